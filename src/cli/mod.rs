@@ -1,0 +1,34 @@
+//! The command line.
+
+mod bench;
+mod config;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A Kafka-compatible broker: one thread per core, io_uring and direct I/O.
+#[derive(Parser)]
+#[command(name = "bobbin", version)]
+enum Command {
+    /// Work with settings files.
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Put load on a Kafka-compatible broker and measure it.
+    #[command(subcommand)]
+    Bench(bench::Command),
+}
+
+pub fn run() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Config(command) => config::run(command),
+        Command::Bench(command) => bench::run(command),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Files and directories. Nothing is durable unless a method here says so.
+
+use std::io;
+use std::path::Path;
+
+use bytes::Bytes;
+
+/// Direct I/O takes positions and lengths that are multiples of this.
+pub const BLOCK: u64 = 4096;
+
+pub fn align_down(position: u64) -> u64 {
+    position & !(BLOCK - 1)
+}
+
+pub fn align_up(position: u64) -> u64 {
+    align_down(position + BLOCK - 1)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub name: String,
+    pub is_dir: bool,
+    pub len: u64,
+}
+
+/// An aligned buffer that no longer changes, so that the disk and any shard's sockets can read it at once.
+pub trait Frozen {
+    fn bytes(&self) -> Bytes;
+}
+
+/// A file opened for direct I/O.
+pub trait File: 'static {
+    type Frozen;
+
+    /// Reads whole blocks. The result is short where the file ends.
+    fn read(&self, position: u64, len: usize) -> impl Future<Output = io::Result<Bytes>>;
+
+    /// Writes whole blocks, and returns once these blocks, though no others, are on stable storage.
+    #[track_caller]
+    fn write_synced(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>>;
+
+    /// Makes the file's whole contents and its length durable.
+    #[track_caller]
+    fn sync(&self) -> impl Future<Output = io::Result<()>>;
+
+    /// Grows the file to at least `len` with zeros, reserving the space.
+    fn allocate(&self, len: u64) -> impl Future<Output = io::Result<()>>;
+
+    fn truncate(&self, len: u64) -> impl Future<Output = io::Result<()>>;
+}
+
+pub trait Disk {
+    type Buffer: AsMut<[u8]>;
+    type Frozen: Frozen;
+    type File: File<Frozen = Self::Frozen>;
+
+    /// An aligned buffer with arbitrary contents. `len` is a positive multiple of [`BLOCK`].
+    fn buffer(&self, len: usize) -> Self::Buffer;
+
+    fn freeze(&self, buffer: Self::Buffer) -> Self::Frozen;
+
+    /// The bytes of this core's frozen buffers and finished reads that someone still holds.
+    fn buffered_bytes(&self) -> usize;
+
+    fn open(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>>;
+
+    /// Opens a file, making it if it is absent and keeping its contents if not.
+    fn create(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>>;
+
+    /// Reads a whole small file through the page cache.
+    fn read_small(&self, path: &Path) -> impl Future<Output = io::Result<Bytes>>;
+
+    /// Writes into a small file through the page cache, making it if it is absent.
+    fn write_small(&self, path: &Path, position: u64, data: Bytes) -> impl Future<Output = io::Result<()>>;
+
+    /// Gives a file exactly these contents, durably. Its name is durable only once its directory is synced.
+    #[track_caller]
+    fn write_whole_synced(&self, path: &Path, data: Bytes) -> impl Future<Output = io::Result<()>>;
+
+    /// A directory's entries, sorted by name.
+    fn list(&self, dir: &Path) -> impl Future<Output = io::Result<Vec<Entry>>>;
+
+    /// Makes a directory inside an existing one, unless it is there already.
+    fn create_dir(&self, path: &Path) -> impl Future<Output = io::Result<()>>;
+
+    /// Makes the names in a directory durable.
+    #[track_caller]
+    fn sync_dir(&self, dir: &Path) -> impl Future<Output = io::Result<()>>;
+
+    /// Renames a file or a directory within its directory, atomically, replacing any file of that name.
+    fn rename(&self, from: &Path, to: &Path) -> impl Future<Output = io::Result<()>>;
+
+    /// Removes a file, or a directory with all that it holds.
+    fn remove(&self, path: &Path) -> impl Future<Output = io::Result<()>>;
+}

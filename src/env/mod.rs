@@ -1,0 +1,33 @@
+//! The trait through which the broker sees the outside. `runtime` implements it on glommio, `sim` from a seed.
+
+mod clock;
+mod disk;
+mod signal;
+
+pub use clock::{Clock, timeout};
+pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
+pub use signal::Signal;
+
+/// How urgent a task is when the core is busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rank {
+    /// The metadata quorum and the mailbox.
+    Control,
+    /// Produce and tail reads.
+    Data,
+    /// Cold reads and checkpoints.
+    Background,
+}
+
+/// One core's view of the world. Clones are cheap and stay on that core.
+pub trait Env: Disk + Clock + Clone + 'static {
+    fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static);
+
+    /// Lets every other task run and the reactor collect its events. Long work calls this between slices.
+    fn yield_now(&self) -> impl Future<Output = ()>;
+
+    /// Runs work that cannot be sliced on an ordinary thread.
+    fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T>;
+
+    fn random(&self) -> u64;
+}

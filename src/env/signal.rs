@@ -1,0 +1,35 @@
+//! A condition variable for the tasks of one core.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+#[derive(Default)]
+pub struct Signal {
+    waiting: RefCell<Vec<Waker>>,
+}
+
+impl Signal {
+    /// Makes every waiting task look at its condition again.
+    pub fn notify(&self) {
+        self.waiting.borrow_mut().drain(..).for_each(Waker::wake);
+    }
+
+    pub fn register(&self, waker: &Waker) {
+        let mut waiting = self.waiting.borrow_mut();
+        if !waiting.iter().any(|known| known.will_wake(waker)) {
+            waiting.push(waker.clone());
+        }
+    }
+
+    pub async fn until(&self, mut holds: impl FnMut() -> bool) {
+        poll_fn(|cx| {
+            if holds() {
+                return Poll::Ready(());
+            }
+            self.register(cx.waker());
+            Poll::Pending
+        })
+        .await;
+    }
+}

@@ -1,0 +1,1 @@
+//! Kafka's bytes, on top of kafka-protocol.

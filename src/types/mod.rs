@@ -1,0 +1,9 @@
+//! The words that every folder shares.
+
+pub mod codec;
+mod ids;
+mod offset;
+
+pub use ids::{Id, LeaderEpoch, NodeId, PartitionId, ShardId};
+pub use kafka_protocol::ResponseError as ErrorCode;
+pub use offset::Offset;
