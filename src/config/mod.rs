@@ -1,1 +1,5 @@
-//! Settings: their names, types, defaults and files.
+//! Settings, under Kafka's names.
+
+mod topic;
+
+pub use topic::{Compression, TopicConfig};
