@@ -1,1 +1,12 @@
 //! Kafka's bytes, on top of kafka-protocol.
+
+pub mod batch;
+pub mod compression;
+pub mod guard;
+pub mod output;
+pub mod records;
+mod refusal;
+#[cfg(test)]
+pub mod testing;
+pub mod validate;
+mod varint;

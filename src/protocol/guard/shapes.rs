@@ -1,0 +1,189 @@
+//! The layout of each request that we serve, in just enough detail to find its counts and lengths.
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Message, VersionRange};
+
+/// Lengths and counts take their compact form, and structs end in tagged fields, in an API's flexible versions.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Fixed(usize),
+    Text,
+    Blob,
+    Array(&'static Kind),
+    Struct(&'static [Field]),
+    /// A struct behind a byte that says whether it is there.
+    Optional(&'static Kind),
+}
+use Kind::*;
+
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub tag: Option<u32>,
+    first: i16,
+    last: i16,
+}
+
+const fn field(name: &'static str, kind: Kind) -> Field {
+    Field { name, kind, tag: None, first: 0, last: i16::MAX }
+}
+
+impl Field {
+    const fn since(self, first: i16) -> Self {
+        Self { first, ..self }
+    }
+
+    const fn until(self, last: i16) -> Self {
+        Self { last, ..self }
+    }
+
+    /// List every tag that kafka-protocol knows: it decodes them in place, whatever size they declare.
+    const fn tagged(self, tag: u32) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    pub fn is_in(&self, version: i16) -> bool {
+        self.first <= version && version <= self.last
+    }
+}
+
+/// The versions and the fields of an API's request.
+pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
+    Some(match api {
+        ApiKey::Produce => (ProduceRequest::VERSIONS, PRODUCE),
+        ApiKey::Fetch => (FetchRequest::VERSIONS, FETCH),
+        ApiKey::ListOffsets => (ListOffsetsRequest::VERSIONS, LIST_OFFSETS),
+        ApiKey::Metadata => (MetadataRequest::VERSIONS, METADATA),
+        ApiKey::ApiVersions => (ApiVersionsRequest::VERSIONS, API_VERSIONS),
+        ApiKey::CreateTopics => (CreateTopicsRequest::VERSIONS, CREATE_TOPICS),
+        ApiKey::DeleteTopics => (DeleteTopicsRequest::VERSIONS, DELETE_TOPICS),
+        ApiKey::InitProducerId => (InitProducerIdRequest::VERSIONS, INIT_PRODUCER_ID),
+        ApiKey::DescribeConfigs => (DescribeConfigsRequest::VERSIONS, DESCRIBE_CONFIGS),
+        ApiKey::CreatePartitions => (CreatePartitionsRequest::VERSIONS, CREATE_PARTITIONS),
+        ApiKey::DescribeCluster => (DescribeClusterRequest::VERSIONS, DESCRIBE_CLUSTER),
+        ApiKey::DescribeTopicPartitions => (DescribeTopicPartitionsRequest::VERSIONS, DESCRIBE_TOPIC_PARTITIONS),
+        _ => return None,
+    })
+}
+
+const BOOL: Kind = Fixed(1);
+const I8: Kind = Fixed(1);
+const I16: Kind = Fixed(2);
+const I32: Kind = Fixed(4);
+const I64: Kind = Fixed(8);
+const UUID: Kind = Fixed(16);
+
+const PRODUCE: &[Field] = &[
+    field("transactional_id", Text),
+    field("acks", I16),
+    field("timeout_ms", I32),
+    field("topic_data", Array(&Struct(PRODUCE_TOPIC))),
+];
+const PRODUCE_TOPIC: &[Field] = &[
+    field("name", Text).until(12),
+    field("topic_id", UUID).since(13),
+    field("partition_data", Array(&Struct(&[field("index", I32), field("records", Blob)]))),
+];
+
+const FETCH: &[Field] = &[
+    field("replica_id", I32).until(14),
+    field("max_wait_ms", I32),
+    field("min_bytes", I32),
+    field("max_bytes", I32),
+    field("isolation_level", I8),
+    field("session_id", I32).since(7),
+    field("session_epoch", I32).since(7),
+    field("topics", Array(&Struct(FETCH_TOPIC))),
+    field("forgotten_topics_data", Array(&Struct(FORGOTTEN_TOPIC))).since(7),
+    field("rack_id", Text).since(11),
+    field("cluster_id", Text).tagged(0),
+    field("replica_state", Struct(&[field("replica_id", I32), field("replica_epoch", I64)])).since(15).tagged(1),
+];
+const FETCH_TOPIC: &[Field] = &[
+    field("topic", Text).until(12),
+    field("topic_id", UUID).since(13),
+    field("partitions", Array(&Struct(FETCH_PARTITION))),
+];
+const FETCH_PARTITION: &[Field] = &[
+    field("partition", I32),
+    field("current_leader_epoch", I32).since(9),
+    field("fetch_offset", I64),
+    field("last_fetched_epoch", I32).since(12),
+    field("log_start_offset", I64).since(5),
+    field("partition_max_bytes", I32),
+    field("replica_directory_id", UUID).since(17).tagged(0),
+    field("high_watermark", I64).since(18).tagged(1),
+];
+const FORGOTTEN_TOPIC: &[Field] =
+    &[field("topic", Text).until(12), field("topic_id", UUID).since(13), field("partitions", Array(&I32))];
+
+const LIST_OFFSETS: &[Field] = &[
+    field("replica_id", I32),
+    field("isolation_level", I8).since(2),
+    field("topics", Array(&Struct(&[field("name", Text), field("partitions", Array(&Struct(LISTED_PARTITION)))]))),
+    field("timeout_ms", I32).since(10),
+];
+const LISTED_PARTITION: &[Field] =
+    &[field("partition_index", I32), field("current_leader_epoch", I32).since(4), field("timestamp", I64)];
+
+const METADATA: &[Field] = &[
+    field("topics", Array(&Struct(&[field("topic_id", UUID).since(10), field("name", Text)]))),
+    field("allow_auto_topic_creation", BOOL).since(4),
+    field("include_cluster_authorized_operations", BOOL).since(8).until(10),
+    field("include_topic_authorized_operations", BOOL).since(8),
+];
+
+const API_VERSIONS: &[Field] =
+    &[field("client_software_name", Text).since(3), field("client_software_version", Text).since(3)];
+
+const CREATE_TOPICS: &[Field] =
+    &[field("topics", Array(&Struct(NEW_TOPIC))), field("timeout_ms", I32), field("validate_only", BOOL)];
+const NEW_TOPIC: &[Field] = &[
+    field("name", Text),
+    field("num_partitions", I32),
+    field("replication_factor", I16),
+    field("assignments", Array(&Struct(&[field("partition_index", I32), field("broker_ids", Array(&I32))]))),
+    field("configs", Array(&Struct(&[field("name", Text), field("value", Text)]))),
+];
+
+const DELETE_TOPICS: &[Field] = &[
+    field("topics", Array(&Struct(&[field("name", Text), field("topic_id", UUID)]))).since(6),
+    field("topic_names", Array(&Text)).until(5),
+    field("timeout_ms", I32),
+];
+
+const INIT_PRODUCER_ID: &[Field] = &[
+    field("transactional_id", Text),
+    field("transaction_timeout_ms", I32),
+    field("producer_id", I64).since(3),
+    field("producer_epoch", I16).since(3),
+];
+
+const DESCRIBE_CONFIGS: &[Field] = &[
+    field("resources", Array(&Struct(CONFIG_RESOURCE))),
+    field("include_synonyms", BOOL),
+    field("include_documentation", BOOL).since(3),
+];
+const CONFIG_RESOURCE: &[Field] =
+    &[field("resource_type", I8), field("resource_name", Text), field("configuration_keys", Array(&Text))];
+
+const CREATE_PARTITIONS: &[Field] =
+    &[field("topics", Array(&Struct(GROWN_TOPIC))), field("timeout_ms", I32), field("validate_only", BOOL)];
+const GROWN_TOPIC: &[Field] = &[
+    field("name", Text),
+    field("count", I32),
+    field("assignments", Array(&Struct(&[field("broker_ids", Array(&I32))]))),
+];
+
+const DESCRIBE_CLUSTER: &[Field] = &[
+    field("include_cluster_authorized_operations", BOOL),
+    field("endpoint_type", I8).since(1),
+    field("include_fenced_brokers", BOOL).since(2),
+];
+
+const DESCRIBE_TOPIC_PARTITIONS: &[Field] = &[
+    field("topics", Array(&Struct(&[field("name", Text)]))),
+    field("response_partition_limit", I32),
+    field("cursor", Optional(&Struct(&[field("topic_name", Text), field("partition_index", I32)]))),
+];

@@ -1,0 +1,163 @@
+//! The bytes that a connection has yet to send, laid out for vectored writes.
+
+mod fetch;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use anyhow::Context;
+use bytes::{Buf, BufMut, Bytes};
+use kafka_protocol::messages::FetchResponse;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+
+/// A smaller piece is cheaper to copy than to give a slice of its own.
+const MIN_HELD_LEN: usize = 2 << 10;
+/// What an idle connection may keep for its next response.
+const MAX_IDLE_BYTES: usize = 4 << 10;
+const MAX_IDLE_PIECES: usize = 32;
+
+/// One run of copied bytes, with large pieces spliced into it by reference.
+#[derive(Default)]
+pub struct Output {
+    copied: Vec<u8>,
+    /// How much of `copied` has been sent.
+    sent: usize,
+    held: VecDeque<Held>,
+    held_len: usize,
+}
+
+struct Held {
+    /// The piece goes out just before this byte of `copied`.
+    at: usize,
+    piece: Bytes,
+}
+
+impl Output {
+    /// Adds the size prefix, the response header and `body`, or nothing if it fails.
+    pub fn push_response<R: Encodable + HeaderVersion>(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+        body: &R,
+    ) -> anyhow::Result<()> {
+        self.push_frame(correlation_id, R::header_version(version), |out| body.encode(&mut out.copied, version))
+    }
+
+    /// As `push_response`, but the records of the i-th partition in `body` are the pieces in `records[i]`.
+    pub fn push_fetch(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+        body: &FetchResponse,
+        records: Vec<Vec<Bytes>>,
+    ) -> anyhow::Result<()> {
+        // Growing step by step would copy the small pieces a second time.
+        self.copied.reserve(records.iter().flatten().map(Bytes::len).filter(|&len| len < MIN_HELD_LEN).sum());
+        let header_version = FetchResponse::header_version(version);
+        self.push_frame(correlation_id, header_version, |out| fetch::encode(out, version, body, records))
+    }
+
+    fn push_frame(
+        &mut self,
+        correlation_id: i32,
+        header_version: i16,
+        push_body: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (start, pieces, held_len) = (self.copied.len(), self.held.len(), self.held_len);
+        self.copied.put_i32(0);
+        let len_before = self.len();
+        self.copied.put_i32(correlation_id);
+        if header_version >= 1 {
+            self.copied.put_u8(0); // No tagged fields.
+        }
+        let size = push_body(self).and_then(|()| i32::try_from(self.len() - len_before).context("response too large"));
+        match size {
+            Ok(size) => self.copied[start..start + 4].copy_from_slice(&size.to_be_bytes()),
+            Err(_) => {
+                self.copied.truncate(start);
+                self.held.truncate(pieces);
+                self.held_len = held_len;
+                self.reclaim();
+            }
+        }
+        size.map(drop)
+    }
+
+    fn push_piece(&mut self, piece: Bytes) {
+        if piece.len() < MIN_HELD_LEN {
+            self.copied.extend_from_slice(&piece);
+        } else {
+            self.held_len += piece.len();
+            self.held.push_back(Held { at: self.copied.len(), piece });
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.copied.len() - self.sent + self.held_len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Fills the start of `into` with what is to be sent next, and returns how many slices that took. None is empty.
+    pub fn io_slices<'a>(&'a self, into: &mut [IoSlice<'a>]) -> usize {
+        let mut filled = 0;
+        let mut add = |bytes: &'a [u8]| {
+            if !bytes.is_empty() {
+                *into.get_mut(filled)? = IoSlice::new(bytes);
+                filled += 1;
+            }
+            Some(())
+        };
+        let tail = self.held.iter().try_fold(self.sent, |from, held| {
+            add(&self.copied[from..held.at])?;
+            add(&held.piece)?;
+            Some(held.at)
+        });
+        if let Some(from) = tail {
+            add(&self.copied[from..]);
+        }
+        filled
+    }
+
+    /// Drops the first `sent` bytes.
+    pub fn advance(&mut self, mut sent: usize) {
+        assert!(sent <= self.len(), "{sent} bytes sent out of {}", self.len());
+        while let Some(held) = self.held.front_mut()
+            && sent > held.at - self.sent
+        {
+            sent -= held.at - self.sent;
+            self.sent = held.at;
+            let of_piece = sent.min(held.piece.len());
+            sent -= of_piece;
+            self.held_len -= of_piece;
+            held.piece.advance(of_piece);
+            if held.piece.is_empty() {
+                self.held.pop_front();
+            }
+        }
+        self.sent += sent;
+        self.reclaim();
+    }
+
+    fn reclaim(&mut self) {
+        if self.is_empty() {
+            self.sent = 0;
+            self.copied.clear();
+            if self.copied.capacity() > MAX_IDLE_BYTES {
+                self.copied = Vec::new();
+            }
+            if self.held.capacity() > MAX_IDLE_PIECES {
+                self.held = VecDeque::new();
+            }
+        } else if self.sent > MAX_IDLE_BYTES && self.sent / 4 >= self.copied.len() - self.sent {
+            // A connection that never quite catches up must not keep all that it has ever sent.
+            self.copied.drain(..self.sent);
+            self.held.iter_mut().for_each(|held| held.at -= self.sent);
+            self.sent = 0;
+        }
+    }
+}

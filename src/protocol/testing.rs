@@ -1,0 +1,113 @@
+//! Record batches for tests.
+
+use bytes::Bytes;
+
+use super::batch::{HEADER_LEN, Header, TRANSACTIONAL};
+use super::compression::Encoder;
+use super::varint::put_signed;
+use crate::config::{Compression, TopicConfig};
+use crate::types::{LeaderEpoch, Offset};
+
+pub const CODECS: [Compression; 5] =
+    [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
+
+/// Builds a batch as a producer would send it.
+#[derive(Clone, Debug)]
+pub struct BatchBuilder {
+    header: Header,
+    records: Vec<u8>,
+}
+
+impl BatchBuilder {
+    pub fn new() -> Self {
+        let header = Header {
+            base_offset: Offset(0),
+            len: 0,
+            leader_epoch: LeaderEpoch(-1),
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: -1,
+            base_timestamp: -1,
+            max_timestamp: -1,
+            producer_id: -1,
+            producer_epoch: -1,
+            base_sequence: -1,
+            count: 0,
+        };
+        Self { header, records: Vec::new() }
+    }
+
+    pub fn record(self, key: Option<&[u8]>, value: &[u8], timestamp: i64) -> Self {
+        self.full_record(key, Some(value), timestamp, &[])
+    }
+
+    pub fn full_record(
+        mut self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        timestamp: i64,
+        headers: &[(&str, Option<&[u8]>)],
+    ) -> Self {
+        let header = &mut self.header;
+        if header.count == 0 {
+            header.base_timestamp = timestamp;
+        }
+        header.max_timestamp = header.max_timestamp.max(timestamp);
+        header.last_offset_delta += 1;
+        header.count += 1;
+
+        let mut body = vec![0];
+        put_signed(&mut body, timestamp.wrapping_sub(header.base_timestamp));
+        put_signed(&mut body, header.last_offset_delta.into());
+        put_bytes(&mut body, key);
+        put_bytes(&mut body, value);
+        put_signed(&mut body, headers.len() as i64);
+        for (name, value) in headers {
+            put_bytes(&mut body, Some(name.as_bytes()));
+            put_bytes(&mut body, *value);
+        }
+        put_bytes(&mut self.records, Some(&body));
+        self
+    }
+
+    pub fn producer(mut self, id: i64, epoch: i16, sequence: i32) -> Self {
+        self.header = Header { producer_id: id, producer_epoch: epoch, base_sequence: sequence, ..self.header };
+        self
+    }
+
+    pub fn transactional(mut self) -> Self {
+        self.header.attributes |= TRANSACTIONAL;
+        self
+    }
+
+    pub fn compression(mut self, codec: Compression) -> Self {
+        self.header.set_compression(codec);
+        self
+    }
+
+    /// Changes the records added so far, as they are before compression.
+    pub fn edit_records(mut self, edit: impl FnOnce(&mut Vec<u8>)) -> Self {
+        edit(&mut self.records);
+        self
+    }
+
+    pub fn build(mut self) -> Bytes {
+        let mut batch = vec![0; HEADER_LEN];
+        Encoder::new(self.header.compression().unwrap(), &TopicConfig::default()).compress(&self.records, &mut batch);
+        self.header.seal(&mut batch);
+        batch.into()
+    }
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(bytes.unwrap_or_default());
+}
+
+/// A copy of `batch` with its header changed, and its length and checksum made right again.
+pub fn with_header(batch: &[u8], edit: impl FnOnce(&mut Header)) -> Bytes {
+    let (mut header, mut batch) = (Header::parse(batch).unwrap(), batch.to_vec());
+    edit(&mut header);
+    header.seal(&mut batch);
+    batch.into()
+}
