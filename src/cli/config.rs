@@ -1,6 +1,44 @@
+//! `bobbin config`: settings files, without starting a node.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use crate::config::{self, BrokerConfig, Listener, Loaded};
+
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Give the verdict on a settings file that start-up would give on this machine.
+    Check {
+        /// A Kafka server.properties file.
+        file: PathBuf,
+        /// A setting that wins over the file. May be repeated.
+        #[arg(long = "override", value_name = "KEY=VALUE")]
+        overrides: Vec<String>,
+    },
+}
 
 pub fn run(command: Command) -> anyhow::Result<()> {
-    match command {}
+    let Command::Check { file, overrides } = command;
+    let Loaded { config, warnings } = config::load(Some(&file), &overrides)?;
+    let printed = warnings
+        .iter()
+        .try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))
+        .and_then(|()| summarize(&config, &mut io::stdout()));
+    match printed {
+        // A reader that left early does not change the verdict.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Shows what was understood, so that a value read otherwise than meant stands out.
+fn summarize(config: &BrokerConfig, out: &mut impl Write) -> io::Result<()> {
+    let join = |listeners: &[Listener]| listeners.iter().map(Listener::to_string).collect::<Vec<_>>().join(",");
+    writeln!(out, "The settings are valid.")?;
+    writeln!(out, "  node id        {}", config.node_id.0)?;
+    writeln!(out, "  listeners      {}", join(&config.listeners))?;
+    writeln!(out, "  advertised     {}", join(&config.advertised))?;
+    writeln!(out, "  directories    {:?}", config.log_dirs)?;
+    writeln!(out, "  shard CPUs     {:?}", config.shard_cpus)?;
+    writeln!(out, "  memory budget  {} MiB", config.memory_budget >> 20)
 }

@@ -1,5 +1,27 @@
-//! Settings, under Kafka's names.
+//! Settings, under Kafka's names. `table` declares them; `load` turns a file and overrides into a `BrokerConfig`.
 
+mod broker;
+mod describe;
+mod kind;
+mod listeners;
+mod load;
+mod machine;
+mod properties;
+mod quorum;
+#[cfg(test)]
+mod reference;
+mod report;
+mod resources;
+mod setting;
+mod table;
+#[cfg(test)]
+mod tests;
 mod topic;
+mod values;
 
+pub use broker::BrokerConfig;
+pub use describe::{Described, Synonym};
+pub use listeners::Listener;
+pub use load::{Loaded, load};
+pub use report::ConfigError;
 pub use topic::{Compression, TopicConfig};

@@ -1,5 +1,17 @@
 //! The settings of one topic, as the data path reads them.
 
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use super::broker::BrokerConfig;
+use super::kind::{Kind, items};
+use super::report::quote;
+use super::setting::Status;
+use super::table::{TABLE, TopicSetting, nearest, scale};
+
+/// Overrides are stored as they came, in every shard's metadata. Only a list of replicas has reason to be longer.
+const MAX_OVERRIDE_BYTES: usize = 256;
+
 /// A codec for record batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -50,5 +62,76 @@ impl Default for TopicConfig {
             index_interval_bytes: 4096,
             min_insync_replicas: 1,
         }
+    }
+}
+
+impl BrokerConfig {
+    pub fn topic_config(&self, overrides: &BTreeMap<String, String>) -> TopicConfig {
+        let text = |name| self.topic_value(name, overrides);
+        TopicConfig {
+            max_message_bytes: self.topic_number("max.message.bytes", overrides),
+            compression: match text("compression.type").as_str() {
+                "uncompressed" => Some(Compression::None),
+                "gzip" => Some(Compression::Gzip),
+                "snappy" => Some(Compression::Snappy),
+                "lz4" => Some(Compression::Lz4),
+                "zstd" => Some(Compression::Zstd),
+                _ => None,
+            },
+            gzip_level: self.topic_number("compression.gzip.level", overrides),
+            zstd_level: self.topic_number("compression.zstd.level", overrides),
+            log_append_time: text("message.timestamp.type") == "LogAppendTime",
+            timestamp_before_max_ms: self.topic_number("message.timestamp.before.max.ms", overrides),
+            timestamp_after_max_ms: self.topic_number("message.timestamp.after.max.ms", overrides),
+            compacted: items(&text("cleanup.policy")).any(|policy| policy == "compact"),
+            segment_bytes: self.topic_number("segment.bytes", overrides),
+            segment_ms: self.topic_number("segment.ms", overrides),
+            segment_jitter_ms: self.topic_number("segment.jitter.ms", overrides),
+            segment_index_bytes: self.topic_number("segment.index.bytes", overrides),
+            index_interval_bytes: self.topic_number("index.interval.bytes", overrides),
+            min_insync_replicas: self.topic_number("min.insync.replicas", overrides),
+        }
+    }
+
+    /// The keys among `overrides` that have no effect, or else the message for INVALID_CONFIG.
+    pub fn check_topic_overrides(&self, overrides: &BTreeMap<String, String>) -> Result<Vec<&'static str>, String> {
+        let mut without_effect = Vec::new();
+        for (key, value) in overrides {
+            let Some(TopicSetting { setting, .. }) = TABLE.topic.get(key.as_str()) else {
+                let synonym = TABLE.broker.get(key.as_str()).and_then(|setting| setting.topic);
+                let name = synonym.map_or_else(|| nearest(key, TABLE.topic.keys().copied()).0, |(name, _)| name);
+                return Err(format!("unknown topic setting {}; the nearest known one is {name}", quote(key)));
+            };
+            if value.len() > MAX_OVERRIDE_BYTES && !matches!(setting.kind, Kind::Replicas) {
+                return Err(format!("{key} is {} bytes long, but must be at most {MAX_OVERRIDE_BYTES}", value.len()));
+            }
+            setting.check(value).map_err(|objection| format!("{key} {objection}"))?;
+            if let Status::NoEffect(_) = setting.status {
+                without_effect.push(setting.name);
+            }
+        }
+        match self.compaction_lag_exceeds(overrides) {
+            Some(most) => Err(format!("min.compaction.lag.ms must not be above max.compaction.lag.ms, {most}")),
+            None => Ok(without_effect),
+        }
+    }
+
+    /// The maximum compaction lag, if the minimum is above it.
+    pub(super) fn compaction_lag_exceeds(&self, overrides: &BTreeMap<String, String>) -> Option<i64> {
+        let most = self.topic_number("max.compaction.lag.ms", overrides);
+        (self.topic_number::<i64>("min.compaction.lag.ms", overrides) > most).then_some(most)
+    }
+
+    /// The topic's own value, else the broker's, else the default.
+    pub(super) fn topic_value(&self, name: &str, overrides: &BTreeMap<String, String>) -> String {
+        let topic = &TABLE.topic[name];
+        let inherited =
+            || topic.synonyms.iter().find_map(|&(key, factor)| Some(scale(self.values.given(key)?, factor)));
+        let value = topic.own_value(overrides).or_else(inherited).or_else(|| topic.setting.default.clone());
+        value.expect("every topic setting has a default")
+    }
+
+    fn topic_number<T: FromStr>(&self, name: &str, overrides: &BTreeMap<String, String>) -> T {
+        self.topic_value(name, overrides).parse().unwrap_or_else(|_| panic!("the range of {name} must fit its field"))
     }
 }

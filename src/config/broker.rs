@@ -1,0 +1,129 @@
+//! The settings of this node, as the rest of the broker reads them.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use super::listeners::{Listener, Listeners};
+use super::machine::Machine;
+use super::report::{Report, quote};
+use super::values::Values;
+use super::{quorum, resources};
+use crate::types::NodeId;
+
+#[derive(Debug)]
+pub struct BrokerConfig {
+    pub node_id: NodeId,
+    pub cluster_id: Option<String>,
+    pub rack: Option<String>,
+    /// Those for clients. Controller listeners are not among them.
+    pub listeners: Vec<Listener>,
+    /// One for each of `listeners`. An empty host stands for the host name, and port 0 for the bound port.
+    pub advertised: Vec<Listener>,
+    pub log_dirs: Vec<PathBuf>,
+    pub metadata_log_dir: PathBuf,
+    /// The CPU of each shard.
+    pub shard_cpus: Vec<usize>,
+    /// Bytes, for all shards together.
+    pub memory_budget: usize,
+    pub auto_create_topics: bool,
+    pub delete_topic_enable: bool,
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub socket_request_max_bytes: usize,
+    pub socket_listen_backlog: i32,
+    /// `None` leaves the size to the kernel.
+    pub socket_send_buffer_bytes: Option<usize>,
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub max_connections: usize,
+    pub connections_max_idle: Option<Duration>,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    pub max_request_partition_size_limit: usize,
+    pub producer_id_expiration_ms: i64,
+    pub(super) values: Values,
+}
+
+impl BrokerConfig {
+    /// The result is fit for use only if no error was reported.
+    pub(super) fn new(mut values: Values, machine: &Machine, report: &mut Report) -> Self {
+        let node_id = quorum::node_id(&mut values, report);
+        let listeners = Listeners::resolve(&values, report);
+        quorum::check_alone(&values, node_id, listeners.as_ref(), machine, report);
+        let Listeners { broker: listeners, advertised, .. } = listeners.unwrap_or_default();
+        let shard_cpus = resources::shard_cpus(&mut values, machine, report);
+        let memory_budget = resources::memory_budget(&mut values, shard_cpus.len(), machine, report);
+        let log_dirs = log_dirs(&values, report);
+        let metadata_log_dir = values.optional("metadata.log.dir").or(log_dirs.first().cloned()).unwrap_or_default();
+
+        let config = Self {
+            node_id,
+            cluster_id: values.optional("cluster.id"),
+            rack: values.optional("broker.rack"),
+            listeners,
+            advertised,
+            log_dirs,
+            metadata_log_dir,
+            shard_cpus,
+            memory_budget,
+            auto_create_topics: values.get("auto.create.topics.enable"),
+            delete_topic_enable: values.get("delete.topic.enable"),
+            num_partitions: values.get("num.partitions"),
+            default_replication_factor: values.get("default.replication.factor"),
+            socket_request_max_bytes: values.get("socket.request.max.bytes"),
+            socket_listen_backlog: values.get("socket.listen.backlog.size"),
+            socket_send_buffer_bytes: values.optional("socket.send.buffer.bytes"),
+            socket_receive_buffer_bytes: values.optional("socket.receive.buffer.bytes"),
+            max_connections: values.get("max.connections"),
+            connections_max_idle: values
+                .optional("connections.max.idle.ms")
+                .filter(|&ms| ms > 0)
+                .map(Duration::from_millis),
+            fetch_max_bytes: values.get("fetch.max.bytes"),
+            fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
+            max_request_partition_size_limit: values.get("max.request.partition.size.limit"),
+            producer_id_expiration_ms: values.get("producer.id.expiration.ms"),
+            values,
+        };
+        config.check_together(report);
+        config
+    }
+
+    fn check_together(&self, report: &mut Report) {
+        let values = &self.values;
+        let is_word = |id: &str| id.len() <= 255 && id.bytes().all(|byte| byte.is_ascii_graphic());
+        if !self.cluster_id.as_deref().is_none_or(is_word) {
+            values.object("cluster.id", "must be at most 255 ASCII characters, without spaces", report);
+        }
+        if let Some(most) = self.compaction_lag_exceeds(&BTreeMap::new()) {
+            let why = format!("must not be above log.cleaner.max.compaction.lag.ms, {most}");
+            values.object("log.cleaner.min.compaction.lag.ms", why, report);
+        }
+        if self.default_replication_factor > 1 {
+            let message =
+                "default.replication.factor is above 1, so a single node cannot create topics that rely on it";
+            report.warn(values.origin("default.replication.factor"), message.into());
+        }
+    }
+}
+
+fn log_dirs(values: &Values, report: &mut Report) -> Vec<PathBuf> {
+    // An empty log.dirs is more likely a template left unfilled than a wish for the default.
+    let key = if values.given("log.dirs").is_some() { "log.dirs" } else { "log.dir" };
+    if key == "log.dirs" && values.given("log.dir").is_some() {
+        report.warn(values.origin("log.dir"), "log.dir has no effect, since log.dirs is set".into());
+    }
+    let dirs = values.list(key);
+    if dirs.is_empty() {
+        values.object(key, "must name a directory", report);
+    }
+    let steps = |dir| Path::new(dir).components().filter(|&step| step != Component::CurDir);
+    for (index, &dir) in dirs.iter().enumerate() {
+        if dir.contains(char::is_control) {
+            values.object(key, r"a path must not hold control characters; write \\ for a backslash", report);
+        } else if dirs[..index].iter().any(|&earlier| steps(earlier).eq(steps(dir))) {
+            values.object(key, format!("names {} twice", quote(dir)), report);
+        }
+    }
+    dirs.into_iter().map(PathBuf::from).collect()
+}

@@ -1,0 +1,87 @@
+//! Settings as DescribeConfigs shows them: each value, and where it comes from.
+
+use std::collections::BTreeMap;
+
+use super::broker::BrokerConfig;
+use super::kind::Kind;
+use super::setting::{Setting, Status};
+use super::table::TABLE;
+
+// Kafka's ConfigSource.
+const TOPIC: i8 = 1;
+const STATIC_BROKER: i8 = 4;
+const DEFAULT: i8 = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: &'static str,
+    pub value: Option<String>,
+    /// Kafka's ConfigSource.
+    pub source: i8,
+    /// Kafka's ConfigType.
+    pub kind: i8,
+    pub read_only: bool,
+    pub sensitive: bool,
+    pub documentation: &'static str,
+    /// Every place that gives a value, strongest first.
+    pub synonyms: Vec<Synonym>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: i8,
+}
+
+impl BrokerConfig {
+    /// Every topic setting, sorted by name.
+    pub fn describe_topic(&self, overrides: &BTreeMap<String, String>) -> Vec<Described> {
+        let described = TABLE.topic.iter().map(|(&name, topic)| {
+            let own = topic.own_value(overrides).map(|value| Synonym { name, value: Some(value), source: TOPIC });
+            let inherited = self.synonyms(topic.synonyms.iter().map(|&(name, _)| name));
+            describe(
+                &topic.setting,
+                Some(self.topic_value(name, overrides)),
+                own.into_iter().chain(inherited).collect(),
+            )
+        });
+        described.collect()
+    }
+
+    /// Every broker setting, sorted by name. None can be changed while the node runs.
+    pub fn describe_broker(&self) -> Vec<Described> {
+        let described = TABLE.broker.iter().map(|(&name, setting)| {
+            let synonyms = self.synonyms([name].into_iter());
+            let value = synonyms.first().and_then(|strongest| strongest.value.clone());
+            Described { read_only: true, ..describe(setting, value, synonyms) }
+        });
+        described.collect()
+    }
+
+    fn synonyms(&self, names: impl Iterator<Item = &'static str> + Clone) -> Vec<Synonym> {
+        let given = names.clone().map(|name| (name, self.values.given(name), STATIC_BROKER));
+        let defaults = names.map(|name| (name, self.values.default_of(name), DEFAULT));
+        let synonym =
+            |(name, value, source): (_, Option<&str>, _)| Some(Synonym { name, value: Some(value?.into()), source });
+        given.chain(defaults).filter_map(synonym).collect()
+    }
+}
+
+fn describe(setting: &Setting, value: Option<String>, synonyms: Vec<Synonym>) -> Described {
+    let sensitive = matches!(setting.kind, Kind::Secret);
+    Described {
+        name: setting.name,
+        value: value.filter(|_| !sensitive),
+        source: synonyms.first().map_or(DEFAULT, |strongest| strongest.source),
+        kind: setting.kind.wire_code(),
+        read_only: false,
+        sensitive,
+        documentation: match (setting.meaning, setting.status) {
+            ("", Status::Refused(_)) => "Only the default is accepted.",
+            ("", _) => "Accepted, but has no effect.",
+            (meaning, _) => meaning,
+        },
+        synonyms,
+    }
+}

@@ -1,0 +1,198 @@
+//! Where the node listens, and where it tells clients to connect.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::report::{Report, escape, quote};
+use super::values::Values;
+
+const BOUND: &str = "listeners";
+const ADVERTISED: &str = "advertised.listeners";
+const CONTROLLERS: &str = "controller.listener.names";
+const PROTOCOLS: &str = "listener.security.protocol.map";
+const INTER_BROKER: &str = "inter.broker.listener.name";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In upper case.
+    pub name: String,
+    /// Empty for every interface. An IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Listener {
+    fn parse(text: &str) -> Option<Self> {
+        let (name, address) = text.split_once("://")?;
+        let (host, port) = parse_address(address)?;
+        is_name(name).then(|| Self { name: name.to_ascii_uppercase(), host: host.to_owned(), port })
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+
+    fn is_wildcard(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_unspecified())
+    }
+
+    /// As in Kafka, only an IPv4 and an IPv6 address may share a port.
+    fn clashes_with(&self, other: &Self) -> bool {
+        let families_differ = self.ip().zip(other.ip()).is_some_and(|(a, b)| a.is_ipv4() != b.is_ipv4());
+        self.port != 0 && self.port == other.port && !families_differ
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, host, port } = self;
+        if host.contains(':') { write!(f, "{name}://[{host}]:{port}") } else { write!(f, "{name}://{host}:{port}") }
+    }
+}
+
+/// Splits `host:port`. The host may be empty.
+pub fn parse_address(text: &str) -> Option<(&str, u16)> {
+    let (host, port) = text.rsplit_once(':')?;
+    let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let (address, zone) = bare.split_once('%').unwrap_or((bare, "0"));
+    let is_ipv6 = address.parse::<Ipv6Addr>().is_ok() && is_name(zone);
+    (is_ipv6 || host.is_empty() || is_name(host)).then_some((bare, port.parse().ok()?))
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=255).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+#[derive(Default)]
+pub struct Listeners {
+    pub broker: Vec<Listener>,
+    pub advertised: Vec<Listener>,
+    /// The controller's listeners, and what is advertised for them.
+    pub controller: Vec<Listener>,
+}
+
+impl Listeners {
+    /// `None` if one of the settings cannot be read, which has then been reported.
+    pub fn resolve(values: &Values, report: &mut Report) -> Option<Self> {
+        let (bound, advertised) = (parse_list(values, BOUND, report), parse_list(values, ADVERTISED, report));
+        let protocols = parse_protocols(values, report);
+        let (bound, advertised, mut protocols) = (bound?, advertised?, protocols?);
+        if !values.all_valid(&[BOUND, ADVERTISED, CONTROLLERS, PROTOCOLS]) {
+            return None;
+        }
+
+        let controllers: Vec<_> = values.list(CONTROLLERS).iter().map(|name| name.to_ascii_uppercase()).collect();
+        if values.given(PROTOCOLS).is_none() {
+            for name in &controllers {
+                protocols.entry(name.clone()).or_insert_with(|| "PLAINTEXT".into());
+            }
+        }
+        check_bound(values, &bound, &protocols, report);
+        check_names(values, &bound, &advertised, &controllers, report);
+
+        let (mut controller, broker): (Vec<_>, Vec<_>) = bound.into_iter().partition(|l| controllers.contains(&l.name));
+        if broker.is_empty() {
+            values.object(BOUND, "must hold a listener for clients, one not in controller.listener.names", report);
+        }
+        for listener in &controller {
+            report.warn(
+                values.origin(BOUND),
+                format!("{listener} has no effect: a single node binds no controller listener"),
+            );
+        }
+        controller.extend(advertised.iter().filter(|l| controllers.contains(&l.name)).cloned());
+        let advertised = broker.iter().map(|listener| advertised_for(listener, &advertised)).collect();
+        Some(Self { broker, advertised, controller })
+    }
+}
+
+fn advertised_for(listener: &Listener, advertised: &[Listener]) -> Listener {
+    match advertised.iter().find(|other| other.name == listener.name) {
+        Some(given) => given.clone(),
+        None if listener.is_wildcard() => Listener { host: String::new(), ..listener.clone() },
+        None => listener.clone(),
+    }
+}
+
+fn parse_list(values: &Values, key: &str, report: &mut Report) -> Option<Vec<Listener>> {
+    let mut listeners = Vec::<Listener>::new();
+    for item in values.list(key) {
+        let why = match Listener::parse(item) {
+            None => format!("{} must be NAME://host:port, with a port from 0 to 65535", quote(item)),
+            Some(new) if listeners.iter().any(|old| old.name == new.name) => format!("names {} twice", new.name),
+            Some(new) => {
+                listeners.push(new);
+                continue;
+            }
+        };
+        values.object(key, why, report);
+        return None;
+    }
+    Some(listeners)
+}
+
+fn parse_protocols(values: &Values, report: &mut Report) -> Option<BTreeMap<String, String>> {
+    const KNOWN: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+    let mut protocols = BTreeMap::new();
+    for item in values.list(PROTOCOLS) {
+        let upper = item.to_ascii_uppercase();
+        let why = match upper.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim())) {
+            Some((name, protocol)) if is_name(name) && KNOWN.contains(&protocol) => {
+                match protocols.insert(name.to_owned(), protocol.to_owned()) {
+                    Some(earlier) if earlier != protocol => format!("gives {name} two protocols"),
+                    _ => continue,
+                }
+            }
+            _ => format!("{} must be NAME:PROTOCOL, with one of {}", quote(item), KNOWN.join(", ")),
+        };
+        values.object(PROTOCOLS, why, report);
+        return None;
+    }
+    Some(protocols)
+}
+
+fn check_bound(values: &Values, bound: &[Listener], protocols: &BTreeMap<String, String>, report: &mut Report) {
+    for (index, listener @ Listener { name, port, .. }) in bound.iter().enumerate() {
+        match protocols.get(name).map(String::as_str) {
+            Some("PLAINTEXT") => {}
+            Some(other) => values.object(BOUND, format!("{name} uses {other}, and bobbin has only PLAINTEXT"), report),
+            None => {
+                values.object(BOUND, format!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOLS}"), report)
+            }
+        }
+        if let Some(earlier) = bound[..index].iter().find(|earlier| earlier.clashes_with(listener)) {
+            values.object(BOUND, format!("{} and {name} cannot share port {port}", earlier.name), report);
+        }
+    }
+}
+
+fn check_names(
+    values: &Values,
+    bound: &[Listener],
+    advertised: &[Listener],
+    controllers: &[String],
+    report: &mut Report,
+) {
+    let is_bound = |name: &str| bound.iter().any(|listener| listener.name == name);
+    for listener @ Listener { name, host, .. } in advertised {
+        if !is_bound(name) {
+            values.object(ADVERTISED, format!("{name} is not in listeners"), report);
+        } else if listener.is_wildcard() {
+            values.object(
+                ADVERTISED,
+                format!("clients cannot connect to {host}; give a name that they can reach"),
+                report,
+            );
+        }
+    }
+    // Further names may belong to other nodes, while a cluster moves from one listener to another.
+    if let Some(name) = controllers.first().filter(|name| !is_bound(name)) {
+        values.object(CONTROLLERS, format!("{} is not in listeners", escape(name)), report);
+    }
+    if let Some(name) = values.text(INTER_BROKER).map(str::to_ascii_uppercase)
+        && (!is_bound(&name) || controllers.contains(&name))
+    {
+        values.object(INTER_BROKER, "must name one of listeners that is not in controller.listener.names", report);
+    }
+}

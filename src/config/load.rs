@@ -1,0 +1,72 @@
+//! From a file and overrides to a verdict. Start-up and `bobbin config check` share this path.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::broker::BrokerConfig;
+use super::machine::Machine;
+use super::properties::{self, Property};
+use super::report::{ConfigError, Origin, Report, escape, quote};
+use super::values::Values;
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: BrokerConfig,
+    pub warnings: Vec<String>,
+}
+
+/// Each override is `key=value`, taken literally, and wins over the file.
+pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
+    let file = file.map(read).transpose()?;
+    resolve(file, overrides, &Machine::detect())
+}
+
+pub struct SettingsFile {
+    pub name: String,
+    pub text: String,
+}
+
+pub fn resolve(file: Option<SettingsFile>, overrides: &[String], machine: &Machine) -> Result<Loaded, ConfigError> {
+    let mut report = Report::default();
+    let mut given = file.as_ref().map(|file| properties::parse(&file.text, &mut report)).unwrap_or_default();
+    given.extend(overrides.iter().filter_map(|text| parse_override(text, &mut report)));
+
+    let mut values = Values::check(given, &mut report);
+    if file.is_none() {
+        // A broker started on a whim has no authentication, so it must not face the network.
+        values.derive("listeners", "PLAINTEXT://localhost:9092");
+    }
+    let config = BrokerConfig::new(values, machine, &mut report);
+    Ok(Loaded { config, warnings: report.finish(file.map(|file| file.name))? })
+}
+
+fn read(path: &Path) -> Result<SettingsFile, ConfigError> {
+    let name = escape(&path.to_string_lossy());
+    let unreadable = |why: &str| ConfigError::Unreadable { file: name.clone(), why: why.to_owned() };
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(&error.to_string()))?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(unreadable("it is larger than 1 MiB"));
+    }
+    let text = properties::decode(&bytes).ok_or_else(|| unreadable("it is not text in UTF-8, UTF-16 or Latin-1"))?;
+    Ok(SettingsFile { name, text })
+}
+
+fn parse_override(text: &str, report: &mut Report) -> Option<Property> {
+    // What follows a mistyped separator may be a secret.
+    let key = text.trim_start().split(['=', ':', ' ']).next().unwrap_or_default();
+    match text.split_once('=') {
+        Some((before, value)) if !key.is_empty() && before.trim() == key => {
+            Some(Property { key: key.to_owned(), value: value.to_owned(), origin: Origin::Override })
+        }
+        _ => {
+            report.error(Origin::Override, format!("{} must be written as key=value", quote(key)));
+            None
+        }
+    }
+}

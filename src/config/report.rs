@@ -1,0 +1,97 @@
+//! What is wrong with a set of settings, in words for the operator.
+
+use std::fmt;
+
+/// Where a value was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Line(usize),
+    Override,
+    Default,
+}
+
+/// Findings are collected, so that one run shows them all.
+#[derive(Default)]
+pub struct Report {
+    errors: Vec<(Origin, String)>,
+    warnings: Vec<(Origin, String)>,
+    /// Likely typing slips, which are shown beside errors because they may be the cause.
+    slips: Vec<(Origin, String)>,
+}
+
+impl Report {
+    pub fn error(&mut self, origin: Origin, message: String) {
+        self.errors.push((origin, message));
+    }
+
+    pub fn warn(&mut self, origin: Origin, message: String) {
+        self.warnings.push((origin, message));
+    }
+
+    pub fn slip(&mut self, origin: Origin, message: String) {
+        self.slips.push((origin, message.clone()));
+        self.warn(origin, message);
+    }
+
+    /// The warnings, or else the errors. Other unknown keys are left out of those: beside a refused secret, they may
+    /// be its remaining lines.
+    pub fn finish(self, file: Option<String>) -> Result<Vec<String>, ConfigError> {
+        if self.errors.is_empty() {
+            return Ok(in_order(self.warnings));
+        }
+        Err(ConfigError::Invalid { file, problems: in_order(self.errors), slips: in_order(self.slips) })
+    }
+}
+
+fn in_order(mut findings: Vec<(Origin, String)>) -> Vec<String> {
+    findings.sort_by_key(|&(origin, _)| origin);
+    let place = |(origin, message)| match origin {
+        Origin::Line(line) => format!("line {line}: {message}"),
+        Origin::Override => format!("--override: {message}"),
+        Origin::Default => message,
+    };
+    findings.into_iter().map(place).collect()
+}
+
+#[derive(Debug)]
+pub enum ConfigError {
+    Unreadable { file: String, why: String },
+    Invalid { file: Option<String>, problems: Vec<String>, slips: Vec<String> },
+}
+
+impl std::error::Error for ConfigError {}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable { file, why } => write!(f, "cannot read settings from {file}: {why}"),
+            Self::Invalid { file, problems, slips } => {
+                let plural = if problems.len() == 1 { "" } else { "s" };
+                let source = file.as_ref().map(|file| format!(" from {file}")).unwrap_or_default();
+                write!(f, "{} problem{plural} in the settings{source}:", problems.len())?;
+                problems.iter().try_for_each(|problem| write!(f, "\n  {problem}"))?;
+                slips.iter().try_for_each(|slip| write!(f, "\n  note: {slip}"))
+            }
+        }
+    }
+}
+
+/// User text made fit for a terminal or a log line: cut short, with control and invisible characters escaped.
+pub fn escape(text: &str) -> String {
+    const MOST: usize = 200;
+    let mut out = String::new();
+    for c in text.chars().take(MOST) {
+        match c {
+            '"' | '\'' | '\\' => out.push(c),
+            _ => out.extend(c.escape_debug()),
+        }
+    }
+    if text.chars().nth(MOST).is_some() {
+        out.push_str("...");
+    }
+    out
+}
+
+pub fn quote(text: &str) -> String {
+    format!("\"{}\"", escape(text))
+}

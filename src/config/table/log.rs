@@ -1,0 +1,123 @@
+//! Topic settings, declared through the broker settings that give their defaults.
+//!
+//! Where several rows name one topic setting, the first gives its type and meaning, and the first that is set wins.
+
+use super::{DAY, GIB, HOUR, MIB, MINUTE};
+use crate::config::kind::Kind;
+use crate::config::setting::Reason::{Cleaning, Cluster, Coordinators, Internals, Synced, Tiering};
+use crate::config::setting::{Setting, flag, int, long, of};
+
+pub fn rows() -> Vec<Setting> {
+    [batches(), segments(), cleaning(), others()].concat()
+}
+
+pub fn topic_only() -> Vec<Setting> {
+    vec![
+        of(Kind::Replicas, "leader.replication.throttled.replicas", "").no_effect(Cluster),
+        of(Kind::Replicas, "follower.replication.throttled.replicas", "").no_effect(Cluster),
+        flag("errors.deadletterqueue.group.enable", false).no_effect(Coordinators),
+        flag("remote.storage.enable", false).refused("tiered storage"),
+        flag("remote.log.copy.disable", false).no_effect(Tiering),
+        flag("remote.log.delete.on.disable", false).no_effect(Tiering),
+    ]
+}
+
+fn batches() -> Vec<Setting> {
+    const CODECS: Kind = Kind::OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]);
+    vec![
+        int("message.max.bytes", MIB + 12)
+            .min(0)
+            .topic("max.message.bytes")
+            .means("The largest record batch, after compression."),
+        of(CODECS, "compression.type", "producer")
+            .topic("compression.type")
+            .means("The codec of stored batches. With producer, they are kept as they came."),
+        int("compression.gzip.level", -1)
+            .min(1)
+            .max(9)
+            .or(-1)
+            .topic("compression.gzip.level")
+            .means("The level at which the broker compresses with gzip. -1 is the codec's default."),
+        int("compression.zstd.level", 3)
+            .min(-131_072)
+            .max(22)
+            .topic("compression.zstd.level")
+            .means("The level at which the broker compresses with zstd."),
+        of(Kind::OneOf(&["CreateTime", "LogAppendTime"]), "log.message.timestamp.type", "CreateTime")
+            .topic("message.timestamp.type")
+            .means("Whether records carry the producer's time or the broker's."),
+        long("log.message.timestamp.before.max.ms", i64::MAX)
+            .min(0)
+            .topic("message.timestamp.before.max.ms")
+            .means("How far a producer's timestamp may be behind the broker's clock."),
+        long("log.message.timestamp.after.max.ms", HOUR)
+            .min(0)
+            .topic("message.timestamp.after.max.ms")
+            .means("How far a producer's timestamp may be ahead of the broker's clock."),
+        int("min.insync.replicas", 1)
+            .min(1)
+            .topic("min.insync.replicas")
+            .means("The fewest in-sync replicas with which an acks=all write is accepted."),
+    ]
+}
+
+fn segments() -> Vec<Setting> {
+    vec![
+        int("log.segment.bytes", GIB).min(MIB).topic("segment.bytes").means("The size at which a segment is rolled."),
+        long("log.roll.ms", None).min(1).topic("segment.ms").means("The age at which a segment is rolled."),
+        int("log.roll.hours", 168)
+            .min(1)
+            .topic_times("segment.ms", HOUR)
+            .means("log.roll.ms in hours, if that is unset."),
+        long("log.roll.jitter.ms", None)
+            .min(0)
+            .topic("segment.jitter.ms")
+            .means("The most that is taken at random off that age, so that partitions do not roll together."),
+        int("log.roll.jitter.hours", 0)
+            .min(0)
+            .topic_times("segment.jitter.ms", HOUR)
+            .means("log.roll.jitter.ms in hours, if that is unset."),
+        int("log.index.size.max.bytes", 10 * MIB)
+            .min(4)
+            .topic("segment.index.bytes")
+            .means("The size of an index at which its segment is rolled."),
+        int("log.index.interval.bytes", 4096)
+            .min(0)
+            .topic("index.interval.bytes")
+            .means("Bytes of batches between index entries."),
+    ]
+}
+
+fn cleaning() -> Vec<Setting> {
+    let rows = [
+        of(Kind::ListOf(&["compact", "delete"]), "log.cleanup.policy", "delete")
+            .topic("cleanup.policy")
+            .means("With compact, records without a key are refused. Nothing is compacted or deleted."),
+        long("log.retention.ms", None).min(-1).topic("retention.ms"),
+        int("log.retention.minutes", None).topic_times("retention.ms", MINUTE),
+        int("log.retention.hours", 168).topic_times("retention.ms", HOUR),
+        long("log.retention.bytes", -1).topic("retention.bytes"),
+        long("log.segment.delete.delay.ms", MINUTE).min(0).topic("file.delete.delay.ms"),
+        long("log.cleaner.delete.retention.ms", DAY).min(0).topic("delete.retention.ms"),
+        long("log.cleaner.min.compaction.lag.ms", 0).min(0).topic("min.compaction.lag.ms"),
+        long("log.cleaner.max.compaction.lag.ms", i64::MAX).min(1).topic("max.compaction.lag.ms"),
+        of(Kind::Double { min: 0.0, max: 1.0 }, "log.cleaner.min.cleanable.ratio", "0.5")
+            .topic("min.cleanable.dirty.ratio"),
+    ];
+    rows.map(|row| row.no_effect(Cleaning)).into()
+}
+
+fn others() -> Vec<Setting> {
+    vec![
+        long("log.flush.interval.messages", i64::MAX).min(1).topic("flush.messages").no_effect(Synced),
+        long("log.flush.interval.ms", None).min(0).topic("flush.ms").no_effect(Synced),
+        long("log.flush.scheduler.interval.ms", i64::MAX).min(0).topic("flush.ms").no_effect(Synced),
+        flag("log.preallocate", false).topic("preallocate").no_effect(Internals),
+        int("compression.lz4.level", 9).min(1).max(17).topic("compression.lz4.level").no_effect(Internals),
+        flag("unclean.leader.election.enable", false).topic("unclean.leader.election.enable").no_effect(Cluster),
+        long("log.local.retention.ms", -2).min(-2).topic("local.retention.ms").no_effect(Tiering),
+        long("log.local.retention.bytes", -2).min(-2).topic("local.retention.bytes").no_effect(Tiering),
+        long("log.remote.copy.lag.ms", 0).min(-1).topic("remote.copy.lag.ms").no_effect(Tiering),
+        long("log.remote.copy.lag.bytes", 0).min(-1).topic("remote.copy.lag.bytes").no_effect(Tiering),
+    ]
+}

@@ -1,0 +1,88 @@
+//! Settings of the node as a whole that take effect.
+
+use super::{DAY, INT_MAX, KIB, MAX_SHARDS, MIB, MINUTE};
+use crate::config::kind::Kind;
+use crate::config::setting::{Setting, flag, int, list, long, of, text};
+
+pub fn rows() -> Vec<Setting> {
+    [identity(), resources(), network(), requests()].concat()
+}
+
+fn identity() -> Vec<Setting> {
+    vec![
+        int("node.id", 1).min(0).means("This node's id in the cluster."),
+        int("broker.id", -1).min(-1).means("The older name of node.id. If both are set, they must agree."),
+        text("cluster.id", None).means("The cluster's id. Unset, one is drawn at the first start."),
+        text("broker.rack", None).means("The rack that clients are told this node is in."),
+        of(Kind::ListOf(&["broker", "controller"]), "process.roles", "broker,controller")
+            .means("A single node needs both roles."),
+        list("controller.quorum.voters", "").means("Voters, as id@host:port. Only this node may be named."),
+        list("controller.quorum.bootstrap.servers", "")
+            .means("Controllers, as host:port. Only this node may be named."),
+    ]
+}
+
+fn resources() -> Vec<Setting> {
+    vec![
+        list("log.dirs", None).means("The directories that hold partitions. Unset, log.dir is used."),
+        list("log.dir", "./bobbin-data").means("The directories that hold partitions, if log.dirs is unset."),
+        text("metadata.log.dir", None).means("The directory of the metadata log. Unset, the first log directory."),
+        int("shard.count", None)
+            .min(1)
+            .max(MAX_SHARDS as i64)
+            .means("The number of shards. Unset, one for each CPU that the affinity mask and the cgroup quota allow."),
+        text("shard.cpus", None).means("CPUs such as 0-3,8, each of which gets one shard. Wins over shard.count."),
+        long("memory.budget.bytes", None).min(32 * MIB).means(
+            "Memory for caches and buffers, at least 32 MiB for each shard. \
+             Unset, a quarter of RAM or of the cgroup limit, whichever is less.",
+        ),
+    ]
+}
+
+fn network() -> Vec<Setting> {
+    const PROTOCOLS: &str = "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL";
+    vec![
+        list("listeners", "PLAINTEXT://:9092").means(
+            "Where to listen, as NAME://host:port. An empty host is every interface, and port 0 any free port. \
+             Without a settings file the default is PLAINTEXT://localhost:9092.",
+        ),
+        list("advertised.listeners", None).means(
+            "The addresses that clients are sent to, by listener name. \
+             Unset, the listener's own, with the host name in place of every interface.",
+        ),
+        text("listener.security.protocol.map", PROTOCOLS)
+            .means("Each listener's protocol, as NAME:PROTOCOL. Those in use must be PLAINTEXT."),
+        list("controller.listener.names", None).means("The listeners meant for controllers, which are not bound."),
+        int("socket.listen.backlog.size", 50).min(1).means("Connections that may wait to be accepted."),
+        int("socket.send.buffer.bytes", -1)
+            .min(1)
+            .or(-1)
+            .means("Each connection's SO_SNDBUF. -1 lets the kernel tune it."),
+        int("socket.receive.buffer.bytes", -1)
+            .min(1)
+            .or(-1)
+            .means("Each connection's SO_RCVBUF. -1 lets the kernel tune it."),
+        int("socket.request.max.bytes", 100 * MIB).min(1).means("The largest request."),
+        int("max.connections", INT_MAX).min(0).means("The most client connections open at once."),
+        long("connections.max.idle.ms", 10 * MINUTE)
+            .means("How long a connection may be idle before it is closed. 0 or less means for ever."),
+    ]
+}
+
+fn requests() -> Vec<Setting> {
+    vec![
+        flag("auto.create.topics.enable", true).means("Whether asking for an unknown topic's metadata may create it."),
+        flag("delete.topic.enable", true).means("Whether topics may be deleted."),
+        int("num.partitions", 1).min(1).means("Partitions of a topic whose creator names no number."),
+        int("default.replication.factor", 1)
+            .min(1)
+            .max(i16::MAX.into())
+            .means("Replicas of a topic whose creator names no number."),
+        int("fetch.max.bytes", 55 * MIB).min(KIB).means("The most record bytes in a fetch, beyond its first batch."),
+        int("max.incremental.fetch.session.cache.slots", 1000).min(0).means("The most fetch sessions kept."),
+        int("max.request.partition.size.limit", 2000)
+            .min(1)
+            .means("The most partitions in one DescribeTopicPartitions answer."),
+        int("producer.id.expiration.ms", DAY).min(1).means("How long a silent producer's sequences are remembered."),
+    ]
+}

@@ -1,0 +1,39 @@
+//! Settings that stop start-up: running without what they ask for would be less safe than their author believes.
+
+use crate::config::kind::Kind;
+use crate::config::setting::{Setting, class, flag, list, of, text};
+
+const PLUG_IN: &str = "a Java plug-in";
+const PRINCIPAL_BUILDER: &str = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+const PROTOCOLS: Kind = Kind::OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]);
+
+pub fn rows() -> Vec<Setting> {
+    vec![
+        text("authorizer.class.name", "").refused("authorization"),
+        of(PROTOCOLS, "security.inter.broker.protocol", "PLAINTEXT").refused("TLS or SASL"),
+        of(Kind::Secret, "delegation.token.secret.key", None).refused("delegation tokens"),
+        of(Kind::Secret, "delegation.token.master.key", None).refused("delegation tokens"),
+        flag("remote.log.storage.system.enable", false).refused("tiered storage"),
+        class("alter.config.policy.class.name", None).refused(PLUG_IN),
+        class("client.quota.callback.class", None).refused(PLUG_IN),
+        list("config.providers", "").refused(PLUG_IN),
+        class("create.topic.policy.class.name", None).refused(PLUG_IN),
+        class("group.streams.topology.description.plugin.class", None).refused(PLUG_IN),
+        list("kafka.metrics.reporters", "").refused(PLUG_IN),
+        list("metric.reporters", "org.apache.kafka.common.metrics.JmxReporter").refused(PLUG_IN),
+        class("principal.builder.class", PRINCIPAL_BUILDER).refused(PLUG_IN),
+        text("replica.selector.class", None).refused(PLUG_IN),
+        text("security.providers", None).refused(PLUG_IN),
+    ]
+}
+
+/// What `key` asks for, if it belongs to a family that is refused whole.
+pub fn refused_family(key: &str) -> Option<&'static str> {
+    // A listener's forms put its name, and perhaps a mechanism, first: listener.name.x.plain.sasl.jaas.config.
+    let (skip, take) = if key.starts_with("listener.name.") { (3, 2) } else { (0, 1) };
+    key.split('.').skip(skip).take(take).find_map(|word| match word {
+        "ssl" => Some("TLS"),
+        "sasl" => Some("SASL"),
+        _ => None,
+    })
+}

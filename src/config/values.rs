@@ -1,0 +1,165 @@
+//! The broker settings that were given, each checked against its row of the table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::str::FromStr;
+
+use super::kind::{Kind, items};
+use super::properties::Property;
+use super::report::{Origin, Report, escape, quote};
+use super::setting::{Reason, Setting, Status, refusal};
+use super::table::{TABLE, nearest, refused_family};
+
+/// Holds no secret: those are all refused.
+#[derive(Debug, Default)]
+pub struct Values {
+    given: BTreeMap<&'static str, (String, Origin)>,
+    /// Defaults that depend on the machine, or on how the node was started.
+    derived: BTreeMap<&'static str, String>,
+    rejected: BTreeSet<&'static str>,
+}
+
+impl Values {
+    pub fn check(properties: Vec<Property>, report: &mut Report) -> Self {
+        let mut values = Self::default();
+        let mut ignored = BTreeMap::<Reason, Vec<String>>::new();
+        for property in last_of_each(properties, report).into_values() {
+            if let Some(reason) = values.admit(&property, report) {
+                ignored.entry(reason).or_default().push(escape(&property.key));
+            }
+        }
+        for (reason, keys) in ignored {
+            report.warn(Origin::Default, format!("no effect {}: {}", reason.text(), keys.join(", ")));
+        }
+        values
+    }
+
+    /// Returns why the property has no effect, if it is accepted and has none.
+    fn admit(&mut self, property: &Property, report: &mut Report) -> Option<Reason> {
+        let Property { key, origin, .. } = property;
+        if let Some(setting) = TABLE.broker.get(key.as_str()) {
+            let Some(value) = checked(setting, property, report) else {
+                self.rejected.insert(setting.name);
+                return None;
+            };
+            self.given.insert(setting.name, (value, *origin));
+            return if let Status::NoEffect(reason) = setting.status { Some(reason) } else { None };
+        }
+        if let Some(what) = refused_family(key) {
+            report.error(*origin, format!("{} {}", escape(key), refusal(what)));
+            return None;
+        }
+        let per_listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
+        if let Some(setting) = per_listener.and_then(|(_, key)| TABLE.broker.get(key)) {
+            return checked(setting, property, report).map(|_| Reason::Limits);
+        }
+        match key.split('.').next() {
+            Some("zookeeper" | "password") if key.contains('.') => Some(Reason::Obsolete),
+            Some("rsm" | "rlmm") => Some(Reason::Tiering),
+            _ => {
+                report_unknown(property, report);
+                None
+            }
+        }
+    }
+
+    pub fn derive(&mut self, key: &'static str, default: impl Display) {
+        self.derived.insert(key, default.to_string());
+    }
+
+    /// Checks that span several keys wait for this, or they would blame a default that the user did not choose.
+    pub fn all_valid(&self, keys: &[&str]) -> bool {
+        !keys.iter().any(|key| self.rejected.contains(key))
+    }
+
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.given.get(key).map(|(value, _)| value.as_str())
+    }
+
+    pub fn default_of(&self, key: &str) -> Option<&str> {
+        self.derived.get(key).or(TABLE.broker[key].default.as_ref()).map(String::as_str)
+    }
+
+    /// An empty value reads as unset.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.given(key).or(self.default_of(key)).filter(|value| !value.is_empty())
+    }
+
+    pub fn list(&self, key: &str) -> Vec<&str> {
+        items(self.text(key).unwrap_or_default()).collect()
+    }
+
+    /// `None` if the value is unset, or is a -1 where `T` is unsigned.
+    pub fn optional<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.text(key)?.parse().ok()
+    }
+
+    pub fn get<T: FromStr>(&self, key: &str) -> T {
+        self.optional(key).unwrap_or_else(|| panic!("{key} needs a default, and a range that fits its field"))
+    }
+
+    pub fn origin(&self, key: &str) -> Origin {
+        self.given.get(key).map_or(Origin::Default, |&(_, origin)| origin)
+    }
+
+    /// Reports a value that its type allows, but that cannot be used.
+    pub fn object(&self, key: &str, why: impl Display, report: &mut Report) {
+        report.error(self.origin(key), format!("{key} is {}, but {why}", quote(self.text(key).unwrap_or_default())));
+    }
+}
+
+fn last_of_each(properties: Vec<Property>, report: &mut Report) -> BTreeMap<String, Property> {
+    let mut last = BTreeMap::new();
+    for property in properties {
+        let origin = property.origin;
+        let Some(earlier) = last.insert(property.key.clone(), property) else { continue };
+        let place = match (earlier.origin, origin) {
+            (Origin::Line(line), Origin::Line(_)) => format!("on line {line}"),
+            (Origin::Override, _) => "by an earlier --override".into(),
+            _ => continue,
+        };
+        report.warn(origin, format!("{} is also set {place}; the last value wins", escape(&earlier.key)));
+    }
+    last
+}
+
+fn checked(setting: &Setting, Property { key, value, origin }: &Property, report: &mut Report) -> Option<String> {
+    let (key, habit) = (escape(key), foreign_habit(value.trim()));
+    match setting.check(value) {
+        Ok(value) => {
+            if let (Some(habit), Kind::Text | Kind::List) = (habit, setting.kind) {
+                report.slip(*origin, format!("{key} is {} ({habit})", quote(&value)));
+            }
+            Some(value)
+        }
+        Err(objection) => {
+            let hint = habit.map(|habit| format!(" ({habit})")).unwrap_or_default();
+            report.error(*origin, format!("{key} {objection}{hint}"));
+            None
+        }
+    }
+}
+
+/// Syntax from shells and other formats that a properties file takes literally.
+fn foreign_habit(value: &str) -> Option<&'static str> {
+    if value.contains(" #") || value.contains("\t#") {
+        Some("a comment needs a line of its own")
+    } else if value.starts_with(['"', '\'', '“', '‘']) {
+        Some("quotes count as part of the value")
+    } else if value.starts_with(['~', '$']) || value.contains("${") {
+        Some("~ and variables are not expanded")
+    } else {
+        None
+    }
+}
+
+/// The value is left out, since it may be a secret.
+fn report_unknown(Property { key, origin, .. }: &Property, report: &mut Report) {
+    let synonym = TABLE.topic.get(key.as_str()).and_then(|topic| topic.synonyms.first());
+    let (name, edits) = match synonym {
+        Some(&(name, _)) => (name, 0),
+        None => nearest(key, TABLE.broker.keys().copied()),
+    };
+    let message = format!("unknown setting {} is ignored; the nearest known one is {name}", quote(key));
+    if edits <= 2 { report.slip(*origin, message) } else { report.warn(*origin, message) }
+}

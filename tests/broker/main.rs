@@ -1,0 +1,3 @@
+//! The real binary, in ways that stock clients cannot reach.
+
+mod config;
