@@ -32,6 +32,9 @@ pub struct SettingsFile {
 pub fn resolve(file: Option<SettingsFile>, overrides: &[String], machine: &Machine) -> Result<Loaded, ConfigError> {
     let mut report = Report::default();
     let mut given = file.as_ref().map(|file| properties::parse(&file.text, &mut report)).unwrap_or_default();
+    if let Some(file) = file.as_ref().filter(|_| given.is_empty() && overrides.is_empty()) {
+        report.warn(Origin::Default, format!("{} sets nothing, so the node listens on every interface", file.name));
+    }
     given.extend(overrides.iter().filter_map(|text| parse_override(text, &mut report)));
 
     let mut values = Values::check(given, &mut report);

@@ -59,6 +59,11 @@ fn without_a_file_only_localhost_is_served() {
 }
 
 #[test]
+fn an_empty_file_is_pointed_out() {
+    assert_eq!(warnings("# nothing\n"), ["f sets nothing, so the node listens on every interface"]);
+}
+
+#[test]
 fn each_field_follows_its_key() {
     let c = config(
         "broker.id=7\ncluster.id=abc\nbroker.rack=r1  \nlog.dirs=/a, /b,\nmetadata.log.dir=/m\nnum.partitions=+3
