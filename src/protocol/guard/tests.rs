@@ -1,1 +1,130 @@
-//! Tests.
+use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::protocol::Decodable;
+use proptest::prelude::*;
+
+use super::samples::{self, Sample};
+use super::*;
+
+/// The decoder must take the guard's path through a passed frame: then it meets only counts that were checked.
+fn assert_decoder_agrees(sample: &Sample, frame: &[u8]) {
+    let Sample { api, version, decode, .. } = *sample;
+    let Ok(body) = find_body(api, version, frame) else { return };
+    let mut rest = frame;
+    if RequestHeader::decode(&mut rest, api.request_header_version(version)).is_ok() {
+        assert_eq!(frame.len() - rest.len(), body.start);
+    }
+    let mut rest = &frame[body.start..];
+    match decode(&mut rest, version).map_err(|error| error.to_string()) {
+        Ok(()) => assert_eq!(frame.len() - rest.len(), body.end, "{api:?} {version}"),
+        Err(error) => {
+            // What the guard leaves to the decoder: text, nulls, and tags from later versions.
+            let is_about_content = ["utf-8", "negative (-1)", "is not valid for"].iter().any(|s| error.contains(s));
+            assert!(is_about_content, "{api:?} {version}: {error}");
+        }
+    }
+}
+
+/// A frame with a null client id. In a flexible version `rest` starts with the header's tagged fields.
+fn frame(rest: &[&[u8]]) -> Vec<u8> {
+    [&[0; FIXED_HEADER_LEN][..], &[0xff, 0xff], &rest.concat()].concat()
+}
+
+fn unsigned(value: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    varint::put_unsigned(&mut bytes, value as u64);
+    bytes
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(48))]
+
+    #[test]
+    fn the_table_matches_the_encoder_in_every_version(seed: u64) {
+        for Sample { api, version, frame, body_start, .. } in samples::all(seed) {
+            prop_assert_eq!(find_body(api, version, &frame), Ok(body_start..frame.len()), "{:?} {}", api, version);
+            prop_assert_eq!(check(api, version, &[&frame[..], &[0xff; 5]].concat()), Ok(body_start));
+        }
+    }
+
+    #[test]
+    fn a_cut_request_is_refused(seed: u64) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for Sample { api, version, frame, .. } in samples::all(seed) {
+            for len in [frame.len() - 1, rng.usize(..frame.len()), rng.usize(..frame.len())] {
+                prop_assert!(check(api, version, &frame[..len]).is_err(), "{api:?} {version} cut to {len}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_request_that_passes_is_safe_to_decode(seed: u64) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for sample in samples::all(seed) {
+            for _ in 0..20 {
+                let mut frame = sample.frame.clone();
+                for _ in 0..rng.u8(1..4) {
+                    let (at, any) = (rng.usize(..frame.len()), rng.u8(..));
+                    let byte = rng.choice([0, 1, 2, 0x7f, 0x80, 0xff, any]).unwrap();
+                    match rng.u8(..8) {
+                        0 => frame.insert(at, byte),
+                        1 => drop(frame.remove(at)),
+                        2 => drop(frame.splice(at..=at, [0xff, 0xff, 0xff, 0xff, byte & 0x1f])),
+                        _ => frame[at] = byte,
+                    }
+                }
+                assert_decoder_agrees(&sample, &frame);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_version_in_the_table_has_a_sample_and_no_other_passes() {
+    let samples = samples::all(0);
+    for api in ApiKey::iter() {
+        for version in -1..30 {
+            let unknown =
+                matches!(check(api, version, &[]), Err(ShapeError::UnknownApi(_) | ShapeError::UnknownVersion(..)));
+            let sampled = samples.iter().any(|sample| (sample.api, sample.version) == (api, version));
+            assert_eq!(sampled, !unknown, "{api:?} {version}");
+        }
+    }
+}
+
+#[test]
+fn a_false_count_is_named() {
+    let overrun = |claimed| Err(ShapeError::Overrun { field: "topics", claimed, left: 0 });
+    let metadata = |version, rest: &[u8]| check(ApiKey::Metadata, version, &frame(&[rest]));
+    assert_eq!(metadata(1, &i32::MAX.to_be_bytes()), overrun(i32::MAX as usize));
+    assert_eq!(metadata(9, b"\0\xff\xff\xff\xff\x07"), overrun(i32::MAX as usize - 1));
+    assert_eq!(metadata(1, &(-2_i32).to_be_bytes()), Err(ShapeError::BadLength("topics")));
+    assert_eq!(metadata(9, b"\0\x81\x80\x80\x80\x80\0\0\0\0"), Err(ShapeError::BadLength("topics")));
+}
+
+#[test]
+fn items_that_are_really_there_are_limited_too() {
+    let names = |count: usize| {
+        check(ApiKey::Metadata, 1, &frame(&[&(count as i32).to_be_bytes(), &vec![0; 2 * count]])).map(drop)
+    };
+    assert_eq!(names(MAX_ITEMS), Ok(()));
+    assert_eq!(names(MAX_ITEMS + 1), Err(ShapeError::TooManyItems("topics")));
+
+    let tags = frame(&[&unsigned(MAX_ITEMS), &vec![0; 2 * MAX_ITEMS], &[1, 1, 0]]);
+    assert_eq!(check(ApiKey::ApiVersions, 3, &tags), Err(ShapeError::TooManyItems("a tagged field")));
+}
+
+#[test]
+fn a_compact_string_is_no_longer_than_a_classic_one() {
+    let name = |len| check(ApiKey::ApiVersions, 3, &frame(&[&[0], &unsigned(len + 1), &vec![b'x'; len], &[1, 0]]));
+    assert!(name(MAX_STRING_LEN).is_ok());
+    assert_eq!(name(MAX_STRING_LEN + 1), Err(ShapeError::StringTooLong("client_software_name")));
+}
+
+#[test]
+fn a_known_tag_must_have_its_true_size() {
+    // No topics and no rack, then a cluster id of one letter.
+    let fetch = |size| check(ApiKey::Fetch, 12, &frame(&[&[0; 26], &[1, 1, 1], &[1, 0, size, 2, b'c', 0]]));
+    assert!(fetch(2).is_ok());
+    assert!(fetch(1).is_err());
+    assert_eq!(fetch(3), Err(ShapeError::TagSize("cluster_id")));
+}

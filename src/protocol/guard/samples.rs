@@ -1,0 +1,183 @@
+//! A request of each API and version with all its fields in use, encoded by kafka-protocol.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use kafka_protocol::messages::create_partitions_request::*;
+use kafka_protocol::messages::create_topics_request::*;
+use kafka_protocol::messages::delete_topics_request::*;
+use kafka_protocol::messages::describe_configs_request::*;
+use kafka_protocol::messages::describe_topic_partitions_request::*;
+use kafka_protocol::messages::fetch_request::*;
+use kafka_protocol::messages::list_offsets_request::*;
+use kafka_protocol::messages::metadata_request::*;
+use kafka_protocol::messages::produce_request::*;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Encodable;
+use kafka_protocol::protocol::{Request, StrBytes};
+use uuid::Uuid;
+
+pub struct Sample {
+    pub api: ApiKey,
+    pub version: i16,
+    pub frame: Vec<u8>,
+    pub body_start: usize,
+    /// Decodes a body of this API, and leaves the input after it.
+    pub decode: fn(&mut &[u8], i16) -> anyhow::Result<()>,
+}
+
+/// Sets the named fields and some unknown tags. Numbers keep their defaults, since any value takes the same room.
+macro_rules! filled {
+    ($source:ident, $message:ident { $($field:ident: $value:expr),* $(,)? }) => {{
+        let mut message = $message::default();
+        $(message.$field = $value;)*
+        message.unknown_tagged_fields = $source.tags();
+        message
+    }};
+}
+
+pub fn all(seed: u64) -> Vec<Sample> {
+    let mut s = Source { rng: Rng::with_seed(seed), version: 0, samples: Vec::new() };
+    s.add(produce);
+    s.add(fetch);
+    s.add(list_offsets);
+    s.add(create_topics);
+    s.add(create_partitions);
+    s.add(delete_topics);
+    s.add(describe_configs);
+    s.add(describe_topic_partitions);
+    s.add(metadata);
+    s.add(|s| filled!(s, ApiVersionsRequest { client_software_name: s.text(), client_software_version: s.text() }));
+    s.add(|s| filled!(s, InitProducerIdRequest { transactional_id: s.maybe(Source::text) }));
+    s.add(|s| filled!(s, DescribeClusterRequest { include_cluster_authorized_operations: true }));
+    s.samples
+}
+
+fn produce(s: &mut Source) -> ProduceRequest {
+    let partition = |s: &mut Source| filled!(s, PartitionProduceData { records: s.maybe(Source::bytes) });
+    let topic = |s: &mut Source| filled!(s, TopicProduceData { name: s.text(), partition_data: s.some(partition) });
+    filled!(s, ProduceRequest { transactional_id: s.maybe(Source::text), topic_data: s.some(topic) })
+}
+
+fn fetch(s: &mut Source) -> FetchRequest {
+    let partition = |s: &mut Source| {
+        filled!(s, FetchPartition { replica_directory_id: Uuid::max(), high_watermark: s.rng.i64(..) })
+    };
+    let topic = |s: &mut Source| filled!(s, FetchTopic { topic: s.text(), partitions: s.some(partition) });
+    let forgotten = |s: &mut Source| filled!(s, ForgottenTopic { topic: s.text(), partitions: s.some(Source::number) });
+    filled!(
+        s,
+        FetchRequest {
+            topics: s.some(topic),
+            forgotten_topics_data: s.within(7.., |s| s.some(forgotten)),
+            rack_id: s.text(),
+            cluster_id: s.maybe(Source::text),
+            replica_state: s.within(15.., |s| filled!(s, ReplicaState { replica_id: s.number() })),
+        }
+    )
+}
+
+fn list_offsets(s: &mut Source) -> ListOffsetsRequest {
+    let partition = |s: &mut Source| filled!(s, ListOffsetsPartition { timestamp: s.rng.i64(..) });
+    let topic = |s: &mut Source| filled!(s, ListOffsetsTopic { name: s.text(), partitions: s.some(partition) });
+    filled!(s, ListOffsetsRequest { topics: s.some(topic) })
+}
+
+fn metadata(s: &mut Source) -> MetadataRequest {
+    let topic = |s: &mut Source| filled!(s, MetadataRequestTopic { name: s.maybe(Source::text) });
+    filled!(s, MetadataRequest { topics: s.maybe(|s| s.some(topic)) })
+}
+
+fn create_topics(s: &mut Source) -> CreateTopicsRequest {
+    let replicas = |s: &mut Source| filled!(s, CreatableReplicaAssignment { broker_ids: s.some(Source::number) });
+    let config = |s: &mut Source| filled!(s, CreatableTopicConfig { name: s.text(), value: s.maybe(Source::text) });
+    let topic = |s: &mut Source| {
+        filled!(s, CreatableTopic { name: s.text(), assignments: s.some(replicas), configs: s.some(config) })
+    };
+    filled!(s, CreateTopicsRequest { topics: s.some(topic) })
+}
+
+fn create_partitions(s: &mut Source) -> CreatePartitionsRequest {
+    let replicas = |s: &mut Source| filled!(s, CreatePartitionsAssignment { broker_ids: s.some(Source::number) });
+    let topic = |s: &mut Source| {
+        filled!(s, CreatePartitionsTopic { name: s.text(), assignments: s.maybe(|s| s.some(replicas)) })
+    };
+    filled!(s, CreatePartitionsRequest { topics: s.some(topic) })
+}
+
+fn delete_topics(s: &mut Source) -> DeleteTopicsRequest {
+    let topic = |s: &mut Source| filled!(s, DeleteTopicState { name: s.maybe(Source::text) });
+    filled!(
+        s,
+        DeleteTopicsRequest {
+            topics: s.within(6.., |s| s.some(topic)),
+            topic_names: s.within(..6, |s| s.some(Source::text)),
+        }
+    )
+}
+
+fn describe_configs(s: &mut Source) -> DescribeConfigsRequest {
+    let resource = |s: &mut Source| {
+        let keys = s.maybe(|s| s.some(Source::text));
+        filled!(s, DescribeConfigsResource { resource_name: s.text(), configuration_keys: keys })
+    };
+    filled!(s, DescribeConfigsRequest { resources: s.some(resource) })
+}
+
+fn describe_topic_partitions(s: &mut Source) -> DescribeTopicPartitionsRequest {
+    let topics = s.some(|s| filled!(s, TopicRequest { name: s.text() }));
+    let cursor = s.maybe(|s| filled!(s, Cursor { topic_name: s.text() }));
+    filled!(s, DescribeTopicPartitionsRequest { topics: topics, cursor: cursor })
+}
+
+struct Source {
+    rng: Rng,
+    version: i16,
+    samples: Vec<Sample>,
+}
+
+impl Source {
+    fn add<R: Request>(&mut self, make: fn(&mut Self) -> R) {
+        for version in R::VERSIONS.min..=R::VERSIONS.max {
+            self.version = version;
+            let mut frame = Vec::new();
+            let header = filled!(self, RequestHeader { client_id: self.maybe(Self::text) });
+            header.encode(&mut frame, R::header_version(version)).unwrap();
+            let body_start = frame.len();
+            make(self).encode(&mut frame, version).unwrap();
+            let decode = |body: &mut &[u8], version| R::decode(body, version).map(drop);
+            self.samples.push(Sample { api: R::KEY.try_into().unwrap(), version, frame, body_start, decode });
+        }
+    }
+
+    fn some<T>(&mut self, make: impl Fn(&mut Self) -> T) -> Vec<T> {
+        (0..self.rng.usize(..4)).map(|_| make(self)).collect()
+    }
+
+    fn maybe<T>(&mut self, make: impl Fn(&mut Self) -> T) -> Option<T> {
+        (self.rng.u8(..4) > 0).then(|| make(self))
+    }
+
+    /// For a field that the encoder refuses to drop from other versions.
+    fn within<T: Default>(&mut self, versions: impl std::ops::RangeBounds<i16>, make: impl Fn(&mut Self) -> T) -> T {
+        if versions.contains(&self.version) { make(self) } else { T::default() }
+    }
+
+    /// Sometimes too long for a one-byte length.
+    fn text<T: From<StrBytes>>(&mut self) -> T {
+        StrBytes::from("x".repeat(self.rng.choice([0, 1, 2, 3, 5, 130]).unwrap())).into()
+    }
+
+    fn bytes(&mut self) -> Bytes {
+        self.text::<StrBytes>().into_bytes()
+    }
+
+    fn number<T: From<i32>>(&mut self) -> T {
+        self.rng.i32(..).into()
+    }
+
+    fn tags(&mut self) -> BTreeMap<i32, Bytes> {
+        self.some(|s| (s.rng.i32(2..300), s.bytes())).into_iter().skip(1).collect()
+    }
+}
