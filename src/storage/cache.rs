@@ -1,0 +1,101 @@
+//! A store's bounded caches. Cold data has caches of its own, so that it never evicts the tail.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::{Rc, Weak};
+
+use bytes::Bytes;
+
+use super::cold::Window;
+use super::index::Kind;
+use super::layout::LOG;
+use super::lru::Lru;
+use super::{Log, Store, Tuning};
+use crate::env::{Env, Signal};
+use crate::types::{Offset, PartitionId};
+
+/// Windows that a reader has passed are kept for a second reader close behind it.
+const SPENT_WINDOWS: usize = 8;
+
+pub type SegmentKey = (PartitionId, Offset);
+pub type WindowKey = (SegmentKey, u64);
+
+pub struct Caches<E: Env> {
+    files: RefCell<Lru<SegmentKey, Rc<E::File>>>,
+    pub windows: RefCell<Lru<WindowKey, Rc<Window>>>,
+    pub spent_windows: RefCell<Lru<WindowKey, Rc<Window>>>,
+    pub indexes: RefCell<Lru<(SegmentKey, Kind), Bytes>>,
+    /// Segments whose index files recovery found missing or short.
+    pub index_repairs: RefCell<VecDeque<(Rc<Log>, Offset)>>,
+    /// Index files are read, and so rebuilt, by one task at a time.
+    pub loading_index: Cell<bool>,
+    pub index_work: Signal,
+    /// Written pieces of all logs, oldest first, with the size of the buffer that each holds.
+    tail_order: RefCell<VecDeque<(Weak<Log>, usize)>>,
+    tail_bytes: Cell<usize>,
+    tail_capacity: usize,
+}
+
+impl<E: Env> Caches<E> {
+    pub fn new(tuning: &Tuning) -> Self {
+        Self {
+            files: RefCell::new(Lru::new(tuning.open_files)),
+            windows: RefCell::new(Lru::new(tuning.cold_cache_bytes)),
+            spent_windows: RefCell::new(Lru::new(SPENT_WINDOWS)),
+            indexes: RefCell::new(Lru::new(tuning.index_cache_bytes)),
+            index_repairs: RefCell::default(),
+            loading_index: Cell::new(false),
+            index_work: Signal::default(),
+            tail_order: RefCell::default(),
+            tail_bytes: Cell::new(0),
+            tail_capacity: tuning.tail_cache_bytes,
+        }
+    }
+
+    pub fn keep_file(&self, log: &Log, segment: Offset, file: Rc<E::File>) {
+        self.files.borrow_mut().insert((log.id, segment), file, 1);
+    }
+
+    /// Counts a log's newly written piece, and evicts the oldest of any log to make room.
+    pub fn keep_written(&self, log: &Rc<Log>, buffer_len: usize) {
+        let mut order = self.tail_order.borrow_mut();
+        order.push_back((Rc::downgrade(log), buffer_len));
+        let mut total = self.tail_bytes.get() + buffer_len;
+        while total > self.tail_capacity
+            && let Some((log, len)) = order.pop_front()
+        {
+            total -= len;
+            if let Some(log) = log.upgrade()
+                && log.tail.borrow_mut().evict_oldest() == 0
+            {
+                log.partial_block.take();
+            }
+        }
+        self.tail_bytes.set(total);
+    }
+
+    pub fn queue_index_repairs(&self, log: &Rc<Log>, segments: Vec<Offset>) {
+        self.index_repairs.borrow_mut().extend(segments.into_iter().map(|segment| (log.clone(), segment)));
+        self.index_work.notify();
+    }
+
+    /// Closes a deleted log's files, which would keep their disk space. The other caches age out.
+    pub fn forget(&self, log: &Log) {
+        for segment in &log.state.borrow().segments {
+            self.files.borrow_mut().remove((log.id, segment.base));
+        }
+    }
+}
+
+impl<E: Env> Store<E> {
+    pub(super) async fn segment_file(&self, log: &Log, segment: Offset) -> io::Result<Rc<E::File>> {
+        if let Some(file) = self.caches.files.borrow_mut().get((log.id, segment)) {
+            return Ok(file);
+        }
+        let path = log.file(segment, LOG);
+        let file = Rc::new(self.patiently(async || self.env.open(&path).await).await?);
+        self.caches.keep_file(log, segment, file.clone());
+        Ok(file)
+    }
+}

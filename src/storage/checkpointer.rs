@@ -1,0 +1,185 @@
+//! Takes checkpoints: moves journaled batches to their segments, records each log's state and frees the journal.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
+use tracing::{debug, warn};
+
+use super::checkpoint::{SHARD, ShardHead};
+use super::index::Kind;
+use super::state::LogState;
+use super::{Log, StorageError, Store, layout, sealed};
+use crate::env::{Env, Rank, Signal, timeout};
+use crate::types::PartitionId;
+use crate::types::codec::Codec;
+
+/// Few enough that commits still find the disk responsive.
+const LOGS_AT_ONCE: usize = 8;
+const LOGS_AT_ONCE_WHEN_STOPPING: usize = 64;
+
+#[derive(Default)]
+pub struct Checkpointer {
+    dirty: RefCell<Vec<Rc<Log>>>,
+    appended_bytes: Cell<u64>,
+    /// The encoded state of each log that has changed in this run, as of its last checkpoint.
+    saved: RefCell<BTreeMap<PartitionId, Vec<u8>>>,
+    requested: Cell<bool>,
+    running: Cell<bool>,
+    stopping: Cell<bool>,
+    changed: Signal,
+}
+
+impl Checkpointer {
+    pub fn request(&self) {
+        self.requested.set(true);
+        self.changed.notify();
+    }
+
+    pub fn forget(&self, log: PartitionId) {
+        self.saved.borrow_mut().remove(&log);
+    }
+}
+
+impl<E: Env> Store<E> {
+    pub(super) fn mark_dirty(&self, log: &Rc<Log>, appended: usize) {
+        let checkpointer = &self.checkpointer;
+        checkpointer.appended_bytes.set(checkpointer.appended_bytes.get() + appended as u64);
+        if !log.awaits_checkpoint.replace(true) {
+            checkpointer.dirty.borrow_mut().push(log.clone());
+            checkpointer.changed.notify();
+        }
+    }
+
+    fn checkpoint_is_due(&self) -> bool {
+        let checkpointer = &self.checkpointer;
+        checkpointer.requested.get()
+            || self.committer.used_bytes() >= self.tuning.journal_bytes / 2
+            || checkpointer.appended_bytes.get() >= self.tuning.checkpoint_bytes
+            || checkpointer.dirty.borrow().len() >= self.tuning.checkpoint_partitions
+    }
+
+    /// Called after each commit. Direct writes are followed by one too.
+    pub(super) fn checkpoint_if_due(&self) {
+        if self.checkpoint_is_due() {
+            self.checkpointer.changed.notify();
+        }
+    }
+
+    pub(super) async fn checkpoint_forever(self: Rc<Self>) {
+        let checkpointer = &self.checkpointer;
+        loop {
+            checkpointer.changed.until(|| self.checkpoint_is_due() || !checkpointer.dirty.borrow().is_empty()).await;
+            let due = checkpointer.changed.until(|| self.checkpoint_is_due());
+            timeout(&self.env, self.tuning.checkpoint_interval, due).await;
+            if checkpointer.stopping.get() || self.failed.get() {
+                return;
+            }
+            checkpointer.running.set(true);
+            if let Err(error) = self.checkpoint(false).await {
+                self.fail(&error);
+            }
+            checkpointer.running.set(false);
+            checkpointer.changed.notify();
+        }
+    }
+
+    /// Leaves exact segments, whole indexes and the clean-stop marker. No append may follow.
+    pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
+        let checkpointer = &self.checkpointer;
+        checkpointer.stopping.set(true);
+        checkpointer.changed.until(|| !checkpointer.running.get()).await;
+        for log in self.logs.borrow().values() {
+            let has_pending_index = log.state.borrow().segments.iter().any(|segment| segment.pending_index_bytes() > 0);
+            if has_pending_index || checkpointer.saved.borrow().contains_key(&log.id) {
+                self.mark_dirty(log, 0);
+            }
+        }
+        self.checkpoint(true).await
+    }
+
+    async fn checkpoint(self: &Rc<Self>, last: bool) -> Result<(), StorageError> {
+        let (checkpointer, began) = (&self.checkpointer, self.env.now());
+        // Each log with an entry before this mark is in the dirty list, or was saved after that entry.
+        let replay_from = self.committer.head.get();
+        let dirty = checkpointer.dirty.take();
+        checkpointer.requested.set(false);
+        checkpointer.appended_bytes.set(0);
+        let at_once = if last { LOGS_AT_ONCE_WHEN_STOPPING } else { LOGS_AT_ONCE };
+        stream::iter(&dirty).for_each_concurrent(at_once, |log| self.save(log, last)).await;
+        if self.failed.get() {
+            let what = "a write to it failed; the next start recovers it from the journal".to_owned();
+            return Err(StorageError::Damaged { path: self.root.clone(), what });
+        }
+
+        let contents = SHARD.seal(|out| {
+            let saved = checkpointer.saved.borrow();
+            ShardHead { run: self.run, replay_from, stopped_cleanly: last }.put(out);
+            (saved.len() as u32).put(out);
+            for (id, state) in saved.iter() {
+                id.put(out);
+                out.extend_from_slice(state);
+            }
+        });
+        sealed::replace(&self.env, &layout::shard_checkpoint(&self.root, self.shard), contents).await?;
+        self.committer.release_before(replay_from);
+        debug!(shard = self.shard.0, logs = dirty.len(), took = ?(self.env.now() - began), "checkpoint");
+        Ok(())
+    }
+
+    /// Notes a log's state as of now, and waits until its segments hold all that the state describes.
+    async fn save(self: &Rc<Self>, log: &Rc<Log>, last: bool) {
+        let Ok(_using) = self.using(log) else { return };
+        log.awaits_checkpoint.set(false);
+        log.forget_producers_idle_since(self.env.wall_ms().saturating_sub(self.tuning.producer_expiry_ms));
+        let mut state = log.state.borrow().clone();
+        log.flush_target.set(state.next_offset);
+        if self.wants_flush(log) {
+            self.start_flush(log, Rank::Background);
+        }
+        let is_flushed = || log.written_offset() >= state.next_offset && !(last && log.flushing.get());
+        self.progress.until(|| log.halted.get() || is_flushed()).await;
+        log.tail.borrow_mut().shrink();
+
+        if !log.halted.get() {
+            self.spill_indexes(log, &mut state, last).await;
+            if last && let Err(error) = self.trim(log).await {
+                self.on_write_error(log, &error);
+            }
+        }
+        // The flush may have found the files gone, and then this state describes more than they hold.
+        state.lost.clone_from(&log.state.borrow().lost);
+        if !log.deleted.get() {
+            self.checkpointer.saved.borrow_mut().insert(log.id, state.to_bytes());
+        }
+    }
+
+    /// Appends the pending index entries of `state` to their files. One that fails stays pending.
+    async fn spill_indexes(&self, log: &Log, state: &mut LogState, last: bool) {
+        let active = state.segments.len().saturating_sub(1);
+        for (number, segment) in state.segments.iter_mut().enumerate() {
+            let enough = match (number == active, last) {
+                (true, true) => 0,
+                (true, false) => self.tuning.index_spill_bytes,
+                (false, _) => 1,
+            };
+            if segment.pending_index_bytes() < enough {
+                continue;
+            }
+            for kind in Kind::BOTH {
+                let (base, index) = (segment.base, segment.index_mut(kind));
+                let (path, len) = (log.file(base, kind.extension()), index.pending.len());
+                if let Err(error) =
+                    self.env.write_small(&path, index.stored_len.into(), index.pending.clone().into()).await
+                {
+                    warn!("cannot write {}: {error}", path.display());
+                    continue;
+                }
+                index.mark_stored(len);
+                let mut live = log.state.borrow_mut();
+                live.segment_holding_mut(base).expect("segments are only added").index_mut(kind).mark_stored(len);
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Reads batches that have left the cache, in aligned windows and ahead of a consumer that reads on.
+
+use std::cell::OnceCell;
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::error;
+
+use super::cache::WindowKey;
+use super::layout::LOG;
+use super::scan::{Fault, Scanner, Source};
+use super::segment::Place;
+use super::{Log, ReadLimit, Records, Store, Unavailable};
+use crate::env::{Env, File, Rank, Signal, align_up};
+use crate::types::Offset;
+
+const WINDOWS_AHEAD: u64 = 3;
+
+/// One read of a segment, in flight or done.
+pub struct Window {
+    /// How much of it the segment had written when it was asked for.
+    len: usize,
+    bytes: OnceCell<io::Result<Bytes>>,
+    arrived: Signal,
+}
+
+pub(super) struct SegmentSource<'a, E: Env> {
+    pub store: &'a Rc<Store<E>>,
+    pub log: &'a Rc<Log>,
+    pub segment: Offset,
+    pub read_ahead: bool,
+}
+
+impl<E: Env> SegmentSource<'_, E> {
+    fn key(&self, start: u64) -> WindowKey {
+        ((self.log.id, self.segment), start)
+    }
+
+    /// The window at `start`, read again if the one in the cache ends before `needed` bytes.
+    fn window(&self, start: u64, needed: usize) -> Rc<Window> {
+        let (caches, key) = (&self.store.caches, self.key(start));
+        let known = caches.windows.borrow_mut().get(key).or_else(|| caches.spent_windows.borrow_mut().get(key));
+        if let Some(window) = known.filter(|window| window.len >= needed && !matches!(window.bytes.get(), Some(Err(_))))
+        {
+            return window;
+        }
+        let len = (self.log.written_len(self.segment) - start).min(self.store.tuning.window_bytes);
+        let window = Rc::new(Window { len: len as usize, bytes: OnceCell::new(), arrived: Signal::default() });
+        caches.windows.borrow_mut().insert(key, window.clone(), align_up(len) as usize);
+
+        let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment, window.clone());
+        self.store.env.spawn(Rank::Background, async move {
+            let read = async {
+                let _using = store.using(&log).map_err(|_| io::ErrorKind::NotFound)?;
+                let mut bytes = store.segment_file(&log, segment).await?.read(start, align_up(len) as usize).await?;
+                bytes.truncate(filling.len);
+                Ok(bytes)
+            };
+            let _ = filling.bytes.set(read.await);
+            filling.arrived.notify();
+        });
+        window
+    }
+}
+
+impl<E: Env> Source for SegmentSource<'_, E> {
+    async fn bytes_at(&mut self, position: u64) -> io::Result<Bytes> {
+        let (caches, size) = (&self.store.caches, self.store.tuning.window_bytes);
+        let written = self.log.written_len(self.segment);
+        if position >= written {
+            return Ok(Bytes::new());
+        }
+        let (start, skip) = (position - position % size, (position % size) as usize);
+        if let Some(passed) = start.checked_sub(size).map(|previous| self.key(previous))
+            && let Some(window) = caches.windows.borrow_mut().remove(passed)
+        {
+            caches.spent_windows.borrow_mut().insert(passed, window, 1);
+        }
+        let window = self.window(start, skip + 1);
+        if self.read_ahead && !self.store.is_short_of_memory() {
+            for ahead in (1..=WINDOWS_AHEAD).map(|count| start + count * size).take_while(|&ahead| ahead < written) {
+                // Many readers at once would push out each other's windows before using them.
+                if ahead > start + size && caches.windows.borrow().room() < size as usize {
+                    break;
+                }
+                self.window(ahead, 1);
+            }
+        }
+        window.arrived.until(|| window.bytes.get().is_some()).await;
+        match window.bytes.get().expect("the window has arrived") {
+            Ok(bytes) => Ok(bytes.slice(skip.min(bytes.len())..)),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        }
+    }
+}
+
+impl<E: Env> Store<E> {
+    /// Responses that clients leave unread hold buffers that the caches have let go of.
+    fn is_short_of_memory(&self) -> bool {
+        self.env.buffered_bytes() > self.tuning.buffer_limit_bytes
+    }
+
+    /// The batches from the one that holds `from`. `limit.below` must not pass the durable offset.
+    pub async fn read(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        mut from: Offset,
+        limit: ReadLimit,
+    ) -> Result<Records, Unavailable> {
+        let _using = self.using(log)?;
+        let mut records = Records::default();
+        loop {
+            if !log.is_readable() {
+                return Err(Unavailable);
+            }
+            let max_bytes = limit.max_bytes.saturating_sub(records.len());
+            let rest = ReadLimit { max_bytes, at_least_one: limit.at_least_one && records.is_empty(), ..limit };
+            if let Some(cached) = log.read_cached(from, rest) {
+                records.append(cached);
+                return Ok(records);
+            }
+            let segment = log.segment_holding(from).base;
+            let read = self.read_segment(log, segment, from, rest).await;
+            let (more, next) = read.map_err(|fault| self.on_read_fault(log, segment, fault))?;
+            records.append(more);
+            match next {
+                Some(next) if next > from && !self.is_short_of_memory() => from = next,
+                _ => return Ok(records),
+            }
+        }
+    }
+
+    /// Also gives the offset to go on from, if the file's end and not the limit stopped it.
+    async fn read_segment(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        segment: Offset,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<(Records, Option<Offset>), Fault> {
+        let resumed = log.resume.get().filter(|&(offset, _)| offset == from);
+        let (position, expected) = match resumed {
+            Some((_, place)) if place.segment == segment => (place.position, Some(from)),
+            _ => self.position_before(log, segment, from).await?,
+        };
+        let read_ahead = resumed.is_some() || limit.max_bytes as u64 > self.tuning.window_bytes;
+        let source = SegmentSource { store: self, log, segment, read_ahead };
+        let mut scanner = Scanner::new(source, position..log.written_len(segment), expected);
+        let largest_batch = log.segment_holding(segment).largest_batch as usize;
+        let (mut taken, mut next) = (0, from);
+        let reached_end = loop {
+            let Some(header) = scanner.peek().await? else { break true };
+            // Neither field is under the checksum, so both are checked against what the log remembers.
+            if header.len > largest_batch || log.epoch_at(header.base_offset) != Some(header.leader_epoch) {
+                return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
+            }
+            if header.base_offset > next {
+                return Err(scanner.invalid("the batch there has the wrong offset"));
+            }
+            if header.next_offset() > from {
+                if taken == 0 && header.next_offset() > limit.below {
+                    // Limits fall between batches, so this header is suspect, and stopping would stall the reader.
+                    scanner.verify(&header).await?;
+                    return Ok((Records::default(), None));
+                }
+                if !limit.admits(taken, &header) || (taken > 0 && self.is_short_of_memory()) {
+                    break false;
+                }
+                scanner.keep();
+                (taken, next) = (taken + header.len, header.next_offset());
+            }
+            scanner.verify(&header).await?;
+        };
+        if reached_end && taken == 0 {
+            return Err(scanner.invalid("the segment ends there, before its last offset"));
+        }
+        if taken > 0 {
+            log.resume.set(Some((next, Place { segment, position: scanner.position() })));
+        }
+        Ok((scanner.into_kept(), reached_end.then_some(next)))
+    }
+
+    /// Wrong or missing bytes take the log offline. An error from the device may pass, so it fails only this read.
+    pub(super) fn on_read_fault(&self, log: &Rc<Log>, segment: Offset, fault: Fault) -> Unavailable {
+        let path = log.file(segment, LOG);
+        match fault {
+            Fault::Invalid { position, why } => {
+                self.mark_lost(log, format!("{} is damaged at position {position}: {why}", path.display()));
+            }
+            Fault::Io(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                self.mark_lost(log, format!("{} is missing", path.display()));
+            }
+            Fault::Io(cause) => error!("cannot read {}: {cause}", path.display()),
+        }
+        Unavailable
+    }
+}

@@ -1,0 +1,252 @@
+//! Group commit: the small batches of all of a store's logs share one synced write to the journal.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::journal::{self, ENTRY_LEN, Entry, Mark};
+use super::tail::Run;
+use super::{At, Log, StorageError, Store, frame, layout};
+use crate::env::{Env, File, Frozen, Rank, Signal};
+use crate::types::codec::Codec;
+
+/// How many prefill steps are kept ahead of the commits.
+const PREFILL_STEPS_AHEAD: u64 = 4;
+
+pub struct Committer<E: Env> {
+    file: E::File,
+    /// Logs with fresh batches.
+    ready: RefCell<VecDeque<Rc<Log>>>,
+    /// Logs whose direct writes the journal does not know of yet.
+    notes: RefCell<VecDeque<Rc<Log>>>,
+    /// Where the next commit goes. All before it are synced.
+    pub head: Cell<Mark>,
+    /// The position from which recovery would replay.
+    tail: Cell<u64>,
+    /// The end of the commit in flight, or of the last one.
+    claimed: Cell<u64>,
+    prefilled: Cell<u64>,
+    prefilling: RefCell<Option<Range<u64>>>,
+    /// Something is synced that no later commit vouches for, so damage to it would pass for a torn tail.
+    unvouched: Cell<bool>,
+    vouch_due: Cell<bool>,
+    work: Signal,
+    room: Signal,
+    wrote: Signal,
+}
+
+impl<E: Env> Committer<E> {
+    pub fn new(file: E::File) -> Self {
+        Self {
+            file,
+            ready: RefCell::default(),
+            notes: RefCell::default(),
+            head: Cell::new(Mark::FIRST),
+            tail: Cell::new(0),
+            claimed: Cell::new(0),
+            prefilled: Cell::new(0),
+            prefilling: RefCell::default(),
+            unvouched: Cell::new(false),
+            vouch_due: Cell::new(false),
+            work: Signal::default(),
+            room: Signal::default(),
+            wrote: Signal::default(),
+        }
+    }
+
+    pub fn queue(&self, log: &Rc<Log>) {
+        if !log.awaits_commit.replace(true) {
+            self.ready.borrow_mut().push_back(log.clone());
+            self.work.notify();
+        }
+    }
+
+    pub fn note_direct_write(&self, log: &Rc<Log>) {
+        if !log.awaits_note.replace(true) {
+            self.notes.borrow_mut().push_back(log.clone());
+            self.needs_vouching();
+        }
+    }
+
+    fn needs_vouching(&self) {
+        self.unvouched.set(true);
+        self.wrote.notify();
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.head.get().position - self.tail.get()
+    }
+
+    /// A durable checkpoint covers every commit before `mark`.
+    pub fn release_before(&self, mark: Mark) {
+        self.tail.set(mark.position);
+        self.room.notify();
+    }
+}
+
+impl<E: Env> Store<E> {
+    pub(super) fn belongs_in_journal(&self, log: &Log) -> bool {
+        (1..self.tuning.bulk_bytes).contains(&log.tail.borrow().fresh_bytes())
+            && !log.bypassing.get()
+            && !log.halted.get()
+    }
+
+    pub(super) async fn commit_forever(self: Rc<Self>) {
+        let journal = &self.committer;
+        let mut runs = Vec::new();
+        loop {
+            journal.work.until(|| journal.vouch_due.get() || !journal.ready.borrow().is_empty()).await;
+            if self.failed.get() {
+                return;
+            }
+            if let Err(error) = self.commit(&mut runs).await {
+                return self.fail(&error);
+            }
+        }
+    }
+
+    /// Follows the last write of a burst with a commit, which lets recovery tell damage to it from a torn tail.
+    pub(super) async fn vouch_forever(self: Rc<Self>) {
+        let journal = &self.committer;
+        loop {
+            journal.wrote.until(|| journal.unvouched.get() && !journal.vouch_due.get()).await;
+            let head = journal.head.get();
+            self.env.sleep(self.tuning.vouch_delay).await;
+            if journal.head.get() == head {
+                journal.vouch_due.set(true);
+                journal.work.notify();
+            }
+        }
+    }
+
+    async fn commit(self: &Rc<Self>, runs: &mut Vec<(Rc<Log>, Run)>) -> Result<(), StorageError> {
+        let journal = &self.committer;
+        let batches_len = self.choose_runs(runs);
+        if !journal.vouch_due.replace(false) && runs.is_empty() {
+            return Ok(());
+        }
+        journal.unvouched.set(false);
+        let sequence = journal.head.get().sequence;
+        let commit = self.build_commit(runs, batches_len, sequence);
+        let len = commit.bytes().len() as u64;
+        let position = self.claim(len).await;
+        let written = journal.file.write_synced(position % self.tuning.journal_bytes, &commit).await;
+        written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))?;
+        journal.head.set(Mark { position: position + len, sequence: sequence + 1 });
+
+        if !runs.is_empty() || !journal.notes.borrow().is_empty() {
+            journal.needs_vouching();
+        }
+        for (log, run) in runs.drain(..) {
+            log.durable.set(log.durable.get().max(run.span.next));
+            (self.on_change)(&log);
+            if self.wants_flush(&log) {
+                self.start_flush(&log, Rank::Background);
+            }
+        }
+        self.checkpoint_if_due();
+        // Large commits gain nothing from prefilled space, and would only write everything twice.
+        if len < self.tuning.prefill_bytes / 4 {
+            self.start_prefill();
+        }
+        Ok(())
+    }
+
+    fn choose_runs(&self, runs: &mut Vec<(Rc<Log>, Run)>) -> usize {
+        let mut ready = self.committer.ready.borrow_mut();
+        let mut len = 0;
+        while len < self.tuning.commit_bytes
+            && let Some(log) = ready.pop_front()
+        {
+            log.awaits_commit.set(false);
+            if self.belongs_in_journal(&log) {
+                for run in log.tail.borrow().fresh_runs() {
+                    len += ENTRY_LEN + run.span.len;
+                    runs.push((log.clone(), run));
+                }
+            }
+        }
+        len
+    }
+
+    /// The commit's buffer also becomes the logs' copy of their batches, so they are copied only once.
+    fn build_commit(&self, runs: &[(Rc<Log>, Run)], batches_len: usize, sequence: u64) -> E::Frozen {
+        let mut notes = self.committer.notes.borrow_mut();
+        let note_count = notes.len().min(self.tuning.bulk_bytes / ENTRY_LEN);
+        let payload_len = batches_len + note_count * ENTRY_LEN;
+        let mut buffer = self.env.buffer(frame::padded_len(payload_len));
+        let mut out = &mut buffer.as_mut()[frame::HEADER_LEN..];
+        let mut scratch = Vec::with_capacity(ENTRY_LEN);
+        let mut put = |entry: Entry| {
+            scratch.clear();
+            entry.put(&mut scratch);
+            let room = out.split_off_mut(..ENTRY_LEN + entry.len as usize).expect("the buffer was sized for this");
+            room[..ENTRY_LEN].copy_from_slice(&scratch);
+            &mut room[ENTRY_LEN..]
+        };
+        for (log, run) in runs {
+            let span = run.span;
+            let entry = Entry { partition: log.id, place: span.place, next_offset: span.next, len: span.len as u32 };
+            log.tail.borrow_mut().copy_out(run, put(entry));
+        }
+        for log in notes.drain(..note_count) {
+            log.awaits_note.set(false);
+            let written = log.written.get().expect("a note follows a segment write");
+            put(Entry { partition: log.id, place: written.end, next_offset: written.next_offset, len: 0 });
+        }
+        frame::finish(buffer.as_mut(), payload_len, journal::salt(self.run, self.shard), sequence);
+
+        let commit = self.env.freeze(buffer);
+        let mut rest = commit.bytes().slice(frame::HEADER_LEN..);
+        for (log, run) in runs {
+            log.tail.borrow_mut().restage(run, rest.slice(ENTRY_LEN..ENTRY_LEN + run.span.len));
+            bytes::Buf::advance(&mut rest, ENTRY_LEN + run.span.len);
+        }
+        commit
+    }
+
+    /// Waits until the ring has `len` free bytes in one piece, and gives their position.
+    async fn claim(&self, len: u64) -> u64 {
+        let (journal, ring) = (&self.committer, self.tuning.journal_bytes);
+        assert!(len <= ring / 2, "a commit of {len} bytes might never fit a journal of {ring}");
+        let head = journal.head.get().position;
+        let start = if head % ring + len > ring { head.next_multiple_of(ring) } else { head };
+        let end = start + len;
+        journal.claimed.set(end);
+        // Until a checkpoint, the journal holds the only durable copy of its batches.
+        let is_free = || end - journal.tail.get() <= ring;
+        // Zeros that landed after the commit would erase it. On a later lap any prefill may be in the way.
+        let is_quiet = || journal.prefilling.borrow().as_ref().is_none_or(|zeros| end <= zeros.start);
+        if !is_free() {
+            self.checkpointer.request();
+        }
+        journal.room.until(|| is_free() && is_quiet()).await;
+        start
+    }
+
+    /// Writes zeros ahead of the first lap, because a sync of blocks that were written before changes no metadata.
+    fn start_prefill(self: &Rc<Self>) {
+        let (journal, step) = (&self.committer, self.tuning.prefill_bytes);
+        let claimed = journal.claimed.get();
+        let start = if journal.prefilled.get() >= claimed { journal.prefilled.get() } else { claimed + step };
+        let end = (start + step).min(self.tuning.journal_bytes);
+        if start >= end.min(claimed + PREFILL_STEPS_AHEAD * step) || journal.prefilling.borrow().is_some() {
+            return;
+        }
+        journal.prefilling.replace(Some(start..end));
+        let store = self.clone();
+        self.env.spawn(Rank::Background, async move {
+            let journal = &store.committer;
+            let mut zeros = store.env.buffer((end - start) as usize);
+            zeros.as_mut().fill(0);
+            let written = journal.file.write_synced(start, &store.env.freeze(zeros)).await;
+            if let Err(error) = written.at(&layout::journal(&store.root, store.shard)) {
+                store.fail(&error);
+            }
+            journal.prefilled.set(end);
+            journal.prefilling.take();
+            journal.room.notify();
+        });
+    }
+}

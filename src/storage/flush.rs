@@ -1,0 +1,156 @@
+//! Writes a log's batches to its segments, one synced write at a time.
+
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::layout::{self, LOG};
+use super::log::Written;
+use super::segment::Place;
+use super::{At, Log, StorageError, Store};
+use crate::env::{BLOCK, Env, File, Frozen, Rank, align_down, align_up};
+use crate::types::Offset;
+
+impl<E: Env> Store<E> {
+    pub(super) fn wants_flush(&self, log: &Log) -> bool {
+        let tail = log.tail.borrow();
+        let is_due = tail.fresh_bytes() >= self.tuning.bulk_bytes
+            || tail.staged_bytes() >= self.tuning.write_behind_bytes
+            || log.written_offset() < log.flush_target.get();
+        is_due && !log.halted.get()
+    }
+
+    pub(super) fn start_flush(self: &Rc<Self>, log: &Rc<Log>, rank: Rank) {
+        if log.flushing.replace(true) {
+            return;
+        }
+        let Ok(using) = self.using(log) else { return };
+        let (store, log) = (self.clone(), log.clone());
+        self.env.spawn(rank, async move {
+            while store.wants_flush(&log) {
+                match store.flush_once(&log).await {
+                    Ok(()) => store.schedule(&log),
+                    Err(error) => store.on_write_error(&log, &error),
+                }
+                store.progress.notify();
+            }
+            log.flushing.set(false);
+            drop(using);
+        });
+    }
+
+    /// Files that someone removed or cut concern one log. Any other error concerns the disk.
+    pub(super) fn on_write_error(&self, log: &Rc<Log>, error: &StorageError) {
+        match error {
+            StorageError::Io { cause, .. } if cause.kind() != io::ErrorKind::NotFound => self.fail(error),
+            _ => {
+                log.halted.set(true);
+                self.mark_lost(log, error.to_string());
+            }
+        }
+    }
+
+    async fn flush_once(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), StorageError> {
+        let next_run = || log.tail.borrow().unwritten_run(self.tuning.write_bytes).expect("a flush has work");
+        let span = next_run().span;
+        let Place { segment, position } = span.place;
+        if log.written.get().is_none_or(|written| written.end.segment != segment) {
+            self.begin_segment(log, segment).await?;
+        }
+        let path = || log.file(segment, LOG);
+        let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
+        let file_len = self.grow(log, &file, span.end().position).await;
+        let head = self.partial_block(log, &file, span.place).await?;
+
+        // More may have come while the file was made ready.
+        let run = next_run();
+        let data = head.len()..head.len() + run.span.len;
+        let mut buffer = self.env.buffer(align_up(data.end as u64) as usize);
+        buffer.as_mut()[..data.start].copy_from_slice(&head);
+        log.tail.borrow_mut().copy_out(&run, &mut buffer.as_mut()[data.clone()]);
+        buffer.as_mut()[data.end..].fill(0);
+        let blocks = self.env.freeze(buffer);
+        let bytes = blocks.bytes();
+        log.tail.borrow_mut().restage(&run, bytes.slice(data.clone()));
+
+        log.bypassing.set(run.has_fresh());
+        file.write_synced(align_down(position), &blocks).await.or_else(|cause| Err(cause).at(&path()))?;
+        log.bypassing.set(false);
+
+        let end = run.span.end();
+        let file_len = file_len.max(align_up(end.position));
+        log.written.set(Some(Written { end, next_offset: run.span.next, file_len }));
+        log.partial_block.replace(Some(bytes.slice(align_down(data.end as u64) as usize..data.end)));
+        log.tail.borrow_mut().mark_written();
+        self.caches.keep_written(log, bytes.len());
+        if run.span.next > log.durable.get() {
+            log.durable.set(run.span.next);
+            self.committer.note_direct_write(log);
+            (self.on_change)(log);
+        }
+        Ok(())
+    }
+
+    /// Makes the file's name durable before it holds anything, so that recovery never finds data without context.
+    async fn begin_segment(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
+        match log.written.get() {
+            Some(_) => self.trim(log).await?,
+            None => {
+                let create = async || layout::create_partition_dir(&self.env, &log.dir, log.id.topic).await;
+                self.patiently(create).await.at(&log.dir)?;
+            }
+        }
+        let path = log.file(base, LOG);
+        let file = self.patiently(async || self.env.create(&path).await).await.at(&path)?;
+        self.patiently(async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
+        self.caches.keep_file(log, base, Rc::new(file));
+        log.written.set(Some(Written { end: Place { segment: base, position: 0 }, next_offset: base, file_len: 0 }));
+        Ok(())
+    }
+
+    /// Cuts the last file to its data. No sync is needed: recovery cuts any padding that comes back.
+    pub(super) async fn trim(&self, log: &Log) -> Result<(), StorageError> {
+        let Some(written) = log.written.get().filter(|written| written.file_len > written.end.position) else {
+            return Ok(());
+        };
+        let Place { segment, position } = written.end;
+        let path = log.file(segment, LOG);
+        self.segment_file(log, segment).await.at(&path)?.truncate(position).await.at(&path)?;
+        log.written.set(Some(Written { file_len: position, ..written }));
+        Ok(())
+    }
+
+    /// Reserves room ahead, because a write that extends a file is several times slower. Gives the file's length.
+    async fn grow(&self, log: &Log, file: &E::File, needed: u64) -> u64 {
+        let len = log.written.get().map_or(0, |written| written.file_len);
+        let (smallest, largest_step) = self.tuning.growth_bytes;
+        if needed <= len || needed < smallest {
+            return len;
+        }
+        let ahead = (needed + (3 * needed).min(largest_step)).min(log.config.segment_bytes.into());
+        let target = align_up(ahead.max(needed));
+        // The write may fit where the step does not, and if it does not it fails with the right error. The length
+        // counts either way, since a failed call may have grown the file in part.
+        let _ = file.allocate(target).await;
+        target
+    }
+
+    /// The bytes of the block that `place` lies in, up to `place`. The next write repeats them unchanged.
+    async fn partial_block(&self, log: &Log, file: &E::File, place: Place) -> Result<Bytes, StorageError> {
+        let len = (place.position % BLOCK) as usize;
+        let cached = log.partial_block.take();
+        if len == 0 {
+            return Ok(Bytes::new());
+        }
+        if let Some(cached) = cached {
+            return Ok(cached);
+        }
+        let path = log.file(place.segment, LOG);
+        let block = file.read(align_down(place.position), BLOCK as usize).await.at(&path)?;
+        if block.len() < len {
+            return Err(StorageError::Damaged { path, what: format!("it ends before position {}", place.position) });
+        }
+        Ok(block.slice(..len))
+    }
+}

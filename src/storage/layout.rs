@@ -1,0 +1,71 @@
+//! The names of things in a log directory.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::env::Env;
+use crate::types::{Id, Offset, ShardId};
+
+pub const LOG: &str = "log";
+pub const JOURNALS: &str = "journal";
+pub const METADATA_LOG: &str = "__cluster_metadata-0";
+pub const PARTITION_METADATA: &str = "partition.metadata";
+pub const DELETED: &str = "-delete";
+pub const STRAY: &str = "-stray";
+
+pub fn partition_dir_name(topic: &str, index: i32) -> String {
+    format!("{topic}-{index}")
+}
+
+pub fn is_partition_dir_name(name: &str) -> bool {
+    name.rsplit_once('-').is_some_and(|(_, index)| index.parse::<u32>().is_ok())
+}
+
+/// The name that takes a partition's directory out of use. It fits the 255 bytes that file systems allow.
+pub fn set_aside(dir: &Path, unique: Id, suffix: &str) -> PathBuf {
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    let kept = &name[..name.floor_char_boundary(200)];
+    dir.with_file_name(format!("{kept}.{}{suffix}", unique.0.simple()))
+}
+
+pub fn is_marked_deleted(name: &str) -> bool {
+    let unique = name.strip_suffix(DELETED).and_then(|rest| rest.rsplit_once('.'));
+    unique.is_some_and(|(_, unique)| unique.len() == 32 && unique.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+pub fn segment_file_name(base: Offset, extension: &str) -> String {
+    format!("{:020}.{extension}", base.0)
+}
+
+pub fn segment_base(file_name: &str) -> Option<Offset> {
+    let digits = file_name.strip_suffix(".log").filter(|digits| digits.len() == 20)?;
+    digits.parse().ok().filter(|&base| base >= 0).map(Offset)
+}
+
+/// Makes a partition's directory and says whose it is. The caller syncs the directory itself.
+pub async fn create_partition_dir(env: &impl Env, dir: &Path, topic: Id) -> io::Result<()> {
+    env.create_dir(dir).await?;
+    let metadata = format!("version: 0\ntopic_id: {topic}");
+    env.write_whole_synced(&dir.join(PARTITION_METADATA), metadata.into()).await?;
+    env.sync_dir(dir.parent().expect("a partition is inside a log directory")).await
+}
+
+pub fn topic_in_partition_metadata(file: &[u8]) -> Option<Id> {
+    str::from_utf8(file).ok()?.lines().find_map(|line| line.strip_prefix("topic_id:"))?.trim().parse().ok()
+}
+
+pub fn base_checkpoint(root: &Path) -> PathBuf {
+    root.join(JOURNALS).join("base.checkpoint")
+}
+
+pub fn shard_checkpoint(root: &Path, shard: ShardId) -> PathBuf {
+    root.join(JOURNALS).join(format!("shard-{}.checkpoint", shard.0))
+}
+
+pub fn journal(root: &Path, shard: ShardId) -> PathBuf {
+    root.join(JOURNALS).join(format!("shard-{}.journal", shard.0))
+}
+
+pub fn shard_of_file(file_name: &str) -> Option<ShardId> {
+    file_name.strip_prefix("shard-")?.split_once('.')?.0.parse().ok().map(ShardId)
+}

@@ -1,0 +1,154 @@
+//! One partition's log, as its shard holds it.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::layout;
+use super::producers::Producers;
+use super::records::{ReadLimit, Records};
+use super::segment::{Place, Segment};
+use super::state::LogState;
+use super::tail::Tail;
+use crate::config::TopicConfig;
+use crate::types::{LeaderEpoch, Offset, PartitionId};
+
+/// The log is damaged or deleted, or its disk has failed. The cause has been logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unavailable;
+
+/// How far the segment files have come.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Written {
+    pub end: Place,
+    pub next_offset: Offset,
+    /// The last file's length, with padding and room reserved ahead.
+    pub file_len: u64,
+}
+
+pub struct Log {
+    pub id: PartitionId,
+    pub config: Arc<TopicConfig>,
+    pub(super) dir: PathBuf,
+    pub(super) state: RefCell<LogState>,
+    pub(super) tail: RefCell<Tail>,
+    pub(super) durable: Cell<Offset>,
+    /// `None` until the first segment file exists. Every segment write is synced.
+    pub(super) written: Cell<Option<Written>>,
+    /// The bytes of the last block, if it is partly filled and still cached.
+    pub(super) partial_block: RefCell<Option<Bytes>>,
+    /// A checkpoint waits for the segments to reach this offset.
+    pub(super) flush_target: Cell<Offset>,
+    /// Where the latest cold read stopped. A consumer that carries on from there needs no index.
+    pub(super) resume: Cell<Option<(Offset, Place)>>,
+    /// Tasks that may touch the directory. Deletion waits for them.
+    pub(super) users: Cell<u32>,
+    pub(super) flushing: Cell<bool>,
+    /// A segment write in flight holds batches that the journal lacks. Journaling later ones would leave a hole.
+    pub(super) bypassing: Cell<bool>,
+    pub(super) awaits_commit: Cell<bool>,
+    pub(super) awaits_note: Cell<bool>,
+    pub(super) awaits_checkpoint: Cell<bool>,
+    /// Nothing more is written: the log is deleted, or its files or disk have failed.
+    pub(super) halted: Cell<bool>,
+    pub(super) deleted: Cell<bool>,
+}
+
+impl Log {
+    /// `state` must be wholly in its segment files, cut to their exact lengths.
+    pub(super) fn new(id: PartitionId, dir: PathBuf, config: Arc<TopicConfig>, state: LogState) -> Self {
+        let next_offset = state.next_offset;
+        Self {
+            id,
+            config,
+            dir,
+            durable: Cell::new(next_offset),
+            written: Cell::new(state.end().map(|end| Written { end, next_offset, file_len: end.position })),
+            state: RefCell::new(state),
+            tail: RefCell::default(),
+            partial_block: RefCell::default(),
+            flush_target: Cell::default(),
+            resume: Cell::default(),
+            users: Cell::default(),
+            flushing: Cell::default(),
+            bypassing: Cell::default(),
+            awaits_commit: Cell::default(),
+            awaits_note: Cell::default(),
+            awaits_checkpoint: Cell::default(),
+            halted: Cell::default(),
+            deleted: Cell::default(),
+        }
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.state.borrow().start_offset
+    }
+
+    pub fn next_offset(&self) -> Offset {
+        self.state.borrow().next_offset
+    }
+
+    /// Every record below this is on stable storage.
+    pub fn durable_offset(&self) -> Offset {
+        self.durable.get()
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.borrow().epoch_at(offset)
+    }
+
+    pub fn producers(&self) -> Ref<'_, Producers> {
+        Ref::map(self.state.borrow(), |state| &state.producers)
+    }
+
+    pub fn forget_producers_idle_since(&self, time_ms: i64) {
+        self.state.borrow_mut().producers.forget_idle_since(time_ms);
+    }
+
+    pub fn max_timestamp(&self) -> Option<i64> {
+        self.state.borrow().segments.iter().map(|segment| segment.max_timestamp).max().filter(|&time| time >= 0)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.state.borrow().lost.is_some()
+    }
+
+    pub fn is_readable(&self) -> bool {
+        !self.deleted.get() && !self.is_lost()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.halted.get() && !self.is_lost()
+    }
+
+    /// Reads without I/O, or gives `None` if the disk is needed. `from` must be in the log or at its end.
+    pub fn read_cached(&self, from: Offset, limit: ReadLimit) -> Option<Records> {
+        if from >= limit.below || (limit.max_bytes == 0 && !limit.at_least_one) {
+            return Some(Records::default());
+        }
+        self.tail.borrow().read(from, limit)
+    }
+
+    pub(super) fn file(&self, segment: Offset, extension: &str) -> PathBuf {
+        self.dir.join(layout::segment_file_name(segment, extension))
+    }
+
+    pub(super) fn segment_holding(&self, offset: Offset) -> Ref<'_, Segment> {
+        Ref::map(self.state.borrow(), |state| state.segment_holding(offset).expect("callers stay inside the log"))
+    }
+
+    pub(super) fn written_offset(&self) -> Offset {
+        self.written.get().map_or_else(|| self.start_offset(), |written| written.next_offset)
+    }
+
+    /// How much of a segment is in its file.
+    pub(super) fn written_len(&self, segment: Offset) -> u64 {
+        match self.written.get() {
+            Some(Written { end, .. }) if end.segment == segment => end.position,
+            Some(Written { end, .. }) if end.segment > segment => self.segment_holding(segment).size,
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Finds offsets and times through the indexes, loading them on demand and rebuilding those that are lost.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::{info, warn};
+
+use super::cold::SegmentSource;
+use super::index::{Entry, Kind};
+use super::scan::{Fault, Scanner};
+use super::segment::Segment;
+use super::{Log, ReadLimit, Store, Unavailable};
+use crate::env::{Env, Signal};
+use crate::protocol::records::first_at_or_after;
+use crate::types::Offset;
+
+/// A search by time starts within an index interval of its answer, so it seldom needs a second read.
+const SEARCH_BYTES: usize = 64 << 10;
+
+/// Clears a flag when dropped, since a reader may be cancelled at any await.
+struct Turn<'a>(&'a Cell<bool>, &'a Signal);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.set(false);
+        self.1.notify();
+    }
+}
+
+impl<E: Env> Store<E> {
+    /// The position of a batch at or before the one that holds `offset`, with its base offset if that is known.
+    pub(super) async fn position_before(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        segment: Offset,
+        offset: Offset,
+    ) -> Result<(u64, Option<Offset>), Fault> {
+        let entry =
+            if offset == segment { None } else { self.around(log, segment, Kind::Offsets, offset - segment).await?.0 };
+        Ok(entry.map_or((0, Some(segment)), |entry| (entry.value.into(), None)))
+    }
+
+    /// The first record, by offset, whose timestamp is at least `timestamp`, with that timestamp.
+    pub async fn find_by_time(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        timestamp: i64,
+        below: Offset,
+    ) -> Result<Option<(Offset, i64)>, Unavailable> {
+        let _using = self.using(log)?;
+        let holder = log.state.borrow().segments.iter().find(|s| s.max_timestamp >= timestamp).map(|s| s.base);
+        let Some(segment) = holder else { return Ok(None) };
+        let start = self.search_start(log, segment, timestamp).await;
+        let mut from = start.map_err(|fault| self.on_read_fault(log, segment, fault))?;
+        while from < below {
+            let records =
+                self.read(log, from, ReadLimit { below, max_bytes: SEARCH_BYTES, at_least_one: true }).await?;
+            let mut position = 0;
+            for header in records.headers() {
+                if header.max_timestamp >= timestamp {
+                    let batch = records.copy(position, header.len);
+                    let found = self.env.offload(move || first_at_or_after(&batch, timestamp)).await;
+                    return found.map_err(|refusal| {
+                        warn!("cannot search {} at offset {from}: {}", log.dir.display(), refusal.message);
+                        Unavailable
+                    });
+                }
+                (position, from) = (position + header.len, header.next_offset());
+            }
+            if records.is_empty() {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// The time index gets an entry at the first index point after the largest timestamp rises. So the answer lies
+    /// in the same index interval as the first entry that reaches `timestamp`, or after the last index point.
+    async fn search_start(self: &Rc<Self>, log: &Rc<Log>, segment: Offset, timestamp: i64) -> Result<Offset, Fault> {
+        // Taken first: appends during the look-ups may add index points past the answer.
+        let end = log.next_offset() - segment;
+        let reached = self.around(log, segment, Kind::Times, timestamp).await?.1;
+        let before =
+            self.around(log, segment, Kind::Offsets, reached.map_or(end - 1, |entry| entry.value.into())).await?.0;
+        Ok(segment + before.map_or(0, |entry| entry.key + 1))
+    }
+
+    /// The last index entry whose key is below `key`, and the first whose key is not.
+    async fn around(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        segment: Offset,
+        kind: Kind,
+        key: i64,
+    ) -> Result<(Option<Entry>, Option<Entry>), Fault> {
+        let (stored_len, pending) = {
+            let segment = log.segment_holding(segment);
+            (segment.index(kind).stored_len as usize, kind.around(&segment.index(kind).pending, key))
+        };
+        if pending.0.is_some() || stored_len == 0 {
+            return Ok(pending);
+        }
+        let stored = kind.around(&self.stored_index(log, segment, kind, stored_len).await?, key);
+        Ok((stored.0, stored.1.or(pending.1)))
+    }
+
+    /// At least `len` bytes of an index file.
+    async fn stored_index(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        segment: Offset,
+        kind: Kind,
+        len: usize,
+    ) -> Result<Bytes, Fault> {
+        let (caches, key) = (&self.caches, ((log.id, segment), kind));
+        let cached = || caches.indexes.borrow_mut().get(key).filter(|bytes| bytes.len() >= len);
+        caches.index_work.until(|| !caches.loading_index.get() || cached().is_some()).await;
+        if let Some(bytes) = cached() {
+            return Ok(bytes);
+        }
+        caches.loading_index.set(true);
+        let _turn = Turn(&caches.loading_index, &caches.index_work);
+
+        let known = log.segment_holding(segment).index(kind).clone();
+        let bytes = match self.env.read_small(&log.file(segment, kind.extension())).await {
+            Ok(file) if known.is_stored_in(&file) => file.slice(..known.stored_len as usize),
+            _ => self.rebuild_indexes(log, segment, kind).await?,
+        };
+        caches.indexes.borrow_mut().insert(key, bytes.clone(), bytes.len());
+        Ok(bytes)
+    }
+
+    /// Writes the stored parts of both of a segment's indexes again, and gives the `wanted` one.
+    async fn rebuild_indexes(self: &Rc<Self>, log: &Rc<Log>, base: Offset, wanted: Kind) -> Result<Bytes, Fault> {
+        info!("rebuilding the indexes of {}", log.file(base, super::layout::LOG).display());
+        let known = log.segment_holding(base).clone();
+        let mut rebuilt = Segment::new(base, known.index_interval, known.created_ms);
+        let source = SegmentSource { store: self, log, segment: base, read_ahead: true };
+        let mut scanner = Scanner::new(source, 0..log.written_len(base), Some(base));
+        while let Some(header) = scanner.peek().await? {
+            scanner.verify(&header).await?;
+            rebuilt.push(&header);
+        }
+        // Right for a closed segment. For the active one the entry lies past the stored part, and is cut off below.
+        rebuilt.index_max_timestamp();
+        let mut result = Bytes::new();
+        for kind in Kind::BOTH {
+            let (known, entries) = (known.index(kind), std::mem::take(&mut rebuilt.index_mut(kind).pending));
+            if !known.is_stored_in(&entries) {
+                return Err(scanner.invalid("the batches before it are not those that were indexed"));
+            }
+            let stored = Bytes::from(entries).slice(..known.stored_len as usize);
+            let path = log.file(base, kind.extension());
+            if let Err(error) = self.env.write_small(&path, 0, stored.clone()).await {
+                warn!("cannot write {}: {error}", path.display());
+            }
+            if kind == wanted {
+                result = stored;
+            }
+        }
+        Ok(result)
+    }
+
+    /// Rebuilds what recovery found missing before a consumer has to wait for it.
+    pub(super) async fn repair_indexes_forever(self: Rc<Self>) {
+        let caches = &self.caches;
+        loop {
+            caches.index_work.until(|| !caches.index_repairs.borrow().is_empty()).await;
+            let (log, segment) = caches.index_repairs.borrow_mut().pop_front().expect("the queue is not empty");
+            let Ok(_using) = self.using(&log) else { continue };
+            for kind in Kind::BOTH {
+                if let Err(fault) = self.stored_index(&log, segment, kind, 0).await {
+                    self.on_read_fault(&log, segment, fault);
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Partition logs on disk. docs/storage.md gives the formats and the rules that keep acknowledged records safe.
+
+mod cache;
+mod checkpoint;
+mod checkpointer;
+mod cold;
+mod commit;
+pub mod directory;
+mod flush;
+pub mod frame;
+mod index;
+mod journal;
+mod layout;
+mod log;
+mod lookup;
+mod lru;
+mod producers;
+mod records;
+pub mod recovery;
+mod scan;
+pub mod sealed;
+mod segment;
+mod state;
+mod store;
+mod tail;
+mod tuning;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use layout::METADATA_LOG;
+pub use log::{Log, Unavailable};
+pub use producers::{Producers, RecentBatch};
+pub use records::{ReadLimit, Records};
+pub use store::Store;
+pub use tuning::Tuning;
+
+/// A fault that concerns a whole directory, and so stops start-up or the directory's writes.
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("{} is damaged: {what}", path.display())]
+    Damaged { path: PathBuf, what: String },
+    #[error(
+        "{} has format version {found}, but this bobbin reads only up to {known}: run the release that wrote it",
+        path.display()
+    )]
+    NewerFormat { path: PathBuf, found: u16, known: u16 },
+    #[error("{0}")]
+    Mismatch(String),
+}
+
+/// Names the file in an I/O error.
+pub trait At<T> {
+    fn at(self, path: &Path) -> Result<T, StorageError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T, StorageError> {
+        self.map_err(|cause| StorageError::Io { path: path.to_owned(), cause })
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,67 @@
+//! What a log remembers of its idempotent producers. `replica` decides with it; only replay changes it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::protocol::batch::Header;
+use crate::types::Offset;
+use crate::types::codec::stored_fields;
+
+/// Clients keep at most this many batches in flight to a partition, so a retry is always among them.
+const REMEMBERED_BATCHES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecentBatch {
+    pub first_sequence: i32,
+    pub last_sequence: i32,
+    pub base_offset: Offset,
+    pub max_timestamp: i64,
+}
+stored_fields!(RecentBatch { first_sequence, last_sequence, base_offset, max_timestamp });
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Producer {
+    pub epoch: i16,
+    /// By the broker's clock, so that a producer of old timestamps is not forgotten early.
+    pub last_write_ms: i64,
+    pub recent: VecDeque<RecentBatch>,
+}
+stored_fields!(Producer { epoch, last_write_ms, recent });
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Producers(BTreeMap<i64, Producer>);
+stored_fields!(Producers { 0 });
+
+impl Producers {
+    pub fn get(&self, id: i64) -> Option<&Producer> {
+        self.0.get(&id)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn replay(&mut self, batch: &Header, now_ms: i64) {
+        if batch.producer_id < 0 {
+            return;
+        }
+        let producer = self.0.entry(batch.producer_id).or_default();
+        if producer.epoch != batch.producer_epoch {
+            producer.epoch = batch.producer_epoch;
+            producer.recent.clear();
+        }
+        if producer.recent.len() >= REMEMBERED_BATCHES {
+            producer.recent.pop_front();
+        }
+        producer.last_write_ms = now_ms;
+        producer.recent.push_back(RecentBatch {
+            first_sequence: batch.base_sequence,
+            last_sequence: batch.last_sequence(),
+            base_offset: batch.base_offset,
+            max_timestamp: batch.max_timestamp,
+        });
+    }
+
+    pub fn forget_idle_since(&mut self, time_ms: i64) {
+        self.0.retain(|_, producer| producer.last_write_ms > time_ms);
+    }
+}

@@ -1,0 +1,158 @@
+//! Start-up: brings a node's log directories to a state that is whole and synced, whatever the last run's shard
+//! count was and wherever it stopped. A crash in here leaves the old run's files in force.
+
+mod partition;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tracing::{error, info};
+
+use self::survey::{Evidence, Survey};
+use super::checkpoint::{BASE, Base};
+use super::state::LogState;
+use super::{At, StorageError, Tuning, layout, sealed};
+use crate::config::TopicConfig;
+use crate::env::{Env, File};
+use crate::types::codec::Codec;
+use crate::types::{Id, Offset, PartitionId, ShardId};
+
+const PARTITIONS_AT_ONCE: usize = 32;
+
+/// A partition that the cluster's metadata places on this node.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub id: PartitionId,
+    pub topic: Arc<str>,
+    pub config: Arc<TopicConfig>,
+    /// The shard that will own it in this run.
+    pub shard: ShardId,
+}
+
+/// What a shard needs to start its store in one directory.
+#[derive(Clone, Debug)]
+pub struct Handover {
+    pub(super) root: PathBuf,
+    pub(super) shard: ShardId,
+    pub(super) run: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct RecoveredLog {
+    pub(super) state: LogState,
+    pub(super) stale_indexes: Vec<Offset>,
+}
+
+/// One shard's share of one directory. A wanted partition that no directory lists has never been written.
+#[derive(Debug)]
+pub struct Recovered {
+    pub handover: Handover,
+    pub logs: BTreeMap<PartitionId, RecoveredLog>,
+}
+
+/// Gives each shard one `Recovered` for each of `roots`. Only data of a topic that `was_deleted` is ever removed.
+pub async fn recover(
+    env: &impl Env,
+    roots: &[PathBuf],
+    wanted: &[Wanted],
+    was_deleted: impl Fn(Id) -> bool,
+    shards: u16,
+    tuning: &Tuning,
+) -> Result<Vec<Vec<Recovered>>, StorageError> {
+    let mut surveys = Vec::new();
+    for root in roots {
+        surveys.push(Survey::take(env, root, wanted, &was_deleted).await?);
+    }
+    let mut plans: Vec<Vec<(&Wanted, Evidence)>> = roots.iter().map(|_| Vec::new()).collect();
+    for partition in wanted {
+        if let Some(home) = home_of(partition, &surveys)? {
+            plans[home].push((partition, surveys[home].evidence_for(partition.id)));
+        }
+    }
+
+    let mut by_shard: Vec<Vec<Recovered>> = (0..shards).map(|_| Vec::new()).collect();
+    for (survey, plan) in surveys.iter().zip(plans) {
+        let (root, began) = (&survey.root, env.now());
+        let logs: Vec<_> = stream::iter(plan)
+            .map(async |(wanted, evidence)| Ok((wanted, partition::recover(env, root, wanted, evidence).await?)))
+            .buffered(PARTITIONS_AT_ONCE)
+            .try_collect::<Vec<_>>()
+            .await
+            .map_err(|error: StorageError| error)?;
+        let run = begin_run(env, root, &logs, shards, tuning).await?;
+        let (partitions, took) = (logs.len(), env.now() - began);
+        info!(partitions, clean_stop = survey.stopped_cleanly, ?took, "opened {}", root.display());
+
+        let handover = |shard| Handover { root: root.clone(), shard: ShardId(shard), run };
+        let mut shares: Vec<_> =
+            (0..shards).map(|s| Recovered { handover: handover(s), logs: BTreeMap::new() }).collect();
+        for (wanted, log) in logs {
+            if let Some(why) = &log.state.lost {
+                error!("partition {}-{} is offline: {why}", wanted.topic, wanted.id.index);
+            }
+            shares[wanted.shard.index()].logs.insert(wanted.id, log);
+        }
+        by_shard.iter_mut().zip(shares).for_each(|(all, share)| all.push(share));
+    }
+    Ok(by_shard)
+}
+
+/// The directory that knows the partition or, failing that, one whose damaged journal may have known it.
+fn home_of(partition: &Wanted, surveys: &[Survey]) -> Result<Option<usize>, StorageError> {
+    let mut homes = (0..surveys.len()).filter(|&home| surveys[home].knows(partition.id));
+    match (homes.next(), homes.next()) {
+        (Some(first), Some(second)) => Err(StorageError::Mismatch(format!(
+            "partition {}-{} is in both {} and {}: remove the copy",
+            partition.topic,
+            partition.id.index,
+            surveys[first].root.display(),
+            surveys[second].root.display()
+        ))),
+        (home, _) => Ok(home.or_else(|| surveys.iter().position(Survey::has_damaged_journal))),
+    }
+}
+
+/// Makes this run's journals, and then the base checkpoint that retires the last run.
+async fn begin_run(
+    env: &impl Env,
+    root: &Path,
+    logs: &[(&Wanted, RecoveredLog)],
+    shards: u16,
+    tuning: &Tuning,
+) -> Result<u64, StorageError> {
+    let dir = root.join(layout::JOURNALS);
+    env.create_dir(&dir).await.at(&dir)?;
+    // Also covers partition directories that a killed process made or renamed but had not yet synced.
+    env.sync_dir(root).await.at(root)?;
+    for shard in 0..shards {
+        let path = layout::journal(root, ShardId(shard));
+        let journal = env.create(&path).await.at(&path)?;
+        journal.allocate(tuning.journal_bytes).await.at(&path)?;
+        journal.sync().await.at(&path)?;
+    }
+    // A base that names a journal which is not there means damage, so the journals' names come first.
+    env.sync_dir(&dir).await.at(&dir)?;
+
+    let logs = logs.iter().map(|(wanted, log)| (wanted.id, (wanted.shard, log.state.clone()))).collect();
+    let base = Base { run: env.random(), shards, journal_bytes: tuning.journal_bytes, logs };
+    sealed::replace(env, &layout::base_checkpoint(root), BASE.seal(|out| base.put(out))).await?;
+
+    for entry in env.list(&dir).await.at(&dir)? {
+        if layout::shard_of_file(&entry.name).is_some_and(|shard| shard.0 >= shards) {
+            let path = dir.join(entry.name);
+            env.remove(&path).await.at(&path)?;
+        }
+    }
+    Ok(base.run)
+}
+
+/// Removes a directory that was renamed for deletion. Were the new name not durable first, a power cut could bring
+/// back the old name over some of the segments, without the file that says whose they are.
+pub(super) async fn remove_set_aside(env: &impl Env, dir: &Path) -> Result<(), StorageError> {
+    let root = dir.parent().expect("a partition is inside a log directory");
+    env.sync_dir(root).await.at(root)?;
+    env.remove(dir).await.at(dir)
+}

@@ -1,0 +1,223 @@
+//! Recovers one partition: puts journaled batches in their segments, reads on from the checkpoint, cuts a torn
+//! tail, and marks the log lost if it holds less than was known to be synced.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tracing::warn;
+
+use super::survey::Evidence;
+use super::{RecoveredLog, Wanted};
+use crate::env::{BLOCK, Env, File, align_down, align_up};
+use crate::storage::index::Kind;
+use crate::storage::journal::Entry;
+use crate::storage::layout::{self, LOG};
+use crate::storage::scan::{Fault, Scanner, Source};
+use crate::storage::segment::{Place, Segment};
+use crate::storage::state::LogState;
+use crate::storage::{At, StorageError};
+use crate::types::Offset;
+
+const IO_BYTES: usize = 1 << 20;
+
+pub async fn recover(
+    env: &impl Env,
+    root: &Path,
+    wanted: &Wanted,
+    evidence: Evidence,
+) -> Result<RecoveredLog, StorageError> {
+    let dir = root.join(layout::partition_dir_name(&wanted.topic, wanted.id.index));
+    let listing = if evidence.has_dir { env.list(&dir).await.at(&dir)? } else { Vec::new() };
+    let files: BTreeMap<_, _> = listing.into_iter().map(|entry| (entry.name, entry.len)).collect();
+    let lengths = files.iter().filter_map(|(name, &len)| Some((layout::segment_base(name)?, len))).collect();
+    let mut log = Recovery { env, dir, wanted, state: evidence.checkpointed, lengths };
+
+    if log.state.lost.is_none() {
+        log.state.lost = log.missing_checkpointed_data();
+    }
+    let point = log.state.end();
+    // Until a checkpoint has segments, the file that says whose they are may be torn.
+    let needs_dir = if evidence.has_dir { point.is_none() } else { !evidence.entries.is_empty() };
+    if needs_dir {
+        layout::create_partition_dir(env, &log.dir, wanted.id.topic).await.at(&log.dir)?;
+    }
+    // Also for a lost log, since the journal is about to be retired and someone may salvage these records.
+    log.write_journaled(&evidence.entries).await?;
+    if log.state.lost.is_none() {
+        let synced = evidence.entries.iter().map(|(entry, _)| entry.next_offset).max();
+        log.state.lost = log.read_on(synced.unwrap_or_default()).await?;
+    }
+    if log.state.lost.is_none() {
+        log.cut_and_sync(point).await?;
+    }
+
+    let is_short = |segment: &Segment, kind: Kind| {
+        let len = files.get(&layout::segment_file_name(segment.base, kind.extension()));
+        len.copied().unwrap_or(0) < segment.index(kind).stored_len.into()
+    };
+    let is_stale =
+        |segment: &&Segment| log.state.lost.is_none() && Kind::BOTH.iter().any(|&kind| is_short(segment, kind));
+    let stale_indexes = log.state.segments.iter().filter(is_stale).map(|segment| segment.base).collect();
+    Ok(RecoveredLog { state: log.state, stale_indexes })
+}
+
+struct Recovery<'a, E> {
+    env: &'a E,
+    dir: PathBuf,
+    wanted: &'a Wanted,
+    state: LogState,
+    /// The length of each segment file.
+    lengths: BTreeMap<Offset, u64>,
+}
+
+impl<E: Env> Recovery<'_, E> {
+    fn path(&self, segment: Offset) -> PathBuf {
+        self.dir.join(layout::segment_file_name(segment, LOG))
+    }
+
+    fn missing_checkpointed_data(&self) -> Option<String> {
+        self.state.segments.iter().find_map(|segment| {
+            let path = || self.path(segment.base).display().to_string();
+            match self.lengths.get(&segment.base) {
+                None => Some(format!("{} is missing", path())),
+                Some(&len) if len < segment.size => {
+                    Some(format!("{} ends at position {len}, but {} bytes were synced", path(), segment.size))
+                }
+                Some(_) => None,
+            }
+        })
+    }
+
+    async fn write_journaled(&mut self, entries: &[(Entry, Bytes)]) -> Result<(), StorageError> {
+        let point = self.state.end().filter(|_| self.state.lost.is_none());
+        let is_new =
+            |(entry, batches): &&(Entry, Bytes)| !batches.is_empty() && Some(entry.place.after(batches.len())) > point;
+        let mut entries = entries.iter().filter(is_new).peekable();
+        while let Some((first, batches)) = entries.next() {
+            let mut run = batches.to_vec();
+            while let Some((_, batches)) =
+                entries.next_if(|(entry, _)| run.len() < IO_BYTES && entry.place == first.place.after(run.len()))
+            {
+                run.extend_from_slice(batches);
+            }
+            self.overwrite(first.place, &run).await.at(&self.path(first.place.segment))?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the bytes on both sides, since those after `data` may have been written directly and acknowledged.
+    async fn overwrite(&mut self, place: Place, data: &[u8]) -> io::Result<()> {
+        let file = self.env.create(&self.path(place.segment)).await?;
+        if !self.lengths.contains_key(&place.segment) {
+            // As in a running broker, a segment's name is durable before any later segment exists.
+            self.env.sync_dir(&self.dir).await?;
+        }
+        let start = align_down(place.position);
+        let end = align_up(place.position + data.len() as u64);
+        let mut buffer = self.env.buffer((end - start) as usize);
+        let old = file.read(start, (end - start) as usize).await?;
+        buffer.as_mut()[..old.len()].copy_from_slice(&old);
+        buffer.as_mut()[old.len()..].fill(0);
+        buffer.as_mut()[(place.position % BLOCK) as usize..][..data.len()].copy_from_slice(data);
+        file.write_synced(start, &self.env.freeze(buffer)).await?;
+        let len = self.lengths.entry(place.segment).or_default();
+        *len = end.max(*len);
+        Ok(())
+    }
+
+    /// Replays the batches after the checkpoint. Says why the log is lost if they end before `synced`.
+    async fn read_on(&mut self, synced: Offset) -> Result<Option<String>, StorageError> {
+        let mut stop = None;
+        loop {
+            if let Some(end) = self.state.end() {
+                stop = self.replay_segment(end).await?;
+            }
+            let next = self.state.next_offset;
+            if self.state.end().is_some_and(|end| end.segment == next) || !self.lengths.contains_key(&next) {
+                break;
+            }
+            self.state.roll(self.wanted.config.index_interval_bytes, self.env.wall_ms());
+        }
+        let (next, end) = (self.state.next_offset, self.state.end().unwrap_or_default());
+        let path = self.path(end.segment);
+        // A segment is begun only after the one before it is synced.
+        let synced = synced.max(self.lengths.last_key_value().map(|(&base, _)| base).unwrap_or_default());
+        if next < synced {
+            return Ok(Some(format!(
+                "{} is damaged at position {} ({}): the log ends at offset {next}, but was synced up to {synced}",
+                path.display(),
+                end.position,
+                stop.map_or("the file ends there, or the next is missing", |stop| stop.why),
+            )));
+        }
+        if let Some(Stop { why, is_padding: false }) = stop {
+            warn!("cutting the torn tail of {} at position {}, offset {next}: {why}", path.display(), end.position);
+        }
+        Ok(None)
+    }
+
+    async fn replay_segment(&mut self, from: Place) -> Result<Option<Stop>, StorageError> {
+        let (path, len) = (self.path(from.segment), self.lengths[&from.segment]);
+        if from.position == len {
+            return Ok(None);
+        }
+        let file = self.env.open(&path).await.at(&path)?;
+        let mut scanner = Scanner::new(Direct(&file), from.position..len, Some(self.state.next_offset));
+        let (state, now_ms) = (&mut self.state, self.env.wall_ms());
+        let replayed = async {
+            while let Some(header) = scanner.peek().await? {
+                scanner.verify(&header).await?;
+                state.replay(&header, now_ms);
+            }
+            Ok(())
+        };
+        match replayed.await {
+            Ok(()) => Ok(None),
+            Err(Fault::Io(cause)) => Err(cause).at(&path),
+            Err(Fault::Invalid { why, .. }) => {
+                let position = self.state.end().expect("the log has a segment").position;
+                let rest = read_from(&file, position, BLOCK as usize).await.at(&path)?;
+                Ok(Some(Stop { why, is_padding: rest.iter().all(|&byte| byte == 0) }))
+            }
+        }
+    }
+
+    /// After `kill -9` the files can hold writes that were never synced. They are about to be served as durable.
+    async fn cut_and_sync(&self, point: Option<Place>) -> Result<(), StorageError> {
+        for segment in &self.state.segments {
+            let is_new = Some(segment.end()) > point;
+            if is_new || self.lengths[&segment.base] > segment.size {
+                let path = self.path(segment.base);
+                let file = self.env.open(&path).await.at(&path)?;
+                file.truncate(segment.size).await.at(&path)?;
+                file.sync().await.at(&path)?;
+            }
+        }
+        if self.state.end().map(|end| end.segment) > point.map(|point| point.segment) {
+            self.env.sync_dir(&self.dir).await.at(&self.dir)?;
+        }
+        Ok(())
+    }
+}
+
+/// Why a segment's batches end before its file does.
+#[derive(Clone, Copy)]
+struct Stop {
+    why: &'static str,
+    is_padding: bool,
+}
+
+async fn read_from(file: &impl File, position: u64, len: usize) -> io::Result<Bytes> {
+    let blocks = file.read(align_down(position), len).await?;
+    Ok(blocks.slice(((position % BLOCK) as usize).min(blocks.len())..))
+}
+
+struct Direct<'a, F>(&'a F);
+
+impl<F: File> Source for Direct<'_, F> {
+    async fn bytes_at(&mut self, position: u64) -> io::Result<Bytes> {
+        read_from(self.0, position, IO_BYTES).await
+    }
+}

@@ -1,0 +1,194 @@
+//! Gathers what a log directory says about each partition: checkpoints, journals and directory names.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tracing::{error, warn};
+
+use super::{Wanted, remove_set_aside};
+use crate::env::{Env, File};
+use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint};
+use crate::storage::journal::{self, Entry, Mark};
+use crate::storage::state::LogState;
+use crate::storage::{At, StorageError, if_present, layout};
+use crate::types::{Id, PartitionId, ShardId};
+
+#[derive(Default)]
+pub struct Evidence {
+    pub checkpointed: LogState,
+    pub entries: Vec<(Entry, Bytes)>,
+    pub has_dir: bool,
+    shard: Option<ShardId>,
+}
+
+pub struct Survey {
+    pub root: PathBuf,
+    pub stopped_cleanly: bool,
+    evidence: BTreeMap<PartitionId, Evidence>,
+    damaged_journals: BTreeMap<ShardId, String>,
+}
+
+impl Survey {
+    pub async fn take(
+        env: &impl Env,
+        root: &Path,
+        wanted: &[Wanted],
+        was_deleted: impl Fn(Id) -> bool,
+    ) -> Result<Self, StorageError> {
+        let (evidence, damaged_journals) = (BTreeMap::new(), BTreeMap::new());
+        let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, evidence, damaged_journals };
+        let base = BASE.read::<Base>(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
+        let has_base = base.is_some();
+        if let Some(mut base) = base {
+            for (id, (shard, checkpointed)) in std::mem::take(&mut base.logs) {
+                survey.evidence.insert(id, Evidence { checkpointed, shard: Some(shard), ..Evidence::default() });
+            }
+            for shard in 0..base.shards {
+                survey.read_shard(env, &base, ShardId(shard)).await.map_err(with_way_out)?;
+            }
+        } else if !wanted.is_empty() {
+            survey.allow_for_no_base(env).await?;
+        }
+        survey.sort_directories(env, wanted, was_deleted).await?;
+        if !has_base && !survey.evidence.is_empty() {
+            warn!(
+                "{} has no journal: reading every segment; records that only the journal held are gone",
+                root.display()
+            );
+        }
+        Ok(survey)
+    }
+
+    pub fn knows(&self, id: PartitionId) -> bool {
+        self.evidence.contains_key(&id)
+    }
+
+    pub fn has_damaged_journal(&self) -> bool {
+        !self.damaged_journals.is_empty()
+    }
+
+    pub fn evidence_for(&mut self, id: PartitionId) -> Evidence {
+        let mut evidence = self.evidence.remove(&id).unwrap_or_default();
+        let damage = match evidence.shard {
+            Some(shard) => self.damaged_journals.get(&shard),
+            None => self.damaged_journals.values().next(),
+        };
+        if evidence.checkpointed.lost.is_none() {
+            evidence.checkpointed.lost = damage.cloned();
+        }
+        evidence
+    }
+
+    /// Without a base, a journal that has been written to cannot be read, and must not be passed over in silence.
+    async fn allow_for_no_base(&self, env: &impl Env) -> Result<(), StorageError> {
+        let path = layout::journal(&self.root, ShardId(0));
+        let dir = self.root.join(layout::JOURNALS);
+        for entry in if_present(env.list(&dir).await).at(&dir)?.unwrap_or_default() {
+            let Some(shard) = layout::shard_of_file(&entry.name) else { continue };
+            let Some(file) = if_present(env.open(&layout::journal(&self.root, shard)).await).at(&path)? else {
+                continue;
+            };
+            if file.read(0, crate::env::BLOCK as usize).await.at(&path)?.iter().any(|&byte| byte != 0) {
+                let path = layout::base_checkpoint(&self.root);
+                return Err(with_way_out(StorageError::Damaged { path, what: "it is missing".to_owned() }));
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_shard(&mut self, env: &impl Env, base: &Base, shard: ShardId) -> Result<(), StorageError> {
+        let checkpoint = SHARD.read::<ShardCheckpoint>(env, &layout::shard_checkpoint(&self.root, shard)).await?;
+        let mut replay_from = Mark::FIRST;
+        if let Some((head, logs)) = checkpoint.filter(|(head, _)| head.run == base.run) {
+            for (id, state) in logs {
+                self.evidence_on(shard, id).checkpointed = state;
+            }
+            if head.stopped_cleanly {
+                return Ok(());
+            }
+            replay_from = head.replay_from;
+        }
+        self.stopped_cleanly = false;
+
+        let path = layout::journal(&self.root, shard);
+        let ring = match if_present(env.open(&path).await).at(&path)? {
+            Some(file) => file.read(0, base.journal_bytes as usize).await.at(&path)?,
+            None => Bytes::new(),
+        };
+        let replay = journal::replay(&ring, journal::salt(base.run, shard), replay_from);
+        for (entry, batches) in replay.entries {
+            self.evidence_on(shard, entry.partition).entries.push((entry, batches));
+        }
+        if let Some(position) = replay.damage.or(((ring.len() as u64) < base.journal_bytes).then_some(ring.len())) {
+            let damage = format!("the journal {} is damaged or cut short at position {position}", path.display());
+            error!("{damage}");
+            self.damaged_journals.insert(shard, damage);
+        }
+        Ok(())
+    }
+
+    fn evidence_on(&mut self, shard: ShardId, id: PartitionId) -> &mut Evidence {
+        let evidence = self.evidence.entry(id).or_default();
+        evidence.shard = Some(shard);
+        evidence
+    }
+
+    /// Finds the directories of wanted partitions, finishes deletions, and sets aside what nobody knows.
+    async fn sort_directories(
+        &mut self,
+        env: &impl Env,
+        wanted: &[Wanted],
+        was_deleted: impl Fn(Id) -> bool,
+    ) -> Result<(), StorageError> {
+        let by_name: BTreeMap<_, _> = wanted
+            .iter()
+            .map(|wanted| (layout::partition_dir_name(&wanted.topic, wanted.id.index), wanted.id))
+            .collect();
+        for entry in env.list(&self.root).await.at(&self.root)? {
+            let dir = self.root.join(&entry.name);
+            if entry.is_dir && layout::is_marked_deleted(&entry.name) {
+                remove_set_aside(env, &dir).await?;
+            }
+            if !entry.is_dir || !layout::is_partition_dir_name(&entry.name) || entry.name == layout::METADATA_LOG {
+                continue;
+            }
+            let id = by_name.get(&entry.name).copied();
+            // A checkpoint with segments proves that the directory was made for this incarnation of the topic.
+            let is_proven = id.and_then(|id| self.evidence.get(&id)).is_some_and(|e| e.checkpointed.end().is_some());
+            let owner = if is_proven { None } else { topic_of(env, &dir).await? };
+            match (id, owner) {
+                (Some(id), _) if owner.is_none_or(|topic| topic == id.topic) => {
+                    self.evidence.entry(id).or_default().has_dir = true;
+                }
+                (_, Some(topic)) if was_deleted(topic) => {
+                    let doomed = layout::set_aside(&dir, topic, layout::DELETED);
+                    env.rename(&dir, &doomed).await.at(&dir)?;
+                    remove_set_aside(env, &doomed).await?;
+                }
+                _ => {
+                    let stray = layout::set_aside(&dir, Id::generate(|| env.random()), layout::STRAY);
+                    warn!("{} belongs to no known topic; keeping it as {}", dir.display(), stray.display());
+                    env.rename(&dir, &stray).await.at(&dir)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn topic_of(env: &impl Env, dir: &Path) -> Result<Option<Id>, StorageError> {
+    let path = dir.join(layout::PARTITION_METADATA);
+    Ok(if_present(env.read_small(&path).await).at(&path)?.and_then(|file| layout::topic_in_partition_metadata(&file)))
+}
+
+fn with_way_out(error: StorageError) -> StorageError {
+    match error {
+        StorageError::Damaged { path, what } => {
+            let way_out = "to start from the segments alone, giving up any records that only the journal holds, \
+                           move the directory that holds this file away";
+            StorageError::Damaged { path, what: format!("{what}; {way_out}") }
+        }
+        other => other,
+    }
+}

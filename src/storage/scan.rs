@@ -1,0 +1,136 @@
+//! Walks the batches of a segment file, trusting nothing in it.
+
+use std::io;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::records::{Records, header_across};
+use crate::protocol::batch::{HEADER_LEN, Header};
+use crate::types::Offset;
+
+/// A batch's checksum covers its bytes from here on.
+const CHECKED_FROM: usize = 21;
+
+pub trait Source {
+    /// Some of the file's bytes from `position` on, or none if it ends there.
+    async fn bytes_at(&mut self, position: u64) -> io::Result<Bytes>;
+}
+
+#[derive(Debug)]
+pub enum Fault {
+    Io(io::Error),
+    Invalid { position: u64, why: &'static str },
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub struct Scanner<S> {
+    source: S,
+    /// The bytes that are left to walk.
+    range: Range<u64>,
+    window: Bytes,
+    /// Where `range.start` lies in `window`.
+    at: usize,
+    following: Option<Bytes>,
+    expected: Option<Offset>,
+    /// Where the kept bytes start in `window`.
+    kept_from: Option<usize>,
+    kept: Records,
+}
+
+impl<S: Source> Scanner<S> {
+    /// `expected` is the base offset of the first batch, if that is known.
+    pub fn new(source: S, range: Range<u64>, expected: Option<Offset>) -> Self {
+        let (window, kept) = (Bytes::new(), Records::default());
+        Self { source, range, window, at: 0, following: None, expected, kept_from: None, kept }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.range.start
+    }
+
+    pub fn invalid(&self, why: &'static str) -> Fault {
+        Fault::Invalid { position: self.position(), why }
+    }
+
+    /// The next batch's header, or `None` at the end of the range.
+    pub async fn peek(&mut self) -> Result<Option<Header>, Fault> {
+        if self.range.is_empty() {
+            return Ok(None);
+        }
+        self.fill().await?;
+        let rest = &self.window[self.at..];
+        if rest.len() < HEADER_LEN && self.following.is_none() {
+            self.following = Some(self.source.bytes_at(self.range.start + rest.len() as u64).await?);
+        }
+        let header = header_across(rest, self.following.as_deref().unwrap_or_default());
+        let header = header.ok_or_else(|| self.invalid("no batch starts there"))?;
+        if header.len as u64 > self.range.end - self.range.start {
+            return Err(self.invalid("the batch there runs past the end"));
+        }
+        // The checksum does not cover the base offset.
+        if self.expected.is_some_and(|expected| expected != header.base_offset) {
+            return Err(self.invalid("the batch there has the wrong offset"));
+        }
+        Ok(Some(header))
+    }
+
+    /// Moves past the batch that `peek` gave, checking it.
+    pub async fn verify(&mut self, header: &Header) -> Result<(), Fault> {
+        let position = self.position();
+        let mut crc = 0;
+        self.advance(CHECKED_FROM, |_| {}).await?;
+        self.advance(header.len - CHECKED_FROM, |bytes| crc = crc32c::crc32c_append(crc, bytes)).await?;
+        self.expected = Some(header.next_offset());
+        if crc == header.crc {
+            Ok(())
+        } else {
+            Err(Fault::Invalid { position, why: "the batch there fails its checksum" })
+        }
+    }
+
+    /// Keeps every byte that is passed from here on.
+    pub fn keep(&mut self) {
+        self.kept_from.get_or_insert(self.at);
+    }
+
+    pub fn into_kept(mut self) -> Records {
+        if let Some(from) = self.kept_from {
+            self.kept.push(self.window.slice(from..self.at));
+        }
+        self.kept
+    }
+
+    async fn advance(&mut self, mut len: usize, mut visit: impl FnMut(&[u8])) -> Result<(), Fault> {
+        while len > 0 {
+            self.fill().await?;
+            let step = len.min(self.window.len() - self.at);
+            visit(&self.window[self.at..self.at + step]);
+            self.at += step;
+            self.range.start += step as u64;
+            len -= step;
+        }
+        Ok(())
+    }
+
+    async fn fill(&mut self) -> Result<(), Fault> {
+        if self.at < self.window.len() {
+            return Ok(());
+        }
+        if let Some(from) = &mut self.kept_from {
+            self.kept.push(self.window.slice(*from..));
+            *from = 0;
+        }
+        self.window = match self.following.take() {
+            Some(window) => window,
+            None => self.source.bytes_at(self.range.start).await?,
+        };
+        self.at = 0;
+        if self.window.is_empty() { Err(self.invalid("the file ends there")) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,78 @@
+//! Small files that are replaced whole: a magic word, a version, a body and a checksum.
+
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::{At, StorageError, if_present};
+use crate::env::Env;
+use crate::types::codec::Codec;
+
+pub struct Format {
+    pub magic: &'static [u8; 8],
+    pub version: u16,
+}
+
+impl Format {
+    pub fn seal(&self, body: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+        let mut out = self.magic.to_vec();
+        self.version.put(&mut out);
+        body(&mut out);
+        crc32c::crc32c(&out).put(&mut out);
+        out.into()
+    }
+
+    pub async fn read<T: Codec>(&self, env: &impl Env, path: &Path) -> Result<Option<T>, StorageError> {
+        if_present(env.read_small(path).await).at(path)?.map(|file| self.unseal(&file, path)).transpose()
+    }
+
+    fn unseal<T: Codec>(&self, file: &[u8], path: &Path) -> Result<T, StorageError> {
+        let damaged = |what: &str| StorageError::Damaged { path: path.to_owned(), what: what.to_owned() };
+        let (covered, crc) = file.split_last_chunk().ok_or_else(|| damaged("it is too short"))?;
+        let mut body = covered.strip_prefix(self.magic).ok_or_else(|| damaged("it lacks its magic word"))?;
+        let found = u16::get(&mut body).map_err(|_| damaged("it is too short"))?;
+        // A newer format may keep its checksum elsewhere, so the version is looked at first.
+        if found > self.version {
+            return Err(StorageError::NewerFormat { path: path.to_owned(), found, known: self.version });
+        }
+        if crc32c::crc32c(covered) != u32::from_be_bytes(*crc) {
+            return Err(damaged("its checksum is wrong"));
+        }
+        T::from_bytes(body).map_err(|malformed| damaged(&malformed.to_string()))
+    }
+}
+
+/// After a crash the file has its old contents or its new ones. After this returns, it has the new.
+pub async fn replace(env: &impl Env, path: &Path, contents: Bytes) -> Result<(), StorageError> {
+    let draft = path.with_added_extension("tmp");
+    let dir = path.parent().expect("a stored file is inside a directory");
+    env.write_whole_synced(&draft, contents).await.at(&draft)?;
+    env.rename(&draft, path).await.at(path)?;
+    env.sync_dir(dir).await.at(dir)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT: Format = Format { magic: b"BOBTESTS", version: 1 };
+
+    #[test]
+    fn any_flipped_bit_or_cut_is_refused() {
+        let file = FORMAT.seal(|out| 7_u32.put(out));
+        assert_eq!(FORMAT.unseal::<u32>(&file, Path::new("f")).unwrap(), 7);
+        for bit in 0..file.len() * 8 {
+            let mut flipped = file.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(FORMAT.unseal::<u32>(&flipped, Path::new("f")).is_err());
+            assert!(FORMAT.unseal::<u32>(&file[..bit / 8], Path::new("f")).is_err());
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_by_name() {
+        let file = Format { version: 2, ..FORMAT }.seal(|_| {});
+        let error = FORMAT.unseal::<u32>(&file, Path::new("f")).unwrap_err();
+        assert!(error.to_string().starts_with("f has format version 2"), "{error}");
+    }
+}

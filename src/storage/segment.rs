@@ -1,0 +1,139 @@
+//! What is known about one segment without opening it.
+
+use super::index::{Entry, Index, Kind};
+use crate::config::TopicConfig;
+use crate::protocol::batch::Header;
+use crate::types::Offset;
+use crate::types::codec::stored_fields;
+
+const NO_TIMESTAMP: i64 = -1;
+
+/// A byte's place in a log. Places order as the log does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub segment: Offset,
+    pub position: u64,
+}
+stored_fields!(Place { segment, position });
+
+impl Place {
+    pub fn after(self, len: usize) -> Self {
+        Self { position: self.position + len as u64, ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub base: Offset,
+    pub size: u64,
+    pub created_ms: i64,
+    pub first_timestamp: i64,
+    pub max_timestamp: i64,
+    /// The relative last offset of the first batch that has `max_timestamp`.
+    max_timestamp_at: u32,
+    /// Bounds what a damaged length field can make us read.
+    pub largest_batch: u32,
+    /// Fixed for the segment's life, so that a rebuilt index equals the lost one byte for byte.
+    pub index_interval: u32,
+    unindexed_bytes: u64,
+    indexed_timestamp: i64,
+    offsets: Index,
+    times: Index,
+}
+stored_fields!(Segment {
+    base,
+    size,
+    created_ms,
+    first_timestamp,
+    max_timestamp,
+    max_timestamp_at,
+    largest_batch,
+    index_interval,
+    unindexed_bytes,
+    indexed_timestamp,
+    offsets,
+    times,
+});
+
+impl Segment {
+    pub fn new(base: Offset, index_interval: u32, created_ms: i64) -> Self {
+        Self {
+            base,
+            size: 0,
+            created_ms,
+            first_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+            max_timestamp_at: 0,
+            largest_batch: 0,
+            index_interval,
+            unindexed_bytes: 0,
+            indexed_timestamp: NO_TIMESTAMP,
+            offsets: Index::default(),
+            times: Index::default(),
+        }
+    }
+
+    pub fn end(&self) -> Place {
+        Place { segment: self.base, position: self.size }
+    }
+
+    pub fn index(&self, kind: Kind) -> &Index {
+        match kind {
+            Kind::Offsets => &self.offsets,
+            Kind::Times => &self.times,
+        }
+    }
+
+    pub fn index_mut(&mut self, kind: Kind) -> &mut Index {
+        match kind {
+            Kind::Offsets => &mut self.offsets,
+            Kind::Times => &mut self.times,
+        }
+    }
+
+    pub fn pending_index_bytes(&self) -> usize {
+        self.offsets.pending.len() + self.times.pending.len()
+    }
+
+    /// Whether `batch` belongs in a new segment. Age is measured between record timestamps, as in Kafka.
+    pub fn is_full_for(&self, batch: &Header, config: &TopicConfig, jitter_ms: i64, now_ms: i64) -> bool {
+        let age = match self.first_timestamp {
+            0.. => batch.max_timestamp.saturating_sub(self.first_timestamp),
+            _ => now_ms.saturating_sub(self.created_ms),
+        };
+        // The time index keeps a place for the entry that closing adds.
+        let index_is_full =
+            |kind: Kind| self.index(kind).len() + 2 * kind.entry_len() > config.segment_index_bytes as usize;
+        self.size > 0
+            && (self.size + batch.len as u64 > u64::from(config.segment_bytes)
+                || age > config.segment_ms - jitter_ms
+                || batch.last_offset() - self.base > i64::from(i32::MAX)
+                || Kind::BOTH.into_iter().any(index_is_full))
+    }
+
+    pub fn push(&mut self, batch: &Header) {
+        let relative = (batch.last_offset() - self.base) as u32;
+        if self.size == 0 {
+            self.first_timestamp = batch.max_timestamp;
+        }
+        if batch.max_timestamp > self.max_timestamp {
+            (self.max_timestamp, self.max_timestamp_at) = (batch.max_timestamp, relative);
+        }
+        if self.unindexed_bytes > u64::from(self.index_interval) {
+            self.offsets.push(Kind::Offsets, Entry { key: relative.into(), value: self.size as u32 });
+            self.index_max_timestamp();
+            self.unindexed_bytes = 0;
+        }
+        self.unindexed_bytes += batch.len as u64;
+        self.size += batch.len as u64;
+        self.largest_batch = self.largest_batch.max(batch.len as u32);
+    }
+
+    /// Also called when the segment is closed: Kafka's tools expect the last entry to hold the largest timestamp.
+    pub fn index_max_timestamp(&mut self) {
+        if self.max_timestamp > self.indexed_timestamp {
+            self.times.push(Kind::Times, Entry { key: self.max_timestamp, value: self.max_timestamp_at });
+            self.indexed_timestamp = self.max_timestamp;
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The logs that one shard keeps in one log directory, with the journal and the caches that they share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tracing::{error, warn};
+
+use super::cache::Caches;
+use super::checkpointer::Checkpointer;
+use super::commit::Committer;
+use super::recovery::{Handover, RecoveredLog};
+use super::{At, Log, StorageError, Tuning, Unavailable, layout};
+use crate::config::TopicConfig;
+use crate::env::{Env, Rank, Signal};
+use crate::protocol::batch::Header;
+use crate::types::{LeaderEpoch, Offset, PartitionId, ShardId};
+
+const OUT_OF_FILES_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Store<E: Env> {
+    pub(super) env: E,
+    pub(super) root: PathBuf,
+    pub(super) shard: ShardId,
+    pub(super) run: u64,
+    pub(super) tuning: Tuning,
+    pub(super) logs: RefCell<BTreeMap<PartitionId, Rc<Log>>>,
+    pub(super) committer: Committer<E>,
+    pub(super) checkpointer: Checkpointer,
+    pub(super) caches: Caches<E>,
+    /// A segment write has ended, or a task has let go of a log.
+    pub(super) progress: Signal,
+    /// A write has failed. What the disk holds is then unknown, so nothing more is written in this run.
+    pub(super) failed: Cell<bool>,
+    pub(super) on_change: Box<dyn Fn(&Log)>,
+}
+
+impl<E: Env> Store<E> {
+    /// `on_change` is called when a log's durable offset rises or the log becomes unavailable.
+    pub async fn start(
+        env: E,
+        handover: Handover,
+        tuning: Tuning,
+        on_change: impl Fn(&Log) + 'static,
+    ) -> Result<Rc<Self>, StorageError> {
+        let Handover { root, shard, run } = handover;
+        let path = layout::journal(&root, shard);
+        let journal = env.open(&path).await.at(&path)?;
+        let store = Rc::new(Self {
+            committer: Committer::new(journal),
+            checkpointer: Checkpointer::default(),
+            caches: Caches::new(&tuning),
+            logs: RefCell::default(),
+            progress: Signal::default(),
+            failed: Cell::new(false),
+            on_change: Box::new(on_change),
+            env,
+            root,
+            shard,
+            run,
+            tuning,
+        });
+        store.env.spawn(Rank::Data, store.clone().commit_forever());
+        store.env.spawn(Rank::Background, store.clone().vouch_forever());
+        store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
+        store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
+        Ok(store)
+    }
+
+    pub fn log_count(&self) -> usize {
+        self.logs.borrow().len()
+    }
+
+    /// Touches no file. A log that recovery did not find starts empty.
+    pub fn open(&self, id: PartitionId, topic: &str, config: Arc<TopicConfig>, found: RecoveredLog) -> Rc<Log> {
+        let dir = self.root.join(layout::partition_dir_name(topic, id.index));
+        let log = Rc::new(Log::new(id, dir, config, found.state));
+        log.halted.set(self.failed.get() || log.is_lost());
+        self.logs.borrow_mut().insert(id, log.clone());
+        self.caches.queue_index_repairs(&log, found.stale_indexes);
+        log
+    }
+
+    /// Gives a checked batch its offsets. It is durable once `Log::durable_offset` has passed it.
+    pub fn append(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        batch: Bytes,
+        mut header: Header,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+    ) -> Result<Offset, Unavailable> {
+        if !log.is_writable() {
+            return Err(Unavailable);
+        }
+        {
+            let mut state = log.state.borrow_mut();
+            (header.base_offset, header.leader_epoch) = (state.next_offset, epoch);
+            let has_room = |active: &super::segment::Segment| {
+                !active.is_full_for(&header, &log.config, roll_jitter_ms(log, active.base), now_ms)
+            };
+            if !state.segments.last().is_some_and(has_room) {
+                state.roll(log.config.index_interval_bytes, now_ms);
+            }
+            log.tail.borrow_mut().push(state.end().expect("the log has a segment"), &header, batch);
+            state.replay(&header, now_ms);
+        }
+        self.mark_dirty(log, header.len);
+        self.schedule(log);
+        Ok(header.base_offset)
+    }
+
+    /// Sends a log's waiting batches on their way: much goes straight to the segment, little to the journal.
+    pub(super) fn schedule(self: &Rc<Self>, log: &Rc<Log>) {
+        if self.wants_flush(log) {
+            self.start_flush(log, Rank::Data);
+        }
+        if self.belongs_in_journal(log) {
+            self.committer.queue(log);
+        }
+    }
+
+    /// Returns once the partition's directory name is free. The files go in the background.
+    pub async fn delete(self: &Rc<Self>, log: &Rc<Log>) {
+        log.deleted.set(true);
+        log.halted.set(true);
+        self.logs.borrow_mut().remove(&log.id);
+        self.checkpointer.forget(log.id);
+        self.progress.notify();
+        self.progress.until(|| log.users.get() == 0).await;
+        self.caches.forget(log);
+        if log.written.get().is_none() && !log.is_lost() {
+            return;
+        }
+        let doomed = layout::set_aside(&log.dir, log.id.topic, layout::DELETED);
+        match super::if_present(self.env.rename(&log.dir, &doomed).await).at(&log.dir) {
+            Ok(None) => {}
+            Ok(Some(())) => {
+                let store = self.clone();
+                self.env.spawn(Rank::Background, async move {
+                    if let Err(error) = super::recovery::remove_set_aside(&store.env, &doomed).await {
+                        warn!("a deleted partition stays on disk until the next start: {error}");
+                    }
+                });
+            }
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    /// Takes a log offline for good, since serving it would hide that records are missing.
+    pub(super) fn mark_lost(&self, log: &Rc<Log>, why: String) {
+        if log.is_readable() {
+            error!("partition {} is offline: {why}", log.dir.display());
+            log.state.borrow_mut().lost = Some(why);
+            self.mark_dirty(log, 0);
+            self.checkpointer.request();
+            (self.on_change)(log);
+        }
+    }
+
+    pub(super) fn fail(&self, cause: &StorageError) {
+        if self.failed.replace(true) {
+            return;
+        }
+        error!("shard {} takes no more writes in {} until a restart: {cause}", self.shard.0, self.root.display());
+        let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
+        for log in logs {
+            log.halted.set(true);
+            (self.on_change)(&log);
+        }
+        self.progress.notify();
+    }
+
+    /// Keeps deletion away from a log's directory while the guard lives.
+    pub(super) fn using(self: &Rc<Self>, log: &Rc<Log>) -> Result<Using<E>, Unavailable> {
+        if log.deleted.get() {
+            return Err(Unavailable);
+        }
+        log.users.set(log.users.get() + 1);
+        Ok(Using { store: self.clone(), log: log.clone() })
+    }
+
+    /// Running out of file descriptors says nothing about the disk, so it is waited out.
+    pub(super) async fn patiently<T>(&self, attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
+        loop {
+            match attempt().await {
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                    self.env.sleep(OUT_OF_FILES_PAUSE).await;
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
+pub(super) struct Using<E: Env> {
+    store: Rc<Store<E>>,
+    log: Rc<Log>,
+}
+
+impl<E: Env> Drop for Using<E> {
+    fn drop(&mut self) {
+        self.log.users.set(self.log.users.get() - 1);
+        self.store.progress.notify();
+    }
+}
+
+/// Differs between segments and between partitions, yet needs no storing.
+fn roll_jitter_ms(log: &Log, segment: Offset) -> i64 {
+    match log.config.segment_jitter_ms.min(log.config.segment_ms) {
+        ..=0 => 0,
+        most => {
+            let seed = log.id.topic.0.as_u64_pair().0 ^ (log.id.index as u64) << 40 ^ segment.0 as u64;
+            fastrand::Rng::with_seed(seed).i64(0..most)
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The end of a log that is in memory. In order, it holds batches that are
+//!
+//! 1. written to their segment, and kept as cache;
+//! 2. staged: copied into a journal commit or a segment write, which may still be in flight;
+//! 3. fresh: still slices of the requests that brought them.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::records::{ReadLimit, Records};
+use super::segment::Place;
+use crate::protocol::batch::{self, Header};
+use crate::types::{LeaderEpoch, Offset};
+
+/// Where a run of whole batches lies in a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub place: Place,
+    pub len: usize,
+    pub first: Offset,
+    pub next: Offset,
+}
+
+impl Span {
+    pub fn end(&self) -> Place {
+        self.place.after(self.len)
+    }
+}
+
+struct Piece {
+    span: Span,
+    bytes: Bytes,
+}
+
+struct Fresh {
+    piece: Piece,
+    epoch: LeaderEpoch,
+}
+
+/// The next batches of one segment, chosen for a write.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub span: Span,
+    staged: usize,
+    fresh: usize,
+}
+
+impl Run {
+    pub fn has_fresh(&self) -> bool {
+        self.fresh > 0
+    }
+}
+
+#[derive(Default)]
+pub struct Tail {
+    pieces: VecDeque<Piece>,
+    /// How many leading pieces are written.
+    written: usize,
+    fresh: VecDeque<Fresh>,
+    staged_bytes: usize,
+    fresh_bytes: usize,
+}
+
+impl Tail {
+    pub fn fresh_bytes(&self) -> usize {
+        self.fresh_bytes
+    }
+
+    pub fn staged_bytes(&self) -> usize {
+        self.staged_bytes
+    }
+
+    pub fn push(&mut self, place: Place, header: &Header, bytes: Bytes) {
+        let span = Span { place, len: bytes.len(), first: header.base_offset, next: header.next_offset() };
+        self.fresh_bytes += span.len;
+        self.fresh.push_back(Fresh { piece: Piece { span, bytes }, epoch: header.leader_epoch });
+    }
+
+    /// The fresh batches, as one run for each segment that they lie in.
+    pub fn fresh_runs(&self) -> impl Iterator<Item = Run> {
+        let mut taken = 0;
+        std::iter::from_fn(move || {
+            let (span, fresh) = join(self.fresh.range(taken..).map(|fresh| fresh.piece.span), usize::MAX)?;
+            taken += fresh;
+            Some(Run { span, staged: 0, fresh })
+        })
+    }
+
+    /// What the next segment write should hold. It passes `enough` bytes by at most one piece.
+    pub fn unwritten_run(&self, enough: usize) -> Option<Run> {
+        let pieces = self.pieces.range(self.written..).chain(self.fresh.iter().map(|fresh| &fresh.piece));
+        let (span, count) = join(pieces.map(|piece| piece.span), enough)?;
+        let staged = count.min(self.pieces.len() - self.written);
+        Some(Run { span, staged, fresh: count - staged })
+    }
+
+    /// Moves a run's bytes to `out`, giving fresh batches their offsets. `restage` must follow before any await.
+    pub fn copy_out(&mut self, run: &Run, mut out: &mut [u8]) {
+        let mut copy = |piece: &Piece| {
+            let target = out.split_off_mut(..piece.span.len).expect("the buffer was sized for this run");
+            target.copy_from_slice(&piece.bytes);
+            target
+        };
+        if run.staged > 0 {
+            for piece in self.pieces.drain(self.written..self.written + run.staged) {
+                copy(&piece);
+                self.staged_bytes -= piece.span.len;
+            }
+        }
+        for Fresh { piece, epoch } in self.fresh.drain(..run.fresh) {
+            batch::stamp(copy(&piece), piece.span.first, epoch);
+            self.fresh_bytes -= piece.span.len;
+        }
+    }
+
+    /// Puts back what `copy_out` took, as one piece of the buffer that it went to.
+    pub fn restage(&mut self, run: &Run, bytes: Bytes) {
+        let at = if run.staged > 0 { self.written } else { self.pieces.len() };
+        self.staged_bytes += run.span.len;
+        self.pieces.insert(at, Piece { span: run.span, bytes });
+    }
+
+    /// The first staged piece has reached its segment.
+    pub fn mark_written(&mut self) {
+        self.staged_bytes -= self.pieces[self.written].span.len;
+        self.written += 1;
+    }
+
+    /// Drops the oldest written piece, and says how many are left.
+    pub fn evict_oldest(&mut self) -> usize {
+        self.written -= 1;
+        self.pieces.pop_front();
+        self.shrink();
+        self.written
+    }
+
+    /// Gives back the room that a burst of small batches left behind.
+    pub fn shrink(&mut self) {
+        if self.pieces.capacity() > 4 * self.pieces.len() {
+            self.pieces.shrink_to_fit();
+        }
+        if self.fresh.is_empty() {
+            self.fresh.shrink_to_fit();
+        }
+    }
+
+    /// The first offset that can be read from here.
+    pub fn first_offset(&self) -> Option<Offset> {
+        self.pieces.front().map(|piece| piece.span.first)
+    }
+
+    /// The batches from the one that holds `from`, or `None` if that has been evicted.
+    pub fn read(&self, from: Offset, limit: ReadLimit) -> Option<Records> {
+        self.first_offset().filter(|&first| first <= from)?;
+        let mut records = Records::default();
+        for Piece { span, bytes } in self.pieces.range(self.pieces.partition_point(|piece| piece.span.next <= from)..) {
+            if from <= span.first && span.next <= limit.below && records.len() + span.len <= limit.max_bytes {
+                records.push(bytes.clone());
+                continue;
+            }
+            let (mut start, mut end) = (0, 0);
+            while let Some(header) = Header::parse(&bytes[end..]) {
+                if header.next_offset() <= from {
+                    start += header.len;
+                } else if !limit.admits(records.len() + end - start, &header) {
+                    break;
+                }
+                end += header.len;
+            }
+            records.push(bytes.slice(start..end));
+            if end < span.len {
+                break;
+            }
+        }
+        Some(records)
+    }
+}
+
+/// Joins the leading spans that share a segment, and counts them.
+fn join(mut spans: impl Iterator<Item = Span>, enough: usize) -> Option<(Span, usize)> {
+    let (mut joined, mut count) = (spans.next()?, 1);
+    while joined.len < enough
+        && let Some(span) = spans.next().filter(|span| span.place == joined.end())
+    {
+        joined.len += span.len;
+        joined.next = span.next;
+        count += 1;
+    }
+    Some((joined, count))
+}

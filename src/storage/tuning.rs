@@ -1,0 +1,72 @@
+//! The sizes and times that steer a store. The simulator shrinks them to reach every path with little data.
+
+use std::time::Duration;
+
+use crate::env::align_down;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    /// The length of the journal's ring. It must hold two commits of `commit_bytes` plus `bulk_bytes`.
+    pub journal_bytes: u64,
+    /// A commit takes no further partition once it is this large.
+    pub commit_bytes: usize,
+    /// How much of a new journal is written with zeros at a time.
+    pub prefill_bytes: u64,
+    /// A partition with this much waiting skips the journal.
+    pub bulk_bytes: usize,
+    /// Journaled bytes go to their segment once there are this many, without waiting for a checkpoint.
+    pub write_behind_bytes: usize,
+    /// A segment write takes no further batch once it is this large.
+    pub write_bytes: usize,
+    /// A segment of at least the first size is grown ahead of its writes, by at most the second.
+    pub growth_bytes: (u64, u64),
+    /// A checkpoint starts after this many appended bytes, dirty partitions or this long, to bound recovery.
+    pub checkpoint_bytes: u64,
+    pub checkpoint_partitions: usize,
+    pub checkpoint_interval: Duration,
+    /// Fewer new index bytes than this stay in the checkpoint, which spares two file writes.
+    pub index_spill_bytes: usize,
+    /// How long the last write may go without a commit that vouches for it.
+    pub vouch_delay: Duration,
+    /// The unit of cold reads.
+    pub window_bytes: u64,
+    pub tail_cache_bytes: usize,
+    pub cold_cache_bytes: usize,
+    pub index_cache_bytes: usize,
+    /// Past this many bytes of buffers on the core, cold reads take one batch at a time.
+    pub buffer_limit_bytes: usize,
+    pub open_files: usize,
+    pub producer_expiry_ms: i64,
+}
+
+impl Tuning {
+    /// For one of `dirs` stores that share a shard's memory and files.
+    pub fn new(shard_memory: usize, shard_files: usize, dirs: usize, producer_expiry_ms: i64) -> Self {
+        let memory = shard_memory / dirs;
+        Self {
+            // Journaled batches stay in memory until they reach their segments, so the ring counts as memory.
+            journal_bytes: align_down((memory / 4).clamp(8 * MIB, 128 * MIB) as u64),
+            commit_bytes: 2 * MIB,
+            prefill_bytes: MIB as u64,
+            bulk_bytes: 64 * KIB,
+            write_behind_bytes: MIB,
+            write_bytes: 2 * MIB,
+            growth_bytes: (256 * KIB as u64, 64 * MIB as u64),
+            checkpoint_bytes: 512 * MIB as u64,
+            checkpoint_partitions: 8192,
+            checkpoint_interval: Duration::from_secs(30),
+            index_spill_bytes: KIB,
+            vouch_delay: Duration::from_millis(50),
+            window_bytes: MIB as u64,
+            tail_cache_bytes: memory / 2,
+            cold_cache_bytes: memory / 8,
+            index_cache_bytes: memory / 32,
+            buffer_limit_bytes: shard_memory,
+            open_files: (shard_files / dirs).max(4),
+            producer_expiry_ms,
+        }
+    }
+}
