@@ -2,8 +2,12 @@
 
 mod cli;
 mod config;
+mod controller;
 mod env;
+mod metadata;
 mod protocol;
+mod replica;
+mod storage;
 mod types;
 
 use std::process::ExitCode;

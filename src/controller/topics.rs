@@ -1,0 +1,136 @@
+//! Creating, growing and deleting topics.
+
+use std::collections::BTreeMap;
+
+use super::{Decision, Outcome, Rejection, placement};
+use crate::metadata::{Image, Record};
+use crate::types::{ErrorCode, Id, NodeId};
+
+const MAX_NAME_LEN: usize = 249;
+/// With the longest name, a sixth digit would not fit a directory's name.
+const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
+const MAX_PARTITIONS: usize = 200_000;
+
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: i32,
+    pub replication_factor: i16,
+    /// Each partition's replicas. When it is given, the two counts are not looked at.
+    pub assignment: Option<Vec<Vec<NodeId>>>,
+    /// Already checked against the table of settings.
+    pub overrides: BTreeMap<String, String>,
+    pub validate_only: bool,
+}
+
+#[derive(Debug)]
+pub struct MorePartitions {
+    pub topic: String,
+    pub total: i32,
+    pub assignment: Option<Vec<Vec<NodeId>>>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TopicRef {
+    Name(String),
+    Id(Id),
+}
+
+pub fn check_topic_name(name: &str) -> Result<(), Rejection> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    let problem = match name {
+        "" => "A topic name cannot be empty.".to_owned(),
+        "." | ".." => format!("A topic cannot be named {name:?}."),
+        "__cluster_metadata" => format!("The name {name:?} is reserved."),
+        _ if name.len() > MAX_NAME_LEN => format!("A topic name has at most {MAX_NAME_LEN} characters."),
+        _ if !name.chars().all(is_legal) => {
+            format!("The topic name {name:?} has characters other than ASCII letters, digits, '.', '_' and '-'.")
+        }
+        _ => return Ok(()),
+    };
+    Err(Rejection::new(ErrorCode::InvalidTopicException, problem))
+}
+
+pub fn create(image: &Image, topic: NewTopic, id: Id) -> Result<Decision, Rejection> {
+    let NewTopic { name, overrides, .. } = topic;
+    check_topic_name(&name)?;
+    if image.topic_named(&name).is_some() {
+        return Err(Rejection::new(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists.")));
+    }
+    if let Some(other) = image.topic_colliding_with(&name) {
+        let message = format!("Topic '{name}' collides with '{other}': metric names do not tell '.' from '_'.");
+        return Err(Rejection::new(ErrorCode::InvalidTopicException, message));
+    }
+    let partitions = match topic.assignment {
+        Some(assignment) => {
+            check_count(image, 0, assignment.len())?;
+            let factor = assignment.first().map_or(0, Vec::len);
+            placement::check_manual(image, assignment, factor)?
+        }
+        None => {
+            let Ok(factor @ 1..) = usize::try_from(topic.replication_factor) else {
+                let message = "The replication factor must be at least 1, or -1 for the default.";
+                return Err(Rejection::new(ErrorCode::InvalidReplicationFactor, message));
+            };
+            let count = usize::try_from(topic.partitions).unwrap_or(0);
+            check_count(image, 0, count)?;
+            placement::place(image, 0..count, factor)?
+        }
+    };
+    Ok(match topic.validate_only {
+        true => Decision { records: Vec::new(), outcome: Outcome::Created { id: Id::default() } },
+        false => Decision {
+            records: vec![Record::TopicCreated { id, name, overrides, partitions }],
+            outcome: Outcome::Created { id },
+        },
+    })
+}
+
+pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, Rejection> {
+    let topic = image.topic_named(&more.topic).ok_or_else(unknown_name)?;
+    let (had, total) = (topic.partitions.len(), usize::try_from(more.total).unwrap_or(0));
+    check_count(image, had, total)?;
+    let factor = topic.partitions[0].replicas.len();
+    let partitions = match more.assignment {
+        Some(assignment) if assignment.len() != total - had => {
+            let message = format!("{} partitions are added, but {} are assigned.", total - had, assignment.len());
+            return Err(Rejection::new(ErrorCode::InvalidReplicaAssignment, message));
+        }
+        Some(assignment) => placement::check_manual(image, assignment, factor)?,
+        None => placement::place(image, had..total, factor)?,
+    };
+    let record = (!more.validate_only).then_some(Record::PartitionsAdded { topic: topic.id, partitions });
+    Ok(Decision { records: record.into_iter().collect(), outcome: Outcome::Done })
+}
+
+pub fn delete(image: &Image, topic: &TopicRef) -> Result<Decision, Rejection> {
+    let topic = match topic {
+        TopicRef::Name(name) => image.topic_named(name).ok_or_else(unknown_name)?,
+        TopicRef::Id(id) => {
+            image.topic(*id).ok_or_else(|| Rejection::new(ErrorCode::UnknownTopicId, "No topic has this id."))?
+        }
+    };
+    Ok(Decision { records: vec![Record::TopicDeleted { id: topic.id }], outcome: Outcome::Deleted(topic.clone()) })
+}
+
+fn unknown_name() -> Rejection {
+    Rejection::new(ErrorCode::UnknownTopicOrPartition, "No topic has this name.")
+}
+
+fn check_count(image: &Image, had: usize, total: usize) -> Result<(), Rejection> {
+    let (code, message) = match total {
+        _ if had == 0 && total == 0 => (ErrorCode::InvalidPartitions, "A topic needs at least 1 partition.".to_owned()),
+        _ if total <= had => {
+            (ErrorCode::InvalidPartitions, format!("The topic has {had} partitions, and can only gain."))
+        }
+        _ if total > MAX_PARTITIONS_PER_TOPIC => {
+            (ErrorCode::InvalidPartitions, format!("A topic has at most {MAX_PARTITIONS_PER_TOPIC} partitions."))
+        }
+        _ if image.partition_count() + total - had > MAX_PARTITIONS => {
+            (ErrorCode::PolicyViolation, format!("A cluster has at most {MAX_PARTITIONS} partitions."))
+        }
+        _ => return Ok(()),
+    };
+    Err(Rejection::new(code, message))
+}
