@@ -1,6 +1,7 @@
 //! bobbin, a Kafka-compatible broker. docs/architecture.md is the map of these modules.
 
 mod cli;
+mod client;
 mod config;
 mod controller;
 mod env;

@@ -1,0 +1,164 @@
+//! The flags of `bobbin bench`.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+
+use super::units::{duration, positive_duration, positive_size, size};
+use crate::config::Compression;
+
+/// Keeps the prebuilt batches, of which there are several, within a modest amount of memory.
+const MAX_BATCH_BYTES: u64 = 16 << 20;
+/// Linux gives out none higher, and one far higher would wrap round to the CPU clock of another process.
+const MAX_PID: i64 = 1 << 22;
+
+#[derive(Args)]
+pub struct Common {
+    /// Brokers to ask for the partitions' leaders.
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = "localhost:9092")]
+    pub bootstrap: Vec<String>,
+    /// Created if it is missing, unless only reading.
+    #[arg(long, default_value = "bobbin-bench")]
+    pub topic: String,
+    /// Connections to each leader. One that reads takes at least one partition for itself.
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
+    pub connections: u16,
+    /// Event loops to share the connections among.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    pub threads: u16,
+    /// Measure for this long, such as 30s or 500ms. Writing with no other limit lasts 10s.
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    pub duration: Option<Duration>,
+    /// Stop at the batch that reaches this many records.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub records: Option<u64>,
+    /// Stop at the batch that reaches this size, such as 2GiB, counting batches as they travel.
+    #[arg(long, value_name = "SIZE", value_parser = positive_size)]
+    pub bytes: Option<u64>,
+    /// Run for this long before anything counts.
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = duration)]
+    pub warm_up: Duration,
+    /// Fail when a broker makes no progress for this long.
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
+    pub timeout: Duration,
+    /// Also report the CPU time of this process, a broker on the same machine.
+    #[arg(long, value_name = "PID", value_parser = value_parser!(i32).range(1..=MAX_PID))]
+    pub broker_pid: Option<i32>,
+    /// Print the result as JSON.
+    #[arg(long)]
+    pub json: bool,
+    /// Print no progress.
+    #[arg(long)]
+    pub quiet: bool,
+}
+
+#[derive(Args)]
+pub struct Produce {
+    #[command(flatten)]
+    pub common: Common,
+    /// The size of each record's value.
+    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = record_size)]
+    pub record_size: usize,
+    /// The most that a batch takes before compression. It always holds a record, so 0 means one each.
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = batch_size)]
+    pub batch_size: usize,
+    /// Unanswered requests on each connection. A request carries one batch.
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    pub in_flight: u16,
+    /// Records a second, with latency counted from when each batch was due. None is skipped, so a broker that
+    /// falls behind makes the run longer. Full speed if not given.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub rate: Option<u64>,
+    /// With 0, a request is done once it is written to the socket.
+    #[arg(long, default_value = "all", allow_negative_numbers = true)]
+    pub acks: Acks,
+    /// none, gzip, snappy, lz4 or zstd.
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec)]
+    pub compression: Compression,
+    /// Give each connection a producer id, and number its batches.
+    #[arg(long)]
+    pub idempotent: bool,
+    /// Copy large batches into the socket, as ordinary clients do.
+    #[arg(long)]
+    pub no_sendfile: bool,
+    /// Partitions of the topic; 8 for a new one if not given.
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    pub partitions: Option<i32>,
+    /// Replicas of a new topic; the broker's default if not given.
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    pub replication_factor: Option<i16>,
+    /// A setting of a new topic; may be repeated.
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub topic_config: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Consume {
+    #[command(flatten)]
+    pub common: Common,
+    /// Unanswered fetches on each connection, each for partitions of its own.
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..))]
+    pub in_flight: u16,
+    /// The most to ask of each partition in one fetch.
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = fetch_size)]
+    pub fetch_size: i32,
+    /// Read the topic this many times.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub passes: u32,
+    /// Accept records that `bobbin bench` did not write, and gaps left by compaction. Checksums and order still count.
+    #[arg(long)]
+    pub foreign: bool,
+}
+
+#[derive(Args)]
+pub struct Loopback {
+    /// How long to stream; round trips then take a quarter of that.
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = positive_duration)]
+    pub duration: Duration,
+    /// The size of each send and receive of the stream.
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = record_size)]
+    pub buffer_size: usize,
+    /// Print the result as JSON.
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Acks {
+    #[value(name = "0")]
+    None = 0,
+    #[value(name = "1")]
+    Leader = 1,
+    #[value(alias = "-1")]
+    All = -1,
+}
+
+fn codec(text: &str) -> Result<Compression, &'static str> {
+    match text {
+        "none" => Ok(Compression::None),
+        "gzip" => Ok(Compression::Gzip),
+        "snappy" => Ok(Compression::Snappy),
+        "lz4" => Ok(Compression::Lz4),
+        "zstd" => Ok(Compression::Zstd),
+        _ => Err("expected none, gzip, snappy, lz4 or zstd"),
+    }
+}
+
+fn batch_size(text: &str) -> Result<usize, String> {
+    match size(text)? {
+        bytes @ ..=MAX_BATCH_BYTES => Ok(bytes as usize),
+        _ => Err(format!("the most is {}MiB", MAX_BATCH_BYTES >> 20)),
+    }
+}
+
+fn record_size(text: &str) -> Result<usize, String> {
+    positive_size(text).and_then(|_| batch_size(text))
+}
+
+fn fetch_size(text: &str) -> Result<i32, String> {
+    positive_size(text)?.try_into().map_err(|_| "it must be under 2GiB".to_owned())
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}

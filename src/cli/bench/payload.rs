@@ -1,0 +1,192 @@
+//! The batches that we write. Their records follow from a variant, a count and a size, so any later run can tell
+//! them from other data.
+
+use bytes::BufMut;
+
+use super::checksum::BodyCrc;
+use crate::config::{Compression, TopicConfig};
+use crate::protocol::batch::{HEADER_LEN, Header};
+use crate::protocol::compression::Encoder;
+use crate::types::{LeaderEpoch, Offset};
+
+/// Enough that neighbouring batches differ, and few enough that all stay in the CPU's cache.
+pub const VARIANTS: u8 = 8;
+/// Each value starts with this plus its variant.
+const FIRST_TAG: u8 = b'A';
+/// More than a record ever adds to its value.
+const MAX_OVERHEAD: usize = 20;
+
+const CRC_AT: usize = 17;
+/// The checksum covers everything from here on.
+pub const CHECKED_FROM: usize = 21;
+const TIMESTAMPS_AT: usize = 27;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub records: usize,
+    pub value_len: usize,
+}
+
+impl Shape {
+    /// As many records as fit in a batch of `batch_len`, and at least one.
+    pub fn fitting(batch_len: usize, value_len: usize) -> Self {
+        let (mut records, mut len) = (0, HEADER_LEN + record_len(0, value_len));
+        while len <= batch_len {
+            records += 1;
+            len += record_len(records, value_len);
+        }
+        Self { records: records.max(1), value_len }
+    }
+
+    fn len(self) -> usize {
+        (0..self.records).map(|index| record_len(index, self.value_len)).sum()
+    }
+}
+
+/// A whole batch, to be stamped before it is sent.
+pub fn batch(variant: u8, shape: Shape, codec: Compression) -> Vec<u8> {
+    let mut batch = vec![0; HEADER_LEN];
+    Encoder::new(codec, &TopicConfig::default()).compress(&records(variant, shape), &mut batch);
+    let mut header = Header {
+        base_offset: Offset(0),
+        len: 0,
+        leader_epoch: LeaderEpoch(-1),
+        crc: 0,
+        attributes: 0,
+        last_offset_delta: shape.records as i32 - 1,
+        base_timestamp: 0,
+        max_timestamp: 0,
+        producer_id: Sequence::NONE.producer_id,
+        producer_epoch: Sequence::NONE.epoch,
+        base_sequence: Sequence::NONE.first,
+        count: shape.records as i32,
+    };
+    header.set_compression(codec);
+    header.seal(&mut batch);
+    batch
+}
+
+/// The variant of these uncompressed records, if they are ours to the byte.
+pub fn recognise(plain: &[u8], count: usize) -> Option<u8> {
+    let average = plain.len().checked_div(count)?;
+    let mut shapes =
+        (average.saturating_sub(MAX_OVERHEAD).max(1)..average).map(|value_len| Shape { records: count, value_len });
+    let shape = shapes.find(|shape| shape.len() == plain.len())?;
+    // Only the count of headers follows the last value.
+    let variant = plain[plain.len() - 1 - shape.value_len].wrapping_sub(FIRST_TAG);
+    (variant < VARIANTS && records(variant, shape) == plain).then_some(variant)
+}
+
+/// What differs each time that a batch is sent.
+pub struct Stamp {
+    pub timestamp: i64,
+    pub sequence: Sequence,
+}
+
+pub struct Sequence {
+    pub producer_id: i64,
+    pub epoch: i16,
+    pub first: i32,
+}
+
+impl Sequence {
+    pub const NONE: Self = Self { producer_id: -1, epoch: -1, first: -1 };
+}
+
+impl Stamp {
+    /// Unlike `Header::seal`, this does not read the records.
+    pub fn apply(&self, header: &mut [u8; HEADER_LEN], body: BodyCrc) {
+        let mut fields = &mut header[TIMESTAMPS_AT..];
+        fields.put_i64(self.timestamp);
+        fields.put_i64(self.timestamp);
+        fields.put_i64(self.sequence.producer_id);
+        fields.put_i16(self.sequence.epoch);
+        fields.put_i32(self.sequence.first);
+        let crc = body.after(&header[CHECKED_FROM..]);
+        header[CRC_AT..CHECKED_FROM].copy_from_slice(&crc.to_be_bytes());
+    }
+}
+
+/// Records with no key or headers, all at the batch's time.
+fn records(variant: u8, shape: Shape) -> Vec<u8> {
+    let (mut out, mut words) = (Vec::with_capacity(shape.len()), u64::from(variant) << 32);
+    for index in 0..shape.records {
+        put_varint(&mut out, body_len(index, shape.value_len));
+        out.extend_from_slice(&[0, 0]); // Attributes and timestamp delta.
+        put_varint(&mut out, index);
+        out.push(1); // A key of length -1.
+        put_varint(&mut out, shape.value_len);
+        let end = out.len() + shape.value_len;
+        out.push(FIRST_TAG + variant);
+        while out.len() < end {
+            // Drawn from 256 words of eight letters, so that codecs find about as much to save as in real text.
+            words += 1;
+            let word = scramble(scramble(words) & 0xff);
+            out.extend_from_slice(&word.to_le_bytes().map(|byte| b'a' + byte % 26));
+        }
+        out.truncate(end);
+        out.push(0); // Headers.
+    }
+    out
+}
+
+/// SplitMix64. It is spelled out because data written by one release must be recognised by the next.
+fn scramble(seed: u64) -> u64 {
+    let mut bits = seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
+fn record_len(index: usize, value_len: usize) -> usize {
+    let body = body_len(index, value_len);
+    varint_len(body) + body
+}
+
+fn body_len(index: usize, value_len: usize) -> usize {
+    4 + varint_len(index) + varint_len(value_len) + value_len
+}
+
+fn varint_len(value: usize) -> usize {
+    (value << 1 | 1).ilog2() as usize / 7 + 1
+}
+
+fn put_varint(out: &mut Vec<u8>, value: usize) {
+    let len = varint_len(value);
+    out.extend((0..len).map(|place| (value << 1 >> (7 * place)) as u8 & 0x7f | u8::from(place + 1 < len) << 7));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::records::Record;
+
+    #[test]
+    fn batches_are_as_full_as_they_may_be_and_are_recognised() {
+        for (batch_len, value_len) in [(0, 1), (0, 100), (1000, 1), (20_000, 57), (70_000, 8200), (256 << 10, 1024)] {
+            let shape = Shape::fitting(batch_len, value_len);
+            let batch = batch(3, shape, Compression::None);
+            assert!(batch.len() <= batch_len || shape.records == 1);
+            assert!(batch.len() + record_len(shape.records, value_len) > batch_len);
+
+            let mut plain = &batch[HEADER_LEN..];
+            assert_eq!(recognise(plain, shape.records), Some(3));
+            for index in 0..shape.records {
+                assert_eq!(Record::read(&mut plain).unwrap().offset_delta, index as i32);
+            }
+            assert!(plain.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_stamp_keeps_the_checksum_right() {
+        let mut batch = batch(0, Shape::fitting(5000, 100), Compression::Lz4);
+        let (header, body) = batch.split_first_chunk_mut().unwrap();
+        let sequence = Sequence { producer_id: 9, epoch: 2, first: 70 };
+        Stamp { timestamp: 1234, sequence }.apply(header, BodyCrc::of(body));
+        let header = Header::parse(&batch).unwrap();
+        assert!(header.crc_matches([&batch[..]]));
+        assert_eq!((header.base_timestamp, header.max_timestamp), (1234, 1234));
+        assert_eq!((header.producer_id, header.producer_epoch, header.base_sequence), (9, 2, 70));
+    }
+}

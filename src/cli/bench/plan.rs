@@ -1,0 +1,194 @@
+//! From flags to connected workers: prepares the topic, and deals out partitions and connections.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest};
+use kafka_protocol::protocol::Request;
+
+use super::args::{Acks, Common, Consume, Produce};
+use super::check::Checker;
+use super::consumer::{self, Consumer, Fetching};
+use super::ledger::Ledger;
+use super::link::Link;
+use super::pace::{Load, Pacer};
+use super::producer::{self, Producer};
+use super::readers::{Goal, Limit, Readers};
+use super::request::Templates;
+use super::worker::Worker;
+use super::writers::Writers;
+use crate::client::Connection;
+use crate::client::admin::{self, LogEdge, NewTopic, Topic, patiently};
+use crate::types::Offset;
+
+const DEFAULT_PARTITIONS: i32 = 8;
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+/// What an end-to-end run asks of each partition in one fetch.
+const FETCH_BYTES: i32 = 1 << 20;
+
+pub struct Plan {
+    pub mode: &'static str,
+    pub topic: Arc<Topic>,
+    pub connections: usize,
+    pub workers: Vec<Worker>,
+    /// Where the partitions ended beforehand, if only that can show that the writes arrived.
+    pub ends_before: Option<Vec<Offset>>,
+}
+
+/// A connection to be made.
+struct Route {
+    address: String,
+    partitions: Vec<i32>,
+}
+
+pub fn produce(args: &Produce) -> Result<Plan> {
+    let (topic, ends) = topic_to_write(args)?;
+    let routes = shared_routes(&topic, args.common.connections.into());
+    let connections = routes.len();
+    let writers = writers(args, &topic, &deal(routes, args.common.threads.into()))?;
+    let workers = writers.into_iter().map(|writers| Worker::new(Some(writers), None)).collect::<Result<_>>()?;
+    Ok(Plan { mode: "produce", topic, connections, workers, ends_before: Some(ends) })
+}
+
+pub fn consume(args: &Consume) -> Result<Plan> {
+    let Common { bootstrap, topic: name, timeout, .. } = &args.common;
+    let topic = admin::describe_topic(&mut Connection::bootstrap(bootstrap, *timeout)?, name)?;
+    let topic = Arc::new(topic.with_context(|| format!("there is no topic {name}"))?);
+    let offsets = |edge| patiently(*timeout, || admin::list_offsets(&topic, edge, *timeout));
+    let (starts, ends) = (offsets(LogEdge::Earliest)?, offsets(LogEdge::Latest)?);
+    ensure!(starts != ends, "topic {name} is empty");
+
+    let fetching = Arc::new(Fetching {
+        topic: topic.clone(),
+        version: common_version::<FetchRequest>(&topic, *timeout)?,
+        partition_bytes: args.fetch_size,
+        ranges: starts.into_iter().zip(ends).map(|(start, end)| start..end).collect(),
+        passes: args.passes,
+    });
+    let routes = exclusive_routes(&topic, args.common.connections.into());
+    let (connections, limit) = (routes.len(), Arc::new(Limit::new(&args.common)));
+    let worker = |routes: &Vec<Route>| {
+        let consumers = consumers(routes, args.in_flight.into(), &fetching, *timeout)?;
+        Worker::new(None, Some(Readers::new(consumers, Goal::Backlog(limit.clone()), Checker::new(args.foreign))))
+    };
+    let workers = deal(routes, args.common.threads.into()).iter().map(worker).collect::<Result<_>>()?;
+    Ok(Plan { mode: "consume", topic, connections, workers, ends_before: None })
+}
+
+/// Each producing connection has a consuming twin on the same thread, with the same partitions.
+pub fn end_to_end(args: &Produce) -> Result<Plan> {
+    let timeout = args.common.timeout;
+    let (topic, ends) = topic_to_write(args)?;
+    let fetching = Arc::new(Fetching {
+        topic: topic.clone(),
+        version: common_version::<FetchRequest>(&topic, timeout)?,
+        partition_bytes: FETCH_BYTES,
+        ranges: ends.into_iter().map(|end| end..Offset(i64::MAX)).collect(),
+        passes: 1,
+    });
+    let routes = exclusive_routes(&topic, args.common.connections.into());
+    let (connections, threads) = (2 * routes.len(), deal(routes, args.common.threads.into()));
+    let worker = |(writers, routes): (Writers, &Vec<Route>)| {
+        // One lane, because a waiting fetch would hold up those behind it.
+        let consumers = consumers(routes, 1, &fetching, timeout)?;
+        let goal = Goal::ReadBack(Ledger::new(topic.partitions));
+        Worker::new(Some(writers), Some(Readers::new(consumers, goal, Checker::new(false))))
+    };
+    let workers = writers(args, &topic, &threads)?.into_iter().zip(&threads).map(worker).collect::<Result<_>>()?;
+    Ok(Plan { mode: "end-to-end", topic, connections, workers, ends_before: None })
+}
+
+/// Creates the topic if need be, waits until every leader serves it, and gives it with its end offsets.
+fn topic_to_write(args: &Produce) -> Result<(Arc<Topic>, Vec<Offset>)> {
+    ensure!(!args.idempotent || args.acks == Acks::All, "--idempotent needs --acks all");
+    let Common { bootstrap, topic: name, timeout, .. } = &args.common;
+    let mut connection = Connection::bootstrap(bootstrap, *timeout)?;
+    if admin::describe_topic(&mut connection, name)?.is_none() {
+        let partitions = args.partitions.unwrap_or(DEFAULT_PARTITIONS);
+        let new =
+            NewTopic { name, partitions, replication_factor: args.replication_factor, settings: &args.topic_config };
+        admin::create_topic(&mut connection, &new, *timeout)?;
+    }
+    let (topic, ends) = patiently(*timeout, || {
+        let topic = admin::describe_topic(&mut connection, name)?;
+        let topic = topic.with_context(|| format!("topic {name} was created but does not appear"))?;
+        let ends = admin::list_offsets(&topic, LogEdge::Latest, *timeout)?;
+        Ok((topic, ends))
+    })?;
+    let as_asked = args.partitions.is_none_or(|count| count as usize == topic.partitions);
+    ensure!(as_asked, "topic {name} exists with {} partitions; choose another --topic", topic.partitions);
+    Ok((Arc::new(topic), ends))
+}
+
+fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<Writers>> {
+    let timeout = args.common.timeout;
+    let templates = Arc::new(Templates::new(args, topic, common_version::<ProduceRequest>(topic, timeout)?)?);
+    let load = load(args, &templates);
+    let producer = |route: &Route| {
+        let identify = || admin::init_producer(&mut Connection::open(&route.address, timeout)?);
+        let identity = args.idempotent.then(|| patiently(timeout, identify)).transpose()?;
+        Ok(Producer::new(Link::open(&route.address, timeout, producer::READ_SIZE)?, &route.partitions, identity))
+    };
+    let writers = |(thread, routes): (usize, &Vec<Route>)| {
+        let producers = routes.iter().map(producer).collect::<Result<_>>()?;
+        let pacer = Pacer::new(load, Instant::now(), thread, threads.len());
+        Ok(Writers::new(producers, args.in_flight.into(), templates.clone(), pacer))
+    };
+    threads.iter().enumerate().map(writers).collect()
+}
+
+fn consumers(routes: &[Route], lanes: usize, fetching: &Arc<Fetching>, timeout: Duration) -> Result<Vec<Consumer>> {
+    let consumer = |route: &Route| {
+        let link = Link::open(&route.address, timeout, consumer::READ_SIZE)?;
+        Ok(Consumer::new(link, deal(route.partitions.clone(), lanes), fetching.clone()))
+    };
+    routes.iter().map(consumer).collect()
+}
+
+fn load(args: &Produce, templates: &Templates) -> Load {
+    let Common { warm_up, duration, records, bytes, .. } = args.common;
+    let by_records = records.map(|records| records.div_ceil(templates.records_per_batch()));
+    let by_bytes = bytes.map(|bytes| bytes.div_ceil(templates.smallest_batch()));
+    let batches = by_records.into_iter().chain(by_bytes).min();
+    let rate = args.rate.map(|records| records as f64 / templates.records_per_batch() as f64);
+    Load { rate, warm_up, duration: duration.or(batches.is_none().then_some(DEFAULT_DURATION)), batches }
+}
+
+/// The newest version that every leader serves, so that one set of prebuilt requests does for all.
+fn common_version<R: Request>(topic: &Topic, timeout: Duration) -> Result<i16> {
+    let lower = |version: i16, address: &String| Ok(version.min(Connection::open(address, timeout)?.version::<R>()?));
+    topic.leaders.keys().try_fold(i16::MAX, lower)
+}
+
+/// Every connection goes round all of its leader's partitions, as separate producers would, each from its own start.
+fn shared_routes(topic: &Topic, connections: usize) -> Vec<Route> {
+    let mut routes = Vec::new();
+    for (address, led) in &topic.leaders {
+        for connection in 0..connections {
+            let mut partitions = led.clone();
+            partitions.rotate_left(connection * led.len() / connections);
+            routes.push(Route { address: address.clone(), partitions });
+        }
+    }
+    routes
+}
+
+/// Every partition goes to one connection.
+fn exclusive_routes(topic: &Topic, connections: usize) -> Vec<Route> {
+    let mut routes = Vec::new();
+    for (address, led) in &topic.leaders {
+        let hands = deal(led.clone(), connections);
+        routes.extend(hands.into_iter().map(|partitions| Route { address: address.clone(), partitions }));
+    }
+    routes
+}
+
+/// Like cards, into at most `hands` hands, none of them empty.
+fn deal<T>(items: Vec<T>, hands: usize) -> Vec<Vec<T>> {
+    let mut dealt: Vec<_> = (0..hands.min(items.len())).map(|_| Vec::new()).collect();
+    for (place, item) in items.into_iter().enumerate() {
+        dealt[place % hands].push(item);
+    }
+    dealt
+}

@@ -1,0 +1,123 @@
+//! Produce requests, encoded once for each variant of the payload and patched for each send.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::FromRawFd;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+
+use super::args::{Acks, Produce};
+use super::checksum::BodyCrc;
+use super::payload::{self, Shape, Stamp, VARIANTS};
+use super::tally::Counts;
+use crate::client::admin::Topic;
+use crate::client::encode_request;
+use crate::protocol::batch::HEADER_LEN;
+
+/// Below this, copying costs less than sendfile's two system calls for each request.
+const SENDFILE_FROM: usize = 64 << 10;
+const PAGE: usize = 4096;
+const CORRELATION_ID_AT: usize = 8;
+
+pub struct Template {
+    /// The frame up to the end of the batch's header: all that differs between sends.
+    pub head: Vec<u8>,
+    pub tail: Vec<u8>,
+    /// Where `Templates::tails_file` holds `tail`.
+    pub file_position: usize,
+    pub counts: Counts,
+    partition_at: usize,
+    body_crc: BodyCrc,
+}
+
+impl Template {
+    fn new(batch: Bytes, records: usize, encode: impl Fn(i32, Bytes) -> Result<Vec<u8>>) -> Result<Self> {
+        // Finding the fields by comparison leaves the layout of each version to the encoder.
+        let (mut head, other) = (encode(0, batch.clone())?, encode(-1, batch.clone())?);
+        let partition_at = head.iter().zip(&other).position(|(a, b)| a != b).expect("the partition is in the frame");
+        let (header, body) = batch.split_at(HEADER_LEN);
+        let gap = head[partition_at..].windows(HEADER_LEN).position(|w| w == header).expect("the batch follows it");
+        let tail = head.split_off(partition_at + gap + HEADER_LEN);
+        head.shrink_to_fit();
+        let (counts, body_crc) = (Counts::batch(records as u64, batch.len()), BodyCrc::of(body));
+        Ok(Self { head, tail, file_position: 0, counts, partition_at, body_crc })
+    }
+
+    /// Fills in a copy of `self.head`.
+    pub fn patch(&self, head: &mut [u8], correlation_id: i32, partition: i32, stamp: Stamp) {
+        head[CORRELATION_ID_AT..][..4].copy_from_slice(&correlation_id.to_be_bytes());
+        head[self.partition_at..][..4].copy_from_slice(&partition.to_be_bytes());
+        stamp.apply(head.last_chunk_mut().expect("the head ends in the batch's header"), self.body_crc);
+    }
+}
+
+pub struct Templates {
+    pub version: i16,
+    pub acks: Acks,
+    variants: Vec<Template>,
+    tails_file: Option<File>,
+}
+
+impl Templates {
+    pub fn new(args: &Produce, topic: &Topic, version: i16) -> Result<Self> {
+        let timeout_ms = args.common.timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        let encode = |partition, batch| {
+            let data = PartitionProduceData::default().with_index(partition).with_records(Some(batch));
+            let data = TopicProduceData::default().with_partition_data(vec![data]);
+            let data = data.with_name(topic.name.clone()).with_topic_id(topic.id.0);
+            let request = ProduceRequest::default().with_acks(args.acks as i16).with_timeout_ms(timeout_ms);
+            let mut frame = Vec::new();
+            encode_request(&request.with_topic_data(vec![data]), version, 0, &mut frame)?;
+            Ok(frame)
+        };
+        let shape = Shape::fitting(args.batch_size, args.record_size);
+        let mut variants = (0..VARIANTS)
+            .map(|variant| {
+                Template::new(payload::batch(variant, shape, args.compression).into(), shape.records, encode)
+            })
+            .collect::<Result<Vec<_>>>()?;
+        let by_reference = !args.no_sendfile && variants[0].tail.len() >= SENDFILE_FROM;
+        let tails_file = by_reference.then(|| store_tails(&mut variants)).transpose();
+        let tails_file = tails_file.context("cannot hold the payload for sendfile; try --no-sendfile")?;
+        Ok(Self { version, acks: args.acks, variants, tails_file })
+    }
+
+    pub fn get(&self, variant: u8) -> &Template {
+        &self.variants[usize::from(variant)]
+    }
+
+    /// A file in memory that never changes, so sockets may hold its pages for as long as they like.
+    pub fn tails_file(&self) -> Option<&File> {
+        self.tails_file.as_ref()
+    }
+
+    pub fn records_per_batch(&self) -> u64 {
+        self.variants[0].counts.records
+    }
+
+    /// Compression makes the variants differ a little.
+    pub fn smallest_batch(&self) -> u64 {
+        self.variants.iter().map(|template| template.counts.bytes).min().expect("there are variants")
+    }
+}
+
+fn store_tails(variants: &mut [Template]) -> io::Result<File> {
+    // SAFETY: the name is a C string that outlives the call.
+    let fd = unsafe { libc::memfd_create(c"bobbin-bench".as_ptr(), libc::MFD_CLOEXEC) };
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor was just opened, and nothing else owns it.
+    let mut file = unsafe { File::from_raw_fd(fd) };
+    let mut contents = Vec::new();
+    for template in variants {
+        contents.resize(contents.len().next_multiple_of(PAGE), 0);
+        template.file_position = contents.len();
+        contents.extend_from_slice(&template.tail);
+    }
+    file.write_all(&contents)?;
+    Ok(file)
+}

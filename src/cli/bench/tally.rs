@@ -1,0 +1,109 @@
+//! What one thread has completed.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub records: u64,
+    pub batches: u64,
+    /// Of whole batches, as they travel.
+    pub bytes: u64,
+}
+
+impl Counts {
+    pub fn batch(records: u64, bytes: usize) -> Self {
+        Self { records, batches: 1, bytes: bytes as u64 }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.records += other.records;
+        self.batches += other.batches;
+        self.bytes += other.bytes;
+    }
+}
+
+/// Times in nanoseconds, to three digits.
+pub struct Latencies(pub Histogram<u64>);
+
+impl Default for Latencies {
+    fn default() -> Self {
+        const DAY: u64 = 86_400_000_000_000;
+        Self(Histogram::new_with_max(DAY, 3).expect("the bounds are valid"))
+    }
+}
+
+impl Latencies {
+    pub fn record(&mut self, time: Duration) {
+        self.0.saturating_record(time.as_nanos() as u64);
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.0.add(&other.0).expect("all have the same bounds");
+    }
+}
+
+/// Work that began during the warm-up shows only in `total`.
+pub struct Tally {
+    pub measure_from: Instant,
+    pub total: Counts,
+    pub measured: Counts,
+    /// Of produces, if there are any, else of fetches: one entry for each request.
+    pub requests: Latencies,
+    /// From a batch's intended send time until it was read back.
+    pub end_to_end: Latencies,
+}
+
+impl Tally {
+    pub fn new(measure_from: Instant) -> Self {
+        let (total, measured, requests, end_to_end) = Default::default();
+        Self { measure_from, total, measured, requests, end_to_end }
+    }
+
+    pub fn count(&mut self, began: Instant, counts: Counts) {
+        self.total.add(counts);
+        if began >= self.measure_from {
+            self.measured.add(counts);
+        }
+    }
+
+    pub fn answered(&mut self, began: Instant, now: Instant) {
+        if began >= self.measure_from {
+            self.requests.record(now - began);
+        }
+    }
+
+    pub fn delivered(&mut self, began: Instant, now: Instant) {
+        if began >= self.measure_from {
+            self.end_to_end.record(now - began);
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.total.add(other.total);
+        self.measured.add(other.measured);
+        self.requests.add(&other.requests);
+        self.end_to_end.add(&other.end_to_end);
+    }
+}
+
+/// A thread's running totals, for the progress line. Each has a cache line to itself.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Progress {
+    records: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Progress {
+    pub fn publish(&self, total: Counts) {
+        self.records.store(total.records, Relaxed);
+        self.bytes.store(total.bytes, Relaxed);
+    }
+
+    pub fn read(&self) -> Counts {
+        Counts { records: self.records.load(Relaxed), batches: 0, bytes: self.bytes.load(Relaxed) }
+    }
+}

@@ -1,0 +1,142 @@
+//! A blocking connection that carries one request at a time, in the newest version that both ends know.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
+
+use crate::types::ErrorCode;
+
+/// Below what the first four bytes of an HTTP or TLS answer would claim.
+const MAX_RESPONSE_BYTES: u32 = 256 << 20;
+
+pub struct Connection {
+    socket: TcpStream,
+    address: String,
+    versions: Vec<ApiVersion>,
+    correlation_id: i32,
+}
+
+impl Connection {
+    /// Connects to the first of `addresses` that answers.
+    pub fn bootstrap(addresses: &[String], timeout: Duration) -> Result<Self> {
+        let mut failures = Vec::new();
+        for address in addresses {
+            match Self::open(address, timeout) {
+                Ok(connection) => return Ok(connection),
+                Err(error) => failures.push(format!("{error:#}")),
+            }
+        }
+        bail!("{}", failures.join("; "))
+    }
+
+    pub fn open(address: &str, timeout: Duration) -> Result<Self> {
+        let socket = connect(address, timeout).with_context(|| format!("cannot connect to {address}"))?;
+        let mut connection = Self { socket, address: address.to_owned(), versions: Vec::new(), correlation_id: 0 };
+        // Every broker answers version 0, and later ones add nothing that we use.
+        let response = connection.call_in(0, &ApiVersionsRequest::default())?;
+        check_code(response.error_code, None).with_context(|| format!("{address} refused ApiVersions"))?;
+        connection.versions = response.api_keys;
+        Ok(connection)
+    }
+
+    pub fn version<R: Request>(&self) -> Result<i16> {
+        self.versions
+            .iter()
+            .find(|api| api.api_key == R::KEY)
+            .map(|api| R::VERSIONS.intersect(&VersionRange { min: api.min_version, max: api.max_version }))
+            .filter(|common| !common.is_empty())
+            .map(|common| common.max)
+            .with_context(|| format!("{} serves no version of {} in {}", self.address, api_name::<R>(), R::VERSIONS))
+    }
+
+    pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        self.call_in(self.version::<R>()?, request)
+    }
+
+    /// Hands the socket to a caller that drives it itself.
+    pub fn into_socket(self) -> TcpStream {
+        self.socket
+    }
+
+    fn call_in<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
+        self.exchange(version, request).with_context(|| format!("{} to {}", api_name::<R>(), self.address))
+    }
+
+    fn exchange<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let mut frame = Vec::new();
+        encode_request(request, version, self.correlation_id, &mut frame)?;
+        self.socket.write_all(&frame).map_err(explain)?;
+
+        let mut size = [0; 4];
+        self.socket.read_exact(&mut size).map_err(explain)?;
+        let size = u32::from_be_bytes(size);
+        ensure!(size <= MAX_RESPONSE_BYTES, "the answer is not in Kafka's plaintext protocol");
+        frame.resize(size as usize, 0);
+        self.socket.read_exact(&mut frame).map_err(explain)?;
+
+        let mut frame = Bytes::from(frame);
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
+        ensure!(header.correlation_id == self.correlation_id, "the answer belongs to another request");
+        R::Response::decode(&mut frame, version)
+    }
+}
+
+/// Appends a whole frame, size included.
+pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32, out: &mut Vec<u8>) -> Result<()> {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(correlation_id)
+        .with_client_id(Some(StrBytes::from_static_str("bobbin")))
+        .encode(out, R::header_version(version))?;
+    request.encode(out, version)?;
+    let size = i32::try_from(out.len() - start - 4)?;
+    out[start..start + 4].copy_from_slice(&size.to_be_bytes());
+    Ok(())
+}
+
+/// Turns a response's error code, and the message that some responses add, into an error.
+pub fn check_code(code: i16, message: Option<&str>) -> Result<()> {
+    match (ErrorCode::try_from_code(code), message) {
+        (None, _) => Ok(()),
+        (Some(error), None | Some("")) => bail!("{error} (error {code})"),
+        (Some(error), Some(message)) => bail!("{error} (error {code}): {message}"),
+    }
+}
+
+fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let mut failure = io::Error::other("the name has no address");
+    for candidate in address.to_socket_addrs()? {
+        match TcpStream::connect_timeout(&candidate, timeout) {
+            Ok(socket) => {
+                socket.set_nodelay(true)?;
+                socket.set_read_timeout(Some(timeout))?;
+                socket.set_write_timeout(Some(timeout))?;
+                return Ok(socket);
+            }
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+fn explain(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => anyhow!("no answer in time"),
+        ErrorKind::UnexpectedEof => anyhow!("the broker closed the connection"),
+        _ => error.into(),
+    }
+}
+
+fn api_name<R: Request>() -> String {
+    ApiKey::try_from(R::KEY).map_or_else(|()| format!("API {}", R::KEY), |key| format!("{key:?}"))
+}
