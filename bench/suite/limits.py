@@ -1,0 +1,31 @@
+"""Measuring the machine: its disk with fio, and TCP over loopback."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from .scenarios import Limit, Sample
+from .scratch import scratch, settle
+from .tools import bench, output_of
+
+
+def measure_limit(limit: Limit, bobbin: Path, directory: Path) -> Sample:
+    if limit.tool == "loopback":
+        report = bench(bobbin, f"loopback {limit.args}")
+        return {"mib_per_second": report["mib_per_second"], "p50_us": report["round_trip_us"]["p50"]}
+    with scratch(directory) as home:
+        if limit.prepare:
+            _fio(limit.prepare, home)
+            settle(home)
+        moved = _fio(limit.args, home)
+    return {"mib_per_second": moved["bw_bytes"] / 2**20, "p50_us": moved["lat_ns"]["percentile"]["50.000000"] / 1e3}
+
+
+def _fio(args: str, home: Path) -> Any:
+    """The figures for reads or for writes, whichever the job did."""
+    fixed = ["--name=limit", "--filename=file", "--ioengine=io_uring", "--direct=1", "--output-format=json"]
+    # By default fio's percentiles leave out the time that submission takes.
+    output = output_of("fio", *fixed, "--lat_percentiles=1", *shlex.split(args), cwd=home)
+    job = json.loads(output[output.index("{") :])["jobs"][0]
+    return max(job["read"], job["write"], key=lambda direction: direction["io_bytes"])
