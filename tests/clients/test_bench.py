@@ -1,0 +1,276 @@
+"""`bobbin bench` does what its flags say and notices what is wrong. Nothing here is about speed."""
+
+# The shared helpers have no annotations.
+# mypy: allow-untyped-calls
+
+import json
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from clients import consumer, create_topic, poll, read, read_log, send, unique
+from cluster import BOBBIN, KAFKA_HOME, Cluster, free_port
+from wire import LATEST, Connection, batches
+
+CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
+PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
+ONE_BY_ONE = "--record-size 100 --batch-size 0"
+RUN = Path(__file__).parents[2] / "bench" / "run"
+
+
+def run(words: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([BOBBIN, "bench", *words.split()], capture_output=True, text=True, timeout=90, check=False)
+
+
+def report(words: str) -> Any:
+    done = run(f"{words} --json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def failure(words: str) -> str:
+    done = run(words)
+    assert done.returncode in (1, 2) and not done.stdout and "panicked" not in done.stderr, done
+    return done.stderr
+
+
+def ends(cluster: Cluster, topic: str, partitions: int) -> list[int]:
+    with Connection(cluster[1].port) as c:
+        return [c.list_offset(topic, LATEST, partition).offset for partition in range(partitions)]
+
+
+@pytest.fixture
+def topic() -> str:
+    return str(unique())
+
+
+@pytest.fixture
+def on(single: Cluster, topic: str) -> str:
+    return f"--bootstrap {single.bootstrap} --topic {topic}"
+
+
+@contextmanager
+def damaging_proxy(port: int, target: int) -> Iterator[None]:
+    """Forwards a loopback port to another, changing a bit in the middle of each large piece that comes back."""
+
+    def pump(source: socket.socket, sink: socket.socket, damage: bool) -> None:
+        with suppress(OSError), sink:
+            while data := bytearray(source.recv(1 << 16)):
+                data[len(data) // 2] ^= damage and len(data) > 5000
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def accept(listener: socket.socket) -> None:
+        with suppress(OSError):
+            while True:
+                client, broker = listener.accept()[0], socket.create_connection(("127.0.0.1", target))
+                threading.Thread(target=pump, args=(client, broker, False), daemon=True).start()
+                threading.Thread(target=pump, args=(broker, client, True), daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        threading.Thread(target=accept, args=(listener,), daemon=True).start()
+        yield
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["", "--no-sendfile", "--threads 2 --idempotent", "--batch-size 4KiB --acks 1", "--batch-size 4KiB --acks 0"],
+)
+def test_counts_agree_with_what_librdkafka_reads(single: Cluster, topic: str, on: str, flags: str) -> None:
+    written = report(f"produce {on} --partitions 3 --record-size 1000 --records 12000 {flags}")
+    assert 12000 <= written["records"] < 12000 + 262
+    counts = ends(single, topic, 3)
+    assert sum(counts) == written["records"] and min(counts) > 0
+    for partition, count in enumerate(counts):
+        assert {len(message.value()) for message in read(single, topic, count, partition)} == {1000}
+
+    back = report(f"consume {on} --threads 2")
+    assert [back[key] for key in ("records", "batches", "bytes")] == [
+        written[k] for k in ("records", "batches", "bytes")
+    ]
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_every_codec_is_read_by_librdkafka_and_by_us(single: Cluster, topic: str, on: str, codec: str) -> None:
+    written = report(f"produce {on} --partitions 1 --compression {codec} --records 3000")
+    assert {len(message.value()) for message in read(single, topic, written["records"])} == {1024}
+    with Connection(single[1].port) as c:
+        assert {b.compression_type for b in batches(c.fetch(topic, 0).records)} == {CODECS.index(codec)}
+    assert report(f"consume {on}")["records"] == written["records"]
+
+
+def test_records_are_recognised_after_the_broker_rewrites_their_batches(on: str) -> None:
+    settings = "--topic-config compression.type=zstd --topic-config message.timestamp.type=LogAppendTime"
+    assert report(f"end-to-end {on} {settings} --compression lz4 --records 3000")["records"] >= 3000
+
+
+def test_each_connection_goes_round_all_partitions(single: Cluster, topic: str, on: str) -> None:
+    written = report(f"produce {on} {ONE_BY_ONE} --partitions 20 --connections 1 --records 200")
+    assert written["requests"] == 200
+    assert ends(single, topic, 20) == [10] * 20
+
+
+@pytest.mark.skipif(not KAFKA_HOME, reason="bobbin runs as one node")
+def test_each_batch_goes_to_its_leader(new_cluster: Any) -> None:
+    cluster = new_cluster(3).start()
+    on = f"--bootstrap {cluster[1].address} --connections 2"
+    assert report(f"produce {on} {ONE_BY_ONE} --partitions 6 --replication-factor 1 --records 600")["connections"] == 6
+    assert report(f"end-to-end {on} {ONE_BY_ONE} --records 600 --threads 2")["records"] == 600
+    assert report(f"consume {on}")["records"] == 1200
+
+
+def test_a_fixed_rate_sends_on_schedule_and_the_warm_up_does_not_count(single: Cluster, topic: str, on: str) -> None:
+    done = run(f"produce {on} {ONE_BY_ONE} --partitions 1 --threads 2 --rate 200 --warm-up 0.5s --duration 1s --json")
+    written = json.loads(done.stdout)
+    assert (written["records"], written["warm_up_records"]) == (200, 100)
+    assert written["seconds"] >= 1
+    assert "records/s" in done.stderr
+    times = [record.timestamp for record in read_log(single, topic)]
+    assert len(times) == 300 and max(times) - min(times) > 500
+
+
+def test_latency_counts_from_when_a_batch_was_due(single: Cluster, topic: str, on: str) -> None:
+    create_topic(single, name=topic)
+    client = consumer(single)
+    client.assign([TopicPartition(topic, 0, 0)])
+
+    def pause_once_it_is_running() -> None:
+        poll(client, 1)
+        single[1].pause()
+        time.sleep(1)
+        single[1].resume()
+
+    pauser = threading.Thread(target=pause_once_it_is_running)
+    pauser.start()
+    written = report(f"produce {on} {ONE_BY_ONE} --connections 1 --in-flight 1 --rate 50 --duration 4s")
+    pauser.join()
+    client.close()
+    # One request met the pause, but a quarter of them fell due during it.
+    assert written["records"] == 200 and written["latency_us"]["p90"] > 300_000
+
+
+@pytest.mark.parametrize("flags", ["--acks 0", "--threads 2 --rate 2000", "--idempotent"])
+def test_end_to_end_reads_back_only_its_own_run(on: str, flags: str) -> None:
+    report(f"produce {on} --partitions 5 --records 100")
+    result = report(f"end-to-end {on} {ONE_BY_ONE} --records 500 {flags}")
+    assert result["records"] == 500 and result["end_to_end_latency_us"]["p50"] > 0
+
+
+def test_consume_repeats_and_stops_as_told(on: str) -> None:
+    report(f"produce {on} {ONE_BY_ONE} --records 400")
+    assert report(f"consume {on} --passes 3 --fetch-size 1000")["records"] == 1200
+    assert report(f"consume {on} --records 150 --threads 2")["records"] == 150
+    assert 5000 <= report(f"consume {on} --bytes 5000")["bytes"] < 5200
+    assert report(f"consume {on} --passes 100000000 --duration 200ms")["seconds"] >= 0.2
+
+
+def test_the_json_has_a_fixed_shape(single: Cluster, on: str) -> None:
+    result = report(f"end-to-end {on} --bytes 2MiB --broker-pid {single[1].process.pid}")
+    figures = ["partitions", "connections", "threads", "seconds", "records", "batches", "requests", "bytes"]
+    figures += [f"{unit}_per_second" for unit in ("records", "requests", "mib")]
+    figures += ["generator_cpu_seconds", "broker_cpu_seconds"]
+    latencies = ["latency_us", "end_to_end_latency_us"]
+    assert set(result) == {"mode", "topic", "warm_up_records", *figures, *latencies}
+    assert all(result[name] > 0 for name in figures)
+    assert result["bytes"] >= 2 << 20
+    for name in latencies:
+        assert list(result[name]) == PERCENTILES and list(result[name].values()) == sorted(result[name].values())
+    plain = report(f"consume {on}")
+    assert set(plain) == set(result) and plain["broker_cpu_seconds"] is plain["end_to_end_latency_us"] is None
+    assert "p99.99" in run(f"consume {on}").stdout
+
+
+def test_loopback_needs_no_broker() -> None:
+    result = report("loopback --duration 200ms")
+    assert result["mib_per_second"] > 0 and list(result["round_trip_us"]) == PERCENTILES
+
+
+def test_foreign_records_are_noticed_unless_allowed(single: Cluster, topic: str, on: str) -> None:
+    report(f"produce {on} {ONE_BY_ONE} --partitions 1 --records 10")
+    send(single, topic, [b"A" * 100])
+    assert "offset 10 of partition 0: its records are not those" in failure(f"consume {on}")
+    assert report(f"consume {on} --foreign")["records"] == 11
+
+
+def test_damage_on_the_way_back_is_noticed(new_cluster: Any) -> None:
+    port = free_port()
+    cluster = new_cluster()
+    cluster[1].properties["advertised.listeners"] = f"PLAINTEXT://127.0.0.1:{port}"
+    with damaging_proxy(port, cluster[1].port):
+        on = f"--bootstrap {cluster.start().bootstrap}"
+        report(f"produce {on} --partitions 1 --records 1")
+        for flags in ("", "--foreign"):
+            assert "offset 0 of partition 0: its checksum is wrong" in failure(f"consume {on} {flags}")
+
+
+def test_refusals_are_reported(single: Cluster, topic: str, on: str) -> None:
+    assert f"there is no topic {topic}" in failure(f"consume {on}")
+    assert "InvalidReplicationFactor" in failure(f"produce {on} --replication-factor 3")
+    assert "MessageTooLarge" in failure(f"produce {on} --partitions 2 --topic-config max.message.bytes=1000")
+    assert "exists with 2 partitions" in failure(f"produce {on} --partitions 3")
+    assert "is empty" in failure(f"consume {on}")
+    assert "--broker-pid" in failure(f"produce {on} --broker-pid {2**22}")
+    assert failure(f"produce {on} --acks 0 --records 1 --timeout 1s")
+
+
+@pytest.mark.parametrize(("mishap", "words"), [("pause", "stalled"), ("kill", "connection")])
+def test_a_broker_that_stops_ends_the_run(single: Cluster, on: str, mishap: str, words: str) -> None:
+    report(f"produce {on} --records 1")
+    command = [BOBBIN, "bench", *f"produce {on} {ONE_BY_ONE} --rate 100 --duration 60s --timeout 3s".split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr and "records/s" in process.stderr.readline()
+            getattr(single[1], mishap)()
+            assert process.wait(30) == 1 and words in process.stderr.read()
+        finally:
+            process.kill()
+            single[1].resume()
+            single.start()
+
+
+def test_an_unreachable_address_is_named_and_the_next_is_tried(single: Cluster, topic: str) -> None:
+    nobody = f"127.0.0.1:{free_port()}"
+    assert f"cannot connect to {nobody}" in failure(f"produce --bootstrap {nobody}")
+    report(f"produce --bootstrap {nobody},{single.bootstrap} --topic {topic} --records 1")
+
+
+def test_a_silent_server_times_out() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        assert "no answer in time" in failure(f"consume --bootstrap 127.0.0.1:{server.getsockname()[1]} --timeout 0.2s")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--record-size 0",
+        "--batch-size 1GiB",
+        "--bytes lots",
+        "--duration 0s",
+        "--rate 0",
+        "--connections 0",
+        "--acks 2",
+        "--compression brotli",
+        "--topic-config retention",
+        "--idempotent --acks 1",
+    ],
+)
+def test_a_bad_flag_is_named(flags: str) -> None:
+    assert flags.split()[0] in failure(f"produce --bootstrap 127.0.0.1:{free_port()} {flags}")
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+def test_the_suite_runs_what_is_chosen_and_leaves_nothing_behind(tmp_path: Path) -> None:
+    command = [str(RUN), "--bobbin", BOBBIN, "--dir", str(tmp_path), "--repeats", "1", "--only", "start", "--json"]
+    results = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert not results["limits"] and list(results["scenarios"]) == ["start"]
+    assert results["scenarios"]["start"]["medians"]["milliseconds"] > 0
+    assert not list(tmp_path.iterdir())
