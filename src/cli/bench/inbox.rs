@@ -48,7 +48,7 @@ impl Inbox {
             Ok(0) => bail!("the broker closed the connection"),
             Ok(count) => {
                 self.end += count;
-                // A short read emptied the socket. More bytes bring a new event, but a close already signalled will not.
+                // A short read emptied the socket. More bytes bring a new event; a close already seen does not.
                 self.readable = self.end == limit || self.closing;
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
