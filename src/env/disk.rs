@@ -39,6 +39,11 @@ pub trait File: 'static {
     #[track_caller]
     fn write_synced(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>>;
 
+    /// Writes whole blocks that need not survive a power cut. Syncing them all the same does no harm.
+    fn write(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>> {
+        self.write_synced(position, data)
+    }
+
     /// Makes the file's whole contents and its length durable.
     #[track_caller]
     fn sync(&self) -> impl Future<Output = io::Result<()>>;

@@ -240,7 +240,7 @@ impl<E: Env> Store<E> {
             let journal = &store.committer;
             let mut zeros = store.env.buffer((end - start) as usize);
             zeros.as_mut().fill(0);
-            let written = journal.file.write_synced(start, &store.env.freeze(zeros)).await;
+            let written = journal.file.write(start, &store.env.freeze(zeros)).await;
             if let Err(error) = written.at(&layout::journal(&store.root, store.shard)) {
                 store.fail(&error);
             }
