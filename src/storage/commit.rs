@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+use tracing::{debug, trace};
+
 use super::journal::{self, ENTRY_LEN, Entry, Mark};
 use super::tail::Run;
 use super::{At, Log, StorageError, Store, frame, layout};
@@ -131,6 +133,7 @@ impl<E: Env> Store<E> {
         let commit = self.build_commit(runs, batches_len, sequence);
         let len = commit.bytes().len() as u64;
         let position = self.claim(len).await;
+        trace!(position, len, runs = runs.len(), "commit");
         let written = journal.file.write_synced(position % self.tuning.journal_bytes, &commit).await;
         written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))?;
         journal.head.set(Mark { position: position + len, sequence: sequence + 1 });
@@ -219,6 +222,7 @@ impl<E: Env> Store<E> {
         // Zeros that landed after the commit would erase it. On a later lap any prefill may be in the way.
         let is_quiet = || journal.prefilling.borrow().as_ref().is_none_or(|zeros| end <= zeros.start);
         if !is_free() {
+            debug!(shard = self.shard.0, "the journal is full: commits wait for a checkpoint");
             self.checkpointer.request();
         }
         journal.room.until(|| is_free() && is_quiet()).await;

@@ -4,6 +4,7 @@ use std::io;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use tracing::trace;
 
 use super::layout::{self, LOG};
 use super::log::Written;
@@ -74,6 +75,7 @@ impl<E: Env> Store<E> {
         let bytes = blocks.bytes();
         log.tail.borrow_mut().restage(&run, bytes.slice(data.clone()));
 
+        trace!(position, direct = run.has_fresh(), for_checkpoint = span.first < log.flush_target.get(), "flush");
         log.bypassing.set(run.has_fresh());
         file.write_synced(align_down(position), &blocks).await.or_else(|cause| Err(cause).at(&path()))?;
         log.bypassing.set(false);
