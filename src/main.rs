@@ -8,6 +8,8 @@ mod env;
 mod metadata;
 mod protocol;
 mod replica;
+#[cfg(test)]
+mod sim;
 mod storage;
 mod types;
 

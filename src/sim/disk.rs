@@ -1,0 +1,267 @@
+//! `Disk` on a simulated drive. Each call is a few steps, with a seeded delay before each.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::io;
+use std::ops::{Range, RangeInclusive};
+use std::panic::Location;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+use super::contents::{FileChange, Inode, Standing};
+use super::drive::Drive;
+use super::executor::Sim;
+use super::step::{Op, Site, Step, kind_of};
+use crate::env::{BLOCK, Clock, Disk, Entry, File, Frozen};
+
+/// Sees each step before it happens, and may fail it with an `errno`.
+type Hook = Box<dyn FnMut(&Step, &Drive) -> Option<i32>>;
+
+pub struct Device {
+    pub drive: RefCell<Drive>,
+    pub trace: RefCell<Vec<Step>>,
+    /// This sync does nothing.
+    pub removed_sync: Cell<Option<Site>>,
+    hook: RefCell<Option<Hook>>,
+    writing: RefCell<Vec<(usize, Range<u64>)>>,
+    /// The kind of file that the latest step renamed. A directory sync that follows at once is for its sake.
+    just_renamed: Cell<Option<&'static str>>,
+    buffered: Arc<AtomicUsize>,
+}
+
+impl Device {
+    pub fn new(drive: Drive) -> Self {
+        Self {
+            drive: RefCell::new(drive),
+            trace: RefCell::default(),
+            removed_sync: Cell::default(),
+            hook: RefCell::default(),
+            writing: RefCell::default(),
+            just_renamed: Cell::default(),
+            buffered: Arc::default(),
+        }
+    }
+
+    pub fn before_each_step(&self, hook: impl FnMut(&Step, &Drive) -> Option<i32> + 'static) {
+        self.hook.replace(Some(Box::new(hook)));
+    }
+
+    fn counted(&self, bytes: Vec<u8>) -> Bytes {
+        self.buffered.fetch_add(bytes.len(), Relaxed);
+        Bytes::from_owner(Counted(bytes, self.buffered.clone()))
+    }
+}
+
+struct Counted(Vec<u8>, Arc<AtomicUsize>);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.1.fetch_sub(self.0.len(), Relaxed);
+    }
+}
+
+pub struct Blocks(Bytes);
+
+impl Frozen for Blocks {
+    fn bytes(&self) -> Bytes {
+        self.0.clone()
+    }
+}
+
+impl Sim {
+    async fn step(&self, op: Op, path: &Path, position: u64) -> io::Result<RefMut<'_, Drive>> {
+        self.latency().await;
+        let (device, step) = (self.device(), Step { time: self.now(), op, path: path.into(), position });
+        let errno = device.hook.borrow_mut().as_mut().and_then(|hook| hook(&step, &device.drive.borrow()));
+        device.trace.borrow_mut().push(step);
+        errno.map_or_else(|| Ok(device.drive.borrow_mut()), |errno| Err(io::Error::from_raw_os_error(errno)))
+    }
+
+    async fn sync(&self, site: Site, path: &Path, inode: Inode, changes: RangeInclusive<u64>) -> io::Result<()> {
+        let to = if self.device().removed_sync.get() == Some(site) { Standing::Exposed } else { Standing::Synced };
+        self.step(Op::Sync(site), path, 0).await?.settle(inode, changes, to);
+        Ok(())
+    }
+
+    async fn sync_all(&self, site: Site, path: &Path, inode: Inode) -> io::Result<()> {
+        let changes = self.device().drive.borrow().changes_so_far(inode);
+        self.sync(site, path, inode, changes).await
+    }
+}
+
+pub struct SimFile {
+    sim: Sim,
+    path: Rc<Path>,
+    file: usize,
+}
+
+/// Marks blocks as having a write in flight.
+struct Writing<'a>(&'a Device, (usize, Range<u64>));
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        self.0.writing.borrow_mut().retain(|write| *write != self.1);
+    }
+}
+
+impl SimFile {
+    fn blocks(&self, position: u64, len: usize) -> Range<u64> {
+        let is_aligned = position.is_multiple_of(BLOCK) && (len as u64).is_multiple_of(BLOCK);
+        assert!(is_aligned, "unaligned I/O of {len} bytes at {position} in {:?}", self.path);
+        position..position + len as u64
+    }
+
+    fn begin_write(&self, position: u64, data: &Blocks) -> Writing<'_> {
+        let (device, blocks) = (self.sim.device(), self.blocks(position, data.0.len()));
+        let overlaps = |(file, other): &(usize, Range<u64>)| {
+            *file == self.file && other.start < blocks.end && blocks.start < other.end
+        };
+        assert!(!device.writing.borrow().iter().any(overlaps), "two writes in flight to {blocks:?} in {:?}", self.path);
+        device.writing.borrow_mut().push((self.file, blocks.clone()));
+        Writing(device, (self.file, blocks))
+    }
+
+    async fn put(&self, position: u64, data: &Blocks) -> io::Result<u64> {
+        // A copy, or the drive would count as holding the buffer.
+        let change = FileChange::Write(position as usize, Bytes::copy_from_slice(&data.0));
+        self.change(Op::Write, position, change).await
+    }
+
+    async fn change(&self, op: Op, position: u64, change: FileChange) -> io::Result<u64> {
+        Ok(self.sim.step(op, &self.path, position).await?.change_file(self.file, change))
+    }
+}
+
+impl File for SimFile {
+    type Frozen = Blocks;
+
+    async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
+        self.blocks(position, len);
+        let bytes = {
+            let drive = self.sim.step(Op::Read, &self.path, position).await?;
+            let rest = drive.bytes(self.file).get(position as usize..).unwrap_or_default();
+            rest[..len.min(rest.len())].to_vec()
+        };
+        // What was read may be stale by the time that it arrives.
+        self.sim.latency().await;
+        Ok(self.sim.device().counted(bytes))
+    }
+
+    async fn write(&self, position: u64, data: &Blocks) -> io::Result<()> {
+        let _writing = self.begin_write(position, data);
+        self.put(position, data).await.map(drop)
+    }
+
+    fn write_synced(&self, position: u64, data: &Blocks) -> impl Future<Output = io::Result<()>> {
+        let site = Site { call: Location::caller(), kind: kind_of(&self.path) };
+        async move {
+            let _writing = self.begin_write(position, data);
+            let write = self.put(position, data).await?;
+            self.sim.sync(site, &self.path, Inode::File(self.file), write..=write).await
+        }
+    }
+
+    fn sync(&self) -> impl Future<Output = io::Result<()>> {
+        let site = Site { call: Location::caller(), kind: kind_of(&self.path) };
+        self.sim.sync_all(site, &self.path, Inode::File(self.file))
+    }
+
+    async fn allocate(&self, len: u64) -> io::Result<()> {
+        self.change(Op::Allocate, len, FileChange::Grow(len as usize)).await.map(drop)
+    }
+
+    async fn truncate(&self, len: u64) -> io::Result<()> {
+        self.change(Op::Truncate, len, FileChange::Truncate(len as usize)).await.map(drop)
+    }
+}
+
+impl Disk for Sim {
+    type Buffer = Vec<u8>;
+    type Frozen = Blocks;
+    type File = SimFile;
+
+    fn buffer(&self, len: usize) -> Vec<u8> {
+        assert!(len > 0 && (len as u64).is_multiple_of(BLOCK), "an unaligned buffer of {len} bytes");
+        vec![1 + self.below(255) as u8; len]
+    }
+
+    fn freeze(&self, buffer: Vec<u8>) -> Blocks {
+        Blocks(self.device().counted(buffer))
+    }
+
+    fn buffered_bytes(&self) -> usize {
+        self.device().buffered.load(Relaxed)
+    }
+
+    async fn open(&self, path: &Path) -> io::Result<SimFile> {
+        let file = self.step(Op::Open, path, 0).await?.find_file(path)?;
+        Ok(SimFile { sim: self.clone(), path: path.into(), file })
+    }
+
+    async fn create(&self, path: &Path) -> io::Result<SimFile> {
+        let file = self.step(Op::Create, path, 0).await?.create(path)?;
+        Ok(SimFile { sim: self.clone(), path: path.into(), file })
+    }
+
+    async fn read_small(&self, path: &Path) -> io::Result<Bytes> {
+        self.step(Op::Open, path, 0).await?.read(path).map(Bytes::copy_from_slice)
+    }
+
+    async fn write_small(&self, path: &Path, position: u64, data: Bytes) -> io::Result<()> {
+        let file = self.step(Op::Write, path, position).await?.create(path)?;
+        self.device().drive.borrow_mut().change_file(file, FileChange::Write(position as usize, data));
+        Ok(())
+    }
+
+    fn write_whole_synced(&self, path: &Path, data: Bytes) -> impl Future<Output = io::Result<()>> {
+        let site = Site { call: Location::caller(), kind: kind_of(path) };
+        async move {
+            let file = self.create(path).await?;
+            self.device().drive.borrow_mut().change_file(file.file, FileChange::Truncate(0));
+            file.change(Op::Write, 0, FileChange::Write(0, data)).await?;
+            self.sync_all(site, path, Inode::File(file.file)).await
+        }
+    }
+
+    async fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+        self.step(Op::List, dir, 0).await?.list(dir)
+    }
+
+    async fn create_dir(&self, path: &Path) -> io::Result<()> {
+        self.step(Op::CreateDir, path, 0).await?.create_dir(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> impl Future<Output = io::Result<()>> {
+        let kind = self.device().just_renamed.take().unwrap_or_else(|| kind_of(dir));
+        let site = Site { call: Location::caller(), kind };
+        async move {
+            let inode = self.device().drive.borrow().find(dir)?;
+            self.sync_all(site, dir, inode).await
+        }
+    }
+
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut drive = self.step(Op::Rename, from, 0).await?;
+        drive.rename(from, to)?;
+        self.device().just_renamed.set(drive.find_file(to).is_ok().then(|| kind_of(to)));
+        Ok(())
+    }
+
+    async fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut entries = self.device().drive.borrow().list(path).unwrap_or_default();
+        while !entries.is_empty() {
+            let entry = entries.swap_remove(self.below(entries.len()));
+            Box::pin(self.remove(&path.join(entry.name))).await?;
+        }
+        self.step(Op::Remove, path, 0).await?.unlink(path)
+    }
+}

@@ -1,0 +1,125 @@
+//! The checker. It remembers what a crash forgets, and panics when a promise is broken.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use crate::metadata::{Image, Record};
+use crate::protocol::batch::{self, Header};
+use crate::storage::directory::Identity;
+use crate::types::{LeaderEpoch, Offset, PartitionId};
+
+/// A batch as a consumer should see it.
+pub struct Sent {
+    pub header: Header,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Default)]
+pub struct Ledger {
+    pub sent: Vec<Rc<Sent>>,
+    /// Every record below this was acknowledged or read back.
+    pub promised: Offset,
+}
+
+impl Ledger {
+    pub fn next_offset(&self) -> Offset {
+        self.sent.last().map_or(Offset(0), |last| last.header.next_offset())
+    }
+
+    /// The batches from the one that holds `offset`.
+    pub fn since(&self, offset: Offset) -> &[Rc<Sent>] {
+        &self.sent[self.sent.partition_point(|sent| sent.header.next_offset() <= offset)..]
+    }
+
+    /// Those that a client may still retry, newest first.
+    pub fn recent_of(&self, producer: i64) -> Vec<Rc<Sent>> {
+        self.sent.iter().rev().filter(|sent| sent.header.producer_id == producer).take(5).cloned().collect()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub starts: i32,
+    identities: Rc<BTreeMap<PathBuf, Identity>>,
+    is_founded: bool,
+    committed: Option<Rc<Image>>,
+    proposed: Option<Rc<Image>>,
+    ledgers: BTreeMap<PartitionId, Rc<Ledger>>,
+}
+
+impl History {
+    pub fn ledger(&self, id: PartitionId) -> Rc<Ledger> {
+        self.ledgers.get(&id).cloned().unwrap_or_default()
+    }
+
+    fn ledger_mut(&mut self, id: PartitionId) -> &mut Ledger {
+        Rc::make_mut(self.ledgers.entry(id).or_default())
+    }
+
+    pub fn on_identity_written(&mut self, dir: &Path, identity: Identity) {
+        Rc::make_mut(&mut self.identities).insert(dir.to_owned(), identity);
+    }
+
+    pub fn on_identity_read(&self, dir: &Path, found: Option<&Identity>) {
+        assert!(self.identities.get(dir).is_none_or(|known| Some(known) == found), "{dir:?} lost its identity");
+    }
+
+    pub fn on_founding(&self) {
+        assert!(!self.is_founded, "the metadata log is gone");
+    }
+
+    pub fn on_founded(&mut self) {
+        self.is_founded = true;
+    }
+
+    pub fn on_proposed(&mut self, records: &[Record]) {
+        let mut image = Image::clone(self.committed.as_ref().expect("the quorum is open"));
+        records.iter().for_each(|record| image.replay(record));
+        self.proposed = Some(Rc::new(image));
+    }
+
+    /// The quorum has opened or committed.
+    pub fn on_image(&mut self, image: &Image) {
+        let proposed = self.proposed.take();
+        let is_known =
+            self.committed.as_deref().is_none_or(|known| known == image) || proposed.as_deref() == Some(image);
+        assert!(is_known, "committed metadata was lost or changed");
+        (self.is_founded, self.committed) = (true, Some(Rc::new(image.clone())));
+    }
+
+    pub fn on_sent(&mut self, id: PartitionId, batch: &[u8], epoch: LeaderEpoch) {
+        let (ledger, mut bytes) = (self.ledger_mut(id), batch.to_vec());
+        batch::stamp(&mut bytes, ledger.next_offset(), epoch);
+        ledger.sent.push(Rc::new(Sent { header: Header::parse(&bytes).unwrap(), bytes: bytes.into() }));
+    }
+
+    pub fn promise(&mut self, id: PartitionId, below: Offset) {
+        if below > self.ledger(id).promised {
+            self.ledger_mut(id).promised = below;
+        }
+    }
+
+    /// Checks the result of a read, and gives the offset that follows it.
+    pub fn on_read(&mut self, id: PartitionId, from: Offset, mut bytes: &[u8]) -> Offset {
+        let (ledger, mut next) = (self.ledger(id), from);
+        let mut expected = ledger.since(from).iter();
+        while !bytes.is_empty() {
+            let sent = expected.next().unwrap_or_else(|| panic!("{id:?} has records at {next} that nobody sent"));
+            bytes = bytes.strip_prefix(&*sent.bytes).unwrap_or_else(|| panic!("{id:?} has other bytes at {next}"));
+            next = sent.header.next_offset();
+            self.promise(id, next);
+        }
+        next
+    }
+
+    /// What recovery did not keep must never come back.
+    pub fn on_recovered(&mut self, id: PartitionId, end: Offset) {
+        let ledger = self.ledger_mut(id);
+        assert!(end >= ledger.promised, "{id:?} ends at {end}, but was promised up to {}", ledger.promised);
+        ledger.sent.retain(|sent| sent.header.next_offset() <= end);
+        assert_eq!(ledger.next_offset(), end, "{id:?} has records that nobody sent");
+    }
+}

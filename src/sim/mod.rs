@@ -1,0 +1,13 @@
+//! `Env` from a seed, and the tests that run the real storage code on it.
+
+mod contents;
+mod disk;
+mod drive;
+mod executor;
+mod explore;
+mod history;
+mod logs;
+mod node;
+mod step;
+mod tests;
+mod workload;

@@ -1,0 +1,290 @@
+//! A broker without its network: the real quorum, recovery, stores and leaders, with the checker looking on.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::executor::Sim;
+use super::history::{History, Sent};
+use crate::config::TopicConfig;
+use crate::controller::quorum::Quorum;
+use crate::env::{Clock, Env, Signal};
+use crate::metadata::{Founding, Partition, Record, Topic, Voter};
+use crate::protocol::batch::Header;
+use crate::protocol::validate::Checked;
+use crate::replica::{Appended, Leader};
+use crate::storage::directory::Identity;
+use crate::storage::recovery::{self, RecoveredLog, Wanted};
+use crate::storage::{Log, ReadLimit, StorageError, Store, Tuning, Unavailable};
+use crate::types::{ErrorCode, Id, LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
+
+const NODE: NodeId = NodeId(1);
+const SNAPSHOT_SLACK: u64 = 20 << 10;
+
+#[derive(Clone)]
+pub struct Setup {
+    pub roots: Vec<PathBuf>,
+    pub shards: u16,
+    pub tuning: Tuning,
+}
+
+impl Setup {
+    /// Small enough that a few dozen batches reach every path.
+    pub fn small(dirs: usize, shards: u16) -> Self {
+        let tuning = Tuning {
+            journal_bytes: 64 << 10,
+            commit_bytes: 3000,
+            prefill_bytes: 20 << 10,
+            bulk_bytes: 3000,
+            write_behind_bytes: 3500,
+            write_bytes: 8000,
+            growth_bytes: (8 << 10, 8 << 10),
+            checkpoint_bytes: 1 << 20,
+            checkpoint_partitions: 100,
+            checkpoint_interval: Duration::from_secs(30),
+            index_spill_bytes: 40,
+            vouch_delay: Duration::from_millis(2),
+            window_bytes: 4096,
+            tail_cache_bytes: 20 << 10,
+            cold_cache_bytes: 16 << 10,
+            index_cache_bytes: 64,
+            buffer_limit_bytes: usize::MAX,
+            open_files: 2,
+            producer_expiry_ms: 86_400_000,
+        };
+        Self { roots: (0..dirs).map(|dir| format!("/data{dir}").into()).collect(), shards, tuning }
+    }
+
+    fn wanted(&self, topic: &Topic) -> impl Iterator<Item = Wanted> {
+        let segment_bytes = match &*topic.name {
+            "tiny" => 400,
+            "long" => 1 << 30,
+            _ => 14_000,
+        };
+        let config = Arc::new(TopicConfig { segment_bytes, index_interval_bytes: 600, ..TopicConfig::default() });
+        topic.partitions_with_ids().map(move |(id, _)| {
+            let shard = ShardId(id.index as u16 % self.shards);
+            Wanted { id, topic: topic.name.clone(), config: config.clone(), shard }
+        })
+    }
+}
+
+/// What the node's tasks share. A leader's token is the header that the batch should have in the log.
+pub struct Partitions {
+    pub history: Rc<RefCell<History>>,
+    leaders: RefCell<BTreeMap<PartitionId, Leader<Sim, Header>>>,
+    unanswered: Cell<usize>,
+    answered: Signal,
+    /// Produces and reads that failed.
+    pub errors: Cell<usize>,
+}
+
+impl Partitions {
+    pub fn ids(&self) -> Vec<PartitionId> {
+        self.leaders.borrow().keys().copied().collect()
+    }
+
+    pub fn log(&self, id: PartitionId) -> Rc<Log> {
+        self.leaders.borrow()[&id].log.clone()
+    }
+
+    pub fn store(&self, id: PartitionId) -> Rc<Store<Sim>> {
+        self.leaders.borrow()[&id].store.clone()
+    }
+
+    fn release(&self, id: PartitionId) {
+        if let Some(leader) = self.leaders.borrow_mut().get_mut(&id) {
+            leader.release(ErrorCode::KafkaStorageError, |header, result| self.answer(id, header, result));
+        }
+    }
+
+    fn answer(&self, id: PartitionId, header: Header, result: Result<Appended, ErrorCode>) {
+        match result {
+            Ok(appended) => {
+                assert_eq!(appended.base_offset, header.base_offset, "{id:?} gave a batch the wrong offset");
+                self.history.borrow_mut().promise(id, header.next_offset());
+            }
+            Err(code) => {
+                assert_eq!(code, ErrorCode::KafkaStorageError, "{id:?} refused a good batch");
+                self.errors.update(|count| count + 1);
+            }
+        }
+        self.unanswered.update(|count| count - 1);
+        self.answered.notify();
+    }
+
+    /// Checks what it reads, and gives the offset to go on from.
+    pub async fn read(&self, id: PartitionId, from: Offset, limit: ReadLimit) -> Result<Offset, Unavailable> {
+        let records = self.store(id).read(&self.log(id), from, limit).await?;
+        Ok(self.history.borrow_mut().on_read(id, from, &records.into_pieces().concat()))
+    }
+
+    pub async fn read_all(&self, id: PartitionId) -> Result<(), Unavailable> {
+        let (log, mut from) = (self.log(id), Offset(0));
+        if !log.is_readable() {
+            return Err(Unavailable);
+        }
+        let limit = ReadLimit { below: log.durable_offset(), max_bytes: 1 << 20, at_least_one: true };
+        while from < limit.below {
+            let next = self.read(id, from, limit).await?;
+            assert!(next > from, "{id:?} gives nothing at {from}");
+            from = next;
+        }
+        Ok(())
+    }
+}
+
+pub struct Node {
+    pub sim: Sim,
+    pub setup: Setup,
+    pub partitions: Rc<Partitions>,
+    pub quorum: Quorum<Sim>,
+    pub epoch: LeaderEpoch,
+    /// By shard, then by directory.
+    stores: Vec<Vec<Rc<Store<Sim>>>>,
+}
+
+impl Node {
+    pub async fn start(sim: &Sim, setup: &Setup, history: &Rc<RefCell<History>>) -> Result<Self, StorageError> {
+        history.borrow_mut().starts += 1;
+        let epoch = LeaderEpoch(history.borrow().starts);
+        let quorum = open_quorum(sim, setup, history).await?;
+        let image = quorum.image().clone();
+        history.borrow_mut().on_image(&image);
+        identify(sim, setup, &image.founding, history).await?;
+
+        let wanted: Vec<_> = image.topics().flat_map(|topic| setup.wanted(topic)).collect();
+        let was_deleted = |topic| image.was_deleted(topic);
+        let recovered = recovery::recover(sim, &setup.roots, &wanted, was_deleted, setup.shards, &setup.tuning).await?;
+        let partitions = Rc::new(Partitions {
+            history: history.clone(),
+            leaders: RefCell::default(),
+            unanswered: Cell::default(),
+            answered: Signal::default(),
+            errors: Cell::default(),
+        });
+        let mut node = Self { sim: sim.clone(), setup: setup.clone(), partitions, quorum, epoch, stores: Vec::new() };
+        let mut found = BTreeMap::new();
+        for shares in recovered {
+            let mut stores = Vec::new();
+            for (dir, share) in shares.into_iter().enumerate() {
+                let partitions = Rc::downgrade(&node.partitions);
+                let on_change = move |log: &Log| partitions.upgrade().iter().for_each(|all| all.release(log.id));
+                stores.push(Store::start(sim.clone(), share.handover, setup.tuning.clone(), on_change).await?);
+                found.extend(share.logs.into_iter().map(|(id, log)| (id, (dir, log))));
+            }
+            node.stores.push(stores);
+        }
+        for wanted in &wanted {
+            let log = node.open(wanted, found.remove(&wanted.id));
+            if !log.is_lost() {
+                history.borrow_mut().on_recovered(log.id, log.next_offset());
+            }
+        }
+        Ok(node)
+    }
+
+    fn open(&self, wanted: &Wanted, found: Option<(usize, RecoveredLog)>) -> Rc<Log> {
+        let (dir, found) = found.unwrap_or_else(|| (self.sim.below(self.setup.roots.len()), RecoveredLog::default()));
+        let store = self.stores[wanted.shard.index()][dir].clone();
+        let log = store.open(wanted.id, &wanted.topic, wanted.config.clone(), found);
+        self.partitions.leaders.borrow_mut().insert(log.id, Leader::new(store, log.clone(), self.epoch));
+        log
+    }
+
+    pub async fn commit(&mut self, records: Vec<Record>) -> Result<(), StorageError> {
+        self.partitions.history.borrow_mut().on_proposed(&records);
+        self.quorum.commit(&records).await?;
+        self.partitions.history.borrow_mut().on_image(self.quorum.image());
+        Ok(())
+    }
+
+    /// Deletes any topic of that name, and makes a new one unless `count` is zero. The stores learn of both at once,
+    /// as a shard that lags behind the controller would.
+    pub async fn replace_topic(&mut self, name: &str, count: usize) -> Result<Vec<PartitionId>, StorageError> {
+        let (old, id) = (self.quorum.image().topic_named(name).cloned(), Id::generate(|| self.sim.random()));
+        let mut records: Vec<_> = old.iter().map(|old| Record::TopicDeleted { id: old.id }).collect();
+        if count > 0 {
+            let partitions = vec![Partition::new(vec![NODE]); count];
+            records.push(Record::TopicCreated { id, name: name.to_owned(), overrides: BTreeMap::new(), partitions });
+        }
+        self.commit(records).await?;
+        for (id, _) in old.iter().flat_map(|old| old.partitions_with_ids()) {
+            let mut leader = self.partitions.leaders.borrow_mut().remove(&id).unwrap();
+            leader.store.delete(&leader.log).await;
+            leader.release(ErrorCode::UnknownTopicId, |_, _| self.partitions.unanswered.update(|count| count - 1));
+        }
+        let wanted = self.quorum.image().topic(id).into_iter().flat_map(|topic| self.setup.wanted(topic));
+        Ok(wanted.map(|wanted| self.open(&wanted, None).id).collect())
+    }
+
+    pub fn produce(&self, id: PartitionId, batch: Bytes) {
+        let history = &self.partitions.history;
+        let header =
+            Header { base_offset: history.borrow().ledger(id).next_offset(), ..Header::parse(&batch).unwrap() };
+        if self.partitions.log(id).is_writable() {
+            history.borrow_mut().on_sent(id, &batch, self.epoch);
+        }
+        self.send(id, batch, header);
+    }
+
+    pub fn retry(&self, id: PartitionId, original: &Sent) {
+        self.send(id, original.bytes.clone(), original.header);
+    }
+
+    fn send(&self, id: PartitionId, bytes: Bytes, header: Header) {
+        let partitions = &self.partitions;
+        partitions.unanswered.update(|count| count + 1);
+        let (batch, now_ms) = (Checked { bytes, header, log_append_time: None }, self.sim.wall_ms());
+        let mut leaders = partitions.leaders.borrow_mut();
+        let leader = leaders.get_mut(&id).unwrap();
+        leader.epoch = self.epoch;
+        leader.append(batch, now_ms, header, |header, result| partitions.answer(id, header, result));
+    }
+
+    /// Waits until every produce has its answer.
+    pub async fn settle(&self) {
+        self.partitions.answered.until(|| self.partitions.unanswered.get() == 0).await;
+    }
+
+    pub async fn stop(&self) -> Result<(), StorageError> {
+        futures_util::future::try_join_all(self.stores.iter().flatten().map(Store::close)).await.map(drop)
+    }
+}
+
+async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Result<Quorum<Sim>, StorageError> {
+    let root = &setup.roots[0];
+    if let Some(quorum) = Quorum::open(sim, root, SNAPSHOT_SLACK).await? {
+        return Ok(quorum);
+    }
+    history.borrow().on_founding();
+    let voters = vec![Voter { node: NODE, directory: Id::generate(|| sim.random()) }];
+    let founding = Founding { cluster_id: "simulated".to_owned(), incarnation: Id::generate(|| sim.random()), voters };
+    Quorum::found(sim, root, founding).await?;
+    history.borrow_mut().on_founded();
+    Ok(Quorum::open(sim, root, SNAPSHOT_SLACK).await?.expect("the cluster has just been founded"))
+}
+
+async fn identify(
+    sim: &Sim,
+    setup: &Setup,
+    cluster: &Founding,
+    history: &RefCell<History>,
+) -> Result<(), StorageError> {
+    for root in &setup.roots {
+        let found = Identity::read(sim, root).await?;
+        history.borrow().on_identity_read(root, found.as_ref());
+        if found.is_none() {
+            let (directory, cluster_id) = (Id::generate(|| sim.random()), cluster.cluster_id.clone());
+            let identity = Identity { directory, node: NODE, cluster_id, incarnation: cluster.incarnation };
+            identity.write(sim, root).await?;
+            history.borrow_mut().on_identity_written(root, identity);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,2 @@
+mod power_cuts;
+mod syncs;

@@ -1,0 +1,148 @@
+//! Crashes at every step of seeded workloads, and again in what follows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+
+use crate::sim::explore::{Crash, Failure, Life, World, seeds};
+use crate::sim::step::Op;
+
+pub const ACTIONS: usize = 70;
+const LATER_ACTIONS: usize = 8;
+const SEEDS: u64 = 4;
+
+#[test]
+fn a_power_cut_at_any_step_loses_nothing() -> Result<(), Failure> {
+    let mut cuts = 0;
+    for seed in seeds(SEEDS) {
+        let life = World::new(seed, None).live(ACTIONS)?;
+        for step in 0..life.points.len() {
+            life.crash(step, Crash::PowerCut(1)).check()?;
+        }
+        cuts += life.points.len();
+    }
+    println!("{cuts} power cuts");
+    Ok(())
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_recovery_loses_nothing() -> Result<(), Failure> {
+    let mut cuts = 0;
+    for seed in seeds(SEEDS) {
+        let (life, mut rng) = (World::new(seed, None).live(ACTIONS)?, Rng::with_seed(seed));
+        for crash in [Crash::Kill, Crash::PowerCut(1), Crash::Kill] {
+            let recovery = life.crash(rng.usize(..life.points.len()), crash).live(0)?;
+            for step in 0..recovery.points.len() {
+                recovery.crash(step, Crash::PowerCut(1)).check()?;
+            }
+            cuts += recovery.points.len();
+        }
+    }
+    println!("{cuts} power cuts");
+    Ok(())
+}
+
+#[test]
+fn crash_after_crash_with_work_between_loses_nothing() -> Result<(), Failure> {
+    let mut crashes = 0;
+    for seed in seeds(SEEDS) {
+        let (first, mut rng) = (World::new(seed, None).live(ACTIONS)?, Rng::with_seed(seed));
+        for steps in first.points_by_kind().values() {
+            let mut world = first.crash(steps[rng.usize(..steps.len())], Crash::Kill);
+            for crash in [[Crash::Kill, Crash::PowerCut(1)][rng.usize(..2)], Crash::PowerCut(1)] {
+                let life = world.live(LATER_ACTIONS)?;
+                world = life.crash(rng.usize(..life.points.len()), crash);
+            }
+            world.check()?;
+            crashes += world.legs.len();
+        }
+    }
+    println!("{crashes} crashes");
+    Ok(())
+}
+
+#[test]
+fn an_error_at_any_kind_of_step_loses_nothing() -> Result<(), Failure> {
+    let mut errors = 0;
+    for seed in seeds(2) {
+        let (world, mut rng) = (World::new(seed, None), Rng::with_seed(seed));
+        let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+        for (index, step) in world.live(ACTIONS)?.trace.iter().enumerate() {
+            by_kind.entry((step.op, step.kind())).or_default().push(index);
+        }
+        for steps in by_kind.values() {
+            let life = world.live_with_error(ACTIONS, steps[rng.usize(..steps.len())])?;
+            // The first drops all that is unsynced, and so any failed write that was acknowledged.
+            life.crash(0, Crash::PowerCut(0)).check()?;
+            life.crash(0, Crash::Kill).check()?;
+        }
+        errors += by_kind.len();
+    }
+    println!("{errors} errors");
+    Ok(())
+}
+
+#[test]
+fn one_seed_gives_one_trace() -> Result<(), Failure> {
+    let traces = |seed| {
+        let first = World::new(seed, None).live(ACTIONS)?;
+        let second = first.crash(first.points.len() / 2, Crash::PowerCut(1)).live(LATER_ACTIONS)?;
+        Ok([(first.trace, first.log), (second.trace, second.log)])
+    };
+    assert!(traces(1)? == traces(1)?);
+    assert!(traces(1)? != traces(3)?);
+    Ok(())
+}
+
+#[test]
+fn the_workloads_reach_every_path() -> Result<(), Failure> {
+    let mut reached = BTreeMap::new();
+    for seed in 0..SEEDS {
+        let first = World::new(seed, None).live(ACTIONS)?;
+        let second = first.crash(first.points.len() - 1, Crash::PowerCut(1)).live(0)?;
+        let restarts = [
+            ("a clean stop", second.log.contains("clean_stop=true") && first.log.contains("message=checkpoint")),
+            ("an unclean stop", second.log.contains("clean_stop=false")),
+            ("a changed shard count", first.shards != second.shards),
+            ("one shard", first.shards == 1),
+            ("two shards", first.shards == 2),
+        ];
+        for (path, is_reached) in paths(&first).into_iter().chain(restarts) {
+            *reached.entry(path).or_default() |= is_reached;
+        }
+    }
+    reached.retain(|_, is_reached: &mut bool| !*is_reached);
+    assert!(reached.is_empty(), "no workload reached {:?}", reached.keys());
+    Ok(())
+}
+
+fn paths(life: &Life) -> Vec<(&'static str, bool)> {
+    let steps = |op, kind| life.trace.iter().filter(move |step| step.op == op && step.kind() == kind);
+    let has = |op, kind| steps(op, kind).next().is_some();
+    let repeats = |op, kind, position| {
+        let mut seen = BTreeSet::new();
+        steps(op, kind).filter(|step| step.position == position).any(|step| !seen.insert(&step.path))
+    };
+    let journal_syncs = life.trace.iter().filter(|step| matches!(step.op, Op::Sync(_)) && step.kind() == ".journal");
+    vec![
+        ("a direct write", life.log.contains("direct=true for_checkpoint=false")),
+        ("write-behind", life.log.contains("direct=false for_checkpoint=false")),
+        ("a flush for a checkpoint", life.log.contains("for_checkpoint=true")),
+        ("a commit of several runs", life.log.contains("runs=2")),
+        ("a commit that only vouches", life.log.contains("runs=0")),
+        ("a full journal", life.log.contains("the journal is full")),
+        ("a wrapped ring", repeats(Op::Write, ".journal", 0)),
+        ("prefill", steps(Op::Write, ".journal").count() > journal_syncs.count()),
+        ("a roll", steps(Op::Create, ".log").any(|step| !step.path.ends_with("00000000000000000000.log"))),
+        ("growth ahead of writes", has(Op::Allocate, ".log")),
+        ("a checkpoint", has(Op::Rename, ".checkpoint")),
+        ("an index spill onto an earlier one", steps(Op::Write, "index").any(|step| step.position > 0)),
+        ("an index load", has(Op::Open, "index")),
+        ("eviction from the tail cache", has(Op::Read, ".log")),
+        ("eviction from the file cache", repeats(Op::Open, ".log", 0)),
+        ("a deletion", has(Op::Remove, ".log")),
+        ("a name used again", repeats(Op::CreateDir, "partition directory", 0)),
+        ("a metadata snapshot after the first", steps(Op::Rename, "snapshot").count() > 2),
+        ("a second directory", steps(Op::Write, ".log").any(|step| step.path.starts_with("/data1"))),
+    ]
+}

@@ -1,0 +1,91 @@
+//! Shows that the power-cut test notices the removal of each sync.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use fastrand::Rng;
+
+use super::power_cuts::ACTIONS;
+use crate::sim::explore::{Crash, Failure, Life, World};
+use crate::sim::step::{Op, Site};
+
+const SYNC_CALLS: [&str; 4] = [".write_synced(", ".write_whole_synced(", ".sync(", ".sync_dir("];
+const SEARCH_SEEDS: u64 = 40;
+
+fn sites_reached() -> Result<BTreeSet<Site>, Failure> {
+    let mut steps = Vec::new();
+    for seed in 0..2 {
+        let life = World::new(seed, None).live(ACTIONS)?;
+        for eighth in 1..8 {
+            steps.extend(life.crash(life.points.len() * eighth / 8, Crash::Kill).live(0)?.trace);
+        }
+        steps.extend(life.trace);
+    }
+    Ok(steps.iter().filter_map(|step| if let Op::Sync(site) = step.op { Some(site) } else { None }).collect())
+}
+
+fn calls_in(path: &Path, out: &mut BTreeSet<(String, u32)>) {
+    let full = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    if full.is_dir() {
+        return fs::read_dir(full).unwrap().for_each(|entry| calls_in(&path.join(entry.unwrap().file_name()), out));
+    }
+    for (line, number) in fs::read_to_string(full).unwrap().lines().zip(1..) {
+        if SYNC_CALLS.iter().any(|call| line.contains(call)) {
+            out.insert((path.display().to_string(), number));
+        }
+    }
+}
+
+#[test]
+fn the_workloads_reach_every_sync_in_the_source() -> Result<(), Failure> {
+    let mut written = BTreeSet::new();
+    ["src/storage", "src/controller/quorum"].iter().for_each(|dir| calls_in(Path::new(dir), &mut written));
+    let reached: BTreeSet<_> =
+        sites_reached()?.iter().map(|site| (site.call.file().to_owned(), site.call.line())).collect();
+    assert_eq!(written, reached);
+    Ok(())
+}
+
+#[test]
+fn the_removal_of_any_sync_is_caught() -> Result<(), Failure> {
+    let sites = sites_reached()?;
+    let mut missed = Vec::new();
+    for &site in &sites {
+        let began = std::time::Instant::now();
+        let Err(failure) = (0..SEARCH_SEEDS).try_for_each(|seed| search(seed, site)) else {
+            missed.push(site);
+            continue;
+        };
+        println!("without {site:?} {:?}: {}", began.elapsed(), format!("{failure:?}").lines().next().unwrap());
+        // The same crashes must be harmless with the sync in place.
+        World::new(failure.seed, None).after(&failure.legs)?.live(failure.actions)?;
+    }
+    assert!(missed.is_empty(), "nothing depends on {missed:?}");
+    println!("{} sync sites caught", sites.len());
+    Ok(())
+}
+
+/// The crashes of the power-cut tests, narrowed to the moments at which the removal has left something at risk.
+fn search(seed: u64, site: Site) -> Result<(), Failure> {
+    let mut rng = Rng::with_seed(seed);
+    let life = World::new(seed, Some(site)).live(ACTIONS)?;
+    cut_where_exposed(&life, 40, &mut rng)?;
+    // Some syncs matter only for what a killed process left unsynced, or had in its journal.
+    let is_before_sync = |kind: &Option<(Op, _)>| matches!(kind, Some((Op::Sync(_), _)));
+    for (_, steps) in life.points_by_kind().iter().filter(|(kind, _)| is_before_sync(kind)) {
+        for &step in rng.choose_multiple(steps, 1 + steps.len() / 8) {
+            cut_where_exposed(&life.crash(step, Crash::Kill).live(0)?, 4, &mut rng)?;
+        }
+    }
+    Ok(())
+}
+
+fn cut_where_exposed(life: &Life, tries: u64, rng: &mut Rng) -> Result<(), Failure> {
+    let exposed: Vec<_> = (0..life.points.len()).filter(|&step| life.points[step].drive.is_exposed()).collect();
+    for way in 1..=tries {
+        let Some(&step) = rng.choice(&exposed) else { break };
+        life.crash(step, Crash::PowerCut(way)).check()?;
+    }
+    Ok(())
+}
