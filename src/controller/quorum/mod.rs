@@ -33,6 +33,7 @@ impl<E: Env> Quorum<E> {
     pub async fn found(env: &E, root: &Path, founding: Founding) -> Result<(), StorageError> {
         let snapshot = Snapshot {
             salt: env.random(),
+            log_len: 0,
             index: 1,
             term: 1,
             voters: founding.voters.iter().map(raft_id).collect(),
@@ -90,7 +91,7 @@ impl<E: Env> Quorum<E> {
             self.apply(light.take_committed_entries())?;
             self.node.advance_apply();
         }
-        if self.wal.has_outgrown_snapshot(self.snapshot_slack) {
+        if self.wal.is_full() {
             self.snapshot().await?;
         }
         Ok(())
@@ -125,7 +126,8 @@ impl<E: Env> Quorum<E> {
         assert_eq!(log.applied, index, "a snapshot empties the log, so it must hold every entry");
         let voters = self.image.founding.voters.iter().map(raft_id).collect();
         let records = self.image.to_records();
-        self.wal.restart(Snapshot { salt: 0, index, term, voters, records, vote: self.vote() }).await?;
+        let snapshot = Snapshot { salt: 0, log_len: 0, index, term, voters, records, vote: self.vote() };
+        self.wal.restart(snapshot, self.snapshot_slack).await?;
         self.node.store().wl().compact(index).expect("the index is in the log");
         Ok(())
     }

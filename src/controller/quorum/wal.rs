@@ -9,7 +9,7 @@ use crate::env::{Env, File, align_up};
 use crate::metadata::Record;
 use crate::storage::frame::{self, Frame};
 use crate::storage::sealed::{self, Format};
-use crate::storage::{At, StorageError};
+use crate::storage::{At, StorageError, if_present};
 use crate::types::codec::{Codec, stored_fields};
 
 /// Its version also covers the frames.
@@ -27,13 +27,15 @@ stored_fields!(Vote { term, candidate, commit });
 
 pub struct Snapshot {
     pub salt: u64,
+    /// The room reserved for the frames that follow. A shorter file has been cut, which no frame could show.
+    pub log_len: u64,
     pub index: u64,
     pub term: u64,
     pub vote: Vote,
     pub voters: Vec<u64>,
     pub records: Vec<Record>,
 }
-stored_fields!(Snapshot { salt, index, term, vote, voters, records });
+stored_fields!(Snapshot { salt, log_len, index, term, vote, voters, records });
 
 pub struct Entry {
     pub index: u64,
@@ -56,7 +58,7 @@ pub struct Wal<E: Env> {
     salt: u64,
     position: u64,
     sequence: u64,
-    snapshot_len: u64,
+    log_len: u64,
 }
 
 impl<E: Env> Wal<E> {
@@ -71,19 +73,26 @@ impl<E: Env> Wal<E> {
     }
 
     pub async fn open(env: &E, dir: &Path) -> Result<Option<(Self, Snapshot, Vec<Update>)>, StorageError> {
-        let Some(snapshot) = SNAPSHOT.read::<Snapshot>(env, &dir.join(SNAPSHOT_FILE)).await? else { return Ok(None) };
+        let listing = if_present(env.list(dir).await).at(dir)?.unwrap_or_default();
+        let len = listing.iter().find(|entry| entry.name == LOG_FILE).map_or(0, |entry| entry.len);
+        let path = dir.join(SNAPSHOT_FILE);
+        let snapshot = match SNAPSHOT.read::<Snapshot>(env, &path).await? {
+            Some(snapshot) => snapshot,
+            None if len == 0 => return Ok(None),
+            None => return Err(StorageError::Damaged { path, what: "it is missing".to_owned() }),
+        };
         let path = dir.join(LOG_FILE);
         let file = env.open(&path).await.at(&path)?;
         // After `kill -9`, what we are about to read and build on may never have been synced.
         file.sync().await.at(&path)?;
         env.sync_dir(dir).await.at(dir)?;
-        let listing = env.list(dir).await.at(dir)?;
-        let len_of = |name| listing.iter().find(|entry| entry.name == name).map_or(0, |entry| entry.len);
-        let bytes = file.read(0, align_up(len_of(LOG_FILE) + 1) as usize).await.at(&path)?;
+        let bytes = file.read(0, align_up(len + 1) as usize).await.at(&path)?;
 
-        let (salt, snapshot_len) = (snapshot.salt, len_of(SNAPSHOT_FILE));
-        let mut wal =
-            Self { env: env.clone(), dir: dir.to_owned(), file, salt, position: 0, sequence: 1, snapshot_len };
+        let Snapshot { salt, log_len, .. } = snapshot;
+        let mut wal = Self { env: env.clone(), dir: dir.to_owned(), file, salt, position: 0, sequence: 1, log_len };
+        if len < log_len {
+            return Err(wal.damaged(format!("it ends at position {len}, but {log_len} bytes were synced")));
+        }
         let mut updates = Vec::new();
         while let Some(frame) = Frame::at(&bytes, wal.position as usize, salt).filter(|f| f.sequence == wal.sequence) {
             updates.push(Update::from_bytes(&bytes[frame.payload.clone()]).map_err(|error| wal.damaged(error))?);
@@ -106,17 +115,19 @@ impl<E: Env> Wal<E> {
         Ok(())
     }
 
-    pub fn has_outgrown_snapshot(&self, slack: u64) -> bool {
-        self.position > self.snapshot_len + slack
+    pub fn is_full(&self) -> bool {
+        self.position > self.log_len
     }
 
-    /// Stores `snapshot` under a new salt, and starts the log again.
-    pub async fn restart(&mut self, mut snapshot: Snapshot) -> Result<(), StorageError> {
-        snapshot.salt = self.env.random();
+    /// Stores `snapshot` under a new salt, and starts the log again with room for `slack` more bytes than it has.
+    pub async fn restart(&mut self, mut snapshot: Snapshot, slack: u64) -> Result<(), StorageError> {
+        (snapshot.salt, snapshot.log_len) = (self.env.random(), align_up(snapshot.to_bytes().len() as u64 + slack));
+        let path = self.dir.join(LOG_FILE);
+        self.file.allocate(snapshot.log_len).await.at(&path)?;
+        self.file.sync().await.at(&path)?;
         let contents = SNAPSHOT.seal(|out| snapshot.put(out));
-        self.snapshot_len = contents.len() as u64;
         sealed::replace(&self.env, &self.dir.join(SNAPSHOT_FILE), contents).await?;
-        (self.salt, self.position, self.sequence) = (snapshot.salt, 0, 1);
+        (self.salt, self.log_len, self.position, self.sequence) = (snapshot.salt, snapshot.log_len, 0, 1);
         Ok(())
     }
 
