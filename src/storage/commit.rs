@@ -8,9 +8,11 @@ use std::rc::Rc;
 use tracing::{debug, trace};
 
 use super::journal::{self, ENTRY_LEN, Entry, Mark};
+use super::segment::Place;
 use super::tail::Run;
 use super::{At, Log, StorageError, Store, frame, layout};
 use crate::env::{Env, File, Frozen, Rank, Signal};
+use crate::types::Offset;
 use crate::types::codec::Codec;
 
 /// How many prefill steps are kept ahead of the commits.
@@ -189,14 +191,13 @@ impl<E: Env> Store<E> {
             &mut room[ENTRY_LEN..]
         };
         for (log, run) in runs {
-            let span = run.span;
-            let entry = Entry { partition: log.id, place: span.place, next_offset: span.next, len: span.len as u32 };
+            let entry = entry_for(log, run.span.place, run.span.next, run.span.len);
             log.tail.borrow_mut().copy_out(run, put(entry));
         }
         for log in notes.drain(..note_count) {
             log.awaits_note.set(false);
             let written = log.written.get().expect("a note follows a segment write");
-            put(Entry { partition: log.id, place: written.end, next_offset: written.next_offset, len: 0 });
+            put(entry_for(&log, written.end, written.next_offset, 0));
         }
         frame::finish(buffer.as_mut(), payload_len, journal::salt(self.run, self.shard), sequence);
 
@@ -253,4 +254,9 @@ impl<E: Env> Store<E> {
             journal.room.notify();
         });
     }
+}
+
+fn entry_for(log: &Log, place: Place, next_offset: Offset, len: usize) -> Entry {
+    let epoch = log.state.borrow().epoch_before(next_offset).expect("an entry follows a batch");
+    Entry { partition: log.id, place, next_offset, epoch, len: len as u32 }
 }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::frame::{self, Frame};
 use super::segment::Place;
 use crate::types::codec::{Codec, Malformed, stored_fields, take};
-use crate::types::{Offset, PartitionId, ShardId};
+use crate::types::{LeaderEpoch, Offset, PartitionId, ShardId};
 
 /// Says that a partition is durable up to `next_offset`. It is followed by `len` bytes of batches that belong at
 /// `place`. An entry without any is a note that a direct write has been synced.
@@ -14,11 +14,13 @@ pub struct Entry {
     pub partition: PartitionId,
     pub place: Place,
     pub next_offset: Offset,
+    /// The leader epoch of the last batch, and its first offset. A batch's checksum does not cover its epoch.
+    pub epoch: (LeaderEpoch, Offset),
     pub len: u32,
 }
-stored_fields!(Entry { partition, place, next_offset, len });
+stored_fields!(Entry { partition, place, next_offset, epoch, len });
 
-pub const ENTRY_LEN: usize = 48;
+pub const ENTRY_LEN: usize = 60;
 
 /// Where a commit goes. `position` counts on through the laps of the ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -56,7 +56,12 @@ impl LogState {
     }
 
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        let later = self.epochs.partition_point(|&(_, start)| start <= offset);
-        later.checked_sub(1).map(|at| self.epochs[at].0)
+        self.epoch_before(offset + 1).map(|(epoch, _)| epoch)
+    }
+
+    /// The epoch of the record before `offset`, with that epoch's first offset.
+    pub fn epoch_before(&self, offset: Offset) -> Option<(LeaderEpoch, Offset)> {
+        let later = self.epochs.partition_point(|&(_, start)| start < offset);
+        later.checked_sub(1).map(|at| self.epochs[at])
     }
 }

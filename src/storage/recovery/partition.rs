@@ -18,9 +18,12 @@ use crate::storage::scan::{Fault, Scanner, Source};
 use crate::storage::segment::{Place, Segment};
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError};
-use crate::types::Offset;
+use crate::types::{LeaderEpoch, Offset};
 
 const IO_BYTES: usize = 1 << 20;
+
+/// Offsets up to which the journal says that the log was synced, each with the epoch that leads up to it.
+type Vouched = BTreeMap<Offset, (LeaderEpoch, Offset)>;
 
 pub async fn recover(
     env: &impl Env,
@@ -46,8 +49,8 @@ pub async fn recover(
     // Also for a lost log, since the journal is about to be retired and someone may salvage these records.
     log.write_journaled(&evidence.entries).await?;
     if log.state.lost.is_none() {
-        let synced = evidence.entries.iter().map(|(entry, _)| entry.next_offset).max();
-        log.state.lost = log.read_on(synced.unwrap_or_default()).await?;
+        let vouched = evidence.entries.iter().map(|(entry, _)| (entry.next_offset, entry.epoch)).collect();
+        log.state.lost = log.read_on(&vouched).await?;
     }
     if log.state.lost.is_none() {
         log.cut_and_sync(point).await?;
@@ -127,12 +130,12 @@ impl<E: Env> Recovery<'_, E> {
         Ok(())
     }
 
-    /// Replays the batches after the checkpoint. Says why the log is lost if they end before `synced`.
-    async fn read_on(&mut self, synced: Offset) -> Result<Option<String>, StorageError> {
+    /// Replays the batches after the checkpoint. Says why the log is lost if they end before what is vouched for.
+    async fn read_on(&mut self, vouched: &Vouched) -> Result<Option<String>, StorageError> {
         let mut stop = None;
         loop {
             if let Some(end) = self.state.end() {
-                stop = self.replay_segment(end).await?;
+                stop = self.replay_segment(end, vouched).await?;
             }
             let next = self.state.next_offset;
             if self.state.end().is_some_and(|end| end.segment == next) || !self.lengths.contains_key(&next) {
@@ -142,6 +145,7 @@ impl<E: Env> Recovery<'_, E> {
         }
         let (next, end) = (self.state.next_offset, self.state.end().unwrap_or_default());
         let path = self.path(end.segment);
+        let synced = vouched.last_key_value().map(|(&offset, _)| offset).unwrap_or_default();
         // A segment is begun only after the one before it is synced.
         let synced = synced.max(self.lengths.last_key_value().map(|(&base, _)| base).unwrap_or_default());
         if next < synced {
@@ -158,7 +162,7 @@ impl<E: Env> Recovery<'_, E> {
         Ok(None)
     }
 
-    async fn replay_segment(&mut self, from: Place) -> Result<Option<Stop>, StorageError> {
+    async fn replay_segment(&mut self, from: Place, vouched: &Vouched) -> Result<Option<Stop>, StorageError> {
         let (path, len) = (self.path(from.segment), self.lengths[&from.segment]);
         if from.position == len {
             return Ok(None);
@@ -168,6 +172,12 @@ impl<E: Env> Recovery<'_, E> {
         let (state, now_ms) = (&mut self.state, self.env.wall_ms());
         let replayed = async {
             while let Some(header) = scanner.peek().await? {
+                if let Some((_, &(epoch, start))) = vouched.range(header.base_offset + 1..).next()
+                    && start <= header.base_offset
+                    && epoch != header.leader_epoch
+                {
+                    return Err(scanner.invalid("the batch there has the wrong leader epoch"));
+                }
                 scanner.verify(&header).await?;
                 state.replay(&header, now_ms);
             }
