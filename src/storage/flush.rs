@@ -61,8 +61,9 @@ impl<E: Env> Store<E> {
         }
         let path = || log.file(segment, LOG);
         let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
-        let file_len = self.grow(log, &file, span.end().position).await;
+        // In this order, or growth would hide with zeros that someone has cut the file.
         let head = self.partial_block(log, &file, span.place).await?;
+        let file_len = self.grow(log, &file, span.end().position).await;
 
         // More may have come while the file was made ready.
         let run = next_run();
