@@ -11,7 +11,7 @@ use super::cold::Window;
 use super::index::Kind;
 use super::layout::LOG;
 use super::lru::Lru;
-use super::{Log, Store, Tuning};
+use super::{Log, Store, Tuning, patiently};
 use crate::env::{Env, Signal};
 use crate::types::{Offset, PartitionId};
 
@@ -94,7 +94,7 @@ impl<E: Env> Store<E> {
             return Ok(file);
         }
         let path = log.file(segment, LOG);
-        let file = Rc::new(self.patiently(async || self.env.open(&path).await).await?);
+        let file = Rc::new(patiently(&self.env, async || self.env.open(&path).await).await?);
         self.caches.keep_file(log, segment, file.clone());
         Ok(file)
     }

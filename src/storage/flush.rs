@@ -9,7 +9,7 @@ use tracing::trace;
 use super::layout::{self, LOG};
 use super::log::Written;
 use super::segment::Place;
-use super::{At, Log, StorageError, Store};
+use super::{At, Log, StorageError, Store, patiently};
 use crate::env::{BLOCK, Env, File, Frozen, Rank, align_down, align_up};
 use crate::types::Offset;
 
@@ -101,12 +101,12 @@ impl<E: Env> Store<E> {
             Some(_) => self.trim(log).await?,
             None => {
                 let create = async || layout::create_partition_dir(&self.env, &log.dir, log.id.topic).await;
-                self.patiently(create).await.at(&log.dir)?;
+                patiently(&self.env, create).await.at(&log.dir)?;
             }
         }
         let path = log.file(base, LOG);
-        let file = self.patiently(async || self.env.create(&path).await).await.at(&path)?;
-        self.patiently(async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
+        let file = patiently(&self.env, async || self.env.create(&path).await).await.at(&path)?;
+        patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
         self.caches.keep_file(log, base, Rc::new(file));
         log.written.set(Some(Written { end: Place { segment: base, position: 0 }, next_offset: base, file_len: 0 }));
         Ok(())

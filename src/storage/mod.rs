@@ -27,6 +27,7 @@ mod tuning;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use layout::METADATA_LOG;
 pub use log::{Log, Unavailable};
@@ -34,6 +35,10 @@ pub use producers::{Producers, RecentBatch};
 pub use records::{ReadLimit, Records};
 pub use store::Store;
 pub use tuning::Tuning;
+
+use crate::env::Clock;
+
+const OUT_OF_FILES_PAUSE: Duration = Duration::from_millis(20);
 
 /// A fault that concerns a whole directory, and so stops start-up or the directory's writes.
 #[derive(Debug, thiserror::Error)]
@@ -67,5 +72,17 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// Running out of file descriptors says nothing about the disk, so it is waited out.
+async fn patiently<T>(clock: &impl Clock, attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match attempt().await {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                clock.sleep(OUT_OF_FILES_PAUSE).await;
+            }
+            result => return result,
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::{At, StorageError, if_present};
+use super::{At, StorageError, if_present, patiently};
 use crate::env::Env;
 use crate::types::codec::Codec;
 
@@ -46,9 +46,9 @@ impl Format {
 pub async fn replace(env: &impl Env, path: &Path, contents: Bytes) -> Result<(), StorageError> {
     let draft = path.with_added_extension("tmp");
     let dir = path.parent().expect("a stored file is inside a directory");
-    env.write_whole_synced(&draft, contents).await.at(&draft)?;
+    patiently(env, async || env.write_whole_synced(&draft, contents.clone()).await).await.at(&draft)?;
     env.rename(&draft, path).await.at(path)?;
-    env.sync_dir(dir).await.at(dir)
+    patiently(env, async || env.sync_dir(dir).await).await.at(dir)
 }
 
 #[cfg(test)]

@@ -2,11 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use tracing::{error, warn};
@@ -20,8 +18,6 @@ use crate::config::TopicConfig;
 use crate::env::{Env, Rank, Signal};
 use crate::protocol::batch::Header;
 use crate::types::{LeaderEpoch, Offset, PartitionId, ShardId};
-
-const OUT_OF_FILES_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Store<E: Env> {
     pub(super) env: E,
@@ -183,18 +179,6 @@ impl<E: Env> Store<E> {
         }
         log.users.set(log.users.get() + 1);
         Ok(Using { store: self.clone(), log: log.clone() })
-    }
-
-    /// Running out of file descriptors says nothing about the disk, so it is waited out.
-    pub(super) async fn patiently<T>(&self, attempt: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
-        loop {
-            match attempt().await {
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    self.env.sleep(OUT_OF_FILES_PAUSE).await;
-                }
-                result => return result,
-            }
-        }
     }
 }
 
