@@ -55,6 +55,10 @@ pub async fn recover(
     if log.state.lost.is_none() {
         log.cut_and_sync(point).await?;
     }
+    let has_new_segment = log.lengths.keys().next_back().copied() > point.map(|point| point.segment);
+    if has_new_segment || (log.state.lost.is_some() && !evidence.entries.is_empty()) {
+        env.sync_dir(&log.dir).await.at(&log.dir)?;
+    }
 
     let is_short = |segment: &Segment, kind: Kind| {
         let len = files.get(&layout::segment_file_name(segment.base, kind.extension()));
@@ -112,11 +116,11 @@ impl<E: Env> Recovery<'_, E> {
 
     /// Keeps the bytes on both sides, since those after `data` may have been written directly and acknowledged.
     async fn overwrite(&mut self, place: Place, data: &[u8]) -> io::Result<()> {
-        let file = self.env.create(&self.path(place.segment)).await?;
-        if !self.lengths.contains_key(&place.segment) {
-            // As in a running broker, a segment's name is durable before any later segment exists.
+        if !self.lengths.is_empty() && !self.lengths.contains_key(&place.segment) {
+            // A segment's name must be durable before a later one exists, even if a killed process made it.
             self.env.sync_dir(&self.dir).await?;
         }
+        let file = self.env.create(&self.path(place.segment)).await?;
         let start = align_down(place.position);
         let end = align_up(place.position + data.len() as u64);
         let mut buffer = self.env.buffer((end - start) as usize);
@@ -204,9 +208,6 @@ impl<E: Env> Recovery<'_, E> {
                 file.truncate(segment.size).await.at(&path)?;
                 file.sync().await.at(&path)?;
             }
-        }
-        if self.state.end().map(|end| end.segment) > point.map(|point| point.segment) {
-            self.env.sync_dir(&self.dir).await.at(&self.dir)?;
         }
         Ok(())
     }
