@@ -9,19 +9,36 @@ use crate::sim::step::Op;
 
 pub const ACTIONS: usize = 70;
 const LATER_ACTIONS: usize = 8;
-const SEEDS: u64 = 4;
+const SEEDS: u64 = 8;
 
 #[test]
 fn a_power_cut_at_any_step_loses_nothing() -> Result<(), Failure> {
     let mut cuts = 0;
     for seed in seeds(SEEDS) {
-        let life = World::new(seed, None).live(ACTIONS)?;
-        for step in 0..life.points.len() {
-            life.crash(step, Crash::PowerCut(1)).check()?;
+        let first = World::new(seed, None).live(ACTIONS)?;
+        // This one works on recovered logs, and writes over an earlier run's journal.
+        let second = first.crash(first.points.len() * 3 / 4, Crash::PowerCut(1)).live(ACTIONS / 2)?;
+        for life in [first, second] {
+            (0..life.points.len()).try_for_each(|step| life.crash(step, Crash::PowerCut(1)).check())?;
+            cuts += life.points.len();
         }
-        cuts += life.points.len();
     }
     println!("{cuts} power cuts");
+    Ok(())
+}
+
+#[test]
+fn a_kill_at_any_step_and_a_power_cut_after_it_lose_nothing() -> Result<(), Failure> {
+    let mut kills = 0;
+    for seed in seeds(SEEDS) {
+        let (life, mut rng) = (World::new(seed, None).live(ACTIONS)?, Rng::with_seed(seed));
+        for step in 0..life.points.len() {
+            let recovery = life.crash(step, Crash::Kill).live(0)?;
+            recovery.crash(rng.usize(..recovery.points.len()), Crash::PowerCut(1)).check()?;
+        }
+        kills += life.points.len();
+    }
+    println!("{kills} kills");
     Ok(())
 }
 
@@ -64,7 +81,7 @@ fn crash_after_crash_with_work_between_loses_nothing() -> Result<(), Failure> {
 #[test]
 fn an_error_at_any_kind_of_step_loses_nothing() -> Result<(), Failure> {
     let mut errors = 0;
-    for seed in seeds(2) {
+    for seed in seeds(SEEDS) {
         let (world, mut rng) = (World::new(seed, None), Rng::with_seed(seed));
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for (index, step) in world.live(ACTIONS)?.trace.iter().enumerate() {
@@ -142,7 +159,7 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         ("eviction from the file cache", repeats(Op::Open, ".log", 0)),
         ("a deletion", has(Op::Remove, ".log")),
         ("a name used again", repeats(Op::CreateDir, "partition directory", 0)),
-        ("a metadata snapshot after the first", steps(Op::Rename, "snapshot").count() > 2),
+        ("metadata snapshots after those of the first start", steps(Op::Rename, "snapshot").count() > 3),
         ("a second directory", steps(Op::Write, ".log").any(|step| step.path.starts_with("/data1"))),
     ]
 }

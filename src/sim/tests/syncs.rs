@@ -52,12 +52,11 @@ fn the_removal_of_any_sync_is_caught() -> Result<(), Failure> {
     let sites = sites_reached()?;
     let mut missed = Vec::new();
     for &site in &sites {
-        let began = std::time::Instant::now();
         let Err(failure) = (0..SEARCH_SEEDS).try_for_each(|seed| search(seed, site)) else {
             missed.push(site);
             continue;
         };
-        println!("without {site:?} {:?}: {}", began.elapsed(), format!("{failure:?}").lines().next().unwrap());
+        println!("without {site:?}: {}", format!("{failure:?}").lines().next().unwrap());
         // The same crashes must be harmless with the sync in place.
         World::new(failure.seed, None).after(&failure.legs)?.live(failure.actions)?;
     }

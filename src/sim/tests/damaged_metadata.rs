@@ -1,0 +1,109 @@
+//! Damage to the files that speak for a whole directory or cluster stops start-up.
+
+use std::path::Path;
+
+use super::fixture::{BULK, Machine, SMALL, fill, idle};
+use crate::env::BLOCK;
+use crate::metadata::Record;
+
+const BASE: &str = "/data0/journal/base.checkpoint";
+const SNAPSHOT: &str = "/data0/__cluster_metadata-0/snapshot";
+const SEALED: [&str; 3] = [BASE, "/data0/journal/shard-1.checkpoint", SNAPSHOT];
+const WAL: &str = "/data0/__cluster_metadata-0/quorum.wal";
+
+fn stopped() -> Machine {
+    let (mut machine, _) = Machine::with_topic("plain");
+    machine.run(async |node| {
+        fill(node, &[SMALL, BULK]).await;
+        idle(node).await;
+        node.stop().await.unwrap();
+    });
+    machine
+}
+
+/// Its metadata log has four frames, a block each: an election and a commit, each with one that vouches for it.
+fn with_a_commit() -> Machine {
+    let (mut machine, _) = Machine::with_topic("plain");
+    machine.run(async |node| {
+        let snapshot = || node.sim.device().drive.borrow().read(Path::new(SNAPSHOT)).unwrap().to_vec();
+        let (old, sim) = (snapshot(), node.sim.clone());
+        while sim.device().drive.borrow().read(Path::new(SNAPSHOT)).unwrap() == old {
+            node.commit(vec![Record::ProducerIdsTaken { next: 1 }]).await.unwrap();
+        }
+    });
+    machine.run(async |node| node.commit(vec![Record::ProducerIdsTaken { next: 2 }]).await.unwrap());
+    machine
+}
+
+#[track_caller]
+fn assert_refused(sound: &Machine, harm: impl FnOnce(&mut Machine), report: &str) {
+    let mut machine = sound.clone();
+    harm(&mut machine);
+    // The second start must not find that the first has smoothed the damage over.
+    for _ in 0..2 {
+        let refusal = machine.refusal();
+        assert!(refusal.contains(report), "no {report:?} in {refusal:?}");
+    }
+}
+
+#[test]
+fn a_damaged_checkpoint_or_snapshot_stops_start_up() {
+    let sound = stopped();
+    for name in SEALED {
+        let path = Path::new(name);
+        for at in (0..sound.len(path)).step_by(7) {
+            assert_refused(&sound, |machine| machine.flip(path, at * 8 + at % 8), name);
+            assert_refused(&sound, |machine| machine.drive.damage(path, |bytes| bytes.truncate(at)), name);
+        }
+    }
+}
+
+#[test]
+fn a_missing_base_checkpoint_snapshot_or_metadata_log_stops_start_up() {
+    for name in [BASE, SNAPSHOT, WAL] {
+        assert_refused(&stopped(), |machine| machine.drive.unlink(Path::new(name)).unwrap(), name);
+    }
+}
+
+#[test]
+fn the_way_out_that_a_damaged_checkpoint_names_works() {
+    let mut machine = stopped();
+    machine.flip(Path::new(BASE), 200);
+    assert!(machine.refusal().contains("move the directory that holds this file away"));
+    machine.drive.rename(Path::new("/data0/journal"), Path::new("/data0/journal.old")).unwrap();
+    machine.verify();
+}
+
+#[test]
+fn a_flipped_bit_in_the_metadata_log_stops_start_up() {
+    let sound = with_a_commit();
+    for position in (0..3).map(|frame| frame * BLOCK as usize) {
+        let report = format!("{WAL} is damaged: the entry at position {position} ");
+        for bit in (0..56 * 8).step_by(5) {
+            assert_refused(&sound, |machine| machine.flip(Path::new(WAL), position * 8 + bit), &report);
+        }
+    }
+}
+
+#[test]
+fn a_cut_metadata_log_stops_start_up() {
+    let sound = with_a_commit();
+    for len in [0, 10, 4096, 8192, 8200] {
+        let report = format!("{WAL} is damaged: it ends at position {len}");
+        assert_refused(&sound, |machine| machine.drive.damage(Path::new(WAL), |bytes| bytes.truncate(len)), &report);
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let sound = stopped();
+    for name in SEALED {
+        let report = format!("{name} has format version 2");
+        assert_refused(&sound, |machine| machine.drive.damage(Path::new(name), |bytes| bytes[9] = 2), &report);
+    }
+    let name = "/data0/meta.properties";
+    let newer = |bytes: &mut Vec<u8>| {
+        *bytes = str::from_utf8(bytes).unwrap().replace("bobbin.version=1", "bobbin.version=2").into();
+    };
+    assert_refused(&sound, |m| m.drive.damage(Path::new(name), newer), &format!("{name} has format version 2"));
+}
