@@ -1,5 +1,6 @@
 //! bobbin, a Kafka-compatible broker. docs/architecture.md is the map of these modules.
 
+mod api;
 mod cli;
 mod client;
 mod config;
@@ -8,6 +9,9 @@ mod env;
 mod metadata;
 mod protocol;
 mod replica;
+mod runtime;
+mod server;
+mod shard;
 #[cfg(test)]
 mod sim;
 mod storage;

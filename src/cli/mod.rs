@@ -2,6 +2,7 @@
 
 mod bench;
 mod config;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -11,6 +12,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "bobbin", version)]
 enum Command {
+    /// Run a broker.
+    Serve(serve::Args),
     /// Work with settings files.
     #[command(subcommand)]
     Config(config::Command),
@@ -21,6 +24,7 @@ enum Command {
 
 pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
         Command::Config(command) => config::run(command),
         Command::Bench(command) => bench::run(command),
     };

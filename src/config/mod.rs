@@ -23,5 +23,4 @@ pub use broker::BrokerConfig;
 pub use describe::{Described, Synonym};
 pub use listeners::Listener;
 pub use load::{Loaded, load};
-pub use report::ConfigError;
 pub use topic::{Compression, TopicConfig};

@@ -44,6 +44,10 @@ impl Rejection {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
+
+    pub fn unknown_topic() -> Self {
+        Self::new(ErrorCode::UnknownTopicOrPartition, "No topic has this name.")
+    }
 }
 
 /// The outcome may be told only once the records are committed.

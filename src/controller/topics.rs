@@ -88,7 +88,7 @@ pub fn create(image: &Image, topic: NewTopic, id: Id) -> Result<Decision, Reject
 }
 
 pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, Rejection> {
-    let topic = image.topic_named(&more.topic).ok_or_else(unknown_name)?;
+    let topic = image.topic_named(&more.topic).ok_or_else(Rejection::unknown_topic)?;
     let (had, total) = (topic.partitions.len(), usize::try_from(more.total).unwrap_or(0));
     check_count(image, had, total)?;
     let factor = topic.partitions[0].replicas.len();
@@ -106,16 +106,12 @@ pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, R
 
 pub fn delete(image: &Image, topic: &TopicRef) -> Result<Decision, Rejection> {
     let topic = match topic {
-        TopicRef::Name(name) => image.topic_named(name).ok_or_else(unknown_name)?,
+        TopicRef::Name(name) => image.topic_named(name).ok_or_else(Rejection::unknown_topic)?,
         TopicRef::Id(id) => {
             image.topic(*id).ok_or_else(|| Rejection::new(ErrorCode::UnknownTopicId, "No topic has this id."))?
         }
     };
     Ok(Decision { records: vec![Record::TopicDeleted { id: topic.id }], outcome: Outcome::Deleted(topic.clone()) })
-}
-
-fn unknown_name() -> Rejection {
-    Rejection::new(ErrorCode::UnknownTopicOrPartition, "No topic has this name.")
 }
 
 fn check_count(image: &Image, had: usize, total: usize) -> Result<(), Rejection> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
 
-use super::{Broker, Founding, Partition, Record};
+use super::{Broker, Endpoint, Founding, Partition, Record};
 use crate::types::{Id, NodeId, PartitionId};
 
 /// Start-up removes a directory only if it is sure that its topic was deleted. Others it sets aside.
@@ -57,7 +57,18 @@ impl Image {
 
     /// In the order of their names.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.names.values().map(|id| &self.topics[id])
+        self.topics_from("")
+    }
+
+    pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.names.range(Arc::<str>::from(name)..).map(|(_, id)| &self.topics[id])
+    }
+
+    /// The brokers that a client of this listener can reach.
+    pub fn brokers_on(&self, listener: &str) -> impl Iterator<Item = (&Broker, &Endpoint)> {
+        self.brokers.values().filter_map(move |broker| {
+            Some((&**broker, broker.endpoints.iter().find(|endpoint| endpoint.listener == listener)?))
+        })
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {

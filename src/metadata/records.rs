@@ -53,12 +53,6 @@ pub struct Broker {
 }
 stored_fields!(Broker { id, epoch, rack, endpoints, directories });
 
-impl Broker {
-    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
-        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub listener: String,

@@ -51,6 +51,10 @@ pub fn all(seed: u64) -> Vec<Sample> {
     s.add(|s| filled!(s, ApiVersionsRequest { client_software_name: s.text(), client_software_version: s.text() }));
     s.add(|s| filled!(s, InitProducerIdRequest { transactional_id: s.maybe(Source::text) }));
     s.add(|s| filled!(s, DescribeClusterRequest { include_cluster_authorized_operations: true }));
+    s.add(|s| match s.version {
+        ..=3 => filled!(s, FindCoordinatorRequest { key: s.text() }),
+        _ => filled!(s, FindCoordinatorRequest { coordinator_keys: s.some(Source::text) }),
+    });
     s.samples
 }
 

@@ -57,6 +57,7 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::Metadata => (MetadataRequest::VERSIONS, METADATA),
         ApiKey::ApiVersions => (ApiVersionsRequest::VERSIONS, API_VERSIONS),
         ApiKey::CreateTopics => (CreateTopicsRequest::VERSIONS, CREATE_TOPICS),
+        ApiKey::FindCoordinator => (FindCoordinatorRequest::VERSIONS, FIND_COORDINATOR),
         ApiKey::DeleteTopics => (DeleteTopicsRequest::VERSIONS, DELETE_TOPICS),
         ApiKey::InitProducerId => (InitProducerIdRequest::VERSIONS, INIT_PRODUCER_ID),
         ApiKey::DescribeConfigs => (DescribeConfigsRequest::VERSIONS, DESCRIBE_CONFIGS),
@@ -152,6 +153,9 @@ const DELETE_TOPICS: &[Field] = &[
     field("topic_names", Array(&Text)).until(5),
     field("timeout_ms", I32),
 ];
+
+const FIND_COORDINATOR: &[Field] =
+    &[field("key", Text).until(3), field("key_type", I8).since(1), field("coordinator_keys", Array(&Text)).since(4)];
 
 const INIT_PRODUCER_ID: &[Field] = &[
     field("transactional_id", Text),

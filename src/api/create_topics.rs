@@ -1,0 +1,109 @@
+//! CreateTopics. -1 stands for the broker's default count, or for counts that follow from a manual assignment.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
+use tracing::warn;
+
+use super::describe_configs::ENTRIES_PER_TOPIC;
+use super::shapes::{node_ids, verdict, without_repeats};
+use super::{Api, Call, Fatal};
+use crate::config::BrokerConfig;
+use crate::controller::{Command, NewTopic, Outcome, Rejection, check_topic_name};
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::types::{ErrorCode, Id, NodeId};
+
+pub const VERSIONS: RangeInclusive<i16> = 2..=7;
+/// The answer lists every setting of every topic, so it is far larger than the request.
+const MAX_TOPICS: usize = 10_000;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn create_topics(&self, call: Call) -> Result<Output, Fatal> {
+        let request: CreateTopicsRequest = call.decode()?;
+        let (config, is_too_many) = (self.shard.config.clone(), request.topics.len() > MAX_TOPICS);
+        let mut topics = Vec::new();
+        for (topic, unique) in without_repeats(request.topics, |topic| topic.name.clone()) {
+            let checked = match is_too_many {
+                true => Err(Rejection::new(
+                    ErrorCode::PolicyViolation,
+                    format!("A request makes at most {MAX_TOPICS} topics."),
+                )),
+                false => unique.and_then(|()| check(&topic, &config, request.validate_only)),
+            };
+            topics.push((topic.name, checked));
+        }
+        let outcomes = self.run_commands(topics.iter().map(|(_, topic)| topic.clone().map(Command::CreateTopic))).await;
+        self.respond_sized(call, topics.len() * ENTRIES_PER_TOPIC, move || {
+            let results = topics.into_iter().zip(outcomes).map(|((name, topic), outcome)| {
+                let id = outcome.map(|outcome| if let Outcome::Created { id } = outcome { id } else { Id::default() });
+                describe(name, id.and_then(|id| Ok((id, topic?))), &config)
+            });
+            CreateTopicsResponse::default().with_topics(results.collect())
+        })
+        .await
+    }
+}
+
+fn check(topic: &CreatableTopic, config: &BrokerConfig, validate_only: bool) -> Result<NewTopic, Rejection> {
+    check_topic_name(&topic.name)?;
+    let invalid_config = |message: String| Rejection::new(ErrorCode::InvalidConfig, message);
+    let mut overrides = BTreeMap::new();
+    for setting in &topic.configs {
+        let value =
+            setting.value.as_ref().ok_or_else(|| invalid_config(format!("{:?} has no value.", &*setting.name)))?;
+        overrides.insert(setting.name.to_string(), value.to_string());
+    }
+    let idle = config.check_topic_overrides(&overrides).map_err(invalid_config)?;
+    if !idle.is_empty() && !validate_only {
+        warn!("these settings of topic {} have no effect in this version: {}", &*topic.name.0, idle.join(", "));
+    }
+    let assignment = manual_assignment(topic)?;
+    let (partitions, replication_factor) = match &assignment {
+        Some(assignment) => (assignment.len() as i32, assignment[0].len().try_into().unwrap_or(i16::MAX)),
+        None => (
+            if topic.num_partitions == -1 { config.num_partitions } else { topic.num_partitions },
+            if topic.replication_factor == -1 { config.default_replication_factor } else { topic.replication_factor },
+        ),
+    };
+    Ok(NewTopic { name: topic.name.to_string(), partitions, replication_factor, assignment, overrides, validate_only })
+}
+
+fn manual_assignment(topic: &CreatableTopic) -> Result<Option<Vec<Vec<NodeId>>>, Rejection> {
+    if topic.assignments.is_empty() {
+        return Ok(None);
+    }
+    if (topic.num_partitions, topic.replication_factor) != (-1, -1) {
+        let message = "With a manual assignment, the partition count and the replication factor must be -1.";
+        return Err(Rejection::new(ErrorCode::InvalidRequest, message));
+    }
+    let mut assigned: Vec<_> = topic.assignments.iter().collect();
+    assigned.sort_by_key(|partition| partition.partition_index);
+    if !assigned.iter().zip(0..).all(|(partition, index)| partition.partition_index == index) {
+        let message = "A manual assignment must name each partition once, from 0 up.";
+        return Err(Rejection::new(ErrorCode::InvalidReplicaAssignment, message));
+    }
+    Ok(Some(assigned.iter().map(|partition| node_ids(&partition.broker_ids)).collect()))
+}
+
+fn describe(name: TopicName, made: Result<(Id, NewTopic), Rejection>, config: &BrokerConfig) -> CreatableTopicResult {
+    let (code, message) = verdict(&made);
+    let result = CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);
+    let Ok((id, topic)) = made else { return result };
+    let settings = config.describe_topic(&topic.overrides).into_iter().map(|setting| {
+        CreatableTopicConfigs::default()
+            .with_name(setting.name.into())
+            .with_value(setting.value.map(Into::into))
+            .with_read_only(setting.read_only)
+            .with_config_source(setting.source)
+            .with_is_sensitive(setting.sensitive)
+    });
+    result
+        .with_topic_id(id.0)
+        .with_num_partitions(topic.partitions)
+        .with_replication_factor(topic.replication_factor)
+        .with_configs(Some(settings.collect()))
+}

@@ -1,0 +1,54 @@
+//! DeleteTopics. From version 6 a topic is named or given by id, but not both.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
+use uuid::Uuid;
+
+use super::Api;
+use super::shapes::{topic_name, verdict, without_repeats};
+use crate::controller::{Command, Outcome, Rejection, TopicRef};
+use crate::env::Env;
+use crate::types::{ErrorCode, Id};
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=6;
+const DISABLED_ERROR_FROM: i16 = 3;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn delete_topics(&self, request: DeleteTopicsRequest, version: i16) -> DeleteTopicsResponse {
+        let named = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+        let asked = named.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id))).collect();
+        let asked = without_repeats(asked, Clone::clone);
+        let commands = asked.iter().map(|((name, id), unique)| {
+            if !self.shard.config.delete_topic_enable {
+                let code = if version >= DISABLED_ERROR_FROM {
+                    ErrorCode::TopicDeletionDisabled
+                } else {
+                    ErrorCode::InvalidRequest
+                };
+                return Err(Rejection::new(code, "The broker has delete.topic.enable=false."));
+            }
+            unique.clone()?;
+            match (name, id.is_nil()) {
+                (Some(name), true) => Ok(Command::DeleteTopic(TopicRef::Name(name.to_string()))),
+                (None, false) => Ok(Command::DeleteTopic(TopicRef::Id(Id(*id)))),
+                _ => Err(Rejection::new(ErrorCode::InvalidRequest, "Give either a topic's name or its id.")),
+            }
+        });
+        let outcomes = self.run_commands(commands).await;
+        let results = asked.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
+            let (code, message) = verdict(&outcome);
+            let (name, id) = match outcome {
+                Ok(Outcome::Deleted(topic)) => (Some(topic_name(&topic.name)), topic.id.0),
+                _ => asked,
+            };
+            DeletableTopicResult::default()
+                .with_name(name)
+                .with_topic_id(id)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        DeleteTopicsResponse::default().with_responses(results.collect())
+    }
+}

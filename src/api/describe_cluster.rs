@@ -1,0 +1,42 @@
+//! DescribeCluster. A broker's listener describes brokers only.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+
+use super::Api;
+use super::shapes::{self, CLUSTER_OPERATIONS, text};
+use crate::env::Env;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+impl<E: Env> Api<E> {
+    pub(super) fn describe_cluster(&self, request: &DescribeClusterRequest, listener: &str) -> DescribeClusterResponse {
+        let response = DescribeClusterResponse::default();
+        if request.endpoint_type != BROKERS {
+            let is_known = request.endpoint_type == CONTROLLERS;
+            let code = if is_known { ErrorCode::MismatchedEndpointType } else { ErrorCode::UnsupportedEndpointType };
+            return response
+                .with_error_code(code.code())
+                .with_error_message(Some("This endpoint is a broker's.".into()));
+        }
+        let view = self.shard.view();
+        let brokers = view.image.brokers_on(listener).map(|(broker, endpoint)| {
+            DescribeClusterBroker::default()
+                .with_broker_id(BrokerId(broker.id.0))
+                .with_host(text(&endpoint.host))
+                .with_port(endpoint.port.into())
+                .with_rack(broker.rack.as_deref().map(text))
+        });
+        let operations = shapes::operations(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS);
+        response
+            .with_cluster_id(text(&view.image.founding.cluster_id))
+            .with_controller_id(BrokerId(self.shard.config.node_id.0))
+            .with_brokers(brokers.collect())
+            .with_cluster_authorized_operations(operations)
+    }
+}

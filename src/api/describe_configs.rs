@@ -1,0 +1,88 @@
+//! DescribeConfigs, for topics and for this broker. An empty broker name asks for the cluster's dynamic defaults.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+
+use super::shapes::{verdict, without_repeats};
+use super::{Api, Call, Fatal};
+use crate::config::{BrokerConfig, Described, Synonym};
+use crate::controller::{Rejection, check_topic_name};
+use crate::env::Env;
+use crate::metadata::Image;
+use crate::protocol::output::Output;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=4;
+/// About how many settings a topic has.
+pub const ENTRIES_PER_TOPIC: usize = 40;
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn describe_configs(&self, call: Call) -> Result<Output, Fatal> {
+        let request: DescribeConfigsRequest = call.decode()?;
+        let (view, config) = (self.shard.view(), self.shard.config.clone());
+        self.respond_sized(call, request.resources.len() * ENTRIES_PER_TOPIC, move || {
+            let resources = without_repeats(request.resources, |r| (r.resource_type, r.resource_name.clone()));
+            let results = resources.into_iter().map(|(resource, _)| {
+                let settings = settings_of(&resource, &view.image, &config);
+                let (code, message) = verdict(&settings);
+                let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
+                let asked =
+                    settings.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(setting.name));
+                DescribeConfigsResult::default()
+                    .with_error_code(code)
+                    .with_error_message(message)
+                    .with_configs(
+                        asked.map(|s| describe(s, request.include_synonyms, request.include_documentation)).collect(),
+                    )
+                    .with_resource_type(resource.resource_type)
+                    .with_resource_name(resource.resource_name.clone())
+            });
+            DescribeConfigsResponse::default().with_results(results.collect())
+        })
+        .await
+    }
+}
+
+fn settings_of(
+    resource: &DescribeConfigsResource,
+    image: &Image,
+    config: &BrokerConfig,
+) -> Result<Vec<Described>, Rejection> {
+    let (name, node) = (&*resource.resource_name, config.node_id.0);
+    match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name)?;
+            let topic = image.topic_named(name).ok_or_else(Rejection::unknown_topic)?;
+            Ok(config.describe_topic(&topic.overrides))
+        }
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name == node.to_string() => Ok(config.describe_broker()),
+        BROKER => Err(Rejection::new(ErrorCode::InvalidRequest, format!("This is broker {node}, not {name:?}."))),
+        other => {
+            Err(Rejection::new(ErrorCode::InvalidRequest, format!("Resources of type {other} have no settings here.")))
+        }
+    }
+}
+
+fn describe(setting: Described, with_synonyms: bool, with_documentation: bool) -> DescribeConfigsResourceResult {
+    let synonym = |Synonym { name, value, source }| {
+        DescribeConfigsSynonym::default().with_name(name.into()).with_value(value.map(Into::into)).with_source(source)
+    };
+    DescribeConfigsResourceResult::default()
+        .with_name(setting.name.into())
+        .with_value(setting.value.map(Into::into))
+        .with_read_only(setting.read_only)
+        .with_config_source(setting.source)
+        .with_is_sensitive(setting.sensitive)
+        .with_synonyms(setting.synonyms.into_iter().filter(|_| with_synonyms).map(synonym).collect())
+        .with_config_type(setting.kind)
+        .with_documentation(with_documentation.then(|| setting.documentation.into()))
+}

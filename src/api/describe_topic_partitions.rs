@@ -1,0 +1,77 @@
+//! DescribeTopicPartitions: pages of partitions, in the order of topic names. No names means all topics.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition as PartitionAnswer,
+    DescribeTopicPartitionsResponseTopic as TopicAnswer,
+};
+use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
+
+use super::Api;
+use super::metadata::{health, unknown_topic};
+use super::shapes::{TOPIC_OPERATIONS, broker_id, broker_ids, topic_name};
+use crate::env::Env;
+use crate::metadata::{Partition, Topic};
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+impl<E: Env> Api<E> {
+    pub(super) fn describe_topic_partitions(
+        &self,
+        request: DescribeTopicPartitionsRequest,
+    ) -> DescribeTopicPartitionsResponse {
+        let (view, mut response) = (self.shard.view(), DescribeTopicPartitionsResponse::default());
+        let asked: BTreeSet<&str> = request.topics.iter().map(|topic| &*topic.name.0).collect();
+        let (first_name, first_index) =
+            request.cursor.as_ref().map_or(("", 0), |c| (&*c.topic_name.0, c.partition_index));
+        let failed = |name, code: ErrorCode| {
+            TopicAnswer::default().with_name(Some(topic_name(name))).with_error_code(code.code())
+        };
+        if first_index < 0 || (request.cursor.is_some() && !asked.is_empty() && !asked.contains(first_name)) {
+            return response.with_topics(asked.iter().map(|name| failed(name, ErrorCode::InvalidRequest)).collect());
+        }
+
+        let all = view.image.topics_from(first_name).map(|topic| &*topic.name).take_while(|_| asked.is_empty());
+        let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
+        let mut room = limit.min(self.shard.config.max_request_partition_size_limit).max(1);
+        for name in all.chain(asked.range(first_name..).copied()) {
+            let Some(topic) = view.image.topic_named(name) else {
+                response.topics.push(failed(name, unknown_topic(name)));
+                continue;
+            };
+            let start = if name == first_name { first_index as usize } else { 0 };
+            let end = topic.partitions.len().min(start + room).max(start);
+            if room > 0 {
+                let answer = TopicAnswer::default()
+                    .with_name(Some(topic_name(name)))
+                    .with_topic_id(topic.id.0)
+                    .with_is_internal(Topic::is_internal(name))
+                    .with_partitions((start..end).map(|index| describe(index, &topic.partitions[index])).collect())
+                    .with_topic_authorized_operations(TOPIC_OPERATIONS);
+                response.topics.push(answer);
+            }
+            room -= end - start;
+            if end < topic.partitions.len() {
+                response.next_cursor =
+                    Some(Cursor::default().with_topic_name(topic_name(name)).with_partition_index(end as i32));
+                break;
+            }
+        }
+        response
+    }
+}
+
+fn describe(index: usize, partition: &Partition) -> PartitionAnswer {
+    PartitionAnswer::default()
+        .with_partition_index(index as i32)
+        .with_leader_id(broker_id(partition.leader))
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(broker_ids(&partition.replicas))
+        .with_isr_nodes(broker_ids(&partition.isr))
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()))
+        .with_offline_replicas(health(partition).1)
+}

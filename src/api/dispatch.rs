@@ -1,0 +1,146 @@
+//! From a frame to its handler. One table here says which requests and versions are served.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use futures_util::future::{Either, join_all, ready};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+
+use super::*;
+use crate::controller::{Command, Outcome, Rejection};
+use crate::protocol::guard::{self, ShapeError};
+use crate::protocol::output::Output;
+
+pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
+    (ApiKey::Produce, produce::VERSIONS),
+    (ApiKey::Fetch, fetch::VERSIONS),
+    (ApiKey::ListOffsets, list_offsets::VERSIONS),
+    (ApiKey::Metadata, metadata::VERSIONS),
+    (ApiKey::FindCoordinator, find_coordinator::VERSIONS),
+    (ApiKey::ApiVersions, api_versions::VERSIONS),
+    (ApiKey::CreateTopics, create_topics::VERSIONS),
+    (ApiKey::DeleteTopics, delete_topics::VERSIONS),
+    (ApiKey::InitProducerId, init_producer_id::VERSIONS),
+    (ApiKey::DescribeConfigs, describe_configs::VERSIONS),
+    (ApiKey::CreatePartitions, create_partitions::VERSIONS),
+    (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
+    (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
+];
+
+/// A response with more entries than this is built on an ordinary thread.
+const INLINE_ENTRIES: usize = 2000;
+const COMMANDS_AT_ONCE: usize = 256;
+
+/// Why a connection is closed. The protocol has no way to answer these.
+#[derive(Debug, thiserror::Error)]
+pub enum Fatal {
+    #[error("a request is too short to have a header")]
+    NoHeader,
+    #[error("version {version} of API {key} is not served")]
+    NotServed { key: i16, version: i16 },
+    #[error("a {0:?} request is malformed: {1}")]
+    Shape(ApiKey, ShapeError),
+    #[error("a {0:?} request or its response cannot be coded: {1}")]
+    Coding(ApiKey, anyhow::Error),
+    #[error("a produce with acks=0 failed with {0:?}, which only closing can tell the client")]
+    Unanswerable(crate::types::ErrorCode),
+}
+
+/// A request whose shape has been checked.
+pub struct Call {
+    pub api: ApiKey,
+    pub(super) version: i16,
+    pub(super) correlation_id: i32,
+    pub(super) body: Bytes,
+}
+
+impl Call {
+    pub fn parse(mut frame: Bytes) -> Result<Self, Fatal> {
+        let &[k0, k1, v0, v1, c0, c1, c2, c3] = frame.first_chunk().ok_or(Fatal::NoHeader)?;
+        let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
+        let (api, versions) =
+            SERVED.iter().find(|(api, _)| *api as i16 == key).ok_or(Fatal::NotServed { key, version })?;
+        let body_start = match api {
+            _ if versions.contains(&version) => {
+                guard::check(*api, version, &frame).map_err(|e| Fatal::Shape(*api, e))?
+            }
+            ApiKey::ApiVersions => frame.len(),
+            _ => return Err(Fatal::NotServed { key, version }),
+        };
+        bytes::Buf::advance(&mut frame, body_start);
+        Ok(Self { api: *api, version, correlation_id: i32::from_be_bytes([c0, c1, c2, c3]), body: frame })
+    }
+
+    /// Lets go of the receive buffer that this request shares with others, since it may be held for long.
+    pub fn detach(&mut self) {
+        if !self.body.is_unique() {
+            self.body = Bytes::copy_from_slice(&self.body);
+        }
+    }
+
+    pub(super) fn decode<R: Decodable>(&self) -> Result<R, Fatal> {
+        R::decode(&mut self.body.clone(), self.version).map_err(|error| Fatal::Coding(self.api, error))
+    }
+
+    pub(super) fn respond<R: Encodable + HeaderVersion>(&self, out: &mut Output, response: &R) -> Result<(), Fatal> {
+        out.push_response(self.correlation_id, self.version, response).map_err(|error| Fatal::Coding(self.api, error))
+    }
+}
+
+impl<E: Env> Api<E> {
+    /// Serves a request that runs alone on its connection. `listener` is the one that the client came in by.
+    pub async fn serve(&self, call: Call, listener: &str) -> Result<Output, Fatal> {
+        let (version, mut out) = (call.version, Output::default());
+        match call.api {
+            ApiKey::Produce => self.produce_slowly(&call, &mut out).await?,
+            ApiKey::Fetch => self.fetch(&call, &mut out).await?,
+            ApiKey::Metadata => return self.metadata(call, listener).await,
+            ApiKey::DescribeConfigs => return self.describe_configs(call).await,
+            ApiKey::ApiVersions => api_versions::serve(call, &mut out)?,
+            ApiKey::ListOffsets => call.respond(&mut out, &self.list_offsets(call.decode()?, version).await)?,
+            ApiKey::FindCoordinator => call.respond(&mut out, &find_coordinator::serve(call.decode()?, version))?,
+            ApiKey::CreateTopics => return self.create_topics(call).await,
+            ApiKey::DeleteTopics => call.respond(&mut out, &self.delete_topics(call.decode()?, version).await)?,
+            ApiKey::InitProducerId => call.respond(&mut out, &self.init_producer_id(call.decode()?).await)?,
+            ApiKey::CreatePartitions => call.respond(&mut out, &self.create_partitions(call.decode()?).await)?,
+            ApiKey::DescribeCluster => call.respond(&mut out, &self.describe_cluster(&call.decode()?, listener))?,
+            ApiKey::DescribeTopicPartitions => {
+                call.respond(&mut out, &self.describe_topic_partitions(call.decode()?))?
+            }
+            other => unreachable!("{other:?} is in the table of served requests, but has no handler"),
+        }
+        Ok(out)
+    }
+
+    /// Builds and encodes a response of about `entries` items, off the reactor if that would hold it up.
+    pub(super) async fn respond_sized<R: Encodable + HeaderVersion>(
+        &self,
+        call: Call,
+        entries: usize,
+        build: impl FnOnce() -> R + Send + 'static,
+    ) -> Result<Output, Fatal> {
+        let encode = move || {
+            let mut out = Output::default();
+            call.respond(&mut out, &build()).map(|()| out)
+        };
+        if entries <= INLINE_ENTRIES { encode() } else { self.shard.env.offload(encode).await }
+    }
+
+    /// Gives each command's outcome, or the rejection that stood in its place.
+    pub(super) async fn run_commands(
+        &self,
+        commands: impl IntoIterator<Item = Result<Command, Rejection>>,
+    ) -> Vec<Result<Outcome, Rejection>> {
+        let (mut commands, mut outcomes) = (commands.into_iter().peekable(), Vec::new());
+        while commands.peek().is_some() {
+            let sent = commands.by_ref().take(COMMANDS_AT_ONCE).map(|command| match command {
+                Ok(command) => Either::Left(self.shard.command(command)),
+                Err(rejection) => Either::Right(ready(Err(rejection))),
+            });
+            outcomes.extend(join_all(sent).await);
+            self.shard.env.yield_now().await;
+        }
+        outcomes
+    }
+}

@@ -1,0 +1,105 @@
+//! Fetch. Sessions come in version 7, and topic ids replace names in version 13. Records are never null.
+
+mod gather;
+mod session;
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, TopicName};
+
+use self::gather::Limits;
+pub use self::session::Sessions;
+use super::{Api, Call, Fatal};
+use crate::config::Compression;
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::shard::Fetched;
+use crate::types::{ErrorCode, Id, LeaderEpoch, Offset};
+
+pub const VERSIONS: RangeInclusive<i16> = 4..=18;
+const STORAGE_ERROR_FROM: i16 = 6;
+const ZSTD_FROM: i16 = 10;
+const TOPIC_IDS_FROM: i16 = 13;
+const READ_COMMITTED: i8 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum TopicKey {
+    Name(TopicName),
+    Id(Id),
+}
+
+type Key = (TopicKey, i32);
+
+/// What a client wants of one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Position {
+    from: Offset,
+    max_bytes: usize,
+    leader_epoch: Option<LeaderEpoch>,
+}
+
+type Answer = (Key, Result<Fetched, ErrorCode>);
+
+impl<E: Env> Api<E> {
+    pub(super) async fn fetch(&self, call: &Call, out: &mut Output) -> Result<(), Fatal> {
+        let (request, env): (FetchRequest, _) = (call.decode()?, &self.shard.env);
+        let by_id = call.version >= TOPIC_IDS_FROM;
+        let opened = self.sessions.borrow_mut().open(&request, by_id, env.now(), || env.random());
+        let (mut response, mut records) = (FetchResponse::default(), Vec::new());
+        match opened {
+            Err(code) => response.error_code = code.code(),
+            Ok(opened) => {
+                let limits = Limits {
+                    max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(self.shard.config.fetch_max_bytes),
+                    min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
+                    max_wait: Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)),
+                };
+                let results = self.gather(&opened.partitions, limits).await;
+                let keys = opened.partitions.into_iter().map(|(key, _)| key);
+                let mut answers: Vec<Answer> =
+                    keys.zip(results.into_iter().map(|r| suited_to(call.version, r))).collect();
+                self.sessions.borrow_mut().settle(opened.id, opened.is_incremental, &mut answers);
+                response.session_id = opened.id;
+                for answer in answers {
+                    records.push(add(&mut response, answer, request.isolation_level == READ_COMMITTED));
+                }
+            }
+        }
+        out.push_fetch(call.correlation_id, call.version, &response, records)
+            .map_err(|e| Fatal::Coding(ApiKey::Fetch, e))
+    }
+}
+
+/// Old clients know neither zstd nor the storage error.
+fn suited_to(version: i16, result: Result<Fetched, ErrorCode>) -> Result<Fetched, ErrorCode> {
+    let has_zstd = |fetched: &Fetched| fetched.records.headers().any(|h| h.compression() == Some(Compression::Zstd));
+    match result {
+        Err(ErrorCode::KafkaStorageError) if version < STORAGE_ERROR_FROM => Err(ErrorCode::NotLeaderOrFollower),
+        Ok(fetched) if version < ZSTD_FROM && has_zstd(&fetched) => Err(ErrorCode::UnsupportedCompressionType),
+        other => other,
+    }
+}
+
+/// Adds a partition to the response, and gives its records.
+fn add(response: &mut FetchResponse, ((topic, index), result): Answer, read_committed: bool) -> Vec<bytes::Bytes> {
+    let (name, id) = match topic {
+        TopicKey::Name(name) => (name, Id::default()),
+        TopicKey::Id(id) => (TopicName::default(), id),
+    };
+    if response.responses.last().is_none_or(|last| last.topic != name || last.topic_id != id.0) {
+        response.responses.push(FetchableTopicResponse::default().with_topic(name).with_topic_id(id.0));
+    }
+    let data =
+        PartitionData::default().with_partition_index(index).with_aborted_transactions(read_committed.then(Vec::new));
+    let (data, records) = match result {
+        Err(code) => (data.with_error_code(code.code()).with_high_watermark(-1), Vec::new()),
+        Ok(Fetched { records, high_watermark, log_start }) => {
+            let data = data.with_high_watermark(high_watermark.0).with_last_stable_offset(high_watermark.0);
+            (data.with_log_start_offset(log_start.0), records.into_pieces())
+        }
+    };
+    response.responses.last_mut().expect("the topic has been added").partitions.push(data);
+    records
+}

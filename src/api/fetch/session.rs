@@ -1,0 +1,162 @@
+//! Incremental fetch sessions (KIP-227). A session lives on the shard of its connection; a client that comes back
+//! on another is told that it is gone, and starts a new one.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use uuid::Uuid;
+
+use super::{Answer, Key, Position, TopicKey};
+use crate::api::shapes::{known_epoch, topic_name};
+use crate::types::{ErrorCode, Id, Offset};
+
+const NO_SESSION: i32 = 0;
+const NEW_SESSION_EPOCH: i32 = 0;
+const SESSIONLESS_EPOCH: i32 = -1;
+/// A session that is in use is never evicted, or busy clients would take turns at losing theirs.
+const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
+/// In all of a shard's sessions together.
+const MAX_PARTITIONS: usize = 250_000;
+/// No topic has a longer name, so a session need not hold one.
+const MAX_NAME_LEN: usize = 255;
+
+struct Tracked {
+    position: Position,
+    /// The high watermark and log start that the client was last told, unless that was an error.
+    told: Option<(Offset, Offset)>,
+}
+
+struct Session {
+    next_epoch: i32,
+    by_id: bool,
+    used: Duration,
+    partitions: IndexMap<Key, Tracked>,
+}
+
+pub struct Sessions {
+    sessions: BTreeMap<i32, Session>,
+    slots: usize,
+    partitions: usize,
+}
+
+pub(super) struct Opened {
+    pub id: i32,
+    pub is_incremental: bool,
+    pub partitions: Vec<(Key, Position)>,
+}
+
+impl Sessions {
+    pub fn new(slots: usize) -> Self {
+        Self { sessions: BTreeMap::new(), slots, partitions: 0 }
+    }
+
+    /// Says which partitions a request stands for.
+    pub(super) fn open(
+        &mut self,
+        request: &FetchRequest,
+        by_id: bool,
+        now: Duration,
+        mut random: impl FnMut() -> u64,
+    ) -> Result<Opened, ErrorCode> {
+        let (mut id, epoch) = (request.session_id, request.session_epoch);
+        let is_incremental = !matches!(epoch, NEW_SESSION_EPOCH | SESSIONLESS_EPOCH);
+        let mut session = Session { next_epoch: 1, by_id, used: now, partitions: IndexMap::new() };
+        if is_incremental {
+            match self.sessions.get(&id) {
+                None => return Err(ErrorCode::FetchSessionIdNotFound),
+                Some(known) if known.next_epoch != epoch => return Err(ErrorCode::InvalidFetchSessionEpoch),
+                Some(known) if known.by_id != by_id => return Err(ErrorCode::FetchSessionTopicIdError),
+                Some(_) => session.next_epoch = epoch.checked_add(1).unwrap_or(1),
+            }
+        }
+        if let Some(old) = self.remove(id).filter(|_| is_incremental) {
+            session.partitions = old.partitions;
+        }
+        session.update(request, is_incremental);
+        let partitions = session.partitions.iter().map(|(key, tracked)| (key.clone(), tracked.position)).collect();
+
+        let has_sane_names = request.topics.iter().all(|topic| topic.topic.len() <= MAX_NAME_LEN);
+        let is_kept = epoch != SESSIONLESS_EPOCH && !session.partitions.is_empty() && has_sane_names;
+        if !is_kept || !self.make_room(session.partitions.len(), now) {
+            // The client takes an answer without a session id as the end of its session.
+            return Ok(Opened { id: NO_SESSION, is_incremental, partitions });
+        }
+        while !is_incremental && (id == request.session_id || id == NO_SESSION || self.sessions.contains_key(&id)) {
+            id = (random() >> 33) as i32;
+        }
+        self.partitions += session.partitions.len();
+        self.sessions.insert(id, session);
+        Ok(Opened { id, is_incremental, partitions })
+    }
+
+    /// Notes what the client is told, and drops from an incremental answer what it knows already.
+    pub(super) fn settle(&mut self, id: i32, is_incremental: bool, answers: &mut Vec<Answer>) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let mut served = Vec::new();
+        answers.retain(|(key, result)| {
+            let Some((place, _, tracked)) = session.partitions.get_full_mut(key) else { return true };
+            let told = result.as_ref().ok().map(|fetched| (fetched.high_watermark, fetched.log_start));
+            let has_records = result.as_ref().is_ok_and(|fetched| !fetched.records.is_empty());
+            if has_records {
+                served.push(place);
+            }
+            let has_changed = std::mem::replace(&mut tracked.told, told) != told;
+            !is_incremental || has_records || has_changed || result.is_err()
+        });
+        session.send_to_back(&served);
+    }
+
+    fn remove(&mut self, id: i32) -> Option<Session> {
+        self.sessions.remove(&id).inspect(|session| self.partitions -= session.partitions.len())
+    }
+
+    fn make_room(&mut self, partitions: usize, now: Duration) -> bool {
+        while self.sessions.len() >= self.slots || self.partitions + partitions > MAX_PARTITIONS {
+            match self.sessions.iter().min_by_key(|(_, session)| session.used) {
+                Some((&id, session)) if now - session.used >= EVICTABLE_AFTER => self.remove(id),
+                _ => return false,
+            };
+        }
+        true
+    }
+}
+
+impl Session {
+    fn update(&mut self, request: &FetchRequest, is_incremental: bool) {
+        // Names are copied, since a slice would keep its whole request in memory.
+        let by_id = self.by_id;
+        let key =
+            |name: &TopicName, id: Uuid| if by_id { TopicKey::Id(Id(id)) } else { TopicKey::Name(topic_name(name)) };
+        for topic in &request.topics {
+            let topic_key = key(&topic.topic, topic.topic_id);
+            for partition in &topic.partitions {
+                let position = Position {
+                    from: Offset(partition.fetch_offset),
+                    max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
+                    leader_epoch: known_epoch(partition.current_leader_epoch),
+                };
+                let entry = self.partitions.entry((topic_key.clone(), partition.partition));
+                entry.or_insert(Tracked { position, told: None }).position = position;
+            }
+        }
+        if is_incremental && !request.forgotten_topics_data.is_empty() {
+            let mut forgotten = HashSet::new();
+            for topic in &request.forgotten_topics_data {
+                let topic_key = key(&topic.topic, topic.topic_id);
+                forgotten.extend(topic.partitions.iter().map(|&index| (topic_key.clone(), index)));
+            }
+            self.partitions.retain(|key, _| !forgotten.contains(key));
+        }
+    }
+
+    /// Partitions that had records go last, or a limit on the whole would starve the others.
+    fn send_to_back(&mut self, places: &[usize]) {
+        if !places.is_empty() && places.len() < self.partitions.len() {
+            let mut places_seen = 0..;
+            let was_served = |_: &Key, _: &Tracked| places.binary_search(&places_seen.next().unwrap_or(0)).is_ok();
+            self.partitions.sort_by_cached_key(was_served);
+        }
+    }
+}

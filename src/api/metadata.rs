@@ -1,0 +1,154 @@
+//! Metadata. A null list of topics means all, and so does an empty one in version 0. Ids are looked up from
+//! version 12. The answer that makes a topic says that it is unknown, as Kafka's does; the next one has it.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
+
+use super::shapes::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, text, topic_name};
+use super::{Api, Call, Fatal};
+use crate::controller::{Command, NewTopic, TopicRef, check_topic_name};
+use crate::env::Env;
+use crate::metadata::{Image, Partition, Topic};
+use crate::protocol::output::Output;
+use crate::types::{ErrorCode, Id};
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=13;
+const TOPIC_IDS_FROM: i16 = 12;
+
+type Lookup = Result<Arc<Topic>, (TopicRef, ErrorCode)>;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn metadata(&self, call: Call, listener: &str) -> Result<Output, Fatal> {
+        let mut request: MetadataRequest = call.decode()?;
+        let image = self.shard.view().image.clone();
+        let asked = request.topics.take().filter(|topics| call.version > 0 || !topics.is_empty()).map(|topics| {
+            let refer = |topic: MetadataRequestTopic| match topic.name {
+                _ if call.version >= TOPIC_IDS_FROM && !topic.topic_id.is_nil() => TopicRef::Id(Id(topic.topic_id)),
+                name => TopicRef::Name(name.unwrap_or_default().to_string()),
+            };
+            topics.into_iter().map(refer).collect::<IndexSet<_>>()
+        });
+        let mut topics: Option<Vec<Lookup>> =
+            asked.map(|asked| asked.into_iter().map(|t| look_up(&image, t)).collect());
+        if let Some(topics) = &mut topics
+            && request.allow_auto_topic_creation
+            && self.shard.config.auto_create_topics
+        {
+            self.create_missing(topics).await;
+        }
+
+        let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
+        let entries = topics.as_ref().map_or(image.partition_count(), |topics| topics.iter().map(size).sum());
+        let response = MetadataResponse::default()
+            .with_brokers(brokers(&image, listener))
+            .with_cluster_id(Some(text(&image.founding.cluster_id)))
+            .with_controller_id(BrokerId(self.shard.config.node_id.0))
+            .with_cluster_authorized_operations(shapes::operations(
+                request.include_cluster_authorized_operations,
+                CLUSTER_OPERATIONS,
+            ));
+        let operations = shapes::operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+        self.respond_sized(call, entries, move || {
+            let topics = topics.unwrap_or_else(|| image.topics().cloned().map(Ok).collect());
+            response.with_topics(topics.into_iter().map(|topic| describe(topic, operations)).collect())
+        })
+        .await
+    }
+
+    async fn create_missing(&self, topics: &mut [Lookup]) {
+        let config = &self.shard.config;
+        let missing: Vec<_> = topics
+            .iter_mut()
+            .filter_map(|topic| match topic {
+                Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition)) if !Topic::is_internal(name) => {
+                    Some((name.clone(), code))
+                }
+                _ => None,
+            })
+            .collect();
+        let commands = missing.iter().map(|(name, _)| {
+            Ok(Command::CreateTopic(NewTopic {
+                name: name.clone(),
+                partitions: config.num_partitions,
+                replication_factor: config.default_replication_factor,
+                assignment: None,
+                overrides: Default::default(),
+                validate_only: false,
+            }))
+        });
+        let outcomes = self.run_commands(commands).await;
+        for ((_, code), outcome) in missing.into_iter().zip(outcomes) {
+            if let Some(rejection) = outcome.err().filter(|rejection| rejection.code != ErrorCode::TopicAlreadyExists) {
+                *code = rejection.code;
+            }
+        }
+    }
+}
+
+fn look_up(image: &Image, topic: TopicRef) -> Lookup {
+    let found = match &topic {
+        TopicRef::Id(id) => image.topic(*id).ok_or(ErrorCode::UnknownTopicId),
+        TopicRef::Name(name) => image.topic_named(name).ok_or_else(|| unknown_topic(name)),
+    };
+    found.cloned().map_err(|code| (topic, code))
+}
+
+pub(super) fn unknown_topic(name: &str) -> ErrorCode {
+    check_topic_name(name).map_or_else(|rejection| rejection.code, |()| ErrorCode::UnknownTopicOrPartition)
+}
+
+/// A partition's error code and offline replicas. It has no leader only when its replicas have failed.
+pub(super) fn health(partition: &Partition) -> (i16, Vec<BrokerId>) {
+    match partition.leader {
+        Some(_) => (0, Vec::new()),
+        None => (ErrorCode::LeaderNotAvailable.code(), broker_ids(&partition.replicas)),
+    }
+}
+
+fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
+    let brokers = image.brokers_on(listener).map(|(broker, endpoint)| {
+        MetadataResponseBroker::default()
+            .with_node_id(BrokerId(broker.id.0))
+            .with_host(text(&endpoint.host))
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.as_deref().map(text))
+    });
+    brokers.collect()
+}
+
+fn describe(topic: Lookup, operations: i32) -> MetadataResponseTopic {
+    let described = MetadataResponseTopic::default();
+    let topic = match topic {
+        Ok(topic) => topic,
+        Err((TopicRef::Name(name), code)) => {
+            return described.with_error_code(code.code()).with_name(Some(topic_name(&name)));
+        }
+        Err((TopicRef::Id(id), code)) => {
+            return described.with_error_code(code.code()).with_name(None).with_topic_id(id.0);
+        }
+    };
+    let partitions = topic.partitions_with_ids().map(|(id, partition)| {
+        let (code, offline) = health(partition);
+        MetadataResponsePartition::default()
+            .with_error_code(code)
+            .with_partition_index(id.index)
+            .with_leader_id(broker_id(partition.leader))
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.isr))
+            .with_offline_replicas(offline)
+    });
+    described
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(Topic::is_internal(&topic.name))
+        .with_partitions(partitions.collect())
+        .with_topic_authorized_operations(operations)
+}

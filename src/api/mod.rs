@@ -1,0 +1,40 @@
+//! Kafka's requests, one file for each. A handler routes and shapes the answer; the rules live further down.
+
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_topic_partitions;
+mod dispatch;
+mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod produce;
+mod shapes;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+pub use self::dispatch::{Call, Fatal};
+pub use self::produce::Produce;
+use crate::env::Env;
+use crate::shard::Shard;
+
+/// What the handlers of one shard share.
+pub struct Api<E: Env> {
+    pub shard: Rc<Shard<E>>,
+    sessions: RefCell<fetch::Sessions>,
+    producer_ids: RefCell<Range<i64>>,
+}
+
+impl<E: Env> Api<E> {
+    pub fn new(shard: Rc<Shard<E>>) -> Self {
+        let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
+        Self { shard, sessions: RefCell::new(fetch::Sessions::new(slots)), producer_ids: RefCell::default() }
+    }
+}

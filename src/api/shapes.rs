@@ -1,0 +1,65 @@
+//! Conversions between Kafka's wire types and ours, for all handlers.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::controller::Rejection;
+use crate::types::{ErrorCode, LeaderEpoch, NodeId};
+
+/// With no authorizer, everyone may do all that applies to a resource. Each bit is an ACL operation's code.
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const OPERATIONS_NOT_ASKED_FOR: i32 = i32::MIN;
+
+pub fn operations(asked_for: bool, all: i32) -> i32 {
+    if asked_for { all } else { OPERATIONS_NOT_ASKED_FOR }
+}
+
+pub fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+pub fn broker_id(node: Option<NodeId>) -> BrokerId {
+    BrokerId(node.map_or(-1, |node| node.0))
+}
+
+pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
+}
+
+pub fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch != -1).then_some(LeaderEpoch(epoch))
+}
+
+/// The error code and message of a response.
+pub fn verdict<T>(result: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
+    // A message may quote the client, and must still fit a string of the old versions.
+    let shortened = |message: &str| text(&message[..message.floor_char_boundary(2000)]);
+    result.as_ref().err().map_or((0, None), |rejection| (rejection.code.code(), Some(shortened(&rejection.message))))
+}
+
+/// Keeps the first item with each key, and refuses it if its key came again.
+pub fn without_repeats<T, K: Eq + Hash>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, Result<(), Rejection>)> {
+    let mut places = HashMap::new();
+    let mut kept: Vec<(T, Result<(), Rejection>)> = Vec::new();
+    for item in items {
+        match *places.entry(key(&item)).or_insert(kept.len()) {
+            place if place == kept.len() => kept.push((item, Ok(()))),
+            place => {
+                kept[place].1 = Err(Rejection::new(ErrorCode::InvalidRequest, "The request names this more than once."))
+            }
+        }
+    }
+    kept
+}

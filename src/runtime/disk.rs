@@ -1,0 +1,180 @@
+//! Files on io_uring with O_DIRECT. What io_uring cannot do, or glommio does by blocking, goes to ordinary threads.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
+
+use super::Runtime;
+use super::loans::{self, Buffer};
+use crate::env::{self, Disk, Entry, Env};
+
+pub struct Frozen {
+    buffer: Rc<DmaBuffer>,
+    bytes: Bytes,
+}
+
+impl env::Frozen for Frozen {
+    fn bytes(&self) -> Bytes {
+        self.bytes.clone()
+    }
+}
+
+pub struct File(DmaFile);
+
+/// glommio's own conversion wraps the error, which hides its number.
+fn plain(error: glommio::GlommioError<()>) -> io::Error {
+    error.raw_os_error().map_or_else(|| error.into(), io::Error::from_raw_os_error)
+}
+
+impl env::File for File {
+    type Frozen = Frozen;
+
+    async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
+        loans::collect_returned();
+        // Not `read_at`, which can return stale bytes from past the end of the file.
+        let read = self.0.read_at_aligned(position, len).await.map_err(plain)?;
+        Ok(if read.is_empty() { Bytes::new() } else { loans::lend(Buffer::Read(read)) })
+    }
+
+    async fn write_synced(&self, position: u64, data: &Frozen) -> io::Result<()> {
+        let written = self.0.write_rc_at(data.buffer.clone(), position).await.map_err(plain)?;
+        if written < data.bytes.len() {
+            let message = format!("only {written} of {} bytes were written; is the disk full?", data.bytes.len());
+            return Err(io::Error::new(io::ErrorKind::WriteZero, message));
+        }
+        Ok(())
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        self.0.fdatasync().await.map_err(plain)
+    }
+
+    async fn allocate(&self, len: u64) -> io::Result<()> {
+        match self.0.pre_allocate(len, false).await.map_err(plain) {
+            // Some file systems cannot reserve space. A hole also reads as zeros.
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+                let current = self.0.file_size().await.map_err(plain)?;
+                self.truncate(len.max(current)).await
+            }
+            result => result,
+        }
+    }
+
+    async fn truncate(&self, len: u64) -> io::Result<()> {
+        self.0.truncate(len).await.map_err(plain)
+    }
+}
+
+impl Runtime {
+    /// Each executor must call this, with a file that is not empty, before it opens anything else on that device.
+    /// glommio probes the first file for polled I/O, misjudges an empty one, and then fails every read and write.
+    pub async fn meet_device(&self, file: &Path) -> io::Result<()> {
+        self.open(file).await.map(drop)
+    }
+
+    /// With O_DSYNC a write and its sync are one operation, which spares a trip through the reactor.
+    async fn open_direct(&self, path: &Path, create: bool) -> io::Result<File> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(create).custom_flags(libc::O_DSYNC);
+        options.dma_open(path).await.map(File).map_err(plain)
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let path = path.to_owned();
+        self.offload(move || work(path)).await
+    }
+}
+
+impl Disk for Runtime {
+    type Buffer = DmaBuffer;
+    type Frozen = Frozen;
+    type File = File;
+
+    fn buffer(&self, len: usize) -> DmaBuffer {
+        loans::collect_returned();
+        glommio::allocate_dma_buffer_global(len)
+    }
+
+    fn freeze(&self, buffer: DmaBuffer) -> Frozen {
+        let buffer = Rc::new(buffer);
+        Frozen { bytes: loans::lend(Buffer::Written(buffer.clone())), buffer }
+    }
+
+    fn buffered_bytes(&self) -> usize {
+        loans::lent_bytes()
+    }
+
+    async fn open(&self, path: &Path) -> io::Result<File> {
+        self.open_direct(path, false).await
+    }
+
+    async fn create(&self, path: &Path) -> io::Result<File> {
+        self.open_direct(path, true).await
+    }
+
+    async fn read_small(&self, path: &Path) -> io::Result<Bytes> {
+        self.on_thread(path, fs::read).await.map(Bytes::from)
+    }
+
+    async fn write_small(&self, path: &Path, position: u64, data: Bytes) -> io::Result<()> {
+        let write = move |path| {
+            fs::File::options().write(true).create(true).truncate(false).open(path)?.write_all_at(&data, position)
+        };
+        self.on_thread(path, write).await
+    }
+
+    async fn write_whole_synced(&self, path: &Path, data: Bytes) -> io::Result<()> {
+        self.on_thread(path, move |path| {
+            let mut file = fs::File::create(path)?;
+            file.write_all(&data)?;
+            file.sync_all()
+        })
+        .await
+    }
+
+    async fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+        self.on_thread(dir, |dir| {
+            let mut entries = Vec::new();
+            for entry in fs::read_dir(dir)? {
+                let entry = entry?;
+                // Links are followed. None of our names is anything but ASCII.
+                let metadata = fs::metadata(entry.path()).or_else(|_| entry.metadata())?;
+                if let Ok(name) = entry.file_name().into_string() {
+                    entries.push(Entry { name, is_dir: metadata.is_dir(), len: metadata.len() });
+                }
+            }
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(entries)
+        })
+        .await
+    }
+
+    async fn create_dir(&self, path: &Path) -> io::Result<()> {
+        match self.on_thread(path, fs::create_dir).await {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        }
+    }
+
+    async fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.on_thread(dir, |dir| fs::File::open(dir)?.sync_all()).await
+    }
+
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let to = to.to_owned();
+        self.on_thread(from, move |from| fs::rename(from, to)).await
+    }
+
+    async fn remove(&self, path: &Path) -> io::Result<()> {
+        self.on_thread(path, |path| if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }).await
+    }
+}

@@ -1,0 +1,158 @@
+//! `env` on glommio. Each way around one of that library's faults lives in this folder, with its reason.
+
+mod disk;
+mod loans;
+mod socket;
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_lite::future::poll_once;
+use glommio::timer::Timer;
+use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
+
+pub use self::socket::Socket;
+use crate::env::{Clock, Env, Rank, Signal};
+
+/// glommio pins this three times for each executor. We do not use its registered buffers, so it gets the least that
+/// it accepts, and many shards fit the usual 8 MiB memlock limit.
+const IO_MEMORY: usize = 64 << 10;
+const BLOCKING_THREADS: usize = 4;
+/// Well below the length of glommio's queue, which when full would hand a task's waker to another thread.
+const MAX_OFFLOADED: usize = 1024;
+/// glommio can park while tasks are runnable, until its next event. This bounds such a stall.
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Runtime(Rc<Inner>);
+
+struct Inner {
+    started: Instant,
+    control: TaskQueueHandle,
+    data: TaskQueueHandle,
+    background: TaskQueueHandle,
+    random: RefCell<fastrand::Rng>,
+    offloaded: Cell<usize>,
+    offload_ended: Signal,
+}
+
+/// Turns the calling thread into an executor pinned to `cpu`. It returns only if that fails.
+///
+/// An executor is never dropped, since other threads may hold its buffers and wakers until the process ends.
+pub fn run_forever(cpu: usize, main: impl AsyncFnOnce(Runtime)) -> io::Error {
+    prefer_local_memory();
+    let builder = LocalExecutorBuilder::new(Placement::Fixed(cpu))
+        .io_memory(IO_MEMORY)
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
+    match builder.make() {
+        Err(error) => error.into(),
+        Ok(executor) => executor.run(async {
+            let runtime = Runtime::new();
+            runtime.spawn(Rank::Control, async {
+                loop {
+                    Timer::new(TICK).await;
+                    loans::collect_returned();
+                }
+            });
+            main(runtime).await;
+            std::future::pending().await
+        }),
+    }
+}
+
+/// Undoes any policy that the process inherited, such as interleaving: a shard's pages come from its own node.
+fn prefer_local_memory() {
+    const MPOL_LOCAL: libc::c_int = 4;
+    // SAFETY: this mode takes no node mask, so the call reads no memory. It fails harmlessly without NUMA.
+    unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_LOCAL, std::ptr::null::<libc::c_ulong>(), 0) };
+}
+
+/// Asks the kernel for a ring as glommio will, because glommio's own failure does not say why.
+pub fn probe_io_uring() -> io::Result<()> {
+    let mut params = [0_u64; 15];
+    // SAFETY: `params` is zeroed and has the size and alignment of `struct io_uring_params`.
+    let fd = unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, params.as_mut_ptr()) };
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, and nothing else knows of it.
+    unsafe { libc::close(fd as libc::c_int) };
+    Ok(())
+}
+
+impl Runtime {
+    fn new() -> Self {
+        // No queue asks for low latency: that arms short preemption timers, with which glommio stalls. Our tasks
+        // yield by themselves.
+        let queue =
+            |shares, name| glommio::executor().create_task_queue(Shares::Static(shares), Latency::NotImportant, name);
+        Self(Rc::new(Inner {
+            started: Instant::now(),
+            control: queue(1000, "control"),
+            data: queue(500, "data"),
+            background: queue(100, "background"),
+            random: RefCell::new(fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1)),
+            offloaded: Cell::new(0),
+            offload_ended: Signal::default(),
+        }))
+    }
+}
+
+impl Clock for Runtime {
+    fn now(&self) -> Duration {
+        self.0.started.elapsed()
+    }
+
+    fn wall_ms(&self) -> i64 {
+        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+    }
+
+    async fn sleep(&self, time: Duration) {
+        Timer::new(time).await;
+    }
+}
+
+impl Env for Runtime {
+    fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static) {
+        let queue = match rank {
+            Rank::Control => self.0.control,
+            Rank::Data => self.0.data,
+            Rank::Background => self.0.background,
+        };
+        glommio::spawn_local_into(task, queue).expect("the queues live as long as the executor").detach();
+    }
+
+    /// glommio's own yield leaves the task runnable, and the reactor does not get a turn while any task is. A timer
+    /// that is still pending when first polled can only be fired by the reactor.
+    async fn yield_now(&self) {
+        let mut delay = Duration::from_nanos(500);
+        loop {
+            let mut timer = Timer::new(delay);
+            if poll_once(&mut timer).await.is_none() {
+                timer.await;
+                return;
+            }
+            delay *= 2;
+        }
+    }
+
+    async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        struct Place<'a>(&'a Inner);
+        impl Drop for Place<'_> {
+            fn drop(&mut self) {
+                self.0.offloaded.set(self.0.offloaded.get() - 1);
+                self.0.offload_ended.notify();
+            }
+        }
+        self.0.offload_ended.until(|| self.0.offloaded.get() < MAX_OFFLOADED).await;
+        self.0.offloaded.set(self.0.offloaded.get() + 1);
+        let _place = Place(&self.0);
+        glommio::executor().spawn_blocking(work).await
+    }
+
+    fn random(&self) -> u64 {
+        self.0.random.borrow_mut().u64(..)
+    }
+}

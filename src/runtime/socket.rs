@@ -1,0 +1,46 @@
+//! A TCP connection on this shard's reactor.
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+use futures_lite::{AsyncRead, AsyncWrite};
+use glommio::net::TcpStream;
+use socket2::SockRef;
+
+pub struct Socket(TcpStream);
+
+impl Socket {
+    pub fn adopt(stream: std::net::TcpStream) -> Self {
+        // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
+        Self(unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) })
+    }
+
+    /// Appends up to `limit` bytes, within the buffer's capacity. Zero means that the peer has closed.
+    pub fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        let spare = buffer.spare_capacity_mut();
+        // SAFETY: the memory is ours and in bounds. It may be uninitialised, but glommio only hands it to recv(2).
+        let room = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast::<u8>(), spare.len().min(limit)) };
+        let received = ready!(Pin::new(&mut self.0).poll_read(cx, room))?;
+        // SAFETY: the kernel has filled that many bytes of the spare capacity.
+        unsafe { buffer.set_len(buffer.len() + received) };
+        Poll::Ready(Ok(received))
+    }
+
+    /// glommio's vectored write sends only the first slice, so it is used only to wait for room.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        // SAFETY: the stream keeps the descriptor open for the whole call.
+        let fd = unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) };
+        match SockRef::from(&fd).send_vectored_with_flags(slices, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Pin::new(&mut self.0).poll_write(cx, &slices[0]),
+            result => Poll::Ready(result),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! One client's connection. Consecutive produces overlap, so that many share a disk write. Any other request waits
+//! for those before it and runs alone. Responses leave in the order of their requests.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_lite::future;
+use kafka_protocol::messages::ApiKey;
+use tracing::{debug, info};
+
+use super::connections::{Connections, Presence};
+use super::frames::{Frames, ReadError};
+use crate::api::{Call, Fatal, Produce};
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::runtime::Socket;
+
+const MAX_PRODUCES_IN_FLIGHT: usize = 1024;
+/// A client that leaves this much unread is not read from either.
+const MAX_UNSENT_BYTES: usize = 256 << 10;
+/// A socket that is always ready never yields by itself. A connection does after about this many bytes of work.
+const WORK_PER_TURN: usize = 512 << 10;
+const WORK_PER_REQUEST: usize = 2 << 10;
+const SLICES_PER_SEND: usize = 128;
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error("the client closed it")]
+    Closed,
+    #[error("the broker is stopping")]
+    Stopping,
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Frame(ReadError),
+    #[error(transparent)]
+    Request(#[from] Fatal),
+}
+
+enum Step {
+    Yield,
+    Alone(Call),
+}
+
+pub struct Connection<'a> {
+    shared: &'a Connections,
+    presence: &'a Presence,
+    peer: SocketAddr,
+    socket: Socket,
+    frames: Frames,
+    output: Output,
+    produces: VecDeque<Produce>,
+    /// Read ahead while a fetch waited.
+    next_frame: Option<Bytes>,
+    /// What follows once the produces are answered.
+    after_produces: Option<Result<Call, End>>,
+    work: usize,
+}
+
+impl<'a> Connection<'a> {
+    pub fn new(shared: &'a Connections, presence: &'a Presence, socket: Socket, peer: SocketAddr) -> Self {
+        let frames = Frames::new(shared.api.shard.config.socket_request_max_bytes);
+        let (output, produces) = (Output::default(), VecDeque::new());
+        Self {
+            shared,
+            presence,
+            peer,
+            socket,
+            frames,
+            output,
+            produces,
+            next_frame: None,
+            after_produces: None,
+            work: 0,
+        }
+    }
+
+    pub async fn serve(mut self, listener: &str) {
+        self.presence.waker.set(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
+        let end = loop {
+            let served = match poll_fn(|cx| self.poll_step(cx)).await {
+                Ok(Step::Alone(call)) => self.serve_alone(call, listener).await,
+                Ok(Step::Yield) => {
+                    self.shared.env().yield_now().await;
+                    self.work = 0;
+                    Ok(())
+                }
+                Err(end) => Err(end),
+            };
+            if let Err(end) = served {
+                break end;
+            }
+        };
+        match end {
+            End::Frame(_) | End::Request(_) => info!("closing the connection from {}: {end}", self.peer),
+            _ => debug!("the connection from {} has ended: {end}", self.peer),
+        }
+        // Their batches hold memory until they are written, even though nobody is left to tell.
+        while let Some(mut produce) = self.produces.pop_front() {
+            let _ = poll_fn(|cx| produce.poll_finish(cx, &mut self.output)).await;
+            self.shared.refund(produce.weight);
+        }
+    }
+
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
+        loop {
+            self.collect_produces(cx);
+            let is_flushed = self.poll_flush(cx)?.is_ready();
+            if self.produces.is_empty() && self.presence.has_idled_out() {
+                return Poll::Ready(Err(End::Idle));
+            }
+            if self.after_produces.is_some() {
+                let next = self.after_produces.take_if(|_| is_flushed && self.produces.is_empty());
+                return next.map_or(Poll::Pending, |next| Poll::Ready(next.map(Step::Alone)));
+            }
+            let mut has_started = false;
+            while self.after_produces.is_none() && self.has_room(cx) {
+                if self.work >= WORK_PER_TURN {
+                    return Poll::Ready(Ok(Step::Yield));
+                }
+                let Poll::Ready(frame) = self.poll_frame(cx) else {
+                    self.work = 0;
+                    break;
+                };
+                self.after_produces = frame.and_then(|frame| self.start(frame)).transpose();
+                has_started = true;
+            }
+            if !has_started {
+                self.frames.detach();
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn has_room(&self, cx: &Context<'_>) -> bool {
+        self.produces.len() < MAX_PRODUCES_IN_FLIGHT
+            && self.output.len() < MAX_UNSENT_BYTES
+            && self.shared.has_room(cx.waker())
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, End>> {
+        if self.shared.draining.get() {
+            return Poll::Ready(Err(End::Stopping));
+        }
+        if let Some(frame) = self.next_frame.take() {
+            return Poll::Ready(Ok(frame));
+        }
+        Poll::Ready(match ready!(self.frames.poll_next(cx, &mut self.socket, &mut self.shared.arena.borrow_mut())) {
+            Ok(frame) => frame.ok_or(End::Closed),
+            Err(ReadError::Io(error)) => Err(End::Io(error)),
+            Err(error) => Err(End::Frame(error)),
+        })
+    }
+
+    /// Starts a produce, or gives back a request that must run alone.
+    fn start(&mut self, frame: Bytes) -> Result<Option<Call>, End> {
+        self.presence.idle_sweeps.set(0);
+        self.work += WORK_PER_REQUEST;
+        let mut call = Call::parse(frame)?;
+        if call.api == ApiKey::Produce
+            && let Some(produce) = self.shared.api.start_produce(&call)?
+        {
+            self.work += produce.work;
+            self.shared.charge(produce.weight);
+            self.produces.push_back(produce);
+            return Ok(None);
+        }
+        call.detach();
+        self.frames.detach();
+        Ok(Some(call))
+    }
+
+    fn collect_produces(&mut self, cx: &mut Context<'_>) {
+        while let Some(Poll::Ready(result)) = self.produces.front_mut().map(|p| p.poll_finish(cx, &mut self.output)) {
+            self.shared.refund(self.produces.pop_front().expect("it has just been polled").weight);
+            if let Err(fatal) = result {
+                self.after_produces = Some(Err(fatal.into()));
+            }
+        }
+    }
+
+    async fn serve_alone(&mut self, call: Call, listener: &str) -> Result<(), End> {
+        let (api, may_wait) = (&self.shared.api, call.api == ApiKey::Fetch);
+        let serve = async { Ok(api.serve(call, listener).await?) };
+        // A long poll must not outlive its client, or hold up a stop.
+        let output =
+            if may_wait { future::or(serve, poll_fn(|cx| self.poll_end(cx).map(Err))).await } else { serve.await };
+        self.output = output?;
+        self.work += self.output.len();
+        self.presence.idle_sweeps.set(0);
+        Ok(())
+    }
+
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<End> {
+        match ready!(self.poll_frame(cx)) {
+            Ok(frame) => {
+                self.next_frame = Some(frame);
+                Poll::Pending
+            }
+            Err(end) => Poll::Ready(end),
+        }
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.output.is_empty() {
+            let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
+            let count = self.output.io_slices(&mut slices);
+            let sent = ready!(self.socket.poll_send(cx, &slices[..count]))?;
+            self.output.advance(sent);
+            self.presence.idle_sweeps.set(0);
+        }
+        Poll::Ready(Ok(()))
+    }
+}

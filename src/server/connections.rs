@@ -1,0 +1,138 @@
+//! What the connections of one shard share: a receive buffer, a budget for produces in flight, and their end.
+
+use std::cell::{Cell, RefCell};
+use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use slab::Slab;
+use tracing::warn;
+
+use super::connection::Connection;
+use crate::api::Api;
+use crate::env::{Clock, Env, Rank, Signal, timeout};
+use crate::runtime::{Runtime, Socket};
+
+/// How long a stopping broker waits for clients to take their last answers.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// Idleness is measured in sweeps, so that a busy connection never reads a clock for it.
+const SWEEPS_PER_IDLE_TIME: u32 = 4;
+
+pub struct Accepted {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub listener: Arc<str>,
+    pub seat: Arc<()>,
+}
+
+/// The part of a connection that the shard can see.
+#[derive(Default)]
+pub struct Presence {
+    pub idle_sweeps: Cell<u32>,
+    pub waker: Cell<Option<Waker>>,
+}
+
+impl Presence {
+    pub fn has_idled_out(&self) -> bool {
+        self.idle_sweeps.get() > SWEEPS_PER_IDLE_TIME
+    }
+
+    fn wake(&self) {
+        let waker = self.waker.take();
+        waker.iter().for_each(Waker::wake_by_ref);
+        self.waker.set(waker);
+    }
+}
+
+pub struct Connections {
+    pub api: Rc<Api<Runtime>>,
+    /// Small requests are received here, so that an idle connection has no buffer.
+    pub arena: RefCell<BytesMut>,
+    pub draining: Cell<bool>,
+    open: RefCell<Slab<Rc<Presence>>>,
+    closed: Signal,
+    in_flight: Cell<usize>,
+    max_in_flight: usize,
+    room: Signal,
+}
+
+impl Connections {
+    pub fn start(api: Rc<Api<Runtime>>) -> Rc<Self> {
+        let shard = api.shard.clone();
+        let connections = Rc::new(Self {
+            api,
+            arena: RefCell::default(),
+            draining: Cell::new(false),
+            open: RefCell::default(),
+            closed: Signal::default(),
+            in_flight: Cell::new(0),
+            max_in_flight: (shard.config.memory_budget / shard.shard_count() / 8).min(64 << 20),
+            room: Signal::default(),
+        });
+        if let Some(idle_time) = shard.config.connections_max_idle {
+            shard.env.spawn(Rank::Background, connections.clone().sweep_forever(idle_time));
+        }
+        connections
+    }
+
+    pub fn env(&self) -> &Runtime {
+        &self.api.shard.env
+    }
+
+    pub fn adopt(self: &Rc<Self>, accepted: Accepted) {
+        let Accepted { stream, peer, listener, seat } = accepted;
+        let (connections, presence) = (self.clone(), Rc::new(Presence::default()));
+        let place = self.open.borrow_mut().insert(presence.clone());
+        self.env().spawn(Rank::Data, async move {
+            Connection::new(&connections, &presence, Socket::adopt(stream), peer).serve(&listener).await;
+            connections.open.borrow_mut().remove(place);
+            connections.closed.notify();
+            drop(seat);
+        });
+    }
+
+    /// Lets each connection finish the requests that it has begun, and begin no more.
+    pub async fn drain(&self) {
+        self.draining.set(true);
+        self.open.borrow().iter().for_each(|(_, presence)| presence.wake());
+        if timeout(self.env(), DRAIN_TIME, self.closed.until(|| self.open.borrow().is_empty())).await.is_none() {
+            warn!("{} connections did not take their last answers", self.open.borrow().len());
+        }
+    }
+
+    /// Whether another produce may start. If not, `waker` is told when that may have changed.
+    pub fn has_room(&self, waker: &Waker) -> bool {
+        let has_room = self.in_flight.get() < self.max_in_flight;
+        if !has_room {
+            self.room.register(waker);
+        }
+        has_room
+    }
+
+    pub fn charge(&self, bytes: usize) {
+        self.in_flight.set(self.in_flight.get() + bytes);
+    }
+
+    pub fn refund(&self, bytes: usize) {
+        self.in_flight.set(self.in_flight.get() - bytes);
+        self.room.notify();
+    }
+
+    async fn sweep_forever(self: Rc<Self>, idle_time: Duration) {
+        // The cap keeps a setting that stands for "never" from overflowing the clock.
+        let interval =
+            (idle_time / SWEEPS_PER_IDLE_TIME).clamp(Duration::from_millis(10), Duration::from_secs(1 << 30));
+        loop {
+            self.env().sleep(interval).await;
+            for (_, presence) in self.open.borrow().iter() {
+                presence.idle_sweeps.set(presence.idle_sweeps.get().saturating_add(1));
+                if presence.has_idled_out() {
+                    presence.wake();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Checks that the machine can run a broker, and says what to change if it cannot.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tracing::warn;
+
+use crate::config::BrokerConfig;
+use crate::runtime;
+
+const LOCK_FILE: &str = ".lock";
+/// For each shard: its rings, journals, and files that are in use outside the cache.
+const FILES_PER_SHARD: usize = 32;
+const MIN_MEMLOCK: u64 = 512 << 10;
+
+pub fn check_io_uring() -> Result<()> {
+    let memlock = raise_limit(libc::RLIMIT_MEMLOCK as _)?;
+    ensure!(memlock >= MIN_MEMLOCK, "the memlock limit is {memlock} bytes: raise it to 8 MiB (ulimit -l 8192)");
+    let Err(error) = runtime::probe_io_uring() else { return Ok(()) };
+    let disabled = fs::read_to_string("/proc/sys/kernel/io_uring_disabled").is_ok_and(|value| value.trim() != "0");
+    let advice = match error.raw_os_error() {
+        Some(libc::EPERM) if disabled => {
+            "set the sysctl kernel.io_uring_disabled to 0, or to 1 with this user in the group kernel.io_uring_group"
+        }
+        Some(libc::ENOMEM) => "raise the memlock limit (ulimit -l)",
+        _ => {
+            "bobbin needs Linux 5.8 or later with io_uring allowed. Docker's default seccomp profile forbids it: use \
+             a profile that allows io_uring_setup, io_uring_enter and io_uring_register, or \
+             --security-opt seccomp=unconfined. Also check that the sysctl kernel.io_uring_disabled is 0"
+        }
+    };
+    bail!("io_uring is not available ({error}): {advice}")
+}
+
+/// How the limit on open files is shared, so that a crowd of clients cannot keep a segment from opening.
+pub struct FileBudget {
+    pub connections: usize,
+    /// For each shard.
+    pub segments: usize,
+}
+
+pub fn budget_files(config: &BrokerConfig) -> Result<FileBudget> {
+    let limit = raise_limit(libc::RLIMIT_NOFILE as _)? as usize;
+    let shards = config.shard_cpus.len();
+    let reserved = FILES_PER_SHARD * (shards + config.log_dirs.len());
+    ensure!(
+        limit >= 2 * reserved,
+        "the limit on open files is {limit}: raise it to {} or more (ulimit -n)",
+        2 * reserved
+    );
+    let segments = ((limit - reserved) / 4).min(1 << 16);
+    Ok(FileBudget {
+        connections: (limit - reserved - segments).min(config.max_connections),
+        segments: segments / shards,
+    })
+}
+
+/// Raises a soft limit to the hard one, and gives the limit in force.
+fn raise_limit(resource: libc::c_int) -> io::Result<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call only writes the struct that it is given.
+    if unsafe { libc::getrlimit(resource as _, &raw mut limit) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let raised = libc::rlimit { rlim_cur: limit.rlim_max, ..limit };
+    // SAFETY: the call only reads the struct that it is given.
+    Ok(if unsafe { libc::setrlimit(resource as _, &raw const raised) } == 0 { raised.rlim_cur } else { limit.rlim_cur })
+}
+
+/// Keeps other processes out of a directory until it is dropped.
+pub struct Lock {
+    pub path: PathBuf,
+    _file: File,
+}
+
+/// Makes and locks every directory, and replaces its name in `config` with its real path.
+pub fn claim_directories(config: &mut BrokerConfig) -> Result<Vec<Lock>> {
+    for dir in config.log_dirs.iter_mut().chain([&mut config.metadata_log_dir]) {
+        *dir = make_durably(dir).with_context(|| format!("cannot make the directory {} (log.dirs)", dir.display()))?;
+    }
+    let mut dirs: Vec<&PathBuf> = Vec::new();
+    for dir in &config.log_dirs {
+        ensure!(!dirs.contains(&dir), "log.dirs names {} twice", dir.display());
+        dirs.push(dir);
+    }
+    dirs.extend(Some(&config.metadata_log_dir).filter(|dir| !config.log_dirs.contains(dir)));
+    dirs.into_iter().map(|dir| lock(dir)).collect()
+}
+
+fn make_durably(dir: &Path) -> io::Result<PathBuf> {
+    let missing = std::path::absolute(dir)?.ancestors().take_while(|dir| !dir.exists()).count();
+    fs::create_dir_all(dir)?;
+    let dir = dir.canonicalize()?;
+    // A power cut must not take the directory's own name away from under acknowledged records.
+    dir.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())?;
+    Ok(dir)
+}
+
+fn lock(dir: &Path) -> Result<Lock> {
+    let path = dir.join(LOCK_FILE);
+    let cannot_write =
+        || format!("cannot write in {}: check its owner and permissions, or change log.dirs", dir.display());
+    let mut file = File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot_write)?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => {
+            anyhow!("{} is locked by another process: stop that broker, or change log.dirs", dir.display())
+        }
+        TryLockError::Error(error) => anyhow!("cannot lock {}: {error}", path.display()),
+    })?;
+    // The runtime needs a file with real blocks to probe each device with.
+    writeln!(file, "{:<10}", std::process::id()).and_then(|()| file.sync_all()).with_context(cannot_write)?;
+    if let Err(error) = File::options().read(true).custom_flags(libc::O_DIRECT).open(&path) {
+        bail!("the file system of {} refuses direct I/O ({error}): put log.dirs on XFS or ext4", dir.display());
+    }
+    if is_in_memory(&file) {
+        warn!("{} is on tmpfs, so nothing in it survives a power cut", dir.display());
+    }
+    Ok(Lock { path, _file: file })
+}
+
+fn is_in_memory(file: &File) -> bool {
+    let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
+    // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
+    unsafe {
+        libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(file), stats.as_mut_ptr()) == 0
+            && stats.assume_init().f_type == libc::TMPFS_MAGIC
+    }
+}

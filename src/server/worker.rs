@@ -1,0 +1,138 @@
+//! The shard threads, and the orders that the main thread gives them.
+
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::boot::{Booted, boot};
+use super::connections::{Accepted, Connections};
+use super::preflight::Lock;
+use crate::api::Api;
+use crate::config::BrokerConfig;
+use crate::env::{Env, Rank};
+use crate::metadata::Endpoint;
+use crate::runtime::{self, Runtime};
+use crate::shard::{Seed, Shard, inbox};
+use crate::storage::Tuning;
+use crate::types::ShardId;
+
+/// There is one `Serve` for each connection, which `max.connections` bounds, and one of each other order.
+pub enum Order {
+    Start(Box<Seed>),
+    Serve(Accepted),
+    Drain,
+    Close,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Report {
+    Serving,
+    Drained,
+    Closed,
+}
+
+type Reporter = mpsc::Sender<Result<Report>>;
+
+#[derive(Clone)]
+pub struct Plan {
+    pub config: Arc<BrokerConfig>,
+    endpoints: Vec<Endpoint>,
+    lock_files: Vec<PathBuf>,
+    tuning: Tuning,
+}
+
+impl Plan {
+    pub fn new(config: Arc<BrokerConfig>, endpoints: Vec<Endpoint>, locks: &[Lock], files_per_shard: usize) -> Self {
+        let memory = config.memory_budget / config.shard_cpus.len();
+        let tuning = Tuning::new(memory, files_per_shard, config.log_dirs.len(), config.producer_id_expiration_ms);
+        Self { config, endpoints, lock_files: locks.iter().map(|lock| lock.path.clone()).collect(), tuning }
+    }
+}
+
+#[derive(Clone)]
+pub struct Workers(Vec<inbox::Sender<Order>>);
+
+impl Workers {
+    pub fn spawn(plan: &Plan, reporter: &Reporter) -> io::Result<Self> {
+        let (senders, receivers): (Vec<_>, Vec<_>) = plan.config.shard_cpus.iter().map(|_| inbox::channel()).unzip();
+        let workers = Self(senders);
+        for (number, (mut orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
+            let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
+            std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
+                let failure = runtime::run_forever(cpu, async |env| {
+                    let all = Some(&workers).filter(|_| number == 0);
+                    if let Err(error) = live(env, &plan, all, &mut orders, &reporter).await {
+                        let _ = reporter.send(Err(error));
+                    }
+                });
+                let advice = "if memory cannot be locked, raise the memlock limit (ulimit -l) or lower shard.count";
+                let _ = reporter.send(Err(anyhow!("cannot start shard {number} on CPU {cpu}: {failure}; {advice}")));
+            })?;
+        }
+        Ok(workers)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn tell(&self, shard: usize, order: Order) {
+        self.0[shard].send(order);
+    }
+
+    pub fn tell_all(&self, order: impl Fn() -> Order) {
+        self.0.iter().for_each(|shard| shard.send(order()));
+    }
+}
+
+/// One shard's life. The first shard, which is given `all`, also boots the node and runs its controller.
+async fn live(
+    env: Runtime,
+    plan: &Plan,
+    all: Option<&Workers>,
+    orders: &mut inbox::Receiver<Order>,
+    reporter: &Reporter,
+) -> Result<()> {
+    for file in &plan.lock_files {
+        env.meet_device(file).await.with_context(|| format!("cannot open {} for direct I/O", file.display()))?;
+    }
+    let mut quorum = None;
+    if let Some(workers) = all {
+        let Booted { quorum: booted, view, shares } =
+            boot(&env, &plan.config, plan.endpoints.clone(), &plan.tuning).await?;
+        quorum = Some(booted);
+        let (peers, inboxes): (Vec<_>, Vec<_>) = shares.iter().map(|_| inbox::channel()).unzip();
+        let view = Arc::new(view);
+        for (number, ((changes, recovered), inbox)) in shares.into_iter().zip(inboxes).enumerate() {
+            let (config, tuning, view, peers) = (plan.config.clone(), plan.tuning.clone(), view.clone(), peers.clone());
+            let seed = Seed { id: ShardId(number as u16), config, tuning, view, changes, recovered, peers, inbox };
+            workers.tell(number, Order::Start(Box::new(seed)));
+        }
+    }
+
+    let Order::Start(seed) = orders.next().await else { unreachable!("no order comes before the start") };
+    let shard = Shard::start(env.clone(), *seed).await?;
+    if let Some(quorum) = quorum {
+        env.spawn(Rank::Control, shard.clone().control_forever(quorum));
+    }
+    let connections = Connections::start(Rc::new(Api::new(shard.clone())));
+    let report = |report| reporter.send(Ok(report)).context("the main thread has gone");
+    report(Report::Serving)?;
+    loop {
+        match orders.next().await {
+            Order::Serve(accepted) => connections.adopt(accepted),
+            Order::Drain => {
+                connections.drain().await;
+                report(Report::Drained)?;
+            }
+            Order::Close => {
+                shard.close().await.context("cannot stop cleanly")?;
+                report(Report::Closed)?;
+            }
+            Order::Start(_) => unreachable!("a shard starts once"),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! One core's share of the broker: its partitions, its view of the cluster and its mailbox.
+
+mod control;
+pub mod inbox;
+mod mailbox;
+mod messages;
+mod partitions;
+mod reads;
+mod tickets;
+mod view;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use self::control::Control;
+pub use self::mailbox::Mail;
+use self::mailbox::{Mailbox, ReplyTo};
+pub use self::messages::{Fetched, Found, OffsetQuery, PartitionRead, Read, Reply, Request, Wanted};
+use self::partitions::Partitions;
+pub use self::tickets::Ticket;
+pub use self::view::{Change, Route, TopicView, View};
+use crate::config::BrokerConfig;
+use crate::env::{Env, Rank};
+use crate::storage::recovery::Recovered;
+use crate::storage::{StorageError, Store, Tuning};
+use crate::types::ShardId;
+
+/// All that a shard starts from.
+pub struct Seed {
+    pub id: ShardId,
+    pub config: Arc<BrokerConfig>,
+    pub tuning: Tuning,
+    pub view: Arc<View>,
+    /// The partitions to open.
+    pub changes: Vec<Change>,
+    /// One for each log directory.
+    pub recovered: Vec<Recovered>,
+    /// Every shard's mailbox, this one's included.
+    pub peers: Vec<inbox::Sender<Mail>>,
+    pub inbox: inbox::Receiver<Mail>,
+}
+
+pub struct Shard<E: Env> {
+    pub id: ShardId,
+    pub env: E,
+    pub config: Arc<BrokerConfig>,
+    view: RefCell<Arc<View>>,
+    mailbox: Mailbox,
+    stores: RefCell<Vec<Rc<Store<E>>>>,
+    partitions: RefCell<Partitions<E>>,
+    control: Control,
+    /// The stores are taking their last checkpoint.
+    closing: Cell<bool>,
+}
+
+impl<E: Env> Shard<E> {
+    pub async fn start(env: E, seed: Seed) -> Result<Rc<Self>, StorageError> {
+        let shard = Rc::new(Self {
+            id: seed.id,
+            env,
+            config: seed.config,
+            view: RefCell::new(seed.view),
+            mailbox: Mailbox::new(seed.peers),
+            stores: RefCell::default(),
+            partitions: RefCell::default(),
+            control: Control::default(),
+            closing: Cell::new(false),
+        });
+        let mut found = BTreeMap::new();
+        for Recovered { handover, logs } in seed.recovered {
+            let owner: Weak<Self> = Rc::downgrade(&shard);
+            let on_change = move |log: &_| owner.upgrade().into_iter().for_each(|shard| shard.on_log_change(log));
+            let store = Store::start(shard.env.clone(), handover, seed.tuning.clone(), on_change).await?;
+            found.extend(logs.into_iter().map(|(id, log)| (id, (store.clone(), log))));
+            shard.stores.borrow_mut().push(store);
+        }
+        shard.apply(seed.changes, found).await;
+        shard.env.spawn(Rank::Control, shard.clone().receive_forever(seed.inbox));
+        shard.env.spawn(Rank::Data, shard.clone().post_forever());
+        Ok(shard)
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.borrow().clone()
+    }
+
+    /// Takes no more appends, and leaves every store cleanly stopped.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        self.closing.set(true);
+        let stores = self.stores.borrow().clone();
+        join_all(stores.iter().map(Store::close)).await.into_iter().collect()
+    }
+
+    /// Runs at once, so that requests take effect in the order in which they arrive.
+    fn handle(self: &Rc<Self>, request: Request, to: ReplyTo) {
+        match request {
+            Request::Append(id, batch) => self.append(id, batch, to),
+            Request::Read(read) => self.read(read, to),
+            Request::FindOffsets(queries) => {
+                self.answer_later(Rank::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
+            }
+            Request::Command(command) => self.control.queue(command, to),
+            Request::Apply(changes) => self.answer_later(Rank::Control, to, async |shard| {
+                shard.apply(changes, BTreeMap::new()).await;
+                Reply::Done
+            }),
+            Request::Publish(view) => {
+                self.view.replace(view);
+                self.reply(to, Reply::Done);
+            }
+        }
+    }
+
+    fn answer_later(self: &Rc<Self>, rank: Rank, to: ReplyTo, work: impl AsyncFnOnce(&Rc<Self>) -> Reply + 'static) {
+        let shard = self.clone();
+        self.env.spawn(rank, async move {
+            let reply = work(&shard).await;
+            shard.reply(to, reply);
+        });
+    }
+}

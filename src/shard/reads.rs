@@ -1,0 +1,181 @@
+//! Fetches and offset look-ups, on the shard that owns their partitions.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Shard;
+use super::mailbox::ReplyTo;
+use super::messages::{Fetched, Found, OffsetQuery, PartitionRead, Read, Reply, Wanted};
+use crate::env::{Env, Rank};
+use crate::replica::Leader;
+use crate::storage::{Log, ReadLimit, Records, Store};
+use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
+
+const QUERIES_PER_TURN: usize = 1024;
+const SYNC_POLL: Duration = Duration::from_millis(1);
+
+/// A read in progress. Partitions share its bytes in order, and the first to have records gets at least one batch.
+struct Reading {
+    read: Read,
+    results: Vec<Result<Fetched, ErrorCode>>,
+    taken: usize,
+}
+
+impl Reading {
+    fn next(&self) -> Option<PartitionRead> {
+        self.read.partitions.get(self.results.len()).copied()
+    }
+
+    fn limit(&self, part: &PartitionRead, below: Offset) -> ReadLimit {
+        let max_bytes = part.max_bytes.min(self.read.max_bytes.saturating_sub(self.taken));
+        ReadLimit { below, max_bytes, at_least_one: self.taken == 0 }
+    }
+
+    fn push(&mut self, log: &Log, limit: ReadLimit, records: Records) {
+        self.taken += records.len();
+        self.results.push(Ok(Fetched { records, high_watermark: limit.below, log_start: log.start_offset() }));
+    }
+}
+
+/// The next partition's batches have left the cache.
+struct Miss<E: Env> {
+    store: Rc<Store<E>>,
+    log: Rc<Log>,
+    from: Offset,
+    limit: ReadLimit,
+}
+
+impl<E: Env> Shard<E> {
+    fn with_leader<T>(
+        &self,
+        id: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        action: impl FnOnce(&Leader<E, ReplyTo>) -> Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
+        let partitions = self.partitions.borrow();
+        let leader = &partitions.owned.get(&id).ok_or(ErrorCode::NotLeaderOrFollower)?.leader;
+        leader.check_readable(epoch)?;
+        action(leader)
+    }
+
+    pub(super) fn read(self: &Rc<Self>, read: Read, to: ReplyTo) {
+        let is_unchanged = |(part, &seen): (&PartitionRead, &Offset)| {
+            self.with_leader(part.id, part.leader_epoch, |leader| Ok(leader.high_watermark())) == Ok(seen)
+        };
+        if !read.after.as_ref().is_some_and(|after| read.partitions.iter().zip(after).all(is_unchanged)) {
+            return self.read_now(read, to);
+        }
+        let mut partitions = self.partitions.borrow_mut();
+        for part in &read.partitions {
+            partitions.owned.get_mut(&part.id).expect("it has just been looked at").watchers.push(to);
+        }
+        partitions.parked.insert(to, read);
+    }
+
+    pub(super) fn wake_reads(self: &Rc<Self>, watchers: Vec<ReplyTo>) {
+        for to in watchers {
+            if let Some(read) = self.unpark(to) {
+                self.read_now(read, to);
+            }
+        }
+    }
+
+    pub(super) fn cancel_read(&self, to: ReplyTo) {
+        if self.unpark(to).is_some() {
+            self.reply(to, Reply::Done);
+        }
+    }
+
+    fn unpark(&self, to: ReplyTo) -> Option<Read> {
+        let mut partitions = self.partitions.borrow_mut();
+        let read = partitions.parked.remove(&to)?;
+        for part in &read.partitions {
+            if let Some(partition) = partitions.owned.get_mut(&part.id) {
+                partition.watchers.retain(|&watcher| watcher != to);
+            }
+        }
+        Some(read)
+    }
+
+    /// Takes a task only if the disk is needed.
+    fn read_now(self: &Rc<Self>, read: Read, to: ReplyTo) {
+        let mut reading = Reading { results: Vec::with_capacity(read.partitions.len()), read, taken: 0 };
+        let mut miss = self.read_cached(&mut reading);
+        if miss.is_none() {
+            return self.reply(to, Reply::Read(reading.results));
+        }
+        self.answer_later(Rank::Background, to, async move |shard| {
+            while let Some(Miss { store, log, from, limit }) = miss {
+                match store.read(&log, from, limit).await {
+                    Ok(records) => reading.push(&log, limit, records),
+                    Err(_) => reading.results.push(Err(ErrorCode::KafkaStorageError)),
+                }
+                miss = shard.read_cached(&mut reading);
+            }
+            Reply::Read(reading.results)
+        });
+    }
+
+    fn read_cached(&self, reading: &mut Reading) -> Option<Miss<E>> {
+        while let Some(part) = reading.next() {
+            let outcome = self.with_leader(part.id, part.leader_epoch, |leader| {
+                let (log, from) = (&leader.log, part.from);
+                if !(log.start_offset()..=log.next_offset()).contains(&from) {
+                    return Err(ErrorCode::OffsetOutOfRange);
+                }
+                let limit = reading.limit(&part, leader.high_watermark());
+                let Some(records) = log.read_cached(from, limit) else {
+                    return Ok(Some(Miss { store: leader.store.clone(), log: log.clone(), from, limit }));
+                };
+                reading.push(log, limit, records);
+                Ok(None)
+            });
+            match outcome {
+                Ok(None) => {}
+                Ok(miss) => return miss,
+                Err(code) => reading.results.push(Err(code)),
+            }
+        }
+        None
+    }
+
+    pub(super) async fn find_offsets(&self, queries: Vec<OffsetQuery>) -> Vec<Result<Option<Found>, ErrorCode>> {
+        let mut results = Vec::with_capacity(queries.len());
+        for query in queries {
+            results.push(self.find_offset(query).await);
+            if results.len() % QUERIES_PER_TURN == 0 {
+                self.env.yield_now().await;
+            }
+        }
+        results
+    }
+
+    async fn find_offset(&self, query: OffsetQuery) -> Result<Option<Found>, ErrorCode> {
+        let state = || {
+            self.with_leader(query.id, query.leader_epoch, |leader| {
+                Ok((leader.store.clone(), leader.log.clone(), leader.epoch, leader.high_watermark()))
+            })
+        };
+        let (store, log, epoch, mut committed) = state()?;
+        let found =
+            |offset, timestamp| Found { offset, timestamp, leader_epoch: log.epoch_at(offset).unwrap_or(epoch) };
+        let timestamp = match query.wanted {
+            Wanted::Earliest => return Ok(Some(found(log.start_offset(), None))),
+            Wanted::Latest => return Ok(Some(Found { offset: committed, timestamp: None, leader_epoch: epoch })),
+            Wanted::LatestTiered => return Ok(None),
+            Wanted::AtOrAfter(timestamp) => timestamp,
+            Wanted::MaxTimestamp => {
+                let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
+                // The largest timestamp may be in a batch whose sync is in flight.
+                let end = log.next_offset();
+                while committed < end && log.is_writable() {
+                    self.env.sleep(SYNC_POLL).await;
+                    committed = state()?.3;
+                }
+                timestamp
+            }
+        };
+        let record = store.find_by_time(&log, timestamp, committed).await.map_err(|_| ErrorCode::KafkaStorageError)?;
+        Ok(record.map(|(offset, timestamp)| found(offset, Some(timestamp))))
+    }
+}

@@ -1,0 +1,80 @@
+//! Matches replies to the local tasks that wait for them, so that no task's waker ever leaves its thread.
+
+use std::cell::RefCell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use slab::Slab;
+
+use super::messages::Reply;
+
+enum Slot {
+    Waiting(Option<Waker>),
+    Answered(Reply),
+    /// Its number stays taken until the reply comes.
+    Abandoned,
+}
+
+#[derive(Clone, Default)]
+pub struct Tickets(Rc<RefCell<Slab<Slot>>>);
+
+/// Resolves to the reply to one request.
+pub struct Ticket {
+    tickets: Tickets,
+    number: Option<usize>,
+}
+
+impl Tickets {
+    pub fn issue(&self) -> (usize, Ticket) {
+        let number = self.0.borrow_mut().insert(Slot::Waiting(None));
+        (number, Ticket { tickets: self.clone(), number: Some(number) })
+    }
+
+    pub fn answer(&self, number: usize, reply: Reply) {
+        let mut slots = self.0.borrow_mut();
+        match std::mem::replace(&mut slots[number], Slot::Answered(reply)) {
+            Slot::Waiting(waker) => waker.into_iter().for_each(Waker::wake),
+            Slot::Abandoned => drop(slots.remove(number)),
+            Slot::Answered(_) => unreachable!("a request is answered once"),
+        }
+    }
+}
+
+impl Ticket {
+    /// The ticket's number, unless its reply has come.
+    pub(super) fn open_number(&self) -> Option<usize> {
+        self.number.filter(|&number| matches!(self.tickets.0.borrow()[number], Slot::Waiting(_)))
+    }
+}
+
+impl Future for Ticket {
+    type Output = Reply;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
+        let Self { tickets, number } = self.get_mut();
+        let mut slots = tickets.0.borrow_mut();
+        match &mut slots[number.expect("a ticket is not polled after its reply")] {
+            Slot::Waiting(Some(waker)) if waker.will_wake(cx.waker()) => Poll::Pending,
+            Slot::Waiting(waker) => {
+                *waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+            _ => match number.take().map(|number| slots.remove(number)) {
+                Some(Slot::Answered(reply)) => Poll::Ready(reply),
+                _ => unreachable!("only dropping a ticket abandons it"),
+            },
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let Some(number) = self.number else { return };
+        let mut slots = self.tickets.0.borrow_mut();
+        match &mut slots[number] {
+            slot @ Slot::Waiting(_) => *slot = Slot::Abandoned,
+            _ => drop(slots.remove(number)),
+        }
+    }
+}
