@@ -6,13 +6,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
-use tracing::warn;
 
 use super::describe_configs::ENTRIES_PER_TOPIC;
 use super::shapes::{node_ids, verdict, without_repeats};
 use super::{Api, Call, Fatal};
 use crate::config::BrokerConfig;
-use crate::controller::{Command, NewTopic, Outcome, Rejection, check_topic_name};
+use crate::controller::{Command, NewTopic, Outcome, Rejection};
 use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::types::{ErrorCode, Id, NodeId};
@@ -49,17 +48,12 @@ impl<E: Env> Api<E> {
 }
 
 fn check(topic: &CreatableTopic, config: &BrokerConfig, validate_only: bool) -> Result<NewTopic, Rejection> {
-    check_topic_name(&topic.name)?;
     let invalid_config = |message: String| Rejection::new(ErrorCode::InvalidConfig, message);
     let mut overrides = BTreeMap::new();
     for setting in &topic.configs {
         let value =
             setting.value.as_ref().ok_or_else(|| invalid_config(format!("{:?} has no value.", &*setting.name)))?;
         overrides.insert(setting.name.to_string(), value.to_string());
-    }
-    let idle = config.check_topic_overrides(&overrides).map_err(invalid_config)?;
-    if !idle.is_empty() && !validate_only {
-        warn!("these settings of topic {} have no effect in this version: {}", &*topic.name.0, idle.join(", "));
     }
     let assignment = manual_assignment(topic)?;
     let (partitions, replication_factor) = match &assignment {

@@ -21,8 +21,8 @@ use crate::types::ErrorCode;
 pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 /// About how many settings a topic has.
 pub const ENTRIES_PER_TOPIC: usize = 40;
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
 
 impl<E: Env> Api<E> {
     pub(super) async fn describe_configs(&self, call: Call) -> Result<Output, Fatal> {

@@ -21,9 +21,12 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::ApiVersions, api_versions::VERSIONS),
     (ApiKey::CreateTopics, create_topics::VERSIONS),
     (ApiKey::DeleteTopics, delete_topics::VERSIONS),
+    (ApiKey::DeleteRecords, delete_records::VERSIONS),
     (ApiKey::InitProducerId, init_producer_id::VERSIONS),
     (ApiKey::DescribeConfigs, describe_configs::VERSIONS),
+    (ApiKey::AlterConfigs, alter_configs::VERSIONS),
     (ApiKey::CreatePartitions, create_partitions::VERSIONS),
+    (ApiKey::IncrementalAlterConfigs, alter_configs::INCREMENTAL_VERSIONS),
     (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
 ];
@@ -102,6 +105,11 @@ impl<E: Env> Api<E> {
             ApiKey::FindCoordinator => call.respond(&mut out, &find_coordinator::serve(call.decode()?, version))?,
             ApiKey::CreateTopics => return self.create_topics(call).await,
             ApiKey::DeleteTopics => call.respond(&mut out, &self.delete_topics(call.decode()?, version).await)?,
+            ApiKey::DeleteRecords => call.respond(&mut out, &self.delete_records(call.decode()?).await)?,
+            ApiKey::AlterConfigs => call.respond(&mut out, &self.alter_configs(call.decode()?).await)?,
+            ApiKey::IncrementalAlterConfigs => {
+                call.respond(&mut out, &self.incremental_alter_configs(call.decode()?).await)?
+            }
             ApiKey::InitProducerId => call.respond(&mut out, &self.init_producer_id(call.decode()?).await)?,
             ApiKey::CreatePartitions => call.respond(&mut out, &self.create_partitions(call.decode()?).await)?,
             ApiKey::DescribeCluster => call.respond(&mut out, &self.describe_cluster(&call.decode()?, listener))?,

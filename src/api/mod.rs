@@ -1,8 +1,10 @@
 //! Kafka's requests, one file for each. A handler routes and shapes the answer; the rules live further down.
 
+mod alter_configs;
 mod api_versions;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
@@ -14,6 +16,7 @@ mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod produce;
+mod scatter;
 mod shapes;
 
 use std::cell::RefCell;

@@ -2,6 +2,7 @@
 
 mod broker;
 mod describe;
+mod edits;
 mod kind;
 mod listeners;
 mod load;
@@ -21,6 +22,7 @@ mod values;
 
 pub use broker::BrokerConfig;
 pub use describe::{Described, Synonym};
+pub use edits::Edit;
 pub use listeners::Listener;
 pub use load::{Loaded, load};
 pub use topic::{Compression, TopicConfig};

@@ -16,7 +16,7 @@ fn machine() -> Machine {
     Machine { cpus: vec![0, 1, 2, 3, 8], cpu_quota: Some(3), memory: 4 << 30, host_name: "box".into() }
 }
 
-fn attempt(text: &str, overrides: &[&str]) -> Result<Loaded, ConfigError> {
+fn attempt(text: &str, overrides: &[&str]) -> Result<Loaded, super::report::ConfigError> {
     let overrides: Vec<_> = overrides.iter().map(|&text| text.to_owned()).collect();
     resolve(Some(SettingsFile { name: "f".into(), text: text.into() }), &overrides, &machine())
 }
@@ -252,6 +252,7 @@ fn a_topic_lays_its_settings_over_the_brokers() {
     ]);
     assert_eq!(broker.check_topic_overrides(&overrides), Ok(vec!["cleanup.policy", "flush.ms"]));
     let expected = TopicConfig {
+        deletes: true,
         max_message_bytes: 5,
         compression: Some(Compression::None),
         gzip_level: 9,

@@ -36,6 +36,8 @@ pub struct TopicConfig {
     pub timestamp_after_max_ms: i64,
     /// `cleanup.policy` holds `compact`, so every record needs a key.
     pub compacted: bool,
+    /// `cleanup.policy` holds `delete`.
+    pub deletes: bool,
     pub segment_bytes: u32,
     pub segment_ms: i64,
     pub segment_jitter_ms: i64,
@@ -55,6 +57,7 @@ impl Default for TopicConfig {
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 3_600_000,
             compacted: false,
+            deletes: true,
             segment_bytes: 1 << 30,
             segment_ms: 604_800_000,
             segment_jitter_ms: 0,
@@ -84,6 +87,7 @@ impl BrokerConfig {
             timestamp_before_max_ms: self.topic_number("message.timestamp.before.max.ms", overrides),
             timestamp_after_max_ms: self.topic_number("message.timestamp.after.max.ms", overrides),
             compacted: items(&text("cleanup.policy")).any(|policy| policy == "compact"),
+            deletes: items(&text("cleanup.policy")).any(|policy| policy == "delete"),
             segment_bytes: self.topic_number("segment.bytes", overrides),
             segment_ms: self.topic_number("segment.ms", overrides),
             segment_jitter_ms: self.topic_number("segment.jitter.ms", overrides),

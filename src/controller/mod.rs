@@ -3,6 +3,7 @@
 mod brokers;
 mod placement;
 pub mod quorum;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -10,7 +11,9 @@ mod topics;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use self::settings::Configure;
 pub use self::topics::{MorePartitions, NewTopic, TopicRef, check_topic_name};
+use crate::config::BrokerConfig;
 use crate::metadata::{Broker, Image, Record, Topic};
 use crate::types::{ErrorCode, Id, PartitionId};
 
@@ -22,6 +25,7 @@ pub enum Command {
     MarkOffline(PartitionId),
     CreateTopic(NewTopic),
     AddPartitions(MorePartitions),
+    ConfigureTopic(Configure),
     DeleteTopic(TopicRef),
     TakeProducerIds,
 }
@@ -57,12 +61,18 @@ pub struct Decision {
     pub outcome: Outcome,
 }
 
-pub fn decide(image: &Image, command: Command, random: impl FnMut() -> u64) -> Result<Decision, Rejection> {
+pub fn decide(
+    image: &Image,
+    config: &BrokerConfig,
+    command: Command,
+    random: impl FnMut() -> u64,
+) -> Result<Decision, Rejection> {
     match command {
         Command::Register(broker) => Ok(brokers::register(image, broker)),
         Command::MarkOffline(id) => Ok(brokers::mark_offline(image, id)),
-        Command::CreateTopic(topic) => topics::create(image, topic, Id::generate(random)),
+        Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),
         Command::AddPartitions(more) => topics::add_partitions(image, more),
+        Command::ConfigureTopic(change) => settings::configure_topic(image, config, change),
         Command::DeleteTopic(topic) => topics::delete(image, &topic),
         Command::TakeProducerIds => {
             let ids = image.next_producer_id..image.next_producer_id + PRODUCER_ID_BLOCK;

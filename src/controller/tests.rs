@@ -4,18 +4,21 @@ use crate::types::{LeaderEpoch, NodeId};
 
 struct Fixture {
     image: Image,
+    config: BrokerConfig,
     random: fastrand::Rng,
 }
 
 impl Fixture {
     fn new() -> Self {
-        let mut fixture = Self { image: Image::default(), random: fastrand::Rng::with_seed(1) };
+        let config = crate::config::load(None, &[]).unwrap().config;
+        let mut fixture = Self { image: Image::default(), config, random: fastrand::Rng::with_seed(1) };
         fixture.register();
         fixture
     }
 
     fn run(&mut self, command: Command) -> Result<Outcome, ErrorCode> {
-        let decision = decide(&self.image, command, || self.random.u64(..)).map_err(|rejection| rejection.code)?;
+        let decision =
+            decide(&self.image, &self.config, command, || self.random.u64(..)).map_err(|rejection| rejection.code)?;
         decision.records.iter().for_each(|record| self.image.replay(record));
         Ok(decision.outcome)
     }

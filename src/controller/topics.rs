@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Decision, Outcome, Rejection, placement};
+use super::{Decision, Outcome, Rejection, placement, settings};
+use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record};
 use crate::types::{ErrorCode, Id, NodeId};
 
@@ -18,7 +19,6 @@ pub struct NewTopic {
     pub replication_factor: i16,
     /// Each partition's replicas. When it is given, the two counts are not looked at.
     pub assignment: Option<Vec<Vec<NodeId>>>,
-    /// Already checked against the table of settings.
     pub overrides: BTreeMap<String, String>,
     pub validate_only: bool,
 }
@@ -52,7 +52,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Rejection> {
     Err(Rejection::new(ErrorCode::InvalidTopicException, problem))
 }
 
-pub fn create(image: &Image, topic: NewTopic, id: Id) -> Result<Decision, Rejection> {
+pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> Result<Decision, Rejection> {
     let NewTopic { name, overrides, .. } = topic;
     check_topic_name(&name)?;
     if image.topic_named(&name).is_some() {
@@ -62,6 +62,7 @@ pub fn create(image: &Image, topic: NewTopic, id: Id) -> Result<Decision, Reject
         let message = format!("Topic '{name}' collides with '{other}': metric names do not tell '.' from '_'.");
         return Err(Rejection::new(ErrorCode::InvalidTopicException, message));
     }
+    settings::check_topic_overrides(config, &name, &overrides, topic.validate_only)?;
     let partitions = match topic.assignment {
         Some(assignment) => {
             check_count(image, 0, assignment.len())?;

@@ -115,6 +115,7 @@ impl Image {
                     self.deleted.pop_front();
                 }
             }
+            Record::TopicConfigured { id, overrides } => self.topic_mut(*id).overrides = Arc::new(overrides.clone()),
             Record::ProducerIdsTaken { next } => self.next_producer_id = *next,
         }
     }

@@ -14,6 +14,7 @@ pub enum Record {
     PartitionChanged { id: PartitionId, partition: Partition },
     TopicDeleted { id: Id },
     ProducerIdsTaken { next: i64 },
+    TopicConfigured { id: Id, overrides: BTreeMap<String, String> },
 }
 stored_variants!(Record {
     1 => Founded { founding },
@@ -23,6 +24,7 @@ stored_variants!(Record {
     5 => PartitionChanged { id, partition },
     6 => TopicDeleted { id },
     7 => ProducerIdsTaken { next },
+    8 => TopicConfigured { id, overrides },
 });
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -38,7 +38,7 @@ pub async fn boot<E: Env>(
     let directories = name_directories(env, config, &quorum.image().founding, identities).await?;
 
     let broker = Broker { id: config.node_id, epoch: 0, rack: config.rack.clone(), endpoints, directories };
-    let decision = controller::decide(quorum.image(), Command::Register(broker), || env.random());
+    let decision = controller::decide(quorum.image(), config, Command::Register(broker), || env.random());
     quorum.commit(&decision.expect("a sole node's registration is never refused").records).await?;
 
     let shards = config.shard_cpus.len();

@@ -82,7 +82,7 @@ impl<E: Env> Shard<E> {
     ) -> Vec<Record> {
         let mut records = Vec::new();
         for command in commands {
-            outcomes.push(controller::decide(&image, *command, || self.env.random()).map(|decision| {
+            outcomes.push(controller::decide(&image, &self.config, *command, || self.env.random()).map(|decision| {
                 decision.records.iter().for_each(|record| image.replay(record));
                 records.extend(decision.records);
                 decision.outcome
@@ -116,6 +116,7 @@ fn log_change(before: &Image, record: &Record) {
         Record::PartitionsAdded { topic, partitions } => {
             info!("added {} partitions to {}", partitions.len(), name(*topic))
         }
+        Record::TopicConfigured { id, overrides } => info!("topic {} now has the settings {overrides:?}", name(*id)),
         Record::TopicDeleted { id } => info!(%id, "deleted topic {}", name(*id)),
         _ => {}
     }

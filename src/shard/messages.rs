@@ -13,6 +13,7 @@ pub enum Request {
     Append(PartitionId, Checked),
     Read(Read),
     FindOffsets(Vec<OffsetQuery>),
+    Trim(Vec<(PartitionId, TrimPoint)>),
     Command(Box<Command>),
     /// Open and drop partitions. No shard routes by the new view until all have done so.
     Apply(Vec<Change>),
@@ -23,6 +24,7 @@ pub enum Reply {
     Appended(Result<Appended, ErrorCode>),
     Read(Vec<Result<Fetched, ErrorCode>>),
     Offsets(Vec<Result<Option<Found>, ErrorCode>>),
+    Trimmed(Vec<Result<Offset, ErrorCode>>),
     Outcome(Result<Outcome, Rejection>),
     Done,
 }
@@ -69,4 +71,10 @@ pub struct Found {
     pub offset: Offset,
     pub timestamp: Option<i64>,
     pub leader_epoch: LeaderEpoch,
+}
+
+#[derive(Clone, Copy)]
+pub enum TrimPoint {
+    HighWatermark,
+    Before(Offset),
 }

@@ -7,6 +7,7 @@ mod messages;
 mod partitions;
 mod reads;
 mod tickets;
+mod trim;
 mod view;
 
 use std::cell::{Cell, RefCell};
@@ -19,7 +20,7 @@ use futures_util::future::join_all;
 use self::control::Control;
 pub use self::mailbox::Mail;
 use self::mailbox::{Mailbox, ReplyTo};
-pub use self::messages::{Fetched, Found, OffsetQuery, PartitionRead, Read, Reply, Request, Wanted};
+pub use self::messages::{Fetched, Found, OffsetQuery, PartitionRead, Read, Reply, Request, TrimPoint, Wanted};
 use self::partitions::Partitions;
 pub use self::tickets::Ticket;
 pub use self::view::{Change, Route, TopicView, View};
@@ -102,6 +103,9 @@ impl<E: Env> Shard<E> {
             Request::Read(read) => self.read(read, to),
             Request::FindOffsets(queries) => {
                 self.answer_later(Rank::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
+            }
+            Request::Trim(trims) => {
+                self.answer_later(Rank::Data, to, async |shard| Reply::Trimmed(shard.trim(trims).await));
             }
             Request::Command(command) => self.control.queue(command, to),
             Request::Apply(changes) => self.answer_later(Rank::Control, to, async |shard| {

@@ -86,6 +86,11 @@ impl<E: Env> Shard<E> {
                         partition.leader.epoch = epoch;
                     }
                 }
+                Change::Configure(id, config) => {
+                    if let Some(Partition { leader, .. }) = self.partitions.borrow().owned.get(&id) {
+                        leader.store.reconfigure(&leader.log, config);
+                    }
+                }
                 Change::Drop(id) => dropped.extend(self.partitions.borrow_mut().owned.remove(&id)),
             }
             if count % CHANGES_PER_TURN == 0 {

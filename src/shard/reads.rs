@@ -46,7 +46,7 @@ struct Miss<E: Env> {
 }
 
 impl<E: Env> Shard<E> {
-    fn with_leader<T>(
+    pub(super) fn with_leader<T>(
         &self,
         id: PartitionId,
         epoch: Option<LeaderEpoch>,

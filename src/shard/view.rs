@@ -35,6 +35,7 @@ impl TopicView {
 pub enum Change {
     Open(Wanted, LeaderEpoch),
     Lead(PartitionId, LeaderEpoch),
+    Configure(PartitionId, Arc<TopicConfig>),
     Drop(PartitionId),
 }
 
@@ -60,7 +61,9 @@ impl View {
     pub fn advance(&mut self, image: Image, records: &[Record], config: &BrokerConfig) -> Vec<Vec<Change>> {
         self.image = image;
         let touched = records.iter().filter_map(|record| match record {
-            Record::TopicCreated { id, .. } | Record::TopicDeleted { id } => Some(*id),
+            Record::TopicCreated { id, .. } | Record::TopicDeleted { id } | Record::TopicConfigured { id, .. } => {
+                Some(*id)
+            }
             Record::PartitionsAdded { topic, .. } => Some(*topic),
             Record::PartitionChanged { id, .. } => Some(id.topic),
             Record::Founded { .. } | Record::BrokerRegistered { .. } | Record::ProducerIdsTaken { .. } => None,
@@ -96,9 +99,17 @@ impl View {
             }
         }
         for topic in live.into_iter().filter_map(|id| self.image.topic(id).cloned()) {
-            let (config, mut shards) = match self.by_id.get(&topic.id) {
-                Some(old) => (old.config.clone(), old.shards.clone()),
-                None => (Arc::new(config.topic_config(&topic.overrides)), Vector::new()),
+            let old = self.by_id.get(&topic.id);
+            let mut shards = old.map(|old| old.shards.clone()).unwrap_or_default();
+            let config = match old {
+                Some(old) if old.topic.overrides == topic.overrides => old.config.clone(),
+                _ => {
+                    let config = Arc::new(config.topic_config(&topic.overrides));
+                    for ((id, _), shard) in topic.partitions_with_ids().zip(&shards) {
+                        changes[shard.index()].push(Change::Configure(id, config.clone()));
+                    }
+                    config
+                }
             };
             // A topic's partitions go round the shards, from the emptiest, so that one busy topic uses them all.
             let mut order: Vec<usize> = (0..self.loads.len()).collect();

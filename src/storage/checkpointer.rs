@@ -10,7 +10,7 @@ use tracing::{debug, warn};
 use super::checkpoint::{SHARD, ShardHead};
 use super::index::Kind;
 use super::state::LogState;
-use super::{Log, StorageError, Store, layout, sealed};
+use super::{Log, StorageError, Store, Unavailable, layout, sealed};
 use crate::env::{Env, Rank, Signal, timeout};
 use crate::types::PartitionId;
 use crate::types::codec::Codec;
@@ -27,6 +27,7 @@ pub struct Checkpointer {
     saved: RefCell<BTreeMap<PartitionId, Vec<u8>>>,
     requested: Cell<bool>,
     running: Cell<bool>,
+    finished: Cell<u64>,
     stopping: Cell<bool>,
     changed: Signal,
 }
@@ -81,14 +82,28 @@ impl<E: Env> Store<E> {
                 self.fail(&error);
             }
             checkpointer.running.set(false);
+            checkpointer.finished.set(checkpointer.finished.get() + 1);
+            self.progress.notify();
             checkpointer.changed.notify();
         }
+    }
+
+    /// Returns once the state of every log, as it is now, is durable.
+    pub async fn checkpoint_now(&self) -> Result<(), Unavailable> {
+        let checkpointer = &self.checkpointer;
+        // One that is under way may have passed the log already.
+        let target = checkpointer.finished.get() + 1 + u64::from(checkpointer.running.get());
+        checkpointer.request();
+        let has_ended = || self.failed.get() || checkpointer.stopping.get();
+        self.progress.until(|| checkpointer.finished.get() >= target || has_ended()).await;
+        if has_ended() { Err(Unavailable) } else { Ok(()) }
     }
 
     /// Leaves exact segments, whole indexes and the clean-stop marker. No append may follow.
     pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
         let checkpointer = &self.checkpointer;
         checkpointer.stopping.set(true);
+        self.progress.notify();
         checkpointer.changed.until(|| !checkpointer.running.get()).await;
         for log in self.logs.borrow().values() {
             let has_pending_index = log.state.borrow().segments.iter().any(|segment| segment.pending_index_bytes() > 0);

@@ -131,7 +131,7 @@ impl<E: Env> Store<E> {
         if needed <= len || needed < smallest {
             return len;
         }
-        let ahead = (needed + (3 * needed).min(largest_step)).min(log.config.segment_bytes.into());
+        let ahead = (needed + (3 * needed).min(largest_step)).min(log.config.borrow().segment_bytes.into());
         let target = align_up(ahead.max(needed));
         // The write may fit where the step does not, and if it does not it fails with the right error. The length
         // counts either way, since a failed call may have grown the file in part.

@@ -30,7 +30,7 @@ pub(super) struct Written {
 
 pub struct Log {
     pub id: PartitionId,
-    pub config: Arc<TopicConfig>,
+    pub(super) config: RefCell<Arc<TopicConfig>>,
     pub(super) dir: PathBuf,
     pub(super) state: RefCell<LogState>,
     pub(super) tail: RefCell<Tail>,
@@ -62,7 +62,7 @@ impl Log {
         let next_offset = state.next_offset;
         Self {
             id,
-            config,
+            config: RefCell::new(config),
             dir,
             durable: Cell::new(next_offset),
             written: Cell::new(state.end().map(|end| Written { end, next_offset, file_len: end.position })),
@@ -140,7 +140,7 @@ impl Log {
     }
 
     pub(super) fn written_offset(&self) -> Offset {
-        self.written.get().map_or_else(|| self.start_offset(), |written| written.next_offset)
+        self.written.get().map_or(Offset(0), |written| written.next_offset)
     }
 
     /// How much of a segment is in its file.

@@ -98,10 +98,10 @@ impl<E: Env> Store<E> {
             let mut state = log.state.borrow_mut();
             (header.base_offset, header.leader_epoch) = (state.next_offset, epoch);
             let has_room = |active: &super::segment::Segment| {
-                !active.is_full_for(&header, &log.config, roll_jitter_ms(log, active.base), now_ms)
+                !active.is_full_for(&header, &log.config.borrow(), roll_jitter_ms(log, active.base), now_ms)
             };
             if !state.segments.last().is_some_and(has_room) {
-                state.roll(log.config.index_interval_bytes, now_ms);
+                state.roll(log.config.borrow().index_interval_bytes, now_ms);
             }
             log.tail.borrow_mut().push(state.end().expect("the log has a segment"), &header, batch);
             state.replay(&header, now_ms);
@@ -109,6 +109,22 @@ impl<E: Env> Store<E> {
         self.mark_dirty(log, header.len);
         self.schedule(log);
         Ok(header.base_offset)
+    }
+
+    pub fn reconfigure(&self, log: &Rc<Log>, config: Arc<TopicConfig>) {
+        log.config.replace(config);
+    }
+
+    /// Hides the records below `start`, and gives the log's start. That is durable after the next checkpoint.
+    pub fn raise_start(&self, log: &Rc<Log>, start: Offset) -> Result<Offset, Unavailable> {
+        if !log.is_writable() {
+            return Err(Unavailable);
+        }
+        if start > log.start_offset() {
+            log.state.borrow_mut().start_offset = start;
+            self.mark_dirty(log, 0);
+        }
+        Ok(log.start_offset())
     }
 
     /// Sends a log's waiting batches on their way: much goes straight to the segment, little to the journal.
@@ -196,7 +212,8 @@ impl<E: Env> Drop for Using<E> {
 
 /// Differs between segments and between partitions, yet needs no storing.
 fn roll_jitter_ms(log: &Log, segment: Offset) -> i64 {
-    match log.config.segment_jitter_ms.min(log.config.segment_ms) {
+    let config = log.config.borrow();
+    match config.segment_jitter_ms.min(config.segment_ms) {
         ..=0 => 0,
         most => {
             let seed = log.id.topic.0.as_u64_pair().0 ^ (log.id.index as u64) << 40 ^ segment.0 as u64;

@@ -45,6 +45,9 @@ pub fn all(seed: u64) -> Vec<Sample> {
     s.add(create_topics);
     s.add(create_partitions);
     s.add(delete_topics);
+    s.add(delete_records);
+    s.add(alter_configs);
+    s.add(incremental_alter_configs);
     s.add(describe_configs);
     s.add(describe_topic_partitions);
     s.add(metadata);
@@ -62,6 +65,29 @@ fn produce(s: &mut Source) -> ProduceRequest {
     let partition = |s: &mut Source| filled!(s, PartitionProduceData { records: s.maybe(Source::bytes) });
     let topic = |s: &mut Source| filled!(s, TopicProduceData { name: s.text(), partition_data: s.some(partition) });
     filled!(s, ProduceRequest { transactional_id: s.maybe(Source::text), topic_data: s.some(topic) })
+}
+
+fn delete_records(s: &mut Source) -> DeleteRecordsRequest {
+    use delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+    let partition = |s: &mut Source| filled!(s, DeleteRecordsPartition {});
+    let topic = |s: &mut Source| filled!(s, DeleteRecordsTopic { name: s.text(), partitions: s.some(partition) });
+    filled!(s, DeleteRecordsRequest { topics: s.some(topic) })
+}
+
+fn alter_configs(s: &mut Source) -> AlterConfigsRequest {
+    use alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    let setting = |s: &mut Source| filled!(s, AlterableConfig { name: s.text(), value: s.maybe(Source::text) });
+    let resource =
+        |s: &mut Source| filled!(s, AlterConfigsResource { resource_name: s.text(), configs: s.some(setting) });
+    filled!(s, AlterConfigsRequest { resources: s.some(resource) })
+}
+
+fn incremental_alter_configs(s: &mut Source) -> IncrementalAlterConfigsRequest {
+    use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    let setting = |s: &mut Source| filled!(s, AlterableConfig { name: s.text(), value: s.maybe(Source::text) });
+    let resource =
+        |s: &mut Source| filled!(s, AlterConfigsResource { resource_name: s.text(), configs: s.some(setting) });
+    filled!(s, IncrementalAlterConfigsRequest { resources: s.some(resource) })
 }
 
 fn fetch(s: &mut Source) -> FetchRequest {

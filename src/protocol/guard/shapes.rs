@@ -59,6 +59,9 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::CreateTopics => (CreateTopicsRequest::VERSIONS, CREATE_TOPICS),
         ApiKey::FindCoordinator => (FindCoordinatorRequest::VERSIONS, FIND_COORDINATOR),
         ApiKey::DeleteTopics => (DeleteTopicsRequest::VERSIONS, DELETE_TOPICS),
+        ApiKey::DeleteRecords => (DeleteRecordsRequest::VERSIONS, DELETE_RECORDS),
+        ApiKey::AlterConfigs => (AlterConfigsRequest::VERSIONS, ALTER_CONFIGS),
+        ApiKey::IncrementalAlterConfigs => (IncrementalAlterConfigsRequest::VERSIONS, INCREMENTAL_ALTER_CONFIGS),
         ApiKey::InitProducerId => (InitProducerIdRequest::VERSIONS, INIT_PRODUCER_ID),
         ApiKey::DescribeConfigs => (DescribeConfigsRequest::VERSIONS, DESCRIBE_CONFIGS),
         ApiKey::CreatePartitions => (CreatePartitionsRequest::VERSIONS, CREATE_PARTITIONS),
@@ -156,6 +159,25 @@ const DELETE_TOPICS: &[Field] = &[
 
 const FIND_COORDINATOR: &[Field] =
     &[field("key", Text).until(3), field("key_type", I8).since(1), field("coordinator_keys", Array(&Text)).since(4)];
+
+const DELETE_RECORDS: &[Field] = &[field("topics", Array(&Struct(TRIMMED_TOPIC))), field("timeout_ms", I32)];
+const TRIMMED_TOPIC: &[Field] = &[field("name", Text), field("partitions", Array(&Struct(TRIMMED_PARTITION)))];
+const TRIMMED_PARTITION: &[Field] = &[field("partition_index", I32), field("offset", I64)];
+
+const ALTER_CONFIGS: &[Field] = &[field("resources", Array(&Struct(ALTERED_RESOURCE))), field("validate_only", I8)];
+const ALTERED_RESOURCE: &[Field] = &[
+    field("resource_type", I8),
+    field("resource_name", Text),
+    field("configs", Array(&Struct(&[field("name", Text), field("value", Text)]))),
+];
+
+const INCREMENTAL_ALTER_CONFIGS: &[Field] =
+    &[field("resources", Array(&Struct(EDITED_RESOURCE))), field("validate_only", I8)];
+const EDITED_RESOURCE: &[Field] = &[
+    field("resource_type", I8),
+    field("resource_name", Text),
+    field("configs", Array(&Struct(&[field("name", Text), field("config_operation", I8), field("value", Text)]))),
+];
 
 const INIT_PRODUCER_ID: &[Field] = &[
     field("transactional_id", Text),

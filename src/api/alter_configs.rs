@@ -1,0 +1,115 @@
+//! AlterConfigs, which resets the settings that it leaves out, and IncrementalAlterConfigs, which does not.
+//! Each resource succeeds or fails alone, and as a whole.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
+    alter_configs_response, incremental_alter_configs_response,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::Api;
+use super::describe_configs::{BROKER, TOPIC};
+use super::shapes::{verdict, without_repeats};
+use crate::config::Edit;
+use crate::controller::{Command, Configure, Rejection};
+use crate::env::Env;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+pub const INCREMENTAL_VERSIONS: RangeInclusive<i16> = 0..=1;
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+struct Resource {
+    kind: i8,
+    name: StrBytes,
+    /// Each a key, an operation and a value.
+    edits: Vec<(StrBytes, i8, Option<StrBytes>)>,
+}
+
+impl<E: Env> Api<E> {
+    pub(super) async fn alter_configs(&self, request: AlterConfigsRequest) -> AlterConfigsResponse {
+        let resources = request.resources.into_iter().map(|resource| Resource {
+            kind: resource.resource_type,
+            name: resource.resource_name,
+            edits: resource.configs.into_iter().map(|setting| (setting.name, SET, setting.value)).collect(),
+        });
+        let results = self.configure(resources.collect(), true, request.validate_only).await;
+        let responses = results.map(|(resource, (code, message))| {
+            alter_configs_response::AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.kind)
+                .with_resource_name(resource.name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        AlterConfigsResponse::default().with_responses(responses.collect())
+    }
+
+    pub(super) async fn incremental_alter_configs(
+        &self,
+        request: IncrementalAlterConfigsRequest,
+    ) -> IncrementalAlterConfigsResponse {
+        let resources = request.resources.into_iter().map(|resource| Resource {
+            kind: resource.resource_type,
+            name: resource.resource_name,
+            edits: resource.configs.into_iter().map(|edit| (edit.name, edit.config_operation, edit.value)).collect(),
+        });
+        let results = self.configure(resources.collect(), false, request.validate_only).await;
+        let responses = results.map(|(resource, (code, message))| {
+            incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.kind)
+                .with_resource_name(resource.name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+    }
+
+    async fn configure(
+        &self,
+        resources: Vec<Resource>,
+        replaces: bool,
+        validate_only: bool,
+    ) -> impl Iterator<Item = (Resource, (i16, Option<StrBytes>))> {
+        let resources = without_repeats(resources, |resource| (resource.kind, resource.name.clone()));
+        let commands = resources.iter().map(|(resource, unique)| {
+            unique.clone()?;
+            let change =
+                Configure { name: resource.name.to_string(), replaces, edits: edits(resource)?, validate_only };
+            match resource.kind {
+                TOPIC => Ok(Command::ConfigureTopic(change)),
+                BROKER => Err(invalid("A broker's settings change only in its file, with a restart.".to_owned())),
+                other => Err(invalid(format!("Resources of type {other} have no settings here."))),
+            }
+        });
+        let outcomes = self.run_commands(commands).await;
+        resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| (resource, verdict(&outcome)))
+    }
+}
+
+fn invalid(message: String) -> Rejection {
+    Rejection::new(ErrorCode::InvalidRequest, message)
+}
+
+fn edits(resource: &Resource) -> Result<BTreeMap<String, Edit>, Rejection> {
+    let mut edits = BTreeMap::new();
+    for (key, operation, value) in &resource.edits {
+        let edit = match (*operation, value.as_deref().map(str::to_owned)) {
+            (DELETE, _) => Edit::Delete,
+            (SET, Some(value)) => Edit::Set(value),
+            (APPEND, Some(value)) => Edit::Append(value),
+            (SUBTRACT, Some(value)) => Edit::Subtract(value),
+            (SET | APPEND | SUBTRACT, None) => return Err(invalid(format!("{key:?} has no value."))),
+            (other, _) => return Err(invalid(format!("{other} is not an operation on a setting."))),
+        };
+        if edits.insert(key.to_string(), edit).is_some() {
+            return Err(invalid(format!("{key:?} is changed more than once.")));
+        }
+    }
+    Ok(edits)
+}

@@ -1,0 +1,45 @@
+//! DeleteRecords. Offset -1 stands for the high watermark. Each partition succeeds or fails alone.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+
+use super::Api;
+use crate::env::Env;
+use crate::metadata::Topic;
+use crate::shard::{Reply, Request, TrimPoint};
+use crate::types::{ErrorCode, Offset};
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn delete_records(&self, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+        let view = self.shard.view();
+        let trims = request.topics.iter().flat_map(|asked| {
+            let topic = view.by_name(&asked.name);
+            asked.partitions.iter().map(move |partition| {
+                let route = topic?.route(partition.partition_index)?;
+                let point = match partition.offset {
+                    _ if Topic::is_internal(&asked.name) => return Err(ErrorCode::InvalidTopicException),
+                    _ if !topic?.config.deletes => return Err(ErrorCode::PolicyViolation),
+                    -1 => TrimPoint::HighWatermark,
+                    offset => TrimPoint::Before(Offset(offset)),
+                };
+                Ok((route.shard, (route.id, point)))
+            })
+        });
+        let starts = |reply| if let Reply::Trimmed(starts) = reply { Some(starts) } else { None };
+        let mut starts = self.scatter(trims, Request::Trim, starts).await;
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
+                DeleteRecordsPartitionResult::default()
+                    .with_partition_index(partition.partition_index)
+                    .with_low_watermark(start.map_or(-1, |start| start.0))
+                    .with_error_code(start.err().map_or(0, |code| code.code()))
+            });
+            DeleteRecordsTopicResult::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        });
+        DeleteRecordsResponse::default().with_topics(topics.collect())
+    }
+}

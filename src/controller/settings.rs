@@ -1,0 +1,46 @@
+//! Changing the settings of a live resource. The controller does it, so that two edits cannot overwrite each other.
+
+use std::collections::BTreeMap;
+
+use tracing::warn;
+
+use super::{Decision, Outcome, Rejection};
+use crate::config::{BrokerConfig, Edit};
+use crate::metadata::{Image, Record};
+use crate::types::ErrorCode;
+
+#[derive(Debug)]
+pub struct Configure {
+    pub name: String,
+    /// Whether settings that the edits do not name go back to their defaults.
+    pub replaces: bool,
+    pub edits: BTreeMap<String, Edit>,
+    pub validate_only: bool,
+}
+
+fn invalid(message: String) -> Rejection {
+    Rejection::new(ErrorCode::InvalidConfig, message)
+}
+
+pub fn configure_topic(image: &Image, config: &BrokerConfig, change: Configure) -> Result<Decision, Rejection> {
+    let topic = image.topic_named(&change.name).ok_or_else(Rejection::unknown_topic)?;
+    let kept = if change.replaces { BTreeMap::new() } else { BTreeMap::clone(&topic.overrides) };
+    let overrides = config.edit_topic_overrides(kept, change.edits).map_err(invalid)?;
+    check_topic_overrides(config, &topic.name, &overrides, change.validate_only)?;
+    let is_change = !change.validate_only && overrides != *topic.overrides;
+    let record = is_change.then_some(Record::TopicConfigured { id: topic.id, overrides });
+    Ok(Decision { records: record.into_iter().collect(), outcome: Outcome::Done })
+}
+
+pub fn check_topic_overrides(
+    config: &BrokerConfig,
+    topic: &str,
+    overrides: &BTreeMap<String, String>,
+    validate_only: bool,
+) -> Result<(), Rejection> {
+    let idle = config.check_topic_overrides(overrides).map_err(invalid)?;
+    if !idle.is_empty() && !validate_only {
+        warn!("these settings of topic {topic} have no effect in this version: {}", idle.join(", "));
+    }
+    Ok(())
+}
