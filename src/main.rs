@@ -5,6 +5,7 @@ mod cli;
 mod client;
 mod config;
 mod controller;
+mod coordinator;
 mod env;
 mod metadata;
 mod protocol;

@@ -1,0 +1,3 @@
+//! State that lives in internal topics, on the shard that leads its partition.
+
+pub mod group;
