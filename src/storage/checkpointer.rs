@@ -38,6 +38,10 @@ impl Checkpointer {
         self.changed.notify();
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.get()
+    }
+
     pub fn forget(&self, log: PartitionId) {
         self.saved.borrow_mut().remove(&log);
     }
@@ -99,7 +103,7 @@ impl<E: Env> Store<E> {
         if has_ended() { Err(Unavailable) } else { Ok(()) }
     }
 
-    /// Leaves exact segments, whole indexes and the clean-stop marker. No append may follow.
+    /// Leaves exact segments, whole indexes and the clean-stop marker. Appends are refused from now on.
     pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
         let checkpointer = &self.checkpointer;
         checkpointer.stopping.set(true);

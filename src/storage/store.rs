@@ -91,7 +91,8 @@ impl<E: Env> Store<E> {
         epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<Offset, Unavailable> {
-        if !log.is_writable() {
+        // Recovery skips the journal of a store that stopped cleanly.
+        if !log.is_writable() || self.checkpointer.is_stopping() {
             return Err(Unavailable);
         }
         {
