@@ -100,6 +100,12 @@ impl<E: Env> Store<E> {
         match log.written.get() {
             Some(_) => self.trim(log).await?,
             None => {
+                // Another shard has not moved a deleted topic of this name away. The next start will.
+                let is_taken = async || layout::has_segments(&self.env, &log.dir).await;
+                if patiently(&self.env, is_taken).await.at(&log.dir)? {
+                    let why = "it still holds the segments of an earlier topic";
+                    return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&log.dir);
+                }
                 let create = async || layout::create_partition_dir(&self.env, &log.dir, log.id.topic).await;
                 patiently(&self.env, create).await.at(&log.dir)?;
             }

@@ -42,6 +42,11 @@ pub fn segment_base(file_name: &str) -> Option<Offset> {
     digits.parse().ok().filter(|&base| base >= 0).map(Offset)
 }
 
+pub async fn has_segments(env: &impl Env, dir: &Path) -> io::Result<bool> {
+    let entries = super::if_present(env.list(dir).await)?.unwrap_or_default();
+    Ok(entries.iter().any(|entry| segment_base(&entry.name).is_some()))
+}
+
 /// Makes a partition's directory and says whose it is. The caller syncs the directory itself.
 pub async fn create_partition_dir(env: &impl Env, dir: &Path, topic: Id) -> io::Result<()> {
     env.create_dir(dir).await?;

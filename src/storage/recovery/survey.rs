@@ -159,7 +159,7 @@ impl Survey {
             let owner = if is_proven { None } else { topic_of(env, &dir).await? };
             match (id, owner) {
                 // Its making was cut short, perhaps for an earlier topic of this name. It is no sign of a home.
-                (Some(id), None) if !self.knows(id) && !has_segments(env, &dir).await? => {}
+                (Some(id), None) if !self.knows(id) && !layout::has_segments(env, &dir).await.at(&dir)? => {}
                 (Some(id), _) if owner.is_none_or(|topic| topic == id.topic) => {
                     self.evidence.entry(id).or_default().has_dir = true;
                 }
@@ -182,10 +182,6 @@ impl Survey {
 async fn topic_of(env: &impl Env, dir: &Path) -> Result<Option<Id>, StorageError> {
     let path = dir.join(layout::PARTITION_METADATA);
     Ok(if_present(env.read_small(&path).await).at(&path)?.and_then(|file| layout::topic_in_partition_metadata(&file)))
-}
-
-async fn has_segments(env: &impl Env, dir: &Path) -> Result<bool, StorageError> {
-    Ok(env.list(dir).await.at(dir)?.iter().any(|entry| layout::segment_base(&entry.name).is_some()))
 }
 
 fn with_way_out(error: StorageError) -> StorageError {
