@@ -30,6 +30,8 @@ const SNAPSHOT_SLACK: u64 = 20 << 10;
 pub struct Setup {
     pub roots: Vec<PathBuf>,
     pub shards: u16,
+    /// A topic that is made again may then move to other shards.
+    pub shards_follow_ids: bool,
     pub tuning: Tuning,
 }
 
@@ -57,7 +59,12 @@ impl Setup {
             open_files: 2,
             producer_expiry_ms: 86_400_000,
         };
-        Self { roots: (0..dirs).map(|dir| format!("/data{dir}").into()).collect(), shards, tuning }
+        Self {
+            roots: (0..dirs).map(|dir| format!("/data{dir}").into()).collect(),
+            shards,
+            shards_follow_ids: false,
+            tuning,
+        }
     }
 
     fn wanted(&self, topic: &Topic) -> impl Iterator<Item = Wanted> {
@@ -68,7 +75,8 @@ impl Setup {
         };
         let config = Arc::new(TopicConfig { segment_bytes, index_interval_bytes: 600, ..TopicConfig::default() });
         topic.partitions_with_ids().map(move |(id, _)| {
-            let shard = ShardId(id.index as u16 % self.shards);
+            let first = if self.shards_follow_ids { id.topic.0.as_bytes()[0].into() } else { 0 };
+            let shard = ShardId((first + id.index as u16) % self.shards);
             Wanted { id, topic: topic.name.clone(), config: config.clone(), shard }
         })
     }

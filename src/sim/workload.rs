@@ -21,6 +21,7 @@ const PRODUCERS: usize = 2;
 /// All but the directories may change from one start to the next.
 pub fn random_setup(sim: &Sim, dirs: usize) -> Setup {
     let mut setup = Setup::small(dirs, 1 + sim.below(2) as u16);
+    setup.shards_follow_ids = true;
     setup.tuning.journal_bytes = [32 << 10, 32 << 10, 64 << 10][sim.below(3)];
     setup.tuning.checkpoint_bytes = [30_000, 1 << 20][sim.below(2)];
     setup.tuning.checkpoint_interval = Duration::from_millis([10, 30_000, 30_000][sim.below(3)]);

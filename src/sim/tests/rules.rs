@@ -206,6 +206,35 @@ fn a_failed_write_is_refused_and_stops_only_its_store() {
 }
 
 #[test]
+fn nothing_is_acknowledged_after_the_clean_stop_marker() {
+    let (mut machine, _) = Machine::with_topic("long");
+    machine.run(async |node| {
+        node.stop().await.unwrap();
+        fill(node, &[SMALL]).await;
+    });
+    machine.verify();
+}
+
+#[test]
+fn a_new_topic_never_writes_among_the_segments_of_an_old_one() {
+    let (mut sound, _) = Machine::with_topic("tiny");
+    sound.setup.shards_follow_ids = true;
+    sound.run(async |node| fill(node, &[BULK; 3]).await);
+    for seed in 100..120 {
+        let mut machine = Machine { seed, ..sound.clone() };
+        machine.run(async |node| {
+            let mut is_first = true;
+            fail_steps(node, libc::EIO, move |step| {
+                step.op == Op::Rename && step.kind() == "partition directory" && std::mem::take(&mut is_first)
+            });
+            node.replace_topic("tiny", 2).await.unwrap();
+            fill(node, &[SMALL, BULK]).await;
+        });
+        machine.verify();
+    }
+}
+
+#[test]
 fn running_out_of_file_descriptors_is_waited_out() {
     let (mut machine, _) = Machine::with_topic("plain");
     machine.run(async |node| {
