@@ -8,6 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -158,6 +159,8 @@ impl File for SimFile {
 
     async fn write(&self, position: u64, data: &Blocks) -> io::Result<()> {
         let _writing = self.begin_write(position, data);
+        // Nobody waits for such a write, so it gets the time to be overtaken by many.
+        self.sim.sleep(Duration::from_millis(self.sim.below(12) as u64)).await;
         self.put(position, data).await.map(drop)
     }
 
