@@ -25,8 +25,8 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
                 return {"milliseconds": broker.start_seconds * 1e3}
             if scenario.kind == "idle":
                 return _idle(broker, scenario.seconds)
-            if scenario.prepare:
-                _bench(bobbin, scenario.prepare, broker)
+            for command in scenario.prepare:
+                _bench(bobbin, command, broker)
             if not scenario.restart:
                 return _load(scenario, bobbin, broker, home)
         with serving(bobbin, home, settings) as broker:

@@ -50,8 +50,8 @@ class Scenario:
     targets: list[Target]
     args: str = ""
     """The `bobbin bench` command that a load measures."""
-    prepare: str = ""
-    """An unmeasured `bobbin bench` command before it."""
+    prepare: list[str] = field(default_factory=list)
+    """Unmeasured `bobbin bench` commands before it."""
     restart: bool = False
     """Restart the broker after `prepare`, which empties its cache."""
     from_memory: bool = False

@@ -11,12 +11,16 @@ use super::cold::Window;
 use super::index::Kind;
 use super::layout::LOG;
 use super::lru::Lru;
+use super::segment::Place;
 use super::{Log, Store, Tuning, patiently};
 use crate::env::{Env, Signal};
 use crate::types::{Offset, PartitionId};
 
 /// Windows that a reader has passed are kept for a second reader close behind it.
 const SPENT_WINDOWS: usize = 8;
+/// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
+/// first time can cost several times what the rest of a produce does, in a virtual machine above all.
+const FIRST_TAIL_CAPACITY: usize = 32 << 20;
 
 pub type SegmentKey = (PartitionId, Offset);
 pub type WindowKey = (SegmentKey, u64);
@@ -34,7 +38,7 @@ pub struct Caches<E: Env> {
     /// Written pieces of all logs, oldest first, with the size of the buffer that each holds.
     tail_order: RefCell<VecDeque<(Weak<Log>, usize)>>,
     tail_bytes: Cell<usize>,
-    tail_capacity: usize,
+    tail_capacity: Cell<usize>,
 }
 
 impl<E: Env> Caches<E> {
@@ -49,7 +53,7 @@ impl<E: Env> Caches<E> {
             index_work: Signal::default(),
             tail_order: RefCell::default(),
             tail_bytes: Cell::new(0),
-            tail_capacity: tuning.tail_cache_bytes,
+            tail_capacity: Cell::new(tuning.tail_cache_bytes.min(FIRST_TAIL_CAPACITY)),
         }
     }
 
@@ -62,7 +66,7 @@ impl<E: Env> Caches<E> {
         let mut order = self.tail_order.borrow_mut();
         order.push_back((Rc::downgrade(log), buffer_len));
         let mut total = self.tail_bytes.get() + buffer_len;
-        while total > self.tail_capacity
+        while total > self.tail_capacity.get()
             && let Some((log, len)) = order.pop_front()
         {
             total -= len;
@@ -89,6 +93,19 @@ impl<E: Env> Caches<E> {
 }
 
 impl<E: Env> Store<E> {
+    /// Grows the tail cache by `len` bytes read from disk, if at its largest it might still have held them.
+    pub(super) fn note_miss(&self, log: &Log, from: Offset, place: Place, len: usize) {
+        let largest = self.tuning.tail_cache_bytes;
+        let is_recent = || {
+            let state = log.state.borrow();
+            let later = state.segments.iter().rev().take_while(|segment| segment.base >= place.segment);
+            later.map(|segment| segment.size).sum::<u64>() - place.position <= largest as u64
+        };
+        if from >= log.opened_at && is_recent() {
+            self.caches.tail_capacity.set((self.caches.tail_capacity.get() + len).min(largest));
+        }
+    }
+
     pub(super) async fn segment_file(&self, log: &Log, segment: Offset) -> io::Result<Rc<E::File>> {
         if let Some(file) = self.caches.files.borrow_mut().get((log.id, segment)) {
             return Ok(file);

@@ -1,14 +1,16 @@
 //! Reads batches that have left the cache, in aligned windows and ahead of a consumer that reads on.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tracing::error;
 
 use super::cache::WindowKey;
 use super::layout::LOG;
+use super::lru::Lru;
 use super::scan::{Fault, Scanner, Source};
 use super::segment::Place;
 use super::{Log, ReadLimit, Records, Store, Unavailable};
@@ -16,6 +18,8 @@ use crate::env::{Env, File, Rank, Signal, align_up};
 use crate::types::Offset;
 
 const WINDOWS_AHEAD: u64 = 3;
+/// A window that nobody has asked for in this long has lost its reader.
+const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 
 /// One read of a segment, in flight or done.
 pub struct Window {
@@ -23,6 +27,7 @@ pub struct Window {
     len: usize,
     bytes: OnceCell<io::Result<Bytes>>,
     arrived: Signal,
+    wanted: Cell<Duration>,
 }
 
 pub(super) struct SegmentSource<'a, E: Env> {
@@ -39,14 +44,20 @@ impl<E: Env> SegmentSource<'_, E> {
 
     /// The window at `start`, read again if the one in the cache ends before `needed` bytes.
     fn window(&self, start: u64, needed: usize) -> Rc<Window> {
-        let (caches, key) = (&self.store.caches, self.key(start));
+        let (caches, key, now) = (&self.store.caches, self.key(start), self.store.env.now());
         let known = caches.windows.borrow_mut().get(key).or_else(|| caches.spent_windows.borrow_mut().get(key));
         if let Some(window) = known.filter(|window| window.len >= needed && !matches!(window.bytes.get(), Some(Err(_))))
         {
+            window.wanted.set(now);
             return window;
         }
         let len = (self.log.written_len(self.segment) - start).min(self.store.tuning.window_bytes);
-        let window = Rc::new(Window { len: len as usize, bytes: OnceCell::new(), arrived: Signal::default() });
+        let window = Rc::new(Window {
+            len: len as usize,
+            bytes: OnceCell::new(),
+            arrived: Signal::default(),
+            wanted: Cell::new(now),
+        });
         caches.windows.borrow_mut().insert(key, window.clone(), align_up(len) as usize);
 
         let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment, window.clone());
@@ -81,7 +92,10 @@ impl<E: Env> Source for SegmentSource<'_, E> {
         if self.read_ahead && !self.store.is_short_of_memory() {
             for ahead in (1..=WINDOWS_AHEAD).map(|count| start + count * size).take_while(|&ahead| ahead < written) {
                 // Many readers at once would push out each other's windows before using them.
-                if ahead > start + size && caches.windows.borrow().room() < size as usize {
+                let is_abandoned = |window: &Rc<Window>| self.store.env.now() - window.wanted.get() > ABANDONED_AFTER;
+                let has_room =
+                    |windows: &Lru<_, _>| windows.room() >= size as usize || windows.oldest().is_some_and(is_abandoned);
+                if !has_room(&caches.windows.borrow()) {
                     break;
                 }
                 self.window(ahead, 1);
@@ -176,7 +190,9 @@ impl<E: Env> Store<E> {
             return Err(scanner.invalid("the segment ends there, before its last offset"));
         }
         if taken > 0 {
-            log.resume.set(Some((next, Place { segment, position: scanner.position() })));
+            let end = Place { segment, position: scanner.position() };
+            log.resume.set(Some((next, end)));
+            self.note_miss(log, from, end, taken);
         }
         Ok((scanner.into_kept(), reached_end.then_some(next)))
     }

@@ -34,6 +34,8 @@ pub struct Log {
     pub(super) dir: PathBuf,
     pub(super) state: RefCell<LogState>,
     pub(super) tail: RefCell<Tail>,
+    /// The first offset of this run.
+    pub(super) opened_at: Offset,
     pub(super) durable: Cell<Offset>,
     /// `None` until the first segment file exists. Every segment write is synced.
     pub(super) written: Cell<Option<Written>>,
@@ -64,6 +66,7 @@ impl Log {
             id,
             config: RefCell::new(config),
             dir,
+            opened_at: next_offset,
             durable: Cell::new(next_offset),
             written: Cell::new(state.end().map(|end| Written { end, next_offset, file_len: end.position })),
             state: RefCell::new(state),

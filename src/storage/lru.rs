@@ -28,6 +28,10 @@ impl<K: Copy + Eq + Hash, V: Clone> Lru<K, V> {
         self.capacity.saturating_sub(self.weight)
     }
 
+    pub fn oldest(&self) -> Option<&V> {
+        self.by_use.first_key_value().map(|(_, key)| &self.entries[key].value)
+    }
+
     pub fn get(&mut self, key: K) -> Option<V> {
         let entry = self.entries.get_mut(&key)?;
         self.clock += 1;
