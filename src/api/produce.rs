@@ -19,7 +19,7 @@ use crate::metadata::Topic;
 use crate::protocol::output::Output;
 use crate::protocol::validate::{Checked, Refusal, Verdict, validate};
 use crate::shard::{Reply, Request, Route, Ticket, TopicView, View};
-use crate::types::{ErrorCode, Id};
+use crate::types::{ErrorCode, Id, ShardId};
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
 const TOPIC_IDS_FROM: i16 = 13;
@@ -53,6 +53,8 @@ pub struct Produce {
     pub weight: usize,
     /// The bytes that starting it took the reactor through.
     pub work: usize,
+    /// The shard that owns all its partitions, if one does.
+    pub owner: Option<ShardId>,
 }
 
 impl<E: Env> Api<E> {
@@ -74,12 +76,14 @@ impl<E: Env> Api<E> {
 
     fn send(&self, call: &Call, prepared: Prepared, inflated: usize) -> Produce {
         let Prepared { wants_answer, response, batches, partitions } = prepared;
+        let first = batches.first().map(|(_, route, _)| route.shard);
+        let owner = first.filter(|&shard| batches.iter().all(|(_, route, _)| route.shard == shard));
         let append =
             |(slot, route, batch): (_, Route, _)| (slot, self.shard.ask(route.shard, Request::Append(route.id, batch)));
         let weight = call.body.len() + (1 + partitions) * BYTES_PER_PARTITION;
         let (version, correlation_id, waiting) =
             (call.version, call.correlation_id, batches.into_iter().map(append).collect());
-        Produce { version, correlation_id, wants_answer, response, waiting, weight, work: weight + inflated }
+        Produce { version, correlation_id, wants_answer, response, waiting, weight, work: weight + inflated, owner }
     }
 }
 

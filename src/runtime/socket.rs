@@ -18,6 +18,16 @@ impl Socket {
         Self(unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) })
     }
 
+    fn fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the stream keeps the descriptor open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
+    }
+
+    /// The same connection, for another shard to adopt. glommio does not give a descriptor back.
+    pub fn duplicate(&self) -> io::Result<std::net::TcpStream> {
+        self.fd().try_clone_to_owned().map(Into::into)
+    }
+
     /// Appends up to `limit` bytes, within the buffer's capacity. Zero means that the peer has closed.
     pub fn poll_receive(
         &mut self,
@@ -36,9 +46,8 @@ impl Socket {
 
     /// glommio's vectored write sends only the first slice, so it is used only to wait for room.
     pub fn poll_send(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        // SAFETY: the stream keeps the descriptor open for the whole call.
-        let fd = unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) };
-        match SockRef::from(&fd).send_vectored_with_flags(slices, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) {
+        let sent = SockRef::from(&self.fd()).send_vectored_with_flags(slices, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+        match sent {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Pin::new(&mut self.0).poll_write(cx, &slices[0]),
             result => Poll::Ready(result),
         }

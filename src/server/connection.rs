@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -12,12 +13,14 @@ use futures_lite::future;
 use kafka_protocol::messages::ApiKey;
 use tracing::{debug, info};
 
-use super::connections::{Connections, Presence};
+use super::affinity::Affinity;
+use super::connections::{Client, Connections, Presence};
 use super::frames::{Frames, ReadError};
 use crate::api::{Call, Fatal, Produce};
 use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::runtime::Socket;
+use crate::types::ShardId;
 
 const MAX_PRODUCES_IN_FLIGHT: usize = 1024;
 /// A client that leaves this much unread is not read from either.
@@ -46,32 +49,37 @@ enum End {
 enum Step {
     Yield,
     Alone(Call),
+    Move(ShardId),
 }
 
 pub struct Connection<'a> {
     shared: &'a Connections,
     presence: &'a Presence,
     peer: SocketAddr,
+    listener: Arc<str>,
     socket: Socket,
     frames: Frames,
+    affinity: Affinity,
     output: Output,
     produces: VecDeque<Produce>,
     /// Read ahead while a fetch waited.
     next_frame: Option<Bytes>,
     /// What follows once the produces are answered.
-    after_produces: Option<Result<Call, End>>,
+    after_produces: Option<Result<Step, End>>,
     work: usize,
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(shared: &'a Connections, presence: &'a Presence, socket: Socket, peer: SocketAddr) -> Self {
-        let frames = Frames::new(shared.api.shard.config.socket_request_max_bytes);
+    pub fn new(shared: &'a Connections, presence: &'a Presence, client: Client) -> Self {
+        let Client { stream, peer, listener, frames, affinity } = client;
         let (output, produces) = (Output::default(), VecDeque::new());
         Self {
             shared,
             presence,
             peer,
-            socket,
+            listener,
+            affinity,
+            socket: Socket::adopt(stream),
             frames,
             output,
             produces,
@@ -81,11 +89,19 @@ impl<'a> Connection<'a> {
         }
     }
 
-    pub async fn serve(mut self, listener: &str) {
+    pub async fn serve(mut self) {
         self.presence.waker.set(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
         let end = loop {
             let served = match poll_fn(|cx| self.poll_step(cx)).await {
-                Ok(Step::Alone(call)) => self.serve_alone(call, listener).await,
+                Ok(Step::Alone(call)) => self.serve_alone(call).await,
+                Ok(Step::Move(shard)) => {
+                    // Without a spare descriptor it stays here, which is only slower.
+                    let Ok(stream) = self.socket.duplicate() else { continue };
+                    let Self { shared, peer, listener, frames, affinity, .. } = self;
+                    return shared
+                        .workers
+                        .hand_over(shard.index(), Client { stream, peer, listener, frames, affinity });
+                }
                 Ok(Step::Yield) => {
                     self.shared.env().yield_now().await;
                     self.work = 0;
@@ -117,7 +133,7 @@ impl<'a> Connection<'a> {
             }
             if self.after_produces.is_some() {
                 let next = self.after_produces.take_if(|_| is_flushed && self.produces.is_empty());
-                return next.map_or(Poll::Pending, |next| Poll::Ready(next.map(Step::Alone)));
+                return next.map_or(Poll::Pending, Poll::Ready);
             }
             let mut has_started = false;
             while self.after_produces.is_none() && self.has_room(cx) {
@@ -158,8 +174,8 @@ impl<'a> Connection<'a> {
         })
     }
 
-    /// Starts a produce, or gives back a request that must run alone.
-    fn start(&mut self, frame: Bytes) -> Result<Option<Call>, End> {
+    /// Starts a produce, and gives the step, if any, that must wait for the produces before it.
+    fn start(&mut self, frame: Bytes) -> Result<Option<Step>, End> {
         self.presence.idle_sweeps.set(0);
         self.work += WORK_PER_REQUEST;
         let mut call = Call::parse(frame)?;
@@ -168,12 +184,13 @@ impl<'a> Connection<'a> {
         {
             self.work += produce.work;
             self.shared.charge(produce.weight);
+            let better = self.affinity.note(produce.owner, self.shared.api.shard.id);
             self.produces.push_back(produce);
-            return Ok(None);
+            return Ok(better.filter(|&shard| self.shared.may_move_to(shard)).map(Step::Move));
         }
         call.detach();
         self.frames.detach();
-        Ok(Some(call))
+        Ok(Some(Step::Alone(call)))
     }
 
     fn collect_produces(&mut self, cx: &mut Context<'_>) {
@@ -185,9 +202,10 @@ impl<'a> Connection<'a> {
         }
     }
 
-    async fn serve_alone(&mut self, call: Call, listener: &str) -> Result<(), End> {
+    async fn serve_alone(&mut self, call: Call) -> Result<(), End> {
+        let listener = self.listener.clone();
         let (api, may_wait) = (&self.shared.api, call.api == ApiKey::Fetch);
-        let serve = async { Ok(api.serve(call, listener).await?) };
+        let serve = async { Ok(api.serve(call, &listener).await?) };
         // A long poll must not outlive its client, or hold up a stop.
         let output =
             if may_wait { future::or(serve, poll_fn(|cx| self.poll_end(cx).map(Err))).await } else { serve.await };

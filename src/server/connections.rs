@@ -11,21 +11,28 @@ use bytes::BytesMut;
 use slab::Slab;
 use tracing::warn;
 
+use super::affinity::Affinity;
 use super::connection::Connection;
+use super::frames::Frames;
+use super::worker::{Seat, Workers};
 use crate::api::Api;
 use crate::env::{Clock, Env, Rank, Signal, timeout};
-use crate::runtime::{Runtime, Socket};
+use crate::runtime::Runtime;
+use crate::types::ShardId;
 
 /// How long a stopping broker waits for clients to take their last answers.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// Idleness is measured in sweeps, so that a busy connection never reads a clock for it.
 const SWEEPS_PER_IDLE_TIME: u32 = 4;
+const SPARE_SEATS: usize = 8;
 
-pub struct Accepted {
+/// A connection on its way to a shard.
+pub struct Client {
     pub stream: TcpStream,
     pub peer: SocketAddr,
     pub listener: Arc<str>,
-    pub seat: Arc<()>,
+    pub frames: Frames,
+    pub affinity: Affinity,
 }
 
 /// The part of a connection that the shard can see.
@@ -51,6 +58,7 @@ pub struct Connections {
     pub api: Rc<Api<Runtime>>,
     /// Small requests are received here, so that an idle connection has no buffer.
     pub arena: RefCell<BytesMut>,
+    pub workers: Workers,
     pub draining: Cell<bool>,
     open: RefCell<Slab<Rc<Presence>>>,
     closed: Signal,
@@ -60,10 +68,11 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn start(api: Rc<Api<Runtime>>) -> Rc<Self> {
+    pub fn start(api: Rc<Api<Runtime>>, workers: Workers) -> Rc<Self> {
         let shard = api.shard.clone();
         let connections = Rc::new(Self {
             api,
+            workers,
             arena: RefCell::default(),
             draining: Cell::new(false),
             open: RefCell::default(),
@@ -82,16 +91,21 @@ impl Connections {
         &self.api.shard.env
     }
 
-    pub fn adopt(self: &Rc<Self>, accepted: Accepted) {
-        let Accepted { stream, peer, listener, seat } = accepted;
+    pub fn adopt(self: &Rc<Self>, client: Client, seat: Seat) {
         let (connections, presence) = (self.clone(), Rc::new(Presence::default()));
         let place = self.open.borrow_mut().insert(presence.clone());
         self.env().spawn(Rank::Data, async move {
-            Connection::new(&connections, &presence, Socket::adopt(stream), peer).serve(&listener).await;
+            Connection::new(&connections, &presence, client).serve().await;
             connections.open.borrow_mut().remove(place);
             connections.closed.notify();
             drop(seat);
         });
+    }
+
+    /// Many producers of one hot partition stay spread out, so that its shard need not do all their reading too.
+    pub fn may_move_to(&self, shard: ShardId) -> bool {
+        let here = self.workers.connections_on(self.api.shard.id.index());
+        self.workers.connections_on(shard.index()) < 2 * here + SPARE_SEATS
     }
 
     /// Lets each connection finish the requests that it has begun, and begin no more.

@@ -16,8 +16,10 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use socket2::{Domain, Socket, Type};
 use tracing::{info, warn};
 
-use super::connections::Accepted;
-use super::worker::{Order, Workers};
+use super::affinity::Affinity;
+use super::connections::Client;
+use super::frames::Frames;
+use super::worker::Workers;
 use crate::config::{BrokerConfig, Listener};
 use crate::metadata::Endpoint;
 
@@ -29,6 +31,7 @@ pub struct Acceptor {
     poll: Poll,
     listeners: Vec<(Arc<str>, TcpListener)>,
     max_connections: usize,
+    max_request_bytes: usize,
     complained: Option<Instant>,
     _signals: UnixStream,
 }
@@ -54,12 +57,20 @@ impl Acceptor {
             endpoints.push(Endpoint { listener: listener.name.clone(), host, port });
             listeners.push((listener.name.as_str().into(), socket));
         }
-        Ok((Self { poll, listeners, max_connections, complained: None, _signals: signals }, endpoints))
+        Ok((
+            Self {
+                poll,
+                listeners,
+                max_connections,
+                max_request_bytes: config.socket_request_max_bytes,
+                complained: None,
+                _signals: signals,
+            },
+            endpoints,
+        ))
     }
 
     pub fn run_until_signal(&mut self, workers: &Workers) -> Result<()> {
-        // Each connection holds a clone of its shard's seat, so the reference counts are the connection counts.
-        let seats: Vec<Arc<()>> = (0..workers.count()).map(|_| Arc::new(())).collect();
         let (mut events, mut retry) = (Events::with_capacity(16), None);
         loop {
             match self.poll.poll(&mut events, retry) {
@@ -71,7 +82,7 @@ impl Acceptor {
             }
             retry = None;
             for listener in 0..self.listeners.len() {
-                if let Err(error) = self.accept_all(listener, &seats, workers) {
+                if let Err(error) = self.accept_all(listener, workers) {
                     self.complain(format_args!("cannot accept a connection: {error}"));
                     retry = Some(RETRY_ACCEPT);
                 }
@@ -79,7 +90,7 @@ impl Acceptor {
         }
     }
 
-    fn accept_all(&mut self, listener: usize, seats: &[Arc<()>], workers: &Workers) -> io::Result<()> {
+    fn accept_all(&mut self, listener: usize, workers: &Workers) -> io::Result<()> {
         loop {
             let (stream, peer) = match self.listeners[listener].1.accept() {
                 Ok(accepted) => accepted,
@@ -87,15 +98,14 @@ impl Acceptor {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => return Err(error),
             };
-            let open: usize = seats.iter().map(|seat| Arc::strong_count(seat) - 1).sum();
+            let open: usize = (0..workers.count()).map(|shard| workers.connections_on(shard)).sum();
             if open >= self.max_connections {
                 self.complain(format_args!("refusing connections: {open} are open (max.connections, ulimit -n)"));
                 continue;
             }
-            let (shard, seat) =
-                seats.iter().enumerate().min_by_key(|(_, seat)| Arc::strong_count(seat)).expect("a shard");
-            let listener = self.listeners[listener].0.clone();
-            workers.tell(shard, Order::Serve(Accepted { stream, peer, listener, seat: seat.clone() }));
+            let shard = (0..workers.count()).min_by_key(|&shard| workers.connections_on(shard)).unwrap_or(0);
+            let (listener, frames) = (self.listeners[listener].0.clone(), Frames::new(self.max_request_bytes));
+            workers.hand_over(shard, Client { stream, peer, listener, frames, affinity: Affinity::default() });
         }
     }
 

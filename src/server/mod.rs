@@ -1,5 +1,6 @@
 //! A broker process from start to stop. The main thread accepts connections and takes signals; shards do the rest.
 
+mod affinity;
 mod boot;
 mod connection;
 mod connections;

@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, Result, anyhow};
 
 use super::boot::{Booted, boot};
-use super::connections::{Accepted, Connections};
+use super::connections::{Client, Connections};
 use super::preflight::Lock;
 use crate::api::Api;
 use crate::config::BrokerConfig;
@@ -22,7 +22,7 @@ use crate::types::ShardId;
 /// There is one `Serve` for each connection, which `max.connections` bounds, and one of each other order.
 pub enum Order {
     Start(Box<Seed>),
-    Serve(Accepted),
+    Serve(Box<Client>, Seat),
     Drain,
     Close,
 }
@@ -52,19 +52,21 @@ impl Plan {
     }
 }
 
+/// Each connection holds a clone of its shard's seat, so the reference counts are the connection counts.
+pub type Seat = Arc<()>;
+
 #[derive(Clone)]
-pub struct Workers(Vec<inbox::Sender<Order>>);
+pub struct Workers(Arc<[(inbox::Sender<Order>, Seat)]>);
 
 impl Workers {
     pub fn spawn(plan: &Plan, reporter: &Reporter) -> io::Result<Self> {
         let (senders, receivers): (Vec<_>, Vec<_>) = plan.config.shard_cpus.iter().map(|_| inbox::channel()).unzip();
-        let workers = Self(senders);
+        let workers = Self(senders.into_iter().map(|orders| (orders, Seat::default())).collect());
         for (number, (mut orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
             let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
             std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
                 let failure = runtime::run_forever(cpu, async |env| {
-                    let all = Some(&workers).filter(|_| number == 0);
-                    if let Err(error) = live(env, &plan, all, &mut orders, &reporter).await {
+                    if let Err(error) = live(env, &plan, &workers, number == 0, &mut orders, &reporter).await {
                         let _ = reporter.send(Err(error));
                     }
                 });
@@ -79,20 +81,29 @@ impl Workers {
         self.0.len()
     }
 
-    pub fn tell(&self, shard: usize, order: Order) {
-        self.0[shard].send(order);
+    pub fn connections_on(&self, shard: usize) -> usize {
+        Arc::strong_count(&self.0[shard].1) - 1
+    }
+
+    pub fn hand_over(&self, shard: usize, client: Client) {
+        self.tell(shard, Order::Serve(Box::new(client), self.0[shard].1.clone()));
+    }
+
+    fn tell(&self, shard: usize, order: Order) {
+        self.0[shard].0.send(order);
     }
 
     pub fn tell_all(&self, order: impl Fn() -> Order) {
-        self.0.iter().for_each(|shard| shard.send(order()));
+        (0..self.count()).for_each(|shard| self.tell(shard, order()));
     }
 }
 
-/// One shard's life. The first shard, which is given `all`, also boots the node and runs its controller.
+/// One shard's life. The first shard also boots the node and runs its controller.
 async fn live(
     env: Runtime,
     plan: &Plan,
-    all: Option<&Workers>,
+    workers: &Workers,
+    is_first: bool,
     orders: &mut inbox::Receiver<Order>,
     reporter: &Reporter,
 ) -> Result<()> {
@@ -100,7 +111,7 @@ async fn live(
         env.meet_device(file).await.with_context(|| format!("cannot open {} for direct I/O", file.display()))?;
     }
     let mut quorum = None;
-    if let Some(workers) = all {
+    if is_first {
         let Booted { quorum: booted, view, shares } =
             boot(&env, &plan.config, plan.endpoints.clone(), &plan.tuning).await?;
         quorum = Some(booted);
@@ -118,12 +129,12 @@ async fn live(
     if let Some(quorum) = quorum {
         env.spawn(Rank::Control, shard.clone().control_forever(quorum));
     }
-    let connections = Connections::start(Rc::new(Api::new(shard.clone())));
+    let connections = Connections::start(Rc::new(Api::new(shard.clone())), workers.clone());
     let report = |report| reporter.send(Ok(report)).context("the main thread has gone");
     report(Report::Serving)?;
     loop {
         match orders.next().await {
-            Order::Serve(accepted) => connections.adopt(accepted),
+            Order::Serve(client, seat) => connections.adopt(*client, seat),
             Order::Drain => {
                 connections.drain().await;
                 report(Report::Drained)?;

@@ -83,7 +83,7 @@ def damaging_proxy(port: int, target: int) -> Iterator[None]:
 
 @pytest.mark.parametrize(
     "flags",
-    ["", "--no-sendfile", "--threads 2 --idempotent", "--batch-size 4KiB --acks 1", "--batch-size 4KiB --acks 0"],
+    ["", "--threads 2 --idempotent", "--batch-size 4KiB --acks 1", "--batch-size 4KiB --acks 0"],
 )
 def test_counts_agree_with_what_librdkafka_reads(single: Cluster, topic: str, on: str, flags: str) -> None:
     written = report(f"produce {on} --partitions 3 --record-size 1000 --records 12000 {flags}")

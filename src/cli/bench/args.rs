@@ -78,9 +78,6 @@ pub struct Produce {
     /// Give each connection a producer id, and number its batches.
     #[arg(long)]
     pub idempotent: bool,
-    /// Copy large batches into the socket, as ordinary clients do.
-    #[arg(long)]
-    pub no_sendfile: bool,
     /// Partitions of the topic; 8 for a new one if not given.
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
     pub partitions: Option<i32>,

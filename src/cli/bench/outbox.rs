@@ -1,15 +1,12 @@
 //! The produce requests that one connection has yet to write: a few bytes of its own, then a shared tail, for each.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, Write};
-use std::os::fd::AsRawFd;
 
 use bytes::{Buf, BytesMut};
 use mio::net::TcpStream;
-use socket2::SockRef;
 
-use super::request::{Template, Templates};
+use super::request::Templates;
 
 const REQUESTS_PER_WRITE: usize = 32;
 
@@ -38,12 +35,8 @@ impl Outbox {
 
     /// Writes until all has gone or the socket is full.
     pub fn flush(&mut self, socket: &TcpStream, templates: &Templates) -> io::Result<()> {
-        while let Some(&first) = self.queue.front() {
-            let outcome = match templates.tails_file() {
-                Some(file) => self.send_by_reference(socket, templates.get(first), file),
-                None => self.send_by_copy(socket, templates),
-            };
-            match outcome {
+        while !self.queue.is_empty() {
+            match self.send(socket, templates) {
                 Ok(count) => self.advance(count, templates),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error),
@@ -52,7 +45,8 @@ impl Outbox {
         Ok(())
     }
 
-    fn send_by_copy(&self, mut socket: &TcpStream, templates: &Templates) -> io::Result<usize> {
+    /// By copy: over loopback, sendfile cost the generator twice as much, and the broker more too.
+    fn send(&self, mut socket: &TcpStream, templates: &Templates) -> io::Result<usize> {
         let mut slices = [IoSlice::new(&[]); 2 * REQUESTS_PER_WRITE];
         let mut heads = &self.heads[..];
         for (pair, &variant) in slices.chunks_exact_mut(2).zip(&self.queue) {
@@ -64,18 +58,6 @@ impl Outbox {
         let mut slices = &mut slices[..2 * self.queue.len().min(REQUESTS_PER_WRITE)];
         IoSlice::advance_slices(&mut slices, self.written);
         socket.write_vectored(slices)
-    }
-
-    fn send_by_reference(&self, socket: &TcpStream, template: &Template, file: &File) -> io::Result<usize> {
-        let Some(done) = self.written.checked_sub(template.head.len()) else {
-            let head = &self.heads[self.written..template.head.len()];
-            return SockRef::from(socket).send_with_flags(head, libc::MSG_MORE);
-        };
-        let mut position = (template.file_position + done) as libc::off_t;
-        let left = template.tail.len() - done;
-        // SAFETY: both descriptors are borrowed and so open, and `position` outlives the call.
-        let count = unsafe { libc::sendfile(socket.as_raw_fd(), file.as_raw_fd(), &mut position, left) };
-        usize::try_from(count).map_err(|_| io::Error::last_os_error())
     }
 
     fn advance(&mut self, count: usize, templates: &Templates) {

@@ -1,10 +1,6 @@
 //! Produce requests, encoded once for each variant of the payload and patched for each send.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::FromRawFd;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -17,17 +13,12 @@ use crate::client::admin::Topic;
 use crate::client::encode_request;
 use crate::protocol::batch::HEADER_LEN;
 
-/// Below this, copying costs less than sendfile's two system calls for each request.
-const SENDFILE_FROM: usize = 64 << 10;
-const PAGE: usize = 4096;
 const CORRELATION_ID_AT: usize = 8;
 
 pub struct Template {
     /// The frame up to the end of the batch's header: all that differs between sends.
     pub head: Vec<u8>,
     pub tail: Vec<u8>,
-    /// Where `Templates::tails_file` holds `tail`.
-    pub file_position: usize,
     pub counts: Counts,
     partition_at: usize,
     body_crc: BodyCrc,
@@ -43,7 +34,7 @@ impl Template {
         let tail = head.split_off(partition_at + gap + HEADER_LEN);
         head.shrink_to_fit();
         let (counts, body_crc) = (Counts::batch(records as u64, batch.len()), BodyCrc::of(body));
-        Ok(Self { head, tail, file_position: 0, counts, partition_at, body_crc })
+        Ok(Self { head, tail, counts, partition_at, body_crc })
     }
 
     /// Fills in a copy of `self.head`.
@@ -58,7 +49,6 @@ pub struct Templates {
     pub version: i16,
     pub acks: Acks,
     variants: Vec<Template>,
-    tails_file: Option<File>,
 }
 
 impl Templates {
@@ -74,24 +64,16 @@ impl Templates {
             Ok(frame)
         };
         let shape = Shape::fitting(args.batch_size, args.record_size);
-        let mut variants = (0..VARIANTS)
+        let variants = (0..VARIANTS)
             .map(|variant| {
                 Template::new(payload::batch(variant, shape, args.compression).into(), shape.records, encode)
             })
             .collect::<Result<Vec<_>>>()?;
-        let by_reference = !args.no_sendfile && variants[0].tail.len() >= SENDFILE_FROM;
-        let tails_file = by_reference.then(|| store_tails(&mut variants)).transpose();
-        let tails_file = tails_file.context("cannot hold the payload for sendfile; try --no-sendfile")?;
-        Ok(Self { version, acks: args.acks, variants, tails_file })
+        Ok(Self { version, acks: args.acks, variants })
     }
 
     pub fn get(&self, variant: u8) -> &Template {
         &self.variants[usize::from(variant)]
-    }
-
-    /// A file in memory that never changes, so sockets may hold its pages for as long as they like.
-    pub fn tails_file(&self) -> Option<&File> {
-        self.tails_file.as_ref()
     }
 
     pub fn records_per_batch(&self) -> u64 {
@@ -102,22 +84,4 @@ impl Templates {
     pub fn smallest_batch(&self) -> u64 {
         self.variants.iter().map(|template| template.counts.bytes).min().expect("there are variants")
     }
-}
-
-fn store_tails(variants: &mut [Template]) -> io::Result<File> {
-    // SAFETY: the name is a C string that outlives the call.
-    let fd = unsafe { libc::memfd_create(c"bobbin-bench".as_ptr(), libc::MFD_CLOEXEC) };
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor was just opened, and nothing else owns it.
-    let mut file = unsafe { File::from_raw_fd(fd) };
-    let mut contents = Vec::new();
-    for template in variants {
-        contents.resize(contents.len().next_multiple_of(PAGE), 0);
-        template.file_position = contents.len();
-        contents.extend_from_slice(&template.tail);
-    }
-    file.write_all(&contents)?;
-    Ok(file)
 }
