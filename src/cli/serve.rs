@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::config::{self, Loaded};
-use crate::server;
+use crate::{runtime, server};
 
 /// Lines past this many are dropped, since a reactor must not wait for a slow terminal or pipe.
 const QUEUED_LOG_LINES: usize = 8192;
@@ -26,6 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    runtime::keep_freed_memory();
     let Loaded { config, warnings } = config::load(args.file.as_deref(), &args.overrides)?;
     let _flush_at_exit = start_logging()?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

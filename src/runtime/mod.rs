@@ -1,5 +1,6 @@
 //! `env` on glommio. Each way around one of that library's faults lives in this folder, with its reason.
 
+mod allocator;
 mod disk;
 mod loans;
 mod socket;
@@ -13,6 +14,7 @@ use futures_lite::future::poll_once;
 use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
+pub use self::allocator::keep_freed_memory;
 pub use self::socket::Socket;
 use crate::env::{Clock, Env, Rank, Signal};
 
