@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Api;
-use super::describe_configs::{BROKER, TOPIC};
+use super::describe_configs::{BROKER, GROUP, TOPIC};
 use super::shapes::{verdict, without_repeats};
 use crate::config::Edit;
 use crate::controller::{Command, Configure, Rejection};
@@ -83,6 +83,7 @@ impl<E: Env> Api<E> {
                 Configure { name: resource.name.to_string(), replaces, edits: edits(resource)?, validate_only };
             match resource.kind {
                 TOPIC => Ok(Command::ConfigureTopic(change)),
+                GROUP => Ok(Command::ConfigureGroup(change)),
                 BROKER => Err(invalid("A broker's settings change only in its file, with a restart.".to_owned())),
                 other => Err(invalid(format!("Resources of type {other} have no settings here."))),
             }

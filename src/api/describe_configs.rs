@@ -1,4 +1,4 @@
-//! DescribeConfigs, for topics and for this broker. An empty broker name asks for the cluster's dynamic defaults.
+//! DescribeConfigs, for topics, groups and this broker. An empty broker name asks for the cluster's dynamic defaults.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -23,6 +23,7 @@ pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 pub const ENTRIES_PER_TOPIC: usize = 40;
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
 
 impl<E: Env> Api<E> {
     pub(super) async fn describe_configs(&self, call: Call) -> Result<Output, Fatal> {
@@ -63,6 +64,8 @@ fn settings_of(
             let topic = image.topic_named(name).ok_or_else(Rejection::unknown_topic)?;
             Ok(config.describe_topic(&topic.overrides))
         }
+        GROUP if name.is_empty() => Err(Rejection::new(ErrorCode::InvalidRequest, "The group id is empty.")),
+        GROUP => Ok(config.describe_group(image.group_overrides.get(name).map(AsRef::as_ref))),
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER if name == node.to_string() => Ok(config.describe_broker()),
         BROKER => Err(Rejection::new(ErrorCode::InvalidRequest, format!("This is broker {node}, not {name:?}."))),

@@ -1,6 +1,8 @@
 //! From a frame to its handler. One table here says which requests and versions are served.
 
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::{Either, join_all, ready};
@@ -29,6 +31,18 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::IncrementalAlterConfigs, alter_configs::INCREMENTAL_VERSIONS),
     (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
+    (ApiKey::OffsetCommit, group::offset_commit::VERSIONS),
+    (ApiKey::OffsetFetch, group::offset_fetch::VERSIONS),
+    (ApiKey::JoinGroup, group::join_group::VERSIONS),
+    (ApiKey::Heartbeat, group::heartbeat::VERSIONS),
+    (ApiKey::LeaveGroup, group::leave_group::VERSIONS),
+    (ApiKey::SyncGroup, group::sync_group::VERSIONS),
+    (ApiKey::DescribeGroups, group::describe_groups::VERSIONS),
+    (ApiKey::ListGroups, group::list_groups::VERSIONS),
+    (ApiKey::DeleteGroups, group::delete_groups::VERSIONS),
+    (ApiKey::OffsetDelete, group::offset_delete::VERSIONS),
+    (ApiKey::ConsumerGroupHeartbeat, group::consumer_group_heartbeat::VERSIONS),
+    (ApiKey::ConsumerGroupDescribe, group::consumer_group_describe::VERSIONS),
 ];
 
 /// A response with more entries than this is built on an ordinary thread.
@@ -55,6 +69,8 @@ pub struct Call {
     pub api: ApiKey,
     pub(super) version: i16,
     pub(super) correlation_id: i32,
+    /// Read only for the requests that make a group's member.
+    pub(super) client_id: Option<Arc<str>>,
     pub(super) body: Bytes,
 }
 
@@ -71,8 +87,15 @@ impl Call {
             ApiKey::ApiVersions => frame.len(),
             _ => return Err(Fatal::NotServed { key, version }),
         };
+        let is_membership = matches!(api, ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat);
+        let client_id = is_membership.then(|| guard::client_id(&frame)).flatten().map(Arc::from);
         bytes::Buf::advance(&mut frame, body_start);
-        Ok(Self { api: *api, version, correlation_id: i32::from_be_bytes([c0, c1, c2, c3]), body: frame })
+        Ok(Self { api: *api, version, correlation_id: i32::from_be_bytes([c0, c1, c2, c3]), client_id, body: frame })
+    }
+
+    /// Whether the answer may wait for records or for other clients.
+    pub fn may_wait(&self) -> bool {
+        matches!(self.api, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
     }
 
     /// Lets go of the receive buffer that this request shares with others, since it may be held for long.
@@ -93,7 +116,7 @@ impl Call {
 
 impl<E: Env> Api<E> {
     /// Serves a request that runs alone on its connection. `listener` is the one that the client came in by.
-    pub async fn serve(&self, call: Call, listener: &str) -> Result<Output, Fatal> {
+    pub async fn serve(&self, call: Call, listener: &str, peer: IpAddr) -> Result<Output, Fatal> {
         let (version, mut out) = (call.version, Output::default());
         match call.api {
             ApiKey::Produce => self.produce_slowly(&call, &mut out).await?,
@@ -102,7 +125,9 @@ impl<E: Env> Api<E> {
             ApiKey::DescribeConfigs => return self.describe_configs(call).await,
             ApiKey::ApiVersions => api_versions::serve(call, &mut out)?,
             ApiKey::ListOffsets => call.respond(&mut out, &self.list_offsets(call.decode()?, version).await)?,
-            ApiKey::FindCoordinator => call.respond(&mut out, &find_coordinator::serve(call.decode()?, version))?,
+            ApiKey::FindCoordinator => {
+                call.respond(&mut out, &self.find_coordinator(call.decode()?, version, listener).await)?
+            }
             ApiKey::CreateTopics => return self.create_topics(call).await,
             ApiKey::DeleteTopics => call.respond(&mut out, &self.delete_topics(call.decode()?, version).await)?,
             ApiKey::DeleteRecords => call.respond(&mut out, &self.delete_records(call.decode()?).await)?,
@@ -115,6 +140,22 @@ impl<E: Env> Api<E> {
             ApiKey::DescribeCluster => call.respond(&mut out, &self.describe_cluster(&call.decode()?, listener))?,
             ApiKey::DescribeTopicPartitions => {
                 call.respond(&mut out, &self.describe_topic_partitions(call.decode()?))?
+            }
+            ApiKey::OffsetCommit => call.respond(&mut out, &self.offset_commit(&call).await?)?,
+            ApiKey::OffsetFetch => return self.offset_fetch(call).await,
+            ApiKey::OffsetDelete => call.respond(&mut out, &self.offset_delete(call.decode()?).await)?,
+            ApiKey::JoinGroup => call.respond(&mut out, &self.join_group(&call, peer).await?)?,
+            ApiKey::SyncGroup => call.respond(&mut out, &self.sync_group(call.decode()?).await)?,
+            ApiKey::Heartbeat => call.respond(&mut out, &self.heartbeat(call.decode()?).await)?,
+            ApiKey::LeaveGroup => call.respond(&mut out, &self.leave_group(call.decode()?, version).await)?,
+            ApiKey::ListGroups => return self.list_groups(call).await,
+            ApiKey::DescribeGroups => call.respond(&mut out, &self.describe_groups(call.decode()?, version).await)?,
+            ApiKey::DeleteGroups => call.respond(&mut out, &self.delete_groups(call.decode()?).await)?,
+            ApiKey::ConsumerGroupHeartbeat => {
+                call.respond(&mut out, &self.consumer_group_heartbeat(&call, peer).await?)?
+            }
+            ApiKey::ConsumerGroupDescribe => {
+                call.respond(&mut out, &self.consumer_group_describe(call.decode()?).await)?
             }
             other => unreachable!("{other:?} is in the table of served requests, but has no handler"),
         }

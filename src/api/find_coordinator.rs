@@ -1,29 +1,96 @@
-//! FindCoordinator. No node coordinates groups or transactions, so none is ever available.
-//!
-//! It is served because librdkafka compresses with lz4, and consumes at all, only where this request exists.
+//! FindCoordinator. It takes many keys from version 4. The first look-up of a group creates the offsets topic.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
-use kafka_protocol::protocol::StrBytes;
 
+use super::Api;
+use super::shapes::{text, verdict};
+use crate::controller::{Command, NewTopic, Rejection};
+use crate::coordinator::group::OFFSETS_TOPIC;
+use crate::coordinator::partition_for;
+use crate::env::Env;
+use crate::metadata::Image;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 const BATCHED_FROM: i16 = 4;
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const SHARE: i8 = 2;
 
-pub fn serve(request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
-    let code = ErrorCode::CoordinatorNotAvailable.code();
-    let message = Some(StrBytes::from_static_str("This broker has no consumer groups or transactions."));
-    let response = FindCoordinatorResponse::default();
-    if version < BATCHED_FROM {
-        return response.with_error_code(code).with_error_message(message).with_node_id(BrokerId(-1)).with_port(-1);
+fn unavailable(message: impl Into<String>) -> Rejection {
+    Rejection::new(ErrorCode::CoordinatorNotAvailable, message)
+}
+
+impl<E: Env> Api<E> {
+    pub(super) async fn find_coordinator(
+        &self,
+        request: FindCoordinatorRequest,
+        version: i16,
+        listener: &str,
+    ) -> FindCoordinatorResponse {
+        let ready = match request.key_type {
+            GROUP => self.create_offsets_topic().await,
+            TRANSACTION | SHARE => Err(unavailable("This broker has no transactions or share groups.")),
+            other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of key."))),
+        };
+        let view = self.shard.view();
+        let find = |key: &str| {
+            let found = ready.clone().and_then(|()| locate(&view.image, key, listener));
+            let (code, message) = verdict(&found);
+            let found = found.unwrap_or_else(|_| Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1));
+            found.with_error_code(code).with_error_message(message)
+        };
+        let response = FindCoordinatorResponse::default();
+        if version >= BATCHED_FROM {
+            let found = request.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
+            return response.with_coordinators(found.collect());
+        }
+        let Coordinator { node_id, host, port, error_code, error_message, .. } = find(&request.key);
+        let response = response.with_error_code(error_code).with_error_message(error_message);
+        response.with_node_id(node_id).with_host(host).with_port(port)
     }
-    let nobody = Coordinator::default()
-        .with_error_code(code)
-        .with_error_message(message)
-        .with_node_id(BrokerId(-1))
-        .with_port(-1);
-    response.with_coordinators(request.coordinator_keys.into_iter().map(|key| nobody.clone().with_key(key)).collect())
+
+    pub(super) fn offsets_topic(&self) -> NewTopic {
+        let (config, brokers) = (&self.shard.config.groups, self.shard.view().image.brokers.len());
+        let overrides = [
+            ("cleanup.policy", "compact".to_owned()),
+            ("compression.type", "producer".to_owned()),
+            ("segment.bytes", config.topic_segment_bytes.to_string()),
+        ];
+        NewTopic {
+            name: OFFSETS_TOPIC.to_owned(),
+            partitions: config.topic_partitions,
+            replication_factor: config.topic_replication_factor.min(brokers.try_into().unwrap_or(i16::MAX)),
+            assignment: None,
+            overrides: BTreeMap::from(overrides.map(|(key, value)| (key.to_owned(), value))),
+            validate_only: false,
+        }
+    }
+
+    async fn create_offsets_topic(&self) -> Result<(), Rejection> {
+        if self.shard.view().by_name(OFFSETS_TOPIC).is_ok() {
+            return Ok(());
+        }
+        match self.shard.command(Command::CreateTopic(self.offsets_topic())).await {
+            Err(Rejection { code, message }) if code != ErrorCode::TopicAlreadyExists => {
+                Err(unavailable(format!("{OFFSETS_TOPIC} cannot be created. {message}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn locate(image: &Image, group: &str, listener: &str) -> Result<Coordinator, Rejection> {
+    let topic = image.topic_named(OFFSETS_TOPIC);
+    let leader = topic.and_then(|topic| topic.partitions[partition_for(group, topic.partitions.len()) as usize].leader);
+    let (broker, endpoint) = image
+        .brokers_on(listener)
+        .find(|(broker, _)| Some(broker.id) == leader)
+        .ok_or_else(|| unavailable("The group's partition of __consumer_offsets has no leader."))?;
+    let found = Coordinator::default().with_node_id(BrokerId(broker.id.0));
+    Ok(found.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
 }

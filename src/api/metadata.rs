@@ -14,6 +14,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use super::shapes::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, text, topic_name};
 use super::{Api, Call, Fatal};
 use crate::controller::{Command, NewTopic, TopicRef, check_topic_name};
+use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::env::Env;
 use crate::metadata::{Image, Partition, Topic};
 use crate::protocol::output::Output;
@@ -67,13 +68,18 @@ impl<E: Env> Api<E> {
         let missing: Vec<_> = topics
             .iter_mut()
             .filter_map(|topic| match topic {
-                Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition)) if !Topic::is_internal(name) => {
+                Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition))
+                    if name == OFFSETS_TOPIC || !Topic::is_internal(name) =>
+                {
                     Some((name.clone(), code))
                 }
                 _ => None,
             })
             .collect();
         let commands = missing.iter().map(|(name, _)| {
+            if name == OFFSETS_TOPIC {
+                return Ok(Command::CreateTopic(self.offsets_topic()));
+            }
             Ok(Command::CreateTopic(NewTopic {
                 name: name.clone(),
                 partitions: config.num_partitions,

@@ -12,6 +12,7 @@ mod describe_topic_partitions;
 mod dispatch;
 mod fetch;
 mod find_coordinator;
+mod group;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;

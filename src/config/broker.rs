@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::group::GroupConfig;
 use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
 use super::report::{Report, quote};
@@ -41,6 +43,7 @@ pub struct BrokerConfig {
     pub fetch_session_slots: usize,
     pub max_request_partition_size_limit: usize,
     pub producer_id_expiration_ms: i64,
+    pub groups: Arc<GroupConfig>,
     pub(super) values: Values,
 }
 
@@ -83,6 +86,7 @@ impl BrokerConfig {
             fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
             max_request_partition_size_limit: values.get("max.request.partition.size.limit"),
             producer_id_expiration_ms: values.get("producer.id.expiration.ms"),
+            groups: Arc::new(GroupConfig::new(&values, report)),
             values,
         };
         config.check_together(report);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::broker::BrokerConfig;
+use super::group::OWN_SETTINGS;
 use super::kind::Kind;
 use super::setting::{Setting, Status};
 use super::table::TABLE;
@@ -11,6 +12,7 @@ use super::table::TABLE;
 const TOPIC: i8 = 1;
 const STATIC_BROKER: i8 = 4;
 const DEFAULT: i8 = 5;
+const GROUP: i8 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Described {
@@ -45,6 +47,18 @@ impl BrokerConfig {
                 Some(self.topic_value(name, overrides)),
                 own.into_iter().chain(inherited).collect(),
             )
+        });
+        described.collect()
+    }
+
+    /// Every group setting, sorted by name.
+    pub fn describe_group(&self, overrides: Option<&BTreeMap<String, String>>) -> Vec<Described> {
+        let described = OWN_SETTINGS.into_iter().map(|(name, fallback)| {
+            let own = overrides.and_then(|overrides| overrides.get(name));
+            let own = own.map(|value| Synonym { name, value: Some(value.clone()), source: GROUP });
+            let synonyms: Vec<_> = own.into_iter().chain(self.synonyms([fallback].into_iter())).collect();
+            let value = synonyms.first().and_then(|strongest| strongest.value.clone());
+            Described { name, ..describe(&TABLE.broker[fallback], value, synonyms) }
         });
         described.collect()
     }

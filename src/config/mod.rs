@@ -3,6 +3,7 @@
 mod broker;
 mod describe;
 mod edits;
+mod group;
 mod kind;
 mod listeners;
 mod load;
@@ -23,6 +24,7 @@ mod values;
 pub use broker::BrokerConfig;
 pub use describe::{Described, Synonym};
 pub use edits::Edit;
+pub use group::GroupConfig;
 pub use listeners::Listener;
 pub use load::{Loaded, load};
 pub use topic::{Compression, TopicConfig};

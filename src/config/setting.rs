@@ -44,7 +44,7 @@ impl Reason {
     pub fn text(self) -> &'static str {
         match self {
             Self::Cleaning => "in this version, which has no retention or compaction and keeps all records",
-            Self::Coordinators => "in this version, which has no groups or transactions",
+            Self::Coordinators => "in this version, which has no transactions, share groups or streams groups",
             Self::Cluster => "in this version, which runs as a single node",
             Self::Limits => "in this version, which has no quotas, per-listener limits or authentication",
             Self::Monitoring => "in this version, which has no metrics or admin listener",

@@ -341,8 +341,11 @@ fn every_working_setting_is_explained_and_survives_its_extremes() {
         assert!(!setting.meaning.is_empty(), "{}", setting.name);
         let Kind::Whole { min, max, .. } = setting.kind else { continue };
         for extreme in [min, max] {
-            let broker = config(&format!("shard.count=1\n{}={extreme}", setting.name));
-            assert!(broker.topic_config(&map(&[])).segment_ms > 0);
+            match attempt(&format!("shard.count=1\n{}={extreme}", setting.name), &[]) {
+                Ok(loaded) => assert!(loaded.config.topic_config(&map(&[])).segment_ms > 0),
+                // Some group settings bound each other.
+                Err(error) => assert!(["below group.", "above group."].iter().any(|s| error.to_string().contains(s))),
+            }
         }
     }
 }

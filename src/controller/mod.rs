@@ -26,6 +26,7 @@ pub enum Command {
     CreateTopic(NewTopic),
     AddPartitions(MorePartitions),
     ConfigureTopic(Configure),
+    ConfigureGroup(Configure),
     DeleteTopic(TopicRef),
     TakeProducerIds,
 }
@@ -73,6 +74,7 @@ pub fn decide(
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),
         Command::AddPartitions(more) => topics::add_partitions(image, more),
         Command::ConfigureTopic(change) => settings::configure_topic(image, config, change),
+        Command::ConfigureGroup(change) => settings::configure_group(image, config, change),
         Command::DeleteTopic(topic) => topics::delete(image, &topic),
         Command::TakeProducerIds => {
             let ids = image.next_producer_id..image.next_producer_id + PRODUCER_ID_BLOCK;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Decision, Outcome, Rejection, placement, settings};
 use crate::config::BrokerConfig;
-use crate::metadata::{Image, Record};
+use crate::metadata::{Image, Record, Topic};
 use crate::types::{ErrorCode, Id, NodeId};
 
 const MAX_NAME_LEN: usize = 249;
@@ -90,6 +90,10 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
 
 pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, Rejection> {
     let topic = image.topic_named(&more.topic).ok_or_else(Rejection::unknown_topic)?;
+    if Topic::is_internal(&topic.name) {
+        let message = "An internal topic cannot grow: keys are placed in it by its number of partitions.";
+        return Err(Rejection::new(ErrorCode::InvalidTopicException, message));
+    }
     let (had, total) = (topic.partitions.len(), usize::try_from(more.total).unwrap_or(0));
     check_count(image, had, total)?;
     let factor = topic.partitions[0].replicas.len();

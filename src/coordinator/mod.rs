@@ -1,3 +1,18 @@
-//! State that lives in internal topics, on the shard that leads its partition.
+//! Coordinators: state machines whose changes are records in a partition of an internal topic.
+//!
+//! A machine changes at once, and its shard holds every answer until all records written before it are committed.
+//! So nobody sees a state that a crash could undo, and a machine needs no history of its own.
 
+pub mod batches;
 pub mod group;
+pub mod load;
+
+/// Whom to answer. Each is answered exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Waiter(pub u64);
+
+/// The partition that a group or a transactional id belongs to, by Java's hash of its UTF-16 form.
+pub fn partition_for(key: &str, partitions: usize) -> i32 {
+    let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) % partitions as i32
+}

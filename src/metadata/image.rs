@@ -34,6 +34,8 @@ pub struct Image {
     pub founding: Arc<Founding>,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
     pub next_producer_id: i64,
+    /// Only groups that have settings of their own are here.
+    pub group_overrides: OrdMap<String, Arc<BTreeMap<String, String>>>,
     topics: OrdMap<Id, Arc<Topic>>,
     names: OrdMap<Arc<str>, Id>,
     /// Names that hold '.' or '_', by their spelling with '_' for both.
@@ -83,6 +85,10 @@ impl Image {
         self.deleted.contains(&topic)
     }
 
+    pub fn last_deleted(&self) -> Option<Id> {
+        self.deleted.last().copied()
+    }
+
     /// The only writer of the image.
     pub fn replay(&mut self, record: &Record) {
         match record {
@@ -116,6 +122,12 @@ impl Image {
                 }
             }
             Record::TopicConfigured { id, overrides } => self.topic_mut(*id).overrides = Arc::new(overrides.clone()),
+            Record::GroupConfigured { group, overrides } if overrides.is_empty() => {
+                self.group_overrides.remove(group);
+            }
+            Record::GroupConfigured { group, overrides } => {
+                self.group_overrides.insert(group.clone(), Arc::new(overrides.clone()));
+            }
             Record::ProducerIdsTaken { next } => self.next_producer_id = *next,
         }
     }
@@ -137,6 +149,10 @@ impl Image {
             name: topic.name.to_string(),
             overrides: BTreeMap::clone(&topic.overrides),
             partitions: topic.partitions.iter().cloned().collect(),
+        }));
+        records.extend(self.group_overrides.iter().map(|(group, overrides)| Record::GroupConfigured {
+            group: group.clone(),
+            overrides: BTreeMap::clone(overrides),
         }));
         records
     }

@@ -14,6 +14,7 @@ pub enum Record {
     PartitionChanged { id: PartitionId, partition: Partition },
     TopicDeleted { id: Id },
     ProducerIdsTaken { next: i64 },
+    GroupConfigured { group: String, overrides: BTreeMap<String, String> },
     TopicConfigured { id: Id, overrides: BTreeMap<String, String> },
 }
 stored_variants!(Record {
@@ -25,6 +26,7 @@ stored_variants!(Record {
     6 => TopicDeleted { id },
     7 => ProducerIdsTaken { next },
     8 => TopicConfigured { id, overrides },
+    9 => GroupConfigured { group, overrides },
 });
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -9,4 +9,4 @@ mod refusal;
 #[cfg(test)]
 pub mod testing;
 pub mod validate;
-mod varint;
+pub mod varint;

@@ -14,6 +14,7 @@ pub struct Record<'a> {
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
 }
 
 impl<'a> Record<'a> {
@@ -25,12 +26,12 @@ impl<'a> Record<'a> {
         let timestamp_delta = varint::read_i64(body)?;
         let offset_delta = varint::read_i32(body)?;
         let key = nullable_bytes(body)?;
-        let _value = nullable_bytes(body)?;
+        let value = nullable_bytes(body)?;
         for _ in 0..u32::try_from(varint::read_i32(body)?).ok()? {
             let _name = nullable_bytes(body)??;
             let _value = nullable_bytes(body)?;
         }
-        body.is_empty().then_some(Self { timestamp_delta, offset_delta, key })
+        body.is_empty().then_some(Self { timestamp_delta, offset_delta, key, value })
     }
 
     /// The producer's time. The sum wraps, as it will in the consumer.

@@ -68,7 +68,8 @@ impl<E: Env, Token> Leader<E, Token> {
         }
     }
 
-    fn admit(&mut self, batch: Checked, now_ms: i64) -> Result<(Offset, Appended), ErrorCode> {
+    /// Appends and holds no answer. The batch is committed once the high watermark reaches the offset given.
+    pub fn admit(&mut self, batch: Checked, now_ms: i64) -> Result<(Offset, Appended), ErrorCode> {
         let Checked { bytes, header, mut log_append_time } = batch;
         if !self.log.is_writable() {
             return Err(ErrorCode::KafkaStorageError);

@@ -62,7 +62,7 @@ pub struct Connection<'a> {
     affinity: Affinity,
     output: Output,
     produces: VecDeque<Produce>,
-    /// Read ahead while a fetch waited.
+    /// Read ahead while a request waited.
     next_frame: Option<Bytes>,
     /// What follows once the produces are answered.
     after_produces: Option<Result<Step, End>>,
@@ -203,10 +203,10 @@ impl<'a> Connection<'a> {
     }
 
     async fn serve_alone(&mut self, call: Call) -> Result<(), End> {
-        let listener = self.listener.clone();
-        let (api, may_wait) = (&self.shared.api, call.api == ApiKey::Fetch);
-        let serve = async { Ok(api.serve(call, &listener).await?) };
-        // A long poll must not outlive its client, or hold up a stop.
+        let (listener, peer) = (self.listener.clone(), self.peer.ip());
+        let (api, may_wait) = (&self.shared.api, call.may_wait());
+        let serve = async { Ok(api.serve(call, &listener, peer).await?) };
+        // A long poll or a join must not outlive its client, or hold up a stop.
         let output =
             if may_wait { future::or(serve, poll_fn(|cx| self.poll_end(cx).map(Err))).await } else { serve.await };
         self.output = output?;

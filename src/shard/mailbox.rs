@@ -10,6 +10,7 @@ use std::rc::Rc;
 use super::messages::{Reply, Request};
 use super::tickets::{Ticket, Tickets};
 use super::{Shard, inbox};
+use crate::coordinator::Waiter;
 use crate::env::{Env, Signal};
 use crate::types::ShardId;
 
@@ -19,6 +20,18 @@ const MESSAGES_PER_TURN: usize = 1024;
 pub struct ReplyTo {
     shard: ShardId,
     ticket: usize,
+}
+
+impl From<ReplyTo> for Waiter {
+    fn from(to: ReplyTo) -> Self {
+        Self((to.ticket as u64) << u16::BITS | u64::from(to.shard.0))
+    }
+}
+
+impl From<Waiter> for ReplyTo {
+    fn from(Waiter(packed): Waiter) -> Self {
+        Self { shard: ShardId(packed as u16), ticket: (packed >> u16::BITS) as usize }
+    }
 }
 
 enum Body {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::view::{Change, View};
 use crate::controller::{Command, Outcome, Rejection};
+use crate::coordinator::group;
 use crate::protocol::validate::Checked;
 use crate::replica::Appended;
 use crate::storage::Records;
@@ -14,6 +15,7 @@ pub enum Request {
     Read(Read),
     FindOffsets(Vec<OffsetQuery>),
     Trim(Vec<(PartitionId, TrimPoint)>),
+    Group(PartitionId, Box<group::Request>),
     Command(Box<Command>),
     /// Open and drop partitions. No shard routes by the new view until all have done so.
     Apply(Vec<Change>),
@@ -25,6 +27,7 @@ pub enum Reply {
     Read(Vec<Result<Fetched, ErrorCode>>),
     Offsets(Vec<Result<Option<Found>, ErrorCode>>),
     Trimmed(Vec<Result<Offset, ErrorCode>>),
+    Group(group::Answer),
     Outcome(Result<Outcome, Rejection>),
     Done,
 }

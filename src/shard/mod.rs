@@ -1,6 +1,7 @@
 //! One core's share of the broker: its partitions, its view of the cluster and its mailbox.
 
 mod control;
+mod groups;
 pub mod inbox;
 mod mailbox;
 mod messages;
@@ -16,8 +17,10 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use rustc_hash::FxHashMap;
 
 use self::control::Control;
+use self::groups::Coordinator;
 pub use self::mailbox::Mail;
 use self::mailbox::{Mailbox, ReplyTo};
 pub use self::messages::{Fetched, Found, OffsetQuery, PartitionRead, Read, Reply, Request, TrimPoint, Wanted};
@@ -28,7 +31,7 @@ use crate::config::BrokerConfig;
 use crate::env::{Env, Rank};
 use crate::storage::recovery::Recovered;
 use crate::storage::{StorageError, Store, Tuning};
-use crate::types::ShardId;
+use crate::types::{PartitionId, ShardId};
 
 /// All that a shard starts from.
 pub struct Seed {
@@ -53,6 +56,7 @@ pub struct Shard<E: Env> {
     mailbox: Mailbox,
     stores: RefCell<Vec<Rc<Store<E>>>>,
     partitions: RefCell<Partitions<E>>,
+    coordinators: RefCell<FxHashMap<PartitionId, Rc<Coordinator>>>,
     control: Control,
     /// The stores are taking their last checkpoint.
     closing: Cell<bool>,
@@ -68,6 +72,7 @@ impl<E: Env> Shard<E> {
             mailbox: Mailbox::new(seed.peers),
             stores: RefCell::default(),
             partitions: RefCell::default(),
+            coordinators: RefCell::default(),
             control: Control::default(),
             closing: Cell::new(false),
         });
@@ -107,6 +112,7 @@ impl<E: Env> Shard<E> {
             Request::Trim(trims) => {
                 self.answer_later(Rank::Data, to, async |shard| Reply::Trimmed(shard.trim(trims).await));
             }
+            Request::Group(id, request) => self.serve_group(id, &request, to),
             Request::Command(command) => self.control.queue(command, to),
             Request::Apply(changes) => self.answer_later(Rank::Control, to, async |shard| {
                 shard.apply(changes, BTreeMap::new()).await;
@@ -114,6 +120,7 @@ impl<E: Env> Shard<E> {
             }),
             Request::Publish(view) => {
                 self.view.replace(view);
+                self.show_view_to_coordinators();
                 self.reply(to, Reply::Done);
             }
         }

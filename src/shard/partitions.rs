@@ -10,6 +10,7 @@ use super::mailbox::ReplyTo;
 use super::messages::{Read, Reply};
 use super::{Change, Shard};
 use crate::controller::Command;
+use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::env::Env;
 use crate::protocol::validate::Checked;
 use crate::replica::Leader;
@@ -49,10 +50,16 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn on_log_change(self: &Rc<Self>, log: &Log) {
         let watchers = match self.partitions.borrow_mut().owned.get_mut(&log.id) {
-            Some(partition) => self.release(partition, ErrorCode::KafkaStorageError),
+            Some(partition) => {
+                self.release_group_answers(log.id, partition.leader.high_watermark());
+                self.release(partition, ErrorCode::KafkaStorageError)
+            }
             None => return,
         };
         self.wake_reads(watchers);
+        if !log.is_writable() {
+            self.lose_coordinator(log.id);
+        }
         if log.is_lost() {
             drop(self.command(Command::MarkOffline(log.id)));
         }
@@ -79,6 +86,9 @@ impl<E: Env> Shard<E> {
                     let log = store.open(wanted.id, &wanted.topic, wanted.config, recovered);
                     let partition = Partition { leader: Leader::new(store, log.clone(), epoch), watchers: Vec::new() };
                     self.partitions.borrow_mut().owned.insert(wanted.id, partition);
+                    if *wanted.topic == *OFFSETS_TOPIC {
+                        self.gain_coordinator(wanted.id);
+                    }
                     self.on_log_change(&log);
                 }
                 Change::Lead(id, epoch) => {
@@ -91,7 +101,10 @@ impl<E: Env> Shard<E> {
                         leader.store.reconfigure(&leader.log, config);
                     }
                 }
-                Change::Drop(id) => dropped.extend(self.partitions.borrow_mut().owned.remove(&id)),
+                Change::Drop(id) => {
+                    self.lose_coordinator(id);
+                    dropped.extend(self.partitions.borrow_mut().owned.remove(&id));
+                }
             }
             if count % CHANGES_PER_TURN == 0 {
                 self.env.yield_now().await;

@@ -66,7 +66,10 @@ impl View {
             }
             Record::PartitionsAdded { topic, .. } => Some(*topic),
             Record::PartitionChanged { id, .. } => Some(id.topic),
-            Record::Founded { .. } | Record::BrokerRegistered { .. } | Record::ProducerIdsTaken { .. } => None,
+            Record::Founded { .. }
+            | Record::BrokerRegistered { .. }
+            | Record::ProducerIdsTaken { .. }
+            | Record::GroupConfigured { .. } => None,
         });
         let mut changes = self.refresh(touched.collect::<BTreeSet<_>>().into_iter().collect(), config);
         for record in records {

@@ -1,5 +1,6 @@
 //! Every setting that bobbin knows. The table drives parsing, DescribeConfigs and docs/configuration.md.
 
+mod group;
 mod ignored;
 mod log;
 mod node;
@@ -48,7 +49,7 @@ impl Table {
         for setting in log::topic_only() {
             table.topic.insert(setting.name, TopicSetting { setting, synonyms: Vec::new() });
         }
-        for row in [node::rows(), log::rows(), ignored::rows(), refused::rows()].into_iter().flatten() {
+        for row in [node::rows(), log::rows(), group::rows(), ignored::rows(), refused::rows()].into_iter().flatten() {
             if let Some((name, factor)) = row.topic {
                 let topic = table.topic.entry(name).or_insert_with(|| TopicSetting {
                     setting: Setting { name, default: None, ..row.clone() },

@@ -1,3 +1,38 @@
-//! Consumer groups.
+//! Consumer groups in both protocols, and their committed offsets.
 
 pub mod assignor;
+mod classic;
+mod consumer;
+mod context;
+mod describe;
+mod embedded;
+mod fields;
+mod machine;
+mod messages;
+mod migration;
+mod offsets;
+mod records;
+mod state;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::consumer::{Finished, Job, check_pattern};
+pub use self::machine::Groups;
+pub use self::messages::{Answer, Client, Denial, Filter, Request, Response};
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// In one partition of the offsets topic.
+const MAX_GROUPS: usize = 200_000;
+/// In one group, whatever the settings allow. As many again may hold an id that they have not yet joined with.
+const MAX_MEMBERS: usize = 20_000;
+/// That one classic member offers.
+const MAX_PROTOCOLS: usize = 32;
+/// That the members of one group subscribe by.
+const MAX_PATTERNS: usize = 100;
+
+/// A copy of a name from a request, whose frame it must not keep alive.
+type Name = Arc<str>;

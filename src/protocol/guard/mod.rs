@@ -51,6 +51,12 @@ pub fn check(api: ApiKey, version: i16, frame: &[u8]) -> Result<usize, ShapeErro
     find_body(api, version, frame).map(|body| body.start)
 }
 
+/// `None` if the header has none, or it is not text.
+pub fn client_id(frame: &[u8]) -> Option<&str> {
+    let (len, rest) = frame.get(FIXED_HEADER_LEN..)?.split_first_chunk()?;
+    str::from_utf8(rest.get(..usize::try_from(i16::from_be_bytes(*len)).ok()?)?).ok()
+}
+
 fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<std::ops::Range<usize>, ShapeError> {
     let (versions, fields) = shapes::request(api).ok_or(ShapeError::UnknownApi(api))?;
     if version < versions.min || version > versions.max {

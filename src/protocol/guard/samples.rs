@@ -58,7 +58,71 @@ pub fn all(seed: u64) -> Vec<Sample> {
         ..=3 => filled!(s, FindCoordinatorRequest { key: s.text() }),
         _ => filled!(s, FindCoordinatorRequest { coordinator_keys: s.some(Source::text) }),
     });
+    add_membership(&mut s);
+    add_offsets(&mut s);
     s.samples
+}
+
+fn add_membership(s: &mut Source) {
+    use consumer_group_heartbeat_request::TopicPartitions as Owned;
+    use join_group_request::JoinGroupRequestProtocol as Protocol;
+    use leave_group_request::MemberIdentity;
+    use sync_group_request::SyncGroupRequestAssignment as Share;
+
+    s.add(|s| {
+        let protocols = s.some(|s| filled!(s, Protocol { name: s.text(), metadata: s.bytes() }));
+        let instance = s.within(5.., |s| s.maybe(Source::text));
+        filled!(
+            s,
+            JoinGroupRequest { group_instance_id: instance, protocols: protocols, reason: s.maybe(Source::text) }
+        )
+    });
+    s.add(|s| {
+        let shares = s.some(|s| filled!(s, Share { member_id: s.text(), assignment: s.bytes() }));
+        filled!(s, SyncGroupRequest { group_id: s.text(), protocol_name: s.maybe(Source::text), assignments: shares })
+    });
+    s.add(|s| filled!(s, HeartbeatRequest { group_id: s.text(), member_id: s.text() }));
+    s.add(|s| {
+        let member = |s: &mut Source| filled!(s, MemberIdentity { member_id: s.text(), reason: s.maybe(Source::text) });
+        filled!(s, LeaveGroupRequest { group_id: s.text(), members: s.within(3.., |s| s.some(member)) })
+    });
+    s.add(|s| {
+        let owned = s.maybe(|s| s.some(|s| filled!(s, Owned { partitions: s.some(Source::number) })));
+        let names = s.maybe(|s| s.some(Source::text));
+        filled!(s, ConsumerGroupHeartbeatRequest { subscribed_topic_names: names, topic_partitions: owned })
+    });
+    s.add(|s| {
+        let (states, types) = (s.within(4.., |s| s.some(Source::text)), s.within(5.., |s| s.some(Source::text)));
+        filled!(s, ListGroupsRequest { states_filter: states, types_filter: types })
+    });
+    s.add(|s| filled!(s, DescribeGroupsRequest { groups: s.some(Source::text) }));
+    s.add(|s| filled!(s, ConsumerGroupDescribeRequest { group_ids: s.some(Source::text) }));
+    s.add(|s| filled!(s, DeleteGroupsRequest { groups_names: s.some(Source::text) }));
+}
+
+fn add_offsets(s: &mut Source) {
+    use offset_commit_request::{OffsetCommitRequestPartition as Offset, OffsetCommitRequestTopic as Committed};
+    use offset_delete_request::OffsetDeleteRequestTopic as Deleted;
+    use offset_fetch_request::*;
+
+    s.add(|s| {
+        let partition = |s: &mut Source| filled!(s, Offset { committed_metadata: s.maybe(Source::text) });
+        let topics = s.some(|s| filled!(s, Committed { name: s.text(), partitions: s.some(partition) }));
+        filled!(s, OffsetCommitRequest { group_id: s.text(), member_id: s.text(), topics: topics })
+    });
+    s.add(|s| {
+        let topics = s.some(|s| Deleted::default().with_name(s.text()).with_partitions(s.some(|_| Default::default())));
+        OffsetDeleteRequest::default().with_group_id(s.text()).with_topics(topics)
+    });
+    s.add(|s| {
+        let old = |s: &mut Source| filled!(s, OffsetFetchRequestTopic { partition_indexes: s.some(Source::number) });
+        let new = |s: &mut Source| filled!(s, OffsetFetchRequestTopics { partition_indexes: s.some(Source::number) });
+        let group = |s: &mut Source| filled!(s, OffsetFetchRequestGroup { topics: s.maybe(|s| s.some(new)) });
+        match s.version {
+            ..8 => filled!(s, OffsetFetchRequest { group_id: s.text(), topics: Some(s.some(old)) }),
+            _ => filled!(s, OffsetFetchRequest { groups: s.some(group) }),
+        }
+    });
 }
 
 fn produce(s: &mut Source) -> ProduceRequest {

@@ -67,6 +67,18 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::CreatePartitions => (CreatePartitionsRequest::VERSIONS, CREATE_PARTITIONS),
         ApiKey::DescribeCluster => (DescribeClusterRequest::VERSIONS, DESCRIBE_CLUSTER),
         ApiKey::DescribeTopicPartitions => (DescribeTopicPartitionsRequest::VERSIONS, DESCRIBE_TOPIC_PARTITIONS),
+        ApiKey::OffsetCommit => (OffsetCommitRequest::VERSIONS, OFFSET_COMMIT),
+        ApiKey::OffsetFetch => (OffsetFetchRequest::VERSIONS, OFFSET_FETCH),
+        ApiKey::JoinGroup => (JoinGroupRequest::VERSIONS, JOIN_GROUP),
+        ApiKey::Heartbeat => (HeartbeatRequest::VERSIONS, HEARTBEAT),
+        ApiKey::LeaveGroup => (LeaveGroupRequest::VERSIONS, LEAVE_GROUP),
+        ApiKey::SyncGroup => (SyncGroupRequest::VERSIONS, SYNC_GROUP),
+        ApiKey::DescribeGroups => (DescribeGroupsRequest::VERSIONS, DESCRIBE_GROUPS),
+        ApiKey::ListGroups => (ListGroupsRequest::VERSIONS, LIST_GROUPS),
+        ApiKey::DeleteGroups => (DeleteGroupsRequest::VERSIONS, DELETE_GROUPS),
+        ApiKey::OffsetDelete => (OffsetDeleteRequest::VERSIONS, OFFSET_DELETE),
+        ApiKey::ConsumerGroupHeartbeat => (ConsumerGroupHeartbeatRequest::VERSIONS, CONSUMER_GROUP_HEARTBEAT),
+        ApiKey::ConsumerGroupDescribe => (ConsumerGroupDescribeRequest::VERSIONS, CONSUMER_GROUP_DESCRIBE),
         _ => return None,
     })
 }
@@ -213,3 +225,97 @@ const DESCRIBE_TOPIC_PARTITIONS: &[Field] = &[
     field("response_partition_limit", I32),
     field("cursor", Optional(&Struct(&[field("topic_name", Text), field("partition_index", I32)]))),
 ];
+
+const OFFSET_COMMIT: &[Field] = &[
+    field("group_id", Text),
+    field("generation_id_or_member_epoch", I32),
+    field("member_id", Text),
+    field("group_instance_id", Text).since(7),
+    field("retention_time_ms", I64).until(4),
+    field("topics", Array(&Struct(&[field("name", Text), field("partitions", Array(&Struct(COMMITTED_PARTITION)))]))),
+];
+const COMMITTED_PARTITION: &[Field] = &[
+    field("partition_index", I32),
+    field("committed_offset", I64),
+    field("committed_leader_epoch", I32).since(6),
+    field("committed_metadata", Text),
+];
+
+const OFFSET_FETCH: &[Field] = &[
+    field("group_id", Text).until(7),
+    field("topics", FETCHED_OFFSETS).until(7),
+    field("groups", Array(&Struct(FETCHED_GROUP))).since(8),
+    field("require_stable", BOOL).since(7),
+];
+const FETCHED_GROUP: &[Field] = &[
+    field("group_id", Text),
+    field("member_id", Text).since(9),
+    field("member_epoch", I32).since(9),
+    field("topics", FETCHED_OFFSETS),
+];
+const FETCHED_OFFSETS: Kind = Array(&Struct(&[field("name", Text), field("partition_indexes", Array(&I32))]));
+
+const OFFSET_DELETE: &[Field] = &[
+    field("group_id", Text),
+    field("topics", Array(&Struct(&[field("name", Text), field("partitions", Array(&I32))]))),
+];
+
+const JOIN_GROUP: &[Field] = &[
+    field("group_id", Text),
+    field("session_timeout_ms", I32),
+    field("rebalance_timeout_ms", I32).since(1),
+    field("member_id", Text),
+    field("group_instance_id", Text).since(5),
+    field("protocol_type", Text),
+    field("protocols", Array(&Struct(&[field("name", Text), field("metadata", Blob)]))),
+    field("reason", Text).since(8),
+];
+
+const SYNC_GROUP: &[Field] = &[
+    field("group_id", Text),
+    field("generation_id", I32),
+    field("member_id", Text),
+    field("group_instance_id", Text).since(3),
+    field("protocol_type", Text).since(5),
+    field("protocol_name", Text).since(5),
+    field("assignments", Array(&Struct(&[field("member_id", Text), field("assignment", Blob)]))),
+];
+
+const HEARTBEAT: &[Field] = &[
+    field("group_id", Text),
+    field("generation_id", I32),
+    field("member_id", Text),
+    field("group_instance_id", Text).since(3),
+];
+
+const LEAVE_GROUP: &[Field] = &[
+    field("group_id", Text),
+    field("member_id", Text).until(2),
+    field("members", Array(&Struct(LEAVING_MEMBER))).since(3),
+];
+const LEAVING_MEMBER: &[Field] =
+    &[field("member_id", Text), field("group_instance_id", Text), field("reason", Text).since(5)];
+
+const LIST_GROUPS: &[Field] =
+    &[field("states_filter", Array(&Text)).since(4), field("types_filter", Array(&Text)).since(5)];
+
+const DESCRIBE_GROUPS: &[Field] =
+    &[field("groups", Array(&Text)), field("include_authorized_operations", BOOL).since(3)];
+
+const DELETE_GROUPS: &[Field] = &[field("groups_names", Array(&Text))];
+
+const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
+    field("group_id", Text),
+    field("member_id", Text),
+    field("member_epoch", I32),
+    field("instance_id", Text),
+    field("rack_id", Text),
+    field("rebalance_timeout_ms", I32),
+    field("subscribed_topic_names", Array(&Text)),
+    field("subscribed_topic_regex", Text).since(1),
+    field("server_assignor", Text),
+    field("topic_partitions", Array(&Struct(&[field("topic_id", UUID), field("partitions", Array(&I32))]))),
+];
+
+const CONSUMER_GROUP_DESCRIBE: &[Field] =
+    &[field("group_ids", Array(&Text)), field("include_authorized_operations", BOOL)];

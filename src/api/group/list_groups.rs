@@ -1,0 +1,43 @@
+//! ListGroups, of all partitions that this broker coordinates. Filters ignore case.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::{Api, Call, Fatal};
+use crate::coordinator::group::{Filter, OFFSETS_TOPIC, Request, Response};
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+impl<E: Env> Api<E> {
+    pub(in crate::api) async fn list_groups(&self, call: Call) -> Result<Output, Fatal> {
+        let request: ListGroupsRequest = call.decode()?;
+        let words = |words: &[StrBytes]| words.iter().map(|word| word.trim().to_lowercase()).collect::<BTreeSet<_>>();
+        let filter = Arc::new(Filter { states: words(&request.states_filter), types: words(&request.types_filter) });
+        let (view, mut response) = (self.shard.view(), ListGroupsResponse::default());
+        let topic = view.by_name(OFFSETS_TOPIC).ok();
+        // One partition at a time, so that other work gets its turn between them.
+        for route in (0..).map_while(|index| topic?.route(index).ok()) {
+            match self.ask_partition(route, Request::List(filter.clone())).await.map_err(|denial| denial.code) {
+                Ok(Response::Listed(groups)) if groups.is_empty() => {}
+                Ok(Response::Listed(groups)) => {
+                    response.groups.extend(groups);
+                    self.shard.env.yield_now().await;
+                }
+                Ok(other) => unreachable!("a listing was answered with {other:?}"),
+                Err(ErrorCode::NotCoordinator) => {}
+                Err(code) => {
+                    response = ListGroupsResponse::default().with_error_code(code.code());
+                    break;
+                }
+            }
+        }
+        self.respond_sized(call, response.groups.len(), || response).await
+    }
+}

@@ -1,0 +1,78 @@
+//! The requests that a group's coordinator answers, and the way to it.
+
+pub mod consumer_group_describe;
+pub mod consumer_group_heartbeat;
+pub mod delete_groups;
+pub mod describe_groups;
+pub mod heartbeat;
+pub mod join_group;
+pub mod leave_group;
+pub mod list_groups;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+pub mod sync_group;
+
+use std::hash::Hash;
+use std::net::IpAddr;
+
+use futures_util::future::join_all;
+use indexmap::IndexSet;
+
+use super::{Api, Call};
+use crate::coordinator::group::{Answer, Client, OFFSETS_TOPIC, Request};
+use crate::coordinator::partition_for;
+use crate::env::Env;
+use crate::shard::{self, Reply, Route};
+use crate::types::ErrorCode;
+
+/// Read, delete, describe, and describing and altering settings, as in `shapes::TOPIC_OPERATIONS`.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+const GROUPS_AT_ONCE: usize = 256;
+
+impl<E: Env> Api<E> {
+    async fn ask_coordinator(&self, request: Request) -> Answer {
+        let route = {
+            let view = self.shard.view();
+            let topic = view.by_name(OFFSETS_TOPIC).map_err(|_| ErrorCode::NotCoordinator)?;
+            topic.route(partition_for(request.group(), topic.topic.partitions.len()))?
+        };
+        self.ask_partition(route, request).await
+    }
+
+    /// For the requests that refuse an empty group id. The others take it, as Kafka's always have.
+    async fn ask_named_group(&self, request: Request) -> Answer {
+        if request.group().is_empty() {
+            return Err(ErrorCode::InvalidGroupId.into());
+        }
+        self.ask_coordinator(request).await
+    }
+
+    async fn ask_partition(&self, route: Route, request: Request) -> Answer {
+        let ticket = self.shard.ask(route.shard, shard::Request::Group(route.id, Box::new(request)));
+        let Reply::Group(answer) = ticket.await else { unreachable!("a group request gets a group's answer") };
+        answer
+    }
+
+    async fn ask_coordinators(&self, requests: impl Iterator<Item = Request>) -> Vec<Answer> {
+        let (mut requests, mut answers) = (requests.peekable(), Vec::new());
+        loop {
+            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(|request| self.ask_coordinator(request));
+            answers.extend(join_all(asked).await);
+            if requests.peek().is_none() {
+                return answers;
+            }
+            self.shard.env.yield_now().await;
+        }
+    }
+}
+
+/// Naming a large group many times must not multiply the answer.
+fn distinct<T: Hash + Eq>(items: Vec<T>) -> IndexSet<T> {
+    items.into_iter().collect()
+}
+
+fn client(call: &Call, peer: IpAddr) -> Client {
+    // Java prints an address after a slash, and tools show it so.
+    Client { id: call.client_id.clone().unwrap_or_default(), host: format!("/{}", peer.to_canonical()).into() }
+}

@@ -1,0 +1,85 @@
+//! OffsetFetch. A null list of topics means all. It takes many groups from version 8, and version 1 has no place
+//! for the group's error but each partition.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
+
+use crate::api::shapes::without_repeats;
+use crate::api::{Api, Call, Fatal};
+use crate::coordinator::group::{Answer, Request, Response};
+use crate::env::Env;
+use crate::protocol::output::Output;
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=9;
+const GROUP_ERROR_FROM: i16 = 2;
+const BATCHED_FROM: i16 = 8;
+
+impl<E: Env> Api<E> {
+    pub(in crate::api) async fn offset_fetch(&self, call: Call) -> Result<Output, Fatal> {
+        let (mut request, version): (OffsetFetchRequest, _) = (call.decode()?, call.version);
+        if version < BATCHED_FROM {
+            request.groups = vec![only_group(&request)];
+        }
+        let asked = without_repeats(request.groups, |group| group.group_id.clone());
+        let ids: Vec<_> = asked.iter().map(|(group, _)| group.group_id.clone()).collect();
+        let answers = self.ask_coordinators(asked.into_iter().map(|(group, _)| Request::FetchOffsets(group))).await;
+        let mut groups: Vec<_> =
+            answers.into_iter().zip(ids).map(|(answer, id)| fetched(answer).with_group_id(id)).collect();
+
+        let entries = groups.iter().flat_map(|group| &group.topics).map(|topic| topic.partitions.len()).sum();
+        self.respond_sized(call, entries, move || {
+            let response = OffsetFetchResponse::default();
+            match groups.pop_if(|_| version < BATCHED_FROM) {
+                None => response.with_groups(groups),
+                Some(group) if group.error_code != 0 && version < GROUP_ERROR_FROM => {
+                    let topics = request.topics.into_iter().flatten();
+                    response.with_topics(topics.map(|topic| refused(topic, group.error_code)).collect())
+                }
+                Some(group) => response
+                    .with_error_code(group.error_code)
+                    .with_topics(group.topics.into_iter().map(older).collect()),
+            }
+        })
+        .await
+    }
+}
+
+fn only_group(request: &OffsetFetchRequest) -> OffsetFetchRequestGroup {
+    let newer = |OffsetFetchRequestTopic { name, partition_indexes, .. }| {
+        OffsetFetchRequestTopics::default().with_name(name).with_partition_indexes(partition_indexes)
+    };
+    let topics = request.topics.clone().map(|topics| topics.into_iter().map(newer).collect());
+    OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics)
+}
+
+fn fetched(answer: Answer) -> OffsetFetchResponseGroup {
+    match answer {
+        Ok(Response::Offsets(topics)) => OffsetFetchResponseGroup::default().with_topics(topics),
+        Ok(other) => unreachable!("a fetch of offsets was answered with {other:?}"),
+        Err(denial) => OffsetFetchResponseGroup::default().with_error_code(denial.code.code()),
+    }
+}
+
+fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+    let partitions = topic.partitions.into_iter().map(|partition| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_committed_offset(partition.committed_offset)
+            .with_committed_leader_epoch(partition.committed_leader_epoch)
+            .with_metadata(partition.metadata)
+    });
+    OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}
+
+fn refused(topic: OffsetFetchRequestTopic, code: i16) -> OffsetFetchResponseTopic {
+    let refused = OffsetFetchResponsePartition::default().with_committed_offset(-1).with_error_code(code);
+    let partitions = topic.partition_indexes.into_iter().map(|index| refused.clone().with_partition_index(index));
+    OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}

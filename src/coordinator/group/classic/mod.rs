@@ -1,0 +1,208 @@
+//! A group in the classic protocol, whose members all rejoin for each rebalance and let one of them assign.
+//!
+//! As in Kafka, a rebalance lives only in memory. Its outcome is stored whole, before any member hears its share.
+
+mod join;
+mod rebalance;
+mod sync;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::{HeartbeatRequest, OffsetCommitRequest};
+
+pub use self::join::{Joiner, common_protocol, id_required};
+use super::context::Context;
+use super::embedded::{PROTOCOL_TYPE, Subscription};
+use super::records::{Generation, GenerationMember, Terms};
+use super::{Answer, Client, Name, Response};
+use crate::coordinator::Waiter;
+use crate::types::ErrorCode;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Empty,
+    /// Members are joining. A group that was empty waits for more of them until `gathering`.
+    Preparing {
+        until: Duration,
+        gathering: Option<Duration>,
+    },
+    /// The leader is assigning.
+    Completing,
+    Stable,
+}
+
+pub struct Member {
+    pub instance: Option<Name>,
+    pub client: Client,
+    pub rebalance_timeout_ms: i32,
+    pub terms: Terms,
+    /// The last that it was given, which it may hold all through a rebalance.
+    pub assignment: Bytes,
+    /// Void while it waits for an answer.
+    expires: Duration,
+    joining: Option<Waiter>,
+    syncing: Option<Waiter>,
+    owes_sync: bool,
+}
+
+impl Member {
+    fn renew(&mut self, cx: &mut Context) {
+        self.expires = cx.deadline(self.terms.session_timeout_ms);
+    }
+
+    fn dismiss(&mut self, cx: &mut Context, code: ErrorCode) {
+        for waiter in [self.joining.take(), self.syncing.take()].into_iter().flatten() {
+            cx.answer(waiter, Err(code.into()));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Classic {
+    id: Name,
+    pub phase: Phase,
+    pub generation: i32,
+    /// Empty until a member has joined.
+    pub protocol_type: Name,
+    pub protocol: Option<Name>,
+    leader: Option<Name>,
+    pub changed_ms: i64,
+    pub members: BTreeMap<Name, Member>,
+    /// The member id of each static member.
+    pub instances: BTreeMap<Name, Name>,
+    /// Ids that were handed out and not yet joined with, and when they lapse.
+    pub invited: BTreeMap<Name, Duration>,
+    /// Members that have not asked for their share by then are removed.
+    sync_by: Option<Duration>,
+    is_stored: bool,
+}
+
+impl Classic {
+    pub fn new(id: Name) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    pub fn restore(id: Name, stored: Generation) -> Self {
+        let Generation { protocol_type, number: generation, protocol, leader, changed_ms, members } = stored;
+        let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
+        let mut group =
+            Self { phase, generation, protocol_type, protocol, leader, changed_ms, is_stored: true, ..Self::new(id) };
+        for stored in members {
+            let protocols = vec![(group.protocol.clone().unwrap_or_default(), stored.subscription)];
+            let joiner = Joiner {
+                instance: stored.instance,
+                client: stored.client,
+                rebalance_timeout_ms: stored.rebalance_timeout_ms,
+                terms: Terms { session_timeout_ms: stored.session_timeout_ms, protocols },
+            };
+            group.insert(stored.id, joiner, stored.assignment);
+        }
+        group
+    }
+
+    fn insert(&mut self, id: Name, joiner: Joiner, assignment: Bytes) {
+        let Joiner { instance, client, rebalance_timeout_ms, terms } = joiner;
+        self.instances.extend(instance.clone().map(|instance| (instance, id.clone())));
+        let member = Member {
+            instance,
+            client,
+            rebalance_timeout_ms,
+            terms,
+            assignment,
+            expires: Duration::ZERO,
+            joining: None,
+            syncing: None,
+            owes_sync: false,
+        };
+        self.members.insert(id, member);
+    }
+
+    fn remove(&mut self, cx: &mut Context, id: &str, code: ErrorCode) -> Option<Member> {
+        let mut member = self.members.remove(id)?;
+        member.dismiss(cx, code);
+        if let Some(instance) = &member.instance {
+            self.instances.remove(instance);
+        }
+        Some(member)
+    }
+
+    fn to_stored(&self) -> Box<Generation> {
+        let members = self.members.iter().map(|(id, member)| GenerationMember {
+            id: id.clone(),
+            instance: member.instance.clone(),
+            client: member.client.clone(),
+            rebalance_timeout_ms: member.rebalance_timeout_ms,
+            session_timeout_ms: member.terms.session_timeout_ms,
+            subscription: self.metadata_of(member),
+            assignment: member.assignment.clone(),
+        });
+        Box::new(Generation {
+            protocol_type: self.protocol_type.clone(),
+            number: self.generation,
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            changed_ms: self.changed_ms,
+            members: members.collect(),
+        })
+    }
+
+    /// What the member said for the group's protocol.
+    pub fn metadata_of(&self, member: &Member) -> Bytes {
+        self.protocol.as_ref().and_then(|protocol| member.terms.metadata(protocol)).cloned().unwrap_or_default()
+    }
+
+    /// Nobody ever joined it, and nobody is about to.
+    pub fn is_unused(&self) -> bool {
+        !self.is_stored && self.members.is_empty() && self.invited.is_empty()
+    }
+
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
+        let mut topics = BTreeSet::new();
+        for member in self.members.values() {
+            let (_, metadata) = member.terms.protocols.first().filter(|_| *self.protocol_type == *PROTOCOL_TYPE)?;
+            topics.extend(Subscription::parse(metadata)?.topics);
+        }
+        Some(topics)
+    }
+
+    pub fn dismiss_waiters(&mut self, cx: &mut Context, code: ErrorCode) {
+        self.members.values_mut().for_each(|member| member.dismiss(cx, code));
+    }
+
+    fn member(&mut self, id: &str, instance: Option<&str>) -> Result<&mut Member, ErrorCode> {
+        check_instance(&self.instances, id, instance)?;
+        self.members.get_mut(id).ok_or(ErrorCode::UnknownMemberId)
+    }
+
+    /// Renews the session of a member of this generation.
+    fn hear(&mut self, cx: &mut Context, id: &str, instance: Option<&str>, generation: i32) -> Result<(), ErrorCode> {
+        let is_current = generation == self.generation;
+        let member = self.member(id, instance)?;
+        is_current.then(|| member.renew(cx)).ok_or(ErrorCode::IllegalGeneration)
+    }
+
+    pub fn heartbeat(&mut self, cx: &mut Context, request: &HeartbeatRequest) -> Answer {
+        self.hear(cx, &request.member_id, request.group_instance_id.as_deref(), request.generation_id)?;
+        match self.phase {
+            Phase::Preparing { .. } => Err(ErrorCode::RebalanceInProgress.into()),
+            _ => Ok(Response::Done),
+        }
+    }
+
+    pub fn check_commit(&mut self, cx: &mut Context, request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
+        self.hear(cx, &request.member_id, request.group_instance_id.as_deref(), request.generation_id_or_member_epoch)?;
+        if self.phase == Phase::Completing { Err(ErrorCode::RebalanceInProgress) } else { Ok(()) }
+    }
+}
+
+/// A request that names an instance must come from the member that holds it.
+pub fn check_instance(instances: &BTreeMap<Name, Name>, id: &str, instance: Option<&str>) -> Result<(), ErrorCode> {
+    match instance.map(|instance| instances.get(instance)) {
+        Some(None) => Err(ErrorCode::UnknownMemberId),
+        Some(Some(holder)) if **holder != *id => Err(ErrorCode::FencedInstanceId),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,80 @@
+//! Work that may take too long for the reactor. A job carries all that it needs, and its group goes on meanwhile.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::pattern;
+use crate::coordinator::group::Name;
+use crate::coordinator::group::assignor::{Assignment, Assignor, MemberSpec, Spec};
+use crate::coordinator::group::records::{Matches, Profile};
+use crate::metadata::Image;
+
+pub(super) type Topics = Arc<BTreeSet<Name>>;
+
+pub struct Job {
+    pub(super) group: Name,
+    pub(super) number: u64,
+    pub(super) image: Image,
+    pub(super) work: Work,
+}
+
+pub(super) enum Work {
+    Assign { epoch: i32, assignor: Assignor, seats: Vec<Seat>, matches: BTreeMap<Name, Matches> },
+    Match(Vec<Name>),
+}
+
+pub(super) struct Seat {
+    pub id: Name,
+    pub profile: Arc<Profile>,
+    pub target: Arc<Assignment>,
+}
+
+pub struct Finished {
+    pub group: Name,
+    pub(super) number: u64,
+    pub(super) outcome: Outcome,
+}
+
+pub(super) enum Outcome {
+    Assigned { epoch: i32, seats: Vec<Seat> },
+    Matched(Vec<(Name, Topics)>),
+}
+
+impl Job {
+    pub fn run(self) -> Finished {
+        let Self { group, number, image, work } = self;
+        let outcome = match work {
+            Work::Assign { epoch, assignor, mut seats, matches } => {
+                let targets = assignor.assign(&spec(&seats, &matches, &image));
+                // An unchanged target keeps its allocation, so the reactor can tell by the pointer.
+                for (seat, target) in seats.iter_mut().zip(targets).filter(|(seat, target)| *seat.target != *target) {
+                    seat.target = Arc::new(target);
+                }
+                Outcome::Assigned { epoch, seats }
+            }
+            Work::Match(patterns) => {
+                let found = patterns.into_iter().map(|text| (text.clone(), Arc::new(pattern::matches(&text, &image))));
+                Outcome::Matched(found.collect())
+            }
+        };
+        Finished { group, number, outcome }
+    }
+}
+
+fn spec(seats: &[Seat], matches: &BTreeMap<Name, Matches>, image: &Image) -> Spec {
+    let (mut partition_counts, mut resolved) = (BTreeMap::new(), HashMap::new());
+    let members = seats.iter().map(|Seat { id, profile, target }| {
+        let topics = resolved.entry((&profile.topics, &profile.pattern)).or_insert_with(|| {
+            let matched = profile.pattern.as_ref().and_then(|pattern| matches.get(pattern));
+            let names = profile.topics.iter().chain(matched.into_iter().flat_map(|matched| matched.topics.iter()));
+            let topics = names.filter_map(|name| image.topic_named(name)).map(|topic| {
+                partition_counts.insert(topic.id, topic.partitions.len() as i32);
+                topic.id
+            });
+            Arc::new(topics.collect::<BTreeSet<_>>())
+        });
+        let sort_key = profile.instance.as_ref().unwrap_or(id).to_string();
+        MemberSpec { sort_key, topics: topics.clone(), current: target.clone() }
+    });
+    Spec { members: members.collect(), partition_counts }
+}

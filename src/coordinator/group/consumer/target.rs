@@ -1,0 +1,126 @@
+//! Keeps the members' targets in step with their subscriptions and with the cluster's topics.
+
+use std::collections::BTreeMap;
+
+use super::Consumer;
+use super::jobs::{Finished, Job, Outcome, Seat, Work};
+use crate::coordinator::batches::TooLarge;
+use crate::coordinator::group::Name;
+use crate::coordinator::group::assignor::Assignor;
+use crate::coordinator::group::context::Context;
+use crate::coordinator::group::records::{Epoch, Matches, Record};
+
+/// An assignment of more subscriptions and partitions than this leaves the reactor.
+const INLINE_WORK: usize = 1000;
+
+impl Consumer {
+    /// Costs nothing unless the group or the image has changed.
+    pub(super) fn refresh_targets(&mut self, cx: &mut Context) -> Result<(), TooLarge> {
+        if self.matched_in != cx.image_version && self.matching.is_none() && !self.patterns.is_empty() {
+            self.matched_in = cx.image_version;
+            let job = self.job(cx, Work::Match(self.patterns.keys().cloned().collect()));
+            self.matching = Some(job.number);
+            cx.effects.jobs.push(job);
+        }
+        if self.hashed_in != cx.image_version {
+            self.hash_topics(cx);
+        }
+        if self.target_epoch == self.epoch.number || self.assigning.is_some() {
+            return Ok(());
+        }
+        let seats = self.members.iter().map(|(id, member)| Seat {
+            id: id.clone(),
+            profile: member.profile.clone(),
+            target: member.target.clone(),
+        });
+        let (epoch, assignor, matches) = (self.epoch.number, self.assignor(cx), self.matches.clone());
+        let job = self.job(cx, Work::Assign { epoch, assignor, seats: seats.collect(), matches });
+        if self.members.len() * self.topic_count.max(1) + self.partition_count <= INLINE_WORK {
+            return self.apply(cx, job.run().outcome);
+        }
+        self.assigning = Some(job.number);
+        cx.effects.jobs.push(job);
+        Ok(())
+    }
+
+    fn job(&self, cx: &mut Context, work: Work) -> Job {
+        Job { group: self.id.clone(), number: cx.random.u64(..), image: cx.image.clone(), work }
+    }
+
+    /// The hash is stored, so that a load finds what changed meanwhile and disturbs nobody otherwise.
+    fn hash_topics(&mut self, cx: &mut Context) {
+        let (mut hash, mut topic_count, mut partition_count) = (0u64, 0, 0);
+        for topic in self.subscribed_topics().into_iter().filter_map(|name| cx.image.topic_named(name)) {
+            let (high, low) = topic.id.0.as_u64_pair();
+            for word in [high, low, topic.partitions.len() as u64] {
+                hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+            }
+            topic_count += 1;
+            partition_count += topic.partitions.len();
+        }
+        (self.hashed_in, self.topic_count, self.partition_count) = (cx.image_version, topic_count, partition_count);
+        if hash as i64 != self.epoch.topics_hash {
+            let is_unused = self.target_epoch != self.epoch.number && self.assigning.is_none();
+            let number = if is_unused { self.epoch.number } else { self.epoch.number.checked_add(1).unwrap_or(1) };
+            self.write_anyway(cx, vec![Record::Epoch(Some(Epoch { number, topics_hash: hash as i64 }))]);
+        }
+    }
+
+    /// The one that most members ask for, or else the first that is configured.
+    pub fn assignor(&self, cx: &Context) -> Assignor {
+        let mut votes = BTreeMap::<&str, usize>::new();
+        for name in self.members.values().filter_map(|member| member.profile.assignor.as_deref()) {
+            *votes.entry(name).or_default() += 1;
+        }
+        let chosen = cx.config.assignors.iter().rev().max_by_key(|name| votes.get(name.as_str()));
+        chosen.and_then(|name| Assignor::named(name)).unwrap_or(Assignor::Uniform)
+    }
+
+    /// A job of an earlier group with the same id is ignored.
+    pub fn finish(&mut self, cx: &mut Context, finished: Finished) {
+        let is_it = |number: &mut u64| *number == finished.number;
+        let is_awaited = self.assigning.take_if(is_it).or(self.matching.take_if(is_it)).is_some();
+        // What is too large has been logged. Heartbeats try again, so that raising the limit is enough.
+        if is_awaited && self.apply(cx, finished.outcome).is_ok() {
+            let _ = self.refresh_targets(cx);
+        }
+    }
+
+    fn apply(&mut self, cx: &mut Context, outcome: Outcome) -> Result<(), TooLarge> {
+        match outcome {
+            Outcome::Assigned { epoch, seats } => self.set_targets(cx, epoch, seats),
+            Outcome::Matched(found) => found
+                .into_iter()
+                .map(|(pattern, topics)| self.set_matches(cx, pattern, topics))
+                .fold(Ok(()), Result::and),
+        }
+    }
+
+    /// These records may take many batches. If only some survive, the epoch is still behind and they are redone.
+    fn set_targets(&mut self, cx: &mut Context, epoch: i32, seats: Vec<Seat>) -> Result<(), TooLarge> {
+        for Seat { id, profile, target } in seats {
+            // A static member may have restarted under a new id since the job began.
+            let id = profile.instance.as_ref().and_then(|instance| self.instances.get(instance)).unwrap_or(&id);
+            if self.members.get(id).is_some_and(|member| member.target != target) {
+                self.write(cx, vec![Record::Target(id.clone(), Some(target))])?;
+            }
+        }
+        self.write(cx, vec![Record::TargetEpoch(Some(epoch))])
+    }
+
+    fn set_matches(&mut self, cx: &mut Context, pattern: Name, topics: super::jobs::Topics) -> Result<(), TooLarge> {
+        if !self.patterns.contains_key(&pattern) || self.matches.get(&pattern).is_some_and(|old| old.topics == topics) {
+            return Ok(());
+        }
+        self.hashed_in = 0;
+        self.write(
+            cx,
+            vec![Record::Pattern(pattern, Some(Matches { topics, found_ms: cx.wall_ms })), self.next_epoch()],
+        )
+    }
+
+    pub(super) fn forget_unused_patterns(&mut self, cx: &mut Context) {
+        let unused = self.matches.keys().filter(|&pattern| !self.patterns.contains_key(pattern));
+        self.write_anyway(cx, unused.map(|pattern| Record::Pattern(pattern.clone(), None)).collect());
+    }
+}

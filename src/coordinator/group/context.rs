@@ -1,0 +1,77 @@
+//! What every group of a partition reads, and where its effects go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::consumer::Job;
+use super::records::{Keyed, Record};
+use super::{Answer, Name};
+use crate::config::GroupConfig;
+use crate::coordinator::Waiter;
+use crate::coordinator::batches::{Batches, TooLarge};
+use crate::metadata::Image;
+
+/// A member's id starts with at most this much of its client's name.
+const MAX_ID_PREFIX: usize = 255;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The shard takes these after every call.
+#[derive(Default)]
+pub struct Effects {
+    pub batches: Batches,
+    /// To be sent once the batches are committed.
+    pub answers: Vec<(Waiter, Answer)>,
+    /// A group has at most one of each kind under way.
+    pub jobs: Vec<Job>,
+}
+
+pub struct Context {
+    pub config: Arc<GroupConfig>,
+    pub image: Image,
+    /// Rises with each image, from 1. A group compares it to learn that topics may have changed.
+    pub image_version: u64,
+    pub max_batch_bytes: usize,
+    pub now: Duration,
+    pub wall_ms: i64,
+    pub random: fastrand::Rng,
+    pub effects: Effects,
+    /// The earliest deadline that the group in hand has set.
+    pub earliest: Option<Duration>,
+    pub quiet_until: Duration,
+}
+
+impl Context {
+    /// The time `ms` from now, by which the group in hand will be woken.
+    pub fn deadline(&mut self, ms: i32) -> Duration {
+        let at = self.now + Duration::from_millis(ms.max(0) as u64);
+        self.earliest = Some(self.earliest.map_or(at, |earliest| earliest.min(at)));
+        at
+    }
+
+    pub fn answer(&mut self, waiter: Waiter, answer: Answer) {
+        self.effects.answers.push((waiter, answer));
+    }
+
+    pub fn write(&mut self, group: &str, records: &[Record]) -> Result<(), TooLarge> {
+        let keyed = records.iter().map(|record| Keyed { group, record });
+        let written = self.effects.batches.write(keyed, self.max_batch_bytes);
+        if written.is_err() && self.now >= self.quiet_until {
+            self.quiet_until = self.now + WARNING_INTERVAL;
+            let limit = self.max_batch_bytes;
+            warn!(?group, "a group's records exceed {limit} bytes; raise max.message.bytes of __consumer_offsets");
+        }
+        written
+    }
+
+    pub fn write_anyway(&mut self, group: &str, records: &[Record]) {
+        let keyed = records.iter().map(|record| Keyed { group, record });
+        self.effects.batches.write_anyway(keyed, self.max_batch_bytes);
+    }
+
+    pub fn new_member_id(&mut self, prefix: &str) -> Name {
+        let uuid = uuid::Builder::from_random_bytes(self.random.u128(..).to_be_bytes()).into_uuid();
+        format!("{}-{uuid}", &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX)]).into()
+    }
+}

@@ -1,0 +1,188 @@
+//! The groups of one partition of the offsets topic. Time and requests come in; records and answers go out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::{Context, Effects};
+use super::records::decode;
+use super::state::{Group, Members};
+use super::sweep::Sweep;
+use super::{Denial, Finished, MAX_GROUPS, Name, Request, Response, describe};
+use crate::config::GroupConfig;
+use crate::coordinator::Waiter;
+use crate::coordinator::load::Replay;
+use crate::metadata::Image;
+use crate::types::ErrorCode;
+
+const ALARMS_PER_TURN: usize = 64;
+
+pub struct Groups {
+    pub(super) groups: BTreeMap<Name, Group>,
+    /// At most one for each group. A heartbeat only moves a deadline later, and so leaves the alarm alone.
+    alarms: BTreeSet<(Duration, Name)>,
+    pub(super) sweep: Sweep,
+    pub(super) cx: Context,
+}
+
+impl Replay for Groups {
+    fn replay(&mut self, key: &[u8], value: Option<&[u8]>, written_ms: i64) -> Option<()> {
+        let Some((id, record)) = decode(key, value)? else { return Some(()) };
+        let group = match self.groups.get_mut(id) {
+            Some(group) => group,
+            None => self.groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone())),
+        };
+        group.replay(record, written_ms);
+        if group.is_vacant() {
+            self.groups.remove(id);
+        }
+        Some(())
+    }
+}
+
+impl Groups {
+    pub fn new(config: Arc<GroupConfig>, seed: u64) -> Self {
+        let cx = Context {
+            config,
+            image: Image::default(),
+            image_version: 1,
+            max_batch_bytes: 0,
+            now: Duration::ZERO,
+            wall_ms: 0,
+            random: fastrand::Rng::with_seed(seed),
+            effects: Effects::default(),
+            earliest: None,
+            quiet_until: Duration::ZERO,
+        };
+        Self { groups: BTreeMap::new(), alarms: BTreeSet::new(), sweep: Sweep::default(), cx }
+    }
+
+    /// Comes before every other call but a replay.
+    pub fn set_time(&mut self, now: Duration, wall_ms: i64) {
+        (self.cx.now, self.cx.wall_ms) = (now, wall_ms);
+    }
+
+    /// Consumer groups notice changed topics at their next heartbeat, so this visits none.
+    pub fn set_image(&mut self, image: Image, max_batch_bytes: usize) {
+        if image.last_deleted() != self.cx.image.last_deleted() {
+            self.sweep.request();
+        }
+        (self.cx.image, self.cx.max_batch_bytes) = (image, max_batch_bytes);
+        self.cx.image_version += 1;
+    }
+
+    /// Ends the load.
+    pub fn resume(&mut self) {
+        let with_members = self.groups.values().filter(|group| group.has_members());
+        for id in with_members.map(|group| group.id.clone()).collect::<Vec<_>>() {
+            self.with_group(&id, Group::resume);
+        }
+        self.sweep.request();
+    }
+
+    /// Answers everyone who waits for a rebalance, since this machine is about to be dropped.
+    pub fn abandon(&mut self) {
+        for group in self.groups.values_mut() {
+            if let Members::Classic(group) = &mut group.members {
+                group.dismiss_waiters(&mut self.cx, ErrorCode::NotCoordinator);
+            }
+        }
+    }
+
+    pub fn effects(&mut self) -> &mut Effects {
+        &mut self.cx.effects
+    }
+
+    /// How many groups and offsets there are.
+    pub fn size(&self) -> (usize, usize) {
+        (self.groups.len(), self.groups.values().flat_map(|group| group.offsets.values()).map(BTreeMap::len).sum())
+    }
+
+    pub fn handle(&mut self, request: &Request, waiter: Waiter) {
+        let id = request.group();
+        let may_create =
+            matches!(request, Request::Join { .. } | Request::ConsumerHeartbeat { .. } | Request::Commit { .. });
+        let outcome = match request {
+            Request::List(filter) => Ok(Some(describe::list(self.groups.values(), filter))),
+            _ if may_create && self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(id) => {
+                Err(Denial::new(ErrorCode::PolicyViolation, "This coordinator has as many groups as it can hold."))
+            }
+            _ => self.with_group(id, |group, cx| serve(group, cx, request, waiter)),
+        };
+        if let Some(answer) = outcome.transpose() {
+            self.cx.answer(waiter, answer);
+        }
+    }
+
+    pub fn finish(&mut self, finished: Finished) {
+        self.with_group(&finished.group.clone(), |group, cx| {
+            if let Members::Consumer(group) = &mut group.members {
+                group.finish(cx, finished);
+            }
+        });
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep.due).min()
+    }
+
+    /// Does a slice of what is due.
+    pub fn on_timeout(&mut self) {
+        for _ in 0..ALARMS_PER_TURN {
+            let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= self.cx.now).cloned() else { break };
+            self.alarms.pop_first();
+            self.with_group(&id, |group, cx| {
+                group.alarm = None;
+                cx.earliest = group.on_timeout(cx);
+            });
+        }
+        self.sweep_if_due();
+    }
+
+    /// A group that does not exist is lent as a vacant one, and is kept only if `action` gives it something.
+    pub(super) fn with_group<T>(&mut self, id: &str, action: impl FnOnce(&mut Group, &mut Context) -> T) -> T {
+        let Self { groups, alarms, sweep, cx } = self;
+        let group = match groups.get_mut(id) {
+            Some(group) => group,
+            None => groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone())),
+        };
+        let result = action(group, cx);
+        group.settle_protocol(cx);
+
+        let earliest = cx.earliest.take().into_iter().chain(group.alarm).min().filter(|_| !group.is_vacant());
+        if earliest != group.alarm {
+            if let Some(old) = std::mem::replace(&mut group.alarm, earliest) {
+                alarms.remove(&(old, group.id.clone()));
+            }
+            alarms.extend(earliest.map(|at| (at, group.id.clone())));
+        }
+        if group.is_vacant() {
+            groups.remove(id);
+        } else {
+            sweep.keep_scheduled(cx);
+        }
+        result
+    }
+}
+
+/// `None` means that the group has taken the waiter, and will answer it.
+fn serve(group: &mut Group, cx: &mut Context, request: &Request, waiter: Waiter) -> Result<Option<Response>, Denial> {
+    let response = match (request, &mut group.members) {
+        (Request::Join { request, version, client }, _) => return group.join(cx, request, *version, client, waiter),
+        (Request::Sync(request), Members::Classic(group)) => return group.sync(cx, request, waiter),
+        (Request::Sync(request), Members::Consumer(group)) => group.classic_sync(cx, request),
+        (Request::Heartbeat(request), Members::Classic(group)) => group.heartbeat(cx, request),
+        (Request::Heartbeat(request), Members::Consumer(group)) => group.classic_heartbeat(cx, request),
+        (Request::Sync(_) | Request::Heartbeat(_), Members::None) => Err(ErrorCode::UnknownMemberId.into()),
+        (Request::Leave(request), _) => Ok(group.leave(cx, request)),
+        (Request::ConsumerHeartbeat { request, client }, _) => group.consumer_heartbeat(cx, request, client),
+        (Request::Commit { request, version }, _) => group.commit(cx, request, *version),
+        (Request::FetchOffsets(request), _) => group.fetch_offsets(cx, request),
+        (Request::DeleteOffsets(request), _) => group.delete_offsets(cx, request),
+        (Request::Describe(_), _) => group.describe(),
+        (Request::DescribeConsumer(_), _) => group.describe_consumer(cx),
+        (Request::Delete(_), _) => group.delete(cx),
+        (Request::List(_), _) => unreachable!("a listing is about no single group"),
+    };
+    response.map(Some)
+}

@@ -1,0 +1,109 @@
+//! What a group's coordinator is asked, and what it answers. Most are Kafka's own messages.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+
+use super::Name;
+use crate::coordinator::batches::TooLarge;
+use crate::types::ErrorCode;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Client {
+    pub id: Name,
+    pub host: Name,
+}
+
+/// Each set is in lower case, and passes everything if it is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub states: BTreeSet<String>,
+    pub types: BTreeSet<String>,
+}
+
+#[derive(Debug)]
+pub enum Request {
+    Join { request: JoinGroupRequest, version: i16, client: Client },
+    Sync(SyncGroupRequest),
+    Heartbeat(HeartbeatRequest),
+    Leave(LeaveGroupRequest),
+    ConsumerHeartbeat { request: Box<ConsumerGroupHeartbeatRequest>, client: Client },
+    Commit { request: OffsetCommitRequest, version: i16 },
+    FetchOffsets(OffsetFetchRequestGroup),
+    DeleteOffsets(OffsetDeleteRequest),
+    Describe(GroupId),
+    DescribeConsumer(GroupId),
+    Delete(GroupId),
+    List(Arc<Filter>),
+}
+
+impl Request {
+    /// Empty for a listing, which is about no single group.
+    pub fn group(&self) -> &str {
+        match self {
+            Self::Join { request, .. } => &request.group_id,
+            Self::Sync(request) => &request.group_id,
+            Self::Heartbeat(request) => &request.group_id,
+            Self::Leave(request) => &request.group_id,
+            Self::ConsumerHeartbeat { request, .. } => &request.group_id,
+            Self::Commit { request, .. } => &request.group_id,
+            Self::FetchOffsets(request) => &request.group_id,
+            Self::DeleteOffsets(request) => &request.group_id,
+            Self::Describe(group) | Self::DescribeConsumer(group) | Self::Delete(group) => group,
+            Self::List(_) => "",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Response {
+    Done,
+    Joined(Box<JoinGroupResponse>),
+    Synced(Box<SyncGroupResponse>),
+    Left(Vec<leave_group_response::MemberResponse>),
+    ConsumerHeartbeat(Box<ConsumerGroupHeartbeatResponse>),
+    Committed(Vec<offset_commit_response::OffsetCommitResponseTopic>),
+    Offsets(Vec<OffsetFetchResponseTopics>),
+    OffsetsDeleted(Vec<offset_delete_response::OffsetDeleteResponseTopic>),
+    Described(Box<describe_groups_response::DescribedGroup>),
+    DescribedConsumer(Box<consumer_group_describe_response::DescribedGroup>),
+    Listed(Vec<list_groups_response::ListedGroup>),
+}
+
+pub type Answer = Result<Response, Denial>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Denial {
+    pub code: ErrorCode,
+    pub message: Option<&'static str>,
+}
+
+impl Denial {
+    pub const fn new(code: ErrorCode, message: &'static str) -> Self {
+        Self { code, message: Some(message) }
+    }
+}
+
+impl From<ErrorCode> for Denial {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, message: None }
+    }
+}
+
+impl From<TooLarge> for Denial {
+    fn from(_: TooLarge) -> Self {
+        Self::new(ErrorCode::UnknownServerError, "The group's records exceed max.message.bytes of __consumer_offsets.")
+    }
+}
+
+pub(super) fn text(text: &str) -> StrBytes {
+    if text.is_empty() { StrBytes::default() } else { StrBytes::from_string(text.to_owned()) }
+}
+
+pub(super) fn code_of<T>(result: &Result<T, ErrorCode>) -> i16 {
+    result.as_ref().err().map_or(0, ErrorCode::code)
+}

@@ -1,0 +1,166 @@
+//! Committing, fetching and deleting a group's offsets.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartitions, OffsetFetchResponseTopics};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetDeleteRequest, TopicName};
+use smallvec::SmallVec;
+
+use super::context::Context;
+use super::messages::{code_of, text};
+use super::records::{Committed, Record};
+use super::state::{Group, Members};
+use super::{Answer, Response};
+use crate::metadata::Topic;
+use crate::types::ErrorCode;
+
+/// The version of OffsetCommit that knows member epochs, and GROUP_ID_NOT_FOUND.
+pub const MEMBER_EPOCHS_FROM: i16 = 9;
+
+impl Committed {
+    /// An offset of a deleted topic is hidden until a sweep removes it.
+    pub(super) fn is_of(&self, topic: Option<&Arc<Topic>>) -> bool {
+        topic.is_some_and(|topic| self.topic == topic.id || self.topic.0.is_nil())
+    }
+}
+
+fn holding(topic: Option<&Arc<Topic>>, index: i32) -> Result<&Arc<Topic>, ErrorCode> {
+    let has_it = |topic: &&Arc<Topic>| usize::try_from(index).is_ok_and(|index| index < topic.partitions.len());
+    topic.filter(has_it).ok_or(ErrorCode::UnknownTopicOrPartition)
+}
+
+impl Group {
+    pub(super) fn commit(&mut self, cx: &mut Context, request: &OffsetCommitRequest, version: i16) -> Answer {
+        self.check_committer(cx, request, version)?;
+        let expires_ms =
+            (request.retention_time_ms != -1).then(|| cx.wall_ms.saturating_add(request.retention_time_ms));
+        let (mut records, mut topics) = (SmallVec::<[Record; 4]>::new(), Vec::with_capacity(request.topics.len()));
+        for asked in &request.topics {
+            let topic = cx.image.topic_named(&asked.name);
+            let partitions = asked.partitions.iter().map(|partition| {
+                let (index, metadata) = (partition.partition_index, partition.committed_metadata.as_deref());
+                let result = holding(topic, index).and_then(|topic| {
+                    if metadata.map_or(0, str::len) > cx.config.offset_metadata_max_bytes {
+                        return Err(ErrorCode::OffsetMetadataTooLarge);
+                    }
+                    let value = Committed {
+                        offset: partition.committed_offset,
+                        leader_epoch: partition.committed_leader_epoch,
+                        metadata: metadata.unwrap_or_default().into(),
+                        committed_ms: cx.wall_ms,
+                        expires_ms,
+                        topic: topic.id,
+                    };
+                    records.push(Record::Offset(&asked.name, index, Some(value)));
+                    Ok(())
+                });
+                OffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code_of(&result))
+            });
+            let answered = OffsetCommitResponseTopic::default().with_name(asked.name.clone());
+            topics.push(answered.with_partitions(partitions.collect()));
+        }
+        cx.write(&self.id, &records).map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
+        self.replay_all(cx, records);
+        Ok(Response::Committed(topics))
+    }
+
+    fn check_committer(
+        &mut self,
+        cx: &mut Context,
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<(), ErrorCode> {
+        if request.generation_id_or_member_epoch < 0 && !self.has_members() {
+            return Ok(());
+        }
+        match &mut self.members {
+            Members::Classic(group) => group.check_commit(cx, request),
+            Members::Consumer(group) => group.check_commit(cx, request, version),
+            Members::None if !self.offsets.is_empty() => Err(ErrorCode::UnknownMemberId),
+            Members::None if version >= MEMBER_EPOCHS_FROM => Err(ErrorCode::GroupIdNotFound),
+            Members::None => Err(ErrorCode::IllegalGeneration),
+        }
+    }
+
+    pub(super) fn fetch_offsets(&self, cx: &Context, request: &OffsetFetchRequestGroup) -> Answer {
+        if let Members::Consumer(group) = &self.members {
+            group.check_fetch(request.member_id.as_deref(), request.member_epoch)?;
+        }
+        let Some(asked) = &request.topics else { return Ok(Response::Offsets(self.all_offsets(cx))) };
+        // Asking for one partition many times must not multiply its metadata.
+        let mut with_metadata = HashSet::new();
+        let topics = asked.iter().map(|asked| {
+            let name = asked.name.as_str();
+            let (topic, stored) = (cx.image.topic_named(name), self.offsets.get(name));
+            let partitions = asked.partition_indexes.iter().filter_map(|&index| {
+                let value = stored.and_then(|stored| stored.get(&index)).filter(|value| value.is_of(topic));
+                let is_new = value.is_none_or(|value| value.metadata.is_empty() || with_metadata.insert((name, index)));
+                is_new.then(|| fetched(index, value))
+            });
+            OffsetFetchResponseTopics::default().with_name(asked.name.clone()).with_partitions(partitions.collect())
+        });
+        Ok(Response::Offsets(topics.collect()))
+    }
+
+    fn all_offsets(&self, cx: &Context) -> Vec<OffsetFetchResponseTopics> {
+        let topics = self.offsets.iter().map(|(name, partitions)| {
+            let topic = cx.image.topic_named(name);
+            let live = partitions.iter().filter(|(_, value)| value.is_of(topic));
+            OffsetFetchResponseTopics::default()
+                .with_name(TopicName(text(name)))
+                .with_partitions(live.map(|(&index, value)| fetched(index, Some(value))).collect())
+        });
+        topics.filter(|topic| !topic.partitions.is_empty()).collect()
+    }
+
+    pub(super) fn delete_offsets(&mut self, cx: &mut Context, request: &OffsetDeleteRequest) -> Answer {
+        if self.is_vacant() {
+            return Err(ErrorCode::GroupIdNotFound.into());
+        }
+        let subscribed = self.subscribed_topics().ok_or(ErrorCode::NonEmptyGroup)?;
+        let are_read: Vec<_> = request.topics.iter().map(|asked| subscribed.contains(asked.name.as_str())).collect();
+        let topics = request.topics.iter().zip(are_read).map(|(asked, is_read)| {
+            let name = asked.name.as_str();
+            let partitions = asked.partitions.iter().map(|partition| {
+                let index = partition.partition_index;
+                let result = holding(cx.image.topic_named(name), index).and(if is_read {
+                    Err(ErrorCode::GroupSubscribedToTopic)
+                } else {
+                    Ok(())
+                });
+                if result.is_ok() && self.offsets.get(name).is_some_and(|stored| stored.contains_key(&index)) {
+                    self.erase(cx, [Record::Offset(name, index, None)]);
+                }
+                OffsetDeleteResponsePartition::default().with_partition_index(index).with_error_code(code_of(&result))
+            });
+            OffsetDeleteResponseTopic::default().with_name(asked.name.clone()).with_partitions(partitions.collect())
+        });
+        Ok(Response::OffsetsDeleted(topics.collect()))
+    }
+
+    pub(super) fn delete(&mut self, cx: &mut Context) -> Answer {
+        if self.is_vacant() {
+            return Err(ErrorCode::GroupIdNotFound.into());
+        }
+        if self.has_members() {
+            return Err(ErrorCode::NonEmptyGroup.into());
+        }
+        for (name, partitions) in std::mem::take(&mut self.offsets) {
+            self.erase(cx, partitions.into_keys().map(|index| Record::Offset(&name, index, None)));
+        }
+        self.erase(cx, self.membership_tombstones());
+        Ok(Response::Done)
+    }
+}
+
+fn fetched(index: i32, value: Option<&Committed>) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions::default()
+        .with_partition_index(index)
+        .with_committed_offset(value.map_or(-1, |value| value.offset))
+        .with_committed_leader_epoch(value.map_or(-1, |value| value.leader_epoch))
+        .with_metadata(Some(text(value.map_or("", |value| &value.metadata))))
+}

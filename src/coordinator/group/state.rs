@@ -1,0 +1,137 @@
+//! One group: its offsets, and its members in whichever protocol they speak.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::Name;
+use super::classic::Classic;
+use super::consumer::Consumer;
+use super::context::Context;
+use super::records::{Committed, Record};
+
+pub struct Group {
+    pub id: Name,
+    /// By topic and partition. Only partitions that exist are accepted, so the cluster's size bounds this.
+    pub offsets: BTreeMap<Box<str>, BTreeMap<i32, Committed>>,
+    pub members: Members,
+    /// Its entry among the partition's alarms. No deadline of the group is earlier.
+    pub alarm: Option<Duration>,
+}
+
+#[derive(Default)]
+pub enum Members {
+    /// The group only stores offsets, which Kafka shows as an empty classic group.
+    #[default]
+    None,
+    Classic(Box<Classic>),
+    Consumer(Box<Consumer>),
+}
+
+impl Group {
+    pub fn new(id: Name) -> Self {
+        Self { id, offsets: BTreeMap::new(), members: Members::None, alarm: None }
+    }
+
+    /// Compaction leaves records in any order, so one may come before that which made its subject.
+    pub fn replay(&mut self, record: Record, written_ms: i64) {
+        match (record, &mut self.members) {
+            (Record::Offset(topic, partition, value), _) => self.replay_offset(topic, partition, value),
+            (Record::Classic(Some(generation)), members) => {
+                *members = Members::Classic(Box::new(Classic::restore(self.id.clone(), *generation)));
+            }
+            (Record::Classic(None), members @ Members::Classic(_))
+            | (Record::Epoch(None), members @ Members::Consumer(_)) => *members = Members::None,
+            (record, Members::Consumer(group)) => group.replay(record, written_ms),
+            (
+                Record::Classic(None)
+                | Record::Epoch(None)
+                | Record::TargetEpoch(None)
+                | Record::Profile(_, None)
+                | Record::Target(_, None)
+                | Record::Current(_, None)
+                | Record::Pattern(_, None),
+                _,
+            ) => {}
+            (record, members) => {
+                let mut group = Consumer::new(self.id.clone());
+                group.replay(record, written_ms);
+                *members = Members::Consumer(Box::new(group));
+            }
+        }
+    }
+
+    fn replay_offset(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
+        match (self.offsets.get_mut(topic), value) {
+            (Some(partitions), Some(value)) => drop(partitions.insert(partition, value)),
+            (None, Some(value)) => drop(self.offsets.insert(topic.into(), [(partition, value)].into())),
+            (Some(partitions), None) => {
+                partitions.remove(&partition);
+                if partitions.is_empty() {
+                    self.offsets.remove(topic);
+                }
+            }
+            (None, None) => {}
+        }
+    }
+
+    pub fn replay_all<'a>(&mut self, cx: &Context, records: impl IntoIterator<Item = Record<'a>>) {
+        records.into_iter().for_each(|record| self.replay(record, cx.wall_ms));
+    }
+
+    /// Writes tombstones. They may be spread over several batches, so every prefix must leave a sound group.
+    pub fn erase<'a>(&mut self, cx: &mut Context, tombstones: impl IntoIterator<Item = Record<'a>>) {
+        for tombstone in tombstones {
+            cx.write_anyway(&self.id, std::slice::from_ref(&tombstone));
+            self.replay(tombstone, cx.wall_ms);
+        }
+    }
+
+    /// The tombstones of all but its offsets.
+    pub fn membership_tombstones(&self) -> Vec<Record<'static>> {
+        match &self.members {
+            Members::None => Vec::new(),
+            Members::Classic(_) => vec![Record::Classic(None)],
+            Members::Consumer(group) => group.tombstones(),
+        }
+    }
+
+    pub fn has_members(&self) -> bool {
+        match &self.members {
+            Members::None => false,
+            Members::Classic(group) => !group.members.is_empty(),
+            Members::Consumer(group) => !group.members.is_empty(),
+        }
+    }
+
+    /// Nothing is stored for it, and nobody is on the way in.
+    pub fn is_vacant(&self) -> bool {
+        self.offsets.is_empty() && matches!(self.members, Members::None)
+    }
+
+    /// The topics that members read, or `None` if their protocol does not tell.
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
+        match &self.members {
+            Members::None => Some(BTreeSet::new()),
+            Members::Classic(group) => group.subscribed_topics(),
+            Members::Consumer(group) => Some(group.subscribed_topics()),
+        }
+    }
+
+    /// Gives every member a fresh session, after a load or a change of protocol.
+    pub fn resume(&mut self, cx: &mut Context) {
+        match &mut self.members {
+            Members::None => {}
+            Members::Classic(group) => group.resume(cx),
+            Members::Consumer(group) => group.resume(cx),
+        }
+    }
+
+    /// Gives the next deadline.
+    pub fn on_timeout(&mut self, cx: &mut Context) -> Option<Duration> {
+        match &mut self.members {
+            Members::None => None,
+            Members::Classic(group) => group.on_timeout(cx),
+            Members::Consumer(group) => group.on_timeout(cx),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Walks the groups in slices, to drop expired offsets, offsets of deleted topics and groups with nothing left.
+
+use std::ops::Bound;
+use std::time::Duration;
+
+use super::context::Context;
+use super::records::{Committed, Record};
+use super::state::{Group, Members};
+use super::{Groups, Name};
+
+/// Groups and offsets.
+const ITEMS_PER_TURN: usize = 4096;
+
+#[derive(Default)]
+pub struct Sweep {
+    /// `None` while there are no groups.
+    pub due: Option<Duration>,
+    /// The last group visited by the walk under way.
+    reached: Option<Name>,
+    /// A topic was deleted behind the walk.
+    again: bool,
+}
+
+impl Sweep {
+    pub fn request(&mut self) {
+        self.due = Some(Duration::ZERO);
+        self.again = self.reached.is_some();
+    }
+
+    pub fn keep_scheduled(&mut self, cx: &Context) {
+        self.due.get_or_insert_with(|| cx.now + Duration::from_millis(cx.config.retention_check_interval_ms as u64));
+    }
+}
+
+impl Groups {
+    pub(super) fn sweep_if_due(&mut self) {
+        let mut work = 0;
+        while work < ITEMS_PER_TURN && self.sweep.due.is_some_and(|due| due <= self.cx.now) {
+            let after = self.sweep.reached.take().map_or(Bound::Unbounded, Bound::Excluded);
+            self.sweep.reached = self.groups.range((after, Bound::Unbounded)).next().map(|(id, _)| id.clone());
+            if let Some(id) = self.sweep.reached.clone() {
+                work += self.with_group(&id, Group::sweep);
+            } else if !std::mem::take(&mut self.sweep.again) {
+                self.sweep.due = None;
+                if !self.groups.is_empty() {
+                    self.sweep.keep_scheduled(&self.cx);
+                }
+            }
+        }
+    }
+}
+
+impl Group {
+    /// Gives the work that it took.
+    fn sweep(&mut self, cx: &mut Context) -> usize {
+        let emptied_ms = match &self.members {
+            Members::Classic(group) if group.members.is_empty() => group.changed_ms,
+            Members::Consumer(group) if group.members.is_empty() => group.changed_ms,
+            _ => i64::MIN,
+        };
+        let has_expired = |value: &Committed| {
+            let by_retention = value.committed_ms.max(emptied_ms).saturating_add(cx.config.offsets_retention_ms);
+            value.expires_ms.unwrap_or(by_retention) <= cx.wall_ms
+        };
+        let subscribed = std::cell::LazyCell::new(|| self.subscribed_topics());
+        let (mut doomed, mut work) = (Vec::new(), 1);
+        for (name, partitions) in &self.offsets {
+            let topic = cx.image.topic_named(name);
+            let is_unread = || subscribed.as_ref().is_some_and(|topics| !topics.contains(&**name));
+            let dead =
+                partitions.iter().filter(|(_, value)| !value.is_of(topic) || (has_expired(value) && is_unread()));
+            let dead: Vec<i32> = dead.map(|(&index, _)| index).collect();
+            work += partitions.len() + dead.len();
+            if !dead.is_empty() {
+                doomed.push((name.clone(), dead));
+            }
+        }
+        drop(subscribed);
+        for (name, partitions) in &doomed {
+            self.erase(cx, partitions.iter().map(|&index| Record::Offset(name, index, None)));
+        }
+        let is_joining = matches!(&self.members, Members::Classic(group) if !group.invited.is_empty());
+        let has_lingered = emptied_ms.saturating_add(cx.config.retention_check_interval_ms) <= cx.wall_ms;
+        if self.offsets.is_empty() && !self.has_members() && !is_joining && has_lingered {
+            self.erase(cx, self.membership_tombstones());
+        }
+        work
+    }
+}

@@ -1,0 +1,6 @@
+mod churn;
+mod classic;
+mod clients;
+mod consumer;
+mod fixture;
+mod offsets;

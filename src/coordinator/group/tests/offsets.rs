@@ -1,0 +1,90 @@
+use super::fixture::*;
+use crate::coordinator::group::Request;
+use crate::coordinator::group::records::decode;
+use crate::metadata::Record;
+use crate::types::ErrorCode;
+
+const MINUTE: i32 = 60_000;
+const SHORT_LIVED: &[&str] = &["offsets.retention.minutes=1", "offsets.retention.check.interval.ms=1000"];
+
+#[test]
+fn offsets_of_a_group_without_members_expire_one_by_one() {
+    let mut f = Fixture::new(SHORT_LIVED);
+    f.create_topic("u", 1);
+    f.commit("", -1, "t", 0);
+    f.wait(MINUTE / 2);
+    f.commit("", -1, "u", 0);
+    f.wait(MINUTE / 2);
+    assert_eq!(f.committed_topics(), ["u"]);
+    f.wait(MINUTE / 2);
+    f.reload();
+    assert_eq!(f.state(), "Dead");
+}
+
+#[test]
+fn offsets_that_are_read_expire_only_a_retention_after_the_last_member_left() {
+    for is_classic in [true, false] {
+        let mut f = Fixture::new(SHORT_LIVED);
+        f.create_topic("unread", 1);
+        f.commit("", -1, "t", 0);
+        f.commit("", -1, "unread", 0);
+        let id = if is_classic { f.found(None) } else { f.beat("a", 0, &[]).map(|_| "a".into()).unwrap() };
+        for _ in 0..30 {
+            assert!(if is_classic { f.ask(heartbeat(&id, None, 1)).is_ok() } else { f.beat(&id, 2, &[]).is_ok() });
+            f.wait(5000);
+        }
+        f.ask(leave(&id, None)).unwrap();
+        f.reload();
+        f.wait(MINUTE - 1000);
+        assert_eq!(f.committed_topics(), ["t"]);
+        f.wait(2000);
+        assert_eq!(f.state(), "Dead");
+    }
+}
+
+#[test]
+fn a_topic_made_again_never_shows_the_old_offsets() {
+    let mut f = Fixture::new(&[]);
+    f.commit("", -1, "t", 0);
+    f.change_cluster(Record::TopicDeleted { id: f.topic_id("t") });
+    f.create_topic("t", 1);
+    f.reload();
+    assert!(f.committed_topics().is_empty());
+    f.wait(0);
+    assert_eq!((f.state(), f.log.0.len()), ("Dead", 2));
+}
+
+#[test]
+fn a_deletion_too_large_for_one_batch_takes_several() {
+    let mut f = Fixture::new(&[]);
+    f.max_batch_bytes = 300;
+    f.create_topic("wide", 100);
+    (0..100).for_each(|index| assert_eq!(f.commit("", -1, "wide", index), None));
+    assert_eq!(f.error(Request::Delete(group_id())), None);
+    f.reload();
+    assert_eq!(f.error(Request::Delete(group_id())), Some(ErrorCode::GroupIdNotFound));
+}
+
+#[test]
+fn a_commit_too_large_for_one_batch_fails_whole() {
+    let mut f = Fixture::new(&[]);
+    f.max_batch_bytes = 100;
+    f.create_topic("u", 1);
+    assert_eq!((f.commit("", -1, "u", 0), f.state()), (Some(ErrorCode::InvalidCommitOffsetSize), "Dead"));
+}
+
+#[test]
+fn damaged_records_never_panic() {
+    let mut f = Fixture::new(&[]);
+    f.commit("", -1, "t", 0);
+    f.found(Some("i"));
+    f.beat("a", 0, &[]).unwrap();
+    for (key, value) in f.log.0.iter().filter_map(|(key, value, _)| Some((key, value.as_ref()?))) {
+        for at in 0..value.len() {
+            let mut damaged = value.clone();
+            damaged[at] ^= 0xff;
+            decode(key, Some(&damaged));
+            decode(key, Some(&value[..at]));
+        }
+    }
+}
