@@ -19,14 +19,14 @@ enum Command {
     Config(config::Command),
     /// Put load on a Kafka-compatible broker and measure it.
     #[command(subcommand)]
-    Bench(bench::Command),
+    Bench(Box<bench::Command>),
 }
 
 pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(args),
         Command::Config(command) => config::run(command),
-        Command::Bench(command) => bench::run(command),
+        Command::Bench(command) => bench::run(*command),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

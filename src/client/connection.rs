@@ -104,6 +104,11 @@ pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32
     Ok(())
 }
 
+/// Renumbers a frame that `encode_request` made.
+pub fn set_correlation_id(frame: &mut [u8], correlation_id: i32) {
+    frame[8..12].copy_from_slice(&correlation_id.to_be_bytes());
+}
+
 /// Turns a response's error code, and the message that some responses add, into an error.
 pub fn check_code(code: i16, message: Option<&str>) -> Result<()> {
     match (ErrorCode::try_from_code(code), message) {

@@ -2,5 +2,6 @@
 
 pub mod admin;
 mod connection;
+pub mod groups;
 
-pub use connection::{Connection, check_code, encode_request};
+pub use connection::{Connection, check_code, encode_request, set_correlation_id};

@@ -1,5 +1,6 @@
 //! The flags of `bobbin bench`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
@@ -11,16 +12,22 @@ use crate::config::Compression;
 const MAX_BATCH_BYTES: u64 = 16 << 20;
 /// Linux gives out none higher, and one far higher would wrap round to the CPU clock of another process.
 const MAX_PID: i64 = 1 << 22;
+/// Their numbers fit the digits of a group's name.
+const MAX_GROUPS: i64 = 1_000_000;
+/// Leaves room to count up from it.
+const MAX_OFFSET: i64 = 1 << 62;
+const DEFAULT_BOOTSTRAP: &str = "localhost:9092";
+const DEFAULT_TOPIC: &str = "bobbin-bench";
 
 #[derive(Args)]
 pub struct Common {
     /// Brokers to ask for the partitions' leaders.
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = "localhost:9092")]
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = DEFAULT_BOOTSTRAP)]
     pub bootstrap: Vec<String>,
     /// Created if it is missing, unless only reading.
-    #[arg(long, default_value = "bobbin-bench")]
+    #[arg(long, default_value = DEFAULT_TOPIC)]
     pub topic: String,
-    /// Connections to each leader. One that reads takes at least one partition for itself.
+    /// Connections to each leader or coordinator. One that reads or commits has partitions or groups of its own.
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
     pub connections: u16,
     /// Event loops to share the connections among.
@@ -29,12 +36,6 @@ pub struct Common {
     /// Measure for this long, such as 30s or 500ms. Writing with no other limit lasts 10s.
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     pub duration: Option<Duration>,
-    /// Stop at the batch that reaches this many records.
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    pub records: Option<u64>,
-    /// Stop at the batch that reaches this size, such as 2GiB, counting batches as they travel.
-    #[arg(long, value_name = "SIZE", value_parser = positive_size)]
-    pub bytes: Option<u64>,
     /// Run for this long before anything counts.
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = duration)]
     pub warm_up: Duration,
@@ -44,6 +45,9 @@ pub struct Common {
     /// Also report the CPU time of this process, a broker on the same machine.
     #[arg(long, value_name = "PID", value_parser = value_parser!(i32).range(1..=MAX_PID))]
     pub broker_pid: Option<i32>,
+    /// Write a line for each measured request: when it was due, in Unix time, and its latency, both in microseconds.
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
     /// Print the result as JSON.
     #[arg(long)]
     pub json: bool,
@@ -53,9 +57,21 @@ pub struct Common {
 }
 
 #[derive(Args)]
+pub struct Volume {
+    /// Stop at the batch that reaches this many records.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub records: Option<u64>,
+    /// Stop at the batch that reaches this size, such as 2GiB, counting batches as they travel.
+    #[arg(long, value_name = "SIZE", value_parser = positive_size)]
+    pub bytes: Option<u64>,
+}
+
+#[derive(Args)]
 pub struct Produce {
     #[command(flatten)]
     pub common: Common,
+    #[command(flatten)]
+    pub volume: Volume,
     /// The size of each record's value.
     #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = record_size)]
     pub record_size: usize,
@@ -75,6 +91,10 @@ pub struct Produce {
     /// none, gzip, snappy, lz4 or zstd.
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec)]
     pub compression: Compression,
+    /// Give each record a key, drawn at random from this many. It costs a copy and a checksum of each batch, and
+    /// only `consume --foreign` accepts such records.
+    #[arg(long, value_name = "N", conflicts_with = "compression", value_parser = value_parser!(u64).range(1..))]
+    pub keys: Option<u64>,
     /// Give each connection a producer id, and number its batches.
     #[arg(long)]
     pub idempotent: bool,
@@ -93,6 +113,8 @@ pub struct Produce {
 pub struct Consume {
     #[command(flatten)]
     pub common: Common,
+    #[command(flatten)]
+    pub volume: Volume,
     /// Unanswered fetches on each connection, each for partitions of its own.
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..))]
     pub in_flight: u16,
@@ -105,6 +127,80 @@ pub struct Consume {
     /// Accept records that `bobbin bench` did not write, and gaps left by compaction. Checksums and order still count.
     #[arg(long)]
     pub foreign: bool,
+}
+
+#[derive(Args)]
+pub struct GroupShape {
+    /// Groups, named after the topic: TOPIC-000000 and so on.
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=MAX_GROUPS))]
+    pub groups: u32,
+    /// Partitions in each commit: the topic's first. A new topic gets this many.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(i32).range(1..=100_000))]
+    pub partitions: i32,
+}
+
+#[derive(Args)]
+pub struct Commit {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub shape: GroupShape,
+    /// Unanswered commits on each connection. Brokers run them one at a time, so connections matter more.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    pub in_flight: u16,
+    /// Stop after this many commits in all.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub commits: Option<u64>,
+    /// Stop when every group has committed this many times, the warm-up included.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub rounds: Option<u64>,
+    /// Commits a second, with latency counted from when each was due. Full speed if not given.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub rate: Option<u64>,
+    /// What group 0 first commits for partition 0; each further round, group and partition adds one. If not given,
+    /// the time in microseconds, so that an earlier run's offsets cannot pass for this one's.
+    #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(0..=MAX_OFFSET))]
+    pub first_offset: Option<i64>,
+}
+
+#[derive(Args)]
+pub struct Committed {
+    /// Brokers to ask for the groups' coordinators.
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = DEFAULT_BOOTSTRAP)]
+    pub bootstrap: Vec<String>,
+    /// The topic that `commit` was given.
+    #[arg(long, default_value = DEFAULT_TOPIC)]
+    pub topic: String,
+    #[command(flatten)]
+    pub shape: GroupShape,
+    /// The --first-offset that `commit` was given.
+    #[arg(long, value_name = "N", value_parser = value_parser!(i64).range(0..=MAX_OFFSET))]
+    pub first_offset: i64,
+    /// The --rounds that `commit` was given.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// Fail when the coordinators have not loaded after this long.
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
+    pub timeout: Duration,
+    /// Print the result as JSON.
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Assign {
+    /// Members of each group.
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub members: u32,
+    /// Partitions that they share, over all topics.
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub partitions: u32,
+    /// How often to time each case.
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    pub repeats: u16,
+    /// Print the result as JSON.
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -107,7 +107,7 @@ mod tests {
     use crate::types::LeaderEpoch;
 
     fn ten_records(variant: u8, base: i64, codec: Compression) -> Vec<u8> {
-        let mut batch = payload::batch(variant, Shape { records: 10, value_len: 50 }, codec);
+        let mut batch = payload::batch(variant, Shape { records: 10, value_len: 50, keyed: false }, codec);
         stamp(&mut batch, Offset(base), LeaderEpoch(0));
         batch
     }

@@ -13,6 +13,7 @@ use super::cpu::CpuClock;
 use super::plan::Plan;
 use super::report::{Percentiles, Report};
 use super::tally::{Counts, Progress, Tally};
+use super::trace::TraceFile;
 use super::units::MIB;
 use crate::client::admin::{self, LogEdge, Topic, patiently};
 use crate::types::Offset;
@@ -40,6 +41,7 @@ struct Window {
 }
 
 pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
+    let trace_file = args.trace.as_deref().map(TraceFile::create).transpose()?;
     let progress: Vec<_> = plan.workers.iter().map(|_| Progress::default()).collect();
     let (cpu_before, start) = (CpuTimes::read(args.broker_pid)?, Instant::now());
     let mut window = Window { start, measure_from: start + args.warm_up, cpu_before };
@@ -47,7 +49,8 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
     let tally = thread::scope(|scope| {
         let (sender, outcomes) = mpsc::channel();
         for (worker, progress) in plan.workers.iter_mut().zip(&progress) {
-            let (sender, stop, mut tally) = (sender.clone(), &stop, Tally::new(window.measure_from));
+            let (sender, stop, mut tally) =
+                (sender.clone(), &stop, Tally::new(window.measure_from, args.trace.is_some()));
             scope.spawn(move || {
                 let outcome = worker.run(start, args.timeout, &mut tally, progress, stop);
                 _ = sender.send(outcome.map(|()| tally)); // No one listens after another thread has failed.
@@ -62,6 +65,9 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
     ensure!(batches > 0, "nothing was measured; shorten --warm-up, or allow more time or data");
     if let Some(ends) = &plan.ends_before {
         confirm_growth(&plan.topic, ends, tally.total.records, args.timeout)?;
+    }
+    if let Some((file, trace)) = trace_file.zip(tally.trace) {
+        file.write(trace)?;
     }
     let requests = tally.requests.0.len();
     Ok(Report {
@@ -96,7 +102,7 @@ fn supervise(
     window: &mut Window,
     args: &Common,
 ) -> Result<Tally> {
-    let mut sum = Tally::new(window.measure_from);
+    let mut sum = Tally::new(window.measure_from, args.trace.is_some());
     let (mut warming_up, mut next_line, mut shown) =
         (!args.warm_up.is_zero(), window.start + PROGRESS_EVERY, Counts::default());
     loop {

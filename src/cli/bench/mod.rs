@@ -3,10 +3,13 @@
 //! `plan` turns the flags into one `worker` for each thread, and `measure` runs them. A worker is an event loop over
 //! `writers`, `readers` or both. Each `producer` of the writers sends the prebuilt batches of `payload` in the frames
 //! of `request` when `pace` says so; each `consumer` of the readers passes what `response` finds through `check`.
+//! The writers drive any `sender`, which is how `commit` shares the loop.
 
 mod args;
+mod assign;
 mod check;
 mod checksum;
+mod commit;
 mod consumer;
 mod cpu;
 mod inbox;
@@ -23,8 +26,10 @@ mod readers;
 mod report;
 mod request;
 mod response;
+mod sender;
 mod tally;
 mod timer;
+mod trace;
 mod units;
 mod worker;
 mod writers;
@@ -39,6 +44,12 @@ pub enum Command {
     Consume(args::Consume),
     /// Write and read at once, and time each batch until a consumer has it.
     EndToEnd(args::Produce),
+    /// Commit offsets for many groups, time each commit, and check that every group holds its last.
+    Commit(args::Commit),
+    /// Wait until the coordinators serve what `commit --rounds` left, as after a restart, and check all of it.
+    Committed(args::Committed),
+    /// Time the consumer protocol's assignors on large groups, with no broker.
+    Assign(args::Assign),
     /// Measure this machine's bare TCP over loopback, with no broker.
     Loopback(args::Loopback),
 }
@@ -50,6 +61,9 @@ pub fn run(command: Command) -> Result<()> {
         Command::EndToEnd(args) => {
             report::print(&measure::run(plan::end_to_end(&args)?, &args.common)?, args.common.json)
         }
+        Command::Commit(args) => report::print(&commit::run(&args)?, args.common.json),
+        Command::Committed(args) => report::print(&commit::read_back(&args)?, args.json),
+        Command::Assign(args) => report::print(&assign::run(&args)?, args.json),
         Command::Loopback(args) => report::print(&loopback::run(&args)?, args.json),
     }
 }

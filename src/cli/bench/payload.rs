@@ -7,6 +7,7 @@ use super::checksum::BodyCrc;
 use crate::config::{Compression, TopicConfig};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::protocol::compression::Encoder;
+use crate::protocol::varint;
 use crate::types::{LeaderEpoch, Offset};
 
 /// Enough that neighbouring batches differ, and few enough that all stay in the CPU's cache.
@@ -15,6 +16,9 @@ pub const VARIANTS: u8 = 8;
 const FIRST_TAG: u8 = b'A';
 /// More than a record ever adds to its value.
 const MAX_OVERHEAD: usize = 20;
+
+/// In hexadecimal digits.
+pub const KEY_LEN: usize = 16;
 
 const CRC_AT: usize = 17;
 /// The checksum covers everything from here on.
@@ -25,22 +29,48 @@ const TIMESTAMPS_AT: usize = 27;
 pub struct Shape {
     pub records: usize,
     pub value_len: usize,
+    pub keyed: bool,
 }
 
 impl Shape {
     /// As many records as fit in a batch of `batch_len`, and at least one.
-    pub fn fitting(batch_len: usize, value_len: usize) -> Self {
-        let (mut records, mut len) = (0, HEADER_LEN + record_len(0, value_len));
+    pub fn fitting(batch_len: usize, value_len: usize, keyed: bool) -> Self {
+        let shape = Self { records: 1, value_len, keyed };
+        let (mut records, mut len) = (0, HEADER_LEN + shape.record_len(0));
         while len <= batch_len {
             records += 1;
-            len += record_len(records, value_len);
+            len += shape.record_len(records);
         }
-        Self { records: records.max(1), value_len }
+        Self { records: records.max(1), ..shape }
+    }
+
+    /// Where each key lies among the uncompressed records.
+    pub fn key_places(self) -> Vec<usize> {
+        let from_end = KEY_LEN + varint_len(self.value_len) + self.value_len + 1;
+        let place = |end: &mut usize, index| {
+            *end += self.record_len(index);
+            self.keyed.then(|| *end - from_end)
+        };
+        (0..self.records).scan(0, place).collect()
     }
 
     fn len(self) -> usize {
-        (0..self.records).map(|index| record_len(index, self.value_len)).sum()
+        (0..self.records).map(|index| self.record_len(index)).sum()
     }
+
+    fn record_len(self, index: usize) -> usize {
+        let body = self.body_len(index);
+        varint_len(body) + body
+    }
+
+    fn body_len(self, index: usize) -> usize {
+        let key_len = if self.keyed { KEY_LEN } else { 0 };
+        4 + varint_len(index) + key_len + varint_len(self.value_len) + self.value_len
+    }
+}
+
+pub fn key(number: u64) -> [u8; KEY_LEN] {
+    std::array::from_fn(|place| b"0123456789abcdef"[(number >> (4 * (KEY_LEN - 1 - place))) as usize & 15])
 }
 
 /// A whole batch, to be stamped before it is sent.
@@ -69,8 +99,11 @@ pub fn batch(variant: u8, shape: Shape, codec: Compression) -> Vec<u8> {
 /// The variant of these uncompressed records, if they are ours to the byte.
 pub fn recognise(plain: &[u8], count: usize) -> Option<u8> {
     let average = plain.len().checked_div(count)?;
-    let mut shapes =
-        (average.saturating_sub(MAX_OVERHEAD).max(1)..average).map(|value_len| Shape { records: count, value_len });
+    let mut shapes = (average.saturating_sub(MAX_OVERHEAD).max(1)..average).map(|value_len| Shape {
+        records: count,
+        value_len,
+        keyed: false,
+    });
     let shape = shapes.find(|shape| shape.len() == plain.len())?;
     // Only the count of headers follows the last value.
     let variant = plain[plain.len() - 1 - shape.value_len].wrapping_sub(FIRST_TAG);
@@ -107,15 +140,20 @@ impl Stamp {
     }
 }
 
-/// Records with no key or headers, all at the batch's time.
+/// Records with no headers, all at the batch's time. Their keys, if any, are to be filled in.
 fn records(variant: u8, shape: Shape) -> Vec<u8> {
     let (mut out, mut words) = (Vec::with_capacity(shape.len()), u64::from(variant) << 32);
     for index in 0..shape.records {
-        put_varint(&mut out, body_len(index, shape.value_len));
+        varint::put_signed(&mut out, shape.body_len(index) as i64);
         out.extend_from_slice(&[0, 0]); // Attributes and timestamp delta.
-        put_varint(&mut out, index);
-        out.push(1); // A key of length -1.
-        put_varint(&mut out, shape.value_len);
+        varint::put_signed(&mut out, index as i64);
+        if shape.keyed {
+            varint::put_signed(&mut out, KEY_LEN as i64);
+            out.extend_from_slice(&key(0));
+        } else {
+            varint::put_signed(&mut out, -1);
+        }
+        varint::put_signed(&mut out, shape.value_len as i64);
         let end = out.len() + shape.value_len;
         out.push(FIRST_TAG + variant);
         while out.len() < end {
@@ -138,22 +176,8 @@ fn scramble(seed: u64) -> u64 {
     bits ^ bits >> 31
 }
 
-fn record_len(index: usize, value_len: usize) -> usize {
-    let body = body_len(index, value_len);
-    varint_len(body) + body
-}
-
-fn body_len(index: usize, value_len: usize) -> usize {
-    4 + varint_len(index) + varint_len(value_len) + value_len
-}
-
 fn varint_len(value: usize) -> usize {
     (value << 1 | 1).ilog2() as usize / 7 + 1
-}
-
-fn put_varint(out: &mut Vec<u8>, value: usize) {
-    let len = varint_len(value);
-    out.extend((0..len).map(|place| (value << 1 >> (7 * place)) as u8 & 0x7f | u8::from(place + 1 < len) << 7));
 }
 
 #[cfg(test)]
@@ -164,10 +188,10 @@ mod tests {
     #[test]
     fn batches_are_as_full_as_they_may_be_and_are_recognised() {
         for (batch_len, value_len) in [(0, 1), (0, 100), (1000, 1), (20_000, 57), (70_000, 8200), (256 << 10, 1024)] {
-            let shape = Shape::fitting(batch_len, value_len);
+            let shape = Shape::fitting(batch_len, value_len, false);
             let batch = batch(3, shape, Compression::None);
             assert!(batch.len() <= batch_len || shape.records == 1);
-            assert!(batch.len() + record_len(shape.records, value_len) > batch_len);
+            assert!(batch.len() + shape.record_len(shape.records) > batch_len);
 
             let mut plain = &batch[HEADER_LEN..];
             assert_eq!(recognise(plain, shape.records), Some(3));
@@ -180,7 +204,7 @@ mod tests {
 
     #[test]
     fn a_stamp_keeps_the_checksum_right() {
-        let mut batch = batch(0, Shape::fitting(5000, 100), Compression::Lz4);
+        let mut batch = batch(0, Shape::fitting(5000, 100, false), Compression::Lz4);
         let (header, body) = batch.split_first_chunk_mut().unwrap();
         let sequence = Sequence { producer_id: 9, epoch: 2, first: 70 };
         Stamp { timestamp: 1234, sequence }.apply(header, BodyCrc::of(body));

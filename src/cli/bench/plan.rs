@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
 
-use super::args::{Acks, Common, Consume, Produce};
+use super::args::{Acks, Common, Consume, Produce, Volume};
 use super::check::Checker;
 use super::consumer::{self, Consumer, Fetching};
 use super::ledger::Ledger;
@@ -16,6 +16,7 @@ use super::pace::{Load, Pacer};
 use super::producer::{self, Producer};
 use super::readers::{Goal, Limit, Readers};
 use super::request::Templates;
+use super::sender::Sender;
 use super::worker::Worker;
 use super::writers::Writers;
 use crate::client::Connection;
@@ -23,7 +24,7 @@ use crate::client::admin::{self, LogEdge, NewTopic, Topic, patiently};
 use crate::types::Offset;
 
 const DEFAULT_PARTITIONS: i32 = 8;
-const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+pub const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 /// What an end-to-end run asks of each partition in one fetch.
 const FETCH_BYTES: i32 = 1 << 20;
 
@@ -61,13 +62,13 @@ pub fn consume(args: &Consume) -> Result<Plan> {
 
     let fetching = Arc::new(Fetching {
         topic: topic.clone(),
-        version: common_version::<FetchRequest>(&topic, *timeout)?,
+        version: common_version::<FetchRequest>(topic.leaders.keys(), *timeout)?,
         partition_bytes: args.fetch_size,
         ranges: starts.into_iter().zip(ends).map(|(start, end)| start..end).collect(),
         passes: args.passes,
     });
     let routes = exclusive_routes(&topic, args.common.connections.into());
-    let (connections, limit) = (routes.len(), Arc::new(Limit::new(&args.common)));
+    let (connections, limit) = (routes.len(), Arc::new(Limit::new(&args.volume, args.common.duration)));
     let worker = |routes: &Vec<Route>| {
         let consumers = consumers(routes, args.in_flight.into(), &fetching, *timeout)?;
         Worker::new(None, Some(Readers::new(consumers, Goal::Backlog(limit.clone()), Checker::new(args.foreign))))
@@ -78,11 +79,12 @@ pub fn consume(args: &Consume) -> Result<Plan> {
 
 /// Each producing connection has a consuming twin on the same thread, with the same partitions.
 pub fn end_to_end(args: &Produce) -> Result<Plan> {
+    ensure!(args.keys.is_none(), "--keys is for produce; records with keys cannot be checked on their way back");
     let timeout = args.common.timeout;
     let (topic, ends) = topic_to_write(args)?;
     let fetching = Arc::new(Fetching {
         topic: topic.clone(),
-        version: common_version::<FetchRequest>(&topic, timeout)?,
+        version: common_version::<FetchRequest>(topic.leaders.keys(), timeout)?,
         partition_bytes: FETCH_BYTES,
         ranges: ends.into_iter().map(|end| end..Offset(i64::MAX)).collect(),
         passes: 1,
@@ -99,41 +101,46 @@ pub fn end_to_end(args: &Produce) -> Result<Plan> {
     Ok(Plan { mode: "end-to-end", topic, connections, workers, ends_before: None })
 }
 
-/// Creates the topic if need be, waits until every leader serves it, and gives it with its end offsets.
 fn topic_to_write(args: &Produce) -> Result<(Arc<Topic>, Vec<Offset>)> {
     ensure!(!args.idempotent || args.acks == Acks::All, "--idempotent needs --acks all");
-    let Common { bootstrap, topic: name, timeout, .. } = &args.common;
-    let mut connection = Connection::bootstrap(bootstrap, *timeout)?;
-    if admin::describe_topic(&mut connection, name)?.is_none() {
-        let partitions = args.partitions.unwrap_or(DEFAULT_PARTITIONS);
-        let new =
-            NewTopic { name, partitions, replication_factor: args.replication_factor, settings: &args.topic_config };
-        admin::create_topic(&mut connection, &new, *timeout)?;
-    }
-    let (topic, ends) = patiently(*timeout, || {
-        let topic = admin::describe_topic(&mut connection, name)?;
-        let topic = topic.with_context(|| format!("topic {name} was created but does not appear"))?;
-        let ends = admin::list_offsets(&topic, LogEdge::Latest, *timeout)?;
-        Ok((topic, ends))
-    })?;
+    let (name, partitions) = (&args.common.topic, args.partitions.unwrap_or(DEFAULT_PARTITIONS));
+    let new = NewTopic { name, partitions, replication_factor: args.replication_factor, settings: &args.topic_config };
+    let (topic, ends) = served_topic(&args.common, &new)?;
     let as_asked = args.partitions.is_none_or(|count| count as usize == topic.partitions);
     ensure!(as_asked, "topic {name} exists with {} partitions; choose another --topic", topic.partitions);
-    Ok((Arc::new(topic), ends))
+    Ok((topic, ends))
+}
+
+/// Creates the topic if need be, waits until every leader serves it, and gives it with its end offsets.
+pub fn served_topic(args: &Common, new: &NewTopic) -> Result<(Arc<Topic>, Vec<Offset>)> {
+    let (name, timeout) = (new.name, args.timeout);
+    let mut connection = Connection::bootstrap(&args.bootstrap, timeout)?;
+    if admin::describe_topic(&mut connection, name)?.is_none() {
+        admin::create_topic(&mut connection, new, timeout)?;
+    }
+    patiently(timeout, || {
+        let topic = admin::describe_topic(&mut connection, name)?;
+        let topic = topic.with_context(|| format!("topic {name} was created but does not appear"))?;
+        let ends = admin::list_offsets(&topic, LogEdge::Latest, timeout)?;
+        Ok((Arc::new(topic), ends))
+    })
 }
 
 fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<Writers>> {
     let timeout = args.common.timeout;
-    let templates = Arc::new(Templates::new(args, topic, common_version::<ProduceRequest>(topic, timeout)?)?);
+    let templates =
+        Arc::new(Templates::new(args, topic, common_version::<ProduceRequest>(topic.leaders.keys(), timeout)?)?);
     let load = load(args, &templates);
     let producer = |route: &Route| {
         let identify = || admin::init_producer(&mut Connection::open(&route.address, timeout)?);
         let identity = args.idempotent.then(|| patiently(timeout, identify)).transpose()?;
-        Ok(Producer::new(Link::open(&route.address, timeout, producer::READ_SIZE)?, &route.partitions, identity))
+        let link = Link::open(&route.address, timeout, producer::READ_SIZE)?;
+        Ok(Box::new(Producer::new(link, templates.clone(), &route.partitions, identity)) as Box<dyn Sender>)
     };
     let writers = |(thread, routes): (usize, &Vec<Route>)| {
         let producers = routes.iter().map(producer).collect::<Result<_>>()?;
         let pacer = Pacer::new(load, Instant::now(), thread, threads.len());
-        Ok(Writers::new(producers, args.in_flight.into(), templates.clone(), pacer))
+        Ok(Writers::new(producers, args.in_flight.into(), pacer))
     };
     threads.iter().enumerate().map(writers).collect()
 }
@@ -147,18 +154,21 @@ fn consumers(routes: &[Route], lanes: usize, fetching: &Arc<Fetching>, timeout: 
 }
 
 fn load(args: &Produce, templates: &Templates) -> Load {
-    let Common { warm_up, duration, records, bytes, .. } = args.common;
+    let (Common { warm_up, duration, .. }, Volume { records, bytes }) = (&args.common, &args.volume);
     let by_records = records.map(|records| records.div_ceil(templates.records_per_batch()));
     let by_bytes = bytes.map(|bytes| bytes.div_ceil(templates.smallest_batch()));
     let batches = by_records.into_iter().chain(by_bytes).min();
     let rate = args.rate.map(|records| records as f64 / templates.records_per_batch() as f64);
-    Load { rate, warm_up, duration: duration.or(batches.is_none().then_some(DEFAULT_DURATION)), batches }
+    Load { rate, warm_up: *warm_up, duration: duration.or(batches.is_none().then_some(DEFAULT_DURATION)), batches }
 }
 
-/// The newest version that every leader serves, so that one set of prebuilt requests does for all.
-fn common_version<R: Request>(topic: &Topic, timeout: Duration) -> Result<i16> {
+/// The newest version that every broker serves, so that one set of prebuilt requests does for all.
+pub fn common_version<'a, R: Request>(
+    mut addresses: impl Iterator<Item = &'a String>,
+    timeout: Duration,
+) -> Result<i16> {
     let lower = |version: i16, address: &String| Ok(version.min(Connection::open(address, timeout)?.version::<R>()?));
-    topic.leaders.keys().try_fold(i16::MAX, lower)
+    addresses.try_fold(i16::MAX, lower)
 }
 
 /// Every connection goes round all of its leader's partitions, as separate producers would, each from its own start.
@@ -185,7 +195,7 @@ fn exclusive_routes(topic: &Topic, connections: usize) -> Vec<Route> {
 }
 
 /// Like cards, into at most `hands` hands, none of them empty.
-fn deal<T>(items: Vec<T>, hands: usize) -> Vec<Vec<T>> {
+pub fn deal<T>(items: Vec<T>, hands: usize) -> Vec<Vec<T>> {
     let mut dealt: Vec<_> = (0..hands.min(items.len())).map(|_| Vec::new()).collect();
     for (place, item) in items.into_iter().enumerate() {
         dealt[place % hands].push(item);

@@ -1,16 +1,19 @@
 //! One connection that produces: it takes its partitions in turn, one batch to a request.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
 use super::args::Acks;
+use super::ledger::Ledger;
 use super::link::Link;
 use super::outbox::Outbox;
 use super::payload::{Sequence, Stamp, VARIANTS};
 use super::request::Templates;
 use super::response::take_ack;
+use super::sender::{Done, Sender};
 use super::tally::Counts;
 use crate::client::admin::ProducerIdentity;
 use crate::types::Offset;
@@ -33,7 +36,8 @@ struct InFlight {
 }
 
 pub struct Producer {
-    pub link: Link,
+    link: Link,
+    templates: Arc<Templates>,
     identity: Option<ProducerIdentity>,
     targets: Vec<Target>,
     next_target: usize,
@@ -42,7 +46,7 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn new(link: Link, partitions: &[i32], identity: Option<ProducerIdentity>) -> Self {
+    pub fn new(link: Link, templates: Arc<Templates>, partitions: &[i32], identity: Option<ProducerIdentity>) -> Self {
         let target = |&partition| Target {
             partition,
             next_variant: (partition % i32::from(VARIANTS)) as u8,
@@ -50,11 +54,29 @@ impl Producer {
             acknowledged_to: Offset(0),
         };
         let targets = partitions.iter().map(target).collect();
-        Self { link, identity, targets, next_target: 0, outbox: Outbox::default(), in_flight: VecDeque::new() }
+        Self {
+            link,
+            templates,
+            identity,
+            targets,
+            next_target: 0,
+            outbox: Outbox::default(),
+            in_flight: VecDeque::new(),
+        }
+    }
+}
+
+impl Sender for Producer {
+    fn link(&mut self) -> &mut Link {
+        &mut self.link
     }
 
-    /// Queues a request, and gives its partition and variant.
-    pub fn queue(&mut self, templates: &Templates, due: Instant, timestamp: i64) -> (i32, u8) {
+    fn task(&self) -> String {
+        format!("producing to {}", self.link.address)
+    }
+
+    fn queue(&mut self, due: Instant, timestamp: i64, ledger: Option<&mut Ledger>) {
+        let templates = &*self.templates;
         let place = self.next_target;
         self.next_target = (place + 1) % self.targets.len();
         let target = &mut self.targets[place];
@@ -71,15 +93,18 @@ impl Producer {
         target.next_variant = (variant + 1) % VARIANTS;
         target.next_sequence = target.next_sequence.wrapping_add(template.counts.records as i32) & i32::MAX;
         self.in_flight.push_back(InFlight { correlation_id, target: place, due, counts: template.counts });
-        (target.partition, variant)
+        if let Some(ledger) = ledger {
+            ledger.sent(target.partition, variant, due);
+        }
     }
 
-    pub fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
     }
 
     /// With acks=0, a request is `done` once it is written.
-    pub fn write(&mut self, templates: &Templates, mut done: impl FnMut(Instant, Counts)) -> Result<()> {
+    fn write(&mut self, done: Done) -> Result<()> {
+        let templates = &*self.templates;
         self.outbox.flush(&self.link.socket, templates).context("the connection failed")?;
         if templates.acks == Acks::None {
             for request in self.in_flight.drain(..self.in_flight.len() - self.outbox.len()) {
@@ -90,12 +115,12 @@ impl Producer {
         Ok(())
     }
 
-    pub fn read(&mut self, templates: &Templates, mut done: impl FnMut(Instant, Counts)) -> Result<()> {
+    fn read(&mut self, done: Done) -> Result<()> {
         while self.link.inbox.readable() {
             self.link.inbox.fill(&self.link.socket, self.link.inbox.unread().len() + 1)?;
             let mut input = self.link.inbox.unread();
             let unanswered = self.in_flight.len();
-            while let Some(ack) = take_ack(&mut input, templates.version)? {
+            while let Some(ack) = take_ack(&mut input, self.templates.version)? {
                 let request = self.in_flight.pop_front().context("an answer came with no request")?;
                 let target = &mut self.targets[request.target];
                 let (partition, offset) = (target.partition, ack.base_offset);

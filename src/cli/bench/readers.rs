@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::args::Common;
+use super::args::Volume;
 use super::check::Checker;
 use super::consumer::{Arrival, Consumer};
 use super::ledger::Ledger;
@@ -28,9 +28,9 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn new(args: &Common) -> Self {
+    pub fn new(args: &Volume, duration: Option<Duration>) -> Self {
         let counter = |limit| (limit, AtomicU64::new(0));
-        Self { duration: args.duration, records: args.records.map(counter), bytes: args.bytes.map(counter) }
+        Self { duration, records: args.records.map(counter), bytes: args.bytes.map(counter) }
     }
 
     /// Whether a batch that arrives `elapsed` into the measurement is still wanted.

@@ -14,7 +14,7 @@ pub fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
 }
 
-/// All but `warm_up_records` describe the measured window.
+/// All but `warm_up_records` describe the measured window. A commit counts as a batch, its offsets as records.
 #[derive(Serialize)]
 pub struct Report {
     pub mode: &'static str,
@@ -31,7 +31,7 @@ pub struct Report {
     pub records_per_second: f64,
     pub requests_per_second: f64,
     pub mib_per_second: f64,
-    /// Of produce requests, or of fetches when only consuming.
+    /// Of produce or commit requests, or of fetches when only consuming.
     pub latency_us: Option<Percentiles>,
     pub end_to_end_latency_us: Option<Percentiles>,
     pub generator_cpu_seconds: f64,

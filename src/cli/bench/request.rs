@@ -7,41 +7,65 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 
 use super::args::{Acks, Produce};
 use super::checksum::BodyCrc;
-use super::payload::{self, Shape, Stamp, VARIANTS};
+use super::payload::{self, KEY_LEN, Shape, Stamp, VARIANTS};
 use super::tally::Counts;
 use crate::client::admin::Topic;
-use crate::client::encode_request;
+use crate::client::{encode_request, set_correlation_id};
 use crate::protocol::batch::HEADER_LEN;
 
-const CORRELATION_ID_AT: usize = 8;
-
 pub struct Template {
-    /// The frame up to the end of the batch's header: all that differs between sends.
+    /// All that differs between sends: the frame up to the end of the batch's header, or of the batch if it has keys.
     pub head: Vec<u8>,
     pub tail: Vec<u8>,
     pub counts: Counts,
     partition_at: usize,
-    body_crc: BodyCrc,
+    batch_at: usize,
+    body: Body,
+}
+
+enum Body {
+    Fixed(BodyCrc),
+    Keyed { keys: u64, places: Vec<usize> },
 }
 
 impl Template {
-    fn new(batch: Bytes, records: usize, encode: impl Fn(i32, Bytes) -> Result<Vec<u8>>) -> Result<Self> {
+    fn new(
+        batch: Bytes,
+        shape: Shape,
+        keys: Option<u64>,
+        encode: impl Fn(i32, Bytes) -> Result<Vec<u8>>,
+    ) -> Result<Self> {
         // Finding the fields by comparison leaves the layout of each version to the encoder.
         let (mut head, other) = (encode(0, batch.clone())?, encode(-1, batch.clone())?);
         let partition_at = head.iter().zip(&other).position(|(a, b)| a != b).expect("the partition is in the frame");
         let (header, body) = batch.split_at(HEADER_LEN);
         let gap = head[partition_at..].windows(HEADER_LEN).position(|w| w == header).expect("the batch follows it");
-        let tail = head.split_off(partition_at + gap + HEADER_LEN);
+        let batch_at = partition_at + gap;
+        let (body, changing) = match keys {
+            None => (Body::Fixed(BodyCrc::of(body)), HEADER_LEN),
+            Some(keys) => (Body::Keyed { keys, places: shape.key_places() }, batch.len()),
+        };
+        let tail = head.split_off(batch_at + changing);
         head.shrink_to_fit();
-        let (counts, body_crc) = (Counts::batch(records as u64, batch.len()), BodyCrc::of(body));
-        Ok(Self { head, tail, counts, partition_at, body_crc })
+        let counts = Counts::batch(shape.records as u64, batch.len());
+        Ok(Self { head, tail, counts, partition_at, batch_at, body })
     }
 
     /// Fills in a copy of `self.head`.
     pub fn patch(&self, head: &mut [u8], correlation_id: i32, partition: i32, stamp: Stamp) {
-        head[CORRELATION_ID_AT..][..4].copy_from_slice(&correlation_id.to_be_bytes());
+        set_correlation_id(head, correlation_id);
         head[self.partition_at..][..4].copy_from_slice(&partition.to_be_bytes());
-        stamp.apply(head.last_chunk_mut().expect("the head ends in the batch's header"), self.body_crc);
+        let (header, records) = head[self.batch_at..].split_first_chunk_mut().expect("the head holds the header");
+        let crc = match &self.body {
+            Body::Fixed(crc) => *crc,
+            Body::Keyed { keys, places } => {
+                for &at in places {
+                    records[at..][..KEY_LEN].copy_from_slice(&payload::key(fastrand::u64(..*keys)));
+                }
+                BodyCrc::of(records)
+            }
+        };
+        stamp.apply(header, crc);
     }
 }
 
@@ -63,10 +87,10 @@ impl Templates {
             encode_request(&request.with_topic_data(vec![data]), version, 0, &mut frame)?;
             Ok(frame)
         };
-        let shape = Shape::fitting(args.batch_size, args.record_size);
+        let shape = Shape::fitting(args.batch_size, args.record_size, args.keys.is_some());
         let variants = (0..VARIANTS)
             .map(|variant| {
-                Template::new(payload::batch(variant, shape, args.compression).into(), shape.records, encode)
+                Template::new(payload::batch(variant, shape, args.compression).into(), shape, args.keys, encode)
             })
             .collect::<Result<Vec<_>>>()?;
         Ok(Self { version, acks: args.acks, variants })

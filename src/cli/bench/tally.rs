@@ -50,16 +50,18 @@ pub struct Tally {
     pub measure_from: Instant,
     pub total: Counts,
     pub measured: Counts,
-    /// Of produces, if there are any, else of fetches: one entry for each request.
+    /// Of produces or commits, if there are any, else of fetches: one entry for each request.
     pub requests: Latencies,
     /// From a batch's intended send time until it was read back.
     pub end_to_end: Latencies,
+    /// When each of `requests` began and how long it took, if that is wanted.
+    pub trace: Option<Vec<(Instant, Duration)>>,
 }
 
 impl Tally {
-    pub fn new(measure_from: Instant) -> Self {
+    pub fn new(measure_from: Instant, tracing: bool) -> Self {
         let (total, measured, requests, end_to_end) = Default::default();
-        Self { measure_from, total, measured, requests, end_to_end }
+        Self { measure_from, total, measured, requests, end_to_end, trace: tracing.then(Vec::new) }
     }
 
     pub fn count(&mut self, began: Instant, counts: Counts) {
@@ -72,6 +74,9 @@ impl Tally {
     pub fn answered(&mut self, began: Instant, now: Instant) {
         if began >= self.measure_from {
             self.requests.record(now - began);
+            if let Some(trace) = &mut self.trace {
+                trace.push((began, now - began));
+            }
         }
     }
 
@@ -86,6 +91,9 @@ impl Tally {
         self.measured.add(other.measured);
         self.requests.add(&other.requests);
         self.end_to_end.add(&other.end_to_end);
+        if let Some(trace) = &mut self.trace {
+            trace.extend(other.trace.iter().flatten());
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::writers::Writers;
 
 /// How often to look for stalls.
 const TICK: Duration = Duration::from_millis(100);
-/// Producers have the tokens from 0, and consumers those from here.
+/// Senders have the tokens from 0, and consumers those from here.
 const FIRST_CONSUMER: usize = usize::MAX / 2;
 const TIMER: usize = usize::MAX;
 
@@ -28,9 +28,9 @@ pub struct Worker {
 impl Worker {
     pub fn new(mut writers: Option<Writers>, mut readers: Option<Readers>) -> Result<Self> {
         let poll = Poll::new()?;
-        let producers = writers.iter_mut().flat_map(|w| &mut w.producers).map(|p| &mut p.link).zip(0..);
+        let senders = writers.iter_mut().flat_map(|w| &mut w.senders).map(|s| s.link()).zip(0..);
         let consumers = readers.iter_mut().flat_map(|r| &mut r.consumers).map(|c| &mut c.link).zip(FIRST_CONSUMER..);
-        for (link, token) in producers.chain(consumers) {
+        for (link, token) in senders.chain(consumers) {
             poll.registry().register(&mut link.socket, Token(token), Interest::READABLE | Interest::WRITABLE)?;
         }
         let timer = Timer::new(poll.registry(), Token(TIMER))?;
@@ -92,7 +92,7 @@ impl Worker {
         for event in events {
             match (event.token().0, &mut self.writers, &mut self.readers) {
                 (index @ ..FIRST_CONSUMER, Some(writers), _) => {
-                    writers.producers[index].link.inbox.on_event(event);
+                    writers.senders[index].link().inbox.on_event(event);
                     writers.on_ready(index, tally, counting)?;
                 }
                 (token @ FIRST_CONSUMER..TIMER, _, Some(readers)) => {

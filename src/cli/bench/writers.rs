@@ -1,21 +1,18 @@
-//! One thread's producing connections, and the schedule that they share.
+//! One thread's producing or committing connections, and the schedule that they share.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
 use super::ledger::Ledger;
 use super::pace::{Pacer, Turn};
-use super::producer::Producer;
-use super::request::Templates;
+use super::sender::Sender;
 use super::tally::{Counts, Tally};
 
 pub struct Writers {
-    pub producers: Vec<Producer>,
+    pub senders: Vec<Box<dyn Sender>>,
     pub pacer: Pacer,
-    templates: Arc<Templates>,
     /// A connection's index, once for each further request that it may have in flight.
     slots: VecDeque<usize>,
     /// Connections that have new requests, or new room in their socket.
@@ -23,9 +20,9 @@ pub struct Writers {
 }
 
 impl Writers {
-    pub fn new(producers: Vec<Producer>, in_flight: usize, templates: Arc<Templates>, pacer: Pacer) -> Self {
-        let slots = (0..in_flight).flat_map(|_| 0..producers.len()).collect();
-        Self { producers, pacer, templates, slots, to_write: Vec::new() }
+    pub fn new(senders: Vec<Box<dyn Sender>>, in_flight: usize, pacer: Pacer) -> Self {
+        let slots = (0..in_flight).flat_map(|_| 0..senders.len()).collect();
+        Self { senders, pacer, slots, to_write: Vec::new() }
     }
 
     /// Sends what is due, as far as there are free slots.
@@ -34,27 +31,27 @@ impl Writers {
         while let Turn::Due(due) = self.pacer.turn(now)
             && let Some(index) = self.slots.pop_front()
         {
-            self.pacer.sent(due);
-            let (partition, variant) = self.producers[index].queue(&self.templates, due, timestamp);
-            if let Some(ledger) = &mut ledger {
-                ledger.sent(partition, variant, due);
+            if self.senders[index].is_spent() {
+                continue; // Its slot is gone for good.
             }
+            self.pacer.sent(due);
+            self.senders[index].queue(due, timestamp, ledger.as_deref_mut());
             self.to_write.push(index);
         }
         // A connection's first turn here writes all of its requests at once, and later ones find nothing to do.
         for index in self.to_write.drain(..) {
-            let producer = &mut self.producers[index];
-            let done = completion(index, &mut self.slots, tally, ledger.is_none());
-            producer.write(&self.templates, done).with_context(|| producing_to(producer))?;
+            let sender = &mut self.senders[index];
+            let mut done = completion(index, &mut self.slots, tally, ledger.is_none());
+            sender.write(&mut done).with_context(|| sender.task())?;
         }
         Ok(())
     }
 
     pub fn on_ready(&mut self, index: usize, tally: &mut Tally, counting: bool) -> Result<()> {
-        let producer = &mut self.producers[index];
+        let sender = &mut self.senders[index];
         self.to_write.push(index);
-        let done = completion(index, &mut self.slots, tally, counting);
-        producer.read(&self.templates, done).with_context(|| producing_to(producer))
+        let mut done = completion(index, &mut self.slots, tally, counting);
+        sender.read(&mut done).with_context(|| sender.task())
     }
 
     /// When `send` next has work to do, unless it waits for a broker.
@@ -66,12 +63,13 @@ impl Writers {
     }
 
     pub fn is_finished(&self, now: Instant) -> bool {
-        self.pacer.turn(now) == Turn::Done && self.producers.iter().all(Producer::is_idle)
+        (self.slots.is_empty() || self.pacer.turn(now) == Turn::Done) && self.senders.iter().all(|s| s.is_idle())
     }
 
     pub fn watch(&mut self, now: Instant, timeout: Duration) -> Result<()> {
-        self.producers.iter_mut().try_for_each(|producer| {
-            producer.link.watch(!producer.is_idle(), now, timeout).with_context(|| producing_to(producer))
+        self.senders.iter_mut().try_for_each(|sender| {
+            let waiting = !sender.is_idle();
+            sender.link().watch(waiting, now, timeout).with_context(|| sender.task())
         })
     }
 }
@@ -90,8 +88,4 @@ fn completion(
             tally.count(due, counts);
         }
     }
-}
-
-fn producing_to(producer: &Producer) -> String {
-    format!("producing to {}", producer.link.address)
 }

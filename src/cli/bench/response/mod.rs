@@ -6,6 +6,7 @@ use kafka_protocol::messages::{FetchResponse, ProduceResponse, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
 use crate::client::check_code;
+use crate::protocol::varint;
 use crate::types::Offset;
 use crate::types::codec::{Codec, Malformed, take};
 
@@ -13,7 +14,7 @@ use crate::types::codec::{Codec, Malformed, take};
 const TOPIC_IDS: i16 = 13;
 /// A batch's base offset and its length, which counts what follows.
 const BATCH_PREFIX: usize = 12;
-/// Far more than the answer for one partition needs.
+/// Far more than the answer to a produce or a commit needs.
 const MAX_ACK_BYTES: usize = 16 << 20;
 
 pub struct Ack {
@@ -22,14 +23,19 @@ pub struct Ack {
     pub base_offset: Offset,
 }
 
-/// Takes the answer to a one-partition produce from the front of `input`, if all of it is there.
-pub fn take_ack(input: &mut &[u8], version: i16) -> Result<Option<Ack>> {
+/// Takes a response to a write, less its size, from the front of `input`, if all of it is there.
+pub fn take_frame<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
     let mut rest = *input;
     let Ok(size) = u32::get(&mut rest) else { return Ok(None) };
-    ensure!(size as usize <= MAX_ACK_BYTES, "a Produce response claims {size} bytes");
+    ensure!(size as usize <= MAX_ACK_BYTES, "a response claims {size} bytes");
     let Ok(frame) = take(&mut rest, size as usize) else { return Ok(None) };
     *input = rest;
+    Ok(Some(frame))
+}
 
+/// Takes the answer to a one-partition produce from the front of `input`, if all of it is there.
+pub fn take_ack(input: &mut &[u8], version: i16) -> Result<Option<Ack>> {
+    let Some(frame) = take_frame(input)? else { return Ok(None) };
     let (ack, code) = scan_ack(Fields::of::<ProduceResponse>(frame, version)).context("a Produce response")?;
     if code != 0 {
         check_code(code, refusal(frame, version).as_deref())
@@ -229,15 +235,7 @@ impl<'a> Fields<'a> {
     }
 
     fn varint(&mut self) -> Result<usize, Malformed> {
-        let mut value = 0;
-        for shift in [0, 7, 14, 21, 28] {
-            let byte: u8 = self.get()?;
-            value |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(Malformed)
+        varint::read_u32(&mut self.input).map(|value| value as usize).ok_or(Malformed)
     }
 
     /// Of an array or of bytes; null counts as empty.

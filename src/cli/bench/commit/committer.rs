@@ -1,0 +1,114 @@
+//! One connection that commits: it takes its groups in turn.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::frame::Frame;
+use super::groups::Groups;
+use crate::cli::bench::ledger::Ledger;
+use crate::cli::bench::link::Link;
+use crate::cli::bench::response::take_frame;
+use crate::cli::bench::sender::{Done, Sender};
+
+struct InFlight {
+    correlation_id: i32,
+    group: u32,
+    round: u64,
+    due: Instant,
+}
+
+pub struct Committer {
+    link: Link,
+    frame: Arc<Frame>,
+    groups: Arc<Groups>,
+    own: Vec<u32>,
+    rounds: Option<u64>,
+    queued: u64,
+    outbox: Vec<u8>,
+    written: usize,
+    in_flight: VecDeque<InFlight>,
+    /// The last good answer, after its correlation id. They are all alike, so only one that differs is decoded.
+    good_answer: Option<Vec<u8>>,
+}
+
+impl Committer {
+    pub fn new(link: Link, frame: Arc<Frame>, groups: Arc<Groups>, own: Vec<u32>, rounds: Option<u64>) -> Self {
+        let (queued, outbox, written, in_flight, good_answer) = Default::default();
+        Self { link, frame, groups, own, rounds, queued, outbox, written, in_flight, good_answer }
+    }
+
+    fn round(&self) -> u64 {
+        self.queued / self.own.len() as u64
+    }
+}
+
+impl Sender for Committer {
+    fn link(&mut self) -> &mut Link {
+        &mut self.link
+    }
+
+    fn task(&self) -> String {
+        format!("committing to {}", self.link.address)
+    }
+
+    fn queue(&mut self, due: Instant, _timestamp: i64, _ledger: Option<&mut Ledger>) {
+        let (group, round) = (self.own[self.queued as usize % self.own.len()], self.round());
+        let correlation_id = self.link.next_correlation_id();
+        self.frame.append(&mut self.outbox, correlation_id, group, self.groups.offset(group, round));
+        self.in_flight.push_back(InFlight { correlation_id, group, round, due });
+        self.queued += 1;
+    }
+
+    fn write(&mut self, _done: Done) -> Result<()> {
+        while self.written < self.outbox.len() {
+            match self.link.socket.write(&self.outbox[self.written..]) {
+                Ok(count) => self.written += count,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => bail!("the connection failed: {error}"),
+            }
+        }
+        // Waiting for half keeps the cost of moving the rest in proportion to what was sent.
+        if 2 * self.written >= self.outbox.len() {
+            self.outbox.drain(..std::mem::take(&mut self.written));
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, done: Done) -> Result<()> {
+        while self.link.inbox.readable() {
+            self.link.inbox.fill(&self.link.socket, self.link.inbox.unread().len() + 1)?;
+            let mut input = self.link.inbox.unread();
+            let unanswered = self.in_flight.len();
+            while let Some(answer) = take_frame(&mut input)? {
+                let request = self.in_flight.pop_front().context("an answer came with no request")?;
+                let body = answer.strip_prefix(&request.correlation_id.to_be_bytes());
+                ensure!(body.is_some(), "an answer came out of order");
+                if body != self.good_answer.as_deref() {
+                    let failed = || format!("a commit of group {} failed", self.groups.name(request.group));
+                    self.frame.check_answer(answer).with_context(failed)?;
+                    self.good_answer = body.map(Vec::from);
+                }
+                self.groups.acknowledged(request.group, request.round);
+                done(request.due, self.frame.counts);
+            }
+            let left = input.len();
+            self.link.inbox.keep(left);
+            if self.in_flight.len() < unanswered {
+                self.link.progressed();
+            }
+        }
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    fn is_spent(&self) -> bool {
+        self.rounds.is_some_and(|rounds| self.round() >= rounds)
+    }
+}
