@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from .tools import BenchError
+from .tools import BenchError, bench
 
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 60
@@ -18,10 +19,17 @@ METADATA_REQUEST = struct.pack(">ihhihi", 14, 3, 1, 1, -1, 0)
 
 
 class Broker:
-    def __init__(self, process: subprocess.Popen[bytes], port: int) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], bobbin: Path, port: int, spawned_at: float) -> None:
         self.process = process
+        self.bobbin = bobbin
         self.port = port
+        self.spawned_at = spawned_at
+        """In Unix time."""
         self.start_seconds = 0.0
+
+    def bench(self, args: str) -> Any:
+        """The report of a load on this broker."""
+        return bench(self.bobbin, f"{args} --quiet --bootstrap {HOST}:{self.port} --broker-pid {self.process.pid}")
 
     def cpu_seconds(self) -> float:
         """From the process's clock, since /proc counts only in ticks of 10 ms."""
@@ -50,10 +58,10 @@ def serving(bobbin: Path, home: Path, settings: Mapping[str, object]) -> Iterato
     settings = {**settings, "listeners": f"PLAINTEXT://{HOST}:{port}", "log.dirs": home / "data"}
     overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
     with log.open("w") as output:
-        spawned = time.perf_counter()
+        spawned, spawned_at = time.perf_counter(), time.time()
         process = subprocess.Popen([bobbin, "serve", *overrides], stdout=output, stderr=output)
     try:
-        broker = Broker(process, port)
+        broker = Broker(process, bobbin, port, spawned_at)
         _await_answer(broker)
         broker.start_seconds = time.perf_counter() - spawned
         yield broker

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from .broker import HOST, Broker, serving
+from .disturbance import measure_disturbed, peak_rate
 from .scenarios import Sample, Scenario
 from .scratch import scratch, settle
 from .tools import BenchError, bench
@@ -19,6 +19,17 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
     settings = {**scenario.settings, **overrides}
     if scenario.shards:
         settings["shard.count"] = scenario.shards
+    if scenario.kind == "assign":
+        return {"milliseconds": bench(bobbin, scenario.args)["slowest_ms"]}
+    rate = peak_rate(scenario.work, bobbin, directory, settings) // 2 if scenario.work else 0
+
+    def measure(broker: Broker, home: Path) -> Sample:
+        if scenario.kind == "reload":
+            return _reload(scenario, broker)
+        if scenario.work:
+            return measure_disturbed(scenario.args, rate, scenario.work, broker, home)
+        return _load(scenario, broker, home)
+
     with scratch(directory) as home:
         with serving(bobbin, home, settings) as broker:
             if scenario.kind == "start":
@@ -26,11 +37,12 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
             if scenario.kind == "idle":
                 return _idle(broker, scenario.seconds)
             for command in scenario.prepare:
-                _bench(bobbin, command, broker)
+                broker.bench(command)
             if not scenario.restart:
-                return _load(scenario, bobbin, broker, home)
+                return measure(broker, home)
+        settle(home)
         with serving(bobbin, home, settings) as broker:
-            return _load(scenario, bobbin, broker, home)
+            return measure(broker, home)
 
 
 def _idle(broker: Broker, seconds: float) -> Sample:
@@ -40,10 +52,19 @@ def _idle(broker: Broker, seconds: float) -> Sample:
     return {"core_percent": 100 * (broker.cpu_seconds() - before) / seconds, "resident_mib": broker.resident_mib()}
 
 
-def _load(scenario: Scenario, bobbin: Path, broker: Broker, home: Path) -> Sample:
+def _reload(scenario: Scenario, broker: Broker) -> Sample:
+    report = bench(broker.bobbin, f"{scenario.args} --bootstrap {HOST}:{broker.port}")
+    return {
+        "milliseconds": (report["ready_at_unix_seconds"] - broker.spawned_at) * 1e3,
+        "first_answer_milliseconds": broker.start_seconds * 1e3,
+        "resident_mib": broker.resident_mib(),
+    }
+
+
+def _load(scenario: Scenario, broker: Broker, home: Path) -> Sample:
     settle(home)
     read_before = broker.disk_bytes_read() if scenario.from_memory else 0
-    report = _bench(bobbin, scenario.args, broker)
+    report = broker.bench(scenario.args)
     if (
         scenario.from_memory
         and (read := broker.disk_bytes_read() - read_before) > MAX_SHARE_FROM_DISK * report["bytes"]
@@ -52,7 +73,7 @@ def _load(scenario: Scenario, bobbin: Path, broker: Broker, home: Path) -> Sampl
 
     broker_cpu, generator_cpu = report["broker_cpu_seconds"], report["generator_cpu_seconds"]
     if broker_cpu == 0:
-        raise BenchError(f"{bobbin} used no CPU; a wrapper must exec the broker")
+        raise BenchError(f"{broker.bobbin} used no CPU; a wrapper must exec the broker")
     latency = report["end_to_end_latency_us"] or report["latency_us"] or {}
     return {
         "mib_per_second": report["mib_per_second"],
@@ -66,7 +87,3 @@ def _load(scenario: Scenario, bobbin: Path, broker: Broker, home: Path) -> Sampl
         "generator_cores": generator_cpu / report["seconds"],
         **{f"{percentile}_us": value for percentile, value in latency.items()},
     }
-
-
-def _bench(bobbin: Path, args: str, broker: Broker) -> Any:
-    return bench(bobbin, f"{args} --quiet --bootstrap {HOST}:{broker.port} --broker-pid {broker.process.pid}")

@@ -43,6 +43,7 @@ class ScenarioResult:
     name: str
     title: str
     verdicts: list[Verdict]
+    also: dict[str, Spread]
     medians: Sample
     samples: list[Sample]
 
@@ -63,15 +64,19 @@ def summarise(measured: Iterable[tuple[Limit | Scenario, list[Sample]]]) -> Resu
         else:
             verdicts = [_judge(target, samples, results.limits) for target in step.targets]
             medians = {metric: Spread.of(samples, metric).median for metric in samples[0]}
-            results.scenarios[step.name] = ScenarioResult(step.name, step.title, verdicts, medians, samples)
+            also = {metric: Spread.of(samples, metric) for metric in step.also}
+            results.scenarios[step.name] = ScenarioResult(step.name, step.title, verdicts, also, medians, samples)
     return results
 
 
 def _judge(target: Target, samples: list[Sample], limits: Mapping[str, LimitResult]) -> Verdict:
     measured = Spread.of(samples, target.metric)
-    if not target.limits:
+    if target.baseline:
+        names, limit = [target.baseline], Spread.of(samples, target.baseline).median
+    elif target.limits:
+        names = target.sum_of or [min(target.lowest_of, key=lambda name: limits[name].measured.median)]
+        limit = sum(limits[name].measured.median for name in names)
+    else:
         return Verdict(target, measured, None, [], None, target.is_met_by(measured.median))
-    names = target.sum_of or [min(target.lowest_of, key=lambda name: limits[name].measured.median)]
-    limit = sum(limits[name].measured.median for name in names)
     ratio = measured.median / limit
     return Verdict(target, measured, limit, names, ratio, target.is_met_by(ratio))

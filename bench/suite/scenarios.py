@@ -24,13 +24,15 @@ class Limit:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on a metric's median or, if it names limits, on the ratio of that median to theirs."""
+    """A bound on a metric's median or, if it names limits or a baseline, on the ratio of that median to theirs."""
 
     metric: str
     at_least: float | None = None
     at_most: float | None = None
     lowest_of: list[str] = field(default_factory=list)
     sum_of: list[str] = field(default_factory=list)
+    baseline: str = ""
+    """Another metric of the same scenario."""
 
     @property
     def limits(self) -> list[str]:
@@ -41,15 +43,32 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Work:
+    """Background work on a topic, switched on part of the way through a load at a fixed rate."""
+
+    peak: list[str]
+    """`bobbin bench` commands for a broker of their own. The load runs at half the rate of the last."""
+    topic: str
+    switch: dict[str, int | str]
+    """The topic settings that start the work."""
+    after_seconds: float
+    """From the start of the load, its warm-up included."""
+    shrinks_to: float
+    """The most that the finished work leaves of the topic's size."""
+    patience_seconds: float = 60
+    """How long the work may go on after the load."""
+
+
+@dataclass(frozen=True)
 class Scenario:
     """Something that a new broker does on an empty directory."""
 
     name: str
     title: str
-    kind: Literal["load", "start", "idle"]
+    kind: Literal["load", "start", "idle", "assign", "reload", "disturbed"]
     targets: list[Target]
     args: str = ""
-    """The `bobbin bench` command that a load measures."""
+    """The `bobbin bench` command that is measured."""
     prepare: list[str] = field(default_factory=list)
     """Unmeasured `bobbin bench` commands before it."""
     restart: bool = False
@@ -61,6 +80,10 @@ class Scenario:
     shards: int | None = None
     """Fixed, whatever the command line says."""
     settings: dict[str, int | str] = field(default_factory=dict)
+    work: Work | None = None
+    """What disturbs the load."""
+    also: list[str] = field(default_factory=list)
+    """Metrics with no target that the tables show too."""
 
     @property
     def limits(self) -> list[str]:
@@ -69,7 +92,8 @@ class Scenario:
 
 def load(path: Path) -> tuple[dict[str, Limit], dict[str, Scenario]]:
     def scenario(name: str, targets: list[dict[str, Any]], **fields: Any) -> Scenario:
-        return Scenario(name, targets=[Target(**target) for target in targets], **fields)
+        work = Work(**fields.pop("work")) if "work" in fields else None
+        return Scenario(name, targets=[Target(**target) for target in targets], work=work, **fields)
 
     data = tomllib.loads(path.read_text(encoding="utf-8"))
     return (

@@ -5,6 +5,8 @@ from .results import Results, ScenarioResult, Spread, Verdict
 UNITS = {
     "mib_per_second": "MiB/s",
     "p50_us": "µs",
+    "p99_us": "µs",
+    "requests_per_second": "requests/s",
     "requests_per_cpu_second": "requests/CPU-s",
     "milliseconds": "ms",
     "resident_mib": "MiB resident",
@@ -19,7 +21,16 @@ def render(results: Results) -> str:
         [limit.name, limit.title, _amount(limit.measured.median, limit.metric), _range(limit.measured)]
         for limit in results.limits.values()
     ]
-    tables = [(header, rows), (["limit", "measured by", "median", "spread"], limits)]
+    others = [
+        [scenario.name, metric, _number(spread.median), _range(spread)]
+        for scenario in results.scenarios.values()
+        for metric, spread in scenario.also.items()
+    ]
+    tables = [
+        (header, rows),
+        (["scenario", "also measured", "median", "spread"], others),
+        (["limit", "measured by", "median", "spread"], limits),
+    ]
     return "\n\n".join(_table(*table) for table in tables if table[1])
 
 

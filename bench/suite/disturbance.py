@@ -1,0 +1,79 @@
+"""Produce latency before and during background work, from one load at a fixed rate."""
+
+import math
+import shlex
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .broker import Broker, serving
+from .configs import configure_topic
+from .scenarios import Sample, Work
+from .scratch import scratch, settle
+from .tools import BenchError
+from .watch import TopicWatch
+
+AFTERMATH_SECONDS = 0.5
+"""A file system frees and discards blocks after their file's name has gone."""
+MIN_REQUESTS = 20
+
+
+def peak_rate(work: Work, bobbin: Path, directory: Path, settings: Mapping[str, object]) -> int:
+    """In records a second. Its data is deleted, which leaves the disk to the load."""
+    with scratch(directory) as home, serving(bobbin, home, settings) as broker:
+        for command in work.peak:
+            settle(home)
+            report = broker.bench(command)
+    return int(report["records_per_second"])
+
+
+def measure_disturbed(args: str, rate: int, work: Work, broker: Broker, home: Path) -> Sample:
+    settle(home)
+    trace, watch = home / "trace", TopicWatch(home / "data", work.topic)
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(broker.bench, f"{args} --rate {rate} --trace {shlex.quote(str(trace))}")
+        # Watching from the start puts its small cost on both sides of the ratio.
+        switch_at = time.monotonic() + work.after_seconds
+        while time.monotonic() < switch_at and not load.done():
+            watch.poll()
+        size_before, switched = watch.size, time.time()
+        watch.changes.clear()
+        configure_topic(broker.port, work.topic, work.switch)
+        while not load.done():
+            watch.poll()
+    report, requests = load.result(), _read_trace(trace)
+
+    last_due = requests[-1][0]
+    if not watch.changes or watch.changes[0] > last_due:
+        raise BenchError(f"the files of topic {work.topic} did not change while the load ran, so nothing disturbed it")
+    watch.await_size(work.shrinks_to * size_before, work.patience_seconds)
+    finished = watch.changes[-1]
+
+    # The rest of the load is left out, or short work would vanish among undisturbed requests.
+    before = [latency for due, latency in requests if due < switched]
+    during = [latency for due, latency in requests if switched <= due <= finished + AFTERMATH_SECONDS]
+    return {
+        **_latencies("", during),
+        **_latencies("undisturbed_", before),
+        "offered_mib_per_second": rate * report["bytes"] / report["records"] / 2**20,
+        "mib_per_second": report["mib_per_second"],
+        "work_seconds": finished - switched,
+        "first_change_seconds": watch.changes[0] - switched,
+        "share_of_work_covered": (min(last_due, finished) - switched) / (finished - switched),
+        "freed_mib": (size_before - watch.size) / 2**20,
+    }
+
+
+def _read_trace(path: Path) -> list[tuple[float, int]]:
+    """When each request was due, in Unix seconds, and its latency in microseconds."""
+    return [(int(due) / 1e6, int(latency)) for due, latency in map(str.split, path.read_text().splitlines())]
+
+
+def _latencies(prefix: str, latencies: list[int]) -> Sample:
+    if len(latencies) < MIN_REQUESTS:
+        raise BenchError(f"only {len(latencies)} requests are left for {prefix}p99_us")
+    ordered = sorted(latencies)
+    ranks = {"p50": 0.5, "p99": 0.99, "max": 1}
+    figures = {f"{prefix}{name}_us": ordered[math.ceil(rank * len(ordered)) - 1] for name, rank in ranks.items()}
+    return {**figures, f"{prefix}requests": len(ordered)}

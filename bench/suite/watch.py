@@ -1,0 +1,48 @@
+"""Following background work by what it does to a topic's files."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .tools import BenchError
+
+POLL_SECONDS = 0.02
+STILL_SECONDS = 1.5
+"""Work that has shrunk the topic enough is over once nothing has changed for this long."""
+MIN_FILE_BYTES = 64 << 10
+"""Smaller files, like indexes, change at checkpoints too, so they prove nothing."""
+
+
+class TopicWatch:
+    def __init__(self, data: Path, topic: str) -> None:
+        self.topic = topic
+        self.directories = list(data.glob(f"{topic}-[0-9]*"))
+        self.files = self._list()
+        self.changes: list[float] = []
+        """In Unix time."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.files.values())
+
+    def poll(self) -> None:
+        time.sleep(POLL_SECONDS)
+        if (files := self._list()) != self.files:
+            self.files = files
+            self.changes.append(time.time())
+
+    def await_size(self, most: float, patience_seconds: float) -> None:
+        deadline = time.monotonic() + patience_seconds
+        while self.size > most or time.time() - self.changes[-1] < STILL_SECONDS:
+            if time.monotonic() > deadline:
+                raise BenchError(f"the work on topic {self.topic} has not finished; it holds {self.size >> 20} MiB")
+            self.poll()
+
+    def _list(self) -> dict[str, int]:
+        files = {}
+        for entry in (entry for directory in self.directories for entry in os.scandir(directory)):
+            with suppress(FileNotFoundError):
+                if "index" not in entry.name and (size := entry.stat().st_size) >= MIN_FILE_BYTES:
+                    files[entry.path] = size
+        return files
