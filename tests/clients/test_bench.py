@@ -23,6 +23,22 @@ from wire import LATEST, Connection, batches
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
 ONE_BY_ONE = "--record-size 100 --batch-size 0"
+SMALL_DISTURBANCE = """
+[scenarios.small]
+title = "small"
+kind = "disturbed"
+settings = {{ "log.cleaner.backoff.ms" = 50, "log.retention.check.interval.ms" = 50, "log.initial.task.delay.ms" = 0 }}
+prepare = ['''produce --topic old --partitions 1 --keys 500 --bytes 6MiB
+    --topic-config segment.bytes=1048576 --topic-config file.delete.delay.ms=0''']
+args = "produce --batch-size 0 --duration 2.5s"
+targets = [{{ metric = "p99_us", at_most = 2, baseline = "undisturbed_p99_us" }}]
+[scenarios.small.work]
+peak = ["produce --batch-size 0 --rate 400 --duration 0.2s"]
+topic = "old"
+switch = {{ {switch} }}
+after_seconds = 1
+shrinks_to = 0.5
+"""
 RUN = Path(__file__).parents[2] / "bench" / "run"
 
 
@@ -189,6 +205,59 @@ def test_the_json_has_a_fixed_shape(single: Cluster, on: str) -> None:
     assert "p99.99" in run(f"consume {on}").stdout
 
 
+def test_keys_repeat_across_batches(single: Cluster, topic: str, on: str) -> None:
+    written = report(f"produce {on} --partitions 1 --record-size 200 --batch-size 20KiB --keys 300 --records 9000")
+    messages = read(single, topic, written["records"], check_crcs=True)
+    assert {int(message.key(), 16) for message in messages} == set(range(300))
+    assert {len(message.value()) for message in messages} == {200}
+    assert report(f"consume {on} --foreign")["records"] == written["records"]
+    assert "--keys" in failure(f"end-to-end {on} --keys 3")
+
+
+def test_the_trace_has_each_measured_request(on: str, tmp_path: Path) -> None:
+    trace, start = tmp_path / "trace", time.time()
+    report(f"produce {on} {ONE_BY_ONE} --threads 2 --rate 100 --warm-up 0.1s --duration 0.2s --trace {trace}")
+    due = [int(line.split()[0]) / 1e6 for line in trace.read_text().splitlines()]
+    assert start < due[0] < time.time()
+    assert [at - due[0] for at in due] == pytest.approx([n / 100 for n in range(20)], abs=1e-4)
+    assert "--trace" in failure(f"produce {on} --trace {tmp_path}/missing/trace")
+
+
+@pytest.mark.parametrize("flags", ["--connections 50", "--connections 3 --in-flight 4 --threads 2"])
+def test_commits_agree_with_what_librdkafka_fetches(single: Cluster, topic: str, on: str, flags: str) -> None:
+    result = report(f"commit {on} --groups 12 --partitions 3 --rounds 5 --first-offset 100 {flags}")
+    assert (result["requests"], result["records"]) == (60, 180) and list(result["latency_us"]) == PERCENTILES
+    client = consumer(single, f"{topic}-000011")
+    held = client.committed([TopicPartition(topic, partition) for partition in range(3)], 30)
+    client.close()
+    assert [partition.offset for partition in held] == [115, 116, 117]
+
+
+def test_commit_stops_as_told(on: str) -> None:
+    assert report(f"commit {on} --groups 250 --commits 70 --threads 2")["requests"] == 70
+    paced = report(f"commit {on} --groups 7 --rate 100 --warm-up 0.1s --duration 0.2s")
+    assert (paced["requests"], paced["warm_up_records"]) == (20, 10)
+    assert "exists with 1 partitions" in failure(f"commit {on} --partitions 2")
+
+
+def test_committed_waits_for_a_restart_and_notices_a_wrong_offset(single: Cluster, topic: str, on: str) -> None:
+    groups = f"{on} --groups 120 --partitions 4 --first-offset 0"
+    report(f"commit {groups} --rounds 2 --connections 20")
+    single[1].stop()
+    single.start()
+    assert report(f"committed {groups} --rounds 2")["offsets"] == 480
+    assert "holds 4 for partition 3, but its last commit was 5" in failure(f"committed {groups} --rounds 3")
+    assert "holds no offset" in failure(f"committed {groups.replace('120', '121')} --rounds 2")
+    report(f"commit {on} --groups 1 --rounds 1 --first-offset 77")
+    assert f"group {topic}-000000 holds 77 for partition 0" in failure(f"committed {groups} --rounds 2")
+
+
+def test_assign_times_both_assignors() -> None:
+    result = report("assign --members 20 --partitions 100 --repeats 2")
+    assert {case["assignor"] for case in result["cases"]} == {"uniform", "range"}
+    assert result["slowest_ms"] == max(case["median_ms"] for case in result["cases"]) > 0
+
+
 def test_loopback_needs_no_broker() -> None:
     result = report("loopback --duration 200ms")
     assert result["mib_per_second"] > 0 and list(result["round_trip_us"]) == PERCENTILES
@@ -261,6 +330,7 @@ def test_a_silent_server_times_out() -> None:
         "--compression brotli",
         "--topic-config retention",
         "--idempotent --acks 1",
+        "--keys 5 --compression lz4",
     ],
 )
 def test_a_bad_flag_is_named(flags: str) -> None:
@@ -274,3 +344,16 @@ def test_the_suite_runs_what_is_chosen_and_leaves_nothing_behind(tmp_path: Path)
     assert not results["limits"] and list(results["scenarios"]) == ["start"]
     assert results["scenarios"]["start"]["medians"]["milliseconds"] > 0
     assert not list(tmp_path.iterdir())
+
+
+def disturbed_by(switch: str, directory: Path) -> subprocess.CompletedProcess[str]:
+    scenarios = directory / "scenarios.toml"
+    scenarios.write_text(SMALL_DISTURBANCE.format(switch=switch))
+    flags = f"--bobbin {BOBBIN} --dir {directory} --scenarios {scenarios} --repeats 1 --json"
+    return subprocess.run([RUN, *flags.split()], capture_output=True, text=True, timeout=120, check=False)
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+def test_the_suite_fails_if_nothing_disturbed_the_load(tmp_path: Path) -> None:
+    done = disturbed_by('"max.message.bytes" = 500000', tmp_path)
+    assert done.returncode == 1 and "did not change while the load ran" in done.stderr
