@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::{Decision, Outcome, Rejection};
 use crate::config::{BrokerConfig, Edit};
-use crate::metadata::{Image, Record};
+use crate::metadata::{Image, Record, Topic};
 use crate::types::ErrorCode;
 
 const MAX_CONFIGURED_GROUPS: usize = 10_000;
@@ -65,7 +65,8 @@ pub fn check_topic_overrides(
     validate_only: bool,
 ) -> Result<(), Rejection> {
     let idle = config.check_topic_overrides(overrides).map_err(invalid)?;
-    if !idle.is_empty() && !validate_only {
+    // The settings of an internal topic are the broker's own choice, which an operator cannot act on.
+    if !idle.is_empty() && !validate_only && !Topic::is_internal(topic) {
         warn!("these settings of topic {topic} have no effect in this version: {}", idle.join(", "));
     }
     Ok(())

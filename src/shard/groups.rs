@@ -17,7 +17,8 @@ use crate::coordinator::load::load;
 use crate::env::{Env, Rank, Signal, timeout};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
-const LOAD_RETRY: Duration = Duration::from_secs(30);
+const FIRST_LOAD_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_LOAD_RETRY: Duration = Duration::from_secs(30);
 /// Keeps a far deadline within what a timer can hold.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 
@@ -62,8 +63,10 @@ impl<E: Env> Shard<E> {
         }
         let shard = self.clone();
         self.env.spawn(Rank::Data, async move {
+            let mut retry = FIRST_LOAD_RETRY;
             while coordinator.machine.borrow().is_err() && !coordinator.is_lost() {
-                shard.load_groups(&coordinator).await;
+                shard.load_groups(&coordinator, retry).await;
+                retry = LONGEST_LOAD_RETRY.min(2 * retry);
             }
             shard.keep_time(&coordinator).await;
         });
@@ -85,7 +88,7 @@ impl<E: Env> Shard<E> {
         Groups::new(self.config.groups.clone(), self.env.random())
     }
 
-    async fn load_groups(self: &Rc<Self>, coordinator: &Rc<Coordinator>) {
+    async fn load_groups(self: &Rc<Self>, coordinator: &Rc<Coordinator>, retry: Duration) {
         let (partition, began, mut machine) = (coordinator.id.index, self.env.now(), self.new_machine());
         let opened = self.with_leader(coordinator.id, None, |leader| Ok((leader.store.clone(), leader.log.clone())));
         let Ok((store, log)) = opened else { return self.lose_coordinator(coordinator.id) };
@@ -102,7 +105,7 @@ impl<E: Env> Shard<E> {
                 error!(partition, "groups are unavailable, since __consumer_offsets cannot be loaded: {cause}");
                 *coordinator.machine.borrow_mut() = Err(ErrorCode::CoordinatorNotAvailable);
                 drop(machine);
-                self.env.sleep(LOAD_RETRY).await;
+                self.env.sleep(retry).await;
             }
         }
     }

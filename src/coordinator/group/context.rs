@@ -56,13 +56,16 @@ impl Context {
 
     pub fn write(&mut self, group: &str, records: &[Record]) -> Result<(), TooLarge> {
         let keyed = records.iter().map(|record| Keyed { group, record });
-        let written = self.effects.batches.write(keyed, self.max_batch_bytes);
-        if written.is_err() && self.now >= self.quiet_until {
+        self.effects.batches.write(keyed, self.max_batch_bytes).map_err(|_| self.too_large(group))
+    }
+
+    pub fn too_large(&mut self, group: &str) -> TooLarge {
+        if self.now >= self.quiet_until {
             self.quiet_until = self.now + WARNING_INTERVAL;
             let limit = self.max_batch_bytes;
             warn!(?group, "a group's records exceed {limit} bytes; raise max.message.bytes of __consumer_offsets");
         }
-        written
+        TooLarge
     }
 
     pub fn write_anyway(&mut self, group: &str, records: &[Record]) {

@@ -15,6 +15,8 @@ use crate::types::ErrorCode;
 
 const KNOWN_ID_FROM: i16 = 4;
 const SKIP_ASSIGNMENT_FROM: i16 = 9;
+/// Members offer several protocols and only one is stored, so a group may hold this many batches' worth.
+const BATCHES_OF_OFFERS: usize = 8;
 
 /// A checked copy of what a JoinGroup says about its member.
 pub struct Joiner {
@@ -32,9 +34,6 @@ impl Joiner {
         }
         if request.protocol_type.is_empty() || !(1..=MAX_PROTOCOLS).contains(&protocols.len()) {
             return Err(ErrorCode::InconsistentGroupProtocol.into());
-        }
-        if protocols.iter().any(|protocol| protocol.metadata.len() > cx.max_batch_bytes) {
-            return Err(TooLarge.into());
         }
         let protocols = protocols.iter().map(|p| (p.name.as_str().into(), Bytes::copy_from_slice(&p.metadata)));
         Ok(Self {
@@ -89,6 +88,7 @@ impl Classic {
             instance => self.member(claimed, instance.as_deref()).map(|_| Some(claimed.into()))?,
         };
         self.check_protocols(known.as_ref(), &request.protocol_type, &joiner.terms)?;
+        self.check_offers(cx, known.as_ref(), &joiner.terms)?;
         self.check_room(cx, known.as_ref())?;
 
         let id = match known {
@@ -130,6 +130,14 @@ impl Classic {
         let suits_all = |name| others.clone().all(|(_, other)| other.terms.metadata(name).is_some());
         let fits = *self.protocol_type == *protocol_type && terms.protocols.iter().any(|(name, _)| suits_all(name));
         if fits || self.members.is_empty() { Ok(()) } else { Err(ErrorCode::InconsistentGroupProtocol) }
+    }
+
+    /// Bounds the group's memory, and the answer to its leader.
+    fn check_offers(&self, cx: &mut Context, known: Option<&Name>, terms: &Terms) -> Result<(), TooLarge> {
+        let others = self.members.iter().filter(|(id, _)| Some(*id) != known).map(|(_, member)| &member.terms);
+        let offers = others.chain([terms]).flat_map(|terms| &terms.protocols);
+        let bytes: usize = offers.map(|(name, metadata)| name.len() + metadata.len()).sum();
+        if bytes / BATCHES_OF_OFFERS <= cx.max_batch_bytes { Ok(()) } else { Err(cx.too_large(&self.id)) }
     }
 
     fn check_room(&mut self, cx: &mut Context, known: Option<&Name>) -> Result<(), ErrorCode> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Consumer;
-use super::jobs::{Finished, Job, Outcome, Seat, Work};
+use super::jobs::{Finished, Job, Outcome, Seat, Topics, Work};
 use crate::coordinator::batches::TooLarge;
 use crate::coordinator::group::Name;
 use crate::coordinator::group::assignor::Assignor;
@@ -108,7 +108,7 @@ impl Consumer {
         self.write(cx, vec![Record::TargetEpoch(Some(epoch))])
     }
 
-    fn set_matches(&mut self, cx: &mut Context, pattern: Name, topics: super::jobs::Topics) -> Result<(), TooLarge> {
+    fn set_matches(&mut self, cx: &mut Context, pattern: Name, topics: Topics) -> Result<(), TooLarge> {
         if !self.patterns.contains_key(&pattern) || self.matches.get(&pattern).is_some_and(|old| old.topics == topics) {
             return Ok(());
         }

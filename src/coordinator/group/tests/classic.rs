@@ -108,3 +108,10 @@ fn an_assignment_too_large_to_store_is_never_handed_out() {
     assert_eq!(f.error(sync(&id, 1, share)), Some(ErrorCode::UnknownServerError));
     assert_eq!((f.state(), f.log.0.len()), ("PreparingRebalance", 0));
 }
+
+#[test]
+fn a_group_does_not_hoard_subscriptions_that_it_could_never_store() {
+    let mut f = Fixture::new(&[]);
+    let large = || join(join_request("", None, Bytes::from(vec![0; 5 << 20])), 3);
+    assert_eq!([f.error(large()), f.error(large())], [None, Some(ErrorCode::UnknownServerError)]);
+}

@@ -1,7 +1,9 @@
 use super::fixture::*;
 use crate::coordinator::group::Request;
 use crate::coordinator::group::records::decode;
+use crate::coordinator::load::replay_batch;
 use crate::metadata::Record;
+use crate::protocol::testing::{BatchBuilder, CODECS};
 use crate::types::ErrorCode;
 
 const MINUTE: i32 = 60_000;
@@ -86,5 +88,19 @@ fn damaged_records_never_panic() {
             decode(key, Some(&damaged));
             decode(key, Some(&value[..at]));
         }
+    }
+}
+
+#[test]
+fn a_load_reads_compressed_batches_and_passes_over_foreign_records() {
+    for codec in CODECS {
+        let mut f = Fixture::new(&[]);
+        f.commit("", -1, "t", 0);
+        let (key, value, _) = f.log.0.pop().unwrap();
+        let share_group = [0, 11, 0, 1, b's'];
+        let batch = BatchBuilder::new().record(Some(&share_group), b"?", 0).record(Some(&key), &value.unwrap(), 0);
+        replay_batch(&mut &batch.compression(codec).build()[..], &mut f.log).unwrap();
+        f.reload();
+        assert_eq!(f.committed_topics(), ["t"]);
     }
 }
