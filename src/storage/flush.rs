@@ -111,9 +111,9 @@ impl<E: Env> Store<E> {
             }
         }
         let path = log.file(base, LOG);
-        let file = patiently(&self.env, async || self.env.create(&path).await).await.at(&path)?;
+        // Closed again: tasks that each held a descriptor while waiting for another could wait for ever.
+        drop(patiently(&self.env, async || self.env.create(&path).await).await.at(&path)?);
         patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
-        self.caches.keep_file(log, base, Rc::new(file));
         log.written.set(Some(Written { end: Place { segment: base, position: 0 }, next_offset: base, file_len: 0 }));
         Ok(())
     }

@@ -378,3 +378,15 @@ def test_max_connections_keeps_out_newcomers_until_one_leaves(new_cluster):
         assert all(c.call("ApiVersions", 0).error_code == 0 for c in others)
         first.socket.close()
         eventually(admitted)
+
+
+def test_bulk_writes_to_new_partitions_finish_when_connections_hold_most_open_files(new_cluster):
+    cluster = new_cluster()
+    node = cluster[1]
+    launch(node, preexec_fn=limited(resource.RLIMIT_NOFILE, 256))
+    node.wait_ready()
+    topic = create_topic(cluster, 1200)
+    with contextlib.ExitStack() as stack:
+        for _ in range(110):
+            assert stack.enter_context(Connection(node.port)).call("ApiVersions", 0).error_code == 0
+        write_each(cluster, topic, 1200, b"x" * 66_000)

@@ -582,3 +582,25 @@ def test_live_librdkafka_clients_carry_on_across_a_restart(single, halt):
     received += poll(reader, 5000)
     reader.close()
     assert [(m.offset(), m.value()) for m in received] == list(enumerate(sent))
+
+
+def test_list_offsets_knows_the_earliest_pending_upload(single, c):
+    found = list_offsets(c, 11, filled(single, c, [[1]]), {"timestamp": -6})[0]
+    assert (found.error_code, found.offset) == (0, -1)
+
+
+def test_a_batch_larger_than_a_segment_is_refused(single, c):
+    topic = create_topic(single, config={"segment.bytes": 1 << 20, "max.message.bytes": 5 << 20})
+    assert c.produce(topic, batch([b"x" * 2_000_000])).error_code == errors.RecordListTooLargeError.errno
+
+
+@pytest.mark.parametrize("version", [10, 11])
+def test_metadata_refuses_ids_before_version_12(single, c, version):
+    topics = [{"name": None, "topic_id": c.describe(create_topic(single)).topic_id}]
+    assert c.call("Metadata", version, topics=topics).topics[0].error_code == INVALID_REQUEST
+
+
+def test_a_topic_given_by_name_and_again_by_id_is_not_deleted(single, c):
+    topic = create_topic(single)
+    replies = delete(c, {"name": topic}, {"name": None, "topic_id": c.describe(topic).topic_id})
+    assert [t.error_code for t in replies] == [INVALID_REQUEST]

@@ -130,11 +130,16 @@ fn why_no_batch(bytes: &[u8]) -> Refusal {
 }
 
 fn check_size(len: usize, config: &TopicConfig) -> Result<(), Refusal> {
-    if len <= config.max_message_bytes {
-        return Ok(());
-    }
-    let message = format!("The batch takes {len} bytes, and max.message.bytes is {}.", config.max_message_bytes);
-    Err(Refusal::new(ErrorCode::MessageTooLarge, message))
+    let (code, setting, limit) = match len {
+        _ if len > config.max_message_bytes => {
+            (ErrorCode::MessageTooLarge, "max.message.bytes", config.max_message_bytes)
+        }
+        _ if len > config.segment_bytes as usize => {
+            (ErrorCode::RecordListTooLarge, "segment.bytes", config.segment_bytes as usize)
+        }
+        _ => return Ok(()),
+    };
+    Err(Refusal::new(code, format!("The batch takes {len} bytes, and {setting} is {limit}.")))
 }
 
 /// A batch whose header has passed.
