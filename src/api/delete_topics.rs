@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
-use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
+use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use uuid::Uuid;
 
 use super::Api;
@@ -19,7 +19,13 @@ impl<E: Env> Api<E> {
     pub(super) async fn delete_topics(&self, request: DeleteTopicsRequest, version: i16) -> DeleteTopicsResponse {
         let named = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
         let asked = named.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id))).collect();
-        let asked = without_repeats(asked, Clone::clone);
+        let view = self.shard.view();
+        let asked = without_repeats(asked, |(name, id): &(Option<TopicName>, Uuid)| {
+            match name.as_ref().filter(|_| id.is_nil()).and_then(|name| view.image.topic_named(name)) {
+                Some(topic) => (None, topic.id.0),
+                None => (name.clone(), *id),
+            }
+        });
         let commands = asked.iter().map(|((name, id), unique)| {
             if !self.shard.config.delete_topic_enable {
                 let code = if version >= DISABLED_ERROR_FROM {

@@ -64,6 +64,11 @@ pub enum Fatal {
     Unanswerable(crate::types::ErrorCode),
 }
 
+/// The version to code a message as. ListOffsets 11 is newer than kafka-protocol, and has the fields of 10.
+fn layout(api: ApiKey, version: i16) -> i16 {
+    if api == ApiKey::ListOffsets { version.min(10) } else { version }
+}
+
 /// A request whose shape has been checked.
 pub struct Call {
     pub api: ApiKey,
@@ -82,7 +87,7 @@ impl Call {
             SERVED.iter().find(|(api, _)| *api as i16 == key).ok_or(Fatal::NotServed { key, version })?;
         let body_start = match api {
             _ if versions.contains(&version) => {
-                guard::check(*api, version, &frame).map_err(|e| Fatal::Shape(*api, e))?
+                guard::check(*api, layout(*api, version), &frame).map_err(|e| Fatal::Shape(*api, e))?
             }
             ApiKey::ApiVersions => frame.len(),
             _ => return Err(Fatal::NotServed { key, version }),
@@ -106,20 +111,21 @@ impl Call {
     }
 
     pub(super) fn decode<R: Decodable>(&self) -> Result<R, Fatal> {
-        R::decode(&mut self.body.clone(), self.version).map_err(|error| Fatal::Coding(self.api, error))
+        R::decode(&mut self.body.clone(), layout(self.api, self.version))
+            .map_err(|error| Fatal::Coding(self.api, error))
     }
 
     pub(super) fn respond<R: Encodable + HeaderVersion>(&self, out: &mut Output, response: &R) -> Result<(), Fatal> {
-        out.push_response(self.correlation_id, self.version, response).map_err(|error| Fatal::Coding(self.api, error))
+        out.push_response(self.correlation_id, layout(self.api, self.version), response)
+            .map_err(|error| Fatal::Coding(self.api, error))
     }
 }
 
 impl<E: Env> Api<E> {
-    /// Serves a request that runs alone on its connection. `listener` is the one that the client came in by.
+    /// Serves any request but Produce, alone on its connection. `listener` is the one that the client came in by.
     pub async fn serve(&self, call: Call, listener: &str, peer: IpAddr) -> Result<Output, Fatal> {
         let (version, mut out) = (call.version, Output::default());
         match call.api {
-            ApiKey::Produce => self.produce_slowly(&call, &mut out).await?,
             ApiKey::Fetch => self.fetch(&call, &mut out).await?,
             ApiKey::Metadata => return self.metadata(call, listener).await,
             ApiKey::DescribeConfigs => return self.describe_configs(call).await,

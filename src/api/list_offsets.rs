@@ -12,7 +12,7 @@ use crate::env::Env;
 use crate::shard::{Found, OffsetQuery, Reply, Request, Route, Wanted};
 use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=10;
+pub const VERSIONS: RangeInclusive<i16> = 1..=11;
 const LEADER_EPOCH_FROM: i16 = 4;
 
 fn wanted(timestamp: i64, version: i16) -> Result<Wanted, ErrorCode> {
@@ -21,7 +21,7 @@ fn wanted(timestamp: i64, version: i16) -> Result<Wanted, ErrorCode> {
         (-1, _) => Ok(Wanted::Latest),
         (-2, _) | (-4, 8..) => Ok(Wanted::Earliest),
         (-3, 7..) => Ok(Wanted::MaxTimestamp),
-        (-5, 9..) => Ok(Wanted::LatestTiered),
+        (-5, 9..) | (-6, 11..) => Ok(Wanted::Tiered),
         _ => Err(ErrorCode::UnsupportedVersion),
     }
 }

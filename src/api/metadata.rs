@@ -29,6 +29,8 @@ impl<E: Env> Api<E> {
     pub(super) async fn metadata(&self, call: Call, listener: &str) -> Result<Output, Fatal> {
         let mut request: MetadataRequest = call.decode()?;
         let image = self.shard.view().image.clone();
+        let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
+        let asks_too_early = call.version < TOPIC_IDS_FROM && request.topics.iter().flatten().any(is_by_id);
         let asked = request.topics.take().filter(|topics| call.version > 0 || !topics.is_empty()).map(|topics| {
             let refer = |topic: MetadataRequestTopic| match topic.name {
                 _ if call.version >= TOPIC_IDS_FROM && !topic.topic_id.is_nil() => TopicRef::Id(Id(topic.topic_id)),
@@ -36,8 +38,9 @@ impl<E: Env> Api<E> {
             };
             topics.into_iter().map(refer).collect::<IndexSet<_>>()
         });
-        let mut topics: Option<Vec<Lookup>> =
-            asked.map(|asked| asked.into_iter().map(|t| look_up(&image, t)).collect());
+        let look_up =
+            |topic| if asks_too_early { Err((topic, ErrorCode::InvalidRequest)) } else { look_up(&image, topic) };
+        let mut topics: Option<Vec<Lookup>> = asked.map(|asked| asked.into_iter().map(look_up).collect());
         if let Some(topics) = &mut topics
             && request.allow_auto_topic_creation
             && self.shard.config.auto_create_topics

@@ -5,15 +5,18 @@ use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::shapes::text;
 use super::{Api, Call, Fatal};
+use crate::config::TopicConfig;
 use crate::env::Env;
 use crate::metadata::Topic;
 use crate::protocol::output::Output;
@@ -27,6 +30,9 @@ const STORAGE_ERROR_FROM: i16 = 4;
 
 /// The bytes of decompression that one request may cost the reactor: about a millisecond.
 const INLINE_WORK: usize = 2 << 20;
+/// Past either of these, the rest of a request gets an error that clients retry.
+const MAX_WORK: usize = 1 << 30;
+const MAX_REWRITTEN_BYTES: usize = 32 << 20;
 /// What tracking one partition of a request costs in memory, roughly.
 const BYTES_PER_PARTITION: usize = 512;
 
@@ -39,6 +45,7 @@ struct Prepared {
     response: ProduceResponse,
     batches: SmallVec<[(Slot, Route, Checked); 1]>,
     partitions: usize,
+    effort: Effort,
 }
 
 /// A request whose batches are on their way to disk.
@@ -60,36 +67,78 @@ pub struct Produce {
 impl<E: Env> Api<E> {
     /// Gives `None`, having changed nothing, if the request must be served alone because it is slow to validate.
     pub fn start_produce(&self, call: &Call) -> Result<Option<Produce>, Fatal> {
-        let mut work = INLINE_WORK;
-        let prepared = prepare(call.decode()?, call.version, &self.shard.view(), self.shard.env.wall_ms(), &mut work);
-        Ok(prepared.map(|prepared| self.send(call, prepared, INLINE_WORK - work)))
+        let (view, effort) = (self.shard.view(), Effort::new(true));
+        let prepared = prepare(call.decode()?, call.version, &view, self.shard.env.wall_ms(), effort);
+        Ok(prepared.map(|prepared| self.send(call, prepared)))
     }
 
-    pub(super) async fn produce_slowly(&self, call: &Call, out: &mut Output) -> Result<(), Fatal> {
+    /// Validates on an ordinary thread.
+    pub async fn start_produce_slowly(&self, call: &Call) -> Result<Produce, Fatal> {
         let (request, version, view, now_ms) =
             (call.decode()?, call.version, self.shard.view(), self.shard.env.wall_ms());
-        let validate = move || prepare(request, version, &view, now_ms, &mut { usize::MAX });
-        let prepared = self.shard.env.offload(validate).await.expect("no request outlasts an endless budget");
-        let mut produce = self.send(call, prepared, 0);
-        std::future::poll_fn(|cx| produce.poll_finish(cx, out)).await
+        let validate = move || prepare(request, version, &view, now_ms, Effort::new(false));
+        Ok(self.send(call, self.shard.env.offload(validate).await.expect("only a reactor gives up on a request")))
     }
 
-    fn send(&self, call: &Call, prepared: Prepared, inflated: usize) -> Produce {
-        let Prepared { wants_answer, response, batches, partitions } = prepared;
+    fn send(&self, call: &Call, prepared: Prepared) -> Produce {
+        let Prepared { wants_answer, response, batches, partitions, effort } = prepared;
         let first = batches.first().map(|(_, route, _)| route.shard);
         let owner = first.filter(|&shard| batches.iter().all(|(_, route, _)| route.shard == shard));
         let append =
             |(slot, route, batch): (_, Route, _)| (slot, self.shard.ask(route.shard, Request::Append(route.id, batch)));
-        let weight = call.body.len() + (1 + partitions) * BYTES_PER_PARTITION;
+        let weight = call.body.len() + effort.rewritten_bytes + (1 + partitions) * BYTES_PER_PARTITION;
         let (version, correlation_id, waiting) =
             (call.version, call.correlation_id, batches.into_iter().map(append).collect());
-        Produce { version, correlation_id, wants_answer, response, waiting, weight, work: weight + inflated, owner }
+        Produce { version, correlation_id, wants_answer, response, waiting, weight, work: weight + effort.work, owner }
     }
 }
 
-fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, work: &mut usize) -> Option<Prepared> {
+/// What validating a request has cost so far.
+struct Effort {
+    on_reactor: bool,
+    work: usize,
+    rewritten_bytes: usize,
+}
+
+impl Effort {
+    fn new(on_reactor: bool) -> Self {
+        Self { on_reactor, work: 0, rewritten_bytes: 0 }
+    }
+
+    /// Gives `None` if the batch is too much for a reactor.
+    fn validate(
+        &mut self,
+        records: &Bytes,
+        config: &TopicConfig,
+        version: i16,
+        now_ms: i64,
+    ) -> Option<Result<Checked, Refusal>> {
+        if self.work > MAX_WORK || self.rewritten_bytes > MAX_REWRITTEN_BYTES {
+            let message = "The batches before this one took all the decompression that one request may; send it again.";
+            return Some(Err(Refusal::new(ErrorCode::RequestTimedOut, message)));
+        }
+        let allowed = if self.on_reactor { INLINE_WORK - self.work } else { usize::MAX };
+        let mut left = allowed;
+        let verdict = validate(records, config, version, now_ms, &mut left);
+        self.work += allowed - left;
+        match verdict {
+            Verdict::TooSlow => None,
+            Verdict::Refused(refusal) => Some(Err(refusal)),
+            Verdict::Accepted(batch) if batch.header.is_transactional() => {
+                Some(Err(Refusal::new(ErrorCode::InvalidTxnState, "This broker has no transactions.")))
+            }
+            Verdict::Accepted(batch) => {
+                self.rewritten_bytes += if batch.bytes.as_ptr() == records.as_ptr() { 0 } else { batch.bytes.len() };
+                Some(Ok(batch))
+            }
+        }
+    }
+}
+
+fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut effort: Effort) -> Option<Prepared> {
     let mut response = ProduceResponse::default().with_responses(Vec::with_capacity(request.topic_data.len()));
-    let (mut batches, mut partitions) = (SmallVec::new(), 0);
+    let partitions = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
+    let (mut batches, mut seen) = (SmallVec::new(), FxHashSet::default());
     for (topic_at, data) in request.topic_data.into_iter().enumerate() {
         let topic = if matches!(request.acks, -1..=1) {
             writable(view, &data, version)
@@ -101,27 +150,25 @@ fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, work
             let mut answer = PartitionProduceResponse::default().with_index(partition.index).with_base_offset(-1);
             match topic.and_then(|topic| Ok((topic, topic.route(partition.index)?))) {
                 Err(code) => answer.error_code = code.code(),
+                Ok((_, route)) if partitions > 1 && !seen.insert(route.id) => {
+                    refuse(
+                        &mut answer,
+                        Refusal::new(ErrorCode::InvalidRequest, "A request has one batch for a partition."),
+                    );
+                }
                 Ok((topic, route)) => {
-                    match validate(&partition.records.unwrap_or_default(), &topic.config, version, now_ms, work) {
-                        Verdict::TooSlow => return None,
-                        Verdict::Refused(refusal) => refuse(&mut answer, refusal),
-                        Verdict::Accepted(batch) if batch.header.is_transactional() => {
-                            refuse(
-                                &mut answer,
-                                Refusal::new(ErrorCode::InvalidTxnState, "This broker has no transactions."),
-                            );
-                        }
-                        Verdict::Accepted(batch) => batches.push(((topic_at, answers.len()), route, batch)),
+                    match effort.validate(&partition.records.unwrap_or_default(), &topic.config, version, now_ms)? {
+                        Err(refusal) => refuse(&mut answer, refusal),
+                        Ok(batch) => batches.push(((topic_at, answers.len()), route, batch)),
                     }
                 }
             }
             answers.push(answer);
         }
-        partitions += answers.len();
         let answer = TopicProduceResponse::default().with_name(data.name).with_topic_id(data.topic_id);
         response.responses.push(answer.with_partition_responses(answers));
     }
-    Some(Prepared { wants_answer: request.acks != 0, response, batches, partitions })
+    Some(Prepared { wants_answer: request.acks != 0, response, batches, partitions, effort })
 }
 
 fn writable<'a>(view: &'a View, data: &TopicProduceData, version: i16) -> Result<&'a TopicView, ErrorCode> {

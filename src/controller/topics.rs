@@ -76,7 +76,7 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
             };
             let count = usize::try_from(topic.partitions).unwrap_or(0);
             check_count(image, 0, count)?;
-            placement::place(image, 0..count, factor)?
+            placement::place(image, 0..if topic.validate_only { 0 } else { count }, factor)?
         }
     };
     Ok(match topic.validate_only {
@@ -103,7 +103,7 @@ pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, R
             return Err(Rejection::new(ErrorCode::InvalidReplicaAssignment, message));
         }
         Some(assignment) => placement::check_manual(image, assignment, factor)?,
-        None => placement::place(image, had..total, factor)?,
+        None => placement::place(image, had..if more.validate_only { had } else { total }, factor)?,
     };
     let record = (!more.validate_only).then_some(Record::PartitionsAdded { topic: topic.id, partitions });
     Ok(Decision { records: record.into_iter().collect(), outcome: Outcome::Done })

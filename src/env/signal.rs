@@ -1,6 +1,7 @@
 //! A condition variable for the tasks of one core.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
@@ -17,9 +18,17 @@ impl Signal {
 
     pub fn register(&self, waker: &Waker) {
         let mut waiting = self.waiting.borrow_mut();
-        if !waiting.iter().any(|known| known.will_wake(waker)) {
-            waiting.push(waker.clone());
+        if waiting.last().is_some_and(|last| last.will_wake(waker)) {
+            return;
         }
+        // Tasks that are polled for other reasons register again. Weeding only when full keeps a crowd linear.
+        if waiting.len() == waiting.capacity() && waiting.len() >= 8 {
+            let mut seen = HashSet::new();
+            waiting.retain(|known| seen.insert((known.data(), std::ptr::from_ref(known.vtable()))));
+            let len = waiting.len();
+            waiting.reserve(len);
+        }
+        waiting.push(waker.clone());
     }
 
     pub async fn until(&self, mut holds: impl FnMut() -> bool) {

@@ -11,7 +11,7 @@ use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 
 use super::Runtime;
 use super::loans::{self, Buffer};
-use crate::env::{self, Disk, Entry, Env};
+use crate::env::{self, Disk, Entry};
 
 pub struct Frozen {
     buffer: Rc<DmaBuffer>,
@@ -90,7 +90,7 @@ impl Runtime {
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let path = path.to_owned();
-        self.offload(move || work(path)).await
+        super::on_helper_thread(&self.0.file_jobs, move || work(path)).await
     }
 }
 

@@ -5,25 +5,28 @@ mod disk;
 mod loans;
 mod socket;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_lite::future::poll_once;
+use glommio::sync::Semaphore;
 use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
 pub use self::allocator::keep_freed_memory;
 pub use self::socket::Socket;
-use crate::env::{Clock, Env, Rank, Signal};
+use crate::env::{Clock, Env, Rank};
 
 /// glommio pins this three times for each executor. We do not use its registered buffers, so it gets the least that
 /// it accepts, and many shards fit the usual 8 MiB memlock limit.
 const IO_MEMORY: usize = 64 << 10;
 const BLOCKING_THREADS: usize = 4;
+/// Computation gets at most this many of those threads, so that a new segment or a checkpoint never waits for it.
+const MAX_COMPUTING: u64 = 2;
 /// Well below the length of glommio's queue, which when full would hand a task's waker to another thread.
-const MAX_OFFLOADED: usize = 1024;
+const MAX_FILE_JOBS: u64 = 1024;
 /// glommio can park while tasks are runnable, until its next event. This bounds such a stall.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -36,8 +39,8 @@ struct Inner {
     data: TaskQueueHandle,
     background: TaskQueueHandle,
     random: RefCell<fastrand::Rng>,
-    offloaded: Cell<usize>,
-    offload_ended: Signal,
+    computing: Semaphore,
+    file_jobs: Semaphore,
 }
 
 /// Turns the calling thread into an executor pinned to `cpu`. It returns only if that fails.
@@ -96,8 +99,8 @@ impl Runtime {
             data: queue(500, "data"),
             background: queue(100, "background"),
             random: RefCell::new(fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1)),
-            offloaded: Cell::new(0),
-            offload_ended: Signal::default(),
+            computing: Semaphore::new(MAX_COMPUTING),
+            file_jobs: Semaphore::new(MAX_FILE_JOBS),
         }))
     }
 }
@@ -141,20 +144,15 @@ impl Env for Runtime {
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        struct Place<'a>(&'a Inner);
-        impl Drop for Place<'_> {
-            fn drop(&mut self) {
-                self.0.offloaded.set(self.0.offloaded.get() - 1);
-                self.0.offload_ended.notify();
-            }
-        }
-        self.0.offload_ended.until(|| self.0.offloaded.get() < MAX_OFFLOADED).await;
-        self.0.offloaded.set(self.0.offloaded.get() + 1);
-        let _place = Place(&self.0);
-        glommio::executor().spawn_blocking(work).await
+        on_helper_thread(&self.0.computing, work).await
     }
 
     fn random(&self) -> u64 {
         self.0.random.borrow_mut().u64(..)
     }
+}
+
+async fn on_helper_thread<T: Send + 'static>(places: &Semaphore, work: impl FnOnce() -> T + Send + 'static) -> T {
+    let _place = places.acquire_permit(1).await.expect("the semaphore is never closed");
+    glommio::executor().spawn_blocking(work).await
 }

@@ -28,6 +28,11 @@ impl Socket {
         self.fd().try_clone_to_owned().map(Into::into)
     }
 
+    /// Tells the peer that nothing follows what has been sent.
+    pub fn finish_sending(&self) -> io::Result<()> {
+        SockRef::from(&self.fd()).shutdown(std::net::Shutdown::Write)
+    }
+
     /// Appends up to `limit` bytes, within the buffer's capacity. Zero means that the peer has closed.
     pub fn poll_receive(
         &mut self,

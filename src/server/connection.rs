@@ -7,17 +7,19 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_lite::future;
 use kafka_protocol::messages::ApiKey;
 use tracing::{debug, info};
 
 use super::affinity::Affinity;
-use super::connections::{Client, Connections, Presence};
+use super::connections::{Client, Connections};
 use super::frames::{Frames, ReadError};
+use super::presence::Presence;
 use crate::api::{Call, Fatal, Produce};
-use crate::env::Env;
+use crate::env::{Env, timeout};
 use crate::protocol::output::Output;
 use crate::runtime::Socket;
 use crate::types::ShardId;
@@ -29,6 +31,7 @@ const MAX_UNSENT_BYTES: usize = 256 << 10;
 const WORK_PER_TURN: usize = 512 << 10;
 const WORK_PER_REQUEST: usize = 2 << 10;
 const SLICES_PER_SEND: usize = 128;
+const LINGER_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 enum End {
@@ -38,6 +41,8 @@ enum End {
     Stopping,
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
+    #[error("it stalled while unfinished requests and unread responses were over their share of memory.budget.bytes")]
+    Stalled,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -90,9 +95,9 @@ impl<'a> Connection<'a> {
     }
 
     pub async fn serve(mut self) {
-        self.presence.waker.set(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
+        self.presence.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         let end = loop {
-            let served = match poll_fn(|cx| self.poll_step(cx)).await {
+            let served = match poll_fn(|cx| self.poll_holding(cx, Self::poll_step)).await {
                 Ok(Step::Alone(call)) => self.serve_alone(call).await,
                 Ok(Step::Move(shard)) => {
                     // Without a spare descriptor it stays here, which is only slower.
@@ -114,7 +119,7 @@ impl<'a> Connection<'a> {
             }
         };
         match end {
-            End::Frame(_) | End::Request(_) => info!("closing the connection from {}: {end}", self.peer),
+            End::Frame(_) | End::Request(_) | End::Stalled => info!("closing the connection from {}: {end}", self.peer),
             _ => debug!("the connection from {} has ended: {end}", self.peer),
         }
         // Their batches hold memory until they are written, even though nobody is left to tell.
@@ -122,6 +127,38 @@ impl<'a> Connection<'a> {
             let _ = poll_fn(|cx| produce.poll_finish(cx, &mut self.output)).await;
             self.shared.refund(produce.weight);
         }
+        if matches!(end, End::Stopping) {
+            timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
+        }
+    }
+
+    /// Closing with requests unread would reset the connection, and with it answers that are still on their way.
+    async fn linger(&mut self) -> io::Result<()> {
+        self.socket.finish_sending()?;
+        let mut discarded = BytesMut::with_capacity(16 << 10);
+        while poll_fn(|cx| self.socket.poll_receive(cx, &mut discarded, usize::MAX)).await? > 0 {
+            discarded.clear();
+            self.shared.env().yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// Polls, and tells the shard what this connection holds while it waits.
+    fn poll_holding<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Self, &mut Context<'_>) -> Poll<Result<T, End>>,
+    ) -> Poll<Result<T, End>> {
+        if self.presence.evicted.get() {
+            return Poll::Ready(Err(End::Stalled));
+        }
+        let outcome = poll(self, cx);
+        if outcome.is_pending() {
+            self.frames.detach();
+            let read_ahead = self.next_frame.as_ref().map_or(0, Bytes::len);
+            self.shared.hold(self.presence, self.frames.partial_len() + read_ahead + self.output.len());
+        }
+        outcome
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
@@ -148,7 +185,6 @@ impl<'a> Connection<'a> {
                 has_started = true;
             }
             if !has_started {
-                self.frames.detach();
                 return Poll::Pending;
             }
         }
@@ -176,21 +212,25 @@ impl<'a> Connection<'a> {
 
     /// Starts a produce, and gives the step, if any, that must wait for the produces before it.
     fn start(&mut self, frame: Bytes) -> Result<Option<Step>, End> {
-        self.presence.idle_sweeps.set(0);
+        self.presence.note_request();
         self.work += WORK_PER_REQUEST;
         let mut call = Call::parse(frame)?;
         if call.api == ApiKey::Produce
             && let Some(produce) = self.shared.api.start_produce(&call)?
         {
-            self.work += produce.work;
-            self.shared.charge(produce.weight);
             let better = self.affinity.note(produce.owner, self.shared.api.shard.id);
-            self.produces.push_back(produce);
+            self.track(produce);
             return Ok(better.filter(|&shard| self.shared.may_move_to(shard)).map(Step::Move));
         }
         call.detach();
         self.frames.detach();
         Ok(Some(Step::Alone(call)))
+    }
+
+    fn track(&mut self, produce: Produce) {
+        self.work += produce.work;
+        self.shared.charge(produce.weight);
+        self.produces.push_back(produce);
     }
 
     fn collect_produces(&mut self, cx: &mut Context<'_>) {
@@ -203,26 +243,33 @@ impl<'a> Connection<'a> {
     }
 
     async fn serve_alone(&mut self, call: Call) -> Result<(), End> {
+        self.shared.hold(self.presence, 0);
+        if call.api == ApiKey::Produce {
+            let produce = self.shared.api.start_produce_slowly(&call).await?;
+            self.track(produce);
+            return Ok(());
+        }
         let (listener, peer) = (self.listener.clone(), self.peer.ip());
         let (api, may_wait) = (&self.shared.api, call.may_wait());
         let serve = async { Ok(api.serve(call, &listener, peer).await?) };
         // A long poll or a join must not outlive its client, or hold up a stop.
-        let output =
-            if may_wait { future::or(serve, poll_fn(|cx| self.poll_end(cx).map(Err))).await } else { serve.await };
+        let output = if may_wait {
+            future::or(serve, poll_fn(|cx| self.poll_holding(cx, Self::poll_end))).await
+        } else {
+            serve.await
+        };
         self.output = output?;
         self.work += self.output.len();
-        self.presence.idle_sweeps.set(0);
+        self.presence.note_activity();
         Ok(())
     }
 
-    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<End> {
-        match ready!(self.poll_frame(cx)) {
-            Ok(frame) => {
-                self.next_frame = Some(frame);
-                Poll::Pending
-            }
-            Err(end) => Poll::Ready(end),
-        }
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Result<Output, End>> {
+        let frame = ready!(self.poll_frame(cx))?;
+        // A small frame would keep the shared receive buffer.
+        self.next_frame = Some(if frame.is_unique() { frame } else { Bytes::copy_from_slice(&frame) });
+        // Behind an unread request the client's going cannot be seen, so only idleness can end this.
+        if self.presence.has_idled_out() { Poll::Ready(Err(End::Idle)) } else { Poll::Pending }
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -231,7 +278,7 @@ impl<'a> Connection<'a> {
             let count = self.output.io_slices(&mut slices);
             let sent = ready!(self.socket.poll_send(cx, &slices[..count]))?;
             self.output.advance(sent);
-            self.presence.idle_sweeps.set(0);
+            self.presence.note_activity();
         }
         Poll::Ready(Ok(()))
     }

@@ -1,4 +1,4 @@
-//! What the connections of one shard share: a receive buffer, a budget for produces in flight, and their end.
+//! What the connections of one shard share: a receive buffer, budgets of memory, and their end.
 
 use std::cell::{Cell, RefCell};
 use std::net::{SocketAddr, TcpStream};
@@ -14,6 +14,7 @@ use tracing::warn;
 use super::affinity::Affinity;
 use super::connection::Connection;
 use super::frames::Frames;
+use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
 use super::worker::{Seat, Workers};
 use crate::api::Api;
 use crate::env::{Clock, Env, Rank, Signal, timeout};
@@ -22,8 +23,8 @@ use crate::types::ShardId;
 
 /// How long a stopping broker waits for clients to take their last answers.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-/// Idleness is measured in sweeps, so that a busy connection never reads a clock for it.
-const SWEEPS_PER_IDLE_TIME: u32 = 4;
+/// Over the limit on held bytes, a connection that has stalled for this long is closed.
+const STALL_TIME: Duration = Duration::from_secs(1);
 const SPARE_SEATS: usize = 8;
 
 /// A connection on its way to a shard.
@@ -33,25 +34,6 @@ pub struct Client {
     pub listener: Arc<str>,
     pub frames: Frames,
     pub affinity: Affinity,
-}
-
-/// The part of a connection that the shard can see.
-#[derive(Default)]
-pub struct Presence {
-    pub idle_sweeps: Cell<u32>,
-    pub waker: Cell<Option<Waker>>,
-}
-
-impl Presence {
-    pub fn has_idled_out(&self) -> bool {
-        self.idle_sweeps.get() > SWEEPS_PER_IDLE_TIME
-    }
-
-    fn wake(&self) {
-        let waker = self.waker.take();
-        waker.iter().for_each(Waker::wake_by_ref);
-        self.waker.set(waker);
-    }
 }
 
 pub struct Connections {
@@ -65,11 +47,16 @@ pub struct Connections {
     in_flight: Cell<usize>,
     max_in_flight: usize,
     room: Signal,
+    /// The sum of `Presence::held`.
+    held: Cell<usize>,
+    max_held: usize,
+    crowded: Signal,
 }
 
 impl Connections {
     pub fn start(api: Rc<Api<Runtime>>, workers: Workers) -> Rc<Self> {
         let shard = api.shard.clone();
+        let memory = shard.config.memory_budget / shard.shard_count();
         let connections = Rc::new(Self {
             api,
             workers,
@@ -78,9 +65,13 @@ impl Connections {
             open: RefCell::default(),
             closed: Signal::default(),
             in_flight: Cell::new(0),
-            max_in_flight: (shard.config.memory_budget / shard.shard_count() / 8).min(64 << 20),
+            max_in_flight: (memory / 8).min(64 << 20),
             room: Signal::default(),
+            held: Cell::new(0),
+            max_held: memory / 4,
+            crowded: Signal::default(),
         });
+        shard.env.spawn(Rank::Background, connections.clone().evict_forever());
         if let Some(idle_time) = shard.config.connections_max_idle {
             shard.env.spawn(Rank::Background, connections.clone().sweep_forever(idle_time));
         }
@@ -96,6 +87,7 @@ impl Connections {
         let place = self.open.borrow_mut().insert(presence.clone());
         self.env().spawn(Rank::Data, async move {
             Connection::new(&connections, &presence, client).serve().await;
+            connections.hold(&presence, 0);
             connections.open.borrow_mut().remove(place);
             connections.closed.notify();
             drop(seat);
@@ -132,7 +124,43 @@ impl Connections {
 
     pub fn refund(&self, bytes: usize) {
         self.in_flight.set(self.in_flight.get() - bytes);
-        self.room.notify();
+        if self.in_flight.get() < self.max_in_flight {
+            self.room.notify();
+        }
+    }
+
+    pub fn hold(&self, presence: &Presence, bytes: usize) {
+        self.held.set(self.held.get() - presence.held.replace(bytes) + bytes);
+        if self.held.get() > self.max_held {
+            self.crowded.notify();
+        }
+    }
+
+    /// Closes stalled connections, the greediest first. Making others wait for them would let them stop the shard.
+    async fn evict_forever(self: Rc<Self>) {
+        loop {
+            self.crowded.until(|| self.held.get() > self.max_held).await;
+            let look = || -> Vec<_> {
+                self.open
+                    .borrow()
+                    .iter()
+                    .map(|(_, presence)| presence)
+                    .filter(|p| p.look_for_stall())
+                    .cloned()
+                    .collect()
+            };
+            look();
+            self.env().sleep(STALL_TIME).await;
+            let (mut stalled, mut held) = (look(), self.held.get());
+            stalled.sort_by_key(|presence| presence.held.get());
+            while held > self.max_held
+                && let Some(presence) = stalled.pop()
+            {
+                held -= presence.held.get();
+                presence.evicted.set(true);
+                presence.wake();
+            }
+        }
     }
 
     async fn sweep_forever(self: Rc<Self>, idle_time: Duration) {
@@ -142,7 +170,7 @@ impl Connections {
         loop {
             self.env().sleep(interval).await;
             for (_, presence) in self.open.borrow().iter() {
-                presence.idle_sweeps.set(presence.idle_sweeps.get().saturating_add(1));
+                presence.note_sweep();
                 if presence.has_idled_out() {
                     presence.wake();
                 }

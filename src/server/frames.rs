@@ -60,6 +60,11 @@ impl Frames {
         }
     }
 
+    /// How much of an incomplete frame has arrived.
+    pub fn partial_len(&self) -> usize {
+        self.partial.as_ref().map_or(0, |(buffer, _)| buffer.len())
+    }
+
     /// Stops holding the arena, which is shared, before a wait that may be long.
     pub fn detach(&mut self) {
         if std::mem::take(&mut self.pending_is_in_arena) {

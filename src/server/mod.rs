@@ -7,6 +7,7 @@ mod connections;
 mod frames;
 mod listener;
 mod preflight;
+mod presence;
 mod worker;
 
 use std::sync::{Arc, mpsc};

@@ -66,8 +66,8 @@ pub enum Wanted {
     Latest,
     MaxTimestamp,
     AtOrAfter(i64),
-    /// The last offset in tiered storage, of which there is none.
-    LatestTiered,
+    /// An offset that concerns tiered storage, of which there is none.
+    Tiered,
 }
 
 pub struct Found {

@@ -1,6 +1,6 @@
 //! The partitions that a shard owns: opening, dropping and appending.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
@@ -24,7 +24,7 @@ const DELETIONS_AT_ONCE: usize = 16;
 pub struct Partition<E: Env> {
     pub leader: Leader<E, ReplyTo>,
     /// Keys of `Partitions::parked`.
-    pub watchers: Vec<ReplyTo>,
+    pub watchers: BTreeSet<ReplyTo>,
 }
 
 pub struct Partitions<E: Env> {
@@ -66,7 +66,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// Answers the produces that are done, and gives the reads to wake.
-    fn release(&self, partition: &mut Partition<E>, error: ErrorCode) -> Vec<ReplyTo> {
+    fn release(&self, partition: &mut Partition<E>, error: ErrorCode) -> BTreeSet<ReplyTo> {
         partition.leader.release(error, |to, result| self.reply(to, Reply::Appended(result)));
         std::mem::take(&mut partition.watchers)
     }
@@ -84,7 +84,8 @@ impl<E: Env> Shard<E> {
                     let (store, recovered) =
                         found.remove(&wanted.id).unwrap_or_else(|| (self.emptiest_store(), RecoveredLog::default()));
                     let log = store.open(wanted.id, &wanted.topic, wanted.config, recovered);
-                    let partition = Partition { leader: Leader::new(store, log.clone(), epoch), watchers: Vec::new() };
+                    let partition =
+                        Partition { leader: Leader::new(store, log.clone(), epoch), watchers: BTreeSet::new() };
                     self.partitions.borrow_mut().owned.insert(wanted.id, partition);
                     if *wanted.topic == *OFFSETS_TOPIC {
                         self.gain_coordinator(wanted.id);

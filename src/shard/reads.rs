@@ -19,6 +19,8 @@ struct Reading {
     read: Read,
     results: Vec<Result<Fetched, ErrorCode>>,
     taken: usize,
+    /// The limit of the whole has refused a batch, so the disk is not worth reading for what might still fit.
+    is_full: bool,
 }
 
 impl Reading {
@@ -31,7 +33,9 @@ impl Reading {
         ReadLimit { below, max_bytes, at_least_one: self.taken == 0 }
     }
 
-    fn push(&mut self, log: &Log, limit: ReadLimit, records: Records) {
+    fn push(&mut self, log: &Log, from: Offset, limit: ReadLimit, records: Records) {
+        let end = || records.headers().last().map_or(from, |last| last.next_offset());
+        self.is_full |= self.taken + limit.max_bytes >= self.read.max_bytes && end() < limit.below;
         self.taken += records.len();
         self.results.push(Ok(Fetched { records, high_watermark: limit.below, log_start: log.start_offset() }));
     }
@@ -67,12 +71,12 @@ impl<E: Env> Shard<E> {
         }
         let mut partitions = self.partitions.borrow_mut();
         for part in &read.partitions {
-            partitions.owned.get_mut(&part.id).expect("it has just been looked at").watchers.push(to);
+            partitions.owned.get_mut(&part.id).expect("it has just been looked at").watchers.insert(to);
         }
         partitions.parked.insert(to, read);
     }
 
-    pub(super) fn wake_reads(self: &Rc<Self>, watchers: Vec<ReplyTo>) {
+    pub(super) fn wake_reads(self: &Rc<Self>, watchers: impl IntoIterator<Item = ReplyTo>) {
         for to in watchers {
             if let Some(read) = self.unpark(to) {
                 self.read_now(read, to);
@@ -91,7 +95,7 @@ impl<E: Env> Shard<E> {
         let read = partitions.parked.remove(&to)?;
         for part in &read.partitions {
             if let Some(partition) = partitions.owned.get_mut(&part.id) {
-                partition.watchers.retain(|&watcher| watcher != to);
+                partition.watchers.remove(&to);
             }
         }
         Some(read)
@@ -99,7 +103,8 @@ impl<E: Env> Shard<E> {
 
     /// Takes a task only if the disk is needed.
     fn read_now(self: &Rc<Self>, read: Read, to: ReplyTo) {
-        let mut reading = Reading { results: Vec::with_capacity(read.partitions.len()), read, taken: 0 };
+        let mut reading =
+            Reading { results: Vec::with_capacity(read.partitions.len()), read, taken: 0, is_full: false };
         let mut miss = self.read_cached(&mut reading);
         if miss.is_none() {
             return self.reply(to, Reply::Read(reading.results));
@@ -107,7 +112,7 @@ impl<E: Env> Shard<E> {
         self.answer_later(Rank::Background, to, async move |shard| {
             while let Some(Miss { store, log, from, limit }) = miss {
                 match store.read(&log, from, limit).await {
-                    Ok(records) => reading.push(&log, limit, records),
+                    Ok(records) => reading.push(&log, from, limit, records),
                     Err(_) => reading.results.push(Err(ErrorCode::KafkaStorageError)),
                 }
                 miss = shard.read_cached(&mut reading);
@@ -124,10 +129,11 @@ impl<E: Env> Shard<E> {
                     return Err(ErrorCode::OffsetOutOfRange);
                 }
                 let limit = reading.limit(&part, leader.high_watermark());
-                let Some(records) = log.read_cached(from, limit) else {
+                let Some(records) = log.read_cached(from, limit).or_else(|| reading.is_full.then(Records::default))
+                else {
                     return Ok(Some(Miss { store: leader.store.clone(), log: log.clone(), from, limit }));
                 };
-                reading.push(log, limit, records);
+                reading.push(log, from, limit, records);
                 Ok(None)
             });
             match outcome {
@@ -162,7 +168,7 @@ impl<E: Env> Shard<E> {
         let timestamp = match query.wanted {
             Wanted::Earliest => return Ok(Some(found(log.start_offset(), None))),
             Wanted::Latest => return Ok(Some(Found { offset: committed, timestamp: None, leader_epoch: epoch })),
-            Wanted::LatestTiered => return Ok(None),
+            Wanted::Tiered => return Ok(None),
             Wanted::AtOrAfter(timestamp) => timestamp,
             Wanted::MaxTimestamp => {
                 let Some(timestamp) = log.max_timestamp() else { return Ok(None) };

@@ -61,7 +61,7 @@ VERSIONS = {
     "DescribeTopicPartitions": (0, 0),
     "Fetch": (4, 18),
     "InitProducerId": (0, 5),
-    "ListOffsets": (1, 10),
+    "ListOffsets": (1, 11),
     "Metadata": (0, 13),
     "Produce": (3, 13),
 }

@@ -22,6 +22,8 @@ pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 const STORAGE_ERROR_FROM: i16 = 6;
 const ZSTD_FROM: i16 = 10;
 const TOPIC_IDS_FROM: i16 = 13;
+/// No topic has a longer name, and a name is hashed once for each partition.
+const MAX_NAME_LEN: usize = 255;
 const READ_COMMITTED: i8 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +47,13 @@ type Answer = (Key, Result<Fetched, ErrorCode>);
 impl<E: Env> Api<E> {
     pub(super) async fn fetch(&self, call: &Call, out: &mut Output) -> Result<(), Fatal> {
         let (request, env): (FetchRequest, _) = (call.decode()?, &self.shard.env);
+        let forgotten = request.forgotten_topics_data.iter().map(|topic| &topic.topic);
+        if request.topics.iter().map(|topic| &topic.topic).chain(forgotten).any(|name| name.len() > MAX_NAME_LEN) {
+            return Err(Fatal::Coding(
+                ApiKey::Fetch,
+                anyhow::anyhow!("a topic's name is over {MAX_NAME_LEN} bytes long"),
+            ));
+        }
         let by_id = call.version >= TOPIC_IDS_FROM;
         let opened = self.sessions.borrow_mut().open(&request, by_id, env.now(), || env.random());
         let (mut response, mut records) = (FetchResponse::default(), Vec::new());

@@ -19,8 +19,6 @@ const SESSIONLESS_EPOCH: i32 = -1;
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
 /// In all of a shard's sessions together.
 const MAX_PARTITIONS: usize = 250_000;
-/// No topic has a longer name, so a session need not hold one.
-const MAX_NAME_LEN: usize = 255;
 
 struct Tracked {
     position: Position,
@@ -77,8 +75,7 @@ impl Sessions {
         session.update(request, is_incremental);
         let partitions = session.partitions.iter().map(|(key, tracked)| (key.clone(), tracked.position)).collect();
 
-        let has_sane_names = request.topics.iter().all(|topic| topic.topic.len() <= MAX_NAME_LEN);
-        let is_kept = epoch != SESSIONLESS_EPOCH && !session.partitions.is_empty() && has_sane_names;
+        let is_kept = epoch != SESSIONLESS_EPOCH && !session.partitions.is_empty();
         if !is_kept || !self.make_room(session.partitions.len(), now) {
             // The client takes an answer without a session id as the end of its session.
             return Ok(Opened { id: NO_SESSION, is_incremental, partitions });
