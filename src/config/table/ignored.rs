@@ -111,6 +111,8 @@ fn coordinators() -> Vec<Setting> {
 }
 
 fn cluster() -> Vec<Setting> {
+    // Kafka's own, which on one node can only choose the leader. Any other class is a plug-in, and stops start-up.
+    let selectors = Kind::OneOf(&["org.apache.kafka.common.replica.RackAwareReplicaSelector"]);
     vec![
         flag("auto.leader.rebalance.enable", true),
         int("broker.heartbeat.interval.ms", 2000),
@@ -144,6 +146,7 @@ fn cluster() -> Vec<Setting> {
         long("socket.connection.setup.timeout.max.ms", 30_000),
         long("socket.connection.setup.timeout.ms", 10_000),
         long("unclean.leader.election.interval.ms", 5 * MINUTE).min(1),
+        of(selectors, "replica.selector.class", None),
     ]
 }
 

@@ -22,7 +22,6 @@ pub fn rows() -> Vec<Setting> {
         list("kafka.metrics.reporters", "").refused(PLUG_IN),
         list("metric.reporters", "org.apache.kafka.common.metrics.JmxReporter").refused(PLUG_IN),
         class("principal.builder.class", PRINCIPAL_BUILDER).refused(PLUG_IN),
-        text("replica.selector.class", None).refused(PLUG_IN),
         text("security.providers", None).refused(PLUG_IN),
     ]
 }
