@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cleaner::CleanerConfig;
 use super::group::GroupConfig;
 use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
@@ -28,6 +29,7 @@ pub struct BrokerConfig {
     pub shard_cpus: Vec<usize>,
     /// Bytes, for all shards together.
     pub memory_budget: usize,
+    pub cleaner: CleanerConfig,
     pub auto_create_topics: bool,
     pub delete_topic_enable: bool,
     pub num_partitions: i32,
@@ -69,6 +71,7 @@ impl BrokerConfig {
             metadata_log_dir,
             shard_cpus,
             memory_budget,
+            cleaner: CleanerConfig::new(&values),
             auto_create_topics: values.get("auto.create.topics.enable"),
             delete_topic_enable: values.get("delete.topic.enable"),
             num_partitions: values.get("num.partitions"),

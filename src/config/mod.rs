@@ -1,6 +1,7 @@
 //! Settings, under Kafka's names. `table` declares them; `load` turns a file and overrides into a `BrokerConfig`.
 
 mod broker;
+mod cleaner;
 mod describe;
 mod edits;
 mod group;
@@ -22,6 +23,7 @@ mod topic;
 mod values;
 
 pub use broker::BrokerConfig;
+pub use cleaner::CleanerConfig;
 pub use describe::{Described, Synonym};
 pub use edits::Edit;
 pub use group::GroupConfig;

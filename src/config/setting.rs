@@ -28,7 +28,6 @@ pub enum Status {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
-    Cleaning,
     Coordinators,
     Cluster,
     Limits,
@@ -43,7 +42,6 @@ impl Reason {
     /// Completes "no effect".
     pub fn text(self) -> &'static str {
         match self {
-            Self::Cleaning => "in this version, which has no retention or compaction and keeps all records",
             Self::Coordinators => "in this version, which has no transactions, share groups or streams groups",
             Self::Cluster => "in this version, which runs as a single node",
             Self::Limits => "in this version, which has no quotas, per-listener limits or authentication",

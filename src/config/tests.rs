@@ -241,6 +241,12 @@ fn a_topic_lays_its_settings_over_the_brokers() {
         ("compression.gzip.level", "9"),
         ("compression.zstd.level", "-5"),
         ("cleanup.policy", "delete, compact"),
+        ("retention.ms", "-1"),
+        ("retention.bytes", "11"),
+        ("delete.retention.ms", "12"),
+        ("min.compaction.lag.ms", "13"),
+        ("max.compaction.lag.ms", "14"),
+        ("min.cleanable.dirty.ratio", "0.25"),
         ("message.timestamp.type", "LogAppendTime"),
         ("message.timestamp.before.max.ms", "1"),
         ("message.timestamp.after.max.ms", "2"),
@@ -250,8 +256,14 @@ fn a_topic_lays_its_settings_over_the_brokers() {
         ("min.insync.replicas", "2"),
         ("flush.ms", "1"),
     ]);
-    assert_eq!(broker.check_topic_overrides(&overrides), Ok(vec!["cleanup.policy", "flush.ms"]));
+    assert_eq!(broker.check_topic_overrides(&overrides), Ok(vec!["flush.ms"]));
     let expected = TopicConfig {
+        retention_ms: None,
+        retention_bytes: Some(11),
+        delete_retention_ms: 12,
+        min_compaction_lag_ms: 13,
+        max_compaction_lag_ms: 14,
+        min_dirty_ratio: 0.25,
         deletes: true,
         max_message_bytes: 5,
         compression: Some(Compression::None),
@@ -329,7 +341,10 @@ fn what_is_described_can_be_written_back() {
     let pairs = |all: Vec<Described>| all.into_iter().filter_map(|d| Some((d.name.to_owned(), d.value?)));
     let topic: BTreeMap<_, _> = pairs(broker.describe_topic(&map(&[]))).collect();
     broker.check_topic_overrides(&topic).unwrap();
-    assert_eq!((topic.len(), broker.topic_config(&topic)), (TABLE.topic.len(), TopicConfig::default()));
+    assert_eq!(
+        (topic.len(), broker.topic_config(&topic)),
+        (TABLE.topic.len(), TopicConfig { retention_ms: None, ..TopicConfig::default() })
+    );
 
     let file: String = pairs(broker.describe_broker()).map(|(key, value)| format!("{key}={value}\n")).collect();
     assert!(pairs(config(&file).describe_broker()).eq(pairs(broker.describe_broker())));

@@ -52,6 +52,9 @@ pub trait File: 'static {
     fn allocate(&self, len: u64) -> impl Future<Output = io::Result<()>>;
 
     fn truncate(&self, len: u64) -> impl Future<Output = io::Result<()>>;
+
+    /// Whether no name leads to the file any more, not even a hard link in someone's backup.
+    fn is_unlinked(&self) -> bool;
 }
 
 pub trait Disk {
@@ -71,6 +74,11 @@ pub trait Disk {
 
     /// Opens a file, making it if it is absent and keeping its contents if not.
     fn create(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>>;
+
+    /// As `create`, for a file that gets many a `write`, then one `sync`, and never a `write_synced`.
+    fn create_draft(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>> {
+        self.create(path)
+    }
 
     /// Reads a whole small file through the page cache.
     fn read_small(&self, path: &Path) -> impl Future<Output = io::Result<Bytes>>;

@@ -30,4 +30,7 @@ pub trait Env: Disk + Clock + Clone + 'static {
     fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T>;
 
     fn random(&self) -> u64;
+
+    /// Bits that nobody can work out from those that `random` gave.
+    fn secret(&self) -> [u64; 2];
 }

@@ -6,6 +6,7 @@ pub mod guard;
 pub mod output;
 pub mod records;
 mod refusal;
+pub mod rewrite;
 #[cfg(test)]
 pub mod testing;
 pub mod validate;

@@ -1,13 +1,13 @@
 //! The records inside a batch. kafka-protocol's decoder allocates whatever they claim, so we walk them ourselves.
 
 use super::batch::{HEADER_LEN, Header};
-use super::compression;
+use super::compression::{self, DecompressError};
 use super::refusal::Refusal;
 use super::varint;
 use crate::types::Offset;
 
 /// No topic's limit on a batch can be set higher, so whatever was once accepted can be searched.
-const MAX_STORED_LEN: usize = i32::MAX as usize;
+pub const MAX_STORED_LEN: usize = i32::MAX as usize;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
@@ -38,37 +38,76 @@ impl<'a> Record<'a> {
     pub fn create_time(&self, header: &Header) -> i64 {
         header.base_timestamp.wrapping_add(self.timestamp_delta)
     }
+
+    /// The time that a consumer sees.
+    pub fn time(&self, header: &Header) -> i64 {
+        if header.is_log_append_time() { header.max_timestamp } else { self.create_time(header) }
+    }
+
+    pub fn offset(&self, header: &Header) -> Offset {
+        header.base_offset + i64::from(self.offset_delta)
+    }
 }
 
 #[inline(always)]
-fn nullable_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub(super) fn nullable_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint::read_i32(input)? {
         -1 => Some(None),
         len => input.split_off(..usize::try_from(len).ok()?).map(Some),
     }
 }
 
-/// The offset and time of the first record in a stored batch whose time is `timestamp` or later.
-pub fn first_at_or_after(batch: &[u8], timestamp: i64) -> Result<Option<(Offset, i64)>, Refusal> {
-    let damaged = || Refusal::corrupt("The stored batch is damaged.");
-    let header = Header::parse(batch).ok_or_else(damaged)?;
-    let batch = batch.get(..header.len).ok_or_else(damaged)?;
-    if header.max_timestamp < timestamp {
-        return Ok(None);
-    }
-    // The checksum vouches that these are the bytes whose decompressed size was once checked.
-    let codec = header.compression().filter(|_| header.crc_matches([batch])).ok_or_else(damaged)?;
-    let search = |mut records: &[u8]| {
+pub(super) const MALFORMED: DecompressError = DecompressError::Malformed("they are not the records of a batch");
+
+/// Lends `read` the records of a stored batch whose checksum has been checked, if they take at most `limit` bytes.
+pub(super) fn with_plain<T>(
+    header: &Header,
+    batch: &[u8],
+    limit: usize,
+    read: impl FnOnce(&[u8]) -> Option<T>,
+) -> Result<T, DecompressError> {
+    let (codec, payload) = header.compression().zip(batch.get(HEADER_LEN..header.len)).ok_or(MALFORMED)?;
+    compression::with_decompressed(codec, payload, limit, read)?.ok_or(MALFORMED)
+}
+
+/// Shows `visit` each record of such a batch, until it gives something.
+pub fn find_map<T>(
+    header: &Header,
+    batch: &[u8],
+    limit: usize,
+    mut visit: impl FnMut(Record) -> Option<T>,
+) -> Result<Option<T>, DecompressError> {
+    with_plain(header, batch, limit, |mut plain| {
         for _ in 0..header.count {
-            let record = Record::read(&mut records).ok_or_else(damaged)?;
-            let time = if header.is_log_append_time() { header.max_timestamp } else { record.create_time(&header) };
-            if time >= timestamp {
-                return Ok(Some((header.base_offset + i64::from(record.offset_delta), time)));
+            if let Some(found) = visit(Record::read(&mut plain)?) {
+                return Some(Some(found));
             }
         }
-        Ok(None)
-    };
-    compression::with_decompressed(codec, &batch[HEADER_LEN..], MAX_STORED_LEN, search).map_err(|_| damaged())?
+        Some(None)
+    })
+}
+
+/// The offset and time of the first record in a stored batch, from `start` on, whose time is `timestamp` or later.
+pub fn first_at_or_after(batch: &[u8], start: Offset, timestamp: i64) -> Result<Option<(Offset, i64)>, Refusal> {
+    search(batch, |offset, time| (offset >= start && time >= timestamp).then_some((offset, time)))
+}
+
+/// The largest time in a stored batch, from `start` on.
+pub fn max_time(batch: &[u8], start: Offset) -> Result<Option<i64>, Refusal> {
+    let mut largest = None;
+    search(batch, |offset, time| {
+        largest = largest.max((offset >= start).then_some(time));
+        None::<()>
+    })?;
+    Ok(largest)
+}
+
+fn search<T>(batch: &[u8], mut visit: impl FnMut(Offset, i64) -> Option<T>) -> Result<Option<T>, Refusal> {
+    let damaged = || Refusal::corrupt("The stored batch is damaged.");
+    // The checksum vouches that these are the bytes whose decompressed size was once checked.
+    let header = Header::parse(batch).filter(|header| header.crc_matches([batch])).ok_or_else(damaged)?;
+    find_map(&header, batch, MAX_STORED_LEN, |record| visit(record.offset(&header), record.time(&header)))
+        .map_err(|_| damaged())
 }
 
 #[cfg(test)]
@@ -87,7 +126,7 @@ mod tests {
         for codec in CODECS {
             let mut batch = out_of_order().compression(codec).build().to_vec();
             stamp(&mut batch, Offset(10), LeaderEpoch(0));
-            let found = [25, 26, 90, 91].map(|time| first_at_or_after(&batch, time).unwrap());
+            let found = [25, 26, 90, 91].map(|time| first_at_or_after(&batch, Offset(0), time).unwrap());
             assert_eq!(found, [Some((Offset(10), 25)), Some((Offset(11), 90)), Some((Offset(11), 90)), None]);
         }
     }
@@ -98,15 +137,15 @@ mod tests {
             header.attributes |= LOG_APPEND_TIME;
             header.max_timestamp = 50;
         });
-        assert_eq!(first_at_or_after(&batch, 30).unwrap(), Some((Offset(0), 50)));
-        assert_eq!(first_at_or_after(&batch, 51).unwrap(), None);
+        assert_eq!(first_at_or_after(&batch, Offset(0), 30).unwrap(), Some((Offset(0), 50)));
+        assert_eq!(first_at_or_after(&batch, Offset(0), 51).unwrap(), None);
     }
 
     #[test]
     fn a_cut_batch_is_corrupt() {
         let batch = out_of_order().build();
         for len in 0..batch.len() {
-            assert_eq!(first_at_or_after(&batch[..len], 0).unwrap_err().code, ErrorCode::CorruptMessage);
+            assert_eq!(first_at_or_after(&batch[..len], Offset(0), 0).unwrap_err().code, ErrorCode::CorruptMessage);
         }
     }
 

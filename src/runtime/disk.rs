@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -68,6 +69,12 @@ impl env::File for File {
     async fn truncate(&self, len: u64) -> io::Result<()> {
         self.0.truncate(len).await.map_err(plain)
     }
+
+    fn is_unlinked(&self) -> bool {
+        let mut status = std::mem::MaybeUninit::<libc::stat>::uninit();
+        // SAFETY: the descriptor is open, and `status` is read only if the call has filled it.
+        unsafe { libc::fstat(self.0.as_raw_fd(), status.as_mut_ptr()) == 0 && status.assume_init().st_nlink == 0 }
+    }
 }
 
 impl Runtime {
@@ -119,6 +126,10 @@ impl Disk for Runtime {
 
     async fn create(&self, path: &Path) -> io::Result<File> {
         self.open_direct(path, true).await
+    }
+
+    async fn create_draft(&self, path: &Path) -> io::Result<File> {
+        OpenOptions::new().read(true).write(true).create(true).dma_open(path).await.map(File).map_err(plain)
     }
 
     async fn read_small(&self, path: &Path) -> io::Result<Bytes> {

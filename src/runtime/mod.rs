@@ -150,6 +150,10 @@ impl Env for Runtime {
     fn random(&self) -> u64 {
         self.0.random.borrow_mut().u64(..)
     }
+
+    fn secret(&self) -> [u64; 2] {
+        uuid::Uuid::new_v4().as_u64_pair().into()
+    }
 }
 
 async fn on_helper_thread<T: Send + 'static>(places: &Semaphore, work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -47,7 +47,8 @@ pub struct Plan {
 impl Plan {
     pub fn new(config: Arc<BrokerConfig>, endpoints: Vec<Endpoint>, locks: &[Lock], files_per_shard: usize) -> Self {
         let memory = config.memory_budget / config.shard_cpus.len();
-        let tuning = Tuning::new(memory, files_per_shard, config.log_dirs.len(), config.producer_id_expiration_ms);
+        let (dirs, cleaner) = (config.log_dirs.len(), config.cleaner.shared_by(config.shard_cpus.len()));
+        let tuning = Tuning::new(memory, files_per_shard, dirs, config.producer_id_expiration_ms, cleaner);
         Self { config, endpoints, lock_files: locks.iter().map(|lock| lock.path.clone()).collect(), tuning }
     }
 }

@@ -113,6 +113,7 @@ impl<E: Env> Shard<E> {
             while let Some(Miss { store, log, from, limit }) = miss {
                 match store.read(&log, from, limit).await {
                     Ok(records) => reading.push(&log, from, limit, records),
+                    Err(_) if from < log.start_offset() => reading.results.push(Err(ErrorCode::OffsetOutOfRange)),
                     Err(_) => reading.results.push(Err(ErrorCode::KafkaStorageError)),
                 }
                 miss = shard.read_cached(&mut reading);
@@ -171,7 +172,8 @@ impl<E: Env> Shard<E> {
             Wanted::Tiered => return Ok(None),
             Wanted::AtOrAfter(timestamp) => timestamp,
             Wanted::MaxTimestamp => {
-                let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
+                let largest = store.max_timestamp(&log).await.map_err(|_| ErrorCode::KafkaStorageError)?;
+                let Some(timestamp) = largest else { return Ok(None) };
                 // The largest timestamp may be in a batch whose sync is in flight.
                 let end = log.next_offset();
                 while committed < end && log.is_writable() {

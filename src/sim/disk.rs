@@ -185,6 +185,10 @@ impl File for SimFile {
     async fn truncate(&self, len: u64) -> io::Result<()> {
         self.change(Op::Truncate, len, FileChange::Truncate(len as usize)).await.map(drop)
     }
+
+    fn is_unlinked(&self) -> bool {
+        self.sim.device().drive.borrow().find_file(&self.path).ok() != Some(self.file)
+    }
 }
 
 impl Disk for Sim {
@@ -255,7 +259,10 @@ impl Disk for Sim {
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut drive = self.step(Op::Rename, from, 0).await?;
         drive.rename(from, to)?;
-        self.device().just_renamed.set(drive.find_file(to).is_ok().then(|| kind_of(to)));
+        // No sync follows the renaming of a segment.
+        if kind_of(to) != ".log" {
+            self.device().just_renamed.set(drive.find_file(to).is_ok().then(|| kind_of(to)));
+        }
         Ok(())
     }
 

@@ -171,4 +171,8 @@ impl Env for Sim {
     fn random(&self) -> u64 {
         self.0.rng.borrow_mut().u64(..)
     }
+
+    fn secret(&self) -> [u64; 2] {
+        [self.random(), self.random()]
+    }
 }

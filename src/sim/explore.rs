@@ -79,6 +79,14 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..usual * std::env::var("BOBBIN_SEEDS").map_or(1, |text| text.parse().expect("BOBBIN_SEEDS is a number"))
 }
 
+/// Seeds from this one on have topics that expire and are compacted.
+pub const CLEANING: u64 = 1_000_000;
+
+/// Twice as many plain seeds as cleaning ones.
+pub fn mixed_seeds(plain: u64) -> impl Iterator<Item = u64> {
+    seeds(plain).chain(seeds(plain / 2).map(|seed| CLEANING + seed))
+}
+
 fn dirs(seed: u64) -> usize {
     1 + seed as usize % 2
 }
@@ -127,7 +135,7 @@ impl World {
                 (steps.next() == failing_step).then_some(libc::EIO)
             }
         });
-        let setup = workload::random_setup(&sim, dirs(self.seed));
+        let setup = workload::random_setup(&sim, dirs(self.seed), self.seed >= CLEANING);
         let life = AssertUnwindSafe(|| executor.run(workload::live(&sim, &setup, &history, actions)));
         let (outcome, log) = logs::during(|| catch_unwind(life));
         let complaint = match outcome {

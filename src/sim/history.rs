@@ -1,13 +1,15 @@
 //! The checker. It remembers what a crash forgets, and panics when a promise is broken.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::model;
 use crate::metadata::{Image, Record};
 use crate::protocol::batch::{self, Header};
+use crate::protocol::records::find_map;
 use crate::storage::directory::Identity;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
@@ -15,6 +17,8 @@ use crate::types::{LeaderEpoch, Offset, PartitionId};
 pub struct Sent {
     pub header: Header,
     pub bytes: Bytes,
+    /// Its records, if they have keys.
+    pub keyed: Vec<kafka_protocol::records::Record>,
 }
 
 #[derive(Clone, Default)]
@@ -22,6 +26,11 @@ pub struct Ledger {
     pub sent: Vec<Rc<Sent>>,
     /// Every record below this was acknowledged or read back.
     pub promised: Offset,
+    /// The highest start that was seen, and the highest that was asked for.
+    pub start: Offset,
+    pub trimmed: Offset,
+    /// The records that a read found compacted away.
+    pub gone: Rc<BTreeSet<Offset>>,
 }
 
 impl Ledger {
@@ -93,7 +102,22 @@ impl History {
     pub fn on_sent(&mut self, id: PartitionId, batch: &[u8], epoch: LeaderEpoch) {
         let (ledger, mut bytes) = (self.ledger_mut(id), batch.to_vec());
         batch::stamp(&mut bytes, ledger.next_offset(), epoch);
-        ledger.sent.push(Rc::new(Sent { header: Header::parse(&bytes).unwrap(), bytes: bytes.into() }));
+        let header = Header::parse(&bytes).unwrap();
+        let has_keys = find_map(&header, &bytes, 1 << 20, |record| Some(record.key.is_some())) == Ok(Some(true));
+        let keyed = if has_keys { model::decode(&bytes) } else { Vec::new() };
+        ledger.sent.push(Rc::new(Sent { header, bytes: bytes.into(), keyed }));
+    }
+
+    pub fn on_trim(&mut self, id: PartitionId, start: Offset) {
+        let ledger = self.ledger_mut(id);
+        ledger.trimmed = ledger.trimmed.max(start);
+    }
+
+    pub fn on_start(&mut self, id: PartitionId, start: Offset) {
+        if start != self.ledger(id).start {
+            self.ledger(id).check_start(start);
+            self.ledger_mut(id).start = start;
+        }
     }
 
     pub fn promise(&mut self, id: PartitionId, below: Offset) {
@@ -102,9 +126,17 @@ impl History {
         }
     }
 
-    /// Checks the result of a read, and gives the offset that follows it.
-    pub fn on_read(&mut self, id: PartitionId, from: Offset, mut bytes: &[u8]) -> Offset {
+    /// Checks the result of a read, and gives the offset that follows it and those that compaction has taken from it.
+    pub fn on_read(&mut self, id: PartitionId, from: Offset, mut bytes: &[u8]) -> (Offset, Vec<Offset>) {
         let (ledger, mut next) = (self.ledger(id), from);
+        if ledger.sent.first().is_some_and(|first| !first.keyed.is_empty()) {
+            let (next, missing) = ledger.check_compacted(from, bytes);
+            if missing.iter().any(|offset| !ledger.gone.contains(offset)) {
+                Rc::make_mut(&mut self.ledger_mut(id).gone).extend(&missing);
+            }
+            self.promise(id, next);
+            return (next, missing);
+        }
         let mut expected = ledger.since(from).iter();
         while !bytes.is_empty() {
             let sent = expected.next().unwrap_or_else(|| panic!("{id:?} has records at {next} that nobody sent"));
@@ -112,7 +144,7 @@ impl History {
             next = sent.header.next_offset();
             self.promise(id, next);
         }
-        next
+        (next, Vec::new())
     }
 
     /// What recovery did not keep must never come back.

@@ -7,6 +7,7 @@ mod executor;
 mod explore;
 mod history;
 mod logs;
+mod model;
 mod node;
 mod step;
 mod tests;

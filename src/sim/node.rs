@@ -1,7 +1,7 @@
 //! A broker without its network: the real quorum, recovery, stores and leaders, with the checker looking on.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use bytes::Bytes;
 
 use super::executor::Sim;
 use super::history::{History, Sent};
-use crate::config::TopicConfig;
+use super::model;
+use crate::config::{CleanerConfig, TopicConfig};
 use crate::controller::quorum::Quorum;
 use crate::env::{Clock, Env, Signal};
 use crate::metadata::{Founding, Partition, Record, Topic, Voter};
@@ -32,6 +33,8 @@ pub struct Setup {
     pub shards: u16,
     /// A topic that is made again may then move to other shards.
     pub shards_follow_ids: bool,
+    /// The seeded workload uses topics that expire and are compacted.
+    pub cleans: bool,
     pub tuning: Tuning,
 }
 
@@ -58,11 +61,23 @@ impl Setup {
             buffer_limit_bytes: usize::MAX,
             open_files: 2,
             producer_expiry_ms: 86_400_000,
+            cleaner: CleanerConfig {
+                initial_delay: Duration::ZERO,
+                retention_interval: Duration::from_millis(5),
+                compacts: true,
+                backoff: Duration::from_millis(5),
+                map_bytes: 1 << 20,
+                bytes_per_second: f64::MAX,
+            },
+            clean_io_bytes: 4096,
+            swap_bytes: 3000,
+            free_step_bytes: 2000,
         };
         Self {
             roots: (0..dirs).map(|dir| format!("/data{dir}").into()).collect(),
             shards,
             shards_follow_ids: false,
+            cleans: false,
             tuning,
         }
     }
@@ -71,9 +86,15 @@ impl Setup {
         let segment_bytes = match &*topic.name {
             "tiny" => 400,
             "long" => 1 << 30,
+            "keyed" | "aging" => 2500,
             _ => 14_000,
         };
-        let config = Arc::new(TopicConfig { segment_bytes, index_interval_bytes: 600, ..TopicConfig::default() });
+        let config = Arc::new(TopicConfig {
+            segment_bytes,
+            index_interval_bytes: 600,
+            retention_ms: None,
+            ..TopicConfig::default()
+        });
         topic.partitions_with_ids().map(move |(id, _)| {
             let first = if self.shards_follow_ids { id.topic.0.as_bytes()[0].into() } else { 0 };
             let shard = ShardId((first + id.index as u16) % self.shards);
@@ -128,21 +149,50 @@ impl Partitions {
 
     /// Checks what it reads, and gives the offset to go on from.
     pub async fn read(&self, id: PartitionId, from: Offset, limit: ReadLimit) -> Result<Offset, Unavailable> {
+        Ok(self.read_with_gaps(id, from, limit).await?.0)
+    }
+
+    async fn read_with_gaps(
+        &self,
+        id: PartitionId,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<(Offset, Vec<Offset>), Unavailable> {
         let records = self.store(id).read(&self.log(id), from, limit).await?;
         Ok(self.history.borrow_mut().on_read(id, from, &records.into_pieces().concat()))
     }
 
+    /// Shows the checker the log's start, as any response would show it to a client.
+    pub fn start_offset(&self, id: PartitionId) -> Offset {
+        let start = self.log(id).start_offset();
+        self.history.borrow_mut().on_start(id, start);
+        start
+    }
+
+    pub async fn trim(&self, id: PartitionId, start: Offset) -> Result<(), Unavailable> {
+        let (store, log) = (self.store(id), self.log(id));
+        self.history.borrow_mut().on_trim(id, start);
+        store.raise_start(&log, start)?;
+        store.checkpoint_now().await?;
+        assert!(!log.is_readable() || self.start_offset(id) >= start, "{id:?} does not start at {start}");
+        Ok(())
+    }
+
+    /// Nothing may clean the log meanwhile.
     pub async fn read_all(&self, id: PartitionId) -> Result<(), Unavailable> {
-        let (log, mut from) = (self.log(id), Offset(0));
+        let (log, start) = (self.log(id), self.start_offset(id));
+        let (mut from, mut missing) = (start, BTreeSet::new());
         if !log.is_readable() {
             return Err(Unavailable);
         }
         let limit = ReadLimit { below: log.durable_offset(), max_bytes: 1 << 20, at_least_one: true };
         while from < limit.below {
-            let next = self.read(id, from, limit).await?;
+            let (next, gaps) = self.read_with_gaps(id, from, limit).await?;
             assert!(next > from, "{id:?} gives nothing at {from}");
             from = next;
+            missing.extend(gaps);
         }
+        self.history.borrow().ledger(id).check_whole(start, &missing);
         Ok(())
     }
 }
@@ -203,6 +253,29 @@ impl Node {
         let log = store.open(wanted.id, &wanted.topic, wanted.config.clone(), found);
         self.partitions.leaders.borrow_mut().insert(log.id, Leader::new(store, log.clone(), self.epoch));
         log
+    }
+
+    /// Logs open without retention or compaction, so that they hold still while they are checked.
+    pub fn start_cleaning(&self) {
+        for wanted in self.quorum.image().topics().flat_map(|topic| self.setup.wanted(topic)) {
+            let base = TopicConfig { index_interval_bytes: 200, ..TopicConfig::clone(&wanted.config) };
+            let config = match &*wanted.topic {
+                "keyed" => TopicConfig {
+                    compacted: true,
+                    min_dirty_ratio: 0.2,
+                    max_compaction_lag_ms: 150,
+                    delete_retention_ms: 10,
+                    ..base
+                },
+                "aging" => TopicConfig {
+                    retention_ms: Some(model::RETENTION_MS),
+                    retention_bytes: Some(model::RETENTION_BYTES),
+                    ..base
+                },
+                _ => continue,
+            };
+            self.partitions.store(wanted.id).reconfigure(&self.partitions.log(wanted.id), Arc::new(config));
+        }
     }
 
     pub async fn commit(&mut self, records: Vec<Record>) -> Result<(), StorageError> {

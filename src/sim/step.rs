@@ -56,7 +56,8 @@ impl Step {
 }
 
 pub fn kind_of(path: &Path) -> &'static str {
-    const KINDS: [&str; 11] = [
+    const KINDS: [&str; 12] = [
+        ".cleaned",
         ".log",
         "index",
         ".journal",

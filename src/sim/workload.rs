@@ -11,21 +11,28 @@ use super::history::History;
 use super::node::{Node, Setup};
 use crate::env::{Clock, Env, Rank};
 use crate::metadata::Record;
-use crate::protocol::testing::BatchBuilder;
+use crate::protocol::testing::{BatchBuilder, CODECS};
 use crate::storage::{ReadLimit, StorageError};
 use crate::types::{Offset, PartitionId};
 
 const TOPICS: [(&str, usize); 3] = [("plain", 2), ("long", 1), ("tiny", 1)];
+const CLEANED_TOPICS: [(&str, usize); 2] = [("keyed", 1), ("aging", 1)];
+const KEYS: usize = 12;
 const PRODUCERS: usize = 2;
 
 /// All but the directories may change from one start to the next.
-pub fn random_setup(sim: &Sim, dirs: usize) -> Setup {
+pub fn random_setup(sim: &Sim, dirs: usize, cleans: bool) -> Setup {
     let mut setup = Setup::small(dirs, 1 + sim.below(2) as u16);
     setup.shards_follow_ids = true;
     setup.tuning.journal_bytes = [32 << 10, 32 << 10, 64 << 10][sim.below(3)];
     setup.tuning.checkpoint_bytes = [30_000, 1 << 20][sim.below(2)];
     setup.tuning.checkpoint_interval = Duration::from_millis([10, 30_000, 30_000][sim.below(3)]);
     setup.tuning.buffer_limit_bytes = [30_000, usize::MAX, usize::MAX][sim.below(3)];
+    if cleans {
+        setup.cleans = true;
+        setup.tuning.cleaner.map_bytes = [200, 1 << 20][sim.below(2)];
+        setup.tuning.swap_bytes = [1000, 1 << 20][sim.below(2)];
+    }
     setup
 }
 
@@ -39,12 +46,15 @@ pub async fn live(
     let mut node = Node::start(sim, setup, history).await?;
     verify(&node).await;
     if actions > 0 && node.partitions.ids().is_empty() {
-        for (name, count) in TOPICS {
+        for &(name, count) in if setup.cleans { &CLEANED_TOPICS[..] } else { &TOPICS } {
             node.replace_topic(name, count).await?;
         }
     }
+    if actions > 0 {
+        node.start_cleaning();
+    }
     for _ in 0..actions {
-        act(&mut node).await?;
+        if setup.cleans { act_on_cleaned(&mut node).await? } else { act(&mut node).await? }
     }
     // A stop does not wait for answers, so it is tried with produces in flight.
     if actions > 0 && sim.below(2) == 0 {
@@ -58,6 +68,7 @@ pub async fn live(
 pub async fn verify(node: &Node) {
     assert_none_lost(node);
     assert_no_leftovers(node);
+    assert_no_stray_segments(node);
     for id in node.partitions.ids() {
         if node.partitions.read_all(id).await.is_err() {
             node.partitions.errors.update(|count| count + 1);
@@ -87,6 +98,64 @@ fn assert_no_leftovers(node: &Node) {
             assert!(!files.iter().any(|file| file.name.ends_with(".log") && file.len > 0), "{} is left over", dir.name);
         }
     }
+}
+
+/// Recovery leaves no draft, and no segment that lies wholly below its log's start.
+fn assert_no_stray_segments(node: &Node) {
+    let drive = node.sim.device().drive.borrow();
+    for (id, root) in
+        node.partitions.ids().into_iter().flat_map(|id| node.setup.roots.iter().map(move |root| (id, root)))
+    {
+        let dir = root.join(format!("{}-{}", node.quorum.image().topic(id.topic).unwrap().name, id.index));
+        let files = drive.list(&dir).unwrap_or_default();
+        assert!(!files.iter().any(|file| file.name.ends_with(".cleaned")), "{dir:?} has a draft");
+        let bases = files.iter().filter_map(|file| file.name.strip_suffix(".log")?.parse().ok()).map(Offset);
+        let start = node.partitions.log(id).start_offset();
+        assert!(bases.filter(|&base| base <= start).count() <= 1, "{dir:?} has a segment below {start}");
+    }
+}
+
+async fn act_on_cleaned(node: &mut Node) -> Result<(), StorageError> {
+    let (sim, ids) = (node.sim.clone(), node.partitions.ids());
+    let id = ids[sim.below(ids.len())];
+    let (name, log) = (node.quorum.image().topic(id.topic).unwrap().name.clone(), node.partitions.log(id));
+    let len = if sim.below(8) == 0 { 3200 } else { 100 + sim.below(900) };
+    match sim.below(100) {
+        0..50 if &*name == "keyed" => node.produce(id, sequenced(node, id, keyed_records(&sim, len))),
+        0..40 => produce(node, id, len),
+        // A record that only size or a trim can take.
+        40..43 => node.produce(id, records(&sim, len).record(None, b"new", sim.wall_ms()).build()),
+        43..75 => read_in_background(node, id),
+        75..78 => {
+            let (partitions, start) =
+                (node.partitions.clone(), Offset(sim.below(log.durable_offset().0 as usize + 1) as i64));
+            sim.spawn(Rank::Data, async move {
+                if partitions.ids().contains(&id) {
+                    let _ = partitions.trim(id, start).await;
+                }
+            });
+        }
+        78 => {
+            node.replace_topic(&name, 1).await?;
+            node.start_cleaning();
+        }
+        _ => sim.sleep(Duration::from_millis(sim.below(40) as u64)).await,
+    }
+    sim.latency().await;
+    node.partitions.ids().into_iter().for_each(|id| _ = node.partitions.start_offset(id));
+    Ok(())
+}
+
+/// Records of a few keys, with some tombstones, in any codec.
+pub fn keyed_records(sim: &Sim, len: usize) -> BatchBuilder {
+    let (count, mut rng) = (1 + sim.below(5), fastrand::Rng::with_seed(sim.random()));
+    let batch = BatchBuilder::new().compression(CODECS[sim.below(2) * sim.below(CODECS.len())]);
+    (0..count).fold(batch, |batch, _| {
+        let (key, mut value) = ([sim.below(KEYS) as u8], vec![0; len / count]);
+        rng.fill(&mut value);
+        let time = sim.wall_ms() - sim.below(50) as i64;
+        batch.full_record(Some(&key), (sim.below(5) > 0).then_some(&value), time, &[("name", Some(&key))])
+    })
 }
 
 async fn act(node: &mut Node) -> Result<(), StorageError> {
@@ -144,11 +213,11 @@ fn sequenced(node: &Node, id: PartitionId, batch: BatchBuilder) -> Bytes {
 
 fn read_in_background(node: &Node, id: PartitionId) {
     let (sim, partitions) = (&node.sim, node.partitions.clone());
-    let below = partitions.log(id).durable_offset();
-    let from = Offset(sim.below(below.0 as usize + 1) as i64);
+    let (start, below) = (partitions.start_offset(id), partitions.log(id).durable_offset());
+    let from = start + sim.below((below - start) as usize + 1) as i64;
     let limit = ReadLimit { below, max_bytes: sim.below(20_000), at_least_one: true };
     sim.spawn(Rank::Data, async move {
-        let exists = || partitions.ids().contains(&id);
+        let exists = || partitions.ids().contains(&id) && from >= partitions.start_offset(id);
         if exists() && partitions.read(id, from, limit).await.is_err() && exists() {
             partitions.errors.update(|count| count + 1);
         }

@@ -11,7 +11,7 @@ use super::cold::Window;
 use super::index::Kind;
 use super::layout::LOG;
 use super::lru::Lru;
-use super::segment::Place;
+use super::segment::{Place, SegmentId};
 use super::{Log, Store, Tuning, patiently};
 use crate::env::{Env, Signal};
 use crate::types::{Offset, PartitionId};
@@ -22,16 +22,18 @@ const SPENT_WINDOWS: usize = 8;
 /// first time can cost several times what the rest of a produce does, in a virtual machine above all.
 const FIRST_TAIL_CAPACITY: usize = 32 << 20;
 
-pub type SegmentKey = (PartitionId, Offset);
+/// A swap closes the old file itself, whereas what was read from it ages out under its generation.
+type FileKey = (PartitionId, Offset);
+pub type SegmentKey = (PartitionId, SegmentId);
 pub type WindowKey = (SegmentKey, u64);
 
 pub struct Caches<E: Env> {
-    files: RefCell<Lru<SegmentKey, Rc<E::File>>>,
+    files: RefCell<Lru<FileKey, Rc<E::File>>>,
     pub windows: RefCell<Lru<WindowKey, Rc<Window>>>,
     pub spent_windows: RefCell<Lru<WindowKey, Rc<Window>>>,
     pub indexes: RefCell<Lru<(SegmentKey, Kind), Bytes>>,
     /// Segments whose index files recovery found missing or short.
-    pub index_repairs: RefCell<VecDeque<(Rc<Log>, Offset)>>,
+    pub index_repairs: RefCell<VecDeque<(Rc<Log>, SegmentId)>>,
     /// Index files are read, and so rebuilt, by one task at a time.
     pub loading_index: Cell<bool>,
     pub index_work: Signal,
@@ -79,15 +81,19 @@ impl<E: Env> Caches<E> {
         self.tail_bytes.set(total);
     }
 
-    pub fn queue_index_repairs(&self, log: &Rc<Log>, segments: Vec<Offset>) {
+    pub fn queue_index_repairs(&self, log: &Rc<Log>, segments: Vec<SegmentId>) {
         self.index_repairs.borrow_mut().extend(segments.into_iter().map(|segment| (log.clone(), segment)));
         self.index_work.notify();
+    }
+
+    pub fn forget_file(&self, log: &Log, segment: Offset) {
+        self.files.borrow_mut().remove((log.id, segment));
     }
 
     /// Closes a deleted log's files, which would keep their disk space. The other caches age out.
     pub fn forget(&self, log: &Log) {
         for segment in &log.state.borrow().segments {
-            self.files.borrow_mut().remove((log.id, segment.base));
+            self.forget_file(log, segment.base);
         }
     }
 }
@@ -101,7 +107,7 @@ impl<E: Env> Store<E> {
             let later = state.segments.iter().rev().take_while(|segment| segment.base >= place.segment);
             later.map(|segment| segment.size).sum::<u64>() - place.position <= largest as u64
         };
-        if from >= log.opened_at && is_recent() {
+        if from >= log.opened_at.max(log.rewritten_to.get()) && is_recent() {
             self.caches.tail_capacity.set((self.caches.tail_capacity.get() + len).min(largest));
         }
     }
@@ -110,9 +116,12 @@ impl<E: Env> Store<E> {
         if let Some(file) = self.caches.files.borrow_mut().get((log.id, segment)) {
             return Ok(file);
         }
-        let path = log.file(segment, LOG);
+        let (path, id) = (log.file(segment, LOG), log.state.borrow().segment_holding(segment).map(|s| s.id()));
         let file = Rc::new(patiently(&self.env, async || self.env.open(&path).await).await?);
-        self.caches.keep_file(log, segment, file.clone());
+        // The name may have passed to another file meanwhile. The reader finds that out for itself.
+        if id.is_some_and(|id| id.base == segment && log.segment(id).is_ok()) {
+            self.caches.keep_file(log, segment, file.clone());
+        }
         Ok(file)
     }
 }

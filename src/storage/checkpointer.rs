@@ -9,6 +9,7 @@ use tracing::{debug, warn};
 
 use super::checkpoint::{SHARD, ShardHead};
 use super::index::Kind;
+use super::log::Checkpointed;
 use super::state::LogState;
 use super::{Log, StorageError, Store, Unavailable, layout, sealed};
 use crate::env::{Env, Rank, Signal, timeout};
@@ -126,7 +127,8 @@ impl<E: Env> Store<E> {
         checkpointer.requested.set(false);
         checkpointer.appended_bytes.set(0);
         let at_once = if last { LOGS_AT_ONCE_WHEN_STOPPING } else { LOGS_AT_ONCE };
-        stream::iter(&dirty).for_each_concurrent(at_once, |log| self.save(log, last)).await;
+        let saves = stream::iter(&dirty).map(async |log| (log, self.save(log, last).await));
+        let saved: Vec<_> = saves.buffer_unordered(at_once).collect().await;
         if self.failed.get() {
             let what = "a write to it failed; the next start recovers it from the journal".to_owned();
             return Err(StorageError::Damaged { path: self.root.clone(), what });
@@ -143,21 +145,24 @@ impl<E: Env> Store<E> {
         });
         sealed::replace(&self.env, &layout::shard_checkpoint(&self.root, self.shard), contents).await?;
         self.committer.release_before(replay_from);
+        for (log, checkpointed) in saved {
+            log.checkpointed.set(checkpointed);
+        }
         debug!(shard = self.shard.0, logs = dirty.len(), took = ?(self.env.now() - began), "checkpoint");
         Ok(())
     }
 
     /// Notes a log's state as of now, and waits until its segments hold all that the state describes.
-    async fn save(self: &Rc<Self>, log: &Rc<Log>, last: bool) {
-        let Ok(_using) = self.using(log) else { return };
+    async fn save(self: &Rc<Self>, log: &Rc<Log>, last: bool) -> Checkpointed {
+        let Ok(_using) = self.using(log) else { return log.checkpointed.get() };
         log.awaits_checkpoint.set(false);
         log.forget_producers_idle_since(self.env.wall_ms().saturating_sub(self.tuning.producer_expiry_ms));
         let mut state = log.state.borrow().clone();
-        log.flush_target.set(state.next_offset);
+        log.flush_target.set(state.end());
         if self.wants_flush(log) {
             self.start_flush(log, Rank::Background);
         }
-        let is_flushed = || log.written_offset() >= state.next_offset && !(last && log.flushing.get());
+        let is_flushed = || log.is_written_to(state.end()) && !(last && log.flushing.get());
         self.progress.until(|| log.halted.get() || is_flushed()).await;
         log.tail.borrow_mut().shrink();
 
@@ -172,6 +177,7 @@ impl<E: Env> Store<E> {
         if !log.deleted.get() {
             self.checkpointer.saved.borrow_mut().insert(log.id, state.to_bytes());
         }
+        Checkpointed::of(&state)
     }
 
     /// Appends the pending index entries of `state` to their files. One that fails stays pending.
@@ -187,8 +193,11 @@ impl<E: Env> Store<E> {
                 continue;
             }
             for kind in Kind::BOTH {
-                let (base, index) = (segment.base, segment.index_mut(kind));
-                let (path, len) = (log.file(base, kind.extension()), index.pending.len());
+                let (id, index) = (segment.id(), segment.index_mut(kind));
+                if log.segment(id).is_err() {
+                    break;
+                }
+                let (path, len) = (log.file(id.base, kind.extension()), index.pending.len());
                 if let Err(error) =
                     self.env.write_small(&path, index.stored_len.into(), index.pending.clone().into()).await
                 {
@@ -196,8 +205,9 @@ impl<E: Env> Store<E> {
                     continue;
                 }
                 index.mark_stored(len);
-                let mut live = log.state.borrow_mut();
-                live.segment_holding_mut(base).expect("segments are only added").index_mut(kind).mark_stored(len);
+                if let Some(live) = log.state.borrow_mut().segment_mut(id) {
+                    live.index_mut(kind).mark_stored(len);
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use super::cache::WindowKey;
 use super::layout::LOG;
 use super::lru::Lru;
 use super::scan::{Fault, Scanner, Source};
-use super::segment::Place;
+use super::segment::{Place, SegmentId};
 use super::{Log, ReadLimit, Records, Store, Unavailable};
 use crate::env::{Env, File, Rank, Signal, align_up};
 use crate::types::Offset;
@@ -33,7 +33,7 @@ pub struct Window {
 pub(super) struct SegmentSource<'a, E: Env> {
     pub store: &'a Rc<Store<E>>,
     pub log: &'a Rc<Log>,
-    pub segment: Offset,
+    pub segment: SegmentId,
     pub read_ahead: bool,
 }
 
@@ -43,7 +43,7 @@ impl<E: Env> SegmentSource<'_, E> {
     }
 
     /// The window at `start`, read again if the one in the cache ends before `needed` bytes.
-    fn window(&self, start: u64, needed: usize) -> Rc<Window> {
+    fn window(&self, start: u64, needed: usize, written: u64) -> Rc<Window> {
         let (caches, key, now) = (&self.store.caches, self.key(start), self.store.env.now());
         let known = caches.windows.borrow_mut().get(key).or_else(|| caches.spent_windows.borrow_mut().get(key));
         if let Some(window) = known.filter(|window| window.len >= needed && !matches!(window.bytes.get(), Some(Err(_))))
@@ -51,7 +51,7 @@ impl<E: Env> SegmentSource<'_, E> {
             window.wanted.set(now);
             return window;
         }
-        let len = (self.log.written_len(self.segment) - start).min(self.store.tuning.window_bytes);
+        let len = (written - start).min(self.store.tuning.window_bytes);
         let window = Rc::new(Window {
             len: len as usize,
             bytes: OnceCell::new(),
@@ -60,7 +60,7 @@ impl<E: Env> SegmentSource<'_, E> {
         });
         caches.windows.borrow_mut().insert(key, window.clone(), align_up(len) as usize);
 
-        let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment, window.clone());
+        let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment.base, window.clone());
         self.store.env.spawn(Rank::Background, async move {
             let read = async {
                 let _using = store.using(&log).map_err(|_| io::ErrorKind::NotFound)?;
@@ -76,9 +76,9 @@ impl<E: Env> SegmentSource<'_, E> {
 }
 
 impl<E: Env> Source for SegmentSource<'_, E> {
-    async fn bytes_at(&mut self, position: u64) -> io::Result<Bytes> {
+    async fn bytes_at(&mut self, position: u64) -> Result<Bytes, Fault> {
         let (caches, size) = (&self.store.caches, self.store.tuning.window_bytes);
-        let written = self.log.written_len(self.segment);
+        let written = self.log.written_len(self.segment)?;
         if position >= written {
             return Ok(Bytes::new());
         }
@@ -88,7 +88,7 @@ impl<E: Env> Source for SegmentSource<'_, E> {
         {
             caches.spent_windows.borrow_mut().insert(passed, window, 1);
         }
-        let window = self.window(start, skip + 1);
+        let window = self.window(start, skip + 1, written);
         if self.read_ahead && !self.store.is_short_of_memory() {
             for ahead in (1..=WINDOWS_AHEAD).map(|count| start + count * size).take_while(|&ahead| ahead < written) {
                 // Many readers at once would push out each other's windows before using them.
@@ -98,13 +98,13 @@ impl<E: Env> Source for SegmentSource<'_, E> {
                 if !has_room(&caches.windows.borrow()) {
                     break;
                 }
-                self.window(ahead, 1);
+                self.window(ahead, 1, written);
             }
         }
         window.arrived.until(|| window.bytes.get().is_some()).await;
         match window.bytes.get().expect("the window has arrived") {
             Ok(bytes) => Ok(bytes.slice(skip.min(bytes.len())..)),
-            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string()).into()),
         }
     }
 }
@@ -115,53 +115,61 @@ impl<E: Env> Store<E> {
         self.env.buffered_bytes() > self.tuning.buffer_limit_bytes
     }
 
-    /// The batches from the one that holds `from`. `limit.below` must not pass the durable offset.
+    /// The batches from the one that holds `from`, or from the first after it if compaction has left a gap there.
+    /// `limit.below` must not pass the durable offset. It also fails if the log's start has passed `from`.
     pub async fn read(
         self: &Rc<Self>,
         log: &Rc<Log>,
         mut from: Offset,
-        limit: ReadLimit,
+        mut limit: ReadLimit,
     ) -> Result<Records, Unavailable> {
         let _using = self.using(log)?;
         let mut records = Records::default();
         loop {
-            if !log.is_readable() {
+            self.progress.until(|| log.swapping.get().is_none()).await;
+            if !log.is_readable() || from < log.start_offset() {
                 return Err(Unavailable);
             }
-            let max_bytes = limit.max_bytes.saturating_sub(records.len());
-            let rest = ReadLimit { max_bytes, at_least_one: limit.at_least_one && records.is_empty(), ..limit };
-            if let Some(cached) = log.read_cached(from, rest) {
+            let reaching = log.state.borrow().segment_reaching(from).map(|segment| segment.id());
+            let Some(segment) = reaching else { return Ok(records) };
+            from = from.max(segment.base);
+            if let Some(cached) = log.read_cached(from, limit) {
                 records.append(cached);
                 return Ok(records);
             }
-            let segment = log.segment_holding(from).base;
-            let read = self.read_segment(log, segment, from, rest).await;
-            let (more, next) = read.map_err(|fault| self.on_read_fault(log, segment, fault))?;
+            let (more, rest) = match self.read_segment(log, segment, from, limit).await {
+                Ok(read) => read,
+                Err(fault) => {
+                    self.on_read_fault(log, segment, fault)?;
+                    continue;
+                }
+            };
             records.append(more);
-            match next {
-                Some(next) if next > from && !self.is_short_of_memory() => from = next,
+            match rest {
+                Some((next, rest)) if rest.at_least_one || !self.is_short_of_memory() => (from, limit) = (next, rest),
                 _ => return Ok(records),
             }
         }
     }
 
-    /// Also gives the offset to go on from, if the file's end and not the limit stopped it.
+    /// Also gives the offset and the limit to go on with, if the file's end and not the limit stopped it.
     async fn read_segment(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        segment: Offset,
+        segment: SegmentId,
         from: Offset,
-        limit: ReadLimit,
-    ) -> Result<(Records, Option<Offset>), Fault> {
+        mut limit: ReadLimit,
+    ) -> Result<(Records, Option<(Offset, ReadLimit)>), Fault> {
         let resumed = log.resume.get().filter(|&(offset, _)| offset == from);
         let (position, expected) = match resumed {
-            Some((_, place)) if place.segment == segment => (place.position, Some(from)),
+            Some((_, place)) if place.segment == segment.base => (place.position, Some(from)),
             _ => self.position_before(log, segment, from).await?,
         };
         let read_ahead = resumed.is_some() || limit.max_bytes as u64 > self.tuning.window_bytes;
         let source = SegmentSource { store: self, log, segment, read_ahead };
-        let mut scanner = Scanner::new(source, position..log.written_len(segment), expected);
-        let largest_batch = log.segment_holding(segment).largest_batch as usize;
+        let (largest_batch, gaps_until) = log.segment(segment).map(|s| (s.largest_batch as usize, s.gaps_until()))?;
+        let mut scanner =
+            Scanner::new(source, position..log.written_len(segment)?, expected).with_gaps_until(gaps_until);
         let (mut taken, mut next) = (0, from);
         let reached_end = loop {
             let Some(header) = scanner.peek().await? else { break true };
@@ -169,7 +177,8 @@ impl<E: Env> Store<E> {
             if header.len > largest_batch || log.epoch_at(header.base_offset) != Some(header.leader_epoch) {
                 return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
             }
-            if header.base_offset > next {
+            let is_indexed = expected.is_none() && scanner.position() == position;
+            if (header.base_offset > next && gaps_until.is_none()) || (is_indexed && header.next_offset() > from) {
                 return Err(scanner.invalid("the batch there has the wrong offset"));
             }
             if header.next_offset() > from {
@@ -178,29 +187,34 @@ impl<E: Env> Store<E> {
                     scanner.verify(&header).await?;
                     return Ok((Records::default(), None));
                 }
-                if !limit.admits(taken, &header) || (taken > 0 && self.is_short_of_memory()) {
+                if !limit.admits(0, &header) || (taken > 0 && !limit.at_least_one && self.is_short_of_memory()) {
                     break false;
                 }
                 scanner.keep();
-                (taken, next) = (taken + header.len, header.next_offset());
+                (taken, next, limit) = (taken + header.len, header.next_offset(), limit.after(&header));
             }
             scanner.verify(&header).await?;
         };
-        if reached_end && taken == 0 {
+        if reached_end && (taken == 0 || gaps_until.is_some_and(|end| end != next)) {
             return Err(scanner.invalid("the segment ends there, before its last offset"));
         }
+        // If it has been replaced meanwhile, these bytes may have come from both files.
+        log.segment(segment)?;
         if taken > 0 {
-            let end = Place { segment, position: scanner.position() };
+            let end = Place { segment: segment.base, position: scanner.position() };
             log.resume.set(Some((next, end)));
             self.note_miss(log, from, end, taken);
         }
-        Ok((scanner.into_kept(), reached_end.then_some(next)))
+        Ok((scanner.take_kept(), reached_end.then_some((next, limit))))
     }
 
     /// Wrong or missing bytes take the log offline. An error from the device may pass, so it fails only this read.
-    pub(super) fn on_read_fault(&self, log: &Rc<Log>, segment: Offset, fault: Fault) -> Unavailable {
-        let path = log.file(segment, LOG);
+    /// Neither means anything if the segment has left the log, and then the caller starts again.
+    pub(super) fn on_read_fault(&self, log: &Rc<Log>, segment: SegmentId, fault: Fault) -> Result<(), Unavailable> {
+        let path = log.file(segment.base, LOG);
+        let fault = log.segment(segment).err().unwrap_or(fault);
         match fault {
+            Fault::Gone => return Ok(()),
             Fault::Invalid { position, why } => {
                 self.mark_lost(log, format!("{} is damaged at position {position}: {why}", path.display()));
             }
@@ -209,6 +223,6 @@ impl<E: Env> Store<E> {
             }
             Fault::Io(cause) => error!("cannot read {}: {cause}", path.display()),
         }
-        Unavailable
+        Err(Unavailable)
     }
 }

@@ -18,7 +18,7 @@ impl<E: Env> Store<E> {
         let tail = log.tail.borrow();
         let is_due = tail.fresh_bytes() >= self.tuning.bulk_bytes
             || tail.staged_bytes() >= self.tuning.write_behind_bytes
-            || log.written_offset() < log.flush_target.get();
+            || !log.is_written_to(log.flush_target.get());
         is_due && !log.halted.get()
     }
 
@@ -54,7 +54,10 @@ impl<E: Env> Store<E> {
 
     async fn flush_once(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), StorageError> {
         let next_run = || log.tail.borrow().unwritten_run(self.tuning.write_bytes).expect("a flush has work");
-        let span = next_run().span;
+        let Some(span) = log.tail.borrow().unwritten_run(0).map(|_| next_run().span) else {
+            // The log has rolled without a batch. The empty file's name keeps the end offset.
+            return self.begin_segment(log, log.flush_target.get().expect("a flush has work").segment).await;
+        };
         let Place { segment, position } = span.place;
         if log.written.get().is_none_or(|written| written.end.segment != segment) {
             self.begin_segment(log, segment).await?;
@@ -76,7 +79,7 @@ impl<E: Env> Store<E> {
         let bytes = blocks.bytes();
         log.tail.borrow_mut().restage(&run, bytes.slice(data.clone()));
 
-        trace!(position, direct = run.has_fresh(), for_checkpoint = span.first < log.flush_target.get(), "flush");
+        trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target.get(), "flush");
         log.bypassing.set(run.has_fresh());
         file.write_synced(align_down(position), &blocks).await.or_else(|cause| Err(cause).at(&path()))?;
         log.bypassing.set(false);

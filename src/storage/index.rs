@@ -79,6 +79,13 @@ impl Index {
         self.pending = self.pending.split_off(len);
     }
 
+    /// Gives the pending entries to someone who will append them to the file.
+    pub fn take_pending(&mut self) -> Vec<u8> {
+        self.stored_crc = crc32c::crc32c_append(self.stored_crc, &self.pending);
+        self.stored_len += self.pending.len() as u32;
+        std::mem::take(&mut self.pending)
+    }
+
     pub fn is_stored_in(&self, file: &[u8]) -> bool {
         file.get(..self.stored_len as usize).is_some_and(|stored| crc32c::crc32c(stored) == self.stored_crc)
     }

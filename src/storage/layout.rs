@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::segment::SegmentId;
 use crate::env::Env;
 use crate::types::{Id, Offset, ShardId};
 
@@ -10,6 +11,9 @@ pub const LOG: &str = "log";
 pub const JOURNALS: &str = "journal";
 pub const METADATA_LOG: &str = "__cluster_metadata-0";
 pub const PARTITION_METADATA: &str = "partition.metadata";
+/// An empty file, which tells a recovery that has no checkpoint that offsets may have gaps.
+pub const COMPACTED: &str = "compacted";
+pub const DRAFT: &str = ".cleaned";
 pub const DELETED: &str = "-delete";
 pub const STRAY: &str = "-stray";
 
@@ -37,9 +41,18 @@ pub fn segment_file_name(base: Offset, extension: &str) -> String {
     format!("{:020}.{extension}", base.0)
 }
 
+/// The name of a compacted segment until it replaces the old ones.
+pub fn draft_file_name(segment: SegmentId) -> String {
+    format!("{:020}.{:016x}{DRAFT}", segment.base.0, segment.generation)
+}
+
 pub fn segment_base(file_name: &str) -> Option<Offset> {
-    let digits = file_name.strip_suffix(".log").filter(|digits| digits.len() == 20)?;
-    digits.parse().ok().filter(|&base| base >= 0).map(Offset)
+    base_and_extension(file_name).filter(|&(_, extension)| extension == LOG).map(|(base, _)| base)
+}
+
+pub fn base_and_extension(file_name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = file_name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+    digits.parse().ok().filter(|&base| base >= 0).map(|base| (Offset(base), extension))
 }
 
 pub async fn has_segments(env: &impl Env, dir: &Path) -> io::Result<bool> {

@@ -1,6 +1,7 @@
 //! One partition's log, as its shard holds it.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,7 +10,8 @@ use bytes::Bytes;
 use super::layout;
 use super::producers::Producers;
 use super::records::{ReadLimit, Records};
-use super::segment::{Place, Segment};
+use super::scan::Fault;
+use super::segment::{Place, Segment, SegmentId};
 use super::state::LogState;
 use super::tail::Tail;
 use crate::config::TopicConfig;
@@ -28,6 +30,20 @@ pub(super) struct Written {
     pub file_len: u64,
 }
 
+/// What a checkpoint says of a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Checkpointed {
+    pub start: Offset,
+    /// Recovery neither reads nor writes the segments below this one.
+    pub active: Offset,
+}
+
+impl Checkpointed {
+    pub fn of(state: &LogState) -> Self {
+        Self { start: state.start_offset, active: state.active_base() }
+    }
+}
+
 pub struct Log {
     pub id: PartitionId,
     pub(super) config: RefCell<Arc<TopicConfig>>,
@@ -37,14 +53,24 @@ pub struct Log {
     /// The first offset of this run.
     pub(super) opened_at: Offset,
     pub(super) durable: Cell<Offset>,
+    pub(super) checkpointed: Cell<Checkpointed>,
     /// `None` until the first segment file exists. Every segment write is synced.
     pub(super) written: Cell<Option<Written>>,
     /// The bytes of the last block, if it is partly filled and still cached.
     pub(super) partial_block: RefCell<Option<Bytes>>,
-    /// A checkpoint waits for the segments to reach this offset.
-    pub(super) flush_target: Cell<Offset>,
+    /// A checkpoint waits for the segments to reach this place.
+    pub(super) flush_target: Cell<Option<Place>>,
     /// Where the latest cold read stopped. A consumer that carries on from there needs no index.
     pub(super) resume: Cell<Option<(Offset, Place)>>,
+    /// The tail's copies of batches below this offset are from before a compaction.
+    pub(super) rewritten_to: Cell<Offset>,
+    /// The segment whose name is passing to another file.
+    pub(super) swapping: Cell<Option<Offset>>,
+    pub(super) compacting: Cell<bool>,
+    /// The bases and sizes of segments that have left the log, and whose files are still there.
+    pub(super) doomed: RefCell<VecDeque<(Offset, u64)>>,
+    /// How much can be appended before `retention.bytes` lets a segment go.
+    pub(super) room_bytes: Cell<u64>,
     /// Tasks that may touch the directory. Deletion waits for them.
     pub(super) users: Cell<u32>,
     pub(super) flushing: Cell<bool>,
@@ -68,12 +94,18 @@ impl Log {
             dir,
             opened_at: next_offset,
             durable: Cell::new(next_offset),
+            checkpointed: Cell::new(Checkpointed::of(&state)),
             written: Cell::new(state.end().map(|end| Written { end, next_offset, file_len: end.position })),
             state: RefCell::new(state),
             tail: RefCell::default(),
             partial_block: RefCell::default(),
             flush_target: Cell::default(),
             resume: Cell::default(),
+            rewritten_to: Cell::default(),
+            swapping: Cell::default(),
+            compacting: Cell::default(),
+            doomed: RefCell::default(),
+            room_bytes: Cell::default(),
             users: Cell::default(),
             flushing: Cell::default(),
             bypassing: Cell::default(),
@@ -85,8 +117,9 @@ impl Log {
         }
     }
 
+    /// It moves only once a crash cannot move it back.
     pub fn start_offset(&self) -> Offset {
-        self.state.borrow().start_offset
+        self.checkpointed.get().start
     }
 
     pub fn next_offset(&self) -> Offset {
@@ -110,10 +143,6 @@ impl Log {
         self.state.borrow_mut().producers.forget_idle_since(time_ms);
     }
 
-    pub fn max_timestamp(&self) -> Option<i64> {
-        self.state.borrow().segments.iter().map(|segment| segment.max_timestamp).max().filter(|&time| time >= 0)
-    }
-
     pub fn is_lost(&self) -> bool {
         self.state.borrow().lost.is_some()
     }
@@ -131,6 +160,9 @@ impl Log {
         if from >= limit.below || (limit.max_bytes == 0 && !limit.at_least_one) {
             return Some(Records::default());
         }
+        if from < self.rewritten_to.get() {
+            return None;
+        }
         self.tail.borrow().read(from, limit)
     }
 
@@ -138,20 +170,26 @@ impl Log {
         self.dir.join(layout::segment_file_name(segment, extension))
     }
 
-    pub(super) fn segment_holding(&self, offset: Offset) -> Ref<'_, Segment> {
-        Ref::map(self.state.borrow(), |state| state.segment_holding(offset).expect("callers stay inside the log"))
+    /// Retention or compaction may take a segment away at any await.
+    pub(super) fn segment(&self, id: SegmentId) -> Result<Ref<'_, Segment>, Fault> {
+        let is_settled = self.swapping.get() != Some(id.base);
+        Ref::filter_map(self.state.borrow(), |state| {
+            state.segment_holding(id.base).filter(|s| s.id() == id && is_settled)
+        })
+        .map_err(|_| Fault::Gone)
     }
 
-    pub(super) fn written_offset(&self) -> Offset {
-        self.written.get().map_or(Offset(0), |written| written.next_offset)
+    pub(super) fn is_written_to(&self, place: Option<Place>) -> bool {
+        self.written.get().map(|written| written.end) >= place
     }
 
     /// How much of a segment is in its file.
-    pub(super) fn written_len(&self, segment: Offset) -> u64 {
-        match self.written.get() {
-            Some(Written { end, .. }) if end.segment == segment => end.position,
-            Some(Written { end, .. }) if end.segment > segment => self.segment_holding(segment).size,
+    pub(super) fn written_len(&self, segment: SegmentId) -> Result<u64, Fault> {
+        let size = self.segment(segment)?.size;
+        Ok(match self.written.get() {
+            Some(Written { end, .. }) if end.segment == segment.base => end.position,
+            Some(Written { end, .. }) if end.segment > segment.base => size,
             _ => 0,
-        }
+        })
     }
 }

@@ -9,14 +9,10 @@ use tracing::{info, warn};
 use super::cold::SegmentSource;
 use super::index::{Entry, Kind};
 use super::scan::{Fault, Scanner};
-use super::segment::Segment;
-use super::{Log, ReadLimit, Store, Unavailable};
+use super::segment::{Segment, SegmentId};
+use super::{Log, Store};
 use crate::env::{Env, Signal};
-use crate::protocol::records::first_at_or_after;
 use crate::types::Offset;
-
-/// A search by time starts within an index interval of its answer, so it seldom needs a second read.
-const SEARCH_BYTES: usize = 64 << 10;
 
 /// Clears a flag when dropped, since a reader may be cancelled at any await.
 struct Turn<'a>(&'a Cell<bool>, &'a Signal);
@@ -33,69 +29,40 @@ impl<E: Env> Store<E> {
     pub(super) async fn position_before(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        segment: Offset,
+        segment: SegmentId,
         offset: Offset,
     ) -> Result<(u64, Option<Offset>), Fault> {
-        let entry =
-            if offset == segment { None } else { self.around(log, segment, Kind::Offsets, offset - segment).await?.0 };
-        Ok(entry.map_or((0, Some(segment)), |entry| (entry.value.into(), None)))
-    }
-
-    /// The first record, by offset, whose timestamp is at least `timestamp`, with that timestamp.
-    pub async fn find_by_time(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        timestamp: i64,
-        below: Offset,
-    ) -> Result<Option<(Offset, i64)>, Unavailable> {
-        let _using = self.using(log)?;
-        let holder = log.state.borrow().segments.iter().find(|s| s.max_timestamp >= timestamp).map(|s| s.base);
-        let Some(segment) = holder else { return Ok(None) };
-        let start = self.search_start(log, segment, timestamp).await;
-        let mut from = start.map_err(|fault| self.on_read_fault(log, segment, fault))?;
-        while from < below {
-            let records =
-                self.read(log, from, ReadLimit { below, max_bytes: SEARCH_BYTES, at_least_one: true }).await?;
-            let mut position = 0;
-            for header in records.headers() {
-                if header.max_timestamp >= timestamp {
-                    let batch = records.copy(position, header.len);
-                    let found = self.env.offload(move || first_at_or_after(&batch, timestamp)).await;
-                    return found.map_err(|refusal| {
-                        warn!("cannot search {} at offset {from}: {}", log.dir.display(), refusal.message);
-                        Unavailable
-                    });
-                }
-                (position, from) = (position + header.len, header.next_offset());
-            }
-            if records.is_empty() {
-                break;
-            }
-        }
-        Ok(None)
+        let key = offset - segment.base;
+        let entry = if key == 0 { None } else { self.around(log, segment, Kind::Offsets, key).await?.0 };
+        Ok(entry.map_or((0, Some(segment.base)), |entry| (entry.value.into(), None)))
     }
 
     /// The time index gets an entry at the first index point after the largest timestamp rises. So the answer lies
     /// in the same index interval as the first entry that reaches `timestamp`, or after the last index point.
-    async fn search_start(self: &Rc<Self>, log: &Rc<Log>, segment: Offset, timestamp: i64) -> Result<Offset, Fault> {
+    pub(super) async fn search_start(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        segment: SegmentId,
+        timestamp: i64,
+    ) -> Result<Offset, Fault> {
         // Taken first: appends during the look-ups may add index points past the answer.
-        let end = log.next_offset() - segment;
+        let end = log.next_offset() - segment.base;
         let reached = self.around(log, segment, Kind::Times, timestamp).await?.1;
         let before =
             self.around(log, segment, Kind::Offsets, reached.map_or(end - 1, |entry| entry.value.into())).await?.0;
-        Ok(segment + before.map_or(0, |entry| entry.key + 1))
+        Ok(segment.base + before.map_or(0, |entry| entry.key + 1))
     }
 
     /// The last index entry whose key is below `key`, and the first whose key is not.
     async fn around(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        segment: Offset,
+        segment: SegmentId,
         kind: Kind,
         key: i64,
     ) -> Result<(Option<Entry>, Option<Entry>), Fault> {
         let (stored_len, pending) = {
-            let segment = log.segment_holding(segment);
+            let segment = log.segment(segment)?;
             (segment.index(kind).stored_len as usize, kind.around(&segment.index(kind).pending, key))
         };
         if pending.0.is_some() || stored_len == 0 {
@@ -109,7 +76,7 @@ impl<E: Env> Store<E> {
     async fn stored_index(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        segment: Offset,
+        segment: SegmentId,
         kind: Kind,
         len: usize,
     ) -> Result<Bytes, Fault> {
@@ -122,8 +89,8 @@ impl<E: Env> Store<E> {
         caches.loading_index.set(true);
         let _turn = Turn(&caches.loading_index, &caches.index_work);
 
-        let known = log.segment_holding(segment).index(kind).clone();
-        let bytes = match self.env.read_small(&log.file(segment, kind.extension())).await {
+        let known = log.segment(segment)?.index(kind).clone();
+        let bytes = match self.env.read_small(&log.file(segment.base, kind.extension())).await {
             Ok(file) if known.is_stored_in(&file) => file.slice(..known.stored_len as usize),
             _ => self.rebuild_indexes(log, segment, kind).await?,
         };
@@ -132,15 +99,19 @@ impl<E: Env> Store<E> {
     }
 
     /// Writes the stored parts of both of a segment's indexes again, and gives the `wanted` one.
-    async fn rebuild_indexes(self: &Rc<Self>, log: &Rc<Log>, base: Offset, wanted: Kind) -> Result<Bytes, Fault> {
+    async fn rebuild_indexes(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId, wanted: Kind) -> Result<Bytes, Fault> {
+        let (base, known) = (segment.base, log.segment(segment)?.clone());
         info!("rebuilding the indexes of {}", log.file(base, super::layout::LOG).display());
-        let known = log.segment_holding(base).clone();
         let mut rebuilt = Segment::new(base, known.index_interval, known.created_ms);
-        let source = SegmentSource { store: self, log, segment: base, read_ahead: true };
-        let mut scanner = Scanner::new(source, 0..log.written_len(base), Some(base));
+        let source = SegmentSource { store: self, log, segment, read_ahead: true };
+        let mut scanner =
+            Scanner::new(source, 0..log.written_len(segment)?, Some(base)).with_gaps_until(known.gaps_until());
         while let Some(header) = scanner.peek().await? {
             scanner.verify(&header).await?;
             rebuilt.push(&header);
+        }
+        if known.is_compacted() && rebuilt.offsets_digest != known.offsets_digest {
+            return Err(scanner.invalid("a batch before it has the wrong offset"));
         }
         // Right for a closed segment. For the active one the entry lies past the stored part, and is cut off below.
         rebuilt.index_max_timestamp();
@@ -151,7 +122,7 @@ impl<E: Env> Store<E> {
                 return Err(scanner.invalid("the batches before it are not those that were indexed"));
             }
             let stored = Bytes::from(entries).slice(..known.stored_len as usize);
-            let path = log.file(base, kind.extension());
+            let path = log.file(log.segment(segment)?.base, kind.extension());
             if let Err(error) = self.env.write_small(&path, 0, stored.clone()).await {
                 warn!("cannot write {}: {error}", path.display());
             }
@@ -171,7 +142,7 @@ impl<E: Env> Store<E> {
             let Ok(_using) = self.using(&log) else { continue };
             for kind in Kind::BOTH {
                 if let Err(fault) = self.stored_index(&log, segment, kind, 0).await {
-                    self.on_read_fault(&log, segment, fault);
+                    let _ = self.on_read_fault(&log, segment, fault);
                     break;
                 }
             }

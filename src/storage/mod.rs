@@ -1,10 +1,12 @@
 //! Partition logs on disk. docs/storage.md gives the formats and the rules that keep acknowledged records safe.
 
+mod agenda;
 mod cache;
 mod checkpoint;
 mod checkpointer;
 mod cold;
 mod commit;
+mod compaction;
 pub mod directory;
 mod flush;
 pub mod frame;
@@ -14,11 +16,14 @@ mod layout;
 mod log;
 mod lookup;
 mod lru;
+mod pace;
 mod producers;
 mod records;
 pub mod recovery;
+mod retention;
 mod scan;
 pub mod sealed;
+mod search;
 mod segment;
 mod state;
 mod store;

@@ -40,6 +40,12 @@ impl Producers {
         self.0.len()
     }
 
+    /// Whether this is the last batch of a producer that is still known. A replica builds its state from that one.
+    pub fn ends_with(&self, batch: &Header) -> bool {
+        let last = self.get(batch.producer_id).and_then(|producer| producer.recent.back());
+        last.is_some_and(|last| last.base_offset == batch.base_offset)
+    }
+
     pub fn replay(&mut self, batch: &Header, now_ms: i64) {
         if batch.producer_id < 0 {
             return;

@@ -15,6 +15,12 @@ pub struct ReadLimit {
 }
 
 impl ReadLimit {
+    /// The limit on what follows `batch`. Some clients stall on a response with only batches that compaction emptied.
+    pub fn after(self, batch: &Header) -> Self {
+        let at_least_one = self.at_least_one && batch.count == 0;
+        Self { max_bytes: self.max_bytes.saturating_sub(batch.len), at_least_one, ..self }
+    }
+
     pub fn admits(&self, taken: usize, batch: &Header) -> bool {
         batch.next_offset() <= self.below && (taken + batch.len <= self.max_bytes || (taken == 0 && self.at_least_one))
     }
@@ -64,6 +70,11 @@ impl Records {
         })
     }
 
+    /// All the bytes in one piece, which is a copy only if it has to be.
+    pub fn into_bytes(mut self) -> Bytes {
+        if self.pieces.len() == 1 { self.pieces.remove(0) } else { self.pieces.concat().into() }
+    }
+
     /// A copy of `len` bytes from `start`.
     pub fn copy(&self, mut start: usize, len: usize) -> Vec<u8> {
         let mut out = Vec::with_capacity(len);
@@ -80,13 +91,13 @@ impl Records {
         if self.len <= max_bytes {
             return;
         }
-        let limit = ReadLimit { below: Offset(i64::MAX), max_bytes, at_least_one };
+        let mut limit = ReadLimit { below: Offset(i64::MAX), max_bytes, at_least_one };
         let mut kept = 0;
         for header in self.headers() {
-            if !limit.admits(kept, &header) {
+            if !limit.admits(0, &header) {
                 break;
             }
-            kept += header.len;
+            (kept, limit) = (kept + header.len, limit.after(&header));
         }
         self.len = kept;
         self.pieces.retain_mut(|piece| {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::records::{Records, header_across};
+use crate::env::{BLOCK, File, align_down};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::types::Offset;
 
@@ -14,13 +15,34 @@ const CHECKED_FROM: usize = 21;
 
 pub trait Source {
     /// Some of the file's bytes from `position` on, or none if it ends there.
-    async fn bytes_at(&mut self, position: u64) -> io::Result<Bytes>;
+    async fn bytes_at(&mut self, position: u64) -> Result<Bytes, Fault>;
+}
+
+/// Reads a file past the caches, so many bytes at a time.
+pub struct Direct<'a, F>(pub &'a F, pub usize);
+
+impl<F: File> Direct<'_, F> {
+    pub async fn read_from(&self, position: u64) -> io::Result<Bytes> {
+        let blocks = self.0.read(align_down(position), self.1).await?;
+        Ok(blocks.slice(((position % BLOCK) as usize).min(blocks.len())..))
+    }
+}
+
+impl<F: File> Source for Direct<'_, F> {
+    async fn bytes_at(&mut self, position: u64) -> Result<Bytes, Fault> {
+        Ok(self.read_from(position).await?)
+    }
 }
 
 #[derive(Debug)]
 pub enum Fault {
     Io(io::Error),
-    Invalid { position: u64, why: &'static str },
+    Invalid {
+        position: u64,
+        why: &'static str,
+    },
+    /// The segment has been deleted or replaced.
+    Gone,
 }
 
 impl From<io::Error> for Fault {
@@ -38,6 +60,7 @@ pub struct Scanner<S> {
     at: usize,
     following: Option<Bytes>,
     expected: Option<Offset>,
+    gaps_until: Option<Offset>,
     /// Where the kept bytes start in `window`.
     kept_from: Option<usize>,
     kept: Records,
@@ -47,7 +70,12 @@ impl<S: Source> Scanner<S> {
     /// `expected` is the base offset of the first batch, if that is known.
     pub fn new(source: S, range: Range<u64>, expected: Option<Offset>) -> Self {
         let (window, kept) = (Bytes::new(), Records::default());
-        Self { source, range, window, at: 0, following: None, expected, kept_from: None, kept }
+        Self { source, range, window, at: 0, following: None, expected, gaps_until: None, kept_from: None, kept }
+    }
+
+    /// For a compacted segment, whose offsets need only rise and stay below `end`.
+    pub fn with_gaps_until(self, end: Option<Offset>) -> Self {
+        Self { gaps_until: end, ..self }
     }
 
     pub fn position(&self) -> u64 {
@@ -74,7 +102,11 @@ impl<S: Source> Scanner<S> {
             return Err(self.invalid("the batch there runs past the end"));
         }
         // The checksum does not cover the base offset.
-        if self.expected.is_some_and(|expected| expected != header.base_offset) {
+        let is_in_place = match self.gaps_until {
+            None => self.expected.is_none_or(|expected| expected == header.base_offset),
+            Some(end) => self.expected <= Some(header.base_offset) && header.next_offset() <= end,
+        };
+        if !is_in_place {
             return Err(self.invalid("the batch there has the wrong offset"));
         }
         Ok(Some(header))
@@ -99,11 +131,12 @@ impl<S: Source> Scanner<S> {
         self.kept_from.get_or_insert(self.at);
     }
 
-    pub fn into_kept(mut self) -> Records {
-        if let Some(from) = self.kept_from {
+    /// Gives what was kept, and keeps no more.
+    pub fn take_kept(&mut self) -> Records {
+        if let Some(from) = self.kept_from.take() {
             self.kept.push(self.window.slice(from..self.at));
         }
-        self.kept
+        std::mem::take(&mut self.kept)
     }
 
     async fn advance(&mut self, mut len: usize, mut visit: impl FnMut(&[u8])) -> Result<(), Fault> {

@@ -22,11 +22,28 @@ impl Place {
     }
 }
 
+/// Tells a segment from those that compaction puts under the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SegmentId {
+    pub base: Offset,
+    pub generation: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub base: Offset,
+    /// Zero as appended, and random once compaction has written it.
+    pub generation: u64,
     pub size: u64,
+    /// The offset after its last batch.
+    pub next_offset: Offset,
+    /// Of its batches' base offsets, which their checksums do not cover and which gaps make unpredictable.
+    pub offsets_digest: u64,
+    /// When the first batch came, and the last, by the broker's clock.
     pub created_ms: i64,
+    pub appended_ms: i64,
+    /// When the first of its tombstones may go, once compaction has met them.
+    pub delete_horizon: Option<i64>,
     pub first_timestamp: i64,
     pub max_timestamp: i64,
     /// The relative last offset of the first batch that has `max_timestamp`.
@@ -42,8 +59,13 @@ pub struct Segment {
 }
 stored_fields!(Segment {
     base,
+    generation,
     size,
+    next_offset,
+    offsets_digest,
     created_ms,
+    appended_ms,
+    delete_horizon,
     first_timestamp,
     max_timestamp,
     max_timestamp_at,
@@ -59,8 +81,13 @@ impl Segment {
     pub fn new(base: Offset, index_interval: u32, created_ms: i64) -> Self {
         Self {
             base,
+            generation: 0,
             size: 0,
+            next_offset: base,
+            offsets_digest: 0,
             created_ms,
+            appended_ms: created_ms,
+            delete_horizon: None,
             first_timestamp: NO_TIMESTAMP,
             max_timestamp: NO_TIMESTAMP,
             max_timestamp_at: 0,
@@ -71,6 +98,28 @@ impl Segment {
             offsets: Index::default(),
             times: Index::default(),
         }
+    }
+
+    pub fn id(&self) -> SegmentId {
+        SegmentId { base: self.base, generation: self.generation }
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.generation != 0
+    }
+
+    /// The end of its offsets, if they may have gaps.
+    pub fn gaps_until(&self) -> Option<Offset> {
+        self.is_compacted().then_some(self.next_offset)
+    }
+
+    /// The times from which the ages of its first batch and of its newest record count.
+    pub fn oldest_ms(&self) -> i64 {
+        if self.first_timestamp >= 0 { self.first_timestamp } else { self.created_ms }
+    }
+
+    pub fn newest_ms(&self) -> i64 {
+        if self.max_timestamp >= 0 { self.max_timestamp } else { self.appended_ms }
     }
 
     pub fn end(&self) -> Place {
@@ -116,7 +165,8 @@ impl Segment {
         if self.size == 0 {
             self.first_timestamp = batch.max_timestamp;
         }
-        if batch.max_timestamp > self.max_timestamp {
+        // A batch that compaction has emptied keeps a timestamp that no record has.
+        if batch.max_timestamp > self.max_timestamp && batch.count > 0 {
             (self.max_timestamp, self.max_timestamp_at) = (batch.max_timestamp, relative);
         }
         if self.unindexed_bytes > u64::from(self.index_interval) {
@@ -126,6 +176,8 @@ impl Segment {
         }
         self.unindexed_bytes += batch.len as u64;
         self.size += batch.len as u64;
+        self.next_offset = batch.next_offset();
+        self.offsets_digest = digest_with(self.offsets_digest, batch);
         self.largest_batch = self.largest_batch.max(batch.len as u32);
     }
 
@@ -136,4 +188,8 @@ impl Segment {
             self.indexed_timestamp = self.max_timestamp;
         }
     }
+}
+
+pub fn digest_with(digest: u64, batch: &Header) -> u64 {
+    (digest ^ batch.base_offset.0 as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
 }

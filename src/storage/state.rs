@@ -2,23 +2,35 @@
 //! checkpoint stores it as it is.
 
 use super::producers::Producers;
-use super::segment::{Place, Segment};
+use super::segment::{Place, Segment, SegmentId};
 use crate::protocol::batch::Header;
 use crate::types::codec::stored_fields;
 use crate::types::{LeaderEpoch, Offset};
+
+/// A compacted segment, whole and synced under its draft name, that takes the place of all from its base to `end`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Swap {
+    pub segment: Segment,
+    pub end: Offset,
+}
+stored_fields!(Swap { segment, end });
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LogState {
     pub start_offset: Offset,
     pub next_offset: Offset,
     pub segments: Vec<Segment>,
+    /// Below this, no key has two records.
+    pub cleaned_to: Offset,
+    /// Oldest first. The checkpoint that holds one commits it.
+    pub swaps: Vec<Swap>,
     /// Each leader epoch that wrote here, with its first offset.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub producers: Producers,
     /// Why the log is known not to be whole.
     pub lost: Option<String>,
 }
-stored_fields!(LogState { start_offset, next_offset, segments, epochs, producers, lost });
+stored_fields!(LogState { start_offset, next_offset, segments, cleaned_to, swaps, epochs, producers, lost });
 
 impl LogState {
     pub fn end(&self) -> Option<Place> {
@@ -35,12 +47,43 @@ impl LogState {
     }
 
     pub fn replay(&mut self, batch: &Header, now_ms: i64) {
-        self.segments.last_mut().expect("a log rolls before its first batch").push(batch);
+        let active = self.segments.last_mut().expect("a log rolls before its first batch");
+        if active.size == 0 {
+            active.created_ms = now_ms;
+        }
+        active.appended_ms = now_ms;
+        active.push(batch);
         if self.epochs.last().is_none_or(|&(epoch, _)| epoch != batch.leader_epoch) {
             self.epochs.push((batch.leader_epoch, batch.base_offset));
         }
         self.producers.replay(batch, now_ms);
         self.next_offset = batch.next_offset();
+    }
+
+    pub fn active_base(&self) -> Offset {
+        self.segments.last().map_or(self.next_offset, |active| active.base)
+    }
+
+    /// Each segment, with the offset at which the next one starts or would start.
+    pub fn spans(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+        self.segments.iter().zip(self.segments.iter().skip(1).map(|next| next.base).chain([self.next_offset]))
+    }
+
+    /// Takes out the closed segments that lie wholly below `offset`.
+    pub fn drop_below(&mut self, offset: Offset) -> Vec<Segment> {
+        self.segments.drain(..self.position_of_segment(offset).unwrap_or(0)).collect()
+    }
+
+    /// Gives the segments that the first swap has replaced.
+    pub fn apply_swap(&mut self) -> Vec<Segment> {
+        let Swap { segment, end } = self.swaps.remove(0);
+        let [from, to] = [segment.base, end].map(|offset| self.segments.partition_point(|old| old.base < offset));
+        self.segments.splice(from..to, [segment]).collect()
+    }
+
+    /// The first segment that has a batch at or past `offset`.
+    pub fn segment_reaching(&self, offset: Offset) -> Option<&Segment> {
+        self.segments[self.position_of_segment(offset)?..].iter().find(|s| s.size > 0 && s.next_offset > offset)
     }
 
     fn position_of_segment(&self, offset: Offset) -> Option<usize> {
@@ -51,8 +94,8 @@ impl LogState {
         self.position_of_segment(offset).map(|at| &self.segments[at])
     }
 
-    pub fn segment_holding_mut(&mut self, offset: Offset) -> Option<&mut Segment> {
-        self.position_of_segment(offset).map(|at| &mut self.segments[at])
+    pub fn segment_mut(&mut self, id: SegmentId) -> Option<&mut Segment> {
+        self.position_of_segment(id.base).map(|at| &mut self.segments[at]).filter(|segment| segment.id() == id)
     }
 
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {

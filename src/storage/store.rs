@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tracing::{error, warn};
 
+use super::agenda::Agenda;
 use super::cache::Caches;
 use super::checkpointer::Checkpointer;
 use super::commit::Committer;
@@ -29,7 +30,11 @@ pub struct Store<E: Env> {
     pub(super) committer: Committer<E>,
     pub(super) checkpointer: Checkpointer,
     pub(super) caches: Caches<E>,
-    /// A segment write has ended, or a task has let go of a log.
+    pub(super) expiries: Agenda,
+    pub(super) compactions: Agenda,
+    /// Background work gives way while this is recent.
+    pub(super) appended_ms: Cell<i64>,
+    /// A segment write or a swap has ended, or a task has let go of a log.
     pub(super) progress: Signal,
     /// A write has failed. What the disk holds is then unknown, so nothing more is written in this run.
     pub(super) failed: Cell<bool>,
@@ -51,6 +56,9 @@ impl<E: Env> Store<E> {
             committer: Committer::new(journal),
             checkpointer: Checkpointer::default(),
             caches: Caches::new(&tuning),
+            expiries: Agenda::new("delete segments of"),
+            compactions: Agenda::new("compact"),
+            appended_ms: Cell::new(0),
             logs: RefCell::default(),
             progress: Signal::default(),
             failed: Cell::new(false),
@@ -65,6 +73,8 @@ impl<E: Env> Store<E> {
         store.env.spawn(Rank::Background, store.clone().vouch_forever());
         store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
         store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
+        store.env.spawn(Rank::Background, store.clone().expire_forever());
+        store.env.spawn(Rank::Background, store.clone().compact_forever());
         Ok(store)
     }
 
@@ -79,6 +89,7 @@ impl<E: Env> Store<E> {
         log.halted.set(self.failed.get() || log.is_lost());
         self.logs.borrow_mut().insert(id, log.clone());
         self.caches.queue_index_repairs(&log, found.stale_indexes);
+        self.plan_cleaning(&log);
         log
     }
 
@@ -95,7 +106,7 @@ impl<E: Env> Store<E> {
         if !log.is_writable() || self.checkpointer.is_stopping() {
             return Err(Unavailable);
         }
-        {
+        let place = {
             let mut state = log.state.borrow_mut();
             (header.base_offset, header.leader_epoch) = (state.next_offset, epoch);
             let has_room = |active: &super::segment::Segment| {
@@ -104,8 +115,15 @@ impl<E: Env> Store<E> {
             if !state.segments.last().is_some_and(has_room) {
                 state.roll(log.config.borrow().index_interval_bytes, now_ms);
             }
-            log.tail.borrow_mut().push(state.end().expect("the log has a segment"), &header, batch);
+            let place = state.end().expect("the log has a segment");
+            log.tail.borrow_mut().push(place, &header, batch);
             state.replay(&header, now_ms);
+            place
+        };
+        self.appended_ms.set(now_ms);
+        log.room_bytes.update(|room| room.saturating_sub(header.len as u64));
+        if place.position == 0 || log.room_bytes.get() == 0 {
+            self.plan_cleaning(log);
         }
         self.mark_dirty(log, header.len);
         self.schedule(log);
@@ -114,18 +132,36 @@ impl<E: Env> Store<E> {
 
     pub fn reconfigure(&self, log: &Rc<Log>, config: Arc<TopicConfig>) {
         log.config.replace(config);
+        self.plan_cleaning(log);
     }
 
-    /// Hides the records below `start`, and gives the log's start. That is durable after the next checkpoint.
+    /// Gives the start that the log will have after the next checkpoint, which is at least `start`.
     pub fn raise_start(&self, log: &Rc<Log>, start: Offset) -> Result<Offset, Unavailable> {
-        if !log.is_writable() {
+        if !self.may_change(log) {
             return Err(Unavailable);
         }
-        if start > log.start_offset() {
+        if start > log.state.borrow().start_offset {
             log.state.borrow_mut().start_offset = start;
             self.mark_dirty(log, 0);
+            self.plan_expiry(log);
         }
-        Ok(log.start_offset())
+        Ok(log.state.borrow().start_offset)
+    }
+
+    pub(super) fn may_change(&self, log: &Log) -> bool {
+        log.is_writable() && !self.checkpointer.is_stopping()
+    }
+
+    /// Closes the active segment, which must hold something. The next checkpoint makes the new one's file.
+    pub(super) fn roll(&self, log: &Rc<Log>) {
+        log.state.borrow_mut().roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+        self.mark_dirty(log, 0);
+        self.plan_cleaning(log);
+    }
+
+    pub(super) fn plan_cleaning(&self, log: &Log) {
+        self.plan_expiry(log);
+        self.plan_compaction(log);
     }
 
     /// Sends a log's waiting batches on their way: much goes straight to the segment, little to the journal.
@@ -144,6 +180,8 @@ impl<E: Env> Store<E> {
         log.halted.set(true);
         self.logs.borrow_mut().remove(&log.id);
         self.checkpointer.forget(log.id);
+        self.expiries.forget(log.id);
+        self.compactions.forget(log.id);
         self.progress.notify();
         self.progress.until(|| log.users.get() == 0).await;
         self.caches.forget(log);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::config::CleanerConfig;
 use crate::env::align_down;
 
 const KIB: usize = 1 << 10;
@@ -40,12 +41,26 @@ pub struct Tuning {
     pub buffer_limit_bytes: usize,
     pub open_files: usize,
     pub producer_expiry_ms: i64,
+    /// This store's share.
+    pub cleaner: CleanerConfig,
+    /// The unit of compaction's reads and writes. A commit may have to queue behind one.
+    pub clean_io_bytes: usize,
+    /// Compacted segments are swapped in once they take this much room beside the old ones.
+    pub swap_bytes: u64,
+    /// A deleted segment's space is given back this much at a time.
+    pub free_step_bytes: u64,
 }
 
 impl Tuning {
     /// For one of `dirs` stores that share a shard's memory and files.
-    pub fn new(shard_memory: usize, shard_files: usize, dirs: usize, producer_expiry_ms: i64) -> Self {
-        let memory = shard_memory / dirs;
+    pub fn new(
+        shard_memory: usize,
+        shard_files: usize,
+        dirs: usize,
+        producer_expiry_ms: i64,
+        cleaner: CleanerConfig,
+    ) -> Self {
+        let (memory, cleaner) = (shard_memory / dirs, cleaner.shared_by(dirs));
         Self {
             // Journaled batches stay in memory until they reach their segments, so the ring counts as memory.
             journal_bytes: align_down((memory / 4).clamp(8 * MIB, 128 * MIB) as u64),
@@ -67,6 +82,10 @@ impl Tuning {
             buffer_limit_bytes: shard_memory,
             open_files: (shard_files / dirs).max(4),
             producer_expiry_ms,
+            cleaner: CleanerConfig { map_bytes: cleaner.map_bytes.min(memory / 16).max(64 * KIB), ..cleaner },
+            clean_io_bytes: 256 * KIB,
+            swap_bytes: 256 * MIB as u64,
+            free_step_bytes: 8 * MIB as u64,
         }
     }
 }

@@ -62,7 +62,7 @@ fn kafkas_stock_file_is_valid_and_every_key_is_known() {
         assert!(out.contains(line), "{out}");
     }
     assert!(err.contains("line 4: CONTROLLER://:9093 has no effect") && err.contains("num.io.threads"), "{err}");
-    assert!(err.lines().count() == 5 && !err.contains("unknown"), "{err}");
+    assert!(err.lines().count() == 4 && !err.contains("unknown"), "{err}");
 }
 
 #[test]

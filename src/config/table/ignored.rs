@@ -2,11 +2,10 @@
 
 use super::{DAY, GIB, HOUR, INT_MAX, KIB, MIB, MINUTE};
 use crate::config::kind::Kind;
-use crate::config::setting::{Reason, Setting, double, flag, int, list, long, of, short, text};
+use crate::config::setting::{Reason, Setting, flag, int, list, long, of, short, text};
 
 pub fn rows() -> Vec<Setting> {
     let groups = [
-        (Reason::Cleaning, cleaning()),
         (Reason::Coordinators, coordinators()),
         (Reason::Cluster, cluster()),
         (Reason::Limits, limits()),
@@ -17,20 +16,6 @@ pub fn rows() -> Vec<Setting> {
         (Reason::Obsolete, obsolete()),
     ];
     groups.into_iter().flat_map(|(reason, rows)| rows.into_iter().map(move |row| row.no_effect(reason))).collect()
-}
-
-fn cleaning() -> Vec<Setting> {
-    vec![
-        long("log.cleaner.backoff.ms", 15_000).min(0),
-        long("log.cleaner.dedupe.buffer.size", 128 * MIB),
-        flag("log.cleaner.enable", true),
-        double("log.cleaner.io.buffer.load.factor", "0.9"),
-        int("log.cleaner.io.buffer.size", 512 * KIB).min(0),
-        double("log.cleaner.io.max.bytes.per.second", "1.7976931348623157e308"),
-        int("log.cleaner.threads", 1).min(0),
-        long("log.initial.task.delay.ms", 30_000).min(0),
-        long("log.retention.check.interval.ms", 5 * MINUTE).min(1),
-    ]
 }
 
 fn coordinators() -> Vec<Setting> {

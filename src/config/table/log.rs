@@ -2,13 +2,13 @@
 //!
 //! Where several rows name one topic setting, the first gives its type and meaning, and the first that is set wins.
 
-use super::{DAY, GIB, HOUR, MIB, MINUTE};
+use super::{DAY, GIB, HOUR, KIB, MIB, MINUTE};
 use crate::config::kind::Kind;
-use crate::config::setting::Reason::{Cleaning, Cluster, Coordinators, Internals, Synced, Tiering};
-use crate::config::setting::{Setting, flag, int, long, of};
+use crate::config::setting::Reason::{Cluster, Coordinators, Internals, Synced, Tiering};
+use crate::config::setting::{Setting, double, flag, int, long, of};
 
 pub fn rows() -> Vec<Setting> {
-    [batches(), segments(), cleaning(), others()].concat()
+    [batches(), segments(), cleaning(), cleaner(), others()].concat()
 }
 
 pub fn topic_only() -> Vec<Setting> {
@@ -89,22 +89,58 @@ fn segments() -> Vec<Setting> {
 }
 
 fn cleaning() -> Vec<Setting> {
-    let rows = [
+    vec![
         of(Kind::ListOf(&["compact", "delete"]), "log.cleanup.policy", "delete")
             .topic("cleanup.policy")
-            .means("With compact, records without a key are refused. Nothing is compacted or deleted."),
-        long("log.retention.ms", None).min(-1).topic("retention.ms"),
-        int("log.retention.minutes", None).topic_times("retention.ms", MINUTE),
-        int("log.retention.hours", 168).topic_times("retention.ms", HOUR),
-        long("log.retention.bytes", -1).topic("retention.bytes"),
-        long("log.segment.delete.delay.ms", MINUTE).min(0).topic("file.delete.delay.ms"),
-        long("log.cleaner.delete.retention.ms", DAY).min(0).topic("delete.retention.ms"),
-        long("log.cleaner.min.compaction.lag.ms", 0).min(0).topic("min.compaction.lag.ms"),
-        long("log.cleaner.max.compaction.lag.ms", i64::MAX).min(1).topic("max.compaction.lag.ms"),
+            .means("With delete, old segments go. With compact, each key's last record stays, and a key is required."),
+        long("log.retention.ms", None)
+            .min(-1)
+            .topic("retention.ms")
+            .means("A segment is deleted once its newest record is this old. -1 is never."),
+        int("log.retention.minutes", None)
+            .topic_times("retention.ms", MINUTE)
+            .means("log.retention.ms in minutes, if that is unset."),
+        int("log.retention.hours", 168)
+            .topic_times("retention.ms", HOUR)
+            .means("log.retention.ms in hours, if that and log.retention.minutes are unset."),
+        long("log.retention.bytes", -1)
+            .topic("retention.bytes")
+            .means("A partition's oldest segment is deleted if this much would remain. -1 is no limit."),
+        long("log.segment.delete.delay.ms", MINUTE).min(0).topic("file.delete.delay.ms").no_effect(Internals),
+        long("log.cleaner.delete.retention.ms", DAY)
+            .min(0)
+            .topic("delete.retention.ms")
+            .means("How long a tombstone stays after the first compaction that meets it."),
+        long("log.cleaner.min.compaction.lag.ms", 0)
+            .min(0)
+            .topic("min.compaction.lag.ms")
+            .means("A segment is not compacted until its newest record is this old."),
+        long("log.cleaner.max.compaction.lag.ms", i64::MAX)
+            .min(1)
+            .topic("max.compaction.lag.ms")
+            .means("A record of this age starts a compaction, whatever the dirty ratio, even in the active segment."),
         of(Kind::Double { min: 0.0, max: 1.0 }, "log.cleaner.min.cleanable.ratio", "0.5")
-            .topic("min.cleanable.dirty.ratio"),
-    ];
-    rows.map(|row| row.no_effect(Cleaning)).into()
+            .topic("min.cleanable.dirty.ratio")
+            .means("The share of a partition's closed segments that must be new for a compaction to start."),
+    ]
+}
+
+fn cleaner() -> Vec<Setting> {
+    vec![
+        long("log.initial.task.delay.ms", 30_000).min(0).means("How long after a start retention and compaction wait."),
+        long("log.retention.check.interval.ms", 5 * MINUTE)
+            .min(1)
+            .means("The least time between two rounds of retention."),
+        flag("log.cleaner.enable", true).means("Whether anything is compacted."),
+        long("log.cleaner.backoff.ms", 15_000).min(0).means("The least time between two rounds of compaction."),
+        long("log.cleaner.dedupe.buffer.size", 128 * MIB)
+            .means("The most memory for compaction's key maps, over all shards. A key takes about 27 bytes."),
+        double("log.cleaner.io.max.bytes.per.second", "1.7976931348623157e308")
+            .means("The most that compaction reads and writes, over all shards."),
+        double("log.cleaner.io.buffer.load.factor", "0.9").no_effect(Internals),
+        int("log.cleaner.io.buffer.size", 512 * KIB).min(0).no_effect(Internals),
+        int("log.cleaner.threads", 1).min(0).no_effect(Internals),
+    ]
 }
 
 fn others() -> Vec<Setting> {

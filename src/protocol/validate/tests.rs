@@ -80,7 +80,10 @@ fn assert_refused_or_sound(batch: &Bytes, config: &TopicConfig) {
     assert_eq!(Header::parse(&bytes), Some(header));
     assert!(header.crc_matches([&bytes[..]]));
     if header.max_timestamp >= 0 {
-        assert_eq!(first_at_or_after(&bytes, header.max_timestamp).unwrap().unwrap().1, header.max_timestamp);
+        assert_eq!(
+            first_at_or_after(&bytes, Offset(0), header.max_timestamp).unwrap().unwrap().1,
+            header.max_timestamp
+        );
     }
     if !config.log_append_time {
         assert_eq!(verdict(&bytes, config).unwrap().bytes.as_ptr(), bytes.as_ptr());

@@ -1,3 +1,4 @@
+mod cleaning;
 mod damaged_metadata;
 mod damaged_segments;
 mod fixture;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use crate::sim::explore::{Crash, Failure, Life, World, seeds};
+use crate::sim::explore::{CLEANING, Crash, Failure, Life, World, mixed_seeds};
 use crate::sim::step::Op;
 
 pub const ACTIONS: usize = 70;
@@ -14,7 +14,7 @@ const SEEDS: u64 = 8;
 #[test]
 fn a_power_cut_at_any_step_loses_nothing() -> Result<(), Failure> {
     let mut cuts = 0;
-    for seed in seeds(SEEDS) {
+    for seed in mixed_seeds(SEEDS) {
         let first = World::new(seed, None).live(ACTIONS)?;
         // This one works on recovered logs, and writes over an earlier run's journal.
         let second = first.crash(first.points.len() * 3 / 4, Crash::PowerCut(1)).live(ACTIONS / 2)?;
@@ -30,7 +30,7 @@ fn a_power_cut_at_any_step_loses_nothing() -> Result<(), Failure> {
 #[test]
 fn a_kill_at_any_step_and_a_power_cut_after_it_lose_nothing() -> Result<(), Failure> {
     let mut kills = 0;
-    for seed in seeds(SEEDS) {
+    for seed in mixed_seeds(SEEDS) {
         let (life, mut rng) = (World::new(seed, None).live(ACTIONS)?, Rng::with_seed(seed));
         for step in 0..life.points.len() {
             let recovery = life.crash(step, Crash::Kill).live(0)?;
@@ -45,7 +45,7 @@ fn a_kill_at_any_step_and_a_power_cut_after_it_lose_nothing() -> Result<(), Fail
 #[test]
 fn a_power_cut_at_any_step_of_recovery_loses_nothing() -> Result<(), Failure> {
     let mut cuts = 0;
-    for seed in seeds(SEEDS) {
+    for seed in mixed_seeds(SEEDS) {
         let (life, mut rng) = (World::new(seed, None).live(ACTIONS)?, Rng::with_seed(seed));
         for crash in [Crash::Kill, Crash::PowerCut(1), Crash::Kill] {
             let recovery = life.crash(rng.usize(..life.points.len()), crash).live(0)?;
@@ -62,7 +62,7 @@ fn a_power_cut_at_any_step_of_recovery_loses_nothing() -> Result<(), Failure> {
 #[test]
 fn crash_after_crash_with_work_between_loses_nothing() -> Result<(), Failure> {
     let mut crashes = 0;
-    for seed in seeds(SEEDS) {
+    for seed in mixed_seeds(SEEDS) {
         let (first, mut rng) = (World::new(seed, None).live(ACTIONS)?, Rng::with_seed(seed));
         for steps in first.points_by_kind().values() {
             let mut world = first.crash(steps[rng.usize(..steps.len())], Crash::Kill);
@@ -81,7 +81,7 @@ fn crash_after_crash_with_work_between_loses_nothing() -> Result<(), Failure> {
 #[test]
 fn an_error_at_any_kind_of_step_loses_nothing() -> Result<(), Failure> {
     let mut errors = 0;
-    for seed in seeds(SEEDS) {
+    for seed in mixed_seeds(SEEDS) {
         let (world, mut rng) = (World::new(seed, None), Rng::with_seed(seed));
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for (index, step) in world.live(ACTIONS)?.trace.iter().enumerate() {
@@ -107,6 +107,7 @@ fn one_seed_gives_one_trace() -> Result<(), Failure> {
         Ok([(first.trace, first.log), (second.trace, second.log)])
     };
     assert!(traces(1)? == traces(1)?);
+    assert!(traces(CLEANING)? == traces(CLEANING)?);
     assert!(traces(1)? != traces(3)?);
     Ok(())
 }
@@ -114,7 +115,7 @@ fn one_seed_gives_one_trace() -> Result<(), Failure> {
 #[test]
 fn the_workloads_reach_every_path() -> Result<(), Failure> {
     let mut reached = BTreeMap::new();
-    for seed in 0..SEEDS {
+    for seed in (0..SEEDS).chain(CLEANING..CLEANING + SEEDS / 2) {
         let first = World::new(seed, None).live(ACTIONS)?;
         let second = first.crash(first.points.len() - 1, Crash::PowerCut(1)).live(0)?;
         let restarts = [
@@ -158,6 +159,11 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         ("eviction from the tail cache", has(Op::Read, ".log")),
         ("eviction from the file cache", repeats(Op::Open, ".log", 0)),
         ("a deletion", has(Op::Remove, ".log")),
+        ("retention", life.log.contains("deleting from")),
+        ("a swap", has(Op::Rename, ".cleaned")),
+        ("a compaction in one pass", life.log.contains("passes=1 ")),
+        ("a compaction in several passes", (2..10).any(|passes| life.log.contains(&format!("passes={passes} ")))),
+        ("space freed in steps", steps(Op::Truncate, ".log").any(|step| step.position == 0)),
         ("a name used again", repeats(Op::CreateDir, "partition directory", 0)),
         ("metadata snapshots after those of the first start", steps(Op::Rename, "snapshot").count() > 3),
         ("a second directory", steps(Op::Write, ".log").any(|step| step.path.starts_with("/data1"))),

@@ -7,7 +7,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::power_cuts::ACTIONS;
-use crate::sim::explore::{Crash, Failure, Life, World};
+use crate::sim::explore::{CLEANING, Crash, Failure, Life, World};
 use crate::sim::step::{Op, Site};
 
 const SYNC_CALLS: [&str; 4] = [".write_synced(", ".write_whole_synced(", ".sync(", ".sync_dir("];
@@ -15,7 +15,7 @@ const SEARCH_SEEDS: u64 = 40;
 
 fn sites_reached() -> Result<BTreeSet<Site>, Failure> {
     let mut steps = Vec::new();
-    for seed in 0..2 {
+    for seed in [0, 1, CLEANING] {
         let life = World::new(seed, None).live(ACTIONS)?;
         for eighth in 1..8 {
             steps.extend(life.crash(life.points.len() * eighth / 8, Crash::Kill).live(0)?.trace);
@@ -52,7 +52,8 @@ fn the_removal_of_any_sync_is_caught() -> Result<(), Failure> {
     let sites = sites_reached()?;
     let mut missed = Vec::new();
     for &site in &sites {
-        let Err(failure) = (0..SEARCH_SEEDS).try_for_each(|seed| search(seed, site)) else {
+        let first = if site.call.file().contains("compaction") { CLEANING } else { 0 };
+        let Err(failure) = (first..first + SEARCH_SEEDS).try_for_each(|seed| search(seed, site)) else {
             missed.push(site);
             continue;
         };

@@ -1,6 +1,7 @@
 //! Start-up: brings a node's log directories to a state that is whole and synced, whatever the last run's shard
 //! count was and wherever it stopped. A crash in here leaves the old run's files in force.
 
+mod leftovers;
 mod partition;
 mod survey;
 
@@ -11,14 +12,16 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tracing::{error, info};
 
+use self::leftovers::Leftovers;
 use self::survey::{Evidence, Survey};
 use super::checkpoint::{BASE, Base};
+use super::segment::SegmentId;
 use super::state::LogState;
 use super::{At, StorageError, Tuning, layout, sealed};
 use crate::config::TopicConfig;
 use crate::env::{Env, File};
 use crate::types::codec::Codec;
-use crate::types::{Id, Offset, PartitionId, ShardId};
+use crate::types::{Id, PartitionId, ShardId};
 
 const PARTITIONS_AT_ONCE: usize = 32;
 
@@ -43,7 +46,8 @@ pub struct Handover {
 #[derive(Debug, Default)]
 pub struct RecoveredLog {
     pub(super) state: LogState,
-    pub(super) stale_indexes: Vec<Offset>,
+    pub(super) stale_indexes: Vec<SegmentId>,
+    leftovers: Leftovers,
 }
 
 /// One shard's share of one directory. A wanted partition that no directory lists has never been written.
@@ -76,13 +80,17 @@ pub async fn recover(
     let mut by_shard: Vec<Vec<Recovered>> = (0..shards).map(|_| Vec::new()).collect();
     for (survey, plan) in surveys.iter().zip(plans) {
         let (root, began) = (&survey.root, env.now());
-        let logs: Vec<_> = stream::iter(plan)
+        let mut logs: Vec<_> = stream::iter(plan)
             .map(async |(wanted, evidence)| Ok((wanted, partition::recover(env, root, wanted, evidence).await?)))
             .buffered(PARTITIONS_AT_ONCE)
             .try_collect::<Vec<_>>()
             .await
             .map_err(|error: StorageError| error)?;
         let run = begin_run(env, root, &logs, shards, tuning).await?;
+        // Only now: the checkpoint that was read may have been one that a killed process had not yet synced.
+        for (_, log) in &mut logs {
+            std::mem::take(&mut log.leftovers).clear(env).await?;
+        }
         let (partitions, took) = (logs.len(), env.now() - began);
         info!(partitions, clean_stop = survey.stopped_cleanly, ?took, "opened {}", root.display());
 

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tracing::warn;
 
+use super::leftovers::Leftovers;
 use super::survey::Evidence;
 use super::{RecoveredLog, Wanted};
 use crate::env::{BLOCK, Env, File, align_down, align_up};
 use crate::storage::index::Kind;
 use crate::storage::journal::Entry;
 use crate::storage::layout::{self, LOG};
-use crate::storage::scan::{Fault, Scanner, Source};
+use crate::storage::scan::{Direct, Fault, Scanner};
 use crate::storage::segment::{Place, Segment};
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError};
@@ -37,7 +38,11 @@ pub async fn recover(
     let lengths = files.iter().filter_map(|(name, &len)| Some((layout::segment_base(name)?, len))).collect();
     let mut log = Recovery { env, dir, wanted, state: evidence.checkpointed, lengths };
 
+    if evidence.is_adopted {
+        log.adopt(files.contains_key(layout::COMPACTED)).await?;
+    }
     if log.state.lost.is_none() {
+        log.catch_up_with_cleaning(&files);
         log.state.lost = log.missing_checkpointed_data();
     }
     let point = log.state.end();
@@ -54,6 +59,7 @@ pub async fn recover(
     }
     if log.state.lost.is_none() {
         log.cut_and_sync(point).await?;
+        log.state.drop_below(log.state.start_offset);
     }
     let has_new_segment = log.lengths.keys().next_back().copied() > point.map(|point| point.segment);
     if has_new_segment || (log.state.lost.is_some() && !evidence.entries.is_empty()) {
@@ -66,8 +72,9 @@ pub async fn recover(
     };
     let is_stale =
         |segment: &&Segment| log.state.lost.is_none() && Kind::BOTH.iter().any(|&kind| is_short(segment, kind));
-    let stale_indexes = log.state.segments.iter().filter(is_stale).map(|segment| segment.base).collect();
-    Ok(RecoveredLog { state: log.state, stale_indexes })
+    let stale_indexes = log.state.segments.iter().filter(is_stale).map(Segment::id).collect();
+    let leftovers = Leftovers::find(&log.dir, &log.state, &files);
+    Ok(RecoveredLog { state: log.state, stale_indexes, leftovers })
 }
 
 struct Recovery<'a, E> {
@@ -84,12 +91,57 @@ impl<E: Env> Recovery<'_, E> {
         self.dir.join(layout::segment_file_name(segment, LOG))
     }
 
+    /// Does to the state what the checkpoint committed, however far the files have come.
+    fn catch_up_with_cleaning(&mut self, files: &BTreeMap<String, u64>) {
+        while !self.state.swaps.is_empty() {
+            self.state.apply_swap();
+        }
+        self.state.drop_below(self.state.start_offset);
+        for segment in self.state.segments.iter().filter(|segment| segment.is_compacted()) {
+            if let Some(&len) = files.get(&layout::draft_file_name(segment.id())) {
+                self.lengths.insert(segment.base, len);
+            }
+        }
+    }
+
+    /// Starts a log at its first file. If it has been compacted, also reads all but the last, allowing for gaps.
+    async fn adopt(&mut self, was_compacted: bool) -> Result<(), StorageError> {
+        let bases: Vec<_> = self.lengths.keys().copied().collect();
+        let [first, last] = [bases.first(), bases.last()].map(|base| base.copied().unwrap_or_default());
+        (self.state.start_offset, self.state.next_offset) = (first, first);
+        if !was_compacted {
+            return Ok(());
+        }
+        for base in bases {
+            // A segment inside the one before it was merged into that one.
+            if base < self.state.next_offset {
+                continue;
+            }
+            self.state.next_offset = base;
+            self.state.roll(self.wanted.config.index_interval_bytes, self.env.wall_ms());
+            if base == last {
+                break;
+            }
+            let place = Place { segment: base, position: 0 };
+            if let Some(Stop { why, is_padding: false }) =
+                self.replay_segment(place, &Vouched::new(), Some(last)).await?
+            {
+                let position = self.state.end().unwrap_or_default().position;
+                self.state.lost =
+                    Some(format!("{} is damaged at position {position}: {why}", self.path(base).display()));
+                break;
+            }
+            self.state.segments.last_mut().expect("the log has rolled").generation = self.env.random() | 1;
+        }
+        Ok(())
+    }
+
     fn missing_checkpointed_data(&self) -> Option<String> {
         self.state.segments.iter().find_map(|segment| {
             let path = || self.path(segment.base).display().to_string();
             match self.lengths.get(&segment.base) {
                 None => Some(format!("{} is missing", path())),
-                Some(&len) if len < segment.size => {
+                Some(&len) if len < segment.size || (len > segment.size && segment.is_compacted()) => {
                     Some(format!("{} ends at position {len}, but {} bytes were synced", path(), segment.size))
                 }
                 Some(_) => None,
@@ -99,8 +151,14 @@ impl<E: Env> Recovery<'_, E> {
 
     async fn write_journaled(&mut self, entries: &[(Entry, Bytes)]) -> Result<(), StorageError> {
         let point = self.state.end().filter(|_| self.state.lost.is_none());
-        let is_new =
-            |(entry, batches): &&(Entry, Bytes)| !batches.is_empty() && Some(entry.place.after(batches.len())) > point;
+        // Positions mean nothing in a segment that compaction has written.
+        let rewritten = self.state.segments.iter().chain(self.state.swaps.iter().map(|swap| &swap.segment));
+        let rewritten_to = rewritten.filter_map(Segment::gaps_until).max();
+        let is_new = |(entry, batches): &&(Entry, Bytes)| {
+            !batches.is_empty()
+                && Some(entry.place.after(batches.len())) > point
+                && Some(entry.next_offset) > rewritten_to
+        };
         let mut entries = entries.iter().filter(is_new).peekable();
         while let Some((first, batches)) = entries.next() {
             let mut run = batches.to_vec();
@@ -139,7 +197,7 @@ impl<E: Env> Recovery<'_, E> {
         let mut stop = None;
         loop {
             if let Some(end) = self.state.end() {
-                stop = self.replay_segment(end, vouched).await?;
+                stop = self.replay_segment(end, vouched, None).await?;
             }
             let next = self.state.next_offset;
             if self.state.end().is_some_and(|end| end.segment == next) || !self.lengths.contains_key(&next) {
@@ -166,13 +224,19 @@ impl<E: Env> Recovery<'_, E> {
         Ok(None)
     }
 
-    async fn replay_segment(&mut self, from: Place, vouched: &Vouched) -> Result<Option<Stop>, StorageError> {
+    async fn replay_segment(
+        &mut self,
+        from: Place,
+        vouched: &Vouched,
+        gaps_until: Option<Offset>,
+    ) -> Result<Option<Stop>, StorageError> {
         let (path, len) = (self.path(from.segment), self.lengths[&from.segment]);
         if from.position == len {
             return Ok(None);
         }
         let file = self.env.open(&path).await.at(&path)?;
-        let mut scanner = Scanner::new(Direct(&file), from.position..len, Some(self.state.next_offset));
+        let mut scanner = Scanner::new(Direct(&file, IO_BYTES), from.position..len, Some(self.state.next_offset))
+            .with_gaps_until(gaps_until);
         let (state, now_ms) = (&mut self.state, self.env.wall_ms());
         let replayed = async {
             while let Some(header) = scanner.peek().await? {
@@ -190,9 +254,10 @@ impl<E: Env> Recovery<'_, E> {
         match replayed.await {
             Ok(()) => Ok(None),
             Err(Fault::Io(cause)) => Err(cause).at(&path),
+            Err(Fault::Gone) => unreachable!("nothing is cleaned during recovery"),
             Err(Fault::Invalid { why, .. }) => {
                 let position = self.state.end().expect("the log has a segment").position;
-                let rest = read_from(&file, position, BLOCK as usize).await.at(&path)?;
+                let rest = Direct(&file, BLOCK as usize).read_from(position).await.at(&path)?;
                 Ok(Some(Stop { why, is_padding: rest.iter().all(|&byte| byte == 0) }))
             }
         }
@@ -218,17 +283,4 @@ impl<E: Env> Recovery<'_, E> {
 struct Stop {
     why: &'static str,
     is_padding: bool,
-}
-
-async fn read_from(file: &impl File, position: u64, len: usize) -> io::Result<Bytes> {
-    let blocks = file.read(align_down(position), len).await?;
-    Ok(blocks.slice(((position % BLOCK) as usize).min(blocks.len())..))
-}
-
-struct Direct<'a, F>(&'a F);
-
-impl<F: File> Source for Direct<'_, F> {
-    async fn bytes_at(&mut self, position: u64) -> io::Result<Bytes> {
-        read_from(self.0, position, IO_BYTES).await
-    }
 }

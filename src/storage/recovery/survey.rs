@@ -19,12 +19,15 @@ pub struct Evidence {
     pub checkpointed: LogState,
     pub entries: Vec<(Entry, Bytes)>,
     pub has_dir: bool,
+    /// The directory has no checkpoint at all, so nothing says what retention and compaction have done.
+    pub is_adopted: bool,
     shard: Option<ShardId>,
 }
 
 pub struct Survey {
     pub root: PathBuf,
     pub stopped_cleanly: bool,
+    has_base: bool,
     evidence: BTreeMap<PartitionId, Evidence>,
     damaged_journals: BTreeMap<ShardId, String>,
 }
@@ -37,9 +40,9 @@ impl Survey {
         was_deleted: impl Fn(Id) -> bool,
     ) -> Result<Self, StorageError> {
         let (evidence, damaged_journals) = (BTreeMap::new(), BTreeMap::new());
-        let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, evidence, damaged_journals };
         let base = BASE.read::<Base>(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
         let has_base = base.is_some();
+        let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, has_base, evidence, damaged_journals };
         if let Some(mut base) = base {
             for (id, (shard, checkpointed)) in std::mem::take(&mut base.logs) {
                 survey.evidence.insert(id, Evidence { checkpointed, shard: Some(shard), ..Evidence::default() });
@@ -70,6 +73,7 @@ impl Survey {
 
     pub fn evidence_for(&mut self, id: PartitionId) -> Evidence {
         let mut evidence = self.evidence.remove(&id).unwrap_or_default();
+        evidence.is_adopted = !self.has_base;
         let damage = match evidence.shard {
             Some(shard) => self.damaged_journals.get(&shard),
             None => self.damaged_journals.values().next(),

@@ -1,0 +1,65 @@
+//! Writes a compacted segment under a name that nothing reads.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::env::{Env, File, align_up};
+use crate::protocol::batch::Header;
+use crate::storage::segment::Segment;
+use crate::storage::{At, StorageError, Store, patiently};
+
+pub struct Draft<'a, E: Env> {
+    store: &'a Store<E>,
+    path: PathBuf,
+    file: E::File,
+    pub segment: Segment,
+    buffer: Option<E::Buffer>,
+    filled: usize,
+    position: u64,
+}
+
+impl<'a, E: Env> Draft<'a, E> {
+    pub async fn create(store: &'a Store<E>, path: PathBuf, segment: Segment) -> Result<Self, StorageError> {
+        let file = patiently(&store.env, async || store.env.create_draft(&path).await).await.at(&path)?;
+        Ok(Self { store, path, file, segment, buffer: None, filled: 0, position: 0 })
+    }
+
+    pub async fn push(&mut self, header: &Header, mut batch: &[u8]) -> Result<(), StorageError> {
+        // Batches can grow, by horizons or by another level of compression, and index entries have 32 bits.
+        if self.segment.size > u32::MAX.into() {
+            return Err(io::ErrorKind::FileTooLarge.into()).at(&self.path);
+        }
+        self.segment.push(header);
+        let capacity = self.store.tuning.clean_io_bytes;
+        while !batch.is_empty() {
+            let (part, rest) = batch.split_at(batch.len().min(capacity - self.filled));
+            let buffer = self.buffer.get_or_insert_with(|| self.store.env.buffer(capacity));
+            buffer.as_mut()[self.filled..][..part.len()].copy_from_slice(part);
+            (self.filled, batch) = (self.filled + part.len(), rest);
+            if let Some(full) = self.buffer.take_if(|_| self.filled == capacity) {
+                self.write(full).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, buffer: E::Buffer) -> Result<(), StorageError> {
+        self.file.write(self.position, &self.store.env.freeze(buffer)).await.at(&self.path)?;
+        self.position += std::mem::take(&mut self.filled) as u64;
+        Ok(())
+    }
+
+    /// Makes the contents durable, though not yet the name.
+    pub async fn finish(mut self) -> Result<Segment, StorageError> {
+        if let Some(mut partial) = self.buffer.take() {
+            let mut blocks = self.store.env.buffer(align_up(self.filled as u64) as usize);
+            blocks.as_mut()[..self.filled].copy_from_slice(&partial.as_mut()[..self.filled]);
+            blocks.as_mut()[self.filled..].fill(0);
+            self.write(blocks).await?;
+            self.file.truncate(self.segment.size).await.at(&self.path)?;
+        }
+        self.file.sync().await.at(&self.path)?;
+        self.segment.index_max_timestamp();
+        Ok(self.segment)
+    }
+}

@@ -1,0 +1,111 @@
+//! Compaction: keeps each key's last record. docs/retention.md gives the steps on disk.
+//!
+//! A pass maps the keys of the dirty part of a log, as far as the map has room, and then rewrites the segments up to
+//! there without the records that the map supersedes.
+
+mod draft;
+mod key_map;
+mod pass;
+mod plan;
+mod sieve;
+mod swap;
+
+use std::rc::Rc;
+
+use tracing::info;
+
+use self::pass::Pass;
+use super::{Log, StorageError, Store, Unavailable};
+use crate::env::Env;
+
+/// Why a cleaning ended early.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    /// The log is lost or deleted, or the store is stopping.
+    #[error("it is no longer in service")]
+    Interrupted,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<Unavailable> for Halt {
+    fn from(_: Unavailable) -> Self {
+        Self::Interrupted
+    }
+}
+
+impl<E: Env> Store<E> {
+    pub(super) fn plan_compaction(&self, log: &Log) {
+        self.compactions.set(log.id, self.compaction_due_ms(log));
+    }
+
+    fn compaction_due_ms(&self, log: &Log) -> Option<i64> {
+        let config = log.config.borrow();
+        let state = log.state.borrow();
+        if !self.may_change(log) {
+            None
+        } else if !state.swaps.is_empty() {
+            Some(0)
+        } else {
+            (config.compacted && self.tuning.cleaner.compacts).then(|| plan::due_ms(&state, &config))
+        }
+    }
+
+    pub(super) async fn compact_forever(self: Rc<Self>) {
+        self.env.sleep(self.tuning.cleaner.initial_delay).await;
+        loop {
+            let logs = self.logs_among(self.compactions.next(&self.env).await);
+            let is_due =
+                |log: &&Rc<Log>| self.compaction_due_ms(log).is_some_and(|due_ms| due_ms <= self.env.wall_ms());
+            for log in logs.iter().filter(is_due) {
+                if plan::roll_ms(&log.state.borrow(), &log.config.borrow()) <= self.env.wall_ms() {
+                    self.roll(log);
+                }
+            }
+            for log in &logs {
+                if is_due(&log) {
+                    match self.compact(log).await {
+                        Err(Halt::Interrupted) => {}
+                        outcome => self.compactions.record(log, outcome, self.env.wall_ms()),
+                    }
+                }
+                self.plan_cleaning(log);
+                self.env.yield_now().await;
+            }
+            self.env.sleep(self.tuning.cleaner.backoff).await;
+        }
+    }
+
+    async fn compact(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), Halt> {
+        let _using = self.using(log)?;
+        log.compacting.set(true);
+        let outcome = self.run_passes(log).await;
+        log.compacting.set(false);
+        outcome
+    }
+
+    async fn run_passes(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), Halt> {
+        if !log.state.borrow().swaps.is_empty() {
+            return Ok(self.finish_swaps(log, Vec::new()).await?);
+        }
+        // With one replica and no transactions, all that is durable is committed and stable.
+        let stable = log.durable_offset();
+        let goal = plan::goal(&log.state.borrow(), &log.config.borrow(), stable, self.env.wall_ms());
+        let Some(goal) = goal else { return Ok(()) };
+        if log.checkpointed.get().active < goal {
+            self.checkpoint_now().await?;
+        }
+        let size = || log.state.borrow().segments.iter().filter(|s| s.base < goal).map(|s| s.size).sum::<u64>();
+        let (began, bytes_before, dir, mut passes) = (self.env.now(), size(), log.dir.display(), 0);
+        info!(bytes = bytes_before, below = goal.0, "compacting {dir}");
+        let mut pass = Pass::new(self, log, stable);
+        while passes == 0 || log.state.borrow().cleaned_to < goal {
+            pass.run(goal).await?;
+            passes += 1;
+        }
+        info!(bytes_before, bytes_after = size(), passes, took = ?(self.env.now() - began), "compacted {dir}");
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! One pass over a log: reads its segments past the caches, a slice at a time, and drafts those that change.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::warn;
+
+use super::draft::Draft;
+use super::key_map::KeyMap;
+use super::sieve::Sieve;
+use super::{Halt, plan};
+use crate::env::Env;
+use crate::protocol::batch::Header;
+use crate::protocol::compression::{DecompressError, Encoder};
+use crate::protocol::records::MAX_STORED_LEN;
+use crate::protocol::rewrite::{Filtered, Rewriter};
+use crate::storage::layout::{self, LOG};
+use crate::storage::pace::Pace;
+use crate::storage::scan::{Direct, Fault, Scanner};
+use crate::storage::segment::{Segment, digest_with};
+use crate::storage::state::Swap;
+use crate::storage::{Log, Store, if_present, patiently};
+use crate::types::Offset;
+
+/// A batch with more records or more work than this, in the units of `Encoder::work_per_byte`, leaves the reactor.
+const INLINE_RECORDS: i32 = 2048;
+const INLINE_WORK: usize = 256 << 10;
+const MAX_DRAFTS: usize = 256;
+
+type Job<T> = fn(&mut Sieve, &Header, &[u8], usize) -> Result<T, DecompressError>;
+
+pub struct Pass<'a, E: Env> {
+    store: &'a Rc<Store<E>>,
+    log: &'a Rc<Log>,
+    /// Where consumers' view of the log ends.
+    stable: Offset,
+    pace: Pace<'a, E>,
+    /// Absent only while another thread has it.
+    sieve: Option<Box<Sieve>>,
+    /// The files that no checkpoint may yet know of, and the finished ones among them.
+    drafts: Vec<PathBuf>,
+    swaps: Vec<Swap>,
+}
+
+impl<'a, E: Env> Pass<'a, E> {
+    pub fn new(store: &'a Rc<Store<E>>, log: &'a Rc<Log>, stable: Offset) -> Self {
+        let sieve = Sieve {
+            map: KeyMap::new(store.tuning.cleaner.map_bytes, store.env.secret()),
+            mapped: Offset(0)..Offset(0),
+            now_ms: 0,
+            config: log.config.borrow().clone(),
+            rewriter: Rewriter::default(),
+        };
+        let (pace, sieve) = (Pace::new(store, log), Some(Box::new(sieve)));
+        Self { store, log, stable, pace, sieve, drafts: Vec::new(), swaps: Vec::new() }
+    }
+
+    fn sieve(&mut self) -> &mut Sieve {
+        self.sieve.as_mut().expect("the sieve is back")
+    }
+
+    /// Cleans as far towards `goal` as the key map allows.
+    pub async fn run(&mut self, goal: Offset) -> Result<(), Halt> {
+        let outcome = async {
+            let end = self.map_keys(goal).await?;
+            self.rewrite(end).await
+        };
+        let outcome = outcome.await;
+        for path in self.drafts.drain(..) {
+            if let Err(error) = if_present(self.store.env.remove(&path).await) {
+                warn!("{} stays until the next start: {error}", path.display());
+            }
+        }
+        outcome
+    }
+
+    /// Gives the offset below which the map has every key.
+    async fn map_keys(&mut self, goal: Offset) -> Result<Offset, Halt> {
+        let from = self.log.state.borrow().cleaned_to;
+        let segments = plan::segments_in(&self.log.state.borrow(), from..goal);
+        let from = segments.first().map_or(from, |(first, _)| from.max(first.base));
+        let sieve = self.sieve.as_mut().expect("the sieve is back");
+        for () in sieve.map.clear(from) {
+            self.pace.step().await;
+        }
+        sieve.mapped = from..from;
+        for (segment, _) in &segments {
+            let note = async |pass: &mut Self, header: Header, batch| {
+                let has_room = header.next_offset() <= from || pass.work(Sieve::note, header, batch).await?;
+                Ok(if has_room { Continue(()) } else { Break(()) })
+            };
+            if self.walk(segment, note).await?.is_break() {
+                return Ok(self.sieve().mapped.end);
+            }
+        }
+        self.sieve().mapped.end = goal.max(from);
+        Ok(goal)
+    }
+
+    async fn rewrite(&mut self, end: Offset) -> Result<(), Halt> {
+        self.sieve().now_ms = self.store.env.wall_ms();
+        let (tuning, config) = (&self.store.tuning, self.sieve().config.clone());
+        let segments = plan::segments_in(&self.log.state.borrow(), Offset(0)..end);
+        let mut rest = &segments[..];
+        while !rest.is_empty() {
+            let group;
+            (group, rest) = rest.split_at(plan::group_len(rest, &config, tuning.clean_io_bytes as u64));
+            if group.len() > 1 || self.would_change(&group[0].0).await? {
+                self.draft(group).await?;
+            }
+            let drafted: u64 = self.swaps.iter().map(|swap| swap.segment.size).sum();
+            if !rest.is_empty() && (drafted >= tuning.swap_bytes || self.swaps.len() >= MAX_DRAFTS) {
+                self.commit(Offset(0)).await?;
+            }
+        }
+        self.commit(end).await
+    }
+
+    async fn commit(&mut self, cleaned_to: Offset) -> Result<(), Halt> {
+        if !self.swaps.is_empty() {
+            self.store.name_drafts(self.log).await?;
+        }
+        self.check()?;
+        self.drafts.clear();
+        self.store.swap(self.log, std::mem::take(&mut self.swaps), cleaned_to).await
+    }
+
+    async fn would_change(&mut self, segment: &Segment) -> Result<bool, Halt> {
+        let probe = async |pass: &mut Self, header, batch| {
+            let is_same = pass.sift(header, batch).await?.is_some_and(|kept| !kept.is_changed);
+            Ok(if is_same { Continue(()) } else { Break(()) })
+        };
+        Ok(self.walk(segment, probe).await?.is_break())
+    }
+
+    async fn draft(&mut self, group: &[(Segment, Offset)]) -> Result<(), Halt> {
+        let ((first, _), (last, end)) = (&group[0], &group[group.len() - 1]);
+        let mut segment = Segment::new(first.base, self.sieve().config.index_interval_bytes, first.created_ms);
+        (segment.generation, segment.appended_ms) = (self.store.env.random() | 1, last.appended_ms);
+        let path = self.log.dir.join(layout::draft_file_name(segment.id()));
+        self.drafts.push(path.clone());
+        let mut draft = Draft::create(self.store, path, segment).await?;
+        for (source, _) in group {
+            let copy = async |pass: &mut Self, header, batch: Bytes| {
+                if let Some(Filtered { header, is_changed, has_tombstone }) = pass.sift(header, batch.clone()).await? {
+                    let horizons = [draft.segment.delete_horizon, header.delete_horizon().filter(|_| has_tombstone)];
+                    draft.segment.delete_horizon = horizons.into_iter().flatten().min();
+                    draft.push(&header, if is_changed { pass.sieve().rewriter.batch() } else { &batch }).await?;
+                    pass.pace.count(header.len);
+                }
+                Ok(Continue(()))
+            };
+            let _ = self.walk(source, copy).await?;
+        }
+        self.swaps.push(Swap { segment: draft.finish().await?, end: *end });
+        Ok(())
+    }
+
+    /// What becomes of a batch, or `None` if it goes altogether.
+    async fn sift(&mut self, header: Header, batch: Bytes) -> Result<Option<Filtered>, Halt> {
+        let filtered = self.work(Sieve::sift, header, batch).await?;
+        // Without the log's last batch, a consumer could never reach its end.
+        let is_needed = || header.next_offset() >= self.stable || self.log.producers().ends_with(&header);
+        Ok((filtered.header.count > 0 || is_needed()).then_some(filtered))
+    }
+
+    async fn work<T: Send + 'static>(&mut self, job: Job<T>, header: Header, batch: Bytes) -> Result<T, Halt> {
+        let sieve = self.sieve();
+        let cost = header.compression().map_or(1, |codec| Encoder::new(codec, &sieve.config).work_per_byte());
+        let limit = INLINE_WORK / cost;
+        let is_small = header.len <= limit && header.count <= INLINE_RECORDS;
+        let result = match is_small.then(|| job(sieve, &header, &batch, limit)) {
+            None | Some(Err(DecompressError::TooLarge { .. })) => {
+                let mut sieve = self.sieve.take().expect("the sieve is back");
+                let work = move || (job(&mut sieve, &header, &batch, MAX_STORED_LEN), sieve);
+                let (result, sieve) = self.store.env.offload(work).await;
+                self.sieve = Some(sieve);
+                result
+            }
+            Some(result) => result,
+        };
+        result.map_err(|error| Halt::Failed(format!("at offset {}: {error}", header.base_offset)))
+    }
+
+    fn check(&self) -> Result<(), Halt> {
+        let is_wanted = self.store.may_change(self.log) && self.log.config.borrow().compacted;
+        if is_wanted { Ok(()) } else { Err(Halt::Interrupted) }
+    }
+
+    /// Checks each batch of a segment as a consumer's read would, so that damage never gets a new checksum.
+    async fn walk(
+        &mut self,
+        segment: &Segment,
+        mut visit: impl AsyncFnMut(&mut Self, Header, Bytes) -> Result<ControlFlow<()>, Halt>,
+    ) -> Result<ControlFlow<()>, Halt> {
+        let (store, log, path) = (self.store, self.log, self.log.file(segment.base, LOG));
+        let fail = |fault| {
+            let _ = store.on_read_fault(log, segment.id(), fault);
+            Halt::Failed(format!("{} cannot be read", path.display()))
+        };
+        let file = patiently(&store.env, async || store.env.open(&path).await).await.map_err(|e| fail(e.into()))?;
+        let source = Direct(&file, store.tuning.clean_io_bytes);
+        let mut scanner =
+            Scanner::new(source, 0..segment.size, Some(segment.base)).with_gaps_until(segment.gaps_until());
+        let mut digest = 0;
+        while let Some(header) = scanner.peek().await.map_err(fail)? {
+            if header.len > segment.largest_batch as usize
+                || log.epoch_at(header.base_offset) != Some(header.leader_epoch)
+            {
+                return Err(fail(scanner.invalid("the batch there has the wrong length or leader epoch")));
+            }
+            scanner.keep();
+            scanner.verify(&header).await.map_err(fail)?;
+            digest = digest_with(digest, &header);
+            self.pace.count(header.len);
+            if visit(self, header, scanner.take_kept().into_bytes()).await?.is_break() {
+                return Ok(Break(()));
+            }
+            self.pace.step().await;
+            self.check()?;
+        }
+        if digest != segment.offsets_digest {
+            return Err(fail(Fault::Invalid { position: segment.size, why: "a batch before it has the wrong offset" }));
+        }
+        Ok(Continue(()))
+    }
+}

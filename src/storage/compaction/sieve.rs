@@ -1,0 +1,52 @@
+//! Decides which records stay. It does no I/O, and moves to another thread for a batch that takes long.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::key_map::KeyMap;
+use crate::config::TopicConfig;
+use crate::protocol::batch::Header;
+use crate::protocol::compression::DecompressError;
+use crate::protocol::records::{self, Record};
+use crate::protocol::rewrite::{Filtered, Rewriter};
+use crate::types::Offset;
+
+pub struct Sieve {
+    pub map: KeyMap,
+    /// The offsets whose keys are in the map. Earlier passes have dealt with those below.
+    pub mapped: Range<Offset>,
+    pub now_ms: i64,
+    pub config: Arc<TopicConfig>,
+    pub rewriter: Rewriter,
+}
+
+impl Sieve {
+    /// Maps a batch's keys, and says whether there was room for all.
+    pub fn note(&mut self, header: &Header, batch: &[u8], limit: usize) -> Result<bool, DecompressError> {
+        let refused = records::find_map(header, batch, limit, |record| {
+            let offset = record.offset(header);
+            let key = record.key.filter(|_| offset >= self.mapped.start && !header.is_control())?;
+            (!self.map.insert(key, offset)).then_some(offset)
+        })?;
+        self.mapped.end = self.mapped.end.max(refused.unwrap_or(header.next_offset()));
+        Ok(refused.is_none())
+    }
+
+    pub fn sift(&mut self, header: &Header, batch: &[u8], limit: usize) -> Result<Filtered, DecompressError> {
+        if header.is_control() || header.base_offset >= self.mapped.end {
+            return Ok(Filtered { header: *header, is_changed: false, has_tombstone: false });
+        }
+        // A horizon counts only once a whole pass has removed what the tombstones hide. A producer can set one too.
+        let horizon = header.delete_horizon().filter(|_| header.next_offset() <= self.mapped.start);
+        let has_expired = horizon.is_some_and(|horizon| horizon <= self.now_ms);
+        let needs_horizon = horizon.is_none() && header.next_offset() <= self.mapped.end;
+        let new_horizon = needs_horizon.then(|| self.now_ms.saturating_add(self.config.delete_retention_ms));
+        let keeps = |record: &Record| {
+            let offset = record.offset(header);
+            // Records without a key date from before the topic was compacted. Kafka drops them too.
+            let is_last = || record.key.is_some_and(|key| self.map.get(key).is_none_or(|last| last <= offset));
+            offset >= self.mapped.end || (is_last() && !(record.value.is_none() && has_expired))
+        };
+        self.rewriter.filter((header, batch), limit, &self.config, new_horizon, keeps)
+    }
+}

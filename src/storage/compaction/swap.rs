@@ -1,0 +1,91 @@
+//! Puts drafts in the place of the segments that they were made from. The checkpoint that names them commits that.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::warn;
+
+use super::Halt;
+use crate::env::Env;
+use crate::storage::index::Kind;
+use crate::storage::layout::{self, LOG};
+use crate::storage::segment::SegmentId;
+use crate::storage::state::Swap;
+use crate::storage::{At, Log, StorageError, Store, patiently};
+use crate::types::Offset;
+
+/// The contents of new segments' index files. They stay out of the checkpoint, since they can be rebuilt.
+type Indexes = Vec<(SegmentId, Kind, Bytes)>;
+
+impl<E: Env> Store<E> {
+    /// Makes the drafts' names durable.
+    pub(super) async fn name_drafts(&self, log: &Log) -> Result<(), StorageError> {
+        let marker = log.dir.join(layout::COMPACTED);
+        self.env.write_small(&marker, 0, Bytes::new()).await.at(&marker)?;
+        patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)
+    }
+
+    pub(super) async fn swap(&self, log: &Rc<Log>, mut swaps: Vec<Swap>, cleaned_to: Offset) -> Result<(), Halt> {
+        let mut indexes = Indexes::new();
+        for Swap { segment, .. } in &mut swaps {
+            for kind in Kind::BOTH {
+                indexes.push((segment.id(), kind, segment.index_mut(kind).take_pending().into()));
+            }
+        }
+        let has_swaps = !swaps.is_empty();
+        {
+            let mut state = log.state.borrow_mut();
+            (state.swaps, state.cleaned_to) = (swaps, state.cleaned_to.max(cleaned_to));
+        }
+        self.mark_dirty(log, 0);
+        if has_swaps {
+            self.checkpoint_now().await?;
+            self.finish_swaps(log, indexes).await?;
+        }
+        Ok(())
+    }
+
+    /// Carries out the swaps that a checkpoint has committed. One that fails stays, to be tried again.
+    pub(super) async fn finish_swaps(&self, log: &Rc<Log>, mut indexes: Indexes) -> Result<(), StorageError> {
+        while self.may_change(log) {
+            let Some((id, end)) = log.state.borrow().swaps.first().map(|s| (s.segment.id(), s.end)) else { break };
+            let old_size = log.state.borrow().segment_holding(id.base).map_or(0, |old| old.size);
+            let (draft, path) = (log.dir.join(layout::draft_file_name(id)), log.file(id.base, LOG));
+            let old_file = self.hold_if_large(&path, old_size).await.at(&path)?;
+
+            log.swapping.set(Some(id.base));
+            // No sync follows: while the draft has its name, recovery renames it.
+            let renamed = self.env.rename(&draft, &path).await.at(&draft);
+            if renamed.is_ok() {
+                self.replace_indexes(log, id, indexes.extract_if(.., |index| index.0 == id).collect()).await;
+                let replaced = log.state.borrow_mut().apply_swap();
+                self.caches.forget_file(log, id.base);
+                self.doom(log, &replaced[1..]);
+                log.resume.take();
+                log.rewritten_to.update(|offset| offset.max(end));
+            }
+            log.swapping.set(None);
+            self.progress.notify();
+            renamed?;
+
+            self.free_in_steps(log, old_file, old_size).await;
+            self.remove_doomed(log).await?;
+        }
+        Ok(())
+    }
+
+    /// An index file that is wrong or missing is rebuilt when a read needs it.
+    async fn replace_indexes(&self, log: &Log, segment: SegmentId, indexes: Indexes) {
+        let replaced = async {
+            self.remove_indexes(log, segment.base).await?;
+            for (_, kind, entries) in indexes {
+                let path = log.file(segment.base, kind.extension());
+                self.env.write_small(&path, 0, entries).await.at(&path)?;
+            }
+            Ok::<_, StorageError>(())
+        };
+        if let Err(error) = replaced.await {
+            warn!("cannot write an index: {error}");
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Finishes the deletions and swaps that a checkpoint committed, and undoes those that none did.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::env::Env;
+use crate::storage::index::Kind;
+use crate::storage::layout::{self, LOG};
+use crate::storage::state::LogState;
+use crate::storage::{At, StorageError};
+
+/// None of this needs a sync: what a power cut brings back is found again.
+#[derive(Debug, Default)]
+pub struct Leftovers {
+    renames: Vec<(PathBuf, PathBuf)>,
+    removals: Vec<PathBuf>,
+}
+
+impl Leftovers {
+    pub fn find(dir: &Path, state: &LogState, files: &BTreeMap<String, u64>) -> Self {
+        let mut found = Self::default();
+        // Someone may want to salvage a lost log.
+        for name in files.keys().filter(|_| state.lost.is_none()) {
+            let Some((base, extension)) = layout::base_and_extension(name) else { continue };
+            let holder = state.segment_holding(base);
+            let is_doomed = if name.ends_with(layout::DRAFT) {
+                let is_committed = holder.is_some_and(|holder| layout::draft_file_name(holder.id()) == *name);
+                if is_committed {
+                    found.renames.push((dir.join(name), dir.join(layout::segment_file_name(base, LOG))));
+                }
+                !is_committed
+            } else if let Some(holder) = holder {
+                let is_index = Kind::BOTH.iter().any(|kind| kind.extension() == extension);
+                let is_merged = holder.base != base && (is_index || extension == LOG);
+                let is_replaced = || is_index && files.contains_key(&layout::draft_file_name(holder.id()));
+                holder.is_compacted() && (is_merged || is_replaced())
+            } else {
+                base < state.start_offset
+                    && Kind::BOTH.iter().map(|kind| kind.extension()).chain([LOG]).any(|e| e == extension)
+            };
+            if is_doomed {
+                found.removals.push(dir.join(name));
+            }
+        }
+        found
+    }
+
+    pub async fn clear(self, env: &impl Env) -> Result<(), StorageError> {
+        for (draft, path) in self.renames {
+            env.rename(&draft, &path).await.at(&draft)?;
+        }
+        for path in self.removals {
+            env.remove(&path).await.at(&path)?;
+        }
+        Ok(())
+    }
+}
