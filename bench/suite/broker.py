@@ -19,9 +19,10 @@ METADATA_REQUEST = struct.pack(">ihhihi", 14, 3, 1, 1, -1, 0)
 
 
 class Broker:
-    def __init__(self, process: subprocess.Popen[bytes], bobbin: Path, port: int, spawned_at: float) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], bobbin: Path, log: Path, port: int, spawned_at: float) -> None:
         self.process = process
         self.bobbin = bobbin
+        self.log = log
         self.port = port
         self.spawned_at = spawned_at
         """In Unix time."""
@@ -30,6 +31,9 @@ class Broker:
     def bench(self, args: str) -> Any:
         """The report of a load on this broker."""
         return bench(self.bobbin, f"{args} --quiet --bootstrap {HOST}:{self.port} --broker-pid {self.process.pid}")
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
 
     def cpu_seconds(self) -> float:
         """From the process's clock, since /proc counts only in ticks of 10 ms."""
@@ -61,7 +65,7 @@ def serving(bobbin: Path, home: Path, settings: Mapping[str, object]) -> Iterato
         spawned, spawned_at = time.perf_counter(), time.time()
         process = subprocess.Popen([bobbin, "serve", *overrides], stdout=output, stderr=output)
     try:
-        broker = Broker(process, bobbin, port, spawned_at)
+        broker = Broker(process, bobbin, log, port, spawned_at)
         _await_answer(broker)
         broker.start_seconds = time.perf_counter() - spawned
         yield broker

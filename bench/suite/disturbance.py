@@ -1,6 +1,7 @@
 """Produce latency before and during background work, from one load at a fixed rate."""
 
 import math
+import re
 import shlex
 import time
 from collections.abc import Mapping
@@ -47,7 +48,11 @@ def measure_disturbed(args: str, rate: int, work: Work, broker: Broker, home: Pa
     last_due = requests[-1][0]
     if not watch.changes or watch.changes[0] > last_due:
         raise BenchError(f"the files of topic {work.topic} did not change while the load ran, so nothing disturbed it")
-    watch.await_size(work.shrinks_to * size_before, work.patience_seconds)
+
+    def is_done() -> bool:
+        return watch.size <= work.shrinks_to * size_before and bool(re.search(work.logged, broker.output()))
+
+    watch.await_end(is_done, work.patience_seconds)
     finished = watch.changes[-1]
 
     # The rest of the load is left out, or short work would vanish among undisturbed requests.

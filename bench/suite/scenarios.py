@@ -55,6 +55,8 @@ class Work:
     """From the start of the load, its warm-up included."""
     shrinks_to: float
     """The most that the finished work leaves of the topic's size."""
+    logged: str
+    """A pattern that the broker's output must match before the work counts as finished."""
     patience_seconds: float = 60
     """How long the work may go on after the load."""
 

@@ -38,6 +38,7 @@ topic = "old"
 switch = {{ {switch} }}
 after_seconds = 1
 shrinks_to = 0.5
+logged = "(compacted|deleting from) .*/old-0"
 """
 RUN = Path(__file__).parents[2] / "bench" / "run"
 
@@ -351,6 +352,17 @@ def disturbed_by(switch: str, directory: Path) -> subprocess.CompletedProcess[st
     scenarios.write_text(SMALL_DISTURBANCE.format(switch=switch))
     flags = f"--bobbin {BOBBIN} --dir {directory} --scenarios {scenarios} --repeats 1 --json"
     return subprocess.run([RUN, *flags.split()], capture_output=True, text=True, timeout=120, check=False)
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+@pytest.mark.parametrize("switch", ['"retention.bytes" = 1', '"cleanup.policy" = "compact"'])
+def test_the_suite_sets_a_disturbed_load_beside_an_undisturbed_one(tmp_path: Path, switch: str) -> None:
+    done = disturbed_by(switch, tmp_path)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)["scenarios"]["small"]
+    medians = result["medians"]
+    assert result["verdicts"][0]["ratio"] == medians["p99_us"] / medians["undisturbed_p99_us"]
+    assert medians["work_seconds"] > 0 and medians["freed_mib"] > 3
 
 
 @pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
