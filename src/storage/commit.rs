@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tracing::{debug, trace};
 
@@ -18,10 +17,6 @@ use crate::types::codec::Codec;
 
 /// How many prefill steps are kept ahead of the commits.
 const PREFILL_STEPS_AHEAD: u64 = 4;
-/// After a commit of this many partitions, the next waits a moment, in which the answers go out and more requests
-/// come in. Under such load that saves CPU and time alike; a quieter shard never waits.
-const CROWDED_COMMIT: usize = 8;
-const CROWDED_PAUSE: Duration = Duration::from_micros(100);
 
 pub struct Committer<E: Env> {
     file: E::File,
@@ -109,10 +104,8 @@ impl<E: Env> Store<E> {
             if self.failed.get() {
                 return;
             }
-            match self.commit(&mut runs).await {
-                Ok(CROWDED_COMMIT..) => self.env.sleep(CROWDED_PAUSE).await,
-                Ok(_) => {}
-                Err(error) => return self.fail(&error),
+            if let Err(error) = self.commit(&mut runs).await {
+                return self.fail(&error);
             }
         }
     }
@@ -131,12 +124,11 @@ impl<E: Env> Store<E> {
         }
     }
 
-    /// Says how many runs it committed.
-    async fn commit(self: &Rc<Self>, runs: &mut Vec<(Rc<Log>, Run)>) -> Result<usize, StorageError> {
+    async fn commit(self: &Rc<Self>, runs: &mut Vec<(Rc<Log>, Run)>) -> Result<(), StorageError> {
         let journal = &self.committer;
         let batches_len = self.choose_runs(runs);
         if !journal.vouch_due.replace(false) && runs.is_empty() {
-            return Ok(0);
+            return Ok(());
         }
         journal.unvouched.set(false);
         let sequence = journal.head.get().sequence;
@@ -151,7 +143,6 @@ impl<E: Env> Store<E> {
         if !runs.is_empty() || !journal.notes.borrow().is_empty() {
             journal.needs_vouching();
         }
-        let count = runs.len();
         for (log, run) in runs.drain(..) {
             log.durable.set(log.durable.get().max(run.span.next));
             (self.on_change)(&log);
@@ -164,7 +155,7 @@ impl<E: Env> Store<E> {
         if len < self.tuning.prefill_bytes / 4 {
             self.start_prefill();
         }
-        Ok(count)
+        Ok(())
     }
 
     fn choose_runs(&self, runs: &mut Vec<(Rc<Log>, Run)>) -> usize {
