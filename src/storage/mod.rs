@@ -20,6 +20,7 @@ mod pace;
 mod producers;
 mod records;
 pub mod recovery;
+mod removal;
 mod retention;
 mod scan;
 pub mod sealed;

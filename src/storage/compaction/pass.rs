@@ -21,7 +21,7 @@ use crate::storage::pace::Pace;
 use crate::storage::scan::{Direct, Fault, Scanner};
 use crate::storage::segment::{Segment, digest_with};
 use crate::storage::state::Swap;
-use crate::storage::{Log, Store, if_present, patiently};
+use crate::storage::{Log, Store};
 use crate::types::Offset;
 
 /// A batch with more records or more work than this, in the units of `Encoder::work_per_byte`, leaves the reactor.
@@ -39,8 +39,8 @@ pub struct Pass<'a, E: Env> {
     pace: Pace<'a, E>,
     /// Absent only while another thread has it.
     sieve: Option<Box<Sieve>>,
-    /// The files that no checkpoint may yet know of, and the finished ones among them.
-    drafts: Vec<PathBuf>,
+    /// The files that no checkpoint may yet know of, with their rough sizes, and the finished ones among them.
+    drafts: Vec<(PathBuf, u64)>,
     swaps: Vec<Swap>,
 }
 
@@ -68,9 +68,9 @@ impl<'a, E: Env> Pass<'a, E> {
             self.rewrite(end).await
         };
         let outcome = outcome.await;
-        for path in self.drafts.drain(..) {
-            if let Err(error) = if_present(self.store.env.remove(&path).await) {
-                warn!("{} stays until the next start: {error}", path.display());
+        for (path, size) in self.drafts.drain(..) {
+            if let Err(error) = self.store.remove_gently(self.log, &path, size).await {
+                warn!("a draft stays until the next start: {error}");
             }
         }
         outcome
@@ -140,7 +140,7 @@ impl<'a, E: Env> Pass<'a, E> {
         let mut segment = Segment::new(first.base, self.sieve().config.index_interval_bytes, first.created_ms);
         (segment.generation, segment.appended_ms) = (self.store.env.random() | 1, last.appended_ms);
         let path = self.log.dir.join(layout::draft_file_name(segment.id()));
-        self.drafts.push(path.clone());
+        self.drafts.push((path.clone(), group.iter().map(|(source, _)| source.size).sum()));
         let mut draft = Draft::create(self.store, path, segment).await?;
         for (source, _) in group {
             let copy = async |pass: &mut Self, header, batch: Bytes| {
@@ -200,7 +200,8 @@ impl<'a, E: Env> Pass<'a, E> {
             let _ = store.on_read_fault(log, segment.id(), fault);
             Halt::Failed(format!("{} cannot be read", path.display()))
         };
-        let file = patiently(&store.env, async || store.env.open(&path).await).await.map_err(|e| fail(e.into()))?;
+        // A shortage of descriptors is not waited out here, since a draft may be holding one.
+        let file = store.env.open(&path).await.map_err(|e| fail(e.into()))?;
         let source = Direct(&file, store.tuning.clean_io_bytes);
         let mut scanner =
             Scanner::new(source, 0..segment.size, Some(segment.base)).with_gaps_until(segment.gaps_until());

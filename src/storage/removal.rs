@@ -1,0 +1,79 @@
+//! Removes the files of segments that have left a log, without stalling the syncs of others.
+
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::index::Kind;
+use super::layout::LOG;
+use super::pace::Pace;
+use super::segment::Segment;
+use super::{At, Log, StorageError, Store, if_present, patiently};
+use crate::env::{Env, File};
+use crate::types::Offset;
+
+/// The file system discards freed space later, when it commits, so the call's own time says little of the cost.
+const FREE_STEP_PAUSE: Duration = Duration::from_millis(5);
+
+impl<E: Env> Store<E> {
+    /// Notes that these segments have left the log.
+    pub(super) fn doom(&self, log: &Rc<Log>, segments: &[Segment]) {
+        segments.iter().for_each(|segment| self.caches.forget_file(log, segment.base));
+        log.doomed.borrow_mut().extend(segments.iter().map(|segment| (segment.base, segment.size)));
+        self.mark_dirty(log, 0);
+    }
+
+    /// No sync is needed: recovery removes whatever comes back.
+    pub(super) async fn remove_doomed(&self, log: &Log) -> Result<(), StorageError> {
+        let mut pace = Pace::new(self, log);
+        while self.may_change(log) {
+            let Some((base, size)) = log.doomed.borrow_mut().pop_front() else { break };
+            let removed = self.remove_segment(log, base, size).await;
+            removed.inspect_err(|_| log.doomed.borrow_mut().push_front((base, size)))?;
+            pace.step().await;
+        }
+        Ok(())
+    }
+
+    async fn remove_segment(&self, log: &Log, base: Offset, size: u64) -> Result<(), StorageError> {
+        self.remove_gently(log, &log.file(base, LOG), size).await?;
+        self.remove_indexes(log, base).await
+    }
+
+    pub(super) async fn remove_gently(&self, log: &Log, path: &Path, size: u64) -> Result<(), StorageError> {
+        let file = self.hold_if_large(path, size).await.at(path)?;
+        if_present(self.env.remove(path).await).at(path)?;
+        self.free_in_steps(log, file, size).await;
+        Ok(())
+    }
+
+    pub(super) async fn remove_indexes(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
+        for path in Kind::BOTH.map(|kind| log.file(base, kind.extension())) {
+            if_present(self.env.remove(&path).await).at(&path)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps a file's space from being freed all at once when it loses its name, which would stall every sync.
+    pub(super) async fn hold_if_large(&self, path: &Path, size: u64) -> io::Result<Option<E::File>> {
+        if size <= self.tuning.free_step_bytes {
+            return Ok(None);
+        }
+        if_present(patiently(&self.env, async || self.env.open(path).await).await)
+    }
+
+    /// Leaves nothing for the last close to free, since that runs on the reactor.
+    pub(super) async fn free_in_steps(&self, log: &Log, file: Option<E::File>, mut size: u64) {
+        let Some(file) = file.filter(File::is_unlinked) else { return };
+        let mut pace = Pace::new(self, log);
+        while size > 0 {
+            size = if self.may_change(log) { size.saturating_sub(self.tuning.free_step_bytes) } else { 0 };
+            if file.truncate(size).await.is_err() {
+                return;
+            }
+            pace.step().await;
+            pace.pause(FREE_STEP_PAUSE).await;
+        }
+    }
+}
