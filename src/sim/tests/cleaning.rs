@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle};
 use crate::config::TopicConfig;
-use crate::env::Clock;
+use crate::env::{Clock, Env, Rank};
 use crate::protocol::testing::{BatchBuilder, with_header};
 use crate::sim::node::Node;
 use crate::sim::step::Op;
@@ -209,6 +209,53 @@ fn a_failure_is_confined_to_its_partition_and_retried() {
         machine.assert_logged("in_a_row=3 failures=3 retry_in_ms=4000");
         machine.verify();
     }
+}
+
+#[test]
+fn reads_in_flight_never_notice_a_swap() {
+    let (sound, [id, _]) = Machine::with_topic("long");
+    for seed in 100..110 {
+        let mut machine = Machine { seed, ..sound.clone() };
+        // With nothing cached, a read is always somewhere between an open and its last window.
+        let tuning = &mut machine.setup.tuning;
+        (tuning.open_files, tuning.cold_cache_bytes, tuning.index_cache_bytes, tuning.tail_cache_bytes) = (1, 0, 0, 0);
+        machine.run(async |node| {
+            configure(node, id, TopicConfig { compacted: false, ..compacting() });
+            churn(node, id, 60).await;
+            for _ in 0..4 {
+                let (sim, partitions) = (node.sim.clone(), node.partitions.clone());
+                node.sim.spawn(Rank::Data, async move {
+                    loop {
+                        let below = partitions.log(id).durable_offset();
+                        let limit = ReadLimit { below, max_bytes: sim.below(3000), at_least_one: true };
+                        let from = Offset(sim.below(below.0 as usize) as i64);
+                        assert!(partitions.read(id, from, limit).await.unwrap() > from);
+                        sim.latency().await;
+                    }
+                });
+            }
+            configure(node, id, compacting());
+            idle(node).await;
+        });
+        machine.assert_logged("compacted /data0/long-0");
+    }
+}
+
+#[test]
+fn a_consumer_goes_on_from_where_it_paused_before_a_swap() {
+    let (mut machine, [id, _]) = Machine::with_topic("long");
+    machine.setup.tuning.tail_cache_bytes = 0;
+    machine.run(async |node| {
+        for key in ["a", "a", "b", "c"] {
+            put(node, id, key, Some(b"value")).await;
+        }
+        node.partitions.store(id).checkpoint_now().await.unwrap();
+        let limit = ReadLimit { below: Offset(4), max_bytes: 1, at_least_one: true };
+        assert_eq!(node.partitions.read(id, Offset(1), limit).await, Ok(Offset(2)));
+        configure(node, id, compacting());
+        idle(node).await;
+        assert_eq!(node.partitions.read(id, Offset(2), limit).await, Ok(Offset(3)));
+    });
 }
 
 #[test]
