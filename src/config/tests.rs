@@ -253,7 +253,6 @@ fn a_topic_lays_its_settings_over_the_brokers() {
         ("segment.bytes", "2000000"),
         ("segment.index.bytes", "40"),
         ("index.interval.bytes", "0"),
-        ("min.insync.replicas", "2"),
         ("flush.ms", "1"),
     ]);
     assert_eq!(broker.check_topic_overrides(&overrides), Ok(vec!["flush.ms"]));
@@ -278,7 +277,6 @@ fn a_topic_lays_its_settings_over_the_brokers() {
         segment_jitter_ms: 9,
         segment_index_bytes: 40,
         index_interval_bytes: 0,
-        min_insync_replicas: 2,
     };
     assert_eq!(broker.topic_config(&overrides), expected);
     assert_eq!(broker.topic_config(&map(&[("compression.type", "junk")])).compression, Some(Compression::Lz4));

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -73,6 +74,8 @@ fn raise_limit(resource: libc::c_int) -> io::Result<u64> {
 /// Keeps other processes out of a directory until it is dropped.
 pub struct Lock {
     pub path: PathBuf,
+    /// The size of its file system, if that is known.
+    pub disk_bytes: Option<u64>,
     _file: File,
 }
 
@@ -115,17 +118,16 @@ fn lock(dir: &Path) -> Result<Lock> {
     if let Err(error) = File::options().read(true).custom_flags(libc::O_DIRECT).open(&path) {
         bail!("the file system of {} refuses direct I/O ({error}): put log.dirs on XFS or ext4", dir.display());
     }
-    if is_in_memory(&file) {
+    let stats = file_system(&file);
+    if stats.is_some_and(|stats| stats.f_type == libc::TMPFS_MAGIC) {
         warn!("{} is on tmpfs, so nothing in it survives a power cut", dir.display());
     }
-    Ok(Lock { path, _file: file })
+    let disk_bytes = stats.map(|stats| stats.f_blocks.saturating_mul(stats.f_bsize as u64)).filter(|&bytes| bytes > 0);
+    Ok(Lock { path, disk_bytes, _file: file })
 }
 
-fn is_in_memory(file: &File) -> bool {
+fn file_system(file: &File) -> Option<libc::statfs> {
     let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
     // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
-    unsafe {
-        libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(file), stats.as_mut_ptr()) == 0
-            && stats.assume_init().f_type == libc::TMPFS_MAGIC
-    }
+    unsafe { (libc::fstatfs(file.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) }
 }

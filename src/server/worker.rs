@@ -48,7 +48,11 @@ impl Plan {
     pub fn new(config: Arc<BrokerConfig>, endpoints: Vec<Endpoint>, locks: &[Lock], files_per_shard: usize) -> Self {
         let memory = config.memory_budget / config.shard_cpus.len();
         let (dirs, cleaner) = (config.log_dirs.len(), config.cleaner.shared_by(config.shard_cpus.len()));
-        let tuning = Tuning::new(memory, files_per_shard, dirs, config.producer_id_expiration_ms, cleaner);
+        let mut tuning = Tuning::new(memory, files_per_shard, dirs, config.producer_id_expiration_ms, cleaner);
+        let log_dirs = locks.iter().filter(|lock| config.log_dirs.iter().any(|dir| lock.path.parent() == Some(dir)));
+        if let Some(smallest) = log_dirs.filter_map(|lock| lock.disk_bytes).min() {
+            tuning.fit_disk(smallest / config.shard_cpus.len() as u64);
+        }
         Self { config, endpoints, lock_files: locks.iter().map(|lock| lock.path.clone()).collect(), tuning }
     }
 }

@@ -7,6 +7,7 @@ use crate::env::align_down;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
+const SMALLEST_JOURNAL: usize = 8 * MIB;
 
 #[derive(Clone, Debug)]
 pub struct Tuning {
@@ -63,7 +64,7 @@ impl Tuning {
         let (memory, cleaner) = (shard_memory / dirs, cleaner.shared_by(dirs));
         Self {
             // Journaled batches stay in memory until they reach their segments, so the ring counts as memory.
-            journal_bytes: align_down((memory / 4).clamp(8 * MIB, 128 * MIB) as u64),
+            journal_bytes: align_down((memory / 4).clamp(SMALLEST_JOURNAL, 128 * MIB) as u64),
             commit_bytes: 2 * MIB,
             prefill_bytes: MIB as u64,
             bulk_bytes: 64 * KIB,
@@ -87,5 +88,10 @@ impl Tuning {
             swap_bytes: 256 * MIB as u64,
             free_step_bytes: 8 * MIB as u64,
         }
+    }
+
+    /// Keeps the journal from taking much of a small disk, of which this store's shard has `share` bytes.
+    pub fn fit_disk(&mut self, share: u64) {
+        self.journal_bytes = self.journal_bytes.min(align_down(share / 16).max(SMALLEST_JOURNAL as u64));
     }
 }

@@ -54,10 +54,7 @@ fn batches() -> Vec<Setting> {
             .min(0)
             .topic("message.timestamp.after.max.ms")
             .means("How far a producer's timestamp may be ahead of the broker's clock."),
-        int("min.insync.replicas", 1)
-            .min(1)
-            .topic("min.insync.replicas")
-            .means("The fewest in-sync replicas with which an acks=all write is accepted."),
+        int("min.insync.replicas", 1).min(1).topic("min.insync.replicas").no_effect(Cluster),
     ]
 }
 
