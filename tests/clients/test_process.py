@@ -390,3 +390,21 @@ def test_bulk_writes_to_new_partitions_finish_when_connections_hold_most_open_fi
         for _ in range(110):
             assert stack.enter_context(Connection(node.port)).call("ApiVersions", 0).error_code == 0
         write_each(cluster, topic, 1200, b"x" * 66_000)
+
+
+def test_an_offline_partition_comes_back_from_a_backup_once_the_journal_is_moved_away(new_cluster):
+    cluster = new_cluster().start()
+    node, topic = cluster[1], create_topic(cluster)
+    send(cluster, topic, numbered(100))
+    node.stop()
+    segment = node.segments(topic)[0]
+    backup = segment.read_bytes()
+    segment.unlink()
+    node.start()
+    with Connection(node.port) as c:
+        assert c.fetch(topic, 0).error_code == 56
+    node.stop()
+    segment.write_bytes(backup)
+    (node.data / "journal").rename(node.home / "old-journal")
+    node.start()
+    assert [r.value for r in read_log(cluster, topic)] == numbered(100)

@@ -1,0 +1,78 @@
+"""Data that a release stored opens, whole, in this build. A new format gets a new fixture; old ones stay."""
+
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from clients import TOPIC, alter_config, call, coordinator, create_topic, describe_config, leader, numbered, read_log
+from cluster import eventually
+from wire import LATEST, Connection, batch
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+# Nothing in a fixture may expire, however old it gets.
+FOR_EVER = {"log.retention.ms": -1, "offsets.retention.minutes": 2**31 - 1}
+BULK = b"b" * 100_000
+pytestmark = pytest.mark.beyond
+
+
+def keyed(cluster):
+    return [(r.offset, r.key, r.value) for r in read_log(cluster, "keyed") if r.key != b"roll"]
+
+
+def fill(cluster):
+    """Leaves a checkpointed part, and a part that is only in the journal."""
+    node = cluster[1]
+    create_topic(cluster, 2, name="plain")
+    create_topic(cluster, name="keyed", config={"cleanup.policy": "compact", "segment.ms": 1})
+    call(cluster, "DeleteTopics", 5, topic_names=[create_topic(cluster, name="deleted")], timeout_ms=10000)
+    with Connection(node.port) as c:
+        c.produce("plain", batch(numbered(10)))
+        trim = [{"name": "plain", "partitions": [{"partition_index": 0, "offset": 3}]}]
+        c.call("DeleteRecords", 2, topics=trim, timeout_ms=10000)
+        for turn, key in enumerate([b"a", b"b", b"a", b"roll"]):
+            c.produce("keyed", batch([b"%d" % turn], [key], [1000 * (turn + 1)]))
+    eventually(lambda: len(keyed(cluster)) == 2)
+    node.stop()
+    node.start()
+    assert alter_config(cluster, TOPIC, "plain", {"max.message.bytes": 200_000}) == 0
+    commit = [{"name": "plain", "partitions": [{"partition_index": 0, "committed_offset": 7}]}]
+    with Connection(coordinator(cluster, "readers").port) as c:
+        fields = {"group_id": "readers", "generation_id_or_member_epoch": -1, "member_id": "", "topics": commit}
+        eventually(lambda: c.call("OffsetCommit", 8, **fields).topics[0].partitions[0].error_code == 0)
+        c.produce("plain", batch([BULK]), 1)
+        c.produce("plain", batch(numbered(2, 10)))
+    node.kill()
+
+
+def check(cluster):
+    cluster.start()
+    assert [(r.offset, r.value) for r in read_log(cluster, "plain")] == list(enumerate(numbered(12)))[3:]
+    assert [r.value for r in read_log(cluster, "plain", 1)] == [BULK]
+    assert keyed(cluster) == [(1, b"b", b"1"), (2, b"a", b"2")]
+    assert describe_config(cluster, TOPIC, "plain")["max.message.bytes"].value == "200000"
+    with Connection(leader(cluster, "plain").port) as c:
+        assert c.describe("deleted").error_code == 3
+        asked = {"group_id": "readers", "topics": [{"name": "plain", "partition_indexes": [0]}]}
+        eventually(lambda: c.call("OffsetFetch", 7, **asked).topics[0].partitions[0].committed_offset == 7)
+        assert c.produce("plain", batch([b"new"])).base_offset == 12
+        assert c.list_offset("plain", LATEST).offset == 13
+
+
+def test_this_builds_own_data_opens(new_cluster):
+    """With NEW_FIXTURE=format-N.tar.xz, this also keeps the directory as a fixture."""
+    cluster = new_cluster(settings={**FOR_EVER, "memory.budget.bytes": 64 << 20}).start()
+    fill(cluster)
+    if name := os.environ.get("NEW_FIXTURE"):
+        with tarfile.open(FIXTURES / name, "x:xz") as archive:
+            archive.add(cluster[1].data, "data")
+    check(cluster)
+
+
+@pytest.mark.parametrize("name", ["format-1.tar.xz"])
+def test_a_released_format_opens(new_cluster, name):
+    cluster = new_cluster(settings=FOR_EVER)
+    with tarfile.open(FIXTURES / name) as archive:
+        archive.extractall(cluster[1].home)
+    check(cluster)
