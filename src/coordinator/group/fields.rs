@@ -89,17 +89,21 @@ impl<'a> Reader<'a> {
         (0..count).map(|_| item(self)).collect()
     }
 
-    /// Ends a struct, and gives its tag 0 if it has one. No record that we read has another.
+    /// Ends a struct, and gives its tag 0 if it has one.
     pub fn end(&mut self) -> Option<Option<Self>> {
-        let mut first = None;
+        self.end_with([0]).map(|[field]| field)
+    }
+
+    pub fn end_with<const N: usize>(&mut self, tags: [u32; N]) -> Option<[Option<Self>; N]> {
+        let mut fields = [const { None }; N];
         for _ in 0..if self.flexible { varint::read_u32(&mut self.rest)? } else { 0 } {
             let (tag, len) = (varint::read_u32(&mut self.rest)?, varint::read_u32(&mut self.rest)?);
             let rest = self.rest.split_off(..len as usize)?;
-            if tag == 0 {
-                first = Some(Self { rest, flexible: true });
+            if let Some(at) = tags.iter().position(|&wanted| wanted == tag) {
+                fields[at] = Some(Self { rest, flexible: true });
             }
         }
-        Some(first)
+        Some(fields)
     }
 }
 
@@ -176,12 +180,22 @@ impl<'a> Writer<'a> {
 
     /// Ends a flexible struct that has no tagged field.
     pub fn end(&mut self) -> &mut Self {
-        self.raw(&[0])
+        self.tags(0)
     }
 
     /// Ends a flexible struct with tag 0.
     pub fn end_tagged(&mut self, put: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
-        let start = self.raw(&[1, 0]).out.len();
+        self.tags(1).tag(0, put)
+    }
+
+    /// That many tagged fields follow, in rising order, and end the struct.
+    pub fn tags(&mut self, count: u8) -> &mut Self {
+        self.raw(&[count])
+    }
+
+    pub fn tag(&mut self, tag: u32, put: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        varint::put_unsigned(self.out, tag.into());
+        let start = self.out.len();
         let len = put(self).out.len() - start;
         varint::put_unsigned(self.out, len as u64);
         let len_width = self.out.len() - start - len;

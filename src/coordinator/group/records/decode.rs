@@ -34,14 +34,13 @@ fn read<T>(value: Option<&[u8]>, latest: i16, fields: impl FnOnce(&mut Reader, i
 }
 
 fn offset(r: &mut Reader, version: i16) -> Option<Committed> {
-    Some(Committed {
-        offset: r.i64()?,
-        leader_epoch: if version >= 3 { r.i32()? } else { -1 },
-        metadata: r.text()?.into(),
-        committed_ms: r.i64()?,
-        expires_ms: if version == 1 { Some(r.i64()?).filter(|&ms| ms != -1) } else { None },
-        topic: r.end()?.map_or(Some(Id::default()), |mut tag| tag.id())?,
-    })
+    let (offset, leader_epoch) = (r.i64()?, if version >= 3 { r.i32()? } else { -1 });
+    let (metadata, committed_ms) = (r.text()?.into(), r.i64()?);
+    let old_expiry = if version == 1 { Some(r.i64()?).filter(|&ms| ms != -1) } else { None };
+    let [topic, expiry] = r.end_with([0, EXPIRY_TAG])?;
+    let topic = topic.map_or(Some(Id::default()), |mut tag| tag.id())?;
+    let expires_ms = expiry.map_or(Some(old_expiry), |mut tag| tag.i64().map(Some))?;
+    Some(Committed { offset, leader_epoch, metadata, committed_ms, expires_ms, topic })
 }
 
 fn generation(r: &mut Reader, version: i16) -> Option<Generation> {

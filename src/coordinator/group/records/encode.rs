@@ -62,11 +62,11 @@ impl Encode for Keyed<'_> {
 
 fn offset(out: &mut Vec<u8>, value: &Committed) {
     let Committed { offset, leader_epoch, ref metadata, committed_ms, expires_ms, topic } = *value;
+    let mut w = Writer::new(out, 4, true);
+    w.i64(offset).i32(leader_epoch).text(metadata).i64(committed_ms);
+    w.tags(1 + u8::from(expires_ms.is_some())).tag(0, |w| w.id(topic));
     if let Some(expires_ms) = expires_ms {
-        Writer::new(out, 1, false).i64(offset).text(metadata).i64(committed_ms).i64(expires_ms);
-    } else {
-        let mut w = Writer::new(out, 4, true);
-        w.i64(offset).i32(leader_epoch).text(metadata).i64(committed_ms).end_tagged(|w| w.id(topic));
+        w.tag(EXPIRY_TAG, |w| w.i64(expires_ms));
     }
 }
 

@@ -25,6 +25,10 @@ const TARGET: i16 = 7;
 const CURRENT: i16 = 8;
 const PATTERN: i16 = 16;
 
+/// Our own field of an offset, which other readers skip. Kafka's only layout with an expiry lacks the topic's id,
+/// without which a load would give the offset to a later topic of the same name.
+const EXPIRY_TAG: u32 = 10_000;
+
 /// A change to one group. `None` is a tombstone, and a leading name is a member's id or a pattern.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record<'a> {

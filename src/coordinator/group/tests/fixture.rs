@@ -49,6 +49,8 @@ pub struct Fixture {
     pub config: Arc<GroupConfig>,
     pub image: Image,
     pub max_batch_bytes: usize,
+    /// What commits ask for.
+    pub retention_ms: i64,
     pub log: Log,
     pub jobs: Vec<Job>,
     pub now: Duration,
@@ -67,6 +69,7 @@ impl Fixture {
             config,
             image: Image::default(),
             max_batch_bytes: 1 << 20,
+            retention_ms: -1,
             log: Log::default(),
             jobs: Vec::new(),
             now: Duration::ZERO,
@@ -172,6 +175,7 @@ impl Fixture {
             .with_group_id(group_id())
             .with_member_id(text(member))
             .with_generation_id_or_member_epoch(generation)
+            .with_retention_time_ms(self.retention_ms)
             .with_topics(vec![topic]);
         match self.ask(Request::Commit { request, version: 9 }) {
             Ok(Response::Committed(topics)) => ErrorCode::try_from_code(topics[0].partitions[0].error_code),

@@ -104,3 +104,20 @@ fn a_load_reads_compressed_batches_and_passes_over_foreign_records() {
         assert_eq!(f.committed_topics(), ["t"]);
     }
 }
+
+#[test]
+fn an_offset_with_a_retention_of_its_own_keeps_that_and_its_topic_through_a_load() {
+    let mut f = Fixture::new(SHORT_LIVED);
+    f.retention_ms = 5000;
+    f.create_topic("u", 1);
+    f.commit("", -1, "t", 0);
+    f.commit("", -1, "u", 0);
+    f.change_cluster(Record::TopicDeleted { id: f.topic_id("t") });
+    f.create_topic("t", 1);
+    f.reload();
+    assert_eq!(f.committed_topics(), ["u"]);
+    f.wait(4999);
+    assert_eq!(f.committed_topics(), ["u"]);
+    f.wait(1);
+    assert_eq!(f.state(), "Dead");
+}
