@@ -42,8 +42,23 @@ impl Group {
                 group.classic_join(cx, request, version, joiner).map(Some)
             }
             _ if !request.member_id.is_empty() => Err(ErrorCode::UnknownMemberId.into()),
-            _ => {
-                self.erase(cx, self.membership_tombstones());
+            Members::Consumer(group) => {
+                // The join may come to nothing, and the offsets' retention must still count from the last departure.
+                let empty = Generation {
+                    protocol_type: PROTOCOL_TYPE.into(),
+                    number: 0,
+                    protocol: None,
+                    leader: None,
+                    changed_ms: group.changed_ms,
+                    members: Vec::new(),
+                };
+                let mut records = group.tombstones();
+                records.push(Record::Classic(Some(Box::new(empty))));
+                cx.write_anyway(&self.id, &records);
+                self.replay_all(cx, records);
+                self.join(cx, request, version, client, waiter)
+            }
+            Members::None => {
                 let mut group = Box::new(Classic::new(self.id.clone()));
                 let outcome = group.join(cx, request, version, joiner, waiter);
                 self.members = Members::Classic(group);

@@ -108,12 +108,12 @@ impl Group {
         self.offsets.is_empty() && matches!(self.members, Members::None)
     }
 
-    /// The topics that members read, or `None` if their protocol does not tell.
+    /// The topics that members read, or `None` if their protocol does not tell or a pattern is yet to be matched.
     pub fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
         match &self.members {
             Members::None => Some(BTreeSet::new()),
             Members::Classic(group) => group.subscribed_topics(),
-            Members::Consumer(group) => Some(group.subscribed_topics()),
+            Members::Consumer(group) => group.has_matched_all().then(|| group.subscribed_topics()),
         }
     }
 

@@ -137,6 +137,10 @@ impl Consumer {
         members.chain(patterns).chain([Record::TargetEpoch(None), Record::Epoch(None)]).collect()
     }
 
+    pub fn has_matched_all(&self) -> bool {
+        self.patterns.keys().all(|pattern| self.matches.contains_key(pattern))
+    }
+
     pub fn subscribed_topics(&self) -> BTreeSet<&str> {
         let matched = self.matches.values().flat_map(|matches| matches.topics.iter());
         self.topics.keys().chain(matched).map(|name| &**name).collect()

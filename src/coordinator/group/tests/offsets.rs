@@ -121,3 +121,34 @@ fn an_offset_with_a_retention_of_its_own_keeps_that_and_its_topic_through_a_load
     f.wait(1);
     assert_eq!(f.state(), "Dead");
 }
+
+#[test]
+fn a_classic_join_that_comes_to_nothing_does_not_shorten_retention() {
+    let mut f = Fixture::new(SHORT_LIVED);
+    f.commit("", -1, "t", 0);
+    f.wait(MINUTE - 1000);
+    f.beat("a", 0, &[]).unwrap();
+    f.ask(leave("a", None)).unwrap();
+    f.ask(join(join_request("", None, Default::default()), 5)).unwrap();
+    f.wait(MINUTE / 2);
+    f.reload();
+    f.wait(MINUTE / 2 - 1000);
+    assert_eq!(f.committed_topics(), ["t"]);
+    f.wait(1000);
+    assert_eq!(f.state(), "Dead");
+}
+
+#[test]
+fn offsets_do_not_expire_while_a_pattern_is_being_matched() {
+    let mut f = Fixture::new(SHORT_LIVED);
+    f.create_topic("unread", 1);
+    f.commit("", -1, "t", 0);
+    f.commit("", -1, "unread", 0);
+    f.wait(MINUTE - 1000);
+    let joining = full_heartbeat("a", 0, f.topic_id("t"), Vec::new()).with_subscribed_topic_names(None);
+    f.ask(consumer_heartbeat(joining.with_subscribed_topic_regex(Some("t.*".into())))).unwrap();
+    f.wait(2000);
+    f.run_jobs();
+    f.wait(2000);
+    assert_eq!(f.committed_topics(), ["t"]);
+}
