@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, JoinGroupRequest, 
 use tracing::info;
 
 use super::classic::{self, Classic, Joiner, common_protocol};
-use super::consumer::{Consumer, check_heartbeat};
+use super::consumer::{Consumer, check_heartbeat, check_room};
 use super::context::Context;
 use super::embedded::{PROTOCOL_TYPE, Share, encode_share, resolve};
 use super::messages::code_of;
@@ -80,7 +80,12 @@ impl Group {
                 .with_group_instance_id(leaver.group_instance_id.clone())
                 .with_error_code(code_of(&result))
         });
-        Response::Left(members.collect())
+        let members = members.collect();
+        // Once for all, or a generation could form with members that this request goes on to remove.
+        if let Members::Classic(group) = &mut self.members {
+            group.complete_join_if_ready(cx);
+        }
+        Response::Left(members)
     }
 
     pub(super) fn consumer_heartbeat(
@@ -91,7 +96,7 @@ impl Group {
     ) -> Answer {
         check_heartbeat(cx, request)?;
         if request.member_epoch == 0 && !matches!(self.members, Members::Consumer(_)) {
-            self.upgrade(cx)?;
+            self.upgrade(cx, request.instance_id.as_deref())?;
         }
         match &mut self.members {
             Members::Consumer(group) => group.heartbeat(cx, request, client),
@@ -100,7 +105,7 @@ impl Group {
         }
     }
 
-    fn upgrade(&mut self, cx: &mut Context) -> Result<(), Denial> {
+    fn upgrade(&mut self, cx: &mut Context, instance: Option<&str>) -> Result<(), Denial> {
         let (mut records, mut number) = (self.membership_tombstones(), 1);
         let mut members = Vec::new();
         if let Members::Classic(group) = &self.members {
@@ -109,6 +114,9 @@ impl Group {
             if !group.members.is_empty() && !cx.config.may_upgrade {
                 return Err(refuse("This is a classic group, and group.consumer.migration.policy forbids an upgrade."));
             }
+            // Refused later, each of the newcomer's retries would cost the others a rebalance.
+            let takes_a_place = instance.is_some_and(|instance| group.instances.contains_key(instance));
+            check_room(cx, group.members.len() - usize::from(takes_a_place))?;
             for (id, member) in &group.members {
                 let converted = upgraded(cx, group, id, member);
                 members.extend(converted.ok_or(refuse("This classic group has its own protocol or assignor."))?);

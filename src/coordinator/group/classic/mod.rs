@@ -91,6 +91,10 @@ impl Classic {
         let mut group =
             Self { phase, generation, protocol_type, protocol, leader, changed_ms, is_stored: true, ..Self::new(id) };
         for stored in members {
+            // A record that named a member twice would leave an instance without one.
+            if group.members.contains_key(&stored.id) {
+                continue;
+            }
             let protocols = vec![(group.protocol.clone().unwrap_or_default(), stored.subscription)];
             let joiner = Joiner {
                 instance: stored.instance,

@@ -54,7 +54,7 @@ impl Classic {
         }
     }
 
-    pub(super) fn complete_join_if_ready(&mut self, cx: &mut Context) {
+    pub fn complete_join_if_ready(&mut self, cx: &mut Context) {
         let Phase::Preparing { gathering, .. } = self.phase else { return };
         let expects_more = gathering.is_some() || !self.invited.is_empty();
         if self.members.is_empty() || (!expects_more && self.members.values().all(|member| member.joining.is_some())) {
@@ -92,7 +92,7 @@ impl Classic {
         waiters.into_iter().for_each(|(id, waiter)| cx.answer(waiter, Ok(Response::Joined(self.joined(&id)))));
     }
 
-    /// An operator names a static member by its instance alone.
+    /// An operator names a static member by its instance alone. `complete_join_if_ready` must follow the last leaver.
     pub fn leave(&mut self, cx: &mut Context, id: &str, instance: Option<&str>) -> Result<(), ErrorCode> {
         if self.invited.remove(id).is_none() {
             let holder = instance.filter(|_| id.is_empty()).and_then(|instance| self.instances.get(instance)).cloned();
@@ -101,7 +101,6 @@ impl Classic {
             self.remove(cx, id, ErrorCode::UnknownMemberId);
             self.start_rebalance(cx, "a member left");
         }
-        self.complete_join_if_ready(cx);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 
-use super::{Consumer, Member};
+use super::{Consumer, Member, check_room};
 use crate::coordinator::group::classic::{Joiner, id_required};
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::embedded::{PROTOCOL_TYPE, Subscription, encode_share, resolve};
@@ -46,6 +46,10 @@ impl Consumer {
         version: i16,
         joiner: Joiner,
     ) -> Answer {
+        // It could not be stored, and parsing it first would hold up the reactor.
+        if joiner.terms.protocols.iter().map(|(_, metadata)| metadata.len()).sum::<usize>() > cx.max_batch_bytes {
+            return Err(cx.too_large(&self.id).into());
+        }
         let claimed = request.member_id.as_str();
         let replaced = match &joiner.instance {
             Some(instance) if claimed.is_empty() => self.instances.get(instance).cloned(),
@@ -61,7 +65,7 @@ impl Consumer {
             && joiner.terms.protocols.iter().any(|(name, _)| suits_all(name));
         let subscription = joiner.terms.subscription().filter(|_| fits).ok_or(ErrorCode::InconsistentGroupProtocol)?;
         if claimed.is_empty() && joiner.needs_invitation(version) {
-            return self.check_room(cx).map(|()| id_required(&id));
+            return check_room(cx, self.members.len()).map(|()| id_required(&id));
         }
 
         self.enrol(cx, &id, replaced.as_ref(), joiner.to_profile(&subscription))?;

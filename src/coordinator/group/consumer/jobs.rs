@@ -78,3 +78,18 @@ fn spec(seats: &[Seat], matches: &BTreeMap<Name, Matches>, image: &Image) -> Spe
     });
     Spec { members: members.collect(), partition_counts }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_subscriptions_share_one_set() {
+        let seat = |topic: &str| {
+            let profile = Profile { topics: Arc::new([topic.into()].into()), ..Profile::default() };
+            Seat { id: "m".into(), profile: Arc::new(profile), target: Arc::default() }
+        };
+        let members = spec(&["a", "b", "a"].map(seat), &BTreeMap::new(), &Image::default()).members;
+        assert!(Arc::ptr_eq(&members[0].topics, &members[2].topics));
+    }
+}

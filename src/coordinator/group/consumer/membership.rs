@@ -46,13 +46,6 @@ impl Consumer {
         self.members.get_mut(id).expect("the member has been found or admitted by this request")
     }
 
-    pub(super) fn check_room(&self, cx: &Context) -> Result<(), Denial> {
-        if self.members.len() < cx.config.consumer_max_size.min(MAX_MEMBERS) {
-            return Ok(());
-        }
-        Err(Denial::new(ErrorCode::GroupMaxSizeReached, "The group has as many members as it may have."))
-    }
-
     /// Stores what a member says of itself. A static one may take the place, and the partitions, of `replaced`.
     pub(super) fn enrol(
         &mut self,
@@ -64,7 +57,7 @@ impl Consumer {
         let before = self.members.get(replaced.unwrap_or(id));
         let mut records = Vec::new();
         match before {
-            None => self.check_room(cx)?,
+            None => check_room(cx, self.members.len())?,
             Some(member) if replaced.is_none() && *member.profile == profile => return Ok(()),
             Some(_) => {}
         }
@@ -174,4 +167,12 @@ impl Consumer {
 pub(super) fn restarted(current: &Current, epoch: i32) -> Current {
     let assigned = current.assigned.keys().map(|&partition| (partition, 0)).collect();
     Current { epoch, assigned, ..Current::default() }
+}
+
+/// Whether a group of so many members can take one more.
+pub fn check_room(cx: &Context, members: usize) -> Result<(), Denial> {
+    if members < cx.config.consumer_max_size.min(MAX_MEMBERS) {
+        return Ok(());
+    }
+    Err(Denial::new(ErrorCode::GroupMaxSizeReached, "The group has as many members as it may have."))
 }

@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::heartbeat::check_heartbeat;
 pub use self::jobs::{Finished, Job};
+pub use self::membership::check_room;
 pub use self::pattern::check_pattern;
 use super::Name;
 use super::assignor::Assignment;
@@ -58,7 +59,7 @@ pub struct Consumer {
     hashed_in: u64,
     matched_in: u64,
     /// Roughly what working out the targets costs for each member, and for the partitions.
-    topic_count: usize,
+    name_count: usize,
     partition_count: usize,
     /// The numbers of the jobs under way.
     assigning: Option<u64>,

@@ -35,7 +35,8 @@ impl Consumer {
         });
         let (epoch, assignor, matches) = (self.epoch.number, self.assignor(cx), self.matches.clone());
         let job = self.job(cx, Work::Assign { epoch, assignor, seats: seats.collect(), matches });
-        if self.members.len() * self.topic_count.max(1) + self.partition_count <= INLINE_WORK {
+        // Names cost a look-up whether or not their topics exist.
+        if self.members.len() * self.name_count.max(1) + self.partition_count <= INLINE_WORK {
             return self.apply(cx, job.run().outcome);
         }
         self.assigning = Some(job.number);
@@ -49,16 +50,16 @@ impl Consumer {
 
     /// The hash is stored, so that a load finds what changed meanwhile and disturbs nobody otherwise.
     fn hash_topics(&mut self, cx: &mut Context) {
-        let (mut hash, mut topic_count, mut partition_count) = (0u64, 0, 0);
-        for topic in self.subscribed_topics().into_iter().filter_map(|name| cx.image.topic_named(name)) {
+        let names = self.subscribed_topics();
+        let (mut hash, name_count, mut partition_count) = (0u64, names.len(), 0);
+        for topic in names.into_iter().filter_map(|name| cx.image.topic_named(name)) {
             let (high, low) = topic.id.0.as_u64_pair();
             for word in [high, low, topic.partitions.len() as u64] {
                 hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
             }
-            topic_count += 1;
             partition_count += topic.partitions.len();
         }
-        (self.hashed_in, self.topic_count, self.partition_count) = (cx.image_version, topic_count, partition_count);
+        (self.hashed_in, self.name_count, self.partition_count) = (cx.image_version, name_count, partition_count);
         if hash as i64 != self.epoch.topics_hash {
             let is_unused = self.target_epoch != self.epoch.number && self.assigning.is_none();
             let number = if is_unused { self.epoch.number } else { self.epoch.number.checked_add(1).unwrap_or(1) };

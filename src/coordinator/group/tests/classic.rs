@@ -4,7 +4,7 @@ use kafka_protocol::messages::JoinGroupResponse;
 use super::clients::subscription;
 use super::fixture::*;
 use crate::coordinator::Waiter;
-use crate::coordinator::group::Response;
+use crate::coordinator::group::{Request, Response};
 use crate::types::ErrorCode;
 
 impl Fixture {
@@ -114,4 +114,35 @@ fn a_group_does_not_hoard_subscriptions_that_it_could_never_store() {
     let mut f = Fixture::new(&[]);
     let large = || join(join_request("", None, Bytes::from(vec![0; 5 << 20])), 3);
     assert_eq!([f.error(large()), f.error(large())], [None, Some(ErrorCode::UnknownServerError)]);
+}
+
+#[test]
+fn members_that_leave_together_are_in_no_further_generation() {
+    let mut f = Fixture::new(&[]);
+    f.found(Some("a"));
+    let (leaving, staying) = (f.join("", Some("b")), f.join("", None));
+    let [Request::Leave(mut both), Request::Leave(second)] = ["a", "b"].map(|name| leave("", Some(name))) else {
+        panic!("no leave")
+    };
+    both.members.extend(second.members);
+    f.ask(Request::Leave(both)).unwrap();
+    assert_eq!(f.answer(leaving).unwrap().err(), Some(ErrorCode::UnknownMemberId));
+    let joined = f.joined(staying);
+    assert_eq!((joined.generation_id, joined.members.len(), f.state()), (2, 1, "CompletingRebalance"));
+}
+
+#[test]
+fn a_stored_group_that_names_a_member_twice_still_serves() {
+    let mut f = Fixture::new(&[]);
+    let id = f.found(Some("first"));
+    let value = f.log.0[0].1.as_mut().unwrap();
+    let at = value.windows(id.len()).rposition(|window| window == id.as_bytes()).unwrap() - 2;
+    let mut twin = value[at..].to_vec();
+    twin[2 + id.len() + 2..][..5].copy_from_slice(b"other");
+    value[at - 1] = 2;
+    value.extend(twin);
+    f.reload();
+    f.ask(leave(&id, None)).unwrap();
+    let waiter = f.join("", Some("first"));
+    assert_eq!(f.joined(waiter).members.len(), 1);
 }

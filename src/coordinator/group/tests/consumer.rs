@@ -118,3 +118,28 @@ fn limits_and_policies_refuse_a_member_and_change_nothing() {
     assert_eq!(f.hear(f.joining("a").with_subscribed_topic_names(Some(many))), Err(ErrorCode::UnknownServerError));
     assert_eq!((f.state(), f.log.0.len()), ("Stable", records));
 }
+
+#[test]
+fn a_newcomer_without_room_leaves_a_classic_group_alone() {
+    let mut f = Fixture::new(&["group.consumer.max.size=1"]);
+    let classic = f.found(Some("i"));
+    assert_eq!(f.beat("a", 0, &[]), Err(ErrorCode::GroupMaxSizeReached));
+    assert_eq!((f.error(heartbeat(&classic, None, 1)), f.log.0.len()), (None, 1));
+    assert_eq!(f.hear(f.joining("a").with_instance_id(Some("i".into()))).unwrap().1, ALL);
+}
+
+#[test]
+fn an_oversized_classic_subscription_is_refused_unparsed() {
+    let mut f = Fixture::new(&[]);
+    f.beat("a", 0, &[]).unwrap();
+    let request = join_request("", None, vec![0xff; f.max_batch_bytes + 1].into());
+    assert_eq!(f.error(join(request, 3)), Some(ErrorCode::UnknownServerError));
+}
+
+#[test]
+fn many_names_are_looked_up_off_the_reactor_even_if_no_topic_has_them() {
+    let mut f = Fixture::new(&[]);
+    let many = (0..2000).map(|n| kafka_protocol::messages::TopicName(n.to_string().into())).collect();
+    f.hear(f.joining("a").with_subscribed_topic_names(Some(many))).unwrap();
+    assert_eq!((f.jobs.len(), f.state()), (1, "Assigning"));
+}
