@@ -12,8 +12,8 @@ use super::Shard;
 use super::mailbox::ReplyTo;
 use super::messages::Reply;
 use crate::config::TopicConfig;
-use crate::coordinator::group::{Answer, Groups, Job, Request};
-use crate::coordinator::load::load;
+use crate::coordinator::group::{Answer, Census, Groups, Job, Request};
+use crate::coordinator::load::{LoadError, load};
 use crate::env::{Env, Rank, Signal, timeout};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
@@ -93,10 +93,13 @@ impl<E: Env> Shard<E> {
         let opened = self.with_leader(coordinator.id, None, |leader| Ok((leader.store.clone(), leader.log.clone())));
         let Ok((store, log)) = opened else { return self.lose_coordinator(coordinator.id) };
         // With one replica, all that recovery found is committed.
-        match load(&self.env, &store, &log, log.next_offset(), &mut machine).await {
+        let loaded = async {
+            let records = load(&self.env, &store, &log, log.next_offset(), &mut machine).await?;
+            Ok::<_, LoadError>((records, self.resume(coordinator.id, &mut machine).await))
+        };
+        match loaded.await {
             _ if coordinator.is_lost() => {}
-            Ok(records) => {
-                let (groups, offsets) = machine.size();
+            Ok((records, Census { groups, offsets, .. })) => {
                 self.install(coordinator, machine);
                 let ms = (self.env.now() - began).as_millis();
                 info!(partition, groups, offsets, records, ms, "loaded __consumer_offsets");
@@ -110,10 +113,21 @@ impl<E: Env> Shard<E> {
         }
     }
 
+    async fn resume(&self, id: PartitionId, machine: &mut Groups) -> Census {
+        let mut census = Census::default();
+        self.set_image(id, machine);
+        loop {
+            machine.set_time(self.env.now(), self.env.wall_ms());
+            if !machine.resume(&mut census) {
+                return census;
+            }
+            self.env.yield_now().await;
+        }
+    }
+
     fn install(self: &Rc<Self>, coordinator: &Rc<Coordinator>, machine: Groups) {
         *coordinator.machine.borrow_mut() = Ok(machine);
         self.show_view(coordinator);
-        let _ = self.drive(coordinator, Groups::resume);
     }
 
     pub(super) fn show_view_to_coordinators(self: &Rc<Self>) {
@@ -122,11 +136,15 @@ impl<E: Env> Shard<E> {
     }
 
     fn show_view(self: &Rc<Self>, coordinator: &Rc<Coordinator>) {
+        let _ = self.drive(coordinator, |machine| self.set_image(coordinator.id, machine));
+    }
+
+    fn set_image(&self, id: PartitionId, machine: &mut Groups) {
         let view = self.view();
         // A new topic's partitions are opened before any view has it.
-        let limit = view.by_id(coordinator.id.topic).map(|topic| topic.config.max_message_bytes);
+        let limit = view.by_id(id.topic).map(|topic| topic.config.max_message_bytes);
         let limit = limit.unwrap_or_else(|_| TopicConfig::default().max_message_bytes);
-        let _ = self.drive(coordinator, |machine| machine.set_image(view.image.clone(), limit));
+        machine.set_image(view.image.clone(), limit);
     }
 
     async fn keep_time(self: &Rc<Self>, coordinator: &Rc<Coordinator>) {

@@ -22,12 +22,15 @@ impl<E: Env> Api<E> {
         let filter = Arc::new(Filter { states: words(&request.states_filter), types: words(&request.types_filter) });
         let (view, mut response) = (self.shard.view(), ListGroupsResponse::default());
         let topic = view.by_name(OFFSETS_TOPIC).ok();
-        // One partition at a time, so that other work gets its turn between them.
-        for route in (0..).map_while(|index| topic?.route(index).ok()) {
-            match self.ask_partition(route, Request::List(filter.clone())).await.map_err(|denial| denial.code) {
-                Ok(Response::Listed(groups)) if groups.is_empty() => {}
-                Ok(Response::Listed(groups)) => {
+        // One page at a time, so that other work gets its turn between them.
+        let (mut index, mut after) = (0, None);
+        while let Some(route) = topic.and_then(|topic| topic.route(index).ok()) {
+            let page = Request::List(filter.clone(), after.take());
+            match self.ask_partition(route, page).await.map_err(|denial| denial.code) {
+                Ok(Response::Listed(groups, None)) if groups.is_empty() => {}
+                Ok(Response::Listed(groups, next)) => {
                     response.groups.extend(groups);
+                    after = next;
                     self.shard.env.yield_now().await;
                 }
                 Ok(other) => unreachable!("a listing was answered with {other:?}"),
@@ -37,6 +40,7 @@ impl<E: Env> Api<E> {
                     break;
                 }
             }
+            index += i32::from(after.is_none());
         }
         self.respond_sized(call, response.groups.len(), || response).await
     }

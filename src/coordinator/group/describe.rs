@@ -20,7 +20,7 @@ use crate::types::ErrorCode;
 
 const NOT_FOUND: Denial = Denial::new(ErrorCode::GroupIdNotFound, "No group has this id.");
 
-pub fn list<'a>(groups: impl Iterator<Item = &'a Group>, filter: &Filter) -> Response {
+pub fn list<'a>(groups: impl Iterator<Item = &'a Group>, filter: &Filter) -> Vec<ListedGroup> {
     let passes = |wanted: &BTreeSet<String>, word: &str| wanted.is_empty() || wanted.contains(&word.to_lowercase());
     let listed = groups.filter_map(|group| {
         let kind = if matches!(group.members, Members::Consumer(_)) { "consumer" } else { "classic" };
@@ -33,7 +33,7 @@ pub fn list<'a>(groups: impl Iterator<Item = &'a Group>, filter: &Filter) -> Res
                 .with_group_type(kind.into())
         })
     });
-    Response::Listed(listed.collect())
+    listed.collect()
 }
 
 impl Group {

@@ -1,6 +1,7 @@
 //! The groups of one partition of the offsets topic. Time and requests come in; records and answers go out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,16 @@ use crate::metadata::Image;
 use crate::types::ErrorCode;
 
 const ALARMS_PER_TURN: usize = 64;
+/// Groups, their members and their topics.
+const ITEMS_PER_PAGE: usize = 2048;
+
+/// How far the pass at the end of a load has come.
+#[derive(Default)]
+pub struct Census {
+    pub groups: usize,
+    pub offsets: usize,
+    reached: Option<Name>,
+}
 
 pub struct Groups {
     pub(super) groups: BTreeMap<Name, Group>,
@@ -71,13 +82,31 @@ impl Groups {
         self.cx.image_version += 1;
     }
 
-    /// Ends the load.
-    pub fn resume(&mut self) {
-        let with_members = self.groups.values().filter(|group| group.has_members());
+    /// Does a slice of the pass that ends a load, and says whether more is left.
+    pub fn resume(&mut self, census: &mut Census) -> bool {
+        let (page, next) = self.page(census.reached.take());
+        census.groups += page.len();
+        census.offsets += page.iter().flat_map(|group| group.offsets.values()).map(BTreeMap::len).sum::<usize>();
+        let with_members = page.into_iter().filter(|group| group.has_members());
         for id in with_members.map(|group| group.id.clone()).collect::<Vec<_>>() {
             self.with_group(&id, Group::resume);
         }
         self.sweep.request();
+        census.reached = next;
+        census.reached.is_some()
+    }
+
+    /// As many groups as one turn can visit, and the last one's id unless they are all that was left.
+    fn page(&self, after: Option<Name>) -> (Vec<&Group>, Option<Name>) {
+        let (mut page, mut work) = (Vec::new(), 0);
+        for (id, group) in self.groups.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)) {
+            page.push(group);
+            work += 1 + group.member_count() + group.offsets.len();
+            if work >= ITEMS_PER_PAGE {
+                return (page, Some(id.clone()));
+            }
+        }
+        (page, None)
     }
 
     /// Answers everyone who waits for a rebalance, since this machine is about to be dropped.
@@ -93,17 +122,15 @@ impl Groups {
         &mut self.cx.effects
     }
 
-    /// How many groups and offsets there are.
-    pub fn size(&self) -> (usize, usize) {
-        (self.groups.len(), self.groups.values().flat_map(|group| group.offsets.values()).map(BTreeMap::len).sum())
-    }
-
     pub fn handle(&mut self, request: &Request, waiter: Waiter) {
         let id = request.group();
         let may_create =
             matches!(request, Request::Join { .. } | Request::ConsumerHeartbeat { .. } | Request::Commit { .. });
         let outcome = match request {
-            Request::List(filter) => Ok(Some(describe::list(self.groups.values(), filter))),
+            Request::List(filter, after) => {
+                let (page, next) = self.page(after.clone());
+                Ok(Some(Response::Listed(describe::list(page.into_iter(), filter), next)))
+            }
             _ if may_create && self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(id) => {
                 Err(Denial::new(ErrorCode::PolicyViolation, "This coordinator has as many groups as it can hold."))
             }
@@ -182,7 +209,7 @@ fn serve(group: &mut Group, cx: &mut Context, request: &Request, waiter: Waiter)
         (Request::Describe(_), _) => group.describe(),
         (Request::DescribeConsumer(_), _) => group.describe_consumer(cx),
         (Request::Delete(_), _) => group.delete(cx),
-        (Request::List(_), _) => unreachable!("a listing is about no single group"),
+        (Request::List(..), _) => unreachable!("a listing is about no single group"),
     };
     response.map(Some)
 }

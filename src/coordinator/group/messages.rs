@@ -27,18 +27,29 @@ pub struct Filter {
 
 #[derive(Debug)]
 pub enum Request {
-    Join { request: JoinGroupRequest, version: i16, client: Client },
+    Join {
+        request: JoinGroupRequest,
+        version: i16,
+        client: Client,
+    },
     Sync(SyncGroupRequest),
     Heartbeat(HeartbeatRequest),
     Leave(LeaveGroupRequest),
-    ConsumerHeartbeat { request: Box<ConsumerGroupHeartbeatRequest>, client: Client },
-    Commit { request: OffsetCommitRequest, version: i16 },
+    ConsumerHeartbeat {
+        request: Box<ConsumerGroupHeartbeatRequest>,
+        client: Client,
+    },
+    Commit {
+        request: OffsetCommitRequest,
+        version: i16,
+    },
     FetchOffsets(OffsetFetchRequestGroup),
     DeleteOffsets(OffsetDeleteRequest),
     Describe(GroupId),
     DescribeConsumer(GroupId),
     Delete(GroupId),
-    List(Arc<Filter>),
+    /// A page of the groups that come after the one named.
+    List(Arc<Filter>, Option<Name>),
 }
 
 impl Request {
@@ -54,7 +65,7 @@ impl Request {
             Self::FetchOffsets(request) => &request.group_id,
             Self::DeleteOffsets(request) => &request.group_id,
             Self::Describe(group) | Self::DescribeConsumer(group) | Self::Delete(group) => group,
-            Self::List(_) => "",
+            Self::List(..) => "",
         }
     }
 }
@@ -71,7 +82,8 @@ pub enum Response {
     OffsetsDeleted(Vec<offset_delete_response::OffsetDeleteResponseTopic>),
     Described(Box<describe_groups_response::DescribedGroup>),
     DescribedConsumer(Box<consumer_group_describe_response::DescribedGroup>),
-    Listed(Vec<list_groups_response::ListedGroup>),
+    /// With the group to go on after, unless this page is the last.
+    Listed(Vec<list_groups_response::ListedGroup>, Option<Name>),
 }
 
 pub type Answer = Result<Response, Denial>;

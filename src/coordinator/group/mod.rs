@@ -20,7 +20,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::consumer::{Finished, Job, check_pattern};
-pub use self::machine::Groups;
+pub use self::machine::{Census, Groups};
 pub use self::messages::{Answer, Client, Denial, Filter, Request, Response};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";

@@ -96,10 +96,14 @@ impl Group {
     }
 
     pub fn has_members(&self) -> bool {
+        self.member_count() > 0
+    }
+
+    pub fn member_count(&self) -> usize {
         match &self.members {
-            Members::None => false,
-            Members::Classic(group) => !group.members.is_empty(),
-            Members::Consumer(group) => !group.members.is_empty(),
+            Members::None => 0,
+            Members::Classic(group) => group.members.len(),
+            Members::Consumer(group) => group.members.len(),
         }
     }
 

@@ -1,7 +1,7 @@
-use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId};
 
 use super::fixture::*;
-use crate::coordinator::group::Response;
+use crate::coordinator::group::{Request, Response};
 use crate::metadata::Record;
 use crate::types::ErrorCode;
 
@@ -142,4 +142,24 @@ fn many_names_are_looked_up_off_the_reactor_even_if_no_topic_has_them() {
     let many = (0..2000).map(|n| kafka_protocol::messages::TopicName(n.to_string().into())).collect();
     f.hear(f.joining("a").with_subscribed_topic_names(Some(many))).unwrap();
     assert_eq!((f.jobs.len(), f.state()), (1, "Assigning"));
+}
+
+#[test]
+fn many_groups_are_resumed_and_listed_in_slices() {
+    let mut f = Fixture::new(&[]);
+    let ids: Vec<_> = (0..2500).map(|n| GroupId(format!("{n:04}").into())).collect();
+    for id in &ids {
+        f.hear(f.joining("a").with_group_id(id.clone())).unwrap();
+    }
+    f.reload();
+    f.wait(SESSION_MS);
+    let (mut pages, mut after) = (Vec::new(), None);
+    while pages.is_empty() || after.is_some() {
+        let Ok(Response::Listed(page, next)) = f.ask(Request::List(Default::default(), after)) else { panic!() };
+        pages.push(page);
+        after = next;
+    }
+    assert_eq!(pages.len(), 2);
+    assert!(pages.iter().flatten().map(|group| &group.group_id).eq(&ids));
+    assert!(pages.iter().flatten().all(|group| group.group_state.as_str() == "Empty"), "a session never ended");
 }

@@ -14,7 +14,7 @@ use kafka_protocol::messages::*;
 use crate::config::GroupConfig;
 use crate::coordinator::Waiter;
 use crate::coordinator::group::messages::text;
-use crate::coordinator::group::{Answer, Client, Groups, Job, Request, Response};
+use crate::coordinator::group::{Answer, Census, Client, Groups, Job, Request, Response};
 use crate::coordinator::load::{Replay, replay_batch};
 use crate::metadata::{Image, Partition, Record};
 use crate::types::{ErrorCode, Id, NodeId};
@@ -160,7 +160,8 @@ impl Fixture {
             self.machine.replay(key, value.as_deref(), *written_ms).unwrap();
         }
         self.machine.set_image(self.image.clone(), self.max_batch_bytes);
-        self.drive(Groups::resume);
+        let mut census = Census::default();
+        self.drive(|machine| while machine.resume(&mut census) {});
     }
 
     pub fn state(&self) -> &'static str {
