@@ -130,8 +130,7 @@ impl<E: Env> Store<E> {
         let saves = stream::iter(&dirty).map(async |log| (log, self.save(log, last).await));
         let saved: Vec<_> = saves.buffer_unordered(at_once).collect().await;
         if self.failed.get() {
-            let what = "a write to it failed; the next start recovers it from the journal".to_owned();
-            return Err(StorageError::Damaged { path: self.root.clone(), what });
+            return Err(StorageError::Halted { path: self.root.clone() });
         }
 
         let contents = SHARD.seal(|out| {

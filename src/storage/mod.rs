@@ -58,6 +58,8 @@ pub enum StorageError {
         path.display()
     )]
     NewerFormat { path: PathBuf, found: u16, known: u16 },
+    #[error("an earlier write to {} failed; the next start recovers all that was acknowledged", path.display())]
+    Halted { path: PathBuf },
     #[error("{0}")]
     Mismatch(String),
 }

@@ -198,7 +198,8 @@ fn a_failed_write_is_refused_and_stops_only_its_store() {
             node.settle().await;
             assert_eq!((node.partitions.errors.get(), node.partitions.log(id).durable_offset()), (2, durable));
             node.partitions.read_all(id).await.unwrap();
-            assert!(node.stop().await.is_err());
+            let refusal = node.stop().await.unwrap_err().to_string();
+            assert!(refusal.starts_with("an earlier write to /data0 failed;"), "{refusal}");
         });
         machine.cut_power();
         machine.verify();
