@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::compaction::Lane;
 use super::layout;
 use super::producers::Producers;
 use super::records::{ReadLimit, Records};
@@ -48,6 +49,7 @@ pub struct Log {
     pub id: PartitionId,
     pub(super) config: RefCell<Arc<TopicConfig>>,
     pub(super) dir: PathBuf,
+    pub(super) lane: Lane,
     pub(super) state: RefCell<LogState>,
     pub(super) tail: RefCell<Tail>,
     /// The first offset of this run.
@@ -86,12 +88,13 @@ pub struct Log {
 
 impl Log {
     /// `state` must be wholly in its segment files, cut to their exact lengths.
-    pub(super) fn new(id: PartitionId, dir: PathBuf, config: Arc<TopicConfig>, state: LogState) -> Self {
+    pub(super) fn new(id: PartitionId, dir: PathBuf, lane: Lane, config: Arc<TopicConfig>, state: LogState) -> Self {
         let next_offset = state.next_offset;
         Self {
             id,
             config: RefCell::new(config),
             dir,
+            lane,
             opened_at: next_offset,
             durable: Cell::new(next_offset),
             checkpointed: Cell::new(Checkpointed::of(&state)),

@@ -6,7 +6,7 @@ use tracing::info;
 
 use super::log::Checkpointed;
 use super::state::LogState;
-use super::{Log, StorageError, Store};
+use super::{Log, Store};
 use crate::config::TopicConfig;
 use crate::env::Env;
 use crate::types::{Offset, PartitionId};
@@ -54,8 +54,7 @@ impl<E: Env> Store<E> {
                 return;
             }
             for (count, log) in (1..).zip(&logs) {
-                let outcome = self.drop_expired(log).await;
-                self.expiries.record(log, outcome, self.env.wall_ms());
+                self.drop_expired(log).await;
                 self.plan_cleaning(log);
                 if count % LOGS_PER_TURN == 0 {
                     self.env.yield_now().await;
@@ -77,8 +76,9 @@ impl<E: Env> Store<E> {
         start.min(active) < end
     }
 
-    async fn drop_expired(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), StorageError> {
-        let (Ok(_using), true) = (self.using(log), self.may_change(log)) else { return Ok(()) };
+    /// Removes the segments below the durable start.
+    pub(super) async fn drop_expired(self: &Rc<Self>, log: &Rc<Log>) {
+        let (Ok(_using), true) = (self.using(log), self.may_change(log)) else { return };
         // A compaction counts on the segments that it began with.
         if !log.compacting.get() && log.state.borrow().swaps.is_empty() {
             let Checkpointed { start, active } = log.checkpointed.get();
@@ -89,6 +89,7 @@ impl<E: Env> Store<E> {
                 self.doom(log, &dropped);
             }
         }
-        self.remove_doomed(log).await
+        let outcome = self.remove_doomed(log).await;
+        self.expiries.record(log, outcome, self.env.wall_ms());
     }
 }

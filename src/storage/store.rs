@@ -13,6 +13,7 @@ use super::agenda::Agenda;
 use super::cache::Caches;
 use super::checkpointer::Checkpointer;
 use super::commit::Committer;
+use super::compaction::Lane;
 use super::recovery::{Handover, RecoveredLog};
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::TopicConfig;
@@ -31,7 +32,7 @@ pub struct Store<E: Env> {
     pub(super) checkpointer: Checkpointer,
     pub(super) caches: Caches<E>,
     pub(super) expiries: Agenda,
-    pub(super) compactions: Agenda,
+    pub(super) compactions: [Agenda; Lane::BOTH.len()],
     /// Background work gives way while this is recent.
     pub(super) appended_ms: Cell<i64>,
     /// A segment write or a swap has ended, or a task has let go of a log.
@@ -57,7 +58,7 @@ impl<E: Env> Store<E> {
             checkpointer: Checkpointer::default(),
             caches: Caches::new(&tuning),
             expiries: Agenda::new("delete segments of"),
-            compactions: Agenda::new("compact"),
+            compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
             appended_ms: Cell::new(0),
             logs: RefCell::default(),
             progress: Signal::default(),
@@ -74,7 +75,9 @@ impl<E: Env> Store<E> {
         store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
         store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
         store.env.spawn(Rank::Background, store.clone().expire_forever());
-        store.env.spawn(Rank::Background, store.clone().compact_forever());
+        for lane in Lane::BOTH {
+            store.env.spawn(Rank::Background, store.clone().compact_forever(lane));
+        }
         Ok(store)
     }
 
@@ -85,7 +88,7 @@ impl<E: Env> Store<E> {
     /// Touches no file. A log that recovery did not find starts empty.
     pub fn open(&self, id: PartitionId, topic: &str, config: Arc<TopicConfig>, found: RecoveredLog) -> Rc<Log> {
         let dir = self.root.join(layout::partition_dir_name(topic, id.index));
-        let log = Rc::new(Log::new(id, dir, config, found.state));
+        let log = Rc::new(Log::new(id, dir, Lane::of(topic), config, found.state));
         log.halted.set(self.failed.get() || log.is_lost());
         self.logs.borrow_mut().insert(id, log.clone());
         self.caches.queue_index_repairs(&log, found.stale_indexes);
@@ -181,7 +184,7 @@ impl<E: Env> Store<E> {
         self.logs.borrow_mut().remove(&log.id);
         self.checkpointer.forget(log.id);
         self.expiries.forget(log.id);
-        self.compactions.forget(log.id);
+        self.compactions[log.lane as usize].forget(log.id);
         self.progress.notify();
         self.progress.until(|| log.users.get() == 0).await;
         self.caches.forget(log);

@@ -1,16 +1,21 @@
 //! Retention and compaction get their work done, and no more. The power-cut tests show that they are safe.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle};
 use crate::config::TopicConfig;
-use crate::env::{Clock, Env, Rank};
+use crate::env::{Clock, Disk, Env, Rank};
 use crate::protocol::testing::{BatchBuilder, with_header};
+use crate::sim::executor::Executor;
 use crate::sim::node::Node;
 use crate::sim::step::Op;
-use crate::sim::{model, workload};
+use crate::sim::{logs, model, workload};
 use crate::storage::ReadLimit;
 use crate::types::{Offset, PartitionId};
 
@@ -355,4 +360,119 @@ fn damage_to_a_compacted_segment_is_never_given_a_new_checksum() {
             assert!(node.partitions.log(id).is_lost(), "bit {bit}");
         });
     }
+}
+
+/// Has one store, whose cleaner takes about ten seconds over what `begin_slow_compaction` writes.
+fn slow_machine() -> (Machine, PartitionId) {
+    let (mut machine, [id, _]) = Machine::with_topic("long");
+    machine.setup.shards = 1;
+    machine.setup.tuning.cleaner.bytes_per_second = 4000.0;
+    (machine, id)
+}
+
+async fn begin_slow_compaction(node: &Node, id: PartitionId) {
+    for _ in 0..10 {
+        put(node, id, "k", Some(&[0; 2000])).await;
+    }
+    configure(node, id, compacting());
+    idle(node).await;
+}
+
+#[test]
+fn an_internal_topic_waits_for_no_other() {
+    let (mut machine, long) = slow_machine();
+    machine.run(async |node| {
+        let internal = node.replace_topic("__consumer_offsets", 1).await.unwrap()[0];
+        begin_slow_compaction(node, long).await;
+        for _ in 0..3 {
+            put(node, internal, "k", Some(b"value")).await;
+        }
+        configure(node, internal, compacting());
+        idle(node).await;
+        assert_eq!((offsets(node, internal).await, offsets(node, long).await.len()), (vec![2], 10));
+    });
+}
+
+#[test]
+fn a_least_lag_raised_in_mid_work_protects_its_records() {
+    let (mut machine, id) = slow_machine();
+    machine.run(async |node| {
+        begin_slow_compaction(node, id).await;
+        let lagging = TopicConfig { min_compaction_lag_ms: 60_000, max_compaction_lag_ms: 60_000, ..compacting() };
+        configure(node, id, lagging);
+        node.sim.sleep(Duration::from_secs(50)).await;
+        assert_eq!(offsets(node, id).await.len(), 10);
+        node.sim.sleep(Duration::from_secs(30)).await;
+        assert_eq!(offsets(node, id).await, [9]);
+    });
+}
+
+#[test]
+fn a_tombstones_time_raised_in_mid_work_counts() {
+    let (mut machine, id) = slow_machine();
+    machine.run(async |node| {
+        for _ in 0..10 {
+            put(node, id, "k", Some(&[0; 2000])).await;
+        }
+        put(node, id, "k", None).await;
+        configure(node, id, TopicConfig { delete_retention_ms: 0, ..compacting() });
+        idle(node).await;
+        configure(node, id, compacting());
+        node.sim.sleep(Duration::from_secs(60)).await;
+        assert_eq!(offsets(node, id).await, [10]);
+    });
+}
+
+#[test]
+fn what_expires_during_a_compaction_goes_when_it_ends() {
+    let (mut machine, id) = slow_machine();
+    machine.setup.tuning.cleaner.retention_interval = Duration::from_secs(3600);
+    machine.run(async |node| {
+        begin_slow_compaction(node, id).await;
+        node.partitions.trim(id, Offset(10)).await.unwrap();
+        node.sim.sleep(Duration::from_secs(30)).await;
+        assert_eq!(files(node, "long-0", ".log"), [(format!("/data0/long-0/{:020}.log", 10).into(), 0)]);
+    });
+}
+
+#[test]
+fn a_deletion_or_a_stop_does_not_wait_for_a_slow_compaction() {
+    for deletes in [true, false] {
+        let (mut machine, id) = slow_machine();
+        machine.run(async |node| {
+            begin_slow_compaction(node, id).await;
+            node.sim.sleep(Duration::from_secs(7)).await;
+            let began = node.sim.now();
+            if deletes {
+                node.replace_topic("long", 1).await.unwrap();
+            } else {
+                node.stop().await.unwrap();
+            }
+            assert!(node.sim.now() - began < Duration::from_millis(200));
+            idle(node).await;
+        });
+        assert!(!machine.log.contains("ERROR"), "{}", machine.log);
+        machine.verify();
+    }
+}
+
+#[test]
+fn a_leftover_that_cannot_be_removed_does_not_stop_the_start() {
+    let (mut machine, [id, _]) = Machine::with_topic("long");
+    machine.run(async |node| {
+        put(node, id, "k", Some(b"value")).await;
+        node.stop().await.unwrap();
+    });
+    let draft = Path::new("/data0/long-0/00000000000000000000.1.cleaned");
+    let mut executor = Executor::new(1, machine.drive.clone());
+    let (sim, history) = (executor.sim.clone(), Rc::new(RefCell::new(machine.history.clone())));
+    let ((), log) = logs::during(|| {
+        executor.run(async {
+            sim.write_small(draft, 0, Bytes::new()).await.unwrap();
+            sim.device().before_each_step(move |step, _| (step.op == Op::Remove).then_some(libc::EPERM));
+            let node = Node::start(&sim, &machine.setup, &history).await.unwrap();
+            assert_eq!(offsets(&node, id).await, [0]);
+        })
+    });
+    assert!(log.contains("stays until the next start"), "{log}");
 }

@@ -18,10 +18,33 @@ use self::pass::Pass;
 use super::{Log, StorageError, Store, Unavailable};
 use crate::env::Env;
 
+/// Each lane compacts one log at a time. Coordinators load from internal topics, so those wait for no other.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Ordinary,
+    Internal,
+}
+
+impl Lane {
+    pub const BOTH: [Self; 2] = [Self::Ordinary, Self::Internal];
+
+    pub fn of(topic: &str) -> Self {
+        if topic.starts_with("__") { Self::Internal } else { Self::Ordinary }
+    }
+
+    /// An internal topic's keys are spread over many partitions.
+    fn map_bytes(self, share: usize) -> usize {
+        match self {
+            Self::Ordinary => share,
+            Self::Internal => share / 4,
+        }
+    }
+}
+
 /// Why a cleaning ended early.
 #[derive(Debug, thiserror::Error)]
 enum Halt {
-    /// The log is lost or deleted, or the store is stopping.
+    /// The log is lost or deleted, its settings have changed, or the store is stopping.
     #[error("it is no longer in service")]
     Interrupted,
     #[error(transparent)]
@@ -38,7 +61,7 @@ impl From<Unavailable> for Halt {
 
 impl<E: Env> Store<E> {
     pub(super) fn plan_compaction(&self, log: &Log) {
-        self.compactions.set(log.id, self.compaction_due_ms(log));
+        self.compactions[log.lane as usize].set(log.id, self.compaction_due_ms(log));
     }
 
     fn compaction_due_ms(&self, log: &Log) -> Option<i64> {
@@ -53,10 +76,11 @@ impl<E: Env> Store<E> {
         }
     }
 
-    pub(super) async fn compact_forever(self: Rc<Self>) {
+    pub(super) async fn compact_forever(self: Rc<Self>, lane: Lane) {
+        let agenda = &self.compactions[lane as usize];
         self.env.sleep(self.tuning.cleaner.initial_delay).await;
         loop {
-            let logs = self.logs_among(self.compactions.next(&self.env).await);
+            let logs = self.logs_among(agenda.next(&self.env).await);
             let is_due =
                 |log: &&Rc<Log>| self.compaction_due_ms(log).is_some_and(|due_ms| due_ms <= self.env.wall_ms());
             for log in logs.iter().filter(is_due) {
@@ -68,8 +92,10 @@ impl<E: Env> Store<E> {
                 if is_due(&log) {
                     match self.compact(log).await {
                         Err(Halt::Interrupted) => {}
-                        outcome => self.compactions.record(log, outcome, self.env.wall_ms()),
+                        outcome => agenda.record(log, outcome, self.env.wall_ms()),
                     }
+                    // Retention passes over a log that is being compacted, and might find it so in every round.
+                    self.drop_expired(log).await;
                 }
                 self.plan_cleaning(log);
                 self.env.yield_now().await;
@@ -94,13 +120,14 @@ impl<E: Env> Store<E> {
         let stable = log.durable_offset();
         let goal = plan::goal(&log.state.borrow(), &log.config.borrow(), stable, self.env.wall_ms());
         let Some(goal) = goal else { return Ok(()) };
+        // Made before any wait, so that it has the settings that the goal came from.
+        let mut pass = Pass::new(self, log, stable);
         if log.checkpointed.get().active < goal {
             self.checkpoint_now().await?;
         }
         let size = || log.state.borrow().segments.iter().filter(|s| s.base < goal).map(|s| s.size).sum::<u64>();
         let (began, bytes_before, dir, mut passes) = (self.env.now(), size(), log.dir.display(), 0);
         info!(bytes = bytes_before, below = goal.0, "compacting {dir}");
-        let mut pass = Pass::new(self, log, stable);
         while passes == 0 || log.state.borrow().cleaned_to < goal {
             pass.run(goal).await?;
             passes += 1;

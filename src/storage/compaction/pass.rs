@@ -47,7 +47,7 @@ pub struct Pass<'a, E: Env> {
 impl<'a, E: Env> Pass<'a, E> {
     pub fn new(store: &'a Rc<Store<E>>, log: &'a Rc<Log>, stable: Offset) -> Self {
         let sieve = Sieve {
-            map: KeyMap::new(store.tuning.cleaner.map_bytes, store.env.secret()),
+            map: KeyMap::new(log.lane.map_bytes(store.tuning.cleaner.map_bytes), store.env.secret()),
             mapped: Offset(0)..Offset(0),
             now_ms: 0,
             config: log.config.borrow().clone(),
@@ -184,8 +184,14 @@ impl<'a, E: Env> Pass<'a, E> {
         result.map_err(|error| Halt::Failed(format!("at offset {}: {error}", header.base_offset)))
     }
 
-    fn check(&self) -> Result<(), Halt> {
-        let is_wanted = self.store.may_change(self.log) && self.log.config.borrow().compacted;
+    /// Settings that now keep records for longer end the pass, which would remove what they protect.
+    fn check(&mut self) -> Result<(), Halt> {
+        let (store, log) = (self.store, self.log);
+        let (now, began) = (log.config.borrow(), &self.sieve().config);
+        let is_wanted = store.may_change(log)
+            && now.compacted
+            && now.min_compaction_lag_ms <= began.min_compaction_lag_ms
+            && now.delete_retention_ms <= began.delete_retention_ms;
         if is_wanted { Ok(()) } else { Err(Halt::Interrupted) }
     }
 

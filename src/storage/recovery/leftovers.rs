@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use tracing::warn;
+
 use crate::env::Env;
 use crate::storage::index::Kind;
 use crate::storage::layout::{self, LOG};
@@ -50,7 +52,10 @@ impl Leftovers {
             env.rename(&draft, &path).await.at(&draft)?;
         }
         for path in self.removals {
-            env.remove(&path).await.at(&path)?;
+            // Nothing reads it, so it must not keep the node's other partitions from starting.
+            if let Err(error) = env.remove(&path).await.at(&path) {
+                warn!("a file that is no longer needed stays until the next start: {error}");
+            }
         }
         Ok(())
     }
