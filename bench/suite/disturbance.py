@@ -46,7 +46,9 @@ def measure_disturbed(args: str, rate: int, work: Work, broker: Broker, home: Pa
     report, requests = load.result(), _read_trace(trace)
 
     last_due = requests[-1][0]
-    if not watch.changes or watch.changes[0] > last_due:
+    # A compaction only reads at first, so its start shows in the log alone.
+    has_begun = bool(work.logged_at_start and re.search(work.logged_at_start, broker.output()))
+    if not has_begun and (not watch.changes or watch.changes[0] > last_due):
         raise BenchError(f"the files of topic {work.topic} did not change while the load ran, so nothing disturbed it")
 
     def is_done() -> bool:

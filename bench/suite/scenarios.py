@@ -57,6 +57,8 @@ class Work:
     """The most that the finished work leaves of the topic's size."""
     logged: str
     """A pattern that the broker's output must match before the work counts as finished."""
+    logged_at_start: str = ""
+    """A pattern in the broker's output that shows that the work has begun, before any file changes."""
     patience_seconds: float = 60
     """How long the work may go on after the load."""
 
