@@ -9,8 +9,10 @@ use crate::env::{Env, timeout};
 const SLICE: Duration = Duration::from_micros(200);
 /// A store that had an append this recently is taken to have producers.
 const BUSY_MS: i64 = 1000;
-/// Rests are this many times as long as the work before them while there are producers.
-const REST_WHEN_BUSY: u32 = 4;
+/// While there are producers, a rest is as long as the slice before it. A slice this slow met a busy disk or fresh
+/// memory, and requests have queued behind it, so it is followed by a rest several times as long.
+const SLOW_SLICE: Duration = Duration::from_millis(2);
+const REST_AFTER_SLOW_SLICE: u32 = 6;
 /// A slice that was slow because the disk or the core is overloaded must not bring the work to a stop.
 const LONGEST_REST: Duration = Duration::from_millis(50);
 const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
@@ -46,7 +48,11 @@ impl<'a, E: Env> Pace<'a, E> {
         }
         // Other shards use the same disk, so even an idle store leaves it some room.
         let is_busy = (store.env.wall_ms() - store.appended_ms.get()).abs() < BUSY_MS;
-        let rest = if is_busy { worked * REST_WHEN_BUSY } else { worked / 4 };
+        let rest = match is_busy {
+            true if worked >= SLOW_SLICE => worked * REST_AFTER_SLOW_SLICE,
+            true => worked,
+            false => worked / 4,
+        };
         let allowed = std::mem::take(&mut self.bytes) as f64 / store.tuning.cleaner.bytes_per_second.max(1.0);
         let throttle = Duration::from_secs_f64(allowed).min(LONGEST_THROTTLE).saturating_sub(worked);
         if throttle > LONGEST_REST {

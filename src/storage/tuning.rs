@@ -84,7 +84,7 @@ impl Tuning {
             open_files: (shard_files / dirs).max(4),
             producer_expiry_ms,
             cleaner: CleanerConfig { map_bytes: cleaner.map_bytes.min(memory / 16).max(64 * KIB), ..cleaner },
-            clean_io_bytes: 256 * KIB,
+            clean_io_bytes: 512 * KIB,
             swap_bytes: 256 * MIB as u64,
             free_step_bytes: 8 * MIB as u64,
         }
