@@ -1,4 +1,7 @@
-"""Produce latency before and during background work, from one load at a fixed rate."""
+"""Produce latency at a fixed rate during background work, and over the same stretch of the same load without it.
+
+A disk slows down the longer it is written to, so the start of one load is no baseline for its end.
+"""
 
 import math
 import re
@@ -19,6 +22,9 @@ AFTERMATH_SECONDS = 0.5
 """A file system frees and discards blocks after their file's name has gone."""
 MIN_REQUESTS = 20
 
+Trace = list[tuple[float, int]]
+"""When each request was due, in Unix seconds, and its latency in microseconds."""
+
 
 def peak_rate(work: Work, bobbin: Path, directory: Path, settings: Mapping[str, object]) -> int:
     """In records a second. Its data is deleted, which leaves the disk to the load."""
@@ -29,12 +35,17 @@ def peak_rate(work: Work, bobbin: Path, directory: Path, settings: Mapping[str, 
     return int(report["records_per_second"])
 
 
-def measure_disturbed(args: str, rate: int, work: Work, broker: Broker, home: Path) -> Sample:
+def trace_undisturbed(args: str, rate: int, broker: Broker, home: Path) -> Trace:
+    settle(home)
+    broker.bench(_at_rate(args, rate, home / "trace"))
+    return _read_trace(home / "trace")
+
+
+def measure_disturbed(args: str, rate: int, work: Work, control: Trace, broker: Broker, home: Path) -> Sample:
     settle(home)
     trace, watch = home / "trace", TopicWatch(home / "data", work.topic)
     with ThreadPoolExecutor() as pool:
-        load = pool.submit(broker.bench, f"{args} --rate {rate} --trace {shlex.quote(str(trace))}")
-        # Watching from the start puts its small cost on both sides of the ratio.
+        load = pool.submit(broker.bench, _at_rate(args, rate, trace))
         switch_at = time.monotonic() + work.after_seconds
         while time.monotonic() < switch_at and not load.done():
             watch.poll()
@@ -58,11 +69,10 @@ def measure_disturbed(args: str, rate: int, work: Work, broker: Broker, home: Pa
     finished = watch.changes[-1]
 
     # The rest of the load is left out, or short work would vanish among undisturbed requests.
-    before = [latency for due, latency in requests if due < switched]
-    during = [latency for due, latency in requests if switched <= due <= finished + AFTERMATH_SECONDS]
+    start, end = switched - requests[0][0], finished + AFTERMATH_SECONDS - requests[0][0]
     return {
-        **_latencies("", during),
-        **_latencies("undisturbed_", before),
+        **_latencies("", _between(requests, start, end)),
+        **_latencies("undisturbed_", _between(control, start, end)),
         "offered_mib_per_second": rate * report["bytes"] / report["records"] / 2**20,
         "mib_per_second": report["mib_per_second"],
         "work_seconds": finished - switched,
@@ -72,8 +82,16 @@ def measure_disturbed(args: str, rate: int, work: Work, broker: Broker, home: Pa
     }
 
 
-def _read_trace(path: Path) -> list[tuple[float, int]]:
-    """When each request was due, in Unix seconds, and its latency in microseconds."""
+def _at_rate(args: str, rate: int, trace: Path) -> str:
+    return f"{args} --rate {rate} --trace {shlex.quote(str(trace))}"
+
+
+def _between(trace: Trace, start: float, end: float) -> list[int]:
+    """The latencies of the requests that were due in these seconds after the first."""
+    return [latency for due, latency in trace if start <= due - trace[0][0] <= end]
+
+
+def _read_trace(path: Path) -> Trace:
     return [(int(due) / 1e6, int(latency)) for due, latency in map(str.split, path.read_text().splitlines())]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .broker import HOST, Broker, serving
-from .disturbance import measure_disturbed, peak_rate
+from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
 from .scenarios import Sample, Scenario
 from .scratch import scratch, settle
 from .tools import BenchError, bench
@@ -22,12 +22,18 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
     if scenario.kind == "assign":
         return {"milliseconds": bench(bobbin, scenario.args)["slowest_ms"]}
     rate = peak_rate(scenario.work, bobbin, directory, settings) // 2 if scenario.work else 0
+    control: Trace = []
+    if scenario.work:
+        with scratch(directory) as home, serving(bobbin, home, settings) as broker:
+            for command in scenario.prepare:
+                broker.bench(command)
+            control = trace_undisturbed(scenario.args, rate, broker, home)
 
     def measure(broker: Broker, home: Path) -> Sample:
         if scenario.kind == "reload":
             return _reload(scenario, broker)
         if scenario.work:
-            return measure_disturbed(scenario.args, rate, scenario.work, broker, home)
+            return measure_disturbed(scenario.args, rate, scenario.work, control, broker, home)
         return _load(scenario, broker, home)
 
     with scratch(directory) as home:

@@ -37,7 +37,7 @@ class TopicWatch:
 
     def await_end(self, is_done: Callable[[], bool], patience_seconds: float) -> None:
         deadline = time.monotonic() + patience_seconds
-        while time.time() - self.changes[-1] < STILL_SECONDS or not is_done():
+        while not self.changes or time.time() - self.changes[-1] < STILL_SECONDS or not is_done():
             if time.monotonic() > deadline:
                 raise BenchError(f"the work on topic {self.topic} has not finished; it holds {self.size >> 20} MiB")
             self.poll()
