@@ -2,10 +2,12 @@
 
 mod clock;
 mod disk;
+mod link;
 mod signal;
 
 pub use clock::{Clock, timeout};
 pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
+pub use link::{Link, MAX_FRAME_BYTES, Network};
 pub use signal::Signal;
 
 /// How urgent a task is when the core is busy.
@@ -20,7 +22,7 @@ pub enum Rank {
 }
 
 /// One core's view of the world. Clones are cheap and stay on that core.
-pub trait Env: Disk + Clock + Clone + 'static {
+pub trait Env: Disk + Clock + Network + Clone + 'static {
     fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static);
 
     /// Lets every other task run and the reactor collect its events. Long work calls this between slices.

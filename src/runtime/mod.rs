@@ -2,6 +2,8 @@
 
 mod allocator;
 mod disk;
+mod frames;
+mod link;
 mod loans;
 mod socket;
 
@@ -16,6 +18,8 @@ use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
 pub use self::allocator::keep_freed_memory;
+pub use self::frames::{Frames, ReadError};
+pub use self::link::PeerLink;
 pub use self::socket::Socket;
 use crate::env::{Clock, Env, Rank};
 

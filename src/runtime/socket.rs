@@ -1,6 +1,7 @@
 //! A TCP connection on this shard's reactor.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -16,6 +17,16 @@ impl Socket {
     pub fn adopt(stream: std::net::TcpStream) -> Self {
         // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
         Self(unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) })
+    }
+
+    pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address).await?;
+        // Dialling a local port that nobody listens on can, rarely, connect a socket to itself.
+        if stream.local_addr()? == address {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        stream.set_nodelay(true)?;
+        Ok(Self(stream))
     }
 
     fn fd(&self) -> BorrowedFd<'_> {

@@ -16,12 +16,11 @@ use tracing::{debug, info};
 
 use super::affinity::Affinity;
 use super::connections::{Client, Connections};
-use super::frames::{Frames, ReadError};
 use super::presence::Presence;
 use crate::api::{Call, Fatal, Produce};
 use crate::env::{Env, timeout};
 use crate::protocol::output::Output;
-use crate::runtime::Socket;
+use crate::runtime::{Frames, ReadError, Socket};
 use crate::types::ShardId;
 
 const MAX_PRODUCES_IN_FLIGHT: usize = 1024;

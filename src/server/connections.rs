@@ -13,12 +13,11 @@ use tracing::warn;
 
 use super::affinity::Affinity;
 use super::connection::Connection;
-use super::frames::Frames;
 use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
 use super::worker::{Seat, Workers};
 use crate::api::Api;
 use crate::env::{Clock, Env, Rank, Signal, timeout};
-use crate::runtime::Runtime;
+use crate::runtime::{Frames, Runtime};
 use crate::types::ShardId;
 
 /// How long a stopping broker waits for clients to take their last answers.

@@ -18,10 +18,10 @@ use tracing::{info, warn};
 
 use super::affinity::Affinity;
 use super::connections::Client;
-use super::frames::Frames;
 use super::worker::Workers;
 use crate::config::{BrokerConfig, Listener};
 use crate::metadata::Endpoint;
+use crate::runtime::Frames;
 
 const SIGNAL: Token = Token(usize::MAX);
 const RETRY_ACCEPT: Duration = Duration::from_millis(100);

@@ -4,7 +4,6 @@ mod affinity;
 mod boot;
 mod connection;
 mod connections;
-mod frames;
 mod listener;
 mod preflight;
 mod presence;

@@ -8,6 +8,7 @@ mod explore;
 mod history;
 mod logs;
 mod model;
+mod network;
 mod node;
 mod step;
 mod tests;

@@ -13,6 +13,12 @@ use super::{Id, LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
 #[error("the bytes do not follow the format")]
 pub struct Malformed;
 
+impl From<Malformed> for std::io::Error {
+    fn from(error: Malformed) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, error)
+    }
+}
+
 pub trait Codec: Sized {
     fn put(&self, out: &mut Vec<u8>);
     fn get(input: &mut &[u8]) -> Result<Self, Malformed>;

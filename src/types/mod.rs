@@ -3,6 +3,7 @@
 pub mod codec;
 mod ids;
 mod offset;
+pub mod planted;
 
 pub use ids::{Id, LeaderEpoch, NodeId, PartitionId, ShardId};
 pub use kafka_protocol::ResponseError as ErrorCode;

@@ -35,6 +35,15 @@ struct Held {
 }
 
 impl Output {
+    /// The size prefix and the pieces, unless they are too long for a frame.
+    pub fn of_frame(pieces: Vec<Bytes>) -> Option<Self> {
+        let mut out = Self::default();
+        out.copied.reserve(4 + pieces.iter().map(Bytes::len).filter(|&len| len < MIN_HELD_LEN).sum::<usize>());
+        out.copied.put_i32(pieces.iter().map(Bytes::len).sum::<usize>().try_into().ok()?);
+        pieces.into_iter().for_each(|piece| out.push_piece(piece));
+        Some(out)
+    }
+
     /// Adds the size prefix, the response header and `body`, or nothing if it fails.
     pub fn push_response<R: Encodable + HeaderVersion>(
         &mut self,

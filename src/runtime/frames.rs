@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::runtime::Socket;
+use super::Socket;
 
 const PREFIX_LEN: usize = 4;
 const ARENA_LEN: usize = 128 << 10;
@@ -40,6 +40,10 @@ pub struct Frames {
 impl Frames {
     pub fn new(limit: usize) -> Self {
         Self { limit, pending: Bytes::new(), pending_is_in_arena: false, partial: None, last_len: 0, largest_len: 0 }
+    }
+
+    pub(super) fn raise_limit(&mut self, limit: usize) {
+        self.limit = self.limit.max(limit);
     }
 
     /// The next request without its size prefix, or `None` once the peer has closed.

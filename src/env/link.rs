@@ -1,0 +1,24 @@
+//! Connections between nodes.
+
+use std::io;
+
+use bytes::Bytes;
+
+/// Room for the image of a cluster with the most partitions allowed.
+pub const MAX_FRAME_BYTES: usize = 256 << 20;
+
+/// Carries whole frames, in order. One send and one receive may be pending together. Dropping it closes it.
+pub trait Link: 'static {
+    /// Sends the pieces as one frame. After a send that failed or was dropped, the link is of no more use.
+    fn send(&self, pieces: Vec<Bytes>) -> impl Future<Output = io::Result<()>>;
+
+    /// May be dropped and called again. A close is an error.
+    fn receive(&self) -> impl Future<Output = io::Result<Bytes>>;
+}
+
+pub trait Network {
+    type Link: Link;
+
+    /// Has no timeout of its own. A port that nobody listens on gives `ConnectionRefused`.
+    fn connect(&self, host: &str, port: u16) -> impl Future<Output = io::Result<Self::Link>>;
+}

@@ -1,0 +1,93 @@
+//! How nodes talk to each other. A link starts as a Kafka connection, so that a listener's security will cover it.
+//! One request with a private API key then turns it into a stream of our own messages, in both directions.
+
+use std::io;
+
+use bytes::Bytes;
+
+use crate::env::{Env, Link};
+use crate::types::codec::{Codec, stored_fields, stored_variants};
+use crate::types::{Id, NodeId, ShardId};
+
+/// Far from Kafka's keys and from those of its forks.
+const API_KEY: i16 = 0x0B0B;
+/// Covers the hello and every message that follows it.
+const VERSION: i16 = 0;
+/// Correlation id 0, and a null client id.
+const HEADER_END: [u8; 6] = [0, 0, 0, 0, 0xff, 0xff];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hello {
+    pub node: NodeId,
+    pub purpose: Purpose,
+}
+stored_fields!(Hello { node, purpose });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// From one voter to another.
+    Quorum {},
+    /// From a broker to the active controller.
+    Session {},
+    /// From a follower to one shard of its leader.
+    Replicate { incarnation: Id, broker_epoch: i64, shard: ShardId },
+}
+stored_variants!(Purpose { 1 => Quorum {}, 2 => Session {}, 3 => Replicate { incarnation, broker_epoch, shard } });
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadHello {
+    #[error("another node speaks version {0} of the protocol between nodes, and this one only {VERSION}")]
+    Version(i16),
+    #[error("another node's first message is malformed")]
+    Malformed,
+}
+
+impl Hello {
+    pub fn frame(&self) -> Bytes {
+        let mut frame = (API_KEY, VERSION).to_bytes();
+        frame.extend(HEADER_END);
+        self.put(&mut frame);
+        frame.into()
+    }
+
+    /// `None` for an ordinary Kafka request.
+    pub fn parse(frame: &[u8]) -> Option<Result<Self, BadHello>> {
+        let mut rest = frame.strip_prefix(&API_KEY.to_be_bytes())?;
+        Some(match i16::get(&mut rest) {
+            Ok(version) if version != VERSION => Err(BadHello::Version(version)),
+            _ => rest.strip_prefix(&HEADER_END).and_then(|body| Self::from_bytes(body).ok()).ok_or(BadHello::Malformed),
+        })
+    }
+}
+
+pub async fn dial<E: Env>(env: &E, host: &str, port: u16, hello: &Hello) -> io::Result<E::Link> {
+    let link = env.connect(host, port).await?;
+    link.send(vec![hello.frame()]).await?;
+    Ok(link)
+}
+
+pub async fn send<T: Codec>(link: &impl Link, message: &T) -> io::Result<()> {
+    link.send(vec![message.to_bytes().into()]).await
+}
+
+pub async fn receive<T: Codec>(link: &impl Link) -> io::Result<T> {
+    Ok(T::from_bytes(&link.receive().await?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hello_is_told_from_a_kafka_request_and_from_a_newer_one() {
+        let hello = Hello { node: NodeId(7), purpose: Purpose::Session {} };
+        let mut frame = hello.frame().to_vec();
+        assert_eq!(Hello::parse(&frame), Some(Ok(hello)));
+        assert_eq!(Hello::parse(&[0, 18, 0, 0, 0, 0, 0, 1]), None);
+        for len in 2..frame.len() {
+            assert_eq!(Hello::parse(&frame[..len]), Some(Err(BadHello::Malformed)));
+        }
+        frame[3] = 9;
+        assert_eq!(Hello::parse(&frame), Some(Err(BadHello::Version(9))));
+    }
+}
