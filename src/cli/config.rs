@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::config::{self, BrokerConfig, Listener, Loaded};
+use crate::config::{self, BrokerConfig, Loaded};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,12 +33,28 @@ pub fn run(command: Command) -> anyhow::Result<()> {
 
 /// Shows what was understood, so that a value read otherwise than meant stands out.
 fn summarize(config: &BrokerConfig, out: &mut impl Write) -> io::Result<()> {
-    let join = |listeners: &[Listener]| listeners.iter().map(Listener::to_string).collect::<Vec<_>>().join(",");
+    let cluster = &config.cluster;
+    let roles = [(cluster.is_broker, "broker"), (cluster.is_controller, "controller")];
     writeln!(out, "The settings are valid.")?;
     writeln!(out, "  node id        {}", config.node_id.0)?;
-    writeln!(out, "  listeners      {}", join(&config.listeners))?;
-    writeln!(out, "  advertised     {}", join(&config.advertised))?;
+    writeln!(out, "  roles          {}", join(roles.iter().filter_map(|&(has, role)| has.then_some(role))))?;
+    match cluster.voters.as_slice() {
+        [only] if only.node == config.node_id => writeln!(out, "  voters         this node alone")?,
+        voters => writeln!(out, "  voters         {}", join(voters))?,
+    }
+    if !cluster.controller_listeners.is_empty() {
+        writeln!(out, "  controller     {}", join(&cluster.controller_listeners))?;
+    }
+    if cluster.is_broker {
+        writeln!(out, "  listeners      {}", join(&config.listeners))?;
+        writeln!(out, "  advertised     {}", join(&config.advertised))?;
+        writeln!(out, "  inter-broker   {}", cluster.peer_listener)?;
+    }
     writeln!(out, "  directories    {:?}", config.log_dirs)?;
     writeln!(out, "  shard CPUs     {:?}", config.shard_cpus)?;
     writeln!(out, "  memory budget  {} MiB", config.memory_budget >> 20)
+}
+
+fn join(items: impl IntoIterator<Item: ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cleaner::CleanerConfig;
+use super::cluster::{self, ClusterConfig, Roles};
 use super::group::GroupConfig;
 use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
 use super::report::{Report, quote};
+use super::resources;
 use super::values::Values;
-use super::{quorum, resources};
 use crate::types::NodeId;
 
 #[derive(Debug)]
@@ -19,7 +20,8 @@ pub struct BrokerConfig {
     pub node_id: NodeId,
     pub cluster_id: Option<String>,
     pub rack: Option<String>,
-    /// Those for clients. Controller listeners are not among them.
+    pub cluster: ClusterConfig,
+    /// Those for clients and other brokers: none on a node that is only a controller.
     pub listeners: Vec<Listener>,
     /// One for each of `listeners`. An empty host stands for the host name, and port 0 for the bound port.
     pub advertised: Vec<Listener>,
@@ -52,9 +54,10 @@ pub struct BrokerConfig {
 impl BrokerConfig {
     /// The result is fit for use only if no error was reported.
     pub(super) fn new(mut values: Values, machine: &Machine, report: &mut Report) -> Self {
-        let node_id = quorum::node_id(&mut values, report);
-        let listeners = Listeners::resolve(&values, report);
-        quorum::check_alone(&values, node_id, listeners.as_ref(), machine, report);
+        let node_id = cluster::node_id(&mut values, report);
+        let roles = Roles::resolve(&values, report);
+        let listeners = Listeners::resolve(&values, roles, report);
+        let cluster = ClusterConfig::new(&values, node_id, roles.zip(listeners.as_ref()), machine, report);
         let Listeners { broker: listeners, advertised, .. } = listeners.unwrap_or_default();
         let shard_cpus = resources::shard_cpus(&mut values, machine, report);
         let memory_budget = resources::memory_budget(&mut values, shard_cpus.len(), machine, report);
@@ -65,6 +68,7 @@ impl BrokerConfig {
             node_id,
             cluster_id: values.optional("cluster.id"),
             rack: values.optional("broker.rack"),
+            cluster,
             listeners,
             advertised,
             log_dirs,
@@ -106,7 +110,7 @@ impl BrokerConfig {
             let why = format!("must not be above log.cleaner.max.compaction.lag.ms, {most}");
             values.object("log.cleaner.min.compaction.lag.ms", why, report);
         }
-        if self.default_replication_factor > 1 {
+        if self.default_replication_factor > 1 && self.cluster.is_closed() {
             let message =
                 "default.replication.factor is above 1, so a single node cannot create topics that rely on it";
             report.warn(values.origin("default.replication.factor"), message.into());

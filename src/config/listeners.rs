@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use super::cluster::Roles;
 use super::report::{Report, escape, quote};
 use super::values::Values;
 
@@ -11,7 +12,6 @@ const BOUND: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
 const CONTROLLERS: &str = "controller.listener.names";
 const PROTOCOLS: &str = "listener.security.protocol.map";
-const INTER_BROKER: &str = "inter.broker.listener.name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
@@ -68,13 +68,13 @@ fn is_name(text: &str) -> bool {
 pub struct Listeners {
     pub broker: Vec<Listener>,
     pub advertised: Vec<Listener>,
-    /// The controller's listeners, and what is advertised for them.
     pub controller: Vec<Listener>,
+    controller_advertised: Vec<Listener>,
 }
 
 impl Listeners {
     /// `None` if one of the settings cannot be read, which has then been reported.
-    pub fn resolve(values: &Values, report: &mut Report) -> Option<Self> {
+    pub fn resolve(values: &Values, roles: Option<Roles>, report: &mut Report) -> Option<Self> {
         let (bound, advertised) = (parse_list(values, BOUND, report), parse_list(values, ADVERTISED, report));
         let protocols = parse_protocols(values, report);
         let (bound, advertised, mut protocols) = (bound?, advertised?, protocols?);
@@ -89,21 +89,55 @@ impl Listeners {
             }
         }
         check_bound(values, &bound, &protocols, report);
-        check_names(values, &bound, &advertised, &controllers, report);
+        check_advertised(values, &bound, &advertised, report);
 
-        let (mut controller, broker): (Vec<_>, Vec<_>) = bound.into_iter().partition(|l| controllers.contains(&l.name));
-        if broker.is_empty() {
-            values.object(BOUND, "must hold a listener for clients, one not in controller.listener.names", report);
+        let (controller, broker): (Vec<_>, Vec<_>) = bound.into_iter().partition(|l| controllers.contains(&l.name));
+        let listeners = Self {
+            controller_advertised: advertised.iter().filter(|l| controllers.contains(&l.name)).cloned().collect(),
+            advertised: broker.iter().map(|listener| advertised_for(listener, &advertised)).collect(),
+            broker,
+            controller,
+        };
+        let roles = roles?;
+        // Further names may belong to other nodes, while a cluster moves from one listener to another.
+        let dialled = controllers.first();
+        if let Err((key, why)) = listeners.suit(roles, dialled) {
+            values.object(key, why, report);
+            return None;
         }
-        for listener in &controller {
-            report.warn(
-                values.origin(BOUND),
-                format!("{listener} has no effect: a single node binds no controller listener"),
-            );
+        if let Some(why) = dialled.filter(|_| !roles.controller).and_then(|name| protocol_problem(name, &protocols)) {
+            values.object(CONTROLLERS, why, report);
         }
-        controller.extend(advertised.iter().filter(|l| controllers.contains(&l.name)).cloned());
-        let advertised = broker.iter().map(|listener| advertised_for(listener, &advertised)).collect();
-        Some(Self { broker, advertised, controller })
+        Some(listeners)
+    }
+
+    /// Each role has its own listeners, and a node has only those of its roles. An error names the setting to blame.
+    fn suit(&self, roles: Roles, dialled: Option<&String>) -> Result<(), (&'static str, String)> {
+        let unbound = dialled.filter(|&name| self.controller.iter().all(|listener| listener.name != *name));
+        if let Some(name) = unbound.filter(|_| roles.controller) {
+            return Err((CONTROLLERS, format!("{} is not in listeners", escape(name))));
+        }
+        let why = match (self.broker.first(), self.controller.first()) {
+            (None, _) if roles.broker => format!("must hold a listener for clients, one not in {CONTROLLERS}"),
+            (Some(Listener { name, .. }), _) if !roles.broker => {
+                format!("{name} is not in {CONTROLLERS}, and process.roles lacks broker")
+            }
+            (_, None) if !roles.broker => format!("must hold a listener that is in {CONTROLLERS}"),
+            (_, Some(Listener { name, .. })) if !roles.controller => {
+                format!("{name} is in {CONTROLLERS}, and process.roles lacks controller")
+            }
+            _ => return Ok(()),
+        };
+        Err((BOUND, why))
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        let all = [&self.broker, &self.advertised, &self.controller, &self.controller_advertised];
+        all.into_iter().flatten().map(|listener| listener.host.as_str())
+    }
+
+    pub fn has_controller_port(&self, port: u16) -> bool {
+        self.controller.iter().chain(&self.controller_advertised).any(|listener| listener.port == port)
     }
 }
 
@@ -154,12 +188,8 @@ fn parse_protocols(values: &Values, report: &mut Report) -> Option<BTreeMap<Stri
 
 fn check_bound(values: &Values, bound: &[Listener], protocols: &BTreeMap<String, String>, report: &mut Report) {
     for (index, listener @ Listener { name, port, .. }) in bound.iter().enumerate() {
-        match protocols.get(name).map(String::as_str) {
-            Some("PLAINTEXT") => {}
-            Some(other) => values.object(BOUND, format!("{name} uses {other}, and bobbin has only PLAINTEXT"), report),
-            None => {
-                values.object(BOUND, format!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOLS}"), report)
-            }
+        if let Some(why) = protocol_problem(name, protocols) {
+            values.object(BOUND, why, report);
         }
         if let Some(earlier) = bound[..index].iter().find(|earlier| earlier.clashes_with(listener)) {
             values.object(BOUND, format!("{} and {name} cannot share port {port}", earlier.name), report);
@@ -167,32 +197,22 @@ fn check_bound(values: &Values, bound: &[Listener], protocols: &BTreeMap<String,
     }
 }
 
-fn check_names(
-    values: &Values,
-    bound: &[Listener],
-    advertised: &[Listener],
-    controllers: &[String],
-    report: &mut Report,
-) {
-    let is_bound = |name: &str| bound.iter().any(|listener| listener.name == name);
+fn protocol_problem(name: &str, protocols: &BTreeMap<String, String>) -> Option<String> {
+    let shown = escape(name);
+    match protocols.get(name).map(String::as_str) {
+        Some("PLAINTEXT") => None,
+        Some(other) => Some(format!("{shown} uses {other}, and bobbin has only PLAINTEXT")),
+        None => Some(format!("{shown} has no protocol; add {shown}:PLAINTEXT to {PROTOCOLS}")),
+    }
+}
+
+fn check_advertised(values: &Values, bound: &[Listener], advertised: &[Listener], report: &mut Report) {
     for listener @ Listener { name, host, .. } in advertised {
-        if !is_bound(name) {
+        if bound.iter().all(|other| other.name != *name) {
             values.object(ADVERTISED, format!("{name} is not in listeners"), report);
         } else if listener.is_wildcard() {
-            values.object(
-                ADVERTISED,
-                format!("clients cannot connect to {host}; give a name that they can reach"),
-                report,
-            );
+            let why = format!("clients cannot connect to {host}; give a name that they can reach");
+            values.object(ADVERTISED, why, report);
         }
-    }
-    // Further names may belong to other nodes, while a cluster moves from one listener to another.
-    if let Some(name) = controllers.first().filter(|name| !is_bound(name)) {
-        values.object(CONTROLLERS, format!("{} is not in listeners", escape(name)), report);
-    }
-    if let Some(name) = values.text(INTER_BROKER).map(str::to_ascii_uppercase)
-        && (!is_bound(&name) || controllers.contains(&name))
-    {
-        values.object(INTER_BROKER, "must name one of listeners that is not in controller.listener.names", report);
     }
 }

@@ -46,6 +46,16 @@ pub fn resolve(file: Option<SettingsFile>, overrides: &[String], machine: &Machi
     Ok(Loaded { config, warnings: report.finish(file.map(|file| file.name))? })
 }
 
+#[cfg(test)]
+impl BrokerConfig {
+    /// The same on every machine: one shard and 256 MiB, unless `settings` say otherwise.
+    pub fn for_test(settings: &[(&str, &str)]) -> Self {
+        let machine = Machine { cpus: vec![0], cpu_quota: None, memory: 1 << 30, host_name: "localhost".into() };
+        let overrides: Vec<_> = settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        resolve(None, &overrides, &machine).unwrap_or_else(|error| panic!("{error}")).config
+    }
+}
+
 fn read(path: &Path) -> Result<SettingsFile, ConfigError> {
     let name = escape(&path.to_string_lossy());
     let unreadable = |why: &str| ConfigError::Unreadable { file: name.clone(), why: why.to_owned() };

@@ -2,6 +2,7 @@
 
 mod broker;
 mod cleaner;
+mod cluster;
 mod describe;
 mod edits;
 mod group;
@@ -10,7 +11,6 @@ mod listeners;
 mod load;
 mod machine;
 mod properties;
-mod quorum;
 #[cfg(test)]
 mod reference;
 mod report;
@@ -21,12 +21,15 @@ mod table;
 mod tests;
 mod topic;
 mod values;
+mod voters;
 
 pub use broker::BrokerConfig;
 pub use cleaner::CleanerConfig;
+pub use cluster::ClusterConfig;
 pub use describe::{Described, Synonym};
 pub use edits::Edit;
 pub use group::GroupConfig;
 pub use listeners::Listener;
 pub use load::{Loaded, load};
 pub use topic::{Compression, TopicConfig};
+pub use voters::VoterAddress;

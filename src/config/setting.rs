@@ -29,7 +29,9 @@ pub enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Coordinators,
-    Cluster,
+    Streamed,
+    Links,
+    Reshaping,
     Limits,
     Monitoring,
     Tiering,
@@ -43,7 +45,9 @@ impl Reason {
     pub fn text(self) -> &'static str {
         match self {
             Self::Coordinators => "in this version, which has no transactions, share groups or streams groups",
-            Self::Cluster => "in this version, which runs as a single node",
+            Self::Streamed => "because leaders stream batches to their followers",
+            Self::Links => "because nodes batch, time and retry their exchanges by themselves",
+            Self::Reshaping => "in this version, which neither moves replicas nor adds voters",
             Self::Limits => "in this version, which has no quotas, per-listener limits or authentication",
             Self::Monitoring => "in this version, which has no metrics or admin listener",
             Self::Tiering => "without tiered storage",

@@ -50,6 +50,9 @@ pub struct TopicConfig {
     pub segment_jitter_ms: i64,
     pub segment_index_bytes: u32,
     pub index_interval_bytes: u32,
+    /// As set. A partition with fewer replicas needs only all of them.
+    pub min_insync_replicas: usize,
+    pub unclean_election: bool,
 }
 
 impl Default for TopicConfig {
@@ -75,6 +78,8 @@ impl Default for TopicConfig {
             segment_jitter_ms: 0,
             segment_index_bytes: 10 << 20,
             index_interval_bytes: 4096,
+            min_insync_replicas: 1,
+            unclean_election: false,
         }
     }
 }
@@ -110,6 +115,8 @@ impl BrokerConfig {
             segment_jitter_ms: self.topic_number("segment.jitter.ms", overrides),
             segment_index_bytes: self.topic_number("segment.index.bytes", overrides),
             index_interval_bytes: self.topic_number("index.interval.bytes", overrides),
+            min_insync_replicas: self.topic_number("min.insync.replicas", overrides),
+            unclean_election: text("unclean.leader.election.enable") == "true",
         }
     }
 

@@ -61,8 +61,19 @@ fn kafkas_stock_file_is_valid_and_every_key_is_known() {
     {
         assert!(out.contains(line), "{out}");
     }
-    assert!(err.contains("line 4: CONTROLLER://:9093 has no effect") && err.contains("num.io.threads"), "{err}");
-    assert!(err.lines().count() == 4 && !err.contains("unknown"), "{err}");
+    assert!(err.lines().count() == 2 && err.contains("num.io.threads") && !err.contains("unknown"), "{err}");
+}
+
+#[test]
+fn a_controller_shows_its_voters_and_no_client_listeners() {
+    let file = "process.roles=controller\nnode.id=2\nlisteners=C://:9093\ncontroller.listener.names=C
+                controller.quorum.voters=1@a:9093,2@b:9093,3@[::1]:9093";
+    let Verdict { code, out, err } = check(file, &[]);
+    assert_eq!((code, err.as_str()), (0, ""));
+    for line in ["roles          controller\n", "voters         1@a:9093,2@b:9093,3@[::1]:9093\n", "C://:9093\n"] {
+        assert!(out.contains(line), "{out}");
+    }
+    assert!(!out.contains("advertised"), "{out}");
 }
 
 #[test]

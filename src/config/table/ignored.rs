@@ -7,7 +7,9 @@ use crate::config::setting::{Reason, Setting, flag, int, list, long, of, short, 
 pub fn rows() -> Vec<Setting> {
     let groups = [
         (Reason::Coordinators, coordinators()),
-        (Reason::Cluster, cluster()),
+        (Reason::Streamed, streamed()),
+        (Reason::Links, links()),
+        (Reason::Reshaping, reshaping()),
         (Reason::Limits, limits()),
         (Reason::Monitoring, monitoring()),
         (Reason::Tiering, tiering()),
@@ -95,44 +97,36 @@ fn coordinators() -> Vec<Setting> {
     ]
 }
 
-fn cluster() -> Vec<Setting> {
-    // Kafka's own, which on one node can only choose the leader. Any other class is a plug-in, and stops start-up.
-    let selectors = Kind::OneOf(&["org.apache.kafka.common.replica.RackAwareReplicaSelector"]);
+fn streamed() -> Vec<Setting> {
     vec![
-        flag("auto.leader.rebalance.enable", true),
-        int("broker.heartbeat.interval.ms", 2000),
-        int("broker.session.timeout.ms", 9000),
-        flag("controlled.shutdown.enable", true),
-        int("controller.quorum.append.linger.ms", 25).min(0),
-        flag("controller.quorum.auto.join.enable", false),
-        int("controller.quorum.election.backoff.max.ms", 1000).min(0),
-        int("controller.quorum.election.timeout.ms", 1000).min(0),
-        int("controller.quorum.fetch.max.bytes", MIB).min(1),
-        int("controller.quorum.fetch.snapshot.max.bytes", MIB).min(1),
-        int("controller.quorum.fetch.timeout.ms", 2000).min(0),
-        int("controller.quorum.request.timeout.ms", 2000).min(0),
-        int("controller.quorum.retry.backoff.ms", 20).min(0),
-        int("controller.socket.timeout.ms", 30_000),
-        list("cordoned.log.dirs", ""),
-        int("initial.broker.registration.timeout.ms", MINUTE),
-        text("inter.broker.listener.name", None),
-        long("leader.imbalance.check.interval.seconds", 300).min(1),
         int("num.replica.fetchers", 1).min(1),
         int("replica.fetch.backoff.ms", 1000).min(0),
         int("replica.fetch.max.bytes", MIB).min(0),
         int("replica.fetch.min.bytes", 1),
         int("replica.fetch.response.max.bytes", 10 * MIB).min(0),
         int("replica.fetch.wait.max.ms", 500),
-        long("replica.high.watermark.checkpoint.interval.ms", 5000),
-        long("replica.lag.time.max.ms", 30_000),
         int("replica.socket.receive.buffer.bytes", 64 * KIB),
         int("replica.socket.timeout.ms", 30_000),
+    ]
+}
+
+fn links() -> Vec<Setting> {
+    vec![
+        int("controller.quorum.append.linger.ms", 25).min(0),
+        int("controller.quorum.election.backoff.max.ms", 1000).min(0),
+        int("controller.quorum.fetch.max.bytes", MIB).min(1),
+        int("controller.quorum.fetch.snapshot.max.bytes", MIB).min(1),
+        int("controller.quorum.request.timeout.ms", 2000).min(0),
+        int("controller.quorum.retry.backoff.ms", 20).min(0),
+        int("controller.socket.timeout.ms", 30_000),
         int("request.timeout.ms", 30_000),
         long("socket.connection.setup.timeout.max.ms", 30_000),
         long("socket.connection.setup.timeout.ms", 10_000),
-        long("unclean.leader.election.interval.ms", 5 * MINUTE).min(1),
-        of(selectors, "replica.selector.class", None),
     ]
+}
+
+fn reshaping() -> Vec<Setting> {
+    vec![flag("controller.quorum.auto.join.enable", false), list("cordoned.log.dirs", "")]
 }
 
 fn limits() -> Vec<Setting> {
@@ -255,12 +249,14 @@ fn internals() -> Vec<Setting> {
         int("producer.purgatory.purge.interval.requests", 1000),
         long("queued.max.request.bytes", -1),
         int("queued.max.requests", 500).min(1),
+        long("replica.high.watermark.checkpoint.interval.ms", 5000),
         long("server.max.startup.time.ms", i64::MAX).min(0),
         int("share.coordinator.cached.buffer.max.bytes", 1_048_588).min(512 * KIB),
         int("share.coordinator.load.buffer.size", 5 * MIB).min(1),
         int("share.coordinator.threads", 1).min(1),
         int("share.fetch.purgatory.purge.interval.requests", 1000),
         int("transaction.state.log.load.buffer.size", 5 * MIB).min(1),
+        long("unclean.leader.election.interval.ms", 5 * MINUTE).min(1),
         flag("unstable.api.versions.enable", false),
         flag("unstable.feature.versions.enable", false),
     ]

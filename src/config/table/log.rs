@@ -4,7 +4,7 @@
 
 use super::{DAY, GIB, HOUR, KIB, MIB, MINUTE};
 use crate::config::kind::Kind;
-use crate::config::setting::Reason::{Cluster, Coordinators, Internals, Synced, Tiering};
+use crate::config::setting::Reason::{Coordinators, Internals, Limits, Synced, Tiering};
 use crate::config::setting::{Setting, double, flag, int, long, of};
 
 pub fn rows() -> Vec<Setting> {
@@ -13,8 +13,8 @@ pub fn rows() -> Vec<Setting> {
 
 pub fn topic_only() -> Vec<Setting> {
     vec![
-        of(Kind::Replicas, "leader.replication.throttled.replicas", "").no_effect(Cluster),
-        of(Kind::Replicas, "follower.replication.throttled.replicas", "").no_effect(Cluster),
+        of(Kind::Replicas, "leader.replication.throttled.replicas", "").no_effect(Limits),
+        of(Kind::Replicas, "follower.replication.throttled.replicas", "").no_effect(Limits),
         flag("errors.deadletterqueue.group.enable", false).no_effect(Coordinators),
         flag("remote.storage.enable", false).refused("tiered storage"),
         flag("remote.log.copy.disable", false).no_effect(Tiering),
@@ -54,7 +54,6 @@ fn batches() -> Vec<Setting> {
             .min(0)
             .topic("message.timestamp.after.max.ms")
             .means("How far a producer's timestamp may be ahead of the broker's clock."),
-        int("min.insync.replicas", 1).min(1).topic("min.insync.replicas").no_effect(Cluster),
     ]
 }
 
@@ -147,7 +146,6 @@ fn others() -> Vec<Setting> {
         long("log.flush.scheduler.interval.ms", i64::MAX).min(0).topic("flush.ms").no_effect(Synced),
         flag("log.preallocate", false).topic("preallocate").no_effect(Internals),
         int("compression.lz4.level", 9).min(1).max(17).topic("compression.lz4.level").no_effect(Internals),
-        flag("unclean.leader.election.enable", false).topic("unclean.leader.election.enable").no_effect(Cluster),
         long("log.local.retention.ms", -2).min(-2).topic("local.retention.ms").no_effect(Tiering),
         long("log.local.retention.bytes", -2).min(-2).topic("local.retention.bytes").no_effect(Tiering),
         long("log.remote.copy.lag.ms", 0).min(-1).topic("remote.copy.lag.ms").no_effect(Tiering),

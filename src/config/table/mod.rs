@@ -1,5 +1,6 @@
 //! Every setting that bobbin knows. The table drives parsing, DescribeConfigs and docs/configuration.md.
 
+mod cluster;
 mod group;
 mod ignored;
 mod log;
@@ -9,6 +10,7 @@ mod refused;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+pub use cluster::RACK_AWARE_SELECTOR;
 pub use refused::refused_family;
 
 use super::setting::Setting;
@@ -49,7 +51,8 @@ impl Table {
         for setting in log::topic_only() {
             table.topic.insert(setting.name, TopicSetting { setting, synonyms: Vec::new() });
         }
-        for row in [node::rows(), log::rows(), group::rows(), ignored::rows(), refused::rows()].into_iter().flatten() {
+        let rows = [node::rows(), cluster::rows(), log::rows(), group::rows(), ignored::rows(), refused::rows()];
+        for row in rows.into_iter().flatten() {
             if let Some((name, factor)) = row.topic {
                 let topic = table.topic.entry(name).or_insert_with(|| TopicSetting {
                     setting: Setting { name, default: None, ..row.clone() },

@@ -1,8 +1,7 @@
 //! Settings of the node as a whole that take effect.
 
 use super::{DAY, INT_MAX, KIB, MAX_SHARDS, MIB, MINUTE};
-use crate::config::kind::Kind;
-use crate::config::setting::{Setting, flag, int, list, long, of, text};
+use crate::config::setting::{Setting, flag, int, list, long, text};
 
 pub fn rows() -> Vec<Setting> {
     [identity(), resources(), network(), requests()].concat()
@@ -12,13 +11,8 @@ fn identity() -> Vec<Setting> {
     vec![
         int("node.id", 1).min(0).means("This node's id in the cluster."),
         int("broker.id", -1).min(-1).means("The older name of node.id. If both are set, they must agree."),
-        text("cluster.id", None).means("The cluster's id. Unset, one is drawn at the first start."),
-        text("broker.rack", None).means("The rack that clients are told this node is in."),
-        of(Kind::ListOf(&["broker", "controller"]), "process.roles", "broker,controller")
-            .means("A single node needs both roles."),
-        list("controller.quorum.voters", "").means("Voters, as id@host:port. Only this node may be named."),
-        list("controller.quorum.bootstrap.servers", "")
-            .means("Controllers, as host:port. Only this node may be named."),
+        text("cluster.id", None).means("The cluster's id. Unset, one is drawn when the cluster is founded."),
+        text("broker.rack", None).means("This broker's rack. A partition's replicas are spread over the racks."),
     ]
 }
 
@@ -52,7 +46,6 @@ fn network() -> Vec<Setting> {
         ),
         text("listener.security.protocol.map", PROTOCOLS)
             .means("Each listener's protocol, as NAME:PROTOCOL. Those in use must be PLAINTEXT."),
-        list("controller.listener.names", None).means("The listeners meant for controllers, which are not bound."),
         int("socket.listen.backlog.size", 50).min(1).means("Connections that may wait to be accepted."),
         int("socket.send.buffer.bytes", -1)
             .min(1)

@@ -1,3 +1,5 @@
+mod cluster;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -190,25 +192,6 @@ fn settings_that_disagree_are_refused() {
 }
 
 #[test]
-fn the_quorum_is_this_node_alone() {
-    let servers = "listeners=PLAINTEXT://:1,C://:2\nadvertised.listeners=PLAINTEXT://kafka:1
-                   controller.listener.names=C\ncontroller.quorum.bootstrap.servers";
-    for own in ["localhost:2", "[::1]:2", "box:2", "kafka:2"] {
-        assert_eq!(config(&format!("{servers}={own}")).node_id, NodeId(1));
-    }
-    assert_eq!(config("node.id=4\ncontroller.quorum.voters=4@h:1").node_id, NodeId(4));
-    assert_refused(&[
-        ("process.roles=broker", "must be broker,controller"),
-        ("controller.quorum.voters=2@h:1", "must name only this node, 1"),
-        ("controller.quorum.voters=1@h:1,2@i:1", "must name only this node, 1"),
-        ("controller.quorum.voters=h:1", "id@host:port"),
-        ("node.id=two\ncontroller.quorum.voters=2@h:1", "node.id"),
-        (&format!("{servers}=other:2"), "only this node's controller listener"),
-        (&format!("{servers}=localhost:2,localhost:3"), "only this node's controller listener"),
-    ]);
-}
-
-#[test]
 fn shards_and_memory_follow_the_machine() {
     let plan = |text| {
         let config = config(text);
@@ -253,6 +236,8 @@ fn a_topic_lays_its_settings_over_the_brokers() {
         ("segment.bytes", "2000000"),
         ("segment.index.bytes", "40"),
         ("index.interval.bytes", "0"),
+        ("min.insync.replicas", "2"),
+        ("unclean.leader.election.enable", "TRUE"),
         ("flush.ms", "1"),
     ]);
     assert_eq!(broker.check_topic_overrides(&overrides), Ok(vec!["flush.ms"]));
@@ -277,6 +262,8 @@ fn a_topic_lays_its_settings_over_the_brokers() {
         segment_jitter_ms: 9,
         segment_index_bytes: 40,
         index_interval_bytes: 0,
+        min_insync_replicas: 2,
+        unclean_election: true,
     };
     assert_eq!(broker.topic_config(&overrides), expected);
     assert_eq!(broker.topic_config(&map(&[("compression.type", "junk")])).compression, Some(Compression::Lz4));
@@ -356,8 +343,10 @@ fn every_working_setting_is_explained_and_survives_its_extremes() {
         for extreme in [min, max] {
             match attempt(&format!("shard.count=1\n{}={extreme}", setting.name), &[]) {
                 Ok(loaded) => assert!(loaded.config.topic_config(&map(&[])).segment_ms > 0),
-                // Some group settings bound each other.
-                Err(error) => assert!(["below group.", "above group."].iter().any(|s| error.to_string().contains(s))),
+                Err(error) => {
+                    let bound_by_another = ["below group.", "above group.", "above broker.heartbeat"];
+                    assert!(bound_by_another.iter().any(|words| error.to_string().contains(words)), "{error}");
+                }
             }
         }
     }

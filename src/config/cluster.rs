@@ -1,0 +1,144 @@
+//! This node's place in the cluster: its id, its roles, and how it reaches and times the other nodes.
+
+use std::time::Duration;
+
+use super::listeners::{Listener, Listeners};
+use super::machine::Machine;
+use super::report::Report;
+use super::table::RACK_AWARE_SELECTOR;
+use super::values::Values;
+use super::voters::{self, VoterAddress};
+use crate::types::NodeId;
+
+const ROLES: &str = "process.roles";
+const PEER_LISTENER: &str = "inter.broker.listener.name";
+const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
+const HEARTBEAT: &str = "broker.heartbeat.interval.ms";
+const SESSION: &str = "broker.session.timeout.ms";
+
+/// As good as for ever, and safe to add to a clock's reading.
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+#[derive(Clone, Debug)]
+pub struct ClusterConfig {
+    pub is_broker: bool,
+    pub is_controller: bool,
+    /// Never empty. With none configured it is this node alone, whose address is then never dialled.
+    pub voters: Vec<VoterAddress>,
+    /// To bind. A sole voter may have none, and then no node can join it.
+    pub controller_listeners: Vec<Listener>,
+    /// The name of the listener on which brokers reach each other.
+    pub peer_listener: String,
+    pub heartbeat_interval: Duration,
+    pub session_timeout: Duration,
+    pub registration_timeout: Duration,
+    pub election_timeout: Duration,
+    pub fetch_timeout: Duration,
+    pub controlled_shutdown: bool,
+    /// `None` leaves preferred leaders to be elected on request.
+    pub leader_rebalance_interval: Option<Duration>,
+    pub replica_lag_time: Duration,
+    /// Whether a consumer is sent to a replica in its own rack.
+    pub reads_by_rack: bool,
+}
+
+impl ClusterConfig {
+    /// `place` is `None` if the roles or the listeners cannot be read, which has then been reported.
+    pub(super) fn new(
+        values: &Values,
+        node: NodeId,
+        place: Option<(Roles, &Listeners)>,
+        machine: &Machine,
+        report: &mut Report,
+    ) -> Self {
+        let time = |key, unit: fn(u64) -> Duration| unit(values.get(key)).min(LONGEST_WAIT);
+        let millis = |key| time(key, Duration::from_millis);
+        let rebalances = values.get::<bool>("auto.leader.rebalance.enable");
+        let mut config = Self {
+            is_broker: place.is_some_and(|(roles, _)| roles.broker),
+            is_controller: place.is_some_and(|(roles, _)| roles.controller),
+            voters: Vec::new(),
+            controller_listeners: place.map(|(_, listeners)| listeners.controller.clone()).unwrap_or_default(),
+            peer_listener: values.text(PEER_LISTENER).unwrap_or("PLAINTEXT").to_ascii_uppercase(),
+            heartbeat_interval: millis(HEARTBEAT),
+            session_timeout: millis(SESSION),
+            registration_timeout: millis("initial.broker.registration.timeout.ms"),
+            election_timeout: millis("controller.quorum.election.timeout.ms"),
+            fetch_timeout: millis("controller.quorum.fetch.timeout.ms"),
+            controlled_shutdown: values.get("controlled.shutdown.enable"),
+            leader_rebalance_interval: rebalances
+                .then(|| time("leader.imbalance.check.interval.seconds", Duration::from_secs)),
+            replica_lag_time: millis("replica.lag.time.max.ms"),
+            reads_by_rack: values.text("replica.selector.class") == Some(RACK_AWARE_SELECTOR),
+        };
+        if let Some((roles, listeners)) = place
+            && let Some(voters) = voters::resolve(values, node, roles, listeners, machine, report)
+        {
+            config.voters = voters;
+            config.settle_peer_listener(values, &listeners.broker, report);
+        }
+        if config.session_timeout <= config.heartbeat_interval && values.all_valid(&[SESSION, HEARTBEAT]) {
+            let interval = config.heartbeat_interval.as_millis();
+            let why = format!("must be above {HEARTBEAT}, {interval}, or healthy brokers would be fenced");
+            values.object(SESSION, why, report);
+        }
+        config
+    }
+
+    /// Whether no other node can ever join this one.
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_controller && self.controller_listeners.is_empty()
+    }
+
+    fn settle_peer_listener(&mut self, values: &Values, listeners: &[Listener], report: &mut Report) {
+        let is_named = values.text(PEER_LISTENER).is_some();
+        if is_named && values.given(PEER_PROTOCOL).is_some() {
+            let message = format!("{PEER_PROTOCOL} has no effect, since {PEER_LISTENER} is set");
+            report.warn(values.origin(PEER_PROTOCOL), message);
+        }
+        let Some(first) = listeners.first() else { return };
+        if listeners.iter().any(|listener| listener.name == self.peer_listener) {
+            return;
+        }
+        if is_named {
+            values.object(PEER_LISTENER, "must name one of listeners that is not in controller.listener.names", report);
+        } else if self.is_controller && self.voters.len() == 1 {
+            // Most likely a node on its own, which need not be told how to reach others.
+            self.peer_listener = first.name.clone();
+        } else {
+            let why = format!("brokers reach each other on PLAINTEXT; add it, or name another in {PEER_LISTENER}");
+            values.object("listeners", why, report);
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Roles {
+    pub broker: bool,
+    pub controller: bool,
+}
+
+impl Roles {
+    pub fn resolve(values: &Values, report: &mut Report) -> Option<Self> {
+        let named = values.list(ROLES);
+        let roles = Self { broker: named.contains(&"broker"), controller: named.contains(&"controller") };
+        if named.is_empty() || named.len() > usize::from(roles.broker) + usize::from(roles.controller) {
+            values.object(ROLES, "must be broker, controller or broker,controller", report);
+            return None;
+        }
+        values.all_valid(&[ROLES]).then_some(roles)
+    }
+}
+
+pub fn node_id(values: &mut Values, report: &mut Report) -> NodeId {
+    let older = values.optional::<u32>("broker.id");
+    if let Some(id) = older {
+        values.derive("node.id", id);
+    }
+    let id = values.get("node.id");
+    if older.is_some_and(|older| i64::from(older) != i64::from(id)) {
+        values.object("broker.id", format!("must equal node.id, {id}"), report);
+    }
+    values.derive("broker.id", id);
+    NodeId(id)
+}

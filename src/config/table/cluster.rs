@@ -1,0 +1,71 @@
+//! Settings that make nodes a cluster, and take effect.
+
+use super::MINUTE;
+use crate::config::kind::Kind;
+use crate::config::setting::{Setting, flag, int, list, long, of, text};
+
+pub const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+const LEADER_SELECTOR: &str = "org.apache.kafka.common.replica.LeaderSelector";
+
+pub fn rows() -> Vec<Setting> {
+    [quorum(), brokers(), replicas()].concat()
+}
+
+fn quorum() -> Vec<Setting> {
+    vec![
+        of(Kind::ListOf(&["broker", "controller"]), "process.roles", "broker,controller")
+            .means("A broker holds partitions and serves clients. A controller votes on metadata."),
+        list("controller.quorum.voters", "").means(
+            "Every controller, as id@host:port of its controller listener. The same on all nodes. \
+             Unset, this node is the only one.",
+        ),
+        list("controller.quorum.bootstrap.servers", "")
+            .means("Controllers, as host:port. Only this node may be named: a cluster needs controller.quorum.voters."),
+        list("controller.listener.names", None).means("The listeners on which a controller serves other nodes."),
+        int("controller.quorum.election.timeout.ms", 1000)
+            .min(1)
+            .means("About how long a voter waits for an election to end before it starts another."),
+        int("controller.quorum.fetch.timeout.ms", 2000)
+            .min(1)
+            .means("How long the quorum's leader may be silent before the other voters replace it."),
+    ]
+}
+
+fn brokers() -> Vec<Setting> {
+    vec![
+        int("broker.heartbeat.interval.ms", 2000).min(1).means("How often a broker reports to the controller."),
+        int("broker.session.timeout.ms", 9000)
+            .min(1)
+            .means("How long a broker may be silent before the controller fences it. Above the heartbeat interval."),
+        int("initial.broker.registration.timeout.ms", MINUTE)
+            .min(1)
+            .means("How long a starting broker tries to register before it exits."),
+        flag("controlled.shutdown.enable", true)
+            .means("Whether a broker that is told to stop first hands its partitions to other leaders."),
+        text("inter.broker.listener.name", None)
+            .means("The listener on which brokers copy partitions. The same on all brokers. Unset, PLAINTEXT."),
+    ]
+}
+
+fn replicas() -> Vec<Setting> {
+    vec![
+        int("min.insync.replicas", 1).min(1).topic("min.insync.replicas").means(
+            "With fewer replicas in sync, writes with acks=all are refused and others stay hidden from consumers. \
+             Capped at the partition's number of replicas.",
+        ),
+        flag("unclean.leader.election.enable", false)
+            .topic("unclean.leader.election.enable")
+            .means("Whether a replica that may lack acknowledged records is elected when no other can be."),
+        long("replica.lag.time.max.ms", 30_000)
+            .min(1)
+            .means("How long a follower may stay behind its leader before it leaves the in-sync replicas."),
+        flag("auto.leader.rebalance.enable", true)
+            .means("Whether partitions return by themselves to their preferred leaders, the first of their replicas."),
+        long("leader.imbalance.check.interval.seconds", 300).min(1).means("How often preferred leaders are restored."),
+        // Any other class is a Java plug-in.
+        of(Kind::OneOf(&[LEADER_SELECTOR, RACK_AWARE_SELECTOR]), "replica.selector.class", None).means(
+            "With RackAwareReplicaSelector, a consumer reads from an in-sync replica whose broker.rack is its \
+             client.rack. Otherwise it reads from the leader.",
+        ),
+    ]
+}
