@@ -3,25 +3,44 @@
 use std::cell::RefCell;
 use std::fmt::{Debug, Write};
 use std::sync::Once;
+use std::time::Duration;
 
 use tracing::field::Field;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 thread_local! {
-    static TEXT: RefCell<Option<String>> = const { RefCell::new(None) };
+    static TRANSCRIPT: RefCell<Option<Transcript>> = const { RefCell::new(None) };
+}
+
+#[derive(Default)]
+struct Transcript {
+    text: String,
+    time: Duration,
+    host: String,
 }
 
 struct Collector;
 
 impl<S: Subscriber> Layer<S> for Collector {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        TEXT.with_borrow_mut(|text| {
-            let Some(text) = text else { return };
+        TRANSCRIPT.with_borrow_mut(|transcript| {
+            let Some(Transcript { text, time, host }) = transcript else { return };
+            write!(text, "{:.5} {host} ", time.as_secs_f64()).unwrap();
             event.record(&mut |field: &Field, value: &dyn Debug| write!(text, "{field}={value:?} ").unwrap());
             text.push('\n');
         });
     }
+}
+
+/// Says when and where the lines that follow are logged.
+pub fn stamp(time: Duration, host: &str) {
+    TRANSCRIPT.with_borrow_mut(|transcript| {
+        let Some(transcript) = transcript else { return };
+        transcript.time = time;
+        transcript.host.clear();
+        transcript.host.push_str(host);
+    });
 }
 
 pub fn during<T>(work: impl FnOnce() -> T) -> (T, String) {
@@ -29,7 +48,7 @@ pub fn during<T>(work: impl FnOnce() -> T) -> (T, String) {
     // Not one subscriber for each thread: tracing caches, for all threads, whether anyone wants an event.
     INSTALL
         .call_once(|| tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Collector)).unwrap());
-    TEXT.set(Some(String::new()));
+    TRANSCRIPT.set(Some(Transcript::default()));
     let result = work();
-    (result, TEXT.take().unwrap_or_default())
+    (result, TRANSCRIPT.take().unwrap_or_default().text)
 }

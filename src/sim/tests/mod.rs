@@ -7,3 +7,4 @@ mod reads;
 mod rules;
 mod simulator;
 mod syncs;
+mod world;
