@@ -46,7 +46,7 @@ impl<E: Env> Api<E> {
         let results = asked.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
             let (code, message) = verdict(&outcome);
             let (name, id) = match outcome {
-                Ok(Outcome::Deleted(topic)) => (Some(topic_name(&topic.name)), topic.id.0),
+                Ok(Outcome::Deleted { id, name }) => (Some(topic_name(&name)), id.0),
                 _ => asked,
             };
             DeletableTopicResult::default()

@@ -1,27 +1,144 @@
-//! Brokers starting, and replicas failing.
+//! Brokers starting, stopping and dying, and their replicas failing.
 
-use super::{Decision, Outcome};
-use crate::metadata::{Broker, Image, Record};
-use crate::types::PartitionId;
+use std::collections::BTreeSet;
 
-/// Each start leads under new epochs, because the last run may have sent out batches that it never synced.
-pub fn register(image: &Image, mut broker: Broker) -> Decision {
-    let node = broker.id;
-    broker.epoch = image.brokers.get(&node).map_or(0, |known| known.epoch + 1);
-    let mut records = vec![Record::BrokerRegistered { broker }];
-    let partitions = image.topics().flat_map(|topic| topic.partitions_with_ids());
-    records.extend(
-        partitions
-            .filter(|(_, partition)| {
-                partition.isr.contains(&node) && partition.leader.is_none_or(|leader| leader == node)
-            })
-            .map(|(id, partition)| Record::PartitionChanged { id, partition: partition.led_by(Some(node)) }),
-    );
-    Decision { records, outcome: Outcome::Done }
+use super::draft::Draft;
+use super::seats::Seats;
+use super::{BrokerRun, Decision, FenceCause, Outcome, Rejection, internal};
+use crate::metadata::{Broker, BrokerState};
+use crate::types::codec::Codec;
+use crate::types::{ErrorCode, NodeId, PartitionId};
+
+const MAX_BROKERS: usize = 1000;
+/// So that its host names and its rack fit the strings of every response.
+const MAX_REGISTRATION_BYTES: usize = i16::MAX as usize;
+
+/// The earlier run gives up all that it led, so this one leads under new epochs: that run may have sent out
+/// batches that it never synced. It stays eligible however it ended, since it synced all that it acknowledged.
+pub fn register(mut draft: Draft, broker: Broker) -> Result<Decision, Rejection> {
+    let (node, known) = (broker.id, draft.image.brokers.get(&broker.id));
+    if let Some(known) = known.filter(|known| known.run == broker.run) {
+        return Ok(Decision::new(Vec::new(), Outcome::Registered { epoch: known.epoch }));
+    }
+    let invalid = |message: String| Err(Rejection::new(ErrorCode::InvalidRegistration, message));
+    if node.0 < 0 || broker.to_bytes().len() > MAX_REGISTRATION_BYTES {
+        return invalid(format!(
+            "A registration needs a node id from 0 up, and at most {MAX_REGISTRATION_BYTES} bytes."
+        ));
+    }
+    if known.is_none() && draft.image.brokers.len() >= MAX_BROKERS {
+        return invalid(format!("A cluster has at most {MAX_BROKERS} brokers."));
+    }
+    let is_wiped = known.map_or(Ok(false), |known| has_new_disks(known, &broker))?;
+    let epoch = known.map_or(0, |known| known.epoch + 1);
+    let broker = Broker { epoch, state: BrokerState::Fenced, ..broker };
+    if is_wiped {
+        draft.change_broker(broker, &format!("broker {} registered without its earlier disks", node.0), |seats| {
+            seats.disqualify(node);
+            seats.partition.last_known.take_if(|last| *last == node);
+        });
+    } else {
+        draft.change_broker(broker, &format!("broker {} registered a new run", node.0), |seats| seats.leave(node));
+    }
+    Ok(draft.finish(Outcome::Registered { epoch }))
 }
 
-pub fn mark_offline(image: &Image, id: PartitionId) -> Decision {
-    let led = image.partition(id).filter(|partition| partition.leader.is_some());
-    let records = led.map(|partition| Record::PartitionChanged { id, partition: partition.led_by(None) });
-    Decision { records: records.into_iter().collect(), outcome: Outcome::Done }
+/// Refuses what looks like a second process with this node id, or like a disk that is not mounted.
+fn has_new_disks(known: &Broker, new: &Broker) -> Result<bool, Rejection> {
+    let missing = known.directories.iter().filter(|id| !new.directories.contains(id));
+    let (node, missing) = (known.id.0, missing.map(ToString::to_string).collect::<Vec<_>>());
+    if missing.is_empty() {
+        return Ok(false);
+    }
+    if missing.len() < known.directories.len() {
+        let message = format!(
+            "Of broker {node}'s log.dirs, none has directory.id={} in its meta.properties: is its disk mounted?",
+            missing.join(" or ")
+        );
+        return Err(Rejection::new(ErrorCode::LogDirNotFound, message));
+    }
+    if known.state != BrokerState::Fenced && known.endpoints != new.endpoints {
+        let addresses: Vec<_> = known.endpoints.iter().map(|at| format!("{}:{}", at.host, at.port)).collect();
+        let message = format!("node.id {node} is already in use by the broker at {}.", addresses.join(" and "));
+        return Err(Rejection::new(ErrorCode::DuplicateBrokerRegistration, message));
+    }
+    Ok(true)
+}
+
+pub fn unfence(mut draft: Draft, run: BrokerRun, lost: Option<Vec<PartitionId>>) -> Result<Decision, Rejection> {
+    let (node, broker) = (run.node, draft.broker(run)?);
+    let lost = lost.map(BTreeSet::from_iter);
+    // First, or a damaged replica would be elected.
+    lost.iter().flatten().for_each(|&id| lose(&mut draft, node, id));
+    if broker.state != BrokerState::Fenced {
+        return Ok(draft.finish(Outcome::Done));
+    }
+    let broker = Broker { state: BrokerState::Active, ..broker };
+    draft.change_broker(broker, &format!("broker {} is unfenced", node.0), |seats| {
+        // The controller's own min.insync.replicas may have been lowered by a restart.
+        seats.clear_eligible_if_isr_suffices();
+        seats.elect_if_leaderless();
+    });
+    if let Some(lost) = lost {
+        let was_lost_here = |&id: &_| draft.image.partition(id).is_some_and(|it| it.last_known == Some(node));
+        let restored: Vec<_> = draft.image.leaderless().filter(was_lost_here).filter(|id| !lost.contains(id)).collect();
+        for id in restored {
+            draft
+                .change(id, format_args!("the replica on broker {} is whole again", node.0), |seats| seats.elect(node));
+        }
+    }
+    internal::widen(&mut draft);
+    Ok(draft.finish(Outcome::Done))
+}
+
+/// Asking again hands over what has gained a successor since.
+pub fn retire(mut draft: Draft, run: BrokerRun) -> Result<Decision, Rejection> {
+    let (node, broker) = (run.node, draft.broker(run)?);
+    let event = format!("broker {} is shutting down", node.0);
+    let hand_over = |seats: &mut Seats| {
+        if seats.partition.leader != Some(node) || seats.successor().is_some() {
+            seats.leave(node);
+        }
+    };
+    match broker.state {
+        BrokerState::Active => {
+            draft.change_broker(Broker { state: BrokerState::Stopping, ..broker }, &event, hand_over)
+        }
+        BrokerState::Stopping => draft.change_partitions_on(node, &event, hand_over),
+        BrokerState::Fenced => {}
+    }
+    Ok(draft.finish(Outcome::Done))
+}
+
+pub fn fence(mut draft: Draft, run: BrokerRun, cause: FenceCause) -> Result<Decision, Rejection> {
+    let (node, broker) = (run.node, draft.broker(run)?);
+    let cause = match cause {
+        FenceCause::Silent => "its session timed out",
+        FenceCause::Refused => "its port refuses connections",
+        FenceCause::Stopped => "it has stopped",
+    };
+    if broker.state != BrokerState::Fenced {
+        let event = format!("broker {} is fenced: {cause}", node.0);
+        draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |seats| seats.leave(node));
+    }
+    Ok(draft.finish(Outcome::Done))
+}
+
+pub fn lose_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+    draft.broker(run)?;
+    BTreeSet::from_iter(ids).into_iter().for_each(|id| lose(&mut draft, run.node, id));
+    Ok(draft.finish(Outcome::Done))
+}
+
+fn lose(draft: &mut Draft, node: NodeId, id: PartitionId) {
+    draft.change(id, format_args!("the replica on broker {} is damaged", node.0), |seats| {
+        if !seats.partition.replicas.contains(&node) {
+            return;
+        }
+        // Even outside the ISR: the leader must forget its progress, or could propose it on the strength of that.
+        seats.renews_leader_epoch = seats.partition.leader.is_some();
+        if seats.disqualify(node) {
+            seats.partition.last_known = Some(node);
+        }
+    });
 }

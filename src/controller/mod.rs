@@ -1,65 +1,42 @@
 //! The controller decides changes to the cluster as records. The quorum commits them, and replay applies them.
 
 mod brokers;
+mod commands;
+mod draft;
+mod elections;
+mod internal;
+mod isr;
 mod placement;
 pub mod quorum;
+mod seats;
 mod settings;
-#[cfg(test)]
-mod tests;
 mod topics;
 
-use std::ops::Range;
-use std::sync::Arc;
-
+pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection};
+use self::draft::Draft;
+pub use self::elections::wants_unclean_election;
+pub use self::internal::internal_topic;
 pub use self::settings::Configure;
 pub use self::topics::{MorePartitions, NewTopic, TopicRef, check_topic_name};
 use crate::config::BrokerConfig;
-use crate::metadata::{Broker, Image, Record, Topic};
-use crate::types::{ErrorCode, Id, PartitionId};
+use crate::metadata::{Image, Record};
+use crate::types::{ErrorCode, Id};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
-#[derive(Debug)]
-pub enum Command {
-    Register(Broker),
-    MarkOffline(PartitionId),
-    CreateTopic(NewTopic),
-    AddPartitions(MorePartitions),
-    ConfigureTopic(Configure),
-    ConfigureGroup(Configure),
-    DeleteTopic(TopicRef),
-    TakeProducerIds,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Done,
-    Created { id: Id },
-    Deleted(Arc<Topic>),
-    ProducerIds(Range<i64>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rejection {
-    pub code: ErrorCode,
-    pub message: String,
-}
-
-impl Rejection {
-    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
-    }
-
-    pub fn unknown_topic() -> Self {
-        Self::new(ErrorCode::UnknownTopicOrPartition, "No topic has this name.")
-    }
-}
-
-/// The outcome may be told only once the records are committed.
+/// The outcome may be told, and the notes logged, only once the records are committed.
 #[derive(Debug)]
 pub struct Decision {
     pub records: Vec<Record>,
     pub outcome: Outcome,
+    /// A line for each change of a broker, a leader or an ISR, with its reason.
+    pub notes: Vec<String>,
+}
+
+impl Decision {
+    fn new(records: Vec<Record>, outcome: Outcome) -> Self {
+        Self { records, outcome, notes: Vec::new() }
+    }
 }
 
 pub fn decide(
@@ -68,20 +45,33 @@ pub fn decide(
     command: Command,
     random: impl FnMut() -> u64,
 ) -> Result<Decision, Rejection> {
+    let draft = || Draft::new(image, config);
     match command {
-        Command::Register(broker) => Ok(brokers::register(image, broker)),
-        Command::MarkOffline(id) => Ok(brokers::mark_offline(image, id)),
+        Command::Register(broker) => brokers::register(draft(), broker),
+        Command::Unfence { broker, lost } => brokers::unfence(draft(), broker, lost),
+        Command::Retire(broker) => brokers::retire(draft(), broker),
+        Command::Fence { broker, cause } => brokers::fence(draft(), broker, cause),
+        Command::ReplicasLost { broker, ids } => brokers::lose_replicas(draft(), broker, ids),
+        Command::AlterIsr { leader, changes } => isr::alter(draft(), leader, &changes),
+        Command::ElectPreferred(None) => Ok(elections::rebalance(draft())),
+        Command::ElectPreferred(Some(ids)) => Ok(elections::preferred(draft(), &ids)),
+        Command::AskUnclean(_) => {
+            Err(Rejection::new(ErrorCode::InvalidRequest, "An unclean election needs the ends of the replicas' logs."))
+        }
+        Command::ElectUnclean(elections) => Ok(elections::unclean(draft(), &elections)),
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),
+        Command::CreateInternalTopic(mut topic) => {
+            let brokers = image.brokers.len().try_into().unwrap_or(i16::MAX);
+            topic.replication_factor = topic.replication_factor.min(brokers);
+            topics::create(image, config, topic, Id::generate(random))
+        }
         Command::AddPartitions(more) => topics::add_partitions(image, more),
-        Command::ConfigureTopic(change) => settings::configure_topic(image, config, change),
+        Command::ConfigureTopic(change) => settings::configure_topic(draft(), change),
         Command::ConfigureGroup(change) => settings::configure_group(image, config, change),
         Command::DeleteTopic(topic) => topics::delete(image, &topic),
         Command::TakeProducerIds => {
             let ids = image.next_producer_id..image.next_producer_id + PRODUCER_ID_BLOCK;
-            Ok(Decision {
-                records: vec![Record::ProducerIdsTaken { next: ids.end }],
-                outcome: Outcome::ProducerIds(ids),
-            })
+            Ok(Decision::new(vec![Record::ProducerIdsTaken { next: ids.end }], Outcome::ProducerIds(ids)))
         }
     }
 }

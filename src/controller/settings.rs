@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use tracing::warn;
 
+use super::draft::Draft;
 use super::{Decision, Outcome, Rejection};
 use crate::config::{BrokerConfig, Edit};
 use crate::metadata::{Image, Record, Topic};
 use crate::types::ErrorCode;
+use crate::types::codec::{stored_fields, stored_variants};
 
 const MAX_CONFIGURED_GROUPS: usize = 10_000;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Configure {
     pub name: String,
     /// Whether settings that the edits do not name go back to their defaults.
@@ -19,19 +21,26 @@ pub struct Configure {
     pub edits: BTreeMap<String, Edit>,
     pub validate_only: bool,
 }
+stored_fields!(Configure { name, replaces, edits, validate_only });
+stored_variants!(Edit { 1 => Set(value), 2 => Delete, 3 => Append(items), 4 => Subtract(items) });
 
 fn invalid(message: String) -> Rejection {
     Rejection::new(ErrorCode::InvalidConfig, message)
 }
 
-pub fn configure_topic(image: &Image, config: &BrokerConfig, change: Configure) -> Result<Decision, Rejection> {
-    let topic = image.topic_named(&change.name).ok_or_else(Rejection::unknown_topic)?;
+pub fn configure_topic(mut draft: Draft, change: Configure) -> Result<Decision, Rejection> {
+    let (config, topic) =
+        (draft.config, draft.image.topic_named(&change.name).ok_or_else(Rejection::unknown_topic)?.clone());
     let kept = if change.replaces { BTreeMap::new() } else { BTreeMap::clone(&topic.overrides) };
     let overrides = config.edit_topic_overrides(kept, change.edits).map_err(invalid)?;
     check_topic_overrides(config, &topic.name, &overrides, change.validate_only)?;
-    let is_change = !change.validate_only && overrides != *topic.overrides;
-    let record = is_change.then_some(Record::TopicConfigured { id: topic.id, overrides });
-    Ok(Decision { records: record.into_iter().collect(), outcome: Outcome::Done })
+    if !change.validate_only && overrides != *topic.overrides {
+        draft.push(Record::TopicConfigured { id: topic.id, overrides });
+        for (id, _) in topic.partitions_with_ids().filter(|(_, partition)| !partition.eligible.is_empty()) {
+            draft.change(id, "min.insync.replicas was lowered", |seats| seats.clear_eligible_if_isr_suffices());
+        }
+    }
+    Ok(draft.finish(Outcome::Done))
 }
 
 /// The group need not exist, and its settings outlive it.
@@ -55,7 +64,7 @@ pub fn configure_group(image: &Image, config: &BrokerConfig, change: Configure) 
     }
     let is_change = !change.validate_only && overrides != before;
     let record = is_change.then_some(Record::GroupConfigured { group: change.name, overrides });
-    Ok(Decision { records: record.into_iter().collect(), outcome: Outcome::Done })
+    Ok(Decision::new(record.into_iter().collect(), Outcome::Done))
 }
 
 pub fn check_topic_overrides(

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Decision, Outcome, Rejection, placement, settings};
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record, Topic};
+use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Id, NodeId};
 
 const MAX_NAME_LEN: usize = 249;
@@ -22,20 +23,23 @@ pub struct NewTopic {
     pub overrides: BTreeMap<String, String>,
     pub validate_only: bool,
 }
+stored_fields!(NewTopic { name, partitions, replication_factor, assignment, overrides, validate_only });
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct MorePartitions {
     pub topic: String,
     pub total: i32,
     pub assignment: Option<Vec<Vec<NodeId>>>,
     pub validate_only: bool,
 }
+stored_fields!(MorePartitions { topic, total, assignment, validate_only });
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TopicRef {
     Name(String),
     Id(Id),
 }
+stored_variants!(TopicRef { 1 => Name(name), 2 => Id(id) });
 
 pub fn check_topic_name(name: &str) -> Result<(), Rejection> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
@@ -76,15 +80,12 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
             };
             let count = usize::try_from(topic.partitions).unwrap_or(0);
             check_count(image, 0, count)?;
-            placement::place(image, 0..if topic.validate_only { 0 } else { count }, factor)?
+            placement::place(image, None, if topic.validate_only { 0 } else { count }, factor)?
         }
     };
     Ok(match topic.validate_only {
-        true => Decision { records: Vec::new(), outcome: Outcome::Created { id: Id::default() } },
-        false => Decision {
-            records: vec![Record::TopicCreated { id, name, overrides, partitions }],
-            outcome: Outcome::Created { id },
-        },
+        true => Decision::new(Vec::new(), Outcome::Created { id: Id::default() }),
+        false => Decision::new(vec![Record::TopicCreated { id, name, overrides, partitions }], Outcome::Created { id }),
     })
 }
 
@@ -103,10 +104,10 @@ pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, R
             return Err(Rejection::new(ErrorCode::InvalidReplicaAssignment, message));
         }
         Some(assignment) => placement::check_manual(image, assignment, factor)?,
-        None => placement::place(image, had..if more.validate_only { had } else { total }, factor)?,
+        None => placement::place(image, Some(topic), if more.validate_only { 0 } else { total - had }, factor)?,
     };
     let record = (!more.validate_only).then_some(Record::PartitionsAdded { topic: topic.id, partitions });
-    Ok(Decision { records: record.into_iter().collect(), outcome: Outcome::Done })
+    Ok(Decision::new(record.into_iter().collect(), Outcome::Done))
 }
 
 pub fn delete(image: &Image, topic: &TopicRef) -> Result<Decision, Rejection> {
@@ -116,7 +117,10 @@ pub fn delete(image: &Image, topic: &TopicRef) -> Result<Decision, Rejection> {
             image.topic(*id).ok_or_else(|| Rejection::new(ErrorCode::UnknownTopicId, "No topic has this id."))?
         }
     };
-    Ok(Decision { records: vec![Record::TopicDeleted { id: topic.id }], outcome: Outcome::Deleted(topic.clone()) })
+    Ok(Decision::new(
+        vec![Record::TopicDeleted { id: topic.id }],
+        Outcome::Deleted { id: topic.id, name: topic.name.to_string() },
+    ))
 }
 
 fn check_count(image: &Image, had: usize, total: usize) -> Result<(), Rejection> {

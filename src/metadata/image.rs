@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
 
-use super::{Broker, Endpoint, Founding, Partition, Record};
+use super::holdings::{Holdings, Index};
+use super::{Broker, BrokerState, Endpoint, Founding, Partition, Record};
 use crate::types::{Id, NodeId, PartitionId};
 
 /// Start-up removes a directory only if it is sure that its topic was deleted. Others it sets aside.
@@ -20,8 +21,10 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub const OFFSETS: &str = "__consumer_offsets";
+
     pub fn is_internal(name: &str) -> bool {
-        matches!(name, "__consumer_offsets" | "__transaction_state")
+        matches!(name, Self::OFFSETS | "__transaction_state")
     }
 
     pub fn partitions_with_ids(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
@@ -41,6 +44,7 @@ pub struct Image {
     /// Names that hold '.' or '_', by their spelling with '_' for both.
     lookalikes: OrdMap<String, Arc<str>>,
     partition_count: usize,
+    index: Index,
     deleted: Vector<Id>,
 }
 
@@ -68,9 +72,35 @@ impl Image {
 
     /// The brokers that a client of this listener can reach.
     pub fn brokers_on(&self, listener: &str) -> impl Iterator<Item = (&Broker, &Endpoint)> {
-        self.brokers.values().filter_map(move |broker| {
-            Some((&**broker, broker.endpoints.iter().find(|endpoint| endpoint.listener == listener)?))
-        })
+        let live = self.brokers.values().filter(|broker| broker.state != BrokerState::Fenced);
+        live.filter_map(move |broker| Some((&**broker, broker.endpoint_on(listener)?)))
+    }
+
+    /// The broker's epoch, if it may take on a leadership or a seat in an ISR.
+    pub fn active_epoch(&self, node: NodeId) -> Option<i64> {
+        self.brokers.get(&node).filter(|broker| broker.state == BrokerState::Active).map(|broker| broker.epoch)
+    }
+
+    pub fn is_active(&self, node: NodeId) -> bool {
+        self.active_epoch(node).is_some()
+    }
+
+    /// `None` for a broker without replicas.
+    pub fn holdings(&self, node: NodeId) -> Option<&Holdings> {
+        self.index.by_broker.get(&node)
+    }
+
+    pub fn partitions_on(&self, node: NodeId) -> impl Iterator<Item = PartitionId> {
+        self.holdings(node).into_iter().flat_map(|held| held.replicas.iter().copied())
+    }
+
+    /// The partitions that prefer this broker as their leader, and have another or none.
+    pub fn displaced_from(&self, node: NodeId) -> impl Iterator<Item = PartitionId> {
+        self.holdings(node).into_iter().flat_map(|held| held.displaced.iter().copied())
+    }
+
+    pub fn leaderless(&self) -> impl Iterator<Item = PartitionId> {
+        self.index.leaderless.iter().copied()
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
@@ -96,21 +126,20 @@ impl Image {
             Record::BrokerRegistered { broker } => drop(self.brokers.insert(broker.id, Arc::new(broker.clone()))),
             Record::TopicCreated { id, name, overrides, partitions } => {
                 let (name, overrides) = (Arc::<str>::from(name.as_str()), Arc::new(overrides.clone()));
-                self.partition_count += partitions.len();
                 self.names.insert(name.clone(), *id);
                 self.lookalikes.extend(lookalike_key(&name).map(|key| (key, name.clone())));
-                self.topics.insert(*id, Arc::new(Topic { id: *id, name, overrides, partitions: partitions.into() }));
+                self.topics.insert(*id, Arc::new(Topic { id: *id, name, overrides, partitions: Vector::new() }));
+                self.add_partitions(*id, partitions);
             }
-            Record::PartitionsAdded { topic, partitions } => {
-                self.partition_count += partitions.len();
-                self.topic_mut(*topic).partitions.extend(partitions.iter().cloned());
-            }
+            Record::PartitionsAdded { topic, partitions } => self.add_partitions(*topic, partitions),
             Record::PartitionChanged { id, partition } => {
-                self.topic_mut(id.topic).partitions[id.index as usize] = partition.clone();
+                let before = self.topic_mut(id.topic).partitions.set(id.index as usize, partition.clone());
+                self.index.change(*id, &before, partition);
             }
             Record::TopicDeleted { id } => {
                 if let Some(topic) = self.topics.remove(id) {
                     self.partition_count -= topic.partitions.len();
+                    topic.partitions_with_ids().for_each(|(id, partition)| self.index.remove(id, partition));
                     self.names.remove(&topic.name);
                     if let Some(key) = lookalike_key(&topic.name) {
                         self.lookalikes.remove(&key);
@@ -130,6 +159,14 @@ impl Image {
             }
             Record::ProducerIdsTaken { next } => self.next_producer_id = *next,
         }
+    }
+
+    fn add_partitions(&mut self, topic: Id, partitions: &[Partition]) {
+        let all = &mut self.topic_mut(topic).partitions;
+        let first = all.len() as i32;
+        all.extend(partitions.iter().cloned());
+        self.partition_count += partitions.len();
+        (first..).zip(partitions).for_each(|(index, new)| self.index.add(PartitionId { topic, index }, new));
     }
 
     fn topic_mut(&mut self, id: Id) -> &mut Topic {

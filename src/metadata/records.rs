@@ -2,32 +2,59 @@
 
 use std::collections::BTreeMap;
 
+use super::retired;
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    Founded { founding: Founding },
-    BrokerRegistered { broker: Broker },
-    TopicCreated { id: Id, name: String, overrides: BTreeMap<String, String>, partitions: Vec<Partition> },
-    PartitionsAdded { topic: Id, partitions: Vec<Partition> },
-    PartitionChanged { id: PartitionId, partition: Partition },
-    TopicDeleted { id: Id },
-    ProducerIdsTaken { next: i64 },
-    GroupConfigured { group: String, overrides: BTreeMap<String, String> },
-    TopicConfigured { id: Id, overrides: BTreeMap<String, String> },
+    Founded {
+        founding: Founding,
+    },
+    /// Also records each change of a broker's state.
+    BrokerRegistered {
+        broker: Broker,
+    },
+    TopicCreated {
+        id: Id,
+        name: String,
+        overrides: BTreeMap<String, String>,
+        partitions: Vec<Partition>,
+    },
+    PartitionsAdded {
+        topic: Id,
+        partitions: Vec<Partition>,
+    },
+    PartitionChanged {
+        id: PartitionId,
+        partition: Partition,
+    },
+    TopicDeleted {
+        id: Id,
+    },
+    ProducerIdsTaken {
+        next: i64,
+    },
+    GroupConfigured {
+        group: String,
+        overrides: BTreeMap<String, String>,
+    },
+    TopicConfigured {
+        id: Id,
+        overrides: BTreeMap<String, String>,
+    },
 }
 stored_variants!(Record {
     1 => Founded { founding },
-    2 => BrokerRegistered { broker },
-    3 => TopicCreated { id, name, overrides, partitions },
-    4 => PartitionsAdded { topic, partitions },
-    5 => PartitionChanged { id, partition },
     6 => TopicDeleted { id },
     7 => ProducerIdsTaken { next },
     8 => TopicConfigured { id, overrides },
     9 => GroupConfigured { group, overrides },
-});
+    10 => BrokerRegistered { broker },
+    11 => TopicCreated { id, name, overrides, partitions },
+    12 => PartitionsAdded { topic, partitions },
+    13 => PartitionChanged { id, partition },
+} else retired::record);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Founding {
@@ -54,8 +81,27 @@ pub struct Broker {
     pub rack: Option<String>,
     pub endpoints: Vec<Endpoint>,
     pub directories: Vec<Id>,
+    /// Random for each process, which tells a repeated registration from a new one.
+    pub run: Id,
+    pub state: BrokerState,
 }
-stored_fields!(Broker { id, epoch, rack, endpoints, directories });
+stored_fields!(Broker { id, epoch, rack, endpoints, directories, run, state });
+
+impl Broker {
+    pub fn endpoint_on(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BrokerState {
+    /// Leads nothing, is in no ISR, and is hidden from clients.
+    Fenced,
+    Active,
+    /// Still leads what nobody could take over, but gains nothing.
+    Stopping,
+}
+stored_variants!(BrokerState { 1 => Fenced, 2 => Active, 3 => Stopping });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
@@ -67,27 +113,33 @@ stored_fields!(Endpoint { listener, host, port });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
+    /// Never empty. In the order of preference for leading.
     pub replicas: Vec<NodeId>,
+    /// Empty exactly when there is no leader.
     pub isr: Vec<NodeId>,
     pub leader: Option<NodeId>,
     pub leader_epoch: LeaderEpoch,
     /// Rises with every change, whether of the leader or not.
     pub epoch: i32,
+    /// Replicas outside the ISR that hold every committed record, the last to leave first (KIP-966).
+    /// The high watermark stands still while there are any, which keeps that true.
+    pub eligible: Vec<NodeId>,
+    /// The last replica that held every committed record, if it has since been found damaged.
+    pub last_known: Option<NodeId>,
 }
-stored_fields!(Partition { replicas, isr, leader, leader_epoch, epoch });
+stored_fields!(Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known });
 
 impl Partition {
+    /// With every replica in sync.
     pub fn new(replicas: Vec<NodeId>) -> Self {
         Self {
             isr: replicas.clone(),
             leader: replicas.first().copied(),
             leader_epoch: LeaderEpoch(0),
             epoch: 0,
+            eligible: Vec::new(),
+            last_known: None,
             replicas,
         }
-    }
-
-    pub fn led_by(&self, leader: Option<NodeId>) -> Self {
-        Self { leader, leader_epoch: LeaderEpoch(self.leader_epoch.0 + 1), epoch: self.epoch + 1, ..self.clone() }
     }
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use crate::config::BrokerConfig;
 use crate::controller::quorum::{Quorum, SNAPSHOT_SLACK_BYTES};
-use crate::controller::{self, Command};
+use crate::controller::{self, BrokerRun, Command};
 use crate::env::Env;
-use crate::metadata::{Broker, Endpoint, Founding, Voter};
+use crate::metadata::{Broker, BrokerState, Endpoint, Founding, Voter};
 use crate::shard::{Change, View};
 use crate::storage::directory::{self, Identity};
 use crate::storage::recovery::{self, Recovered};
@@ -37,9 +37,14 @@ pub async fn boot<E: Env>(
     check_identities(config, &quorum, &identities)?;
     let directories = name_directories(env, config, &quorum.image().founding, identities).await?;
 
-    let broker = Broker { id: config.node_id, epoch: 0, rack: config.rack.clone(), endpoints, directories };
+    let (node, rack, run) = (config.node_id, config.rack.clone(), Id::generate(|| env.random()));
+    let broker = Broker { id: node, epoch: 0, rack, endpoints, directories, run, state: BrokerState::Fenced };
     let decision = controller::decide(quorum.image(), config, Command::Register(broker), || env.random());
     quorum.commit(&decision.expect("a sole node's registration is never refused").records).await?;
+    let broker = BrokerRun { node, epoch: quorum.image().brokers[&node].epoch };
+    let unfence = Command::Unfence { broker, lost: Some(Vec::new()) };
+    let decision = controller::decide(quorum.image(), config, unfence, || env.random());
+    quorum.commit(&decision.expect("it has just registered").records).await?;
 
     let shards = config.shard_cpus.len();
     let (view, changes) = View::new(quorum.image().clone(), config, shards);

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::mailbox::ReplyTo;
 use super::messages::{Read, Reply};
 use super::{Change, Shard};
-use crate::controller::Command;
+use crate::controller::{BrokerRun, Command};
 use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::env::Env;
 use crate::protocol::validate::Checked;
@@ -61,7 +61,9 @@ impl<E: Env> Shard<E> {
             self.lose_coordinator(log.id);
         }
         if log.is_lost() {
-            drop(self.command(Command::MarkOffline(log.id)));
+            let node = self.config.node_id;
+            let broker = BrokerRun { node, epoch: self.view().image.brokers[&node].epoch };
+            drop(self.command(Command::ReplicasLost { broker, ids: vec![log.id] }));
         }
     }
 

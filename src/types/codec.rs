@@ -3,11 +3,12 @@
 //! It is spelled out here, and not left to a serializer, because these bytes must open in every later release.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Id, LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
+use super::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId, ShardId};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the bytes do not follow the format")]
@@ -56,23 +57,32 @@ macro_rules! stored_fields {
 }
 pub(crate) use stored_fields;
 
-/// Stores an enum as a one-byte tag and then the variant's fields. A tag is never given a new meaning.
+/// Stores an enum as a one-byte tag and then the variant's fields. A tag is never given a new meaning:
+/// a function named after `else` decodes those that are no longer written.
 macro_rules! stored_variants {
-    ($name:ident { $($tag:literal => $variant:ident { $($field:ident),* $(,)? }),+ $(,)? }) => {
+    ($name:ident {
+        $($tag:literal => $variant:ident $({ $($field:ident),* $(,)? })? $(($($item:ident),+))?),+ $(,)?
+    } $(else $retired:path)?) => {
         impl $crate::types::codec::Codec for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 match self {
-                    $(Self::$variant { $($field),* } => {
+                    $(Self::$variant $({ $($field),* })? $(($($item),+))? => {
                         out.push($tag);
-                        $($crate::types::codec::Codec::put($field, out);)*
+                        $($($crate::types::codec::Codec::put($field, out);)*)?
+                        $($($crate::types::codec::Codec::put($item, out);)+)?
                     })+
                 }
             }
 
             fn get(input: &mut &[u8]) -> Result<Self, $crate::types::codec::Malformed> {
-                match <u8 as $crate::types::codec::Codec>::get(input)? {
-                    $($tag => Ok(Self::$variant { $($field: $crate::types::codec::Codec::get(input)?),* }),)+
-                    _ => Err($crate::types::codec::Malformed),
+                let tag = <u8 as $crate::types::codec::Codec>::get(input)?;
+                match tag {
+                    $($tag => {
+                        $($(let $field = $crate::types::codec::Codec::get(input)?;)*)?
+                        $($(let $item = $crate::types::codec::Codec::get(input)?;)+)?
+                        Ok(Self::$variant $({ $($field),* })? $(($($item),+))?)
+                    })+
+                    _ => Err($crate::types::codec::Malformed)$(.or_else(|_| $retired(tag, input)))?,
                 }
             }
         }
@@ -103,6 +113,7 @@ stored_fields!(NodeId { 0 });
 stored_fields!(Offset { 0 });
 stored_fields!(ShardId { 0 });
 stored_fields!(PartitionId { topic, index });
+stored_fields!(LogEnd { epoch, offset });
 
 impl Codec for Uuid {
     fn put(&self, out: &mut Vec<u8>) {
@@ -150,6 +161,49 @@ impl<T: Codec> Codec for Option<T> {
 
     fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
         bool::get(input)?.then(|| T::get(input)).transpose()
+    }
+}
+
+impl<T: Codec, E: Codec> Codec for Result<T, E> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.is_ok().put(out);
+        match self {
+            Ok(value) => value.put(out),
+            Err(error) => error.put(out),
+        }
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        if bool::get(input)? { T::get(input).map(Ok) } else { E::get(input).map(Err) }
+    }
+}
+
+impl Codec for () {
+    fn put(&self, _: &mut Vec<u8>) {}
+
+    fn get(_: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok(())
+    }
+}
+
+impl Codec for ErrorCode {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.code().put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Self::try_from_code(i16::get(input)?).ok_or(Malformed)
+    }
+}
+
+impl<T: Codec> Codec for Range<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.start.put(out);
+        self.end.put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok(T::get(input)?..T::get(input)?)
     }
 }
 

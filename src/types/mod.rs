@@ -7,4 +7,4 @@ pub mod planted;
 
 pub use ids::{Id, LeaderEpoch, NodeId, PartitionId, ShardId};
 pub use kafka_protocol::ResponseError as ErrorCode;
-pub use offset::Offset;
+pub use offset::{LogEnd, Offset};

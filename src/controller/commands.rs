@@ -1,0 +1,145 @@
+//! What the controller is asked, and what it answers. Both travel between nodes.
+
+use std::ops::Range;
+
+use super::{Configure, MorePartitions, NewTopic, TopicRef};
+use crate::metadata::Broker;
+use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, PartitionId};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// Fences the broker's earlier run, and leaves this one fenced. The epoch and state given are not looked at.
+    Register(Broker),
+    /// A run's first has `lost`, with all that recovery found damaged.
+    Unfence {
+        broker: BrokerRun,
+        lost: Option<Vec<PartitionId>>,
+    },
+    /// Controlled shutdown.
+    Retire(BrokerRun),
+    Fence {
+        broker: BrokerRun,
+        cause: FenceCause,
+    },
+    ReplicasLost {
+        broker: BrokerRun,
+        ids: Vec<PartitionId>,
+    },
+    AlterIsr {
+        leader: BrokerRun,
+        changes: Vec<IsrChange>,
+    },
+    /// `None` is the periodic rebalance of all partitions, whose outcome is `Done`.
+    ElectPreferred(Option<Vec<PartitionId>>),
+    /// The active controller turns this into `ElectUnclean`, by asking the replicas. `None` is all without a leader.
+    AskUnclean(Option<Vec<PartitionId>>),
+    ElectUnclean(Vec<UncleanElection>),
+    CreateTopic(NewTopic),
+    /// As `CreateTopic`, but with fewer replicas if there are too few brokers.
+    CreateInternalTopic(NewTopic),
+    AddPartitions(MorePartitions),
+    ConfigureTopic(Configure),
+    ConfigureGroup(Configure),
+    DeleteTopic(TopicRef),
+    TakeProducerIds,
+}
+stored_variants!(Command {
+    1 => Register(broker),
+    2 => Unfence { broker, lost },
+    3 => Retire(broker),
+    4 => Fence { broker, cause },
+    5 => ReplicasLost { broker, ids },
+    6 => AlterIsr { leader, changes },
+    7 => ElectPreferred(ids),
+    8 => AskUnclean(ids),
+    9 => ElectUnclean(elections),
+    10 => CreateTopic(topic),
+    11 => CreateInternalTopic(topic),
+    12 => AddPartitions(more),
+    13 => ConfigureTopic(change),
+    14 => ConfigureGroup(change),
+    15 => DeleteTopic(topic),
+    16 => TakeProducerIds,
+});
+
+/// One life of a broker's process. A command from an earlier one is rejected with `StaleBrokerEpoch`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BrokerRun {
+    pub node: NodeId,
+    pub epoch: i64,
+}
+stored_fields!(BrokerRun { node, epoch });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FenceCause {
+    /// Its session timed out.
+    Silent,
+    /// Its link closed, and its port refuses connections.
+    Refused,
+    /// It said so.
+    Stopped,
+}
+stored_variants!(FenceCause { 1 => Silent, 2 => Refused, 3 => Stopped });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IsrChange {
+    pub id: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: i32,
+    /// Each member that is added comes with the broker epoch under which the leader saw it catch up.
+    pub isr: Vec<(NodeId, Option<i64>)>,
+}
+stored_fields!(IsrChange { id, leader_epoch, partition_epoch, isr });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UncleanElection {
+    pub id: PartitionId,
+    /// The partition's when the replicas were asked.
+    pub leader_epoch: LeaderEpoch,
+    pub ends: Vec<(BrokerRun, LogEnd)>,
+}
+stored_fields!(UncleanElection { id, leader_epoch, ends });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    Registered {
+        epoch: i64,
+    },
+    /// One for each partition that the command named, in its order.
+    Each(Vec<Result<(), ErrorCode>>),
+    Created {
+        id: Id,
+    },
+    Deleted {
+        id: Id,
+        name: String,
+    },
+    ProducerIds(Range<i64>),
+}
+stored_variants!(Outcome {
+    1 => Done,
+    2 => Registered { epoch },
+    3 => Each(results),
+    4 => Created { id },
+    5 => Deleted { id, name },
+    6 => ProducerIds(ids),
+});
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub code: ErrorCode,
+    pub message: String,
+}
+stored_fields!(Rejection { code, message });
+
+impl Rejection {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub fn unknown_topic() -> Self {
+        Self::new(ErrorCode::UnknownTopicOrPartition, "No topic has this name.")
+    }
+}

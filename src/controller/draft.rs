@@ -1,0 +1,118 @@
+//! A decision in the making. Each step sees the steps before it, and leaves a note of what it changed and why.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+use super::seats::Seats;
+use super::{BrokerRun, Decision, Outcome, Rejection};
+use crate::config::{BrokerConfig, TopicConfig};
+use crate::metadata::{Broker, Image, Partition, Record, Topic};
+use crate::types::{ErrorCode, NodeId, PartitionId};
+
+pub struct Draft<'a> {
+    pub image: Image,
+    pub config: &'a BrokerConfig,
+    settings: TopicSettings<'a>,
+    records: Vec<Record>,
+    notes: Vec<String>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(image: &Image, config: &'a BrokerConfig) -> Self {
+        let settings = TopicSettings::new(config);
+        Self { image: image.clone(), config, settings, records: Vec::new(), notes: Vec::new() }
+    }
+
+    pub fn finish(self, outcome: Outcome) -> Decision {
+        Decision { records: self.records, outcome, notes: self.notes }
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.image.replay(&record);
+        self.records.push(record);
+    }
+
+    pub fn broker(&self, run: BrokerRun) -> Result<Broker, Rejection> {
+        let (code, problem) = match self.image.brokers.get(&run.node) {
+            Some(broker) if broker.epoch == run.epoch => return Ok(Broker::clone(broker)),
+            Some(broker) => (ErrorCode::StaleBrokerEpoch, format!("has epoch {}, not {}", broker.epoch, run.epoch)),
+            None => (ErrorCode::BrokerIdNotRegistered, "is not registered".to_owned()),
+        };
+        Err(Rejection::new(code, format!("Broker {} {problem}.", run.node.0)))
+    }
+
+    /// `event` is the note, and the reason for what `change` does to each of the broker's partitions.
+    pub fn change_broker(&mut self, broker: Broker, event: &str, change: impl Fn(&mut Seats)) {
+        let node = broker.id;
+        self.notes.push(format!("{event} (broker epoch {})", broker.epoch));
+        self.push(Record::BrokerRegistered { broker });
+        self.change_partitions_on(node, event, change);
+    }
+
+    pub fn change_partitions_on(&mut self, node: NodeId, reason: &str, change: impl Fn(&mut Seats)) {
+        for id in self.image.partitions_on(node).collect::<Vec<_>>() {
+            self.change(id, reason, &change);
+        }
+    }
+
+    /// Raises the epochs as the change requires. Does nothing if there is no such partition.
+    pub fn change(&mut self, id: PartitionId, reason: impl Display, change: impl FnOnce(&mut Seats)) {
+        let Some((topic, before)) = self.image.topic(id.topic).zip(self.image.partition(id)) else { return };
+        let mut seats = Seats::new(before.clone(), &self.image, self.settings.of(topic).min_insync_replicas);
+        change(&mut seats);
+        let Seats { mut partition, renews_epoch, renews_leader_epoch, .. } = seats;
+        if renews_leader_epoch || partition.leader != before.leader {
+            partition.leader_epoch.0 += 1;
+        }
+        let is_changed = partition != *before;
+        if is_changed {
+            self.notes.push(format!("{}-{}: {}{reason}", topic.name, id.index, differences(before, &partition)));
+        }
+        if is_changed || renews_epoch {
+            partition.epoch += 1;
+            self.push(Record::PartitionChanged { id, partition });
+        }
+    }
+}
+
+/// Such as `leader 1 -> 2, leader epoch 4, ISR [1, 2] -> [2], because `.
+fn differences(before: &Partition, after: &Partition) -> String {
+    let mut text = String::new();
+    if before.leader != after.leader {
+        let name = |leader: Option<NodeId>| leader.map_or("none".to_owned(), |node| node.0.to_string());
+        _ = write!(text, "leader {} -> {}, ", name(before.leader), name(after.leader));
+    }
+    if before.leader_epoch != after.leader_epoch {
+        _ = write!(text, "leader epoch {}, ", after.leader_epoch.0);
+    }
+    let numbers = |nodes: &[NodeId]| nodes.iter().map(|node| node.0).collect::<Vec<_>>();
+    for (name, before, after) in [
+        ("replicas", &before.replicas[..], &after.replicas[..]),
+        ("ISR", &before.isr, &after.isr),
+        ("eligible", &before.eligible, &after.eligible),
+        ("last known", before.last_known.as_slice(), after.last_known.as_slice()),
+    ] {
+        if before != after {
+            _ = write!(text, "{name} {:?} -> {:?}, ", numbers(before), numbers(after));
+        }
+    }
+    text + "because "
+}
+
+/// Parsing a topic's settings costs more than changing a partition, and one topic's are mostly the last one's.
+pub struct TopicSettings<'a> {
+    config: &'a BrokerConfig,
+    last: Option<(Arc<BTreeMap<String, String>>, TopicConfig)>,
+}
+
+impl<'a> TopicSettings<'a> {
+    pub fn new(config: &'a BrokerConfig) -> Self {
+        Self { config, last: None }
+    }
+
+    pub fn of(&mut self, topic: &Topic) -> &TopicConfig {
+        self.last.take_if(|(overrides, _)| *overrides != topic.overrides);
+        &self.last.get_or_insert_with(|| (topic.overrides.clone(), self.config.topic_config(&topic.overrides))).1
+    }
+}

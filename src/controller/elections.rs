@@ -1,0 +1,77 @@
+//! Elections that no broker's coming or going causes: of the preferred replica, and of one that may lack records.
+
+use super::draft::{Draft, TopicSettings};
+use super::{Decision, Outcome, UncleanElection};
+use crate::config::BrokerConfig;
+use crate::metadata::{Image, Partition};
+use crate::types::{ErrorCode, NodeId, PartitionId};
+
+pub fn preferred(mut draft: Draft, ids: &[PartitionId]) -> Decision {
+    let results = ids.iter().map(|&id| elect_preferred(&mut draft, id, "a client asked for the preferred leader"));
+    let outcome = Outcome::Each(results.collect());
+    draft.finish(outcome)
+}
+
+pub fn rebalance(mut draft: Draft) -> Decision {
+    let image = draft.image.clone();
+    let active = image.brokers.keys().copied().filter(|&node| image.is_active(node));
+    for id in active.flat_map(|node| image.displaced_from(node)) {
+        // One that is still catching up gets its turn in a later round.
+        _ = elect_preferred(&mut draft, id, "the preferred leader is back in sync");
+    }
+    draft.finish(Outcome::Done)
+}
+
+fn elect_preferred(draft: &mut Draft, id: PartitionId, reason: &str) -> Result<(), ErrorCode> {
+    let partition = draft.image.partition(id).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+    let preferred = partition.replicas[0];
+    if partition.leader == Some(preferred) {
+        return Err(ErrorCode::ElectionNotNeeded);
+    }
+    if !partition.isr.contains(&preferred) || !draft.image.is_active(preferred) {
+        return Err(ErrorCode::PreferredLeaderNotAvailable);
+    }
+    draft.change(id, reason, |seats| seats.elect(preferred));
+    Ok(())
+}
+
+/// The partitions whose replicas should be asked where their logs end.
+pub fn wants_unclean_election(image: &Image, config: &BrokerConfig) -> Vec<PartitionId> {
+    let mut settings = TopicSettings::new(config);
+    let has_candidate = |partition: &Partition| partition.replicas.iter().any(|&node| image.is_active(node));
+    let possible = image.leaderless().filter(|&id| image.partition(id).is_some_and(has_candidate));
+    possible.filter(|id| image.topic(id.topic).is_some_and(|topic| settings.of(topic).unclean_election)).collect()
+}
+
+pub fn unclean(mut draft: Draft, elections: &[UncleanElection]) -> Decision {
+    let results = elections.iter().map(|election| {
+        let node = most_complete(&draft.image, election)?;
+        let reason = "an unclean election chose the most complete live replica: acknowledged records may be lost";
+        draft.change(election.id, reason, |seats| {
+            // What they hold is no longer the partition's history.
+            seats.partition.eligible.clear();
+            seats.elect(node);
+        });
+        Ok(())
+    });
+    let outcome = Outcome::Each(results.collect());
+    draft.finish(outcome)
+}
+
+fn most_complete(image: &Image, election: &UncleanElection) -> Result<NodeId, ErrorCode> {
+    let partition = image.partition(election.id).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+    if partition.leader.is_some() {
+        return Err(ErrorCode::ElectionNotNeeded);
+    }
+    // Someone has led since the logs were measured.
+    if partition.leader_epoch != election.leader_epoch {
+        return Err(ErrorCode::FencedLeaderEpoch);
+    }
+    let end_of = |node: NodeId| {
+        let epoch = image.active_epoch(node)?;
+        election.ends.iter().find(|(run, _)| (run.node, run.epoch) == (node, epoch)).map(|&(_, end)| (node, end))
+    };
+    // Of equals the last wins, so in reverse it is the most preferred.
+    let best = partition.replicas.iter().rev().copied().filter_map(end_of).max_by_key(|&(_, end)| end);
+    best.map(|(node, _)| node).ok_or(ErrorCode::EligibleLeadersNotAvailable)
+}

@@ -1,0 +1,49 @@
+//! Which brokers hold a partition.
+
+mod planner;
+
+pub use self::planner::Planner;
+use super::Rejection;
+use crate::metadata::{Image, Partition, Topic};
+use crate::types::{ErrorCode, NodeId};
+
+/// `count` partitions for a new topic, or to add to `topic`.
+pub fn place(image: &Image, topic: Option<&Topic>, count: usize, factor: usize) -> Result<Vec<Partition>, Rejection> {
+    let registered = image.brokers.len();
+    let problem = if factor > registered {
+        format!("Replication factor {factor} needs more brokers than the {registered} registered.")
+    } else if !image.brokers.keys().any(|&node| image.is_active(node)) {
+        "Every broker is fenced or shutting down.".to_owned()
+    } else {
+        let planned = Planner::new(image, topic).plan(count, factor);
+        return Ok(planned.into_iter().map(|replicas| first_state(image, replicas)).collect());
+    };
+    Err(Rejection::new(ErrorCode::InvalidReplicationFactor, problem))
+}
+
+pub fn check_manual(image: &Image, assignment: Vec<Vec<NodeId>>, factor: usize) -> Result<Vec<Partition>, Rejection> {
+    let check = |replicas: Vec<NodeId>| {
+        let problem = if replicas.is_empty() {
+            "A partition is assigned no replicas.".to_owned()
+        } else if let Some(unknown) = replicas.iter().find(|&node| !image.brokers.contains_key(node)) {
+            format!("Broker {} is assigned a replica but is not registered.", unknown.0)
+        } else if let Some(at) = (1..replicas.len()).find(|&at| replicas[..at].contains(&replicas[at])) {
+            format!("Broker {} is assigned the same partition twice.", replicas[at].0)
+        } else if replicas.len() != factor {
+            format!("A partition is assigned {} replicas, but the others have {factor}.", replicas.len())
+        } else if !replicas.iter().any(|&node| image.is_active(node)) {
+            "A partition is assigned only to brokers that are fenced or shutting down.".to_owned()
+        } else {
+            return Ok(first_state(image, replicas));
+        };
+        Err(Rejection::new(ErrorCode::InvalidReplicaAssignment, problem))
+    };
+    assignment.into_iter().map(check).collect()
+}
+
+fn first_state(image: &Image, replicas: Vec<NodeId>) -> Partition {
+    let mut partition = Partition::new(replicas);
+    partition.isr.retain(|&node| image.is_active(node));
+    partition.leader = partition.isr.first().copied();
+    partition
+}

@@ -1,0 +1,82 @@
+//! Who leads one partition, who is in sync, and who else may lead: the steps that every rule is made of.
+
+use crate::metadata::{Image, Partition};
+use crate::types::NodeId;
+
+/// A partition while it is being changed.
+pub struct Seats<'a> {
+    pub partition: Partition,
+    pub image: &'a Image,
+    min_insync_replicas: usize,
+    /// Whether the partition epoch rises even if nothing else changes.
+    pub renews_epoch: bool,
+    /// The same for the leader epoch.
+    pub renews_leader_epoch: bool,
+}
+
+impl<'a> Seats<'a> {
+    pub fn new(partition: Partition, image: &'a Image, min_insync_replicas: usize) -> Self {
+        Self { partition, image, min_insync_replicas, renews_epoch: false, renews_leader_epoch: false }
+    }
+
+    /// Below the minimum nothing more is committed, so whoever leaves then goes on holding all that is.
+    pub fn set_isr(&mut self, isr: Vec<NodeId>) {
+        let Partition { isr: before, eligible, .. } = &mut self.partition;
+        *eligible = before.iter().chain(&*eligible).copied().filter(|node| !isr.contains(node)).collect();
+        *before = isr;
+        self.clear_eligible_if_isr_suffices();
+    }
+
+    /// The leader may commit again, and the eligible replicas would fall behind.
+    pub fn clear_eligible_if_isr_suffices(&mut self) {
+        if self.partition.isr.len() >= self.min_insync_replicas.min(self.partition.replicas.len()) {
+            self.partition.eligible.clear();
+        }
+    }
+
+    /// For a replica that goes away with its log intact.
+    pub fn leave(&mut self, node: NodeId) {
+        self.vacate(node);
+        self.elect_if_leaderless();
+    }
+
+    /// For a replica that may lack committed records. Returns whether it was the last known to hold them.
+    pub fn disqualify(&mut self, node: NodeId) -> bool {
+        let was_whole = self.partition.isr.contains(&node) || self.partition.eligible.contains(&node);
+        self.vacate(node);
+        self.partition.eligible.retain(|&other| other != node);
+        self.elect_if_leaderless();
+        was_whole && self.partition.isr.is_empty() && self.partition.eligible.is_empty()
+    }
+
+    fn vacate(&mut self, node: NodeId) {
+        self.set_isr(self.partition.isr.iter().copied().filter(|&other| other != node).collect());
+        self.partition.leader.take_if(|leader| *leader == node);
+    }
+
+    /// Who would take over from within the ISR. Placement balances this order.
+    pub fn successor(&self) -> Option<NodeId> {
+        let Partition { replicas, isr, leader, .. } = &self.partition;
+        replicas
+            .iter()
+            .copied()
+            .find(|&node| Some(node) != *leader && isr.contains(&node) && self.image.is_active(node))
+    }
+
+    pub fn elect_if_leaderless(&mut self) {
+        let eligible = || self.partition.eligible.iter().copied().find(|&node| self.image.is_active(node));
+        if self.partition.leader.is_none()
+            && let Some(node) = self.successor().or_else(eligible)
+        {
+            self.elect(node);
+        }
+    }
+
+    pub fn elect(&mut self, node: NodeId) {
+        if !self.partition.isr.contains(&node) {
+            self.set_isr(vec![node]);
+        }
+        self.partition.leader = Some(node);
+        self.partition.last_known = None;
+    }
+}
