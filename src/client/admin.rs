@@ -22,6 +22,8 @@ pub struct Topic {
     pub partitions: usize,
     /// The partitions that each broker leads, by its address.
     pub leaders: BTreeMap<String, Vec<i32>>,
+    /// The address of every broker, leader or not.
+    pub brokers: Vec<String>,
 }
 
 pub struct NewTopic<'a> {
@@ -55,9 +57,7 @@ pub fn patiently<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<T>) -
 
 /// `None` if there is no such topic; an error if one of its partitions has no leader.
 pub fn describe_topic(connection: &mut Connection, name: &str) -> Result<Option<Topic>> {
-    let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
-    let request = MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(false);
-    let response = connection.call(&request)?;
+    let response = connection.call(&metadata_request(topic_name(name)))?;
     let topic = response.topics.first().with_context(|| format!("the broker says nothing of topic {name}"))?;
     if topic.error_code == ErrorCode::UnknownTopicOrPartition.code() {
         return Ok(None);
@@ -74,7 +74,8 @@ pub fn describe_topic(connection: &mut Connection, name: &str) -> Result<Option<
         let broker = broker.with_context(|| format!("{name}-{index} has no leader"))?;
         leaders.entry(address(&broker.host, broker.port)).or_default().push(index);
     }
-    Ok(Some(Topic { name: topic_name(name), id: Id(topic.topic_id), partitions: partitions.len(), leaders }))
+    let brokers = response.brokers.iter().map(|broker| address(&broker.host, broker.port)).collect();
+    Ok(Some(Topic { name: topic_name(name), id: Id(topic.topic_id), partitions: partitions.len(), leaders, brokers }))
 }
 
 /// Succeeds too if someone else has just created it.
@@ -124,6 +125,11 @@ pub fn init_producer(connection: &mut Connection) -> Result<ProducerIdentity> {
     let response = connection.call(&InitProducerIdRequest::default().with_transactional_id(None))?;
     check_code(response.error_code, None).context("cannot get a producer id")?;
     Ok(ProducerIdentity { id: response.producer_id.0, epoch: response.producer_epoch })
+}
+
+pub(super) fn metadata_request(topic: TopicName) -> MetadataRequest {
+    let wanted = MetadataRequestTopic::default().with_name(Some(topic));
+    MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(false)
 }
 
 fn topic_name(name: &str) -> TopicName {

@@ -111,10 +111,13 @@ pub fn set_correlation_id(frame: &mut [u8], correlation_id: i32) {
 
 /// Turns a response's error code, and the message that some responses add, into an error.
 pub fn check_code(code: i16, message: Option<&str>) -> Result<()> {
-    match (ErrorCode::try_from_code(code), message) {
-        (None, _) => Ok(()),
-        (Some(error), None | Some("")) => bail!("{error} (error {code})"),
-        (Some(error), Some(message)) => bail!("{error} (error {code}): {message}"),
+    ErrorCode::try_from_code(code).map_or(Ok(()), |code| Err(error_of(code, message)))
+}
+
+pub fn error_of(code: ErrorCode, message: Option<&str>) -> anyhow::Error {
+    match message {
+        None | Some("") => anyhow!("{code} (error {})", code.code()),
+        Some(message) => anyhow!("{code} (error {}): {message}", code.code()),
     }
 }
 

@@ -3,5 +3,6 @@
 pub mod admin;
 mod connection;
 pub mod groups;
+pub mod leaders;
 
-pub use connection::{Connection, check_code, encode_request, set_correlation_id};
+pub use connection::{Connection, check_code, encode_request, error_of, set_correlation_id};

@@ -33,7 +33,7 @@ pub struct Common {
     /// Event loops to share the connections among.
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub threads: u16,
-    /// Measure for this long, such as 30s or 500ms. Writing with no other limit lasts 10s.
+    /// Measure for this long, such as 30s or 500ms. Writing with no other limit lasts 10s. Ctrl-C also ends a run.
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     pub duration: Option<Duration>,
     /// Run for this long before anything counts.
@@ -42,10 +42,11 @@ pub struct Common {
     /// Fail when a broker makes no progress for this long.
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
     pub timeout: Duration,
-    /// Also report the CPU time of this process, a broker on the same machine.
-    #[arg(long, value_name = "PID", value_parser = value_parser!(i32).range(1..=MAX_PID))]
-    pub broker_pid: Option<i32>,
+    /// Also report the CPU time of these processes together, brokers on the same machine.
+    #[arg(long, value_name = "PID,...", value_delimiter = ',', value_parser = value_parser!(i32).range(1..=MAX_PID))]
+    pub broker_pid: Vec<i32>,
     /// Write a line for each measured request: when it was due, in Unix time, and its latency, both in microseconds.
+    /// A produce adds its partition.
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
     /// Print the result as JSON.
@@ -95,9 +96,13 @@ pub struct Produce {
     /// only `consume --foreign` accepts such records.
     #[arg(long, value_name = "N", conflicts_with = "compression", value_parser = value_parser!(u64).range(1..))]
     pub keys: Option<u64>,
-    /// Give each connection a producer id, and number its batches.
+    /// Give each connection a producer id, and number its batches. A batch that is sent again is then stored once,
+    /// provided that no more than 5 are in flight for its partition.
     #[arg(long)]
     pub idempotent: bool,
+    /// Give up a partition's batches, and count them as failures, once they have been sent again for this long.
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = positive_duration)]
+    pub delivery_timeout: Duration,
     /// Partitions of the topic; 8 for a new one if not given.
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
     pub partitions: Option<i32>,

@@ -145,7 +145,7 @@ impl Consumer {
         let left = input.len();
         self.link.inbox.keep(left);
         if progressed {
-            self.link.progressed();
+            self.link.stall.end();
         }
         Ok(ControlFlow::Continue(()))
     }

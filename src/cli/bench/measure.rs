@@ -1,24 +1,32 @@
 //! Runs the workers, shows progress, and reads the clocks at both ends of the measured window.
 
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
 
 use super::args::Common;
 use super::cpu::CpuClock;
 use super::plan::Plan;
 use super::report::{Percentiles, Report};
+use super::silence::Silence;
 use super::tally::{Counts, Progress, Tally};
 use super::trace::TraceFile;
 use super::units::MIB;
+use super::worker::Orders;
+use crate::client::Connection;
 use crate::client::admin::{self, LogEdge, Topic, patiently};
 use crate::types::Offset;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+/// How long one broker may take over metadata while there are others to ask, since it may have frozen during the run.
+const BROKER_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 struct CpuTimes {
@@ -27,9 +35,10 @@ struct CpuTimes {
 }
 
 impl CpuTimes {
-    fn read(broker_pid: Option<i32>) -> Result<Self> {
-        let of = |pid| CpuClock::of(pid).and_then(CpuClock::read).with_context(|| format!("--broker-pid {pid}"));
-        Ok(Self { generator: CpuClock::OWN.read()?, broker: broker_pid.map(of).transpose()? })
+    fn read(broker_pids: &[i32]) -> Result<Self> {
+        let of = |&pid| CpuClock::of(pid).and_then(CpuClock::read).with_context(|| format!("--broker-pid {pid}"));
+        let broker = (!broker_pids.is_empty()).then(|| broker_pids.iter().map(of).sum()).transpose()?;
+        Ok(Self { generator: CpuClock::OWN.read()?, broker })
     }
 }
 
@@ -43,25 +52,28 @@ struct Window {
 pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
     let trace_file = args.trace.as_deref().map(TraceFile::create).transpose()?;
     let progress: Vec<_> = plan.workers.iter().map(|_| Progress::default()).collect();
-    let (cpu_before, start) = (CpuTimes::read(args.broker_pid)?, Instant::now());
+    let (cpu_before, start) = (CpuTimes::read(&args.broker_pid)?, Instant::now());
     let mut window = Window { start, measure_from: start + args.warm_up, cpu_before };
-    let stop = AtomicBool::new(false);
+    let orders = orders_from_signals()?;
+    let silence = Arc::new(Silence::new(window.measure_from, plan.topic.partitions));
+    let blank = Tally::new(window.measure_from, args.trace.is_some(), silence.clone());
     let tally = thread::scope(|scope| {
         let (sender, outcomes) = mpsc::channel();
         for (worker, progress) in plan.workers.iter_mut().zip(&progress) {
-            let (sender, stop, mut tally) =
-                (sender.clone(), &stop, Tally::new(window.measure_from, args.trace.is_some()));
+            let (sender, orders, mut tally) = (sender.clone(), &orders, blank.clone());
             scope.spawn(move || {
-                let outcome = worker.run(start, args.timeout, &mut tally, progress, stop);
+                let outcome = worker.run(start, args.timeout, &mut tally, progress, orders);
                 _ = sender.send(outcome.map(|()| tally)); // No one listens after another thread has failed.
             });
         }
         drop(sender);
-        supervise(&outcomes, &progress, &mut window, args).inspect_err(|_| stop.store(true, Relaxed))
+        supervise(&outcomes, &progress, &mut window, blank, args).inspect_err(|_| orders.abandon.store(true, Relaxed))
     })?;
-    let (seconds, cpu_after) = (window.measure_from.elapsed().as_secs_f64(), CpuTimes::read(args.broker_pid)?);
+    let (end, cpu_after) = (Instant::now(), CpuTimes::read(&args.broker_pid)?);
+    let seconds = (end - window.measure_from).as_secs_f64();
 
     let Counts { records, batches, bytes } = tally.measured;
+    ensure!(batches > 0 || tally.failures == 0, "all {} batches failed", tally.failures);
     ensure!(batches > 0, "nothing was measured; shorten --warm-up, or allow more time or data");
     if let Some(ends) = &plan.ends_before {
         confirm_growth(&plan.topic, ends, tally.total.records, args.timeout)?;
@@ -87,6 +99,9 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
         mib_per_second: bytes as f64 / MIB / seconds,
         latency_us: Percentiles::of(&tally.requests),
         end_to_end_latency_us: Percentiles::of(&tally.end_to_end),
+        retries: tally.retries,
+        failures: tally.failures,
+        longest_silence_ms: plan.produces.then(|| silence.longest(end).as_secs_f64() * 1e3),
         generator_cpu_seconds: (cpu_after.generator - window.cpu_before.generator).as_secs_f64(),
         broker_cpu_seconds: cpu_after
             .broker
@@ -95,14 +110,22 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
     })
 }
 
+/// The first Ctrl-C ends the run with a report, and a second ends the process.
+fn orders_from_signals() -> io::Result<Orders> {
+    let orders = Orders::default();
+    flag::register_conditional_default(SIGINT, orders.wind_up.clone())?;
+    flag::register(SIGINT, orders.wind_up.clone())?;
+    Ok(orders)
+}
+
 /// Waits for every worker, and adds up their tallies.
 fn supervise(
     outcomes: &Receiver<Result<Tally>>,
     progress: &[Progress],
     window: &mut Window,
+    mut sum: Tally,
     args: &Common,
 ) -> Result<Tally> {
-    let mut sum = Tally::new(window.measure_from, args.trace.is_some());
     let (mut warming_up, mut next_line, mut shown) =
         (!args.warm_up.is_zero(), window.start + PROGRESS_EVERY, Counts::default());
     loop {
@@ -122,7 +145,7 @@ fn supervise(
             (shown, next_line) = (total, next_line + PROGRESS_EVERY);
         }
         if warming_up && now >= window.measure_from {
-            (warming_up, window.cpu_before) = (false, CpuTimes::read(args.broker_pid)?);
+            (warming_up, window.cpu_before) = (false, CpuTimes::read(&args.broker_pid)?);
         }
     }
 }
@@ -143,8 +166,11 @@ fn show(elapsed: Duration, before: Counts, total: Counts, warming_up: bool) {
 
 /// Waits, because the visible end of a log may trail its acknowledgements unless acks is `all`.
 fn confirm_growth(topic: &Topic, before: &[Offset], records: u64, timeout: Duration) -> Result<()> {
+    let patience = if topic.brokers.len() > 1 { timeout.min(BROKER_PATIENCE) } else { timeout };
     patiently(timeout, || {
-        let after = admin::list_offsets(topic, LogEdge::Latest, timeout)?;
+        // Leaders may have changed.
+        let now = admin::describe_topic(&mut Connection::bootstrap(&topic.brokers, patience)?, &topic.name)?;
+        let after = admin::list_offsets(&now.context("the topic has gone")?, LogEdge::Latest, timeout)?;
         let grown: i128 = after.iter().zip(before).map(|(&after, &before)| i128::from(after - before)).sum();
         ensure!(grown >= records.into(), "{records} records were sent, but the topic grew by {grown}");
         Ok(())

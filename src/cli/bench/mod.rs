@@ -17,7 +17,6 @@ mod ledger;
 mod link;
 mod loopback;
 mod measure;
-mod outbox;
 mod pace;
 mod payload;
 mod plan;
@@ -27,6 +26,8 @@ mod report;
 mod request;
 mod response;
 mod sender;
+mod silence;
+mod stall;
 mod tally;
 mod timer;
 mod trace;
@@ -39,6 +40,9 @@ use anyhow::Result;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write records, and time each batch until it is acknowledged.
+    ///
+    /// Batches follow their partitions to new leaders, and are sent again if need be. The other commands fail when a
+    /// leader or coordinator that they use goes away.
     Produce(args::Produce),
     /// Read a topic from its start to its present end, checking every batch.
     Consume(args::Consume),

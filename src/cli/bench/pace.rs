@@ -57,6 +57,11 @@ impl Pacer {
         }
     }
 
+    /// Nothing more is due from now on.
+    pub fn wind_up(&mut self) {
+        self.load.batches = Some(0);
+    }
+
     pub fn sent(&mut self, due: Instant) {
         self.next += self.threads;
         if due >= self.measure_from() {

@@ -111,11 +111,13 @@ pub fn recognise(plain: &[u8], count: usize) -> Option<u8> {
 }
 
 /// What differs each time that a batch is sent.
+#[derive(Clone, Copy)]
 pub struct Stamp {
     pub timestamp: i64,
     pub sequence: Sequence,
 }
 
+#[derive(Clone, Copy)]
 pub struct Sequence {
     pub producer_id: i64,
     pub epoch: i16,

@@ -13,7 +13,7 @@ use super::consumer::{self, Consumer, Fetching};
 use super::ledger::Ledger;
 use super::link::Link;
 use super::pace::{Load, Pacer};
-use super::producer::{self, Producer};
+use super::producer::{self, Producer, Producing};
 use super::readers::{Goal, Limit, Readers};
 use super::request::Templates;
 use super::sender::Sender;
@@ -21,6 +21,7 @@ use super::worker::Worker;
 use super::writers::Writers;
 use crate::client::Connection;
 use crate::client::admin::{self, LogEdge, NewTopic, Topic, patiently};
+use crate::client::leaders::Leaders;
 use crate::types::Offset;
 
 const DEFAULT_PARTITIONS: i32 = 8;
@@ -33,6 +34,7 @@ pub struct Plan {
     pub topic: Arc<Topic>,
     pub connections: usize,
     pub workers: Vec<Worker>,
+    pub produces: bool,
     /// Where the partitions ended beforehand, if only that can show that the writes arrived.
     pub ends_before: Option<Vec<Offset>>,
 }
@@ -49,7 +51,7 @@ pub fn produce(args: &Produce) -> Result<Plan> {
     let connections = routes.len();
     let writers = writers(args, &topic, &deal(routes, args.common.threads.into()))?;
     let workers = writers.into_iter().map(|writers| Worker::new(Some(writers), None)).collect::<Result<_>>()?;
-    Ok(Plan { mode: "produce", topic, connections, workers, ends_before: Some(ends) })
+    Ok(Plan { mode: "produce", topic, connections, workers, produces: true, ends_before: Some(ends) })
 }
 
 pub fn consume(args: &Consume) -> Result<Plan> {
@@ -74,7 +76,7 @@ pub fn consume(args: &Consume) -> Result<Plan> {
         Worker::new(None, Some(Readers::new(consumers, Goal::Backlog(limit.clone()), Checker::new(args.foreign))))
     };
     let workers = deal(routes, args.common.threads.into()).iter().map(worker).collect::<Result<_>>()?;
-    Ok(Plan { mode: "consume", topic, connections, workers, ends_before: None })
+    Ok(Plan { mode: "consume", topic, connections, workers, produces: false, ends_before: None })
 }
 
 /// Each producing connection has a consuming twin on the same thread, with the same partitions.
@@ -98,7 +100,7 @@ pub fn end_to_end(args: &Produce) -> Result<Plan> {
         Worker::new(Some(writers), Some(Readers::new(consumers, goal, Checker::new(false))))
     };
     let workers = writers(args, &topic, &threads)?.into_iter().zip(&threads).map(worker).collect::<Result<_>>()?;
-    Ok(Plan { mode: "end-to-end", topic, connections, workers, ends_before: None })
+    Ok(Plan { mode: "end-to-end", topic, connections, workers, produces: true, ends_before: None })
 }
 
 fn topic_to_write(args: &Produce) -> Result<(Arc<Topic>, Vec<Offset>)> {
@@ -128,14 +130,14 @@ pub fn served_topic(args: &Common, new: &NewTopic) -> Result<(Arc<Topic>, Vec<Of
 
 fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<Writers>> {
     let timeout = args.common.timeout;
-    let templates =
-        Arc::new(Templates::new(args, topic, common_version::<ProduceRequest>(topic.leaders.keys(), timeout)?)?);
-    let load = load(args, &templates);
+    let templates = Templates::new(args, topic, common_version::<ProduceRequest>(topic.leaders.keys(), timeout)?)?;
+    let (load, leaders) = (load(args, &templates), Leaders::new(topic, timeout));
+    let run = Arc::new(Producing { templates, leaders, delivery_timeout: args.delivery_timeout });
     let producer = |route: &Route| {
         let identify = || admin::init_producer(&mut Connection::open(&route.address, timeout)?);
         let identity = args.idempotent.then(|| patiently(timeout, identify)).transpose()?;
         let link = Link::open(&route.address, timeout, producer::READ_SIZE)?;
-        Ok(Box::new(Producer::new(link, templates.clone(), &route.partitions, identity)) as Box<dyn Sender>)
+        Ok(Box::new(Producer::new(link, run.clone(), &route.partitions, identity)) as Box<dyn Sender>)
     };
     let writers = |(thread, routes): (usize, &Vec<Route>)| {
         let producers = routes.iter().map(producer).collect::<Result<_>>()?;

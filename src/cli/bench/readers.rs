@@ -79,6 +79,11 @@ impl Readers {
         self.consumers.iter().any(|consumer| consumer.link.inbox.readable())
     }
 
+    /// What has been sent is still read back.
+    pub fn wind_up(&mut self) {
+        self.reached_limit = true;
+    }
+
     pub fn is_finished(&self) -> bool {
         match &self.goal {
             Goal::Backlog(_) => self.reached_limit || self.consumers.iter().all(Consumer::is_finished),
@@ -92,7 +97,7 @@ impl Readers {
                 Goal::Backlog(_) => !consumer.is_finished(),
                 Goal::ReadBack(ledger) => consumer.partitions().any(|partition| ledger.awaits(partition)),
             };
-            consumer.link.watch(waiting, now, timeout).with_context(|| consuming_from(consumer))
+            consumer.link.stall.check(waiting, now, timeout).with_context(|| consuming_from(consumer))
         })
     }
 }
@@ -108,7 +113,7 @@ impl Goal {
                 }
                 tally.count(now, batch.counts);
             }
-            (Self::Backlog(_), Arrival::Response { sent }) => tally.answered(sent, now),
+            (Self::Backlog(_), Arrival::Response { sent }) => tally.answered(sent, now, None),
             (Self::ReadBack(ledger), Arrival::Batch { partition, batch }) => {
                 let due = ledger.received(partition, batch.variant)?;
                 tally.count(due, batch.counts);

@@ -14,7 +14,8 @@ pub fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
 }
 
-/// All but `warm_up_records` describe the measured window. A commit counts as a batch, its offsets as records.
+/// All but `warm_up_records`, `retries` and `failures` describe the measured window.
+/// A commit counts as a batch, its offsets as records.
 #[derive(Serialize)]
 pub struct Report {
     pub mode: &'static str,
@@ -34,6 +35,12 @@ pub struct Report {
     /// Of produce or commit requests, or of fetches when only consuming.
     pub latency_us: Option<Percentiles>,
     pub end_to_end_latency_us: Option<Percentiles>,
+    /// How often a batch was sent again.
+    pub retries: u64,
+    /// Batches that were given up. They count nowhere else.
+    pub failures: u64,
+    /// The longest time that any partition went without acknowledging a batch.
+    pub longest_silence_ms: Option<f64>,
     pub generator_cpu_seconds: f64,
     pub broker_cpu_seconds: Option<f64>,
 }
@@ -53,6 +60,10 @@ impl Display for Report {
             if let Some(latency) = latency {
                 writeln!(f, "{name:<15}{latency}")?;
             }
+        }
+        if let Some(silence) = self.longest_silence_ms {
+            let Self { retries, failures, .. } = self;
+            writeln!(f, "delivery       {retries} retries, {failures} failures, longest silence {silence:.0} ms")?;
         }
         for (name, cpu) in
             [("generator CPU", Some(self.generator_cpu_seconds)), ("broker CPU", self.broker_cpu_seconds)]

@@ -1,9 +1,13 @@
 //! What one thread has completed.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
+
+use super::silence::Silence;
+use super::trace::Traced;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
@@ -26,6 +30,7 @@ impl Counts {
 }
 
 /// Times in nanoseconds, to three digits.
+#[derive(Clone)]
 pub struct Latencies(pub Histogram<u64>);
 
 impl Default for Latencies {
@@ -46,6 +51,7 @@ impl Latencies {
 }
 
 /// Work that began during the warm-up shows only in `total`.
+#[derive(Clone)]
 pub struct Tally {
     pub measure_from: Instant,
     pub total: Counts,
@@ -54,14 +60,28 @@ pub struct Tally {
     pub requests: Latencies,
     /// From a batch's intended send time until it was read back.
     pub end_to_end: Latencies,
-    /// When each of `requests` began and how long it took, if that is wanted.
-    pub trace: Option<Vec<(Instant, Duration)>>,
+    /// Each of `requests`, if that is wanted.
+    pub trace: Option<Vec<Traced>>,
+    /// This and `failures` include the warm-up.
+    pub retries: u64,
+    pub failures: u64,
+    silence: Arc<Silence>,
 }
 
 impl Tally {
-    pub fn new(measure_from: Instant, tracing: bool) -> Self {
-        let (total, measured, requests, end_to_end) = Default::default();
-        Self { measure_from, total, measured, requests, end_to_end, trace: tracing.then(Vec::new) }
+    pub fn new(measure_from: Instant, tracing: bool, silence: Arc<Silence>) -> Self {
+        let (total, measured, requests, end_to_end, retries, failures) = Default::default();
+        Self {
+            measure_from,
+            total,
+            measured,
+            requests,
+            end_to_end,
+            trace: tracing.then(Vec::new),
+            retries,
+            failures,
+            silence,
+        }
     }
 
     pub fn count(&mut self, began: Instant, counts: Counts) {
@@ -71,11 +91,14 @@ impl Tally {
         }
     }
 
-    pub fn answered(&mut self, began: Instant, now: Instant) {
+    pub fn answered(&mut self, began: Instant, now: Instant, partition: Option<i32>) {
+        if let Some(partition) = partition {
+            self.silence.heard(partition, now);
+        }
         if began >= self.measure_from {
             self.requests.record(now - began);
             if let Some(trace) = &mut self.trace {
-                trace.push((began, now - began));
+                trace.push(Traced { due: began, latency: now - began, partition });
             }
         }
     }
@@ -89,6 +112,8 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.total.add(other.total);
         self.measured.add(other.measured);
+        self.retries += other.retries;
+        self.failures += other.failures;
         self.requests.add(&other.requests);
         self.end_to_end.add(&other.end_to_end);
         if let Some(trace) = &mut self.trace {

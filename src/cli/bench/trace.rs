@@ -7,6 +7,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Traced {
+    pub due: Instant,
+    pub latency: Duration,
+    /// Of a produce.
+    pub partition: Option<i32>,
+}
+
 pub struct TraceFile(BufWriter<File>);
 
 impl TraceFile {
@@ -16,11 +24,15 @@ impl TraceFile {
     }
 
     /// After the run, so that it costs the run no I/O.
-    pub fn write(mut self, mut requests: Vec<(Instant, Duration)>) -> Result<()> {
+    pub fn write(mut self, mut requests: Vec<Traced>) -> Result<()> {
         requests.sort_unstable();
         let (now, unix_now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed()?);
-        let line = |(due, latency): (Instant, Duration)| {
-            writeln!(self.0, "{} {}", (unix_now - (now - due)).as_micros(), latency.as_micros())
+        let line = |Traced { due, latency, partition }| {
+            write!(self.0, "{} {}", (unix_now - (now - due)).as_micros(), latency.as_micros())?;
+            match partition {
+                Some(partition) => writeln!(self.0, " {partition}"),
+                None => writeln!(self.0),
+            }
         };
         requests.into_iter().try_for_each(line).and_then(|()| self.0.flush()).context("writing the --trace")
     }

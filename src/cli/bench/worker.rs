@@ -1,11 +1,12 @@
 //! One thread's event loop.
 
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Poll, Token};
 
 use super::readers::Readers;
 use super::tally::{Progress, Tally};
@@ -14,9 +15,19 @@ use super::writers::Writers;
 
 /// How often to look for stalls.
 const TICK: Duration = Duration::from_millis(100);
+/// And, while a producer is looking for a leader, whether it has been found.
+const RECOVERY_TICK: Duration = Duration::from_millis(5);
 /// Senders have the tokens from 0, and consumers those from here.
 const FIRST_CONSUMER: usize = usize::MAX / 2;
 const TIMER: usize = usize::MAX;
+
+/// From outside, to all threads.
+#[derive(Default)]
+pub struct Orders {
+    /// Start nothing more, and finish what has been started.
+    pub wind_up: Arc<AtomicBool>,
+    pub abandon: AtomicBool,
+}
 
 pub struct Worker {
     poll: Poll,
@@ -28,29 +39,28 @@ pub struct Worker {
 impl Worker {
     pub fn new(mut writers: Option<Writers>, mut readers: Option<Readers>) -> Result<Self> {
         let poll = Poll::new()?;
-        let senders = writers.iter_mut().flat_map(|w| &mut w.senders).map(|s| s.link()).zip(0..);
-        let consumers = readers.iter_mut().flat_map(|r| &mut r.consumers).map(|c| &mut c.link).zip(FIRST_CONSUMER..);
-        for (link, token) in senders.chain(consumers) {
-            poll.registry().register(&mut link.socket, Token(token), Interest::READABLE | Interest::WRITABLE)?;
+        writers.iter_mut().try_for_each(|writers| writers.register(poll.registry()))?;
+        for (consumer, token) in readers.iter_mut().flat_map(|r| &mut r.consumers).zip(FIRST_CONSUMER..) {
+            consumer.link.register(poll.registry(), Token(token))?;
         }
         let timer = Timer::new(poll.registry(), Token(TIMER))?;
         Ok(Self { poll, timer, writers, readers })
     }
 
-    /// Runs until its work is done, or until told to `stop`.
+    /// Runs until its work is done, or until `orders` say otherwise.
     pub fn run(
         &mut self,
         start: Instant,
         timeout: Duration,
         tally: &mut Tally,
         progress: &Progress,
-        stop: &AtomicBool,
+        orders: &Orders,
     ) -> Result<()> {
-        let (mut events, mut next_tick) = (Events::with_capacity(256), start);
+        let (mut events, mut last_tick) = (Events::with_capacity(256), start);
         if let Some(writers) = &mut self.writers {
             writers.pacer.start_at(start);
         }
-        while !stop.load(Relaxed) {
+        while !orders.abandon.load(Relaxed) {
             if let Some(readers) = &mut self.readers {
                 readers.turn(tally)?;
             }
@@ -63,15 +73,27 @@ impl Worker {
             if self.writers.iter().all(|w| w.is_finished(now)) && self.readers.iter().all(Readers::is_finished) {
                 break;
             }
+            let is_recovering = self.writers.as_ref().is_some_and(Writers::is_recovering);
+            let next_tick = last_tick + if is_recovering { RECOVERY_TICK } else { TICK };
             if now >= next_tick {
-                self.writers.iter_mut().try_for_each(|writers| writers.watch(now, timeout))?;
-                self.readers.iter_mut().try_for_each(|readers| readers.watch(now, timeout))?;
-                next_tick = now + TICK;
+                self.tick(now, timeout, tally, orders)?;
+                last_tick = now;
             }
+            // After a tick this does not sleep, so what the tick queued goes at once.
             self.wait(&mut events, now, next_tick)?;
             self.dispatch(&events, tally)?;
         }
+        tally.retries = self.writers.as_ref().map_or(0, Writers::retries);
         Ok(())
+    }
+
+    fn tick(&mut self, now: Instant, timeout: Duration, tally: &mut Tally, orders: &Orders) -> Result<()> {
+        if orders.wind_up.load(Relaxed) {
+            self.writers.iter_mut().for_each(|writers| writers.pacer.wind_up());
+            self.readers.iter_mut().for_each(Readers::wind_up);
+        }
+        self.writers.iter_mut().try_for_each(|writers| writers.watch(now, timeout, self.poll.registry(), tally))?;
+        self.readers.iter_mut().try_for_each(|readers| readers.watch(now, timeout))
     }
 
     fn wait(&mut self, events: &mut Events, now: Instant, next_tick: Instant) -> Result<()> {
@@ -91,10 +113,7 @@ impl Worker {
         let counting = self.readers.is_none();
         for event in events {
             match (event.token().0, &mut self.writers, &mut self.readers) {
-                (index @ ..FIRST_CONSUMER, Some(writers), _) => {
-                    writers.senders[index].link().inbox.on_event(event);
-                    writers.on_ready(index, tally, counting)?;
-                }
+                (..FIRST_CONSUMER, Some(writers), _) => writers.on_event(event, tally, counting)?,
                 (token @ FIRST_CONSUMER..TIMER, _, Some(readers)) => {
                     readers.consumers[token - FIRST_CONSUMER].link.inbox.on_event(event);
                 }

@@ -1,28 +1,37 @@
 //! One thread's producing or committing connections, and the schedule that they share.
 
 use std::collections::VecDeque;
+use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
+use mio::Registry;
+use mio::event::Event;
 
 use super::ledger::Ledger;
 use super::pace::{Pacer, Turn};
-use super::sender::Sender;
-use super::tally::{Counts, Tally};
+use super::sender::{Outcome, Registrar, Sender};
+use super::tally::Tally;
 
 pub struct Writers {
-    pub senders: Vec<Box<dyn Sender>>,
+    senders: Vec<Box<dyn Sender>>,
     pub pacer: Pacer,
     /// A connection's index, once for each further request that it may have in flight.
     slots: VecDeque<usize>,
     /// Connections that have new requests, or new room in their socket.
     to_write: Vec<usize>,
+    is_recovering: bool,
 }
 
 impl Writers {
     pub fn new(senders: Vec<Box<dyn Sender>>, in_flight: usize, pacer: Pacer) -> Self {
         let slots = (0..in_flight).flat_map(|_| 0..senders.len()).collect();
-        Self { senders, pacer, slots, to_write: Vec::new() }
+        Self { senders, pacer, slots, to_write: Vec::new(), is_recovering: false }
+    }
+
+    pub fn register(&mut self, registry: &Registry) -> io::Result<()> {
+        let mut senders = self.senders.iter_mut().enumerate();
+        senders.try_for_each(|(index, sender)| sender.register(Registrar { registry, sender: index }))
     }
 
     /// Sends what is due, as far as there are free slots.
@@ -43,15 +52,17 @@ impl Writers {
             let sender = &mut self.senders[index];
             let mut done = completion(index, &mut self.slots, tally, ledger.is_none());
             sender.write(&mut done).with_context(|| sender.task())?;
+            self.is_recovering |= sender.is_recovering();
         }
         Ok(())
     }
 
-    pub fn on_ready(&mut self, index: usize, tally: &mut Tally, counting: bool) -> Result<()> {
+    pub fn on_event(&mut self, event: &Event, tally: &mut Tally, counting: bool) -> Result<()> {
+        let (index, leg) = Registrar::sender_and_leg(event.token());
         let sender = &mut self.senders[index];
         self.to_write.push(index);
         let mut done = completion(index, &mut self.slots, tally, counting);
-        sender.read(&mut done).with_context(|| sender.task())
+        sender.read(leg, event, &mut done).with_context(|| sender.task())
     }
 
     /// When `send` next has work to do, unless it waits for a broker.
@@ -66,26 +77,43 @@ impl Writers {
         (self.slots.is_empty() || self.pacer.turn(now) == Turn::Done) && self.senders.iter().all(|s| s.is_idle())
     }
 
-    pub fn watch(&mut self, now: Instant, timeout: Duration) -> Result<()> {
-        self.senders.iter_mut().try_for_each(|sender| {
-            let waiting = !sender.is_idle();
-            sender.link().watch(waiting, now, timeout).with_context(|| sender.task())
-        })
+    pub fn is_recovering(&self) -> bool {
+        self.is_recovering
+    }
+
+    pub fn retries(&self) -> u64 {
+        self.senders.iter().map(|sender| sender.retries()).sum()
+    }
+
+    /// What it queues again goes with the next `send`.
+    pub fn watch(&mut self, now: Instant, timeout: Duration, registry: &Registry, tally: &mut Tally) -> Result<()> {
+        self.is_recovering = false;
+        for (index, sender) in self.senders.iter_mut().enumerate() {
+            let was_recovering = sender.is_recovering();
+            // It can only give requests up, and those are never counted.
+            let mut done = completion(index, &mut self.slots, tally, false);
+            let registrar = Registrar { registry, sender: index };
+            sender.watch(now, timeout, registrar, &mut done).with_context(|| sender.task())?;
+            if was_recovering || sender.is_recovering() {
+                self.to_write.push(index);
+            }
+        }
+        Ok(())
     }
 }
 
 /// What happens when a request is done. An end-to-end run is not `counting` here, but when the batch comes back.
-fn completion(
-    index: usize,
-    slots: &mut VecDeque<usize>,
-    tally: &mut Tally,
-    counting: bool,
-) -> impl FnMut(Instant, Counts) {
-    move |due, counts| {
+fn completion(index: usize, slots: &mut VecDeque<usize>, tally: &mut Tally, counting: bool) -> impl FnMut(Outcome) {
+    move |outcome| {
         slots.push_back(index);
-        tally.answered(due, Instant::now());
-        if counting {
-            tally.count(due, counts);
+        match outcome {
+            Outcome::Acknowledged { due, counts, partition } => {
+                tally.answered(due, Instant::now(), partition);
+                if counting {
+                    tally.count(due, counts);
+                }
+            }
+            Outcome::Failed => tally.failures += 1,
         }
     }
 }

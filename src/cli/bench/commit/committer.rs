@@ -1,18 +1,19 @@
 //! One connection that commits: it takes its groups in turn.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use mio::event::Event;
 
 use super::frame::Frame;
 use super::groups::Groups;
 use crate::cli::bench::ledger::Ledger;
 use crate::cli::bench::link::Link;
 use crate::cli::bench::response::take_frame;
-use crate::cli::bench::sender::{Done, Sender};
+use crate::cli::bench::sender::{Done, Outcome, Registrar, Sender};
 
 struct InFlight {
     correlation_id: i32,
@@ -47,8 +48,8 @@ impl Committer {
 }
 
 impl Sender for Committer {
-    fn link(&mut self) -> &mut Link {
-        &mut self.link
+    fn register(&mut self, registrar: Registrar) -> io::Result<()> {
+        registrar.register(&mut self.link, 0)
     }
 
     fn task(&self) -> String {
@@ -78,7 +79,8 @@ impl Sender for Committer {
         Ok(())
     }
 
-    fn read(&mut self, done: Done) -> Result<()> {
+    fn read(&mut self, _leg: usize, event: &Event, done: Done) -> Result<()> {
+        self.link.inbox.on_event(event);
         while self.link.inbox.readable() {
             self.link.inbox.fill(&self.link.socket, self.link.inbox.unread().len() + 1)?;
             let mut input = self.link.inbox.unread();
@@ -93,15 +95,19 @@ impl Sender for Committer {
                     self.good_answer = body.map(Vec::from);
                 }
                 self.groups.acknowledged(request.group, request.round);
-                done(request.due, self.frame.counts);
+                done(Outcome::Acknowledged { due: request.due, counts: self.frame.counts, partition: None });
             }
             let left = input.len();
             self.link.inbox.keep(left);
             if self.in_flight.len() < unanswered {
-                self.link.progressed();
+                self.link.stall.end();
             }
         }
         Ok(())
+    }
+
+    fn watch(&mut self, now: Instant, timeout: Duration, _registrar: Registrar, _done: Done) -> Result<()> {
+        self.link.stall.check(!self.in_flight.is_empty(), now, timeout)
     }
 
     fn is_idle(&self) -> bool {

@@ -63,7 +63,7 @@ fn plan(args: &Commit, groups: &Arc<Groups>, coordinators: &Coordinators) -> Res
         Worker::new(Some(Writers::new(committers, args.in_flight.into(), pacer)), None)
     };
     let workers = hands.into_iter().enumerate().map(worker).collect::<Result<_>>()?;
-    Ok(Plan { mode: "commit", topic: groups.topic.clone(), connections, workers, ends_before: None })
+    Ok(Plan { mode: "commit", topic: groups.topic.clone(), connections, workers, produces: false, ends_before: None })
 }
 
 #[derive(Serialize)]

@@ -1,14 +1,14 @@
 //! Reads Produce and Fetch responses in place, with no allocation, and a Fetch response while it is still arriving.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::{FetchResponse, ProduceResponse, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
-use crate::client::check_code;
+use crate::client::{check_code, error_of};
 use crate::protocol::varint;
-use crate::types::Offset;
 use crate::types::codec::{Codec, Malformed, take};
+use crate::types::{ErrorCode, Offset};
 
 /// From this version on, both APIs name a topic by its id.
 const TOPIC_IDS: i16 = 13;
@@ -21,6 +21,12 @@ pub struct Ack {
     pub correlation_id: i32,
     pub partition: i32,
     pub base_offset: Offset,
+    pub refusal: Option<Refusal>,
+}
+
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub error: Error,
 }
 
 /// Takes a response to a write, less its size, from the front of `input`, if all of it is there.
@@ -37,11 +43,11 @@ pub fn take_frame<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
 pub fn take_ack(input: &mut &[u8], version: i16) -> Result<Option<Ack>> {
     let Some(frame) = take_frame(input)? else { return Ok(None) };
     let (ack, code) = scan_ack(Fields::of::<ProduceResponse>(frame, version)).context("a Produce response")?;
-    if code != 0 {
-        check_code(code, refusal(frame, version).as_deref())
-            .with_context(|| format!("partition {} refused a batch", ack.partition))?;
-    }
-    Ok(Some(ack))
+    let refusal = ErrorCode::try_from_code(code).map(|code| {
+        let error = error_of(code, error_message(frame, version).as_deref());
+        Refusal { code, error: error.context(format!("partition {} refused a batch", ack.partition)) }
+    });
+    Ok(Some(Ack { refusal, ..ack }))
 }
 
 fn scan_ack(mut fields: Fields) -> Result<(Ack, i16), Malformed> {
@@ -50,10 +56,10 @@ fn scan_ack(mut fields: Fields) -> Result<(Ack, i16), Malformed> {
         return Err(Malformed);
     }
     let (partition, code, base_offset) = (fields.get()?, fields.get()?, fields.get()?);
-    Ok((Ack { correlation_id, partition, base_offset }, code))
+    Ok((Ack { correlation_id, partition, base_offset, refusal: None }, code))
 }
 
-fn refusal(frame: &[u8], version: i16) -> Option<String> {
+fn error_message(frame: &[u8], version: i16) -> Option<String> {
     let mut frame = Bytes::copy_from_slice(frame);
     ResponseHeader::decode(&mut frame, ProduceResponse::header_version(version)).ok()?;
     let response = ProduceResponse::decode(&mut frame, version).ok()?;

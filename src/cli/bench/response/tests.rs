@@ -55,7 +55,7 @@ fn an_ack_is_read_in_every_version_once_it_is_whole() {
 #[test]
 fn a_refused_batch_gives_the_brokers_reason() {
     let refused = PartitionProduceResponse::default().with_error_code(87).with_error_message(Some("no key".into()));
-    let error = take_ack(&mut &produce_response(refused, 9)[..], 9).err().unwrap();
+    let error = take_ack(&mut &produce_response(refused, 9)[..], 9).unwrap().unwrap().refusal.unwrap().error;
     assert_eq!(format!("{error:#}"), "partition 0 refused a batch: InvalidRecord (error 87): no key");
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, IoSlice, Write};
 use bytes::{Buf, BytesMut};
 use mio::net::TcpStream;
 
-use super::request::Templates;
+use crate::cli::bench::request::Templates;
 
 const REQUESTS_PER_WRITE: usize = 32;
 
