@@ -1,8 +1,9 @@
 """A bobbin process on loopback."""
 
 import ctypes
+import itertools
+import random
 import socket
-import struct
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
@@ -10,23 +11,41 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .requests import HOST, PATIENCE_SECONDS, count_brokers
 from .tools import BenchError, bench
 
-HOST = "127.0.0.1"
-PATIENCE_SECONDS = 60
-# Metadata version 1 for no topics: size, API key, version, correlation id, null client id, empty array.
-METADATA_REQUEST = struct.pack(">ihhihi", 14, 3, 1, 1, -1, 0)
+PORTS = range(10_000, 32_000)
+"""Below those that the kernel gives to clients, one of which could otherwise take the port of a node that is down."""
 
 
 class Broker:
-    def __init__(self, process: subprocess.Popen[bytes], bobbin: Path, log: Path, port: int, spawned_at: float) -> None:
-        self.process = process
+    def __init__(self, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
         self.bobbin = bobbin
-        self.log = log
+        self.log = home / "broker.log"
         self.port = port
-        self.spawned_at = spawned_at
-        """In Unix time."""
+        settings = {**settings, "log.dirs": home / "data"}
+        overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
+        with self.log.open("w") as output:
+            self.spawned_at = time.time()
+            self.process = subprocess.Popen([bobbin, "serve", *overrides], stdout=output, stderr=output)
         self.start_seconds = 0.0
+
+    def await_brokers(self, count: int) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while count_brokers(self.port) < count:
+            if self.process.poll() is not None:
+                raise BenchError(f"the broker exited with status {self.process.returncode}")
+            if time.monotonic() > deadline:
+                raise BenchError(f"the broker was not ready in {PATIENCE_SECONDS} s")
+            time.sleep(0.001)
+
+    def await_clean_exit(self) -> None:
+        if self.process.wait(PATIENCE_SECONDS) != 0:
+            raise BenchError(f"the broker stopped with status {self.process.returncode}")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
 
     def bench(self, args: str) -> Any:
         """The report of a load on this broker."""
@@ -58,48 +77,27 @@ class Broker:
 @contextmanager
 def serving(bobbin: Path, home: Path, settings: Mapping[str, object]) -> Iterator[Broker]:
     """A broker that has answered once. It must stop cleanly afterwards."""
-    port, log = _free_port(), home / "broker.log"
-    settings = {**settings, "listeners": f"PLAINTEXT://{HOST}:{port}", "log.dirs": home / "data"}
-    overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
-    with log.open("w") as output:
-        spawned, spawned_at = time.perf_counter(), time.time()
-        process = subprocess.Popen([bobbin, "serve", *overrides], stdout=output, stderr=output)
+    [port] = free_ports(1)
+    broker = Broker(bobbin, home, port, {**settings, "listeners": f"PLAINTEXT://{HOST}:{port}"})
     try:
-        broker = Broker(process, bobbin, log, port, spawned_at)
-        _await_answer(broker)
-        broker.start_seconds = time.perf_counter() - spawned
+        broker.await_brokers(1)
+        broker.start_seconds = time.time() - broker.spawned_at
         yield broker
-        process.terminate()
-        if process.wait(PATIENCE_SECONDS) != 0:
-            raise BenchError(f"the broker stopped with status {process.returncode}")
+        broker.process.terminate()
+        broker.await_clean_exit()
     except (BenchError, subprocess.TimeoutExpired) as error:
-        raise BenchError(f"{error}\nThe broker's output ends:\n{log.read_text(errors='replace')[-2000:]}") from error
+        raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
     finally:
-        process.kill()
-        process.wait()
+        broker.kill()
 
 
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
+def free_ports(count: int) -> list[int]:
+    return list(itertools.islice(filter(_is_free, random.sample(PORTS, len(PORTS))), count))
 
 
-def _await_answer(broker: Broker) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not _lists_a_broker(broker.port):
-        if broker.process.poll() is not None:
-            raise BenchError(f"the broker exited with status {broker.process.returncode}")
-        if time.monotonic() > deadline:
-            raise BenchError(f"the broker gave no answer in {PATIENCE_SECONDS} s")
-        time.sleep(0.001)
-
-
-def _lists_a_broker(port: int) -> bool:
+def _is_free(port: int) -> bool:
     try:
-        with socket.create_connection((HOST, port), PATIENCE_SECONDS) as link, link.makefile("rb") as answer:
-            link.sendall(METADATA_REQUEST)
-            size = int.from_bytes(answer.read(4))
-            correlation_id, brokers = struct.unpack_from(">ii", answer.read(size))
-            return bool(correlation_id == 1 and brokers > 0)
-    except (OSError, struct.error):
+        socket.create_server((HOST, port)).close()
+    except OSError:
         return False
+    return True

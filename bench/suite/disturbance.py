@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .broker import Broker, serving
-from .configs import configure_topic
+from .requests import configure_topic
 from .scenarios import Sample, Work
 from .scratch import scratch, settle
 from .tools import BenchError
@@ -92,7 +92,7 @@ def _between(trace: Trace, start: float, end: float) -> list[int]:
 
 
 def _read_trace(path: Path) -> Trace:
-    return [(int(due) / 1e6, int(latency)) for due, latency in map(str.split, path.read_text().splitlines())]
+    return [(int(due) / 1e6, int(latency)) for due, latency, *_ in map(str.split, path.read_text().splitlines())]
 
 
 def _latencies(prefix: str, latencies: list[int]) -> Sample:

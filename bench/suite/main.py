@@ -92,9 +92,11 @@ def _steps(
     """One repeat. A limit comes just before the first scenario that needs it, since disks drift within minutes."""
     if unknown := set(only or []) - set(known):
         raise BenchError(f"no scenario is called {', '.join(sorted(unknown))}; there are {', '.join(known)}")
+    chosen = set(only or known)
+    chosen |= {target.versus for name in chosen for target in known[name].targets}
     steps: list[Limit | Scenario] = []
     for scenario in known.values():
-        if not only or scenario.name in only:
+        if scenario.name in chosen:
             steps += [limits[name] for name in dict.fromkeys(scenario.limits) if limits[name] not in steps]
             steps.append(scenario)
     return steps

@@ -4,8 +4,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from .broker import HOST, Broker, serving
+from .broker import Broker, serving
+from .cluster import Cluster, clustered
 from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
+from .faults import measure_failover, measure_rolling_restart
+from .requests import HOST
 from .scenarios import Sample, Scenario
 from .scratch import scratch, settle
 from .tools import BenchError, bench
@@ -21,6 +24,9 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
         settings["shard.count"] = scenario.shards
     if scenario.kind == "assign":
         return {"milliseconds": bench(bobbin, scenario.args)["slowest_ms"]}
+    if scenario.nodes > 1:
+        with scratch(directory) as home, clustered(bobbin, home, settings, scenario.nodes) as cluster:
+            return _on_cluster(scenario, cluster, home)
     rate = peak_rate(scenario.work, bobbin, directory, settings) // 2 if scenario.work else 0
     control: Trace = []
     if scenario.work:
@@ -51,6 +57,16 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
             return measure(broker, home)
 
 
+def _on_cluster(scenario: Scenario, cluster: Cluster, home: Path) -> Sample:
+    if scenario.fault:
+        return measure_failover(scenario, scenario.fault, cluster, home)
+    if scenario.kind == "rolling-restart":
+        return measure_rolling_restart(scenario, cluster)
+    for command in scenario.prepare:
+        cluster.bench(command)
+    return _load(scenario, cluster, home)
+
+
 def _idle(broker: Broker, seconds: float) -> Sample:
     time.sleep(START_UP_SECONDS)
     before = broker.cpu_seconds()
@@ -67,7 +83,7 @@ def _reload(scenario: Scenario, broker: Broker) -> Sample:
     }
 
 
-def _load(scenario: Scenario, broker: Broker, home: Path) -> Sample:
+def _load(scenario: Scenario, broker: Broker | Cluster, home: Path) -> Sample:
     settle(home)
     read_before = broker.disk_bytes_read() if scenario.from_memory else 0
     report = broker.bench(scenario.args)
@@ -76,6 +92,8 @@ def _load(scenario: Scenario, broker: Broker, home: Path) -> Sample:
         and (read := broker.disk_bytes_read() - read_before) > MAX_SHARE_FROM_DISK * report["bytes"]
     ):
         raise BenchError(f"{scenario.name} does not fit the cache: the broker read {read >> 20} MiB from disk")
+    if report["retries"] or report["failures"]:
+        raise BenchError(f"{scenario.name} had no fault, yet {report['retries']} batches had to be sent again")
 
     broker_cpu, generator_cpu = report["broker_cpu_seconds"], report["generator_cpu_seconds"]
     if broker_cpu == 0:

@@ -1,6 +1,6 @@
 """From samples to medians, ratios and verdicts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
@@ -55,27 +55,29 @@ class Results:
 
 
 def summarise(measured: Iterable[tuple[Limit | Scenario, list[Sample]]]) -> Results:
-    """Each scenario must come after the limits that it names."""
+    """Each scenario must come after the limits and scenarios that it names."""
     results = Results({}, {})
     for step, samples in measured:
         if isinstance(step, Limit):
             spread = Spread.of(samples, step.metric)
             results.limits[step.name] = LimitResult(step.name, step.title, step.metric, spread, samples)
         else:
-            verdicts = [_judge(target, samples, results.limits) for target in step.targets]
+            verdicts = [_judge(target, samples, results) for target in step.targets]
             medians = {metric: Spread.of(samples, metric).median for metric in samples[0]}
             also = {metric: Spread.of(samples, metric) for metric in step.also}
             results.scenarios[step.name] = ScenarioResult(step.name, step.title, verdicts, also, medians, samples)
     return results
 
 
-def _judge(target: Target, samples: list[Sample], limits: Mapping[str, LimitResult]) -> Verdict:
-    measured = Spread.of(samples, target.metric)
+def _judge(target: Target, samples: list[Sample], results: Results) -> Verdict:
+    measured, limits = Spread.of(samples, target.metric), results.limits
     if target.baseline:
         names, limit = [target.baseline], Spread.of(samples, target.baseline).median
+    elif target.versus:
+        names, limit = [target.versus], results.scenarios[target.versus].medians[target.metric]
     elif target.limits:
         names = target.sum_of or [min(target.lowest_of, key=lambda name: limits[name].measured.median)]
-        limit = sum(limits[name].measured.median for name in names)
+        limit = sum(limits[name].measured.median for name in names) / target.shared_by
     else:
         return Verdict(target, measured, None, [], None, target.is_met_by(measured.median))
     ratio = measured.median / limit

@@ -24,7 +24,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on a metric's median or, if it names limits or a baseline, on the ratio of that median to theirs."""
+    """A bound on a metric's median or, if it names something to compare with, on the ratio of that median to theirs."""
 
     metric: str
     at_least: float | None = None
@@ -33,6 +33,10 @@ class Target:
     sum_of: list[str] = field(default_factory=list)
     baseline: str = ""
     """Another metric of the same scenario."""
+    versus: str = ""
+    """An earlier scenario, for the same metric. It runs whenever this one does."""
+    shared_by: int = 1
+    """The limit is divided by this, as when several nodes write to one disk."""
 
     @property
     def limits(self) -> list[str]:
@@ -64,13 +68,23 @@ class Work:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """What befalls one node, a second into the load."""
+
+    signal: Literal["SIGKILL", "SIGSTOP"]
+    leads_quorum: bool
+    """Whether that node is the active controller."""
+
+
+@dataclass(frozen=True)
 class Scenario:
-    """Something that a new broker does on an empty directory."""
+    """Something that a new broker or cluster does on an empty directory."""
 
     name: str
     title: str
-    kind: Literal["load", "start", "idle", "assign", "reload", "disturbed"]
+    kind: Literal["load", "start", "idle", "assign", "reload", "disturbed", "failover", "rolling-restart"]
     targets: list[Target]
+    nodes: int = 1
     args: str = ""
     """The `bobbin bench` command that is measured."""
     prepare: list[str] = field(default_factory=list)
@@ -86,6 +100,7 @@ class Scenario:
     settings: dict[str, int | str] = field(default_factory=dict)
     work: Work | None = None
     """What disturbs the load."""
+    fault: Fault | None = None
     also: list[str] = field(default_factory=list)
     """Metrics with no target that the tables show too."""
 
@@ -97,7 +112,8 @@ class Scenario:
 def load(path: Path) -> tuple[dict[str, Limit], dict[str, Scenario]]:
     def scenario(name: str, targets: list[dict[str, Any]], **fields: Any) -> Scenario:
         work = Work(**fields.pop("work")) if "work" in fields else None
-        return Scenario(name, targets=[Target(**target) for target in targets], work=work, **fields)
+        fault = Fault(**fields.pop("fault")) if "fault" in fields else None
+        return Scenario(name, targets=[Target(**target) for target in targets], work=work, fault=fault, **fields)
 
     data = tomllib.loads(path.read_text(encoding="utf-8"))
     return (

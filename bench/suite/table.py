@@ -8,6 +8,8 @@ UNITS = {
     "p99_us": "µs",
     "requests_per_second": "requests/s",
     "requests_per_cpu_second": "requests/CPU-s",
+    "broker_cpu_seconds_per_gib": "CPU-s/GiB",
+    "failures": "failed batches",
     "milliseconds": "ms",
     "resident_mib": "MiB resident",
     "core_percent": "% of a core",
@@ -37,11 +39,12 @@ def render(results: Results) -> str:
 def _row(scenario: ScenarioResult, verdict: Verdict) -> list[str]:
     target = verdict.target
     bounds = [(sign, bound) for sign, bound in [("≥", target.at_least), ("≤", target.at_most)] if bound is not None]
+    source = " + ".join(verdict.limited_by) + (f" / {target.shared_by}" if target.shared_by > 1 else "")
     return [
         scenario.title,
         _amount(verdict.measured.median, target.metric),
         _range(verdict.measured),
-        "" if verdict.limit is None else f"{_amount(verdict.limit, target.metric)} ({' + '.join(verdict.limited_by)})",
+        "" if verdict.limit is None else f"{_amount(verdict.limit, target.metric)} ({source})",
         "" if verdict.ratio is None else f"{verdict.ratio:.2f}",
         ", ".join(f"{sign} {bound:,}" for sign, bound in bounds),
         "met" if verdict.met else "**missed**",

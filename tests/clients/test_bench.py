@@ -4,6 +4,7 @@
 # mypy: allow-untyped-calls
 
 import json
+import signal
 import socket
 import subprocess
 import threading
@@ -16,8 +17,8 @@ from typing import Any
 import pytest
 from confluent_kafka import TopicPartition
 
-from clients import consumer, create_topic, poll, read, read_log, send, unique
-from cluster import BOBBIN, KAFKA_HOME, Cluster, free_port
+from clients import consumer, create_topic, leader, poll, read, read_log, send, unique, wait_isr
+from cluster import BOBBIN, KAFKA_HOME, Cluster, eventually, free_port
 from wire import LATEST, Connection, batches
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
@@ -40,6 +41,45 @@ after_seconds = 1
 shrinks_to = 0.5
 logged = "(compacted|deleting from) .*/old-0"
 """
+SMALL_CLUSTERS = """
+[limits.loopback]
+title = "loopback"
+tool = "loopback"
+args = "--duration 0.1s"
+metric = "mib_per_second"
+
+[scenarios.alone]
+title = "alone"
+kind = "load"
+args = "produce --bytes 2MiB"
+targets = []
+
+[scenarios.replicated]
+title = "replicated"
+kind = "load"
+nodes = 3
+args = "produce --bytes 2MiB --replication-factor 3"
+targets = [
+    { metric = "mib_per_second", at_least = 0.7, lowest_of = ["loopback"], shared_by = 3 },
+    { metric = "broker_cpu_seconds_per_gib", at_most = 4, versus = "alone" },
+]
+
+[scenarios.failover]
+title = "failover"
+kind = "failover"
+nodes = 3
+fault = { signal = "SIGKILL", leads_quorum = true }
+prepare = ["produce --batch-size 0 --partitions 6 --replication-factor 3 --records 6"]
+args = "produce --batch-size 0 --idempotent --connections 1 --in-flight 10 --rate 100 --duration 5s"
+targets = [{ metric = "failures", at_most = 0 }]
+
+[scenarios.rolling]
+title = "rolling"
+kind = "rolling-restart"
+nodes = 3
+args = "produce --batch-size 0 --partitions 6 --replication-factor 3 --idempotent --rate 200 --duration 10m"
+targets = [{ metric = "failures", at_most = 0 }]
+"""
 RUN = Path(__file__).parents[2] / "bench" / "run"
 
 
@@ -57,6 +97,36 @@ def failure(words: str) -> str:
     done = run(words)
     assert done.returncode in (1, 2) and not done.stdout and "panicked" not in done.stderr, done
     return done.stderr
+
+
+@contextmanager
+def running(words: str) -> Iterator[subprocess.Popen[str]]:
+    """A load that has been going for a second."""
+    command = [BOBBIN, "bench", *words.split(), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr and "records/s" in process.stderr.readline()
+            yield process
+        finally:
+            process.kill()
+
+
+def interrupt(load: subprocess.Popen[str]) -> Any:
+    load.send_signal(signal.SIGINT)
+    output, errors = load.communicate(timeout=90)
+    assert load.returncode == 0, errors
+    return json.loads(output)
+
+
+def await_more_records(port: int, topic: str) -> None:
+    def end() -> int:
+        with Connection(port) as c:
+            answer = c.list_offset(topic, LATEST, 0)
+        assert answer.error_code == 0
+        return int(answer.offset)
+
+    before = eventually(end)
+    eventually(lambda: end() > before + 20)
 
 
 def ends(cluster: Cluster, topic: str, partitions: int) -> list[int]:
@@ -136,13 +206,46 @@ def test_each_connection_goes_round_all_partitions(single: Cluster, topic: str, 
     assert ends(single, topic, 20) == [10] * 20
 
 
-@pytest.mark.skipif(not KAFKA_HOME, reason="bobbin runs as one node")
-def test_each_batch_goes_to_its_leader(new_cluster: Any) -> None:
-    cluster = new_cluster(3).start()
-    on = f"--bootstrap {cluster[1].address} --connections 2"
+def test_each_batch_goes_to_its_leader(trio: Cluster, topic: str) -> None:
+    on = f"--bootstrap {trio[1].address} --topic {topic} --connections 2"
     assert report(f"produce {on} {ONE_BY_ONE} --partitions 6 --replication-factor 1 --records 600")["connections"] == 6
     assert report(f"end-to-end {on} {ONE_BY_ONE} --records 600 --threads 2")["records"] == 600
     assert report(f"consume {on}")["records"] == 1200
+
+
+@pytest.mark.parametrize("mishap", ["kill", "pause", "stop"])
+def test_batches_follow_their_partitions_to_new_leaders(trio: Cluster, topic: str, mishap: str) -> None:
+    on, safe = f"--bootstrap {trio.bootstrap} --topic {topic}", "--topic-config min.insync.replicas=2"
+    shape = f"{ONE_BY_ONE} --partitions 6 --replication-factor 3 {safe} --idempotent --connections 2 --threads 2"
+    with running(f"produce {on} {shape} --rate 500 --duration 10m --delivery-timeout 1m --timeout 1m") as load:
+        for partition in range(6):
+            wait_isr(trio, topic, [1, 2, 3], partition)
+        victim = leader(trio, topic)
+        witness = next(node for node in trio.live() if node is not victim)
+        getattr(victim, mishap)()
+        wait_isr(trio, topic, sorted({1, 2, 3} - {victim.id}), ask=witness)
+        await_more_records(leader(trio, topic, ask=witness).port, topic)
+        written = interrupt(load)
+    victim.kill()
+    assert written["failures"] == 0 and (written["retries"] > 0 or mishap != "pause")
+    assert report(f"consume {on}")["records"] == written["records"]
+
+
+@pytest.mark.parametrize(("patience", "gives_up"), [("1m", False), ("1ms", True)])
+def test_batches_wait_for_a_restart_or_are_given_up(
+    single: Cluster, topic: str, on: str, patience: str, gives_up: bool
+) -> None:
+    shape = f"{ONE_BY_ONE} --partitions 2 --idempotent --rate 500 --duration 10m"
+    with running(f"produce {on} {shape} --delivery-timeout {patience}") as load:
+        single[1].kill()
+        died = time.monotonic()
+        assert load.stderr and all("records/s" in load.stderr.readline() for _ in range(2))
+        down_ms = (time.monotonic() - died) * 1e3
+        single.start()
+        await_more_records(single[1].port, topic)
+        written = interrupt(load)
+    assert (written["failures"] > 0) == gives_up and written["longest_silence_ms"] > down_ms / 2
+    assert 0 <= sum(ends(single, topic, 2)) - written["records"] <= written["failures"]
 
 
 def test_a_fixed_rate_sends_on_schedule_and_the_warm_up_does_not_count(single: Cluster, topic: str, on: str) -> None:
@@ -194,11 +297,11 @@ def test_the_json_has_a_fixed_shape(single: Cluster, on: str) -> None:
     result = report(f"end-to-end {on} --bytes 2MiB --broker-pid {single[1].process.pid}")
     figures = ["partitions", "connections", "threads", "seconds", "records", "batches", "requests", "bytes"]
     figures += [f"{unit}_per_second" for unit in ("records", "requests", "mib")]
-    figures += ["generator_cpu_seconds", "broker_cpu_seconds"]
+    figures += ["generator_cpu_seconds", "broker_cpu_seconds", "longest_silence_ms"]
     latencies = ["latency_us", "end_to_end_latency_us"]
-    assert set(result) == {"mode", "topic", "warm_up_records", *figures, *latencies}
+    assert set(result) == {"mode", "topic", "warm_up_records", "retries", "failures", *figures, *latencies}
     assert all(result[name] > 0 for name in figures)
-    assert result["bytes"] >= 2 << 20
+    assert result["bytes"] >= 2 << 20 and result["retries"] == result["failures"] == 0
     for name in latencies:
         assert list(result[name]) == PERCENTILES and list(result[name].values()) == sorted(result[name].values())
     plain = report(f"consume {on}")
@@ -219,6 +322,7 @@ def test_the_trace_has_each_measured_request(on: str, tmp_path: Path) -> None:
     trace, start = tmp_path / "trace", time.time()
     report(f"produce {on} {ONE_BY_ONE} --threads 2 --rate 100 --warm-up 0.1s --duration 0.2s --trace {trace}")
     due = [int(line.split()[0]) / 1e6 for line in trace.read_text().splitlines()]
+    assert {int(line.split()[2]) for line in trace.read_text().splitlines()} <= set(range(8))
     assert start < due[0] < time.time()
     assert [at - due[0] for at in due] == pytest.approx([n / 100 for n in range(20)], abs=1e-4)
     assert "--trace" in failure(f"produce {on} --trace {tmp_path}/missing/trace")
@@ -295,14 +399,11 @@ def test_refusals_are_reported(single: Cluster, topic: str, on: str) -> None:
 @pytest.mark.parametrize(("mishap", "words"), [("pause", "stalled"), ("kill", "connection")])
 def test_a_broker_that_stops_ends_the_run(single: Cluster, on: str, mishap: str, words: str) -> None:
     report(f"produce {on} --records 1")
-    command = [BOBBIN, "bench", *f"produce {on} {ONE_BY_ONE} --rate 100 --duration 60s --timeout 3s".split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with running(f"produce {on} {ONE_BY_ONE} --rate 100 --duration 60s --timeout 3s") as load:
         try:
-            assert process.stderr and "records/s" in process.stderr.readline()
             getattr(single[1], mishap)()
-            assert process.wait(30) == 1 and words in process.stderr.read()
+            assert load.wait(30) == 1 and load.stderr and words in load.stderr.read()
         finally:
-            process.kill()
             single[1].resume()
             single.start()
 
@@ -347,11 +448,21 @@ def test_the_suite_runs_what_is_chosen_and_leaves_nothing_behind(tmp_path: Path)
     assert not list(tmp_path.iterdir())
 
 
+def run_suite(scenarios: str, directory: Path, flags: str = "") -> subprocess.CompletedProcess[str]:
+    file = directory / "scenarios.toml"
+    file.write_text(scenarios)
+    flags += f" --bobbin {BOBBIN} --dir {directory} --scenarios {file} --repeats 1 --json"
+    return subprocess.run([RUN, *flags.split()], capture_output=True, text=True, timeout=180, check=False)
+
+
 def disturbed_by(switch: str, directory: Path) -> subprocess.CompletedProcess[str]:
-    scenarios = directory / "scenarios.toml"
-    scenarios.write_text(SMALL_DISTURBANCE.format(switch=switch))
-    flags = f"--bobbin {BOBBIN} --dir {directory} --scenarios {scenarios} --repeats 1 --json"
-    return subprocess.run([RUN, *flags.split()], capture_output=True, text=True, timeout=120, check=False)
+    return run_suite(SMALL_DISTURBANCE.format(switch=switch), directory)
+
+
+def on_three_nodes(name: str, directory: Path) -> Any:
+    done = run_suite(SMALL_CLUSTERS, directory, f"--only {name} --shards 1")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 @pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
@@ -369,3 +480,24 @@ def test_the_suite_sets_a_disturbed_load_beside_an_undisturbed_one(tmp_path: Pat
 def test_the_suite_fails_if_nothing_disturbed_the_load(tmp_path: Path) -> None:
     done = disturbed_by('"max.message.bytes" = 500000', tmp_path)
     assert done.returncode == 1 and "did not change while the load ran" in done.stderr
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+def test_the_suite_sets_a_cluster_beside_one_node_and_a_share_of_a_limit(tmp_path: Path) -> None:
+    results = on_three_nodes("replicated", tmp_path)
+    rate, cpu = results["scenarios"]["replicated"]["verdicts"]
+    assert rate["limit"] == results["limits"]["loopback"]["measured"]["median"] / 3
+    assert cpu["limit"] == results["scenarios"]["alone"]["medians"]["broker_cpu_seconds_per_gib"]
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+def test_the_suite_times_a_failover(tmp_path: Path) -> None:
+    medians = on_three_nodes("failover", tmp_path)["scenarios"]["failover"]["medians"]
+    assert (medians["partitions_led"], medians["failures"], medians["requests"]) == (2, 0, 500)
+    assert medians["milliseconds"] > 0
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+def test_the_suite_restarts_each_node_under_load(tmp_path: Path) -> None:
+    result = on_three_nodes("rolling", tmp_path)["scenarios"]["rolling"]
+    assert result["verdicts"][0]["met"] and result["medians"]["requests"] > 0
