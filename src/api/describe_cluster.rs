@@ -1,4 +1,4 @@
-//! DescribeCluster. A broker's listener describes brokers only.
+//! DescribeCluster. A broker's listener describes brokers only, and from version 2 the fenced ones on request.
 
 use std::ops::RangeInclusive;
 
@@ -6,8 +6,10 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
 use super::Api;
+use super::audience::Audience;
 use super::shapes::{self, CLUSTER_OPERATIONS, text};
 use crate::env::Env;
+use crate::metadata::BrokerState;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -25,17 +27,21 @@ impl<E: Env> Api<E> {
                 .with_error_message(Some("This endpoint is a broker's.".into()));
         }
         let view = self.shard.view();
-        let brokers = view.image.brokers_on(listener).map(|(broker, endpoint)| {
-            DescribeClusterBroker::default()
-                .with_broker_id(BrokerId(broker.id.0))
-                .with_host(text(&endpoint.host))
-                .with_port(endpoint.port.into())
-                .with_rack(broker.rack.as_deref().map(text))
+        let brokers = view.image.brokers.values().filter_map(|broker| {
+            let (endpoint, is_fenced) = (broker.endpoint_on(listener)?, broker.state == BrokerState::Fenced);
+            (request.include_fenced_brokers || !is_fenced).then(|| {
+                DescribeClusterBroker::default()
+                    .with_broker_id(BrokerId(broker.id.0))
+                    .with_host(text(&endpoint.host))
+                    .with_port(endpoint.port.into())
+                    .with_rack(broker.rack.as_deref().map(text))
+                    .with_is_fenced(is_fenced)
+            })
         });
         let operations = shapes::operations(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS);
         response
             .with_cluster_id(text(&view.image.founding.cluster_id))
-            .with_controller_id(BrokerId(self.shard.config.node_id.0))
+            .with_controller_id(Audience::of(&view.image, listener).controller(self.shard.config.node_id))
             .with_brokers(brokers.collect())
             .with_cluster_authorized_operations(operations)
     }

@@ -10,7 +10,8 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
 use super::Api;
-use super::metadata::{health, unknown_topic};
+use super::audience::Audience;
+use super::metadata::unknown_topic;
 use super::shapes::{TOPIC_OPERATIONS, broker_id, broker_ids, topic_name};
 use crate::env::Env;
 use crate::metadata::{Partition, Topic};
@@ -22,6 +23,7 @@ impl<E: Env> Api<E> {
     pub(super) fn describe_topic_partitions(
         &self,
         request: DescribeTopicPartitionsRequest,
+        listener: &str,
     ) -> DescribeTopicPartitionsResponse {
         let (view, mut response) = (self.shard.view(), DescribeTopicPartitionsResponse::default());
         let asked: BTreeSet<&str> = request.topics.iter().map(|topic| &*topic.name.0).collect();
@@ -34,6 +36,7 @@ impl<E: Env> Api<E> {
             return response.with_topics(asked.iter().map(|name| failed(name, ErrorCode::InvalidRequest)).collect());
         }
 
+        let audience = Audience::of(&view.image, listener);
         let all = view.image.topics_from(first_name).map(|topic| &*topic.name).take_while(|_| asked.is_empty());
         let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
         let mut room = limit.min(self.shard.config.max_request_partition_size_limit).max(1);
@@ -49,7 +52,9 @@ impl<E: Env> Api<E> {
                     .with_name(Some(topic_name(name)))
                     .with_topic_id(topic.id.0)
                     .with_is_internal(Topic::is_internal(name))
-                    .with_partitions((start..end).map(|index| describe(index, &topic.partitions[index])).collect())
+                    .with_partitions(
+                        (start..end).map(|index| describe(index, &topic.partitions[index], &audience)).collect(),
+                    )
                     .with_topic_authorized_operations(TOPIC_OPERATIONS);
                 response.topics.push(answer);
             }
@@ -64,14 +69,14 @@ impl<E: Env> Api<E> {
     }
 }
 
-fn describe(index: usize, partition: &Partition) -> PartitionAnswer {
+fn describe(index: usize, partition: &Partition, audience: &Audience) -> PartitionAnswer {
     PartitionAnswer::default()
         .with_partition_index(index as i32)
-        .with_leader_id(broker_id(partition.leader))
+        .with_leader_id(broker_id(audience.leader(partition).ok()))
         .with_leader_epoch(partition.leader_epoch.0)
         .with_replica_nodes(broker_ids(&partition.replicas))
         .with_isr_nodes(broker_ids(&partition.isr))
-        .with_eligible_leader_replicas(Some(Vec::new()))
-        .with_last_known_elr(Some(Vec::new()))
-        .with_offline_replicas(health(partition).1)
+        .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
+        .with_last_known_elr(Some(broker_ids(partition.last_known.as_slice())))
+        .with_offline_replicas(audience.offline_replicas(partition))
 }

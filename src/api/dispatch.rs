@@ -28,6 +28,7 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::DescribeConfigs, describe_configs::VERSIONS),
     (ApiKey::AlterConfigs, alter_configs::VERSIONS),
     (ApiKey::CreatePartitions, create_partitions::VERSIONS),
+    (ApiKey::ElectLeaders, elect_leaders::VERSIONS),
     (ApiKey::IncrementalAlterConfigs, alter_configs::INCREMENTAL_VERSIONS),
     (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
@@ -135,6 +136,7 @@ impl<E: Env> Api<E> {
                 call.respond(&mut out, &self.find_coordinator(call.decode()?, version, listener).await)?
             }
             ApiKey::CreateTopics => return self.create_topics(call).await,
+            ApiKey::ElectLeaders => return self.elect_leaders(call).await,
             ApiKey::DeleteTopics => call.respond(&mut out, &self.delete_topics(call.decode()?, version).await)?,
             ApiKey::DeleteRecords => call.respond(&mut out, &self.delete_records(call.decode()?).await)?,
             ApiKey::AlterConfigs => call.respond(&mut out, &self.alter_configs(call.decode()?).await)?,
@@ -145,7 +147,7 @@ impl<E: Env> Api<E> {
             ApiKey::CreatePartitions => call.respond(&mut out, &self.create_partitions(call.decode()?).await)?,
             ApiKey::DescribeCluster => call.respond(&mut out, &self.describe_cluster(&call.decode()?, listener))?,
             ApiKey::DescribeTopicPartitions => {
-                call.respond(&mut out, &self.describe_topic_partitions(call.decode()?))?
+                call.respond(&mut out, &self.describe_topic_partitions(call.decode()?, listener))?
             }
             ApiKey::OffsetCommit => call.respond(&mut out, &self.offset_commit(&call).await?)?,
             ApiKey::OffsetFetch => return self.offset_fetch(call).await,

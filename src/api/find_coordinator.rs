@@ -1,6 +1,5 @@
 //! FindCoordinator. It takes many keys from version 4. The first look-up of a group creates the offsets topic.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -8,7 +7,7 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 
 use super::Api;
 use super::shapes::{text, verdict};
-use crate::controller::{Command, NewTopic, Rejection};
+use crate::controller::{Command, Rejection, internal_topic};
 use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::coordinator::partition_for;
 use crate::env::Env;
@@ -33,7 +32,7 @@ impl<E: Env> Api<E> {
         listener: &str,
     ) -> FindCoordinatorResponse {
         let ready = match request.key_type {
-            GROUP => self.create_offsets_topic().await,
+            GROUP => self.create_if_missing(OFFSETS_TOPIC).await,
             TRANSACTION | SHARE => Err(unavailable("This broker has no transactions or share groups.")),
             other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of key."))),
         };
@@ -54,30 +53,14 @@ impl<E: Env> Api<E> {
         response.with_node_id(node_id).with_host(host).with_port(port)
     }
 
-    pub(super) fn offsets_topic(&self) -> NewTopic {
-        let (config, brokers) = (&self.shard.config.groups, self.shard.view().image.brokers.len());
-        let overrides = [
-            ("cleanup.policy", "compact".to_owned()),
-            ("compression.type", "producer".to_owned()),
-            ("segment.bytes", config.topic_segment_bytes.to_string()),
-        ];
-        NewTopic {
-            name: OFFSETS_TOPIC.to_owned(),
-            partitions: config.topic_partitions,
-            replication_factor: config.topic_replication_factor.min(brokers.try_into().unwrap_or(i16::MAX)),
-            assignment: None,
-            overrides: BTreeMap::from(overrides.map(|(key, value)| (key.to_owned(), value))),
-            validate_only: false,
-        }
-    }
-
-    async fn create_offsets_topic(&self) -> Result<(), Rejection> {
-        if self.shard.view().by_name(OFFSETS_TOPIC).is_ok() {
+    async fn create_if_missing(&self, name: &str) -> Result<(), Rejection> {
+        if self.shard.view().image.topic_named(name).is_some() {
             return Ok(());
         }
-        match self.shard.command(Command::CreateTopic(self.offsets_topic())).await {
+        let topic = internal_topic(&self.shard.config, name).expect("coordinators keep their state in internal topics");
+        match self.shard.command(Command::CreateInternalTopic(topic)).await {
             Err(Rejection { code, message }) if code != ErrorCode::TopicAlreadyExists => {
-                Err(unavailable(format!("{OFFSETS_TOPIC} cannot be created. {message}")))
+                Err(unavailable(format!("{name} cannot be created. {message}")))
             }
             _ => Ok(()),
         }

@@ -11,16 +11,17 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
+use super::audience::Audience;
 use super::shapes::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, text, topic_name};
 use super::{Api, Call, Fatal};
-use crate::controller::{Command, NewTopic, TopicRef, check_topic_name};
-use crate::coordinator::group::OFFSETS_TOPIC;
+use crate::controller::{Command, NewTopic, TopicRef, check_topic_name, internal_topic};
 use crate::env::Env;
-use crate::metadata::{Image, Partition, Topic};
+use crate::metadata::{Image, Topic};
 use crate::protocol::output::Output;
 use crate::types::{ErrorCode, Id};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=13;
+const LISTENER_ERRORS_FROM: i16 = 6;
 const TOPIC_IDS_FROM: i16 = 12;
 
 type Lookup = Result<Arc<Topic>, (TopicRef, ErrorCode)>;
@@ -50,10 +51,11 @@ impl<E: Env> Api<E> {
 
         let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
         let entries = topics.as_ref().map_or(image.partition_count(), |topics| topics.iter().map(size).sum());
+        let (audience, version) = (Audience::of(&image, listener), call.version);
         let response = MetadataResponse::default()
             .with_brokers(brokers(&image, listener))
             .with_cluster_id(Some(text(&image.founding.cluster_id)))
-            .with_controller_id(BrokerId(self.shard.config.node_id.0))
+            .with_controller_id(audience.controller(self.shard.config.node_id))
             .with_cluster_authorized_operations(shapes::operations(
                 request.include_cluster_authorized_operations,
                 CLUSTER_OPERATIONS,
@@ -61,7 +63,8 @@ impl<E: Env> Api<E> {
         let operations = shapes::operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
         self.respond_sized(call, entries, move || {
             let topics = topics.unwrap_or_else(|| image.topics().cloned().map(Ok).collect());
-            response.with_topics(topics.into_iter().map(|topic| describe(topic, operations)).collect())
+            response
+                .with_topics(topics.into_iter().map(|topic| describe(topic, &audience, version, operations)).collect())
         })
         .await
     }
@@ -72,7 +75,7 @@ impl<E: Env> Api<E> {
             .iter_mut()
             .filter_map(|topic| match topic {
                 Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition))
-                    if name == OFFSETS_TOPIC || !Topic::is_internal(name) =>
+                    if !Topic::is_internal(name) || internal_topic(config, name).is_some() =>
                 {
                     Some((name.clone(), code))
                 }
@@ -80,8 +83,8 @@ impl<E: Env> Api<E> {
             })
             .collect();
         let commands = missing.iter().map(|(name, _)| {
-            if name == OFFSETS_TOPIC {
-                return Ok(Command::CreateTopic(self.offsets_topic()));
+            if let Some(internal) = internal_topic(config, name) {
+                return Ok(Command::CreateInternalTopic(internal));
             }
             Ok(Command::CreateTopic(NewTopic {
                 name: name.clone(),
@@ -94,8 +97,11 @@ impl<E: Env> Api<E> {
         });
         let outcomes = self.run_commands(commands).await;
         for ((_, code), outcome) in missing.into_iter().zip(outcomes) {
-            if let Some(rejection) = outcome.err().filter(|rejection| rejection.code != ErrorCode::TopicAlreadyExists) {
-                *code = rejection.code;
+            match outcome.map_err(|rejection| rejection.code) {
+                Ok(_) | Err(ErrorCode::TopicAlreadyExists) => {}
+                // Clients ask again after this one.
+                Err(ErrorCode::RequestTimedOut) => *code = ErrorCode::LeaderNotAvailable,
+                Err(refusal) => *code = refusal,
             }
         }
     }
@@ -113,14 +119,6 @@ pub(super) fn unknown_topic(name: &str) -> ErrorCode {
     check_topic_name(name).map_or_else(|rejection| rejection.code, |()| ErrorCode::UnknownTopicOrPartition)
 }
 
-/// A partition's error code and offline replicas. It has no leader only when its replicas have failed.
-pub(super) fn health(partition: &Partition) -> (i16, Vec<BrokerId>) {
-    match partition.leader {
-        Some(_) => (0, Vec::new()),
-        None => (ErrorCode::LeaderNotAvailable.code(), broker_ids(&partition.replicas)),
-    }
-}
-
 fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
     let brokers = image.brokers_on(listener).map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
@@ -132,7 +130,7 @@ fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
     brokers.collect()
 }
 
-fn describe(topic: Lookup, operations: i32) -> MetadataResponseTopic {
+fn describe(topic: Lookup, audience: &Audience, version: i16, operations: i32) -> MetadataResponseTopic {
     let described = MetadataResponseTopic::default();
     let topic = match topic {
         Ok(topic) => topic,
@@ -144,15 +142,18 @@ fn describe(topic: Lookup, operations: i32) -> MetadataResponseTopic {
         }
     };
     let partitions = topic.partitions_with_ids().map(|(id, partition)| {
-        let (code, offline) = health(partition);
+        let leader = audience.leader(partition);
+        let error = leader
+            .err()
+            .map(|error| if version < LISTENER_ERRORS_FROM { ErrorCode::LeaderNotAvailable } else { error });
         MetadataResponsePartition::default()
-            .with_error_code(code)
+            .with_error_code(error.map_or(0, |error| error.code()))
             .with_partition_index(id.index)
-            .with_leader_id(broker_id(partition.leader))
+            .with_leader_id(broker_id(leader.ok()))
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_offline_replicas(offline)
+            .with_offline_replicas(audience.offline_replicas(partition))
     });
     described
         .with_name(Some(topic_name(&topic.name)))

@@ -2,6 +2,7 @@
 
 mod alter_configs;
 mod api_versions;
+mod audience;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -10,6 +11,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_topic_partitions;
 mod dispatch;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod group;

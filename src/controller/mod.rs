@@ -10,6 +10,8 @@ mod placement;
 pub mod quorum;
 mod seats;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection};

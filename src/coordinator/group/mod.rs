@@ -23,7 +23,7 @@ pub use self::consumer::{Finished, Job, check_pattern};
 pub use self::machine::{Census, Groups};
 pub use self::messages::{Answer, Client, Denial, Filter, Request, Response};
 
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const OFFSETS_TOPIC: &str = crate::metadata::Topic::OFFSETS;
 
 /// In one partition of the offsets topic.
 const MAX_GROUPS: usize = 200_000;

@@ -44,6 +44,7 @@ pub fn all(seed: u64) -> Vec<Sample> {
     s.add(list_offsets);
     s.add(create_topics);
     s.add(create_partitions);
+    s.add(elect_leaders);
     s.add(delete_topics);
     s.add(delete_records);
     s.add(alter_configs);
@@ -198,6 +199,13 @@ fn create_partitions(s: &mut Source) -> CreatePartitionsRequest {
         filled!(s, CreatePartitionsTopic { name: s.text(), assignments: s.maybe(|s| s.some(replicas)) })
     };
     filled!(s, CreatePartitionsRequest { topics: s.some(topic) })
+}
+
+fn elect_leaders(s: &mut Source) -> ElectLeadersRequest {
+    use elect_leaders_request::TopicPartitions;
+
+    let topic = |s: &mut Source| filled!(s, TopicPartitions { topic: s.text(), partitions: s.some(Source::number) });
+    filled!(s, ElectLeadersRequest { topic_partitions: s.maybe(|s| s.some(topic)) })
 }
 
 fn delete_topics(s: &mut Source) -> DeleteTopicsRequest {

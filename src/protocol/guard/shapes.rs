@@ -65,6 +65,7 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::InitProducerId => (InitProducerIdRequest::VERSIONS, INIT_PRODUCER_ID),
         ApiKey::DescribeConfigs => (DescribeConfigsRequest::VERSIONS, DESCRIBE_CONFIGS),
         ApiKey::CreatePartitions => (CreatePartitionsRequest::VERSIONS, CREATE_PARTITIONS),
+        ApiKey::ElectLeaders => (ElectLeadersRequest::VERSIONS, ELECT_LEADERS),
         ApiKey::DescribeCluster => (DescribeClusterRequest::VERSIONS, DESCRIBE_CLUSTER),
         ApiKey::DescribeTopicPartitions => (DescribeTopicPartitionsRequest::VERSIONS, DESCRIBE_TOPIC_PARTITIONS),
         ApiKey::OffsetCommit => (OffsetCommitRequest::VERSIONS, OFFSET_COMMIT),
@@ -212,6 +213,12 @@ const GROWN_TOPIC: &[Field] = &[
     field("name", Text),
     field("count", I32),
     field("assignments", Array(&Struct(&[field("broker_ids", Array(&I32))]))),
+];
+
+const ELECT_LEADERS: &[Field] = &[
+    field("election_type", I8).since(1),
+    field("topic_partitions", Array(&Struct(&[field("topic", Text), field("partitions", Array(&I32))]))),
+    field("timeout_ms", I32),
 ];
 
 const DESCRIBE_CLUSTER: &[Field] = &[
