@@ -24,7 +24,8 @@ const FIRST_TAIL_CAPACITY: usize = 32 << 20;
 
 /// A swap closes the old file itself, whereas what was read from it ages out under its generation.
 type FileKey = (PartitionId, Offset);
-pub type SegmentKey = (PartitionId, SegmentId);
+/// The number counts the log's truncations.
+pub type SegmentKey = (PartitionId, u32, SegmentId);
 pub type WindowKey = (SegmentKey, u64);
 
 pub struct Caches<E: Env> {
@@ -90,7 +91,7 @@ impl<E: Env> Caches<E> {
         self.files.borrow_mut().remove((log.id, segment));
     }
 
-    /// Closes a deleted log's files, which would keep their disk space. The other caches age out.
+    /// Closes a deleted or truncated log's files, which would keep their disk space. The other caches age out.
     pub fn forget(&self, log: &Log) {
         for segment in &log.state.borrow().segments {
             self.forget_file(log, segment.base);

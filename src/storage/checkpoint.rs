@@ -2,16 +2,19 @@
 //! that it has changed in that run. Replacing the base retires all older shard files and journals at once.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use super::StorageError;
 use super::journal::Mark;
 use super::sealed::Format;
-use super::state::LogState;
-use crate::types::codec::stored_fields;
+use super::state::{LogState, LogStateV1};
+use crate::env::Env;
+use crate::types::codec::{Codec, stored_fields};
 use crate::types::{PartitionId, ShardId};
 
 /// Its version also covers the journals of its run.
-pub const BASE: Format = Format { magic: b"BOBBINCB", version: 1 };
-pub const SHARD: Format = Format { magic: b"BOBBINCS", version: 1 };
+pub const BASE: Format = Format { magic: b"BOBBINCB", version: 2 };
+pub const SHARD: Format = Format { magic: b"BOBBINCS", version: 2 };
 
 pub struct Base {
     /// Random, and the salt of this run's journals.
@@ -32,3 +35,27 @@ pub struct ShardHead {
 stored_fields!(ShardHead { run, replay_from, stopped_cleanly });
 
 pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
+
+pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, StorageError> {
+    BASE.read_with(env, path, |version, body| {
+        if version > 1 {
+            return Base::from_bytes(body);
+        }
+        let (((run, shards), journal_bytes), logs): (_, BTreeMap<_, _>) = Codec::from_bytes(body)?;
+        let logs = logs.into_iter().map(|(id, (shard, LogStateV1(state)))| (id, (shard, state))).collect();
+        Ok(Base { run, shards, journal_bytes, logs })
+    })
+    .await
+}
+
+pub async fn read_shard(env: &impl Env, path: &Path) -> Result<Option<ShardCheckpoint>, StorageError> {
+    SHARD
+        .read_with(env, path, |version, body| {
+            if version > 1 {
+                return Codec::from_bytes(body);
+            }
+            let (head, logs): (_, BTreeMap<_, _>) = Codec::from_bytes(body)?;
+            Ok((head, logs.into_iter().map(|(id, LogStateV1(state))| (id, state)).collect()))
+        })
+        .await
+}

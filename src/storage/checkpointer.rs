@@ -18,7 +18,8 @@ use crate::types::codec::Codec;
 
 /// Few enough that commits still find the disk responsive.
 const LOGS_AT_ONCE: usize = 8;
-const LOGS_AT_ONCE_WHEN_STOPPING: usize = 64;
+/// For a stop or a truncation.
+const LOGS_AT_ONCE_IN_HASTE: usize = 64;
 
 #[derive(Default)]
 pub struct Checkpointer {
@@ -126,7 +127,7 @@ impl<E: Env> Store<E> {
         let dirty = checkpointer.dirty.take();
         checkpointer.requested.set(false);
         checkpointer.appended_bytes.set(0);
-        let at_once = if last { LOGS_AT_ONCE_WHEN_STOPPING } else { LOGS_AT_ONCE };
+        let at_once = if last || self.truncations.are_running.get() { LOGS_AT_ONCE_IN_HASTE } else { LOGS_AT_ONCE };
         let saves = stream::iter(&dirty).map(async |log| (log, self.save(log, last).await));
         let saved: Vec<_> = saves.buffer_unordered(at_once).collect().await;
         if self.failed.get() {
@@ -165,7 +166,7 @@ impl<E: Env> Store<E> {
         self.progress.until(|| log.halted.get() || is_flushed()).await;
         log.tail.borrow_mut().shrink();
 
-        if !log.halted.get() {
+        if !log.halted.get() && !state.has_uncut_files {
             self.spill_indexes(log, &mut state, last).await;
             if last && let Err(error) = self.trim(log).await {
                 self.on_write_error(log, &error);
@@ -173,6 +174,8 @@ impl<E: Env> Store<E> {
         }
         // The flush may have found the files gone, and then this state describes more than they hold.
         state.lost.clone_from(&log.state.borrow().lost);
+        let committed = if log.marks.is_shared.get() { log.marks.committed.get() } else { log.durable_offset() };
+        state.committed = committed.min(state.next_offset);
         if !log.deleted.get() {
             self.checkpointer.saved.borrow_mut().insert(log.id, state.to_bytes());
         }

@@ -39,7 +39,7 @@ pub(super) struct SegmentSource<'a, E: Env> {
 
 impl<E: Env> SegmentSource<'_, E> {
     fn key(&self, start: u64) -> WindowKey {
-        ((self.log.id, self.segment), start)
+        ((self.log.id, self.log.cuts.get(), self.segment), start)
     }
 
     /// The window at `start`, read again if the one in the cache ends before `needed` bytes.
@@ -116,18 +116,23 @@ impl<E: Env> Store<E> {
     }
 
     /// The batches from the one that holds `from`, or from the first after it if compaction has left a gap there.
-    /// `limit.below` must not pass the durable offset. It also fails if the log's start has passed `from`.
-    pub async fn read(
+    /// It stops at the staged offset. It also fails if the log's start has passed `from`, and during a truncation.
+    pub async fn read(self: &Rc<Self>, log: &Rc<Log>, from: Offset, limit: ReadLimit) -> Result<Records, Unavailable> {
+        self.read_while(log, from, limit, |from| from >= log.start_offset() && !log.cutting.get()).await
+    }
+
+    pub(super) async fn read_while(
         self: &Rc<Self>,
         log: &Rc<Log>,
         mut from: Offset,
         mut limit: ReadLimit,
+        may_read: impl Fn(Offset) -> bool,
     ) -> Result<Records, Unavailable> {
         let _using = self.using(log)?;
         let mut records = Records::default();
         loop {
             self.progress.until(|| log.swapping.get().is_none()).await;
-            if !log.is_readable() || from < log.start_offset() {
+            if !log.is_readable() || !may_read(from) {
                 return Err(Unavailable);
             }
             let reaching = log.state.borrow().segment_reaching(from).map(|segment| segment.id());
@@ -167,7 +172,10 @@ impl<E: Env> Store<E> {
         };
         let read_ahead = resumed.is_some() || limit.max_bytes as u64 > self.tuning.window_bytes;
         let source = SegmentSource { store: self, log, segment, read_ahead };
-        let (largest_batch, gaps_until) = log.segment(segment).map(|s| (s.largest_batch as usize, s.gaps_until()))?;
+        let (largest_batch, gaps_until) =
+            log.segment(segment).map(|s| (s.largest_batch as usize, log.gaps_until(&s)))?;
+        let written = log.written.get().filter(|written| written.end.segment == segment.base);
+        let file_ends_at = gaps_until.map(|end| written.map_or(end, |written| written.next_offset));
         let mut scanner =
             Scanner::new(source, position..log.written_len(segment)?, expected).with_gaps_until(gaps_until);
         let (mut taken, mut next) = (0, from);
@@ -195,7 +203,7 @@ impl<E: Env> Store<E> {
             }
             scanner.verify(&header).await?;
         };
-        if reached_end && (taken == 0 || gaps_until.is_some_and(|end| end != next)) {
+        if reached_end && (taken == 0 || file_ends_at.is_some_and(|end| end != next)) {
             return Err(scanner.invalid("the segment ends there, before its last offset"));
         }
         // If it has been replaced meanwhile, these bytes may have come from both files.

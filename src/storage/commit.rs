@@ -18,6 +18,8 @@ use crate::types::codec::Codec;
 /// How many prefill steps are kept ahead of the commits.
 const PREFILL_STEPS_AHEAD: u64 = 4;
 
+type Noted = Vec<(Rc<Log>, Offset)>;
+
 pub struct Committer<E: Env> {
     file: E::File,
     /// Logs with fresh batches.
@@ -35,8 +37,11 @@ pub struct Committer<E: Env> {
     /// Something is synced that no later commit vouches for, so damage to it would pass for a torn tail.
     unvouched: Cell<bool>,
     vouch_due: Cell<bool>,
+    /// The sequence number of the commit in flight, or of the last one.
+    built: Cell<u64>,
     work: Signal,
-    room: Signal,
+    /// A commit or a prefill has ended, or a checkpoint has freed space.
+    pub room: Signal,
     wrote: Signal,
 }
 
@@ -53,6 +58,7 @@ impl<E: Env> Committer<E> {
             prefilling: RefCell::default(),
             unvouched: Cell::new(false),
             vouch_due: Cell::new(false),
+            built: Cell::new(0),
             work: Signal::default(),
             room: Signal::default(),
             wrote: Signal::default(),
@@ -71,6 +77,11 @@ impl<E: Env> Committer<E> {
             self.notes.borrow_mut().push_back(log.clone());
             self.needs_vouching();
         }
+    }
+
+    pub fn vouch_now(&self) {
+        self.vouch_due.set(true);
+        self.work.notify();
     }
 
     fn needs_vouching(&self) {
@@ -118,10 +129,19 @@ impl<E: Env> Store<E> {
             let head = journal.head.get();
             self.env.sleep(self.tuning.vouch_delay).await;
             if journal.head.get() == head {
-                journal.vouch_due.set(true);
-                journal.work.notify();
+                journal.vouch_now();
             }
         }
+    }
+
+    /// Returns once every commit that names the log has ended. The log must have nothing more to write.
+    pub(super) async fn withdraw_from_journal(&self, log: &Rc<Log>) {
+        let journal = &self.committer;
+        if log.awaits_note.replace(false) {
+            journal.notes.borrow_mut().retain(|noted| !Rc::ptr_eq(noted, log));
+        }
+        let built = journal.built.get();
+        journal.room.until(|| journal.head.get().sequence > built || self.failed.get()).await;
     }
 
     async fn commit(self: &Rc<Self>, runs: &mut Vec<(Rc<Log>, Run)>) -> Result<(), StorageError> {
@@ -132,20 +152,23 @@ impl<E: Env> Store<E> {
         }
         journal.unvouched.set(false);
         let sequence = journal.head.get().sequence;
-        let commit = self.build_commit(runs, batches_len, sequence);
+        let (commit, noted) = self.build_commit(runs, batches_len, sequence);
+        journal.built.set(sequence);
+        runs.iter().for_each(|(log, run)| self.raise_staged(log, run.span.next));
         let len = commit.bytes().len() as u64;
         let position = self.claim(len).await;
         trace!(position, len, runs = runs.len(), "commit");
         let written = journal.file.write_synced(position % self.tuning.journal_bytes, &commit).await;
         written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))?;
         journal.head.set(Mark { position: position + len, sequence: sequence + 1 });
+        journal.room.notify();
 
         if !runs.is_empty() || !journal.notes.borrow().is_empty() {
             journal.needs_vouching();
         }
+        noted.into_iter().for_each(|(log, offset)| self.raise_durable(&log, offset));
         for (log, run) in runs.drain(..) {
-            log.durable.set(log.durable.get().max(run.span.next));
-            (self.on_change)(&log);
+            self.raise_durable(&log, run.span.next);
             if self.wants_flush(&log) {
                 self.start_flush(&log, Rank::Background);
             }
@@ -176,7 +199,8 @@ impl<E: Env> Store<E> {
     }
 
     /// The commit's buffer also becomes the logs' copy of their batches, so they are copied only once.
-    fn build_commit(&self, runs: &[(Rc<Log>, Run)], batches_len: usize, sequence: u64) -> E::Frozen {
+    /// Also gives the logs whose durable offsets wait for their notes in it.
+    fn build_commit(&self, runs: &[(Rc<Log>, Run)], batches_len: usize, sequence: u64) -> (E::Frozen, Noted) {
         let mut notes = self.committer.notes.borrow_mut();
         let note_count = notes.len().min(self.tuning.bulk_bytes / ENTRY_LEN);
         let payload_len = batches_len + note_count * ENTRY_LEN;
@@ -194,10 +218,14 @@ impl<E: Env> Store<E> {
             let entry = entry_for(log, run.span.place, run.span.next, run.span.len);
             log.tail.borrow_mut().copy_out(run, put(entry));
         }
+        let mut noted = Noted::new();
         for log in notes.drain(..note_count) {
             log.awaits_note.set(false);
             let written = log.written.get().expect("a note follows a segment write");
             put(entry_for(&log, written.end, written.next_offset, 0));
+            if written.next_offset > log.durable_offset() {
+                noted.push((log, written.next_offset));
+            }
         }
         frame::finish(buffer.as_mut(), payload_len, journal::salt(self.run, self.shard), sequence);
 
@@ -207,7 +235,7 @@ impl<E: Env> Store<E> {
             log.tail.borrow_mut().restage(run, rest.slice(ENTRY_LEN..ENTRY_LEN + run.span.len));
             bytes::Buf::advance(&mut rest, ENTRY_LEN + run.span.len);
         }
-        commit
+        (commit, noted)
     }
 
     /// Waits until the ring has `len` free bytes in one piece, and gives their position.

@@ -59,8 +59,11 @@ impl<E: Env> Store<E> {
             return self.begin_segment(log, log.flush_target.get().expect("a flush has work").segment).await;
         };
         let Place { segment, position } = span.place;
-        if log.written.get().is_none_or(|written| written.end.segment != segment) {
-            self.begin_segment(log, segment).await?;
+        while let Some(base) = segment_to_begin(log, segment) {
+            self.begin_segment(log, base).await?;
+        }
+        if log.state.borrow().gaps_below > span.first && !log.has_gap_marker.replace(true) {
+            self.mark_gaps(log).await?;
         }
         let path = || log.file(segment, LOG);
         let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
@@ -81,6 +84,7 @@ impl<E: Env> Store<E> {
 
         trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target.get(), "flush");
         log.bypassing.set(run.has_fresh());
+        self.raise_staged(log, run.span.next);
         file.write_synced(align_down(position), &blocks).await.or_else(|cause| Err(cause).at(&path()))?;
         log.bypassing.set(false);
 
@@ -90,10 +94,14 @@ impl<E: Env> Store<E> {
         log.partial_block.replace(Some(bytes.slice(align_down(data.end as u64) as usize..data.end)));
         log.tail.borrow_mut().mark_written();
         self.caches.keep_written(log, bytes.len());
-        if run.span.next > log.durable.get() {
-            log.durable.set(run.span.next);
+        if run.span.next > log.durable_offset() {
             self.committer.note_direct_write(log);
-            (self.on_change)(log);
+            // A torn base offset can look like a gap, so recovery believes a gap only if the journal vouches for it.
+            if log.state.borrow().gaps_below > log.durable_offset() {
+                self.committer.vouch_now();
+            } else {
+                self.raise_durable(log, run.span.next);
+            }
         }
         Ok(())
     }
@@ -102,16 +110,7 @@ impl<E: Env> Store<E> {
     async fn begin_segment(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
         match log.written.get() {
             Some(_) => self.trim(log).await?,
-            None => {
-                // Another shard has not moved a deleted topic of this name away. The next start will.
-                let is_taken = async || layout::has_segments(&self.env, &log.dir).await;
-                if patiently(&self.env, is_taken).await.at(&log.dir)? {
-                    let why = "it still holds the segments of an earlier topic";
-                    return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&log.dir);
-                }
-                let create = async || layout::create_partition_dir(&self.env, &log.dir, log.id.topic).await;
-                patiently(&self.env, create).await.at(&log.dir)?;
-            }
+            None => self.make_dir(log).await?,
         }
         let path = log.file(base, LOG);
         // Closed again: tasks that each held a descriptor while waiting for another could wait for ever.
@@ -119,6 +118,17 @@ impl<E: Env> Store<E> {
         patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
         log.written.set(Some(Written { end: Place { segment: base, position: 0 }, next_offset: base, file_len: 0 }));
         Ok(())
+    }
+
+    pub(super) async fn make_dir(&self, log: &Log) -> Result<(), StorageError> {
+        // Another shard has not moved a deleted topic of this name away. The next start will.
+        let is_taken = async || layout::has_segments(&self.env, &log.dir).await;
+        if patiently(&self.env, is_taken).await.at(&log.dir)? {
+            let why = "it still holds the segments of an earlier topic";
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&log.dir);
+        }
+        let create = async || layout::create_partition_dir(&self.env, &log.dir, log.id.topic).await;
+        patiently(&self.env, create).await.at(&log.dir)
     }
 
     /// Cuts the last file to its data. No sync is needed: recovery cuts any padding that comes back.
@@ -165,4 +175,11 @@ impl<E: Env> Store<E> {
         }
         Ok(block.slice(..len))
     }
+}
+
+/// The next segment up to `wanted` that has no file. A long gap can leave an empty one on the way.
+fn segment_to_begin(log: &Log, wanted: Offset) -> Option<Offset> {
+    let (state, begun) = (log.state.borrow(), log.written.get().map(|written| written.end.segment));
+    let next = state.segments.get(state.segments.partition_point(|segment| Some(segment.base) <= begun));
+    next.map(|segment| segment.base).filter(|&base| base <= wanted)
 }

@@ -35,6 +35,17 @@ impl Kind {
         Entry { key, value: u32::from_be_bytes(*value) }
     }
 
+    pub fn last(self, entries: &[u8]) -> Option<Entry> {
+        (entries.len() / self.entry_len()).checked_sub(1).map(|number| self.entry(entries, number))
+    }
+
+    /// The leading entries that point at relative offsets below `end`.
+    pub fn before(self, entries: &[u8], end: i64) -> &[u8] {
+        let offset = |entry: Entry| if self == Self::Offsets { entry.key } else { entry.value.into() };
+        let last = (0..entries.len() / self.entry_len()).rfind(|&number| offset(self.entry(entries, number)) < end);
+        &entries[..last.map_or(0, |number| number + 1) * self.entry_len()]
+    }
+
     /// The last entry whose key is below `key`, and the first whose key is not.
     pub fn around(self, entries: &[u8], key: i64) -> (Option<Entry>, Option<Entry>) {
         let count = entries.len() / self.entry_len();
@@ -84,6 +95,12 @@ impl Index {
         self.stored_crc = crc32c::crc32c_append(self.stored_crc, &self.pending);
         self.stored_len += self.pending.len() as u32;
         std::mem::take(&mut self.pending)
+    }
+
+    /// Keeps only `entries`, with which the index begins.
+    pub fn cut_to(&mut self, entries: &[u8]) {
+        let (stored, pending) = entries.split_at(entries.len().min(self.stored_len as usize));
+        *self = Self { stored_len: stored.len() as u32, stored_crc: crc32c::crc32c(stored), pending: pending.to_vec() };
     }
 
     pub fn is_stored_in(&self, file: &[u8]) -> bool {

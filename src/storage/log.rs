@@ -15,6 +15,7 @@ use super::scan::Fault;
 use super::segment::{Place, Segment, SegmentId};
 use super::state::LogState;
 use super::tail::Tail;
+use super::watermarks::Watermarks;
 use crate::config::TopicConfig;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
@@ -29,6 +30,13 @@ pub(super) struct Written {
     pub next_offset: Offset,
     /// The last file's length, with padding and room reserved ahead.
     pub file_len: u64,
+}
+
+impl Written {
+    /// For a log that is wholly in its segment files, cut to their exact lengths.
+    pub fn all_of(state: &LogState) -> Option<Self> {
+        state.end().map(|end| Self { end, next_offset: state.next_offset, file_len: end.position })
+    }
 }
 
 /// What a checkpoint says of a log.
@@ -54,7 +62,7 @@ pub struct Log {
     pub(super) tail: RefCell<Tail>,
     /// The first offset of this run.
     pub(super) opened_at: Offset,
-    pub(super) durable: Cell<Offset>,
+    pub(super) marks: Watermarks,
     pub(super) checkpointed: Cell<Checkpointed>,
     /// `None` until the first segment file exists. Every segment write is synced.
     pub(super) written: Cell<Option<Written>>,
@@ -69,6 +77,12 @@ pub struct Log {
     /// The segment whose name is passing to another file.
     pub(super) swapping: Cell<Option<Offset>>,
     pub(super) compacting: Cell<bool>,
+    /// A truncation is asked for or under way.
+    pub(super) cutting: Cell<bool>,
+    /// Counts truncations, so that nothing cached before one is found after it.
+    pub(super) cuts: Cell<u32>,
+    /// The directory is known to have the file that allows for gaps.
+    pub(super) has_gap_marker: Cell<bool>,
     /// The bases and sizes of segments that have left the log, and whose files are still there.
     pub(super) doomed: RefCell<VecDeque<(Offset, u64)>>,
     /// How much can be appended before `retention.bytes` lets a segment go.
@@ -89,16 +103,17 @@ pub struct Log {
 impl Log {
     /// `state` must be wholly in its segment files, cut to their exact lengths.
     pub(super) fn new(id: PartitionId, dir: PathBuf, lane: Lane, config: Arc<TopicConfig>, state: LogState) -> Self {
-        let next_offset = state.next_offset;
+        let marks = Watermarks::default();
+        marks.reset(state.next_offset, state.committed);
         Self {
             id,
             config: RefCell::new(config),
             dir,
             lane,
-            opened_at: next_offset,
-            durable: Cell::new(next_offset),
+            opened_at: state.next_offset,
+            marks,
             checkpointed: Cell::new(Checkpointed::of(&state)),
-            written: Cell::new(state.end().map(|end| Written { end, next_offset, file_len: end.position })),
+            written: Cell::new(Written::all_of(&state)),
             state: RefCell::new(state),
             tail: RefCell::default(),
             partial_block: RefCell::default(),
@@ -107,6 +122,9 @@ impl Log {
             rewritten_to: Cell::default(),
             swapping: Cell::default(),
             compacting: Cell::default(),
+            cutting: Cell::default(),
+            cuts: Cell::default(),
+            has_gap_marker: Cell::default(),
             doomed: RefCell::default(),
             room_bytes: Cell::default(),
             users: Cell::default(),
@@ -129,9 +147,13 @@ impl Log {
         self.state.borrow().next_offset
     }
 
-    /// Every record below this is on stable storage.
-    pub fn durable_offset(&self) -> Offset {
-        self.durable.get()
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs().last().map(|&(epoch, _)| epoch)
+    }
+
+    /// Each epoch that wrote here, with its start. After a gap, an epoch starts where the gap does.
+    pub fn epochs(&self) -> Ref<'_, [(LeaderEpoch, Offset)]> {
+        Ref::map(self.state.borrow(), |state| &state.epochs[..])
     }
 
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
@@ -160,7 +182,7 @@ impl Log {
 
     /// Reads without I/O, or gives `None` if the disk is needed. `from` must be in the log or at its end.
     pub fn read_cached(&self, from: Offset, limit: ReadLimit) -> Option<Records> {
-        if from >= limit.below || (limit.max_bytes == 0 && !limit.at_least_one) {
+        if from >= limit.below.min(self.staged_offset()) || (limit.max_bytes == 0 && !limit.at_least_one) {
             return Some(Records::default());
         }
         if from < self.rewritten_to.get() {
@@ -180,6 +202,11 @@ impl Log {
             state.segment_holding(id.base).filter(|s| s.id() == id && is_settled)
         })
         .map_err(|_| Fault::Gone)
+    }
+
+    /// The end of a segment's offsets, if they may have gaps.
+    pub(super) fn gaps_until(&self, segment: &Segment) -> Option<Offset> {
+        (segment.is_compacted() || segment.base < self.state.borrow().gaps_below).then_some(segment.next_offset)
     }
 
     pub(super) fn is_written_to(&self, place: Option<Place>) -> bool {

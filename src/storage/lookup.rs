@@ -73,14 +73,14 @@ impl<E: Env> Store<E> {
     }
 
     /// At least `len` bytes of an index file.
-    async fn stored_index(
+    pub(super) async fn stored_index(
         self: &Rc<Self>,
         log: &Rc<Log>,
         segment: SegmentId,
         kind: Kind,
         len: usize,
     ) -> Result<Bytes, Fault> {
-        let (caches, key) = (&self.caches, ((log.id, segment), kind));
+        let (caches, key) = (&self.caches, ((log.id, log.cuts.get(), segment), kind));
         let cached = || caches.indexes.borrow_mut().get(key).filter(|bytes| bytes.len() >= len);
         caches.index_work.until(|| !caches.loading_index.get() || cached().is_some()).await;
         if let Some(bytes) = cached() {
@@ -105,7 +105,7 @@ impl<E: Env> Store<E> {
         let mut rebuilt = Segment::new(base, known.index_interval, known.created_ms);
         let source = SegmentSource { store: self, log, segment, read_ahead: true };
         let mut scanner =
-            Scanner::new(source, 0..log.written_len(segment)?, Some(base)).with_gaps_until(known.gaps_until());
+            Scanner::new(source, 0..log.written_len(segment)?, Some(base)).with_gaps_until(log.gaps_until(&known));
         while let Some(header) = scanner.peek().await? {
             scanner.verify(&header).await?;
             rebuilt.push(&header);

@@ -1,6 +1,7 @@
 //! Partition logs on disk. docs/storage.md gives the formats and the rules that keep acknowledged records safe.
 
 mod agenda;
+mod append;
 mod cache;
 mod checkpoint;
 mod checkpointer;
@@ -29,7 +30,9 @@ mod segment;
 mod state;
 mod store;
 mod tail;
+mod truncation;
 mod tuning;
+mod watermarks;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! What a log remembers of its idempotent producers. `replica` decides with it; only replay changes it.
+//! What a log remembers of its idempotent producers. `replica` decides with it; only replay and
+//! its undoing change it.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -17,6 +18,26 @@ pub struct RecentBatch {
     pub max_timestamp: i64,
 }
 stored_fields!(RecentBatch { first_sequence, last_sequence, base_offset, max_timestamp });
+
+impl RecentBatch {
+    /// Stands in for a forgotten batch of which only its end is known. No retry matches it.
+    fn ending_before(sequence: i32) -> Self {
+        let last_sequence = sequence.wrapping_sub(1) & i32::MAX;
+        Self { first_sequence: -1, last_sequence, base_offset: Offset(-1), max_timestamp: -1 }
+    }
+}
+
+/// The epoch and sequence of each producer's first batch among those that a truncation drops.
+#[derive(Default)]
+pub struct Dropped(BTreeMap<i64, (i16, i32)>);
+
+impl Dropped {
+    pub fn note(&mut self, batch: &Header) {
+        if batch.producer_id >= 0 {
+            self.0.entry(batch.producer_id).or_insert((batch.producer_epoch, batch.base_sequence));
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Producer {
@@ -65,6 +86,22 @@ impl Producers {
             base_offset: batch.base_offset,
             max_timestamp: batch.max_timestamp,
         });
+    }
+
+    /// Forgets the batches that end past `to`. Those that they had pushed out of memory are not looked for: their
+    /// producer had its answers before it sent so many more, and will not retry them.
+    pub fn rewind(&mut self, to: Offset, Dropped(dropped): Dropped) {
+        for (id, (epoch, sequence)) in dropped {
+            let Some(producer) = self.0.get_mut(&id) else { continue };
+            producer.recent.retain(|batch| {
+                let last_offset_delta = batch.last_sequence.wrapping_sub(batch.first_sequence) & i32::MAX;
+                batch.first_sequence >= 0 && batch.base_offset + last_offset_delta.into() < to
+            });
+            if producer.recent.is_empty() {
+                producer.epoch = epoch;
+                producer.recent.push_back(RecentBatch::ending_before(sequence));
+            }
+        }
     }
 
     pub fn forget_idle_since(&mut self, time_ms: i64) {

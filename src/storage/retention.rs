@@ -66,7 +66,8 @@ impl<E: Env> Store<E> {
 
     /// Moves the start past what has expired. Says whether a checkpoint must come before the segments can go.
     fn expire(&self, log: &Rc<Log>) -> bool {
-        let has_expired = |&(end, due_ms): &(Offset, i64)| end <= log.durable_offset() && due_ms <= self.env.wall_ms();
+        let has_expired =
+            |&(end, due_ms): &(Offset, i64)| end <= log.committed_offset() && due_ms <= self.env.wall_ms();
         let last = expiries(&log.state.borrow(), &log.config.borrow()).take_while(has_expired).last();
         let Some((end, _)) = last.filter(|&(end, _)| self.raise_start(log, end).is_ok()) else { return false };
         if end > log.state.borrow().active_base() {

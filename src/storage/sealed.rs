@@ -6,7 +6,10 @@ use bytes::Bytes;
 
 use super::{At, StorageError, if_present, patiently};
 use crate::env::Env;
-use crate::types::codec::Codec;
+use crate::types::codec::{Codec, Malformed};
+
+/// Takes a file's version and its body.
+type Decode<T> = fn(u16, &[u8]) -> Result<T, Malformed>;
 
 pub struct Format {
     pub magic: &'static [u8; 8],
@@ -23,10 +26,20 @@ impl Format {
     }
 
     pub async fn read<T: Codec>(&self, env: &impl Env, path: &Path) -> Result<Option<T>, StorageError> {
-        if_present(env.read_small(path).await).at(path)?.map(|file| self.unseal(&file, path)).transpose()
+        self.read_with(env, path, |_, body| T::from_bytes(body)).await
     }
 
-    fn unseal<T: Codec>(&self, file: &[u8], path: &Path) -> Result<T, StorageError> {
+    /// For a format whose body differs between versions.
+    pub async fn read_with<T>(
+        &self,
+        env: &impl Env,
+        path: &Path,
+        decode: Decode<T>,
+    ) -> Result<Option<T>, StorageError> {
+        if_present(env.read_small(path).await).at(path)?.map(|file| self.unseal(&file, path, decode)).transpose()
+    }
+
+    fn unseal<T>(&self, file: &[u8], path: &Path, decode: Decode<T>) -> Result<T, StorageError> {
         let damaged = |what: &str| StorageError::Damaged { path: path.to_owned(), what: what.to_owned() };
         let (covered, crc) = file.split_last_chunk().ok_or_else(|| damaged("it is too short"))?;
         let mut body = covered.strip_prefix(self.magic).ok_or_else(|| damaged("it lacks its magic word"))?;
@@ -38,7 +51,7 @@ impl Format {
         if crc32c::crc32c(covered) != u32::from_be_bytes(*crc) {
             return Err(damaged("its checksum is wrong"));
         }
-        T::from_bytes(body).map_err(|malformed| damaged(&malformed.to_string()))
+        decode(found, body).map_err(|malformed| damaged(&malformed.to_string()))
     }
 }
 
@@ -57,22 +70,26 @@ mod tests {
 
     const FORMAT: Format = Format { magic: b"BOBTESTS", version: 1 };
 
+    fn unseal(file: &[u8]) -> Result<u32, StorageError> {
+        FORMAT.unseal(file, Path::new("f"), |_, body| u32::from_bytes(body))
+    }
+
     #[test]
     fn any_flipped_bit_or_cut_is_refused() {
         let file = FORMAT.seal(|out| 7_u32.put(out));
-        assert_eq!(FORMAT.unseal::<u32>(&file, Path::new("f")).unwrap(), 7);
+        assert_eq!(unseal(&file).unwrap(), 7);
         for bit in 0..file.len() * 8 {
             let mut flipped = file.to_vec();
             flipped[bit / 8] ^= 1 << (bit % 8);
-            assert!(FORMAT.unseal::<u32>(&flipped, Path::new("f")).is_err());
-            assert!(FORMAT.unseal::<u32>(&file[..bit / 8], Path::new("f")).is_err());
+            assert!(unseal(&flipped).is_err());
+            assert!(unseal(&file[..bit / 8]).is_err());
         }
     }
 
     #[test]
     fn a_newer_version_is_refused_by_name() {
         let file = Format { version: 2, ..FORMAT }.seal(|_| {});
-        let error = FORMAT.unseal::<u32>(&file, Path::new("f")).unwrap_err();
+        let error = unseal(&file).unwrap_err();
         assert!(error.to_string().starts_with("f has format version 2"), "{error}");
     }
 }

@@ -58,6 +58,7 @@ impl<E: Env> Store<E> {
     }
 
     pub async fn max_timestamp(self: &Rc<Self>, log: &Rc<Log>) -> Result<Option<i64>, Unavailable> {
+        let _using = self.using(log)?;
         let (mut from, mut largest, mut cut) = (log.start_offset(), -1, None);
         for segment in log.state.borrow().segments.iter().filter(|segment| segment.next_offset > from) {
             if segment.base < from {

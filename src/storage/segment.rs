@@ -7,6 +7,10 @@ use crate::types::Offset;
 use crate::types::codec::stored_fields;
 
 const NO_TIMESTAMP: i64 = -1;
+const DIGEST_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+const DIGEST_INVERSE: u64 = 0xf1de_83e1_9937_733d;
+const _: () = assert!(DIGEST_FACTOR.wrapping_mul(DIGEST_INVERSE) == 1);
+const DIGEST_ROTATION: u32 = 29;
 
 /// A byte's place in a log. Places order as the log does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,11 +112,6 @@ impl Segment {
         self.generation != 0
     }
 
-    /// The end of its offsets, if they may have gaps.
-    pub fn gaps_until(&self) -> Option<Offset> {
-        self.is_compacted().then_some(self.next_offset)
-    }
-
     /// The times from which the ages of its first batch and of its newest record count.
     pub fn oldest_ms(&self) -> i64 {
         if self.first_timestamp >= 0 { self.first_timestamp } else { self.created_ms }
@@ -181,6 +180,33 @@ impl Segment {
         self.largest_batch = self.largest_batch.max(batch.len as u32);
     }
 
+    /// Goes back to the last indexed batch that ends at or before `to`, given the whole of both indexes. Pushing the
+    /// batches from the one that holds the returned offset then gives what it gave at first, but for the digest.
+    pub fn at_index_point_before(&self, to: Offset, [offsets, times]: &[Vec<u8>; 2]) -> (Self, Offset) {
+        let offsets = Kind::Offsets.before(offsets, to - self.base);
+        let point = Kind::Offsets.last(offsets);
+        // Each index point brings the time index up to date, so its last entry is the largest timestamp so far.
+        let times = Kind::Times.before(times, point.map_or(0, |point| point.key + 1));
+        let newest = Kind::Times.last(times).unwrap_or(Entry { key: NO_TIMESTAMP, value: 0 });
+        let mut segment = Self {
+            size: point.map_or(0, |point| point.value.into()),
+            max_timestamp: newest.key,
+            max_timestamp_at: newest.value,
+            indexed_timestamp: newest.key,
+            unindexed_bytes: 0,
+            ..self.clone()
+        };
+        segment.offsets.cut_to(offsets);
+        segment.times.cut_to(times);
+        (segment, self.base + point.map_or(0, |point| point.key))
+    }
+
+    /// Undoes what the last batch, which starts at `base`, did to the digest.
+    pub fn take_from_digest(&mut self, base: Offset) {
+        let mixed = self.offsets_digest.rotate_right(DIGEST_ROTATION).wrapping_mul(DIGEST_INVERSE);
+        self.offsets_digest = mixed ^ base.0 as u64;
+    }
+
     /// Also called when the segment is closed: Kafka's tools expect the last entry to hold the largest timestamp.
     pub fn index_max_timestamp(&mut self) {
         if self.max_timestamp > self.indexed_timestamp {
@@ -191,5 +217,5 @@ impl Segment {
 }
 
 pub fn digest_with(digest: u64, batch: &Header) -> u64 {
-    (digest ^ batch.base_offset.0 as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+    (digest ^ batch.base_offset.0 as u64).wrapping_mul(DIGEST_FACTOR).rotate_left(DIGEST_ROTATION)
 }

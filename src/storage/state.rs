@@ -4,8 +4,12 @@
 use super::producers::Producers;
 use super::segment::{Place, Segment, SegmentId};
 use crate::protocol::batch::Header;
-use crate::types::codec::stored_fields;
+use crate::types::codec::{Codec, Malformed, stored_fields};
 use crate::types::{LeaderEpoch, Offset};
+
+/// A batch after a longer gap than this starts a segment at its own offset, since relative offsets have 32 bits.
+/// Any other segment starts where the one before it ended when it was closed.
+pub const LONGEST_GAP: i64 = 1 << 30;
 
 /// A compacted segment, whole and synced under its draft name, that takes the place of all from its base to `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,8 +33,50 @@ pub struct LogState {
     pub producers: Producers,
     /// Why the log is known not to be whole.
     pub lost: Option<String>,
+    /// As of the checkpoint that holds this state.
+    pub committed: Offset,
+    /// The last batch that was appended after a gap starts here. Segments from here on have none, unless compacted.
+    pub gaps_below: Offset,
+    /// A truncation has left this state. What the files and the journal hold beyond it is void.
+    pub has_uncut_files: bool,
 }
-stored_fields!(LogState { start_offset, next_offset, segments, cleaned_to, swaps, epochs, producers, lost });
+stored_fields!(LogState {
+    start_offset,
+    next_offset,
+    segments,
+    cleaned_to,
+    swaps,
+    epochs,
+    producers,
+    lost,
+    committed,
+    gaps_below,
+    has_uncut_files,
+});
+
+/// A state as version 1 stored it. Such a log had no other replica, so all of it is committed.
+pub struct LogStateV1(pub LogState);
+
+impl Codec for LogStateV1 {
+    fn put(&self, _: &mut Vec<u8>) {
+        unreachable!("version 1 is only read");
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok(Self(LogState {
+            start_offset: Codec::get(input)?,
+            next_offset: Codec::get(input)?,
+            segments: Codec::get(input)?,
+            cleaned_to: Codec::get(input)?,
+            swaps: Codec::get(input)?,
+            epochs: Codec::get(input)?,
+            producers: Codec::get(input)?,
+            lost: Codec::get(input)?,
+            committed: Offset(i64::MAX),
+            ..LogState::default()
+        }))
+    }
+}
 
 impl LogState {
     pub fn end(&self) -> Option<Place> {
@@ -38,14 +84,19 @@ impl LogState {
     }
 
     pub fn roll(&mut self, index_interval: u32, now_ms: i64) {
+        self.roll_at(self.next_offset, index_interval, now_ms);
+    }
+
+    pub fn roll_at(&mut self, base: Offset, index_interval: u32, now_ms: i64) {
         if let Some(closed) = self.segments.last_mut() {
             closed.index_max_timestamp();
         }
         // Most logs have one segment, and the default growth would make room for four.
         self.segments.reserve_exact(usize::from(self.segments.is_empty()));
-        self.segments.push(Segment::new(self.next_offset, index_interval, now_ms));
+        self.segments.push(Segment::new(base, index_interval, now_ms));
     }
 
+    /// `truncation::rewind` undoes this.
     pub fn replay(&mut self, batch: &Header, now_ms: i64) {
         let active = self.segments.last_mut().expect("a log rolls before its first batch");
         if active.size == 0 {
@@ -54,7 +105,11 @@ impl LogState {
         active.appended_ms = now_ms;
         active.push(batch);
         if self.epochs.last().is_none_or(|&(epoch, _)| epoch != batch.leader_epoch) {
-            self.epochs.push((batch.leader_epoch, batch.base_offset));
+            // The epoch may have begun anywhere in a gap before this batch.
+            self.epochs.push((batch.leader_epoch, self.next_offset));
+        }
+        if batch.base_offset > self.next_offset {
+            self.gaps_below = batch.base_offset;
         }
         self.producers.replay(batch, now_ms);
         self.next_offset = batch.next_offset();
@@ -69,9 +124,12 @@ impl LogState {
         self.segments.iter().zip(self.segments.iter().skip(1).map(|next| next.base).chain([self.next_offset]))
     }
 
-    /// Takes out the closed segments that lie wholly below `offset`.
+    /// Takes out the closed segments that lie wholly below `offset`, and the epochs that only they needed.
     pub fn drop_below(&mut self, offset: Offset) -> Vec<Segment> {
-        self.segments.drain(..self.position_of_segment(offset).unwrap_or(0)).collect()
+        let dropped = self.segments.drain(..self.position_of_segment(offset).unwrap_or(0)).collect();
+        let first = self.segments.first().map_or(offset, |first| first.base.min(offset));
+        self.epochs.drain(..self.epochs.partition_point(|&(_, start)| start < first).saturating_sub(1));
+        dropped
     }
 
     /// Gives the segments that the first swap has replaced.
@@ -83,7 +141,9 @@ impl LogState {
 
     /// The first segment that has a batch at or past `offset`.
     pub fn segment_reaching(&self, offset: Offset) -> Option<&Segment> {
-        self.segments[self.position_of_segment(offset)?..].iter().find(|s| s.size > 0 && s.next_offset > offset)
+        self.segments[self.position_of_segment(offset).unwrap_or(0)..]
+            .iter()
+            .find(|s| s.size > 0 && s.next_offset > offset)
     }
 
     fn position_of_segment(&self, offset: Offset) -> Option<usize> {

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tracing::{error, warn};
 
 use super::agenda::Agenda;
@@ -15,11 +14,11 @@ use super::checkpointer::Checkpointer;
 use super::commit::Committer;
 use super::compaction::Lane;
 use super::recovery::{Handover, RecoveredLog};
+use super::truncation::Truncations;
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::TopicConfig;
 use crate::env::{Env, Rank, Signal};
-use crate::protocol::batch::Header;
-use crate::types::{LeaderEpoch, Offset, PartitionId, ShardId};
+use crate::types::{Offset, PartitionId, ShardId};
 
 pub struct Store<E: Env> {
     pub(super) env: E,
@@ -31,6 +30,7 @@ pub struct Store<E: Env> {
     pub(super) committer: Committer<E>,
     pub(super) checkpointer: Checkpointer,
     pub(super) caches: Caches<E>,
+    pub(super) truncations: Truncations,
     pub(super) expiries: Agenda,
     pub(super) compactions: [Agenda; Lane::BOTH.len()],
     /// Background work gives way while this is recent.
@@ -43,7 +43,8 @@ pub struct Store<E: Env> {
 }
 
 impl<E: Env> Store<E> {
-    /// `on_change` is called when a log's durable offset rises or the log becomes unavailable.
+    /// `on_change` is called when a log's durable offset rises, when a replicated log's staged offset does, and when
+    /// a log becomes unavailable.
     pub async fn start(
         env: E,
         handover: Handover,
@@ -59,6 +60,7 @@ impl<E: Env> Store<E> {
             caches: Caches::new(&tuning),
             expiries: Agenda::new("delete segments of"),
             compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
+            truncations: Truncations::default(),
             appended_ms: Cell::new(0),
             logs: RefCell::default(),
             progress: Signal::default(),
@@ -71,6 +73,7 @@ impl<E: Env> Store<E> {
             tuning,
         });
         store.env.spawn(Rank::Data, store.clone().commit_forever());
+        store.env.spawn(Rank::Data, store.clone().truncate_forever());
         store.env.spawn(Rank::Background, store.clone().vouch_forever());
         store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
         store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
@@ -96,53 +99,18 @@ impl<E: Env> Store<E> {
         log
     }
 
-    /// Gives a checked batch its offsets. It is durable once `Log::durable_offset` has passed it.
-    pub fn append(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        batch: Bytes,
-        mut header: Header,
-        epoch: LeaderEpoch,
-        now_ms: i64,
-    ) -> Result<Offset, Unavailable> {
-        // Recovery skips the journal of a store that stopped cleanly.
-        if !log.is_writable() || self.checkpointer.is_stopping() {
-            return Err(Unavailable);
-        }
-        let place = {
-            let mut state = log.state.borrow_mut();
-            (header.base_offset, header.leader_epoch) = (state.next_offset, epoch);
-            let has_room = |active: &super::segment::Segment| {
-                !active.is_full_for(&header, &log.config.borrow(), roll_jitter_ms(log, active.base), now_ms)
-            };
-            if !state.segments.last().is_some_and(has_room) {
-                state.roll(log.config.borrow().index_interval_bytes, now_ms);
-            }
-            let place = state.end().expect("the log has a segment");
-            log.tail.borrow_mut().push(place, &header, batch);
-            state.replay(&header, now_ms);
-            place
-        };
-        self.appended_ms.set(now_ms);
-        log.room_bytes.update(|room| room.saturating_sub(header.len as u64));
-        if place.position == 0 || log.room_bytes.get() == 0 {
-            self.plan_cleaning(log);
-        }
-        self.mark_dirty(log, header.len);
-        self.schedule(log);
-        Ok(header.base_offset)
-    }
-
     pub fn reconfigure(&self, log: &Rc<Log>, config: Arc<TopicConfig>) {
         log.config.replace(config);
         self.plan_cleaning(log);
     }
 
-    /// Gives the start that the log will have after the next checkpoint, which is at least `start`.
+    /// Gives the start that the log will have after the next checkpoint, which is at least `start` if all
+    /// below that is committed.
     pub fn raise_start(&self, log: &Rc<Log>, start: Offset) -> Result<Offset, Unavailable> {
         if !self.may_change(log) {
             return Err(Unavailable);
         }
+        let start = start.min(log.committed_offset());
         if start > log.state.borrow().start_offset {
             log.state.borrow_mut().start_offset = start;
             self.mark_dirty(log, 0);
@@ -152,6 +120,10 @@ impl<E: Env> Store<E> {
     }
 
     pub(super) fn may_change(&self, log: &Log) -> bool {
+        self.is_in_service(log) && !log.cutting.get()
+    }
+
+    pub(super) fn is_in_service(&self, log: &Log) -> bool {
         log.is_writable() && !self.checkpointer.is_stopping()
     }
 
@@ -227,6 +199,7 @@ impl<E: Env> Store<E> {
             log.halted.set(true);
             (self.on_change)(&log);
         }
+        self.committer.room.notify();
         self.progress.notify();
     }
 
@@ -249,17 +222,5 @@ impl<E: Env> Drop for Using<E> {
     fn drop(&mut self) {
         self.log.users.set(self.log.users.get() - 1);
         self.store.progress.notify();
-    }
-}
-
-/// Differs between segments and between partitions, yet needs no storing.
-fn roll_jitter_ms(log: &Log, segment: Offset) -> i64 {
-    let config = log.config.borrow();
-    match config.segment_jitter_ms.min(config.segment_ms) {
-        ..=0 => 0,
-        most => {
-            let seed = log.id.topic.0.as_u64_pair().0 ^ (log.id.index as u64) << 40 ^ segment.0 as u64;
-            fastrand::Rng::with_seed(seed).i64(0..most)
-        }
     }
 }

@@ -18,6 +18,7 @@ use crate::types::{LeaderEpoch, Offset};
 pub struct Span {
     pub place: Place,
     pub len: usize,
+    /// Where the batch before them ended, so that a gap belongs to the span after it.
     pub first: Offset,
     pub next: Offset,
 }
@@ -35,6 +36,7 @@ struct Piece {
 
 struct Fresh {
     piece: Piece,
+    base_offset: Offset,
     epoch: LeaderEpoch,
 }
 
@@ -57,6 +59,8 @@ pub struct Tail {
     pieces: VecDeque<Piece>,
     /// How many leading pieces are written.
     written: usize,
+    /// Written pieces that a truncation has dropped, and that the cache has yet to evict.
+    cleared: usize,
     fresh: VecDeque<Fresh>,
     staged_bytes: usize,
     fresh_bytes: usize,
@@ -71,10 +75,14 @@ impl Tail {
         self.staged_bytes
     }
 
-    pub fn push(&mut self, place: Place, header: &Header, bytes: Bytes) {
-        let span = Span { place, len: bytes.len(), first: header.base_offset, next: header.next_offset() };
+    pub fn push(&mut self, place: Place, first: Offset, header: &Header, bytes: Bytes) {
+        let span = Span { place, len: bytes.len(), first, next: header.next_offset() };
         self.fresh_bytes += span.len;
-        self.fresh.push_back(Fresh { piece: Piece { span, bytes }, epoch: header.leader_epoch });
+        self.fresh.push_back(Fresh {
+            piece: Piece { span, bytes },
+            base_offset: header.base_offset,
+            epoch: header.leader_epoch,
+        });
     }
 
     /// The fresh batches, as one run for each segment that they lie in.
@@ -108,8 +116,8 @@ impl Tail {
                 self.staged_bytes -= piece.span.len;
             }
         }
-        for Fresh { piece, epoch } in self.fresh.drain(..run.fresh) {
-            batch::stamp(copy(&piece), piece.span.first, epoch);
+        for Fresh { piece, base_offset, epoch } in self.fresh.drain(..run.fresh) {
+            batch::stamp(copy(&piece), base_offset, epoch);
             self.fresh_bytes -= piece.span.len;
         }
     }
@@ -129,10 +137,18 @@ impl Tail {
 
     /// Drops the oldest written piece, and says how many are left.
     pub fn evict_oldest(&mut self) -> usize {
+        if self.cleared > 0 {
+            self.cleared -= 1;
+            return self.written;
+        }
         self.written -= 1;
         self.pieces.pop_front();
         self.shrink();
         self.written
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { cleared: self.cleared + self.written, ..Self::default() };
     }
 
     /// Gives back the room that a burst of small batches left behind.

@@ -15,6 +15,7 @@ use std::rc::Rc;
 use tracing::info;
 
 use self::pass::Pass;
+use self::plan::Bounds;
 use super::{Log, StorageError, Store, Unavailable};
 use crate::env::Env;
 
@@ -61,6 +62,7 @@ impl From<Unavailable> for Halt {
 
 impl<E: Env> Store<E> {
     pub(super) fn plan_compaction(&self, log: &Log) {
+        log.marks.awaited.set(plan::awaited(&log.state.borrow(), Bounds::of(log)));
         self.compactions[log.lane as usize].set(log.id, self.compaction_due_ms(log));
     }
 
@@ -72,7 +74,7 @@ impl<E: Env> Store<E> {
         } else if !state.swaps.is_empty() {
             Some(0)
         } else {
-            (config.compacted && self.tuning.cleaner.compacts).then(|| plan::due_ms(&state, &config))
+            (config.compacted && self.tuning.cleaner.compacts).then(|| plan::due_ms(&state, &config, Bounds::of(log)))
         }
     }
 
@@ -116,8 +118,8 @@ impl<E: Env> Store<E> {
         if !log.state.borrow().swaps.is_empty() {
             return Ok(self.finish_swaps(log, Vec::new()).await?);
         }
-        // With one replica and no transactions, all that is durable is committed and stable.
-        let stable = log.durable_offset();
+        // Without transactions, all that is committed is stable.
+        let stable = log.committed_offset();
         let goal = plan::goal(&log.state.borrow(), &log.config.borrow(), stable, self.env.wall_ms());
         let Some(goal) = goal else { return Ok(()) };
         // Made before any wait, so that it has the settings that the goal came from.

@@ -49,6 +49,7 @@ impl<'a, E: Env> Pass<'a, E> {
         let sieve = Sieve {
             map: KeyMap::new(log.lane.map_bytes(store.tuning.cleaner.map_bytes), store.env.secret()),
             mapped: Offset(0)..Offset(0),
+            replicated: log.replicated_offset(),
             now_ms: 0,
             config: log.config.borrow().clone(),
             rewriter: Rewriter::default(),
@@ -120,7 +121,7 @@ impl<'a, E: Env> Pass<'a, E> {
 
     async fn commit(&mut self, cleaned_to: Offset) -> Result<(), Halt> {
         if !self.swaps.is_empty() {
-            self.store.name_drafts(self.log).await?;
+            self.store.mark_gaps(self.log).await?;
         }
         self.check()?;
         self.drafts.clear();
@@ -210,7 +211,7 @@ impl<'a, E: Env> Pass<'a, E> {
         let file = store.env.open(&path).await.map_err(|e| fail(e.into()))?;
         let source = Direct(&file, store.tuning.clean_io_bytes);
         let mut scanner =
-            Scanner::new(source, 0..segment.size, Some(segment.base)).with_gaps_until(segment.gaps_until());
+            Scanner::new(source, 0..segment.size, Some(segment.base)).with_gaps_until(log.gaps_until(segment));
         let mut digest = 0;
         while let Some(header) = scanner.peek().await.map_err(fail)? {
             if header.len > segment.largest_batch as usize

@@ -3,12 +3,38 @@
 use std::ops::Range;
 
 use crate::config::TopicConfig;
+use crate::storage::Log;
 use crate::storage::index::Kind;
 use crate::storage::segment::Segment;
 use crate::storage::state::LogState;
 use crate::types::Offset;
 
 const NEVER: i64 = i64::MAX;
+
+/// How far the other replicas let compaction go, and how far they let it drop tombstones.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    committed: Offset,
+    replicated: Offset,
+}
+
+impl Bounds {
+    const NONE: Self = Self { committed: Offset(NEVER), replicated: Offset(NEVER) };
+
+    pub fn of(log: &Log) -> Self {
+        if log.marks.is_shared.get() {
+            Self { committed: log.committed_offset(), replicated: log.replicated_offset() }
+        } else {
+            Self::NONE
+        }
+    }
+}
+
+/// The committed offset and the replicated offset at which `due_ms` may next change.
+pub fn awaited(state: &LogState, bounds: Bounds) -> (Offset, Offset) {
+    let next_end = |bound| closed(state).map(|(_, end)| end).find(|&end| end > bound).unwrap_or(Offset(NEVER));
+    (next_end(bounds.committed), next_end(bounds.replicated))
+}
 
 /// The closed segments that hold anything from the log's start on, each with its end.
 fn closed(state: &LogState) -> impl Iterator<Item = (&Segment, Offset)> {
@@ -29,12 +55,12 @@ pub fn roll_ms(state: &LogState, config: &TopicConfig) -> i64 {
     active.map_or(NEVER, |active| active.oldest_ms().saturating_add(config.max_compaction_lag_ms))
 }
 
-pub fn due_ms(state: &LogState, config: &TopicConfig) -> i64 {
+pub fn due_ms(state: &LogState, config: &TopicConfig, bounds: Bounds) -> i64 {
     let (mut due, mut ripe, mut clean, mut dirty) = (roll_ms(state, config), 0, 0, 0);
-    for (segment, end) in closed(state) {
+    for (segment, end) in closed(state).take_while(|&(_, end)| end <= bounds.committed) {
         if end <= state.cleaned_to {
             clean += segment.size;
-            due = due.min(segment.delete_horizon.unwrap_or(NEVER));
+            due = due.min(segment.delete_horizon.filter(|_| end <= bounds.replicated).unwrap_or(NEVER));
             continue;
         }
         dirty += segment.size;
@@ -79,6 +105,10 @@ pub fn group_len(segments: &[(Segment, Offset)], config: &TopicConfig, small: u6
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn due_ms(state: &LogState, config: &TopicConfig) -> i64 {
+        super::due_ms(state, config, Bounds::NONE)
+    }
 
     /// Segments of ten offsets, each with a size and one timestamp. The last is active.
     fn log(cleaned_to: i64, segments: &[(u64, i64)]) -> LogState {

@@ -15,6 +15,8 @@ pub struct Sieve {
     pub map: KeyMap,
     /// The offsets whose keys are in the map. Earlier passes have dealt with those below.
     pub mapped: Range<Offset>,
+    /// A replica that has yet to copy a tombstone would keep what it deletes, so those from here on stay.
+    pub replicated: Offset,
     pub now_ms: i64,
     pub config: Arc<TopicConfig>,
     pub rewriter: Rewriter,
@@ -38,7 +40,8 @@ impl Sieve {
         }
         // A horizon counts only once a whole pass has removed what the tombstones hide. A producer can set one too.
         let horizon = header.delete_horizon().filter(|_| header.next_offset() <= self.mapped.start);
-        let has_expired = horizon.is_some_and(|horizon| horizon <= self.now_ms);
+        let has_expired =
+            horizon.is_some_and(|horizon| horizon <= self.now_ms) && header.next_offset() <= self.replicated;
         let needs_horizon = horizon.is_none() && header.next_offset() <= self.mapped.end;
         let new_horizon = needs_horizon.then(|| self.now_ms.saturating_add(self.config.delete_retention_ms));
         let keeps = |record: &Record| {

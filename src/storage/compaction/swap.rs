@@ -18,8 +18,8 @@ use crate::types::Offset;
 type Indexes = Vec<(SegmentId, Kind, Bytes)>;
 
 impl<E: Env> Store<E> {
-    /// Makes the drafts' names durable.
-    pub(super) async fn name_drafts(&self, log: &Log) -> Result<(), StorageError> {
+    /// Leaves the file that allows for gaps. Syncing its name also makes the names of drafts durable.
+    pub(in crate::storage) async fn mark_gaps(&self, log: &Log) -> Result<(), StorageError> {
         let marker = log.dir.join(layout::COMPACTED);
         self.env.write_small(&marker, 0, Bytes::new()).await.at(&marker)?;
         patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)
@@ -46,8 +46,12 @@ impl<E: Env> Store<E> {
     }
 
     /// Carries out the swaps that a checkpoint has committed. One that fails stays, to be tried again.
-    pub(super) async fn finish_swaps(&self, log: &Rc<Log>, mut indexes: Indexes) -> Result<(), StorageError> {
-        while self.may_change(log) {
+    pub(in crate::storage) async fn finish_swaps(
+        &self,
+        log: &Rc<Log>,
+        mut indexes: Indexes,
+    ) -> Result<(), StorageError> {
+        while self.is_in_service(log) {
             let Some((id, end)) = log.state.borrow().swaps.first().map(|s| (s.segment.id(), s.end)) else { break };
             let old_size = log.state.borrow().segment_holding(id.base).map_or(0, |old| old.size);
             let (draft, path) = (log.dir.join(layout::draft_file_name(id)), log.file(id.base, LOG));

@@ -50,6 +50,13 @@ pub struct RecoveredLog {
     leftovers: Leftovers,
 }
 
+impl RecoveredLog {
+    /// It may hold less than was synced. Only `Store::restart_at` brings it back into service.
+    pub fn is_lost(&self) -> bool {
+        self.state.lost.is_some()
+    }
+}
+
 /// One shard's share of one directory. A wanted partition that no directory lists has never been written.
 #[derive(Debug)]
 pub struct Recovered {

@@ -17,7 +17,8 @@ use crate::storage::journal::Entry;
 use crate::storage::layout::{self, LOG};
 use crate::storage::scan::{Direct, Fault, Scanner};
 use crate::storage::segment::{Place, Segment};
-use crate::storage::state::LogState;
+use crate::storage::state::{LONGEST_GAP, LogState};
+use crate::storage::truncation;
 use crate::storage::{At, StorageError};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -30,16 +31,25 @@ pub async fn recover(
     env: &impl Env,
     root: &Path,
     wanted: &Wanted,
-    evidence: Evidence,
+    mut evidence: Evidence,
 ) -> Result<RecoveredLog, StorageError> {
     let dir = root.join(layout::partition_dir_name(&wanted.topic, wanted.id.index));
+    if std::mem::take(&mut evidence.checkpointed.has_uncut_files) {
+        // The checkpoint that commits the truncation may be one that a killed process had not yet synced.
+        let checkpoints = root.join(layout::JOURNALS);
+        env.sync_dir(&checkpoints).await.at(&checkpoints)?;
+        truncation::files::cut(env, &dir, wanted.id.topic, &evidence.checkpointed).await?;
+        evidence.entries.clear();
+        evidence.has_dir = true;
+    }
     let listing = if evidence.has_dir { env.list(&dir).await.at(&dir)? } else { Vec::new() };
     let files: BTreeMap<_, _> = listing.into_iter().map(|entry| (entry.name, entry.len)).collect();
     let lengths = files.iter().filter_map(|(name, &len)| Some((layout::segment_base(name)?, len))).collect();
     let mut log = Recovery { env, dir, wanted, state: evidence.checkpointed, lengths };
 
+    let has_gap_marker = files.contains_key(layout::COMPACTED);
     if evidence.is_adopted {
-        log.adopt(files.contains_key(layout::COMPACTED)).await?;
+        log.adopt(has_gap_marker).await?;
     }
     if log.state.lost.is_none() {
         log.catch_up_with_cleaning(&files);
@@ -55,12 +65,15 @@ pub async fn recover(
     log.write_journaled(&evidence.entries).await?;
     if log.state.lost.is_none() {
         let vouched = evidence.entries.iter().map(|(entry, _)| (entry.next_offset, entry.epoch)).collect();
-        log.state.lost = log.read_on(&vouched).await?;
+        // Without a journal, only the marker can speak for gaps in the last segment.
+        let gaps_until = (evidence.is_adopted && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
+        log.state.lost = log.read_on(&vouched, gaps_until).await?.or_else(|| log.cut_short(point, &evidence.entries));
     }
     if log.state.lost.is_none() {
         log.cut_and_sync(point).await?;
         log.state.drop_below(log.state.start_offset);
     }
+    log.state.committed = log.state.committed.min(log.state.next_offset);
     let has_new_segment = log.lengths.keys().next_back().copied() > point.map(|point| point.segment);
     if has_new_segment || (log.state.lost.is_some() && !evidence.entries.is_empty()) {
         env.sync_dir(&log.dir).await.at(&log.dir)?;
@@ -153,7 +166,7 @@ impl<E: Env> Recovery<'_, E> {
         let point = self.state.end().filter(|_| self.state.lost.is_none());
         // Positions mean nothing in a segment that compaction has written.
         let rewritten = self.state.segments.iter().chain(self.state.swaps.iter().map(|swap| &swap.segment));
-        let rewritten_to = rewritten.filter_map(Segment::gaps_until).max();
+        let rewritten_to = rewritten.filter(|segment| segment.is_compacted()).map(|segment| segment.next_offset).max();
         let is_new = |(entry, batches): &&(Entry, Bytes)| {
             !batches.is_empty()
                 && Some(entry.place.after(batches.len())) > point
@@ -193,24 +206,23 @@ impl<E: Env> Recovery<'_, E> {
     }
 
     /// Replays the batches after the checkpoint. Says why the log is lost if they end before what is vouched for.
-    async fn read_on(&mut self, vouched: &Vouched) -> Result<Option<String>, StorageError> {
+    async fn read_on(&mut self, vouched: &Vouched, gaps_until: Option<Offset>) -> Result<Option<String>, StorageError> {
         let mut stop = None;
         loop {
             if let Some(end) = self.state.end() {
-                stop = self.replay_segment(end, vouched, None).await?;
+                stop = self.replay_segment(end, vouched, gaps_until).await?;
             }
-            let next = self.state.next_offset;
-            if self.state.end().is_some_and(|end| end.segment == next) || !self.lengths.contains_key(&next) {
-                break;
-            }
-            self.state.roll(self.wanted.config.index_interval_bytes, self.env.wall_ms());
+            let Some(base) = self.following_segment(stop) else { break };
+            self.state.roll_at(base, self.wanted.config.index_interval_bytes, self.env.wall_ms());
         }
+        // The first batch after a long gap may not have reached the file that was made for it.
+        self.state.next_offset = self.state.next_offset.max(self.state.active_base());
         let (next, end) = (self.state.next_offset, self.state.end().unwrap_or_default());
         let path = self.path(end.segment);
         let synced = vouched.last_key_value().map(|(&offset, _)| offset).unwrap_or_default();
         // A segment is begun only after the one before it is synced.
         let synced = synced.max(self.lengths.last_key_value().map(|(&base, _)| base).unwrap_or_default());
-        if next < synced {
+        if next < synced || self.lengths.range(next..).any(|(&base, _)| base > end.segment) {
             return Ok(Some(format!(
                 "{} is damaged at position {} ({}): the log ends at offset {next}, but was synced up to {synced}",
                 path.display(),
@@ -222,6 +234,24 @@ impl<E: Env> Recovery<'_, E> {
             warn!("cutting the torn tail of {} at position {}, offset {next}: {why}", path.display(), end.position);
         }
         Ok(None)
+    }
+
+    /// The base of the file in which the log goes on, once its last segment has been read as far as `stop`.
+    fn following_segment(&self, stop: Option<Stop>) -> Option<Offset> {
+        let (next, active) = (self.state.next_offset, self.state.end().map(|end| end.segment));
+        let base = self.lengths.range(next..).map(|(&base, _)| base).find(|&base| Some(base) > active)?;
+        // Where offsets have gaps, reaching the next file's offset does not show that no batch was passed over.
+        let is_whole = stop.is_none_or(|stop| stop.is_padding);
+        let has_gaps = active.is_some_and(|active| active < self.state.gaps_below);
+        (if base == next { is_whole || !has_gaps } else { is_whole && base - next > LONGEST_GAP }).then_some(base)
+    }
+
+    /// Says why the log is lost if the journal vouches for bytes that were passed over as if they were a gap.
+    fn cut_short(&self, point: Option<Place>, entries: &[(Entry, Bytes)]) -> Option<String> {
+        let is_held = |end: &Place| self.state.segment_holding(end.segment).is_some_and(|holder| holder.end() >= *end);
+        let mut ends = entries.iter().map(|(entry, batches)| entry.place.after(batches.len()));
+        let end = ends.find(|&end| Some(end) > point && !is_held(&end))?;
+        Some(format!("{} is damaged: it was synced up to position {}", self.path(end.segment).display(), end.position))
     }
 
     async fn replay_segment(
@@ -236,10 +266,20 @@ impl<E: Env> Recovery<'_, E> {
         }
         let file = self.env.open(&path).await.at(&path)?;
         let mut scanner = Scanner::new(Direct(&file, IO_BYTES), from.position..len, Some(self.state.next_offset))
-            .with_gaps_until(gaps_until);
+            .with_gaps_until(gaps_until.or(Some(Offset(i64::MAX))));
+        let next_file = self.lengths.range(from.segment + 1..).next().map(|(&base, _)| base);
         let (state, now_ms) = (&mut self.state, self.env.wall_ms());
         let replayed = async {
             while let Some(header) = scanner.peek().await? {
+                // A torn base offset can look like a gap, so one counts only in what is known to be synced.
+                let expected = state.next_offset.max(from.segment);
+                let vouched_to = || vouched.range(expected + 1..).next().map(|(&offset, _)| offset);
+                let gap_bound = || gaps_until.or_else(|| vouched_to().into_iter().chain(next_file).min());
+                if header.base_offset != expected
+                    && (header.base_offset < expected || Some(header.next_offset()) > gap_bound())
+                {
+                    return Err(scanner.invalid("the batch there has the wrong offset"));
+                }
                 if let Some((_, &(epoch, start))) = vouched.range(header.base_offset + 1..).next()
                     && start <= header.base_offset
                     && epoch != header.leader_epoch

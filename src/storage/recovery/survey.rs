@@ -8,7 +8,7 @@ use tracing::{error, warn};
 
 use super::{Wanted, remove_set_aside};
 use crate::env::{Env, File};
-use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint};
+use crate::storage::checkpoint::{self, Base};
 use crate::storage::journal::{self, Entry, Mark};
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError, if_present, layout};
@@ -40,7 +40,7 @@ impl Survey {
         was_deleted: impl Fn(Id) -> bool,
     ) -> Result<Self, StorageError> {
         let (evidence, damaged_journals) = (BTreeMap::new(), BTreeMap::new());
-        let base = BASE.read::<Base>(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
+        let base = checkpoint::read_base(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
         let has_base = base.is_some();
         let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, has_base, evidence, damaged_journals };
         if let Some(mut base) = base {
@@ -102,7 +102,7 @@ impl Survey {
     }
 
     async fn read_shard(&mut self, env: &impl Env, base: &Base, shard: ShardId) -> Result<(), StorageError> {
-        let checkpoint = SHARD.read::<ShardCheckpoint>(env, &layout::shard_checkpoint(&self.root, shard)).await?;
+        let checkpoint = checkpoint::read_shard(env, &layout::shard_checkpoint(&self.root, shard)).await?;
         let mut replay_from = Mark::FIRST;
         if let Some((head, logs)) = checkpoint.filter(|(head, _)| head.run == base.run) {
             for (id, state) in logs {

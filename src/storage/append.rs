@@ -1,0 +1,82 @@
+//! Takes batches into a log's memory: a producer's on the leader, and the leader's on a follower.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::segment::Segment;
+use super::state::LONGEST_GAP;
+use super::{Log, Store, Unavailable};
+use crate::env::Env;
+use crate::protocol::batch::Header;
+use crate::types::{LeaderEpoch, Offset};
+
+impl<E: Env> Store<E> {
+    /// Gives a checked batch its offsets. It is durable once `Log::durable_offset` has passed it.
+    pub fn append(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        batch: Bytes,
+        mut header: Header,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+    ) -> Result<Offset, Unavailable> {
+        (header.base_offset, header.leader_epoch) = (log.next_offset(), epoch);
+        self.push(log, batch, &header, now_ms).map(|()| header.base_offset)
+    }
+
+    /// Appends a leader's batch byte for byte. It may follow a gap, but is refused if its offset or epoch goes back.
+    pub fn append_copy(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        batch: Bytes,
+        header: Header,
+        now_ms: i64,
+    ) -> Result<(), Unavailable> {
+        if header.base_offset < log.next_offset() || Some(header.leader_epoch) < log.last_epoch() {
+            return Err(Unavailable);
+        }
+        self.push(log, batch, &header, now_ms)
+    }
+
+    fn push(self: &Rc<Self>, log: &Rc<Log>, batch: Bytes, header: &Header, now_ms: i64) -> Result<(), Unavailable> {
+        // Recovery skips the journal of a store that stopped cleanly.
+        if !self.may_change(log) {
+            return Err(Unavailable);
+        }
+        let place = {
+            let (mut state, config) = (log.state.borrow_mut(), log.config.borrow());
+            let has_room =
+                |active: &Segment| !active.is_full_for(header, &config, roll_jitter_ms(log, active.base), now_ms);
+            if header.base_offset - state.next_offset > LONGEST_GAP {
+                state.roll_at(header.base_offset, config.index_interval_bytes, now_ms);
+            } else if !state.segments.last().is_some_and(has_room) {
+                state.roll(config.index_interval_bytes, now_ms);
+            }
+            let place = state.end().expect("the log has a segment");
+            log.tail.borrow_mut().push(place, state.next_offset, header, batch);
+            state.replay(header, now_ms);
+            place
+        };
+        self.appended_ms.set(now_ms);
+        log.room_bytes.update(|room| room.saturating_sub(header.len as u64));
+        if place.position == 0 || log.room_bytes.get() == 0 {
+            self.plan_cleaning(log);
+        }
+        self.mark_dirty(log, header.len);
+        self.schedule(log);
+        Ok(())
+    }
+}
+
+/// Differs between segments and between partitions, yet needs no storing.
+fn roll_jitter_ms(log: &Log, segment: Offset) -> i64 {
+    let config = log.config.borrow();
+    match config.segment_jitter_ms.min(config.segment_ms) {
+        ..=0 => 0,
+        most => {
+            let seed = log.id.topic.0.as_u64_pair().0 ^ (log.id.index as u64) << 40 ^ segment.0 as u64;
+            fastrand::Rng::with_seed(seed).i64(0..most)
+        }
+    }
+}

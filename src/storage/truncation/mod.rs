@@ -1,0 +1,212 @@
+//! Cuts the end off a log, or all of it. docs/storage.md gives the steps on disk.
+//!
+//! One task takes all the requests that are waiting through those steps together, so that they share two checkpoints.
+
+pub(super) mod files;
+mod rewind;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
+use tracing::{error, info};
+
+use super::log::Written;
+use super::state::LogState;
+use super::store::Using;
+use super::{Log, Store, Unavailable};
+use crate::env::{Env, Rank, Signal};
+use crate::types::Offset;
+
+const LOGS_AT_ONCE: usize = 64;
+
+#[derive(Clone, Copy)]
+enum Cut {
+    To(Offset),
+    RestartAt(Offset),
+}
+
+struct Request {
+    log: Rc<Log>,
+    cut: Cut,
+    outcome: OnceCell<Result<(), Unavailable>>,
+    answered: Signal,
+}
+
+#[derive(Default)]
+pub struct Truncations {
+    /// At most one for each log.
+    waiting: RefCell<Vec<Rc<Request>>>,
+    work: Signal,
+    pub(super) are_running: Cell<bool>,
+}
+
+impl<E: Env> Store<E> {
+    /// Drops every batch that ends past `to`, durably. Below the log's start, this is `restart_at`.
+    ///
+    /// Appends and reads from disk fail meanwhile. Dropping the future does not stop the truncation.
+    pub async fn truncate(self: &Rc<Self>, log: &Rc<Log>, to: Offset) -> Result<(), Unavailable> {
+        self.progress.until(|| !log.cutting.get()).await;
+        let start = log.state.borrow().start_offset;
+        if to < start || (to == start && log.is_lost()) {
+            self.request(log, Cut::RestartAt(to)).await
+        } else if !self.may_change(log) {
+            Err(Unavailable)
+        } else if to < log.next_offset() {
+            self.request(log, Cut::To(to)).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Leaves an empty log that starts at `start`, durably. A lost log is whole again afterwards.
+    pub async fn restart_at(self: &Rc<Self>, log: &Rc<Log>, start: Offset) -> Result<(), Unavailable> {
+        self.progress.until(|| !log.cutting.get()).await;
+        self.request(log, Cut::RestartAt(start)).await
+    }
+
+    async fn request(&self, log: &Rc<Log>, cut: Cut) -> Result<(), Unavailable> {
+        if matches!(cut, Cut::RestartAt(start) if start < Offset(0)) {
+            return Err(Unavailable);
+        }
+        // Retention, compaction and reads see this, and let go of the log.
+        log.cutting.set(true);
+        self.progress.notify();
+        let request = Rc::new(Request { log: log.clone(), cut, outcome: OnceCell::new(), answered: Signal::default() });
+        self.truncations.waiting.borrow_mut().push(request.clone());
+        self.truncations.work.notify();
+        request.answered.until(|| request.outcome.get().is_some()).await;
+        *request.outcome.get().expect("the request has its answer")
+    }
+
+    pub(super) async fn truncate_forever(self: Rc<Self>) {
+        let truncations = &self.truncations;
+        loop {
+            truncations.work.until(|| !truncations.waiting.borrow().is_empty()).await;
+            truncations.are_running.set(true);
+            let mut round = Vec::new();
+            // Those that come while the first are made ready still catch the same checkpoint.
+            for _ in 0..2 {
+                let prepared = stream::iter(truncations.waiting.take()).map(async |request| {
+                    let using = self.prepare(&request.log, request.cut).await;
+                    using.inspect_err(|_| self.answer(&request, Err(Unavailable))).ok().map(|using| (request, using))
+                });
+                round.extend(prepared.buffer_unordered(LOGS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());
+            }
+            if !round.is_empty() {
+                let outcome = self.carry_out(round.iter().map(|(request, _)| &request.log)).await;
+                for (request, _) in &round {
+                    // A log whose files may be half cut must take no append.
+                    let log = &request.log;
+                    log.halted.update(|halted| halted || outcome.is_err());
+                    self.answer(request, if log.is_writable() { Ok(()) } else { Err(Unavailable) });
+                }
+            }
+            truncations.are_running.set(false);
+        }
+    }
+
+    fn answer(&self, request: &Request, outcome: Result<(), Unavailable>) {
+        request.log.cutting.set(false);
+        self.plan_cleaning(&request.log);
+        let _ = request.outcome.set(outcome);
+        request.answered.notify();
+        self.progress.notify();
+    }
+
+    /// Waits for the log's I/O, and gives it its new state, in memory only.
+    async fn prepare(self: &Rc<Self>, log: &Rc<Log>, cut: Cut) -> Result<Using<E>, Unavailable> {
+        let using = self.using(log)?;
+        self.drain(log).await?;
+        let state = match cut {
+            Cut::To(to) => {
+                self.finish_swaps(log, Vec::new()).await.map_err(|cause| {
+                    error!("cannot truncate {}: {cause}", log.dir.display());
+                    Unavailable
+                })?;
+                self.rewound(log, to).await?
+            }
+            Cut::RestartAt(start) => {
+                if log.written.get().is_none() && !log.is_lost() {
+                    self.make_dir(log)
+                        .await
+                        .inspect_err(|error| self.on_write_error(log, error))
+                        .or(Err(Unavailable))?;
+                }
+                self.empty_state(log, start)
+            }
+        };
+        // A checkpoint or a read ahead may have taken hold of the log meanwhile.
+        self.progress.until(|| log.users.get() == 1).await;
+        if self.has_stopped_for(log) || (log.is_lost() && matches!(cut, Cut::To(_))) {
+            return Err(Unavailable);
+        }
+        info!(from = log.next_offset().0, to = state.next_offset.0, "truncating {}", log.dir.display());
+        self.install(log, state);
+        Ok(using)
+    }
+
+    /// Returns once all batches are in their segments, no commit will name the log, and no other task uses it.
+    async fn drain(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), Unavailable> {
+        if self.has_stopped_for(log) {
+            return Err(Unavailable);
+        }
+        let end = log.state.borrow().end();
+        log.halted.update(|halted| halted || log.is_lost());
+        log.flush_target.set(end);
+        if self.wants_flush(log) {
+            self.start_flush(log, Rank::Data);
+        }
+        self.progress.until(|| log.users.get() == 1 && (log.halted.get() || log.is_written_to(end))).await;
+        self.withdraw_from_journal(log).await;
+        if self.has_stopped_for(log) { Err(Unavailable) } else { Ok(()) }
+    }
+
+    fn has_stopped_for(&self, log: &Log) -> bool {
+        self.failed.get() || self.checkpointer.is_stopping() || log.deleted.get()
+    }
+
+    fn empty_state(&self, log: &Log, start: Offset) -> LogState {
+        let mut state = LogState { start_offset: start, next_offset: start, ..LogState::default() };
+        state.roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+        state
+    }
+
+    /// Replaces the state, and forgets all that was derived from the old one.
+    fn install(&self, log: &Rc<Log>, state: LogState) {
+        self.caches.forget(log);
+        log.cuts.update(|count| count + 1);
+        log.tail.borrow_mut().clear();
+        log.partial_block.take();
+        log.resume.take();
+        log.rewritten_to.take();
+        log.flush_target.take();
+        log.doomed.take();
+        log.bypassing.set(false);
+        log.halted.set(false);
+        log.has_gap_marker.set(false);
+        log.written.set(Written::all_of(&state));
+        log.marks.reset(state.next_offset, log.marks.committed.get());
+        log.state.replace(LogState { has_uncut_files: true, ..state });
+        self.mark_dirty(log, 0);
+    }
+
+    async fn carry_out(&self, logs: impl Iterator<Item = &Rc<Log>>) -> Result<(), Unavailable> {
+        // This commits the truncation: from here on, recovery would finish it.
+        self.checkpoint_now().await?;
+        let cut = async |log: &Rc<Log>| {
+            if log.deleted.get() {
+                return;
+            }
+            let state = log.state.borrow().clone();
+            match files::cut(&self.env, &log.dir, log.id.topic, &state).await {
+                Ok(()) => log.state.borrow_mut().has_uncut_files = false,
+                Err(error) => self.on_write_error(log, &error),
+            }
+            self.mark_dirty(log, 0);
+        };
+        stream::iter(logs).for_each_concurrent(LOGS_AT_ONCE, cut).await;
+        // Or recovery would cut new records too. Its replay starts after every older journal entry of these logs.
+        self.checkpoint_now().await
+    }
+}

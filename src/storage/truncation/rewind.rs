@@ -1,0 +1,95 @@
+//! Works out the state that a log had before its last batches. It reads those and one index interval, so that the
+//! cost follows what is cut and not what is kept. All that `LogState::replay` does is undone here.
+
+use std::rc::Rc;
+
+use crate::env::Env;
+use crate::protocol::batch::Header;
+use crate::storage::index::Kind;
+use crate::storage::producers::Dropped;
+use crate::storage::scan::Fault;
+use crate::storage::segment::{Segment, SegmentId};
+use crate::storage::state::LogState;
+use crate::storage::{Log, ReadLimit, Store, Unavailable};
+use crate::types::Offset;
+
+impl<E: Env> Store<E> {
+    /// The log's state without the batches that end past `to`, which must be within the log.
+    pub(super) async fn rewound(self: &Rc<Self>, log: &Rc<Log>, to: Offset) -> Result<LogState, Unavailable> {
+        let mut state = log.state.borrow().clone();
+        state.segments.truncate(state.segments.partition_point(|segment| segment.base <= to).max(1));
+        let old = state.segments.pop().ok_or(Unavailable)?;
+        let indexes = self.whole_indexes(log, old.id()).await;
+        let indexes = indexes.map_err(|fault| self.on_read_fault(log, old.id(), fault).err().unwrap_or(Unavailable))?;
+
+        let (mut segment, from) = old.at_index_point_before(to, &indexes);
+        let (mut kept, mut bases, mut dropped) = (Vec::new(), Vec::new(), Dropped::default());
+        self.for_each_batch(log, from, |batch| {
+            if batch.base_offset < old.next_offset {
+                bases.push(batch.base_offset);
+            }
+            if batch.next_offset() <= to { kept.push(*batch) } else { dropped.note(batch) }
+        })
+        .await?;
+        bases.into_iter().rev().for_each(|base| segment.take_from_digest(base));
+        kept.iter().for_each(|batch| segment.push(batch));
+        state.producers.rewind(to, dropped);
+        Ok(self.ending_with(log, state, segment))
+    }
+
+    /// Ends a log at the last batch of `segment` or, if that is empty, at the last batch before it.
+    fn ending_with(&self, log: &Log, mut state: LogState, segment: Segment) -> LogState {
+        let stays_active = segment.size > 0 && !segment.is_compacted();
+        state.segments.push(segment);
+        while state.segments.pop_if(|last| last.size == 0).is_some() {}
+        let start = state.start_offset;
+        let Some(end) = state.segments.last().map(|last| last.next_offset).filter(|&end| end >= start) else {
+            return LogState { producers: state.producers, ..self.empty_state(log, start) };
+        };
+        state.next_offset = end;
+        if !stays_active {
+            state.roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+        }
+        state.epochs.retain(|&(_, first)| first < end);
+        state.cleaned_to = state.cleaned_to.min(state.active_base());
+        state.gaps_below = state.gaps_below.min(end + -1);
+        state
+    }
+
+    async fn whole_indexes(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId) -> Result<[Vec<u8>; 2], Fault> {
+        let mut whole = [Vec::new(), Vec::new()];
+        for (entries, kind) in whole.iter_mut().zip(Kind::BOTH) {
+            let index = log.segment(segment)?.index(kind).clone();
+            let len = index.stored_len as usize;
+            if len > 0 {
+                entries.extend_from_slice(&self.stored_index(log, segment, kind, len).await?[..len]);
+            }
+            entries.extend(index.pending);
+        }
+        Ok(whole)
+    }
+
+    async fn for_each_batch(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        mut from: Offset,
+        mut visit: impl FnMut(&Header),
+    ) -> Result<(), Unavailable> {
+        let max_bytes = self.tuning.clean_io_bytes;
+        let limit = ReadLimit { below: log.next_offset(), max_bytes, at_least_one: true };
+        loop {
+            let records = self.read_while(log, from, limit, |_| true).await?;
+            if records.is_empty() {
+                return Ok(());
+            }
+            for batch in records.headers() {
+                visit(&batch);
+                from = batch.next_offset();
+            }
+            if from >= limit.below {
+                return Ok(());
+            }
+            self.env.yield_now().await;
+        }
+    }
+}
