@@ -8,6 +8,7 @@ mod controller;
 mod coordinator;
 mod env;
 mod metadata;
+mod node;
 mod protocol;
 mod replica;
 mod runtime;

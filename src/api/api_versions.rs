@@ -5,14 +5,13 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::dispatch::SERVED;
 use super::{Call, Fatal};
 use crate::protocol::output::Output;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-pub fn serve(mut call: Call, out: &mut Output) -> Result<(), Fatal> {
+pub fn serve(mut call: Call, served: &[(ApiKey, RangeInclusive<i16>)], out: &mut Output) -> Result<(), Fatal> {
     let mut response = ApiVersionsResponse::default();
     if !VERSIONS.contains(&call.version) {
         call.version = 0;
@@ -21,7 +20,7 @@ pub fn serve(mut call: Call, out: &mut Output) -> Result<(), Fatal> {
     } else if call.version >= 3 && !names_its_software(&call.decode()?) {
         response.error_code = ErrorCode::InvalidRequest.code();
     } else {
-        response.api_keys = SERVED.iter().map(|(api, versions)| advertised(*api, versions)).collect();
+        response.api_keys = served.iter().map(|(api, versions)| advertised(*api, versions)).collect();
     }
     call.respond(out, &response)
 }

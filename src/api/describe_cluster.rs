@@ -14,7 +14,7 @@ use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 const BROKERS: i8 = 1;
-const CONTROLLERS: i8 = 2;
+pub const CONTROLLERS: i8 = 2;
 
 impl<E: Env> Api<E> {
     pub(super) fn describe_cluster(&self, request: &DescribeClusterRequest, listener: &str) -> DescribeClusterResponse {

@@ -31,6 +31,7 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::ElectLeaders, elect_leaders::VERSIONS),
     (ApiKey::IncrementalAlterConfigs, alter_configs::INCREMENTAL_VERSIONS),
     (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
+    (ApiKey::DescribeQuorum, describe_quorum::VERSIONS),
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
     (ApiKey::OffsetCommit, group::offset_commit::VERSIONS),
     (ApiKey::OffsetFetch, group::offset_fetch::VERSIONS),
@@ -130,7 +131,7 @@ impl<E: Env> Api<E> {
             ApiKey::Fetch => self.fetch(&call, &mut out).await?,
             ApiKey::Metadata => return self.metadata(call, listener).await,
             ApiKey::DescribeConfigs => return self.describe_configs(call).await,
-            ApiKey::ApiVersions => api_versions::serve(call, &mut out)?,
+            ApiKey::ApiVersions => api_versions::serve(call, SERVED, &mut out)?,
             ApiKey::ListOffsets => call.respond(&mut out, &self.list_offsets(call.decode()?, version).await)?,
             ApiKey::FindCoordinator => {
                 call.respond(&mut out, &self.find_coordinator(call.decode()?, version, listener).await)?
@@ -146,6 +147,7 @@ impl<E: Env> Api<E> {
             ApiKey::InitProducerId => call.respond(&mut out, &self.init_producer_id(call.decode()?).await)?,
             ApiKey::CreatePartitions => call.respond(&mut out, &self.create_partitions(call.decode()?).await)?,
             ApiKey::DescribeCluster => call.respond(&mut out, &self.describe_cluster(&call.decode()?, listener))?,
+            ApiKey::DescribeQuorum => call.respond(&mut out, &self.describe_quorum(&call.decode()?, version).await)?,
             ApiKey::DescribeTopicPartitions => {
                 call.respond(&mut out, &self.describe_topic_partitions(call.decode()?, listener))?
             }

@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
 use super::Api;
-use crate::controller::{Command, Outcome};
 use crate::env::Env;
 use crate::types::ErrorCode;
 
@@ -17,25 +16,12 @@ impl<E: Env> Api<E> {
             _ if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => Err(ErrorCode::InvalidRequest),
             Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
             Some(_) => Err(ErrorCode::NotCoordinator),
-            None => self.next_producer_id().await,
+            None => self.producer_ids.take(&self.shard.env).await.ok_or(ErrorCode::CoordinatorLoadInProgress),
         };
         let response = InitProducerIdResponse::default();
         match granted {
             Ok(id) => response.with_producer_id(ProducerId(id)),
             Err(code) => response.with_error_code(code.code()).with_producer_epoch(-1),
-        }
-    }
-
-    /// Each shard hands out a block of its own. The block is committed first, so no id is given twice.
-    async fn next_producer_id(&self) -> Result<i64, ErrorCode> {
-        loop {
-            if let Some(id) = self.producer_ids.borrow_mut().next() {
-                return Ok(id);
-            }
-            match self.shard.command(Command::TakeProducerIds).await {
-                Ok(Outcome::ProducerIds(block)) => self.producer_ids.replace(block),
-                _ => return Err(ErrorCode::CoordinatorLoadInProgress),
-            };
         }
     }
 }

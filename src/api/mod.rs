@@ -3,12 +3,14 @@
 mod alter_configs;
 mod api_versions;
 mod audience;
+mod controller_listener;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_quorum;
 mod describe_topic_partitions;
 mod dispatch;
 mod elect_leaders;
@@ -19,15 +21,17 @@ mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod produce;
+mod producer_ids;
 mod scatter;
 mod shapes;
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::rc::Rc;
 
+pub use self::controller_listener::serve_as_controller;
 pub use self::dispatch::{Call, Fatal};
 pub use self::produce::Produce;
+use self::producer_ids::ProducerIds;
 use crate::env::Env;
 use crate::shard::Shard;
 
@@ -35,12 +39,12 @@ use crate::shard::Shard;
 pub struct Api<E: Env> {
     pub shard: Rc<Shard<E>>,
     sessions: RefCell<fetch::Sessions>,
-    producer_ids: RefCell<Range<i64>>,
+    producer_ids: Rc<ProducerIds>,
 }
 
 impl<E: Env> Api<E> {
     pub fn new(shard: Rc<Shard<E>>) -> Self {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
-        Self { shard, sessions: RefCell::new(fetch::Sessions::new(slots)), producer_ids: RefCell::default() }
+        Self { sessions: RefCell::new(fetch::Sessions::new(slots)), producer_ids: ProducerIds::start(&shard), shard }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::quorum::Status;
 use super::{Configure, MorePartitions, NewTopic, TopicRef};
 use crate::metadata::Broker;
 use crate::types::codec::{stored_fields, stored_variants};
@@ -43,6 +44,8 @@ pub enum Command {
     ConfigureGroup(Configure),
     DeleteTopic(TopicRef),
     TakeProducerIds,
+    /// The active controller answers this itself.
+    DescribeQuorum,
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -61,6 +64,7 @@ stored_variants!(Command {
     14 => ConfigureGroup(change),
     15 => DeleteTopic(topic),
     16 => TakeProducerIds,
+    17 => DescribeQuorum,
 });
 
 /// One life of a broker's process. A command from an earlier one is rejected with `StaleBrokerEpoch`.
@@ -117,6 +121,7 @@ pub enum Outcome {
         name: String,
     },
     ProducerIds(Range<i64>),
+    Quorum(Status),
 }
 stored_variants!(Outcome {
     1 => Done,
@@ -125,6 +130,7 @@ stored_variants!(Outcome {
     4 => Created { id },
     5 => Deleted { id, name },
     6 => ProducerIds(ids),
+    7 => Quorum(status),
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ mod isr;
 mod placement;
 pub mod quorum;
 mod seats;
+pub mod service;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -60,6 +61,7 @@ pub fn decide(
         Command::AskUnclean(_) => {
             Err(Rejection::new(ErrorCode::InvalidRequest, "An unclean election needs the ends of the replicas' logs."))
         }
+        Command::DescribeQuorum => Err(Rejection::new(ErrorCode::InvalidRequest, "Only the quorum knows its state.")),
         Command::ElectUnclean(elections) => Ok(elections::unclean(draft(), &elections)),
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),
         Command::CreateInternalTopic(mut topic) => {

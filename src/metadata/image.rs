@@ -119,6 +119,16 @@ impl Image {
         self.deleted.last().copied()
     }
 
+    /// Whether all that the record changes is there. `replay` counts on it.
+    pub fn fits(&self, record: &Record) -> bool {
+        match record {
+            Record::TopicCreated { id, .. } => self.topic(*id).is_none(),
+            Record::PartitionsAdded { topic: id, .. } | Record::TopicConfigured { id, .. } => self.topic(*id).is_some(),
+            Record::PartitionChanged { id, .. } => self.partition(*id).is_some(),
+            _ => true,
+        }
+    }
+
     /// The only writer of the image.
     pub fn replay(&mut self, record: &Record) {
         match record {

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -16,10 +16,12 @@ use tracing::{debug, info};
 
 use super::affinity::Affinity;
 use super::connections::{Client, Connections};
+use super::links;
 use super::presence::Presence;
 use crate::api::{Call, Fatal, Produce};
 use crate::env::{Env, timeout};
 use crate::protocol::output::Output;
+use crate::protocol::peer::{BadHello, Hello};
 use crate::runtime::{Frames, ReadError, Socket};
 use crate::types::ShardId;
 
@@ -48,12 +50,20 @@ enum End {
     Frame(ReadError),
     #[error(transparent)]
     Request(#[from] Fatal),
+    #[error(transparent)]
+    Hello(#[from] BadHello),
+    #[error(
+        "another node takes this listener for its own: check inter.broker.listener.name and controller.quorum.voters"
+    )]
+    WrongListener,
 }
 
 enum Step {
     Yield,
     Alone(Call),
     Move(ShardId),
+    /// It is not a client but another node.
+    BecomeLink(Hello),
 }
 
 pub struct Connection<'a> {
@@ -101,11 +111,12 @@ impl<'a> Connection<'a> {
                 Ok(Step::Move(shard)) => {
                     // Without a spare descriptor it stays here, which is only slower.
                     let Ok(stream) = self.socket.duplicate() else { continue };
-                    let Self { shared, peer, listener, frames, affinity, .. } = self;
-                    return shared
-                        .workers
-                        .hand_over(shard.index(), Client { stream, peer, listener, frames, affinity });
+                    return self.shared.workers.seat(shard.index(), self.into_client(stream));
                 }
+                Ok(Step::BecomeLink(hello)) => match self.socket.duplicate() {
+                    Ok(stream) => return links::pass_follower(&self.shared.workers, self.into_client(stream), hello),
+                    Err(error) => Err(error.into()),
+                },
                 Ok(Step::Yield) => {
                     self.shared.env().yield_now().await;
                     self.work = 0;
@@ -118,7 +129,9 @@ impl<'a> Connection<'a> {
             }
         };
         match end {
-            End::Frame(_) | End::Request(_) | End::Stalled => info!("closing the connection from {}: {end}", self.peer),
+            End::Frame(_) | End::Request(_) | End::Stalled | End::Hello(_) | End::WrongListener => {
+                info!("closing the connection from {}: {end}", self.peer)
+            }
             _ => debug!("the connection from {} has ended: {end}", self.peer),
         }
         // Their batches hold memory until they are written, even though nobody is left to tell.
@@ -129,6 +142,11 @@ impl<'a> Connection<'a> {
         if matches!(end, End::Stopping) {
             timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
         }
+    }
+
+    fn into_client(self, stream: TcpStream) -> Client {
+        let Self { peer, listener, frames, affinity, .. } = self;
+        Client { stream, peer, listener, frames, affinity }
     }
 
     /// Closing with requests unread would reset the connection, and with it answers that are still on their way.
@@ -213,6 +231,10 @@ impl<'a> Connection<'a> {
     fn start(&mut self, frame: Bytes) -> Result<Option<Step>, End> {
         self.presence.note_request();
         self.work += WORK_PER_REQUEST;
+        if let Some(hello) = Hello::parse(&frame).transpose()? {
+            let is_for_brokers = *self.listener == self.shared.api.shard.config.cluster.peer_listener;
+            return if is_for_brokers { Ok(Some(Step::BecomeLink(hello))) } else { Err(End::WrongListener) };
+        }
         let mut call = Call::parse(frame)?;
         if call.api == ApiKey::Produce
             && let Some(produce) = self.shared.api.start_produce(&call)?

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::affinity::Affinity;
 use super::connection::Connection;
 use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
-use super::worker::{Seat, Workers};
+use super::workers::{Seat, Workers};
 use crate::api::Api;
 use crate::env::{Clock, Env, Rank, Signal, timeout};
 use crate::runtime::{Frames, Runtime};

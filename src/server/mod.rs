@@ -1,13 +1,15 @@
-//! A broker process from start to stop. The main thread accepts connections and takes signals; shards do the rest.
+//! A node's process from start to stop. The main thread accepts connections and takes signals; shards do the rest.
 
+mod acceptor;
 mod affinity;
-mod boot;
 mod connection;
 mod connections;
+mod links;
 mod listener;
 mod preflight;
 mod presence;
 mod worker;
+mod workers;
 
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
@@ -15,38 +17,91 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use tracing::info;
 
-use self::listener::Acceptor;
-use self::worker::{Order, Plan, Report, Workers};
+use self::acceptor::Acceptor;
+use self::worker::Plan;
+use self::workers::{Order, Report, Reporter, Workers};
 use crate::config::BrokerConfig;
 
 pub fn serve(mut config: BrokerConfig) -> Result<()> {
     let began = Instant::now();
+    preflight::fit_to_roles(&mut config);
     preflight::check_io_uring()?;
     let files = preflight::budget_files(&config)?;
     let locks = preflight::claim_directories(&mut config)?;
-    let (mut acceptor, endpoints) = Acceptor::bind(&config, files.connections)?;
+    let (listeners, endpoints) = listener::bind_all(&config)?;
+    let acceptor = Acceptor::new(listeners, &config, files.connections)?;
 
-    let (reporter, reports) = mpsc::channel();
+    let (reporter, reports) = Reporter::new(acceptor.waker()?);
     let plan = Plan::new(Arc::new(config), endpoints, &locks, files.segments);
     let workers = Workers::spawn(&plan, &reporter).context("cannot start the shard threads")?;
-    let all_report = |expected: Report| -> Result<()> {
-        for _ in 0..workers.count() {
-            let report = reports.recv().context("the shards have gone")??;
-            assert_eq!(report, expected, "shards go through their life in step");
+    let mut process = Process { acceptor, workers, reports, must_stop: false };
+    let shards = process.workers.count();
+
+    // No record has been taken yet, and recovery may be cut short anywhere.
+    if !process.await_unless_stopped(Report::Started, shards)? {
+        info!("stopped before it had started");
+        return Ok(());
+    }
+    process.workers.tell_first(Order::Attach);
+    if process.await_unless_stopped(Report::Ready, 1)? {
+        process.acceptor.admit_clients(&process.workers);
+        info!(shards, took = ?began.elapsed(), "node {} is serving", plan.config.node_id.0);
+    }
+    while !process.must_stop {
+        process.next_report()?;
+    }
+    process.stop()
+}
+
+struct Process {
+    acceptor: Acceptor,
+    workers: Workers,
+    reports: mpsc::Receiver<Result<Report>>,
+    must_stop: bool,
+}
+
+impl Process {
+    fn stop(&mut self) -> Result<()> {
+        info!("stopping");
+        let shards = self.workers.count();
+        self.workers.tell_first(Order::HandOver);
+        self.await_reports(Report::HandedOver, 1)?;
+        self.acceptor.close_broker_listeners();
+        // Any shard's connections may write to any other, so all drain before any closes.
+        self.workers.tell_all(|| Order::Drain);
+        self.await_reports(Report::Drained, shards)?;
+        self.workers.tell_all(|| Order::Close);
+        self.await_reports(Report::Closed, shards)?;
+        self.workers.tell_first(Order::Leave);
+        self.await_reports(Report::Left, 1)?;
+        info!("stopped cleanly");
+        Ok(())
+    }
+
+    /// Accepts connections until there is a report, or else a signal. A shard's failure is the error.
+    fn next_report(&mut self) -> Result<Option<Report>> {
+        loop {
+            if let Ok(report) = self.reports.try_recv() {
+                return report.map(Some);
+            }
+            if self.acceptor.turn(&self.workers)?.is_signalled {
+                self.must_stop = true;
+                return Ok(None);
+            }
+        }
+    }
+
+    fn await_reports(&mut self, expected: Report, mut count: usize) -> Result<()> {
+        while count > 0 {
+            count -= usize::from(self.next_report()? == Some(expected));
         }
         Ok(())
-    };
-    all_report(Report::Serving)?;
-    info!(shards = workers.count(), took = ?began.elapsed(), "node {} is serving", plan.config.node_id.0);
+    }
 
-    acceptor.run_until_signal(&workers)?;
-    drop(acceptor);
-    info!("stopping");
-    // Any shard's connections may write to any other, so all drain before any closes.
-    workers.tell_all(|| Order::Drain);
-    all_report(Report::Drained)?;
-    workers.tell_all(|| Order::Close);
-    all_report(Report::Closed)?;
-    info!("stopped cleanly");
-    Ok(())
+    fn await_unless_stopped(&mut self, expected: Report, mut count: usize) -> Result<bool> {
+        while count > 0 && !self.must_stop {
+            count -= usize::from(self.next_report()? == Some(expected));
+        }
+        Ok(count == 0)
+    }
 }

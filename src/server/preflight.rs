@@ -15,7 +15,20 @@ use crate::runtime;
 const LOCK_FILE: &str = ".lock";
 /// For each shard: its rings, journals, and files that are in use outside the cache.
 const FILES_PER_SHARD: usize = 32;
+/// Links between nodes get a share of the limit above this. Below it, what is reserved for the shards must do.
+const FILES_BEFORE_LINKS: usize = 512;
 const MIN_MEMLOCK: u64 = 512 << 10;
+
+/// Leaves out the shards and directories that this node's roles have no use for.
+pub fn fit_to_roles(config: &mut BrokerConfig) {
+    if !config.cluster.is_broker {
+        config.shard_cpus.truncate(1);
+        config.log_dirs = vec![config.metadata_log_dir.clone()];
+    }
+    if !config.cluster.is_controller {
+        config.metadata_log_dir = config.log_dirs[0].clone();
+    }
+}
 
 pub fn check_io_uring() -> Result<()> {
     let memlock = raise_limit(libc::RLIMIT_MEMLOCK as _)?;
@@ -53,8 +66,9 @@ pub fn budget_files(config: &BrokerConfig) -> Result<FileBudget> {
         2 * reserved
     );
     let segments = ((limit - reserved) / 4).min(1 << 16);
+    let links = limit.saturating_sub(FILES_BEFORE_LINKS) / 8;
     Ok(FileBudget {
-        connections: (limit - reserved - segments).min(config.max_connections),
+        connections: (limit - reserved - segments - links).min(config.max_connections),
         segments: segments / shards,
     })
 }

@@ -1,40 +1,26 @@
-//! The shard threads, and the orders that the main thread gives them.
+//! One shard thread's life. The first also holds the node: its voter, and its broker's session.
 
-use std::io;
+use std::cell::OnceCell;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
-use super::boot::{Booted, boot};
 use super::connections::{Client, Connections};
+use super::links;
 use super::preflight::Lock;
+use super::workers::{Order, Report, Reporter, Seat, Workers};
 use crate::api::Api;
 use crate::config::BrokerConfig;
 use crate::env::{Env, Rank};
 use crate::metadata::Endpoint;
-use crate::runtime::{self, Runtime};
+use crate::node::Node;
+use crate::protocol::peer::Hello;
+use crate::runtime::{PeerLink, Runtime, Socket};
 use crate::shard::{Seed, Shard, inbox};
 use crate::storage::Tuning;
-use crate::types::ShardId;
-
-/// There is one `Serve` for each connection, which `max.connections` bounds, and one of each other order.
-pub enum Order {
-    Start(Box<Seed>),
-    Serve(Box<Client>, Seat),
-    Drain,
-    Close,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Report {
-    Serving,
-    Drained,
-    Closed,
-}
-
-type Reporter = mpsc::Sender<Result<Report>>;
 
 #[derive(Clone)]
 pub struct Plan {
@@ -57,98 +43,136 @@ impl Plan {
     }
 }
 
-/// Each connection holds a clone of its shard's seat, so the reference counts are the connection counts.
-pub type Seat = Arc<()>;
-
-#[derive(Clone)]
-pub struct Workers(Arc<[(inbox::Sender<Order>, Seat)]>);
-
-impl Workers {
-    pub fn spawn(plan: &Plan, reporter: &Reporter) -> io::Result<Self> {
-        let (senders, receivers): (Vec<_>, Vec<_>) = plan.config.shard_cpus.iter().map(|_| inbox::channel()).unzip();
-        let workers = Self(senders.into_iter().map(|orders| (orders, Seat::default())).collect());
-        for (number, (mut orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
-            let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
-            std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
-                let failure = runtime::run_forever(cpu, async |env| {
-                    if let Err(error) = live(env, &plan, &workers, number == 0, &mut orders, &reporter).await {
-                        let _ = reporter.send(Err(error));
-                    }
-                });
-                let advice = "if memory cannot be locked, raise the memlock limit (ulimit -l) or lower shard.count";
-                let _ = reporter.send(Err(anyhow!("cannot start shard {number} on CPU {cpu}: {failure}; {advice}")));
-            })?;
-        }
-        Ok(workers)
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn connections_on(&self, shard: usize) -> usize {
-        Arc::strong_count(&self.0[shard].1) - 1
-    }
-
-    pub fn hand_over(&self, shard: usize, client: Client) {
-        self.tell(shard, Order::Serve(Box::new(client), self.0[shard].1.clone()));
-    }
-
-    fn tell(&self, shard: usize, order: Order) {
-        self.0[shard].0.send(order);
-    }
-
-    pub fn tell_all(&self, order: impl Fn() -> Order) {
-        (0..self.count()).for_each(|shard| self.tell(shard, order()));
-    }
+pub struct Worker {
+    env: Runtime,
+    plan: Plan,
+    workers: Workers,
+    reporter: Reporter,
+    node: OnceCell<Rc<Node<Runtime>>>,
+    /// On a broker, once this shard has started.
+    connections: OnceCell<Rc<Connections>>,
 }
 
-/// One shard's life. The first shard also boots the node and runs its controller.
-async fn live(
-    env: Runtime,
-    plan: &Plan,
-    workers: &Workers,
-    is_first: bool,
-    orders: &mut inbox::Receiver<Order>,
-    reporter: &Reporter,
-) -> Result<()> {
-    for file in &plan.lock_files {
-        env.meet_device(file).await.with_context(|| format!("cannot open {} for direct I/O", file.display()))?;
+impl Worker {
+    pub fn new(env: Runtime, plan: Plan, workers: Workers, reporter: Reporter) -> Rc<Self> {
+        Rc::new(Self { env, plan, workers, reporter, node: OnceCell::new(), connections: OnceCell::new() })
     }
-    let mut quorum = None;
-    if is_first {
-        let Booted { quorum: booted, view, shares } =
-            boot(&env, &plan.config, plan.endpoints.clone(), &plan.tuning).await?;
-        quorum = Some(booted);
-        let (peers, inboxes): (Vec<_>, Vec<_>) = shares.iter().map(|_| inbox::channel()).unzip();
-        let view = Arc::new(view);
-        for (number, ((changes, recovered), inbox)) in shares.into_iter().zip(inboxes).enumerate() {
-            let (config, tuning, view, peers) = (plan.config.clone(), plan.tuning.clone(), view.clone(), peers.clone());
-            let seed = Seed { id: ShardId(number as u16), config, tuning, view, changes, recovered, peers, inbox };
-            workers.tell(number, Order::Start(Box::new(seed)));
+
+    pub async fn live(self: Rc<Self>, is_first: bool, mut orders: inbox::Receiver<Order>) -> Result<Infallible> {
+        for file in &self.plan.lock_files {
+            self.env
+                .meet_device(file)
+                .await
+                .with_context(|| format!("cannot open {} for direct I/O", file.display()))?;
+        }
+        if is_first {
+            let node = Node::open(self.env.clone(), self.plan.config.clone()).await?;
+            self.node.get_or_init(|| node);
+            self.spawn(async |worker| worker.run_node().await.map(|never| match never {}));
+        }
+        // Each order gets a task, so that a slow start or stop never keeps the quorum's links waiting.
+        loop {
+            match orders.next().await {
+                Order::Serve(client, seat) => self.connections().adopt(*client, seat),
+                Order::ServeFollower(client, hello, seat) => self.serve_follower(*client, hello, seat),
+                Order::ServeController(client, seat) => self.spawn(async move |worker| {
+                    links::serve_controller(&worker.env, worker.node().clone(), *client).await;
+                    drop(seat);
+                    Ok(())
+                }),
+                Order::ServeIfFollower(client, seat) => self.spawn(async move |worker| {
+                    links::serve_if_follower(&worker.env, &worker.workers, *client).await;
+                    drop(seat);
+                    Ok(())
+                }),
+                Order::Start(seed) => self.step(Report::Started, async |worker| worker.start(*seed).await),
+                Order::Attach => self.step(Report::Ready, Self::attach),
+                Order::HandOver => self.step(Report::HandedOver, Self::hand_over),
+                Order::Drain => self.step(Report::Drained, Self::drain),
+                Order::Close => self.step(Report::Closed, Self::close),
+                Order::Leave => self.step(Report::Left, Self::leave),
+            }
         }
     }
 
-    let Order::Start(seed) = orders.next().await else { unreachable!("no order comes before the start") };
-    let shard = Shard::start(env.clone(), *seed).await?;
-    if let Some(quorum) = quorum {
-        env.spawn(Rank::Control, shard.clone().control_forever(quorum));
+    /// An error ends the process.
+    fn spawn(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> Result<()> + 'static) {
+        let worker = self.clone();
+        self.env.spawn(Rank::Control, async move {
+            if let Err(error) = work(&worker).await {
+                worker.reporter.send(Err(error));
+            }
+        });
     }
-    let connections = Connections::start(Rc::new(Api::new(shard.clone())), workers.clone());
-    let report = |report| reporter.send(Ok(report)).context("the main thread has gone");
-    report(Report::Serving)?;
-    loop {
-        match orders.next().await {
-            Order::Serve(client, seat) => connections.adopt(*client, seat),
-            Order::Drain => {
-                connections.drain().await;
-                report(Report::Drained)?;
+
+    fn step(self: &Rc<Self>, done: Report, work: impl AsyncFnOnce(&Self) -> Result<()> + 'static) {
+        self.spawn(async move |worker| work(worker).await.map(|()| worker.reporter.send(Ok(done))));
+    }
+
+    fn node(&self) -> &Rc<Node<Runtime>> {
+        self.node.get().expect("only the first shard gets the node's orders")
+    }
+
+    fn connections(&self) -> &Rc<Connections> {
+        self.connections.get().expect("clients are admitted once all shards have started")
+    }
+
+    fn shard(&self) -> Option<Rc<Shard<Runtime>>> {
+        self.connections.get().map(|connections| connections.api.shard.clone())
+    }
+
+    async fn run_node(&self) -> Result<Infallible> {
+        if self.plan.config.cluster.is_broker {
+            for seed in self.node().join(self.plan.endpoints.clone(), &self.plan.tuning).await? {
+                self.workers.tell(seed.id.index(), Order::Start(Box::new(seed)));
             }
-            Order::Close => {
-                shard.close().await.context("cannot stop cleanly")?;
-                report(Report::Closed)?;
-            }
-            Order::Start(_) => unreachable!("a shard starts once"),
+        } else {
+            self.reporter.send(Ok(Report::Started));
         }
+        Err(self.node().failed().await.into())
+    }
+
+    async fn start(&self, seed: Seed) -> Result<()> {
+        let shard = Shard::start(self.env.clone(), seed).await?;
+        self.connections.get_or_init(|| Connections::start(Rc::new(Api::new(shard)), self.workers.clone()));
+        Ok(())
+    }
+
+    async fn attach(&self) -> Result<()> {
+        if let Some(shard) = self.shard() {
+            self.node().attach(shard);
+        }
+        self.node().ready().await;
+        Ok(())
+    }
+
+    fn serve_follower(&self, client: Client, hello: Hello, seat: Seat) {
+        let Some(shard) = self.shard() else { return };
+        self.env.spawn(Rank::Data, async move {
+            shard.serve_follower(PeerLink::new(Socket::adopt(client.stream), client.frames), hello).await;
+            drop(seat);
+        });
+    }
+
+    async fn hand_over(&self) -> Result<()> {
+        self.node().hand_over().await;
+        Ok(())
+    }
+
+    async fn drain(&self) -> Result<()> {
+        if let Some(connections) = self.connections.get() {
+            connections.drain().await;
+        }
+        Ok(())
+    }
+
+    async fn close(&self) -> Result<()> {
+        let Some(shard) = self.shard() else { return Ok(()) };
+        shard.close().await.context("cannot stop cleanly")
+    }
+
+    async fn leave(&self) -> Result<()> {
+        self.node().leave().await;
+        Ok(())
     }
 }

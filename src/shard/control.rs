@@ -1,4 +1,5 @@
-//! Runs the controller on the first shard, and brings every shard up to date with what it commits.
+//! The shards' side of metadata. Commands gather on the first shard, where the node takes them to the controller,
+//! and from there every shard is brought up to date.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -6,19 +7,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tracing::{error, info};
 
 use super::mailbox::ReplyTo;
 use super::messages::{Reply, Request};
 use super::{Shard, View};
-use crate::controller::quorum::Quorum;
-use crate::controller::{self, Command, Outcome, Rejection};
+use crate::controller::{Command, Outcome, Rejection};
 use crate::env::{Env, Signal};
 use crate::metadata::{Image, Record};
-use crate::types::{ErrorCode, ShardId};
+use crate::types::ShardId;
 
-pub const CONTROLLER_SHARD: ShardId = ShardId(0);
-const COMMANDS_PER_COMMIT: usize = 256;
+const FIRST_SHARD: ShardId = ShardId(0);
 
 #[derive(Default)]
 pub struct Control {
@@ -34,69 +32,27 @@ impl Control {
 }
 
 impl<E: Env> Shard<E> {
-    /// Sends the command now. When the future ends, every shard shows its effect.
+    /// Sends the command now. When the future ends, every shard of this node shows its effect. It ends in
+    /// `RequestTimedOut` if there is no controller, or if the command's fate is unknown.
     pub fn command(self: &Rc<Self>, command: Command) -> impl Future<Output = Result<Outcome, Rejection>> + use<E> {
-        let ticket = self.ask(CONTROLLER_SHARD, Request::Command(Box::new(command)));
+        let ticket = self.ask(FIRST_SHARD, Request::Command(Box::new(command)));
         async {
             let Reply::Outcome(outcome) = ticket.await else { unreachable!("a command gets an outcome") };
             outcome
         }
     }
 
-    pub async fn control_forever(self: Rc<Self>, quorum: Quorum<E>) {
-        let mut quorum = Ok(quorum);
-        loop {
-            self.control.arrived.until(|| !self.control.waiting.borrow().is_empty()).await;
-            let commands: Vec<_> = {
-                let mut waiting = self.control.waiting.borrow_mut();
-                let count = waiting.len().min(COMMANDS_PER_COMMIT);
-                waiting.drain(..count).collect()
-            };
-            let (commands, askers): (Vec<_>, Vec<_>) = commands.into_iter().unzip();
-            let mut outcomes = Vec::new();
-            if let Ok(working) = &mut quorum {
-                let records = self.decide(working.image().clone(), commands, &mut outcomes);
-                match working.commit(&records).await {
-                    Ok(()) => self.publish(working.image().clone(), &records).await,
-                    Err(cause) => {
-                        error!("topics cannot be changed until a restart: {cause}");
-                        quorum =
-                            Err(Rejection::new(ErrorCode::KafkaStorageError, "The metadata log cannot be written."));
-                    }
-                }
-            }
-            if let Err(failure) = &quorum {
-                outcomes = askers.iter().map(|_| Err(failure.clone())).collect();
-            }
-            askers.into_iter().zip(outcomes).for_each(|(to, outcome)| self.reply(to, Reply::Outcome(outcome)));
-            self.env.yield_now().await;
-        }
+    /// On the first shard: the next command of any shard, and the way to answer it.
+    pub async fn next_command(self: &Rc<Self>) -> (Command, impl FnOnce(Result<Outcome, Rejection>) + use<E>) {
+        let waiting = &self.control.waiting;
+        self.control.arrived.until(|| !waiting.borrow().is_empty()).await;
+        let ((command, to), shard) = (waiting.borrow_mut().pop_front().expect("one has arrived"), self.clone());
+        (*command, move |outcome| shard.reply(to, Reply::Outcome(outcome)))
     }
 
-    /// Each command sees the effects of those before it, though all are committed together.
-    fn decide(
-        &self,
-        mut image: Image,
-        commands: impl IntoIterator<Item = Box<Command>>,
-        outcomes: &mut Vec<Result<Outcome, Rejection>>,
-    ) -> Vec<Record> {
-        let mut records = Vec::new();
-        for command in commands {
-            outcomes.push(controller::decide(&image, &self.config, *command, || self.env.random()).map(|decision| {
-                decision.records.iter().for_each(|record| image.replay(record));
-                records.extend(decision.records);
-                decision.outcome
-            }));
-        }
-        records
-    }
-
-    async fn publish(self: &Rc<Self>, image: Image, records: &[Record]) {
-        if records.is_empty() {
-            return;
-        }
+    /// Makes every shard show `image`. `records` led to it from the last one, if they are known. One call at a time.
+    pub async fn publish(self: &Rc<Self>, image: Image, records: Option<&[Record]>) {
         let mut view = View::clone(&self.view());
-        records.iter().for_each(|record| log_change(&view.image, record));
         let changes = view.advance(image, records, &self.config);
         // Two steps, or a shard could refuse a producer's first batch and then accept its second.
         let shards = || (0..self.shard_count() as u16).map(ShardId);
@@ -104,20 +60,5 @@ impl<E: Env> Shard<E> {
         join_all(changed.map(|(shard, changes)| self.ask(shard, Request::Apply(changes)))).await;
         let view = Arc::new(view);
         join_all(shards().map(|shard| self.ask(shard, Request::Publish(view.clone())))).await;
-    }
-}
-
-fn log_change(before: &Image, record: &Record) {
-    let name = |id| before.topic(id).map_or("", |topic| &topic.name);
-    match record {
-        Record::TopicCreated { id, name, partitions, .. } => {
-            info!(%id, partitions = partitions.len(), "created topic {name}")
-        }
-        Record::PartitionsAdded { topic, partitions } => {
-            info!("added {} partitions to {}", partitions.len(), name(*topic))
-        }
-        Record::TopicConfigured { id, overrides } => info!("topic {} now has the settings {overrides:?}", name(*id)),
-        Record::TopicDeleted { id } => info!(%id, "deleted topic {}", name(*id)),
-        _ => {}
     }
 }

@@ -38,6 +38,8 @@ pub struct Seed {
     pub id: ShardId,
     pub config: Arc<BrokerConfig>,
     pub tuning: Tuning,
+    /// Of this run's registration.
+    pub broker_epoch: i64,
     pub view: Arc<View>,
     /// The partitions to open.
     pub changes: Vec<Change>,
@@ -52,6 +54,7 @@ pub struct Shard<E: Env> {
     pub id: ShardId,
     pub env: E,
     pub config: Arc<BrokerConfig>,
+    pub broker_epoch: i64,
     view: RefCell<Arc<View>>,
     mailbox: Mailbox,
     stores: RefCell<Vec<Rc<Store<E>>>>,
@@ -68,6 +71,7 @@ impl<E: Env> Shard<E> {
             id: seed.id,
             env,
             config: seed.config,
+            broker_epoch: seed.broker_epoch,
             view: RefCell::new(seed.view),
             mailbox: Mailbox::new(seed.peers),
             stores: RefCell::default(),
@@ -100,6 +104,12 @@ impl<E: Env> Shard<E> {
         let stores = self.stores.borrow().clone();
         join_all(stores.iter().map(Store::close)).await.into_iter().collect()
     }
+
+    pub async fn log_ends(self: &Rc<Self>, ids: Vec<PartitionId>) -> Vec<Option<crate::types::LogEnd>> {
+        vec![None; ids.len()]
+    }
+
+    pub async fn serve_follower(self: Rc<Self>, _: E::Link, _: crate::protocol::peer::Hello) {}
 
     /// Runs at once, so that requests take effect in the order in which they arrive.
     fn handle(self: &Rc<Self>, request: Request, to: ReplyTo) {

@@ -58,7 +58,8 @@ impl View {
     }
 
     /// Follows `records`, which led to `image`. The cost is that of the records, not of the cluster.
-    pub fn advance(&mut self, image: Image, records: &[Record], config: &BrokerConfig) -> Vec<Vec<Change>> {
+    pub fn advance(&mut self, image: Image, records: Option<&[Record]>, config: &BrokerConfig) -> Vec<Vec<Change>> {
+        let records = records.unwrap_or_default();
         self.image = image;
         let touched = records.iter().filter_map(|record| match record {
             Record::TopicCreated { id, .. } | Record::TopicDeleted { id } | Record::TopicConfigured { id, .. } => {

@@ -50,6 +50,7 @@ pub fn all(seed: u64) -> Vec<Sample> {
     s.add(alter_configs);
     s.add(incremental_alter_configs);
     s.add(describe_configs);
+    s.add(describe_quorum);
     s.add(describe_topic_partitions);
     s.add(metadata);
     s.add(|s| filled!(s, ApiVersionsRequest { client_software_name: s.text(), client_software_version: s.text() }));
@@ -225,6 +226,13 @@ fn describe_configs(s: &mut Source) -> DescribeConfigsRequest {
         filled!(s, DescribeConfigsResource { resource_name: s.text(), configuration_keys: keys })
     };
     filled!(s, DescribeConfigsRequest { resources: s.some(resource) })
+}
+
+fn describe_quorum(s: &mut Source) -> DescribeQuorumRequest {
+    use describe_quorum_request::{PartitionData, TopicData};
+    let partition = |s: &mut Source| filled!(s, PartitionData {});
+    let topics = s.some(|s| filled!(s, TopicData { topic_name: s.text(), partitions: s.some(partition) }));
+    filled!(s, DescribeQuorumRequest { topics: topics })
 }
 
 fn describe_topic_partitions(s: &mut Source) -> DescribeTopicPartitionsRequest {

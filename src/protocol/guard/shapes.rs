@@ -66,6 +66,7 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::DescribeConfigs => (DescribeConfigsRequest::VERSIONS, DESCRIBE_CONFIGS),
         ApiKey::CreatePartitions => (CreatePartitionsRequest::VERSIONS, CREATE_PARTITIONS),
         ApiKey::ElectLeaders => (ElectLeadersRequest::VERSIONS, ELECT_LEADERS),
+        ApiKey::DescribeQuorum => (DescribeQuorumRequest::VERSIONS, DESCRIBE_QUORUM),
         ApiKey::DescribeCluster => (DescribeClusterRequest::VERSIONS, DESCRIBE_CLUSTER),
         ApiKey::DescribeTopicPartitions => (DescribeTopicPartitionsRequest::VERSIONS, DESCRIBE_TOPIC_PARTITIONS),
         ApiKey::OffsetCommit => (OffsetCommitRequest::VERSIONS, OFFSET_COMMIT),
@@ -226,6 +227,10 @@ const DESCRIBE_CLUSTER: &[Field] = &[
     field("endpoint_type", I8).since(1),
     field("include_fenced_brokers", BOOL).since(2),
 ];
+
+const DESCRIBE_QUORUM: &[Field] = &[field("topics", Array(&Struct(QUORUM_TOPIC)))];
+const QUORUM_TOPIC: &[Field] =
+    &[field("topic_name", Text), field("partitions", Array(&Struct(&[field("partition_index", I32)])))];
 
 const DESCRIBE_TOPIC_PARTITIONS: &[Field] = &[
     field("topics", Array(&Struct(&[field("name", Text)]))),

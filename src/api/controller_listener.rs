@@ -1,0 +1,62 @@
+//! The few of Kafka's requests that a controller listener answers, for tools that look at the quorum.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{ApiKey, BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+
+use super::describe_cluster::CONTROLLERS;
+use super::shapes::{self, CLUSTER_OPERATIONS, broker_id, text};
+use super::{Call, Fatal, api_versions, describe_cluster, describe_quorum};
+use crate::config::ClusterConfig;
+use crate::controller::quorum::Quorum;
+use crate::controller::service::Service;
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::types::ErrorCode;
+
+const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
+    (ApiKey::ApiVersions, api_versions::VERSIONS),
+    (ApiKey::DescribeQuorum, describe_quorum::VERSIONS),
+    (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
+];
+
+pub fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call) -> Result<Output, Fatal> {
+    let (cluster, quorum, mut out) = (&controller.config.cluster, &controller.quorum, Output::default());
+    match call.api {
+        ApiKey::ApiVersions => api_versions::serve(call, SERVED, &mut out)?,
+        ApiKey::DescribeQuorum => {
+            let (status, now_ms) = (controller.status().ok_or_else(|| quorum.status()), controller.env.wall_ms());
+            let response = describe_quorum::describe(&call.decode()?, call.version, cluster, status.as_ref(), now_ms);
+            call.respond(&mut out, &response)?;
+        }
+        ApiKey::DescribeCluster => {
+            call.respond(&mut out, &describe_controllers(&call.decode()?, cluster, quorum))?;
+        }
+        other => return Err(Fatal::NotServed { key: other as i16, version: call.version }),
+    }
+    Ok(out)
+}
+
+fn describe_controllers<E: Env>(
+    request: &DescribeClusterRequest,
+    cluster: &ClusterConfig,
+    quorum: &Quorum<E>,
+) -> DescribeClusterResponse {
+    let response = DescribeClusterResponse::default();
+    if request.endpoint_type != CONTROLLERS {
+        let response = response.with_error_code(ErrorCode::MismatchedEndpointType.code());
+        return response.with_error_message(Some("This endpoint is a controller's.".into()));
+    }
+    let voters = cluster.voters.iter().map(|voter| {
+        let described = DescribeClusterBroker::default().with_broker_id(BrokerId(voter.node.0));
+        described.with_host(text(&voter.host)).with_port(voter.port.into())
+    });
+    let operations = shapes::operations(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS);
+    response
+        .with_endpoint_type(CONTROLLERS)
+        .with_cluster_id(text(&quorum.image().founding.cluster_id))
+        .with_controller_id(broker_id(quorum.leader()))
+        .with_brokers(voters.collect())
+        .with_cluster_authorized_operations(operations)
+}

@@ -1,0 +1,92 @@
+//! DescribeQuorum. Any broker answers, by asking the active controller. Offsets are indexes in the Raft log, whose
+//! entries hold many records each.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
+use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
+
+use super::Api;
+use super::shapes::{broker_id, text, topic_name};
+use crate::config::ClusterConfig;
+use crate::controller::quorum::{Member, Status};
+use crate::controller::{Command, Outcome};
+use crate::env::Env;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+const TOPIC: &str = "__cluster_metadata";
+const DIRECTORIES_FROM: i16 = 2;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn describe_quorum(
+        &self,
+        request: &DescribeQuorumRequest,
+        version: i16,
+    ) -> DescribeQuorumResponse {
+        match self.shard.command(Command::DescribeQuorum).await {
+            Ok(Outcome::Quorum(status)) => {
+                describe(request, version, &self.shard.config.cluster, Ok(&status), self.shard.env.wall_ms())
+            }
+            _ => DescribeQuorumResponse::default()
+                .with_error_code(ErrorCode::RequestTimedOut.code())
+                .with_error_message(Some("No controller is active.".into())),
+        }
+    }
+}
+
+/// `status` is an error if it is that of a voter that does not lead.
+pub(super) fn describe(
+    request: &DescribeQuorumRequest,
+    version: i16,
+    cluster: &ClusterConfig,
+    status: Result<&Status, &Status>,
+    now_ms: i64,
+) -> DescribeQuorumResponse {
+    let response = DescribeQuorumResponse::default();
+    let is_the_log = matches!(&request.topics[..], [topic] if topic.topic_name.as_str() == TOPIC
+        && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
+    if !is_the_log {
+        let unknown = PartitionData::default().with_error_code(ErrorCode::UnknownTopicOrPartition.code());
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|p| unknown.clone().with_partition_index(p.partition_index));
+            TopicData::default().with_topic_name(topic.topic_name.clone()).with_partitions(partitions.collect())
+        });
+        return response.with_topics(topics.collect());
+    }
+
+    let (Ok(known) | Err(known)) = status;
+    let partition = PartitionData::default()
+        .with_leader_id(broker_id(known.leader))
+        .with_leader_epoch(known.term.try_into().unwrap_or(i32::MAX));
+    let states = |members: &[Member]| members.iter().map(|member| state(member, known, version, now_ms)).collect();
+    let partition = match status {
+        Ok(status) => partition
+            .with_high_watermark(status.committed as i64)
+            .with_current_voters(states(&status.voters))
+            .with_observers(states(&status.learners)),
+        Err(_) => partition.with_error_code(ErrorCode::NotLeaderOrFollower.code()),
+    };
+    let topic = TopicData::default().with_topic_name(topic_name(TOPIC)).with_partitions(vec![partition]);
+    response.with_topics(vec![topic]).with_nodes(if version >= DIRECTORIES_FROM { nodes(cluster) } else { Vec::new() })
+}
+
+fn state(member: &Member, status: &Status, version: i16, now_ms: i64) -> ReplicaState {
+    let heard_ago = if status.leader == Some(member.node) { Some(Default::default()) } else { member.heard_ago };
+    let heard_at = heard_ago.map_or(-1, |ago| now_ms.saturating_sub(ago.as_millis() as i64));
+    ReplicaState::default()
+        .with_replica_id(BrokerId(member.node.0))
+        .with_replica_directory_id(if version >= DIRECTORIES_FROM { member.directory.0 } else { Default::default() })
+        .with_log_end_offset(member.matched as i64)
+        .with_last_fetch_timestamp(heard_at)
+        .with_last_caught_up_timestamp(if member.matched >= status.committed { heard_at } else { -1 })
+}
+
+fn nodes(cluster: &ClusterConfig) -> Vec<Node> {
+    let name = cluster.controller_listeners.first().map_or("CONTROLLER", |listener| &listener.name);
+    let reachable = cluster.voters.iter().filter(|voter| voter.port != 0).map(|voter| {
+        let listener = Listener::default().with_name(text(name)).with_host(text(&voter.host)).with_port(voter.port);
+        Node::default().with_node_id(BrokerId(voter.node.0)).with_listeners(vec![listener])
+    });
+    reachable.collect()
+}

@@ -1,0 +1,103 @@
+//! What a broker and the active controller say over a session's link.
+//!
+//! The controller speaks first, with `Welcome` or `Standby`. So a broker learns whose cluster this is before it has
+//! asked for anything, and a link that it has given up on never becomes a session.
+
+use std::time::Duration;
+
+use crate::controller::{Command, Outcome, Rejection};
+use crate::metadata::Record;
+use crate::types::codec::stored_variants;
+use crate::types::{Id, LogEnd, NodeId, PartitionId};
+
+/// How long a voter that is not active keeps a broker waiting, in case it becomes so.
+pub const STANDBY_TIME: Duration = Duration::from_millis(500);
+/// A broker has at most this many commands unanswered in each lane.
+pub const COMMANDS_IN_FLIGHT: usize = 512;
+
+pub enum Up {
+    /// `holds` is the index of the metadata that the broker has already.
+    Open {
+        run: Id,
+        holds: Option<u64>,
+    },
+    Heartbeat {},
+    Command {
+        number: u64,
+        command: Command,
+    },
+    LogEnds {
+        question: u64,
+        ends: Vec<Option<LogEnd>>,
+    },
+}
+stored_variants!(Up {
+    1 => Open { run, holds },
+    2 => Heartbeat {},
+    3 => Command { number, command },
+    4 => LogEnds { question, ends },
+});
+
+pub enum Down {
+    Welcome {
+        cluster_id: String,
+        incarnation: Id,
+        applied: u64,
+    },
+    Standby {
+        leader: Option<NodeId>,
+    },
+    Heartbeat {},
+    /// All metadata up to `index`.
+    Image {
+        index: u64,
+        records: Vec<Record>,
+    },
+    /// What follows the last `Image` or `Delta`, or what `Open` said was held.
+    Delta {
+        index: u64,
+        records: Vec<Record>,
+    },
+    /// Comes after the metadata that it was decided on.
+    Outcome {
+        number: u64,
+        outcome: Result<Outcome, Rejection>,
+    },
+    /// Replaces any earlier question.
+    AskLogEnds {
+        question: u64,
+        ids: Vec<PartitionId>,
+    },
+}
+stored_variants!(Down {
+    1 => Welcome { cluster_id, incarnation, applied },
+    2 => Standby { leader },
+    3 => Heartbeat {},
+    4 => Image { index, records },
+    5 => Delta { index, records },
+    6 => Outcome { number, outcome },
+    7 => AskLogEnds { question, ids },
+});
+
+/// Commands wait in two queues, at both ends, so that no flood of admin requests delays a failover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Urgent,
+    Admin,
+}
+
+impl Lane {
+    pub fn of(command: &Command) -> Self {
+        match command {
+            Command::Register(_)
+            | Command::Unfence { .. }
+            | Command::Retire(_)
+            | Command::Fence { .. }
+            | Command::ReplicasLost { .. }
+            | Command::AlterIsr { .. }
+            | Command::ElectUnclean(_)
+            | Command::TakeProducerIds => Self::Urgent,
+            _ => Self::Admin,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The controller at work. On the voter that leads the quorum it serves the brokers' sessions, commits what the rules
+//! decide, and fences brokers that have gone.
+
+mod commit;
+mod liveness;
+pub mod messages;
+mod session;
+mod unclean;
+mod watchdog;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future;
+use tracing::{debug, info};
+
+use self::commit::Agenda;
+use self::liveness::Liveness;
+use self::messages::{Down, STANDBY_TIME};
+use self::session::Session;
+use self::unclean::Inquiries;
+use super::quorum::{Quorum, Status};
+use crate::config::BrokerConfig;
+use crate::env::{Env, Link, Rank, Signal, timeout};
+use crate::protocol::peer;
+use crate::types::{Id, NodeId};
+
+pub struct Service<E: Env> {
+    pub env: E,
+    pub config: Arc<BrokerConfig>,
+    pub quorum: Rc<Quorum<E>>,
+    active: RefCell<Option<Rc<Term<E>>>>,
+    activated: Signal,
+    swept_at: Cell<Duration>,
+}
+
+/// All that the controller holds while it is active. None of it outlives the quorum's term.
+struct Term<E: Env> {
+    env: E,
+    config: Arc<BrokerConfig>,
+    quorum: Rc<Quorum<E>>,
+    number: u64,
+    is_over: Cell<bool>,
+    /// By node and run: two processes may claim one node id until the rules have refused one of them.
+    sessions: RefCell<BTreeMap<(NodeId, Id), Rc<Session>>>,
+    agenda: Agenda,
+    liveness: RefCell<Liveness>,
+    inquiries: Inquiries,
+    /// After a commit, when a session opens or answers a question, and at the end.
+    changed: Signal,
+}
+
+impl<E: Env> Service<E> {
+    pub fn start(env: E, config: Arc<BrokerConfig>, quorum: Rc<Quorum<E>>) -> Rc<Self> {
+        let (active, activated, swept_at) = Default::default();
+        let service = Rc::new(Self { env, config, quorum, active, activated, swept_at });
+        service.env.spawn(Rank::Control, service.clone().lead_when_elected());
+        service
+    }
+
+    /// Of the quorum and its observers, if this is the active controller.
+    pub fn status(&self) -> Option<Status> {
+        self.active.borrow().as_ref().map(|term| term.status())
+    }
+
+    /// Serves a broker's link until either end has done with it.
+    pub async fn serve(self: Rc<Self>, link: impl Link, node: NodeId) {
+        if let Err(error) = self.receive_broker(&link, node).await {
+            debug!("the session of broker {} has ended: {error}", node.0);
+        }
+    }
+
+    async fn receive_broker(&self, link: &impl Link, node: NodeId) -> io::Result<()> {
+        // A signal holds on to those who have given up waiting until it is next notified, which may be never.
+        if self.env.now() > self.swept_at.get() + STANDBY_TIME {
+            self.swept_at.set(self.env.now());
+            self.activated.notify();
+        }
+        timeout(&self.env, STANDBY_TIME, self.activated.until(|| self.active.borrow().is_some())).await;
+        let active = self.active.borrow().clone();
+        match active {
+            Some(term) => term.serve(link, node).await,
+            None => peer::send(link, &Down::Standby { leader: self.quorum.leader() }).await,
+        }
+    }
+
+    async fn lead_when_elected(self: Rc<Self>) {
+        let (quorum, node) = (&self.quorum, self.config.node_id);
+        loop {
+            let mut predecessor = None;
+            let is_elected = || {
+                predecessor = quorum.leader().filter(|&leader| leader != node).or(predecessor);
+                quorum.active_term().is_some()
+            };
+            quorum.changed().until(is_elected).await;
+            let Some(number) = quorum.active_term() else { continue };
+            info!(term = number, "node {} is the active controller", node.0);
+            let term = self.begin_term(number, predecessor);
+            self.active.replace(Some(term.clone()));
+            self.activated.notify();
+
+            term.commit_until_deposed().await;
+            self.active.take();
+            term.end();
+            info!(term = number, "node {} is no longer the active controller", node.0);
+            quorum.changed().until(|| quorum.active_term() != Some(number)).await;
+        }
+    }
+
+    fn begin_term(&self, number: u64, predecessor: Option<NodeId>) -> Rc<Term<E>> {
+        let term = Rc::new(Term {
+            env: self.env.clone(),
+            config: self.config.clone(),
+            quorum: self.quorum.clone(),
+            number,
+            is_over: Cell::new(false),
+            sessions: RefCell::default(),
+            agenda: Agenda::default(),
+            liveness: RefCell::new(Liveness::new(self.config.cluster.session_timeout)),
+            inquiries: Inquiries::default(),
+            changed: Signal::default(),
+        });
+        term.watch_brokers();
+        if let Some(predecessor) = predecessor {
+            term.backdate_silence(predecessor);
+        }
+        term.spawn(term.clone().fence_the_silent());
+        term.spawn(term.clone().elect_uncleanly());
+        if let Some(interval) = self.config.cluster.leader_rebalance_interval {
+            term.spawn(term.clone().rebalance_leaders(interval));
+        }
+        term
+    }
+}
+
+impl<E: Env> Term<E> {
+    /// Runs `work` until the term is over.
+    fn spawn(self: &Rc<Self>, work: impl Future<Output = ()> + 'static) {
+        let term = self.clone();
+        self.env.spawn(Rank::Control, async move { future::or(term.changed.until(|| term.is_over.get()), work).await });
+    }
+
+    fn end(&self) {
+        self.is_over.set(true);
+        self.sessions.take().values().for_each(|session| session.close());
+        self.changed.notify();
+    }
+
+    fn session(&self, node: NodeId, run: Id) -> Option<Rc<Session>> {
+        self.sessions.borrow().get(&(node, run)).cloned()
+    }
+
+    async fn rebalance_leaders(self: Rc<Self>, interval: Duration) {
+        loop {
+            self.env.sleep(interval).await;
+            self.agenda.add_rebalance();
+        }
+    }
+}

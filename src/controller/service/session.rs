@@ -1,0 +1,198 @@
+//! The controller's end of one broker's session.
+//!
+//! Metadata is never queued for a broker. Whenever its link can take more, it is sent all that it lacks by then, so a
+//! slow broker costs no memory and holds up nobody.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future;
+
+use super::Term;
+use super::messages::{COMMANDS_IN_FLIGHT, Down, Up};
+use crate::controller::quorum::{Member, Status};
+use crate::controller::{Command, Outcome, Rejection};
+use crate::env::{Env, Link, Signal, timeout};
+use crate::protocol::peer;
+use crate::types::codec::Codec;
+use crate::types::{Id, NodeId, PartitionId};
+
+const MAX_SESSIONS: usize = 4096;
+/// An image of more partitions than this is encoded on an ordinary thread.
+const INLINE_PARTITIONS: usize = 2000;
+
+#[derive(Default)]
+pub(super) struct Session {
+    /// The index of the metadata that the broker has been sent.
+    sent: Cell<Option<u64>>,
+    heard_at: Cell<Duration>,
+    owes_heartbeat: Cell<bool>,
+    /// Commands whose outcomes have yet to leave. It bounds `outcomes`.
+    unanswered: Cell<usize>,
+    outcomes: RefCell<Vec<Down>>,
+    question: RefCell<Option<Down>>,
+    is_closed: Cell<bool>,
+    changed: Signal,
+}
+
+impl Session {
+    pub fn wake(&self) {
+        self.changed.notify();
+    }
+
+    pub fn close(&self) {
+        self.is_closed.set(true);
+        self.wake();
+    }
+
+    pub fn ask_log_ends(&self, question: u64, ids: Vec<PartitionId>) {
+        self.question.replace(Some(Down::AskLogEnds { question, ids }));
+        self.wake();
+    }
+
+    fn take_messages(&self) -> Vec<Down> {
+        let mut messages = self.outcomes.take();
+        self.unanswered.set(self.unanswered.get() - messages.len());
+        messages.extend(self.question.take());
+        messages.extend(self.owes_heartbeat.take().then_some(Down::Heartbeat {}));
+        messages
+    }
+}
+
+/// Who waits for a command's outcome.
+pub(super) struct Asker {
+    session: Rc<Session>,
+    number: u64,
+}
+
+impl Asker {
+    pub fn is_of(&self, session: &Rc<Session>) -> bool {
+        Rc::ptr_eq(&self.session, session)
+    }
+
+    pub fn answer(self, outcome: Result<Outcome, Rejection>) {
+        self.session.outcomes.borrow_mut().push(Down::Outcome { number: self.number, outcome });
+        self.session.wake();
+    }
+}
+
+fn breach(what: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, what)
+}
+
+impl<E: Env> Term<E> {
+    pub(super) async fn serve(self: &Rc<Self>, link: &impl Link, node: NodeId) -> io::Result<()> {
+        let founding = self.quorum.image().founding;
+        let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
+        peer::send(link, &Down::Welcome { cluster_id, incarnation, applied: self.quorum.applied() }).await?;
+        let Up::Open { run, holds } = self.receive(link).await? else { return Err(breach("it was never opened")) };
+        if self.is_over.get() || self.sessions.borrow().len() >= MAX_SESSIONS || holds > Some(self.quorum.applied()) {
+            return Err(io::Error::other("this controller cannot serve it"));
+        }
+        let session =
+            Rc::new(Session { sent: Cell::new(holds), owes_heartbeat: Cell::new(true), ..Session::default() });
+        if let Some(replaced) = self.sessions.borrow_mut().insert((node, run), session.clone()) {
+            replaced.close();
+        }
+        self.changed.notify();
+
+        let closed = async {
+            session.changed.until(|| session.is_closed.get()).await;
+            Ok(())
+        };
+        let end =
+            future::or(closed, future::or(self.listen(link, &session, node, run), self.speak(link, &session))).await;
+        self.agenda.withdraw(&session);
+        self.inquiries.withdraw(&session);
+        if !session.is_closed.get() {
+            self.sessions.borrow_mut().remove(&(node, run));
+            self.probe(node);
+        }
+        end
+    }
+
+    /// A broker that has been silent for this long is fenced already, and its link only takes room.
+    async fn receive(&self, link: &impl Link) -> io::Result<Up> {
+        let patience = 2 * self.config.cluster.session_timeout;
+        timeout(&self.env, patience, peer::receive(link)).await.ok_or(ErrorKind::TimedOut)?
+    }
+
+    async fn listen(&self, link: &impl Link, session: &Rc<Session>, node: NodeId, run: Id) -> io::Result<()> {
+        loop {
+            session.heard_at.set(self.env.now());
+            self.liveness.borrow_mut().hear(node, run, self.env.now());
+            match self.receive(link).await? {
+                Up::Heartbeat {} => {
+                    session.owes_heartbeat.set(true);
+                    session.wake();
+                }
+                Up::Command { number, command } => {
+                    if session.unanswered.replace(session.unanswered.get() + 1) >= 2 * COMMANDS_IN_FLIGHT {
+                        return Err(breach("it has too many commands in flight"));
+                    }
+                    self.take_command(command, Asker { session: session.clone(), number });
+                }
+                Up::LogEnds { question, ends } => {
+                    self.inquiries.note_answer(question, (node, run), ends);
+                    self.changed.notify();
+                }
+                Up::Open { .. } => return Err(breach("it was opened twice")),
+            }
+        }
+    }
+
+    fn take_command(&self, command: Command, asker: Asker) {
+        match command {
+            Command::DescribeQuorum => asker.answer(Ok(Outcome::Quorum(self.status()))),
+            Command::AskUnclean(ids) => {
+                self.inquiries.request(ids, asker);
+                self.changed.notify();
+            }
+            command => self.agenda.add(command, Some(asker)),
+        }
+    }
+
+    /// Brokers that are not voters follow the log too, and Kafka's tools expect them among the observers.
+    pub(super) fn status(&self) -> Status {
+        let mut status = self.quorum.status();
+        for (&(node, _), session) in self.sessions.borrow().iter() {
+            if !status.voters.iter().chain(&status.learners).any(|member| member.node == node) {
+                let (matched, heard_ago) = (session.sent.get().unwrap_or(0), self.env.now() - session.heard_at.get());
+                status.learners.push(Member { node, directory: Id::default(), matched, heard_ago: Some(heard_ago) });
+            }
+        }
+        status
+    }
+
+    async fn speak(&self, link: &impl Link, session: &Session) -> io::Result<()> {
+        let is_behind = || session.sent.get() != Some(self.quorum.applied());
+        loop {
+            let mut messages = Vec::new();
+            let has_news = || {
+                messages = session.take_messages();
+                !messages.is_empty() || is_behind()
+            };
+            session.changed.until(has_news).await;
+            if is_behind() {
+                let metadata = self.metadata_for(session).await;
+                link.send(vec![metadata.into()]).await?;
+            }
+            for message in &messages {
+                peer::send(link, message).await?;
+            }
+        }
+    }
+
+    async fn metadata_for(&self, session: &Session) -> Vec<u8> {
+        let index = self.quorum.applied();
+        if let Some(records) = session.sent.replace(Some(index)).and_then(|sent| self.quorum.records_after(sent)) {
+            return Down::Delta { index, records }.to_bytes();
+        }
+        let image = self.quorum.image();
+        let is_small = image.partition_count() <= INLINE_PARTITIONS;
+        let encode = move || Down::Image { index, records: image.to_records() }.to_bytes();
+        if is_small { encode() } else { self.env.offload(encode).await }
+    }
+}

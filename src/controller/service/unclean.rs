@@ -1,0 +1,118 @@
+//! Unclean elections. Every active replica is first asked where its log ends, so that the rules can choose the one
+//! that loses least.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use super::Term;
+use super::session::{Asker, Session};
+use crate::controller::{self, BrokerRun, Command, UncleanElection};
+use crate::env::Env;
+use crate::types::{Id, LogEnd, NodeId, PartitionId};
+
+type Run = (NodeId, Id);
+
+/// One inquiry runs at a time.
+#[derive(Default)]
+pub(super) struct Inquiries {
+    requests: RefCell<VecDeque<(Option<Vec<PartitionId>>, Asker)>>,
+    /// No commit has come since the last look for partitions whose settings ask for an election.
+    has_looked: Cell<bool>,
+    question: Cell<u64>,
+    asked: RefCell<BTreeMap<Run, Asked>>,
+}
+
+struct Asked {
+    session: Rc<Session>,
+    ends: Option<Vec<Option<LogEnd>>>,
+}
+
+impl Inquiries {
+    /// `None` stands for every partition that has no leader.
+    pub fn request(&self, ids: Option<Vec<PartitionId>>, asker: Asker) {
+        self.requests.borrow_mut().push_back((ids, asker));
+    }
+
+    pub fn withdraw(&self, session: &Rc<Session>) {
+        self.requests.borrow_mut().retain(|(_, asker)| !asker.is_of(session));
+    }
+
+    pub fn note_commit(&self) {
+        self.has_looked.set(false);
+    }
+
+    pub fn note_answer(&self, question: u64, run: Run, ends: Vec<Option<LogEnd>>) {
+        if let Some(asked) = self.asked.borrow_mut().get_mut(&run).filter(|_| question == self.question.get()) {
+            asked.ends = Some(ends);
+        }
+    }
+}
+
+impl<E: Env> Term<E> {
+    pub(super) async fn elect_uncleanly(self: Rc<Self>) {
+        let inquiries = &self.inquiries;
+        loop {
+            self.changed.until(|| !inquiries.has_looked.get() || !inquiries.requests.borrow().is_empty()).await;
+            if !inquiries.has_looked.replace(true) {
+                let ids = controller::wants_unclean_election(&self.quorum.image(), &self.config);
+                if !ids.is_empty() {
+                    self.agenda.add(Command::ElectUnclean(self.inquire(ids).await), None);
+                }
+            }
+            let request = inquiries.requests.borrow_mut().pop_front();
+            if let Some((ids, asker)) = request {
+                let ids = ids.unwrap_or_else(|| self.quorum.image().leaderless().collect());
+                self.agenda.add(Command::ElectUnclean(self.inquire(ids).await), Some(asker));
+            }
+        }
+    }
+
+    /// Gives one election for each of `ids`, in order. The rules refuse those that have been overtaken meanwhile.
+    async fn inquire(&self, ids: Vec<PartitionId>) -> Vec<UncleanElection> {
+        let image = self.quorum.image();
+        let (mut elections, mut places_of) = (Vec::new(), BTreeMap::<NodeId, Vec<usize>>::new());
+        for id in ids {
+            let partition = image.partition(id);
+            for &node in partition.iter().filter(|partition| partition.leader.is_none()).flat_map(|p| &p.replicas) {
+                places_of.entry(node).or_default().push(elections.len());
+            }
+            let leader_epoch = partition.map(|partition| partition.leader_epoch).unwrap_or_default();
+            elections.push(UncleanElection { id, leader_epoch, ends: Vec::new() });
+        }
+
+        self.inquiries.question.set(self.inquiries.question.get() + 1);
+        let ids_at = |places: &[usize]| places.iter().map(|&place| elections[place].id).collect();
+        let all_have_answered = || {
+            let awaited = places_of.iter().filter(|&(&node, places)| self.pursue(node, || ids_at(places)));
+            awaited.count() == 0
+        };
+        self.changed.until(all_have_answered).await;
+
+        let image = self.quorum.image();
+        for ((node, run), asked) in self.inquiries.asked.take() {
+            let Some(broker) = image.brokers.get(&node).filter(|broker| broker.run == run) else { continue };
+            for (&place, end) in places_of[&node].iter().zip(asked.ends.unwrap_or_default()) {
+                elections[place].ends.extend(end.map(|end| (BrokerRun { node, epoch: broker.epoch }, end)));
+            }
+        }
+        elections
+    }
+
+    /// Whether `node` is active and has yet to answer. It is asked once on each session that it opens.
+    fn pursue(&self, node: NodeId, ids: impl FnOnce() -> Vec<PartitionId>) -> bool {
+        let image = self.quorum.image();
+        let Some(broker) = image.active_epoch(node).and(image.brokers.get(&node)) else { return false };
+        let mut asked = self.inquiries.asked.borrow_mut();
+        let earlier = asked.get(&(node, broker.run));
+        if earlier.is_some_and(|earlier| earlier.ends.is_some()) {
+            return false;
+        }
+        let is_new = |session: &Rc<Session>| earlier.is_none_or(|earlier| !Rc::ptr_eq(&earlier.session, session));
+        if let Some(session) = self.session(node, broker.run).filter(is_new) {
+            session.ask_log_ends(self.inquiries.question.get(), ids());
+            asked.insert((node, broker.run), Asked { session, ends: None });
+        }
+        true
+    }
+}

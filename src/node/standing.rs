@@ -1,0 +1,135 @@
+//! A running broker's standing in the cluster: it keeps its shards up to date, gets itself unfenced, and leaves.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use tracing::{info, warn};
+
+use super::Node;
+use super::mirror::News;
+use crate::controller::{BrokerRun, Command, FenceCause};
+use crate::env::{Env, Rank, timeout};
+use crate::metadata::BrokerState;
+use crate::shard::Shard;
+use crate::types::{ErrorCode, PartitionId};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// A stop waits this long for a controller that is there, and so may be moving a great many leaders.
+const HAND_OVER_TIME: Duration = Duration::from_secs(15);
+const LEAVE_TIME: Duration = Duration::from_secs(2);
+/// A stop waits this long for a controller that is away. The last nodes of a cluster will not see one again.
+const ELECTION_TIME: Duration = Duration::from_secs(2);
+
+impl<E: Env> Node<E> {
+    /// Call it once all shards have started.
+    pub fn attach(self: &Rc<Self>, first: Rc<Shard<E>>) {
+        let broker = self.registration.get().expect("shards start from the seeds of a join");
+        assert!(self.first_shard.set(first.clone()).is_ok(), "a node is attached once");
+        self.env.spawn(Rank::Control, self.clone().show_metadata(first.clone()));
+        self.env.spawn(Rank::Control, self.clone().forward_commands(first.clone()));
+        self.env.spawn(Rank::Control, self.clone().stay_unfenced(first, broker));
+        self.changed.notify();
+    }
+
+    /// Has other brokers take over what this one leads, while it still serves.
+    pub async fn hand_over(&self) {
+        self.is_stopping.set(true);
+        let Some(broker) = self.registration.get().filter(|_| self.config.cluster.controlled_shutdown) else { return };
+        let image = self.mirror.borrow().image().clone();
+        if image.brokers.keys().all(|&node| node == broker.node || image.active_epoch(node).is_none()) {
+            return;
+        }
+        if self.insist(Command::Retire(broker), HAND_OVER_TIME).await {
+            info!("handed its partitions over to the other brokers");
+        } else {
+            warn!("stopping without handing partitions over, since no controller answers");
+        }
+    }
+
+    /// Call it once the stores have closed.
+    pub async fn leave(&self) {
+        self.is_stopping.set(true);
+        if let Some(broker) = self.registration.get() {
+            self.insist(Command::Fence { broker, cause: FenceCause::Stopped }, LEAVE_TIME).await;
+        }
+        if let Some(quorum) = self.quorum() {
+            quorum.resign().await;
+        }
+    }
+
+    /// Says whether the command was carried out.
+    async fn insist(&self, command: Command, limit: Duration) -> bool {
+        let attempts = async {
+            loop {
+                match self.command(command.clone()).await {
+                    Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => {}
+                    outcome => return outcome.is_ok(),
+                }
+            }
+        };
+        let despair = async {
+            while self.commands.borrow().away_since().is_none_or(|since| self.env.now() < since + ELECTION_TIME) {
+                self.env.sleep(RETRY_PAUSE).await;
+            }
+            false
+        };
+        timeout(&self.env, limit, attempts.or(despair)).await.unwrap_or(false)
+    }
+
+    async fn show_metadata(self: Rc<Self>, first: Rc<Shard<E>>) {
+        loop {
+            let News { image, index, records } = self.wait_for(|| self.mirror.borrow_mut().take_news()).await;
+            first.publish(image, records.as_deref()).await;
+            self.mirror.borrow_mut().note_shown(index);
+            self.commands.borrow_mut().on_shown(index);
+            if state_on(&first) != BrokerState::Fenced {
+                self.lost.take();
+                self.is_ready.set(true);
+            }
+            self.changed.notify();
+        }
+    }
+
+    async fn forward_commands(self: Rc<Self>, first: Rc<Shard<E>>) {
+        loop {
+            let (command, answer) = first.next_command().await;
+            self.commands.borrow_mut().add(command, Box::new(answer), self.env.now());
+            self.changed.notify();
+        }
+    }
+
+    /// It asks only once its shards show the fence, so they have stepped down before it can be elected again.
+    async fn stay_unfenced(self: Rc<Self>, first: Rc<Shard<E>>, broker: BrokerRun) {
+        loop {
+            self.changed.until(|| state_on(&first) == BrokerState::Fenced).await;
+            let lost = self.losses(&first).await;
+            if self.is_stopping.get() {
+                return;
+            }
+            match self.command(Command::Unfence { broker, lost }).await {
+                Ok(_) => drop(self.lost.take()),
+                Err(_) => self.env.sleep(RETRY_PAUSE).await,
+            }
+        }
+    }
+
+    /// The controller takes a replica that this list leaves out for restored, so one that has been lost since
+    /// recovery must be in it too.
+    async fn losses(&self, first: &Rc<Shard<E>>) -> Option<Vec<PartitionId>> {
+        let mut lost = self.lost.borrow().clone()?;
+        let image = first.view().image.clone();
+        let was_ours =
+            |&id: &PartitionId| image.partition(id).is_some_and(|p| p.last_known == Some(self.config.node_id));
+        let doubtful: Vec<_> = image.leaderless().filter(was_ours).collect();
+        let ends = first.log_ends(doubtful.clone()).await;
+        lost.extend(doubtful.into_iter().zip(ends).filter_map(|(id, end)| end.is_none().then_some(id)));
+        lost.sort_unstable();
+        lost.dedup();
+        Some(lost)
+    }
+}
+
+fn state_on<E: Env>(shard: &Shard<E>) -> BrokerState {
+    shard.view().image.brokers.get(&shard.config.node_id).map_or(BrokerState::Fenced, |broker| broker.state)
+}

@@ -1,0 +1,148 @@
+//! Accepts connections on the main thread. A client goes to the shard that has the fewest, and another node's link
+//! to the first.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tracing::warn;
+
+use super::affinity::Affinity;
+use super::connections::Client;
+use super::links::MAX_GREETING_BYTES;
+use super::listener::{Audience, Bound};
+use super::workers::{Order, Workers};
+use crate::config::BrokerConfig;
+use crate::runtime::Frames;
+
+const SIGNAL: Token = Token(usize::MAX);
+const OTHER: Token = Token(0);
+const RETRY_ACCEPT: Duration = Duration::from_millis(100);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+/// A client of a broker that is not ready by then is let go, so that it tries another.
+const LOBBY_TIME: Duration = Duration::from_secs(2);
+
+pub struct Acceptor {
+    poll: Poll,
+    events: Events,
+    listeners: Vec<Bound>,
+    /// Clients that came before the broker was ready, each with the end of its wait. `None` once it is.
+    lobby: Option<VecDeque<(Instant, Client)>>,
+    must_retry: bool,
+    max_connections: usize,
+    max_request_bytes: usize,
+    complained: Option<Instant>,
+    _signals: UnixStream,
+}
+
+pub struct Turn {
+    pub is_signalled: bool,
+}
+
+impl Acceptor {
+    pub fn new(listeners: Vec<Bound>, config: &BrokerConfig, max_connections: usize) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let (signals, raised) = UnixStream::pair()?;
+        for signal in [SIGTERM, SIGINT] {
+            signal_hook::low_level::pipe::register(signal, raised.try_clone()?)?;
+        }
+        poll.registry().register(&mut SourceFd(&signals.as_raw_fd()), SIGNAL, Interest::READABLE)?;
+        for listener in &listeners {
+            poll.registry().register(&mut SourceFd(&listener.socket.as_raw_fd()), OTHER, Interest::READABLE)?;
+        }
+        Ok(Self {
+            poll,
+            events: Events::with_capacity(16),
+            listeners,
+            lobby: Some(VecDeque::new()),
+            must_retry: false,
+            max_connections,
+            max_request_bytes: config.socket_request_max_bytes,
+            complained: None,
+            _signals: signals,
+        })
+    }
+
+    /// Ends a `turn` from another thread.
+    pub fn waker(&self) -> io::Result<Waker> {
+        Waker::new(self.poll.registry(), OTHER)
+    }
+
+    pub fn admit_clients(&mut self, workers: &Workers) {
+        self.lobby.take().into_iter().flatten().for_each(|(_, client)| workers.seat_anywhere(client));
+    }
+
+    /// The quorum needs this node's controller listeners to the last.
+    pub fn close_broker_listeners(&mut self) {
+        self.listeners.retain(|listener| listener.audience == Audience::Controller);
+        self.lobby.take();
+    }
+
+    /// Waits for something to happen, and accepts whoever has come.
+    pub fn turn(&mut self, workers: &Workers) -> Result<Turn> {
+        let is_timed = self.must_retry || self.lobby.as_ref().is_some_and(|lobby| !lobby.is_empty());
+        match self.poll.poll(&mut self.events, is_timed.then_some(RETRY_ACCEPT)) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(Turn { is_signalled: false }),
+            result => result.context("cannot wait for connections")?,
+        }
+        if let Some(lobby) = &mut self.lobby {
+            lobby.retain(|(until, _)| *until > Instant::now());
+        }
+        self.must_retry = false;
+        for listener in 0..self.listeners.len() {
+            if let Err(error) = self.accept_all(listener, workers) {
+                self.complain(format_args!("cannot accept a connection: {error}"));
+                self.must_retry = true;
+            }
+        }
+        Ok(Turn { is_signalled: self.events.iter().any(|event| event.token() == SIGNAL) })
+    }
+
+    fn accept_all(&mut self, listener: usize, workers: &Workers) -> io::Result<()> {
+        loop {
+            let Bound { name, audience, socket } = &self.listeners[listener];
+            let (stream, peer) = match socket.accept() {
+                Ok(accepted) => accepted,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                Err(error) => return Err(error),
+            };
+            let (listener, audience, affinity) = (name.clone(), *audience, Affinity::default());
+            let client = |limit| Client { stream, peer, listener, frames: Frames::new(limit), affinity };
+            let open = workers.connections() + self.lobby.as_ref().map_or(0, VecDeque::len);
+            if audience == Audience::Controller {
+                match workers.seats.controller.take() {
+                    Some(seat) => {
+                        workers.tell_first(Order::ServeController(Box::new(client(MAX_GREETING_BYTES)), seat))
+                    }
+                    None => self.complain(format_args!("refusing connections: the controller listeners are full")),
+                }
+            } else if open < self.max_connections {
+                let client = client(self.max_request_bytes);
+                match &mut self.lobby {
+                    Some(lobby) => lobby.push_back((Instant::now() + LOBBY_TIME, client)),
+                    None => workers.seat_anywhere(client),
+                }
+            } else {
+                self.complain(format_args!("refusing connections: {open} are open (max.connections, ulimit -n)"));
+                // Only its first request tells a follower from one client too many.
+                if let Some(seat) = workers.seats.unproven.take().filter(|_| audience == Audience::ClientsAndBrokers) {
+                    workers.tell_first(Order::ServeIfFollower(Box::new(client(MAX_GREETING_BYTES)), seat));
+                }
+            }
+        }
+    }
+
+    fn complain(&mut self, message: std::fmt::Arguments<'_>) {
+        if self.complained.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL) {
+            self.complained = Some(Instant::now());
+            warn!("{message}");
+        }
+    }
+}

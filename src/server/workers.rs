@@ -1,0 +1,144 @@
+//! The shard threads as seen from outside: the orders that they take, and what they report.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Result, anyhow};
+
+use super::connections::Client;
+use super::worker::{Plan, Worker};
+use crate::protocol::peer::Hello;
+use crate::runtime;
+use crate::shard::{Seed, inbox};
+
+/// An order that brings a connection has a seat, which bounds them. There is one of each other order.
+pub enum Order {
+    Start(Box<Seed>),
+    Serve(Box<Client>, Seat),
+    ServeFollower(Box<Client>, Hello, Seat),
+    Drain,
+    Close,
+    // The rest are for the first shard.
+    Attach,
+    ServeController(Box<Client>, Seat),
+    ServeIfFollower(Box<Client>, Seat),
+    HandOver,
+    Leave,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    Started,
+    Ready,
+    HandedOver,
+    Drained,
+    Closed,
+    Left,
+}
+
+#[derive(Clone)]
+pub struct Reporter {
+    reports: mpsc::Sender<Result<Report>>,
+    main_thread: Arc<mio::Waker>,
+}
+
+impl Reporter {
+    pub fn new(main_thread: mio::Waker) -> (Self, mpsc::Receiver<Result<Report>>) {
+        let (reports, receiver) = mpsc::channel();
+        (Self { reports, main_thread: Arc::new(main_thread) }, receiver)
+    }
+
+    /// An error ends the process.
+    pub fn send(&self, report: Result<Report>) {
+        // These fail only once the main thread is on its way out.
+        _ = self.reports.send(report);
+        _ = self.main_thread.wake();
+    }
+}
+
+/// Each connection holds a clone, so a reference count is a count of connections.
+pub type Seat = Arc<()>;
+
+pub struct Seats {
+    seat: Seat,
+    limit: usize,
+}
+
+impl Seats {
+    fn new(limit: usize) -> Self {
+        Self { seat: Seat::default(), limit }
+    }
+
+    pub fn take(&self) -> Option<Seat> {
+        Some(self.seat.clone()).filter(|seat| Arc::strong_count(seat) - 1 <= self.limit)
+    }
+}
+
+/// Other nodes have seats of their own, so that no crowd of clients can cut them off.
+pub struct NodeSeats {
+    pub controller: Seats,
+    pub follower: Seats,
+    /// For connections past max.connections that may yet turn out to be followers.
+    pub unproven: Seats,
+}
+
+#[derive(Clone)]
+pub struct Workers {
+    shards: Arc<[(inbox::Sender<Order>, Seat)]>,
+    pub seats: Arc<NodeSeats>,
+}
+
+impl Workers {
+    pub fn spawn(plan: &Plan, reporter: &Reporter) -> io::Result<Self> {
+        let (senders, receivers): (Vec<_>, Vec<_>) = plan.config.shard_cpus.iter().map(|_| inbox::channel()).unzip();
+        let shards = senders.into_iter().map(|orders| (orders, Seat::default())).collect();
+        let seats = NodeSeats { controller: Seats::new(4096), follower: Seats::new(1 << 16), unproven: Seats::new(16) };
+        let workers = Self { shards, seats: Arc::new(seats) };
+        for (number, (orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
+            let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
+            std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
+                let failure = runtime::run_forever(cpu, async |env| {
+                    let worker = Worker::new(env, plan, workers, reporter.clone());
+                    let Err(error) = worker.live(number == 0, orders).await;
+                    reporter.send(Err(error));
+                });
+                let advice = "if memory cannot be locked, raise the memlock limit (ulimit -l) or lower shard.count";
+                reporter.send(Err(anyhow!("cannot start shard {number} on CPU {cpu}: {failure}; {advice}")));
+            })?;
+        }
+        Ok(workers)
+    }
+
+    pub fn count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Those of clients.
+    pub fn connections(&self) -> usize {
+        (0..self.count()).map(|shard| self.connections_on(shard)).sum()
+    }
+
+    pub fn connections_on(&self, shard: usize) -> usize {
+        Arc::strong_count(&self.shards[shard].1) - 1
+    }
+
+    pub fn seat(&self, shard: usize, client: Client) {
+        self.tell(shard, Order::Serve(Box::new(client), self.shards[shard].1.clone()));
+    }
+
+    pub fn seat_anywhere(&self, client: Client) {
+        self.seat((0..self.count()).min_by_key(|&shard| self.connections_on(shard)).unwrap_or(0), client);
+    }
+
+    pub fn tell(&self, shard: usize, order: Order) {
+        self.shards[shard].0.send(order);
+    }
+
+    pub fn tell_first(&self, order: Order) {
+        self.tell(0, order);
+    }
+
+    pub fn tell_all(&self, order: impl Fn() -> Order) {
+        (0..self.count()).for_each(|shard| self.tell(shard, order()));
+    }
+}
