@@ -6,6 +6,7 @@ use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionRe
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
 use super::Api;
+use super::shapes::millis;
 use crate::env::Env;
 use crate::metadata::Topic;
 use crate::shard::{Reply, Request, TrimPoint};
@@ -30,7 +31,7 @@ impl<E: Env> Api<E> {
             })
         });
         let starts = |reply| if let Reply::Trimmed(starts) = reply { Some(starts) } else { None };
-        let mut starts = self.scatter(trims, Request::Trim, starts).await;
+        let mut starts = self.scatter(trims, |trims| Request::Trim(trims, millis(request.timeout_ms)), starts).await;
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
                 DeleteRecordsPartitionResult::default()

@@ -25,6 +25,7 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::DeleteTopics, delete_topics::VERSIONS),
     (ApiKey::DeleteRecords, delete_records::VERSIONS),
     (ApiKey::InitProducerId, init_producer_id::VERSIONS),
+    (ApiKey::OffsetForLeaderEpoch, offset_for_leader_epoch::VERSIONS),
     (ApiKey::DescribeConfigs, describe_configs::VERSIONS),
     (ApiKey::AlterConfigs, alter_configs::VERSIONS),
     (ApiKey::CreatePartitions, create_partitions::VERSIONS),
@@ -128,11 +129,14 @@ impl<E: Env> Api<E> {
     pub async fn serve(&self, call: Call, listener: &str, peer: IpAddr) -> Result<Output, Fatal> {
         let (version, mut out) = (call.version, Output::default());
         match call.api {
-            ApiKey::Fetch => self.fetch(&call, &mut out).await?,
+            ApiKey::Fetch => self.fetch(&call, listener, &mut out).await?,
             ApiKey::Metadata => return self.metadata(call, listener).await,
             ApiKey::DescribeConfigs => return self.describe_configs(call).await,
             ApiKey::ApiVersions => api_versions::serve(call, SERVED, &mut out)?,
             ApiKey::ListOffsets => call.respond(&mut out, &self.list_offsets(call.decode()?, version).await)?,
+            ApiKey::OffsetForLeaderEpoch => {
+                call.respond(&mut out, &self.offset_for_leader_epoch(call.decode()?).await)?
+            }
             ApiKey::FindCoordinator => {
                 call.respond(&mut out, &self.find_coordinator(call.decode()?, version, listener).await)?
             }

@@ -14,6 +14,7 @@ use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=11;
 const LEADER_EPOCH_FROM: i16 = 4;
+const OFFSET_NOT_AVAILABLE_FROM: i16 = 5;
 
 fn wanted(timestamp: i64, version: i16) -> Result<Wanted, ErrorCode> {
     match (timestamp, version) {
@@ -44,8 +45,7 @@ impl<E: Env> Api<E> {
                 Ok((shard, OffsetQuery { id, wanted, leader_epoch }))
             }
         });
-        let offsets = |reply| if let Reply::Offsets(offsets) = reply { Some(offsets) } else { None };
-        let mut results = self.scatter(queries, Request::FindOffsets, offsets).await;
+        let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;
         let topics = request.topics.iter().map(|topic| {
             let results = topic.partitions.iter().zip(&mut results);
             let partitions = results.map(|(asked, result)| answer(asked.partition_index, result, version));
@@ -58,6 +58,9 @@ impl<E: Env> Api<E> {
 fn answer(index: i32, result: Result<Option<Found>, ErrorCode>, version: i16) -> ListOffsetsPartitionResponse {
     let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
     match result {
+        Err(ErrorCode::OffsetNotAvailable) if version < OFFSET_NOT_AVAILABLE_FROM => {
+            answer.with_error_code(ErrorCode::LeaderNotAvailable.code())
+        }
         Err(code) => answer.with_error_code(code.code()),
         Ok(None) => answer,
         Ok(Some(found)) => answer

@@ -8,25 +8,28 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ApiKey, BrokerId, ProduceRequest, ProduceResponse};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::shapes::text;
+use super::hints::{Hints, deserves_hint};
+use super::shapes::{millis, text};
 use super::{Api, Call, Fatal};
 use crate::config::TopicConfig;
 use crate::env::Env;
-use crate::metadata::Topic;
+use crate::metadata::{Image, Topic};
 use crate::protocol::output::Output;
 use crate::protocol::validate::{Checked, Refusal, Verdict, validate};
+use crate::replica::Acks;
 use crate::shard::{Reply, Request, Route, Ticket, TopicView, View};
 use crate::types::{ErrorCode, Id, ShardId};
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
 const TOPIC_IDS_FROM: i16 = 13;
 const STORAGE_ERROR_FROM: i16 = 4;
+const HINTS_FROM: i16 = 10;
 
 /// The bytes of decompression that one request may cost the reactor: about a millisecond.
 const INLINE_WORK: usize = 2 << 20;
@@ -41,6 +44,7 @@ type Slot = (usize, usize);
 
 /// A request that has been validated, of which nothing has been sent yet.
 struct Prepared {
+    acks: Acks,
     wants_answer: bool,
     response: ProduceResponse,
     batches: SmallVec<[(Slot, Route, Checked); 1]>,
@@ -81,11 +85,12 @@ impl<E: Env> Api<E> {
     }
 
     fn send(&self, call: &Call, prepared: Prepared) -> Produce {
-        let Prepared { wants_answer, response, batches, partitions, effort } = prepared;
+        let Prepared { acks, wants_answer, response, batches, partitions, effort } = prepared;
         let first = batches.first().map(|(_, route, _)| route.shard);
         let owner = first.filter(|&shard| batches.iter().all(|(_, route, _)| route.shard == shard));
-        let append =
-            |(slot, route, batch): (_, Route, _)| (slot, self.shard.ask(route.shard, Request::Append(route.id, batch)));
+        let append = |(slot, route, batch): (_, Route, _)| {
+            (slot, self.shard.ask(route.shard, Request::Append(route.id, batch, acks)))
+        };
         let weight = call.body.len() + effort.rewritten_bytes + (1 + partitions) * BYTES_PER_PARTITION;
         let (version, correlation_id, waiting) =
             (call.version, call.correlation_id, batches.into_iter().map(append).collect());
@@ -168,7 +173,8 @@ fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut 
         let answer = TopicProduceResponse::default().with_name(data.name).with_topic_id(data.topic_id);
         response.responses.push(answer.with_partition_responses(answers));
     }
-    Some(Prepared { wants_answer: request.acks != 0, response, batches, partitions, effort })
+    let acks = if request.acks == -1 { Acks::All { timeout: millis(request.timeout_ms) } } else { Acks::Leader };
+    Some(Prepared { acks, wants_answer: request.acks != 0, response, batches, partitions, effort })
 }
 
 fn writable<'a>(view: &'a View, data: &TopicProduceData, version: i16) -> Result<&'a TopicView, ErrorCode> {
@@ -187,9 +193,32 @@ fn refuse(answer: &mut PartitionProduceResponse, refusal: Refusal) {
     answer.record_errors = refusal.record_errors.into_iter().map(record_error).collect();
 }
 
+fn add_hints(response: &mut ProduceResponse, cluster: &Image, listener: &str) {
+    let mut hints = None;
+    for topic in &mut response.responses {
+        for answer in topic.partition_responses.iter_mut().filter(|answer| deserves_hint(answer.error_code)) {
+            let hints = hints.get_or_insert_with(|| Hints::new(cluster));
+            if let Some((leader, epoch)) = hints.leader_of(&topic.name, Id(topic.topic_id), answer.index) {
+                (answer.current_leader.leader_id, answer.current_leader.leader_epoch) = (BrokerId(leader.0), epoch.0);
+            }
+        }
+    }
+    for (broker, endpoint) in hints.into_iter().flat_map(|hints| hints.addresses(listener)) {
+        let node =
+            NodeEndpoint::default().with_node_id(BrokerId(broker.id.0)).with_rack(broker.rack.as_deref().map(text));
+        response.node_endpoints.push(node.with_host(text(&endpoint.host)).with_port(endpoint.port.into()));
+    }
+}
+
 impl Produce {
     /// Once every partition has its result, adds the response to `out`.
-    pub fn poll_finish(&mut self, cx: &mut Context<'_>, out: &mut Output) -> Poll<Result<(), Fatal>> {
+    pub fn poll_finish<E: Env>(
+        &mut self,
+        cx: &mut Context<'_>,
+        api: &Api<E>,
+        listener: &str,
+        out: &mut Output,
+    ) -> Poll<Result<(), Fatal>> {
         while let Some(((topic, partition), ticket)) = self.waiting.last_mut() {
             let Reply::Appended(result) = ready!(Pin::new(ticket).poll(cx)) else { unreachable!("an append's reply") };
             let answer = &mut self.response.responses[*topic].partition_responses[*partition];
@@ -207,6 +236,9 @@ impl Produce {
             self.waiting.pop();
         }
         if self.wants_answer {
+            if self.version >= HINTS_FROM {
+                add_hints(&mut self.response, &api.shard.cluster(), listener);
+            }
             let pushed = out.push_response(self.correlation_id, self.version, &self.response);
             return Poll::Ready(pushed.map_err(|error| Fatal::Coding(ApiKey::Produce, error)));
         }

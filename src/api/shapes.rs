@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::time::Duration;
 
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
@@ -36,6 +37,10 @@ pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
 
 pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
     brokers.iter().map(|broker| NodeId(broker.0)).collect()
+}
+
+pub fn millis(ms: i32) -> Duration {
+    Duration::from_millis(ms.try_into().unwrap_or(0))
 }
 
 pub fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {

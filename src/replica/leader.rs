@@ -1,8 +1,10 @@
-//! A partition's leader: admits batches, and holds each acknowledgement until its batch is committed.
+//! A partition's leader: admits batches, and holds each acknowledgement until its batch is as safe as was asked.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
+use super::Isr;
 use super::producers::{self, Sequence};
 use crate::env::Env;
 use crate::protocol::validate::Checked;
@@ -14,10 +16,25 @@ const RETRY_HORIZON_MS: i64 = 15 * 60 * 1000;
 const SWEEP_INTERVAL_MS: i64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// On the leader's disk.
+    Leader,
+    /// On the disk of every replica in the ISR. The timeout bounds the wait for followers.
+    All { timeout: Duration },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
     pub base_offset: Offset,
     pub log_append_time: Option<i64>,
     pub log_start: Offset,
+}
+
+struct Held<Token> {
+    end: Offset,
+    deadline: Duration,
+    token: Token,
+    appended: Appended,
 }
 
 /// `Token` says whom to answer.
@@ -25,52 +42,67 @@ pub struct Leader<E: Env, Token> {
     pub store: Rc<Store<E>>,
     pub log: Rc<Log>,
     pub epoch: LeaderEpoch,
-    /// In the order of the offsets that they wait for.
-    held: VecDeque<(Offset, Token, Appended)>,
+    /// The log's end at the election.
+    pub epoch_start: Offset,
+    /// `None` if this is the only replica. What is on its disk is then committed.
+    pub isr: Option<Box<Isr>>,
+    /// Each in the order of the offsets that they wait for.
+    until_synced: VecDeque<Held<Token>>,
+    until_committed: VecDeque<Held<Token>>,
     swept_ms: i64,
 }
 
 impl<E: Env, Token> Leader<E, Token> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, epoch: LeaderEpoch) -> Self {
-        Self { store, log, epoch, held: VecDeque::new(), swept_ms: 0 }
+        let (epoch_start, until_synced, until_committed) = (log.next_offset(), VecDeque::new(), VecDeque::new());
+        Self { store, log, epoch, epoch_start, isr: None, until_synced, until_committed, swept_ms: 0 }
     }
 
-    /// With one replica, what is on its disk is committed.
     pub fn high_watermark(&self) -> Offset {
-        self.log.durable_offset()
+        self.log.committed_offset()
     }
 
-    /// `known` is the epoch that a client believes in, if it names one.
-    pub fn check_readable(&self, known: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
-        match known {
-            _ if !self.log.is_readable() => Err(ErrorCode::KafkaStorageError),
-            Some(known) if known < self.epoch => Err(ErrorCode::FencedLeaderEpoch),
-            Some(known) if known > self.epoch => Err(ErrorCode::UnknownLeaderEpoch),
-            _ => Ok(()),
-        }
+    /// Until then an earlier leader may have shown a higher one (KIP-207).
+    pub fn knows_high_watermark(&self) -> bool {
+        self.high_watermark() >= self.epoch_start
+    }
+
+    pub fn lacks_replicas(&self) -> bool {
+        self.isr.as_ref().is_some_and(|isr| isr.is_short())
     }
 
     /// Calls `answer` at once, or leaves the token for `release`.
     pub fn append(
         &mut self,
+        env: &E,
         batch: Checked,
-        now_ms: i64,
+        acks: Acks,
         token: Token,
         answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
     ) {
-        match self.admit(batch, now_ms) {
-            // A retry waits for its original too, and so may be due before batches that came between them.
-            Ok((end, appended)) if end > self.high_watermark() => {
-                let at = self.held.partition_point(|(earlier, ..)| *earlier <= end);
-                self.held.insert(at, (end, token, appended));
-            }
-            done => answer(token, done.map(|(_, appended)| appended)),
+        if acks != Acks::Leader && self.lacks_replicas() {
+            return answer(token, Err(ErrorCode::NotEnoughReplicas));
         }
+        let (end, appended) = match self.admit(env, batch) {
+            Ok(admitted) => admitted,
+            Err(code) => return answer(token, Err(code)),
+        };
+        let (queue, reached, deadline) = match acks {
+            Acks::All { timeout } if self.isr.is_some() => {
+                (&mut self.until_committed, self.log.committed_offset(), env.now() + timeout)
+            }
+            _ => (&mut self.until_synced, self.log.durable_offset(), Duration::MAX),
+        };
+        if end <= reached {
+            return answer(token, Ok(appended));
+        }
+        // A retry waits for its original too, and so may be due before batches that came between them.
+        queue.insert(queue.partition_point(|earlier| earlier.end <= end), Held { end, deadline, token, appended });
     }
 
     /// Appends and holds no answer. The batch is committed once the high watermark reaches the offset given.
-    pub fn admit(&mut self, batch: Checked, now_ms: i64) -> Result<(Offset, Appended), ErrorCode> {
-        let Checked { bytes, header, mut log_append_time } = batch;
+    pub fn admit(&mut self, env: &E, batch: Checked) -> Result<(Offset, Appended), ErrorCode> {
+        let (Checked { bytes, header, mut log_append_time }, now_ms) = (batch, env.wall_ms());
         if !self.log.is_writable() {
             return Err(ErrorCode::KafkaStorageError);
         }
@@ -81,10 +113,12 @@ impl<E: Env, Token> Leader<E, Token> {
         }
         let sequence = producers::check(&self.log.producers(), &header)?;
         let base_offset = match sequence {
-            Sequence::Next => self
-                .store
-                .append(&self.log, bytes, header, self.epoch, now_ms)
-                .map_err(|_| ErrorCode::KafkaStorageError)?,
+            Sequence::Next => {
+                let appended = self.store.append(&self.log, bytes, header, self.epoch, now_ms);
+                let base_offset = appended.map_err(|_| ErrorCode::KafkaStorageError)?;
+                self.isr.iter_mut().for_each(|isr| isr.on_append(self.log.next_offset(), || env.now()));
+                base_offset
+            }
             Sequence::RetryOf(original) => {
                 log_append_time = log_append_time.and(Some(original.max_timestamp));
                 original.base_offset
@@ -94,14 +128,40 @@ impl<E: Env, Token> Leader<E, Token> {
         Ok((end, Appended { base_offset, log_append_time, log_start: self.log.start_offset() }))
     }
 
-    /// Answers what is now committed and, if the log takes no more writes, all the rest with `error`.
-    pub fn release(&mut self, error: ErrorCode, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
-        let committed = self.high_watermark();
-        while let Some((_, token, appended)) = self.held.pop_front_if(|(end, ..)| *end <= committed) {
-            answer(token, Ok(appended));
+    /// Answers what is now safe, and what no longer can become so.
+    pub fn release(&mut self, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
+        let (synced, committed) = (self.log.durable_offset(), self.high_watermark());
+        for (queue, reached) in [(&mut self.until_synced, synced), (&mut self.until_committed, committed)] {
+            while let Some(held) = queue.pop_front_if(|held| held.end <= reached) {
+                answer(held.token, Ok(held.appended));
+            }
         }
         if !self.log.is_writable() {
-            self.held.drain(..).for_each(|(_, token, _)| answer(token, Err(error)));
+            self.fail_all(ErrorCode::KafkaStorageError, answer);
+        } else if self.lacks_replicas() {
+            let code = ErrorCode::NotEnoughReplicasAfterAppend;
+            self.until_committed.drain(..).for_each(|held| answer(held.token, Err(code)));
         }
+    }
+
+    /// The batches stay in the log, and may yet be committed.
+    pub fn fail_all(&mut self, code: ErrorCode, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
+        self.until_synced
+            .drain(..)
+            .chain(self.until_committed.drain(..))
+            .for_each(|held| answer(held.token, Err(code)));
+    }
+
+    pub fn expire(&mut self, now: Duration, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
+        if self.until_committed.iter().any(|held| held.deadline <= now) {
+            let (late, waiting) = self.until_committed.drain(..).partition(|held| held.deadline <= now);
+            self.until_committed = waiting;
+            late.into_iter().for_each(|held: Held<Token>| answer(held.token, Err(ErrorCode::RequestTimedOut)));
+        }
+    }
+
+    /// Whether the mere passing of time can change anything.
+    pub fn is_timing(&self) -> bool {
+        !self.until_committed.is_empty() || self.isr.as_ref().is_some_and(|isr| isr.is_timing())
     }
 }

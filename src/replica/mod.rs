@@ -1,6 +1,11 @@
 //! The rules of one partition replica.
 
+pub mod epochs;
+pub mod follower;
+mod isr;
 mod leader;
 mod producers;
+pub mod stream;
 
-pub use leader::{Appended, Leader};
+pub use isr::{Isr, Moment, Progress, Proposal};
+pub use leader::{Acks, Appended, Leader};

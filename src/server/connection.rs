@@ -136,7 +136,7 @@ impl<'a> Connection<'a> {
         }
         // Their batches hold memory until they are written, even though nobody is left to tell.
         while let Some(mut produce) = self.produces.pop_front() {
-            let _ = poll_fn(|cx| produce.poll_finish(cx, &mut self.output)).await;
+            let _ = poll_fn(|cx| produce.poll_finish(cx, &self.shared.api, &self.listener, &mut self.output)).await;
             self.shared.refund(produce.weight);
         }
         if matches!(end, End::Stopping) {
@@ -255,7 +255,9 @@ impl<'a> Connection<'a> {
     }
 
     fn collect_produces(&mut self, cx: &mut Context<'_>) {
-        while let Some(Poll::Ready(result)) = self.produces.front_mut().map(|p| p.poll_finish(cx, &mut self.output)) {
+        while let Some(Poll::Ready(result)) =
+            self.produces.front_mut().map(|p| p.poll_finish(cx, &self.shared.api, &self.listener, &mut self.output))
+        {
             self.shared.refund(self.produces.pop_front().expect("it has just been polled").weight);
             if let Err(fatal) = result {
                 self.after_produces = Some(Err(fatal.into()));

@@ -47,7 +47,20 @@ impl Coordinator {
 }
 
 impl<E: Env> Shard<E> {
-    pub(super) fn gain_coordinator(self: &Rc<Self>, id: PartitionId) {
+    /// A coordinator runs while its partition is led here and can commit.
+    pub(super) fn match_coordinator(self: &Rc<Self>, id: PartitionId) {
+        if self.with_partition(id, |partition| partition.holds_groups) != Some(true) {
+            return;
+        }
+        let can_commit = self.with_leader(id, None, |leader| Ok(leader.log.is_writable() && !leader.lacks_replicas()));
+        if can_commit != Ok(true) {
+            self.lose_coordinator(id);
+        } else if !self.coordinators.borrow().contains_key(&id) {
+            self.gain_coordinator(id);
+        }
+    }
+
+    fn gain_coordinator(self: &Rc<Self>, id: PartitionId) {
         let coordinator = Rc::new(Coordinator {
             id,
             machine: RefCell::new(Err(ErrorCode::CoordinatorLoadInProgress)),
@@ -84,15 +97,30 @@ impl<E: Env> Shard<E> {
         coordinator.nudge();
     }
 
+    fn drop_if_current(&self, coordinator: &Coordinator) {
+        if !coordinator.is_lost() {
+            self.lose_coordinator(coordinator.id);
+        }
+    }
+
     fn new_machine(&self) -> Groups {
         Groups::new(self.config.groups.clone(), self.env.random())
     }
 
     async fn load_groups(self: &Rc<Self>, coordinator: &Rc<Coordinator>, retry: Duration) {
         let (partition, began, mut machine) = (coordinator.id.index, self.env.now(), self.new_machine());
-        let opened = self.with_leader(coordinator.id, None, |leader| Ok((leader.store.clone(), leader.log.clone())));
-        let Ok((store, log)) = opened else { return self.lose_coordinator(coordinator.id) };
-        // With one replica, all that recovery found is committed.
+        let opened = self
+            .with_leader(coordinator.id, None, |leader| Ok((leader.store.clone(), leader.log.clone(), leader.epoch)));
+        let Some((store, log, epoch)) = opened.ok().filter(|_| !coordinator.is_lost()) else {
+            return self.drop_if_current(coordinator);
+        };
+        // Sooner it would serve offsets that may yet be cut away, or drop those of topics that its view lacks.
+        let is_shown = || self.view().image.partition(log.id).is_some_and(|shown| shown.leader_epoch >= epoch);
+        let is_ready = || log.committed_offset() >= log.next_offset() && is_shown();
+        coordinator.nudged.until(|| coordinator.is_lost() || is_ready()).await;
+        if coordinator.is_lost() {
+            return;
+        }
         let loaded = async {
             let records = load(&self.env, &store, &log, log.next_offset(), &mut machine).await?;
             Ok::<_, LoadError>((records, self.resume(coordinator.id, &mut machine).await))
@@ -136,7 +164,9 @@ impl<E: Env> Shard<E> {
     }
 
     fn show_view(self: &Rc<Self>, coordinator: &Rc<Coordinator>) {
-        let _ = self.drive(coordinator, |machine| self.set_image(coordinator.id, machine));
+        if self.drive(coordinator, |machine| self.set_image(coordinator.id, machine)).is_err() {
+            coordinator.nudge();
+        }
     }
 
     fn set_image(&self, id: PartitionId, machine: &mut Groups) {
@@ -166,7 +196,12 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) fn serve_group(self: &Rc<Self>, id: PartitionId, request: &Request, to: ReplyTo) {
-        let coordinator = self.coordinators.borrow().get(&id).cloned().ok_or(ErrorCode::NotCoordinator);
+        let coordinator = self.coordinators.borrow().get(&id).cloned().ok_or_else(|| {
+            match self.with_leader(id, None, |leader| Ok(leader.lacks_replicas())) {
+                Ok(true) => ErrorCode::CoordinatorNotAvailable,
+                _ => ErrorCode::NotCoordinator,
+            }
+        });
         let served = coordinator.and_then(|found| self.drive(&found, |machine| machine.handle(request, to.into())));
         if let Err(code) = served {
             self.reply(to, Reply::Group(Err(code.into())));
@@ -188,8 +223,9 @@ impl<E: Env> Shard<E> {
         let effects = machine.effects();
         let appended = effects.batches.drain(wall_ms).try_for_each(|batch| {
             let mut partitions = self.partitions.borrow_mut();
-            let partition = partitions.owned.get_mut(&coordinator.id).filter(|_| !self.closing.get())?;
-            coordinator.uncommitted.set(Some(partition.leader.admit(batch, wall_ms).ok()?.0));
+            let leading = partitions.owned.get_mut(&coordinator.id).filter(|_| !self.closing.get())?.leading()?;
+            coordinator.uncommitted.set(Some(leading.leader.admit(&self.env, batch).ok()?.0));
+            self.keep_time_for(leading);
             Some(())
         });
         if appended.is_none() {
@@ -224,6 +260,9 @@ impl<E: Env> Shard<E> {
         let coordinators = self.coordinators.borrow();
         let Some(coordinator) = coordinators.get(&id) else { return };
         coordinator.uncommitted.set(coordinator.uncommitted.get().filter(|&end| end > committed));
+        if coordinator.wakes_at.get().is_none() {
+            coordinator.nudge();
+        }
         let mut held = coordinator.held.borrow_mut();
         while let Some((_, to, answer)) = held.pop_front_if(|(end, ..)| *end <= committed) {
             self.reply(to, Reply::Group(answer));

@@ -1,20 +1,23 @@
 //! What shards ask of each other. A shard asks itself in the same way.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::view::{Change, View};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::coordinator::group;
 use crate::protocol::validate::Checked;
-use crate::replica::Appended;
+use crate::replica::{Acks, Appended};
 use crate::storage::Records;
-use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
+use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 pub enum Request {
-    Append(PartitionId, Checked),
+    Append(PartitionId, Checked, Acks),
     Read(Read),
     FindOffsets(Vec<OffsetQuery>),
-    Trim(Vec<(PartitionId, TrimPoint)>),
+    /// With how long to wait for followers.
+    Trim(Vec<(PartitionId, TrimPoint)>, Duration),
+    LogEnds(Vec<PartitionId>),
     Group(PartitionId, Box<group::Request>),
     Command(Box<Command>),
     /// Open and drop partitions. No shard routes by the new view until all have done so.
@@ -27,13 +30,28 @@ pub enum Reply {
     Read(Vec<Result<Fetched, ErrorCode>>),
     Offsets(Vec<Result<Option<Found>, ErrorCode>>),
     Trimmed(Vec<Result<Offset, ErrorCode>>),
+    LogEnds(Vec<Option<LogEnd>>),
     Group(group::Answer),
     Outcome(Result<Outcome, Rejection>),
     Done,
 }
 
+impl Reply {
+    pub fn into_offsets(self) -> Option<Vec<Result<Option<Found>, ErrorCode>>> {
+        if let Self::Offsets(offsets) = self { Some(offsets) } else { None }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Reader {
+    pub takes_followers: bool,
+    /// Given if it should be sent to a replica in its own rack.
+    pub rack: Option<Arc<str>>,
+}
+
 #[derive(Clone)]
 pub struct Read {
+    pub reader: Reader,
     pub partitions: Vec<PartitionRead>,
     pub max_bytes: usize,
     /// One high watermark for each partition. The answer waits until one of them has moved, or until a cancel.
@@ -46,12 +64,22 @@ pub struct PartitionRead {
     pub from: Offset,
     pub max_bytes: usize,
     pub leader_epoch: Option<LeaderEpoch>,
+    /// The epoch of the record before `from`, if the client wants that checked.
+    pub last_epoch: Option<LeaderEpoch>,
 }
 
 pub struct Fetched {
     pub records: Records,
     pub high_watermark: Offset,
     pub log_start: Offset,
+    /// Comes in place of records.
+    pub redirect: Option<Redirect>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Redirect {
+    Replica(NodeId),
+    Diverged(LogEnd),
 }
 
 pub struct OffsetQuery {
@@ -66,6 +94,7 @@ pub enum Wanted {
     Latest,
     MaxTimestamp,
     AtOrAfter(i64),
+    EndOfEpoch(LeaderEpoch),
     /// An offset that concerns tiered storage, of which there is none.
     Tiered,
 }

@@ -1,12 +1,15 @@
 //! One core's share of the broker: its partitions, its view of the cluster and its mailbox.
 
+mod access;
 mod control;
 mod groups;
 pub mod inbox;
 mod mailbox;
 mod messages;
+mod offsets;
 mod partitions;
 mod reads;
+mod replication;
 mod tickets;
 mod trim;
 mod view;
@@ -19,12 +22,17 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use rustc_hash::FxHashMap;
 
+#[cfg(test)]
+pub use self::access::Inspected;
 use self::control::Control;
 use self::groups::Coordinator;
 pub use self::mailbox::Mail;
 use self::mailbox::{Mailbox, ReplyTo};
-pub use self::messages::{Fetched, Found, OffsetQuery, PartitionRead, Read, Reply, Request, TrimPoint, Wanted};
+pub use self::messages::{
+    Fetched, Found, OffsetQuery, PartitionRead, Read, Reader, Redirect, Reply, Request, TrimPoint, Wanted,
+};
 use self::partitions::Partitions;
+use self::replication::Replication;
 pub use self::tickets::Ticket;
 pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
@@ -59,6 +67,7 @@ pub struct Shard<E: Env> {
     mailbox: Mailbox,
     stores: RefCell<Vec<Rc<Store<E>>>>,
     partitions: RefCell<Partitions<E>>,
+    replication: Replication,
     coordinators: RefCell<FxHashMap<PartitionId, Rc<Coordinator>>>,
     control: Control,
     /// The stores are taking their last checkpoint.
@@ -76,6 +85,7 @@ impl<E: Env> Shard<E> {
             mailbox: Mailbox::new(seed.peers),
             stores: RefCell::default(),
             partitions: RefCell::default(),
+            replication: Replication::default(),
             coordinators: RefCell::default(),
             control: Control::default(),
             closing: Cell::new(false),
@@ -89,6 +99,7 @@ impl<E: Env> Shard<E> {
             shard.stores.borrow_mut().push(store);
         }
         shard.apply(seed.changes, found).await;
+        shard.start_replication();
         shard.env.spawn(Rank::Control, shard.clone().receive_forever(seed.inbox));
         shard.env.spawn(Rank::Data, shard.clone().post_forever());
         Ok(shard)
@@ -114,13 +125,16 @@ impl<E: Env> Shard<E> {
     /// Runs at once, so that requests take effect in the order in which they arrive.
     fn handle(self: &Rc<Self>, request: Request, to: ReplyTo) {
         match request {
-            Request::Append(id, batch) => self.append(id, batch, to),
+            Request::Append(id, batch, acks) => self.append(id, batch, acks, to),
             Request::Read(read) => self.read(read, to),
             Request::FindOffsets(queries) => {
                 self.answer_later(Rank::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
             }
-            Request::Trim(trims) => {
-                self.answer_later(Rank::Data, to, async |shard| Reply::Trimmed(shard.trim(trims).await));
+            Request::Trim(trims, wait) => {
+                self.answer_later(Rank::Data, to, async move |shard| Reply::Trimmed(shard.trim(trims, wait).await));
+            }
+            Request::LogEnds(ids) => {
+                self.reply(to, Reply::LogEnds(ids.iter().map(|&id| self.own_log_end(id)).collect()))
             }
             Request::Group(id, request) => self.serve_group(id, &request, to),
             Request::Command(command) => self.control.queue(command, to),
@@ -130,6 +144,7 @@ impl<E: Env> Shard<E> {
             }),
             Request::Publish(view) => {
                 self.view.replace(view);
+                self.review_feeds();
                 self.show_view_to_coordinators();
                 self.reply(to, Reply::Done);
             }

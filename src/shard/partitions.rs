@@ -1,4 +1,4 @@
-//! The partitions that a shard owns: opening, dropping and appending.
+//! The replicas that a shard owns: opening, dropping and appending.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -8,23 +8,57 @@ use rustc_hash::FxHashMap;
 
 use super::mailbox::ReplyTo;
 use super::messages::{Read, Reply};
+use super::replication::{Following, Leading};
 use super::{Change, Shard};
-use crate::controller::{BrokerRun, Command};
 use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::env::Env;
+use crate::metadata;
 use crate::protocol::validate::Checked;
-use crate::replica::Leader;
-use crate::storage::recovery::RecoveredLog;
+use crate::replica::Acks;
+use crate::storage::recovery::{RecoveredLog, Wanted};
 use crate::storage::{Log, Store};
-use crate::types::{ErrorCode, PartitionId};
+use crate::types::{ErrorCode, Offset, PartitionId};
 
 const CHANGES_PER_TURN: usize = 512;
 const DELETIONS_AT_ONCE: usize = 16;
 
+pub enum Role<E: Env> {
+    Leading(Leading<E>),
+    Following(Following),
+    /// There is no leader to follow, or the log is damaged.
+    Idle,
+    /// The log is being cut, or the controller told of its loss. Nothing else starts until that has ended.
+    Mending,
+}
+
 pub struct Partition<E: Env> {
-    pub leader: Leader<E, ReplyTo>,
+    pub store: Rc<Store<E>>,
+    pub log: Rc<Log>,
+    pub state: metadata::Partition,
+    pub min_isr: usize,
+    pub holds_groups: bool,
+    pub role: Role<E>,
+    /// The controller has committed that this replica has lost its data.
+    pub is_known_lost: bool,
     /// Keys of `Partitions::parked`.
     pub watchers: BTreeSet<ReplyTo>,
+    /// The high watermark that they have seen.
+    announced: Offset,
+}
+
+impl<E: Env> Partition<E> {
+    pub fn leading(&mut self) -> Option<&mut Leading<E>> {
+        if let Role::Leading(leading) = &mut self.role { Some(leading) } else { None }
+    }
+
+    pub fn following(&mut self) -> Option<&mut Following> {
+        if let Role::Following(following) = &mut self.role { Some(following) } else { None }
+    }
+
+    /// What to tell a client that needs the leader.
+    pub fn refusal(&self) -> ErrorCode {
+        if self.log.is_readable() { ErrorCode::NotLeaderOrFollower } else { ErrorCode::KafkaStorageError }
+    }
 }
 
 pub struct Partitions<E: Env> {
@@ -40,37 +74,48 @@ impl<E: Env> Default for Partitions<E> {
 }
 
 impl<E: Env> Shard<E> {
-    pub(super) fn append(&self, id: PartitionId, batch: Checked, to: ReplyTo) {
+    pub(super) fn with_partition<T>(&self, id: PartitionId, action: impl FnOnce(&mut Partition<E>) -> T) -> Option<T> {
+        self.partitions.borrow_mut().owned.get_mut(&id).map(action)
+    }
+
+    pub(super) fn append(&self, id: PartitionId, batch: Checked, acks: Acks, to: ReplyTo) {
         let answer = |to, result| self.reply(to, Reply::Appended(result));
         match self.partitions.borrow_mut().owned.get_mut(&id).filter(|_| !self.closing.get()) {
-            Some(partition) => partition.leader.append(batch, self.env.wall_ms(), to, answer),
-            None => answer(to, Err(ErrorCode::NotLeaderOrFollower)),
+            Some(Partition { role: Role::Leading(leading), .. }) => {
+                leading.leader.append(&self.env, batch, acks, to, answer);
+                self.keep_time_for(leading);
+            }
+            other => answer(to, Err(other.map_or(ErrorCode::NotLeaderOrFollower, |partition| partition.refusal()))),
         }
     }
 
     pub(super) fn on_log_change(self: &Rc<Self>, log: &Log) {
-        let watchers = match self.partitions.borrow_mut().owned.get_mut(&log.id) {
-            Some(partition) => {
-                self.release_group_answers(log.id, partition.leader.high_watermark());
-                self.release(partition, ErrorCode::KafkaStorageError)
-            }
-            None => return,
-        };
-        self.wake_reads(watchers);
+        self.replication.on_log_change();
+        self.advance(log.id, |_| {});
         if !log.is_writable() {
-            self.lose_coordinator(log.id);
-        }
-        if log.is_lost() {
-            let node = self.config.node_id;
-            let broker = BrokerRun { node, epoch: self.view().image.brokers[&node].epoch };
-            drop(self.command(Command::ReplicasLost { broker, ids: vec![log.id] }));
+            self.take_role(log.id);
         }
     }
 
-    /// Answers the produces that are done, and gives the reads to wake.
-    fn release(&self, partition: &mut Partition<E>, error: ErrorCode) -> BTreeSet<ReplyTo> {
-        partition.leader.release(error, |to, result| self.reply(to, Reply::Appended(result)));
-        std::mem::take(&mut partition.watchers)
+    /// Makes a change to a partition, and then does all that its offsets now allow.
+    pub(super) fn advance(self: &Rc<Self>, id: PartitionId, change: impl FnOnce(&mut Partition<E>)) {
+        let watchers = self.with_partition(id, |partition| {
+            change(partition);
+            match &mut partition.role {
+                Role::Leading(leading) => self.advance_leader(leading),
+                Role::Following(following) => self.advance_follower(following, &partition.store, &partition.log),
+                Role::Idle | Role::Mending => {}
+            }
+            let committed = partition.log.committed_offset();
+            if std::mem::replace(&mut partition.announced, committed) == committed {
+                return BTreeSet::new();
+            }
+            if partition.holds_groups {
+                self.release_group_answers(id, committed);
+            }
+            std::mem::take(&mut partition.watchers)
+        });
+        self.wake_reads(watchers.unwrap_or_default());
     }
 
     /// `found` is what recovery found of the partitions that are opened.
@@ -82,45 +127,60 @@ impl<E: Env> Shard<E> {
         let mut dropped = Vec::new();
         for (count, change) in (1..).zip(changes) {
             match change {
-                Change::Open(wanted, epoch) => {
-                    let (store, recovered) =
-                        found.remove(&wanted.id).unwrap_or_else(|| (self.emptiest_store(), RecoveredLog::default()));
-                    let log = store.open(wanted.id, &wanted.topic, wanted.config, recovered);
-                    let partition =
-                        Partition { leader: Leader::new(store, log.clone(), epoch), watchers: BTreeSet::new() };
-                    self.partitions.borrow_mut().owned.insert(wanted.id, partition);
-                    if *wanted.topic == *OFFSETS_TOPIC {
-                        self.gain_coordinator(wanted.id);
-                    }
-                    self.on_log_change(&log);
+                Change::Cluster(image) => self.meet_cluster(*image),
+                Change::Open(wanted, state) => {
+                    let found = found.remove(&wanted.id);
+                    self.open(wanted, state, found.unwrap_or_else(|| (self.emptiest_store(), RecoveredLog::default())));
                 }
-                Change::Lead(id, epoch) => {
-                    if let Some(partition) = self.partitions.borrow_mut().owned.get_mut(&id) {
-                        partition.leader.epoch = epoch;
-                    }
+                Change::Update(id, state) => {
+                    self.with_partition(id, |partition| partition.state = state);
+                    self.take_role(id);
                 }
                 Change::Configure(id, config) => {
-                    if let Some(Partition { leader, .. }) = self.partitions.borrow().owned.get(&id) {
-                        leader.store.reconfigure(&leader.log, config);
-                    }
+                    self.with_partition(id, |partition| {
+                        partition.min_isr = config.min_insync_replicas;
+                        partition.store.reconfigure(&partition.log, config);
+                    });
+                    self.take_role(id);
                 }
                 Change::Drop(id) => {
-                    self.lose_coordinator(id);
-                    dropped.extend(self.partitions.borrow_mut().owned.remove(&id));
+                    self.end_role(id, Role::Idle, ErrorCode::UnknownTopicOrPartition);
+                    let Some(partition) = self.partitions.borrow_mut().owned.remove(&id) else { continue };
+                    self.wake_reads(partition.watchers);
+                    dropped.push((partition.store, partition.log));
                 }
             }
             if count % CHANGES_PER_TURN == 0 {
                 self.env.yield_now().await;
             }
         }
-        let delete = async |(count, mut partition): (usize, Partition<E>)| {
-            partition.leader.store.delete(&partition.leader.log).await;
-            self.wake_reads(self.release(&mut partition, ErrorCode::UnknownTopicOrPartition));
+        let delete = async |(count, (store, log)): (usize, (Rc<Store<E>>, Rc<Log>))| {
+            store.delete(&log).await;
             if count % CHANGES_PER_TURN < DELETIONS_AT_ONCE {
                 self.env.yield_now().await;
             }
         };
         stream::iter(dropped).enumerate().for_each_concurrent(DELETIONS_AT_ONCE, delete).await;
+        self.replication.on_log_change();
+    }
+
+    fn open(self: &Rc<Self>, wanted: Wanted, state: metadata::Partition, (store, found): (Rc<Store<E>>, RecoveredLog)) {
+        let Wanted { id, topic, config, .. } = wanted;
+        let min_isr = config.min_insync_replicas;
+        let log = store.open(id, &topic, config, found);
+        let partition = Partition {
+            store,
+            log,
+            state,
+            min_isr,
+            holds_groups: *topic == *OFFSETS_TOPIC,
+            role: Role::Idle,
+            is_known_lost: false,
+            watchers: BTreeSet::new(),
+            announced: Offset(-1),
+        };
+        self.partitions.borrow_mut().owned.insert(id, partition);
+        self.take_role(id);
     }
 
     fn emptiest_store(&self) -> Rc<Store<E>> {

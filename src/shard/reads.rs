@@ -1,18 +1,13 @@
-//! Fetches and offset look-ups, on the shard that owns their partitions.
+//! Fetches, on the shard that owns their partitions.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::Shard;
 use super::mailbox::ReplyTo;
-use super::messages::{Fetched, Found, OffsetQuery, PartitionRead, Read, Reply, Wanted};
+use super::messages::{Fetched, PartitionRead, Read, Reply};
 use crate::env::{Env, Rank};
-use crate::replica::Leader;
 use crate::storage::{Log, ReadLimit, Records, Store};
-use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
-
-const QUERIES_PER_TURN: usize = 1024;
-const SYNC_POLL: Duration = Duration::from_millis(1);
+use crate::types::{ErrorCode, Offset};
 
 /// A read in progress. Partitions share its bytes in order, and the first to have records gets at least one batch.
 struct Reading {
@@ -37,7 +32,12 @@ impl Reading {
         let end = || records.headers().last().map_or(from, |last| last.next_offset());
         self.is_full |= self.taken + limit.max_bytes >= self.read.max_bytes && end() < limit.below;
         self.taken += records.len();
-        self.results.push(Ok(Fetched { records, high_watermark: limit.below, log_start: log.start_offset() }));
+        self.results.push(Ok(Fetched {
+            records,
+            high_watermark: limit.below,
+            log_start: log.start_offset(),
+            redirect: None,
+        }));
     }
 }
 
@@ -50,21 +50,9 @@ struct Miss<E: Env> {
 }
 
 impl<E: Env> Shard<E> {
-    pub(super) fn with_leader<T>(
-        &self,
-        id: PartitionId,
-        epoch: Option<LeaderEpoch>,
-        action: impl FnOnce(&Leader<E, ReplyTo>) -> Result<T, ErrorCode>,
-    ) -> Result<T, ErrorCode> {
-        let partitions = self.partitions.borrow();
-        let leader = &partitions.owned.get(&id).ok_or(ErrorCode::NotLeaderOrFollower)?.leader;
-        leader.check_readable(epoch)?;
-        action(leader)
-    }
-
     pub(super) fn read(self: &Rc<Self>, read: Read, to: ReplyTo) {
         let is_unchanged = |(part, &seen): (&PartitionRead, &Offset)| {
-            self.with_leader(part.id, part.leader_epoch, |leader| Ok(leader.high_watermark())) == Ok(seen)
+            self.with_readable(part, &read.reader, |partition| Ok(partition.log.committed_offset())) == Ok(seen)
         };
         if !read.after.as_ref().is_some_and(|after| read.partitions.iter().zip(after).all(is_unchanged)) {
             return self.read_now(read, to);
@@ -112,6 +100,9 @@ impl<E: Env> Shard<E> {
         self.answer_later(Rank::Background, to, async move |shard| {
             while let Some(Miss { store, log, from, limit }) = miss {
                 match store.read(&log, from, limit).await {
+                    _ if limit.below > log.committed_offset() => {
+                        reading.results.push(Err(ErrorCode::NotLeaderOrFollower))
+                    }
                     Ok(records) => reading.push(&log, from, limit, records),
                     Err(_) if from < log.start_offset() => reading.results.push(Err(ErrorCode::OffsetOutOfRange)),
                     Err(_) => reading.results.push(Err(ErrorCode::KafkaStorageError)),
@@ -123,16 +114,22 @@ impl<E: Env> Shard<E> {
     }
 
     fn read_cached(&self, reading: &mut Reading) -> Option<Miss<E>> {
+        let reader = reading.read.reader.clone();
         while let Some(part) = reading.next() {
-            let outcome = self.with_leader(part.id, part.leader_epoch, |leader| {
-                let (log, from) = (&leader.log, part.from);
+            let outcome = self.with_readable(&part, &reader, |partition| {
+                let (log, from, high_watermark) = (&partition.log, part.from, partition.log.committed_offset());
+                if let redirect @ Some(_) = self.redirect(partition, &part, &reader) {
+                    let (records, log_start) = (Records::default(), log.start_offset());
+                    reading.results.push(Ok(Fetched { records, high_watermark, log_start, redirect }));
+                    return Ok(None);
+                }
                 if !(log.start_offset()..=log.next_offset()).contains(&from) {
                     return Err(ErrorCode::OffsetOutOfRange);
                 }
-                let limit = reading.limit(&part, leader.high_watermark());
+                let limit = reading.limit(&part, high_watermark);
                 let Some(records) = log.read_cached(from, limit).or_else(|| reading.is_full.then(Records::default))
                 else {
-                    return Ok(Some(Miss { store: leader.store.clone(), log: log.clone(), from, limit }));
+                    return Ok(Some(Miss { store: partition.store.clone(), log: log.clone(), from, limit }));
                 };
                 reading.push(log, from, limit, records);
                 Ok(None)
@@ -144,46 +141,5 @@ impl<E: Env> Shard<E> {
             }
         }
         None
-    }
-
-    pub(super) async fn find_offsets(&self, queries: Vec<OffsetQuery>) -> Vec<Result<Option<Found>, ErrorCode>> {
-        let mut results = Vec::with_capacity(queries.len());
-        for query in queries {
-            results.push(self.find_offset(query).await);
-            if results.len() % QUERIES_PER_TURN == 0 {
-                self.env.yield_now().await;
-            }
-        }
-        results
-    }
-
-    async fn find_offset(&self, query: OffsetQuery) -> Result<Option<Found>, ErrorCode> {
-        let state = || {
-            self.with_leader(query.id, query.leader_epoch, |leader| {
-                Ok((leader.store.clone(), leader.log.clone(), leader.epoch, leader.high_watermark()))
-            })
-        };
-        let (store, log, epoch, mut committed) = state()?;
-        let found =
-            |offset, timestamp| Found { offset, timestamp, leader_epoch: log.epoch_at(offset).unwrap_or(epoch) };
-        let timestamp = match query.wanted {
-            Wanted::Earliest => return Ok(Some(found(log.start_offset(), None))),
-            Wanted::Latest => return Ok(Some(Found { offset: committed, timestamp: None, leader_epoch: epoch })),
-            Wanted::Tiered => return Ok(None),
-            Wanted::AtOrAfter(timestamp) => timestamp,
-            Wanted::MaxTimestamp => {
-                let largest = store.max_timestamp(&log).await.map_err(|_| ErrorCode::KafkaStorageError)?;
-                let Some(timestamp) = largest else { return Ok(None) };
-                // The largest timestamp may be in a batch whose sync is in flight.
-                let end = log.next_offset();
-                while committed < end && log.is_writable() {
-                    self.env.sleep(SYNC_POLL).await;
-                    committed = state()?.3;
-                }
-                timestamp
-            }
-        };
-        let record = store.find_by_time(&log, timestamp, committed).await.map_err(|_| ErrorCode::KafkaStorageError)?;
-        Ok(record.map(|(offset, timestamp)| found(offset, Some(timestamp))))
     }
 }

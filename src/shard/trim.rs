@@ -1,27 +1,61 @@
 //! Moves the start of partitions forward, on request.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::Shard;
 use super::messages::TrimPoint;
 use crate::env::Env;
 use crate::types::{ErrorCode, Offset, PartitionId};
 
+const FOLLOWER_POLL: Duration = Duration::from_millis(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
 impl<E: Env> Shard<E> {
-    /// Gives each partition's start, once that is durable.
-    pub(super) async fn trim(&self, trims: Vec<(PartitionId, TrimPoint)>) -> Vec<Result<Offset, ErrorCode>> {
-        let raise = |(id, point)| {
+    /// Gives each partition's start, once that is durable on every replica that could lead next.
+    pub(super) async fn trim(
+        &self,
+        trims: Vec<(PartitionId, TrimPoint)>,
+        patience: Duration,
+    ) -> Vec<Result<Offset, ErrorCode>> {
+        let deadline = self.env.now() + patience.min(LONGEST_WAIT);
+        let mut starts = self.raise_starts(&trims).await;
+        for &(id, _) in &trims {
+            self.with_partition(id, |partition| partition.leading().map(|leading| leading.spread_marks()));
+        }
+        for (start, (id, _)) in starts.iter_mut().zip(trims) {
+            while let Ok(offset) = *start {
+                match self.followers_start_at(id, offset) {
+                    Ok(true) => break,
+                    Ok(false) if self.env.now() < deadline => self.env.sleep(FOLLOWER_POLL).await,
+                    other => *start = other.and(Err(ErrorCode::RequestTimedOut)),
+                }
+            }
+        }
+        starts
+    }
+
+    fn followers_start_at(&self, id: PartitionId, start: Offset) -> Result<bool, ErrorCode> {
+        self.with_leader(id, None, |leader| {
+            let mut reports = leader.isr.iter().flat_map(|isr| isr.members()).map(|(_, progress)| progress);
+            Ok(reports.all(|progress| progress.is_some_and(|progress| progress.log_start >= start)))
+        })
+    }
+
+    async fn raise_starts(&self, trims: &[(PartitionId, TrimPoint)]) -> Vec<Result<Offset, ErrorCode>> {
+        let raise = |&(id, point): &(PartitionId, TrimPoint)| {
             self.with_leader(id, None, |leader| {
                 let start = match point {
-                    TrimPoint::HighWatermark => leader.high_watermark(),
                     TrimPoint::Before(offset) if (Offset(0)..=leader.high_watermark()).contains(&offset) => offset,
+                    _ if !leader.knows_high_watermark() => return Err(ErrorCode::LeaderNotAvailable),
+                    TrimPoint::HighWatermark => leader.high_watermark(),
                     TrimPoint::Before(_) => return Err(ErrorCode::OffsetOutOfRange),
                 };
                 let start = leader.store.raise_start(&leader.log, start).map_err(|_| ErrorCode::KafkaStorageError)?;
                 Ok((leader.store.clone(), start))
             })
         };
-        let mut raised: Vec<_> = trims.into_iter().map(raise).collect();
+        let mut raised: Vec<_> = trims.iter().map(raise).collect();
         let stores = self.stores.borrow().clone();
         for store in stores {
             let is_here = |raised: &Result<_, _>| raised.as_ref().is_ok_and(|(home, _)| Rc::ptr_eq(home, &store));

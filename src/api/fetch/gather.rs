@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{Key, Position, TopicKey};
 use crate::api::Api;
 use crate::env::{Env, timeout};
-use crate::shard::{Fetched, PartitionRead, Read, Reply, Request, Shard, Ticket};
+use crate::shard::{Fetched, PartitionRead, Read, Reader, Reply, Request, Shard, Ticket};
 use crate::types::{ErrorCode, ShardId};
 
 type Results = Vec<Result<Fetched, ErrorCode>>;
@@ -53,8 +53,8 @@ impl<E: Env> Drop for Share<E> {
 }
 
 impl<E: Env> Api<E> {
-    pub(super) async fn gather(&self, partitions: &[(Key, Position)], limits: Limits) -> Results {
-        let (mut shares, mut results) = self.split(partitions, limits.max_bytes);
+    pub(super) async fn gather(&self, partitions: &[(Key, Position)], reader: Reader, limits: Limits) -> Results {
+        let (mut shares, mut results) = self.split(partitions, &reader, limits.max_bytes);
         shares.iter_mut().for_each(|share| share.ask(share.read.clone()));
         for share in &mut shares {
             let reply = share.ticket.as_mut().expect("every share has been asked").await;
@@ -75,7 +75,7 @@ impl<E: Env> Api<E> {
     }
 
     /// Also gives the results so far: the errors of partitions that have no owner.
-    fn split(&self, partitions: &[(Key, Position)], max_bytes: usize) -> (Vec<Share<E>>, Results) {
+    fn split(&self, partitions: &[(Key, Position)], reader: &Reader, max_bytes: usize) -> (Vec<Share<E>>, Results) {
         let (view, mut shares, mut results) = (self.shard.view(), Vec::<Share<E>>::new(), Vec::new());
         for (place, ((topic, index), position)) in partitions.iter().enumerate() {
             let topic = match topic {
@@ -86,7 +86,7 @@ impl<E: Env> Api<E> {
             results.push(Err(route.err().unwrap_or(ErrorCode::NotLeaderOrFollower)));
             let Ok(route) = route else { continue };
             let at = shares.iter().position(|share| share.owner == route.shard).unwrap_or_else(|| {
-                let read = Read { partitions: Vec::new(), max_bytes, after: None };
+                let read = Read { reader: reader.clone(), partitions: Vec::new(), max_bytes, after: None };
                 shares.push(Share {
                     asker: self.shard.clone(),
                     owner: route.shard,
@@ -96,8 +96,8 @@ impl<E: Env> Api<E> {
                 });
                 shares.len() - 1
             });
-            let Position { from, max_bytes, leader_epoch } = *position;
-            shares[at].read.partitions.push(PartitionRead { id: route.id, from, max_bytes, leader_epoch });
+            let Position { from, max_bytes, leader_epoch, last_epoch } = *position;
+            shares[at].read.partitions.push(PartitionRead { id: route.id, from, max_bytes, leader_epoch, last_epoch });
             shares[at].places.push(place);
         }
         (shares, results)
@@ -134,5 +134,5 @@ fn is_enough(results: &Results, min_bytes: usize) -> bool {
     results.is_empty()
         || results.iter().any(Result::is_err)
         || fetched().map(|fetched| fetched.records.len()).sum::<usize>() >= min_bytes
-        || fetched().any(is_cut_short)
+        || fetched().any(|fetched| is_cut_short(fetched) || fetched.redirect.is_some())
 }

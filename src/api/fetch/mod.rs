@@ -4,24 +4,29 @@ mod gather;
 mod session;
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::sync::Arc;
 
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
-use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, TopicName};
+use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, NodeEndpoint, PartitionData};
+use kafka_protocol::messages::{ApiKey, BrokerId, FetchRequest, FetchResponse, TopicName};
 
 use self::gather::Limits;
 pub use self::session::Sessions;
+use super::hints::{Hints, deserves_hint};
+use super::shapes::{millis, text};
 use super::{Api, Call, Fatal};
 use crate::config::Compression;
 use crate::env::Env;
+use crate::metadata::Image;
 use crate::protocol::output::Output;
-use crate::shard::Fetched;
+use crate::shard::{Fetched, Reader, Redirect};
 use crate::types::{ErrorCode, Id, LeaderEpoch, Offset};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 const STORAGE_ERROR_FROM: i16 = 6;
 const ZSTD_FROM: i16 = 10;
+const FOLLOWERS_FROM: i16 = 11;
 const TOPIC_IDS_FROM: i16 = 13;
+const HINTS_FROM: i16 = 16;
 /// No topic has a longer name, and a name is hashed once for each partition.
 const MAX_NAME_LEN: usize = 255;
 const READ_COMMITTED: i8 = 1;
@@ -40,12 +45,13 @@ struct Position {
     from: Offset,
     max_bytes: usize,
     leader_epoch: Option<LeaderEpoch>,
+    last_epoch: Option<LeaderEpoch>,
 }
 
 type Answer = (Key, Result<Fetched, ErrorCode>);
 
 impl<E: Env> Api<E> {
-    pub(super) async fn fetch(&self, call: &Call, out: &mut Output) -> Result<(), Fatal> {
+    pub(super) async fn fetch(&self, call: &Call, listener: &str, out: &mut Output) -> Result<(), Fatal> {
         let (request, env): (FetchRequest, _) = (call.decode()?, &self.shard.env);
         let forgotten = request.forgotten_topics_data.iter().map(|topic| &topic.topic);
         if request.topics.iter().map(|topic| &topic.topic).chain(forgotten).any(|name| name.len() > MAX_NAME_LEN) {
@@ -63,9 +69,12 @@ impl<E: Env> Api<E> {
                 let limits = Limits {
                     max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(self.shard.config.fetch_max_bytes),
                     min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
-                    max_wait: Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)),
+                    max_wait: millis(request.max_wait_ms),
                 };
-                let results = self.gather(&opened.partitions, limits).await;
+                let has_rack = self.shard.config.cluster.reads_by_rack && !request.rack_id.is_empty();
+                let rack = has_rack.then(|| Arc::from(request.rack_id.as_str()));
+                let reader = Reader { takes_followers: call.version >= FOLLOWERS_FROM, rack };
+                let results = self.gather(&opened.partitions, reader, limits).await;
                 let keys = opened.partitions.into_iter().map(|(key, _)| key);
                 let mut answers: Vec<Answer> =
                     keys.zip(results.into_iter().map(|r| suited_to(call.version, r))).collect();
@@ -75,6 +84,9 @@ impl<E: Env> Api<E> {
                     records.push(add(&mut response, answer, request.isolation_level == READ_COMMITTED));
                 }
             }
+        }
+        if call.version >= HINTS_FROM {
+            add_hints(&mut response, &self.shard.cluster(), listener);
         }
         out.push_fetch(call.correlation_id, call.version, &response, records)
             .map_err(|e| Fatal::Coding(ApiKey::Fetch, e))
@@ -104,11 +116,36 @@ fn add(response: &mut FetchResponse, ((topic, index), result): Answer, read_comm
         PartitionData::default().with_partition_index(index).with_aborted_transactions(read_committed.then(Vec::new));
     let (data, records) = match result {
         Err(code) => (data.with_error_code(code.code()).with_high_watermark(-1), Vec::new()),
-        Ok(Fetched { records, high_watermark, log_start }) => {
-            let data = data.with_high_watermark(high_watermark.0).with_last_stable_offset(high_watermark.0);
+        Ok(Fetched { records, high_watermark, log_start, redirect }) => {
+            let mut data = data.with_high_watermark(high_watermark.0).with_last_stable_offset(high_watermark.0);
+            match redirect {
+                Some(Redirect::Replica(node)) => data.preferred_read_replica = BrokerId(node.0),
+                Some(Redirect::Diverged(end)) => {
+                    data.diverging_epoch.epoch = end.epoch.map_or(-1, |epoch| epoch.0);
+                    data.diverging_epoch.end_offset = end.offset.0;
+                }
+                None => {}
+            }
             (data.with_log_start_offset(log_start.0), records.into_pieces())
         }
     };
     response.responses.last_mut().expect("the topic has been added").partitions.push(data);
     records
+}
+
+fn add_hints(response: &mut FetchResponse, cluster: &Image, listener: &str) {
+    let mut hints = None;
+    for topic in &mut response.responses {
+        for data in topic.partitions.iter_mut().filter(|data| deserves_hint(data.error_code)) {
+            let hints = hints.get_or_insert_with(|| Hints::new(cluster));
+            if let Some((leader, epoch)) = hints.leader_of(&topic.topic, Id(topic.topic_id), data.partition_index) {
+                (data.current_leader.leader_id, data.current_leader.leader_epoch) = (BrokerId(leader.0), epoch.0);
+            }
+        }
+    }
+    for (broker, endpoint) in hints.into_iter().flat_map(|hints| hints.addresses(listener)) {
+        let node =
+            NodeEndpoint::default().with_node_id(BrokerId(broker.id.0)).with_rack(broker.rack.as_deref().map(text));
+        response.node_endpoints.push(node.with_host(text(&endpoint.host)).with_port(endpoint.port.into()));
+    }
 }

@@ -100,7 +100,10 @@ impl Sessions {
                 served.push(place);
             }
             let has_changed = std::mem::replace(&mut tracked.told, told) != told;
-            !is_incremental || has_records || has_changed || result.is_err()
+            !is_incremental
+                || has_records
+                || has_changed
+                || !result.as_ref().is_ok_and(|fetched| fetched.redirect.is_none())
         });
         session.send_to_back(&served);
     }
@@ -133,6 +136,7 @@ impl Session {
                     from: Offset(partition.fetch_offset),
                     max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
                     leader_epoch: known_epoch(partition.current_leader_epoch),
+                    last_epoch: known_epoch(partition.last_fetched_epoch),
                 };
                 let entry = self.partitions.entry((topic_key.clone(), partition.partition));
                 entry.or_insert(Tracked { position, told: None }).position = position;

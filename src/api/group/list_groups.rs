@@ -21,10 +21,10 @@ impl<E: Env> Api<E> {
         let words = |words: &[StrBytes]| words.iter().map(|word| word.trim().to_lowercase()).collect::<BTreeSet<_>>();
         let filter = Arc::new(Filter { states: words(&request.states_filter), types: words(&request.types_filter) });
         let (view, mut response) = (self.shard.view(), ListGroupsResponse::default());
-        let topic = view.by_name(OFFSETS_TOPIC).ok();
+        let routes: Vec<_> = view.by_name(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()).collect();
         // One page at a time, so that other work gets its turn between them.
         let (mut index, mut after) = (0, None);
-        while let Some(route) = topic.and_then(|topic| topic.route(index).ok()) {
+        while let Some(&route) = routes.get(index) {
             let page = Request::List(filter.clone(), after.take());
             match self.ask_partition(route, page).await.map_err(|denial| denial.code) {
                 Ok(Response::Listed(groups, None)) if groups.is_empty() => {}
@@ -40,7 +40,7 @@ impl<E: Env> Api<E> {
                     break;
                 }
             }
-            index += i32::from(after.is_none());
+            index += usize::from(after.is_none());
         }
         self.respond_sized(call, response.groups.len(), || response).await
     }

@@ -34,8 +34,10 @@ impl<E: Env> Api<E> {
     async fn ask_coordinator(&self, request: Request) -> Answer {
         let route = {
             let view = self.shard.view();
-            let topic = view.by_name(OFFSETS_TOPIC).map_err(|_| ErrorCode::NotCoordinator)?;
-            topic.route(partition_for(request.group(), topic.topic.partitions.len()))?
+            let topic = view.by_name(OFFSETS_TOPIC);
+            let route =
+                topic.and_then(|topic| topic.route(partition_for(request.group(), topic.topic.partitions.len())));
+            route.map_err(|_| ErrorCode::NotCoordinator)?
         };
         self.ask_partition(route, request).await
     }

@@ -42,6 +42,7 @@ pub fn all(seed: u64) -> Vec<Sample> {
     s.add(produce);
     s.add(fetch);
     s.add(list_offsets);
+    s.add(offset_for_leader_epoch);
     s.add(create_topics);
     s.add(create_partitions);
     s.add(elect_leaders);
@@ -178,6 +179,13 @@ fn list_offsets(s: &mut Source) -> ListOffsetsRequest {
     let partition = |s: &mut Source| filled!(s, ListOffsetsPartition { timestamp: s.rng.i64(..) });
     let topic = |s: &mut Source| filled!(s, ListOffsetsTopic { name: s.text(), partitions: s.some(partition) });
     filled!(s, ListOffsetsRequest { topics: s.some(topic) })
+}
+
+fn offset_for_leader_epoch(s: &mut Source) -> OffsetForLeaderEpochRequest {
+    use offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
+    let partition = |s: &mut Source| filled!(s, OffsetForLeaderPartition {});
+    let topic = |s: &mut Source| filled!(s, OffsetForLeaderTopic { topic: s.text(), partitions: s.some(partition) });
+    filled!(s, OffsetForLeaderEpochRequest { topics: s.some(topic) })
 }
 
 fn metadata(s: &mut Source) -> MetadataRequest {

@@ -54,6 +54,7 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::Produce => (ProduceRequest::VERSIONS, PRODUCE),
         ApiKey::Fetch => (FetchRequest::VERSIONS, FETCH),
         ApiKey::ListOffsets => (ListOffsetsRequest::VERSIONS, LIST_OFFSETS),
+        ApiKey::OffsetForLeaderEpoch => (OffsetForLeaderEpochRequest::VERSIONS, OFFSET_FOR_LEADER_EPOCH),
         ApiKey::Metadata => (MetadataRequest::VERSIONS, METADATA),
         ApiKey::ApiVersions => (ApiVersionsRequest::VERSIONS, API_VERSIONS),
         ApiKey::CreateTopics => (CreateTopicsRequest::VERSIONS, CREATE_TOPICS),
@@ -144,6 +145,13 @@ const LIST_OFFSETS: &[Field] = &[
 ];
 const LISTED_PARTITION: &[Field] =
     &[field("partition_index", I32), field("current_leader_epoch", I32).since(4), field("timestamp", I64)];
+
+const OFFSET_FOR_LEADER_EPOCH: &[Field] = &[
+    field("replica_id", I32).since(3),
+    field("topics", Array(&Struct(&[field("topic", Text), field("partitions", Array(&Struct(EPOCH_OF_PARTITION)))]))),
+];
+const EPOCH_OF_PARTITION: &[Field] =
+    &[field("partition", I32), field("current_leader_epoch", I32), field("leader_epoch", I32)];
 
 const METADATA: &[Field] = &[
     field("topics", Array(&Struct(&[field("topic_id", UUID).since(10), field("name", Text)]))),

@@ -1,0 +1,44 @@
+//! OffsetForLeaderEpoch. Consumers ask it after a change of leader, to learn whether what they read was cut away.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+
+use super::Api;
+use super::shapes::known_epoch;
+use crate::env::Env;
+use crate::shard::{OffsetQuery, Reply, Request, Route, Wanted};
+use crate::types::LeaderEpoch;
+
+pub const VERSIONS: RangeInclusive<i16> = 2..=4;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn offset_for_leader_epoch(
+        &self,
+        request: OffsetForLeaderEpochRequest,
+    ) -> OffsetForLeaderEpochResponse {
+        let view = self.shard.view();
+        let queries = request.topics.iter().flat_map(|asked| {
+            let topic = view.by_name(&asked.topic);
+            asked.partitions.iter().map(move |asked| {
+                let Route { id, shard } = topic?.route(asked.partition)?;
+                let wanted = Wanted::EndOfEpoch(LeaderEpoch(asked.leader_epoch));
+                Ok((shard, OffsetQuery { id, wanted, leader_epoch: known_epoch(asked.current_leader_epoch) }))
+            })
+        });
+        let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
+                let answer = EpochEndOffset::default().with_partition(asked.partition);
+                match result {
+                    Err(code) => answer.with_error_code(code.code()),
+                    Ok(None) => answer,
+                    Ok(Some(found)) => answer.with_leader_epoch(found.leader_epoch.0).with_end_offset(found.offset.0),
+                }
+            });
+            OffsetForLeaderTopicResult::default().with_topic(topic.topic.clone()).with_partitions(partitions.collect())
+        });
+        OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+    }
+}

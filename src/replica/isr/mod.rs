@@ -1,0 +1,207 @@
+//! What a leader knows of its followers during one leader epoch: how far the high watermark may go, and who should
+//! be in the ISR. Only the controller changes the ISR; this proposes.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use crate::metadata::{Image, Partition};
+use crate::types::{NodeId, Offset};
+
+/// A follower keeps up if it needs no more than this part of the allowed lag to sync what the leader had.
+const KEEPING_UP_DIVISOR: u32 = 8;
+
+/// What a decision may look at, apart from the followers.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub now: Duration,
+    pub log_end: Offset,
+    pub high_watermark: Offset,
+    pub cluster: &'a Image,
+}
+
+/// From a follower whose log is known to be a prefix of the leader's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub broker_epoch: i64,
+    pub synced: Offset,
+    pub log_start: Offset,
+}
+
+/// The followers of an ISR. One that is added comes with the run whose progress earned it that (KIP-903).
+pub type Proposal = Vec<(NodeId, Option<i64>)>;
+
+#[derive(Clone, Copy)]
+struct Lag {
+    /// The leader's log end at the time `marked`. Reaching it counts as having caught up at that time.
+    target: Offset,
+    marked: Duration,
+    caught_up: Duration,
+}
+
+impl Lag {
+    fn from(target: Offset, now: Duration) -> Self {
+        Self { target, marked: now, caught_up: now }
+    }
+}
+
+struct Follower {
+    node: NodeId,
+    is_member: bool,
+    /// The controller may add it at any moment, so it must have all that is committed from now on.
+    is_proposed: bool,
+    keeps_up: bool,
+    progress: Option<Progress>,
+    /// `None` while it has everything, so an idle partition needs no timer.
+    lag: Option<Lag>,
+}
+
+impl Follower {
+    fn synced(&self) -> Offset {
+        self.progress.map_or(Offset(0), |progress| progress.synced)
+    }
+
+    /// Its broker epoch, if it keeps up and the controller would take it (KIP-841).
+    fn candidacy(&self, cluster: &Image) -> Option<i64> {
+        let epoch = self.progress.filter(|_| self.keeps_up)?.broker_epoch;
+        (cluster.active_epoch(self.node) == Some(epoch)).then_some(epoch)
+    }
+}
+
+pub struct Isr {
+    leader: NodeId,
+    epoch_start: Offset,
+    max_lag: Duration,
+    followers: Vec<Follower>,
+    partition_epoch: i32,
+    is_short: bool,
+    /// One change at a time. Only a new partition epoch ends the wait.
+    is_proposing: bool,
+}
+
+impl Isr {
+    /// `update` must follow.
+    pub fn new(leader: NodeId, epoch_start: Offset, max_lag: Duration) -> Self {
+        let followers = Vec::new();
+        Self { leader, epoch_start, max_lag, followers, partition_epoch: -1, is_short: true, is_proposing: false }
+    }
+
+    pub fn update(&mut self, partition: &Partition, min_size: usize, at: Moment<'_>) {
+        // Eligible replicas may be elected, and get nothing more. So nothing more may be committed (KIP-966).
+        self.is_short = partition.isr.len() < min_size.min(partition.replicas.len()) || !partition.eligible.is_empty();
+        if partition.epoch == self.partition_epoch {
+            return;
+        }
+        (self.partition_epoch, self.is_proposing) = (partition.epoch, false);
+        self.followers.retain(|follower| partition.replicas.contains(&follower.node));
+        for &node in partition.replicas.iter().filter(|&&node| node != self.leader) {
+            let (is_member, lag) = (partition.isr.contains(&node), Some(Lag::from(at.log_end, at.now)));
+            let Some(known) = self.followers.iter_mut().find(|follower| follower.node == node) else {
+                self.followers.push(Follower {
+                    node,
+                    is_member,
+                    is_proposed: false,
+                    keeps_up: false,
+                    progress: None,
+                    lag,
+                });
+                continue;
+            };
+            if is_member != known.is_member && known.lag.is_some() {
+                (known.lag, known.keeps_up) = (lag, false);
+            }
+            (known.is_member, known.is_proposed) = (is_member, false);
+        }
+    }
+
+    /// Whether the ISR is too small for anything to be committed.
+    pub fn is_short(&self) -> bool {
+        self.is_short
+    }
+
+    pub fn partition_epoch(&self) -> i32 {
+        self.partition_epoch
+    }
+
+    pub fn on_append(&mut self, log_end: Offset, now: impl Fn() -> Duration) {
+        for follower in &mut self.followers {
+            follower.lag.get_or_insert_with(|| Lag::from(log_end, now()));
+        }
+    }
+
+    pub fn on_progress(&mut self, node: NodeId, mut progress: Progress, at: Moment<'_>) {
+        let Some(follower) = self.followers.iter_mut().find(|follower| follower.node == node) else { return };
+        match follower.progress {
+            Some(known) if known.broker_epoch > progress.broker_epoch => return,
+            // A report may come late, over a link that has been replaced.
+            Some(known) if known.broker_epoch == progress.broker_epoch => {
+                progress.synced = progress.synced.max(known.synced);
+                progress.log_start = progress.log_start.max(known.log_start);
+            }
+            _ => follower.keeps_up = false,
+        }
+        follower.progress = Some(progress);
+        match follower.lag {
+            _ if progress.synced >= at.log_end => (follower.lag, follower.keeps_up) = (None, true),
+            Some(lag) if progress.synced >= lag.target => {
+                follower.lag = Some(Lag { caught_up: lag.marked, ..Lag::from(at.log_end, at.now) });
+                follower.keeps_up = at.now.saturating_sub(lag.marked) <= self.max_lag / KEEPING_UP_DIVISOR;
+            }
+            Some(_) => {}
+            None => follower.lag = Some(Lag::from(at.log_end, at.now)),
+        }
+    }
+
+    /// How far records are committed, given how far the leader has synced. It also waits for a follower that keeps up
+    /// and is about to join, which under steady load would otherwise never reach it.
+    pub fn committed(&self, synced: Offset, cluster: &Image) -> Offset {
+        let counts = |f: &&Follower| f.is_member || f.is_proposed || f.candidacy(cluster).is_some();
+        if self.is_short {
+            Offset(0)
+        } else {
+            self.followers.iter().filter(counts).map(Follower::synced).fold(synced, Ord::min)
+        }
+    }
+
+    /// How far every replica has synced, in the ISR or not.
+    pub fn replicated(&self, high_watermark: Offset) -> Offset {
+        self.followers.iter().map(Follower::synced).fold(high_watermark, Ord::min)
+    }
+
+    /// The followers in the ISR, with what they have reported.
+    pub fn members(&self) -> impl Iterator<Item = (NodeId, Option<Progress>)> {
+        self.followers.iter().filter(|follower| follower.is_member).map(|follower| (follower.node, follower.progress))
+    }
+
+    /// Gives a change to send to the controller, if one is due.
+    pub fn review(&mut self, at: Moment<'_>) -> Option<Proposal> {
+        let (max_lag, needed) = (self.max_lag, at.high_watermark.max(self.epoch_start));
+        let stays = |f: &Follower| f.lag.is_none_or(|lag| at.now.saturating_sub(lag.caught_up) <= max_lag);
+        let seat = |f: &Follower| match f.is_member {
+            true => stays(f).then_some((f.node, None)),
+            false => f.candidacy(at.cluster).filter(|_| f.synced() >= needed).map(|epoch| (f.node, Some(epoch))),
+        };
+        for follower in &mut self.followers {
+            let is_slow = |lag: Lag| at.now.saturating_sub(lag.marked) > max_lag / KEEPING_UP_DIVISOR;
+            follower.keeps_up &= !follower.lag.is_some_and(is_slow);
+        }
+        if self.is_proposing || self.followers.iter().all(|follower| seat(follower).is_some() == follower.is_member) {
+            return None;
+        }
+        self.is_proposing = true;
+        self.followers.iter_mut().for_each(|follower| follower.is_proposed = seat(follower).is_some());
+        Some(self.followers.iter().filter_map(seat).collect())
+    }
+
+    /// What to send after a refusal. An earlier copy of the refused proposal may still be on its way and be accepted,
+    /// so it counts until this one, which changes nothing but the partition epoch, has made it stale.
+    pub fn withdrawal(&self) -> Proposal {
+        self.members().map(|(node, _)| (node, None)).collect()
+    }
+
+    /// Whether the mere passing of time can call for a change.
+    pub fn is_timing(&self) -> bool {
+        self.followers.iter().any(|follower| follower.lag.is_some() && (follower.is_member || follower.keeps_up))
+    }
+}

@@ -1,0 +1,83 @@
+//! Looks offsets up by name, time or leader epoch, on the shard that leads their partitions.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::Shard;
+use super::messages::{Found, OffsetQuery, Reply, Request, Wanted};
+use crate::env::Env;
+use crate::replica::epochs::History;
+use crate::types::{ErrorCode, LogEnd, PartitionId, ShardId};
+
+const QUERIES_PER_TURN: usize = 1024;
+const COMMIT_POLL: Duration = Duration::from_millis(1);
+const MAX_COMMIT_POLLS: usize = 1000;
+
+impl<E: Env> Shard<E> {
+    /// `None` for a replica that is damaged or not on this node.
+    pub async fn log_ends(self: &Rc<Self>, ids: Vec<PartitionId>) -> Vec<Option<LogEnd>> {
+        let ask = |shard| self.ask(ShardId(shard as u16), Request::LogEnds(ids.clone()));
+        let mut ends = vec![None; ids.len()];
+        for reply in join_all((0..self.shard_count()).map(ask)).await {
+            let Reply::LogEnds(found) = reply else { unreachable!("a reply is of its request's kind") };
+            ends.iter_mut().zip(found).for_each(|(end, found)| *end = end.or(found));
+        }
+        ends
+    }
+
+    pub(super) async fn find_offsets(&self, queries: Vec<OffsetQuery>) -> Vec<Result<Option<Found>, ErrorCode>> {
+        let (mut results, mut polls_left) = (Vec::with_capacity(queries.len()), MAX_COMMIT_POLLS);
+        for query in queries {
+            results.push(self.find_offset(query, &mut polls_left).await);
+            if results.len() % QUERIES_PER_TURN == 0 {
+                self.env.yield_now().await;
+            }
+        }
+        results
+    }
+
+    async fn find_offset(&self, query: OffsetQuery, polls_left: &mut usize) -> Result<Option<Found>, ErrorCode> {
+        let state = || {
+            self.with_leader(query.id, query.leader_epoch, |leader| {
+                Ok((leader.store.clone(), leader.log.clone(), leader.epoch, leader.knows_high_watermark()))
+            })
+        };
+        let (store, log, epoch, is_certain) = state()?;
+        let found =
+            |offset, timestamp| Found { offset, timestamp, leader_epoch: log.epoch_at(offset).unwrap_or(epoch) };
+        let in_epoch = |leader_epoch, offset| Ok(Some(Found { offset, timestamp: None, leader_epoch }));
+        let timestamp = match query.wanted {
+            Wanted::Earliest => return Ok(Some(found(log.start_offset(), None))),
+            Wanted::Tiered => return Ok(None),
+            Wanted::EndOfEpoch(asked) if asked.0 < 0 || asked > epoch => return Ok(None),
+            Wanted::EndOfEpoch(asked) if asked == epoch => return in_epoch(epoch, log.next_offset()),
+            Wanted::EndOfEpoch(asked) => {
+                let end = History { epochs: &log.epochs(), end: log.next_offset() }.end_of(asked);
+                return in_epoch(end.epoch.unwrap_or(asked), end.offset);
+            }
+            Wanted::Latest | Wanted::MaxTimestamp if !is_certain => return Err(ErrorCode::OffsetNotAvailable),
+            Wanted::Latest => return in_epoch(epoch, log.committed_offset()),
+            Wanted::AtOrAfter(timestamp) => timestamp,
+            Wanted::MaxTimestamp => {
+                let largest = store.max_timestamp(&log).await.map_err(|_| ErrorCode::KafkaStorageError)?;
+                let Some(timestamp) = largest else { return Ok(None) };
+                // The largest timestamp may be in a batch that is about to be committed.
+                let end = log.next_offset();
+                while log.committed_offset() < end && log.is_writable() && *polls_left > 0 {
+                    *polls_left -= 1;
+                    self.env.sleep(COMMIT_POLL).await;
+                }
+                timestamp
+            }
+        };
+        let record = store.find_by_time(&log, timestamp, log.committed_offset()).await;
+        // A follower's log may have been cut meanwhile.
+        state()?;
+        match record.map_err(|_| ErrorCode::KafkaStorageError)? {
+            None if !is_certain => Err(ErrorCode::OffsetNotAvailable),
+            record => Ok(record.map(|(offset, timestamp)| found(offset, Some(timestamp)))),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A replica while it follows: what it tells its leader, and what it does with each notice.
+
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::roles::Mend;
+use super::upstream::Upstream;
+use crate::env::{Env, Rank};
+use crate::replica::epochs::History;
+use crate::replica::follower::{self, CopyError};
+use crate::replica::stream::{Marks, Message, Notice, Report, Serial, Stored, Subscription};
+use crate::shard::Shard;
+use crate::shard::partitions::{Partition, Role};
+use crate::storage::{Log, Store};
+use crate::types::{LeaderEpoch, NodeId, PartitionId, ShardId};
+
+pub struct Following {
+    pub(super) epoch: LeaderEpoch,
+    upstream: Rc<Upstream>,
+    /// `None` until it has subscribed over the present link.
+    serial: Option<Serial>,
+    told: Stored,
+    /// They come only once the leader has found this log to be a prefix of its own.
+    marks: Marks,
+    is_due: bool,
+    is_trimming: bool,
+}
+
+impl Following {
+    pub(super) fn end(self, id: PartitionId) {
+        self.upstream.leave(id, self.serial);
+    }
+
+    pub(super) fn subscribe_again(&mut self, id: PartitionId) {
+        (self.serial, self.is_due) = (None, true);
+        self.upstream.queue(id);
+    }
+}
+
+fn stored(log: &Log) -> Stored {
+    Stored { start: log.start_offset(), synced: log.durable_offset() }
+}
+
+impl<E: Env> Shard<E> {
+    /// `shard` is a guess, which the leader corrects.
+    pub(super) fn follow(self: &Rc<Self>, partition: &Partition<E>, leader: NodeId, shard: ShardId) -> Following {
+        Following {
+            epoch: partition.state.leader_epoch,
+            upstream: self.join_upstream(leader, shard, partition.log.id),
+            serial: None,
+            told: Stored::default(),
+            marks: Marks::default(),
+            is_due: true,
+            is_trimming: false,
+        }
+    }
+
+    pub(super) fn with_follower<T>(
+        &self,
+        upstream: &Rc<Upstream>,
+        id: PartitionId,
+        action: impl FnOnce(&mut Following, &Rc<Log>) -> T,
+    ) -> Option<T> {
+        self.with_partition(id, |partition| match &mut partition.role {
+            Role::Following(following) if Rc::ptr_eq(&following.upstream, upstream) => {
+                Some(action(following, &partition.log))
+            }
+            _ => None,
+        })?
+    }
+
+    pub(super) fn next_report(&self, upstream: &Rc<Upstream>, id: PartitionId) -> Option<Message<Report>> {
+        self.with_follower(upstream, id, |following, log| {
+            let stored = stored(log);
+            (following.is_due, following.told) = (false, stored);
+            if let Some(serial) = following.serial {
+                return Message { id, serial, body: Report::Progress { stored } };
+            }
+            let made = &self.replication.subscriptions_made;
+            let serial = *following.serial.insert(Serial(made.replace(made.get().wrapping_add(1))));
+            let subscription = Subscription { leader_epoch: following.epoch, received: follower::log_end(log), stored };
+            Message { id, serial, body: Report::Subscribe { subscription } }
+        })
+    }
+
+    pub(in crate::shard) fn advance_follower(
+        self: &Rc<Self>,
+        following: &mut Following,
+        store: &Rc<Store<E>>,
+        log: &Rc<Log>,
+    ) {
+        let marks = following.marks;
+        store.commit_to(log, marks.high_watermark.min(log.durable_offset()));
+        store.note_replicated(log, marks.replicated.min(log.committed_offset()));
+        if following.told != stored(log) && !std::mem::replace(&mut following.is_due, true) {
+            following.upstream.queue(log.id);
+        }
+        let start = marks.log_start.min(log.committed_offset());
+        if start > log.start_offset() && !following.is_trimming && store.raise_start(log, start).is_ok() {
+            following.is_trimming = true;
+            let (shard, store, id) = (self.clone(), store.clone(), log.id);
+            self.env.spawn(Rank::Background, async move {
+                if store.checkpoint_now().await.is_ok() {
+                    shard
+                        .advance(id, |partition| partition.following().into_iter().for_each(|f| f.is_trimming = false));
+                }
+            });
+        }
+    }
+
+    /// An error ends the link.
+    pub(super) fn take_notice(
+        self: &Rc<Self>,
+        upstream: &Rc<Upstream>,
+        Message { id, serial, body }: Message<Notice>,
+        batches: Bytes,
+    ) -> io::Result<()> {
+        let current =
+            self.with_follower(upstream, id, |f, log| (f.serial == Some(serial)).then(|| (f.epoch, log.clone())));
+        let Some((epoch, log)) = current.flatten().filter(|_| !self.closing.get()) else { return Ok(()) };
+        match body {
+            Notice::Batches { marks, len } => {
+                let mut copied = Ok(());
+                self.advance(id, |partition| {
+                    copied = follower::copy(&partition.store, &log, epoch, batches, self.env.wall_ms());
+                    partition.following().filter(|_| copied.is_ok()).into_iter().for_each(|f| f.marks = marks);
+                });
+                match copied {
+                    Ok(()) if len > 0 => self.replication.note_copied(log, len as usize),
+                    Ok(()) => {}
+                    Err(CopyError::Unavailable) => self.take_role(id),
+                    Err(CopyError::Overlap(base)) => self.mend(id, Mend::Truncate(base)),
+                    Err(fault) => {
+                        return Err(io::Error::new(
+                            io::ErrorKind::InvalidData,
+                            format!("{}: {fault}", self.name_of(id)),
+                        ));
+                    }
+                }
+            }
+            Notice::Diverged { end } => {
+                let cut = History { epochs: &log.epochs(), end: log.next_offset() }.cut_for(end);
+                self.mend(id, Mend::Truncate(cut));
+            }
+            Notice::StartOver { at } => self.mend(id, Mend::StartOver(at)),
+            Notice::Elsewhere { shard } => {
+                upstream.leave(id, None);
+                self.with_partition(id, |partition| {
+                    partition.role = Role::Following(self.follow(partition, upstream.leader, shard));
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! A replica while it leads: moves the high watermark, wakes the followers' taps, and keeps time.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::tap::Tap;
+use crate::controller::IsrChange;
+use crate::env::Env;
+use crate::metadata::Image;
+use crate::replica::stream::Marks;
+use crate::replica::{Isr, Leader, Moment, Progress, Proposal};
+use crate::shard::mailbox::ReplyTo;
+use crate::shard::partitions::{Partition, Role};
+use crate::shard::{Reply, Shard};
+use crate::storage::Log;
+use crate::types::{NodeId, PartitionId};
+
+/// How late a timeout may be, and how old the high watermark of a follower that gets no batches.
+const TICK: Duration = Duration::from_millis(50);
+const PARTITIONS_PER_TURN: usize = 1024;
+
+pub struct Leading<E: Env> {
+    pub leader: Leader<E, ReplyTo>,
+    pub(super) taps: Vec<Rc<Tap>>,
+    is_timed: bool,
+}
+
+impl<E: Env> Leading<E> {
+    pub(super) fn new(partition: &Partition<E>) -> Self {
+        let leader = Leader::new(partition.store.clone(), partition.log.clone(), partition.state.leader_epoch);
+        Self { leader, taps: Vec::new(), is_timed: false }
+    }
+
+    pub(super) fn marks(&self) -> Marks {
+        let (log_start, high_watermark) = (self.leader.log.start_offset(), self.leader.high_watermark());
+        let replicated = self.leader.isr.as_ref().map_or(high_watermark, |isr| isr.replicated(high_watermark));
+        Marks { log_start, high_watermark, replicated }
+    }
+
+    /// Has every follower sent the marks that it lacks, even with no batch to carry them.
+    pub fn spread_marks(&self) {
+        let marks = self.marks();
+        self.taps.iter().filter(|tap| !tap.was_told(marks)).for_each(Tap::wake);
+    }
+
+    pub(super) fn isr_change(&self, node: NodeId, followers: Proposal) -> Option<IsrChange> {
+        Some(IsrChange {
+            id: self.leader.log.id,
+            leader_epoch: self.leader.epoch,
+            partition_epoch: self.leader.isr.as_ref()?.partition_epoch(),
+            isr: std::iter::once((node, None)).chain(followers).collect(),
+        })
+    }
+}
+
+impl<E: Env> Shard<E> {
+    fn moment<'a>(&self, log: &Log, cluster: &'a Image) -> Moment<'a> {
+        Moment { now: self.env.now(), log_end: log.next_offset(), high_watermark: log.committed_offset(), cluster }
+    }
+
+    pub(super) fn update_isr(&self, partition: &mut Partition<E>) {
+        let Partition { role: Role::Leading(Leading { leader, .. }), state, min_isr, log, .. } = partition else {
+            return;
+        };
+        if state.replicas.len() > 1 {
+            let (node, max_lag) = (self.config.node_id, self.config.cluster.replica_lag_time);
+            leader.isr.get_or_insert_with(|| Box::new(Isr::new(node, leader.epoch_start, max_lag)));
+        }
+        leader.isr.iter_mut().for_each(|isr| isr.update(state, *min_isr, self.moment(log, &self.cluster())));
+    }
+
+    pub(super) fn on_progress(self: &Rc<Self>, tap: &Tap, node: NodeId, progress: Progress) {
+        self.advance(tap.id, |partition| {
+            if let Some(Leading { leader: Leader { isr: Some(isr), log, .. }, .. }) = partition.leading() {
+                isr.on_progress(node, progress, self.moment(log, &self.cluster()));
+            }
+        });
+    }
+
+    pub(in crate::shard) fn advance_leader(&self, leading: &mut Leading<E>) {
+        let Leader { store, log, isr, .. } = &mut leading.leader;
+        if let Some(isr) = isr {
+            let cluster = self.cluster();
+            store.commit_to(log, isr.committed(log.durable_offset(), &cluster));
+            store.note_replicated(log, isr.replicated(log.committed_offset()));
+            let (proposal, staged) = (isr.review(self.moment(log, &cluster)), log.staged_offset());
+            if let Some(change) = proposal.and_then(|followers| leading.isr_change(self.config.node_id, followers)) {
+                self.replication.reports.propose(change);
+            }
+            leading.taps.iter().filter(|tap| tap.is_behind(staged)).for_each(Tap::wake);
+            if self.config.cluster.reads_by_rack {
+                leading.spread_marks();
+            }
+            self.keep_time_for(leading);
+        }
+        leading.leader.release(|to, result| self.reply(to, Reply::Appended(result)));
+    }
+
+    pub(in crate::shard) fn keep_time_for(&self, leading: &mut Leading<E>) {
+        if leading.leader.isr.is_some() && !std::mem::replace(&mut leading.is_timed, true) {
+            self.replication.timed.borrow_mut().push(leading.leader.log.id);
+            self.replication.timing.notify();
+        }
+    }
+
+    pub(super) async fn keep_time_forever(self: Rc<Self>) {
+        let timed = &self.replication.timed;
+        loop {
+            self.replication.timing.until(|| !timed.borrow().is_empty()).await;
+            self.env.sleep(TICK).await;
+            let mut ids = timed.take();
+            // A partition that was elected again is here twice.
+            ids.sort_unstable();
+            ids.dedup();
+            for some in ids.chunks(PARTITIONS_PER_TURN) {
+                some.iter().for_each(|&id| self.tick(id));
+                self.env.yield_now().await;
+            }
+        }
+    }
+
+    fn tick(self: &Rc<Self>, id: PartitionId) {
+        // Twice, since the first may give up on a follower that the high watermark was waiting for.
+        self.advance(id, |partition| partition.leading().into_iter().for_each(|leading| self.advance_leader(leading)));
+        self.with_partition(id, |partition| {
+            let Some(leading) = partition.leading() else { return };
+            leading.leader.expire(self.env.now(), |to, result| self.reply(to, Reply::Appended(result)));
+            leading.spread_marks();
+            leading.is_timed = false;
+            if leading.leader.is_timing() {
+                self.keep_time_for(leading);
+            }
+        });
+    }
+}

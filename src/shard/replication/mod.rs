@@ -1,0 +1,88 @@
+//! A shard's part in replication. It has one link to each shard that leads partitions it follows, so batches go from
+//! the core that owns them to the core that owns their copy, through no mailbox.
+
+mod feed;
+mod following;
+mod leading;
+mod reports;
+mod roles;
+mod tap;
+mod upstream;
+mod watchdog;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use slab::Slab;
+
+use self::feed::Feed;
+pub use self::following::Following;
+pub use self::leading::Leading;
+use self::reports::Reports;
+use self::upstream::Upstream;
+use super::Shard;
+use crate::env::{Env, Rank, Signal};
+use crate::metadata::Image;
+use crate::storage::Log;
+use crate::types::{NodeId, Offset, PartitionId, ShardId};
+
+#[derive(Default)]
+pub struct Replication {
+    /// Ahead of the shard's view while a change is being applied.
+    cluster: RefCell<Image>,
+    feeds: RefCell<Slab<Rc<Feed>>>,
+    upstreams: RefCell<BTreeMap<(NodeId, ShardId), Rc<Upstream>>>,
+    subscriptions_made: Cell<u32>,
+    /// Copied batches, oldest first, until they are synced: their log, their end and their size.
+    unsynced: RefCell<VecDeque<(Rc<Log>, Offset, usize)>>,
+    unsynced_bytes: Cell<usize>,
+    synced: Signal,
+    /// The led partitions that wait for something. No other is ever looked at on a timer.
+    timed: RefCell<Vec<PartitionId>>,
+    timing: Signal,
+    reports: Reports,
+}
+
+impl Replication {
+    pub fn on_log_change(&self) {
+        self.synced.notify();
+    }
+
+    fn note_copied(&self, log: Rc<Log>, bytes: usize) {
+        let end = log.next_offset();
+        self.unsynced.borrow_mut().push_back((log, end, bytes));
+        self.unsynced_bytes.update(|total| total + bytes);
+    }
+
+    /// While this waits no link is read, which holds the leaders back.
+    async fn until_unsynced_below(&self, limit: usize) {
+        let is_settled = |(log, end, _): &mut (Rc<Log>, Offset, usize)| {
+            log.durable_offset() >= log.next_offset().min(*end) || !log.is_writable()
+        };
+        self.synced
+            .until(|| {
+                while let Some((.., bytes)) = self.unsynced.borrow_mut().pop_front_if(is_settled) {
+                    self.unsynced_bytes.update(|total| total - bytes);
+                }
+                self.unsynced_bytes.get() < limit
+            })
+            .await;
+    }
+}
+
+impl<E: Env> Shard<E> {
+    pub(super) fn start_replication(self: &Rc<Self>) {
+        self.env.spawn(Rank::Data, self.clone().keep_time_forever());
+        self.env.spawn(Rank::Control, self.clone().report_forever());
+    }
+
+    /// The newest image that this shard has heard of. Requests are routed by the view, which follows it.
+    pub fn cluster(&self) -> Ref<'_, Image> {
+        self.replication.cluster.borrow()
+    }
+
+    pub(super) fn meet_cluster(&self, image: Image) {
+        self.replication.cluster.replace(image);
+    }
+}

@@ -1,0 +1,146 @@
+//! Gives a replica the role that the metadata and the state of its log call for.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::Leading;
+use crate::env::{Env, Rank};
+use crate::replica::follower;
+use crate::shard::partitions::{Partition, Role};
+use crate::shard::{Reply, Shard};
+use crate::types::{ErrorCode, LogEnd, NodeId, Offset, PartitionId};
+
+const RETRY_MENDING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+enum Duty {
+    Lead,
+    Follow(NodeId),
+    ReportLoss,
+    Repair,
+    Wait,
+}
+
+#[derive(Clone, Copy)]
+pub enum Mend {
+    Truncate(Offset),
+    StartOver(Offset),
+}
+
+impl<E: Env> Shard<E> {
+    /// Safe to call at any time.
+    pub(in crate::shard) fn take_role(self: &Rc<Self>, id: PartitionId) {
+        let changed = self.with_partition(id, |partition| {
+            // Once replicated, a log stays so: its leader alone then moves the committed offset.
+            if partition.state.replicas.len() > 1 {
+                partition.store.share(&partition.log, true);
+            }
+            let (duty, epoch) = (self.duty_of(partition), partition.state.leader_epoch);
+            match (&partition.role, duty) {
+                (Role::Mending, _) | (Role::Idle, Duty::Wait) => None,
+                (Role::Leading(leading), Duty::Lead) if leading.leader.epoch == epoch => None,
+                (Role::Following(following), Duty::Follow(_)) if following.epoch == epoch => None,
+                _ => Some(duty),
+            }
+        });
+        if let Some(duty) = changed.flatten() {
+            self.end_role(id, Role::Idle, ErrorCode::NotLeaderOrFollower);
+            self.begin(id, duty);
+        }
+        self.advance(id, |partition| self.update_isr(partition));
+        self.match_coordinator(id);
+    }
+
+    fn duty_of(&self, partition: &Partition<E>) -> Duty {
+        let (node, state) = (self.config.node_id, &partition.state);
+        if partition.log.is_lost() {
+            // What is left is given up only once nobody counts on it, and there is a better copy.
+            let is_counted_on = state.isr.contains(&node) || state.eligible.contains(&node);
+            return match state.leader {
+                _ if !partition.is_known_lost => Duty::ReportLoss,
+                Some(_) if !is_counted_on => Duty::Repair,
+                _ => Duty::Wait,
+            };
+        }
+        match state.leader {
+            Some(leader) if leader == node => Duty::Lead,
+            Some(leader) if partition.log.is_writable() => Duty::Follow(leader),
+            _ => Duty::Wait,
+        }
+    }
+
+    fn begin(self: &Rc<Self>, id: PartitionId, duty: Duty) {
+        if let Duty::Repair = duty {
+            warn!("copying the damaged partition {} from its leader", self.name_of(id));
+            return self.mend(id, Mend::StartOver(Offset(0)));
+        }
+        self.with_partition(id, |partition| {
+            partition.role = match duty {
+                Duty::Lead => Role::Leading(Leading::new(partition)),
+                Duty::Follow(leader) => Role::Following(self.follow(partition, leader, self.id)),
+                Duty::ReportLoss => {
+                    self.replication.reports.report_loss(id);
+                    Role::Mending
+                }
+                Duty::Repair | Duty::Wait => Role::Idle,
+            };
+        });
+    }
+
+    /// Whoever waits on the old role is told `code`, or looks again.
+    pub(in crate::shard) fn end_role(self: &Rc<Self>, id: PartitionId, next: Role<E>, code: ErrorCode) {
+        self.lose_coordinator(id);
+        let watchers = self.with_partition(id, |partition| {
+            match std::mem::replace(&mut partition.role, next) {
+                Role::Leading(mut leading) => {
+                    leading.leader.fail_all(code, |to, result| self.reply(to, Reply::Appended(result)));
+                    leading.taps.iter().for_each(|tap| tap.end());
+                }
+                Role::Following(following) => following.end(id),
+                Role::Idle | Role::Mending => {}
+            }
+            std::mem::take(&mut partition.watchers)
+        });
+        self.wake_reads(watchers.unwrap_or_default());
+    }
+
+    pub(super) fn mend(self: &Rc<Self>, id: PartitionId, mend: Mend) {
+        self.end_role(id, Role::Mending, ErrorCode::NotLeaderOrFollower);
+        let Some((store, log)) = self.with_partition(id, |p| (p.store.clone(), p.log.clone())) else { return };
+        let (shard, end) = (self.clone(), log.next_offset());
+        self.env.spawn(Rank::Data, async move {
+            let (outcome, what, offset) = match mend {
+                Mend::Truncate(to) => (store.truncate(&log, to).await, "is cut back from where it diverged, at", to),
+                Mend::StartOver(at) => (store.restart_at(&log, at).await, "starts again from", at),
+            };
+            match outcome {
+                Ok(()) => info!(former_end = end.0, "partition {} {what} offset {offset}", shard.name_of(id)),
+                Err(_) => shard.env.sleep(RETRY_MENDING).await,
+            }
+            shard.resume_after_mending(id, |partition| partition.is_known_lost &= partition.log.is_lost());
+        });
+    }
+
+    pub(super) fn resume_after_mending(self: &Rc<Self>, id: PartitionId, note: impl FnOnce(&mut Partition<E>)) {
+        self.with_partition(id, |partition| {
+            if let Role::Mending = partition.role {
+                partition.role = Role::Idle;
+                note(partition);
+            }
+        });
+        self.take_role(id);
+        self.review_early(id);
+    }
+
+    pub(super) fn name_of(&self, id: PartitionId) -> String {
+        let name = self.cluster().topic(id.topic).map_or_else(|| id.topic.to_string(), |topic| topic.name.to_string());
+        format!("{name}-{}", id.index)
+    }
+
+    /// For an unclean election. A damaged log is no candidate.
+    pub(in crate::shard) fn own_log_end(&self, id: PartitionId) -> Option<LogEnd> {
+        self.with_partition(id, |partition| partition.log.is_writable().then(|| follower::log_end(&partition.log)))?
+    }
+}

@@ -1,0 +1,154 @@
+//! The follower's end of a link: dials a leader's shard for as long as any partition follows it there.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future;
+use tracing::{debug, warn};
+
+use super::feed::Turn;
+use super::watchdog::{self, Watchdog};
+use crate::env::{Env, Link, Rank, Signal, timeout};
+use crate::protocol::peer::{self, Hello, Purpose};
+use crate::replica::stream::{Message, Parcel, Report, Serial};
+use crate::shard::Shard;
+use crate::types::{NodeId, PartitionId, ShardId};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+/// A link that has failed for this long is worth a warning. A leader's death is settled sooner.
+const FAILURES_BEFORE_WARNING: u32 = 12;
+const REPORTS_PER_FRAME: usize = 2048;
+const MAX_UNSYNCED_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub struct Upstream {
+    pub leader: NodeId,
+    shard: ShardId,
+    members: RefCell<BTreeSet<PartitionId>>,
+    /// Members with something to report.
+    due: RefCell<VecDeque<PartitionId>>,
+    /// Subscriptions of the present link that have ended.
+    forgotten: RefCell<Vec<Message<Report>>>,
+    has_work: Signal,
+    failures: Cell<u32>,
+}
+
+impl Upstream {
+    pub fn queue(&self, id: PartitionId) {
+        self.due.borrow_mut().push_back(id);
+        self.has_work.notify();
+    }
+
+    pub fn leave(&self, id: PartitionId, serial: Option<Serial>) {
+        self.members.borrow_mut().remove(&id);
+        self.forgotten.borrow_mut().extend(serial.map(|serial| Message { id, serial, body: Report::Forget {} }));
+        self.has_work.notify();
+    }
+
+    fn is_needed(&self) -> bool {
+        !self.members.borrow().is_empty()
+    }
+}
+
+impl<E: Env> Shard<E> {
+    pub(super) fn join_upstream(self: &Rc<Self>, leader: NodeId, shard: ShardId, id: PartitionId) -> Rc<Upstream> {
+        let mut upstreams = self.replication.upstreams.borrow_mut();
+        let upstream = upstreams.entry((leader, shard)).or_insert_with(|| {
+            let upstream = Rc::new(Upstream { leader, shard, ..Upstream::default() });
+            self.env.spawn(Rank::Data, self.clone().keep_linked(upstream.clone()));
+            upstream
+        });
+        upstream.members.borrow_mut().insert(id);
+        upstream.queue(id);
+        upstream.clone()
+    }
+
+    async fn keep_linked(self: Rc<Self>, upstream: Rc<Upstream>) {
+        while upstream.is_needed() {
+            let outcome = self.run_link(&upstream).await;
+            upstream.due.take();
+            upstream.forgotten.take();
+            for &id in upstream.members.borrow().iter() {
+                self.with_follower(&upstream, id, |following, _| following.subscribe_again(id));
+            }
+            let Err(cause) = outcome else { continue };
+            let failures = upstream.failures.replace(upstream.failures.get().saturating_add(1));
+            if failures == FAILURES_BEFORE_WARNING || cause.kind() == io::ErrorKind::InvalidData {
+                warn!("cannot replicate from broker {}: {cause}", upstream.leader.0);
+            } else {
+                debug!("the link to broker {} has ended: {cause}", upstream.leader.0);
+            }
+            self.env.sleep(LONGEST_RETRY.min(FIRST_RETRY * 2u32.pow(failures.min(10)))).await;
+        }
+        self.replication.upstreams.borrow_mut().remove(&(upstream.leader, upstream.shard));
+    }
+
+    /// Ends well when nobody needs the link any more.
+    async fn run_link(self: &Rc<Self>, upstream: &Rc<Upstream>) -> io::Result<()> {
+        let (settings, max_lag) = (&self.config.cluster, self.config.cluster.replica_lag_time);
+        let (endpoint, incarnation) = {
+            let cluster = self.cluster();
+            let mut endpoints = cluster.brokers.get(&upstream.leader).into_iter().flat_map(|broker| &broker.endpoints);
+            (
+                endpoints.find(|endpoint| endpoint.listener == settings.peer_listener).cloned(),
+                cluster.founding.incarnation,
+            )
+        };
+        let endpoint =
+            endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {}", settings.peer_listener)))?;
+        let purpose = Purpose::Replicate { incarnation, broker_epoch: self.broker_epoch, shard: upstream.shard };
+        let hello = Hello { node: self.config.node_id, purpose };
+        let dialling = peer::dial(&self.env, &endpoint.host, endpoint.port, &hello);
+        let link = timeout(&self.env, watchdog::patience(max_lag), dialling).await.ok_or(io::ErrorKind::TimedOut)??;
+
+        let watchdog = Watchdog::default();
+        let work =
+            future::or(self.send_reports(upstream, &link, &watchdog), self.take_parcels(upstream, &link, &watchdog));
+        future::or(work, watchdog.watch(&self.env, max_lag, || upstream.has_work.notify())).await
+    }
+
+    async fn send_reports(&self, upstream: &Rc<Upstream>, link: &E::Link, watchdog: &Watchdog) -> io::Result<()> {
+        loop {
+            let has_reports = || !upstream.due.borrow().is_empty() || !upstream.forgotten.borrow().is_empty();
+            upstream.has_work.until(|| has_reports() || watchdog.owes_beat()).await;
+            if watchdog.owes_beat() && !upstream.is_needed() {
+                return Ok(());
+            }
+            // What has ended goes first, since the same partition may have subscribed again.
+            let mut reports = upstream.forgotten.take();
+            let due = std::iter::from_fn(|| upstream.due.borrow_mut().pop_front());
+            reports.extend(due.take(REPORTS_PER_FRAME).filter_map(|id| self.next_report(upstream, id)));
+            watchdog.note_sent();
+            peer::send(link, &reports).await?;
+            if reports.len() >= REPORTS_PER_FRAME {
+                self.env.yield_now().await;
+            }
+        }
+    }
+
+    async fn take_parcels(
+        self: &Rc<Self>,
+        upstream: &Rc<Upstream>,
+        link: &E::Link,
+        watchdog: &Watchdog,
+    ) -> io::Result<()> {
+        let window = MAX_UNSYNCED_BYTES.min(self.config.memory_budget / self.shard_count() / 8);
+        let mut turn = Turn::default();
+        loop {
+            self.replication.until_unsynced_below(window).await;
+            let notices = Parcel::open(link.receive().await?)?;
+            watchdog.note_heard();
+            turn.spend(&self.env, 0).await;
+            for (notice, batches) in notices {
+                let len = batches.len();
+                self.take_notice(upstream, notice, batches)?;
+                turn.spend(&self.env, len).await;
+            }
+            upstream.failures.set(0);
+        }
+    }
+}
