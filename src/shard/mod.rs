@@ -116,12 +116,6 @@ impl<E: Env> Shard<E> {
         join_all(stores.iter().map(Store::close)).await.into_iter().collect()
     }
 
-    pub async fn log_ends(self: &Rc<Self>, ids: Vec<PartitionId>) -> Vec<Option<crate::types::LogEnd>> {
-        vec![None; ids.len()]
-    }
-
-    pub async fn serve_follower(self: Rc<Self>, _: E::Link, _: crate::protocol::peer::Hello) {}
-
     /// Runs at once, so that requests take effect in the order in which they arrive.
     fn handle(self: &Rc<Self>, request: Request, to: ReplyTo) {
         match request {

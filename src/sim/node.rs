@@ -12,16 +12,16 @@ use bytes::Bytes;
 use super::executor::Sim;
 use super::history::{History, Sent};
 use super::model;
-use crate::config::{CleanerConfig, TopicConfig};
-use crate::controller::quorum::Quorum;
-use crate::env::{Clock, Env, Signal};
-use crate::metadata::{Founding, Partition, Record, Topic, Voter};
+use crate::config::{CleanerConfig, TopicConfig, VoterAddress};
+use crate::controller::quorum::{Quorum, Settings};
+use crate::env::{Disk, Env, Signal};
+use crate::metadata::{Founding, Partition, Record, Topic};
 use crate::protocol::batch::Header;
 use crate::protocol::validate::Checked;
-use crate::replica::{Appended, Leader};
+use crate::replica::{Acks, Appended, Leader};
 use crate::storage::directory::Identity;
 use crate::storage::recovery::{self, RecoveredLog, Wanted};
-use crate::storage::{Log, ReadLimit, StorageError, Store, Tuning, Unavailable};
+use crate::storage::{Log, METADATA_LOG, ReadLimit, StorageError, Store, Tuning, Unavailable};
 use crate::types::{ErrorCode, Id, LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
 
 const NODE: NodeId = NodeId(1);
@@ -128,7 +128,7 @@ impl Partitions {
 
     fn release(&self, id: PartitionId) {
         if let Some(leader) = self.leaders.borrow_mut().get_mut(&id) {
-            leader.release(ErrorCode::KafkaStorageError, |header, result| self.answer(id, header, result));
+            leader.release(|header, result| self.answer(id, header, result));
         }
     }
 
@@ -201,7 +201,7 @@ pub struct Node {
     pub sim: Sim,
     pub setup: Setup,
     pub partitions: Rc<Partitions>,
-    pub quorum: Quorum<Sim>,
+    pub quorum: Rc<Quorum<Sim>>,
     pub epoch: LeaderEpoch,
     /// By shard, then by directory.
     stores: Vec<Vec<Rc<Store<Sim>>>>,
@@ -212,7 +212,7 @@ impl Node {
         history.borrow_mut().starts += 1;
         let epoch = LeaderEpoch(history.borrow().starts);
         let quorum = open_quorum(sim, setup, history).await?;
-        let image = quorum.image().clone();
+        let image = quorum.image();
         history.borrow_mut().on_image(&image);
         identify(sim, setup, &image.founding, history).await?;
 
@@ -280,8 +280,9 @@ impl Node {
 
     pub async fn commit(&mut self, records: Vec<Record>) -> Result<(), StorageError> {
         self.partitions.history.borrow_mut().on_proposed(&records);
-        self.quorum.commit(&records).await?;
-        self.partitions.history.borrow_mut().on_image(self.quorum.image());
+        let term = self.quorum.active_term().ok_or_else(|| failure_of(&self.quorum))?;
+        self.quorum.commit(term, &records).await.map_err(|_| failure_of(&self.quorum))?;
+        self.partitions.history.borrow_mut().on_image(&self.quorum.image());
         Ok(())
     }
 
@@ -298,9 +299,10 @@ impl Node {
         for (id, _) in old.iter().flat_map(|old| old.partitions_with_ids()) {
             let mut leader = self.partitions.leaders.borrow_mut().remove(&id).unwrap();
             leader.store.delete(&leader.log).await;
-            leader.release(ErrorCode::UnknownTopicId, |_, _| self.partitions.unanswered.update(|count| count - 1));
+            leader.fail_all(ErrorCode::UnknownTopicId, |_, _| self.partitions.unanswered.update(|count| count - 1));
         }
-        let wanted = self.quorum.image().topic(id).into_iter().flat_map(|topic| self.setup.wanted(topic));
+        let image = self.quorum.image();
+        let wanted = image.topic(id).into_iter().flat_map(|topic| self.setup.wanted(topic));
         Ok(wanted.map(|wanted| self.open(&wanted, None).id).collect())
     }
 
@@ -321,11 +323,11 @@ impl Node {
     fn send(&self, id: PartitionId, bytes: Bytes, header: Header) {
         let partitions = &self.partitions;
         partitions.unanswered.update(|count| count + 1);
-        let (batch, now_ms) = (Checked { bytes, header, log_append_time: None }, self.sim.wall_ms());
+        let batch = Checked { bytes, header, log_append_time: None };
         let mut leaders = partitions.leaders.borrow_mut();
         let leader = leaders.get_mut(&id).unwrap();
         leader.epoch = self.epoch;
-        leader.append(batch, now_ms, header, |header, result| partitions.answer(id, header, result));
+        leader.append(&self.sim, batch, Acks::Leader, header, |header, result| partitions.answer(id, header, result));
     }
 
     /// Waits until every produce has its answer.
@@ -338,17 +340,31 @@ impl Node {
     }
 }
 
-async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Result<Quorum<Sim>, StorageError> {
-    let root = &setup.roots[0];
-    if let Some(quorum) = Quorum::open(sim, root, SNAPSHOT_SLACK).await? {
-        return Ok(quorum);
+async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Result<Rc<Quorum<Sim>>, StorageError> {
+    let root = setup.roots[0].clone();
+    let snapshot = sim.read_small(&root.join(METADATA_LOG).join("snapshot")).await;
+    let is_new = snapshot.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+    let settings = Settings {
+        node: NODE,
+        voters: vec![VoterAddress { node: NODE, host: String::new(), port: 0 }],
+        cluster_id: Some("simulated".to_owned()),
+        root,
+        election_timeout: Duration::ZERO,
+        fetch_timeout: Duration::ZERO,
+        snapshot_slack: SNAPSHOT_SLACK,
+        belongs_to: None,
+    };
+    let quorum = Quorum::start(sim.clone(), settings).await?;
+    if is_new {
+        history.borrow().on_founding();
     }
-    history.borrow().on_founding();
-    let voters = vec![Voter { node: NODE, directory: Id::generate(|| sim.random()) }];
-    let founding = Founding { cluster_id: "simulated".to_owned(), incarnation: Id::generate(|| sim.random()), voters };
-    Quorum::found(sim, root, founding).await?;
     history.borrow_mut().on_founded();
-    Ok(Quorum::open(sim, root, SNAPSHOT_SLACK).await?.expect("the cluster has just been founded"))
+    quorum.changed().until(|| quorum.active_term().is_some() || quorum.failure().is_some()).await;
+    quorum.active_term().map(|_| quorum.clone()).ok_or_else(|| failure_of(&quorum))
+}
+
+fn failure_of(quorum: &Quorum<Sim>) -> StorageError {
+    StorageError::Mismatch(quorum.failure().expect("only a failure deposes a sole voter"))
 }
 
 async fn identify(

@@ -37,7 +37,7 @@ stored_fields!(ShardHead { run, replay_from, stopped_cleanly });
 pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
 
 pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, StorageError> {
-    BASE.read_with(env, path, |version, body| {
+    BASE.read(env, path, |version, body| {
         if version > 1 {
             return Base::from_bytes(body);
         }
@@ -50,7 +50,7 @@ pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, Stor
 
 pub async fn read_shard(env: &impl Env, path: &Path) -> Result<Option<ShardCheckpoint>, StorageError> {
     SHARD
-        .read_with(env, path, |version, body| {
+        .read(env, path, |version, body| {
             if version > 1 {
                 return Codec::from_bytes(body);
             }

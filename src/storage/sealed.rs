@@ -25,17 +25,7 @@ impl Format {
         out.into()
     }
 
-    pub async fn read<T: Codec>(&self, env: &impl Env, path: &Path) -> Result<Option<T>, StorageError> {
-        self.read_with(env, path, |_, body| T::from_bytes(body)).await
-    }
-
-    /// For a format whose body differs between versions.
-    pub async fn read_with<T>(
-        &self,
-        env: &impl Env,
-        path: &Path,
-        decode: Decode<T>,
-    ) -> Result<Option<T>, StorageError> {
+    pub async fn read<T>(&self, env: &impl Env, path: &Path, decode: Decode<T>) -> Result<Option<T>, StorageError> {
         if_present(env.read_small(path).await).at(path)?.map(|file| self.unseal(&file, path, decode)).transpose()
     }
 

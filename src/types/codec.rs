@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use uuid::Uuid;
 
 use super::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId, ShardId};
@@ -148,6 +150,28 @@ impl Codec for String {
     fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
         let len = u32::get(input)?;
         str::from_utf8(take(input, len as usize)?).map(str::to_owned).map_err(|_| Malformed)
+    }
+}
+
+impl Codec for Duration {
+    fn put(&self, out: &mut Vec<u8>) {
+        u64::try_from(self.as_micros()).unwrap_or(u64::MAX).put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        u64::get(input).map(Self::from_micros)
+    }
+}
+
+impl Codec for Bytes {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_count(self.len(), out);
+        out.extend_from_slice(self);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let len = u32::get(input)?;
+        take(input, len as usize).map(Self::copy_from_slice)
     }
 }
 

@@ -1,157 +1,166 @@
-//! The metadata log, run by raft-rs. Nothing else names that library. Today its quorum has one voter.
+//! The metadata log, run by raft-rs. Nothing else names that library.
 
+mod election;
+mod founding;
+mod links;
+mod memory;
+mod roster;
+mod status;
 mod wal;
+mod wire;
+mod writer;
 
-use std::path::Path;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
 
-use raft::RawNode;
-use raft::eraftpb::{self, HardState};
-use raft::storage::MemStorage;
+use raft::{RawNode, StateRole};
 
-use self::wal::{Entry, Snapshot, Update, Vote, Wal};
-use crate::env::Env;
-use crate::metadata::{Founding, Image, Record, Voter};
-use crate::storage::{METADATA_LOG, StorageError};
+use self::election::Timer;
+use self::links::Peer;
+use self::memory::{Applied, Memory};
+pub use self::status::{Member, Status};
+use self::writer::Writer;
+use crate::config::VoterAddress;
+use crate::env::{Env, Rank, Signal};
+use crate::metadata::{Image, Record, Voter};
+use crate::storage::StorageError;
 use crate::types::codec::Codec;
+use crate::types::{Id, NodeId};
 
 /// The log is replaced by a snapshot once it is this much larger than the last one.
 pub const SNAPSHOT_SLACK_BYTES: u64 = 1 << 20;
 
-pub struct Quorum<E: Env> {
-    node: RawNode<MemStorage>,
-    wal: Wal<E>,
-    image: Image,
-    snapshot_slack: u64,
+pub struct Settings {
+    pub node: NodeId,
+    pub voters: Vec<VoterAddress>,
+    pub cluster_id: Option<String>,
+    pub root: PathBuf,
+    pub election_timeout: Duration,
+    pub fetch_timeout: Duration,
+    /// Also how much of the log stays in memory, for voters and brokers that are behind.
+    pub snapshot_slack: u64,
+    /// The incarnation that this node's directories name, if any has been used.
+    pub belongs_to: Option<Id>,
 }
 
-fn raft_id(voter: &Voter) -> u64 {
-    voter.directory.0.as_u64_pair().0
+/// The term is over. What was proposed in it may yet be committed by another leader.
+#[derive(Debug)]
+pub struct Deposed;
+
+pub struct Quorum<E: Env> {
+    env: E,
+    settings: Settings,
+    own: Voter,
+    /// `pump` follows every change.
+    node: RefCell<RawNode<Memory>>,
+    peers: BTreeMap<NodeId, Peer>,
+    writer: Writer,
+    timer: Timer,
+    is_resigning: Cell<bool>,
+    failure: RefCell<Option<String>>,
+    changed: Signal,
 }
 
 impl<E: Env> Quorum<E> {
-    /// Makes a new cluster's metadata log under `root`. It is whole or absent after a crash.
-    pub async fn found(env: &E, root: &Path, founding: Founding) -> Result<(), StorageError> {
-        let snapshot = Snapshot {
-            salt: env.random(),
-            log_len: 0,
-            index: 1,
-            term: 1,
-            voters: founding.voters.iter().map(raft_id).collect(),
-            records: vec![Record::Founded { founding }],
-            vote: Vote { term: 1, candidate: 0, commit: 1 },
-        };
-        Wal::create(env, &root.join(METADATA_LOG), &snapshot).await
+    /// Opens the log, or makes one. A sole voter founds its cluster here, and others once they have all met.
+    pub async fn start(env: E, settings: Settings) -> Result<Rc<Self>, StorageError> {
+        let (wal, own, memory) = founding::open(&env, &settings).await?;
+        let logger = slog::Logger::root(slog::Discard, slog::o!());
+        let config = election::raft_config(roster::raft_id(&own), memory.applied.index);
+        let node = RawNode::new(&config, memory, &logger).map_err(|error| wal.damaged(error))?;
+        let others: Vec<_> = settings.voters.iter().filter(|voter| voter.node != settings.node).cloned().collect();
+        let quorum = Rc::new(Self {
+            env,
+            settings,
+            own,
+            node: RefCell::new(node),
+            peers: others.iter().map(|voter| (voter.node, Peer::default())).collect(),
+            writer: Writer::default(),
+            timer: Timer::default(),
+            is_resigning: Cell::new(false),
+            failure: RefCell::default(),
+            changed: Signal::default(),
+        });
+        quorum.env.spawn(Rank::Control, quorum.clone().write_until_failure(wal));
+        // A sole voter has nothing to time, and so costs nothing while idle.
+        if others.is_empty() {
+            quorum.campaign();
+        } else {
+            quorum.env.spawn(Rank::Control, quorum.clone().keep_time());
+        }
+        others.into_iter().for_each(|voter| quorum.env.spawn(Rank::Control, quorum.clone().keep_linked(voter)));
+        quorum.pump();
+        Ok(quorum)
     }
 
-    /// Replays the log under `root` and takes the lead, or gives `None` if no cluster was founded there.
-    pub async fn open(env: &E, root: &Path, snapshot_slack: u64) -> Result<Option<Self>, StorageError> {
-        let Some((wal, snapshot, updates)) = Wal::open(env, &root.join(METADATA_LOG)).await? else { return Ok(None) };
-        let mut image = Image::default();
-        snapshot.records.iter().for_each(|record| image.replay(record));
+    /// Notified after any change of what the methods below give.
+    pub fn changed(&self) -> &Signal {
+        &self.changed
+    }
 
-        let storage = MemStorage::new();
-        restore(&storage, &snapshot, updates).map_err(|error| wal.damaged(error))?;
-        let id = snapshot.voters.first().copied().unwrap_or_default();
-        let config = raft::Config { id, applied: snapshot.index, pre_vote: true, ..raft::Config::default() };
-        let logger = slog::Logger::root(slog::Discard, slog::o!());
-        let mut node = RawNode::new(&config, storage, &logger).map_err(|error| wal.damaged(error))?;
-        node.campaign().map_err(|error| wal.damaged(error))?;
-        let mut quorum = Self { node, wal, image, snapshot_slack };
-        quorum.drive().await?;
-        Ok(Some(quorum))
+    /// Why this voter has stopped taking part.
+    pub fn failure(&self) -> Option<String> {
+        self.failure.borrow().clone()
     }
 
     /// Holds committed records only.
-    pub fn image(&self) -> &Image {
-        &self.image
+    pub fn image(&self) -> Image {
+        self.with_applied(|applied| applied.image.clone())
     }
 
-    /// Commits the records together. After an error the quorum must not be used again.
-    pub async fn commit(&mut self, records: &Vec<Record>) -> Result<(), StorageError> {
-        if records.is_empty() {
-            return Ok(());
+    /// The index of the last entry in the image.
+    pub fn applied(&self) -> u64 {
+        self.with_applied(|applied| applied.index)
+    }
+
+    /// What leads from the image at `index` to the present one, unless that has left memory.
+    pub fn records_after(&self, index: u64) -> Option<Vec<Record>> {
+        self.node.borrow().store().records_after(index)
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        let node = self.node.borrow();
+        node.store().applied.roster.node_of(node.raft.leader_id).filter(|_| !self.has_failed())
+    }
+
+    /// The term, if this voter leads and its image holds all that earlier leaders committed.
+    pub fn active_term(&self) -> Option<u64> {
+        let node = self.node.borrow();
+        let leads = node.raft.state == StateRole::Leader && !self.is_resigning.get() && !self.has_failed();
+        (leads && node.store().applied.term == node.raft.term).then_some(node.raft.term)
+    }
+
+    /// Commits the records together, and returns once the image has them.
+    pub async fn commit(&self, term: u64, records: &Vec<Record>) -> Result<(), Deposed> {
+        let is_active = || self.active_term() == Some(term);
+        if !is_active() {
+            return Err(Deposed);
         }
-        self.node.propose(Vec::new(), records.to_bytes()).expect("a sole voter that has campaigned is the leader");
-        self.drive().await
+        self.node.borrow_mut().propose(Vec::new(), records.to_bytes()).or(Err(Deposed))?;
+        let index = self.node.borrow().raft.raft_log.last_index();
+        self.pump();
+        self.changed.until(|| !is_active() || self.applied() >= index).await;
+        if is_active() { Ok(()) } else { Err(Deposed) }
     }
 
-    async fn drive(&mut self) -> Result<(), StorageError> {
-        while self.node.has_ready() {
-            let mut ready = self.node.ready();
-            if ready.hs().is_some() || !ready.entries().is_empty() {
-                self.persist(ready.entries()).await?;
-            }
-            self.apply(ready.take_committed_entries())?;
-            let mut light = self.node.advance_append(ready);
-            // Raft could do without this write. It vouches for the one before, so that damage to an applied entry
-            // is never taken for a torn tail.
-            if light.commit_index().is_some() {
-                self.persist(&[]).await?;
-            }
-            self.apply(light.take_committed_entries())?;
-            self.node.advance_apply();
-        }
-        if self.wal.is_full() {
-            self.snapshot().await?;
-        }
-        Ok(())
+    fn with_applied<T>(&self, look: impl FnOnce(&Applied) -> T) -> T {
+        look(&self.node.borrow().store().applied)
     }
 
-    fn vote(&self) -> Vote {
-        let state = self.node.raft.hard_state();
-        Vote { term: state.term, candidate: state.vote, commit: state.commit }
+    fn has_failed(&self) -> bool {
+        self.failure.borrow().is_some()
     }
 
-    async fn persist(&mut self, entries: &[eraftpb::Entry]) -> Result<(), StorageError> {
-        let stored = entries.iter().map(|e| Entry { index: e.index, term: e.term, records: e.data.to_vec() }).collect();
-        self.wal.append(&Update { entries: stored, vote: self.vote() }).await?;
-        let mut storage = self.node.store().wl();
-        storage.append(entries).expect("Raft's entries follow its log");
-        storage.set_hardstate(self.node.raft.hard_state());
-        Ok(())
+    fn fail(&self, why: String) {
+        self.failure.borrow_mut().get_or_insert(why);
+        self.changed.notify();
     }
 
-    fn apply(&mut self, entries: Vec<eraftpb::Entry>) -> Result<(), StorageError> {
-        // A new leader's first entry is empty.
-        for entry in entries.iter().filter(|entry| !entry.data.is_empty()) {
-            let records = Vec::<Record>::from_bytes(&entry.data).map_err(|error| self.wal.damaged(error))?;
-            records.iter().for_each(|record| self.image.replay(record));
-        }
-        Ok(())
+    /// Keeps the work for a large image off the reactor.
+    async fn compute<T: Send + 'static>(&self, is_large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
+        if is_large { self.env.offload(work).await } else { work() }
     }
-
-    async fn snapshot(&mut self) -> Result<(), StorageError> {
-        let log = &self.node.raft.raft_log;
-        let (index, term) = (log.last_index(), log.last_term());
-        assert_eq!(log.applied, index, "a snapshot empties the log, so it must hold every entry");
-        let voters = self.image.founding.voters.iter().map(raft_id).collect();
-        let records = self.image.to_records();
-        let snapshot = Snapshot { salt: 0, log_len: 0, index, term, voters, records, vote: self.vote() };
-        self.wal.restart(snapshot, self.snapshot_slack).await?;
-        self.node.store().wl().compact(index).expect("the index is in the log");
-        Ok(())
-    }
-}
-
-fn restore(storage: &MemStorage, snapshot: &Snapshot, updates: Vec<Update>) -> raft::Result<()> {
-    let mut start = eraftpb::Snapshot::default();
-    let metadata = start.mut_metadata();
-    (metadata.index, metadata.term) = (snapshot.index, snapshot.term);
-    metadata.mut_conf_state().voters.clone_from(&snapshot.voters);
-    let mut storage = storage.wl();
-    storage.apply_snapshot(start)?;
-    let mut vote = snapshot.vote;
-    for update in updates {
-        let entry =
-            |e: Entry| eraftpb::Entry { index: e.index, term: e.term, data: e.records.into(), ..Default::default() };
-        storage.append(&update.entries.into_iter().map(entry).collect::<Vec<_>>())?;
-        vote = update.vote;
-    }
-    storage.set_hardstate(HardState {
-        term: vote.term,
-        vote: vote.candidate,
-        commit: vote.commit,
-        ..Default::default()
-    });
-    Ok(())
 }

@@ -5,15 +5,19 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
+
+use super::memory::{Entry, Packed};
+use super::roster::Roster;
 use crate::env::{Env, File, align_up};
-use crate::metadata::Record;
+use crate::metadata::{Record, Voter};
 use crate::storage::frame::{self, Frame};
 use crate::storage::sealed::{self, Format};
 use crate::storage::{At, StorageError, if_present};
-use crate::types::codec::{Codec, stored_fields};
+use crate::types::codec::{Codec, Malformed, stored_fields};
 
 /// Its version also covers the frames.
-const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: 1 };
+const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: 2 };
 const SNAPSHOT_FILE: &str = "snapshot";
 const LOG_FILE: &str = "quorum.wal";
 
@@ -26,25 +30,44 @@ pub struct Vote {
 stored_fields!(Vote { term, candidate, commit });
 
 pub struct Snapshot {
-    pub salt: u64,
-    /// The room reserved for the frames that follow. A shorter file has been cut, which no frame could show.
-    pub log_len: u64,
-    pub index: u64,
-    pub term: u64,
-    pub vote: Vote,
-    pub voters: Vec<u64>,
-    pub records: Vec<Record>,
+    pub own: Voter,
+    pub state: Packed,
+    /// What was not yet applied.
+    pub rest: Update,
 }
-stored_fields!(Snapshot { salt, log_len, index, term, vote, voters, records });
+stored_fields!(Snapshot { own, state, rest });
 
-pub struct Entry {
-    pub index: u64,
-    pub term: u64,
-    pub records: Vec<u8>,
+/// Comes before the snapshot, and describes the frames that follow it.
+#[derive(Clone, Copy)]
+struct Frames {
+    salt: u64,
+    /// The room reserved for them. A shorter file has been cut, which no frame could show.
+    log_len: u64,
 }
-stored_fields!(Entry { index, term, records });
+stored_fields!(Frames { salt, log_len });
 
-/// One frame. Its entries replace any earlier ones from their first index on.
+fn decode(version: u16, mut body: &[u8]) -> Result<(u16, Frames, Snapshot), Malformed> {
+    let frames = Frames::get(&mut body)?;
+    if version > 1 {
+        return Ok((version, frames, Snapshot::from_bytes(body)?));
+    }
+    // Version 1 had one voter, whom the first record names.
+    let ((index, term), vote, _raft_ids) = (Codec::get(&mut body)?, Vote::get(&mut body)?, Vec::<u64>::get(&mut body)?);
+    let Some(Record::Founded { founding }) = Vec::from_bytes(body)?.into_iter().next() else { return Err(Malformed) };
+    let own = *founding.voters.first().ok_or(Malformed)?;
+    let roster = Roster { voters: vec![own], learners: Vec::new() };
+    let state = Packed { index, term, roster, records: Bytes::copy_from_slice(body) };
+    Ok((version, frames, Snapshot { own, state, rest: Update { vote, entries: Vec::new() } }))
+}
+
+fn seal(frames: Frames, snapshot: &Snapshot) -> Bytes {
+    SNAPSHOT.seal(|out| {
+        frames.put(out);
+        snapshot.put(out);
+    })
+}
+
+/// One frame. Each entry replaces any earlier ones from its index on.
 pub struct Update {
     pub vote: Vote,
     pub entries: Vec<Entry>,
@@ -59,6 +82,8 @@ pub struct Wal<E: Env> {
     position: u64,
     sequence: u64,
     log_len: u64,
+    /// Its snapshot is of an older version, whose readers would take our frames for damage.
+    is_outdated: bool,
 }
 
 impl<E: Env> Wal<E> {
@@ -69,15 +94,15 @@ impl<E: Env> Wal<E> {
         env.create(&log).await.at(&log)?;
         // A snapshot without its log means damage, so the log's name comes first.
         env.sync_dir(dir).await.at(dir)?;
-        sealed::replace(env, &dir.join(SNAPSHOT_FILE), SNAPSHOT.seal(|out| snapshot.put(out))).await
+        sealed::replace(env, &dir.join(SNAPSHOT_FILE), seal(Frames { salt: env.random(), log_len: 0 }, snapshot)).await
     }
 
     pub async fn open(env: &E, dir: &Path) -> Result<Option<(Self, Snapshot, Vec<Update>)>, StorageError> {
         let listing = if_present(env.list(dir).await).at(dir)?.unwrap_or_default();
         let len = listing.iter().find(|entry| entry.name == LOG_FILE).map_or(0, |entry| entry.len);
         let path = dir.join(SNAPSHOT_FILE);
-        let snapshot = match SNAPSHOT.read::<Snapshot>(env, &path).await? {
-            Some(snapshot) => snapshot,
+        let (version, Frames { salt, log_len }, snapshot) = match SNAPSHOT.read(env, &path, decode).await? {
+            Some(decoded) => decoded,
             None if len == 0 => return Ok(None),
             None => return Err(StorageError::Damaged { path, what: "it is missing".to_owned() }),
         };
@@ -88,8 +113,8 @@ impl<E: Env> Wal<E> {
         env.sync_dir(dir).await.at(dir)?;
         let bytes = file.read(0, align_up(len + 1) as usize).await.at(&path)?;
 
-        let Snapshot { salt, log_len, .. } = snapshot;
-        let mut wal = Self { env: env.clone(), dir: dir.to_owned(), file, salt, position: 0, sequence: 1, log_len };
+        let (env, dir, is_outdated) = (env.clone(), dir.to_owned(), version < SNAPSHOT.version);
+        let mut wal = Self { env, dir, file, salt, position: 0, sequence: 1, log_len, is_outdated };
         if len < log_len {
             return Err(wal.damaged(format!("it ends at position {len}, but {log_len} bytes were synced")));
         }
@@ -115,19 +140,19 @@ impl<E: Env> Wal<E> {
         Ok(())
     }
 
-    pub fn is_full(&self) -> bool {
-        self.position > self.log_len
+    pub fn wants_snapshot(&self) -> bool {
+        self.is_outdated || self.position > self.log_len
     }
 
     /// Stores `snapshot` under a new salt, and starts the log again with room for `slack` more bytes than it has.
-    pub async fn restart(&mut self, mut snapshot: Snapshot, slack: u64) -> Result<(), StorageError> {
-        (snapshot.salt, snapshot.log_len) = (self.env.random(), align_up(snapshot.to_bytes().len() as u64 + slack));
+    pub async fn restart(&mut self, snapshot: &Snapshot, slack: u64) -> Result<(), StorageError> {
+        let frames = Frames { salt: self.env.random(), log_len: align_up(snapshot.state.records.len() as u64 + slack) };
         let path = self.dir.join(LOG_FILE);
-        self.file.allocate(snapshot.log_len).await.at(&path)?;
+        self.file.allocate(frames.log_len).await.at(&path)?;
         self.file.sync().await.at(&path)?;
-        let contents = SNAPSHOT.seal(|out| snapshot.put(out));
-        sealed::replace(&self.env, &self.dir.join(SNAPSHOT_FILE), contents).await?;
-        (self.salt, self.log_len, self.position, self.sequence) = (snapshot.salt, snapshot.log_len, 0, 1);
+        sealed::replace(&self.env, &self.dir.join(SNAPSHOT_FILE), seal(frames, snapshot)).await?;
+        (self.salt, self.log_len, self.position, self.sequence) = (frames.salt, frames.log_len, 0, 1);
+        self.is_outdated = false;
         Ok(())
     }
 

@@ -72,7 +72,8 @@ impl Churn {
 
     fn deliver(&mut self) {
         if !self.delayed.is_empty() {
-            _ = self.c.run(self.delayed.swap_remove(self.c.random.usize(..self.delayed.len())));
+            let command = self.delayed.swap_remove(self.c.random.usize(..self.delayed.len()));
+            _ = self.c.run(command);
         }
     }
 

@@ -194,7 +194,7 @@ impl<E: Env> Shard<E> {
         loop {
             let is_due = || !feed.parcel.borrow().is_empty() || feed.watchdog.owes_beat();
             feed.has_work.until(|| is_due() || !feed.ready.borrow().is_empty()).await;
-            while let Some(tap) = { feed.ready.borrow_mut().pop_front() } {
+            for tap in std::iter::from_fn(|| feed.ready.borrow_mut().pop_front()) {
                 self.draw(feed, tap);
                 if feed.is_full() {
                     break;

@@ -105,7 +105,7 @@ impl<E: Env> Shard<E> {
 
     /// Apart from the link's own task, so that partitions which are caught up never wait for the disk.
     async fn read_cold(self: Rc<Self>, feed: Rc<Feed>) {
-        while let Some(tap) = { feed.cold.borrow_mut().pop_front() } {
+        for tap in std::iter::from_fn(|| feed.cold.borrow_mut().pop_front()) {
             let opened = self.with_tapped(&tap, |Leading { leader, .. }| (leader.store.clone(), leader.log.clone()));
             let Some((store, log)) = opened else { continue };
             let (from, limit) = tap.next_read(&log);

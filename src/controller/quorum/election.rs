@@ -1,0 +1,133 @@
+//! When a voter campaigns. raft-rs would roll its own dice for that, and could not know that a leader has died.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use raft::StateRole;
+use raft::eraftpb::MessageType;
+
+use super::Quorum;
+use super::roster::raft_id;
+use crate::env::{Env, Signal, timeout};
+use crate::types::NodeId;
+
+const TICKS_PER_FETCH_TIMEOUT: u32 = 10;
+/// For this long after hearing from a leader, a voter ignores campaigns. It ends before any follower starts one.
+const LEASE_TICKS: usize = 8;
+const NEVER: usize = usize::MAX / 2;
+/// Doubles with each campaign that finds no leader, up to the election timeout.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+
+pub fn raft_config(id: u64, applied: u64) -> raft::Config {
+    raft::Config {
+        id,
+        applied,
+        pre_vote: true,
+        check_quorum: true,
+        heartbeat_tick: 1,
+        election_tick: LEASE_TICKS,
+        max_election_tick: NEVER + 1,
+        max_size_per_msg: 1 << 20,
+        max_inflight_msgs: 32,
+        ..raft::Config::default()
+    }
+}
+
+#[derive(Default)]
+pub struct Timer {
+    campaign_at: Cell<Duration>,
+    campaigns: Cell<u32>,
+    moved_forward: Signal,
+}
+
+impl<E: Env> Quorum<E> {
+    pub(super) async fn keep_time(self: Rc<Self>) {
+        let (timer, mut tick_at) = (&self.timer, self.env.now());
+        while !self.has_failed() {
+            let wake_at = tick_at.min(timer.campaign_at.get());
+            let moved = timer.moved_forward.until(|| timer.campaign_at.get() < wake_at);
+            timeout(&self.env, wake_at.saturating_sub(self.env.now()), moved).await;
+            if self.env.now() >= tick_at {
+                tick_at = self.env.now() + self.settings.fetch_timeout / TICKS_PER_FETCH_TIMEOUT;
+                self.tick();
+            }
+            if self.env.now() >= timer.campaign_at.get() {
+                self.campaign();
+            }
+            self.pump();
+        }
+    }
+
+    fn tick(&self) {
+        self.node.borrow_mut().raft.set_randomized_election_timeout(NEVER);
+        self.node.borrow_mut().tick();
+        self.amend_roster();
+        self.found_if_all_have_met();
+    }
+
+    pub(super) fn campaign(&self) {
+        let mut node = self.node.borrow_mut();
+        let may_lead = node.raft.promotable() && !self.writer.is_installing() && !self.is_resigning.get();
+        if may_lead && node.raft.state != StateRole::Leader {
+            node.campaign().expect("a campaign is never refused");
+        }
+        let campaigns = self.timer.campaigns.replace(self.timer.campaigns.get().saturating_add(1));
+        let pause = (FIRST_PAUSE * 2u32.pow(campaigns.min(20) + 1)).min(self.settings.election_timeout / 2);
+        self.campaign_in(pause, pause);
+    }
+
+    fn campaign_in(&self, least: Duration, spread: Duration) {
+        let at = self.env.now() + least + spread * (self.env.random() % 1024) as u32 / 1024;
+        if at < self.timer.campaign_at.replace(at) {
+            self.timer.moved_forward.notify();
+        }
+    }
+
+    /// An election may succeed now, if there is no leader.
+    pub(super) fn hurry(&self) {
+        if self.node.borrow().raft.leader_id == raft::INVALID_ID {
+            self.timer.campaigns.set(0);
+            self.campaign_in(FIRST_PAUSE, FIRST_PAUSE);
+        }
+    }
+
+    /// After Raft has taken a message.
+    pub(super) fn note_message(&self, kind: MessageType, from: u64, term: u64) {
+        let (raft, Self { settings, .. }) = (&self.node.borrow().raft, self);
+        if kind == MessageType::MsgTimeoutNow || kind == MessageType::MsgRequestVote && raft.vote == from {
+            self.campaign_in(settings.election_timeout / 2, settings.election_timeout / 2);
+        } else if (raft.leader_id, raft.term) == (from, term) {
+            self.timer.campaigns.set(0);
+            self.campaign_in(settings.fetch_timeout, settings.election_timeout / 4);
+        }
+    }
+
+    /// Its port refuses connections, so there is no point in waiting for it to time out.
+    pub(super) fn note_dead(&self, voter: NodeId) {
+        if self.leader() == Some(voter) {
+            self.node.borrow_mut().raft.leader_id = raft::INVALID_ID;
+            self.hurry();
+            self.pump();
+        }
+    }
+
+    /// Before a stop: hands the lead to the voter that has most of the log.
+    pub async fn resign(&self) {
+        self.is_resigning.set(true);
+        self.changed.notify();
+        let Some(successor) = self.successor() else { return };
+        self.node.borrow_mut().transfer_leader(successor);
+        self.pump();
+        let is_replaced = || self.leader().is_some_and(|leader| leader != self.own.node);
+        timeout(&self.env, self.settings.election_timeout, self.changed.until(is_replaced)).await;
+    }
+
+    fn successor(&self) -> Option<u64> {
+        let node = self.node.borrow();
+        let voters = &node.store().applied.roster.voters;
+        let linked = self.peers.values().filter_map(|peer| peer.voter()).filter(|voter| voters.contains(voter));
+        let matched = |id: &u64| node.raft.prs().get(*id).map(|progress| progress.matched);
+        linked.map(|voter| raft_id(&voter)).max_by_key(matched).filter(|_| node.raft.state == StateRole::Leader)
+    }
+}

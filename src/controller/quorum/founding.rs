@@ -1,0 +1,127 @@
+//! How a voter comes by its log. There is no format step: a new directory gets an identity and an empty log, and the
+//! voter with the lowest id founds the cluster once every other has told it that it, too, is new. The others then get
+//! the founding record as a snapshot, whenever that may be.
+
+use raft::eraftpb::HardState;
+use tracing::info;
+
+use super::memory::{self, Applied, Memory};
+use super::roster::{self, Amendment, Roster};
+use super::wal::{Snapshot, Update, Vote, Wal};
+use super::wire::Greeting;
+use super::{Quorum, Settings};
+use crate::env::Env;
+use crate::metadata::{Founding, Image, Record, Voter};
+use crate::storage::{METADATA_LOG, StorageError};
+use crate::types::Id;
+
+pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter, Memory), StorageError> {
+    let dir = settings.root.join(METADATA_LOG);
+    let (wal, Snapshot { own, state, rest }, updates) = loop {
+        match Wal::open(env, &dir).await? {
+            Some(opened) => break opened,
+            None => Wal::create(env, &dir, &first_snapshot(env, settings)?).await?,
+        }
+    };
+    let mut memory = Memory::new(Applied::unpack(state).map_err(|error| wal.damaged(error))?);
+    for Update { vote, entries } in std::iter::once(rest).chain(updates) {
+        memory.vote = HardState { term: vote.term, vote: vote.candidate, commit: vote.commit, ..HardState::default() };
+        let follows = entries.into_iter().all(|entry| memory.append(entry.into()));
+        if !follows || !(memory.applied.index..=memory.last()).contains(&vote.commit) {
+            return Err(wal.damaged("its entries do not follow each other"));
+        }
+    }
+    if roster::raft_id(&own) == raft::INVALID_ID {
+        return Err(wal.damaged("it names no directory"));
+    }
+    check(settings, own, &memory).map_err(StorageError::Mismatch)?;
+    Ok((wal, own, memory))
+}
+
+fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<Snapshot, StorageError> {
+    let own = Voter { node: settings.node, directory: Id::generate(|| env.random()) };
+    let applied = match (settings.voters.len(), settings.belongs_to) {
+        (1, None) => founded(env, settings.cluster_id.clone(), vec![own]),
+        // A new cluster would know none of the topics in a directory that has been used.
+        (1, Some(_)) => {
+            return Err(StorageError::Mismatch(format!(
+                "log.dirs belongs to a cluster whose metadata log is not in {}: restore it, or correct metadata.log.dir",
+                settings.root.display()
+            )));
+        }
+        _ => Applied::default(),
+    };
+    let rest = Update { vote: Vote { term: 1, candidate: 0, commit: applied.index }, entries: Vec::new() };
+    Ok(Snapshot { own, state: applied.pack(), rest })
+}
+
+fn founded(env: &impl Env, cluster_id: Option<String>, voters: Vec<Voter>) -> Applied {
+    let new_id = || Id::generate(|| env.random());
+    let cluster_id = cluster_id.unwrap_or_else(|| new_id().to_string());
+    let (mut image, roster) = (Image::default(), Roster { voters: voters.clone(), learners: Vec::new() });
+    image.replay(&Record::Founded { founding: Founding { cluster_id, incarnation: new_id(), voters } });
+    Applied { index: 1, term: 1, roster, image }
+}
+
+fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String> {
+    let (root, Applied { index, roster, image, .. }) = (settings.root.display(), &memory.applied);
+    let Founding { cluster_id, incarnation, .. } = &*image.founding;
+    if let Some(wanted) = settings.cluster_id.as_ref().filter(|&wanted| *index > 0 && wanted != cluster_id) {
+        return Err(format!("cluster.id is {wanted}, but {root} belongs to cluster {cluster_id}"));
+    }
+    if own.node != settings.node {
+        return Err(format!("node.id is {}, but {root} belongs to node {}", settings.node.0, own.node.0));
+    }
+    if settings.belongs_to.is_some_and(|theirs| *index > 0 && theirs != *incarnation) {
+        return Err(format!("log.dirs belongs to another cluster than the metadata log in {root} ({cluster_id})"));
+    }
+    let promoted = memory.after(*index).into_iter().flatten().filter_map(|entry| match memory::amendment_in(entry) {
+        Ok(Some(Amendment::Promote(voter))) => Some(voter),
+        _ => None,
+    });
+    let is_unlisted = |voter: &Voter| settings.voters.iter().all(|listed| listed.node != voter.node);
+    match roster.voters.iter().copied().chain(promoted).find(is_unlisted) {
+        Some(voter) => Err(format!("controller.quorum.voters must name node {}, a voter of {root}", voter.node.0)),
+        None => Ok(()),
+    }
+}
+
+impl<E: Env> Quorum<E> {
+    pub(super) fn greeting(&self) -> Greeting {
+        let founding = self.writer.incoming_founding().unwrap_or_else(|| self.image().founding);
+        let is_member = founding.incarnation != Id::default();
+        Greeting {
+            voter: self.own,
+            cluster_id: is_member.then(|| founding.cluster_id.clone()).or_else(|| self.settings.cluster_id.clone()),
+            incarnation: is_member.then_some(founding.incarnation).or(self.settings.belongs_to),
+            is_member,
+            voters: self.settings.voters.iter().map(|voter| voter.node).collect(),
+        }
+    }
+
+    /// A voter that answers a greeting listens to no earlier process of the greeter's node. So none that said it was
+    /// new can still be drawn into a cluster that this node founded before it was wiped.
+    pub(super) fn found_if_all_have_met(&self) {
+        let is_first = self.peers.keys().all(|&other| self.own.node < other);
+        if self.applied() > 0 || !is_first || !self.writer.takes_snapshot() {
+            return;
+        }
+        let greetings: Option<Vec<_>> = self.peers.values().map(|peer| peer.greeting()).collect();
+        let Some(mut greetings) = greetings else { return };
+        greetings.insert(0, self.greeting());
+        let cluster_id = greetings.iter().find_map(|greeting| greeting.cluster_id.clone());
+        let agrees = |greeting: &Greeting| {
+            let wants_same_id = greeting.cluster_id.is_none() || greeting.cluster_id == cluster_id;
+            greeting.incarnation.is_none() && wants_same_id && greeting.lists_same_voters(&greetings[0])
+        };
+        if !greetings.iter().all(agrees) {
+            return;
+        }
+        let applied = founded(&self.env, cluster_id, greetings.iter().map(|greeting| greeting.voter).collect());
+        if applied.roster.is_sound() && self.node.borrow_mut().raft.restore(applied.for_raft()) {
+            info!("all {} voters are new, and found cluster {}", greetings.len(), applied.image.founding.cluster_id);
+            self.writer.install(applied);
+            self.hurry();
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The links between voters. Each dials every other and sends its messages that way. All that comes back is a
+//! greeting, and then a sign of life now and then.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use raft::SnapshotStatus;
+use raft::eraftpb::{Message, MessageType};
+use tracing::{debug, warn};
+
+use super::Quorum;
+use super::memory::Applied;
+use super::roster::raft_id;
+use super::wire::{self, Greeting};
+use crate::config::VoterAddress;
+use crate::env::{Env, Link, Signal, timeout};
+use crate::metadata::Voter;
+use crate::protocol::peer::{self, Hello, Purpose};
+
+const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
+/// Raft sends again what is dropped.
+const MAX_QUEUED_MESSAGES: usize = 256;
+/// A larger frame is decoded on an ordinary thread.
+const INLINE_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Peer {
+    /// While our link to it is up.
+    greeting: RefCell<Option<Greeting>>,
+    outbox: RefCell<VecDeque<(Message, Option<Applied>)>>,
+    /// Counts the links that it has made to us. Only the latest is listened to.
+    calls: Cell<u64>,
+    heard: Cell<Option<(Voter, Duration)>>,
+    /// What was last logged against it.
+    complaint: RefCell<String>,
+    changed: Signal,
+}
+
+impl Peer {
+    pub fn greeting(&self) -> Option<Greeting> {
+        self.greeting.borrow().clone()
+    }
+
+    pub fn voter(&self) -> Option<Voter> {
+        self.greeting.borrow().as_ref().map(|greeting| greeting.voter)
+    }
+
+    pub fn heard_at(&self, voter: &Voter) -> Option<Duration> {
+        self.heard.get().filter(|(speaker, _)| speaker == voter).map(|(_, at)| at)
+    }
+
+    fn complain(&self, why: &str) {
+        if self.complaint.replace(why.to_owned()) != why {
+            warn!("{why}");
+        }
+    }
+}
+
+impl<E: Env> Quorum<E> {
+    pub(super) fn post(&self, message: Message, applied: &Applied) {
+        let is_addressee = |peer: &&Peer| peer.voter().is_some_and(|voter| raft_id(&voter) == message.to);
+        let Some(peer) = self.peers.values().find(is_addressee) else { return };
+        // Raft waits to hear how a snapshot has fared, so one is never dropped from a link that lives.
+        let snapshot = (message.msg_type == MessageType::MsgSnapshot).then(|| applied.clone());
+        if snapshot.is_some() || peer.outbox.borrow().len() < MAX_QUEUED_MESSAGES {
+            peer.outbox.borrow_mut().push_back((message, snapshot));
+            peer.changed.notify();
+        }
+    }
+
+    async fn until_failure(&self) -> io::Result<Infallible> {
+        self.changed.until(|| self.has_failed()).await;
+        Err(io::Error::other("this voter has failed"))
+    }
+
+    async fn patiently<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        timeout(&self.env, self.settings.fetch_timeout, work).await.ok_or(ErrorKind::TimedOut)?
+    }
+
+    pub(super) async fn keep_linked(self: Rc<Self>, address: VoterAddress) {
+        let (peer, mut pause) = (&self.peers[&address.node], PAUSES.0);
+        while !self.has_failed() {
+            let calls = peer.calls.get();
+            let Err(error) = self.run_link(&address, peer).or(self.until_failure()).await;
+            debug!("the link to voter {} has ended: {error}", address.node.0);
+            peer.outbox.take();
+            if peer.greeting.take().is_some() {
+                pause = PAUSES.0;
+            }
+            if error.kind() == ErrorKind::ConnectionRefused {
+                self.note_dead(address.node);
+            }
+            self.env.sleep(PAUSES.0).await;
+            // A call from it shows that it is back.
+            timeout(&self.env, pause - PAUSES.0, peer.changed.until(|| peer.calls.get() != calls)).await;
+            pause = PAUSES.1.min(2 * pause);
+        }
+    }
+
+    async fn run_link(&self, address: &VoterAddress, peer: &Peer) -> io::Result<Infallible> {
+        let hello = Hello { node: self.own.node, purpose: Purpose::Quorum {} };
+        let link = self.patiently(peer::dial(&self.env, &address.host, address.port, &hello)).await?;
+        self.patiently(peer::send(&link, &self.greeting())).await?;
+        let greeting: Greeting = self.patiently(peer::receive(&link)).await?;
+        self.judge(address, peer, &greeting).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
+        let id = raft_id(&greeting.voter);
+        peer.greeting.replace(Some(greeting));
+        {
+            // What was sent before may have been lost.
+            let mut node = self.node.borrow_mut();
+            node.report_snapshot(id, SnapshotStatus::Failure);
+            node.report_unreachable(id);
+            node.ping();
+        }
+        self.hurry();
+        self.found_if_all_have_met();
+        self.pump();
+        let signs_of_life = async {
+            loop {
+                self.patiently(link.receive()).await?;
+            }
+        };
+        self.send_messages(&link, peer).or(signs_of_life).await
+    }
+
+    fn judge(&self, address: &VoterAddress, peer: &Peer, theirs: &Greeting) -> Result<(), String> {
+        let (ours, Voter { node, directory }) = (self.greeting(), theirs.voter);
+        if node != address.node {
+            return Err(format!("controller.quorum.voters has {address}, but node {} answers there", node.0));
+        }
+        if [raft::INVALID_ID, raft_id(&self.own)].contains(&raft_id(&theirs.voter)) {
+            return Err(format!("voter {} has the metadata directory {directory}: is it a copy?", node.0));
+        }
+        // Only a newcomer gives up. One stray node must not bring down the voters of a running cluster.
+        ours.check(theirs).inspect_err(|why| {
+            if theirs.is_member && !ours.is_member {
+                self.fail(why.clone());
+            }
+        })?;
+        if !ours.lists_same_voters(theirs) {
+            peer.complain(&format!("node {} has other controller.quorum.voters than this one", node.0));
+        }
+        Ok(())
+    }
+
+    async fn send_messages(&self, link: &E::Link, peer: &Peer) -> io::Result<Infallible> {
+        loop {
+            peer.changed.until(|| !peer.outbox.borrow().is_empty()).await;
+            let (message, snapshot) = peer.outbox.borrow_mut().pop_front().expect("one is waiting");
+            let (to, is_snapshot, is_large) =
+                (message.to, snapshot.is_some(), snapshot.as_ref().is_some_and(Applied::is_large));
+            link.send(vec![self.compute(is_large, move || wire::encode(message, snapshot)).await.into()]).await?;
+            if is_snapshot {
+                self.node.borrow_mut().report_snapshot(to, SnapshotStatus::Finish);
+                self.pump();
+            }
+        }
+    }
+
+    /// Serves a link that another voter has made.
+    pub async fn serve(self: Rc<Self>, link: E::Link, hello: Hello) {
+        let Err(error) = self.listen(&link).or(self.until_failure()).await;
+        debug!("the link from voter {} has ended: {error}", hello.node.0);
+    }
+
+    async fn listen(&self, link: &E::Link) -> io::Result<Infallible> {
+        let (theirs, ours): (Greeting, _) = (self.patiently(peer::receive(link)).await?, self.greeting());
+        let peer = self.peers.get(&theirs.voter.node).filter(|_| ours.check(&theirs).is_ok());
+        // It comes before the answer, which promises that no earlier link will be heeded.
+        let call = peer.map(|peer| (peer, peer.calls.replace(peer.calls.get() + 1) + 1));
+        // A stranger is answered too, so that it can say what is wrong.
+        self.patiently(peer::send(link, &ours)).await?;
+        let (peer, call) = call.ok_or_else(|| io::Error::other("it is no voter of this cluster"))?;
+        peer.changed.notify();
+        let replaced = async {
+            peer.changed.until(|| peer.calls.get() != call).await;
+            Err(io::Error::other("it has made another"))
+        };
+        let signs_of_life = async {
+            loop {
+                self.env.sleep(self.settings.fetch_timeout / 3).await;
+                peer::send(link, &0_u8).await?;
+            }
+        };
+        replaced.or(self.take_messages(link, peer, theirs.voter)).or(signs_of_life).await
+    }
+
+    async fn take_messages(&self, link: &E::Link, peer: &Peer, from: Voter) -> io::Result<Infallible> {
+        loop {
+            let frame = link.receive().await?;
+            let (mut message, snapshot) =
+                self.compute(frame.len() > INLINE_BYTES, move || wire::decode(&frame)).await?;
+            let writer = &self.writer;
+            self.changed
+                .until(|| if snapshot.is_some() { writer.takes_snapshot() } else { writer.takes_message() })
+                .await;
+            peer.heard.set(Some((from, self.env.now())));
+            (message.from, message.to) = (raft_id(&from), raft_id(&self.own));
+            self.step(message, snapshot).map_err(io::Error::other)?;
+            self.pump();
+        }
+    }
+
+    fn step(&self, message: Message, snapshot: Option<Applied>) -> Result<(), String> {
+        let Message { msg_type: kind, from, term, .. } = message;
+        let (last, own_term) = {
+            let raft = &self.node.borrow().raft;
+            (raft.raft_log.last_index(), raft.term)
+        };
+        let ours = snapshot.as_ref().and_then(|_| self.greeting().incarnation);
+        match kind {
+            _ if from == raft::INVALID_ID || from == message.to => return Err("it has no identity of its own".into()),
+            // Its acknowledgement may have made a majority, so this voter must not help to elect anyone.
+            MessageType::MsgHeartbeat if term >= own_term && message.commit > last => {
+                self.fail(format!(
+                    "the metadata log in {} has lost entries that it acknowledged: remove it, to have it copied anew",
+                    self.settings.root.display()
+                ));
+                return Ok(());
+            }
+            MessageType::MsgAppendResponse if term == own_term && message.index > last => {
+                return Err("it acknowledges entries that were never sent".into());
+            }
+            _ if ours.is_some() && ours != snapshot.as_ref().map(|theirs| theirs.image.founding.incarnation) => {
+                return Err("its snapshot is of another cluster".into());
+            }
+            _ => {}
+        }
+        // It refuses only the answers of nodes that have left the roster.
+        let _ = self.node.borrow_mut().step(message);
+        if let Some(snapshot) = snapshot.filter(|_| self.node.borrow().snap().is_some()) {
+            self.writer.install(snapshot);
+        }
+        self.note_message(kind, from, term);
+        Ok(())
+    }
+}

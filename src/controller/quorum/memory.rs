@@ -1,0 +1,211 @@
+//! The end of the log as raft-rs reads it, and the state that the log has led to.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use raft::eraftpb::{self, EntryType, HardState};
+use raft::{GetEntriesContext, RaftState, StorageError};
+
+use super::roster::{Amendment, Roster};
+use crate::metadata::{Image, Record};
+use crate::types::codec::{Codec, Malformed, stored_fields};
+
+/// No list of records is long enough for its count to begin with this.
+const AMENDMENT_MARK: u8 = 0xff;
+/// An image of more partitions than this is encoded on an ordinary thread.
+const INLINE_PARTITIONS: usize = 2000;
+
+/// As it is stored and sent. Its body is a list of records, a marked amendment, or for a new leader nothing.
+pub struct Entry {
+    pub index: u64,
+    pub term: u64,
+    body: Bytes,
+}
+stored_fields!(Entry { index, term, body });
+
+impl From<&eraftpb::Entry> for Entry {
+    fn from(entry: &eraftpb::Entry) -> Self {
+        let body = match entry.entry_type {
+            EntryType::EntryNormal => entry.data.clone(),
+            _ => [&[AMENDMENT_MARK], &entry.context[..]].concat().into(),
+        };
+        Self { index: entry.index, term: entry.term, body }
+    }
+}
+
+impl From<Entry> for eraftpb::Entry {
+    fn from(Entry { index, term, body }: Entry) -> Self {
+        let entry = Self { index, term, ..Self::default() };
+        match body.first() {
+            Some(&AMENDMENT_MARK) => Self { entry_type: EntryType::EntryConfChange, context: body.slice(1..), ..entry },
+            _ => Self { data: body, ..entry },
+        }
+    }
+}
+
+pub fn records_in(entry: &eraftpb::Entry) -> Result<Vec<Record>, Malformed> {
+    if entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty() {
+        Codec::from_bytes(&entry.data)
+    } else {
+        Ok(Vec::new())
+    }
+}
+
+pub fn amendment_in(entry: &eraftpb::Entry) -> Result<Option<Amendment>, Malformed> {
+    (entry.entry_type != EntryType::EntryNormal).then(|| Codec::from_bytes(&entry.context)).transpose()
+}
+
+/// All that the log up to `index` amounts to. Index 0 is a voter that is in no cluster yet.
+#[derive(Clone, Default)]
+pub struct Applied {
+    pub index: u64,
+    pub term: u64,
+    pub roster: Roster,
+    pub image: Image,
+}
+
+/// `Applied`, as it is stored and sent.
+pub struct Packed {
+    pub index: u64,
+    pub term: u64,
+    pub roster: Roster,
+    pub records: Bytes,
+}
+stored_fields!(Packed { index, term, roster, records });
+
+impl Applied {
+    pub fn is_large(&self) -> bool {
+        self.image.partition_count() > INLINE_PARTITIONS
+    }
+
+    pub fn pack(self) -> Packed {
+        let Self { index, term, roster, image } = self;
+        Packed { index, term, roster, records: image.to_records().to_bytes().into() }
+    }
+
+    pub fn unpack(Packed { index, term, roster, records }: Packed) -> Result<Self, Malformed> {
+        if index > 0 && (term == 0 || !roster.is_sound()) {
+            return Err(Malformed);
+        }
+        let mut applied = Self { index, term, roster, image: Image::default() };
+        applied.replay(&Vec::from_bytes(&records)?).map(|()| applied)
+    }
+
+    pub fn replay(&mut self, records: &[Record]) -> Result<(), Malformed> {
+        let replay = |record| self.image.fits(record).then(|| self.image.replay(record)).ok_or(Malformed);
+        records.iter().try_for_each(replay)
+    }
+
+    /// The image travels beside Raft's message and not in it, so this costs nothing.
+    pub fn for_raft(&self) -> eraftpb::Snapshot {
+        let mut snapshot = eraftpb::Snapshot::default();
+        let metadata = snapshot.mut_metadata();
+        (metadata.index, metadata.term) = (self.index, self.term);
+        metadata.set_conf_state(self.roster.for_raft());
+        snapshot
+    }
+}
+
+pub struct Memory {
+    pub applied: Applied,
+    /// Read only at the start.
+    pub vote: HardState,
+    /// The index and the term of the entry before the first one kept.
+    base: (u64, u64),
+    entries: VecDeque<eraftpb::Entry>,
+    bytes: usize,
+}
+
+fn weight(entry: &eraftpb::Entry) -> usize {
+    size_of_val(entry) + entry.data.len()
+}
+
+impl Memory {
+    pub fn new(applied: Applied) -> Self {
+        let base = (applied.index, applied.term);
+        Self { applied, vote: HardState::default(), base, entries: VecDeque::new(), bytes: 0 }
+    }
+
+    pub fn last(&self) -> u64 {
+        self.base.0 + self.entries.len() as u64
+    }
+
+    /// For a snapshot that has been received.
+    pub fn start_after(&mut self, index: u64, term: u64) {
+        (self.base, self.entries, self.bytes) = ((index, term), VecDeque::new(), 0);
+    }
+
+    /// Replaces any from its index on. Says whether it has a place.
+    pub fn append(&mut self, entry: eraftpb::Entry) -> bool {
+        if entry.index <= self.base.0 || entry.index > self.last() + 1 {
+            return false;
+        }
+        let kept = (entry.index - self.base.0 - 1) as usize;
+        self.bytes -= self.entries.drain(kept..).map(|replaced| weight(&replaced)).sum::<usize>();
+        self.bytes += weight(&entry);
+        self.entries.push_back(entry);
+        true
+    }
+
+    /// Forgets applied entries for as long as `budget` bytes remain.
+    pub fn trim(&mut self, budget: usize) {
+        while let Some(oldest) = self.entries.front()
+            && oldest.index <= self.applied.index
+            && self.bytes - weight(oldest) >= budget
+        {
+            (self.base, self.bytes) = ((oldest.index, oldest.term), self.bytes - weight(oldest));
+            self.entries.pop_front();
+        }
+    }
+
+    pub fn after(&self, index: u64) -> Option<impl Iterator<Item = &eraftpb::Entry>> {
+        let skipped = index.checked_sub(self.base.0).filter(|_| index <= self.last())?;
+        Some(self.entries.range(skipped as usize..))
+    }
+
+    pub fn records_after(&self, index: u64) -> Option<Vec<Record>> {
+        let applied = self.after(index)?.take_while(|entry| entry.index <= self.applied.index);
+        Some(applied.flat_map(|entry| records_in(entry).expect("it was read when it was applied")).collect())
+    }
+}
+
+impl raft::Storage for Memory {
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        Ok(RaftState::new(self.vote.clone(), self.applied.roster.for_raft()))
+    }
+
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        _: GetEntriesContext,
+    ) -> raft::Result<Vec<eraftpb::Entry>> {
+        let (limit, mut taken) = (max_size.into().unwrap_or(u64::MAX), 0);
+        let fits = |entry: &&eraftpb::Entry| {
+            let is_first = taken == 0;
+            taken += weight(entry) as u64;
+            entry.index < high && (is_first || taken <= limit)
+        };
+        Ok(self.after(low - 1).ok_or(StorageError::Compacted)?.take_while(fits).cloned().collect())
+    }
+
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        match index.checked_sub(self.base.0).ok_or(StorageError::Compacted)? {
+            0 => Ok(self.base.1),
+            place => Ok(self.entries.get(place as usize - 1).ok_or(StorageError::Unavailable)?.term),
+        }
+    }
+
+    fn first_index(&self) -> raft::Result<u64> {
+        Ok(self.base.0 + 1)
+    }
+
+    fn last_index(&self) -> raft::Result<u64> {
+        Ok(self.last())
+    }
+
+    fn snapshot(&self, _: u64, _: u64) -> raft::Result<eraftpb::Snapshot> {
+        Ok(self.applied.for_raft())
+    }
+}

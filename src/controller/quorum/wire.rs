@@ -1,0 +1,158 @@
+//! What voters say to each other. raft-rs trusts its messages and panics on nonsense, so they are checked here.
+
+use bytes::Bytes;
+use raft::eraftpb::{Message, MessageType};
+
+use super::memory::{Applied, Entry, Packed};
+use crate::metadata::Voter;
+use crate::types::codec::{Codec, Malformed, stored_fields};
+use crate::types::{Id, NodeId};
+
+/// On the wire, a kind is its place in this list.
+const KINDS: [MessageType; 10] = [
+    MessageType::MsgAppend,
+    MessageType::MsgAppendResponse,
+    MessageType::MsgHeartbeat,
+    MessageType::MsgHeartbeatResponse,
+    MessageType::MsgRequestPreVote,
+    MessageType::MsgRequestPreVoteResponse,
+    MessageType::MsgRequestVote,
+    MessageType::MsgRequestVoteResponse,
+    MessageType::MsgSnapshot,
+    MessageType::MsgTimeoutNow,
+];
+/// No term or index gets near this, and adding to it does not overflow.
+const LARGEST_NUMBER: u64 = 1 << 62;
+
+/// The first frame in each direction.
+#[derive(Clone)]
+pub struct Greeting {
+    pub voter: Voter,
+    pub cluster_id: Option<String>,
+    /// A voter whose metadata log was wiped may still know it from its other directories.
+    pub incarnation: Option<Id>,
+    /// Whether it has the founding record.
+    pub is_member: bool,
+    pub voters: Vec<NodeId>,
+}
+stored_fields!(Greeting { voter, cluster_id, incarnation, is_member, voters });
+
+impl Greeting {
+    pub fn lists_same_voters(&self, other: &Self) -> bool {
+        self.voters.len() == other.voters.len() && other.voters.iter().all(|node| self.voters.contains(node))
+    }
+
+    /// Says why this voter must not talk to the other.
+    pub fn check(&self, other: &Self) -> Result<(), String> {
+        let node = other.voter.node.0;
+        match ((&self.cluster_id, &other.cluster_id), (self.incarnation, other.incarnation)) {
+            ((Some(ours), Some(theirs)), _) if ours != theirs => {
+                Err(format!("voter {node} belongs to cluster {theirs:?}, and this node to cluster {ours:?}"))
+            }
+            (_, (Some(ours), Some(theirs))) if ours != theirs => {
+                Err(format!("voter {node} belongs to incarnation {theirs} of the cluster, and this node to {ours}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The link says whom it is from and for.
+struct Letter {
+    kind: u8,
+    term: u64,
+    log_term: u64,
+    index: u64,
+    commit: u64,
+    commit_term: u64,
+    reject: bool,
+    reject_hint: u64,
+    context: Bytes,
+    entries: Vec<Entry>,
+    snapshot: Option<Packed>,
+}
+stored_fields!(Letter {
+    kind,
+    term,
+    log_term,
+    index,
+    commit,
+    commit_term,
+    reject,
+    reject_hint,
+    context,
+    entries,
+    snapshot
+});
+
+pub fn encode(message: Message, snapshot: Option<Applied>) -> Vec<u8> {
+    let Message { msg_type, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, .. } =
+        message;
+    let kind = KINDS.iter().position(|&kind| kind == msg_type).expect("we ask Raft for no other kind") as u8;
+    let (entries, snapshot) = (entries.iter().map(Entry::from).collect(), snapshot.map(Applied::pack));
+    Letter { kind, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, snapshot }
+        .to_bytes()
+}
+
+pub fn decode(frame: &[u8]) -> Result<(Message, Option<Applied>), Malformed> {
+    let Letter { kind, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, snapshot } =
+        Letter::from_bytes(frame)?;
+    let msg_type = *KINDS.get(usize::from(kind)).ok_or(Malformed)?;
+    let start = snapshot.as_ref().map(|snapshot| (snapshot.index, snapshot.term));
+    let is_in_range = term > 0 && log_term <= term && [term, index, commit].iter().all(|&n| n < LARGEST_NUMBER);
+    let is_sound = is_in_range
+        && match (msg_type, start) {
+            (MessageType::MsgSnapshot, Some(start)) => (1..LARGEST_NUMBER).contains(&start.0) && start.1 <= term,
+            (MessageType::MsgSnapshot, None) | (_, Some(_)) => false,
+            (MessageType::MsgAppend, _) => log_term > 0 && follow(&entries, index, log_term, term),
+            _ => entries.is_empty(),
+        };
+    if !is_sound {
+        return Err(Malformed);
+    }
+    let (entries, snapshot) = (entries.into_iter().map(Into::into).collect(), snapshot.map(Applied::unpack));
+    let snapshot = snapshot.transpose()?;
+    let mut message = Message { msg_type, term, log_term, index, commit, commit_term, ..Message::default() };
+    (message.reject, message.reject_hint, message.context, message.entries) = (reject, reject_hint, context, entries);
+    snapshot.iter().for_each(|snapshot| message.set_snapshot(snapshot.for_raft()));
+    Ok((message, snapshot))
+}
+
+fn follow(entries: &[Entry], mut index: u64, mut term: u64, latest_term: u64) -> bool {
+    entries.iter().all(|entry| {
+        let follows = entry.index == index + 1 && (term..=latest_term).contains(&entry.term);
+        (index, term) = (entry.index, entry.term);
+        follows
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use raft::eraftpb;
+
+    use super::*;
+
+    fn append(indexes: &[u64]) -> Message {
+        let entry = |&index| eraftpb::Entry { index, term: 3, data: "body".into(), ..Default::default() };
+        let entries = indexes.iter().map(entry).collect();
+        Message { msg_type: MessageType::MsgAppend, term: 3, log_term: 2, index: 7, entries, ..Message::default() }
+    }
+
+    fn sent(message: Message) -> Result<Message, Malformed> {
+        decode(&encode(message, None)).map(|(message, _)| message)
+    }
+
+    #[test]
+    fn a_message_arrives_as_it_was_unless_raft_would_panic_on_it() {
+        assert_eq!(sent(append(&[8, 9])), Ok(append(&[8, 9])));
+        for nonsense in [
+            append(&[8, 10]),
+            Message { log_term: 0, ..append(&[]) },
+            Message { term: 2, ..append(&[8]) },
+            Message { term: u64::MAX, ..append(&[]) },
+            Message { msg_type: MessageType::MsgSnapshot, ..append(&[]) },
+        ] {
+            assert_eq!(sent(nonsense), Err(Malformed));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Puts what Raft has decided on disk, and only then lets it out. Raft goes on meanwhile, so a slow disk delays
+//! commits but no heartbeat.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use raft::eraftpb::{self, Message, MessageType};
+use tracing::info;
+
+use super::Quorum;
+use super::memory::{self, Applied, Entry};
+use super::wal::{Snapshot, Update, Vote, Wal};
+use crate::env::{Env, Signal};
+use crate::metadata::Founding;
+use crate::storage::StorageError;
+use crate::types::codec::Malformed;
+
+/// Past this many answers that wait for the disk, no link is read.
+const MAX_HELD_MESSAGES: usize = 256;
+
+/// What the next write covers.
+#[derive(Default)]
+struct Round {
+    /// The number of the last `Ready` in it, if there is one.
+    number: Option<u64>,
+    must_write: bool,
+    entries: Vec<Entry>,
+    held: Vec<Message>,
+    /// They wait for the write that records their commit. Raft could do without that write, but it vouches for the
+    /// one before, so that damage to an applied entry is never taken for a torn tail.
+    committed: Vec<eraftpb::Entry>,
+}
+
+#[derive(Default)]
+pub struct Writer {
+    next: RefCell<Round>,
+    is_writing: Cell<bool>,
+    /// A snapshot that Raft has taken, until it is on disk. Nothing else may reach Raft meanwhile.
+    incoming: RefCell<Option<Applied>>,
+    has_work: Signal,
+}
+
+impl Writer {
+    pub fn is_installing(&self) -> bool {
+        self.incoming.borrow().is_some()
+    }
+
+    pub fn incoming_founding(&self) -> Option<Arc<Founding>> {
+        self.incoming.borrow().as_ref().map(|snapshot| snapshot.image.founding.clone())
+    }
+
+    pub fn takes_message(&self) -> bool {
+        !self.is_installing() && self.next.borrow().held.len() < MAX_HELD_MESSAGES
+    }
+
+    /// An amendment that was applied after a snapshot which already has it would undo later ones.
+    pub fn takes_snapshot(&self) -> bool {
+        !self.is_writing.get() && self.next.borrow().number.is_none()
+    }
+
+    pub fn install(&self, snapshot: Applied) {
+        self.incoming.replace(Some(snapshot));
+    }
+}
+
+impl<E: Env> Quorum<E> {
+    /// Takes all that Raft has for us.
+    pub(super) fn pump(&self) {
+        let mut node = self.node.borrow_mut();
+        if !node.has_ready() || self.has_failed() {
+            return;
+        }
+        let (mut ready, mut round) = (node.ready(), self.writer.next.borrow_mut());
+        let promises_nothing = |message: &Message| message.msg_type == MessageType::MsgHeartbeatResponse;
+        let (free, held): (Vec<_>, Vec<_>) = ready.take_persisted_messages().into_iter().partition(promises_nothing);
+        ready.take_messages().into_iter().chain(free).for_each(|message| self.post(message, &node.store().applied));
+        round.held.extend(held);
+        if let Some(snapshot) = node.snap().map(|snapshot| snapshot.get_metadata().clone()) {
+            node.mut_store().start_after(snapshot.index, snapshot.term);
+        }
+        round.must_write |= ready.hs().is_some() || ready.must_sync();
+        for entry in ready.take_entries() {
+            round.entries.push(Entry::from(&entry));
+            assert!(node.mut_store().append(entry), "Raft's entries follow its log");
+        }
+        round.committed.extend(ready.take_committed_entries());
+        round.number = Some(ready.number());
+        if ready.ss().is_some() {
+            self.changed.notify();
+        }
+        node.advance_append_async(ready);
+        self.writer.has_work.notify();
+    }
+
+    pub(super) async fn write_until_failure(self: Rc<Self>, mut wal: Wal<E>) {
+        let writer = &self.writer;
+        loop {
+            writer.has_work.until(|| writer.next.borrow().number.is_some()).await;
+            let mut round = writer.next.take();
+            writer.is_writing.set(true);
+            let written = if round.must_write { self.write(&mut wal, &mut round).await } else { Ok(()) };
+            if let Err(error) = written.and_then(|()| self.finish(round).map_err(|error| wal.damaged(error))) {
+                return self.fail(error.to_string());
+            }
+            writer.is_writing.set(false);
+            self.pump();
+            self.changed.notify();
+        }
+    }
+
+    async fn write(&self, wal: &mut Wal<E>, round: &mut Round) -> Result<(), StorageError> {
+        let state = self.node.borrow().raft.hard_state();
+        let vote = Vote { term: state.term, candidate: state.vote, commit: state.commit };
+        let incoming = self.writer.incoming.borrow().clone();
+        if incoming.is_none() && !wal.wants_snapshot() {
+            return wal.append(&Update { vote, entries: std::mem::take(&mut round.entries) }).await;
+        }
+        // Memory holds just what is on disk and this round, so a snapshot of it takes the place of the write.
+        let applied = incoming.unwrap_or_else(|| self.with_applied(Applied::clone));
+        let entries = self.node.borrow().store().after(applied.index).into_iter().flatten().map(Entry::from).collect();
+        let state = self.compute(applied.is_large(), move || applied.pack()).await;
+        let snapshot = Snapshot { own: self.own, state, rest: Update { vote, entries } };
+        wal.restart(&snapshot, self.settings.snapshot_slack).await
+    }
+
+    fn finish(&self, round: Round) -> Result<(), Malformed> {
+        let mut node = self.node.borrow_mut();
+        round.number.into_iter().for_each(|number| node.on_persist_ready(number));
+        round.held.into_iter().for_each(|message| self.post(message, &node.store().applied));
+        if let Some(snapshot) = self.writer.incoming.take() {
+            if snapshot.index > 1 {
+                info!("the metadata log continues from a snapshot at index {}", snapshot.index);
+            }
+            node.mut_store().applied = snapshot;
+        }
+        for entry in &round.committed {
+            let (amendment, applied) = (memory::amendment_in(entry)?, &mut node.mut_store().applied);
+            applied.replay(&memory::records_in(entry)?)?;
+            (applied.index, applied.term) = (entry.index, entry.term);
+            if let Some(amendment) = amendment {
+                applied.roster.amend(amendment);
+                applied.roster.is_sound().then_some(()).ok_or(Malformed)?;
+                node.apply_conf_change(&amendment.for_raft()).or(Err(Malformed))?;
+                info!("{}", amendment.describe());
+            }
+        }
+        let index = node.store().applied.index;
+        node.advance_apply_to(index);
+        node.mut_store().trim(self.settings.snapshot_slack as usize);
+        Ok(())
+    }
+}
