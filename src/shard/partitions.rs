@@ -168,6 +168,8 @@ impl<E: Env> Shard<E> {
         let Wanted { id, topic, config, .. } = wanted;
         let min_isr = config.min_insync_replicas;
         let log = store.open(id, &topic, config, found);
+        // All of a sole replica is committed, and must stay so if it gains followers before its next write.
+        store.share(&log, state.replicas.len() > 1);
         let partition = Partition {
             store,
             log,

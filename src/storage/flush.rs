@@ -62,9 +62,6 @@ impl<E: Env> Store<E> {
         while let Some(base) = segment_to_begin(log, segment) {
             self.begin_segment(log, base).await?;
         }
-        if log.state.borrow().gaps_below > span.first && !log.has_gap_marker.replace(true) {
-            self.mark_gaps(log).await?;
-        }
         let path = || log.file(segment, LOG);
         let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
         // In this order, or growth would hide with zeros that someone has cut the file.
@@ -102,6 +99,10 @@ impl<E: Env> Store<E> {
             } else {
                 self.raise_durable(log, run.span.next);
             }
+        }
+        // Last, since only a start without checkpoints needs it, and a gap may have joined the run at any await.
+        if log.state.borrow().gaps_below > run.span.first && !log.has_gap_marker.replace(true) {
+            self.mark_gaps(log).await?;
         }
         Ok(())
     }

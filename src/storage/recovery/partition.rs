@@ -72,6 +72,11 @@ pub async fn recover(
     if log.state.lost.is_none() {
         log.cut_and_sync(point).await?;
         log.state.drop_below(log.state.start_offset);
+        // No sync is needed: each start looks again.
+        if !has_gap_marker && log.state.segments.first().is_some_and(|first| first.base < log.state.gaps_below) {
+            let marker = log.dir.join(layout::COMPACTED);
+            env.write_small(&marker, 0, Bytes::new()).await.at(&marker)?;
+        }
     }
     log.state.committed = log.state.committed.min(log.state.next_offset);
     let has_new_segment = log.lengths.keys().next_back().copied() > point.map(|point| point.segment);

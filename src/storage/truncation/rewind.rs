@@ -33,8 +33,10 @@ impl<E: Env> Store<E> {
         .await?;
         bases.into_iter().rev().for_each(|base| segment.take_from_digest(base));
         kept.iter().for_each(|batch| segment.push(batch));
-        state.producers.rewind(to, dropped);
-        Ok(self.ending_with(log, state, segment))
+        let mut state = self.ending_with(log, state, segment);
+        // The log may now end before `to`, and before remembered batches that compaction has removed.
+        state.producers.rewind(state.next_offset, dropped);
+        Ok(state)
     }
 
     /// Ends a log at the last batch of `segment` or, if that is empty, at the last batch before it.
