@@ -4,7 +4,7 @@ pub mod epochs;
 pub mod follower;
 mod isr;
 mod leader;
-mod producers;
+pub mod producers;
 pub mod stream;
 
 pub use isr::{Isr, Moment, Progress, Proposal};

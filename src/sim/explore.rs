@@ -82,9 +82,13 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
 /// Seeds from this one on have topics that expire and are compacted.
 pub const CLEANING: u64 = 1_000_000;
 
-/// Twice as many plain seeds as cleaning ones.
+/// Seeds from this one on are a follower's.
+pub const FOLLOWING: u64 = 2_000_000;
+
+/// Twice as many plain seeds as cleaning ones, and twice as many of those as following ones.
 pub fn mixed_seeds(plain: u64) -> impl Iterator<Item = u64> {
-    seeds(plain).chain(seeds(plain / 2).map(|seed| CLEANING + seed))
+    let from = |first: u64, usual| seeds(usual).map(move |seed| first + seed);
+    from(0, plain).chain(from(CLEANING, plain / 2)).chain(from(FOLLOWING, plain / 4))
 }
 
 fn dirs(seed: u64) -> usize {
@@ -136,6 +140,7 @@ impl World {
             }
         });
         let setup = workload::random_setup(&sim, dirs(self.seed), self.seed >= CLEANING);
+        let setup = Setup { follows: self.seed >= FOLLOWING, ..setup };
         let life = AssertUnwindSafe(|| executor.run(workload::live(&sim, &setup, &history, actions)));
         let (outcome, log) = logs::during(|| catch_unwind(life));
         let complaint = match outcome {

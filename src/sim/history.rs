@@ -6,12 +6,16 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::cuts::Cut;
 use super::model;
 use crate::metadata::{Image, Record};
 use crate::protocol::batch::{self, Header};
 use crate::protocol::records::find_map;
 use crate::storage::directory::Identity;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
+
+/// After a gap of more than this, a batch starts a segment.
+pub const LONG_GAP: i64 = 1 << 30;
 
 /// A batch as a consumer should see it.
 pub struct Sent {
@@ -31,11 +35,21 @@ pub struct Ledger {
     pub trimmed: Offset,
     /// The records that a read found compacted away.
     pub gone: Rc<BTreeSet<Offset>>,
+    /// The rest is for a follower. Its log ends here if no batch ends later.
+    pub floor: Offset,
+    /// The highest committed offset that it was told.
+    pub committed: Offset,
+    /// The cut that is under way. A crash may leave the log as it was before or after.
+    pub cut: Option<Cut>,
+    /// Records that compaction may have removed for the sake of others that a cut then took.
+    pub excused: Rc<BTreeSet<Offset>>,
+    /// For each producer, where the batches begin that it may still retry after a cut.
+    pub retries_from: BTreeMap<i64, Offset>,
 }
 
 impl Ledger {
     pub fn next_offset(&self) -> Offset {
-        self.sent.last().map_or(Offset(0), |last| last.header.next_offset())
+        self.sent.last().map_or(self.floor, |last| last.header.next_offset().max(self.floor))
     }
 
     /// The batches from the one that holds `offset`.
@@ -45,7 +59,9 @@ impl Ledger {
 
     /// Those that a client may still retry, newest first.
     pub fn recent_of(&self, producer: i64) -> Vec<Rc<Sent>> {
-        self.sent.iter().rev().filter(|sent| sent.header.producer_id == producer).take(5).cloned().collect()
+        let from = self.retries_from.get(&producer).copied().unwrap_or_default();
+        let sent = self.sent.iter().rev().take_while(|sent| sent.header.base_offset >= from);
+        sent.filter(|sent| sent.header.producer_id == producer).take(5).cloned().collect()
     }
 }
 
@@ -100,12 +116,33 @@ impl History {
     }
 
     pub fn on_sent(&mut self, id: PartitionId, batch: &[u8], epoch: LeaderEpoch) {
+        self.on_copied(id, batch, self.ledger(id).next_offset(), epoch);
+    }
+
+    pub fn on_copied(&mut self, id: PartitionId, batch: &[u8], base: Offset, epoch: LeaderEpoch) -> Rc<Sent> {
         let (ledger, mut bytes) = (self.ledger_mut(id), batch.to_vec());
-        batch::stamp(&mut bytes, ledger.next_offset(), epoch);
+        batch::stamp(&mut bytes, base, epoch);
         let header = Header::parse(&bytes).unwrap();
         let has_keys = find_map(&header, &bytes, 1 << 20, |record| Some(record.key.is_some())) == Ok(Some(true));
         let keyed = if has_keys { model::decode(&bytes) } else { Vec::new() };
-        ledger.sent.push(Rc::new(Sent { header, bytes: bytes.into(), keyed }));
+        let sent = Rc::new(Sent { header, bytes: bytes.into(), keyed });
+        ledger.sent.push(sent.clone());
+        sent
+    }
+
+    pub fn on_committed(&mut self, id: PartitionId, offset: Offset) {
+        let ledger = self.ledger_mut(id);
+        ledger.committed = ledger.committed.max(offset);
+    }
+
+    pub fn on_cutting(&mut self, id: PartitionId, cut: Cut) {
+        self.ledger_mut(id).cut = Some(cut);
+    }
+
+    pub fn on_cut(&mut self, id: PartitionId, start: Offset, end: Offset) {
+        let ledger = self.ledger_mut(id);
+        *ledger = (ledger.after_cut(start, end))
+            .unwrap_or_else(|| panic!("{id:?} holds {start}..{end} after {:?}", ledger.cut));
     }
 
     pub fn on_trim(&mut self, id: PartitionId, start: Offset) {
@@ -114,7 +151,7 @@ impl History {
     }
 
     pub fn on_start(&mut self, id: PartitionId, start: Offset) {
-        if start != self.ledger(id).start {
+        if start != self.ledger(id).start && self.ledger(id).cut.is_none() {
             self.ledger(id).check_start(start);
             self.ledger_mut(id).start = start;
         }
@@ -134,7 +171,6 @@ impl History {
             if missing.iter().any(|offset| !ledger.gone.contains(offset)) {
                 Rc::make_mut(&mut self.ledger_mut(id).gone).extend(&missing);
             }
-            self.promise(id, next);
             return (next, missing);
         }
         let mut expected = ledger.since(from).iter();
@@ -142,16 +178,32 @@ impl History {
             let sent = expected.next().unwrap_or_else(|| panic!("{id:?} has records at {next} that nobody sent"));
             bytes = bytes.strip_prefix(&*sent.bytes).unwrap_or_else(|| panic!("{id:?} has other bytes at {next}"));
             next = sent.header.next_offset();
-            self.promise(id, next);
         }
         (next, Vec::new())
     }
 
     /// What recovery did not keep must never come back.
-    pub fn on_recovered(&mut self, id: PartitionId, end: Offset) {
+    pub fn on_recovered(&mut self, id: PartitionId, start: Offset, end: Offset) {
         let ledger = self.ledger_mut(id);
+        if let Some(after) = ledger.after_cut(start, end) {
+            *ledger = after;
+        }
+        ledger.cut = None;
+        // The file that was made for the batch after a long gap keeps its offset, even without the batch.
+        if ledger.sent.iter().any(|sent| sent.header.base_offset == end) && end - ledger.floor > LONG_GAP {
+            ledger.floor = end;
+        }
         assert!(end >= ledger.promised, "{id:?} ends at {end}, but was promised up to {}", ledger.promised);
         ledger.sent.retain(|sent| sent.header.next_offset() <= end);
         assert_eq!(ledger.next_offset(), end, "{id:?} has records that nobody sent");
+        ledger.retries_from.values_mut().for_each(|from| *from = end.min(*from));
+    }
+
+    /// A start that was asked for and is not in force after a restart never will be.
+    pub fn on_follower_recovered(&mut self, id: PartitionId, start: Offset, committed: Offset) {
+        self.on_start(id, start);
+        let ledger = self.ledger_mut(id);
+        ledger.trimmed = start;
+        assert!(committed <= ledger.committed.max(start), "{id:?} takes {committed} for committed");
     }
 }

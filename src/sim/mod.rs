@@ -1,6 +1,8 @@
 //! `Env` from a seed, and the tests that run the real storage code on it.
 
 mod contents;
+mod copying;
+mod cuts;
 mod disk;
 mod drive;
 mod executor;

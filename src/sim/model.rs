@@ -33,7 +33,11 @@ impl Ledger {
 
     /// The map model: each key's last record.
     pub fn latest(&self) -> BTreeMap<&Option<Bytes>, &Record> {
-        self.keyed_records().map(|record| (&record.key, record)).collect()
+        self.latest_below(Offset(i64::MAX))
+    }
+
+    pub fn latest_below(&self, end: Offset) -> BTreeMap<&Option<Bytes>, &Record> {
+        self.keyed_records().filter(|record| record.offset < end.0).map(|record| (&record.key, record)).collect()
     }
 
     /// Checks batches of a compacted log. Gives the offset after them, and the offsets that they lack.
@@ -57,6 +61,7 @@ impl Ledger {
         let latest = if missing.is_empty() { BTreeMap::new() } else { self.latest() };
         for record in &missing {
             let may_go = record.value.is_none() || latest[&record.key].offset > record.offset;
+            let may_go = may_go || self.excused.contains(&Offset(record.offset));
             assert!(may_go, "the last record of its key, at {}, is gone", record.offset);
         }
         (next, missing.iter().map(|record| Offset(record.offset)).collect())

@@ -35,6 +35,8 @@ pub struct Setup {
     pub shards_follow_ids: bool,
     /// The seeded workload uses topics that expire and are compacted.
     pub cleans: bool,
+    /// Its logs are a follower's: they copy batches, are told what is committed, and are cut.
+    pub follows: bool,
     pub tuning: Tuning,
 }
 
@@ -78,6 +80,7 @@ impl Setup {
             shards,
             shards_follow_ids: false,
             cleans: false,
+            follows: false,
             tuning,
         }
     }
@@ -111,6 +114,7 @@ pub struct Partitions {
     answered: Signal,
     /// Produces and reads that failed.
     pub errors: Cell<usize>,
+    follows: bool,
 }
 
 impl Partitions {
@@ -129,6 +133,10 @@ impl Partitions {
     fn release(&self, id: PartitionId) {
         if let Some(leader) = self.leaders.borrow_mut().get_mut(&id) {
             leader.release(|header, result| self.answer(id, header, result));
+            // A follower reports this to its leader.
+            if self.follows && self.history.borrow().ledger(id).cut.is_none() {
+                self.history.borrow_mut().promise(id, leader.log.durable_offset());
+            }
         }
     }
 
@@ -159,7 +167,13 @@ impl Partitions {
         limit: ReadLimit,
     ) -> Result<(Offset, Vec<Offset>), Unavailable> {
         let records = self.store(id).read(&self.log(id), from, limit).await?;
-        Ok(self.history.borrow_mut().on_read(id, from, &records.into_pieces().concat()))
+        let (is_promise, mut history) = (!records.is_empty() && !self.follows, self.history.borrow_mut());
+        let (next, gaps) = history.on_read(id, from, &records.into_pieces().concat());
+        // Between replicas, batches are read before they are durable.
+        if is_promise {
+            history.promise(id, next);
+        }
+        Ok((next, gaps))
     }
 
     /// Shows the checker the log's start, as any response would show it to a client.
@@ -186,7 +200,8 @@ impl Partitions {
             return Err(Unavailable);
         }
         let limit = ReadLimit { below: log.durable_offset(), max_bytes: 1 << 20, at_least_one: true };
-        while from < limit.below {
+        let last_end = self.history.borrow().ledger(id).sent.last().map_or(start, |last| last.header.next_offset());
+        while from < limit.below.min(last_end) {
             let (next, gaps) = self.read_with_gaps(id, from, limit).await?;
             assert!(next > from, "{id:?} gives nothing at {from}");
             from = next;
@@ -225,6 +240,7 @@ impl Node {
             unanswered: Cell::default(),
             answered: Signal::default(),
             errors: Cell::default(),
+            follows: setup.follows,
         });
         let mut node = Self { sim: sim.clone(), setup: setup.clone(), partitions, quorum, epoch, stores: Vec::new() };
         let mut found = BTreeMap::new();
@@ -240,8 +256,13 @@ impl Node {
         }
         for wanted in &wanted {
             let log = node.open(wanted, found.remove(&wanted.id));
-            if !log.is_lost() {
-                history.borrow_mut().on_recovered(log.id, log.next_offset());
+            if log.is_lost() {
+                continue;
+            }
+            history.borrow_mut().on_recovered(log.id, log.start_offset(), log.next_offset());
+            if setup.follows {
+                history.borrow_mut().on_follower_recovered(log.id, log.start_offset(), log.committed_offset());
+                history.borrow_mut().promise(log.id, log.durable_offset());
             }
         }
         Ok(node)
@@ -251,6 +272,7 @@ impl Node {
         let (dir, found) = found.unwrap_or_else(|| (self.sim.below(self.setup.roots.len()), RecoveredLog::default()));
         let store = self.stores[wanted.shard.index()][dir].clone();
         let log = store.open(wanted.id, &wanted.topic, wanted.config.clone(), found);
+        store.share(&log, self.setup.follows);
         self.partitions.leaders.borrow_mut().insert(log.id, Leader::new(store, log.clone(), self.epoch));
         log
     }

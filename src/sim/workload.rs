@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::copying;
 use super::executor::Sim;
 use super::history::History;
 use super::node::{Node, Setup};
@@ -18,7 +19,7 @@ use crate::types::{Offset, PartitionId};
 const TOPICS: [(&str, usize); 3] = [("plain", 2), ("long", 1), ("tiny", 1)];
 const CLEANED_TOPICS: [(&str, usize); 2] = [("keyed", 1), ("aging", 1)];
 const KEYS: usize = 12;
-const PRODUCERS: usize = 2;
+pub const PRODUCERS: usize = 2;
 
 /// All but the directories may change from one start to the next.
 pub fn random_setup(sim: &Sim, dirs: usize, cleans: bool) -> Setup {
@@ -46,7 +47,8 @@ pub async fn live(
     let mut node = Node::start(sim, setup, history).await?;
     verify(&node).await;
     if actions > 0 && node.partitions.ids().is_empty() {
-        for &(name, count) in if setup.cleans { &CLEANED_TOPICS[..] } else { &TOPICS } {
+        let own = if setup.cleans { &CLEANED_TOPICS[..] } else { &TOPICS };
+        for &(name, count) in if setup.follows { &copying::TOPICS } else { own } {
             node.replace_topic(name, count).await?;
         }
     }
@@ -54,13 +56,20 @@ pub async fn live(
         node.start_cleaning();
     }
     for _ in 0..actions {
-        if setup.cleans { act_on_cleaned(&mut node).await? } else { act(&mut node).await? }
+        match (setup.follows, setup.cleans) {
+            (true, _) => copying::act(&mut node).await?,
+            (false, true) => act_on_cleaned(&mut node).await?,
+            (false, false) => act(&mut node).await?,
+        }
     }
     // A stop does not wait for answers, so it is tried with produces in flight.
     if actions > 0 && sim.below(2) == 0 {
         node.stop().await?;
     }
     node.settle().await;
+    if setup.follows && actions > 0 {
+        sim.sleep(copying::LAST_WAIT).await;
+    }
     assert_none_lost(&node);
     Ok(node.partitions.errors.get())
 }
@@ -74,6 +83,7 @@ pub async fn verify(node: &Node) {
             node.partitions.errors.update(|count| count + 1);
         }
         let ledger = node.partitions.history.borrow().ledger(id);
+        copying::check_state(node, id);
         for original in (0..PRODUCERS).flat_map(|producer| ledger.recent_of(producer as i64)) {
             node.retry(id, &original);
         }
@@ -202,13 +212,14 @@ fn produce(node: &Node, id: PartitionId, len: usize) {
     node.produce(id, sequenced(node, id, records(&node.sim, len)));
 }
 
-fn sequenced(node: &Node, id: PartitionId, batch: BatchBuilder) -> Bytes {
+pub fn sequenced(node: &Node, id: PartitionId, batch: BatchBuilder) -> Bytes {
     let producer = node.sim.below(2 * PRODUCERS);
     if producer >= PRODUCERS {
         return batch.build();
     }
-    let recent = node.partitions.history.borrow().ledger(id).recent_of(producer as i64);
-    batch.producer(producer as i64, 0, recent.first().map_or(0, |last| last.header.last_sequence() + 1)).build()
+    let ledger = node.partitions.history.borrow().ledger(id);
+    let last = ledger.sent.iter().rfind(|sent| sent.header.producer_id == producer as i64);
+    batch.producer(producer as i64, 0, last.map_or(0, |last| last.header.last_sequence() + 1)).build()
 }
 
 fn read_in_background(node: &Node, id: PartitionId) {

@@ -19,7 +19,7 @@ use crate::sim::{logs, model, workload};
 use crate::storage::ReadLimit;
 use crate::types::{Offset, PartitionId};
 
-fn compacting() -> TopicConfig {
+pub fn compacting() -> TopicConfig {
     TopicConfig {
         compacted: true,
         deletes: false,
@@ -30,7 +30,7 @@ fn compacting() -> TopicConfig {
     }
 }
 
-fn configure(node: &Node, id: PartitionId, config: TopicConfig) {
+pub fn configure(node: &Node, id: PartitionId, config: TopicConfig) {
     node.partitions.store(id).reconfigure(&node.partitions.log(id), Arc::new(config));
 }
 
@@ -54,7 +54,7 @@ async fn held(node: &Node, id: PartitionId) -> Vec<(i64, i64)> {
     all.filter(|&(offset, _)| offset >= ledger.start.0 && !ledger.gone.contains(&Offset(offset))).collect()
 }
 
-async fn offsets(node: &Node, id: PartitionId) -> Vec<i64> {
+pub async fn offsets(node: &Node, id: PartitionId) -> Vec<i64> {
     held(node, id).await.into_iter().map(|(offset, _)| offset).collect()
 }
 
@@ -64,7 +64,7 @@ async fn assert_compacted(node: &Node, id: PartitionId) {
     assert_eq!(offsets(node, id).await, latest);
 }
 
-fn files(node: &Node, dir: &str, ending: &str) -> Vec<(PathBuf, u64)> {
+pub fn files(node: &Node, dir: &str, ending: &str) -> Vec<(PathBuf, u64)> {
     let (dir, drive) = (Path::new("/data0").join(dir), node.sim.device().drive.borrow());
     let wanted = drive.list(&dir).unwrap().into_iter().filter(|file| file.name.ends_with(ending));
     wanted.map(|file| (dir.join(file.name), file.len)).collect()

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::env::Clock;
+use crate::env::{Clock, Env};
+use crate::protocol::testing::BatchBuilder;
 use crate::sim::contents::Luck;
 use crate::sim::drive::Drive;
 use crate::sim::executor::Executor;
 use crate::sim::history::History;
 use crate::sim::node::{Node, Setup};
-use crate::sim::{logs, workload};
+use crate::sim::{copying, logs, workload};
 use crate::storage::StorageError;
-use crate::types::PartitionId;
+use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 /// Batch sizes that go through the journal, and past it.
 pub const SMALL: usize = 200;
@@ -38,6 +39,28 @@ impl Machine {
         let mut machine = Self { setup, drive, history: History::default(), seed: 0, log: String::new() };
         let ids = machine.run(async |node| node.replace_topic(name, 2).await.unwrap());
         (machine, ids.try_into().unwrap())
+    }
+
+    /// The same as a follower of that topic.
+    pub fn following(name: &str) -> (Self, [PartitionId; 2]) {
+        let (mut machine, ids) = Self::with_topic(name);
+        machine.setup.follows = true;
+        (machine, ids)
+    }
+
+    /// Runs the script, and gives the machine as a kill before each step that changes the drive would leave it.
+    pub fn killed_at_each_step(&mut self, script: impl AsyncFnOnce(&mut Node, &dyn Fn(&Node))) -> Vec<Self> {
+        let points = Rc::new(RefCell::new(Vec::new()));
+        let from_here = |node: &Node| {
+            let (points, history) = (points.clone(), node.partitions.history.clone());
+            node.sim.device().before_each_step(move |step, drive| {
+                points.borrow_mut().extend(step.op.changes_drive().then(|| (drive.clone(), history.borrow().clone())));
+                None
+            });
+        };
+        self.run(async |node| script(node, &from_here).await);
+        let killed = |(drive, history)| Self { drive, history, log: String::new(), setup: self.setup.clone(), ..*self };
+        points.take().into_iter().chain([(self.drive.clone(), self.history.clone())]).map(killed).collect()
     }
 
     /// Starts a process, runs the script and kills the process.
@@ -120,6 +143,20 @@ pub async fn fill(node: &Node, lens: &[usize]) {
     for &len in lens {
         node.partitions.ids().into_iter().for_each(|id| send(node, id, len));
         node.settle().await;
+    }
+}
+
+/// Copies one record with this key, after a gap of so many offsets. Gives the offset after it.
+pub fn copy(node: &Node, id: PartitionId, gap: i64, epoch: i32, key: Option<&str>, len: usize) -> Offset {
+    let value = node.sim.random().to_be_bytes().repeat(len / 8);
+    let value = (len > 0).then_some(&value[..]);
+    let batch = BatchBuilder::new().full_record(key.map(str::as_bytes), value, node.sim.wall_ms(), &[]).build();
+    copying::copy(node, id, &batch, gap, LeaderEpoch(epoch))
+}
+
+pub async fn until_durable(node: &Node, id: PartitionId) {
+    while node.partitions.log(id).durable_offset() < node.partitions.log(id).next_offset() {
+        node.sim.latency().await;
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use crate::sim::explore::{CLEANING, Crash, Failure, Life, World, mixed_seeds};
+use crate::sim::explore::{CLEANING, Crash, FOLLOWING, Failure, Life, World, mixed_seeds};
 use crate::sim::step::Op;
 
 pub const ACTIONS: usize = 70;
@@ -108,6 +108,7 @@ fn one_seed_gives_one_trace() -> Result<(), Failure> {
     };
     assert!(traces(1)? == traces(1)?);
     assert!(traces(CLEANING)? == traces(CLEANING)?);
+    assert!(traces(FOLLOWING)? == traces(FOLLOWING)?);
     assert!(traces(1)? != traces(3)?);
     Ok(())
 }
@@ -115,7 +116,7 @@ fn one_seed_gives_one_trace() -> Result<(), Failure> {
 #[test]
 fn the_workloads_reach_every_path() -> Result<(), Failure> {
     let mut reached = BTreeMap::new();
-    for seed in (0..SEEDS).chain(CLEANING..CLEANING + SEEDS / 2) {
+    for seed in (0..SEEDS).chain(CLEANING..CLEANING + SEEDS / 2).chain(FOLLOWING..FOLLOWING + SEEDS / 4) {
         let first = World::new(seed, None).live(ACTIONS)?;
         let second = first.crash(first.points.len() - 1, Crash::PowerCut(1)).live(0)?;
         let restarts = [
@@ -160,6 +161,7 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         ("eviction from the file cache", repeats(Op::Open, ".log", 0)),
         ("a deletion", has(Op::Remove, ".log")),
         ("retention", life.log.contains("deleting from")),
+        ("a truncation", life.log.contains("message=truncating")),
         ("a swap", has(Op::Rename, ".cleaned")),
         ("a compaction in one pass", life.log.contains("passes=1 ")),
         ("a compaction in several passes", (2..10).any(|passes| life.log.contains(&format!("passes={passes} ")))),

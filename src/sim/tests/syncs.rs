@@ -1,28 +1,36 @@
 //! Shows that the power-cut test notices the removal of each sync.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
 use fastrand::Rng;
 
 use super::power_cuts::ACTIONS;
-use crate::sim::explore::{CLEANING, Crash, Failure, Life, World};
-use crate::sim::step::{Op, Site};
+use crate::sim::explore::{CLEANING, Crash, FOLLOWING, Failure, Life, World};
+use crate::sim::step::{Op, Site, Step};
 
 const SYNC_CALLS: [&str; 4] = [".write_synced(", ".write_whole_synced(", ".sync(", ".sync_dir("];
 const SEARCH_SEEDS: u64 = 40;
 
-fn sites_reached() -> Result<BTreeSet<Site>, Failure> {
-    let mut steps = Vec::new();
-    for seed in [0, 1, CLEANING] {
+/// Each with the first seed of the first kind of workload that reaches it.
+fn sites_reached() -> Result<BTreeMap<Site, u64>, Failure> {
+    let mut sites = BTreeMap::new();
+    for (seed, first) in [(0, 0), (1, 0), (CLEANING, CLEANING), (FOLLOWING, FOLLOWING)] {
         let life = World::new(seed, None).live(ACTIONS)?;
-        for eighth in 1..8 {
-            steps.extend(life.crash(life.points.len() * eighth / 8, Crash::Kill).live(0)?.trace);
+        let is_cut = |step: &Step| matches!(step.op, Op::Sync(site) if site.call.file().contains("truncation"));
+        let in_a_cut = life.points.iter().position(|point| point.next.as_ref().is_some_and(is_cut));
+        let mut steps = life.trace.clone();
+        for kill in (1..8).map(|eighth| life.points.len() * eighth / 8).chain(in_a_cut) {
+            steps.extend(life.crash(kill, Crash::Kill).live(0)?.trace);
         }
-        steps.extend(life.trace);
+        for step in steps {
+            if let Op::Sync(site) = step.op {
+                sites.entry(site).or_insert(first);
+            }
+        }
     }
-    Ok(steps.iter().filter_map(|step| if let Op::Sync(site) = step.op { Some(site) } else { None }).collect())
+    Ok(sites)
 }
 
 fn calls_in(path: &Path, out: &mut BTreeSet<(String, u32)>) {
@@ -42,7 +50,7 @@ fn the_workloads_reach_every_sync_in_the_source() -> Result<(), Failure> {
     let mut written = BTreeSet::new();
     ["src/storage", "src/controller/quorum"].iter().for_each(|dir| calls_in(Path::new(dir), &mut written));
     let reached: BTreeSet<_> =
-        sites_reached()?.iter().map(|site| (site.call.file().to_owned(), site.call.line())).collect();
+        sites_reached()?.keys().map(|site| (site.call.file().to_owned(), site.call.line())).collect();
     assert_eq!(written, reached);
     Ok(())
 }
@@ -51,8 +59,7 @@ fn the_workloads_reach_every_sync_in_the_source() -> Result<(), Failure> {
 fn the_removal_of_any_sync_is_caught() -> Result<(), Failure> {
     let sites = sites_reached()?;
     let mut missed = Vec::new();
-    for &site in &sites {
-        let first = if site.call.file().contains("compaction") { CLEANING } else { 0 };
+    for (&site, &first) in &sites {
         let Err(failure) = (first..first + SEARCH_SEEDS).try_for_each(|seed| search(seed, site)) else {
             missed.push(site);
             continue;
