@@ -31,6 +31,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use self::controller_listener::serve_as_controller;
+#[cfg(test)]
+pub use self::dispatch::SERVED;
 pub use self::dispatch::{Call, Fatal};
 pub use self::produce::Produce;
 use self::producer_ids::ProducerIds;

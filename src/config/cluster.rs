@@ -16,6 +16,7 @@ const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
 const HEARTBEAT: &str = "broker.heartbeat.interval.ms";
 const SESSION: &str = "broker.session.timeout.ms";
 
+const SNAPSHOT_SLACK_BYTES: u64 = 1 << 20;
 /// As good as for ever, and safe to add to a clock's reading.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
@@ -34,6 +35,8 @@ pub struct ClusterConfig {
     pub registration_timeout: Duration,
     pub election_timeout: Duration,
     pub fetch_timeout: Duration,
+    /// The metadata log is replaced by a snapshot once it is this many bytes larger than the last one.
+    pub snapshot_slack: u64,
     pub controlled_shutdown: bool,
     /// `None` leaves preferred leaders to be elected on request.
     pub leader_rebalance_interval: Option<Duration>,
@@ -65,6 +68,7 @@ impl ClusterConfig {
             registration_timeout: millis("initial.broker.registration.timeout.ms"),
             election_timeout: millis("controller.quorum.election.timeout.ms"),
             fetch_timeout: millis("controller.quorum.fetch.timeout.ms"),
+            snapshot_slack: SNAPSHOT_SLACK_BYTES,
             controlled_shutdown: values.get("controlled.shutdown.enable"),
             leader_rebalance_interval: rebalances
                 .then(|| time("leader.imbalance.check.interval.seconds", Duration::from_secs)),

@@ -54,6 +54,11 @@ impl BrokerConfig {
         let overrides: Vec<_> = settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
         resolve(None, &overrides, &machine).unwrap_or_else(|error| panic!("{error}")).config
     }
+
+    /// May be far below what the setting allows.
+    pub fn force_segment_bytes(&mut self, bytes: u32) {
+        self.values.force("log.segment.bytes", bytes);
+    }
 }
 
 fn read(path: &Path) -> Result<SettingsFile, ConfigError> {

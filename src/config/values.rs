@@ -63,6 +63,11 @@ impl Values {
         }
     }
 
+    #[cfg(test)]
+    pub fn force(&mut self, key: &'static str, value: impl Display) {
+        self.given.insert(key, (value.to_string(), Origin::Override));
+    }
+
     pub fn derive(&mut self, key: &'static str, default: impl Display) {
         self.derived.insert(key, default.to_string());
     }

@@ -23,7 +23,7 @@ use self::directories::Directories;
 use self::mirror::Mirror;
 use crate::config::BrokerConfig;
 use crate::controller::BrokerRun;
-use crate::controller::quorum::{self, Quorum, SNAPSHOT_SLACK_BYTES};
+use crate::controller::quorum::{self, Quorum};
 use crate::controller::service::Service;
 use crate::env::{Env, Rank, Signal};
 use crate::protocol::peer::{Hello, Purpose};
@@ -176,7 +176,7 @@ fn quorum_settings(config: &BrokerConfig, directories: &Directories) -> quorum::
         root: config.metadata_log_dir.clone(),
         election_timeout: config.cluster.election_timeout,
         fetch_timeout: config.cluster.fetch_timeout,
-        snapshot_slack: SNAPSHOT_SLACK_BYTES,
+        snapshot_slack: config.cluster.snapshot_slack,
         belongs_to: directories.incarnation(),
     }
 }

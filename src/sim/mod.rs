@@ -1,5 +1,6 @@
-//! `Env` from a seed, and the tests that run the real storage code on it.
+//! `Env` from a seed, and the tests that run real storage and whole clusters on it.
 
+mod cluster;
 mod contents;
 mod copying;
 mod cuts;

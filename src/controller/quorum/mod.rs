@@ -30,9 +30,6 @@ use crate::storage::StorageError;
 use crate::types::codec::Codec;
 use crate::types::{Id, NodeId};
 
-/// The log is replaced by a snapshot once it is this much larger than the last one.
-pub const SNAPSHOT_SLACK_BYTES: u64 = 1 << 20;
-
 pub struct Settings {
     pub node: NodeId,
     pub voters: Vec<VoterAddress>,

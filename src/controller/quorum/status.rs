@@ -43,3 +43,10 @@ impl<E: Env> Quorum<E> {
         Status { leader: self.leader(), term: raft.term, committed: raft.raft_log.committed, voters, learners }
     }
 }
+
+#[cfg(test)]
+impl<E: Env> Quorum<E> {
+    pub fn votes(&self) -> bool {
+        self.with_applied(|applied| applied.roster.voters.contains(&self.own))
+    }
+}

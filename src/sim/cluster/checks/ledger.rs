@@ -1,0 +1,149 @@
+//! The one history that each partition may have. Acknowledgements, consumers and replicas all add to it, and each
+//! must agree with what the others have said.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::metadata::Topic;
+use crate::protocol::batch::Header;
+use crate::protocol::records::{MAX_STORED_LEN, find_map};
+use crate::types::{Id, Offset, PartitionId};
+
+/// A value that begins with this is unique in its first `LABEL_LEN` bytes.
+const LABEL_MARK: char = '#';
+const LABEL_LEN: usize = 8;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub key: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Entry {
+    fn label(&self) -> Option<&[u8]> {
+        self.value.as_ref()?.get(..LABEL_LEN).filter(|label| label[0] == LABEL_MARK as u8)
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = self.value.as_ref().map_or(&b"null"[..], |value| &value[..value.len().min(LABEL_LEN)]);
+        write!(f, "{}={}", self.key.escape_ascii(), start.escape_ascii())
+    }
+}
+
+/// Each batch with its records.
+pub fn records_in(mut batches: &[u8]) -> impl Iterator<Item = (Header, Vec<(Offset, Entry)>)> {
+    std::iter::from_fn(move || {
+        let header = (!batches.is_empty()).then(|| Header::parse(batches).expect("a batch is malformed"))?;
+        let (batch, mut records) = (batches.split_off(..header.len).expect("a batch is cut short"), Vec::new());
+        assert!(header.crc_matches([batch]), "the batch at {} is damaged", header.base_offset);
+        let keep = |record: crate::protocol::records::Record| {
+            let entry = Entry { key: record.key.unwrap_or_default().to_vec(), value: record.value.map(Vec::from) };
+            records.push((record.offset(&header), entry));
+            None::<()>
+        };
+        find_map(&header, batch, MAX_STORED_LEN, keep).unwrap();
+        Some((header, records))
+    })
+}
+
+#[derive(Default)]
+pub struct History {
+    name: String,
+    pub is_compacted: bool,
+    /// Unclean elections are allowed, so nothing is promised but that the replicas agree in the end.
+    pub may_lose: bool,
+    pub committed: BTreeMap<Offset, Entry>,
+    places: BTreeMap<Vec<u8>, Offset>,
+    /// The highest start that a client has asked for, and the highest that it has been promised.
+    pub trim_asked: Offset,
+    pub trim_promised: Offset,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    histories: BTreeMap<PartitionId, History>,
+    labels: usize,
+}
+
+impl Ledger {
+    pub fn unique_value(&mut self, padding: usize) -> Vec<u8> {
+        self.labels += 1;
+        let label = format!("{LABEL_MARK}{:0width$}", self.labels, width = LABEL_LEN - 1);
+        [label.into_bytes(), vec![self.labels as u8; padding]].concat()
+    }
+
+    pub fn meet(&mut self, topic: &Topic) {
+        let is_set = |key: &str, word| topic.overrides.get(key).is_some_and(|value| value.contains(word));
+        for (id, _) in topic.partitions_with_ids() {
+            self.histories.entry(id).or_insert_with(|| History {
+                name: format!("{}-{}", topic.name, id.index),
+                is_compacted: is_set("cleanup.policy", "compact"),
+                may_lose: is_set("unclean.leader.election.enable", "true"),
+                ..History::default()
+            });
+        }
+    }
+
+    pub fn of(&mut self, id: PartitionId) -> &mut History {
+        self.histories.get_mut(&id).expect("a voter has applied its topic")
+    }
+
+    pub fn knows(&self, topic: Id) -> bool {
+        self.histories.contains_key(&PartitionId { topic, index: 0 })
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl History {
+    /// `witness` takes the record for committed.
+    pub fn record(&mut self, witness: &dyn fmt::Display, offset: Offset, entry: Entry) {
+        if self.may_lose {
+            return;
+        }
+        if let Some(known) = self.committed.get(&offset) {
+            return assert!(*known == entry, "changed: {witness} has {entry:?} at {offset} of {self}, not {known:?}");
+        }
+        if let Some(other) = entry.label().and_then(|label| self.places.insert(label.to_vec(), offset)) {
+            panic!("duplicated: {witness} has {entry:?} at {offset} of {self}, which is also at {other}");
+        }
+        self.committed.insert(offset, entry);
+    }
+
+    /// Takes what a read at `from` gave, and says where the next would begin.
+    pub fn read(&mut self, witness: &dyn fmt::Display, mut from: Offset, batches: &[u8]) -> Offset {
+        for (header, records) in records_in(batches) {
+            let is_whole = header.base_offset <= from && header.count == header.last_offset_delta + 1;
+            assert!(is_whole || self.is_compacted, "lost: {witness} finds a gap at {from} of {self}");
+            assert!(header.next_offset() > from, "{witness} is given a batch from before {from} of {self}");
+            records.into_iter().for_each(|(offset, entry)| self.record(witness, offset, entry));
+            from = header.next_offset();
+        }
+        from
+    }
+
+    /// `batches` are a replica's whole log.
+    pub fn check_whole(&mut self, witness: &dyn fmt::Display, start: Offset, batches: &[u8]) {
+        let end = self.read(witness, start, batches);
+        assert!(start <= self.trim_asked, "lost: {witness} starts {self} at {start}, which nobody asked for");
+        let Some(&last) = self.committed.keys().next_back() else { return };
+        assert!(last < end, "lost: {witness} ends {self} at {end}, but {last} was committed");
+        if self.is_compacted {
+            let held = Vec::from_iter(records_in(batches).flat_map(|(_, records)| records));
+            let (held, wanted) = (latest(held.iter().map(|(_, entry)| entry)), latest(self.committed.values()));
+            assert!(held == wanted, "lost: {witness} has compacted {self} to {held:?}, not to {wanted:?}");
+        }
+    }
+}
+
+/// Of each key that has a value.
+fn latest<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<&'a Entry> {
+    let by_key = BTreeMap::from_iter(entries.map(|entry| (&entry.key, entry)));
+    by_key.into_values().filter(|entry| entry.value.is_some()).collect()
+}

@@ -1,0 +1,68 @@
+//! A broker's end of a client's connection. As in `server`, produces overlap and any other request runs alone.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::Ipv4Addr;
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures_lite::FutureExt;
+use kafka_protocol::messages::ApiKey;
+
+use super::shape::BROKER_LISTENER;
+use crate::api::{Api, Call};
+use crate::env::{Link, Signal};
+use crate::protocol::output::Output;
+use crate::sim::executor::Sim;
+use crate::sim::link::SimLink;
+
+/// After `draining` it only finishes the requests that it has begun.
+pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl Future<Output = ()>) {
+    let (produces, unanswered, changed) = (RefCell::new(VecDeque::new()), Cell::new(0), Signal::default());
+    let all_answered = || changed.until(|| unanswered.get() == 0);
+    let take_requests = async {
+        let (mut next, mut draining) = (Some(first), pin!(draining));
+        while let Some(frame) = next {
+            let call = Call::parse(frame).unwrap();
+            if call.api == ApiKey::Produce {
+                produces.borrow_mut().push_back(api.start_produce(&call).unwrap().expect("the batches are small"));
+                unanswered.update(|count| count + 1);
+                changed.notify();
+            } else {
+                all_answered().await;
+                send(&link, api.serve(call, BROKER_LISTENER, Ipv4Addr::LOCALHOST.into()).await.unwrap()).await?;
+            }
+            let drained = async {
+                draining.as_mut().await;
+                None
+            };
+            next = drained.or(async { link.receive().await.ok() }).await;
+        }
+        all_answered().await;
+        Ok(())
+    };
+    let answer_produces = async {
+        loop {
+            changed.until(|| !produces.borrow().is_empty()).await;
+            let (mut produce, mut output) = (produces.borrow_mut().pop_front().unwrap(), Output::default());
+            poll_fn(|cx| produce.poll_finish(cx, api, BROKER_LISTENER, &mut output)).await.unwrap();
+            send(&link, output).await?;
+            unanswered.update(|count| count - 1);
+            changed.notify();
+        }
+    };
+    let _: io::Result<()> = take_requests.or(answer_produces).await;
+}
+
+async fn send(link: &SimLink, mut output: Output) -> io::Result<()> {
+    let mut frame = Vec::new();
+    while !output.is_empty() {
+        let (mut slices, before) = ([IoSlice::new(&[])], frame.len());
+        output.io_slices(&mut slices);
+        frame.extend_from_slice(&slices[0]);
+        output.advance(frame.len() - before);
+    }
+    link.send(vec![Bytes::from(frame).slice(size_of::<i32>()..)]).await
+}

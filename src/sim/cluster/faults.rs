@@ -1,0 +1,191 @@
+//! The faults of a seeded run. Each ends by itself, and they overlap.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::rc::Rc;
+
+use tracing::info;
+
+use super::Cluster;
+use super::member::Member;
+use super::shape::DATA;
+use super::workload::Load;
+use crate::protocol::batch::{HEADER_LEN, Header};
+use crate::sim::drive::Drive;
+use crate::sim::link::LinkFault;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Stall,
+    Reset,
+    Silence,
+    Isolate,
+    Split,
+    CutOneWay,
+    Pause,
+    ClockJump,
+    Kill,
+    PowerCut,
+    Blackout,
+    Stop,
+    Wipe,
+    Damage,
+}
+
+pub const FAULTS: [Fault; 14] = {
+    use Fault::*;
+    [Stall, Reset, Silence, Isolate, Split, CutOneWay, Pause, ClockJump, Kill, PowerCut, Blackout, Stop, Wipe, Damage]
+};
+
+struct Nemesis {
+    cluster: Rc<Cluster>,
+    in_force: Cell<usize>,
+    /// Nodes whose lost disks the cluster has yet to make up for.
+    wiped: RefCell<BTreeSet<i32>>,
+    /// Damage may go unnoticed to the end, so these count as lost disks for good.
+    damaged: RefCell<BTreeSet<i32>>,
+}
+
+/// Returns once every fault has ended and every node has been started again.
+pub async fn inflict(cluster: &Rc<Cluster>, load: &Load) {
+    let (in_force, wiped, damaged) = Default::default();
+    let nemesis = Rc::new(Nemesis { cluster: cluster.clone(), in_force, wiped, damaged });
+    // A few kinds, again and again, reach deeper than all kinds once.
+    let kinds: Vec<_> = (0..2 + cluster.below(6)).map(|_| cluster.pick(&FAULTS)).collect();
+    for _ in 0..cluster.pick(&[4, 6, 10]) {
+        cluster.world.sleep(cluster.some_ms(cluster.pick(&[0..20, 0..200, 100..900]))).await;
+        if cluster.health().is_ok() {
+            nemesis.wiped.take();
+        }
+        // So that the fault finds batches on their way.
+        load.rush();
+        cluster.world.sleep(cluster.some_ms(0..3)).await;
+        let (nemesis, fault) = (nemesis.clone(), cluster.pick(&kinds));
+        nemesis.in_force.update(|count| count + 1);
+        cluster.spawn(async move {
+            if nemesis.strike(fault).await.is_some() {
+                nemesis.cluster.count(format!("fault {fault:?}"));
+            }
+            nemesis.in_force.update(|count| count - 1);
+        });
+    }
+    cluster.until("all faults have ended", || nemesis.in_force.get() == 0).await;
+    info!("SIM the faults have ended");
+}
+
+impl Nemesis {
+    /// `None` if the fault would break the promise, or finds nothing to harm.
+    async fn strike(&self, fault: Fault) -> Option<()> {
+        let (cluster, victim) = (&self.cluster, self.victim());
+        let (node, time) = (victim.id.0, cluster.some_ms(cluster.pick(&[0..30, 30..600, 600..2500])));
+        let others = Vec::from_iter(cluster.shape.nodes().filter(|&other| other != node));
+        let harm = |fault| {
+            cluster.world.net.harm_between(&victim.host.name, &cluster.node(cluster.pick(&others)).host.name, fault);
+            (0..cluster.below(6)).for_each(|_| cluster.world.net.harm_any(fault));
+        };
+        info!("SIM {fault:?} at node {node}, for {time:?}");
+        match fault {
+            Fault::Stall => harm(LinkFault::Stall(time)),
+            Fault::Reset => harm(LinkFault::Reset),
+            Fault::Silence => harm(LinkFault::Silence),
+            Fault::Isolate => cluster.isolate(node),
+            Fault::Split => self.cut_some(node, &others, |one, other| cluster.cut(one, other)),
+            Fault::CutOneWay if cluster.one_in(2) => self.cut_some(node, &others, |a, b| cluster.cut_one_way(a, b)),
+            Fault::CutOneWay => self.cut_some(node, &others, |a, b| cluster.cut_one_way(b, a)),
+            Fault::Pause => victim.host.pause(),
+            Fault::ClockJump => victim.host.jump_clock(cluster.below(600_000) as i64 - 300_000),
+            Fault::Kill => victim.kill(),
+            Fault::PowerCut => victim.cut_power(),
+            Fault::Blackout => cluster.members.iter().for_each(|member| member.cut_power()),
+            Fault::Stop => {
+                let stopping = victim.process()?;
+                victim.stop();
+                let has_stopped = || victim.process().is_none_or(|process| !Rc::ptr_eq(&process, &stopping));
+                cluster.until("a node has stopped", has_stopped).await;
+            }
+            Fault::Wipe => self.wipe(&victim)?,
+            Fault::Damage => self.damage(&victim)?,
+        }
+        cluster.world.sleep(time).await;
+        match fault {
+            Fault::Stall | Fault::Reset | Fault::Silence | Fault::ClockJump => {}
+            Fault::Isolate | Fault::Split | Fault::CutOneWay => {
+                info!("SIM the network heals");
+                cluster.heal();
+            }
+            Fault::Pause => victim.host.resume(),
+            Fault::Kill | Fault::PowerCut | Fault::Stop | Fault::Wipe | Fault::Damage => victim.start_if_down(),
+            Fault::Blackout => {
+                for member in &cluster.members {
+                    cluster.world.sleep(cluster.some_ms(0..100)).await;
+                    member.start_if_down();
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Most often one that leads something.
+    fn victim(&self) -> Rc<Member> {
+        let (cluster, image) = (&self.cluster, self.cluster.audit.image());
+        let leaders = image.topics().flat_map(|topic| &topic.partitions).filter_map(|state| Some(state.leader?.0));
+        let tickets = cluster.shape.nodes().chain(leaders).chain(cluster.controller()).chain(cluster.controller());
+        cluster.node(cluster.pick(&Vec::from_iter(tickets))).clone()
+    }
+
+    /// Parts `node`, and perhaps a companion, from some of the others.
+    fn cut_some(&self, node: i32, others: &[i32], cut: impl Fn(i32, i32)) {
+        let (companion, certain) = (self.cluster.pick(others), self.cluster.pick(others));
+        for &other in others.iter().filter(|&&other| other == certain || !self.cluster.one_in(3)) {
+            info!("SIM cuts between nodes {node} and {other}");
+            cut(node, other);
+            if others.len() > 2 && other != companion {
+                cut(companion, other);
+            }
+        }
+    }
+
+    fn may_lose_replicas_of(&self, node: i32) -> bool {
+        let (shape, lost) = (&self.cluster.shape, &*self.wiped.borrow() | &*self.damaged.borrow());
+        shape.brokers.iter().filter(|&broker| *broker == node || lost.contains(broker)).count() < shape.min_isr
+    }
+
+    fn wipe(&self, victim: &Member) -> Option<()> {
+        let (node, voters) = (victim.id.0, &self.cluster.shape.voters);
+        let lost_votes = voters.iter().filter(|&voter| *voter == node || self.wiped.borrow().contains(voter)).count();
+        // Until all have adopted the founding record, its one copy may be on this disk. A scenario covers that.
+        let is_founded = self.cluster.audit.image().topics().next().is_some();
+        (is_founded && self.may_lose_replicas_of(node) && 2 * lost_votes < voters.len()).then(|| {
+            self.wiped.borrow_mut().insert(node);
+            victim.wipe();
+        })
+    }
+
+    /// The node may or may not go on running.
+    fn damage(&self, victim: &Member) -> Option<()> {
+        let cluster = &self.cluster;
+        let dirs = victim.host.with_drive(|drive| drive.list(Path::new(DATA)).unwrap());
+        let dirs = Vec::from_iter(dirs.iter().map(|dir| &dir.name).filter(|name| name.len() < 12 && name.contains('-')));
+        if dirs.is_empty() || !self.may_lose_replicas_of(victim.id.0) {
+            return None;
+        }
+        victim.host.with_drive(|drive| damage_closed_segment(drive, cluster.pick(&dirs)))?;
+        self.damaged.borrow_mut().insert(victim.id.0);
+        if !cluster.one_in(3) {
+            victim.kill();
+        }
+        Some(())
+    }
+}
+
+/// Changes a byte in the first batch of the partition's last closed segment.
+pub fn damage_closed_segment(drive: &mut Drive, partition: &str) -> Option<()> {
+    let dir = Path::new(DATA).join(partition);
+    let segment = drive.list(&dir).ok()?.into_iter().filter(|file| file.name.ends_with(".log")).nth_back(1)?;
+    let path = dir.join(segment.name);
+    Header::parse(drive.read(&path).ok()?)?;
+    info!("SIM damages {}", path.display());
+    drive.damage(&path, |bytes| bytes[HEADER_LEN - 1] ^= 0x40);
+    Some(())
+}

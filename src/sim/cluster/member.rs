@@ -1,0 +1,95 @@
+//! One node's host, and what an operator or bad luck can do to it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use tracing::info;
+
+use super::checks::Audit;
+use super::process::Process;
+use super::shape::{DATA, Shape, host_of};
+use crate::controller::quorum::Quorum;
+use crate::env::{Env, Rank};
+use crate::shard::Inspected;
+use crate::sim::drive::Drive;
+use crate::sim::executor::Sim;
+use crate::sim::world::{Host, World};
+use crate::types::{NodeId, PartitionId};
+
+pub struct Member {
+    pub id: NodeId,
+    pub host: Rc<Host>,
+    /// What its next start is configured from.
+    pub shape: RefCell<Shape>,
+    audit: Rc<Audit>,
+    process: RefCell<Option<Rc<Process>>>,
+}
+
+impl Member {
+    pub fn new(id: i32, world: &World, shape: Shape, audit: Rc<Audit>) -> Rc<Self> {
+        let host = world.add_host(&host_of(id), Drive::with_dirs(&[DATA.into()]));
+        Rc::new(Self { id: NodeId(id), host, shape: RefCell::new(shape), audit, process: RefCell::default() })
+    }
+
+    pub fn start(self: &Rc<Self>) {
+        let (sim, shape) = (self.host.start(), self.shape.borrow());
+        let shards = shape.shards.start() + sim.below(shape.shards.clone().count());
+        info!(shards, "SIM node {} starts", self.id.0);
+        let process = Process::new(sim.clone(), shape.config(self.id.0, shards), shape.tuning());
+        self.process.replace(Some(process.clone()));
+        let member = self.clone();
+        sim.spawn(Rank::Control, async move {
+            if let Err(error) = process.live(&member.audit).await {
+                member.audit.note_failure(member.id, format!("{error:#}"));
+            }
+            member.process.take();
+            member.host.kill();
+        });
+    }
+
+    pub fn start_if_down(self: &Rc<Self>) {
+        if self.process().is_none() {
+            self.start();
+        }
+    }
+
+    /// As SIGTERM does.
+    pub fn stop(&self) {
+        info!("SIM node {} is told to stop", self.id.0);
+        self.process().inspect(|process| process.stop());
+    }
+
+    pub fn kill(&self) {
+        self.end("is killed", Host::kill);
+    }
+
+    pub fn cut_power(&self) {
+        self.end("loses power", Host::cut_power);
+    }
+
+    pub fn wipe(&self) {
+        self.end("is wiped", Host::wipe);
+    }
+
+    fn end(&self, what: &str, how: fn(&Host)) {
+        info!("SIM node {} {what}", self.id.0);
+        self.process.take();
+        how(&self.host);
+    }
+
+    pub fn process(&self) -> Option<Rc<Process>> {
+        self.process.borrow().clone()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.process().is_some_and(|process| process.is_serving())
+    }
+
+    pub fn quorum(&self) -> Option<Rc<Quorum<Sim>>> {
+        self.process()?.node.get()?.quorum().cloned()
+    }
+
+    pub fn replica(&self, id: PartitionId) -> Option<Inspected<Sim>> {
+        self.process()?.apis.borrow().iter().find_map(|api| api.shard.replica(id))
+    }
+}

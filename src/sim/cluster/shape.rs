@@ -1,0 +1,131 @@
+//! Which nodes a cluster has, and their settings.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::config::BrokerConfig;
+use crate::sim::node::Setup;
+use crate::storage::Tuning;
+
+pub const DATA: &str = "/data";
+pub const BROKER_LISTENER: &str = "PLAINTEXT";
+pub const BROKER_PORT: u16 = 9092;
+pub const CONTROLLER_PORT: u16 = 9093;
+
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub voters: Vec<i32>,
+    pub brokers: Vec<i32>,
+    /// Each start of a node picks among these.
+    pub shards: RangeInclusive<usize>,
+    pub min_isr: usize,
+    pub segment_bytes: u32,
+    pub journal_bytes: u64,
+    pub snapshot_slack: u64,
+    pub session_ms: u64,
+    pub lag_ms: u64,
+    /// They win over all of the above.
+    pub settings: Vec<(&'static str, &'static str)>,
+}
+
+pub fn host_of(node: i32) -> String {
+    format!("node{node}")
+}
+
+impl Shape {
+    pub fn new(voters: &[i32], brokers: &[i32]) -> Self {
+        Self {
+            voters: voters.to_vec(),
+            brokers: brokers.to_vec(),
+            shards: 1..=1,
+            min_isr: 2,
+            segment_bytes: 20_000,
+            journal_bytes: 256 << 10,
+            snapshot_slack: 64 << 10,
+            session_ms: 1200,
+            lag_ms: 1800,
+            settings: Vec::new(),
+        }
+    }
+
+    pub fn from_seed(seed: u64) -> Self {
+        let layouts: [(&[i32], &[i32]); 10] = [
+            (&[1, 2, 3], &[1, 2, 3]),
+            (&[1, 2, 3], &[1, 2, 3]),
+            (&[1, 2, 3], &[1, 2, 3]),
+            (&[1], &[1, 2, 3]),
+            (&[1], &[2, 3]),
+            (&[1, 2, 3], &[2, 3]),
+            (&[1], &[2, 3, 4, 5]),
+            (&[1, 2, 3], &[3, 4, 5]),
+            (&[1, 2, 3, 4, 5], &[1, 2, 3]),
+            (&[1, 2, 3, 4, 5], &[1, 2, 3, 4, 5]),
+        ];
+        let mut rng = Rng::with_seed(!seed);
+        let (voters, brokers) = rng.choice(layouts).unwrap();
+        let mut settings = vec![("leader.imbalance.check.interval.seconds", "1")];
+        settings.retain(|_| rng.u8(..4) == 0);
+        Self {
+            shards: rng.choice([1..=1, 1..=1, 1..=2, 2..=2]).unwrap(),
+            min_isr: rng.choice([1, 2, 2, 2, 2, 3]).unwrap().min(brokers.len()),
+            segment_bytes: rng.choice([1000, 6000, 1 << 20]).unwrap(),
+            journal_bytes: rng.choice([64 << 10, 256 << 10]).unwrap(),
+            snapshot_slack: rng.choice([500, 16 << 10, 128 << 10]).unwrap(),
+            lag_ms: rng.choice([900, 1800]).unwrap(),
+            settings,
+            ..Self::new(voters, brokers)
+        }
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = i32> + use<> {
+        1..=self.voters.iter().chain(&self.brokers).copied().max().unwrap()
+    }
+
+    pub fn replication_factor(&self) -> usize {
+        self.brokers.len().min(3)
+    }
+
+    pub fn config(&self, node: i32, shards: usize) -> BrokerConfig {
+        let parts = [
+            (&self.brokers, "broker", format!("{BROKER_LISTENER}://{}:{BROKER_PORT}", host_of(node))),
+            (&self.voters, "controller", format!("CONTROLLER://{}:{CONTROLLER_PORT}", host_of(node))),
+        ];
+        let own = parts.into_iter().filter(|(nodes, ..)| nodes.contains(&node));
+        let (roles, listeners): (Vec<_>, Vec<_>) = own.map(|(_, role, listener)| (role, listener)).unzip();
+        let voters = Vec::from_iter(self.voters.iter().map(|&id| format!("{id}@{}:{CONTROLLER_PORT}", host_of(id))));
+        let settings = [
+            ("node.id", node.to_string()),
+            ("process.roles", roles.join(",")),
+            ("listeners", listeners.join(",")),
+            ("controller.listener.names", "CONTROLLER".into()),
+            ("controller.quorum.voters", voters.join(",")),
+            ("controller.quorum.election.timeout.ms", "400".into()),
+            ("controller.quorum.fetch.timeout.ms", "800".into()),
+            ("broker.heartbeat.interval.ms", (self.session_ms / 4).to_string()),
+            ("broker.session.timeout.ms", self.session_ms.to_string()),
+            ("replica.lag.time.max.ms", self.lag_ms.to_string()),
+            ("min.insync.replicas", self.min_isr.to_string()),
+            ("offsets.topic.num.partitions", "1".into()),
+            ("log.retention.ms", "-1".into()),
+            ("log.index.interval.bytes", "600".into()),
+            ("log.dirs", DATA.into()),
+            ("shard.count", shards.to_string()),
+        ];
+        let settings = settings.iter().map(|(key, value)| (*key, value.as_str())).chain(self.settings.iter().copied());
+        let mut config = BrokerConfig::for_test(&Vec::from_iter(settings));
+        config.cluster.snapshot_slack = self.snapshot_slack;
+        config.force_segment_bytes(self.segment_bytes);
+        config
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        let mut tuning = Setup::small(1, 1).tuning;
+        (tuning.journal_bytes, tuning.prefill_bytes, tuning.open_files) = (self.journal_bytes, 128 << 10, 8);
+        (tuning.checkpoint_interval, tuning.vouch_delay) = (Duration::from_secs(2), Duration::from_millis(50));
+        tuning.cleaner.backoff = Duration::from_millis(500);
+        tuning.cleaner.retention_interval = Duration::from_millis(200);
+        tuning
+    }
+}

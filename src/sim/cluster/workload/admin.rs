@@ -1,0 +1,69 @@
+//! Makes the topics, and then keeps changing things.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::{DeleteTopicsRequest, ElectLeadersRequest};
+
+use super::{BRIEF, KEYED, LOOSE, Load, PLAIN, offsets};
+use crate::sim::cluster::client::{Client, topic_name, verdict};
+use crate::types::{ErrorCode, PartitionId};
+
+const COMPACTED: [(&str, &str); 3] =
+    [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1"), ("delete.retention.ms", "100")];
+
+pub async fn administer(load: Rc<Load>, mut client: Client) {
+    let cluster = &load.cluster;
+    let topics: [(_, _, &[_]); 3] = [
+        (PLAIN, cluster.pick(&[1, 2]), &[]),
+        (KEYED, cluster.pick(&[0, 1]), &COMPACTED),
+        (LOOSE, cluster.pick(&[0, 0, 1]), &[("unclean.leader.election.enable", "true")]),
+    ];
+    for (name, partitions, settings) in topics.into_iter().filter(|&(_, partitions, _)| partitions > 0) {
+        while cluster.audit.image().topic_named(name).is_none() {
+            if client.create_topic(name, partitions, &[], settings).await.is_err() {
+                client.back_off().await;
+            }
+        }
+    }
+    load.staff();
+    if cluster.one_in(3) {
+        load.hire(offsets::commit_offsets);
+    }
+    while load.pace().await {
+        let (what, outcome) = match cluster.below(6) {
+            0 => ("topic created", client.create_topic(BRIEF, 1, &[], &[]).await),
+            1 => ("topic deleted", delete(&mut client).await),
+            2 => ("preferred election", elect_preferred(&mut client).await),
+            3 => ("records deleted", trim(&load, &mut client).await),
+            _ => continue,
+        };
+        match outcome {
+            Ok(()) => cluster.count(what),
+            Err(_) => client.back_off().await,
+        }
+        load.staff();
+    }
+}
+
+async fn delete(client: &mut Client) -> Result<(), ErrorCode> {
+    let topic = DeleteTopicState::default().with_name(Some(topic_name(BRIEF)));
+    let request = DeleteTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(1000);
+    verdict(client.call_any(request).await?.responses[0].error_code)
+}
+
+async fn elect_preferred(client: &mut Client) -> Result<(), ErrorCode> {
+    let response = client.call_any(ElectLeadersRequest::default().with_topic_partitions(None)).await?;
+    let mut results = response.replica_election_results.iter().flat_map(|topic| &topic.partition_result);
+    results.any(|result| result.error_code == 0).then_some(()).ok_or(ErrorCode::ElectionNotNeeded)
+}
+
+async fn trim(load: &Load, client: &mut Client) -> Result<(), ErrorCode> {
+    let topic = load.cluster.audit.image().topic_named(PLAIN).expect("it is never deleted").clone();
+    let id = PartitionId { topic: topic.id, index: load.cluster.below(topic.partitions.len()) as i32 };
+    let most = *load.trimmable.borrow().get(&id).ok_or(ErrorCode::OffsetOutOfRange)?;
+    // It may well fall inside a batch.
+    let before = most + -(load.cluster.below(most.0.min(8) as usize + 1) as i64);
+    let leader = client.leader(id).await?;
+    client.trim(leader.node, PLAIN, id, before).await
+}

@@ -1,0 +1,70 @@
+//! The writers.
+
+use kafka_protocol::messages::InitProducerIdRequest;
+
+use super::{Batch, Load};
+use crate::protocol::testing::BatchBuilder;
+use crate::sim::cluster::Cluster;
+use crate::sim::cluster::checks::Entry;
+use crate::sim::cluster::client::Client;
+use crate::types::PartitionId;
+
+/// A few are large enough to skip the journal.
+fn some_entries(cluster: &Cluster) -> Vec<Entry> {
+    (0..=cluster.below(3)).map(|_| cluster.new_entry(cluster.pick(&[0, 0, 40, 40, 200, 200, 200, 3000]))).collect()
+}
+
+/// An idempotent producer with acks=all, which sends each batch until it is acknowledged.
+pub async fn produce(load: &Load, mut client: Client, id: PartitionId) {
+    let cluster = &load.cluster;
+    let producer = loop {
+        match client.call_any(InitProducerIdRequest::default().with_transactional_id(None)).await {
+            Ok(granted) if granted.error_code == 0 => break granted.producer_id.0,
+            _ => client.back_off().await,
+        }
+    };
+    let (is_compacted, mut sequence) = (cluster.audit.ledger.borrow_mut().of(id).is_compacted, 0);
+    loop {
+        let is_last = !load.pace().await;
+        // A partition takes any sequence from a producer that it does not know, and compaction keeps one batch of it.
+        let in_flight = if sequence == 0 || is_compacted { 1 } else { cluster.pick(&[1, 1, 2, 5]) };
+        let next_batch = |_| {
+            let mut entries = some_entries(cluster);
+            entries[0].value.take_if(|_| cluster.one_in(5));
+            let builder = BatchBuilder::new().producer(producer, 0, sequence);
+            sequence += entries.len() as i32;
+            Batch::new(cluster, entries, builder)
+        };
+        deliver(load, &mut client, id, (0..in_flight).map(next_batch).collect()).await;
+        if is_last || load.is_deleted(id) {
+            return;
+        }
+    }
+}
+
+async fn deliver(load: &Load, client: &mut Client, id: PartitionId, mut batches: Vec<Batch>) {
+    while !load.is_deleted(id) {
+        if let Ok(leader) = client.leader(id).await {
+            for base in client.produce(leader.node, id, -1, &batches).await.into_iter().map_while(Result::ok) {
+                load.trimmable.borrow_mut().insert(id, base);
+                batches.remove(0);
+            }
+        }
+        if batches.is_empty() {
+            return;
+        }
+        load.cluster.count("produce retried");
+        client.back_off().await;
+    }
+}
+
+/// A writer with acks=1 that never retries. A deposed leader takes its batches, so they make logs diverge.
+pub async fn scribble(load: &Load, mut client: Client, id: PartitionId) {
+    while load.pace().await && !load.is_deleted(id) {
+        let batch = Batch::new(&load.cluster, some_entries(&load.cluster), BatchBuilder::new());
+        let Ok(leader) = client.leader(id).await else { continue };
+        if !matches!(client.produce(leader.node, id, 1, &[batch]).await[..], [Ok(_)]) {
+            client.back_off().await;
+        }
+    }
+}
