@@ -53,8 +53,8 @@ pub async fn inflict(cluster: &Rc<Cluster>, load: &Load) {
     let nemesis = Rc::new(Nemesis { cluster: cluster.clone(), in_force, wiped, damaged });
     // A few kinds, again and again, reach deeper than all kinds once.
     let kinds: Vec<_> = (0..2 + cluster.below(6)).map(|_| cluster.pick(&FAULTS)).collect();
-    for _ in 0..cluster.pick(&[4, 6, 10]) {
-        cluster.world.sleep(cluster.some_ms(cluster.pick(&[0..20, 0..200, 100..900]))).await;
+    for _ in 0..cluster.pick(&[5, 8, 12]) {
+        cluster.world.sleep(cluster.some_ms(cluster.pick(&[0..20, 0..300, 200..1600]))).await;
         if cluster.health().is_ok() {
             nemesis.wiped.take();
         }
@@ -166,7 +166,8 @@ impl Nemesis {
     fn damage(&self, victim: &Member) -> Option<()> {
         let cluster = &self.cluster;
         let dirs = victim.host.with_drive(|drive| drive.list(Path::new(DATA)).unwrap());
-        let dirs = Vec::from_iter(dirs.iter().map(|dir| &dir.name).filter(|name| name.len() < 12 && name.contains('-')));
+        let dirs =
+            Vec::from_iter(dirs.iter().map(|dir| &*dir.name).filter(|name| name.len() < 12 && name.contains('-')));
         if dirs.is_empty() || !self.may_lose_replicas_of(victim.id.0) {
             return None;
         }

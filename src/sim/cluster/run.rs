@@ -6,6 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
+use tracing::Level;
+
 use super::shape::Shape;
 use super::workload::Load;
 use super::{Cluster, faults};
@@ -47,7 +49,8 @@ impl fmt::Debug for Failure {
 /// `script` is given a cluster of which no node runs yet.
 pub fn run(seed: u64, shape: Shape, script: impl AsyncFnOnce(&Rc<Cluster>)) -> Result<Trace, Box<Failure>> {
     let cluster = Cluster::new(seed, shape.clone());
-    let (outcome, log) = logs::during(|| catch_unwind(AssertUnwindSafe(|| cluster.world.run(script(&cluster)))));
+    let (outcome, log) =
+        logs::down_to(Level::DEBUG, || catch_unwind(AssertUnwindSafe(|| cluster.world.run(script(&cluster)))));
     let (time, fingerprint) = (cluster.world.now(), cluster.world.fingerprint());
     if let Err(panic) = outcome {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

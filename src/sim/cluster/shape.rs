@@ -70,7 +70,7 @@ impl Shape {
         Self {
             shards: rng.choice([1..=1, 1..=1, 1..=2, 2..=2]).unwrap(),
             min_isr: rng.choice([1, 2, 2, 2, 2, 3]).unwrap().min(brokers.len()),
-            segment_bytes: rng.choice([1000, 6000, 1 << 20]).unwrap(),
+            segment_bytes: rng.choice([4000, 4000, 12_000, 1 << 20]).unwrap(),
             journal_bytes: rng.choice([64 << 10, 256 << 10]).unwrap(),
             snapshot_slack: rng.choice([500, 16 << 10, 128 << 10]).unwrap(),
             lag_ms: rng.choice([900, 1800]).unwrap(),

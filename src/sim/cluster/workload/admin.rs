@@ -28,7 +28,7 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
     }
     load.staff();
     if cluster.one_in(3) {
-        load.hire(offsets::commit_offsets);
+        load.hire("the group".into(), offsets::commit_offsets);
     }
     while load.pace().await {
         let (what, outcome) = match cluster.below(6) {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use self::requests::{Batch, fetch_request, produce_request};
+pub use self::requests::{Batch, fetch_request};
 use super::Cluster;
 use super::client::Client;
 use crate::env::{Signal, timeout};
@@ -34,7 +34,7 @@ pub struct Load {
     staffed: RefCell<BTreeSet<PartitionId>>,
     /// Where each producer's last acknowledged batch begins. Trimming that away would end its idempotence.
     trimmable: RefCell<BTreeMap<PartitionId, Offset>>,
-    working: Cell<usize>,
+    working: RefCell<BTreeSet<String>>,
     rush_ends: Cell<Duration>,
     is_finishing: Cell<bool>,
     changed: Signal,
@@ -45,7 +45,7 @@ impl Load {
         let (staffed, trimmable, working, rush_ends, is_finishing, changed) = Default::default();
         let cluster = cluster.clone();
         let load = Rc::new(Self { cluster, staffed, trimmable, working, rush_ends, is_finishing, changed });
-        load.hire(admin::administer);
+        load.hire("the admin".into(), admin::administer);
         load
     }
 
@@ -63,15 +63,16 @@ impl Load {
     pub async fn finish(&self) {
         self.is_finishing.set(true);
         self.changed.notify();
-        self.cluster.until("every client has finished", || self.working.get() == 0).await;
+        let idle = async || self.working.borrow().first().map_or(Ok(()), |job| Err(format!("{job} cannot finish")));
+        self.cluster.eventually(idle).await;
     }
 
-    fn hire(self: &Rc<Self>, work: impl AsyncFnOnce(Rc<Self>, Client) + 'static) {
+    fn hire(self: &Rc<Self>, job: String, work: impl AsyncFnOnce(Rc<Self>, Client) + 'static) {
         let load = self.clone();
-        self.working.update(|count| count + 1);
+        self.working.borrow_mut().insert(job.clone());
         self.cluster.spawn(async move {
             work(load.clone(), Client::new(&load.cluster)).await;
-            load.working.update(|count| count - 1);
+            load.working.borrow_mut().remove(&job);
         });
     }
 
@@ -79,13 +80,17 @@ impl Load {
     fn staff(self: &Rc<Self>) {
         for topic in self.cluster.audit.image().topics().filter(|topic| !Topic::is_internal(&topic.name)) {
             for (id, _) in topic.partitions_with_ids().filter(|&(id, _)| self.staffed.borrow_mut().insert(id)) {
-                let name = topic.name.clone();
+                let (name, job) = (topic.name.clone(), |job| format!("the {job} of {} {id:?}", topic.name));
                 if *name != *LOOSE {
-                    self.hire(async move |load, client| producer::produce(&load, client, id).await);
-                    self.hire(async move |load, client| consumer::consume(&load, client, id, &name).await);
+                    self.hire(job("producer"), async move |load, client| producer::produce(&load, client, id).await);
+                    self.hire(job("consumer"), async move |load, client| {
+                        consumer::consume(&load, client, id, &name).await
+                    });
                 }
                 if *topic.name == *LOOSE || self.cluster.one_in(2) {
-                    self.hire(async move |load, client| producer::scribble(&load, client, id).await);
+                    self.hire(job("acks=1 writer"), async move |load, client| {
+                        producer::scribble(&load, client, id).await
+                    });
                 }
             }
         }

@@ -11,7 +11,8 @@ use crate::types::PartitionId;
 
 /// A few are large enough to skip the journal.
 fn some_entries(cluster: &Cluster) -> Vec<Entry> {
-    (0..=cluster.below(3)).map(|_| cluster.new_entry(cluster.pick(&[0, 0, 40, 40, 200, 200, 200, 3000]))).collect()
+    let (count, bytes) = (1 + cluster.below(3), cluster.pick(&[0, 100, 100, 600, 600, 3200]));
+    (0..count).map(|_| cluster.new_entry(bytes / count)).collect()
 }
 
 /// An idempotent producer with acks=all, which sends each batch until it is acknowledged.

@@ -14,6 +14,7 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{
     BrokerId, CreateTopicsRequest, DeleteRecordsRequest, FetchRequest, ListOffsetsRequest, ProduceRequest,
 };
+use tracing::debug;
 
 use crate::env::Clock;
 use crate::protocol::testing::BatchBuilder;
@@ -78,6 +79,7 @@ impl Client {
         let responses = self.call_all(node, &requests).await;
         let answers = responses.iter().map(|response| &response.responses[0].partition_responses[0]);
         let results = Vec::from_iter(answers.map(|it| verdict(it.error_code).map(|()| Offset(it.base_offset))));
+        debug!("SIM produces {:?} to node {node} with acks={acks}: {results:?}", batches[0].entries);
         for (batch, result) in batches.iter().zip(&results).filter(|_| acks == -1) {
             let (Ok(base), mut ledger) = (result, self.cluster.audit.ledger.borrow_mut()) else { continue };
             for (entry, delta) in batch.entries.iter().zip(0..) {
