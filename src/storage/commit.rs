@@ -137,8 +137,10 @@ impl<E: Env> Store<E> {
     /// Returns once every commit that names the log has ended. The log must have nothing more to write.
     pub(super) async fn withdraw_from_journal(&self, log: &Rc<Log>) {
         let journal = &self.committer;
-        if log.awaits_note.replace(false) {
-            journal.notes.borrow_mut().retain(|noted| !Rc::ptr_eq(noted, log));
+        // Not dropped, since the durable offset may wait for it, and the truncation may yet fail.
+        if log.awaits_note.get() {
+            journal.vouch_now();
+            journal.room.until(|| !log.awaits_note.get() || self.failed.get()).await;
         }
         let built = journal.built.get();
         journal.room.until(|| journal.head.get().sequence > built || self.failed.get()).await;

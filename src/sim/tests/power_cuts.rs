@@ -1,10 +1,12 @@
 //! Crashes at every step of seeded workloads, and again in what follows.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use fastrand::Rng;
 
 use crate::sim::explore::{CLEANING, Crash, FOLLOWING, Failure, Life, World, mixed_seeds};
+use crate::sim::history::LONG_GAP;
 use crate::sim::step::Op;
 
 pub const ACTIONS: usize = 70;
@@ -142,6 +144,7 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         let mut seen = BTreeSet::new();
         steps(op, kind).filter(|step| step.position == position).any(|step| !seen.insert(&step.path))
     };
+    let base_of = |path: &Path| path.file_stem().unwrap().to_str().unwrap().parse::<i64>().unwrap();
     let journal_syncs = life.trace.iter().filter(|step| matches!(step.op, Op::Sync(_)) && step.kind() == ".journal");
     vec![
         ("a direct write", life.log.contains("direct=true for_checkpoint=false")),
@@ -162,6 +165,8 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         ("a deletion", has(Op::Remove, ".log")),
         ("retention", life.log.contains("deleting from")),
         ("a truncation", life.log.contains("message=truncating")),
+        ("a swap on a follower", life.log.contains("message=truncating") && has(Op::Rename, ".cleaned")),
+        ("a segment after a long gap", steps(Op::Create, ".log").any(|step| base_of(&step.path) > LONG_GAP)),
         ("a swap", has(Op::Rename, ".cleaned")),
         ("a compaction in one pass", life.log.contains("passes=1 ")),
         ("a compaction in several passes", (2..10).any(|passes| life.log.contains(&format!("passes={passes} ")))),

@@ -195,6 +195,24 @@ fn a_log_takes_no_batch_while_it_is_cut() {
 }
 
 #[test]
+fn a_cut_that_cannot_read_leaves_the_log_whole_and_durable() {
+    let (mut machine, [id, _]) = Machine::following("long");
+    machine.setup.tuning.tail_cache_bytes = 0;
+    for seed in 100..120 {
+        let mut machine = Machine { seed, ..machine.clone() };
+        machine.run(async |node| {
+            let (store, log) = (node.partitions.store(id), node.partitions.log(id));
+            node.sim.device().before_each_step(|step, _| (step.op == Op::Read).then_some(libc::EIO));
+            let end = copy(node, id, 5, 1, None, BULK);
+            assert_eq!(store.truncate(&log, Offset(1)).await, Err(Unavailable));
+            assert_eq!((log.durable_offset(), log.is_writable()), (end, true));
+        });
+        machine.cut_power();
+        machine.verify();
+    }
+}
+
+#[test]
 fn logs_that_are_cut_together_share_two_checkpoints() {
     let (mut machine, _) = Machine::following("long");
     machine.setup.shards = 1;
