@@ -19,7 +19,12 @@ pub const LAST_WAIT: Duration = Duration::from_millis(20);
 
 pub async fn act(node: &mut Node) -> Result<(), StorageError> {
     let (sim, ids) = (node.sim.clone(), node.partitions.ids());
-    let id = ids[sim.below(ids.len())];
+    // Compaction needs many batches, so half of the work goes to its topic.
+    let keyed = PartitionId {
+        topic: node.quorum.image().topic_named("keyed").map(|keyed| keyed.id).unwrap_or_default(),
+        index: 0,
+    };
+    let id = if sim.below(3) == 0 && ids.contains(&keyed) { keyed } else { ids[sim.below(ids.len())] };
     let (store, log) = (node.partitions.store(id), node.partitions.log(id));
     let ledger = node.partitions.history.borrow().ledger(id);
     let name = node.quorum.image().topic(id.topic).unwrap().name.clone();
@@ -35,8 +40,12 @@ pub async fn act(node: &mut Node) -> Result<(), StorageError> {
             node.start_cleaning();
         }
         _ if ledger.cut.is_some() => sim.sleep(Duration::from_millis(3)).await,
-        11..60 => (0..=sim.below(3)).for_each(|_| copy_at_random(node, id, &name)),
-        60..72 => commit(node, id, log.durable_offset()),
+        11..72 => {
+            (0..=sim.below(3)).for_each(|_| copy_at_random(node, id, &name));
+            if sim.below(2) == 0 {
+                commit(node, id, log.durable_offset());
+            }
+        }
         72..75 => {
             if let Ok(start) = store.raise_start(&log, among_last(12)) {
                 node.partitions.history.borrow_mut().on_trim(id, start);

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
 use super::cleaning::{compacting, configure, files};
 use super::fixture::{BULK, Machine, SMALL, copy, first_segment, idle, until_durable};
+use crate::env::Clock;
 use crate::protocol::batch::Header;
 use crate::protocol::testing::BatchBuilder;
 use crate::replica::producers::{self, Sequence};
@@ -61,12 +62,38 @@ fn old_journal_entries_neither_bring_records_back_nor_erase_new_ones() {
 }
 
 #[test]
+fn a_checkpoint_that_began_before_the_dropped_batches_may_commit_the_cut() {
+    let (mut machine, _) = Machine::following("long");
+    machine.setup.shards = 1;
+    let id = machine.run(async |node| {
+        let ids = node.replace_topic("many", 80).await.unwrap();
+        ids.iter().for_each(|&id| _ = copy(node, id, 0, 1, None, 8));
+        // The checkpoint comes to this log last, and no later one is written.
+        let (id, mut renames) = (ids[ids.len() - 1], 0);
+        node.sim.device().before_each_step(move |step, _| {
+            renames += usize::from(step.op == Op::Rename);
+            (renames > 1).then_some(libc::EIO)
+        });
+        let cutting = async {
+            copy_each(node, id, 1, None, &[BULK, SMALL]).await;
+            copying::cut(&node.partitions, id, Cut::To(Offset(1))).await
+        };
+        assert_eq!(join(node.partitions.store(id).checkpoint_now(), cutting).await, (Ok(()), Err(Unavailable)));
+        id
+    });
+    machine.cut_power();
+    machine.verify();
+    assert_eq!(machine.history.ledger(id).next_offset(), Offset(1));
+}
+
+#[test]
 fn a_cut_into_a_segment_that_was_just_compacted_survives_any_crash() {
     let (mut machine, [id, _]) = Machine::following("long");
     let killed = machine.killed_at_each_step(async |node, from_here| {
         configure(node, id, compacting());
-        for key in ["a", "b", "b", "c", "d"] {
-            copy(node, id, 0, 1, Some(key), SMALL);
+        for (key, sequence) in [b"a", b"b", b"b", b"c", b"d"].into_iter().zip(0..) {
+            let batch = BatchBuilder::new().record(Some(key), &[7; SMALL], node.sim.wall_ms());
+            copying::copy(node, id, &batch.producer(0, 0, sequence).build(), 0, LeaderEpoch(1));
         }
         idle(node).await;
         copying::commit(node, id, Offset(5));
@@ -196,15 +223,17 @@ fn a_log_takes_no_batch_while_it_is_cut() {
 
 #[test]
 fn a_cut_that_cannot_read_leaves_the_log_whole_and_durable() {
-    let (mut machine, [id, _]) = Machine::following("long");
-    machine.setup.tuning.tail_cache_bytes = 0;
+    let (mut machine, [id, other]) = Machine::following("long");
+    (machine.setup.shards, machine.setup.tuning.tail_cache_bytes) = (1, 0);
     for seed in 100..120 {
         let mut machine = Machine { seed, ..machine.clone() };
         machine.run(async |node| {
             let (store, log) = (node.partitions.store(id), node.partitions.log(id));
             node.sim.device().before_each_step(|step, _| (step.op == Op::Read).then_some(libc::EIO));
             let end = copy(node, id, 5, 1, None, BULK);
-            assert_eq!(store.truncate(&log, Offset(1)).await, Err(Unavailable));
+            // With the journal busy, the note of that write has to wait.
+            let (cutting, _) = join(store.truncate(&log, Offset(1)), copy_each(node, other, 1, None, &[8; 20])).await;
+            assert_eq!(cutting, Err(Unavailable));
             assert_eq!((log.durable_offset(), log.is_writable()), (end, true));
         });
         machine.cut_power();
