@@ -1,6 +1,7 @@
 //! One node's host, and what an operator or bad luck can do to it.
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::rc::Rc;
 
 use tracing::info;
@@ -14,6 +15,8 @@ use crate::shard::Inspected;
 use crate::sim::drive::Drive;
 use crate::sim::executor::Sim;
 use crate::sim::world::{Host, World};
+use crate::sim::step::Op;
+use crate::storage::METADATA_LOG;
 use crate::types::{NodeId, PartitionId};
 
 pub struct Member {
@@ -69,6 +72,16 @@ impl Member {
 
     pub fn wipe(&self) {
         self.end("is wiped", Host::wipe);
+    }
+
+    /// Until the process ends, each write of a batch or a checkpoint fails.
+    pub fn fail_disk(&self) {
+        info!("SIM node {} can write no logs", self.id.0);
+        let Some(sim) = self.host.sim() else { return };
+        sim.device().before_each_step(|step, _| {
+            let is_metadata = step.path.starts_with(Path::new(DATA).join(METADATA_LOG));
+            (step.op == Op::Write && !is_metadata).then_some(libc::ENOSPC)
+        });
     }
 
     fn end(&self, what: &str, how: fn(&Host)) {

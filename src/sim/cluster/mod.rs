@@ -25,8 +25,6 @@ use super::drive::Drive;
 use super::executor::Sim;
 use super::world::{Host, World};
 use crate::env::{Env, Rank};
-use crate::metadata::Partition;
-use crate::types::PartitionId;
 
 /// Simulated time. With no fault in force, whatever takes longer than this is stuck.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -86,11 +84,6 @@ impl Cluster {
         self.world.net.heal();
     }
 
-    /// As last committed.
-    pub fn state(&self, id: PartitionId) -> Partition {
-        self.audit.image().partition(id).expect("the partition exists").clone()
-    }
-
     /// The voter that is active in the latest term.
     pub fn controller(&self) -> Option<i32> {
         let terms = self.members.iter().filter_map(|member| Some((member.quorum()?.active_term()?, member.id.0)));
@@ -111,10 +104,6 @@ impl Cluster {
 
     pub fn some_ms(&self, range: Range<u64>) -> Duration {
         Duration::from_micros(1000 * range.start + self.below(1000 * (range.end - range.start) as usize) as u64)
-    }
-
-    pub async fn sleep_ms(&self, ms: u64) {
-        self.world.sleep(Duration::from_millis(ms)).await;
     }
 
     pub fn count(&self, what: impl Into<String>) {

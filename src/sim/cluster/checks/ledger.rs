@@ -102,6 +102,11 @@ impl fmt::Display for History {
 }
 
 impl History {
+    pub fn allow_losses(&mut self) {
+        self.may_lose = true;
+        self.committed.clear();
+    }
+
     /// `witness` takes the record for committed.
     pub fn record(&mut self, witness: &dyn fmt::Display, offset: Offset, entry: Entry) {
         if self.may_lose {

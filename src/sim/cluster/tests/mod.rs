@@ -1,1 +1,5 @@
+mod clients;
+mod failover;
+mod fixture;
+mod quorum;
 mod sweep;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::{DeleteTopicsRequest, ElectLeadersRequest};
+use kafka_protocol::messages::DeleteTopicsRequest;
 
 use super::{BRIEF, KEYED, LOOSE, Load, PLAIN, offsets};
 use crate::sim::cluster::client::{Client, topic_name, verdict};
@@ -34,7 +34,7 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
         let (what, outcome) = match cluster.below(6) {
             0 => ("topic created", client.create_topic(BRIEF, 1, &[], &[]).await),
             1 => ("topic deleted", delete(&mut client).await),
-            2 => ("preferred election", elect_preferred(&mut client).await),
+            2 => ("preferred election", client.elect(false).await),
             3 => ("records deleted", trim(&load, &mut client).await),
             _ => continue,
         };
@@ -52,12 +52,6 @@ async fn delete(client: &mut Client) -> Result<(), ErrorCode> {
     verdict(client.call_any(request).await?.responses[0].error_code)
 }
 
-async fn elect_preferred(client: &mut Client) -> Result<(), ErrorCode> {
-    let response = client.call_any(ElectLeadersRequest::default().with_topic_partitions(None)).await?;
-    let mut results = response.replica_election_results.iter().flat_map(|topic| &topic.partition_result);
-    results.any(|result| result.error_code == 0).then_some(()).ok_or(ErrorCode::ElectionNotNeeded)
-}
-
 async fn trim(load: &Load, client: &mut Client) -> Result<(), ErrorCode> {
     let topic = load.cluster.audit.image().topic_named(PLAIN).expect("it is never deleted").clone();
     let id = PartitionId { topic: topic.id, index: load.cluster.below(topic.partitions.len()) as i32 };
@@ -65,5 +59,5 @@ async fn trim(load: &Load, client: &mut Client) -> Result<(), ErrorCode> {
     // It may well fall inside a batch.
     let before = most + -(load.cluster.below(most.0.min(8) as usize + 1) as i64);
     let leader = client.leader(id).await?;
-    client.trim(leader.node, PLAIN, id, before).await
+    client.trim(leader, PLAIN, id, before).await
 }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use self::requests::{Batch, fetch_request};
+pub use self::requests::{Batch, fetch_request, produce_request};
 use super::Cluster;
 use super::client::Client;
 use crate::env::{Signal, timeout};

@@ -1,7 +1,5 @@
 //! The requests that the workload and the scenarios share.
 
-use std::rc::Rc;
-
 use bytes::Bytes;
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
@@ -12,7 +10,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteRecordsRequest, FetchRequest, ListOffsetsRequest, ProduceRequest,
+    BrokerId, CreateTopicsRequest, DeleteRecordsRequest, ElectLeadersRequest, FetchRequest, ListOffsetsRequest, ProduceRequest,
 };
 use tracing::debug;
 
@@ -44,10 +42,6 @@ impl Cluster {
     pub fn new_entry(&self, padding: usize) -> Entry {
         let value = self.audit.ledger.borrow_mut().unique_value(padding);
         Entry { key: format!("k{}", self.below(6)).into(), value: Some(value) }
-    }
-
-    pub fn client(self: &Rc<Self>) -> Client {
-        Client::new(self)
     }
 }
 
@@ -105,17 +99,28 @@ impl Client {
         verdict(found.error_code).map(|()| found.offset)
     }
 
-    pub async fn trim(&mut self, node: i32, name: &str, id: PartitionId, before: Offset) -> Result<(), ErrorCode> {
+    pub async fn trim(&mut self, at: Route, name: &str, id: PartitionId, before: Offset) -> Result<(), ErrorCode> {
         let audit = self.cluster.audit.clone();
         let asked = audit.ledger.borrow_mut().of(id).trim_asked;
         audit.ledger.borrow_mut().of(id).trim_asked = asked.max(before);
         let partition = DeleteRecordsPartition::default().with_partition_index(id.index).with_offset(before.0);
         let topic = DeleteRecordsTopic::default().with_name(topic_name(name)).with_partitions(vec![partition]);
         let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
-        verdict(self.call(node, request).await?.topics[0].partitions[0].error_code)?;
-        let promised = audit.ledger.borrow_mut().of(id).trim_promised;
-        audit.ledger.borrow_mut().of(id).trim_promised = promised.max(before);
+        verdict(self.call(at.node, request).await?.topics[0].partitions[0].error_code)?;
+        // An eligible replica is not waited for, and brings the records back if it is elected.
+        if audit.image().partition(id).is_some_and(|it| it.eligible.is_empty() && it.leader_epoch.0 == at.epoch) {
+            let promised = audit.ledger.borrow_mut().of(id).trim_promised;
+            audit.ledger.borrow_mut().of(id).trim_promised = promised.max(before);
+        }
         Ok(())
+    }
+
+    /// Of all partitions that need it. Succeeds if any had one.
+    pub async fn elect(&mut self, is_unclean: bool) -> Result<(), ErrorCode> {
+        let request = ElectLeadersRequest::default().with_election_type(is_unclean.into()).with_topic_partitions(None);
+        let response = self.call_any(request).await?;
+        let mut results = response.replica_election_results.iter().flat_map(|topic| &topic.partition_result);
+        results.any(|result| result.error_code == 0).then_some(()).ok_or(ErrorCode::ElectionNotNeeded)
     }
 
     /// With no `replicas`, the controller places the partitions.

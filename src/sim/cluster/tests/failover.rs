@@ -1,0 +1,230 @@
+//! Who may lead and who may join the ISR, after each kind of failure.
+
+use std::rc::Rc;
+
+use super::fixture::{CONTROLLER, TOPIC, ids, patient_quartet, quartet, scenario};
+use crate::sim::cluster::Cluster;
+use crate::sim::cluster::client::Client;
+use crate::sim::cluster::faults::damage_closed_segment;
+use crate::sim::cluster::run::run;
+use crate::sim::cluster::shape::Shape;
+use crate::sim::link::LinkFault;
+use crate::types::planted::{Fault, plant};
+use crate::types::{ErrorCode, NodeId, Offset};
+
+/// Leaves broker 1 with two records that nobody else has, where the next leader has three others.
+async fn diverge(c: &Rc<Cluster>) {
+    let id = c.boot_with_topic(&[]).await;
+    c.isolate(1);
+    assert_eq!([c.write(1, id, 1).await, c.write(1, id, 1).await], [Ok(Offset(1)), Ok(Offset(2))]);
+    c.node(1).cut_power();
+    c.until_isr(id, &[2, 3]).await;
+    c.commit(id, 3).await;
+    c.recover(id).await;
+    assert_eq!(c.end_on(1, id), 5);
+}
+
+#[test]
+fn a_deposed_leader_cuts_its_log_where_the_epochs_part() {
+    for trace in scenario(quartet(), diverge) {
+        assert!(trace.log.contains("is cut back from where it diverged, at offset 1"), "{}", trace.log);
+    }
+}
+
+#[test]
+fn the_checkers_catch_a_follower_that_keeps_its_diverged_records() {
+    plant(Fault::NoEpochTruncation);
+    let failure = run(0, quartet(), diverge).err().expect("nothing has noticed");
+    assert!(failure.what.starts_with("changed: node 1 has"), "{failure:?}");
+}
+
+#[test]
+fn a_restarted_follower_keeps_what_lies_above_its_high_watermark() {
+    scenario(quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.commit(id, 2).await;
+        c.members.iter().for_each(|member| member.cut_power());
+        [2, CONTROLLER].into_iter().for_each(|node| c.node(node).start());
+        c.until_isr(id, &[2]).await;
+        let replica = c.node(2).replica(id).unwrap();
+        assert!(replica.high_watermark < Offset(3) && replica.log.next_offset() == Offset(3));
+        c.recover(id).await;
+    });
+}
+
+/// The leader's proposal to add broker 3 is held up until that broker has come back with an empty disk.
+async fn propose_a_run_that_is_over(c: &Rc<Cluster>) {
+    let id = c.boot_with_topic(&[]).await;
+    c.node(3).kill();
+    c.until_isr(id, &[1, 2]).await;
+    c.commit(id, 2).await;
+    c.cut_one_way(1, CONTROLLER);
+    c.node(3).start();
+    c.until("broker 3 has caught up", || c.end_on(3, id) == 3).await;
+    c.sleep_ms(200).await;
+    c.node(3).wipe();
+    c.cut(1, 3);
+    c.node(3).start();
+    c.until("broker 3 serves", || c.node(3).is_serving()).await;
+    let epoch = c.state(id).epoch;
+    c.heal();
+    c.cut(1, 3);
+    c.until("the controller has answered", || c.state(id).epoch > epoch).await;
+    c.sleep_ms(200).await;
+    assert_eq!(ids(&c.state(id).isr), [1, 2]);
+    c.commit(id, 1).await;
+    c.recover(id).await;
+}
+
+#[test]
+fn a_wiped_broker_does_not_join_on_a_proposal_for_its_earlier_run() {
+    scenario(patient_quartet(), propose_a_run_that_is_over);
+}
+
+#[test]
+fn the_checkers_catch_a_controller_that_does_not_check_epochs() {
+    plant(Fault::NoIsrEpochCheck);
+    let failure = run(0, patient_quartet(), propose_a_run_that_is_over).err().expect("nothing has noticed");
+    assert!(failure.what.starts_with("electable: node 3 has topic-0 only up to 0 of 3"), "{failure:?}");
+}
+
+#[test]
+fn a_proposal_of_unknown_fate_is_sent_again_and_the_old_isr_counts_meanwhile() {
+    scenario(Shape { lag_ms: 300, ..patient_quartet() }, async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.cut(1, 3);
+        c.world.net.harm_between("node1", "node4", LinkFault::Silence);
+        assert_eq!(c.write(1, id, -1).await, Err(ErrorCode::RequestTimedOut));
+        assert_eq!((c.state(id).isr.len(), c.node(1).replica(id).unwrap().high_watermark), (3, Offset(1)));
+        c.until_isr(id, &[1, 2]).await;
+        assert_eq!(c.state(id).leader_epoch.0, 0);
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn an_eligible_replica_leads_after_the_last_leader_is_wiped_and_a_stale_one_never() {
+    scenario(quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.node(2).kill();
+        c.commit(id, 2).await;
+        c.node(3).cut_power();
+        c.until_isr(id, &[1]).await;
+        c.node(1).wipe();
+        [1, 2].into_iter().for_each(|node| c.node(node).start());
+        c.sleep_ms(2000).await;
+        assert_eq!((c.state(id).leader, c.state(id).eligible), (None, vec![NodeId(3)]));
+        c.node(3).start();
+        assert_eq!(c.leader(id).await.node, 3);
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn an_unclean_election_prefers_a_later_epoch_to_a_longer_log_and_to_the_first_replica() {
+    scenario(Shape { min_isr: 1, ..Shape::new(&[5], &[1, 2, 3, 4]) }, async |c| {
+        c.boot().await;
+        Client::new(c).create_topic(TOPIC, 1, &[1, 2, 3, 4], &[]).await.unwrap();
+        let id = c.audit.image().topic_named(TOPIC).unwrap().partitions_with_ids().next().unwrap().0;
+        c.commit(id, 1).await;
+        c.isolate(1);
+        for _ in 0..5 {
+            c.write(1, id, 1).await.unwrap();
+        }
+        for (node, isr) in [(1, &[2, 3, 4][..]), (2, &[3, 4]), (3, &[4])] {
+            c.node(node).kill();
+            c.until_isr(id, isr).await;
+            c.commit(id, 1).await;
+        }
+        c.node(4).kill();
+        c.until_isr(id, &[]).await;
+        c.heal();
+        [1, 2, 3].into_iter().for_each(|node| c.node(node).start());
+        c.until("three brokers serve", || [1, 2, 3].iter().all(|&node| c.node(node).is_serving())).await;
+        assert_eq!([1, 2, 3].map(|node| c.end_on(node, id)), [6, 2, 3]);
+
+        c.audit.ledger.borrow_mut().of(id).allow_losses();
+        c.eventually(async || Client::new(c).elect(true).await.map_err(|code| code.to_string())).await;
+        assert_eq!(c.leader(id).await.node, 3);
+        c.recover(id).await;
+        assert_eq!(c.end_on(4, id), 4);
+    });
+}
+
+#[test]
+fn a_damaged_leader_steps_down_and_copies_its_log_again() {
+    let traces = scenario(Shape { segment_bytes: 2000, ..quartet() }, async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.commit(id, 8).await;
+        c.node(1).stop();
+        c.until("it has stopped", || c.node(1).process().is_none()).await;
+        c.node(1).host.with_drive(|drive| damage_closed_segment(drive, "topic-0")).unwrap();
+        [2, 3].into_iter().for_each(|node| c.node(node).kill());
+        c.recover(id).await;
+    });
+    assert!(traces.iter().all(|trace| trace.tally["damaged log repaired"] == 1));
+}
+
+#[test]
+fn a_replica_whose_disk_takes_no_writes_leaves_the_isr_at_once_and_stays_eligible() {
+    scenario(patient_quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.node(1).fail_disk();
+        assert!(c.write(1, id, -1).await.is_err());
+        c.until_isr(id, &[2, 3]).await;
+        c.commit(id, 1).await;
+        c.node(3).fail_disk();
+        assert_ne!(c.write(2, id, -1).await, Err(ErrorCode::RequestTimedOut));
+        c.until_isr(id, &[2]).await;
+        assert_eq!(c.state(id).eligible, [NodeId(3)]);
+        // The last one goes on serving reads.
+        c.node(2).fail_disk();
+        assert_eq!(c.write(2, id, 1).await, Err(ErrorCode::KafkaStorageError));
+        c.sleep_ms(500).await;
+        assert_eq!(c.leader(id).await.node, 2);
+        [1, 2, 3].into_iter().for_each(|node| c.node(node).kill());
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn a_late_registration_of_a_dead_run_does_not_replace_the_live_one() {
+    scenario(patient_quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        // A kill may drop what the link had yet to deliver, so it takes several to be sure.
+        for _ in 0..8 {
+            c.node(1).wipe();
+            c.node(1).start();
+            // It names its new directory just before it asks to be registered.
+            let is_named = |drive: &mut crate::sim::drive::Drive| drive.find("/data/meta.properties".as_ref()).is_ok();
+            while !c.node(1).host.with_drive(is_named) {
+                c.world.sleep(std::time::Duration::from_micros(20)).await;
+            }
+            c.world.net.harm_between("node1", "node4", LinkFault::Stall(std::time::Duration::from_millis(300)));
+            c.sleep_ms(20).await;
+            c.node(1).kill();
+            c.node(1).start();
+            c.sleep_ms(400).await;
+        }
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn a_follower_joins_only_once_it_has_stored_the_start_of_the_log() {
+    scenario(quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.commit(id, 3).await;
+        c.node(2).kill();
+        c.until_isr(id, &[1, 3]).await;
+        Client::new(c).trim(c.leader(id).await, TOPIC, id, Offset(3)).await.unwrap();
+        c.node(2).start();
+        let controller = c.node(CONTROLLER).quorum().unwrap();
+        controller.changed().until(|| controller.image().partition(id).unwrap().isr.len() == 3).await;
+        [1, 2].into_iter().for_each(|node| c.node(node).cut_power());
+        c.node(3).kill();
+        c.node(2).start();
+        c.until_isr(id, &[2]).await;
+        c.recover(id).await;
+    });
+}
