@@ -156,10 +156,9 @@ def test_a_voter_and_a_broker_catch_up_from_a_snapshot(new_cluster):
     leader.start()
     with Connection(leader.port) as c:
         assert c.call("DeleteTopics", 5, topic_names=[doomed], timeout_ms=20000).responses[0].error_code == 0
+    bulky = {"leader.replication.throttled.replicas": ",".join(f"{partition}:4" for partition in range(4000))}
     for turn in range(150):
-        assert (
-            alter_config(cluster, TOPIC, kept, {"retention.ms": turn, "cleanup.policy": "delete" + " " * 30_000}) == 0
-        )
+        assert alter_config(cluster, TOPIC, kept, bulky | {"retention.ms": turn}) == 0
     broker.resume()
     voter.start()
     other.kill()

@@ -209,19 +209,20 @@ def test_a_damaged_replica_repairs_itself(quartet, victim):
     assert stored(cluster, topic) == sent
 
 
-def test_the_log_start_follows_and_a_replica_left_behind_starts_over(trio):
-    topic = create_topic(trio, assignment=[[1, 2, 3]])
-    send(trio, topic, [b"old"])
-    trio[3].stop()
-    with Connection(trio[1].port) as c:
+def test_the_log_start_follows_and_a_replica_left_behind_starts_over(quartet):
+    cluster = quartet()
+    topic = create_topic(cluster, assignment=[[2, 3, 4]])
+    send(cluster, topic, [b"old"])
+    cluster[4].stop()
+    with Connection(cluster[2].port) as c:
         assert [c.produce(topic, batch(numbered(10, start))).base_offset for start in (1, 11)] == [1, 11]
         wanted = [{"name": topic, "partitions": [{"partition_index": 0, "offset": 15}]}]
         assert c.call("DeleteRecords", 2, topics=wanted, timeout_ms=30000).topics[0].partitions[0].low_watermark == 15
-    trio[1].kill()
-    assert stored(trio, topic) == numbered(6, 15)
-    trio.start()
-    wait_isr(trio, topic, [1, 2, 3])
-    with Connection(trio[3].port) as c:
+    cluster[2].kill()
+    assert stored(cluster, topic) == numbered(6, 15)
+    cluster.start()
+    wait_isr(cluster, topic, [2, 3, 4])
+    with Connection(cluster[4].port) as c:
         eventually(lambda: c.fetch(topic, 15).log_start_offset == 15)
         assert values(c.fetch(topic, 15).records) == numbered(10, 11)
 
