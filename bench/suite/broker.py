@@ -14,7 +14,7 @@ from typing import Any
 from .requests import HOST, PATIENCE_SECONDS, count_brokers
 from .tools import BenchError, bench
 
-PORTS = range(10_000, 32_000)
+PORTS = range(28_000, 32_000)
 """Below those that the kernel gives to clients, one of which could otherwise take the port of a node that is down."""
 
 
