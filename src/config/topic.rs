@@ -9,6 +9,9 @@ use super::report::quote;
 use super::setting::Status;
 use super::table::{TABLE, TopicSetting, nearest, scale};
 
+/// It must fit a frame between nodes, beside what else a follower is being sent.
+const LARGEST_BATCH: usize = crate::env::MAX_FRAME_BYTES / 2;
+
 /// Overrides are stored as they came, in every shard's metadata. Only a list of replicas has reason to be longer.
 const MAX_OVERRIDE_BYTES: usize = 256;
 
@@ -85,10 +88,14 @@ impl Default for TopicConfig {
 }
 
 impl BrokerConfig {
+    pub fn default_min_isr(&self) -> u32 {
+        self.topic_config(&BTreeMap::new()).min_insync_replicas as u32
+    }
+
     pub fn topic_config(&self, overrides: &BTreeMap<String, String>) -> TopicConfig {
         let text = |name| self.topic_value(name, overrides);
         TopicConfig {
-            max_message_bytes: self.topic_number("max.message.bytes", overrides),
+            max_message_bytes: LARGEST_BATCH.min(self.topic_number("max.message.bytes", overrides)),
             compression: match text("compression.type").as_str() {
                 "uncompressed" => Some(Compression::None),
                 "gzip" => Some(Compression::Gzip),

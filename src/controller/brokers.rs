@@ -58,11 +58,15 @@ fn has_new_disks(known: &Broker, new: &Broker) -> Result<bool, Rejection> {
         return Err(Rejection::new(ErrorCode::LogDirNotFound, message));
     }
     if known.state != BrokerState::Fenced && known.endpoints != new.endpoints {
-        let addresses: Vec<_> = known.endpoints.iter().map(|at| format!("{}:{}", at.host, at.port)).collect();
-        let message = format!("node.id {node} is already in use by the broker at {}.", addresses.join(" and "));
-        return Err(Rejection::new(ErrorCode::DuplicateBrokerRegistration, message));
+        return Err(in_use_by(known));
     }
     Ok(true)
+}
+
+pub fn in_use_by(known: &Broker) -> Rejection {
+    let addresses: Vec<_> = known.endpoints.iter().map(|at| format!("{}:{}", at.host, at.port)).collect();
+    let message = format!("node.id {} is already in use by the broker at {}.", known.id.0, addresses.join(" and "));
+    Rejection::new(ErrorCode::DuplicateBrokerRegistration, message)
 }
 
 pub fn unfence(mut draft: Draft, run: BrokerRun, lost: Option<Vec<PartitionId>>) -> Result<Decision, Rejection> {
@@ -95,11 +99,7 @@ pub fn unfence(mut draft: Draft, run: BrokerRun, lost: Option<Vec<PartitionId>>)
 pub fn retire(mut draft: Draft, run: BrokerRun) -> Result<Decision, Rejection> {
     let (node, broker) = (run.node, draft.broker(run)?);
     let event = format!("broker {} is shutting down", node.0);
-    let hand_over = |seats: &mut Seats| {
-        if seats.partition.leader != Some(node) || seats.successor().is_some() {
-            seats.leave(node);
-        }
-    };
+    let hand_over = |seats: &mut Seats| _ = seats.leave_unless_needed(node);
     match broker.state {
         BrokerState::Active => {
             draft.change_broker(Broker { state: BrokerState::Stopping, ..broker }, &event, hand_over)
@@ -127,6 +127,17 @@ pub fn fence(mut draft: Draft, run: BrokerRun, cause: FenceCause) -> Result<Deci
 pub fn lose_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
     draft.broker(run)?;
     BTreeSet::from_iter(ids).into_iter().for_each(|id| lose(&mut draft, run.node, id));
+    Ok(draft.finish(Outcome::Done))
+}
+
+pub fn halt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+    draft.broker(run)?;
+    for id in BTreeSet::from_iter(ids) {
+        draft.change(id, format_args!("the replica on broker {} takes no writes", run.node.0), |seats| {
+            // The leader must forget its progress, or would propose it again.
+            seats.renews_leader_epoch = seats.partition.isr.contains(&run.node) && seats.leave_unless_needed(run.node);
+        });
+    }
     Ok(draft.finish(Outcome::Done))
 }
 

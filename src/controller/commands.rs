@@ -27,6 +27,11 @@ pub enum Command {
         broker: BrokerRun,
         ids: Vec<PartitionId>,
     },
+    /// They take no more writes, but have all that they acknowledged.
+    ReplicasHalted {
+        broker: BrokerRun,
+        ids: Vec<PartitionId>,
+    },
     AlterIsr {
         leader: BrokerRun,
         changes: Vec<IsrChange>,
@@ -65,6 +70,7 @@ stored_variants!(Command {
     15 => DeleteTopic(topic),
     16 => TakeProducerIds,
     17 => DescribeQuorum,
+    18 => ReplicasHalted { broker, ids },
 });
 
 /// One life of a broker's process. A command from an earlier one is rejected with `StaleBrokerEpoch`.

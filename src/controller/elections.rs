@@ -31,7 +31,12 @@ fn elect_preferred(draft: &mut Draft, id: PartitionId, reason: &str) -> Result<(
     if !partition.isr.contains(&preferred) || !draft.image.is_active(preferred) {
         return Err(ErrorCode::PreferredLeaderNotAvailable);
     }
-    draft.change(id, reason, |seats| seats.elect(preferred));
+    // One that is stopping has stayed only for want of a successor.
+    let stopping = partition.leader.filter(|&leader| !draft.image.is_active(leader));
+    draft.change(id, reason, |seats| {
+        seats.elect(preferred);
+        stopping.into_iter().for_each(|node| seats.leave(node));
+    });
     Ok(())
 }
 

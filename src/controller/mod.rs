@@ -55,6 +55,7 @@ pub fn decide(
         Command::Retire(broker) => brokers::retire(draft(), broker),
         Command::Fence { broker, cause } => brokers::fence(draft(), broker, cause),
         Command::ReplicasLost { broker, ids } => brokers::lose_replicas(draft(), broker, ids),
+        Command::ReplicasHalted { broker, ids } => brokers::halt_replicas(draft(), broker, ids),
         Command::AlterIsr { leader, changes } => isr::alter(draft(), leader, &changes),
         Command::ElectPreferred(None) => Ok(elections::rebalance(draft())),
         Command::ElectPreferred(Some(ids)) => Ok(elections::preferred(draft(), &ids)),

@@ -40,9 +40,18 @@ impl<'a> Seats<'a> {
         self.elect_if_leaderless();
     }
 
+    /// A leader stays until it has a successor. Says whether the replica has left.
+    pub fn leave_unless_needed(&mut self, node: NodeId) -> bool {
+        let leaves = self.partition.leader != Some(node) || self.successor().is_some();
+        if leaves {
+            self.leave(node);
+        }
+        leaves
+    }
+
     /// For a replica that may lack committed records. Returns whether it was the last known to hold them.
     pub fn disqualify(&mut self, node: NodeId) -> bool {
-        let was_whole = self.partition.isr.contains(&node) || self.partition.eligible.contains(&node);
+        let was_whole = self.partition.counts_on(node);
         self.vacate(node);
         self.partition.eligible.retain(|&other| other != node);
         self.elect_if_leaderless();

@@ -130,6 +130,11 @@ pub struct Partition {
 stored_fields!(Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known });
 
 impl Partition {
+    /// Whether the replica is taken to hold all that is committed, and so may be elected.
+    pub fn counts_on(&self, node: NodeId) -> bool {
+        self.isr.contains(&node) || self.eligible.contains(&node)
+    }
+
     /// With every replica in sync.
     pub fn new(replicas: Vec<NodeId>) -> Self {
         Self {

@@ -8,7 +8,7 @@ use crate::config::BrokerConfig;
 use crate::env::Env;
 use crate::metadata::{Broker, Founding};
 use crate::storage::directory::{self, Identity};
-use crate::storage::{At, StorageError};
+use crate::storage::{At, StorageError, recovery};
 use crate::types::Id;
 
 /// As they were found at start-up.
@@ -86,20 +86,33 @@ impl Directories {
     }
 
     /// Starting without one of its directories, a broker would serve those partitions as if they were empty. With
-    /// none of them it has been wiped, and the controller sees to it that it copies everything back.
-    pub fn check_none_is_missing(&self, registered: &Broker) -> Result<(), StorageError> {
+    /// none of them it has been wiped, and the controller sees to it that it copies everything back, unless
+    /// no other broker could have a copy.
+    pub fn check_none_is_missing(&self, registered: &Broker, is_alone: bool) -> Result<(), StorageError> {
         let for_logs = self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir));
         let present: Vec<Id> = for_logs.map(|(_, identity)| identity.directory).collect();
         let Some(missing) = registered.directories.iter().find(|id| !present.contains(id)) else { return Ok(()) };
         let cluster = &self.config.cluster;
         let has_kept_metadata = self.incarnation().is_some() || cluster.is_controller && cluster.voters.len() == 1;
-        if present.iter().any(|id| registered.directories.contains(id)) || present.is_empty() && has_kept_metadata {
+        if present.iter().any(|id| registered.directories.contains(id))
+            || is_alone && present.is_empty() && has_kept_metadata
+        {
             let file = directory::FILE;
             return refuse(format!(
                 "no directory in log.dirs has directory.id={missing} in its {file}: is its disk mounted?"
             ));
         }
         Ok(())
+    }
+
+    /// Whether a log directory has been used, and has no checkpoint to say what it should hold.
+    pub async fn has_lost_a_journal(&self, env: &impl Env) -> Result<bool, StorageError> {
+        for (dir, _) in self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir)) {
+            if !recovery::has_checkpoint(env, dir).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Gives each new directory an identity, and returns the ids of the log directories.

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command, Outcome};
 use crate::env::{Env, Rank, timeout};
-use crate::metadata::{Broker, BrokerState, Endpoint};
+use crate::metadata::{Broker, BrokerState, Endpoint, Partition};
 use crate::shard::{Change, Seed, View, inbox};
 use crate::storage::Tuning;
 use crate::storage::recovery;
@@ -27,15 +27,35 @@ impl<E: Env> Node<E> {
         let broker = timeout(&self.env, self.config.cluster.registration_timeout, registration).await;
         let broker = broker.unwrap_or_else(|| Err(NodeError::NoController(self.describe_search())))?;
         self.registration.set(Some(broker));
+        if self.directories.has_lost_a_journal(&self.env).await? {
+            self.renounce_eligibility(broker).or(async { Err(self.failed().await) }).await?;
+        }
         self.recover(broker, tuning).await
     }
 
-    async fn register(&self, endpoints: Vec<Endpoint>) -> Result<BrokerRun, NodeError> {
+    /// For logs that may be short without showing it. It comes before recovery, which would erase the evidence.
+    async fn renounce_eligibility(&self, broker: BrokerRun) -> Result<(), NodeError> {
+        let (image, node) = (self.mirror.borrow().image().clone(), broker.node);
+        let has_a_better = |it: &Partition| it.counts_on(node) && it.isr.len() + it.eligible.len() > 1;
+        let ids = Vec::from_iter(image.partitions_on(node).filter(|&id| image.partition(id).is_some_and(has_a_better)));
+        while !ids.is_empty() {
+            match self.command(Command::ReplicasLost { broker, ids: ids.clone() }).await {
+                Ok(_) => break,
+                Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => {}
+                Err(rejection) => return Err(NodeError::Refused(rejection.message)),
+            }
+        }
+        Ok(())
+    }
+
+    async fn register(&self, mut endpoints: Vec<Endpoint>) -> Result<BrokerRun, NodeError> {
+        // The controller probes the first, and may not know which one other nodes can reach.
+        endpoints.sort_by_key(|endpoint| endpoint.listener != self.config.cluster.peer_listener);
         let (node, rack) = (self.config.node_id, self.config.rack.clone());
         self.changed.until(|| self.mirror.borrow().index().is_some()).await;
         let image = self.mirror.borrow().image().clone();
         if let Some(registered) = image.brokers.get(&node) {
-            self.directories.check_none_is_missing(registered)?;
+            self.directories.check_none_is_missing(registered, image.brokers.len() == 1)?;
         }
         let directories = self.directories.name(&self.env, &image.founding).await?;
         let state = BrokerState::Fenced;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_lite::future;
 use futures_util::future::select_all;
-use tracing::error;
+use tracing::{error, warn};
 
 use super::directories::check_incarnation;
 use super::pipe::{AnyLink, pipe};
@@ -91,8 +91,13 @@ impl<E: Env> Node<E> {
             }
         };
         let why = match peer::receive(&link).await? {
-            Down::Welcome { cluster_id, incarnation, applied } => {
+            Down::Welcome { cluster_id, incarnation, applied, min_isr } => {
                 self.check_cluster(&cluster_id, incarnation).map_err(Obstacle::Foreign)?;
+                if min_isr != self.config.default_min_isr() {
+                    warn!(
+                        "min.insync.replicas is {min_isr} on the controller but not here: set one value on all nodes"
+                    );
+                }
                 match self.mirror.borrow().index() {
                     Some(held) if held > applied => format!("its metadata ends at {applied}, and ours at {held}"),
                     _ => return Ok(link),

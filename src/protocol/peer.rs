@@ -29,10 +29,10 @@ pub enum Purpose {
     Quorum {},
     /// From a broker to the active controller.
     Session {},
-    /// From a follower to one shard of its leader.
-    Replicate { incarnation: Id, broker_epoch: i64, shard: ShardId },
+    /// From a follower to one shard of its leader. A stale address may take it to another broker.
+    Replicate { to: NodeId, incarnation: Id, broker_epoch: i64, shard: ShardId },
 }
-stored_variants!(Purpose { 1 => Quorum {}, 2 => Session {}, 3 => Replicate { incarnation, broker_epoch, shard } });
+stored_variants!(Purpose { 1 => Quorum {}, 2 => Session {}, 3 => Replicate { to, incarnation, broker_epoch, shard } });
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadHello {

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 
 use super::mailbox::ReplyTo;
 use super::messages::{Reply, Request};
-use super::{Shard, View};
+use super::{Change, Shard, View};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::env::{Env, Signal};
 use crate::metadata::{Image, Record};
@@ -54,10 +54,16 @@ impl<E: Env> Shard<E> {
     pub async fn publish(self: &Rc<Self>, image: Image, records: Option<&[Record]>) {
         let mut view = View::clone(&self.view());
         let changes = view.advance(image, records, &self.config);
-        // Two steps, or a shard could refuse a producer's first batch and then accept its second.
         let shards = || (0..self.shard_count() as u16).map(ShardId);
-        let changed = shards().zip(changes).filter(|(_, changes)| !changes.is_empty());
-        join_all(changed.map(|(shard, changes)| self.ask(shard, Request::Apply(changes)))).await;
+        // A new topic may need the directory names of an old one, and its followers write as soon as they are opened.
+        let is_drop = |change: &Change| matches!(change, Change::Drop(_));
+        let (drops, rest): (Vec<Vec<_>>, Vec<_>) =
+            changes.into_iter().map(|all| all.into_iter().partition(is_drop)).unzip();
+        for changes in [drops, rest] {
+            let changed = shards().zip(changes).filter(|(_, changes)| !changes.is_empty());
+            join_all(changed.map(|(shard, changes)| self.ask(shard, Request::Apply(changes)))).await;
+        }
+        // Last, or a shard could refuse a producer's first batch and then accept its second.
         let view = Arc::new(view);
         join_all(shards().map(|shard| self.ask(shard, Request::Publish(view.clone())))).await;
     }

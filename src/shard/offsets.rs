@@ -9,6 +9,7 @@ use super::Shard;
 use super::messages::{Found, OffsetQuery, Reply, Request, Wanted};
 use crate::env::Env;
 use crate::replica::epochs::History;
+use crate::storage::ReadLimit;
 use crate::types::{ErrorCode, LogEnd, PartitionId, ShardId};
 
 const QUERIES_PER_TURN: usize = 1024;
@@ -55,7 +56,12 @@ impl<E: Env> Shard<E> {
             Wanted::EndOfEpoch(asked) if asked == epoch => return in_epoch(epoch, log.next_offset()),
             Wanted::EndOfEpoch(asked) => {
                 let end = History { epochs: &log.epochs(), end: log.next_offset() }.end_of(asked);
-                return in_epoch(end.epoch.unwrap_or(asked), end.offset);
+                // Where compaction has left a gap, a consumer may have been anywhere in it.
+                let limit = ReadLimit { below: log.committed_offset(), max_bytes: 1, at_least_one: true };
+                let has_gaps = log.is_compacted() && (log.start_offset()..limit.below).contains(&end.offset);
+                let next = if has_gaps { store.read(&log, end.offset, limit).await.ok() } else { None };
+                let base = next.and_then(|next| Some(next.headers().next()?.base_offset));
+                return in_epoch(end.epoch.unwrap_or(asked), base.unwrap_or(end.offset).max(end.offset));
             }
             Wanted::Latest | Wanted::MaxTimestamp if !is_certain => return Err(ErrorCode::OffsetNotAvailable),
             Wanted::Latest => return in_epoch(epoch, log.committed_offset()),
@@ -75,8 +81,11 @@ impl<E: Env> Shard<E> {
         let record = store.find_by_time(&log, timestamp, log.committed_offset()).await;
         // A follower's log may have been cut meanwhile.
         state()?;
+        let is_hiding_records = || log.committed_offset() < log.next_offset();
         match record.map_err(|_| ErrorCode::KafkaStorageError)? {
-            None if !is_certain => Err(ErrorCode::OffsetNotAvailable),
+            None if !is_certain || matches!(query.wanted, Wanted::MaxTimestamp) && is_hiding_records() => {
+                Err(ErrorCode::OffsetNotAvailable)
+            }
             record => Ok(record.map(|(offset, timestamp)| found(offset, Some(timestamp)))),
         }
     }

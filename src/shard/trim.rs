@@ -36,10 +36,7 @@ impl<E: Env> Shard<E> {
     }
 
     fn followers_start_at(&self, id: PartitionId, start: Offset) -> Result<bool, ErrorCode> {
-        self.with_leader(id, None, |leader| {
-            let mut reports = leader.isr.iter().flat_map(|isr| isr.members()).map(|(_, progress)| progress);
-            Ok(reports.all(|progress| progress.is_some_and(|progress| progress.log_start >= start)))
-        })
+        self.with_leader(id, None, |leader| Ok(leader.isr.iter().all(|isr| isr.all_start_at(start))))
     }
 
     async fn raise_starts(&self, trims: &[(PartitionId, TrimPoint)]) -> Vec<Result<Offset, ErrorCode>> {

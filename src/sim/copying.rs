@@ -19,12 +19,12 @@ pub const LAST_WAIT: Duration = Duration::from_millis(20);
 
 pub async fn act(node: &mut Node) -> Result<(), StorageError> {
     let (sim, ids) = (node.sim.clone(), node.partitions.ids());
-    // Compaction needs many batches, so half of the work goes to its topic.
+    // Compaction needs many batches, so most of the work goes to its topic.
     let keyed = PartitionId {
         topic: node.quorum.image().topic_named("keyed").map(|keyed| keyed.id).unwrap_or_default(),
         index: 0,
     };
-    let id = if sim.below(3) == 0 && ids.contains(&keyed) { keyed } else { ids[sim.below(ids.len())] };
+    let id = if sim.below(2) == 0 && ids.contains(&keyed) { keyed } else { ids[sim.below(ids.len())] };
     let (store, log) = (node.partitions.store(id), node.partitions.log(id));
     let ledger = node.partitions.history.borrow().ledger(id);
     let name = node.quorum.image().topic(id.topic).unwrap().name.clone();

@@ -26,6 +26,8 @@ pub struct Device {
     pub trace: RefCell<Vec<Step>>,
     /// This sync does nothing.
     pub removed_sync: Cell<Option<Site>>,
+    /// No step ends while this is set.
+    pub is_hung: Cell<bool>,
     hook: RefCell<Option<Hook>>,
     writing: RefCell<Vec<(usize, Range<u64>)>>,
     /// The kind of file that the latest step renamed. A directory sync that follows at once is for its sake.
@@ -39,6 +41,7 @@ impl Device {
             drive: RefCell::new(drive),
             trace: RefCell::default(),
             removed_sync: Cell::default(),
+            is_hung: Cell::default(),
             hook: RefCell::default(),
             writing: RefCell::default(),
             just_renamed: Cell::default(),
@@ -81,6 +84,9 @@ impl Frozen for Blocks {
 impl Sim {
     async fn step(&self, op: Op, path: &Path, position: u64) -> io::Result<RefMut<'_, Drive>> {
         self.latency().await;
+        while self.device().is_hung.get() {
+            self.sleep(std::time::Duration::from_millis(100)).await;
+        }
         let (device, step) = (self.device(), Step { time: self.now(), op, path: path.into(), position });
         let errno = device.hook.borrow_mut().as_mut().and_then(|hook| hook(&step, &device.drive.borrow()));
         device.trace.borrow_mut().push(step);

@@ -65,11 +65,6 @@ impl Net {
         self.cut_one_way(other, one);
     }
 
-    /// Cuts a host off from all others that are on.
-    pub fn isolate(&self, host: &str) {
-        self.hosts_on.borrow().iter().filter(|other| ***other != *host).for_each(|other| self.cut(host, other));
-    }
-
     pub fn heal(&self) {
         self.cuts.take();
         self.mended.notify();

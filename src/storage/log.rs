@@ -172,6 +172,10 @@ impl Log {
         self.state.borrow().lost.is_some()
     }
 
+    pub fn is_compacted(&self) -> bool {
+        self.config.borrow().compacted
+    }
+
     pub fn is_readable(&self) -> bool {
         !self.deleted.get() && !self.is_lost()
     }

@@ -202,6 +202,14 @@ def test_a_second_broker_with_one_node_id_is_refused_unless_the_first_is_gone(ne
     assert cluster[2].process.wait(30) == 1 and twin.address in cluster[2].output().splitlines()[-1]
 
 
+def test_a_copy_of_a_live_brokers_disk_is_refused(new_cluster):
+    cluster = new_cluster(2, voters=1).start()
+    clone = add_broker(cluster, cluster[2], "clone")
+    shutil.copytree(cluster[2].data, clone.data)
+    assert "node.id 2 is already in use" in refusal(clone)
+    assert cluster[2].running and brokers(cluster[2]) == [1, 2]
+
+
 def test_a_broker_of_another_cluster_is_refused_by_name(new_cluster):
     foreign = "c29tZW9uZS1lbHNlcy1pZA"
     cluster = new_cluster(2, voters=1, per_node={2: {"cluster.id": foreign}})

@@ -28,7 +28,7 @@ fn batches() -> Vec<Setting> {
         int("message.max.bytes", MIB + 12)
             .min(0)
             .topic("max.message.bytes")
-            .means("The largest record batch, after compression."),
+            .means("The largest record batch, after compression. 128 MiB is never passed."),
         of(CODECS, "compression.type", "producer")
             .topic("compression.type")
             .means("The codec of stored batches. With producer, they are kept as they came."),

@@ -110,11 +110,28 @@ impl<'a> Planner<'a> {
             while set.len() < factor {
                 set.push(self.take_follower(&set, &mut share));
             }
+            self.choose_successor(&mut set);
             self.brokers[leader].leads_ahead -= 1;
             share.partitions_left -= 1;
-            self.nodes_at(&set)
+            set
         };
-        leaders.into_iter().map(follow).collect()
+        let mut sets: Vec<_> = leaders.into_iter().map(follow).collect();
+        sets.iter_mut().rev().for_each(|set| self.even_out(set));
+        sets.iter().map(|set| self.nodes_at(set)).collect()
+    }
+
+    /// With a factor near the number of brokers, the last partitions can leave no choice but a broker that is full.
+    fn even_out(&mut self, set: &mut [usize]) {
+        for rank in 2..set.len() {
+            let full = &self.brokers[set[rank]];
+            let has_room =
+                |other: &Candidate| other.rack == full.rack && other.replicas.topic + 1 < full.replicas.topic;
+            let found = self.active().find(|&at| has_room(&self.brokers[at]) && !set.contains(&at));
+            if let Some(other) = found {
+                self.brokers[std::mem::replace(&mut set[rank], other)].replicas.topic -= 1;
+                self.brokers[other].replicas.topic += 1;
+            }
+        }
     }
 
     fn take_leader(&mut self) -> usize {
@@ -147,8 +164,16 @@ impl<'a> Planner<'a> {
         if broker.is_active && broker.replicas.topic > share.least {
             share.spare = share.spare.saturating_sub(1);
         }
-        self.successors(leader)[follower].topic += usize::from(is_second);
         follower
+    }
+
+    /// The shares may have forced the first follower, so another may be the better one to take over.
+    fn choose_successor(&mut self, set: &mut [usize]) {
+        let [leader, followers @ ..] = set else { return };
+        let cost = |at: usize| (!self.brokers[at].is_active, self.brokers[*leader].successors[at].topic);
+        let Some(best) = (0..followers.len()).min_by_key(|&rank| cost(followers[rank])) else { return };
+        followers.swap(0, best);
+        self.brokers[*leader].successors[followers[0]].topic += 1;
     }
 
     /// Adds active brokers to one of the topic's partitions, up to `factor` replicas. A newcomer goes as far to the

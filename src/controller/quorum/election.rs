@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use raft::StateRole;
 use raft::eraftpb::MessageType;
+use tracing::warn;
 
 use super::Quorum;
 use super::roster::raft_id;
@@ -59,7 +60,24 @@ impl<E: Env> Quorum<E> {
         }
     }
 
+    /// Raft ignores a campaign while a committed change of the voters has yet to be applied.
+    pub(super) async fn campaign_alone(self: Rc<Self>) {
+        self.changed.until(|| self.applied() >= self.node.borrow().raft.raft_log.committed).await;
+        self.campaign();
+        self.pump();
+    }
+
+    /// Heartbeats need no disk, so nothing else would replace a leader that can commit nothing.
+    fn has_hung_disk(&self) -> bool {
+        self.writer.busy_since().is_some_and(|since| self.env.now() > since + 2 * self.settings.fetch_timeout)
+    }
+
     fn tick(&self) {
+        if self.has_hung_disk() && self.successor().is_some() {
+            warn!("giving up the lead of the quorum, since a write to {} does not end", self.settings.root.display());
+            let raft = &mut self.node.borrow_mut().raft;
+            raft.become_follower(raft.term, raft::INVALID_ID);
+        }
         self.node.borrow_mut().raft.set_randomized_election_timeout(NEVER);
         self.node.borrow_mut().tick();
         self.amend_roster();
@@ -69,7 +87,7 @@ impl<E: Env> Quorum<E> {
     pub(super) fn campaign(&self) {
         let mut node = self.node.borrow_mut();
         let may_lead = node.raft.promotable() && !self.writer.is_installing() && !self.is_resigning.get();
-        if may_lead && node.raft.state != StateRole::Leader {
+        if may_lead && !self.has_hung_disk() && node.raft.state != StateRole::Leader {
             node.campaign().expect("a campaign is never refused");
         }
         let campaigns = self.timer.campaigns.replace(self.timer.campaigns.get().saturating_add(1));

@@ -84,7 +84,7 @@ impl<E: Env> Quorum<E> {
         quorum.env.spawn(Rank::Control, quorum.clone().write_until_failure(wal));
         // A sole voter has nothing to time, and so costs nothing while idle.
         if others.is_empty() {
-            quorum.campaign();
+            quorum.env.spawn(Rank::Control, quorum.clone().campaign_alone());
         } else {
             quorum.env.spawn(Rank::Control, quorum.clone().keep_time());
         }

@@ -99,7 +99,8 @@ pub fn decode(frame: &[u8]) -> Result<(Message, Option<Applied>), Malformed> {
         Letter::from_bytes(frame)?;
     let msg_type = *KINDS.get(usize::from(kind)).ok_or(Malformed)?;
     let start = snapshot.as_ref().map(|snapshot| (snapshot.index, snapshot.term));
-    let is_in_range = term > 0 && log_term <= term && [term, index, commit].iter().all(|&n| n < LARGEST_NUMBER);
+    let is_in_range =
+        term > 0 && log_term <= term && [term, index, commit, reject_hint].iter().all(|&n| n < LARGEST_NUMBER);
     let is_sound = is_in_range
         && match (msg_type, start) {
             (MessageType::MsgSnapshot, Some(start)) => (1..LARGEST_NUMBER).contains(&start.0) && start.1 <= term,

@@ -4,6 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use raft::eraftpb::{self, Message, MessageType};
 use tracing::info;
@@ -35,7 +36,7 @@ struct Round {
 #[derive(Default)]
 pub struct Writer {
     next: RefCell<Round>,
-    is_writing: Cell<bool>,
+    busy_since: Cell<Option<Duration>>,
     /// A snapshot that Raft has taken, until it is on disk. Nothing else may reach Raft meanwhile.
     incoming: RefCell<Option<Applied>>,
     has_work: Signal,
@@ -44,6 +45,10 @@ pub struct Writer {
 impl Writer {
     pub fn is_installing(&self) -> bool {
         self.incoming.borrow().is_some()
+    }
+
+    pub fn busy_since(&self) -> Option<Duration> {
+        self.busy_since.get()
     }
 
     pub fn incoming_founding(&self) -> Option<Arc<Founding>> {
@@ -56,7 +61,7 @@ impl Writer {
 
     /// An amendment that was applied after a snapshot which already has it would undo later ones.
     pub fn takes_snapshot(&self) -> bool {
-        !self.is_writing.get() && self.next.borrow().number.is_none()
+        self.busy_since.get().is_none() && self.next.borrow().number.is_none()
     }
 
     pub fn install(&self, snapshot: Applied) {
@@ -98,12 +103,12 @@ impl<E: Env> Quorum<E> {
         loop {
             writer.has_work.until(|| writer.next.borrow().number.is_some()).await;
             let mut round = writer.next.take();
-            writer.is_writing.set(true);
+            writer.busy_since.set(Some(self.env.now()));
             let written = if round.must_write { self.write(&mut wal, &mut round).await } else { Ok(()) };
             if let Err(error) = written.and_then(|()| self.finish(round).map_err(|error| wal.damaged(error))) {
                 return self.fail(error.to_string());
             }
-            writer.is_writing.set(false);
+            writer.busy_since.set(None);
             self.pump();
             self.changed.notify();
         }

@@ -8,7 +8,7 @@ use crate::metadata::{Broker, BrokerState};
 use crate::types::{Id, NodeId};
 
 /// Time for a live broker to reach a controller that has only just become active.
-const LEAST_GRACE: Duration = Duration::from_millis(300);
+pub(super) const LEAST_GRACE: Duration = Duration::from_millis(300);
 
 struct Watch {
     epoch: i64,

@@ -43,6 +43,8 @@ pub enum Down {
         cluster_id: String,
         incarnation: Id,
         applied: u64,
+        /// The controller's default, which should be the broker's too.
+        min_isr: u32,
     },
     Standby {
         leader: Option<NodeId>,
@@ -70,7 +72,7 @@ pub enum Down {
     },
 }
 stored_variants!(Down {
-    1 => Welcome { cluster_id, incarnation, applied },
+    1 => Welcome { cluster_id, incarnation, applied, min_isr },
     2 => Standby { leader },
     3 => Heartbeat {},
     4 => Image { index, records },
@@ -94,6 +96,7 @@ impl Lane {
             | Command::Retire(_)
             | Command::Fence { .. }
             | Command::ReplicasLost { .. }
+            | Command::ReplicasHalted { .. }
             | Command::AlterIsr { .. }
             | Command::ElectUnclean(_)
             | Command::TakeProducerIds => Self::Urgent,

@@ -124,6 +124,8 @@ impl<E: Env> Service<E> {
             inquiries: Inquiries::default(),
             changed: Signal::default(),
         });
+        // Its death is the likely cause of this term. The others get time to connect, since a firewall may refuse too.
+        predecessor.into_iter().for_each(|node| term.probe(node, Duration::ZERO));
         term.watch_brokers();
         if let Some(predecessor) = predecessor {
             term.backdate_silence(predecessor);

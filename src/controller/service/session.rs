@@ -6,15 +6,18 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future;
 
 use super::Term;
 use super::messages::{COMMANDS_IN_FLIGHT, Down, Up};
+use crate::controller::brokers::in_use_by;
 use crate::controller::quorum::{Member, Status};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::env::{Env, Link, Signal, timeout};
+use crate::metadata::Broker;
 use crate::protocol::peer;
 use crate::types::codec::Codec;
 use crate::types::{Id, NodeId, PartitionId};
@@ -86,7 +89,8 @@ impl<E: Env> Term<E> {
     pub(super) async fn serve(self: &Rc<Self>, link: &impl Link, node: NodeId) -> io::Result<()> {
         let founding = self.quorum.image().founding;
         let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
-        peer::send(link, &Down::Welcome { cluster_id, incarnation, applied: self.quorum.applied() }).await?;
+        let (applied, min_isr) = (self.quorum.applied(), self.config.default_min_isr());
+        peer::send(link, &Down::Welcome { cluster_id, incarnation, applied, min_isr }).await?;
         let Up::Open { run, holds } = self.receive(link).await? else { return Err(breach("it was never opened")) };
         if self.is_over.get() || self.sessions.borrow().len() >= MAX_SESSIONS || holds > Some(self.quorum.applied()) {
             return Err(io::Error::other("this controller cannot serve it"));
@@ -108,7 +112,7 @@ impl<E: Env> Term<E> {
         self.inquiries.withdraw(&session);
         if !session.is_closed.get() {
             self.sessions.borrow_mut().remove(&(node, run));
-            self.probe(node);
+            self.probe(node, Duration::ZERO);
         }
         end
     }
@@ -150,8 +154,20 @@ impl<E: Env> Term<E> {
                 self.inquiries.request(ids, asker);
                 self.changed.notify();
             }
+            Command::Register(new) if let Some(rival) = self.live_rival_of(&new) => {
+                asker.answer(Err(in_use_by(&rival)));
+            }
             command => self.agenda.add(command, Some(asker)),
         }
+    }
+
+    /// The lock on its directories keeps two runs of one broker apart, but not a copy of its settings or its disks.
+    fn live_rival_of(&self, new: &Broker) -> Option<Arc<Broker>> {
+        let known = self.quorum.image().brokers.get(&new.id)?.clone();
+        let is_same =
+            known.run == new.run || (&known.endpoints, &known.directories) == (&new.endpoints, &new.directories);
+        let silence = self.env.now() - self.session(known.id, known.run)?.heard_at.get();
+        (!is_same && silence < self.config.cluster.session_timeout).then_some(known)
     }
 
     /// Brokers that are not voters follow the log too, and Kafka's tools expect them among the observers.

@@ -57,7 +57,9 @@ impl<E: Env> Term<E> {
             if !inquiries.has_looked.replace(true) {
                 let ids = controller::wants_unclean_election(&self.quorum.image(), &self.config);
                 if !ids.is_empty() {
-                    self.agenda.add(Command::ElectUnclean(self.inquire(ids).await), None);
+                    let mut elections = self.inquire(ids).await;
+                    elections.iter_mut().for_each(|election| self.pass_over_the_empty(election));
+                    self.agenda.add(Command::ElectUnclean(elections), None);
                 }
             }
             let request = inquiries.requests.borrow_mut().pop_front();
@@ -65,6 +67,13 @@ impl<E: Env> Term<E> {
                 let ids = ids.unwrap_or_else(|| self.quorum.image().leaderless().collect());
                 self.agenda.add(Command::ElectUnclean(self.inquire(ids).await), Some(asker));
             }
+        }
+    }
+
+    /// A wiped broker has nothing to recover and so is back first. Only an operator may prefer it to a whole replica.
+    fn pass_over_the_empty(&self, election: &mut UncleanElection) {
+        if self.quorum.image().partition(election.id).is_some_and(|partition| !partition.eligible.is_empty()) {
+            election.ends.retain(|(_, end)| end.epoch.is_some());
         }
     }
 

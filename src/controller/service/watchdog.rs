@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Term;
+use super::liveness::LEAST_GRACE;
 use crate::controller::{BrokerRun, Command, FenceCause};
 use crate::env::{Env, timeout};
 use crate::metadata::{Broker, BrokerState};
@@ -21,7 +22,7 @@ impl<E: Env> Term<E> {
     pub(super) fn watch_brokers(self: &Rc<Self>) {
         for broker in self.quorum.image().brokers.values() {
             if self.liveness.borrow_mut().follow(broker, self.env.now()) {
-                self.probe(broker.id);
+                self.probe(broker.id, LEAST_GRACE);
             }
         }
     }
@@ -53,7 +54,7 @@ impl<E: Env> Term<E> {
 
     /// Tries the broker's port for as long as it is unfenced and has no session. Once is not enough: a dying process
     /// closes its sockets in any order.
-    pub(super) fn probe(self: &Rc<Self>, node: NodeId) {
+    pub(super) fn probe(self: &Rc<Self>, node: NodeId, delay: Duration) {
         // This process's own broker is alive, and its registration replaces that of an earlier run.
         if node == self.config.node_id || self.absent(node).is_none() || !self.liveness.borrow_mut().probed.insert(node)
         {
@@ -61,6 +62,7 @@ impl<E: Env> Term<E> {
         }
         let term = self.clone();
         self.spawn(async move {
+            term.env.sleep(delay).await;
             let (mut pause, longest_pause) = PROBE_PAUSES;
             while let Some(broker) = term.absent(node) {
                 if term.refuses(&broker).await && term.absent(node).is_some() {
@@ -81,9 +83,7 @@ impl<E: Env> Term<E> {
     }
 
     async fn refuses(&self, broker: &Broker) -> bool {
-        // A node that is only a controller need not know which listener the brokers use between them.
-        let between_brokers = broker.endpoints.iter().find(|e| e.listener == self.config.cluster.peer_listener);
-        let Some(endpoint) = between_brokers.or(broker.endpoints.first()) else { return false };
+        let Some(endpoint) = broker.endpoints.first() else { return false };
         let attempt = timeout(&self.env, PROBE_TIME, self.env.connect(&endpoint.host, endpoint.port)).await;
         matches!(attempt, Some(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
     }

@@ -16,6 +16,7 @@ const KEEPING_UP_DIVISOR: u32 = 8;
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     pub now: Duration,
+    pub log_start: Offset,
     pub log_end: Offset,
     pub high_watermark: Offset,
     pub cluster: &'a Image,
@@ -174,13 +175,22 @@ impl Isr {
         self.followers.iter().filter(|follower| follower.is_member).map(|follower| (follower.node, follower.progress))
     }
 
+    /// Whether every follower that is in the ISR, or may be at any moment, has stored this start.
+    pub fn all_start_at(&self, start: Offset) -> bool {
+        let mut counted = self.followers.iter().filter(|follower| follower.is_member || follower.is_proposed);
+        counted.all(|follower| follower.progress.is_some_and(|progress| progress.log_start >= start))
+    }
+
     /// Gives a change to send to the controller, if one is due.
     pub fn review(&mut self, at: Moment<'_>) -> Option<Proposal> {
         let (max_lag, needed) = (self.max_lag, at.high_watermark.max(self.epoch_start));
         let stays = |f: &Follower| f.lag.is_none_or(|lag| at.now.saturating_sub(lag.caught_up) <= max_lag);
+        // With an earlier start it would bring deleted records back, were it elected.
+        let has_caught_up =
+            |f: &Follower| f.progress.is_some_and(|it| it.synced >= needed && it.log_start >= at.log_start);
         let seat = |f: &Follower| match f.is_member {
             true => stays(f).then_some((f.node, None)),
-            false => f.candidacy(at.cluster).filter(|_| f.synced() >= needed).map(|epoch| (f.node, Some(epoch))),
+            false => f.candidacy(at.cluster).filter(|_| has_caught_up(f)).map(|epoch| (f.node, Some(epoch))),
         };
         for follower in &mut self.followers {
             let is_slow = |lag: Lag| at.now.saturating_sub(lag.marked) > max_lag / KEEPING_UP_DIVISOR;

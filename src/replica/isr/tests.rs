@@ -44,7 +44,10 @@ impl Fixture {
 
     fn at<T>(&mut self, call: impl FnOnce(&mut Isr, Moment<'_>) -> T) -> T {
         let (log_end, high_watermark) = (Offset(self.log_end), Offset(self.high_watermark));
-        let result = call(&mut self.isr, Moment { now: self.now, log_end, high_watermark, cluster: &self.cluster });
+        let result = call(
+            &mut self.isr,
+            Moment { now: self.now, log_start: Offset(0), log_end, high_watermark, cluster: &self.cluster },
+        );
         self.high_watermark = self.high_watermark.max(self.isr.committed(log_end, &self.cluster).0);
         result
     }

@@ -80,7 +80,13 @@ impl Turn {
 
 impl<E: Env> Shard<E> {
     pub async fn serve_follower(self: Rc<Self>, link: E::Link, hello: Hello) {
-        let Purpose::Replicate { incarnation, broker_epoch, .. } = hello.purpose else { return };
+        let Purpose::Replicate { to, incarnation, broker_epoch, .. } = hello.purpose else { return };
+        if to != self.config.node_id {
+            return warn!(
+                "refusing to replicate to node {}, which takes this address for broker {}",
+                hello.node.0, to.0
+            );
+        }
         if incarnation != self.cluster().founding.incarnation {
             return warn!("refusing to replicate to node {}, which belongs to another cluster", hello.node.0);
         }
@@ -148,11 +154,18 @@ impl<E: Env> Shard<E> {
         let tap = Rc::new(Tap::new(feed, id, serial, received.offset));
         let comparison = self.with_partition(id, |partition| {
             let is_replica = partition.state.replicas.contains(&feed.follower);
+            let is_counted_on = partition.state.counts_on(feed.follower);
             let leading = partition.leading().filter(|leading| leading.leader.epoch == leader_epoch && is_replica)?;
             let log = &leading.leader.log;
             let comparison = History { epochs: &log.epochs(), end: log.next_offset() }.compare(received);
             let is_trusted = is_planted(Fault::NoEpochTruncation) && received.offset <= log.next_offset();
-            let comparison = if is_trusted { Comparison::Prefix } else { comparison };
+            // After an unclean election, the offsets before an empty follower's start may hold other records.
+            let skips_records = received.epoch.is_none() && received.offset > log.start_offset() && !is_counted_on;
+            let comparison = match comparison {
+                _ if is_trusted => Comparison::Prefix,
+                _ if skips_records => Comparison::Forgotten(log.start_offset()),
+                comparison => comparison,
+            };
             leading.taps.extend((comparison == Comparison::Prefix).then(|| tap.clone()));
             Some(comparison)
         });

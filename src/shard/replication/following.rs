@@ -14,7 +14,7 @@ use crate::replica::stream::{Marks, Message, Notice, Report, Serial, Stored, Sub
 use crate::shard::Shard;
 use crate::shard::partitions::{Partition, Role};
 use crate::storage::{Log, Store};
-use crate::types::{LeaderEpoch, NodeId, PartitionId, ShardId};
+use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
 
 pub struct Following {
     pub(super) epoch: LeaderEpoch,
@@ -142,7 +142,10 @@ impl<E: Env> Shard<E> {
             }
             Notice::Diverged { end } => {
                 let cut = History { epochs: &log.epochs(), end: log.next_offset() }.cut_for(end);
-                self.mend(id, Mend::Truncate(cut));
+                // A compacted leader's epochs can seem to start early. The cut could take a tombstone and leave its key.
+                let is_counted_on = self.with_partition(id, |partition| partition.state.counts_on(self.config.node_id));
+                let starts_over = cut < log.committed_offset() && log.is_compacted() && is_counted_on == Some(false);
+                self.mend(id, if starts_over { Mend::StartOver(Offset(0)) } else { Mend::Truncate(cut) });
             }
             Notice::StartOver { at } => self.mend(id, Mend::StartOver(at)),
             Notice::Elsewhere { shard } => {

@@ -55,7 +55,13 @@ impl<E: Env> Leading<E> {
 
 impl<E: Env> Shard<E> {
     fn moment<'a>(&self, log: &Log, cluster: &'a Image) -> Moment<'a> {
-        Moment { now: self.env.now(), log_end: log.next_offset(), high_watermark: log.committed_offset(), cluster }
+        Moment {
+            now: self.env.now(),
+            log_start: log.start_offset(),
+            log_end: log.next_offset(),
+            high_watermark: log.committed_offset(),
+            cluster,
+        }
     }
 
     pub(super) fn update_isr(&self, partition: &mut Partition<E>) {

@@ -1,7 +1,7 @@
-//! What a shard's replicas ask of the controller, in batches: changes of an ISR, and that a lost log be left out.
+//! What a shard's replicas ask of the controller, in batches: changes of an ISR, and that a failed log be left out.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ const RETRY: Duration = Duration::from_millis(100);
 pub struct Reports {
     changes: RefCell<BTreeMap<PartitionId, IsrChange>>,
     losses: RefCell<Vec<PartitionId>>,
+    halts: RefCell<BTreeSet<PartitionId>>,
     waiting: Signal,
 }
 
@@ -31,6 +32,15 @@ impl Reports {
         self.losses.borrow_mut().push(id);
         self.waiting.notify();
     }
+
+    pub fn report_halt(&self, id: PartitionId) {
+        self.halts.borrow_mut().insert(id);
+        self.waiting.notify();
+    }
+
+    fn is_empty(&self) -> bool {
+        self.changes.borrow().is_empty() && self.losses.borrow().is_empty() && self.halts.borrow().is_empty()
+    }
 }
 
 impl<E: Env> Shard<E> {
@@ -38,10 +48,16 @@ impl<E: Env> Shard<E> {
         let reports = &self.replication.reports;
         let run = BrokerRun { node: self.config.node_id, epoch: self.broker_epoch };
         loop {
-            reports.waiting.until(|| !reports.changes.borrow().is_empty() || !reports.losses.borrow().is_empty()).await;
+            reports.waiting.until(|| !reports.is_empty()).await;
             let mut went_well = true;
             for ids in reports.losses.take().chunks(PARTITIONS_PER_COMMAND) {
                 went_well &= self.send_losses(run, ids).await;
+            }
+            for ids in Vec::from_iter(reports.halts.take()).chunks(PARTITIONS_PER_COMMAND) {
+                if self.command(Command::ReplicasHalted { broker: run, ids: ids.to_vec() }).await.is_err() {
+                    reports.halts.borrow_mut().extend(ids);
+                    went_well = false;
+                }
             }
             let changes: Vec<_> = reports.changes.take().into_values().collect();
             for changes in changes.chunks(PARTITIONS_PER_COMMAND) {

@@ -37,6 +37,10 @@ impl<E: Env> Shard<E> {
             if partition.state.replicas.len() > 1 {
                 partition.store.share(&partition.log, true);
             }
+            let (log, isr) = (&partition.log, &partition.state.isr);
+            if log.is_readable() && !log.is_writable() && isr.len() > 1 && isr.contains(&self.config.node_id) {
+                self.replication.reports.report_halt(id);
+            }
             let (duty, epoch) = (self.duty_of(partition), partition.state.leader_epoch);
             match (&partition.role, duty) {
                 (Role::Mending, _) | (Role::Idle, Duty::Wait) => None,
@@ -57,10 +61,9 @@ impl<E: Env> Shard<E> {
         let (node, state) = (self.config.node_id, &partition.state);
         if partition.log.is_lost() {
             // What is left is given up only once nobody counts on it, and there is a better copy.
-            let is_counted_on = state.isr.contains(&node) || state.eligible.contains(&node);
             return match state.leader {
                 _ if !partition.is_known_lost => Duty::ReportLoss,
-                Some(_) if !is_counted_on => Duty::Repair,
+                Some(_) if !state.counts_on(node) => Duty::Repair,
                 _ => Duty::Wait,
             };
         }

@@ -100,7 +100,8 @@ impl<E: Env> Shard<E> {
         };
         let endpoint =
             endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {}", settings.peer_listener)))?;
-        let purpose = Purpose::Replicate { incarnation, broker_epoch: self.broker_epoch, shard: upstream.shard };
+        let (to, shard) = (upstream.leader, upstream.shard);
+        let purpose = Purpose::Replicate { to, incarnation, broker_epoch: self.broker_epoch, shard };
         let hello = Hello { node: self.config.node_id, purpose };
         let dialling = peer::dial(&self.env, &endpoint.host, endpoint.port, &hello);
         let link = timeout(&self.env, watchdog::patience(max_lag), dialling).await.ok_or(io::ErrorKind::TimedOut)??;

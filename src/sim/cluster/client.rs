@@ -27,6 +27,8 @@ pub struct Route {
 
 pub struct Client {
     pub cluster: Rc<Cluster>,
+    /// A broker that is asked nothing which another could answer.
+    pub avoided: Option<i32>,
     links: BTreeMap<i32, SimLink>,
     routes: BTreeMap<PartitionId, Route>,
     /// As Kafka's clients do, it never goes back to a leader of an earlier epoch.
@@ -43,7 +45,8 @@ pub fn verdict(code: i16) -> Result<(), ErrorCode> {
 
 impl Client {
     pub fn new(cluster: &Rc<Cluster>) -> Self {
-        Self { cluster: cluster.clone(), links: BTreeMap::new(), routes: BTreeMap::new(), epochs: BTreeMap::new() }
+        let (links, routes, epochs) = Default::default();
+        Self { cluster: cluster.clone(), avoided: None, links, routes, epochs }
     }
 
     /// Sends all at once, in the newest version served, and gives the answers that came in time.
@@ -80,7 +83,8 @@ impl Client {
     }
 
     pub async fn call_any<R: Request>(&mut self, request: R) -> Result<R::Response, ErrorCode> {
-        self.call(self.cluster.pick(&self.cluster.shape.brokers), request).await
+        let brokers = self.cluster.shape.brokers.iter().copied().filter(|&node| Some(node) != self.avoided);
+        self.call(self.cluster.pick(&Vec::from_iter(brokers)), request).await
     }
 
     pub async fn leader(&mut self, id: PartitionId) -> Result<Route, ErrorCode> {

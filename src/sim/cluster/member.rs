@@ -14,8 +14,8 @@ use crate::env::{Env, Rank};
 use crate::shard::Inspected;
 use crate::sim::drive::Drive;
 use crate::sim::executor::Sim;
-use crate::sim::world::{Host, World};
 use crate::sim::step::Op;
+use crate::sim::world::{Host, World};
 use crate::storage::METADATA_LOG;
 use crate::types::{NodeId, PartitionId};
 

@@ -17,7 +17,7 @@ use self::survey::{Evidence, Survey};
 use super::checkpoint::{BASE, Base};
 use super::segment::SegmentId;
 use super::state::LogState;
-use super::{At, StorageError, Tuning, layout, sealed};
+use super::{At, StorageError, Tuning, if_present, layout, sealed};
 use crate::config::TopicConfig;
 use crate::env::{Env, File};
 use crate::types::codec::Codec;
@@ -113,6 +113,12 @@ pub async fn recover(
         by_shard.iter_mut().zip(shares).for_each(|(all, share)| all.push(share));
     }
     Ok(by_shard)
+}
+
+pub async fn has_checkpoint(env: &impl Env, root: &Path) -> Result<bool, StorageError> {
+    let (dir, base) = (root.join(layout::JOURNALS), layout::base_checkpoint(root));
+    let files = if_present(env.list(&dir).await).at(&dir)?.unwrap_or_default();
+    Ok(files.iter().any(|file| dir.join(&file.name) == base))
 }
 
 /// The directory that knows the partition or, failing that, one whose damaged journal may have known it.

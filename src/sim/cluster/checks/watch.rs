@@ -85,7 +85,7 @@ impl Audit {
             *committed = replica.high_watermark.max(*committed);
         }
         let (node, synced) = (run.0, replica.log.durable_offset());
-        let may_be_elected = newest.isr.contains(&node) || newest.eligible.contains(&node);
+        let may_be_elected = newest.counts_on(node);
         assert!(
             synced >= *committed || !may_be_elected || !replica.log.is_readable() || history.may_lose,
             "electable: node {} has {history} only up to {synced} of {committed}, in {newest:?}",

@@ -5,14 +5,15 @@ use kafka_protocol::messages::{BrokerId, OffsetForLeaderEpochRequest};
 
 use super::fixture::{TOPIC, patient_quartet, quartet, scenario};
 use crate::protocol::testing::BatchBuilder;
-use crate::sim::cluster::checks::records_in;
+use crate::sim::cluster::checks::{Entry, records_in};
 use crate::sim::cluster::client::{Client, Route, topic_name, verdict};
 use crate::sim::cluster::shape::{BROKER_PORT, Shape};
-use crate::sim::cluster::workload::{fetch_request, produce_request};
+use crate::sim::cluster::workload::{Batch, fetch_request, produce_request};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
 
 impl Client {
     async fn end_of_epoch(&mut self, at: Route, epoch: i32) -> Result<(i32, i64), ErrorCode> {
@@ -49,6 +50,31 @@ fn a_leader_tells_where_each_epoch_ends_and_where_a_consumer_has_diverged() {
             assert_eq!((data.diverging_epoch.epoch, data.diverging_epoch.end_offset), parting);
             assert_eq!(data.records.unwrap().is_empty(), parting.0 >= 0);
         }
+    });
+}
+
+#[test]
+fn a_leader_that_copied_a_compacted_log_ends_an_epoch_after_the_gap() {
+    let settings = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")];
+    scenario(Shape { segment_bytes: 1500, ..quartet() }, async |c| {
+        let (id, mut client) = (c.boot_with_topic(&settings).await, Client::new(c));
+        let keys_by_epoch: [&[&str]; 2] = [&["kept", "a", "b"], &["a", "b", "c", "d", "e", "f"]];
+        for keys in keys_by_epoch {
+            let leader = c.leader(id).await.node;
+            for &key in keys {
+                let batch = Batch::new(c, vec![Entry { key: key.into(), ..c.new_entry(600) }], BatchBuilder::new());
+                assert!(client.produce(leader, id, -1, &[batch]).await[0].is_ok());
+            }
+            c.sleep_ms(2000).await;
+            c.node(1).kill();
+            c.node(1).wipe();
+            c.until_isr(id, &[2, 3]).await;
+        }
+        c.boot().await;
+        let mut client = Client::new(c);
+        client.elect(false).await.unwrap();
+        assert_eq!(c.node(1).replica(id).unwrap().log.epochs()[1].1, Offset(2), "it copied the gap");
+        assert_eq!(client.end_of_epoch(c.leader(id).await, 0).await, Ok((0, 4)));
     });
 }
 
@@ -97,6 +123,7 @@ fn below_the_minimum_acks_all_writes_nothing_and_acks_1_stays_hidden() {
         assert_eq!(c.write(1, id, 1).await, Ok(Offset(1)));
         assert_eq!(client.count_from(leader, id, 0).await, Ok(1));
         assert_eq!(client.list_offset(leader, TOPIC, 0, LATEST).await, Ok(1));
+        assert_ne!(client.list_offset(leader, TOPIC, 0, MAX_TIMESTAMP).await, Ok(-1));
         c.recover(id).await;
         assert_eq!(client.count_from(leader, id, 1).await.map(|count| count.min(1)), Ok(1));
     });

@@ -44,9 +44,11 @@ fn a_restarted_follower_keeps_what_lies_above_its_high_watermark() {
         let id = c.boot_with_topic(&[]).await;
         c.commit(id, 2).await;
         c.members.iter().for_each(|member| member.cut_power());
-        [2, CONTROLLER].into_iter().for_each(|node| c.node(node).start());
-        c.until_isr(id, &[2]).await;
-        let replica = c.node(2).replica(id).unwrap();
+        c.node(CONTROLLER).start();
+        c.until_isr(id, &[]).await;
+        c.node(3).start();
+        c.until_isr(id, &[3]).await;
+        let replica = c.node(3).replica(id).unwrap();
         assert!(replica.high_watermark < Offset(3) && replica.log.next_offset() == Offset(3));
         c.recover(id).await;
     });
@@ -62,6 +64,7 @@ async fn propose_a_run_that_is_over(c: &Rc<Cluster>) {
     c.node(3).start();
     c.until("broker 3 has caught up", || c.end_on(3, id) == 3).await;
     c.sleep_ms(200).await;
+    c.node(3).kill();
     c.node(3).wipe();
     c.cut(1, 3);
     c.node(3).start();
@@ -149,6 +152,63 @@ fn an_unclean_election_prefers_a_later_epoch_to_a_longer_log_and_to_the_first_re
         c.recover(id).await;
         assert_eq!(c.end_on(4, id), 4);
     });
+}
+
+#[test]
+fn an_unclean_election_by_the_setting_waits_for_a_whole_replica_rather_than_take_an_empty_one() {
+    scenario(quartet(), async |c| {
+        let id = c.boot_with_topic(&[("unclean.leader.election.enable", "true")]).await;
+        c.members.iter().for_each(|member| member.cut_power());
+        c.node(1).wipe();
+        c.node(CONTROLLER).start();
+        c.until_isr(id, &[]).await;
+        c.node(1).start();
+        c.sleep_ms(2000).await;
+        assert_eq!(c.state(id).leader, None);
+        c.recover(id).await;
+        assert_eq!(c.end_on(1, id), 2);
+    });
+}
+
+#[test]
+fn a_replica_whose_journal_was_given_up_is_not_elected_before_one_that_has_its_own() {
+    scenario(quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.members.iter().for_each(|member| member.cut_power());
+        c.node(CONTROLLER).start();
+        c.until_isr(id, &[]).await;
+        assert_eq!(ids(&c.state(id).eligible), [2, 3]);
+        c.node(3).host.with_drive(|drive| drive.rename("/data/journal".as_ref(), "/data/old".as_ref())).unwrap();
+        c.node(3).start();
+        c.until("broker 3 serves", || c.node(3).is_serving()).await;
+        assert_eq!((c.state(id).leader, ids(&c.state(id).eligible)), (None, vec![2]));
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn a_paused_follower_copies_a_topic_that_has_taken_the_name_of_a_deleted_one() {
+    let traces = scenario(Shape { shards: 2..=2, ..quartet() }, async |c| {
+        c.boot().await;
+        let (mut client, mut last) = (Client::new(c), None);
+        for is_first in [true, false] {
+            client.create_topic(TOPIC, 40, &[1, 2, 3], &[]).await.unwrap();
+            let topic = c.audit.image().topic_named(TOPIC).unwrap().clone();
+            for (id, _) in topic.partitions_with_ids() {
+                c.commit(*last.insert(id), 1).await;
+            }
+            if is_first {
+                c.sleep_ms(2500).await;
+                c.node(3).host.pause();
+                client.avoided = Some(3);
+                client.delete_topic(TOPIC).await.unwrap();
+                c.until("broker 3 is fenced", || !c.audit.image().is_active(NodeId(3))).await;
+            }
+        }
+        c.node(3).host.resume();
+        c.recover(last.unwrap()).await;
+    });
+    assert!(traces.iter().all(|trace| !trace.log.contains("takes no more writes")));
 }
 
 #[test]

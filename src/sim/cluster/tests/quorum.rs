@@ -150,6 +150,40 @@ fn one_voter_grows_to_three() {
 }
 
 #[test]
+fn a_sole_voter_leads_again_after_a_growth_that_was_given_up() {
+    scenario(voters_only(), async |c| {
+        let first = c.node(1);
+        first.shape.borrow_mut().voters = vec![1];
+        first.start();
+        c.until("it leads", || c.controller().is_some()).await;
+        first.kill();
+        first.shape.replace(voters_only());
+        [1, 2].into_iter().for_each(|node| c.node(node).start());
+        c.until("it has a learner", || first.quorum().is_some_and(|it| !it.status().learners.is_empty())).await;
+        c.members.iter().for_each(|member| member.kill());
+        first.shape.borrow_mut().voters = vec![1];
+        first.start();
+        c.until("it leads again", || c.controller().is_some()).await;
+    });
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_is_replaced() {
+    scenario(Shape::new(&[1, 2, 3], &[4]), async |c| {
+        c.boot().await;
+        let hung = c.controller().unwrap();
+        let disk = c.node(hung).host.sim().unwrap();
+        disk.device().is_hung.set(true);
+        c.node(4).kill();
+        c.until("another leads", || c.controller().is_some_and(|leader| leader != hung)).await;
+        c.node(4).start();
+        c.until("the broker serves again", || c.node(4).is_serving()).await;
+        disk.device().is_hung.set(false);
+        c.boot().await;
+    });
+}
+
+#[test]
 fn an_isolated_voter_that_returns_does_not_disturb_the_leader() {
     scenario(voters_only(), async |c| {
         c.boot().await;

@@ -2,11 +2,8 @@
 
 use std::rc::Rc;
 
-use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::DeleteTopicsRequest;
-
 use super::{BRIEF, KEYED, LOOSE, Load, PLAIN, offsets};
-use crate::sim::cluster::client::{Client, topic_name, verdict};
+use crate::sim::cluster::client::Client;
 use crate::types::{ErrorCode, PartitionId};
 
 const COMPACTED: [(&str, &str); 3] =
@@ -33,7 +30,7 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
     while load.pace().await {
         let (what, outcome) = match cluster.below(6) {
             0 => ("topic created", client.create_topic(BRIEF, 1, &[], &[]).await),
-            1 => ("topic deleted", delete(&mut client).await),
+            1 => ("topic deleted", client.delete_topic(BRIEF).await),
             2 => ("preferred election", client.elect(false).await),
             3 => ("records deleted", trim(&load, &mut client).await),
             _ => continue,
@@ -44,12 +41,6 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
         }
         load.staff();
     }
-}
-
-async fn delete(client: &mut Client) -> Result<(), ErrorCode> {
-    let topic = DeleteTopicState::default().with_name(Some(topic_name(BRIEF)));
-    let request = DeleteTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(1000);
-    verdict(client.call_any(request).await?.responses[0].error_code)
 }
 
 async fn trim(load: &Load, client: &mut Client) -> Result<(), ErrorCode> {

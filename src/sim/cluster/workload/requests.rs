@@ -5,12 +5,14 @@ use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteRecordsRequest, ElectLeadersRequest, FetchRequest, ListOffsetsRequest, ProduceRequest,
+    BrokerId, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, ElectLeadersRequest, FetchRequest,
+    ListOffsetsRequest, ProduceRequest,
 };
 use tracing::debug;
 
@@ -121,6 +123,12 @@ impl Client {
         let response = self.call_any(request).await?;
         let mut results = response.replica_election_results.iter().flat_map(|topic| &topic.partition_result);
         results.any(|result| result.error_code == 0).then_some(()).ok_or(ErrorCode::ElectionNotNeeded)
+    }
+
+    pub async fn delete_topic(&mut self, name: &str) -> Result<(), ErrorCode> {
+        let topic = DeleteTopicState::default().with_name(Some(topic_name(name)));
+        let request = DeleteTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
+        verdict(self.call_any(request).await?.responses[0].error_code)
     }
 
     /// With no `replicas`, the controller places the partitions.
