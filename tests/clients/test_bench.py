@@ -352,7 +352,7 @@ def test_committed_waits_for_a_restart_and_notices_a_wrong_offset(single: Cluste
     single.start()
     assert report(f"committed {groups} --rounds 2")["offsets"] == 480
     assert "holds 4 for partition 3, but its last commit was 5" in failure(f"committed {groups} --rounds 3")
-    assert "holds no offset" in failure(f"committed {groups.replace('120', '121')} --rounds 2")
+    assert "holds no offset" in failure(f"committed {groups.replace('groups 120', 'groups 121')} --rounds 2")
     report(f"commit {on} --groups 1 --rounds 1 --first-offset 77")
     assert f"group {topic}-000000 holds 77 for partition 0" in failure(f"committed {groups} --rounds 2")
 

@@ -20,10 +20,12 @@ const COMMANDS_PER_LANE: usize = 256;
 const TIME_PER_LANE: Duration = Duration::from_millis(5);
 const NOTES_PER_TURN: usize = 256;
 
+type Item = (Command, Option<Asker>);
+
 /// The commands that wait. Each session has a bounded number here, and so has each of the controller's own tasks.
 #[derive(Default)]
 pub(super) struct Agenda {
-    lanes: [RefCell<VecDeque<(Command, Option<Asker>)>>; 2],
+    lanes: [RefCell<VecDeque<Item>>; 2],
     is_rebalance_due: Cell<bool>,
     added: Signal,
 }
@@ -49,7 +51,7 @@ impl Agenda {
         !self.is_rebalance_due.get() && self.lanes.iter().all(|lane| lane.borrow().is_empty())
     }
 
-    fn take(&self, lane: Lane) -> Option<(Command, Option<Asker>)> {
+    fn take(&self, lane: Lane) -> Option<Item> {
         if lane == Lane::Admin && self.is_rebalance_due.take() {
             return Some((Command::ElectPreferred(None), None));
         }

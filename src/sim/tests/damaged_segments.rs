@@ -54,8 +54,10 @@ fn assert_lost(sound: &Machine, path: &Path, harm: impl FnOnce(&mut Machine), vi
 fn assert_flips_are_reported(sound: &Machine, id: PartitionId, batches: &[usize]) {
     let path = first_segment("long-0");
     for position in batches.iter().map(|&batch| sound.positions(id)[batch]) {
-        let report = format!("{} is damaged at position {position}", path.display());
         for bit in bits_of_a_batch() {
+            // A base offset that is a little too high looks like a gap, and shows only at the next batch.
+            let place = if (56..64).contains(&bit) { String::new() } else { position.to_string() };
+            let report = format!("{} is damaged at position {place}", path.display());
             assert_lost(sound, &path, |machine| machine.flip(&path, position * 8 + bit), &[id], &report);
         }
     }
