@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{Call, Fatal};
@@ -10,8 +10,21 @@ use crate::protocol::output::Output;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
+const TRANSACTION_FEATURE: &str = "transaction.version";
 
-pub fn serve(mut call: Call, served: &[(ApiKey, RangeInclusive<i16>)], out: &mut Output) -> Result<(), Fatal> {
+#[derive(Clone, Copy)]
+pub struct Features {
+    /// Clients keep the levels with the highest epoch that they have seen. A level changes only with a restart.
+    pub broker_epoch: i64,
+    pub transaction_version: i16,
+}
+
+pub fn serve(
+    mut call: Call,
+    served: &[(ApiKey, RangeInclusive<i16>)],
+    features: Option<Features>,
+    out: &mut Output,
+) -> Result<(), Fatal> {
     let mut response = ApiVersionsResponse::default();
     if !VERSIONS.contains(&call.version) {
         call.version = 0;
@@ -21,6 +34,13 @@ pub fn serve(mut call: Call, served: &[(ApiKey, RangeInclusive<i16>)], out: &mut
         response.error_code = ErrorCode::InvalidRequest.code();
     } else {
         response.api_keys = served.iter().map(|(api, versions)| advertised(*api, versions)).collect();
+        if let Some(Features { broker_epoch, transaction_version: level }) = features {
+            let supported = SupportedFeatureKey::default().with_name(TRANSACTION_FEATURE.into());
+            response.supported_features.push(supported.with_min_version(1).with_max_version(2));
+            let finalized = FinalizedFeatureKey::default().with_name(TRANSACTION_FEATURE.into());
+            response.finalized_features.push(finalized.with_min_version_level(level).with_max_version_level(level));
+            response.finalized_features_epoch = broker_epoch;
+        }
     }
     call.respond(out, &response)
 }

@@ -24,7 +24,7 @@ const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
 pub fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call) -> Result<Output, Fatal> {
     let (cluster, quorum, mut out) = (&controller.config.cluster, &controller.quorum, Output::default());
     match call.api {
-        ApiKey::ApiVersions => api_versions::serve(call, SERVED, &mut out)?,
+        ApiKey::ApiVersions => api_versions::serve(call, SERVED, None, &mut out)?,
         ApiKey::DescribeQuorum => {
             let (status, now_ms) = (controller.status().ok_or_else(|| quorum.status()), controller.env.wall_ms());
             let response = describe_quorum::describe(&call.decode()?, call.version, cluster, status.as_ref(), now_ms);

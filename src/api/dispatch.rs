@@ -32,6 +32,8 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::ElectLeaders, elect_leaders::VERSIONS),
     (ApiKey::IncrementalAlterConfigs, alter_configs::INCREMENTAL_VERSIONS),
     (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
+    (ApiKey::DescribeProducers, describe_producers::VERSIONS),
+    (ApiKey::WriteTxnMarkers, write_txn_markers::VERSIONS),
     (ApiKey::DescribeQuorum, describe_quorum::VERSIONS),
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
     (ApiKey::OffsetCommit, group::offset_commit::VERSIONS),
@@ -46,6 +48,12 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::OffsetDelete, group::offset_delete::VERSIONS),
     (ApiKey::ConsumerGroupHeartbeat, group::consumer_group_heartbeat::VERSIONS),
     (ApiKey::ConsumerGroupDescribe, group::consumer_group_describe::VERSIONS),
+    (ApiKey::AddPartitionsToTxn, transaction::add_partitions_to_txn::VERSIONS),
+    (ApiKey::AddOffsetsToTxn, transaction::add_offsets_to_txn::VERSIONS),
+    (ApiKey::EndTxn, transaction::end_txn::VERSIONS),
+    (ApiKey::TxnOffsetCommit, transaction::txn_offset_commit::VERSIONS),
+    (ApiKey::DescribeTransactions, transaction::describe_transactions::VERSIONS),
+    (ApiKey::ListTransactions, transaction::list_transactions::VERSIONS),
 ];
 
 /// A response with more entries than this is built on an ordinary thread.
@@ -132,7 +140,16 @@ impl<E: Env> Api<E> {
             ApiKey::Fetch => self.fetch(&call, listener, &mut out).await?,
             ApiKey::Metadata => return self.metadata(call, listener).await,
             ApiKey::DescribeConfigs => return self.describe_configs(call).await,
-            ApiKey::ApiVersions => api_versions::serve(call, SERVED, &mut out)?,
+            ApiKey::ApiVersions => {
+                let (broker_epoch, transaction_version) =
+                    (self.shard.broker_epoch, self.shard.config.transactions.version);
+                api_versions::serve(
+                    call,
+                    SERVED,
+                    Some(api_versions::Features { broker_epoch, transaction_version }),
+                    &mut out,
+                )?
+            }
             ApiKey::ListOffsets => call.respond(&mut out, &self.list_offsets(call.decode()?, version).await)?,
             ApiKey::OffsetForLeaderEpoch => {
                 call.respond(&mut out, &self.offset_for_leader_epoch(call.decode()?).await)?
@@ -142,13 +159,15 @@ impl<E: Env> Api<E> {
             }
             ApiKey::CreateTopics => return self.create_topics(call).await,
             ApiKey::ElectLeaders => return self.elect_leaders(call).await,
+            ApiKey::DescribeProducers => return self.describe_producers(call).await,
+            ApiKey::WriteTxnMarkers => call.respond(&mut out, &self.write_txn_markers(call.decode()?).await)?,
             ApiKey::DeleteTopics => call.respond(&mut out, &self.delete_topics(call.decode()?, version).await)?,
             ApiKey::DeleteRecords => call.respond(&mut out, &self.delete_records(call.decode()?).await)?,
             ApiKey::AlterConfigs => call.respond(&mut out, &self.alter_configs(call.decode()?).await)?,
             ApiKey::IncrementalAlterConfigs => {
                 call.respond(&mut out, &self.incremental_alter_configs(call.decode()?).await)?
             }
-            ApiKey::InitProducerId => call.respond(&mut out, &self.init_producer_id(call.decode()?).await)?,
+            ApiKey::InitProducerId => call.respond(&mut out, &self.init_producer_id(call.decode()?, version).await)?,
             ApiKey::CreatePartitions => call.respond(&mut out, &self.create_partitions(call.decode()?).await)?,
             ApiKey::DescribeCluster => call.respond(&mut out, &self.describe_cluster(&call.decode()?, listener))?,
             ApiKey::DescribeQuorum => call.respond(&mut out, &self.describe_quorum(&call.decode()?, version).await)?,
@@ -171,6 +190,18 @@ impl<E: Env> Api<E> {
             ApiKey::ConsumerGroupDescribe => {
                 call.respond(&mut out, &self.consumer_group_describe(call.decode()?).await)?
             }
+            ApiKey::AddPartitionsToTxn => {
+                call.respond(&mut out, &self.add_partitions_to_txn(call.decode()?, version).await)?
+            }
+            ApiKey::AddOffsetsToTxn => {
+                call.respond(&mut out, &self.add_offsets_to_txn(call.decode()?, version).await)?
+            }
+            ApiKey::EndTxn => call.respond(&mut out, &self.end_txn(call.decode()?, version).await)?,
+            ApiKey::TxnOffsetCommit => {
+                call.respond(&mut out, &self.txn_offset_commit(call.decode()?, version).await)?
+            }
+            ApiKey::DescribeTransactions => return self.describe_transactions(call).await,
+            ApiKey::ListTransactions => return self.list_transactions(call).await,
             other => unreachable!("{other:?} is in the table of served requests, but has no handler"),
         }
         Ok(out)

@@ -1,4 +1,4 @@
-//! FindCoordinator. It takes many keys from version 4. The first look-up of a group creates the offsets topic.
+//! FindCoordinator. It takes many keys from version 4. The first look-up of each type creates its topic.
 
 use std::ops::RangeInclusive;
 
@@ -9,9 +9,11 @@ use super::Api;
 use super::shapes::{text, verdict};
 use crate::controller::{Command, Rejection, internal_topic};
 use crate::coordinator::group::OFFSETS_TOPIC;
-use crate::coordinator::partition_for;
+use crate::coordinator::transaction::TRANSACTIONS_TOPIC;
+use crate::coordinator::{home_of, partition_for};
 use crate::env::Env;
 use crate::metadata::Image;
+use crate::shard::Route;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -32,13 +34,14 @@ impl<E: Env> Api<E> {
         listener: &str,
     ) -> FindCoordinatorResponse {
         let ready = match request.key_type {
-            GROUP => self.create_if_missing(OFFSETS_TOPIC).await,
-            TRANSACTION | SHARE => Err(unavailable("This broker has no transactions or share groups.")),
+            GROUP => self.create_if_missing(OFFSETS_TOPIC).await.map(|()| OFFSETS_TOPIC),
+            TRANSACTION => self.create_if_missing(TRANSACTIONS_TOPIC).await.map(|()| TRANSACTIONS_TOPIC),
+            SHARE => Err(unavailable("This broker has no share groups.")),
             other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of key."))),
         };
         let view = self.shard.view();
         let find = |key: &str| {
-            let found = ready.clone().and_then(|()| locate(&view.image, key, listener));
+            let found = ready.clone().and_then(|topic| locate(&view.image, topic, key, listener));
             let (code, message) = verdict(&found);
             let found = found.unwrap_or_else(|_| Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1));
             found.with_error_code(code).with_error_message(message)
@@ -53,7 +56,14 @@ impl<E: Env> Api<E> {
         response.with_node_id(node_id).with_host(host).with_port(port)
     }
 
-    async fn create_if_missing(&self, name: &str) -> Result<(), Rejection> {
+    /// The replica here of the partition that `key` belongs to.
+    pub(super) fn coordinator_route(&self, topic: &str, key: &str) -> Result<Route, ErrorCode> {
+        let view = self.shard.view();
+        let route = view.by_name(topic).and_then(|topic| topic.route(partition_for(key, topic.topic.partitions.len())));
+        route.map_err(|_| ErrorCode::NotCoordinator)
+    }
+
+    pub(super) async fn create_if_missing(&self, name: &str) -> Result<(), Rejection> {
         if self.shard.view().image.topic_named(name).is_some() {
             return Ok(());
         }
@@ -67,13 +77,12 @@ impl<E: Env> Api<E> {
     }
 }
 
-fn locate(image: &Image, group: &str, listener: &str) -> Result<Coordinator, Rejection> {
-    let topic = image.topic_named(OFFSETS_TOPIC);
-    let leader = topic.and_then(|topic| topic.partitions[partition_for(group, topic.partitions.len()) as usize].leader);
+fn locate(image: &Image, topic: &str, key: &str, listener: &str) -> Result<Coordinator, Rejection> {
+    let leader = home_of(image, topic, key).and_then(|home| image.partition(home)?.leader);
     let (broker, endpoint) = image
         .brokers_on(listener)
         .find(|(broker, _)| Some(broker.id) == leader)
-        .ok_or_else(|| unavailable("The group's partition of __consumer_offsets has no leader."))?;
+        .ok_or_else(|| unavailable(format!("The key's partition of {topic} has no leader.")))?;
     let found = Coordinator::default().with_node_id(BrokerId(broker.id.0));
     Ok(found.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
 }

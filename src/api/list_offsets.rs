@@ -7,7 +7,7 @@ use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionRespon
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::Api;
-use super::shapes::known_epoch;
+use super::shapes::{isolation, known_epoch};
 use crate::env::Env;
 use crate::shard::{Found, OffsetQuery, Reply, Request, Route, Wanted};
 use crate::types::ErrorCode;
@@ -42,7 +42,7 @@ impl<E: Env> Api<E> {
             if mentions[&id] > 1 {
                 Err(ErrorCode::InvalidRequest)
             } else {
-                Ok((shard, OffsetQuery { id, wanted, leader_epoch }))
+                Ok((shard, OffsetQuery { id, wanted, isolation: isolation(request.isolation_level), leader_epoch }))
             }
         });
         let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;

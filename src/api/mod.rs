@@ -10,6 +10,7 @@ mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod dispatch;
@@ -26,6 +27,8 @@ mod produce;
 mod producer_ids;
 mod scatter;
 mod shapes;
+mod transaction;
+mod write_txn_markers;
 
 use std::cell::RefCell;
 use std::rc::Rc;

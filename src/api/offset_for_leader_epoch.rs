@@ -8,7 +8,7 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use super::Api;
 use super::shapes::known_epoch;
 use crate::env::Env;
-use crate::shard::{OffsetQuery, Reply, Request, Route, Wanted};
+use crate::shard::{Isolation, OffsetQuery, Reply, Request, Route, Wanted};
 use crate::types::LeaderEpoch;
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -24,7 +24,15 @@ impl<E: Env> Api<E> {
             asked.partitions.iter().map(move |asked| {
                 let Route { id, shard } = topic?.route(asked.partition)?;
                 let wanted = Wanted::EndOfEpoch(LeaderEpoch(asked.leader_epoch));
-                Ok((shard, OffsetQuery { id, wanted, leader_epoch: known_epoch(asked.current_leader_epoch) }))
+                Ok((
+                    shard,
+                    OffsetQuery {
+                        id,
+                        wanted,
+                        isolation: Isolation::Uncommitted,
+                        leader_epoch: known_epoch(asked.current_leader_epoch),
+                    },
+                ))
             })
         });
         let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;

@@ -3,6 +3,7 @@
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -22,7 +23,7 @@ use crate::env::Env;
 use crate::metadata::{Image, Topic};
 use crate::protocol::output::Output;
 use crate::protocol::validate::{Checked, Refusal, Verdict, validate};
-use crate::replica::Acks;
+use crate::replica::{Acks, Claim};
 use crate::shard::{Reply, Request, Route, Ticket, TopicView, View};
 use crate::types::{ErrorCode, Id, ShardId};
 
@@ -30,6 +31,8 @@ pub const VERSIONS: RangeInclusive<i16> = 3..=13;
 const TOPIC_IDS_FROM: i16 = 13;
 const STORAGE_ERROR_FROM: i16 = 4;
 const HINTS_FROM: i16 = 10;
+const ABORTABLE_FROM: i16 = 11;
+const ADDS_PARTITIONS_FROM: i16 = 12;
 
 /// The bytes of decompression that one request may cost the reactor: about a millisecond.
 const INLINE_WORK: usize = 2 << 20;
@@ -45,6 +48,7 @@ type Slot = (usize, usize);
 /// A request that has been validated, of which nothing has been sent yet.
 struct Prepared {
     acks: Acks,
+    claim: Option<Arc<Claim>>,
     wants_answer: bool,
     response: ProduceResponse,
     batches: SmallVec<[(Slot, Route, Checked); 1]>,
@@ -85,11 +89,15 @@ impl<E: Env> Api<E> {
     }
 
     fn send(&self, call: &Call, prepared: Prepared) -> Produce {
-        let Prepared { acks, wants_answer, response, batches, partitions, effort } = prepared;
+        let Prepared { acks, claim, wants_answer, response, batches, partitions, effort } = prepared;
         let first = batches.first().map(|(_, route, _)| route.shard);
         let owner = first.filter(|&shard| batches.iter().all(|(_, route, _)| route.shard == shard));
-        let append = |(slot, route, batch): (_, Route, _)| {
-            (slot, self.shard.ask(route.shard, Request::Append(route.id, batch, acks)))
+        let append = |(slot, route, batch): (_, Route, Checked)| {
+            let request = match claim.as_ref().filter(|_| batch.header.is_transactional()) {
+                Some(claim) => Request::AppendInTransaction(route.id, batch, acks, claim.clone()),
+                None => Request::Append(route.id, batch, acks),
+            };
+            (slot, self.shard.ask(route.shard, request))
         };
         let weight = call.body.len() + effort.rewritten_bytes + (1 + partitions) * BYTES_PER_PARTITION;
         let (version, correlation_id, waiting) =
@@ -129,9 +137,6 @@ impl Effort {
         match verdict {
             Verdict::TooSlow => None,
             Verdict::Refused(refusal) => Some(Err(refusal)),
-            Verdict::Accepted(batch) if batch.header.is_transactional() => {
-                Some(Err(Refusal::new(ErrorCode::InvalidTxnState, "This broker has no transactions.")))
-            }
             Verdict::Accepted(batch) => {
                 self.rewritten_bytes += if batch.bytes.as_ptr() == records.as_ptr() { 0 } else { batch.bytes.len() };
                 Some(Ok(batch))
@@ -144,6 +149,10 @@ fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut 
     let mut response = ProduceResponse::default().with_responses(Vec::with_capacity(request.topic_data.len()));
     let partitions = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let (mut batches, mut seen) = (SmallVec::new(), FxHashSet::default());
+    let claim = request
+        .transactional_id
+        .as_ref()
+        .map(|id| Arc::new(Claim { transactional_id: Arc::from(id.as_str()), adds: version >= ADDS_PARTITIONS_FROM }));
     for (topic_at, data) in request.topic_data.into_iter().enumerate() {
         let topic = if matches!(request.acks, -1..=1) {
             writable(view, &data, version)
@@ -164,6 +173,10 @@ fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut 
                 Ok((topic, route)) => {
                     match effort.validate(&partition.records.unwrap_or_default(), &topic.config, version, now_ms)? {
                         Err(refusal) => refuse(&mut answer, refusal),
+                        Ok(batch) if batch.header.is_transactional() && claim.is_none() => {
+                            let message = "The batch is transactional, and the request has no transactional id.";
+                            refuse(&mut answer, Refusal::new(ErrorCode::TransactionalIdAuthorizationFailed, message));
+                        }
                         Ok(batch) => batches.push(((topic_at, answers.len()), route, batch)),
                     }
                 }
@@ -174,7 +187,7 @@ fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut 
         response.responses.push(answer.with_partition_responses(answers));
     }
     let acks = if request.acks == -1 { Acks::All { timeout: millis(request.timeout_ms) } } else { Acks::Leader };
-    Some(Prepared { acks, wants_answer: request.acks != 0, response, batches, partitions, effort })
+    Some(Prepared { acks, claim, wants_answer: request.acks != 0, response, batches, partitions, effort })
 }
 
 fn writable<'a>(view: &'a View, data: &TopicProduceData, version: i16) -> Result<&'a TopicView, ErrorCode> {
@@ -230,6 +243,9 @@ impl Produce {
                 }
                 Err(ErrorCode::KafkaStorageError) if self.version < STORAGE_ERROR_FROM => {
                     answer.error_code = ErrorCode::NotLeaderOrFollower.code();
+                }
+                Err(ErrorCode::TransactionAbortable) if self.version < ABORTABLE_FROM => {
+                    answer.error_code = ErrorCode::InvalidTxnState.code();
                 }
                 Err(code) => answer.error_code = code.code(),
             }

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::controller::Rejection;
+use crate::shard::Isolation;
 use crate::types::{ErrorCode, LeaderEpoch, NodeId};
 
 /// With no authorizer, everyone may do all that applies to a resource. Each bit is an ACL operation's code.
@@ -41,6 +42,10 @@ pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
 
 pub fn millis(ms: i32) -> Duration {
     Duration::from_millis(ms.try_into().unwrap_or(0))
+}
+
+pub fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
 }
 
 pub fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {

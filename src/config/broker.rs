@@ -12,6 +12,7 @@ use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
 use super::report::{Report, quote};
 use super::resources;
+use super::transaction::TransactionConfig;
 use super::values::Values;
 use crate::types::NodeId;
 
@@ -48,6 +49,7 @@ pub struct BrokerConfig {
     pub max_request_partition_size_limit: usize,
     pub producer_id_expiration_ms: i64,
     pub groups: Arc<GroupConfig>,
+    pub transactions: Arc<TransactionConfig>,
     pub(super) values: Values,
 }
 
@@ -94,6 +96,7 @@ impl BrokerConfig {
             max_request_partition_size_limit: values.get("max.request.partition.size.limit"),
             producer_id_expiration_ms: values.get("producer.id.expiration.ms"),
             groups: Arc::new(GroupConfig::new(&values, report)),
+            transactions: Arc::new(TransactionConfig::new(&values)),
             values,
         };
         config.check_together(report);

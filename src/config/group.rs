@@ -14,7 +14,7 @@ pub(super) const OWN_SETTINGS: [(&str, &str); 2] = [
     (SESSION_TIMEOUT, "group.consumer.session.timeout.ms"),
 ];
 /// The least that any topic's may be.
-const MIN_SEGMENT_BYTES: u32 = 1 << 20;
+pub(super) const MIN_SEGMENT_BYTES: u32 = 1 << 20;
 
 type Overrides = BTreeMap<String, String>;
 
@@ -29,6 +29,7 @@ pub struct GroupConfig {
     pub may_upgrade: bool,
     pub may_downgrade: bool,
     pub offset_metadata_max_bytes: usize,
+    pub commit_timeout: std::time::Duration,
     pub offsets_retention_ms: i64,
     pub retention_check_interval_ms: i64,
     pub topic_partitions: i32,
@@ -66,6 +67,7 @@ impl GroupConfig {
             may_upgrade: matches!(&*policy, "bidirectional" | "upgrade"),
             may_downgrade: matches!(&*policy, "bidirectional" | "downgrade"),
             offset_metadata_max_bytes: values.get("offset.metadata.max.bytes"),
+            commit_timeout: std::time::Duration::from_millis(values.get("offsets.commit.timeout.ms")),
             offsets_retention_ms: values.get::<i64>("offsets.retention.minutes") * 60_000,
             retention_check_interval_ms: values.get("offsets.retention.check.interval.ms"),
             topic_partitions: values.get("offsets.topic.num.partitions"),

@@ -20,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transaction;
 mod values;
 mod voters;
 
@@ -32,4 +33,5 @@ pub use group::GroupConfig;
 pub use listeners::Listener;
 pub use load::{Loaded, load};
 pub use topic::{Compression, TopicConfig};
+pub use transaction::TransactionConfig;
 pub use voters::VoterAddress;

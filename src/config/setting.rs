@@ -44,7 +44,7 @@ impl Reason {
     /// Completes "no effect".
     pub fn text(self) -> &'static str {
         match self {
-            Self::Coordinators => "in this version, which has no transactions, share groups or streams groups",
+            Self::Coordinators => "in this version, which has no share groups, streams groups or two-phase commit",
             Self::Streamed => "because leaders stream batches to their followers",
             Self::Links => "because nodes batch, time and retry their exchanges by themselves",
             Self::Reshaping => "in this version, which neither moves replicas nor adds voters",

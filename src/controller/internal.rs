@@ -9,9 +9,16 @@ use crate::config::BrokerConfig;
 use crate::metadata::Topic;
 
 /// Each as the settings describe it.
-fn internal_topics(config: &BrokerConfig) -> [NewTopic; 1] {
-    let groups = &config.groups;
-    [compacted(Topic::OFFSETS, groups.topic_partitions, groups.topic_replication_factor, groups.topic_segment_bytes)]
+fn internal_topics(config: &BrokerConfig) -> [NewTopic; 2] {
+    let (groups, own) = (&config.groups, &config.transactions);
+    let offsets =
+        compacted(Topic::OFFSETS, groups.topic_partitions, groups.topic_replication_factor, groups.topic_segment_bytes);
+    let mut transactions =
+        compacted(Topic::TRANSACTIONS, own.topic_partitions, own.topic_replication_factor, own.topic_segment_bytes);
+    // A leader that lacked a decision could abort what others have committed.
+    transactions.overrides.insert("unclean.leader.election.enable".into(), "false".into());
+    transactions.overrides.insert("min.insync.replicas".into(), own.topic_min_isr.to_string());
+    [offsets, transactions]
 }
 
 fn compacted(name: &str, partitions: i32, replication_factor: i16, segment_bytes: impl ToString) -> NewTopic {

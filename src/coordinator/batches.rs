@@ -1,6 +1,7 @@
 //! Packs a coordinator's records into batches. Records written together share a batch, so a crash keeps all or none.
 
-use crate::protocol::batch::{HEADER_LEN, Header};
+use super::Producer;
+use crate::protocol::batch::{HEADER_LEN, Header, TRANSACTIONAL};
 use crate::protocol::validate::Checked;
 use crate::protocol::varint::put_signed;
 use crate::types::{LeaderEpoch, Offset};
@@ -87,6 +88,11 @@ impl Batches {
     }
 
     pub fn drain(&mut self, now_ms: i64) -> impl Iterator<Item = Checked> {
+        self.drain_as(None, now_ms)
+    }
+
+    /// With a producer, the batches belong to its transaction.
+    pub fn drain_as(&mut self, producer: Option<Producer>, now_ms: i64) -> impl Iterator<Item = Checked> {
         // One large group must not leave its buffers behind in every partition.
         for buffer in [&mut self.fields, &mut self.body] {
             buffer.clear();
@@ -98,13 +104,13 @@ impl Batches {
                 len: 0,
                 leader_epoch: LeaderEpoch(0),
                 crc: 0,
-                attributes: 0,
+                attributes: producer.map_or(0, |_| TRANSACTIONAL),
                 last_offset_delta: count - 1,
                 base_timestamp: now_ms,
                 max_timestamp: now_ms,
-                producer_id: -1,
-                producer_epoch: -1,
-                base_sequence: -1,
+                producer_id: producer.map_or(-1, |producer| producer.id),
+                producer_epoch: producer.map_or(-1, |producer| producer.epoch),
+                base_sequence: producer.map_or(-1, |_| 0),
                 count,
             };
             header.seal(&mut bytes);

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use crate::env::Env;
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::protocol::compression::with_decompressed;
+use crate::protocol::marker::Marker;
 use crate::protocol::records::Record;
 use crate::storage::{Log, ReadLimit, Store};
 use crate::types::Offset;
@@ -17,6 +18,13 @@ const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 pub trait Replay {
     /// `None` if the record cannot be understood.
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>, written_ms: i64) -> Option<()>;
+
+    /// For a record within a transaction, which counts only once its producer's next marker commits it.
+    fn replay_pending(&mut self, _producer_id: i64, _key: &[u8], _value: Option<&[u8]>) -> Option<()> {
+        None
+    }
+
+    fn replay_marker(&mut self, _marker: &Marker) {}
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,12 +75,17 @@ pub fn replay_batch(input: &mut &[u8], machine: &mut impl Replay) -> Option<Head
     let header = Header::parse(input).filter(|header| header.count >= 0)?;
     let batch = input.split_off(..header.len).filter(|&batch| header.crc_matches([batch]))?;
     if header.is_control() || header.count == 0 {
+        Marker::read(batch).iter().for_each(|marker| machine.replay_marker(marker));
         return Some(header);
     }
     let replay = |mut records: &[u8]| {
         (0..header.count).try_for_each(|_| {
             let record = Record::read(&mut records)?;
-            machine.replay(record.key?, record.value, header.max_timestamp)
+            if header.is_transactional() {
+                machine.replay_pending(header.producer_id, record.key?, record.value)
+            } else {
+                machine.replay(record.key?, record.value, header.max_timestamp)
+            }
         })
     };
     with_decompressed(header.compression()?, &batch[HEADER_LEN..], MAX_DECOMPRESSED_BYTES, replay).ok()??;

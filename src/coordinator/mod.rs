@@ -4,8 +4,34 @@
 //! So nobody sees a state that a crash could undo, and a machine needs no history of its own.
 
 pub mod batches;
+mod fields;
 pub mod group;
 pub mod load;
+mod machine;
+pub mod transaction;
+
+use std::sync::Arc;
+
+pub use self::machine::{Effects, Machine};
+use crate::metadata::Image;
+use crate::types::PartitionId;
+use crate::types::codec::stored_fields;
+
+/// A copy of a name from a request, whose frame it must not keep alive.
+pub type Name = Arc<str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+}
+stored_fields!(Producer { id, epoch });
+
+impl Producer {
+    pub fn first(id: i64) -> Self {
+        Self { id, epoch: 0 }
+    }
+}
 
 /// Whom to answer. Each is answered exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,4 +41,10 @@ pub struct Waiter(pub u64);
 pub fn partition_for(key: &str, partitions: usize) -> i32 {
     let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) % partitions as i32
+}
+
+/// `None` until the topic exists.
+pub fn home_of(image: &Image, topic: &str, key: &str) -> Option<PartitionId> {
+    let topic = image.topic_named(topic)?;
+    Some(PartitionId { topic: topic.id, index: partition_for(key, topic.partitions.len()) })
 }

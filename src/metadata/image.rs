@@ -22,9 +22,11 @@ pub struct Topic {
 
 impl Topic {
     pub const OFFSETS: &str = "__consumer_offsets";
+    pub const TRANSACTIONS: &str = "__transaction_state";
+    pub const INTERNAL: [&str; 2] = [Self::OFFSETS, Self::TRANSACTIONS];
 
     pub fn is_internal(name: &str) -> bool {
-        matches!(name, Self::OFFSETS | "__transaction_state")
+        Self::INTERNAL.contains(&name)
     }
 
     pub fn partitions_with_ids(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {

@@ -16,7 +16,7 @@ const ATTRIBUTES_AT: usize = 21;
 
 const CODEC_BITS: i16 = 0x07;
 pub(super) const LOG_APPEND_TIME: i16 = 0x08;
-pub(super) const TRANSACTIONAL: i16 = 0x10;
+pub const TRANSACTIONAL: i16 = 0x10;
 pub(super) const CONTROL: i16 = 0x20;
 pub(super) const DELETE_HORIZON: i16 = 0x40;
 
@@ -99,6 +99,10 @@ impl Header {
 
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTIONAL != 0
+    }
+
+    pub fn set_transactional(&mut self) {
+        self.attributes |= TRANSACTIONAL;
     }
 
     pub fn is_control(&self) -> bool {

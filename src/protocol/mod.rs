@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod compression;
 pub mod guard;
+pub mod marker;
 pub mod output;
 pub mod peer;
 pub mod records;

@@ -29,10 +29,17 @@ pub enum Purpose {
     Quorum {},
     /// From a broker to the active controller.
     Session {},
-    /// From a follower to one shard of its leader. A stale address may take it to another broker.
+    /// From a follower to one shard of its leader. A stale address may take it to another broker than `to`.
     Replicate { to: NodeId, incarnation: Id, broker_epoch: i64, shard: ShardId },
+    /// From one shard of a broker, with markers and confirmations. Its later links have higher serials.
+    Transact { to: NodeId, incarnation: Id, broker_epoch: i64, shard: ShardId, serial: u64 },
 }
-stored_variants!(Purpose { 1 => Quorum {}, 2 => Session {}, 3 => Replicate { to, incarnation, broker_epoch, shard } });
+stored_variants!(Purpose {
+    1 => Quorum {},
+    2 => Session {},
+    3 => Replicate { to, incarnation, broker_epoch, shard },
+    4 => Transact { to, incarnation, broker_epoch, shard, serial },
+});
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadHello {

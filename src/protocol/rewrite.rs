@@ -11,6 +11,7 @@ pub struct Filtered {
     pub header: Header,
     /// If so, the new batch is `Rewriter::batch`.
     pub is_changed: bool,
+    /// A marker counts as one.
     pub has_tombstone: bool,
 }
 
@@ -47,7 +48,7 @@ impl Rewriter {
                 self.kept.push(is_kept);
                 if is_kept {
                     (count, newest) = (count + 1, record.time(header).max(newest));
-                    has_tombstone |= record.value.is_none();
+                    has_tombstone |= record.value.is_none() || header.is_control();
                 }
             }
             let (mut new, horizon) = (Header { count, ..*header }, horizon.filter(|_| has_tombstone));

@@ -6,14 +6,19 @@ use std::time::Duration;
 
 use super::Isr;
 use super::producers::{self, Sequence};
+use super::unconfirmed::Unconfirmed;
 use crate::env::Env;
+use crate::protocol::batch::Header;
+use crate::protocol::marker::Marker;
 use crate::protocol::validate::Checked;
-use crate::storage::{Log, Store};
+use crate::storage::{Log, MAX_PRODUCERS, Store};
 use crate::types::{ErrorCode, LeaderEpoch, Offset};
 
 /// Far longer than clients go on retrying by default, so a producer idle for this long is safe to forget.
 const RETRY_HORIZON_MS: i64 = 15 * 60 * 1000;
 const SWEEP_INTERVAL_MS: i64 = 1000;
+/// Its sender then tries again.
+const MARKER_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
@@ -49,13 +54,15 @@ pub struct Leader<E: Env, Token> {
     /// Each in the order of the offsets that they wait for.
     until_synced: VecDeque<Held<Token>>,
     until_committed: VecDeque<Held<Token>>,
+    pub(super) unconfirmed: Unconfirmed<Token>,
     swept_ms: i64,
 }
 
 impl<E: Env, Token> Leader<E, Token> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, epoch: LeaderEpoch) -> Self {
         let (epoch_start, until_synced, until_committed) = (log.next_offset(), VecDeque::new(), VecDeque::new());
-        Self { store, log, epoch, epoch_start, isr: None, until_synced, until_committed, swept_ms: 0 }
+        let unconfirmed = Unconfirmed::new();
+        Self { store, log, epoch, epoch_start, isr: None, until_synced, until_committed, unconfirmed, swept_ms: 0 }
     }
 
     pub fn high_watermark(&self) -> Offset {
@@ -80,10 +87,46 @@ impl<E: Env, Token> Leader<E, Token> {
         token: Token,
         answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
     ) {
-        if acks != Acks::Leader && self.lacks_replicas() {
-            return answer(token, Err(ErrorCode::NotEnoughReplicas));
-        }
-        let (end, appended) = match self.admit(env, batch) {
+        let header = batch.header;
+        let admitted = if acks != Acks::Leader && self.lacks_replicas() {
+            Err(ErrorCode::NotEnoughReplicas)
+        } else if self.would_overtake(&header) {
+            Err(ErrorCode::OutOfOrderSequenceNumber)
+        } else {
+            self.admit_if(env, batch, |log, header| match producers::check(&log.producers(), header)? {
+                Sequence::Next if !header.is_transactional() && log.open_transaction(header.producer_id).is_some() => {
+                    Err(ErrorCode::InvalidTxnState)
+                }
+                sequence => Ok(sequence),
+            })
+        };
+        self.note_fate(&header, admitted.err());
+        self.hold(env, admitted, acks, token, answer);
+    }
+
+    /// As `append` with acks from all.
+    pub fn append_marker(
+        &mut self,
+        env: &E,
+        marker: Marker,
+        token: Token,
+        answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
+    ) {
+        let admitted =
+            if self.lacks_replicas() { Err(ErrorCode::NotEnoughReplicas) } else { self.admit_marker(env, marker) };
+        self.hold(env, admitted, Acks::All { timeout: MARKER_TIMEOUT }, token, answer);
+    }
+
+    /// Answers once the batch that ends at the admitted offset is as safe as was asked.
+    pub fn hold(
+        &mut self,
+        env: &E,
+        admitted: Result<(Offset, Appended), ErrorCode>,
+        acks: Acks,
+        token: Token,
+        answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
+    ) {
+        let (end, appended) = match admitted {
             Ok(admitted) => admitted,
             Err(code) => return answer(token, Err(code)),
         };
@@ -100,19 +143,35 @@ impl<E: Env, Token> Leader<E, Token> {
         queue.insert(queue.partition_point(|earlier| earlier.end <= end), Held { end, deadline, token, appended });
     }
 
-    /// Appends and holds no answer. The batch is committed once the high watermark reaches the offset given.
+    /// Appends for a coordinator, and holds no answer. The batch is committed once the high watermark reaches the
+    /// offset given.
     pub fn admit(&mut self, env: &E, batch: Checked) -> Result<(Offset, Appended), ErrorCode> {
+        self.admit_if(env, batch, |log, header| producers::check_epoch(&log.producers(), header))
+    }
+
+    pub fn admit_marker(&mut self, env: &E, marker: Marker) -> Result<(Offset, Appended), ErrorCode> {
+        let admitted = self.admit_if(env, marker.batch(env.wall_ms()), |log, _| {
+            let is_open = log.open_transaction(marker.producer_id).is_some();
+            producers::check_marker(&log.producers(), is_open, &marker).map(|()| Sequence::Next)
+        });
+        admitted.inspect(|_| self.unconfirmed.on_marker(&marker))
+    }
+
+    fn admit_if(
+        &mut self,
+        env: &E,
+        batch: Checked,
+        check: impl FnOnce(&Log, &Header) -> Result<Sequence, ErrorCode>,
+    ) -> Result<(Offset, Appended), ErrorCode> {
         let (Checked { bytes, header, mut log_append_time }, now_ms) = (batch, env.wall_ms());
         if !self.log.is_writable() {
             return Err(ErrorCode::KafkaStorageError);
         }
-        if self.log.producers().len() >= producers::MAX_PRODUCERS && (now_ms - self.swept_ms).abs() > SWEEP_INTERVAL_MS
-        {
+        if self.log.producers().len() >= MAX_PRODUCERS && (now_ms - self.swept_ms).abs() > SWEEP_INTERVAL_MS {
             self.swept_ms = now_ms;
             self.log.forget_producers_idle_since(now_ms - RETRY_HORIZON_MS);
         }
-        let sequence = producers::check(&self.log.producers(), &header)?;
-        let base_offset = match sequence {
+        let base_offset = match check(&self.log, &header)? {
             Sequence::Next => {
                 let appended = self.store.append(&self.log, bytes, header, self.epoch, now_ms);
                 let base_offset = appended.map_err(|_| ErrorCode::KafkaStorageError)?;
@@ -146,6 +205,7 @@ impl<E: Env, Token> Leader<E, Token> {
 
     /// The batches stay in the log, and may yet be committed.
     pub fn fail_all(&mut self, code: ErrorCode, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
+        self.unconfirmed.take_all().for_each(|token| answer(token, Err(code)));
         self.until_synced
             .drain(..)
             .chain(self.until_committed.drain(..))

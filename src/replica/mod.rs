@@ -6,6 +6,8 @@ mod isr;
 mod leader;
 pub mod producers;
 pub mod stream;
+mod unconfirmed;
 
 pub use isr::{Isr, Moment, Progress, Proposal};
 pub use leader::{Acks, Appended, Leader};
+pub use unconfirmed::{Claim, Question, Write};

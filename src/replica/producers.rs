@@ -1,11 +1,9 @@
-//! Idempotence: tells a producer's next batch from a retry and from a gap.
+//! Idempotence: tells a producer's next batch from a retry and from a gap, and fences old producers and coordinators.
 
 use crate::protocol::batch::Header;
-use crate::storage::{Producers, RecentBatch};
+use crate::protocol::marker::Marker;
+use crate::storage::{MAX_PRODUCERS, Producers, RecentBatch};
 use crate::types::ErrorCode;
-
-/// Past this many producers in a partition, new ones are throttled until others have gone idle.
-pub const MAX_PRODUCERS: usize = 50_000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Sequence {
@@ -33,10 +31,33 @@ pub fn check(producers: &Producers, batch: &Header) -> Result<Sequence, ErrorCod
             if let Some(original) = producer.recent.iter().find(|b| (b.first_sequence, b.last_sequence) == sequences) {
                 return Ok(Sequence::RetryOf(*original));
             }
-            producer.recent.back().map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0))
+            // A marker alone does not say how far its producer had come before it was forgotten.
+            producer.recent.back().map_or(batch.base_sequence, |last| last.last_sequence.checked_add(1).unwrap_or(0))
         }
     };
     if batch.base_sequence == expected { Ok(Sequence::Next) } else { Err(ErrorCode::OutOfOrderSequenceNumber) }
+}
+
+/// For a coordinator's batch, which has no sequence.
+pub fn check_epoch(producers: &Producers, batch: &Header) -> Result<Sequence, ErrorCode> {
+    match check(producers, batch) {
+        Ok(_) | Err(ErrorCode::OutOfOrderSequenceNumber) => Ok(Sequence::Next),
+        refused => refused,
+    }
+}
+
+/// A marker that comes again passes, and changes nothing.
+pub fn check_marker(producers: &Producers, is_open: bool, marker: &Marker) -> Result<(), ErrorCode> {
+    let Some(producer) = producers.get(marker.producer_id) else { return Ok(()) };
+    // A transaction that is open at a bumped marker's own epoch is the one after that which it ends.
+    let is_late = marker.is_v2 && is_open && marker.producer_epoch == producer.epoch;
+    if marker.producer_epoch < producer.epoch || is_late {
+        Err(ErrorCode::InvalidProducerEpoch)
+    } else if producer.marker.is_some_and(|last| marker.coordinator_epoch < last.coordinator_epoch) {
+        Err(ErrorCode::TransactionCoordinatorFenced)
+    } else {
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -53,7 +74,7 @@ mod tests {
 
     fn after(batches: impl IntoIterator<Item = Header>) -> Producers {
         let mut producers = Producers::default();
-        batches.into_iter().for_each(|batch| producers.replay(&batch, 0));
+        batches.into_iter().for_each(|batch| producers.replay(&batch, None, 0));
         producers
     }
 

@@ -24,9 +24,9 @@ pub const MAX_GREETING_BYTES: usize = 16 << 10;
 const HELLO_TIME: Duration = Duration::from_secs(1);
 const CONTROLLER_IDLE_TIME: Duration = Duration::from_secs(60);
 
-/// Sends a follower's connection to the shard that it has asked for.
+/// Sends another broker's connection to the shard that it names.
 pub fn pass_follower(workers: &Workers, mut client: Client, hello: Hello) {
-    let Purpose::Replicate { shard, .. } = hello.purpose else {
+    let (Purpose::Replicate { shard, .. } | Purpose::Transact { shard, .. }) = hello.purpose else {
         let (node, listener) = (hello.node.0, &client.listener);
         return info!("node {node} takes listener {listener} for a controller's: check its controller.quorum.voters");
     };

@@ -149,7 +149,7 @@ impl Worker {
     fn serve_follower(&self, client: Client, hello: Hello, seat: Seat) {
         let Some(shard) = self.shard() else { return };
         self.env.spawn(Rank::Data, async move {
-            shard.serve_follower(PeerLink::new(Socket::adopt(client.stream), client.frames), hello).await;
+            shard.serve_broker(PeerLink::new(Socket::adopt(client.stream), client.frames), hello).await;
             drop(seat);
         });
     }

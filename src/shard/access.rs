@@ -7,6 +7,7 @@ use super::partitions::{Partition, Role};
 use crate::env::Env;
 use crate::replica::Leader;
 use crate::replica::epochs::{Comparison, History};
+use crate::storage::ProducerSummary;
 use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 impl<E: Env> Shard<E> {
@@ -37,6 +38,15 @@ impl<E: Env> Shard<E> {
             Role::Leading(leading) => action(&leading.leader),
             _ => Err(ErrorCode::NotLeaderOrFollower),
         })
+    }
+
+    pub(super) async fn producers_of(&self, ids: Vec<PartitionId>) -> Vec<Result<Vec<ProducerSummary>, ErrorCode>> {
+        let mut lists = Vec::with_capacity(ids.len());
+        for id in ids {
+            lists.push(self.with_replica(id, None, |partition| Ok(partition.log.describe_producers())));
+            self.env.yield_now().await;
+        }
+        lists
     }
 
     /// A follower outside the ISR may lack committed records, and would send the client out of range.

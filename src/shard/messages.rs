@@ -3,22 +3,33 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::messages::OffsetCommitRequest;
+
+use super::transactions::Confirmation;
 use super::view::{Change, View};
 use crate::controller::{Command, Outcome, Rejection};
-use crate::coordinator::group;
+use crate::coordinator::{group, transaction};
+use crate::protocol::marker::Marker;
 use crate::protocol::validate::Checked;
-use crate::replica::{Acks, Appended};
-use crate::storage::Records;
+use crate::replica::{Acks, Appended, Claim};
+use crate::storage::{Aborted, Log, ProducerSummary, Records};
 use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 pub enum Request {
     Append(PartitionId, Checked, Acks),
+    AppendInTransaction(PartitionId, Checked, Acks, Arc<Claim>),
+    /// Answered as an append is, once the marker is committed.
+    Mark(PartitionId, Marker),
+    Producers(Vec<PartitionId>),
     Read(Read),
     FindOffsets(Vec<OffsetQuery>),
     /// With how long to wait for followers.
     Trim(Vec<(PartitionId, TrimPoint)>, Duration),
     LogEnds(Vec<PartitionId>),
     Group(PartitionId, Box<group::Request>),
+    /// For the group coordinator of the confirmation's partition.
+    CommitInTransaction(Box<(OffsetCommitRequest, Confirmation)>),
+    Transaction(PartitionId, Box<transaction::Request>),
     Command(Box<Command>),
     /// Open and drop partitions. No shard routes by the new view until all have done so.
     Apply(Vec<Change>),
@@ -27,11 +38,13 @@ pub enum Request {
 
 pub enum Reply {
     Appended(Result<Appended, ErrorCode>),
+    Producers(Vec<Result<Vec<ProducerSummary>, ErrorCode>>),
     Read(Vec<Result<Fetched, ErrorCode>>),
     Offsets(Vec<Result<Option<Found>, ErrorCode>>),
     Trimmed(Vec<Result<Offset, ErrorCode>>),
     LogEnds(Vec<Option<LogEnd>>),
     Group(group::Answer),
+    Transaction(transaction::Answer),
     Outcome(Result<Outcome, Rejection>),
     Done,
 }
@@ -42,8 +55,26 @@ impl Reply {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Isolation {
+    #[default]
+    Uncommitted,
+    Committed,
+}
+
+impl Isolation {
+    /// Where the log ends for such a reader.
+    pub fn end_of(self, log: &Log) -> Offset {
+        match self {
+            Self::Uncommitted => log.committed_offset(),
+            Self::Committed => log.stable_offset(),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Reader {
+    pub isolation: Isolation,
     pub takes_followers: bool,
     /// Given if it should be sent to a replica in its own rack.
     pub rack: Option<Arc<str>>,
@@ -70,10 +101,20 @@ pub struct PartitionRead {
 
 pub struct Fetched {
     pub records: Records,
+    /// Those among the records, by first offset. Only a reader of committed records gets them.
+    pub aborted: Option<Vec<Aborted>>,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     pub log_start: Offset,
     /// Comes in place of records.
     pub redirect: Option<Redirect>,
+}
+
+impl Fetched {
+    /// Where the log ended for its reader.
+    pub fn end(&self) -> Offset {
+        if self.aborted.is_some() { self.last_stable } else { self.high_watermark }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +126,7 @@ pub enum Redirect {
 pub struct OffsetQuery {
     pub id: PartitionId,
     pub wanted: Wanted,
+    pub isolation: Isolation,
     pub leader_epoch: Option<LeaderEpoch>,
 }
 

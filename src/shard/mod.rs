@@ -2,15 +2,19 @@
 
 mod access;
 mod control;
+mod coordinators;
 mod groups;
 pub mod inbox;
 mod mailbox;
+mod markers;
 mod messages;
 mod offsets;
 mod partitions;
+mod peers;
 mod reads;
 mod replication;
 mod tickets;
+mod transactions;
 mod trim;
 mod view;
 
@@ -20,26 +24,31 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use rustc_hash::FxHashMap;
 
 #[cfg(test)]
 pub use self::access::Inspected;
 use self::control::Control;
-use self::groups::Coordinator;
+use self::coordinators::Coordinators;
+use self::groups::Unconfirmed;
 pub use self::mailbox::Mail;
 use self::mailbox::{Mailbox, ReplyTo};
 pub use self::messages::{
-    Fetched, Found, OffsetQuery, PartitionRead, Read, Reader, Redirect, Reply, Request, TrimPoint, Wanted,
+    Fetched, Found, Isolation, OffsetQuery, PartitionRead, Read, Reader, Redirect, Reply, Request, TrimPoint, Wanted,
 };
 use self::partitions::Partitions;
 use self::replication::Replication;
 pub use self::tickets::Ticket;
+pub use self::transactions::Confirmation;
+use self::transactions::Traffic;
 pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
+use crate::coordinator::group::Groups;
+use crate::coordinator::transaction::Transactions;
 use crate::env::{Env, Rank};
+use crate::replica::Write;
 use crate::storage::recovery::Recovered;
 use crate::storage::{StorageError, Store, Tuning};
-use crate::types::{PartitionId, ShardId};
+use crate::types::ShardId;
 
 /// All that a shard starts from.
 pub struct Seed {
@@ -68,7 +77,9 @@ pub struct Shard<E: Env> {
     stores: RefCell<Vec<Rc<Store<E>>>>,
     partitions: RefCell<Partitions<E>>,
     replication: Replication,
-    coordinators: RefCell<FxHashMap<PartitionId, Rc<Coordinator>>>,
+    coordinators: Coordinators,
+    unconfirmed: Unconfirmed,
+    traffic: Traffic,
     control: Control,
     /// The stores are taking their last checkpoint.
     closing: Cell<bool>,
@@ -86,7 +97,9 @@ impl<E: Env> Shard<E> {
             stores: RefCell::default(),
             partitions: RefCell::default(),
             replication: Replication::default(),
-            coordinators: RefCell::default(),
+            coordinators: Coordinators::default(),
+            unconfirmed: Unconfirmed::default(),
+            traffic: Traffic::default(),
             control: Control::default(),
             closing: Cell::new(false),
         });
@@ -120,6 +133,13 @@ impl<E: Env> Shard<E> {
     fn handle(self: &Rc<Self>, request: Request, to: ReplyTo) {
         match request {
             Request::Append(id, batch, acks) => self.append(id, batch, acks, to),
+            Request::AppendInTransaction(id, batch, acks, claim) => {
+                self.append_in_transaction(id, Write { batch, acks, claim, token: to });
+            }
+            Request::Mark(id, marker) => self.mark(id, marker, to),
+            Request::Producers(ids) => {
+                self.answer_later(Rank::Background, to, async |shard| Reply::Producers(shard.producers_of(ids).await));
+            }
             Request::Read(read) => self.read(read, to),
             Request::FindOffsets(queries) => {
                 self.answer_later(Rank::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
@@ -130,7 +150,9 @@ impl<E: Env> Shard<E> {
             Request::LogEnds(ids) => {
                 self.reply(to, Reply::LogEnds(ids.iter().map(|&id| self.own_log_end(id)).collect()))
             }
-            Request::Group(id, request) => self.serve_group(id, &request, to),
+            Request::Group(id, request) => self.coordinate::<Groups>(id, &request, to),
+            Request::CommitInTransaction(commit) => self.commit_in_transaction(commit.0, commit.1, to),
+            Request::Transaction(id, request) => self.coordinate::<Transactions>(id, &request, to),
             Request::Command(command) => self.control.queue(command, to),
             Request::Apply(changes) => self.answer_later(Rank::Control, to, async |shard| {
                 shard.apply(changes, BTreeMap::new()).await;

@@ -64,7 +64,7 @@ impl<E: Env> Shard<E> {
                 return in_epoch(end.epoch.unwrap_or(asked), base.unwrap_or(end.offset).max(end.offset));
             }
             Wanted::Latest | Wanted::MaxTimestamp if !is_certain => return Err(ErrorCode::OffsetNotAvailable),
-            Wanted::Latest => return in_epoch(epoch, log.committed_offset()),
+            Wanted::Latest => return in_epoch(epoch, query.isolation.end_of(&log)),
             Wanted::AtOrAfter(timestamp) => timestamp,
             Wanted::MaxTimestamp => {
                 let largest = store.max_timestamp(&log).await.map_err(|_| ErrorCode::KafkaStorageError)?;
@@ -78,7 +78,7 @@ impl<E: Env> Shard<E> {
                 timestamp
             }
         };
-        let record = store.find_by_time(&log, timestamp, log.committed_offset()).await;
+        let record = store.find_by_time(&log, timestamp, query.isolation.end_of(&log)).await;
         // A follower's log may have been cut meanwhile.
         state()?;
         let is_hiding_records = || log.committed_offset() < log.next_offset();

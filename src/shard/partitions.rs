@@ -10,11 +10,10 @@ use super::mailbox::ReplyTo;
 use super::messages::{Read, Reply};
 use super::replication::{Following, Leading};
 use super::{Change, Shard};
-use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::env::Env;
 use crate::metadata;
 use crate::protocol::validate::Checked;
-use crate::replica::Acks;
+use crate::replica::{Acks, Leader};
 use crate::storage::recovery::{RecoveredLog, Wanted};
 use crate::storage::{Log, Store};
 use crate::types::{ErrorCode, Offset, PartitionId};
@@ -36,7 +35,8 @@ pub struct Partition<E: Env> {
     pub log: Rc<Log>,
     pub state: metadata::Partition,
     pub min_isr: usize,
-    pub holds_groups: bool,
+    /// Its topic's name, if a coordinator keeps its state there.
+    pub internal_topic: Option<&'static str>,
     pub role: Role<E>,
     /// The controller has committed that this replica has lost its data.
     pub is_known_lost: bool,
@@ -80,12 +80,22 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn append(&self, id: PartitionId, batch: Checked, acks: Acks, to: ReplyTo) {
         let answer = |to, result| self.reply(to, Reply::Appended(result));
+        let appended = self.write_to(id, |leader| leader.append(&self.env, batch, acks, to, answer));
+        appended.unwrap_or_else(|code| answer(to, Err(code)));
+    }
+
+    pub(super) fn write_to<T>(
+        &self,
+        id: PartitionId,
+        write: impl FnOnce(&mut Leader<E, ReplyTo>) -> T,
+    ) -> Result<T, ErrorCode> {
         match self.partitions.borrow_mut().owned.get_mut(&id).filter(|_| !self.closing.get()) {
             Some(Partition { role: Role::Leading(leading), .. }) => {
-                leading.leader.append(&self.env, batch, acks, to, answer);
+                let outcome = write(&mut leading.leader);
                 self.keep_time_for(leading);
+                Ok(outcome)
             }
-            other => answer(to, Err(other.map_or(ErrorCode::NotLeaderOrFollower, |partition| partition.refusal()))),
+            other => Err(other.map_or(ErrorCode::NotLeaderOrFollower, |partition| partition.refusal())),
         }
     }
 
@@ -110,8 +120,8 @@ impl<E: Env> Shard<E> {
             if std::mem::replace(&mut partition.announced, committed) == committed {
                 return BTreeSet::new();
             }
-            if partition.holds_groups {
-                self.release_group_answers(id, committed);
+            if partition.internal_topic.is_some() {
+                self.release_coordinator(id, committed);
             }
             std::mem::take(&mut partition.watchers)
         });
@@ -175,7 +185,7 @@ impl<E: Env> Shard<E> {
             log,
             state,
             min_isr,
-            holds_groups: *topic == *OFFSETS_TOPIC,
+            internal_topic: metadata::Topic::INTERNAL.into_iter().find(|name| **name == *topic),
             role: Role::Idle,
             is_known_lost: false,
             watchers: BTreeSet::new(),

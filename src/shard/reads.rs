@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Shard;
 use super::mailbox::ReplyTo;
-use super::messages::{Fetched, PartitionRead, Read, Reply};
+use super::messages::{Fetched, Isolation, PartitionRead, Read, Reply};
 use crate::env::{Env, Rank};
 use crate::storage::{Log, ReadLimit, Records, Store};
 use crate::types::{ErrorCode, Offset};
@@ -28,25 +28,33 @@ impl Reading {
         ReadLimit { below, max_bytes, at_least_one: self.taken == 0 }
     }
 
-    fn push(&mut self, log: &Log, from: Offset, limit: ReadLimit, records: Records) {
-        let end = || records.headers().last().map_or(from, |last| last.next_offset());
+    fn push(&mut self, log: &Log, from: Offset, limit: ReadLimit, fetched: Fetched) {
+        let end = || fetched.records.headers().last().map_or(from, |last| last.next_offset());
         self.is_full |= self.taken + limit.max_bytes >= self.read.max_bytes && end() < limit.below;
-        self.taken += records.len();
-        self.results.push(Ok(Fetched {
-            records,
-            high_watermark: limit.below,
-            log_start: log.start_offset(),
-            redirect: None,
-        }));
+        self.taken += fetched.records.len();
+        self.results.push(Ok(Fetched { log_start: log.start_offset(), ..fetched }));
     }
 }
 
-/// The next partition's batches have left the cache.
+/// An answer with a log's offsets as they are now, and no records yet.
+fn without_records(log: &Log, isolation: Isolation) -> Fetched {
+    Fetched {
+        records: Records::default(),
+        aborted: (isolation == Isolation::Committed).then(Vec::new),
+        high_watermark: log.committed_offset(),
+        last_stable: log.stable_offset(),
+        log_start: log.start_offset(),
+        redirect: None,
+    }
+}
+
+/// The next partition's batches, or the index of the aborted ones among them, have left the cache.
 struct Miss<E: Env> {
     store: Rc<Store<E>>,
     log: Rc<Log>,
     from: Offset,
     limit: ReadLimit,
+    fetched: Fetched,
 }
 
 impl<E: Env> Shard<E> {
@@ -98,12 +106,19 @@ impl<E: Env> Shard<E> {
             return self.reply(to, Reply::Read(reading.results));
         }
         self.answer_later(Rank::Background, to, async move |shard| {
-            while let Some(Miss { store, log, from, limit }) = miss {
-                match store.read(&log, from, limit).await {
-                    _ if limit.below > log.committed_offset() => {
+            while let Some(Miss { store, log, from, limit, fetched }) = miss {
+                let read = match reading.read.reader.isolation {
+                    Isolation::Uncommitted => store.read(&log, from, limit).await.map(|records| (records, None)),
+                    Isolation::Committed => store
+                        .read_with_aborted(&log, from, limit)
+                        .await
+                        .map(|(records, aborted)| (records, Some(aborted))),
+                };
+                match read {
+                    _ if fetched.high_watermark > log.committed_offset() => {
                         reading.results.push(Err(ErrorCode::NotLeaderOrFollower))
                     }
-                    Ok(records) => reading.push(&log, from, limit, records),
+                    Ok((records, aborted)) => reading.push(&log, from, limit, Fetched { records, aborted, ..fetched }),
                     Err(_) if from < log.start_offset() => reading.results.push(Err(ErrorCode::OffsetOutOfRange)),
                     Err(_) => reading.results.push(Err(ErrorCode::KafkaStorageError)),
                 }
@@ -117,21 +132,27 @@ impl<E: Env> Shard<E> {
         let reader = reading.read.reader.clone();
         while let Some(part) = reading.next() {
             let outcome = self.with_readable(&part, &reader, |partition| {
-                let (log, from, high_watermark) = (&partition.log, part.from, partition.log.committed_offset());
+                let (store, log, from) = (&partition.store, &partition.log, part.from);
+                let fetched = without_records(log, reader.isolation);
                 if let redirect @ Some(_) = self.redirect(partition, &part, &reader) {
-                    let (records, log_start) = (Records::default(), log.start_offset());
-                    reading.results.push(Ok(Fetched { records, high_watermark, log_start, redirect }));
+                    reading.results.push(Ok(Fetched { redirect, ..fetched }));
                     return Ok(None);
                 }
                 if !(log.start_offset()..=log.next_offset()).contains(&from) {
                     return Err(ErrorCode::OffsetOutOfRange);
                 }
-                let limit = reading.limit(&part, high_watermark);
-                let Some(records) = log.read_cached(from, limit).or_else(|| reading.is_full.then(Records::default))
-                else {
-                    return Ok(Some(Miss { store: partition.store.clone(), log: log.clone(), from, limit }));
+                let limit = reading.limit(&part, fetched.end());
+                let with_aborted = |records| match reader.isolation {
+                    Isolation::Uncommitted => Some((records, None)),
+                    Isolation::Committed => {
+                        store.aborted_cached(log, from, &records).map(|found| (records, Some(found)))
+                    }
                 };
-                reading.push(log, from, limit, records);
+                match log.read_cached(from, limit).and_then(with_aborted) {
+                    Some((records, aborted)) => reading.push(log, from, limit, Fetched { records, aborted, ..fetched }),
+                    None if reading.is_full => reading.push(log, from, limit, fetched),
+                    None => return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched })),
+                }
                 Ok(None)
             });
             match outcome {

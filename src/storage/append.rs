@@ -9,6 +9,7 @@ use super::state::LONGEST_GAP;
 use super::{Log, Store, Unavailable};
 use crate::env::Env;
 use crate::protocol::batch::Header;
+use crate::protocol::marker::Marker;
 use crate::types::{LeaderEpoch, Offset};
 
 impl<E: Env> Store<E> {
@@ -44,6 +45,7 @@ impl<E: Env> Store<E> {
         if !self.may_change(log) {
             return Err(Unavailable);
         }
+        let marker = header.is_control().then(|| Marker::read(&batch)).flatten();
         let place = {
             let (mut state, config) = (log.state.borrow_mut(), log.config.borrow());
             let has_room =
@@ -55,7 +57,10 @@ impl<E: Env> Store<E> {
             }
             let place = state.end().expect("the log has a segment");
             log.tail.borrow_mut().push(place, state.next_offset, header, batch);
-            state.replay(header, now_ms);
+            state.replay(header, marker, now_ms);
+            if marker.is_some() {
+                state.transactions.settle_below(log.committed_offset());
+            }
             place
         };
         self.appended_ms.set(now_ms);

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use super::StorageError;
 use super::journal::Mark;
+use super::older::OlderState;
 use super::sealed::Format;
-use super::state::{LogState, LogStateV1};
+use super::state::LogState;
 use crate::env::Env;
-use crate::types::codec::{Codec, stored_fields};
+use crate::types::codec::{Codec, Malformed, stored_fields};
 use crate::types::{PartitionId, ShardId};
 
 /// Its version also covers the journals of its run.
@@ -37,25 +38,28 @@ stored_fields!(ShardHead { run, replay_from, stopped_cleanly });
 pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
 
 pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, StorageError> {
-    BASE.read(env, path, |version, body| {
-        if version > 1 {
-            return Base::from_bytes(body);
-        }
-        let (((run, shards), journal_bytes), logs): (_, BTreeMap<_, _>) = Codec::from_bytes(body)?;
-        let logs = logs.into_iter().map(|(id, (shard, LogStateV1(state)))| (id, (shard, state))).collect();
-        Ok(Base { run, shards, journal_bytes, logs })
-    })
-    .await
+    let decode = |version, body: &[u8]| match version {
+        ..=1 => older_base(body),
+        _ => Base::from_bytes(body),
+    };
+    BASE.read(env, path, decode).await
 }
 
 pub async fn read_shard(env: &impl Env, path: &Path) -> Result<Option<ShardCheckpoint>, StorageError> {
-    SHARD
-        .read(env, path, |version, body| {
-            if version > 1 {
-                return Codec::from_bytes(body);
-            }
-            let (head, logs): (_, BTreeMap<_, _>) = Codec::from_bytes(body)?;
-            Ok((head, logs.into_iter().map(|(id, LogStateV1(state))| (id, state)).collect()))
-        })
-        .await
+    let decode = |version, body: &[u8]| match version {
+        ..=1 => older_shard(body),
+        _ => Codec::from_bytes(body),
+    };
+    SHARD.read(env, path, decode).await
+}
+
+fn older_base(body: &[u8]) -> Result<Base, Malformed> {
+    let (((run, shards), journal_bytes), logs): (_, BTreeMap<_, (_, OlderState)>) = Codec::from_bytes(body)?;
+    let logs = logs.into_iter().map(|(id, (shard, state))| (id, (shard, state.0))).collect();
+    Ok(Base { run, shards, journal_bytes, logs })
+}
+
+fn older_shard(body: &[u8]) -> Result<ShardCheckpoint, Malformed> {
+    let (head, logs): (_, BTreeMap<_, OlderState>) = Codec::from_bytes(body)?;
+    Ok((head, logs.into_iter().map(|(id, state)| (id, state.0)).collect()))
 }

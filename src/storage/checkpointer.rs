@@ -157,6 +157,7 @@ impl<E: Env> Store<E> {
         let Ok(_using) = self.using(log) else { return log.checkpointed.get() };
         log.awaits_checkpoint.set(false);
         log.forget_producers_idle_since(self.env.wall_ms().saturating_sub(self.tuning.producer_expiry_ms));
+        log.state.borrow_mut().transactions.settle_below(log.committed_offset());
         let mut state = log.state.borrow().clone();
         log.flush_target.set(state.end());
         if self.wants_flush(log) {
@@ -194,12 +195,15 @@ impl<E: Env> Store<E> {
             if segment.pending_index_bytes() < enough {
                 continue;
             }
-            for kind in Kind::BOTH {
+            for kind in Kind::ALL {
                 let (id, index) = (segment.id(), segment.index_mut(kind));
                 if log.segment(id).is_err() {
                     break;
                 }
                 let (path, len) = (log.file(id.base, kind.extension()), index.pending.len());
+                if !kind.is_kept_at(len) {
+                    continue;
+                }
                 if let Err(error) =
                     self.env.write_small(&path, index.stored_len.into(), index.pending.clone().into()).await
                 {

@@ -1,4 +1,4 @@
-//! Kafka's two sparse indexes. Their files are never synced: the checkpoint holds the length and checksum of
+//! Kafka's indexes of a segment. Their files are never synced: the checkpoint holds the length and checksum of
 //! each, so a torn or lost one is noticed and rebuilt from its segment.
 
 use crate::types::codec::stored_fields;
@@ -9,15 +9,20 @@ pub enum Kind {
     Offsets,
     /// Entries of the largest timestamp so far, and the relative last offset of the batch that has it.
     Times,
+    /// Entries of `aborted::Aborted`. A segment that has none has no such file.
+    Aborted,
 }
 
 impl Kind {
-    pub const BOTH: [Self; 2] = [Self::Offsets, Self::Times];
+    pub const ALL: [Self; 3] = [Self::Offsets, Self::Times, Self::Aborted];
+    /// Those whose entries are an `Entry`.
+    pub const SPARSE: [Self; 2] = [Self::Offsets, Self::Times];
 
     pub fn extension(self) -> &'static str {
         match self {
             Self::Offsets => "index",
             Self::Times => "timeindex",
+            Self::Aborted => "txnindex",
         }
     }
 
@@ -25,7 +30,13 @@ impl Kind {
         match self {
             Self::Offsets => 8,
             Self::Times => 12,
+            Self::Aborted => super::aborted::ENTRY_LEN,
         }
+    }
+
+    /// Whether an index of `len` bytes has a file.
+    pub fn is_kept_at(self, len: usize) -> bool {
+        len > 0 || self != Self::Aborted
     }
 
     fn entry(self, entries: &[u8], number: usize) -> Entry {

@@ -9,12 +9,13 @@ use bytes::Bytes;
 
 use super::compaction::Lane;
 use super::layout;
-use super::producers::Producers;
+use super::producers::{ProducerSummary, Producers};
 use super::records::{ReadLimit, Records};
 use super::scan::Fault;
 use super::segment::{Place, Segment, SegmentId};
 use super::state::LogState;
 use super::tail::Tail;
+use super::transactions::Begun;
 use super::watermarks::Watermarks;
 use crate::config::TopicConfig;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
@@ -74,6 +75,8 @@ pub struct Log {
     pub(super) resume: Cell<Option<(Offset, Place)>>,
     /// The tail's copies of batches below this offset are from before a compaction.
     pub(super) rewritten_to: Cell<Offset>,
+    /// Counts the segments that compaction has put in place.
+    pub(super) rewrites: Cell<u32>,
     /// The segment whose name is passing to another file.
     pub(super) swapping: Cell<Option<Offset>>,
     pub(super) compacting: Cell<bool>,
@@ -120,6 +123,7 @@ impl Log {
             flush_target: Cell::default(),
             resume: Cell::default(),
             rewritten_to: Cell::default(),
+            rewrites: Cell::default(),
             swapping: Cell::default(),
             compacting: Cell::default(),
             cutting: Cell::default(),
@@ -165,7 +169,16 @@ impl Log {
     }
 
     pub fn forget_producers_idle_since(&self, time_ms: i64) {
-        self.state.borrow_mut().producers.forget_idle_since(time_ms);
+        let LogState { producers, transactions, .. } = &mut *self.state.borrow_mut();
+        producers.forget_idle_since(time_ms, &transactions.open);
+    }
+
+    pub fn describe_producers(&self) -> Vec<ProducerSummary> {
+        self.producers().summaries(&self.state.borrow().transactions.open)
+    }
+
+    pub fn open_transaction(&self, producer_id: i64) -> Option<Begun> {
+        self.state.borrow().transactions.open.get(producer_id)
     }
 
     pub fn is_lost(&self) -> bool {

@@ -10,6 +10,7 @@ use super::cold::SegmentSource;
 use super::index::{Entry, Kind};
 use super::scan::{Fault, Scanner};
 use super::segment::{Segment, SegmentId};
+use super::transactions::Open;
 use super::{Log, Store};
 use crate::env::{Env, Signal};
 use crate::types::Offset;
@@ -72,6 +73,10 @@ impl<E: Env> Store<E> {
         Ok((stored.0, stored.1.or(pending.1)))
     }
 
+    pub(super) fn cached_index(&self, log: &Log, segment: SegmentId, kind: Kind) -> Option<Bytes> {
+        self.caches.indexes.borrow_mut().get(((log.id, log.cuts.get(), segment), kind))
+    }
+
     /// At least `len` bytes of an index file.
     pub(super) async fn stored_index(
         self: &Rc<Self>,
@@ -81,7 +86,7 @@ impl<E: Env> Store<E> {
         len: usize,
     ) -> Result<Bytes, Fault> {
         let (caches, key) = (&self.caches, ((log.id, log.cuts.get(), segment), kind));
-        let cached = || caches.indexes.borrow_mut().get(key).filter(|bytes| bytes.len() >= len);
+        let cached = || self.cached_index(log, segment, kind).filter(|bytes| bytes.len() >= len);
         caches.index_work.until(|| !caches.loading_index.get() || cached().is_some()).await;
         if let Some(bytes) = cached() {
             return Ok(bytes);
@@ -98,7 +103,7 @@ impl<E: Env> Store<E> {
         Ok(bytes)
     }
 
-    /// Writes the stored parts of both of a segment's indexes again, and gives the `wanted` one.
+    /// Writes the stored parts of all of a segment's indexes again, and gives the `wanted` one.
     async fn rebuild_indexes(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId, wanted: Kind) -> Result<Bytes, Fault> {
         let (base, known) = (segment.base, log.segment(segment)?.clone());
         info!("rebuilding the indexes of {}", log.file(base, super::layout::LOG).display());
@@ -106,9 +111,13 @@ impl<E: Env> Store<E> {
         let source = SegmentSource { store: self, log, segment, read_ahead: true };
         let mut scanner =
             Scanner::new(source, 0..log.written_len(segment)?, Some(base)).with_gaps_until(log.gaps_until(&known));
+        let mut open = Open::from_list(&known.aborts.open_at_base);
         while let Some(header) = scanner.peek().await? {
-            scanner.verify(&header).await?;
+            let marker = scanner.verify_for_replay(&header).await?;
             rebuilt.push(&header);
+            if let Some(ended) = open.replay(&header) {
+                rebuilt.aborts.note_end(&header, marker, ended, &open);
+            }
         }
         if known.is_compacted() && rebuilt.offsets_digest != known.offsets_digest {
             return Err(scanner.invalid("a batch before it has the wrong offset"));
@@ -116,14 +125,16 @@ impl<E: Env> Store<E> {
         // Right for a closed segment. For the active one the entry lies past the stored part, and is cut off below.
         rebuilt.index_max_timestamp();
         let mut result = Bytes::new();
-        for kind in Kind::BOTH {
+        for kind in Kind::ALL {
             let (known, entries) = (known.index(kind), std::mem::take(&mut rebuilt.index_mut(kind).pending));
             if !known.is_stored_in(&entries) {
                 return Err(scanner.invalid("the batches before it are not those that were indexed"));
             }
             let stored = Bytes::from(entries).slice(..known.stored_len as usize);
             let path = log.file(log.segment(segment)?.base, kind.extension());
-            if let Err(error) = self.env.write_small(&path, 0, stored.clone()).await {
+            if kind.is_kept_at(stored.len())
+                && let Err(error) = self.env.write_small(&path, 0, stored.clone()).await
+            {
                 warn!("cannot write {}: {error}", path.display());
             }
             if kind == wanted {
@@ -140,8 +151,9 @@ impl<E: Env> Store<E> {
             caches.index_work.until(|| !caches.index_repairs.borrow().is_empty()).await;
             let (log, segment) = caches.index_repairs.borrow_mut().pop_front().expect("the queue is not empty");
             let Ok(_using) = self.using(&log) else { continue };
-            for kind in Kind::BOTH {
-                if let Err(fault) = self.stored_index(&log, segment, kind, 0).await {
+            for kind in Kind::ALL {
+                let has_file = log.segment(segment).is_ok_and(|s| kind.is_kept_at(s.index(kind).stored_len as usize));
+                if has_file && let Err(fault) = self.stored_index(&log, segment, kind, 0).await {
                     let _ = self.on_read_fault(&log, segment, fault);
                     break;
                 }

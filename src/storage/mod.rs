@@ -1,5 +1,6 @@
 //! Partition logs on disk. docs/storage.md gives the formats and the rules that keep acknowledged records safe.
 
+mod aborted;
 mod agenda;
 mod append;
 mod cache;
@@ -17,6 +18,7 @@ mod layout;
 mod log;
 mod lookup;
 mod lru;
+mod older;
 mod pace;
 mod producers;
 mod records;
@@ -30,6 +32,7 @@ mod segment;
 mod state;
 mod store;
 mod tail;
+mod transactions;
 mod truncation;
 mod tuning;
 mod watermarks;
@@ -38,9 +41,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use aborted::Aborted;
 pub use layout::METADATA_LOG;
 pub use log::{Log, Unavailable};
-pub use producers::{Producers, RecentBatch};
+pub use producers::{MAX_PRODUCERS, ProducerSummary, Producers, RecentBatch};
 pub use records::{ReadLimit, Records};
 pub use store::Store;
 pub use tuning::Tuning;

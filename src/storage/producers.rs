@@ -3,12 +3,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::transactions::Open;
 use crate::protocol::batch::Header;
+use crate::protocol::marker::Marker;
 use crate::types::Offset;
 use crate::types::codec::stored_fields;
 
 /// Clients keep at most this many batches in flight to a partition, so a retry is always among them.
 const REMEMBERED_BATCHES: usize = 5;
+/// Past this many producers in a partition, its leader throttles new ones until others have gone idle.
+pub const MAX_PRODUCERS: usize = 50_000;
+/// How many more a replica takes in before it looks for those that the leader must have forgotten.
+const SURPLUS: usize = MAX_PRODUCERS / 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecentBatch {
@@ -39,17 +45,48 @@ impl Dropped {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LastMarker {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub coordinator_epoch: i32,
+}
+stored_fields!(LastMarker { offset, timestamp, coordinator_epoch });
+
+/// What an operator is shown of a producer.
+pub struct ProducerSummary {
+    pub id: i64,
+    pub epoch: i16,
+    pub last_sequence: Option<i32>,
+    pub last_timestamp: Option<i64>,
+    pub coordinator_epoch: Option<i32>,
+    pub open_since: Option<Offset>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Producer {
     pub epoch: i16,
     /// By the broker's clock, so that a producer of old timestamps is not forgotten early.
     pub last_write_ms: i64,
     pub recent: VecDeque<RecentBatch>,
+    pub marker: Option<LastMarker>,
 }
-stored_fields!(Producer { epoch, last_write_ms, recent });
+stored_fields!(Producer { epoch, last_write_ms, recent } later { marker });
+
+impl Producer {
+    pub fn new(epoch: i16, now_ms: i64) -> Self {
+        Self { epoch, last_write_ms: now_ms, ..Self::default() }
+    }
+
+    /// The offset and timestamp of its last batch or marker.
+    fn last_write(&self) -> Option<(Offset, i64)> {
+        let batch = self.recent.back().map(|batch| (batch.base_offset, batch.max_timestamp));
+        batch.max(self.marker.map(|marker| (marker.offset, marker.timestamp)))
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Producers(BTreeMap<i64, Producer>);
+pub struct Producers(pub(super) BTreeMap<i64, Producer>);
 stored_fields!(Producers { 0 });
 
 impl Producers {
@@ -61,14 +98,32 @@ impl Producers {
         self.0.len()
     }
 
-    /// Whether this is the last batch of a producer that is still known. A replica builds its state from that one.
-    pub fn ends_with(&self, batch: &Header) -> bool {
-        let last = self.get(batch.producer_id).and_then(|producer| producer.recent.back());
-        last.is_some_and(|last| last.base_offset == batch.base_offset)
+    pub fn summaries(&self, open: &Open) -> Vec<ProducerSummary> {
+        let summary = |(&id, producer): (&i64, &Producer)| ProducerSummary {
+            id,
+            epoch: producer.epoch,
+            last_sequence: producer.recent.back().map(|batch| batch.last_sequence),
+            last_timestamp: producer.last_write().map(|(_, timestamp)| timestamp),
+            coordinator_epoch: producer.marker.map(|marker| marker.coordinator_epoch),
+            open_since: open.get(id).map(|begun| begun.first),
+        };
+        self.0.iter().map(summary).collect()
     }
 
-    pub fn replay(&mut self, batch: &Header, now_ms: i64) {
-        if batch.producer_id < 0 {
+    /// Whether this is the last batch or marker of a producer that is still known. A replica builds its state from
+    /// those.
+    pub fn ends_with(&self, batch: &Header) -> bool {
+        self.get(batch.producer_id).is_some_and(|producer| {
+            producer.recent.back().is_some_and(|last| last.base_offset == batch.base_offset)
+                || producer.marker.is_some_and(|marker| marker.offset == batch.base_offset)
+        })
+    }
+
+    pub fn replay(&mut self, batch: &Header, marker: Option<Marker>, now_ms: i64) {
+        // Markers cannot be throttled, so one for a producer that wrote nothing here gets no room in a full table.
+        let is_idle_marker =
+            || batch.is_control() && self.len() >= MAX_PRODUCERS && self.get(batch.producer_id).is_none();
+        if batch.producer_id < 0 || is_idle_marker() {
             return;
         }
         let producer = self.0.entry(batch.producer_id).or_default();
@@ -76,10 +131,16 @@ impl Producers {
             producer.epoch = batch.producer_epoch;
             producer.recent.clear();
         }
+        producer.last_write_ms = now_ms;
+        if batch.is_control() {
+            let coordinator_epoch = marker.map_or(-1, |marker| marker.coordinator_epoch);
+            producer.marker =
+                Some(LastMarker { offset: batch.base_offset, timestamp: batch.max_timestamp, coordinator_epoch });
+            return;
+        }
         if producer.recent.len() >= REMEMBERED_BATCHES {
             producer.recent.pop_front();
         }
-        producer.last_write_ms = now_ms;
         producer.recent.push_back(RecentBatch {
             first_sequence: batch.base_sequence,
             last_sequence: batch.last_sequence(),
@@ -104,7 +165,25 @@ impl Producers {
         }
     }
 
-    pub fn forget_idle_since(&mut self, time_ms: i64) {
-        self.0.retain(|_, producer| producer.last_write_ms > time_ms);
+    pub fn restore(&mut self, id: i64, producer: Option<Producer>) {
+        match producer {
+            Some(producer) => self.0.insert(id, producer),
+            None => self.0.remove(&id),
+        };
+    }
+
+    pub fn forget_idle_since(&mut self, time_ms: i64, open: &Open) {
+        self.0.retain(|&id, producer| producer.last_write_ms > time_ms || open.get(id).is_some());
+    }
+
+    /// A follower or a recovery cannot throttle, and its clock does not say when a batch was first written. But the
+    /// leader never knew more than the limit at once, so it had forgotten all that wrote before so many others.
+    pub fn shed_surplus(&mut self, open: &Open) {
+        if self.len() < MAX_PRODUCERS + SURPLUS + open.len() {
+            return;
+        }
+        let mut writes: Vec<_> = self.0.values().map(Producer::last_write).collect();
+        let newest_shed = *writes.select_nth_unstable(self.len() - MAX_PRODUCERS - 1).1;
+        self.0.retain(|&id, producer| producer.last_write() > newest_shed || open.get(id).is_some());
     }
 }

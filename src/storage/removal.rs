@@ -49,7 +49,7 @@ impl<E: Env> Store<E> {
     }
 
     pub(super) async fn remove_indexes(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
-        for path in Kind::BOTH.map(|kind| log.file(base, kind.extension())) {
+        for path in Kind::ALL.map(|kind| log.file(base, kind.extension())) {
             if_present(self.env.remove(&path).await).at(&path)?;
         }
         Ok(())

@@ -8,10 +8,13 @@ use bytes::Bytes;
 use super::records::{Records, header_across};
 use crate::env::{BLOCK, File, align_down};
 use crate::protocol::batch::{HEADER_LEN, Header};
+use crate::protocol::marker::Marker;
 use crate::types::Offset;
 
 /// A batch's checksum covers its bytes from here on.
 const CHECKED_FROM: usize = 21;
+/// Several times a marker's length, so that a damaged header cannot make us hold much.
+const MAX_MARKER_LEN: usize = 1024;
 
 pub trait Source {
     /// Some of the file's bytes from `position` on, or none if it ends there.
@@ -124,6 +127,16 @@ impl<S: Source> Scanner<S> {
         } else {
             Err(Fault::Invalid { position, why: "the batch there fails its checksum" })
         }
+    }
+
+    /// As `verify`, and gives what the batch says if it is a marker. Nothing else may be being kept.
+    pub async fn verify_for_replay(&mut self, header: &Header) -> Result<Option<Marker>, Fault> {
+        if !header.is_control() || header.len > MAX_MARKER_LEN {
+            return self.verify(header).await.map(|()| None);
+        }
+        self.keep();
+        self.verify(header).await?;
+        Ok(Marker::read(&self.take_kept().into_bytes()))
     }
 
     /// Keeps every byte that is passed from here on.

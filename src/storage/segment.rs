@@ -1,5 +1,6 @@
 //! What is known about one segment without opening it.
 
+use super::aborted::Aborts;
 use super::index::{Entry, Index, Kind};
 use crate::config::TopicConfig;
 use crate::protocol::batch::Header;
@@ -60,6 +61,7 @@ pub struct Segment {
     indexed_timestamp: i64,
     offsets: Index,
     times: Index,
+    pub aborts: Aborts,
 }
 stored_fields!(Segment {
     base,
@@ -79,7 +81,7 @@ stored_fields!(Segment {
     indexed_timestamp,
     offsets,
     times,
-});
+} later { aborts });
 
 impl Segment {
     pub fn new(base: Offset, index_interval: u32, created_ms: i64) -> Self {
@@ -101,6 +103,7 @@ impl Segment {
             indexed_timestamp: NO_TIMESTAMP,
             offsets: Index::default(),
             times: Index::default(),
+            aborts: Aborts::default(),
         }
     }
 
@@ -129,6 +132,7 @@ impl Segment {
         match kind {
             Kind::Offsets => &self.offsets,
             Kind::Times => &self.times,
+            Kind::Aborted => &self.aborts.index,
         }
     }
 
@@ -136,11 +140,12 @@ impl Segment {
         match kind {
             Kind::Offsets => &mut self.offsets,
             Kind::Times => &mut self.times,
+            Kind::Aborted => &mut self.aborts.index,
         }
     }
 
     pub fn pending_index_bytes(&self) -> usize {
-        self.offsets.pending.len() + self.times.pending.len()
+        self.offsets.pending.len() + self.times.pending.len() + self.aborts.index.pending.len()
     }
 
     /// Whether `batch` belongs in a new segment. Age is measured between record timestamps, as in Kafka.
@@ -156,7 +161,8 @@ impl Segment {
             && (self.size + batch.len as u64 > u64::from(config.segment_bytes)
                 || age > config.segment_ms - jitter_ms
                 || batch.last_offset() - self.base > i64::from(i32::MAX)
-                || Kind::BOTH.into_iter().any(index_is_full))
+                || Kind::SPARSE.into_iter().any(index_is_full)
+                || (batch.is_control() && self.aborts.index.len() > 0 && index_is_full(Kind::Aborted)))
     }
 
     pub fn push(&mut self, batch: &Header) {

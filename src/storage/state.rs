@@ -1,10 +1,13 @@
 //! All that follows from a log's batches. Appends and recovery change it through the same `replay`, and a
 //! checkpoint stores it as it is.
 
+use super::aborted::Aborts;
 use super::producers::Producers;
 use super::segment::{Place, Segment, SegmentId};
+use super::transactions::Transactions;
 use crate::protocol::batch::Header;
-use crate::types::codec::{Codec, Malformed, stored_fields};
+use crate::protocol::marker::Marker;
+use crate::types::codec::stored_fields;
 use crate::types::{LeaderEpoch, Offset};
 
 /// A batch after a longer gap than this starts a segment at its own offset, since relative offsets have 32 bits.
@@ -39,6 +42,7 @@ pub struct LogState {
     pub gaps_below: Offset,
     /// A truncation has left this state. What the files and the journal hold beyond it is void.
     pub has_uncut_files: bool,
+    pub transactions: Transactions,
 }
 stored_fields!(LogState {
     start_offset,
@@ -52,31 +56,8 @@ stored_fields!(LogState {
     committed,
     gaps_below,
     has_uncut_files,
+    transactions,
 });
-
-/// A state as version 1 stored it. Such a log had no other replica, so all of it is committed.
-pub struct LogStateV1(pub LogState);
-
-impl Codec for LogStateV1 {
-    fn put(&self, _: &mut Vec<u8>) {
-        unreachable!("version 1 is only read");
-    }
-
-    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Ok(Self(LogState {
-            start_offset: Codec::get(input)?,
-            next_offset: Codec::get(input)?,
-            segments: Codec::get(input)?,
-            cleaned_to: Codec::get(input)?,
-            swaps: Codec::get(input)?,
-            epochs: Codec::get(input)?,
-            producers: Codec::get(input)?,
-            lost: Codec::get(input)?,
-            committed: Offset(i64::MAX),
-            ..LogState::default()
-        }))
-    }
-}
 
 impl LogState {
     pub fn end(&self) -> Option<Place> {
@@ -93,11 +74,13 @@ impl LogState {
         }
         // Most logs have one segment, and the default growth would make room for four.
         self.segments.reserve_exact(usize::from(self.segments.is_empty()));
-        self.segments.push(Segment::new(base, index_interval, now_ms));
+        let mut segment = Segment::new(base, index_interval, now_ms);
+        segment.aborts = Aborts::new(self.transactions.open.to_list());
+        self.segments.push(segment);
     }
 
-    /// `truncation::rewind` undoes this.
-    pub fn replay(&mut self, batch: &Header, now_ms: i64) {
+    /// `marker` is what a control batch says. `truncation::rewind` undoes this.
+    pub fn replay(&mut self, batch: &Header, marker: Option<Marker>, now_ms: i64) {
         let active = self.segments.last_mut().expect("a log rolls before its first batch");
         if active.size == 0 {
             active.created_ms = now_ms;
@@ -111,7 +94,13 @@ impl LogState {
         if batch.base_offset > self.next_offset {
             self.gaps_below = batch.base_offset;
         }
-        self.producers.replay(batch, now_ms);
+        if (batch.is_transactional() || batch.is_control())
+            && let Some(ended) = self.transactions.replay(batch, self.producers.get(batch.producer_id))
+        {
+            active.aborts.note_end(batch, marker, ended, &self.transactions.open);
+        }
+        self.producers.replay(batch, marker, now_ms);
+        self.producers.shed_surplus(&self.transactions.open);
         self.next_offset = batch.next_offset();
     }
 
@@ -141,9 +130,12 @@ impl LogState {
 
     /// The first segment that has a batch at or past `offset`.
     pub fn segment_reaching(&self, offset: Offset) -> Option<&Segment> {
-        self.segments[self.position_of_segment(offset).unwrap_or(0)..]
-            .iter()
-            .find(|s| s.size > 0 && s.next_offset > offset)
+        self.segments_from(offset).iter().find(|s| s.size > 0 && s.next_offset > offset)
+    }
+
+    /// The segment that holds `offset`, and all later ones.
+    pub fn segments_from(&self, offset: Offset) -> &[Segment] {
+        &self.segments[self.position_of_segment(offset).unwrap_or(0)..]
     }
 
     fn position_of_segment(&self, offset: Offset) -> Option<usize> {

@@ -16,7 +16,7 @@ pub struct Watermarks {
     pub replicated: Cell<Offset>,
     /// The log has other replicas, so being durable here does not commit a record.
     pub is_shared: Cell<bool>,
-    /// Compaction is planned again when the committed offset reaches the first, or the replicated one the second.
+    /// Compaction is planned again when the stable offset reaches the first, or the replicated one the second.
     pub awaited: Cell<(Offset, Offset)>,
 }
 
@@ -41,12 +41,19 @@ impl Log {
         self.marks.durable.get()
     }
 
-    /// Retention and compaction stay below this.
+    /// The high watermark. Retention stays below it.
     pub fn committed_offset(&self) -> Offset {
         self.if_shared(self.marks.committed.get().max(self.start_offset()))
     }
 
-    /// Every replica has the tombstones below this.
+    /// Below this, every transaction's marker is committed. Compaction and `read_committed` stay below it.
+    pub fn stable_offset(&self) -> Offset {
+        let committed = self.committed_offset();
+        let unstable = self.state.borrow().transactions.unstable_from(committed);
+        unstable.map_or(committed, |first| first.max(self.start_offset()).min(committed))
+    }
+
+    /// Every replica has the tombstones and markers below this.
     pub(super) fn replicated_offset(&self) -> Offset {
         self.if_shared(self.marks.replicated.get())
     }
@@ -95,18 +102,18 @@ impl<E: Env> Store<E> {
     pub(super) fn raise_durable(&self, log: &Log, offset: Offset) {
         if offset > log.durable_offset() {
             log.marks.durable.set(offset);
-            if log.marks.is_shared.get() {
-                self.plan_if_awaited(log);
-            } else {
+            if !log.marks.is_shared.get() {
                 log.marks.committed.set(offset);
             }
+            self.plan_if_awaited(log);
             (self.on_change)(log);
         }
     }
 
     fn plan_if_awaited(&self, log: &Log) {
-        let (committed, replicated) = log.marks.awaited.get();
-        if log.committed_offset() >= committed || log.replicated_offset() >= replicated {
+        let (stable, replicated) = log.marks.awaited.get();
+        if (log.committed_offset() >= stable && log.stable_offset() >= stable) || log.replicated_offset() >= replicated
+        {
             self.plan_compaction(log);
         }
     }

@@ -43,8 +43,24 @@ pub fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], Malformed>
     input.split_off(..len).ok_or(Malformed)
 }
 
-/// Stores a struct as the named fields, in the order given.
+/// A struct as it was stored before it gained its later fields. It is only read.
+pub struct Earlier<T>(pub T);
+
+/// Stores a struct as the named fields, in the order given. `Earlier` gives the `later` ones their defaults.
 macro_rules! stored_fields {
+    ($name:ident { $($field:tt),+ $(,)? } later { $($later:tt),+ }) => {
+        $crate::types::codec::stored_fields!($name { $($field),+, $($later),+ });
+
+        impl $crate::types::codec::Codec for $crate::types::codec::Earlier<$name> {
+            fn put(&self, _: &mut Vec<u8>) {
+                unreachable!("an earlier layout is only read");
+            }
+
+            fn get(input: &mut &[u8]) -> Result<Self, $crate::types::codec::Malformed> {
+                Ok(Self($name { $($field: $crate::types::codec::Codec::get(input)?),+, $($later: Default::default()),+ }))
+            }
+        }
+    };
     ($name:ident { $($field:tt),+ $(,)? }) => {
         impl $crate::types::codec::Codec for $name {
             fn put(&self, out: &mut Vec<u8>) {
@@ -150,6 +166,17 @@ impl Codec for String {
     fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
         let len = u32::get(input)?;
         str::from_utf8(take(input, len as usize)?).map(str::to_owned).map_err(|_| Malformed)
+    }
+}
+
+impl Codec for Arc<str> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_count(self.len(), out);
+        out.extend_from_slice(self.as_bytes());
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        String::get(input).map(Self::from)
     }
 }
 

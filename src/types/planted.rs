@@ -6,6 +6,8 @@ pub enum Fault {
     NoEpochTruncation,
     /// The controller takes an ISR change without looking at its epochs.
     NoIsrEpochCheck,
+    /// An aborted transaction is left out of the index.
+    UnlistedAborts,
 }
 
 #[cfg(test)]

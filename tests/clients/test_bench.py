@@ -195,6 +195,17 @@ def test_every_codec_is_read_by_librdkafka_and_by_us(single: Cluster, topic: str
     assert report(f"consume {on}")["records"] == written["records"]
 
 
+@pytest.mark.parametrize(("interval", "markers"), [("0s", 40), ("1m", 4)])
+def test_every_transaction_is_committed(single: Cluster, topic: str, on: str, interval: str, markers: int) -> None:
+    flags = f"{ONE_BY_ONE} --partitions 2 --connections 2 --records 40 --transaction-interval {interval}"
+    assert report(f"produce {on} {flags}")["records"] == 40
+    eventually(lambda: sum(ends(single, topic, 2)) == 40 + markers)
+    counts = [len(read_log(single, topic, partition)) for partition in range(2)]
+    for partition, count in enumerate(counts):
+        read(single, topic, count, partition, isolation_level="read_committed")
+    assert sum(counts) == report(f"consume {on}")["records"] == 40
+
+
 def test_records_are_recognised_after_the_broker_rewrites_their_batches(on: str) -> None:
     settings = "--topic-config compression.type=zstd --topic-config message.timestamp.type=LogAppendTime"
     assert report(f"end-to-end {on} {settings} --compression lz4 --records 3000")["records"] >= 3000
@@ -432,6 +443,7 @@ def test_a_silent_server_times_out() -> None:
         "--compression brotli",
         "--topic-config retention",
         "--idempotent --acks 1",
+        "--transaction-interval 0s --acks 1",
         "--keys 5 --compression lz4",
     ],
 )

@@ -8,11 +8,13 @@ import pytest
 
 from clients import TOPIC, alter_config, call, coordinator, create_topic, describe_config, leader, numbered, read_log
 from cluster import eventually
+from transactor import Writer
 from wire import LATEST, Connection, batch
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 # Nothing in a fixture may expire, however old it gets.
 FOR_EVER = {"log.retention.ms": -1, "offsets.retention.minutes": 2**31 - 1}
+FOR_EVER |= {"transaction.max.timeout.ms": 2**31 - 1, "transactional.id.expiration.ms": 2**31 - 1}
 BULK = b"b" * 100_000
 pytestmark = pytest.mark.beyond
 
@@ -60,19 +62,39 @@ def check(cluster):
         assert c.list_offset("plain", LATEST).offset == 13
 
 
+def open_transactions(cluster):
+    """Aborts one, commits one and leaves one open."""
+    writer = Writer(cluster, create_topic(cluster, name="atomic"), "writer", timeout_ms=2**31 - 1)
+    writer.write().end(commits=False)
+    writer.write().end(commits=True)
+    writer.write()
+
+
+def check_transactions(cluster):
+    with Connection(leader(cluster, "atomic").port) as c:
+        fetched = c.fetch("atomic", 0, isolation_level=1)
+        assert (fetched.last_stable_offset, [a.first_offset for a in fetched.aborted_transactions]) == (4, [0])
+        Writer(cluster, "atomic", "writer")
+        eventually(lambda: c.list_offset("atomic", LATEST, isolation_level=1).offset == 6)
+
+
 def test_this_builds_own_data_opens(new_cluster):
     """With NEW_FIXTURE=format-N.tar.xz, this also keeps the directory as a fixture."""
     cluster = new_cluster(settings={**FOR_EVER, "memory.budget.bytes": 64 << 20}).start()
+    open_transactions(cluster)
     fill(cluster)
     if name := os.environ.get("NEW_FIXTURE"):
         with tarfile.open(FIXTURES / name, "x:xz") as archive:
             archive.add(cluster[1].data, "data")
     check(cluster)
+    check_transactions(cluster)
 
 
-@pytest.mark.parametrize("name", ["format-1.tar.xz"])
-def test_a_released_format_opens(new_cluster, name):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_format_opens(new_cluster, version):
     cluster = new_cluster(settings=FOR_EVER)
-    with tarfile.open(FIXTURES / name) as archive:
+    with tarfile.open(FIXTURES / f"format-{version}.tar.xz") as archive:
         archive.extractall(cluster[1].home)
     check(cluster)
+    if version > 1:
+        check_transactions(cluster)

@@ -128,9 +128,8 @@ async fn wait_for_more<E: Env>(shares: &mut [Share<E>], results: &mut Results, m
 fn is_enough(results: &Results, min_bytes: usize) -> bool {
     let fetched = || results.iter().flatten();
     // Waiting cannot add to a partition that a limit has cut short.
-    let is_cut_short = |fetched: &Fetched| {
-        fetched.records.headers().last().is_some_and(|last| last.next_offset() < fetched.high_watermark)
-    };
+    let is_cut_short =
+        |fetched: &Fetched| fetched.records.headers().last().is_some_and(|last| last.next_offset() < fetched.end());
     results.is_empty()
         || results.iter().any(Result::is_err)
         || fetched().map(|fetched| fetched.records.len()).sum::<usize>() >= min_bytes

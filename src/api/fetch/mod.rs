@@ -6,19 +6,22 @@ mod session;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, NodeEndpoint, PartitionData};
-use kafka_protocol::messages::{ApiKey, BrokerId, FetchRequest, FetchResponse, TopicName};
+use kafka_protocol::messages::fetch_response::{
+    AbortedTransaction, FetchableTopicResponse, NodeEndpoint, PartitionData,
+};
+use kafka_protocol::messages::{ApiKey, BrokerId, FetchRequest, FetchResponse, ProducerId, TopicName};
 
 use self::gather::Limits;
 pub use self::session::Sessions;
 use super::hints::{Hints, deserves_hint};
-use super::shapes::{millis, text};
+use super::shapes::{isolation, millis, text};
 use super::{Api, Call, Fatal};
 use crate::config::Compression;
 use crate::env::Env;
 use crate::metadata::Image;
 use crate::protocol::output::Output;
 use crate::shard::{Fetched, Reader, Redirect};
+use crate::storage::Aborted;
 use crate::types::{ErrorCode, Id, LeaderEpoch, Offset};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
@@ -29,7 +32,6 @@ const TOPIC_IDS_FROM: i16 = 13;
 const HINTS_FROM: i16 = 16;
 /// No topic has a longer name, and a name is hashed once for each partition.
 const MAX_NAME_LEN: usize = 255;
-const READ_COMMITTED: i8 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum TopicKey {
@@ -73,7 +75,8 @@ impl<E: Env> Api<E> {
                 };
                 let has_rack = self.shard.config.cluster.reads_by_rack && !request.rack_id.is_empty();
                 let rack = has_rack.then(|| Arc::from(request.rack_id.as_str()));
-                let reader = Reader { takes_followers: call.version >= FOLLOWERS_FROM, rack };
+                let isolation = isolation(request.isolation_level);
+                let reader = Reader { isolation, takes_followers: call.version >= FOLLOWERS_FROM, rack };
                 let results = self.gather(&opened.partitions, reader, limits).await;
                 let keys = opened.partitions.into_iter().map(|(key, _)| key);
                 let mut answers: Vec<Answer> =
@@ -81,7 +84,7 @@ impl<E: Env> Api<E> {
                 self.sessions.borrow_mut().settle(opened.id, opened.is_incremental, &mut answers);
                 response.session_id = opened.id;
                 for answer in answers {
-                    records.push(add(&mut response, answer, request.isolation_level == READ_COMMITTED));
+                    records.push(add(&mut response, answer));
                 }
             }
         }
@@ -104,7 +107,7 @@ fn suited_to(version: i16, result: Result<Fetched, ErrorCode>) -> Result<Fetched
 }
 
 /// Adds a partition to the response, and gives its records.
-fn add(response: &mut FetchResponse, ((topic, index), result): Answer, read_committed: bool) -> Vec<bytes::Bytes> {
+fn add(response: &mut FetchResponse, ((topic, index), result): Answer) -> Vec<bytes::Bytes> {
     let (name, id) = match topic {
         TopicKey::Name(name) => (name, Id::default()),
         TopicKey::Id(id) => (TopicName::default(), id),
@@ -112,12 +115,12 @@ fn add(response: &mut FetchResponse, ((topic, index), result): Answer, read_comm
     if response.responses.last().is_none_or(|last| last.topic != name || last.topic_id != id.0) {
         response.responses.push(FetchableTopicResponse::default().with_topic(name).with_topic_id(id.0));
     }
-    let data =
-        PartitionData::default().with_partition_index(index).with_aborted_transactions(read_committed.then(Vec::new));
+    let data = PartitionData::default().with_partition_index(index).with_aborted_transactions(None);
     let (data, records) = match result {
         Err(code) => (data.with_error_code(code.code()).with_high_watermark(-1), Vec::new()),
-        Ok(Fetched { records, high_watermark, log_start, redirect }) => {
-            let mut data = data.with_high_watermark(high_watermark.0).with_last_stable_offset(high_watermark.0);
+        Ok(Fetched { records, aborted, high_watermark, last_stable, log_start, redirect }) => {
+            let mut data = data.with_high_watermark(high_watermark.0).with_last_stable_offset(last_stable.0);
+            data.aborted_transactions = aborted.map(|aborted| aborted.iter().map(listed).collect());
             match redirect {
                 Some(Redirect::Replica(node)) => data.preferred_read_replica = BrokerId(node.0),
                 Some(Redirect::Diverged(end)) => {
@@ -131,6 +134,10 @@ fn add(response: &mut FetchResponse, ((topic, index), result): Answer, read_comm
     };
     response.responses.last_mut().expect("the topic has been added").partitions.push(data);
     records
+}
+
+fn listed(aborted: &Aborted) -> AbortedTransaction {
+    AbortedTransaction::default().with_producer_id(ProducerId(aborted.producer_id)).with_first_offset(aborted.first.0)
 }
 
 fn add_hints(response: &mut FetchResponse, cluster: &Image, listener: &str) {

@@ -22,8 +22,8 @@ const MAX_PARTITIONS: usize = 250_000;
 
 struct Tracked {
     position: Position,
-    /// The high watermark and log start that the client was last told, unless that was an error.
-    told: Option<(Offset, Offset)>,
+    /// The high watermark, last stable offset and log start that the client was last told, unless that was an error.
+    told: Option<[Offset; 3]>,
 }
 
 struct Session {
@@ -94,7 +94,8 @@ impl Sessions {
         let mut served = Vec::new();
         answers.retain(|(key, result)| {
             let Some((place, _, tracked)) = session.partitions.get_full_mut(key) else { return true };
-            let told = result.as_ref().ok().map(|fetched| (fetched.high_watermark, fetched.log_start));
+            let told =
+                result.as_ref().ok().map(|fetched| [fetched.high_watermark, fetched.last_stable, fetched.log_start]);
             let has_records = result.as_ref().is_ok_and(|fetched| !fetched.records.is_empty());
             if has_records {
                 served.push(place);

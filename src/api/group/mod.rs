@@ -21,7 +21,6 @@ use indexmap::IndexSet;
 
 use super::{Api, Call};
 use crate::coordinator::group::{Answer, Client, OFFSETS_TOPIC, Request};
-use crate::coordinator::partition_for;
 use crate::env::Env;
 use crate::shard::{self, Reply, Route};
 use crate::types::ErrorCode;
@@ -32,14 +31,7 @@ const GROUPS_AT_ONCE: usize = 256;
 
 impl<E: Env> Api<E> {
     async fn ask_coordinator(&self, request: Request) -> Answer {
-        let route = {
-            let view = self.shard.view();
-            let topic = view.by_name(OFFSETS_TOPIC);
-            let route =
-                topic.and_then(|topic| topic.route(partition_for(request.group(), topic.topic.partitions.len())));
-            route.map_err(|_| ErrorCode::NotCoordinator)?
-        };
-        self.ask_partition(route, request).await
+        self.ask_partition(self.coordinator_route(OFFSETS_TOPIC, request.group())?, request).await
     }
 
     /// For the requests that refuse an empty group id. The others take it, as Kafka's always have.
@@ -70,7 +62,7 @@ impl<E: Env> Api<E> {
 }
 
 /// Naming a large group many times must not multiply the answer.
-fn distinct<T: Hash + Eq>(items: Vec<T>) -> IndexSet<T> {
+pub fn distinct<T: Hash + Eq>(items: Vec<T>) -> IndexSet<T> {
     items.into_iter().collect()
 }
 

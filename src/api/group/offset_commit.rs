@@ -24,7 +24,7 @@ impl<E: Env> Api<E> {
     }
 }
 
-fn refuse_all(request: OffsetCommitRequest, code: ErrorCode) -> Vec<OffsetCommitResponseTopic> {
+pub fn refuse_all(request: OffsetCommitRequest, code: ErrorCode) -> Vec<OffsetCommitResponseTopic> {
     let refused = OffsetCommitResponsePartition::default().with_error_code(code.code());
     let topics = request.topics.into_iter().map(|topic| {
         let partitions =

@@ -29,7 +29,9 @@ impl<E: Env> Api<E> {
         }
         let asked = without_repeats(request.groups, |group| group.group_id.clone());
         let ids: Vec<_> = asked.iter().map(|(group, _)| group.group_id.clone()).collect();
-        let answers = self.ask_coordinators(asked.into_iter().map(|(group, _)| Request::FetchOffsets(group))).await;
+        let require_stable = request.require_stable;
+        let asked = asked.into_iter().map(|(request, _)| Request::FetchOffsets { request, require_stable });
+        let answers = self.ask_coordinators(asked).await;
         let mut groups: Vec<_> =
             answers.into_iter().zip(ids).map(|(answer, id)| fetched(answer).with_group_id(id)).collect();
 
@@ -74,6 +76,7 @@ fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
+            .with_error_code(partition.error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

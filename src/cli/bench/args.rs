@@ -100,6 +100,10 @@ pub struct Produce {
     /// provided that no more than 5 are in flight for its partition.
     #[arg(long)]
     pub idempotent: bool,
+    /// Write in transactions, and commit each this long after its first batch. With 0s each holds one batch. The
+    /// latency of a transaction's last batch includes the commit. The broker must have transaction.version 2.
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub transaction_interval: Option<Duration>,
     /// Give up a partition's batches, and count them as failures, once they have been sent again for this long.
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = positive_duration)]
     pub delivery_timeout: Duration,

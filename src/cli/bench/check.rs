@@ -67,7 +67,7 @@ impl Checker {
         let no_gap = first <= position.next || self.foreign;
         ensure!(no_overlap && no_gap, "it holds offsets {first} to {last} instead");
 
-        let variant = if self.foreign {
+        let variant = if self.foreign || header.is_control() {
             ensure!(header.crc_matches([batch]), "its checksum is wrong");
             None
         } else {

@@ -31,6 +31,7 @@ mod stall;
 mod tally;
 mod timer;
 mod trace;
+mod transactor;
 mod units;
 mod worker;
 mod writers;

@@ -122,10 +122,12 @@ pub struct Sequence {
     pub producer_id: i64,
     pub epoch: i16,
     pub first: i32,
+    /// The number in it. Only a transactional request has one.
+    pub transactional_id: u64,
 }
 
 impl Sequence {
-    pub const NONE: Self = Self { producer_id: -1, epoch: -1, first: -1 };
+    pub const NONE: Self = Self { producer_id: -1, epoch: -1, first: -1, transactional_id: 0 };
 }
 
 impl Stamp {
@@ -208,7 +210,7 @@ mod tests {
     fn a_stamp_keeps_the_checksum_right() {
         let mut batch = batch(0, Shape::fitting(5000, 100, false), Compression::Lz4);
         let (header, body) = batch.split_first_chunk_mut().unwrap();
-        let sequence = Sequence { producer_id: 9, epoch: 2, first: 70 };
+        let sequence = Sequence { producer_id: 9, epoch: 2, first: 70, ..Sequence::NONE };
         Stamp { timestamp: 1234, sequence }.apply(header, BodyCrc::of(body));
         let header = Header::parse(&batch).unwrap();
         assert!(header.crc_matches([&batch[..]]));

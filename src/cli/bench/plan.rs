@@ -17,6 +17,7 @@ use super::producer::{self, Producer, Producing};
 use super::readers::{Goal, Limit, Readers};
 use super::request::Templates;
 use super::sender::Sender;
+use super::transactor::{self, Transactor};
 use super::worker::Worker;
 use super::writers::Writers;
 use crate::client::Connection;
@@ -82,6 +83,7 @@ pub fn consume(args: &Consume) -> Result<Plan> {
 /// Each producing connection has a consuming twin on the same thread, with the same partitions.
 pub fn end_to_end(args: &Produce) -> Result<Plan> {
     ensure!(args.keys.is_none(), "--keys is for produce; records with keys cannot be checked on their way back");
+    ensure!(args.transaction_interval.is_none(), "--transaction-interval is for produce");
     let timeout = args.common.timeout;
     let (topic, ends) = topic_to_write(args)?;
     let fetching = Arc::new(Fetching {
@@ -105,6 +107,7 @@ pub fn end_to_end(args: &Produce) -> Result<Plan> {
 
 fn topic_to_write(args: &Produce) -> Result<(Arc<Topic>, Vec<Offset>)> {
     ensure!(!args.idempotent || args.acks == Acks::All, "--idempotent needs --acks all");
+    ensure!(args.transaction_interval.is_none() || args.acks == Acks::All, "--transaction-interval needs --acks all");
     let (name, partitions) = (&args.common.topic, args.partitions.unwrap_or(DEFAULT_PARTITIONS));
     let new = NewTopic { name, partitions, replication_factor: args.replication_factor, settings: &args.topic_config };
     let (topic, ends) = served_topic(&args.common, &new)?;
@@ -131,13 +134,22 @@ pub fn served_topic(args: &Common, new: &NewTopic) -> Result<(Arc<Topic>, Vec<Of
 fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<Writers>> {
     let timeout = args.common.timeout;
     let templates = Templates::new(args, topic, common_version::<ProduceRequest>(topic.leaders.keys(), timeout)?)?;
+    let (version, needed) = (templates.version, transactor::PRODUCE_FROM);
+    let is_served = args.transaction_interval.is_none() || version >= needed;
+    ensure!(is_served, "transactions need version {needed} of Produce, and the brokers serve only up to {version}");
     let (load, leaders) = (load(args, &templates), Leaders::new(topic, timeout));
     let run = Arc::new(Producing { templates, leaders, delivery_timeout: args.delivery_timeout });
     let producer = |route: &Route| {
         let identify = || admin::init_producer(&mut Connection::open(&route.address, timeout)?);
         let identity = args.idempotent.then(|| patiently(timeout, identify)).transpose()?;
         let link = Link::open(&route.address, timeout, producer::READ_SIZE)?;
-        Ok(Box::new(Producer::new(link, run.clone(), &route.partitions, identity)) as Box<dyn Sender>)
+        let producer = Producer::new(link, run.clone(), &route.partitions, identity);
+        Ok(match args.transaction_interval {
+            Some(interval) => {
+                Box::new(Transactor::new(producer, &route.address, interval, timeout)?) as Box<dyn Sender>
+            }
+            None => Box::new(producer),
+        })
     };
     let writers = |(thread, routes): (usize, &Vec<Route>)| {
         let producers = routes.iter().map(producer).collect::<Result<_>>()?;

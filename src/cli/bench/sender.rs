@@ -60,6 +60,9 @@ pub trait Sender: Send {
     /// Called now and then. Fails if nothing has progressed for `timeout`, and may queue requests again.
     fn watch(&mut self, now: Instant, timeout: Duration, registrar: Registrar, done: Done) -> Result<()>;
 
+    /// No more will be queued. A `write` follows.
+    fn wind_up(&mut self) {}
+
     fn is_idle(&self) -> bool;
 
     /// It has queued all that it ever will.

@@ -21,12 +21,13 @@ pub struct Writers {
     /// Connections that have new requests, or new room in their socket.
     to_write: Vec<usize>,
     is_recovering: bool,
+    is_winding_up: bool,
 }
 
 impl Writers {
     pub fn new(senders: Vec<Box<dyn Sender>>, in_flight: usize, pacer: Pacer) -> Self {
         let slots = (0..in_flight).flat_map(|_| 0..senders.len()).collect();
-        Self { senders, pacer, slots, to_write: Vec::new(), is_recovering: false }
+        Self { senders, pacer, slots, to_write: Vec::new(), is_recovering: false, is_winding_up: false }
     }
 
     pub fn register(&mut self, registry: &Registry) -> io::Result<()> {
@@ -46,6 +47,10 @@ impl Writers {
             self.pacer.sent(due);
             self.senders[index].queue(due, timestamp, ledger.as_deref_mut());
             self.to_write.push(index);
+        }
+        if self.pacer.turn(now) == Turn::Done && !std::mem::replace(&mut self.is_winding_up, true) {
+            self.senders.iter_mut().for_each(|sender| sender.wind_up());
+            self.to_write.extend(0..self.senders.len());
         }
         // A connection's first turn here writes all of its requests at once, and later ones find nothing to do.
         for index in self.to_write.drain(..) {

@@ -55,6 +55,9 @@ fn consumer() -> Vec<Setting> {
 
 fn offsets() -> Vec<Setting> {
     vec![
+        int("offsets.commit.timeout.ms", 5000).min(1).means(
+            "How long a coordinator of groups or transactions waits for its replicas before a client must retry.",
+        ),
         int("offset.metadata.max.bytes", 4 * KIB).min(0).means("The most metadata that a committed offset may carry."),
         int("offsets.retention.minutes", 10_080).min(1).means("How long offsets that no member reads are kept."),
         long("offsets.retention.check.interval.ms", 10 * MINUTE)

@@ -22,8 +22,6 @@ pub fn rows() -> Vec<Setting> {
 
 fn coordinators() -> Vec<Setting> {
     vec![
-        int("add.partitions.to.txn.retry.backoff.max.ms", 100).min(0),
-        int("add.partitions.to.txn.retry.backoff.ms", 20).min(1),
         flag("errors.deadletterqueue.auto.create.topics.enable", false),
         text("errors.deadletterqueue.topic.name.prefix", "dlq."),
         int("group.share.assignment.interval.ms", 1000).min(0),
@@ -84,16 +82,7 @@ fn coordinators() -> Vec<Setting> {
         short("share.coordinator.state.topic.replication.factor", 3).min(1),
         int("share.coordinator.state.topic.segment.bytes", 100 * MIB).min(1),
         int("share.coordinator.write.timeout.ms", 5000).min(1),
-        int("transaction.abort.timed.out.transaction.cleanup.interval.ms", 10_000).min(1),
-        int("transaction.max.timeout.ms", 15 * MINUTE).min(1),
-        flag("transaction.partition.verification.enable", true),
-        int("transaction.remove.expired.transaction.cleanup.interval.ms", HOUR).min(1),
-        int("transaction.state.log.min.isr", 2).min(1),
-        int("transaction.state.log.num.partitions", 50).min(1),
-        short("transaction.state.log.replication.factor", 3).min(1),
-        int("transaction.state.log.segment.bytes", 100 * MIB).min(1),
         flag("transaction.two.phase.commit.enable", false),
-        int("transactional.id.expiration.ms", 7 * DAY).min(1),
     ]
 }
 
@@ -212,6 +201,8 @@ fn synced() -> Vec<Setting> {
 
 fn internals() -> Vec<Setting> {
     vec![
+        int("add.partitions.to.txn.retry.backoff.max.ms", 100).min(0),
+        int("add.partitions.to.txn.retry.backoff.ms", 20).min(1),
         int("background.threads", 10).min(1),
         long("controller.performance.always.log.threshold.ms", 2000).min(0),
         long("controller.performance.sample.period.ms", MINUTE).min(100),
@@ -242,7 +233,6 @@ fn internals() -> Vec<Setting> {
         int("num.network.threads", 3).min(1),
         int("num.recovery.threads.per.data.dir", 2).min(1),
         int("num.replica.alter.log.dirs.threads", None),
-        int("offsets.commit.timeout.ms", 5000).min(1),
         int("offsets.load.buffer.size", 5 * MIB).min(1),
         int("offsets.topic.compression.codec", 0),
         int("producer.id.expiration.check.interval.ms", 10 * MINUTE).min(1),
@@ -255,6 +245,8 @@ fn internals() -> Vec<Setting> {
         int("share.coordinator.load.buffer.size", 5 * MIB).min(1),
         int("share.coordinator.threads", 1).min(1),
         int("share.fetch.purgatory.purge.interval.requests", 1000),
+        int("transaction.abort.timed.out.transaction.cleanup.interval.ms", 10_000).min(1),
+        int("transaction.remove.expired.transaction.cleanup.interval.ms", HOUR).min(1),
         int("transaction.state.log.load.buffer.size", 5 * MIB).min(1),
         long("unclean.leader.election.interval.ms", 5 * MINUTE).min(1),
         flag("unstable.api.versions.enable", false),

@@ -6,6 +6,7 @@ mod ignored;
 mod log;
 mod node;
 mod refused;
+mod transaction;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -51,7 +52,15 @@ impl Table {
         for setting in log::topic_only() {
             table.topic.insert(setting.name, TopicSetting { setting, synonyms: Vec::new() });
         }
-        let rows = [node::rows(), cluster::rows(), log::rows(), group::rows(), ignored::rows(), refused::rows()];
+        let rows = [
+            node::rows(),
+            cluster::rows(),
+            log::rows(),
+            group::rows(),
+            transaction::rows(),
+            ignored::rows(),
+            refused::rows(),
+        ];
         for row in rows.into_iter().flatten() {
             if let Some((name, factor)) = row.topic {
                 let topic = table.topic.entry(name).or_insert_with(|| TopicSetting {

@@ -9,23 +9,13 @@ use super::consumer::Job;
 use super::records::{Keyed, Record};
 use super::{Answer, Name};
 use crate::config::GroupConfig;
-use crate::coordinator::Waiter;
-use crate::coordinator::batches::{Batches, TooLarge};
+use crate::coordinator::batches::TooLarge;
+use crate::coordinator::{Effects, Waiter};
 use crate::metadata::Image;
 
 /// A member's id starts with at most this much of its client's name.
 const MAX_ID_PREFIX: usize = 255;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-
-/// The shard takes these after every call.
-#[derive(Default)]
-pub struct Effects {
-    pub batches: Batches,
-    /// To be sent once the batches are committed.
-    pub answers: Vec<(Waiter, Answer)>,
-    /// A group has at most one of each kind under way.
-    pub jobs: Vec<Job>,
-}
 
 pub struct Context {
     pub config: Arc<GroupConfig>,
@@ -36,7 +26,8 @@ pub struct Context {
     pub now: Duration,
     pub wall_ms: i64,
     pub random: fastrand::Rng,
-    pub effects: Effects,
+    /// A group has at most one job of each kind under way.
+    pub effects: Effects<Answer, Job>,
     /// The earliest deadline that the group in hand has set.
     pub earliest: Option<Duration>,
     pub quiet_until: Duration,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use super::fields::{Reader, Writer};
+use crate::coordinator::fields::{Reader, Writer};
 use crate::metadata::Image;
 use crate::types::PartitionId;
 

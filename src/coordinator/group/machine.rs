@@ -5,22 +5,23 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::context::{Context, Effects};
-use super::records::decode;
+use super::context::Context;
+use super::pending::Claims;
+use super::records::{Record, decode};
 use super::state::{Group, Members};
 use super::sweep::Sweep;
-use super::{Denial, Finished, MAX_GROUPS, Name, Request, Response, describe};
+use super::{Answer, Denial, Finished, Job, MAX_GROUPS, Name, Request, Response, describe};
 use crate::config::GroupConfig;
-use crate::coordinator::Waiter;
 use crate::coordinator::load::Replay;
+use crate::coordinator::{Effects, Machine, Waiter};
 use crate::metadata::Image;
+use crate::protocol::marker::Marker;
 use crate::types::ErrorCode;
 
 const ALARMS_PER_TURN: usize = 64;
 /// Groups, their members and their topics.
 const ITEMS_PER_PAGE: usize = 2048;
 
-/// How far the pass at the end of a load has come.
 #[derive(Default)]
 pub struct Census {
     pub groups: usize,
@@ -30,6 +31,7 @@ pub struct Census {
 
 pub struct Groups {
     pub(super) groups: BTreeMap<Name, Group>,
+    pub(super) claims: Claims,
     /// At most one for each group. A heartbeat only moves a deadline later, and so leaves the alarm alone.
     alarms: BTreeSet<(Duration, Name)>,
     pub(super) sweep: Sweep,
@@ -49,6 +51,94 @@ impl Replay for Groups {
         }
         Some(())
     }
+
+    fn replay_pending(&mut self, producer_id: i64, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+        let (id, Record::Offset(topic, index, Some(value))) = decode(key, value)?? else { return None };
+        self.add_pending(producer_id, id, topic, index, value);
+        Some(())
+    }
+
+    fn replay_marker(&mut self, marker: &Marker) {
+        self.end_pending(marker.producer_id, marker.outcome);
+    }
+}
+
+impl Machine for Groups {
+    type Request = Request;
+    type Answer = Answer;
+    type Job = Job;
+    type Census = Census;
+
+    fn set_time(&mut self, now: Duration, wall_ms: i64) {
+        (self.cx.now, self.cx.wall_ms) = (now, wall_ms);
+    }
+
+    /// Consumer groups notice changed topics at their next heartbeat, so this visits none.
+    fn set_image(&mut self, image: Image, max_batch_bytes: usize) {
+        if image.last_deleted() != self.cx.image.last_deleted() {
+            self.sweep.request();
+        }
+        (self.cx.image, self.cx.max_batch_bytes) = (image, max_batch_bytes);
+        self.cx.image_version += 1;
+    }
+
+    fn resume(&mut self, census: &mut Census) -> bool {
+        let (page, next) = self.page(census.reached.take());
+        census.groups += page.len();
+        census.offsets += page.iter().flat_map(|group| group.offsets.values()).map(BTreeMap::len).sum::<usize>();
+        let with_members = page.into_iter().filter(|group| group.has_members());
+        for id in with_members.map(|group| group.id.clone()).collect::<Vec<_>>() {
+            self.with_group(&id, Group::resume);
+        }
+        self.sweep.request();
+        census.reached = next;
+        census.reached.is_some()
+    }
+
+    fn abandon(&mut self) {
+        for group in self.groups.values_mut() {
+            if let Members::Classic(group) = &mut group.members {
+                group.dismiss_waiters(&mut self.cx, ErrorCode::NotCoordinator);
+            }
+        }
+    }
+
+    fn effects(&mut self) -> &mut Effects<Answer, Job> {
+        &mut self.cx.effects
+    }
+
+    fn handle(&mut self, request: &Request, waiter: Waiter) {
+        let id = request.group();
+        let may_create =
+            matches!(request, Request::Join { .. } | Request::ConsumerHeartbeat { .. } | Request::Commit { .. });
+        let outcome = match request {
+            Request::List(filter, after) => {
+                let (page, next) = self.page(after.clone());
+                Ok(Some(Response::Listed(describe::list(page.into_iter(), filter), next)))
+            }
+            _ if may_create && let Err(denial) = self.check_room(id) => Err(denial),
+            _ => self.with_group(id, |group, cx| serve(group, cx, request, waiter)),
+        };
+        if let Some(answer) = outcome.transpose() {
+            self.cx.answer(waiter, answer);
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Duration> {
+        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep.due).min()
+    }
+
+    fn on_timeout(&mut self) {
+        for _ in 0..ALARMS_PER_TURN {
+            let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= self.cx.now).cloned() else { break };
+            self.alarms.pop_first();
+            self.with_group(&id, |group, cx| {
+                group.alarm = None;
+                cx.earliest = group.on_timeout(cx);
+            });
+        }
+        self.sweep_if_due();
+    }
 }
 
 impl Groups {
@@ -65,35 +155,15 @@ impl Groups {
             earliest: None,
             quiet_until: Duration::ZERO,
         };
-        Self { groups: BTreeMap::new(), alarms: BTreeSet::new(), sweep: Sweep::default(), cx }
+        Self { groups: BTreeMap::new(), claims: Claims::new(), alarms: BTreeSet::new(), sweep: Sweep::default(), cx }
     }
 
-    /// Comes before every other call but a replay.
-    pub fn set_time(&mut self, now: Duration, wall_ms: i64) {
-        (self.cx.now, self.cx.wall_ms) = (now, wall_ms);
-    }
-
-    /// Consumer groups notice changed topics at their next heartbeat, so this visits none.
-    pub fn set_image(&mut self, image: Image, max_batch_bytes: usize) {
-        if image.last_deleted() != self.cx.image.last_deleted() {
-            self.sweep.request();
-        }
-        (self.cx.image, self.cx.max_batch_bytes) = (image, max_batch_bytes);
-        self.cx.image_version += 1;
-    }
-
-    /// Does a slice of the pass that ends a load, and says whether more is left.
-    pub fn resume(&mut self, census: &mut Census) -> bool {
-        let (page, next) = self.page(census.reached.take());
-        census.groups += page.len();
-        census.offsets += page.iter().flat_map(|group| group.offsets.values()).map(BTreeMap::len).sum::<usize>();
-        let with_members = page.into_iter().filter(|group| group.has_members());
-        for id in with_members.map(|group| group.id.clone()).collect::<Vec<_>>() {
-            self.with_group(&id, Group::resume);
-        }
-        self.sweep.request();
-        census.reached = next;
-        census.reached.is_some()
+    pub fn finish(&mut self, finished: Finished) {
+        self.with_group(&finished.group.clone(), |group, cx| {
+            if let Members::Consumer(group) = &mut group.members {
+                group.finish(cx, finished);
+            }
+        });
     }
 
     /// As many groups as one turn can visit, and the last one's id unless they are all that was left.
@@ -109,66 +179,16 @@ impl Groups {
         (page, None)
     }
 
-    /// Answers everyone who waits for a rebalance, since this machine is about to be dropped.
-    pub fn abandon(&mut self) {
-        for group in self.groups.values_mut() {
-            if let Members::Classic(group) = &mut group.members {
-                group.dismiss_waiters(&mut self.cx, ErrorCode::NotCoordinator);
-            }
+    pub(super) fn check_room(&self, id: &str) -> Result<(), Denial> {
+        if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(id) {
+            return Err(Denial::new(ErrorCode::PolicyViolation, "This coordinator has as many groups as it can hold."));
         }
-    }
-
-    pub fn effects(&mut self) -> &mut Effects {
-        &mut self.cx.effects
-    }
-
-    pub fn handle(&mut self, request: &Request, waiter: Waiter) {
-        let id = request.group();
-        let may_create =
-            matches!(request, Request::Join { .. } | Request::ConsumerHeartbeat { .. } | Request::Commit { .. });
-        let outcome = match request {
-            Request::List(filter, after) => {
-                let (page, next) = self.page(after.clone());
-                Ok(Some(Response::Listed(describe::list(page.into_iter(), filter), next)))
-            }
-            _ if may_create && self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(id) => {
-                Err(Denial::new(ErrorCode::PolicyViolation, "This coordinator has as many groups as it can hold."))
-            }
-            _ => self.with_group(id, |group, cx| serve(group, cx, request, waiter)),
-        };
-        if let Some(answer) = outcome.transpose() {
-            self.cx.answer(waiter, answer);
-        }
-    }
-
-    pub fn finish(&mut self, finished: Finished) {
-        self.with_group(&finished.group.clone(), |group, cx| {
-            if let Members::Consumer(group) = &mut group.members {
-                group.finish(cx, finished);
-            }
-        });
-    }
-
-    pub fn next_deadline(&self) -> Option<Duration> {
-        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep.due).min()
-    }
-
-    /// Does a slice of what is due.
-    pub fn on_timeout(&mut self) {
-        for _ in 0..ALARMS_PER_TURN {
-            let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= self.cx.now).cloned() else { break };
-            self.alarms.pop_first();
-            self.with_group(&id, |group, cx| {
-                group.alarm = None;
-                cx.earliest = group.on_timeout(cx);
-            });
-        }
-        self.sweep_if_due();
+        Ok(())
     }
 
     /// A group that does not exist is lent as a vacant one, and is kept only if `action` gives it something.
     pub(super) fn with_group<T>(&mut self, id: &str, action: impl FnOnce(&mut Group, &mut Context) -> T) -> T {
-        let Self { groups, alarms, sweep, cx } = self;
+        let Self { groups, alarms, sweep, cx, .. } = self;
         let group = match groups.get_mut(id) {
             Some(group) => group,
             None => groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone())),
@@ -204,7 +224,7 @@ fn serve(group: &mut Group, cx: &mut Context, request: &Request, waiter: Waiter)
         (Request::Leave(request), _) => Ok(group.leave(cx, request)),
         (Request::ConsumerHeartbeat { request, client }, _) => group.consumer_heartbeat(cx, request, client),
         (Request::Commit { request, version }, _) => group.commit(cx, request, *version),
-        (Request::FetchOffsets(request), _) => group.fetch_offsets(cx, request),
+        (Request::FetchOffsets { request, require_stable }, _) => group.fetch_offsets(cx, request, *require_stable),
         (Request::DeleteOffsets(request), _) => group.delete_offsets(cx, request),
         (Request::Describe(_), _) => group.describe(),
         (Request::DescribeConsumer(_), _) => group.describe_consumer(cx),

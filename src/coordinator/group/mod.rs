@@ -6,22 +6,21 @@ mod consumer;
 mod context;
 mod describe;
 mod embedded;
-mod fields;
 mod machine;
 mod messages;
 mod migration;
 mod offsets;
+mod pending;
 mod records;
 mod state;
 mod sweep;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
-pub use self::consumer::{Finished, Job, check_pattern};
+pub use self::consumer::{Finished, Job, check_pattern, compile_pattern};
 pub use self::machine::{Census, Groups};
 pub use self::messages::{Answer, Client, Denial, Filter, Request, Response};
+use super::Name;
 
 pub const OFFSETS_TOPIC: &str = crate::metadata::Topic::OFFSETS;
 
@@ -33,6 +32,3 @@ const MAX_MEMBERS: usize = 20_000;
 const MAX_PROTOCOLS: usize = 32;
 /// That the members of one group subscribe by.
 const MAX_PATTERNS: usize = 100;
-
-/// A copy of a name from a request, whose frame it must not keep alive.
-type Name = Arc<str>;

@@ -1,6 +1,6 @@
 //! Committing, fetching and deleting a group's offsets.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
@@ -36,9 +36,20 @@ fn holding(topic: Option<&Arc<Topic>>, index: i32) -> Result<&Arc<Topic>, ErrorC
 impl Group {
     pub(super) fn commit(&mut self, cx: &mut Context, request: &OffsetCommitRequest, version: i16) -> Answer {
         self.check_committer(cx, request, version)?;
+        let (records, topics) = Self::judge_offsets(cx, request);
+        cx.write(&self.id, &records).map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
+        self.replay_all(cx, records);
+        Ok(Response::Committed(topics))
+    }
+
+    /// The records of the offsets that can be taken, and the answer for each.
+    pub(super) fn judge_offsets<'a>(
+        cx: &Context,
+        request: &'a OffsetCommitRequest,
+    ) -> (SmallVec<[Record<'a>; 4]>, Vec<OffsetCommitResponseTopic>) {
         let expires_ms =
             (request.retention_time_ms != -1).then(|| cx.wall_ms.saturating_add(request.retention_time_ms));
-        let (mut records, mut topics) = (SmallVec::<[Record; 4]>::new(), Vec::with_capacity(request.topics.len()));
+        let (mut records, mut topics) = (SmallVec::new(), Vec::with_capacity(request.topics.len()));
         for asked in &request.topics {
             let topic = cx.image.topic_named(&asked.name);
             let partitions = asked.partitions.iter().map(|partition| {
@@ -63,12 +74,10 @@ impl Group {
             let answered = OffsetCommitResponseTopic::default().with_name(asked.name.clone());
             topics.push(answered.with_partitions(partitions.collect()));
         }
-        cx.write(&self.id, &records).map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
-        self.replay_all(cx, records);
-        Ok(Response::Committed(topics))
+        (records, topics)
     }
 
-    fn check_committer(
+    pub(super) fn check_committer(
         &mut self,
         cx: &mut Context,
         request: &OffsetCommitRequest,
@@ -86,17 +95,25 @@ impl Group {
         }
     }
 
-    pub(super) fn fetch_offsets(&self, cx: &Context, request: &OffsetFetchRequestGroup) -> Answer {
+    pub(super) fn fetch_offsets(
+        &self,
+        cx: &Context,
+        request: &OffsetFetchRequestGroup,
+        require_stable: bool,
+    ) -> Answer {
         if let Members::Consumer(group) = &self.members {
             group.check_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
-        let Some(asked) = &request.topics else { return Ok(Response::Offsets(self.all_offsets(cx))) };
+        let Some(asked) = &request.topics else { return Ok(Response::Offsets(self.all_offsets(cx, require_stable))) };
         // Asking for one partition many times must not multiply its metadata.
         let mut with_metadata = HashSet::new();
         let topics = asked.iter().map(|asked| {
             let name = asked.name.as_str();
             let (topic, stored) = (cx.image.topic_named(name), self.offsets.get(name));
             let partitions = asked.partition_indexes.iter().filter_map(|&index| {
+                if require_stable && self.pending.has(name, index) {
+                    return Some(unstable(index));
+                }
                 let value = stored.and_then(|stored| stored.get(&index)).filter(|value| value.is_of(topic));
                 let is_new = value.is_none_or(|value| value.metadata.is_empty() || with_metadata.insert((name, index)));
                 is_new.then(|| fetched(index, value))
@@ -106,15 +123,21 @@ impl Group {
         Ok(Response::Offsets(topics.collect()))
     }
 
-    fn all_offsets(&self, cx: &Context) -> Vec<OffsetFetchResponseTopics> {
-        let topics = self.offsets.iter().map(|(name, partitions)| {
+    fn all_offsets(&self, cx: &Context, require_stable: bool) -> Vec<OffsetFetchResponseTopics> {
+        let mut topics = BTreeMap::<&str, Vec<_>>::new();
+        for (name, partitions) in &self.offsets {
             let topic = cx.image.topic_named(name);
             let live = partitions.iter().filter(|(_, value)| value.is_of(topic));
-            OffsetFetchResponseTopics::default()
-                .with_name(TopicName(text(name)))
-                .with_partitions(live.map(|(&index, value)| fetched(index, Some(value))).collect())
+            let shown = live.filter(|&(&index, _)| !(require_stable && self.pending.has(name, index)));
+            topics.insert(name, shown.map(|(&index, value)| fetched(index, Some(value))).collect());
+        }
+        for (name, index) in self.pending.keys().filter(|_| require_stable) {
+            topics.entry(name).or_default().push(unstable(index));
+        }
+        let topics = topics.into_iter().filter(|(_, partitions)| !partitions.is_empty()).map(|(name, partitions)| {
+            OffsetFetchResponseTopics::default().with_name(TopicName(text(name))).with_partitions(partitions)
         });
-        topics.filter(|topic| !topic.partitions.is_empty()).collect()
+        topics.collect()
     }
 
     pub(super) fn delete_offsets(&mut self, cx: &mut Context, request: &OffsetDeleteRequest) -> Answer {
@@ -132,7 +155,8 @@ impl Group {
                 } else {
                     Ok(())
                 });
-                if result.is_ok() && self.offsets.get(name).is_some_and(|stored| stored.contains_key(&index)) {
+                let is_stored = self.offsets.get(name).is_some_and(|stored| stored.contains_key(&index));
+                if result.is_ok() && (is_stored || self.pending.has(name, index)) {
                     self.erase(cx, [Record::Offset(name, index, None)]);
                 }
                 OffsetDeleteResponsePartition::default().with_partition_index(index).with_error_code(code_of(&result))
@@ -152,6 +176,7 @@ impl Group {
         for (name, partitions) in std::mem::take(&mut self.offsets) {
             self.erase(cx, partitions.into_keys().map(|index| Record::Offset(&name, index, None)));
         }
+        self.erase_pending(cx);
         self.erase(cx, self.membership_tombstones());
         Ok(Response::Done)
     }
@@ -163,4 +188,8 @@ fn fetched(index: i32, value: Option<&Committed>) -> OffsetFetchResponsePartitio
         .with_committed_offset(value.map_or(-1, |value| value.offset))
         .with_committed_leader_epoch(value.map_or(-1, |value| value.leader_epoch))
         .with_metadata(Some(text(value.map_or("", |value| &value.metadata))))
+}
+
+fn unstable(index: i32) -> OffsetFetchResponsePartitions {
+    fetched(index, None).with_error_code(ErrorCode::UnstableOffsetCommit.code())
 }

@@ -7,12 +7,14 @@ use super::Name;
 use super::classic::Classic;
 use super::consumer::Consumer;
 use super::context::Context;
+use super::pending::Pending;
 use super::records::{Committed, Record};
 
 pub struct Group {
     pub id: Name,
     /// By topic and partition. Only partitions that exist are accepted, so the cluster's size bounds this.
     pub offsets: BTreeMap<Box<str>, BTreeMap<i32, Committed>>,
+    pub pending: Pending,
     pub members: Members,
     /// Its entry among the partition's alarms. No deadline of the group is earlier.
     pub alarm: Option<Duration>,
@@ -29,7 +31,7 @@ pub enum Members {
 
 impl Group {
     pub fn new(id: Name) -> Self {
-        Self { id, offsets: BTreeMap::new(), members: Members::None, alarm: None }
+        Self { id, offsets: BTreeMap::new(), pending: Pending::default(), members: Members::None, alarm: None }
     }
 
     /// Compaction leaves records in any order, so one may come before that which made its subject.
@@ -61,6 +63,14 @@ impl Group {
     }
 
     fn replay_offset(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
+        match value {
+            Some(_) => self.pending.supersede(topic, partition),
+            None => self.pending.forget(topic, partition),
+        }
+        self.set_offset(topic, partition, value);
+    }
+
+    pub fn set_offset(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
         match (self.offsets.get_mut(topic), value) {
             (Some(partitions), Some(value)) => drop(partitions.insert(partition, value)),
             (None, Some(value)) => drop(self.offsets.insert(topic.into(), [(partition, value)].into())),
@@ -109,7 +119,11 @@ impl Group {
 
     /// Nothing is stored for it, and nobody is on the way in.
     pub fn is_vacant(&self) -> bool {
-        self.offsets.is_empty() && matches!(self.members, Members::None)
+        !self.has_offsets() && matches!(self.members, Members::None)
+    }
+
+    pub fn has_offsets(&self) -> bool {
+        !self.offsets.is_empty() || !self.pending.is_empty()
     }
 
     /// The topics that members read, or `None` if their protocol does not tell or a pattern is yet to be matched.

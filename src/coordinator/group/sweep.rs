@@ -69,7 +69,9 @@ impl Group {
             let is_unread = || subscribed.as_ref().is_some_and(|topics| !topics.contains(&**name));
             let dead =
                 partitions.iter().filter(|(_, value)| !value.is_of(topic) || (has_expired(value) && is_unread()));
-            let dead: Vec<i32> = dead.map(|(&index, _)| index).collect();
+            // A tombstone would take the pending offset too.
+            let dead: Vec<i32> =
+                dead.map(|(&index, _)| index).filter(|&index| !self.pending.has(name, index)).collect();
             work += partitions.len() + dead.len();
             if !dead.is_empty() {
                 doomed.push((name.clone(), dead));
@@ -81,7 +83,7 @@ impl Group {
         }
         let is_joining = matches!(&self.members, Members::Classic(group) if !group.invited.is_empty());
         let has_lingered = emptied_ms.saturating_add(cx.config.retention_check_interval_ms) <= cx.wall_ms;
-        if self.offsets.is_empty() && !self.has_members() && !is_joining && has_lingered {
+        if !self.has_offsets() && !self.has_members() && !is_joining && has_lingered {
             self.erase(cx, self.membership_tombstones());
         }
         work

@@ -47,6 +47,8 @@ pub fn all(seed: u64) -> Vec<Sample> {
     s.add(create_partitions);
     s.add(elect_leaders);
     s.add(delete_topics);
+    s.add(describe_producers);
+    s.add(write_txn_markers);
     s.add(delete_records);
     s.add(alter_configs);
     s.add(incremental_alter_configs);
@@ -63,6 +65,7 @@ pub fn all(seed: u64) -> Vec<Sample> {
     });
     add_membership(&mut s);
     add_offsets(&mut s);
+    add_transactions(&mut s);
     s.samples
 }
 
@@ -128,10 +131,54 @@ fn add_offsets(s: &mut Source) {
     });
 }
 
+fn add_transactions(s: &mut Source) {
+    use add_partitions_to_txn_request::{AddPartitionsToTxnTopic as Added, AddPartitionsToTxnTransaction as Extended};
+    use txn_offset_commit_request::{
+        TxnOffsetCommitRequestPartition as Offset, TxnOffsetCommitRequestTopic as Pending,
+    };
+
+    s.add(|s| {
+        let topic = |s: &mut Source| filled!(s, Added { name: s.text(), partitions: s.some(Source::number) });
+        let extended = |s: &mut Source| filled!(s, Extended { transactional_id: s.text(), topics: s.some(topic) });
+        match s.version {
+            ..4 => filled!(s, AddPartitionsToTxnRequest { v3_and_below_topics: s.some(topic) }),
+            _ => filled!(s, AddPartitionsToTxnRequest { transactions: s.some(extended) }),
+        }
+    });
+    s.add(|s| filled!(s, AddOffsetsToTxnRequest { transactional_id: s.text(), group_id: s.text() }));
+    s.add(|s| filled!(s, EndTxnRequest { transactional_id: s.text() }));
+    s.add(|s| {
+        let partition = |s: &mut Source| filled!(s, Offset { committed_metadata: s.maybe(Source::text) });
+        let topics = s.some(|s| filled!(s, Pending { name: s.text(), partitions: s.some(partition) }));
+        let instance = s.within(3.., |s| s.maybe(Source::text));
+        filled!(s, TxnOffsetCommitRequest { group_id: s.text(), group_instance_id: instance, topics: topics })
+    });
+    s.add(|s| filled!(s, DescribeTransactionsRequest { transactional_ids: s.some(Source::text) }));
+    s.add(|s| {
+        let (ids, pattern) = (s.some(|_| ProducerId(1)), s.within(2.., |s| s.maybe(Source::text)));
+        let request = filled!(s, ListTransactionsRequest { state_filters: s.some(Source::text) });
+        request.with_producer_id_filters(ids).with_transactional_id_pattern(pattern)
+    });
+}
+
 fn produce(s: &mut Source) -> ProduceRequest {
     let partition = |s: &mut Source| filled!(s, PartitionProduceData { records: s.maybe(Source::bytes) });
     let topic = |s: &mut Source| filled!(s, TopicProduceData { name: s.text(), partition_data: s.some(partition) });
     filled!(s, ProduceRequest { transactional_id: s.maybe(Source::text), topic_data: s.some(topic) })
+}
+
+fn describe_producers(s: &mut Source) -> DescribeProducersRequest {
+    use describe_producers_request::TopicRequest;
+    let topic = |s: &mut Source| filled!(s, TopicRequest { name: s.text(), partition_indexes: s.some(|_| 7) });
+    filled!(s, DescribeProducersRequest { topics: s.some(topic) })
+}
+
+fn write_txn_markers(s: &mut Source) -> WriteTxnMarkersRequest {
+    use write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+    let topic =
+        |s: &mut Source| filled!(s, WritableTxnMarkerTopic { name: s.text(), partition_indexes: s.some(|_| 7) });
+    let marker = |s: &mut Source| filled!(s, WritableTxnMarker { topics: s.some(topic) });
+    filled!(s, WriteTxnMarkersRequest { markers: s.some(marker) })
 }
 
 fn delete_records(s: &mut Source) -> DeleteRecordsRequest {

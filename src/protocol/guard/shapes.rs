@@ -60,6 +60,8 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::CreateTopics => (CreateTopicsRequest::VERSIONS, CREATE_TOPICS),
         ApiKey::FindCoordinator => (FindCoordinatorRequest::VERSIONS, FIND_COORDINATOR),
         ApiKey::DeleteTopics => (DeleteTopicsRequest::VERSIONS, DELETE_TOPICS),
+        ApiKey::DescribeProducers => (DescribeProducersRequest::VERSIONS, DESCRIBE_PRODUCERS),
+        ApiKey::WriteTxnMarkers => (WriteTxnMarkersRequest::VERSIONS, WRITE_TXN_MARKERS),
         ApiKey::DeleteRecords => (DeleteRecordsRequest::VERSIONS, DELETE_RECORDS),
         ApiKey::AlterConfigs => (AlterConfigsRequest::VERSIONS, ALTER_CONFIGS),
         ApiKey::IncrementalAlterConfigs => (IncrementalAlterConfigsRequest::VERSIONS, INCREMENTAL_ALTER_CONFIGS),
@@ -82,6 +84,12 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::OffsetDelete => (OffsetDeleteRequest::VERSIONS, OFFSET_DELETE),
         ApiKey::ConsumerGroupHeartbeat => (ConsumerGroupHeartbeatRequest::VERSIONS, CONSUMER_GROUP_HEARTBEAT),
         ApiKey::ConsumerGroupDescribe => (ConsumerGroupDescribeRequest::VERSIONS, CONSUMER_GROUP_DESCRIBE),
+        ApiKey::AddPartitionsToTxn => (AddPartitionsToTxnRequest::VERSIONS, ADD_PARTITIONS_TO_TXN),
+        ApiKey::AddOffsetsToTxn => (AddOffsetsToTxnRequest::VERSIONS, ADD_OFFSETS_TO_TXN),
+        ApiKey::EndTxn => (EndTxnRequest::VERSIONS, END_TXN),
+        ApiKey::TxnOffsetCommit => (TxnOffsetCommitRequest::VERSIONS, TXN_OFFSET_COMMIT),
+        ApiKey::DescribeTransactions => (DescribeTransactionsRequest::VERSIONS, DESCRIBE_TRANSACTIONS),
+        ApiKey::ListTransactions => (ListTransactionsRequest::VERSIONS, LIST_TRANSACTIONS),
         _ => return None,
     })
 }
@@ -181,6 +189,18 @@ const DELETE_TOPICS: &[Field] = &[
 
 const FIND_COORDINATOR: &[Field] =
     &[field("key", Text).until(3), field("key_type", I8).since(1), field("coordinator_keys", Array(&Text)).since(4)];
+
+const DESCRIBE_PRODUCERS: &[Field] = &[field("topics", Array(&Struct(INDEXED_TOPIC)))];
+const INDEXED_TOPIC: &[Field] = &[field("name", Text), field("partition_indexes", Array(&I32))];
+
+const WRITE_TXN_MARKERS: &[Field] = &[field("markers", Array(&Struct(MARKER)))];
+const MARKER: &[Field] = &[
+    field("producer_id", I64),
+    field("producer_epoch", I16),
+    field("transaction_result", BOOL),
+    field("topics", Array(&Struct(INDEXED_TOPIC))),
+    field("coordinator_epoch", I32),
+];
 
 const DELETE_RECORDS: &[Field] = &[field("topics", Array(&Struct(TRIMMED_TOPIC))), field("timeout_ms", I32)];
 const TRIMMED_TOPIC: &[Field] = &[field("name", Text), field("partitions", Array(&Struct(TRIMMED_PARTITION)))];
@@ -339,3 +359,59 @@ const CONSUMER_GROUP_HEARTBEAT: &[Field] = &[
 
 const CONSUMER_GROUP_DESCRIBE: &[Field] =
     &[field("group_ids", Array(&Text)), field("include_authorized_operations", BOOL)];
+
+const ADD_PARTITIONS_TO_TXN: &[Field] = &[
+    field("transactions", Array(&Struct(EXTENDED_TRANSACTION))).since(4),
+    field("transactional_id", Text).until(3),
+    field("producer_id", I64).until(3),
+    field("producer_epoch", I16).until(3),
+    field("topics", ADDED_TOPICS).until(3),
+];
+const EXTENDED_TRANSACTION: &[Field] = &[
+    field("transactional_id", Text),
+    field("producer_id", I64),
+    field("producer_epoch", I16),
+    field("verify_only", BOOL),
+    field("topics", ADDED_TOPICS),
+];
+const ADDED_TOPICS: Kind = Array(&Struct(&[field("name", Text), field("partitions", Array(&I32))]));
+
+const ADD_OFFSETS_TO_TXN: &[Field] = &[
+    field("transactional_id", Text),
+    field("producer_id", I64),
+    field("producer_epoch", I16),
+    field("group_id", Text),
+];
+
+const END_TXN: &[Field] = &[
+    field("transactional_id", Text),
+    field("producer_id", I64),
+    field("producer_epoch", I16),
+    field("committed", BOOL),
+];
+
+const TXN_OFFSET_COMMIT: &[Field] = &[
+    field("transactional_id", Text),
+    field("group_id", Text),
+    field("producer_id", I64),
+    field("producer_epoch", I16),
+    field("generation_id", I32).since(3),
+    field("member_id", Text).since(3),
+    field("group_instance_id", Text).since(3),
+    field("topics", Array(&Struct(&[field("name", Text), field("partitions", Array(&Struct(PENDING_PARTITION)))]))),
+];
+const PENDING_PARTITION: &[Field] = &[
+    field("partition_index", I32),
+    field("committed_offset", I64),
+    field("committed_leader_epoch", I32).since(2),
+    field("committed_metadata", Text),
+];
+
+const DESCRIBE_TRANSACTIONS: &[Field] = &[field("transactional_ids", Array(&Text))];
+
+const LIST_TRANSACTIONS: &[Field] = &[
+    field("state_filters", Array(&Text)),
+    field("producer_id_filters", Array(&I64)),
+    field("duration_filter", I64).since(1),
+    field("transactional_id_pattern", Text).since(2),
+];

@@ -107,6 +107,9 @@ fn check_header(bytes: &[u8], config: &TopicConfig, produce_version: i16) -> Res
     if header.producer_id >= 0 && header.base_sequence < 0 {
         return Err(Refusal::invalid("The batch has a producer id and a negative sequence number."));
     }
+    if header.is_transactional() && (header.producer_id < 0 || header.producer_epoch < 0) {
+        return Err(Refusal::invalid("The batch is transactional, and lacks a producer id or epoch."));
+    }
     if header.is_log_append_time() && config.log_append_time {
         return Err(Refusal::new(ErrorCode::InvalidTimestamp, "Only a broker may mark a batch as LogAppendTime."));
     }

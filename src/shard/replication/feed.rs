@@ -79,17 +79,8 @@ impl Turn {
 }
 
 impl<E: Env> Shard<E> {
-    pub async fn serve_follower(self: Rc<Self>, link: E::Link, hello: Hello) {
-        let Purpose::Replicate { to, incarnation, broker_epoch, .. } = hello.purpose else { return };
-        if to != self.config.node_id {
-            return warn!(
-                "refusing to replicate to node {}, which takes this address for broker {}",
-                hello.node.0, to.0
-            );
-        }
-        if incarnation != self.cluster().founding.incarnation {
-            return warn!("refusing to replicate to node {}, which belongs to another cluster", hello.node.0);
-        }
+    pub(in crate::shard) async fn serve_follower(self: Rc<Self>, link: E::Link, hello: Hello) {
+        let Purpose::Replicate { broker_epoch, .. } = hello.purpose else { return };
         if self.replication.feeds.borrow().len() >= MAX_FEEDS {
             return warn!("refusing to replicate to node {}: a shard serves {MAX_FEEDS} links at most", hello.node.0);
         }

@@ -137,7 +137,7 @@ impl<E: Env> Shard<E> {
         self.review_early(id);
     }
 
-    pub(super) fn name_of(&self, id: PartitionId) -> String {
+    pub(in crate::shard) fn name_of(&self, id: PartitionId) -> String {
         let name = self.cluster().topic(id.topic).map_or_else(|| id.topic.to_string(), |topic| topic.name.to_string());
         format!("{name}-{}", id.index)
     }

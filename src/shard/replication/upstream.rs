@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 use super::feed::Turn;
 use super::watchdog::{self, Watchdog};
 use crate::env::{Env, Link, Rank, Signal, timeout};
-use crate::protocol::peer::{self, Hello, Purpose};
+use crate::protocol::peer::{self, Purpose};
 use crate::replica::stream::{Message, Parcel, Report, Serial};
 use crate::shard::Shard;
 use crate::types::{NodeId, PartitionId, ShardId};
@@ -89,21 +89,10 @@ impl<E: Env> Shard<E> {
 
     /// Ends well when nobody needs the link any more.
     async fn run_link(self: &Rc<Self>, upstream: &Rc<Upstream>) -> io::Result<()> {
-        let (settings, max_lag) = (&self.config.cluster, self.config.cluster.replica_lag_time);
-        let (endpoint, incarnation) = {
-            let cluster = self.cluster();
-            let mut endpoints = cluster.brokers.get(&upstream.leader).into_iter().flat_map(|broker| &broker.endpoints);
-            (
-                endpoints.find(|endpoint| endpoint.listener == settings.peer_listener).cloned(),
-                cluster.founding.incarnation,
-            )
-        };
-        let endpoint =
-            endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {}", settings.peer_listener)))?;
+        let (max_lag, incarnation) = (self.config.cluster.replica_lag_time, self.cluster().founding.incarnation);
         let (to, shard) = (upstream.leader, upstream.shard);
         let purpose = Purpose::Replicate { to, incarnation, broker_epoch: self.broker_epoch, shard };
-        let hello = Hello { node: self.config.node_id, purpose };
-        let dialling = peer::dial(&self.env, &endpoint.host, endpoint.port, &hello);
+        let dialling = self.dial_broker(to, purpose);
         let link = timeout(&self.env, watchdog::patience(max_lag), dialling).await.ok_or(io::ErrorKind::TimedOut)??;
 
         let watchdog = Watchdog::default();

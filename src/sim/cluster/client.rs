@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, ResponseHeader, TopicName};
+use kafka_protocol::messages::{ApiKey, MetadataRequest, ResponseHeader, TopicName, TransactionalId};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
 
 use super::Cluster;
@@ -29,6 +29,9 @@ pub struct Client {
     pub cluster: Rc<Cluster>,
     /// A broker that is asked nothing which another could answer.
     pub avoided: Option<i32>,
+    pub transactional_id: Option<TransactionalId>,
+    /// Versions to use in place of the newest.
+    pub versions: &'static [(ApiKey, i16)],
     links: BTreeMap<i32, SimLink>,
     routes: BTreeMap<PartitionId, Route>,
     /// As Kafka's clients do, it never goes back to a leader of an earlier epoch.
@@ -46,13 +49,15 @@ pub fn verdict(code: i16) -> Result<(), ErrorCode> {
 impl Client {
     pub fn new(cluster: &Rc<Cluster>) -> Self {
         let (links, routes, epochs) = Default::default();
-        Self { cluster: cluster.clone(), avoided: None, links, routes, epochs }
+        Self { cluster: cluster.clone(), avoided: None, transactional_id: None, versions: &[], links, routes, epochs }
     }
 
-    /// Sends all at once, in the newest version served, and gives the answers that came in time.
+    /// Sends all at once, and gives the answers that came in time.
     pub async fn call_all<R: Request>(&mut self, node: i32, requests: &[R]) -> Vec<R::Response> {
         let (_, served) = SERVED.iter().find(|(key, _)| *key as i16 == R::KEY).expect("the request is served");
-        let (version, sim, mut answers) = (R::VERSIONS.max.min(*served.end()), self.cluster.sim(), Vec::new());
+        let chosen = self.versions.iter().find(|(key, _)| *key as i16 == R::KEY);
+        let version = chosen.map_or(R::VERSIONS.max.min(*served.end()), |&(_, version)| version);
+        let (sim, mut answers) = (self.cluster.sim(), Vec::new());
         let known = self.links.remove(&node);
         let exchange = async {
             let link = match known {

@@ -142,8 +142,8 @@ impl Process {
         let Ok(first) = link.receive().await else { return };
         let apis = self.apis.borrow().clone();
         match Hello::parse(&first).map(Result::unwrap) {
-            Some(hello @ Hello { purpose: Purpose::Replicate { shard, .. }, .. }) => {
-                apis[shard.index() % apis.len()].shard.clone().serve_follower(link, hello).await;
+            Some(hello @ Hello { purpose: Purpose::Replicate { shard, .. } | Purpose::Transact { shard, .. }, .. }) => {
+                apis[shard.index() % apis.len()].shard.clone().serve_broker(link, hello).await;
             }
             Some(hello) => panic!("{hello:?} came to a broker's listener"),
             None => {

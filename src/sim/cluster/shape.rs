@@ -108,6 +108,8 @@ impl Shape {
             ("replica.lag.time.max.ms", self.lag_ms.to_string()),
             ("min.insync.replicas", self.min_isr.to_string()),
             ("offsets.topic.num.partitions", "1".into()),
+            ("transaction.state.log.num.partitions", "2".into()),
+            ("transaction.state.log.min.isr", self.min_isr.to_string()),
             ("log.retention.ms", "-1".into()),
             ("log.index.interval.bytes", "600".into()),
             ("log.dirs", DATA.into()),

@@ -8,5 +8,6 @@ mod reads;
 mod rules;
 mod simulator;
 mod syncs;
+mod transactions;
 mod truncation;
 mod world;

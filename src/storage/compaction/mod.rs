@@ -3,6 +3,7 @@
 //! A pass maps the keys of the dirty part of a log, as far as the map has room, and then rewrites the segments up to
 //! there without the records that the map supersedes.
 
+mod aborted;
 mod draft;
 mod key_map;
 mod pass;
@@ -118,8 +119,7 @@ impl<E: Env> Store<E> {
         if !log.state.borrow().swaps.is_empty() {
             return Ok(self.finish_swaps(log, Vec::new()).await?);
         }
-        // Without transactions, all that is committed is stable.
-        let stable = log.committed_offset();
+        let stable = log.stable_offset();
         let goal = plan::goal(&log.state.borrow(), &log.config.borrow(), stable, self.env.wall_ms());
         let Some(goal) = goal else { return Ok(()) };
         // Made before any wait, so that it has the settings that the goal came from.

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tracing::warn;
 
+use super::aborted::AbortedBatches;
 use super::draft::Draft;
 use super::key_map::KeyMap;
 use super::sieve::Sieve;
@@ -14,13 +15,16 @@ use super::{Halt, plan};
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::protocol::compression::{DecompressError, Encoder};
+use crate::protocol::marker::Marker;
 use crate::protocol::records::MAX_STORED_LEN;
 use crate::protocol::rewrite::{Filtered, Rewriter};
+use crate::storage::aborted::Aborts;
 use crate::storage::layout::{self, LOG};
 use crate::storage::pace::Pace;
 use crate::storage::scan::{Direct, Fault, Scanner};
 use crate::storage::segment::{Segment, digest_with};
 use crate::storage::state::Swap;
+use crate::storage::transactions::Open;
 use crate::storage::{Log, Store};
 use crate::types::Offset;
 
@@ -42,6 +46,8 @@ pub struct Pass<'a, E: Env> {
     /// The files that no checkpoint may yet know of, with their rough sizes, and the finished ones among them.
     drafts: Vec<(PathBuf, u64)>,
     swaps: Vec<Swap>,
+    /// The transactions of which a batch has been kept, and whose markers are yet to come.
+    kept: Open,
 }
 
 impl<'a, E: Env> Pass<'a, E> {
@@ -53,9 +59,10 @@ impl<'a, E: Env> Pass<'a, E> {
             now_ms: 0,
             config: log.config.borrow().clone(),
             rewriter: Rewriter::default(),
+            aborted: AbortedBatches::default(),
         };
         let (pace, sieve) = (Pace::new(store, log), Some(Box::new(sieve)));
-        Self { store, log, stable, pace, sieve, drafts: Vec::new(), swaps: Vec::new() }
+        Self { store, log, stable, pace, sieve, drafts: Vec::new(), swaps: Vec::new(), kept: Open::default() }
     }
 
     fn sieve(&mut self) -> &mut Sieve {
@@ -105,10 +112,13 @@ impl<'a, E: Env> Pass<'a, E> {
         let (tuning, config) = (&self.store.tuning, self.sieve().config.clone());
         let segments = plan::segments_in(&self.log.state.borrow(), Offset(0)..end);
         let mut rest = &segments[..];
+        self.kept = Open::default();
         while !rest.is_empty() {
             let group;
             (group, rest) = rest.split_at(plan::group_len(rest, &config, tuning.clean_io_bytes as u64));
+            let kept_before = self.kept.clone();
             if group.len() > 1 || self.would_change(&group[0].0).await? {
+                self.kept = kept_before;
                 self.draft(group).await?;
             }
             let drafted: u64 = self.swaps.iter().map(|swap| swap.segment.size).sum();
@@ -131,6 +141,7 @@ impl<'a, E: Env> Pass<'a, E> {
     async fn would_change(&mut self, segment: &Segment) -> Result<bool, Halt> {
         let probe = async |pass: &mut Self, header, batch| {
             let is_same = pass.sift(header, batch).await?.is_some_and(|kept| !kept.is_changed);
+            pass.kept.replay(&header);
             Ok(if is_same { Continue(()) } else { Break(()) })
         };
         Ok(self.walk(segment, probe).await?.is_break())
@@ -140,6 +151,7 @@ impl<'a, E: Env> Pass<'a, E> {
         let ((first, _), (last, end)) = (&group[0], &group[group.len() - 1]);
         let mut segment = Segment::new(first.base, self.sieve().config.index_interval_bytes, first.created_ms);
         (segment.generation, segment.appended_ms) = (self.store.env.random() | 1, last.appended_ms);
+        segment.aborts = Aborts::new(self.kept.to_list());
         let path = self.log.dir.join(layout::draft_file_name(segment.id()));
         self.drafts.push((path.clone(), group.iter().map(|(source, _)| source.size).sum()));
         let mut draft = Draft::create(self.store, path, segment).await?;
@@ -149,6 +161,9 @@ impl<'a, E: Env> Pass<'a, E> {
                     let horizons = [draft.segment.delete_horizon, header.delete_horizon().filter(|_| has_tombstone)];
                     draft.segment.delete_horizon = horizons.into_iter().flatten().min();
                     draft.push(&header, if is_changed { pass.sieve().rewriter.batch() } else { &batch }).await?;
+                    if let Some(ended) = pass.kept.replay(&header) {
+                        draft.segment.aborts.note_end(&header, Marker::read(&batch), ended, &pass.kept);
+                    }
                     pass.pace.count(header.len);
                 }
                 Ok(Continue(()))
@@ -161,10 +176,14 @@ impl<'a, E: Env> Pass<'a, E> {
 
     /// What becomes of a batch, or `None` if it goes altogether.
     async fn sift(&mut self, header: Header, batch: Bytes) -> Result<Option<Filtered>, Halt> {
-        let filtered = self.work(Sieve::sift, header, batch).await?;
+        let (log, stable) = (self.log, self.stable);
         // Without the log's last batch, a consumer could never reach its end.
-        let is_needed = || header.next_offset() >= self.stable || self.log.producers().ends_with(&header);
-        Ok((filtered.header.count > 0 || is_needed()).then_some(filtered))
+        let is_needed = || header.next_offset() >= stable || log.producers().ends_with(&header);
+        if header.is_control() && (self.kept.get(header.producer_id).is_some() || is_needed()) {
+            return Ok(Some(Filtered { header, is_changed: false, has_tombstone: false }));
+        }
+        let filtered = self.work(Sieve::sift, header, batch).await?;
+        Ok((filtered.header.count > 0 || (!header.is_control() && is_needed())).then_some(filtered))
     }
 
     async fn work<T: Send + 'static>(&mut self, job: Job<T>, header: Header, batch: Bytes) -> Result<T, Halt> {
@@ -207,6 +226,7 @@ impl<'a, E: Env> Pass<'a, E> {
             let _ = store.on_read_fault(log, segment.id(), fault);
             Halt::Failed(format!("{} cannot be read", path.display()))
         };
+        self.sieve().aborted = AbortedBatches::new(store.aborted(log, segment.base..segment.next_offset).await?);
         // A shortage of descriptors is not waited out here, since a draft may be holding one.
         let file = store.env.open(&path).await.map_err(|e| fail(e.into()))?;
         let source = Direct(&file, store.tuning.clean_io_bytes);

@@ -11,29 +11,31 @@ use crate::types::Offset;
 
 const NEVER: i64 = i64::MAX;
 
-/// How far the other replicas let compaction go, and how far they let it drop tombstones.
+/// How far transactions and the other replicas let compaction go, and how far they let it drop tombstones.
 #[derive(Clone, Copy)]
 pub struct Bounds {
-    committed: Offset,
+    stable: Offset,
     replicated: Offset,
 }
 
 impl Bounds {
-    const NONE: Self = Self { committed: Offset(NEVER), replicated: Offset(NEVER) };
+    const NONE: Self = Self { stable: Offset(NEVER), replicated: Offset(NEVER) };
 
     pub fn of(log: &Log) -> Self {
         if log.marks.is_shared.get() {
-            Self { committed: log.committed_offset(), replicated: log.replicated_offset() }
+            Self { stable: log.stable_offset(), replicated: log.replicated_offset() }
+        } else if log.state.borrow().transactions.undecided_from(log.committed_offset()).is_some() {
+            Self { stable: log.stable_offset(), ..Self::NONE }
         } else {
             Self::NONE
         }
     }
 }
 
-/// The committed offset and the replicated offset at which `due_ms` may next change.
+/// The stable offset and the replicated offset at which `due_ms` may next change.
 pub fn awaited(state: &LogState, bounds: Bounds) -> (Offset, Offset) {
     let next_end = |bound| closed(state).map(|(_, end)| end).find(|&end| end > bound).unwrap_or(Offset(NEVER));
-    (next_end(bounds.committed), next_end(bounds.replicated))
+    (next_end(bounds.stable), next_end(bounds.replicated))
 }
 
 /// The closed segments that hold anything from the log's start on, each with its end.
@@ -57,7 +59,7 @@ pub fn roll_ms(state: &LogState, config: &TopicConfig) -> i64 {
 
 pub fn due_ms(state: &LogState, config: &TopicConfig, bounds: Bounds) -> i64 {
     let (mut due, mut ripe, mut clean, mut dirty) = (roll_ms(state, config), 0, 0, 0);
-    for (segment, end) in closed(state).take_while(|&(_, end)| end <= bounds.committed) {
+    for (segment, end) in closed(state).take_while(|&(_, end)| end <= bounds.stable) {
         if end <= state.cleaned_to {
             clean += segment.size;
             due = due.min(segment.delete_horizon.filter(|_| end <= bounds.replicated).unwrap_or(NEVER));
@@ -92,7 +94,7 @@ pub fn group_len(segments: &[(Segment, Offset)], config: &TopicConfig, small: u6
     let (first, mut size, mut index_len) = (&segments[0].0, 0, 0);
     let fits = |(segment, end): &&(Segment, Offset)| {
         size += segment.size;
-        index_len += Kind::BOTH.map(|kind| segment.index(kind).len()).into_iter().max().unwrap_or(0);
+        index_len += Kind::ALL.map(|kind| segment.index(kind).len()).into_iter().max().unwrap_or(0);
         size <= config.segment_bytes.into()
             && index_len <= config.segment_index_bytes as usize
             && *end - first.base <= i32::MAX.into()

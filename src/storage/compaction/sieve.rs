@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::aborted::AbortedBatches;
 use super::key_map::KeyMap;
 use crate::config::TopicConfig;
 use crate::protocol::batch::Header;
@@ -20,22 +21,29 @@ pub struct Sieve {
     pub now_ms: i64,
     pub config: Arc<TopicConfig>,
     pub rewriter: Rewriter,
+    /// Of the segment that is being read.
+    pub aborted: AbortedBatches,
 }
 
 impl Sieve {
     /// Maps a batch's keys, and says whether there was room for all.
     pub fn note(&mut self, header: &Header, batch: &[u8], limit: usize) -> Result<bool, DecompressError> {
+        if header.is_control() || self.aborted.includes(header) {
+            self.mapped.end = self.mapped.end.max(header.next_offset());
+            return Ok(true);
+        }
         let refused = records::find_map(header, batch, limit, |record| {
             let offset = record.offset(header);
-            let key = record.key.filter(|_| offset >= self.mapped.start && !header.is_control())?;
+            let key = record.key.filter(|_| offset >= self.mapped.start)?;
             (!self.map.insert(key, offset)).then_some(offset)
         })?;
         self.mapped.end = self.mapped.end.max(refused.unwrap_or(header.next_offset()));
         Ok(refused.is_none())
     }
 
+    /// A marker must come here only if nothing needs it any more. It then goes the way of a tombstone.
     pub fn sift(&mut self, header: &Header, batch: &[u8], limit: usize) -> Result<Filtered, DecompressError> {
-        if header.is_control() || header.base_offset >= self.mapped.end {
+        if header.base_offset >= self.mapped.end {
             return Ok(Filtered { header: *header, is_changed: false, has_tombstone: false });
         }
         // A horizon counts only once a whole pass has removed what the tombstones hide. A producer can set one too.
@@ -44,7 +52,11 @@ impl Sieve {
             horizon.is_some_and(|horizon| horizon <= self.now_ms) && header.next_offset() <= self.replicated;
         let needs_horizon = horizon.is_none() && header.next_offset() <= self.mapped.end;
         let new_horizon = needs_horizon.then(|| self.now_ms.saturating_add(self.config.delete_retention_ms));
+        let is_aborted = self.aborted.includes(header);
         let keeps = |record: &Record| {
+            if header.is_control() || is_aborted {
+                return !is_aborted && !has_expired;
+            }
             let offset = record.offset(header);
             // Records without a key date from before the topic was compacted. Kafka drops them too.
             let is_last = || record.key.is_some_and(|key| self.map.get(key).is_none_or(|last| last <= offset));

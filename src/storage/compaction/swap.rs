@@ -28,7 +28,7 @@ impl<E: Env> Store<E> {
     pub(super) async fn swap(&self, log: &Rc<Log>, mut swaps: Vec<Swap>, cleaned_to: Offset) -> Result<(), Halt> {
         let mut indexes = Indexes::new();
         for Swap { segment, .. } in &mut swaps {
-            for kind in Kind::BOTH {
+            for kind in Kind::ALL {
                 indexes.push((segment.id(), kind, segment.index_mut(kind).take_pending().into()));
             }
         }
@@ -66,6 +66,7 @@ impl<E: Env> Store<E> {
                 self.caches.forget_file(log, id.base);
                 self.doom(log, &replaced[1..]);
                 log.resume.take();
+                log.rewrites.update(|count| count.wrapping_add(1));
                 log.rewritten_to.update(|offset| offset.max(end));
             }
             log.swapping.set(None);
@@ -82,7 +83,7 @@ impl<E: Env> Store<E> {
     async fn replace_indexes(&self, log: &Log, segment: SegmentId, indexes: Indexes) {
         let replaced = async {
             self.remove_indexes(log, segment.base).await?;
-            for (_, kind, entries) in indexes {
+            for (_, kind, entries) in indexes.into_iter().filter(|(_, kind, entries)| kind.is_kept_at(entries.len())) {
                 let path = log.file(segment.base, kind.extension());
                 self.env.write_small(&path, 0, entries).await.at(&path)?;
             }

@@ -32,13 +32,13 @@ impl Leftovers {
                 }
                 !is_committed
             } else if let Some(holder) = holder {
-                let is_index = Kind::BOTH.iter().any(|kind| kind.extension() == extension);
+                let is_index = Kind::ALL.iter().any(|kind| kind.extension() == extension);
                 let is_merged = holder.base != base && (is_index || extension == LOG);
                 let is_replaced = || is_index && files.contains_key(&layout::draft_file_name(holder.id()));
                 holder.is_compacted() && (is_merged || is_replaced())
             } else {
                 base < state.start_offset
-                    && Kind::BOTH.iter().map(|kind| kind.extension()).chain([LOG]).any(|e| e == extension)
+                    && Kind::ALL.iter().map(|kind| kind.extension()).chain([LOG]).any(|e| e == extension)
             };
             if is_doomed {
                 found.removals.push(dir.join(name));

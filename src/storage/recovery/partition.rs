@@ -89,7 +89,7 @@ pub async fn recover(
         len.copied().unwrap_or(0) < segment.index(kind).stored_len.into()
     };
     let is_stale =
-        |segment: &&Segment| log.state.lost.is_none() && Kind::BOTH.iter().any(|&kind| is_short(segment, kind));
+        |segment: &&Segment| log.state.lost.is_none() && Kind::ALL.iter().any(|&kind| is_short(segment, kind));
     let stale_indexes = log.state.segments.iter().filter(is_stale).map(Segment::id).collect();
     let leftovers = Leftovers::find(&log.dir, &log.state, &files);
     Ok(RecoveredLog { state: log.state, stale_indexes, leftovers })
@@ -291,8 +291,8 @@ impl<E: Env> Recovery<'_, E> {
                 {
                     return Err(scanner.invalid("the batch there has the wrong leader epoch"));
                 }
-                scanner.verify(&header).await?;
-                state.replay(&header, now_ms);
+                let marker = scanner.verify_for_replay(&header).await?;
+                state.replay(&header, marker, now_ms);
             }
             Ok(())
         };

@@ -3,6 +3,7 @@
 //! One task takes all the requests that are waiting through those steps together, so that they share two checkpoints.
 
 pub(super) mod files;
+mod reopen;
 mod rewind;
 
 use std::cell::{Cell, OnceCell, RefCell};

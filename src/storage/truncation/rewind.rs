@@ -1,12 +1,13 @@
 //! Works out the state that a log had before its last batches. It reads those and one index interval, so that the
 //! cost follows what is cut and not what is kept. All that `LogState::replay` does is undone here.
 
+use std::ops::Range;
 use std::rc::Rc;
 
+use super::reopen::Undo;
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::storage::index::Kind;
-use crate::storage::producers::Dropped;
 use crate::storage::scan::Fault;
 use crate::storage::segment::{Segment, SegmentId};
 use crate::storage::state::LogState;
@@ -23,8 +24,8 @@ impl<E: Env> Store<E> {
         let indexes = indexes.map_err(|fault| self.on_read_fault(log, old.id(), fault).err().unwrap_or(Unavailable))?;
 
         let (mut segment, from) = old.at_index_point_before(to, &indexes);
-        let (mut kept, mut bases, mut dropped) = (Vec::new(), Vec::new(), Dropped::default());
-        self.for_each_batch(log, from, |batch| {
+        let (mut kept, mut bases, mut dropped) = (Vec::new(), Vec::new(), Undo::default());
+        self.for_each_batch(log, from..log.next_offset(), |batch| {
             if batch.base_offset < old.next_offset {
                 bases.push(batch.base_offset);
             }
@@ -33,6 +34,7 @@ impl<E: Env> Store<E> {
         .await?;
         bases.into_iter().rev().for_each(|base| segment.take_from_digest(base));
         kept.iter().for_each(|batch| segment.push(batch));
+        let dropped = self.undo_markers(log, &mut state, &mut segment, to, dropped).await?;
         let mut state = self.ending_with(log, state, segment);
         // The log may now end before `to`, and before remembered batches that compaction has removed.
         state.producers.rewind(state.next_offset, dropped);
@@ -46,7 +48,11 @@ impl<E: Env> Store<E> {
         while state.segments.pop_if(|last| last.size == 0).is_some() {}
         let start = state.start_offset;
         let Some(end) = state.segments.last().map(|last| last.next_offset).filter(|&end| end >= start) else {
-            return LogState { producers: state.producers, ..self.empty_state(log, start) };
+            let LogState { producers, transactions, .. } = state;
+            let mut empty =
+                LogState { start_offset: start, next_offset: start, producers, transactions, ..LogState::default() };
+            empty.roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+            return empty;
         };
         state.next_offset = end;
         if !stays_active {
@@ -59,26 +65,31 @@ impl<E: Env> Store<E> {
     }
 
     async fn whole_indexes(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId) -> Result<[Vec<u8>; 2], Fault> {
-        let mut whole = [Vec::new(), Vec::new()];
-        for (entries, kind) in whole.iter_mut().zip(Kind::BOTH) {
-            let index = log.segment(segment)?.index(kind).clone();
-            let len = index.stored_len as usize;
-            if len > 0 {
-                entries.extend_from_slice(&self.stored_index(log, segment, kind, len).await?[..len]);
-            }
-            entries.extend(index.pending);
-        }
-        Ok(whole)
+        Ok([self.whole_index(log, segment, Kind::Offsets).await?, self.whole_index(log, segment, Kind::Times).await?])
     }
 
-    async fn for_each_batch(
+    pub(super) async fn whole_index(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        mut from: Offset,
+        segment: SegmentId,
+        kind: Kind,
+    ) -> Result<Vec<u8>, Fault> {
+        let index = log.segment(segment)?.index(kind).clone();
+        let (len, mut entries) = (index.stored_len as usize, Vec::new());
+        if len > 0 {
+            entries.extend_from_slice(&self.stored_index(log, segment, kind, len).await?[..len]);
+        }
+        entries.extend(index.pending);
+        Ok(entries)
+    }
+
+    pub(super) async fn for_each_batch(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        Range { start: mut from, end: below }: Range<Offset>,
         mut visit: impl FnMut(&Header),
     ) -> Result<(), Unavailable> {
-        let max_bytes = self.tuning.clean_io_bytes;
-        let limit = ReadLimit { below: log.next_offset(), max_bytes, at_least_one: true };
+        let limit = ReadLimit { below, max_bytes: self.tuning.clean_io_bytes, at_least_one: true };
         loop {
             let records = self.read_while(log, from, limit, |_| true).await?;
             if records.is_empty() {

@@ -19,6 +19,7 @@ use slab::Slab;
 use super::args::Acks;
 use super::ledger::Ledger;
 use super::link::Link;
+use super::payload::Sequence;
 use super::request::Templates;
 use super::response::Ack;
 use super::sender::{Done, Outcome, Registrar, Sender};
@@ -72,6 +73,11 @@ impl Producer {
             stall: Stall::default(),
             last_problem: None,
         }
+    }
+
+    /// Numbers each partition's batches from `sequence` on.
+    pub fn start_over(&mut self, sequence: Sequence) {
+        self.targets.iter_mut().for_each(|target| target.start_over(sequence));
     }
 
     fn answered(&mut self, batch: Batch, ack: Ack, done: Done) -> Result<()> {

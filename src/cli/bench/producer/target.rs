@@ -48,7 +48,12 @@ pub struct Target {
 
 impl Target {
     pub fn new(partition: i32, leg: usize, identity: Option<&ProducerIdentity>) -> Self {
-        let sequence = identity.map_or(Sequence::NONE, |it| Sequence { producer_id: it.id, epoch: it.epoch, first: 0 });
+        let sequence = identity.map_or(Sequence::NONE, |it| Sequence {
+            producer_id: it.id,
+            epoch: it.epoch,
+            first: 0,
+            ..Sequence::NONE
+        });
         let (unanswered, held, serial, tried, failing_since) = Default::default();
         Self {
             partition,
@@ -71,6 +76,10 @@ impl Target {
         }
         let variant = ((self.partition as u64 + serial) % u64::from(VARIANTS)) as u8;
         Batch { target: place, variant, records, stamp, due, is_retry: false, serial }
+    }
+
+    pub fn start_over(&mut self, sequence: Sequence) {
+        self.sequence = sequence;
     }
 
     pub fn acknowledged(&mut self, batch: &Batch, offset: Offset) -> Result<()> {

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 pub use self::heartbeat::check_heartbeat;
 pub use self::jobs::{Finished, Job};
 pub use self::membership::check_room;
-pub use self::pattern::check_pattern;
+pub use self::pattern::{check_pattern, compile as compile_pattern};
 use super::Name;
 use super::assignor::Assignment;
 use super::context::Context;

@@ -21,7 +21,8 @@ pub(super) fn matches(pattern: &str, image: &Image) -> BTreeSet<Name> {
     image.topics().filter(|topic| regex.is_match(topic.name.as_bytes())).map(|topic| topic.name.clone()).collect()
 }
 
-fn compile(pattern: &str) -> Option<Regex> {
+/// Matches only a whole name.
+pub fn compile(pattern: &str) -> Option<Regex> {
     let pattern = without_quotes(pattern);
     // Topic names are ASCII. Unicode makes `\w` huge, so it is only for patterns that name its classes.
     [false, true].into_iter().find_map(|unicode| {

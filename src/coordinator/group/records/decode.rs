@@ -1,7 +1,7 @@
 //! Reads every version of each record that Kafka 4.3 reads.
 
 use super::*;
-use crate::coordinator::group::fields::Reader;
+use crate::coordinator::fields::Reader;
 
 /// A record with its group's id. The outer `None` is malformed; the inner is a kind of record that we do not keep.
 pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Option<Option<(&'a str, Record<'a>)>> {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::coordinator::batches::Encode;
-use crate::coordinator::group::fields::Writer;
+use crate::coordinator::fields::Writer;
 
 #[derive(Clone, Copy)]
 pub struct Keyed<'a> {

@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use super::clients::{Consumer, Kind};
 use super::fixture::*;
+use crate::coordinator::Machine;
 use crate::coordinator::group::Request;
 use crate::metadata::{Partition, Record};
 use crate::types::NodeId;

@@ -7,8 +7,8 @@ use kafka_protocol::messages::JoinGroupResponse;
 
 use super::fixture::*;
 use crate::coordinator::Waiter;
+use crate::coordinator::fields::Writer;
 use crate::coordinator::group::embedded::{Share, Subscription, encode_share};
-use crate::coordinator::group::fields::Writer;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::{Request, Response};
 use crate::types::{ErrorCode, PartitionId};

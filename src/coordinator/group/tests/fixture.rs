@@ -12,11 +12,12 @@ use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 
 use crate::config::GroupConfig;
-use crate::coordinator::Waiter;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::{Answer, Census, Client, Groups, Job, Request, Response};
 use crate::coordinator::load::{Replay, replay_batch};
+use crate::coordinator::{Machine, Producer, Waiter};
 use crate::metadata::{Image, Partition, Record};
+use crate::protocol::marker::{Marker, Outcome};
 use crate::types::{ErrorCode, Id, NodeId};
 
 pub const GROUP: &str = "g";
@@ -52,6 +53,8 @@ pub struct Fixture {
     /// What commits ask for.
     pub retention_ms: i64,
     pub log: Log,
+    /// The batches and markers of transactions, each after that many records of `log`.
+    transactional: Vec<(usize, Bytes)>,
     pub jobs: Vec<Job>,
     pub now: Duration,
     answers: BTreeMap<Waiter, Option<Answer>>,
@@ -71,6 +74,7 @@ impl Fixture {
             max_batch_bytes: 1 << 20,
             retention_ms: -1,
             log: Log::default(),
+            transactional: Vec::new(),
             jobs: Vec::new(),
             now: Duration::ZERO,
             answers: BTreeMap::new(),
@@ -156,8 +160,13 @@ impl Fixture {
         assert!(self.answers.values().all(Option::is_some), "a request was forgotten");
         self.jobs.clear();
         self.machine = Groups::new(self.config.clone(), self.random.u64(..));
-        for (key, value, written_ms) in &self.log.0 {
-            self.machine.replay(key, value.as_deref(), *written_ms).unwrap();
+        for at in 0..=self.log.0.len() {
+            for (_, batch) in self.transactional.iter().filter(|(after, _)| *after == at) {
+                replay_batch(&mut &batch[..], &mut self.machine).unwrap();
+            }
+            if let Some((key, value, written_ms)) = self.log.0.get(at) {
+                self.machine.replay(key, value.as_deref(), *written_ms).unwrap();
+            }
         }
         self.machine.set_image(self.image.clone(), self.max_batch_bytes);
         let mut census = Census::default();
@@ -169,31 +178,68 @@ impl Fixture {
     }
 
     pub fn commit(&mut self, member: &str, generation: i32, topic: &str, index: i32) -> Option<ErrorCode> {
-        let partition = OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(7);
-        let topic =
-            OffsetCommitRequestTopic::default().with_name(TopicName(text(topic))).with_partitions(vec![partition]);
-        let request = OffsetCommitRequest::default()
-            .with_group_id(group_id())
-            .with_member_id(text(member))
-            .with_generation_id_or_member_epoch(generation)
-            .with_retention_time_ms(self.retention_ms)
-            .with_topics(vec![topic]);
+        let request = commit_request(member, generation, topic, index, 7).with_retention_time_ms(self.retention_ms);
         match self.ask(Request::Commit { request, version: 9 }) {
             Ok(Response::Committed(topics)) => ErrorCode::try_from_code(topics[0].partitions[0].error_code),
             other => other.err(),
         }
     }
 
+    /// Commits an offset of the first partition of `t` within a transaction of that producer.
+    pub fn commit_within(&mut self, producer_id: i64, offset: i64) {
+        assert_eq!(self.propose(producer_id, commit_request("", -1, "t", 0, offset)), None);
+    }
+
+    pub fn commit_as(&mut self, member: &str, instance: Option<&str>, generation: i32) -> Option<ErrorCode> {
+        self.propose(1, commit_request(member, generation, "t", 0, 1).with_group_instance_id(instance.map(text)))
+    }
+
+    fn propose(&mut self, producer_id: i64, request: OffsetCommitRequest) -> Option<ErrorCode> {
+        self.drive(|_| {});
+        let proposed = self.machine.propose_commit(&request, Producer::first(producer_id));
+        proposed.map(|(batch, _)| self.append(batch.unwrap().bytes)).err().map(|denial| denial.code)
+    }
+
+    pub fn mark(&mut self, producer_id: i64, outcome: Outcome) {
+        let marker = Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, outcome, is_v2: false };
+        self.append(marker.batch(0).bytes);
+    }
+
+    fn append(&mut self, batch: Bytes) {
+        replay_batch(&mut &batch[..], &mut self.machine).unwrap();
+        self.transactional.push((self.log.0.len(), batch));
+    }
+
+    /// Of the first partition of `t`, from a fetch of all offsets.
+    pub fn offset(&mut self, require_stable: bool) -> Result<i64, ErrorCode> {
+        let request = OffsetFetchRequestGroup::default().with_group_id(group_id()).with_topics(None);
+        let Response::Offsets(topics) = self.ask(Request::FetchOffsets { request, require_stable })? else { panic!() };
+        let [fetched] = &topics[0].partitions[..] else { panic!("{topics:?}") };
+        ErrorCode::try_from_code(fetched.error_code).map_or(Ok(fetched.committed_offset), Err)
+    }
+
     /// The topics that the group has offsets of.
     pub fn committed_topics(&mut self) -> Vec<String> {
         let request = OffsetFetchRequestGroup::default().with_group_id(group_id()).with_topics(None);
-        let Ok(Response::Offsets(topics)) = self.ask(Request::FetchOffsets(request)) else { panic!("no offsets") };
+        let Ok(Response::Offsets(topics)) = self.ask(Request::FetchOffsets { request, require_stable: false }) else {
+            panic!("no offsets")
+        };
         topics.iter().map(|topic| topic.name.to_string()).collect()
     }
 }
 
 pub fn group_id() -> GroupId {
     GroupId(GROUP.into())
+}
+
+fn commit_request(member: &str, generation: i32, topic: &str, index: i32, offset: i64) -> OffsetCommitRequest {
+    let partition = OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(TopicName(text(topic))).with_partitions(vec![partition]);
+    OffsetCommitRequest::default()
+        .with_group_id(group_id())
+        .with_member_id(text(member))
+        .with_generation_id_or_member_epoch(generation)
+        .with_topics(vec![topic])
 }
 
 pub fn join_request(member: &str, instance: Option<&str>, metadata: Bytes) -> JoinGroupRequest {

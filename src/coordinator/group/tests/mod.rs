@@ -4,3 +4,4 @@ mod clients;
 mod consumer;
 mod fixture;
 mod offsets;
+mod pending;

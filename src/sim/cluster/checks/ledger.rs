@@ -6,6 +6,7 @@ use std::fmt;
 
 use crate::metadata::Topic;
 use crate::protocol::batch::Header;
+use crate::protocol::marker::{Marker, Outcome};
 use crate::protocol::records::{MAX_STORED_LEN, find_map};
 use crate::types::{Id, Offset, PartitionId};
 
@@ -13,14 +14,34 @@ use crate::types::{Id, Offset, PartitionId};
 const LABEL_MARK: char = '#';
 const LABEL_LEN: usize = 8;
 
+/// A record's part in a transaction, with the producer's id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    Within(i64),
+    Ends(i64, Outcome),
+}
+
+impl Role {
+    pub fn of(batch: &[u8]) -> Self {
+        let header = Header::parse(batch).expect("a batch is malformed");
+        match Marker::read(batch) {
+            Some(marker) => Self::Ends(marker.producer_id, marker.outcome),
+            None if header.is_transactional() => Self::Within(header.producer_id),
+            None => Self::Plain,
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq)]
 pub struct Entry {
     pub key: Vec<u8>,
     pub value: Option<Vec<u8>>,
+    pub role: Role,
 }
 
 impl Entry {
-    fn label(&self) -> Option<&[u8]> {
+    pub fn label(&self) -> Option<&[u8]> {
         self.value.as_ref()?.get(..LABEL_LEN).filter(|label| label[0] == LABEL_MARK as u8)
     }
 }
@@ -39,7 +60,8 @@ pub fn records_in(mut batches: &[u8]) -> impl Iterator<Item = (Header, Vec<(Offs
         let (batch, mut records) = (batches.split_off(..header.len).expect("a batch is cut short"), Vec::new());
         assert!(header.crc_matches([batch]), "the batch at {} is damaged", header.base_offset);
         let keep = |record: crate::protocol::records::Record| {
-            let entry = Entry { key: record.key.unwrap_or_default().to_vec(), value: record.value.map(Vec::from) };
+            let (key, value) = (record.key.unwrap_or_default().to_vec(), record.value.map(Vec::from));
+            let entry = Entry { key, value, role: Role::of(batch) };
             records.push((record.offset(&header), entry));
             None::<()>
         };
@@ -140,15 +162,29 @@ impl History {
         let Some(&last) = self.committed.keys().next_back() else { return };
         assert!(last < end, "lost: {witness} ends {self} at {end}, but {last} was committed");
         if self.is_compacted {
-            let held = Vec::from_iter(records_in(batches).flat_map(|(_, records)| records));
-            let (held, wanted) = (latest(held.iter().map(|(_, entry)| entry)), latest(self.committed.values()));
+            let held = BTreeMap::from_iter(records_in(batches).flat_map(|(_, records)| records));
+            let (held, wanted) = (latest(&held), latest(&self.committed));
             assert!(held == wanted, "lost: {witness} has compacted {self} to {held:?}, not to {wanted:?}");
         }
     }
 }
 
+/// The records that are plain or whose next marker is a commit. Unlike a consumer, this needs no list of aborts.
+pub fn visible(log: &BTreeMap<Offset, Entry>) -> BTreeMap<Offset, &Entry> {
+    let mut next_marker = BTreeMap::new();
+    let shown = log.iter().rev().filter(|(_, entry)| match entry.role {
+        Role::Plain => true,
+        Role::Within(producer) => next_marker.get(&producer) == Some(&Outcome::Commit),
+        Role::Ends(producer, outcome) => {
+            next_marker.insert(producer, outcome);
+            false
+        }
+    });
+    shown.map(|(&offset, entry)| (offset, entry)).collect()
+}
+
 /// Of each key that has a value.
-fn latest<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<&'a Entry> {
-    let by_key = BTreeMap::from_iter(entries.map(|entry| (&entry.key, entry)));
+fn latest(log: &BTreeMap<Offset, Entry>) -> Vec<&Entry> {
+    let by_key = BTreeMap::from_iter(visible(log).into_values().map(|entry| (&entry.key, entry)));
     by_key.into_values().filter(|entry| entry.value.is_some()).collect()
 }

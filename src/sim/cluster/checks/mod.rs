@@ -2,12 +2,14 @@
 
 mod ledger;
 mod outcome;
+mod transactions;
 mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-pub use self::ledger::{Entry, Ledger, records_in};
+pub use self::ledger::{Entry, Ledger, Role, records_in};
+pub use self::transactions::{Fate, Transactions};
 pub use self::watch::{watch_replicas, watch_voter};
 use crate::metadata::{Image, Partition};
 use crate::types::{Id, LeaderEpoch, NodeId, Offset, PartitionId};
@@ -15,6 +17,7 @@ use crate::types::{Id, LeaderEpoch, NodeId, Offset, PartitionId};
 #[derive(Default)]
 pub struct Audit {
     pub ledger: RefCell<Ledger>,
+    pub transactions: RefCell<Transactions>,
     /// The latest that any voter has applied, with its index.
     newest: RefCell<(u64, Image)>,
     /// By the cluster's incarnation and an index.

@@ -62,6 +62,7 @@ impl Cluster {
             Ok(())
         };
         self.eventually(check).await;
+        self.audit.transactions.borrow().check_against(&mut self.audit.ledger.borrow_mut());
     }
 
     async fn check_partition(&self, id: PartitionId, state: &Partition) -> Result<(), String> {
@@ -91,6 +92,7 @@ async fn read_whole(member: &Member, id: PartitionId) -> Result<(Offset, Offset,
     let replica = member.replica(id).ok_or("it is not open")?;
     let (log, start, end) = (&replica.log, replica.log.start_offset(), replica.log.next_offset());
     demand(replica.high_watermark == end, || format!("{} of {end} are committed", replica.high_watermark))?;
+    demand(log.stable_offset() == end, || format!("a transaction is open since {}", log.stable_offset()))?;
     let (limit, mut from, mut all) =
         (ReadLimit { below: end, max_bytes: usize::MAX, at_least_one: true }, start, Vec::new());
     while from < end {

@@ -1,15 +1,17 @@
 //! What clients are told while leaders and ISRs change.
 
 use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
-use kafka_protocol::messages::{BrokerId, OffsetForLeaderEpochRequest};
+use kafka_protocol::messages::{ApiKey, BrokerId, OffsetForLeaderEpochRequest};
 
-use super::fixture::{TOPIC, patient_quartet, quartet, scenario};
+use super::fixture::{TOPIC, ids, patient_quartet, quartet, scenario};
+use crate::coordinator::home_of;
+use crate::metadata::Topic;
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::checks::{Entry, records_in};
 use crate::sim::cluster::client::{Client, Route, topic_name, verdict};
 use crate::sim::cluster::shape::{BROKER_PORT, Shape};
 use crate::sim::cluster::workload::{Batch, fetch_request, produce_request};
-use crate::types::{ErrorCode, Offset, PartitionId};
+use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -106,6 +108,8 @@ fn a_new_leader_tells_no_latest_offset_until_its_high_watermark_reaches_its_epoc
         let leader = c.leader(id).await;
         assert_eq!(client.list_offset(leader, TOPIC, 0, LATEST).await, Err(ErrorCode::OffsetNotAvailable));
         assert_eq!(client.list_offset(leader, TOPIC, 0, EARLIEST).await, Ok(0));
+        client.versions = &[(ApiKey::ListOffsets, 4)];
+        assert_eq!(client.list_offset(leader, TOPIC, 0, LATEST).await, Err(ErrorCode::LeaderNotAvailable));
         c.heal();
         let latest = async || client.list_offset(leader, TOPIC, 0, LATEST).await.map_err(|code| code.to_string());
         assert_eq!(c.eventually(latest).await, 2);
@@ -130,6 +134,21 @@ fn below_the_minimum_acks_all_writes_nothing_and_acks_1_stays_hidden() {
 }
 
 #[test]
+fn a_new_producers_second_batch_does_not_overtake_a_first_that_was_refused() {
+    scenario(quartet(), async |c| {
+        let (id, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
+        let batches = [0, 1].map(|sequence| c.batch(BatchBuilder::new().producer(7, 0, sequence)));
+        [2, 3].into_iter().for_each(|node| c.node(node).kill());
+        c.until_isr(id, &[1]).await;
+        assert_eq!(client.produce(1, id, -1, &batches[..1]).await, [Err(ErrorCode::NotEnoughReplicas)]);
+        c.boot().await;
+        c.leader(id).await;
+        assert_eq!(client.produce(1, id, -1, &batches[1..]).await, [Err(ErrorCode::OutOfOrderSequenceNumber)]);
+        assert_eq!(client.produce(1, id, -1, &batches).await, [Ok(Offset(1)), Ok(Offset(2))]);
+    });
+}
+
+#[test]
 fn acks_all_waits_for_the_whole_isr_and_a_retry_at_the_next_leader_is_stored_once() {
     scenario(patient_quartet(), async |c| {
         let (id, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
@@ -142,6 +161,26 @@ fn acks_all_waits_for_the_whole_isr_and_a_retry_at_the_next_leader_is_stored_onc
         c.until_isr(id, &[2, 3]).await;
         assert_eq!(client.produce(2, id, -1, &batch).await, [Ok(Offset(1))]);
         assert_eq!([2, 3].map(|node| c.end_on(node, id)), [2, 2]);
+    });
+}
+
+#[test]
+fn a_coordinator_shows_only_what_is_committed_and_does_not_wait_for_ever() {
+    scenario(Shape { settings: vec![("offsets.commit.timeout.ms", "300")], ..patient_quartet() }, async |c| {
+        let (_, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
+        c.eventually(async || client.commit_offset("g", TOPIC, 1).await.map_err(|code| code.to_string())).await;
+        let id = home_of(&c.audit.image(), Topic::OFFSETS, "g").unwrap();
+        let [first, second, third] = [0, 1, 2].map(|rank| c.state(id).replicas[rank].0);
+        [first, second].into_iter().for_each(|node| c.cut(node, third));
+        assert_eq!(client.commit_offset("g", TOPIC, 2).await, Err(ErrorCode::CoordinatorNotAvailable));
+        assert_eq!(client.stable_offset_of("g").await, Err(ErrorCode::CoordinatorNotAvailable));
+        c.node(first).kill();
+        client.avoided = Some(first);
+        c.until_isr(id, &ids(&[NodeId(second), NodeId(third)])).await;
+        assert_eq!(client.stable_offset_of("g").await, Err(ErrorCode::CoordinatorLoadInProgress));
+        c.heal();
+        let found = async || client.stable_offset_of("g").await.map_err(|code| code.to_string());
+        assert_eq!(c.eventually(found).await, Some(2));
     });
 }
 

@@ -3,3 +3,4 @@ mod failover;
 mod fixture;
 mod quorum;
 mod sweep;
+mod transactions;

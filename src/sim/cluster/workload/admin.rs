@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{BRIEF, KEYED, LOOSE, Load, PLAIN, offsets};
+use super::{ATOMIC, BRIEF, KEYED, LOOSE, Load, PLAIN, offsets, transactor};
 use crate::sim::cluster::client::Client;
 use crate::types::{ErrorCode, PartitionId};
 
@@ -11,10 +11,11 @@ const COMPACTED: [(&str, &str); 3] =
 
 pub async fn administer(load: Rc<Load>, mut client: Client) {
     let cluster = &load.cluster;
-    let topics: [(_, _, &[_]); 3] = [
+    let topics: [(_, _, &[_]); 4] = [
         (PLAIN, cluster.pick(&[1, 2]), &[]),
         (KEYED, cluster.pick(&[0, 1]), &COMPACTED),
         (LOOSE, cluster.pick(&[0, 0, 1]), &[("unclean.leader.election.enable", "true")]),
+        (ATOMIC, cluster.pick(&[0, 2]), &[]),
     ];
     for (name, partitions, settings) in topics.into_iter().filter(|&(_, partitions, _)| partitions > 0) {
         while cluster.audit.image().topic_named(name).is_none() {
@@ -26,6 +27,11 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
     load.staff();
     if cluster.one_in(3) {
         load.hire("the group".into(), offsets::commit_offsets);
+    }
+    for name in ["first", "second"].into_iter().filter(|_| cluster.audit.image().topic_named(ATOMIC).is_some()) {
+        load.hire(format!("the {name} transactor"), async move |load, client| {
+            transactor::transact(&load, client, name).await
+        });
     }
     while load.pace().await {
         let (what, outcome) = match cluster.below(6) {

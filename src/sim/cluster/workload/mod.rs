@@ -1,10 +1,12 @@
 //! The clients of a seeded run. Each is a task that reports to the ledger, and ends when the load is told to finish.
 
 mod admin;
+mod committed_reader;
 mod consumer;
 mod offsets;
 mod producer;
 mod requests;
+mod transactor;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use self::requests::{Batch, fetch_request, produce_request};
+pub use self::transactor::{Generation, Transactor};
 use super::Cluster;
 use super::client::Client;
 use crate::env::{Signal, timeout};
@@ -26,6 +29,8 @@ const KEYED: &str = "keyed";
 const BRIEF: &str = "brief";
 /// Allows unclean elections.
 const LOOSE: &str = "loose";
+/// Takes transactions.
+const ATOMIC: &str = "atomic";
 
 const RUSH_TIME: Duration = Duration::from_millis(4);
 
@@ -81,7 +86,11 @@ impl Load {
         for topic in self.cluster.audit.image().topics().filter(|topic| !Topic::is_internal(&topic.name)) {
             for (id, _) in topic.partitions_with_ids().filter(|&(id, _)| self.staffed.borrow_mut().insert(id)) {
                 let (name, job) = (topic.name.clone(), |job| format!("the {job} of {} {id:?}", topic.name));
-                if *name != *LOOSE {
+                if *name == *ATOMIC {
+                    self.hire(job("reader of commits"), async move |load, client| {
+                        committed_reader::read(&load, client, id).await
+                    });
+                } else if *name != *LOOSE {
                     self.hire(job("producer"), async move |load, client| producer::produce(&load, client, id).await);
                     self.hire(job("consumer"), async move |load, client| {
                         consumer::consume(&load, client, id, &name).await

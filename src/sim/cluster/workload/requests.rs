@@ -9,20 +9,24 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
     BrokerId, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, ElectLeadersRequest, FetchRequest,
-    ListOffsetsRequest, ProduceRequest,
+    FindCoordinatorRequest, ListOffsetsRequest, OffsetFetchRequest, ProduceRequest,
 };
+use kafka_protocol::protocol::StrBytes;
 use tracing::debug;
 
 use crate::env::Clock;
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::Cluster;
-use crate::sim::cluster::checks::Entry;
+use crate::sim::cluster::checks::{Entry, Role};
 use crate::sim::cluster::client::{Client, Route, topic_name, verdict};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
+pub const GROUP_KEY: i8 = 0;
+pub const TRANSACTION_KEY: i8 = 1;
 const TIMEOUT_MS: i32 = 1000;
 
 pub struct Batch {
@@ -31,19 +35,21 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(cluster: &Cluster, entries: Vec<Entry>, builder: BatchBuilder) -> Self {
+    pub fn new(cluster: &Cluster, mut entries: Vec<Entry>, builder: BatchBuilder) -> Self {
         let now_ms = cluster.sim().wall_ms();
         let add = |batch: BatchBuilder, entry: &Entry| {
             batch.full_record(Some(&entry.key), entry.value.as_deref(), now_ms, &[])
         };
-        Self { bytes: entries.iter().fold(builder, add).build(), entries }
+        let bytes = entries.iter().fold(builder, add).build();
+        entries.iter_mut().for_each(|entry| entry.role = Role::of(&bytes));
+        Self { entries, bytes }
     }
 }
 
 impl Cluster {
     pub fn new_entry(&self, padding: usize) -> Entry {
         let value = self.audit.ledger.borrow_mut().unique_value(padding);
-        Entry { key: format!("k{}", self.below(6)).into(), value: Some(value) }
+        Entry { key: format!("k{}", self.below(6)).into(), value: Some(value), role: Role::Plain }
     }
 }
 
@@ -71,7 +77,13 @@ impl Client {
         acks: i16,
         batches: &[Batch],
     ) -> Vec<Result<Offset, ErrorCode>> {
-        let requests = Vec::from_iter(batches.iter().map(|batch| produce_request(id, acks, batch)));
+        let name = self.cluster.audit.image().topic(id.topic).map(|topic| topic_name(&topic.name));
+        let request = |batch| {
+            let mut request = produce_request(id, acks, batch).with_transactional_id(self.transactional_id.clone());
+            request.topic_data[0].name = name.clone().unwrap_or_default();
+            request
+        };
+        let requests = Vec::from_iter(batches.iter().map(request));
         let responses = self.call_all(node, &requests).await;
         let answers = responses.iter().map(|response| &response.responses[0].partition_responses[0]);
         let results = Vec::from_iter(answers.map(|it| verdict(it.error_code).map(|()| Offset(it.base_offset))));
@@ -84,6 +96,24 @@ impl Client {
             }
         }
         results
+    }
+
+    pub async fn coordinator(&mut self, key_type: i8, key: &str) -> Result<i32, ErrorCode> {
+        let keys = vec![StrBytes::from_string(key.into())];
+        let request = FindCoordinatorRequest::default().with_key_type(key_type).with_coordinator_keys(keys);
+        let found = &self.call_any(request).await?.coordinators[0];
+        verdict(found.error_code).map(|()| found.node_id.0)
+    }
+
+    /// The group's one offset, unless a transaction may yet change it.
+    pub async fn stable_offset_of(&mut self, group: &str) -> Result<Option<i64>, ErrorCode> {
+        let node = self.coordinator(GROUP_KEY, group).await?;
+        let group = OffsetFetchRequestGroup::default().with_group_id(StrBytes::from_string(group.into()).into());
+        let request = OffsetFetchRequest::default().with_groups(vec![group.with_topics(None)]);
+        let group = &self.call(node, request.with_require_stable(true)).await?.groups[0];
+        verdict(group.error_code)?;
+        let found = group.topics.first().map(|topic| &topic.partitions[0]);
+        found.map(|partition| verdict(partition.error_code).map(|()| partition.committed_offset)).transpose()
     }
 
     pub async fn fetch(&mut self, node: i32, request: FetchRequest) -> Result<PartitionData, ErrorCode> {

@@ -128,6 +128,10 @@ impl<'a> Writer<'a> {
         self.raw(&value.to_be_bytes())
     }
 
+    pub fn i16(&mut self, value: i16) -> &mut Self {
+        self.raw(&value.to_be_bytes())
+    }
+
     pub fn i32(&mut self, value: i32) -> &mut Self {
         self.raw(&value.to_be_bytes())
     }

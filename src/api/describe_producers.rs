@@ -1,0 +1,61 @@
+//! DescribeProducers. Any replica answers, with what its own log says.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
+use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, ProducerId};
+
+use super::{Api, Call, Fatal};
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::shard::{Reply, Request};
+use crate::storage::ProducerSummary;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn describe_producers(&self, call: Call) -> Result<Output, Fatal> {
+        let (request, view): (DescribeProducersRequest, _) = (call.decode()?, self.shard.view());
+        let routes = request.topics.iter().flat_map(|asked| {
+            let topic = view.by_name(&asked.name);
+            asked.partition_indexes.iter().map(move |&index| topic?.route(index))
+        });
+        // Or a short request could ask for a long list again and again.
+        let mut seen = HashSet::new();
+        let queries = routes.map(|route| {
+            let route = route?;
+            if seen.insert(route.id) { Ok((route.shard, route.id)) } else { Err(ErrorCode::InvalidRequest) }
+        });
+        let lists = |reply| if let Reply::Producers(lists) = reply { Some(lists) } else { None };
+        let lists: Vec<_> = self.scatter(queries, Request::Producers, lists).await.collect();
+        let entries = lists.len() + lists.iter().flatten().map(Vec::len).sum::<usize>();
+        let build = move || {
+            let mut lists = lists.into_iter();
+            let topics = request.topics.into_iter().map(|topic| {
+                let partitions = topic.partition_indexes.into_iter().zip(&mut lists).map(answer);
+                TopicResponse::default().with_name(topic.name).with_partitions(partitions.collect())
+            });
+            DescribeProducersResponse::default().with_topics(topics.collect())
+        };
+        self.respond_sized(call, entries, build).await
+    }
+}
+
+fn answer((index, list): (i32, Result<Vec<ProducerSummary>, ErrorCode>)) -> PartitionResponse {
+    let state = |producer: ProducerSummary| {
+        ProducerState::default()
+            .with_producer_id(ProducerId(producer.id))
+            .with_producer_epoch(producer.epoch.into())
+            .with_last_sequence(producer.last_sequence.unwrap_or(-1))
+            .with_last_timestamp(producer.last_timestamp.unwrap_or(-1))
+            .with_coordinator_epoch(producer.coordinator_epoch.unwrap_or(-1))
+            .with_current_txn_start_offset(producer.open_since.map_or(-1, |first| first.0))
+    };
+    let answer = PartitionResponse::default().with_partition_index(index);
+    match list {
+        Ok(list) => answer.with_active_producers(list.into_iter().map(state).collect()),
+        Err(code) => answer.with_error_code(code.code()),
+    }
+}

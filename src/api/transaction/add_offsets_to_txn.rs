@@ -1,0 +1,30 @@
+//! AddOffsetsToTxn: adds the group's partition of the offsets topic, and creates that topic if it is missing.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+
+use super::{FENCED_FROM, code_for};
+use crate::api::Api;
+use crate::coordinator::group::OFFSETS_TOPIC;
+use crate::coordinator::{Producer, home_of};
+use crate::env::Env;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=4;
+
+impl<E: Env> Api<E> {
+    pub(in crate::api) async fn add_offsets_to_txn(
+        &self,
+        request: AddOffsetsToTxnRequest,
+        version: i16,
+    ) -> AddOffsetsToTxnResponse {
+        let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
+        let created = self.create_if_missing(OFFSETS_TOPIC).await.ok();
+        let result = match created.and(home_of(&self.shard.view().image, OFFSETS_TOPIC, &request.group_id)) {
+            Some(home) => self.add_to_transaction(&request.transactional_id, producer, vec![home]).await,
+            None => Err(ErrorCode::CoordinatorNotAvailable),
+        };
+        AddOffsetsToTxnResponse::default().with_error_code(code_for(&result, version >= FENCED_FROM))
+    }
+}

@@ -1,0 +1,82 @@
+//! ListTransactions, of all partitions that this broker coordinates. It filters by age from version 1, and by a
+//! pattern for the id from version 2.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use kafka_protocol::messages::list_transactions_response::TransactionState;
+use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId};
+
+use crate::api::shapes::text;
+use crate::api::{Api, Call, Fatal};
+use crate::coordinator::group::compile_pattern;
+use crate::coordinator::transaction::{Filter, Listed, Phase, Request, Response, TRANSACTIONS_TOPIC};
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+/// Kafka knows these too, though it never lists an id in them.
+const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+
+impl<E: Env> Api<E> {
+    pub(in crate::api) async fn list_transactions(&self, call: Call) -> Result<Output, Fatal> {
+        let request: ListTransactionsRequest = call.decode()?;
+        let mut states = request.state_filters;
+        let is_wanted = |phase: &Phase| states.is_empty() || states.iter().any(|state| **state == *phase.name());
+        let filter = Filter {
+            phases: Phase::ALL.into_iter().filter(is_wanted).collect(),
+            producer_ids: request.producer_id_filters.iter().map(|id| id.0).collect(),
+            older_than_ms: Some(request.duration_filter).filter(|&ms| ms >= 0),
+        };
+        states
+            .retain(|state| !Phase::ALL.map(Phase::name).iter().chain(&PASSING_STATES).any(|known| **state == **known));
+        let found = self.collect_transactions(Arc::new(filter)).await;
+
+        let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
+        // Compiling a pattern is too slow for the reactor.
+        let entries = if pattern.is_some() { usize::MAX } else { found.as_ref().map_or(0, Vec::len) };
+        self.respond_sized(call, entries, move || {
+            let response = ListTransactionsResponse::default().with_unknown_state_filters(states);
+            match found.and_then(|found| matching(found, pattern.as_deref())) {
+                Ok(listed) => response.with_transaction_states(listed),
+                Err(code) => response.with_error_code(code.code()),
+            }
+        })
+        .await
+    }
+
+    async fn collect_transactions(&self, filter: Arc<Filter>) -> Result<Vec<Listed>, ErrorCode> {
+        let (view, mut found) = (self.shard.view(), Vec::new());
+        for route in view.by_name(TRANSACTIONS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()) {
+            let mut page = Some(None);
+            while let Some(after) = page.take() {
+                match self.ask_transactions_in(route, Request::List(filter.clone(), after)).await {
+                    Ok(Response::Listed(listed, next)) => {
+                        found.extend(listed);
+                        page = next.map(Some);
+                        self.shard.env.yield_now().await;
+                    }
+                    Ok(other) => unreachable!("a listing was answered with {other:?}"),
+                    Err(ErrorCode::NotCoordinator) => {}
+                    Err(code) => return Err(code),
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn matching(found: Vec<Listed>, pattern: Option<&str>) -> Result<Vec<TransactionState>, ErrorCode> {
+    let regex =
+        pattern.map(|pattern| compile_pattern(pattern).ok_or(ErrorCode::InvalidRegularExpression)).transpose()?;
+    let passed =
+        found.into_iter().filter(|listed| regex.as_ref().is_none_or(|regex| regex.is_match(listed.id.as_bytes())));
+    let states = passed.map(|Listed { id, producer_id, phase }| {
+        TransactionState::default()
+            .with_transactional_id(TransactionalId(text(&id)))
+            .with_producer_id(ProducerId(producer_id))
+            .with_transaction_state(phase.name().into())
+    });
+    Ok(states.collect())
+}

@@ -1,0 +1,86 @@
+//! TxnOffsetCommit, which goes to the group's coordinator. It names the member from version 3, and from version 5 it
+//! adds the group's partition to the transaction by itself.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_commit_response::OffsetCommitResponseTopic;
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+
+use crate::api::Api;
+use crate::api::group::offset_commit::refuse_all;
+use crate::coordinator::group::{Answer, OFFSETS_TOPIC, Response};
+use crate::env::Env;
+use crate::shard::{Confirmation, Reply, Request};
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=5;
+/// Older clients take COORDINATOR_LOAD_IN_PROGRESS for fatal.
+const KNOWS_LOADING_FROM: i16 = 2;
+const ADDS_FROM: i16 = 5;
+
+impl<E: Env> Api<E> {
+    pub(in crate::api) async fn txn_offset_commit(
+        &self,
+        request: TxnOffsetCommitRequest,
+        version: i16,
+    ) -> TxnOffsetCommitResponse {
+        let topics = match self.commit_in_transaction(&request, version).await.map_err(|denial| denial.code) {
+            Ok(Response::Committed(topics)) => topics,
+            Ok(other) => unreachable!("a commit was answered with {other:?}"),
+            Err(ErrorCode::CoordinatorLoadInProgress) if version < KNOWS_LOADING_FROM => {
+                refuse_all(as_plain(&request), ErrorCode::CoordinatorNotAvailable)
+            }
+            Err(code) => refuse_all(as_plain(&request), code),
+        };
+        TxnOffsetCommitResponse::default().with_topics(topics.into_iter().map(as_transactional).collect())
+    }
+
+    async fn commit_in_transaction(&self, request: &TxnOffsetCommitRequest, version: i16) -> Answer {
+        if request.producer_id.0 < 0 || request.producer_epoch < 0 {
+            return Err(ErrorCode::InvalidProducerIdMapping.into());
+        }
+        let route = self.coordinator_route(OFFSETS_TOPIC, &request.group_id)?;
+        let within = Confirmation {
+            transactional_id: request.transactional_id.as_str().into(),
+            producer_id: request.producer_id.0,
+            producer_epoch: request.producer_epoch,
+            partition: route.id,
+            adds: version >= ADDS_FROM,
+        };
+        let ticket = self.shard.ask(route.shard, Request::CommitInTransaction(Box::new((as_plain(request), within))));
+        let Reply::Group(answer) = ticket.await else { unreachable!("a group request gets a group's answer") };
+        answer
+    }
+}
+
+fn as_plain(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|partition| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_committed_offset(partition.committed_offset)
+                .with_committed_leader_epoch(partition.committed_leader_epoch)
+                .with_committed_metadata(partition.committed_metadata.clone())
+        });
+        OffsetCommitRequestTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    OffsetCommitRequest::default()
+        .with_group_id(request.group_id.clone())
+        .with_generation_id_or_member_epoch(request.generation_id)
+        .with_member_id(request.member_id.clone())
+        .with_group_instance_id(request.group_instance_id.clone())
+        .with_topics(topics.collect())
+}
+
+fn as_transactional(topic: OffsetCommitResponseTopic) -> TxnOffsetCommitResponseTopic {
+    let partitions = topic.partitions.iter().map(|partition| {
+        TxnOffsetCommitResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_error_code(partition.error_code)
+    });
+    TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+}

@@ -1,0 +1,139 @@
+//! Offsets committed within transactions. They take effect at the marker, unless a record later in the log has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::OffsetCommitRequest;
+
+use super::context::Context;
+use super::offsets::MEMBER_EPOCHS_FROM;
+use super::records::{Committed, Keyed, Record};
+use super::state::Group;
+use super::{Denial, Groups, Name, Response};
+use crate::coordinator::Producer;
+use crate::coordinator::batches::Batches;
+use crate::protocol::marker::Outcome;
+use crate::protocol::validate::Checked;
+use crate::types::ErrorCode;
+
+/// For each producer with an open transaction: the groups, topics and partitions that it has committed to.
+pub type Claims = BTreeMap<i64, BTreeSet<(Name, Name, i32)>>;
+
+struct Entry {
+    producer_id: i64,
+    /// `None` once a later commit has taken effect.
+    value: Option<Committed>,
+}
+
+/// By topic and partition, and then in the order of the log.
+#[derive(Default)]
+pub struct Pending(BTreeMap<Name, BTreeMap<i32, Vec<Entry>>>);
+
+impl Pending {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, topic: &str, index: i32) -> bool {
+        self.0.get(topic).is_some_and(|partitions| partitions.contains_key(&index))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = (&Name, i32)> {
+        self.0.iter().flat_map(|(topic, partitions)| partitions.keys().map(move |&index| (topic, index)))
+    }
+
+    pub fn supersede(&mut self, topic: &str, index: i32) {
+        self.edit(topic, index, |entries| entries.iter_mut().for_each(|entry| entry.value = None));
+    }
+
+    pub fn forget(&mut self, topic: &str, index: i32) {
+        self.edit(topic, index, Vec::clear);
+    }
+
+    fn add(&mut self, topic: Name, index: i32, producer_id: i64, value: Committed) {
+        let entries = self.0.entry(topic).or_default().entry(index).or_default();
+        entries.retain(|entry| entry.producer_id != producer_id);
+        entries.push(Entry { producer_id, value: Some(value) });
+    }
+
+    /// Gives the value that takes effect, if one does.
+    fn end(&mut self, topic: &str, index: i32, producer_id: i64, outcome: Outcome) -> Option<Committed> {
+        self.edit(topic, index, |entries| {
+            let at = entries.iter().position(|entry| entry.producer_id == producer_id)?;
+            let value = entries.remove(at).value.filter(|_| outcome == Outcome::Commit)?;
+            entries[..at].iter_mut().for_each(|earlier| earlier.value = None);
+            Some(value)
+        })?
+    }
+
+    fn edit<T>(&mut self, topic: &str, index: i32, change: impl FnOnce(&mut Vec<Entry>) -> T) -> Option<T> {
+        let partitions = self.0.get_mut(topic)?;
+        let entries = partitions.get_mut(&index)?;
+        let result = change(entries);
+        if entries.is_empty() {
+            partitions.remove(&index);
+        }
+        if partitions.is_empty() {
+            self.0.remove(topic);
+        }
+        Some(result)
+    }
+}
+
+impl Groups {
+    /// Changes no offset. The log may still refuse the producer, so the caller replays the batch once it is in.
+    pub fn propose_commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+        producer: Producer,
+    ) -> Result<(Option<Checked>, Response), Denial> {
+        self.check_room(&request.group_id)?;
+        self.with_group(&request.group_id, |group, cx| {
+            group.check_producer(cx, request)?;
+            let (records, topics) = Group::judge_offsets(cx, request);
+            let (mut batches, group) = (Batches::default(), &*group.id);
+            let written = batches.write(records.iter().map(|record| Keyed { group, record }), cx.max_batch_bytes);
+            written.map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
+            Ok((batches.drain_as(Some(producer), cx.wall_ms).next(), Response::Committed(topics)))
+        })
+    }
+
+    pub(super) fn add_pending(&mut self, producer_id: i64, id: &str, topic: &str, index: i32, value: Committed) {
+        let group = self.groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone()));
+        let topic = Name::from(topic);
+        group.pending.add(topic.clone(), index, producer_id, value);
+        self.claims.entry(producer_id).or_default().insert((group.id.clone(), topic, index));
+        self.sweep.keep_scheduled(&self.cx);
+    }
+
+    pub(super) fn end_pending(&mut self, producer_id: i64, outcome: Outcome) {
+        for (id, topic, index) in self.claims.remove(&producer_id).unwrap_or_default() {
+            let Some(group) = self.groups.get_mut(&id) else { continue };
+            if let Some(value) = group.pending.end(&topic, index, producer_id, outcome) {
+                group.set_offset(&topic, index, Some(value));
+            }
+            if group.is_vacant() {
+                self.groups.remove(&id);
+            }
+        }
+    }
+}
+
+impl Group {
+    /// A producer that names no member is not checked (KIP-447), and it knows only the errors of classic groups.
+    fn check_producer(&mut self, cx: &mut Context, request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
+        let names_nobody = request.member_id.is_empty() && request.group_instance_id.is_none();
+        if names_nobody && request.generation_id_or_member_epoch < 0 {
+            return Ok(());
+        }
+        match self.check_committer(cx, request, MEMBER_EPOCHS_FROM) {
+            Err(ErrorCode::RebalanceInProgress) => Ok(()),
+            Err(ErrorCode::StaleMemberEpoch | ErrorCode::GroupIdNotFound) => Err(ErrorCode::IllegalGeneration),
+            other => other,
+        }
+    }
+
+    pub(super) fn erase_pending(&mut self, cx: &mut Context) {
+        let keys: Vec<_> = self.pending.keys().map(|(topic, index)| (topic.clone(), index)).collect();
+        self.erase(cx, keys.iter().map(|(topic, index)| Record::Offset(topic, *index, None)));
+    }
+}

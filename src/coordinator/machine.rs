@@ -1,0 +1,50 @@
+//! What a shard needs of a coordinator. Time and requests come in; records, answers and jobs go out.
+
+use std::time::Duration;
+
+use super::Waiter;
+use super::batches::Batches;
+use super::load::Replay;
+use crate::metadata::Image;
+
+/// The shard takes these after every call. Answers and jobs wait until the batches are committed.
+pub struct Effects<Answer, Job> {
+    pub batches: Batches,
+    pub answers: Vec<(Waiter, Answer)>,
+    pub jobs: Vec<Job>,
+}
+
+impl<Answer, Job> Default for Effects<Answer, Job> {
+    fn default() -> Self {
+        Self { batches: Batches::default(), answers: Vec::new(), jobs: Vec::new() }
+    }
+}
+
+pub trait Machine: Replay + 'static {
+    type Request;
+    type Answer;
+    /// Work that the machine cannot do within a call.
+    type Job;
+    /// How far the pass at the end of a load has come.
+    type Census: Default;
+
+    /// Comes before every other call but those of a load's replay.
+    fn set_time(&mut self, now: Duration, wall_ms: i64);
+
+    fn set_image(&mut self, image: Image, max_batch_bytes: usize);
+
+    /// Does a slice of the pass that ends a load, and says whether more is left.
+    fn resume(&mut self, census: &mut Self::Census) -> bool;
+
+    fn handle(&mut self, request: &Self::Request, waiter: Waiter);
+
+    fn next_deadline(&self) -> Option<Duration>;
+
+    /// Does a slice of what is due.
+    fn on_timeout(&mut self);
+
+    /// Answers everyone who still waits, since this machine is about to be dropped.
+    fn abandon(&mut self);
+
+    fn effects(&mut self) -> &mut Effects<Self::Answer, Self::Job>;
+}

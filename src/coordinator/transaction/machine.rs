@@ -1,0 +1,320 @@
+//! The transactional ids of one partition of the transactions topic.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::records::{Record, decode};
+use super::{Answer, Filter, Listed, Marking, Phase, Request, Response, State, rules};
+use crate::config::TransactionConfig;
+use crate::coordinator::load::Replay;
+use crate::coordinator::{Effects, Machine, Name, Waiter};
+use crate::metadata::Image;
+use crate::protocol::marker::{Marker, Outcome};
+use crate::types::{ErrorCode, LeaderEpoch, PartitionId};
+
+/// No id is taken on past this much memory, which is about 100,000 of them. Open transactions may take as much again.
+pub(super) const MAX_WEIGHT: usize = 32 << 20;
+/// A request waits this long for the markers of the transaction before it, and is then told to retry.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(500);
+pub(super) const MAX_WAITING: usize = 4096;
+const ALARMS_PER_TURN: usize = 256;
+const IDS_PER_PAGE: usize = 2048;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Census {
+    pub ids: usize,
+    pub prepared: usize,
+    reached: Option<Name>,
+}
+
+struct Entry {
+    state: State,
+    /// When an open transaction times out, an idle id expires, or those who wait for markers give up.
+    alarm: Option<Duration>,
+    waiting: Vec<(Request, Waiter)>,
+}
+
+pub struct Transactions {
+    config: Arc<TransactionConfig>,
+    epoch: LeaderEpoch,
+    entries: BTreeMap<Name, Entry>,
+    alarms: BTreeSet<(Duration, Name)>,
+    weight: usize,
+    image: Image,
+    max_batch_bytes: usize,
+    now: Duration,
+    wall_ms: i64,
+    quiet_until: Duration,
+    effects: Effects<Answer, Marking>,
+}
+
+impl Replay for Transactions {
+    fn replay(&mut self, key: &[u8], value: Option<&[u8]>, _: i64) -> Option<()> {
+        match decode(key, value)? {
+            Some((id, Some(state))) => self.store(&id.into(), state),
+            Some((id, None)) => self.remove(id),
+            None => {}
+        }
+        Some(())
+    }
+}
+
+impl Machine for Transactions {
+    type Request = Request;
+    type Answer = Answer;
+    type Job = Marking;
+    type Census = Census;
+
+    fn set_time(&mut self, now: Duration, wall_ms: i64) {
+        (self.now, self.wall_ms) = (now, wall_ms);
+    }
+
+    fn set_image(&mut self, image: Image, max_batch_bytes: usize) {
+        (self.image, self.max_batch_bytes) = (image, max_batch_bytes);
+    }
+
+    fn resume(&mut self, census: &mut Census) -> bool {
+        let page: Vec<_> =
+            self.page(census.reached.take()).map(|(id, entry)| (id.clone(), entry.state.phase)).collect();
+        for (id, phase) in &page {
+            census.ids += 1;
+            census.prepared += usize::from(matches!(phase, Phase::Prepared(_)));
+            self.enter_phase(id);
+        }
+        census.reached = page.get(IDS_PER_PAGE - 1).map(|(id, _)| id.clone());
+        census.reached.is_some()
+    }
+
+    fn handle(&mut self, request: &Request, waiter: Waiter) {
+        if let Some(answer) = self.serve(request, waiter).transpose() {
+            self.effects.answers.push((waiter, answer));
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Duration> {
+        self.alarms.first().map(|(at, _)| *at)
+    }
+
+    fn on_timeout(&mut self) {
+        for _ in 0..ALARMS_PER_TURN {
+            let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= self.now).cloned() else { break };
+            self.set_alarm(&id, None);
+            let state = &self.entries[&id].state;
+            match state.phase {
+                Phase::Ongoing => {
+                    info!(transactional_id = ?id, "aborting a transaction that is open after {} ms", state.timeout_ms);
+                    self.advance(&id, state.prepared_with_bump(Outcome::Abort, Some(state.producer), None));
+                }
+                Phase::Prepared(_) => self.dismiss(&id, ErrorCode::ConcurrentTransactions),
+                Phase::Empty | Phase::Complete(_) => {
+                    self.effects.batches.write_anyway([Record(&id, None)].into_iter(), self.max_batch_bytes);
+                    self.remove(&id);
+                }
+            }
+        }
+    }
+
+    fn abandon(&mut self) {
+        let waiting = self.entries.values_mut().flat_map(|entry| entry.waiting.drain(..));
+        self.effects.answers.extend(waiting.map(|(_, waiter)| (waiter, Err(ErrorCode::NotCoordinator))));
+    }
+
+    fn effects(&mut self) -> &mut Effects<Answer, Marking> {
+        &mut self.effects
+    }
+}
+
+impl Transactions {
+    /// `epoch` is that of the partition's leader. Markers carry it, and so fence earlier coordinators.
+    pub fn new(config: Arc<TransactionConfig>, epoch: LeaderEpoch) -> Self {
+        Self {
+            config,
+            epoch,
+            entries: BTreeMap::new(),
+            alarms: BTreeSet::new(),
+            weight: 0,
+            image: Image::default(),
+            max_batch_bytes: 0,
+            now: Duration::ZERO,
+            wall_ms: 0,
+            quiet_until: Duration::ZERO,
+            effects: Effects::default(),
+        }
+    }
+
+    /// All markers of this id's `Marking` are committed. The next transaction's first record shares this one's write.
+    pub fn complete(&mut self, id: &Name) {
+        let entry = self.entry(id);
+        let Phase::Prepared(outcome) = entry.state.phase else { unreachable!("only its markers end a prepared phase") };
+        let (next, mut waiting) = (entry.state.completed(outcome), std::mem::take(&mut entry.waiting));
+        self.advance(id, next);
+        // A repeated EndTxn must not meet the transaction that a request beside it begins.
+        waiting.sort_by_key(|(request, _)| !matches!(request, Request::End(..)));
+        waiting.iter().for_each(|(request, waiter)| self.handle(request, *waiter));
+    }
+
+    /// `None` means that the request waits.
+    fn serve(&mut self, request: &Request, waiter: Waiter) -> Result<Option<Response>, ErrorCode> {
+        let state = self.entries.get(request.id()).map(|entry| &entry.state);
+        let known = state.ok_or(ErrorCode::InvalidProducerIdMapping);
+        let (id, step) = match request {
+            Request::List(filter, after) => return Ok(Some(self.list(filter, after.clone()))),
+            _ if request.id().is_empty() => return Err(ErrorCode::InvalidRequest),
+            Request::Describe(_) => {
+                let state = state.ok_or(ErrorCode::TransactionalIdNotFound)?;
+                return Ok(Some(Response::Described(Box::new(state.clone()))));
+            }
+            Request::Init(_, init) if !(1..=self.config.max_timeout_ms).contains(&init.timeout_ms) => {
+                return Err(ErrorCode::InvalidTransactionTimeout);
+            }
+            Request::Init(..) if state.is_none() && self.weight >= MAX_WEIGHT => {
+                self.warn("refusing new transactional ids: reuse them, or lower transactional.id.expiration.ms");
+                return Err(ErrorCode::PolicyViolation);
+            }
+            Request::Init(id, init) => (id, rules::init(state, init)?),
+            Request::Enlist(id, enlist) => (id, rules::enlist(known?, enlist, &self.image, self.wall_ms)?),
+            Request::End(id, end) => (id, rules::end(known?, end, self.wall_ms)?),
+        };
+        match step.next {
+            Some(next) if next.phase == Phase::Ongoing => self.grow(id, next)?,
+            Some(next) => self.advance(id, next),
+            None => {}
+        }
+        if step.response.is_none() {
+            self.park(id, request, waiter)?;
+        }
+        Ok(step.response)
+    }
+
+    fn park(&mut self, id: &Name, request: &Request, waiter: Waiter) -> Result<(), ErrorCode> {
+        let waiting = &mut self.entry(id).waiting;
+        if waiting.len() >= MAX_WAITING {
+            return Err(ErrorCode::ConcurrentTransactions);
+        }
+        waiting.push((request.clone(), waiter));
+        if waiting.len() == 1 {
+            self.set_alarm(id, Some(self.now + LONGEST_WAIT));
+        }
+        Ok(())
+    }
+
+    fn dismiss(&mut self, id: &str, code: ErrorCode) {
+        let waiting = std::mem::take(&mut self.entry(id).waiting);
+        self.effects.answers.extend(waiting.into_iter().map(|(_, waiter)| (waiter, Err(code))));
+    }
+
+    /// Adding partitions is the only step that can be refused for its size. A transaction can always end.
+    fn grow(&mut self, id: &Name, mut next: State) -> Result<(), ErrorCode> {
+        if self.weight >= 2 * MAX_WEIGHT {
+            self.warn("open transactions have as many partitions as their coordinator can hold; new ones must wait");
+            return Err(ErrorCode::ConcurrentTransactions);
+        }
+        next.updated_ms = self.wall_ms;
+        if self.effects.batches.write([Record(id, Some(&next))].into_iter(), self.max_batch_bytes).is_err() {
+            self.warn("a transaction's partitions do not fit a record; raise max.message.bytes of __transaction_state");
+            return Err(ErrorCode::UnknownServerError);
+        }
+        let begins = self.entries[id].state.phase != Phase::Ongoing;
+        self.store(id, next);
+        if begins {
+            self.enter_phase(id);
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, id: &Name, mut next: State) {
+        next.updated_ms = self.wall_ms;
+        self.effects.batches.write_anyway([Record(id, Some(&next))].into_iter(), self.max_batch_bytes);
+        self.store(id, next);
+        self.enter_phase(id);
+    }
+
+    /// Starts what ends the id's present phase.
+    fn enter_phase(&mut self, id: &Name) {
+        let state = &self.entries[id].state;
+        // A wall clock that was set back must not lengthen the wait.
+        let after = |since_ms: i64, span_ms: i32| {
+            let passed_ms = self.wall_ms.saturating_sub(since_ms).max(0);
+            Some(self.now + Duration::from_millis(i64::from(span_ms).saturating_sub(passed_ms).max(0) as u64))
+        };
+        let alarm = match state.phase {
+            Phase::Ongoing => after(state.started_ms, state.timeout_ms),
+            Phase::Empty | Phase::Complete(_) => after(state.updated_ms, self.config.id_expiration_ms),
+            Phase::Prepared(outcome) => {
+                let marking = self.marking(id, state, outcome);
+                self.effects.jobs.push(marking);
+                None
+            }
+        };
+        self.set_alarm(id, alarm);
+    }
+
+    fn marking(&self, id: &Name, state: &State, outcome: Outcome) -> Marking {
+        let (producer_id, producer_epoch) = (state.producer.id, state.producer.epoch);
+        let marker =
+            Marker { producer_id, producer_epoch, coordinator_epoch: self.epoch.0, outcome, is_v2: state.is_v2 };
+        let topics = state.partitions.iter().filter_map(|(name, all)| Some((self.image.topic_named(name)?.id, all)));
+        let partitions =
+            topics.flat_map(|(topic, indexes)| indexes.iter().map(move |&index| PartitionId { topic, index }));
+        Marking { id: id.clone(), marker, partitions: partitions.collect() }
+    }
+
+    fn entry(&mut self, id: &str) -> &mut Entry {
+        self.entries.get_mut(id).expect("the caller has found the id")
+    }
+
+    fn set_alarm(&mut self, id: &Name, alarm: Option<Duration>) {
+        if let Some(old) = std::mem::replace(&mut self.entry(id).alarm, alarm) {
+            self.alarms.remove(&(old, id.clone()));
+        }
+        // The entry's own copy of the name, or each would be held twice.
+        let (id, _) = self.entries.get_key_value(id).expect("it was just found");
+        self.alarms.extend(alarm.map(|at| (at, id.clone())));
+    }
+
+    fn store(&mut self, id: &Name, state: State) {
+        self.weight += state.weight();
+        if let Some(entry) = self.entries.get_mut(id) {
+            self.weight -= std::mem::replace(&mut entry.state, state).weight();
+        } else {
+            self.weight += id.len();
+            self.entries.insert(id.clone(), Entry { state, alarm: None, waiting: Vec::new() });
+        }
+    }
+
+    /// For an id without an alarm.
+    fn remove(&mut self, id: &str) {
+        self.weight -= self.entries.remove(id).map_or(0, |entry| id.len() + entry.state.weight());
+    }
+
+    fn page(&self, after: Option<Name>) -> impl Iterator<Item = (&Name, &Entry)> {
+        self.entries.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).take(IDS_PER_PAGE)
+    }
+
+    fn list(&self, filter: &Filter, after: Option<Name>) -> Response {
+        let passes = |state: &State| {
+            filter.phases.contains(&state.phase)
+                && (filter.producer_ids.is_empty() || filter.producer_ids.contains(&state.producer.id))
+                && filter.older_than_ms.is_none_or(|age_ms| self.wall_ms.saturating_sub(state.started_ms) > age_ms)
+        };
+        let found = self.page(after.clone()).filter(|(_, entry)| passes(&entry.state));
+        let listed = found.map(|(id, Entry { state, .. })| Listed {
+            id: id.clone(),
+            producer_id: state.producer.id,
+            phase: state.phase,
+        });
+        Response::Listed(listed.collect(), self.page(after).nth(IDS_PER_PAGE - 1).map(|(id, _)| id.clone()))
+    }
+
+    fn warn(&mut self, message: &str) {
+        if self.now >= self.quiet_until {
+            self.quiet_until = self.now + WARNING_INTERVAL;
+            warn!("{message}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! All that is stored for one transactional id.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::coordinator::{Name, Producer};
+use crate::protocol::marker::Outcome;
+
+/// The highest that a client is given. The one above it is kept for fencing that client.
+pub const LAST_EPOCH: i16 = i16::MAX - 1;
+
+/// What an id and a topic take beside their names, and a partition in all, roughly.
+const BYTES_PER_ID: usize = 256;
+const BYTES_PER_TOPIC: usize = 128;
+const BYTES_PER_PARTITION: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Empty,
+    Ongoing,
+    /// The outcome is decided, and markers are on their way.
+    Prepared(Outcome),
+    Complete(Outcome),
+}
+
+impl Phase {
+    /// Each at its number in a record.
+    pub const ALL: [Self; 6] = [
+        Self::Empty,
+        Self::Ongoing,
+        Self::Prepared(Outcome::Commit),
+        Self::Prepared(Outcome::Abort),
+        Self::Complete(Outcome::Commit),
+        Self::Complete(Outcome::Abort),
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::Ongoing => "Ongoing",
+            Self::Prepared(Outcome::Commit) => "PrepareCommit",
+            Self::Prepared(Outcome::Abort) => "PrepareAbort",
+            Self::Complete(Outcome::Commit) => "CompleteCommit",
+            Self::Complete(Outcome::Abort) => "CompleteAbort",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct State {
+    /// While prepared, what the markers carry.
+    pub producer: Producer,
+    /// What the same client had before, until it begins a transaction. It may have missed the change, and ask again.
+    pub previous: Option<Producer>,
+    /// The epochs have run out, and this id takes over once the markers are written.
+    pub next_id: Option<i64>,
+    pub timeout_ms: i32,
+    pub phase: Phase,
+    pub partitions: BTreeMap<Name, BTreeSet<i32>>,
+    /// -1 if no transaction has begun.
+    pub started_ms: i64,
+    pub updated_ms: i64,
+    /// The epoch was raised to end the last transaction (KIP-890).
+    pub is_v2: bool,
+}
+
+impl State {
+    pub fn empty(producer: Producer, previous: Option<Producer>, timeout_ms: i32) -> Self {
+        let (phase, partitions) = (Phase::Empty, BTreeMap::new());
+        let (started_ms, updated_ms) = (-1, -1);
+        Self { producer, previous, next_id: None, timeout_ms, phase, partitions, started_ms, updated_ms, is_v2: false }
+    }
+
+    /// What the client is to use.
+    pub fn current(&self) -> Producer {
+        self.next_id.map_or(self.producer, Producer::first)
+    }
+
+    pub fn includes(&self, topic: &str, index: i32) -> bool {
+        self.phase == Phase::Ongoing && self.partitions.get(topic).is_some_and(|indexes| indexes.contains(&index))
+    }
+
+    /// Decides the outcome under a new epoch, so that nothing sent under the old one can follow the markers.
+    pub fn prepared_with_bump(&self, outcome: Outcome, previous: Option<Producer>, next_id: Option<i64>) -> Self {
+        let producer = Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer };
+        Self { producer, previous, next_id, phase: Phase::Prepared(outcome), is_v2: true, ..self.clone() }
+    }
+
+    pub fn completed(&self, outcome: Outcome) -> Self {
+        let (producer, phase) = (self.current(), Phase::Complete(outcome));
+        Self { producer, next_id: None, phase, partitions: BTreeMap::new(), ..*self }
+    }
+
+    /// The memory that it takes, less its id's name.
+    pub fn weight(&self) -> usize {
+        let topics = self.partitions.values().map(|indexes| BYTES_PER_TOPIC + BYTES_PER_PARTITION * indexes.len());
+        BYTES_PER_ID + topics.sum::<usize>()
+    }
+}

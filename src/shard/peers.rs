@@ -1,0 +1,38 @@
+//! The two ends of a link between brokers, before its purpose takes over.
+
+use std::io;
+use std::rc::Rc;
+
+use tracing::warn;
+
+use super::Shard;
+use crate::env::Env;
+use crate::protocol::peer::{self, Hello, Purpose};
+use crate::types::NodeId;
+
+impl<E: Env> Shard<E> {
+    /// Has no timeout of its own.
+    pub(super) async fn dial_broker(&self, node: NodeId, purpose: Purpose) -> io::Result<E::Link> {
+        let listener = &self.config.cluster.peer_listener;
+        let endpoint = self.cluster().brokers.get(&node).and_then(|broker| broker.endpoint_on(listener).cloned());
+        let endpoint = endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {listener}")))?;
+        peer::dial(&self.env, &endpoint.host, endpoint.port, &Hello { node: self.config.node_id, purpose }).await
+    }
+
+    pub async fn serve_broker(self: Rc<Self>, link: E::Link, hello: Hello) {
+        let (Purpose::Replicate { to, incarnation, .. } | Purpose::Transact { to, incarnation, .. }) = hello.purpose
+        else {
+            return;
+        };
+        if incarnation != self.cluster().founding.incarnation {
+            return warn!("refusing a link from node {}, which belongs to another cluster", hello.node.0);
+        }
+        if to != self.config.node_id {
+            return warn!("refusing a link from node {}, which takes this address for broker {}", hello.node.0, to.0);
+        }
+        match hello.purpose {
+            Purpose::Transact { .. } => self.serve_errands(link, hello).await,
+            _ => self.serve_follower(link, hello).await,
+        }
+    }
+}
