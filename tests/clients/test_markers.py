@@ -30,7 +30,7 @@ def listed(fetched):
 
 @pytest.mark.parametrize("version", [4, 12])
 def test_only_a_reader_of_committed_records_is_held_back_and_told_of_aborts(single, version):
-    topic = create_topic(single)
+    topic = create_topic(single, config={"retention.ms": -1})
     first, second, third = (Writer(single, topic).write(timestamps=[time]) for time in (10, 20, 30))
     second.end(False)
     first.end(False)
