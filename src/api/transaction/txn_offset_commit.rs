@@ -20,6 +20,7 @@ use crate::types::ErrorCode;
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 /// Older clients take COORDINATOR_LOAD_IN_PROGRESS for fatal.
 const KNOWS_LOADING_FROM: i16 = 2;
+const ABORTABLE_FROM: i16 = 4;
 const ADDS_FROM: i16 = 5;
 
 impl<E: Env> Api<E> {
@@ -33,6 +34,9 @@ impl<E: Env> Api<E> {
             Ok(other) => unreachable!("a commit was answered with {other:?}"),
             Err(ErrorCode::CoordinatorLoadInProgress) if version < KNOWS_LOADING_FROM => {
                 refuse_all(as_plain(&request), ErrorCode::CoordinatorNotAvailable)
+            }
+            Err(ErrorCode::TransactionAbortable) if version < ABORTABLE_FROM => {
+                refuse_all(as_plain(&request), ErrorCode::InvalidTxnState)
             }
             Err(code) => refuse_all(as_plain(&request), code),
         };

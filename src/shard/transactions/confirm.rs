@@ -61,7 +61,8 @@ impl<E: Env> Shard<E> {
                 }
                 Some(Err(ErrorCode::ProducerFenced)) => Err(ErrorCode::InvalidProducerEpoch),
                 Some(Err(ErrorCode::InvalidRequest)) => Err(ErrorCode::InvalidProducerIdMapping),
-                Some(Err(code @ (ErrorCode::InvalidTxnState | ErrorCode::InvalidProducerIdMapping))) => Err(code),
+                Some(Err(ErrorCode::InvalidTxnState)) => Err(ErrorCode::TransactionAbortable),
+                Some(Err(ErrorCode::InvalidProducerIdMapping)) => Err(ErrorCode::InvalidProducerIdMapping),
                 _ => Err(ErrorCode::CoordinatorNotAvailable),
             }
         }

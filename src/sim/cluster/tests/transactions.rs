@@ -76,7 +76,7 @@ async fn write_after_the_abort(c: &Rc<Cluster>) {
     until_stable_at(c, id, 3).await;
     let answers = it.client.produce(1, id, -1, &[late]).await;
     c.recover(id).await;
-    assert_eq!(answers, [Err(ErrorCode::InvalidTxnState)]);
+    assert_eq!(answers, [Err(ErrorCode::TransactionAbortable)]);
 }
 
 #[test]
