@@ -1,6 +1,8 @@
 //! The last offset of each key, in bounded memory. Keys are known by a keyed 128-bit hash, so that no client can
 //! make two of them collide and so erase another's record.
 
+use allocator_api2::alloc::System;
+use allocator_api2::vec;
 use siphasher::sip128::SipHasher13;
 
 use crate::types::Offset;
@@ -16,13 +18,18 @@ struct Slot {
     place: u32,
 }
 
-#[derive(Default)]
 struct Table {
-    slots: Vec<Slot>,
+    /// Not from our usual allocator. There it would take the pages that buffers have freed, and the next burst of
+    /// produces would stall on the first touch of fresh ones.
+    slots: vec::Vec<Slot, System>,
     used: usize,
 }
 
 impl Table {
+    fn new() -> Self {
+        Self { slots: vec::Vec::new_in(System), used: 0 }
+    }
+
     /// The slot that has `hash`, or the free one where it belongs.
     fn find(&self, hash: [u32; 4]) -> Option<usize> {
         let home = scale(hash[1], self.slots.len());
@@ -30,7 +37,7 @@ impl Table {
     }
 
     fn grow(&mut self, len: usize) {
-        for slot in std::mem::replace(&mut self.slots, vec![Slot::default(); len]) {
+        for slot in std::mem::replace(&mut self.slots, vec::from_elem_in(Slot::default(), len, System)) {
             if slot.place != 0 {
                 let at = self.find(slot.hash).expect("a larger table has room");
                 self.slots[at] = slot;
@@ -53,7 +60,7 @@ pub struct KeyMap {
 impl KeyMap {
     pub fn new(max_bytes: usize, secret: [u64; 2]) -> Self {
         let slots = (max_bytes / size_of::<Slot>()).clamp(4, 1 << 30);
-        let tables: Vec<_> = (0..slots.div_ceil(LARGEST_TABLE)).map(|_| Table::default()).collect();
+        let tables: Vec<_> = (0..slots.div_ceil(LARGEST_TABLE)).map(|_| Table::new()).collect();
         let hasher = SipHasher13::new_with_keys(secret[0], secret[1]);
         Self { hasher, largest_table: slots / tables.len(), tables, base: Offset(0) }
     }
