@@ -70,7 +70,7 @@ pub fn decide(
             topic.replication_factor = topic.replication_factor.min(brokers);
             topics::create(image, config, topic, Id::generate(random))
         }
-        Command::AddPartitions(more) => topics::add_partitions(image, more),
+        Command::AddPartitions(more) => topics::add_partitions(image, config, more),
         Command::ConfigureTopic(change) => settings::configure_topic(draft(), change),
         Command::ConfigureGroup(change) => settings::configure_group(image, config, change),
         Command::DeleteTopic(topic) => topics::delete(image, &topic),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Decision, Outcome, Rejection, placement, settings};
-use crate::config::BrokerConfig;
-use crate::metadata::{Image, Record, Topic};
+use crate::config::{BrokerConfig, TopicConfig};
+use crate::metadata::{Image, Partition, Record, Topic};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Id, NodeId};
 
@@ -83,13 +83,14 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
             placement::place(image, None, if topic.validate_only { 0 } else { count }, factor)?
         }
     };
+    let partitions = with_eligible(partitions, &config.topic_config(&overrides));
     Ok(match topic.validate_only {
         true => Decision::new(Vec::new(), Outcome::Created { id: Id::default() }),
         false => Decision::new(vec![Record::TopicCreated { id, name, overrides, partitions }], Outcome::Created { id }),
     })
 }
 
-pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, Rejection> {
+pub fn add_partitions(image: &Image, config: &BrokerConfig, more: MorePartitions) -> Result<Decision, Rejection> {
     let topic = image.topic_named(&more.topic).ok_or_else(Rejection::unknown_topic)?;
     if Topic::is_internal(&topic.name) {
         let message = "An internal topic cannot grow: keys are placed in it by its number of partitions.";
@@ -106,8 +107,19 @@ pub fn add_partitions(image: &Image, more: MorePartitions) -> Result<Decision, R
         Some(assignment) => placement::check_manual(image, assignment, factor)?,
         None => placement::place(image, Some(topic), if more.validate_only { 0 } else { total - had }, factor)?,
     };
+    let partitions = with_eligible(partitions, &config.topic_config(&topic.overrides));
     let record = (!more.validate_only).then_some(Record::PartitionsAdded { topic: topic.id, partitions });
     Ok(Decision::new(record.into_iter().collect(), Outcome::Done))
+}
+
+/// Where the first ISR is too small to commit, the absent replicas hold all that is committed: nothing.
+fn with_eligible(mut partitions: Vec<Partition>, config: &TopicConfig) -> Vec<Partition> {
+    for Partition { replicas, isr, eligible, .. } in &mut partitions {
+        if isr.len() < config.min_insync_replicas {
+            eligible.extend(replicas.iter().filter(|node| !isr.contains(node)));
+        }
+    }
+    partitions
 }
 
 pub fn delete(image: &Image, topic: &TopicRef) -> Result<Decision, Rejection> {

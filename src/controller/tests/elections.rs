@@ -107,3 +107,14 @@ fn a_rebalance_moves_only_what_is_ready() {
     assert_eq!((c.get(ready).leader, c.records.len()), (Some(NodeId(1)), 1));
     assert!(c.image.displaced_from(NodeId(1)).eq([behind]));
 }
+
+#[test]
+fn a_replica_that_was_away_at_creation_may_lead_if_nothing_could_be_committed() {
+    let mut c = Cluster::of(2);
+    c.fence(2);
+    let (short, lax) = (c.partition_on(&[1, 2], SAFE), c.partition_on(&[1, 2], &[]));
+    c.register_wiped(1);
+    c.start(2);
+    c.expect(short, Some(2), &[2], &[]);
+    c.expect(lax, None, &[], &[]);
+}

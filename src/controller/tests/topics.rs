@@ -18,7 +18,7 @@ fn manual_assignments_name_registered_brokers_once_each_and_one_that_is_active()
         assert_eq!(c.assign("t", bad, &[]), Err(ErrorCode::InvalidReplicaAssignment), "{bad:?}");
     }
     let id = c.partition_on(&[2, 1], SAFE);
-    c.expect(id, Some(1), &[1], &[]);
+    c.expect(id, Some(1), &[1], &[2]);
 }
 
 #[test]

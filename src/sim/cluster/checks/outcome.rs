@@ -73,6 +73,10 @@ impl Cluster {
             copies.push((node.0, copy.map_err(|why| format!("{name} on node {}: {why}", node.0))?));
         }
         let bounds = Vec::from_iter(copies.iter().map(|(node, (start, end, _))| (*node, start.0, end.0)));
+        // A coordinator writes by itself when a transaction times out.
+        let is_still =
+            |&(node, _, end): &_| self.node(node).replica(id).is_some_and(|it| it.log.next_offset().0 == end);
+        demand(bounds.iter().all(is_still), || format!("{name} has grown while it was read"))?;
         let mut ledger = self.audit.ledger.borrow_mut();
         let history = ledger.of(id);
         let agree = bounds.iter().all(|&(_, start, end)| start >= history.trim_promised.0 && end == bounds[0].2);
