@@ -218,7 +218,7 @@ impl<E: Env> Api<E> {
             let mut out = Output::default();
             call.respond(&mut out, &build()).map(|()| out)
         };
-        if entries <= INLINE_ENTRIES { encode() } else { self.shard.env.offload(encode).await }
+        self.shard.env.offload_if(entries > INLINE_ENTRIES, encode).await
     }
 
     /// Gives each command's outcome, or the rejection that stood in its place.

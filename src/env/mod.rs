@@ -3,11 +3,13 @@
 mod clock;
 mod disk;
 mod link;
+mod promise;
 mod signal;
 
 pub use clock::{Clock, timeout};
 pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
 pub use link::{Link, MAX_FRAME_BYTES, Network};
+pub use promise::Promise;
 pub use signal::Signal;
 
 /// How urgent a task is when the core is busy.
@@ -30,6 +32,11 @@ pub trait Env: Disk + Clock + Network + Clone + 'static {
 
     /// Runs work that cannot be sliced on an ordinary thread.
     fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T>;
+
+    /// Small work costs less than its trip to another thread, and runs here.
+    async fn offload_if<T: Send + 'static>(&self, is_large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
+        if is_large { self.offload(work).await } else { work() }
+    }
 
     fn random(&self) -> u64;
 

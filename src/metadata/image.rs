@@ -7,7 +7,10 @@ use imbl::{OrdMap, Vector};
 
 use super::holdings::{Holdings, Index};
 use super::{Broker, BrokerState, Endpoint, Founding, Partition, Record};
+use crate::types::codec::Malformed;
 use crate::types::{Id, NodeId, PartitionId};
+
+const INLINE_PARTITIONS: usize = 2000;
 
 /// Start-up removes a directory only if it is sure that its topic was deleted. Others it sets aside.
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -121,8 +124,18 @@ impl Image {
         self.deleted.last().copied()
     }
 
+    /// Whether encoding it is work for an ordinary thread.
+    pub fn is_large(&self) -> bool {
+        self.partition_count > INLINE_PARTITIONS
+    }
+
+    /// For records from a disk or another node.
+    pub fn replay_checked(&mut self, records: &[Record]) -> Result<(), Malformed> {
+        records.iter().try_for_each(|record| self.fits(record).then(|| self.replay(record)).ok_or(Malformed))
+    }
+
     /// Whether all that the record changes is there. `replay` counts on it.
-    pub fn fits(&self, record: &Record) -> bool {
+    fn fits(&self, record: &Record) -> bool {
         match record {
             Record::TopicCreated { id, .. } => self.topic(*id).is_none(),
             Record::PartitionsAdded { topic: id, .. } | Record::TopicConfigured { id, .. } => self.topic(*id).is_some(),

@@ -146,7 +146,7 @@ impl<E: Env> Node<E> {
             let frame = link.receive().await?;
             session.heard_at.set(Some(self.env.now()));
             let is_large = frame.len() > INLINE_BYTES;
-            match self.compute(is_large, move || Down::from_bytes(&frame)).await? {
+            match self.env.offload_if(is_large, move || Down::from_bytes(&frame)).await? {
                 Down::Heartbeat {} => {}
                 Down::Image { index, records } => self.replay(index, records, false, is_large).await?,
                 Down::Delta { index, records } => self.replay(index, records, true, is_large).await?,
@@ -162,10 +162,6 @@ impl<E: Env> Node<E> {
         }
     }
 
-    async fn compute<T: Send + 'static>(&self, is_large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
-        if is_large { self.env.offload(work).await } else { work() }
-    }
-
     async fn replay(&self, index: u64, records: Vec<Record>, is_delta: bool, is_large: bool) -> io::Result<()> {
         let held = self.mirror.borrow().index();
         if held > Some(index) || is_delta && held.is_none() {
@@ -173,10 +169,10 @@ impl<E: Env> Node<E> {
         }
         let mut image = if is_delta { self.mirror.borrow().image().clone() } else { Image::default() };
         let replay = move || {
-            records.iter().try_for_each(|record| image.fits(record).then(|| image.replay(record)))?;
+            image.replay_checked(&records).ok()?;
             Some(News { image, index, records: is_delta.then_some(records) })
         };
-        let news = self.compute(is_large, replay).await.ok_or_else(|| DIVERGED.to_owned());
+        let news = self.env.offload_if(is_large, replay).await.ok_or_else(|| DIVERGED.to_owned());
         match news.and_then(|news| self.check_registration(&news.image).map(|()| news)) {
             Ok(news) => self.mirror.borrow_mut().advance(news),
             // The shards must not act on it, and the process is about to end.

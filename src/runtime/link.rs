@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use bytes::{Bytes, BytesMut};
@@ -10,8 +10,6 @@ use bytes::{Bytes, BytesMut};
 use super::{Frames, ReadError, Runtime, Socket};
 use crate::env::{Env, Link, MAX_FRAME_BYTES, Network};
 use crate::protocol::output::Output;
-
-const SLICES_PER_SEND: usize = 128;
 
 pub struct PeerLink {
     socket: RefCell<Socket>,
@@ -31,13 +29,7 @@ impl Link for PeerLink {
     async fn send(&self, pieces: Vec<Bytes>) -> io::Result<()> {
         let mut output = Output::of_frame(pieces).ok_or(ErrorKind::InvalidInput)?;
         while !output.is_empty() {
-            let send = poll_fn(|cx| {
-                let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
-                let count = output.io_slices(&mut slices);
-                self.socket.borrow_mut().poll_send(cx, &slices[..count])
-            });
-            let sent = send.await?;
-            output.advance(sent);
+            poll_fn(|cx| self.socket.borrow_mut().poll_send(cx, &mut output)).await?;
         }
         Ok(())
     }

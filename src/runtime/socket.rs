@@ -11,6 +11,10 @@ use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use socket2::SockRef;
 
+use crate::protocol::output::Output;
+
+const SLICES_PER_SEND: usize = 128;
+
 pub struct Socket(TcpStream);
 
 impl Socket {
@@ -60,8 +64,17 @@ impl Socket {
         Poll::Ready(Ok(received))
     }
 
+    /// Sends as much of `output` as one call takes. It must not be empty.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>, output: &mut Output) -> Poll<io::Result<()>> {
+        let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
+        let count = output.io_slices(&mut slices);
+        let sent = ready!(self.poll_send_slices(cx, &slices[..count]))?;
+        output.advance(sent);
+        Poll::Ready(Ok(()))
+    }
+
     /// glommio's vectored write sends only the first slice, so it is used only to wait for room.
-    pub fn poll_send(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_send_slices(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let sent = SockRef::from(&self.fd()).send_vectored_with_flags(slices, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
         match sent {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Pin::new(&mut self.0).poll_write(cx, &slices[0]),

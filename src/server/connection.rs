@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -31,7 +31,6 @@ const MAX_UNSENT_BYTES: usize = 256 << 10;
 /// A socket that is always ready never yields by itself. A connection does after about this many bytes of work.
 const WORK_PER_TURN: usize = 512 << 10;
 const WORK_PER_REQUEST: usize = 2 << 10;
-const SLICES_PER_SEND: usize = 128;
 const LINGER_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
@@ -297,10 +296,7 @@ impl<'a> Connection<'a> {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.output.is_empty() {
-            let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
-            let count = self.output.io_slices(&mut slices);
-            let sent = ready!(self.socket.poll_send(cx, &slices[..count]))?;
-            self.output.advance(sent);
+            ready!(self.socket.poll_send(cx, &mut self.output))?;
             self.presence.note_activity();
         }
         Poll::Ready(Ok(()))

@@ -1,7 +1,7 @@
 //! Connections from other nodes, up to the hello that makes them links.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -101,13 +101,7 @@ impl Visitor {
 
     async fn send(&mut self, mut output: Output) -> io::Result<()> {
         while !output.is_empty() {
-            let send = poll_fn(|cx| {
-                let mut slices = [IoSlice::new(&[]); 4];
-                let count = output.io_slices(&mut slices);
-                self.socket.poll_send(cx, &slices[..count])
-            });
-            let sent = send.await?;
-            output.advance(sent);
+            poll_fn(|cx| self.socket.poll_send(cx, &mut output)).await?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Reads batches that have left the cache, in aligned windows and ahead of a consumer that reads on.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::lru::Lru;
 use super::scan::{Fault, Scanner, Source};
 use super::segment::{Place, SegmentId};
 use super::{Log, ReadLimit, Records, Store, Unavailable};
-use crate::env::{Env, File, Rank, Signal, align_up};
+use crate::env::{Env, File, Promise, Rank, align_up};
 use crate::types::Offset;
 
 const WINDOWS_AHEAD: u64 = 3;
@@ -25,8 +25,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 pub struct Window {
     /// How much of it the segment had written when it was asked for.
     len: usize,
-    bytes: OnceCell<io::Result<Bytes>>,
-    arrived: Signal,
+    bytes: Promise<io::Result<Bytes>>,
     wanted: Cell<Duration>,
 }
 
@@ -52,12 +51,7 @@ impl<E: Env> SegmentSource<'_, E> {
             return window;
         }
         let len = (written - start).min(self.store.tuning.window_bytes);
-        let window = Rc::new(Window {
-            len: len as usize,
-            bytes: OnceCell::new(),
-            arrived: Signal::default(),
-            wanted: Cell::new(now),
-        });
+        let window = Rc::new(Window { len: len as usize, bytes: Promise::default(), wanted: Cell::new(now) });
         caches.windows.borrow_mut().insert(key, window.clone(), align_up(len) as usize);
 
         let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment.base, window.clone());
@@ -68,8 +62,7 @@ impl<E: Env> SegmentSource<'_, E> {
                 bytes.truncate(filling.len);
                 Ok(bytes)
             };
-            let _ = filling.bytes.set(read.await);
-            filling.arrived.notify();
+            filling.bytes.keep(read.await);
         });
         window
     }
@@ -101,8 +94,7 @@ impl<E: Env> Source for SegmentSource<'_, E> {
                 self.window(ahead, 1, written);
             }
         }
-        window.arrived.until(|| window.bytes.get().is_some()).await;
-        match window.bytes.get().expect("the window has arrived") {
+        match window.bytes.wait().await {
             Ok(bytes) => Ok(bytes.slice(skip.min(bytes.len())..)),
             Err(error) => Err(io::Error::new(error.kind(), error.to_string()).into()),
         }

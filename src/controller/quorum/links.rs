@@ -153,8 +153,9 @@ impl<E: Env> Quorum<E> {
             peer.changed.until(|| !peer.outbox.borrow().is_empty()).await;
             let (message, snapshot) = peer.outbox.borrow_mut().pop_front().expect("one is waiting");
             let (to, is_snapshot, is_large) =
-                (message.to, snapshot.is_some(), snapshot.as_ref().is_some_and(Applied::is_large));
-            link.send(vec![self.compute(is_large, move || wire::encode(message, snapshot)).await.into()]).await?;
+                (message.to, snapshot.is_some(), snapshot.as_ref().is_some_and(|applied| applied.image.is_large()));
+            link.send(vec![self.env.offload_if(is_large, move || wire::encode(message, snapshot)).await.into()])
+                .await?;
             if is_snapshot {
                 self.node.borrow_mut().report_snapshot(to, SnapshotStatus::Finish);
                 self.pump();
@@ -194,7 +195,7 @@ impl<E: Env> Quorum<E> {
         loop {
             let frame = link.receive().await?;
             let (mut message, snapshot) =
-                self.compute(frame.len() > INLINE_BYTES, move || wire::decode(&frame)).await?;
+                self.env.offload_if(frame.len() > INLINE_BYTES, move || wire::decode(&frame)).await?;
             let writer = &self.writer;
             self.changed
                 .until(|| if snapshot.is_some() { writer.takes_snapshot() } else { writer.takes_message() })

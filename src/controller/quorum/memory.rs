@@ -12,8 +12,6 @@ use crate::types::codec::{Codec, Malformed, stored_fields};
 
 /// No list of records is long enough for its count to begin with this.
 const AMENDMENT_MARK: u8 = 0xff;
-/// An image of more partitions than this is encoded on an ordinary thread.
-const INLINE_PARTITIONS: usize = 2000;
 
 /// As it is stored and sent. Its body is a list of records, a marked amendment, or for a new leader nothing.
 pub struct Entry {
@@ -74,10 +72,6 @@ pub struct Packed {
 stored_fields!(Packed { index, term, roster, records });
 
 impl Applied {
-    pub fn is_large(&self) -> bool {
-        self.image.partition_count() > INLINE_PARTITIONS
-    }
-
     pub fn pack(self) -> Packed {
         let Self { index, term, roster, image } = self;
         Packed { index, term, roster, records: image.to_records().to_bytes().into() }
@@ -88,12 +82,7 @@ impl Applied {
             return Err(Malformed);
         }
         let mut applied = Self { index, term, roster, image: Image::default() };
-        applied.replay(&Vec::from_bytes(&records)?).map(|()| applied)
-    }
-
-    pub fn replay(&mut self, records: &[Record]) -> Result<(), Malformed> {
-        let replay = |record| self.image.fits(record).then(|| self.image.replay(record)).ok_or(Malformed);
-        records.iter().try_for_each(replay)
+        applied.image.replay_checked(&Vec::from_bytes(&records)?).map(|()| applied)
     }
 
     /// The image travels beside Raft's message and not in it, so this costs nothing.

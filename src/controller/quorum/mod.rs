@@ -155,9 +155,4 @@ impl<E: Env> Quorum<E> {
         self.failure.borrow_mut().get_or_insert(why);
         self.changed.notify();
     }
-
-    /// Keeps the work for a large image off the reactor.
-    async fn compute<T: Send + 'static>(&self, is_large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
-        if is_large { self.env.offload(work).await } else { work() }
-    }
 }

@@ -124,7 +124,7 @@ impl<E: Env> Quorum<E> {
         // Memory holds just what is on disk and this round, so a snapshot of it takes the place of the write.
         let applied = incoming.unwrap_or_else(|| self.with_applied(Applied::clone));
         let entries = self.node.borrow().store().after(applied.index).into_iter().flatten().map(Entry::from).collect();
-        let state = self.compute(applied.is_large(), move || applied.pack()).await;
+        let state = self.env.offload_if(applied.image.is_large(), move || applied.pack()).await;
         let snapshot = Snapshot { own: self.own, state, rest: Update { vote, entries } };
         wal.restart(&snapshot, self.settings.snapshot_slack).await
     }
@@ -141,7 +141,7 @@ impl<E: Env> Quorum<E> {
         }
         for entry in &round.committed {
             let (amendment, applied) = (memory::amendment_in(entry)?, &mut node.mut_store().applied);
-            applied.replay(&memory::records_in(entry)?)?;
+            applied.image.replay_checked(&memory::records_in(entry)?)?;
             (applied.index, applied.term) = (entry.index, entry.term);
             if let Some(amendment) = amendment {
                 applied.roster.amend(amendment);

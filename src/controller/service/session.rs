@@ -23,8 +23,6 @@ use crate::types::codec::Codec;
 use crate::types::{Id, NodeId, PartitionId};
 
 const MAX_SESSIONS: usize = 4096;
-/// An image of more partitions than this is encoded on an ordinary thread.
-const INLINE_PARTITIONS: usize = 2000;
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -207,8 +205,8 @@ impl<E: Env> Term<E> {
             return Down::Delta { index, records }.to_bytes();
         }
         let image = self.quorum.image();
-        let is_small = image.partition_count() <= INLINE_PARTITIONS;
+        let is_large = image.is_large();
         let encode = move || Down::Image { index, records: image.to_records() }.to_bytes();
-        if is_small { encode() } else { self.env.offload(encode).await }
+        self.env.offload_if(is_large, encode).await
     }
 }

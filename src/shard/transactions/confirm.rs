@@ -1,6 +1,6 @@
 //! Asks a transaction's coordinator whether a partition may take the transaction's first write (KIP-890).
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::errands::{Task, Verdict, retry_pause};
 use crate::coordinator::transaction::{Enlist, TRANSACTIONS_TOPIC};
 use crate::coordinator::{Name, Producer, home_of};
-use crate::env::{Env, Rank, Signal, timeout};
+use crate::env::{Env, Promise, Rank, timeout};
 use crate::shard::Shard;
 use crate::types::{ErrorCode, PartitionId};
 
@@ -35,8 +35,7 @@ struct Gathering {
     partitions: RefCell<Vec<PartitionId>>,
     /// Of the coordinator that was asked last.
     coordinator_epoch: Cell<i32>,
-    verdict: OnceCell<Verdict>,
-    decided: Signal,
+    verdict: Promise<Verdict>,
 }
 
 /// Those whose task has yet to run.
@@ -50,8 +49,7 @@ impl<E: Env> Shard<E> {
         let place = (asked.adds || self.config.transactions.verifies_partitions).then(|| self.gather(asked));
         async move {
             let Some((gathering, at)) = place else { return Ok(()) };
-            gathering.decided.until(|| gathering.verdict.get().is_some()).await;
-            let result = match gathering.verdict.get().expect("it is decided") {
+            let result = match gathering.verdict.wait().await {
                 Ok(results) => results.get(at).copied(),
                 Err(code) => Some(Err(*code)),
             };
@@ -91,8 +89,7 @@ impl<E: Env> Shard<E> {
         let (id, producer, adds) = key;
         let enlist = Enlist { producer, partitions: gathering.partitions.take(), adds };
         let verdict = timeout(&self.env, PATIENCE, self.enlist(&id, &enlist, &gathering.coordinator_epoch)).await;
-        gathering.verdict.get_or_init(|| verdict.unwrap_or(Err(ErrorCode::RequestTimedOut)));
-        gathering.decided.notify();
+        gathering.verdict.keep(verdict.unwrap_or(Err(ErrorCode::RequestTimedOut)));
     }
 
     async fn enlist(self: &Rc<Self>, id: &Name, enlist: &Enlist, coordinator_epoch: &Cell<i32>) -> Verdict {

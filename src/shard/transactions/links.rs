@@ -1,7 +1,7 @@
 //! Carries errands between nodes. A shard keeps one link to each node that it has errands for, and all that it has
 //! for that node in one turn travels in one frame. Verdicts come back in any order.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use futures_util::{FutureExt, StreamExt};
 use tracing::debug;
 
 use super::errands::{Errand, Verdict};
-use crate::env::{Env, Link, Rank, Signal, timeout};
+use crate::env::{Env, Link, Promise, Rank, Signal, timeout};
 use crate::protocol::peer::{self, Hello, Purpose};
 use crate::shard::Shard;
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionId, ShardId};
@@ -48,22 +48,14 @@ struct Outgoing {
 struct Awaited {
     partition: PartitionId,
     leader_epoch: LeaderEpoch,
-    verdict: OnceCell<Verdict>,
-    decided: Signal,
-}
-
-impl Awaited {
-    fn decide(&self, verdict: Verdict) {
-        self.verdict.get_or_init(|| verdict);
-        self.decided.notify();
-    }
+    verdict: Promise<Verdict>,
 }
 
 impl Outgoing {
     fn queue(&self, errand: Errand, awaited: Rc<Awaited>) {
         let (mut unsent, mut unanswered) = (self.unsent.borrow_mut(), self.unanswered.borrow_mut());
         if unanswered.len().max(unsent.len()) >= MAX_UNANSWERED {
-            return awaited.decide(Err(ErrorCode::NetworkException));
+            return awaited.verdict.keep(Err(ErrorCode::NetworkException));
         }
         if unanswered.is_empty() {
             self.silent_beats.set(0);
@@ -90,7 +82,7 @@ impl Outgoing {
         loop {
             for (number, verdict) in peer::receive::<Vec<(u64, Verdict)>>(link).await? {
                 if let Some(awaited) = self.unanswered.borrow_mut().remove(&number) {
-                    awaited.decide(verdict);
+                    awaited.verdict.keep(verdict);
                 }
             }
             self.silent_beats.set(0);
@@ -102,8 +94,7 @@ impl Outgoing {
 impl<E: Env> Shard<E> {
     pub(super) fn forward(self: &Rc<Self>, node: NodeId, errand: Errand) -> impl Future<Output = Verdict> + use<E> {
         let Errand { partition, leader_epoch, .. } = errand;
-        let awaited =
-            Rc::new(Awaited { partition, leader_epoch, verdict: OnceCell::new(), decided: Signal::default() });
+        let awaited = Rc::new(Awaited { partition, leader_epoch, verdict: Promise::default() });
         let mut all = self.traffic.links.outgoing.borrow_mut();
         let outgoing = all.entry(node).or_insert_with(|| {
             let outgoing = Rc::<Outgoing>::default();
@@ -111,10 +102,7 @@ impl<E: Env> Shard<E> {
             outgoing
         });
         outgoing.queue(errand, awaited.clone());
-        async move {
-            awaited.decided.until(|| awaited.verdict.get().is_some()).await;
-            awaited.verdict.get().cloned().expect("it is decided")
-        }
+        async move { awaited.verdict.wait().await.clone() }
     }
 
     /// One link's life. The next errand makes another.
@@ -131,7 +119,7 @@ impl<E: Env> Shard<E> {
         let end = future::or(work, self.watch(&outgoing)).await;
         debug!("the link for transactions to broker {} has ended: {end:?}", node.0);
         self.traffic.links.outgoing.borrow_mut().remove(&node);
-        outgoing.unanswered.take().values().for_each(|awaited| awaited.decide(Err(ErrorCode::NetworkException)));
+        outgoing.unanswered.take().values().for_each(|awaited| awaited.verdict.keep(Err(ErrorCode::NetworkException)));
     }
 
     /// Frees the errands of a leader that has been replaced, since it may never answer.
@@ -142,7 +130,7 @@ impl<E: Env> Shard<E> {
             let mut unanswered = outgoing.unanswered.borrow_mut();
             let stale =
                 unanswered.extract_if(.., |_, awaited| !self.is_led_in(awaited.partition, awaited.leader_epoch));
-            stale.for_each(|(_, awaited)| awaited.decide(Err(ErrorCode::NotLeaderOrFollower)));
+            stale.for_each(|(_, awaited)| awaited.verdict.keep(Err(ErrorCode::NotLeaderOrFollower)));
             if outgoing.silent_beats.get() > if unanswered.is_empty() { IDLE_BEATS } else { SILENT_BEATS } {
                 return Err(io::ErrorKind::TimedOut.into());
             }

@@ -25,6 +25,7 @@ impl Leftovers {
         for name in files.keys().filter(|_| state.lost.is_none()) {
             let Some((base, extension)) = layout::base_and_extension(name) else { continue };
             let holder = state.segment_holding(base);
+            let is_index = Kind::of_extension(extension).is_some();
             let is_doomed = if name.ends_with(layout::DRAFT) {
                 let is_committed = holder.is_some_and(|holder| layout::draft_file_name(holder.id()) == *name);
                 if is_committed {
@@ -32,13 +33,11 @@ impl Leftovers {
                 }
                 !is_committed
             } else if let Some(holder) = holder {
-                let is_index = Kind::ALL.iter().any(|kind| kind.extension() == extension);
                 let is_merged = holder.base != base && (is_index || extension == LOG);
                 let is_replaced = || is_index && files.contains_key(&layout::draft_file_name(holder.id()));
                 holder.is_compacted() && (is_merged || is_replaced())
             } else {
-                base < state.start_offset
-                    && Kind::ALL.iter().map(|kind| kind.extension()).chain([LOG]).any(|e| e == extension)
+                base < state.start_offset && (is_index || extension == LOG)
             };
             if is_doomed {
                 found.removals.push(dir.join(name));

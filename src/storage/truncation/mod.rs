@@ -6,7 +6,7 @@ pub(super) mod files;
 mod reopen;
 mod rewind;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
@@ -16,7 +16,7 @@ use super::log::Written;
 use super::state::LogState;
 use super::store::Using;
 use super::{Log, Store, Unavailable};
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Promise, Rank, Signal};
 use crate::types::Offset;
 
 const LOGS_AT_ONCE: usize = 64;
@@ -30,8 +30,7 @@ enum Cut {
 struct Request {
     log: Rc<Log>,
     cut: Cut,
-    outcome: OnceCell<Result<(), Unavailable>>,
-    answered: Signal,
+    outcome: Promise<Result<(), Unavailable>>,
 }
 
 #[derive(Default)]
@@ -73,11 +72,10 @@ impl<E: Env> Store<E> {
         // Retention, compaction and reads see this, and let go of the log.
         log.cutting.set(true);
         self.progress.notify();
-        let request = Rc::new(Request { log: log.clone(), cut, outcome: OnceCell::new(), answered: Signal::default() });
+        let request = Rc::new(Request { log: log.clone(), cut, outcome: Promise::default() });
         self.truncations.waiting.borrow_mut().push(request.clone());
         self.truncations.work.notify();
-        request.answered.until(|| request.outcome.get().is_some()).await;
-        *request.outcome.get().expect("the request has its answer")
+        *request.outcome.wait().await
     }
 
     pub(super) async fn truncate_forever(self: Rc<Self>) {
@@ -110,8 +108,7 @@ impl<E: Env> Store<E> {
     fn answer(&self, request: &Request, outcome: Result<(), Unavailable>) {
         request.log.cutting.set(false);
         self.plan_cleaning(&request.log);
-        let _ = request.outcome.set(outcome);
-        request.answered.notify();
+        request.outcome.keep(outcome);
         self.progress.notify();
     }
 

@@ -48,9 +48,7 @@ impl<E: Env> Store<E> {
     ) -> Result<Dropped, Unavailable> {
         let end = undo.first.unwrap_or(to);
         if segment.aborts.has_marker_from(end) {
-            let entries = self.whole_index(log, segment.id(), Kind::Aborted).await;
-            let fail = |fault| self.on_read_fault(log, segment.id(), fault).err().unwrap_or(Unavailable);
-            let entries = entries.map_err(fail)?;
+            let entries = self.whole_index(log, segment.id(), Kind::Aborted).await?;
             segment.aborts.cut(end, &entries);
         }
         let is_remembered = undo.first_marker.is_none_or(|marker| state.transactions.can_undo(marker));

@@ -8,7 +8,6 @@ use super::reopen::Undo;
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::storage::index::Kind;
-use crate::storage::scan::Fault;
 use crate::storage::segment::{Segment, SegmentId};
 use crate::storage::state::LogState;
 use crate::storage::{Log, ReadLimit, Store, Unavailable};
@@ -20,8 +19,8 @@ impl<E: Env> Store<E> {
         let mut state = log.state.borrow().clone();
         state.segments.truncate(state.segments.partition_point(|segment| segment.base <= to).max(1));
         let old = state.segments.pop().ok_or(Unavailable)?;
-        let indexes = self.whole_indexes(log, old.id()).await;
-        let indexes = indexes.map_err(|fault| self.on_read_fault(log, old.id(), fault).err().unwrap_or(Unavailable))?;
+        let offsets = self.whole_index(log, old.id(), Kind::Offsets).await?;
+        let indexes = [offsets, self.whole_index(log, old.id(), Kind::Times).await?];
 
         let (mut segment, from) = old.at_index_point_before(to, &indexes);
         let (mut kept, mut bases, mut dropped) = (Vec::new(), Vec::new(), Undo::default());
@@ -64,20 +63,17 @@ impl<E: Env> Store<E> {
         state
     }
 
-    async fn whole_indexes(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId) -> Result<[Vec<u8>; 2], Fault> {
-        Ok([self.whole_index(log, segment, Kind::Offsets).await?, self.whole_index(log, segment, Kind::Times).await?])
-    }
-
     pub(super) async fn whole_index(
         self: &Rc<Self>,
         log: &Rc<Log>,
         segment: SegmentId,
         kind: Kind,
-    ) -> Result<Vec<u8>, Fault> {
-        let index = log.segment(segment)?.index(kind).clone();
+    ) -> Result<Vec<u8>, Unavailable> {
+        let fail = |fault| self.on_read_fault(log, segment, fault).err().unwrap_or(Unavailable);
+        let index = log.segment(segment).map_err(fail)?.index(kind).clone();
         let (len, mut entries) = (index.stored_len as usize, Vec::new());
         if len > 0 {
-            entries.extend_from_slice(&self.stored_index(log, segment, kind, len).await?[..len]);
+            entries.extend_from_slice(&self.stored_index(log, segment, kind, len).await.map_err(fail)?[..len]);
         }
         entries.extend(index.pending);
         Ok(entries)
