@@ -4,6 +4,7 @@ pub mod batch;
 pub mod compression;
 pub mod guard;
 pub mod marker;
+pub mod operator;
 pub mod output;
 pub mod peer;
 pub mod records;

@@ -1,0 +1,24 @@
+//! bobbin, a Kafka-compatible broker. docs/architecture.md is the map of these modules.
+
+mod api;
+mod cli;
+mod client;
+mod config;
+mod controller;
+mod coordinator;
+mod env;
+mod metadata;
+mod node;
+mod protocol;
+mod replica;
+mod runtime;
+mod server;
+mod shard;
+#[cfg(test)]
+mod sim;
+mod storage;
+mod types;
+
+/// The whole program. The crate is a library only so that the fuzz targets can link it.
+#[doc(hidden)]
+pub use cli::run;
