@@ -10,14 +10,17 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 
+use super::Access;
 use crate::types::ErrorCode;
 
 /// Below what the first four bytes of an HTTP or TLS answer would claim.
 const MAX_RESPONSE_BYTES: u32 = 256 << 20;
+const CLIENT_ID: &str = "bobbin";
 
 pub struct Connection {
     socket: TcpStream,
     address: String,
+    client_id: StrBytes,
     versions: Vec<ApiVersion>,
     correlation_id: i32,
 }
@@ -25,9 +28,13 @@ pub struct Connection {
 impl Connection {
     /// Connects to the first of `addresses` that answers.
     pub fn bootstrap(addresses: &[String], timeout: Duration) -> Result<Self> {
+        Self::bootstrap_with(addresses, timeout, &Access::default())
+    }
+
+    pub fn bootstrap_with(addresses: &[String], timeout: Duration, access: &Access) -> Result<Self> {
         let mut failures = Vec::new();
         for address in addresses {
-            match Self::open(address, timeout) {
+            match Self::open_with(address, timeout, access) {
                 Ok(connection) => return Ok(connection),
                 Err(error) => failures.push(format!("{error:#}")),
             }
@@ -36,8 +43,14 @@ impl Connection {
     }
 
     pub fn open(address: &str, timeout: Duration) -> Result<Self> {
+        Self::open_with(address, timeout, &Access::default())
+    }
+
+    pub fn open_with(address: &str, timeout: Duration, access: &Access) -> Result<Self> {
+        let client_id = access.client_id.clone().map_or(CLIENT_ID.into(), StrBytes::from_string);
         let socket = connect(address, timeout).with_context(|| format!("cannot connect to {address}"))?;
-        let mut connection = Self { socket, address: address.to_owned(), versions: Vec::new(), correlation_id: 0 };
+        let mut connection =
+            Self { socket, address: address.to_owned(), client_id, versions: Vec::new(), correlation_id: 0 };
         // Every broker answers version 0, and later ones add nothing that we use.
         let response = connection.call_in(0, &ApiVersionsRequest::default())?;
         check_code(response.error_code, None).with_context(|| format!("{address} refused ApiVersions"))?;
@@ -59,6 +72,20 @@ impl Connection {
         self.call_in(self.version::<R>()?, request)
     }
 
+    /// Sends one frame and reads one. Neither has its size prefix.
+    pub fn exchange_frame(&mut self, frame: &[u8]) -> Result<Bytes> {
+        let mut frame = [&i32::try_from(frame.len())?.to_be_bytes(), frame].concat();
+        self.socket.write_all(&frame).map_err(explain)?;
+
+        let mut size = [0; 4];
+        self.socket.read_exact(&mut size).map_err(explain)?;
+        let size = u32::from_be_bytes(size);
+        ensure!(size <= MAX_RESPONSE_BYTES, "the answer is not in Kafka's plaintext protocol");
+        frame.resize(size as usize, 0);
+        self.socket.read_exact(&mut frame).map_err(explain)?;
+        Ok(frame.into())
+    }
+
     /// Hands the socket to a caller that drives it itself.
     pub fn into_socket(self) -> TcpStream {
         self.socket
@@ -71,17 +98,8 @@ impl Connection {
     fn exchange<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let mut frame = Vec::new();
-        encode_request(request, version, self.correlation_id, &mut frame)?;
-        self.socket.write_all(&frame).map_err(explain)?;
-
-        let mut size = [0; 4];
-        self.socket.read_exact(&mut size).map_err(explain)?;
-        let size = u32::from_be_bytes(size);
-        ensure!(size <= MAX_RESPONSE_BYTES, "the answer is not in Kafka's plaintext protocol");
-        frame.resize(size as usize, 0);
-        self.socket.read_exact(&mut frame).map_err(explain)?;
-
-        let mut frame = Bytes::from(frame);
+        encode_as(self.client_id.clone(), request, version, self.correlation_id, &mut frame)?;
+        let mut frame = self.exchange_frame(&frame[4..])?;
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
         ensure!(header.correlation_id == self.correlation_id, "the answer belongs to another request");
         R::Response::decode(&mut frame, version)
@@ -90,13 +108,23 @@ impl Connection {
 
 /// Appends a whole frame, size included.
 pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32, out: &mut Vec<u8>) -> Result<()> {
+    encode_as(CLIENT_ID.into(), request, version, correlation_id, out)
+}
+
+fn encode_as<R: Request>(
+    client_id: StrBytes,
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     RequestHeader::default()
         .with_request_api_key(R::KEY)
         .with_request_api_version(version)
         .with_correlation_id(correlation_id)
-        .with_client_id(Some(StrBytes::from_static_str("bobbin")))
+        .with_client_id(Some(client_id))
         .encode(out, R::header_version(version))?;
     request.encode(out, version)?;
     let size = i32::try_from(out.len() - start - 4)?;

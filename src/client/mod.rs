@@ -1,8 +1,10 @@
 //! Outgoing requests for the commands, to any Kafka-compatible broker.
 
+mod access;
 pub mod admin;
 mod connection;
 pub mod groups;
 pub mod leaders;
 
+pub use access::Access;
 pub use connection::{Connection, check_code, encode_request, error_of, set_correlation_id};
