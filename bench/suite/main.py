@@ -41,7 +41,7 @@ def _arguments() -> argparse.Namespace:
     add("--bobbin", type=Path, metavar="FILE", help="the binary to measure (default: build a release)")
     add("--dir", type=Path, default=ROOT / "target", help="a directory on the disk to measure (default: target)")
     add("--repeats", type=_positive, default=5, metavar="N", help="how often to measure everything (default: 5)")
-    add("--only", action="extend", type=lambda text: text.split(","), metavar="NAME,...", help="scenarios to run")
+    add("--only", action="extend", type=lambda text: text.split(","), metavar="NAME,...", help="scenarios or groups")
     add("--shards", type=_positive, metavar="N", help="the broker's shard.count")
     add("--override", action="append", type=_setting, default=[], metavar="KEY=VALUE", help="a setting of the broker")
     add("--scenarios", type=Path, default=ROOT / "bench/scenarios.toml", metavar="FILE", help="other scenarios")
@@ -90,9 +90,10 @@ def _steps(
     limits: Mapping[str, Limit], known: Mapping[str, Scenario], only: list[str] | None
 ) -> list[Limit | Scenario]:
     """One repeat. A limit comes just before the first scenario that needs it, since disks drift within minutes."""
-    if unknown := set(only or []) - set(known):
-        raise BenchError(f"no scenario is called {', '.join(sorted(unknown))}; there are {', '.join(known)}")
-    chosen = set(only or known)
+    names = [*known, *sorted({scenario.group for scenario in known.values() if scenario.group})]
+    if unknown := set(only or []) - set(names):
+        raise BenchError(f"no scenario is called {', '.join(sorted(unknown))}; there are {', '.join(names)}")
+    chosen = {name for name, scenario in known.items() if not only or name in only or scenario.group in only}
     chosen |= {target.versus for name in chosen for target in known[name].targets}
     steps: list[Limit | Scenario] = []
     for scenario in known.values():

@@ -9,7 +9,7 @@ from .cluster import Cluster, clustered
 from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
 from .faults import measure_failover, measure_rolling_restart
 from .requests import HOST
-from .scenarios import Sample, Scenario
+from .scenarios import Sample, Scenario, profile_settings
 from .scratch import scratch, settle
 from .tools import BenchError, bench
 
@@ -19,7 +19,8 @@ MAX_SHARE_FROM_DISK = 0.01
 
 
 def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, overrides: Mapping[str, str]) -> Sample:
-    settings = {**scenario.settings, **overrides}
+    profile = profile_settings(scenario.profile) if scenario.profile else {}
+    settings = {**profile, **scenario.settings, **overrides}
     if scenario.shards:
         settings["shard.count"] = scenario.shards
     if scenario.kind == "assign":

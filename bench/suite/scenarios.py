@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+PROFILES = Path(__file__).resolve().parents[2] / "tuning"
+
 Sample = dict[str, float]
 """The figures of one measurement, by metric."""
 
@@ -24,7 +26,10 @@ class Limit:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on a metric's median or, if it names something to compare with, on the ratio of that median to theirs."""
+    """A bound on a metric's median or, if it names something to compare with, on the ratio of that median to theirs.
+
+    With no bound, the figure is only shown.
+    """
 
     metric: str
     at_least: float | None = None
@@ -98,6 +103,10 @@ class Scenario:
     shards: int | None = None
     """Fixed, whatever the command line says."""
     settings: dict[str, int | str] = field(default_factory=dict)
+    profile: str = ""
+    """A properties file in tuning/, without its ending. `settings` win over it."""
+    group: str = ""
+    """A name by which --only chooses several scenarios."""
     work: Work | None = None
     """What disturbs the load."""
     fault: Fault | None = None
@@ -107,6 +116,12 @@ class Scenario:
     @property
     def limits(self) -> list[str]:
         return [name for target in self.targets for name in target.limits]
+
+
+def profile_settings(name: str) -> dict[str, str]:
+    """The profiles keep to one plain key=value on each line."""
+    lines = (PROFILES / f"{name}.properties").read_text(encoding="utf-8").splitlines()
+    return dict(line.split("=", 1) for line in lines if line and not line.startswith("#"))
 
 
 def load(path: Path) -> tuple[dict[str, Limit], dict[str, Scenario]]:

@@ -47,7 +47,7 @@ def _row(scenario: ScenarioResult, verdict: Verdict) -> list[str]:
         "" if verdict.limit is None else f"{_amount(verdict.limit, target.metric)} ({source})",
         "" if verdict.ratio is None else f"{verdict.ratio:.2f}",
         ", ".join(f"{sign} {bound:,}" for sign, bound in bounds),
-        "met" if verdict.met else "**missed**",
+        "" if not bounds else "met" if verdict.met else "**missed**",
         _cpu(scenario, "broker"),
         _cpu(scenario, "generator"),
     ]

@@ -3,6 +3,7 @@
 mod bench;
 mod config;
 mod serve;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,9 @@ enum Command {
     /// Put load on a Kafka-compatible broker and measure it.
     #[command(subcommand)]
     Bench(Box<bench::Command>),
+    /// Check and tune the host, and measure a disk.
+    #[command(subcommand)]
+    Tune(tune::Command),
 }
 
 pub fn run() -> ExitCode {
@@ -27,6 +31,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Config(command) => config::run(command),
         Command::Bench(command) => bench::run(*command),
+        Command::Tune(command) => return tune::run(command),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -61,7 +61,7 @@ impl BrokerConfig {
     }
 }
 
-fn read(path: &Path) -> Result<SettingsFile, ConfigError> {
+pub fn read(path: &Path) -> Result<SettingsFile, ConfigError> {
     let name = escape(&path.to_string_lossy());
     let unreadable = |why: &str| ConfigError::Unreadable { file: name.clone(), why: why.to_owned() };
     let mut bytes = Vec::new();

@@ -32,7 +32,7 @@ mod tally;
 mod timer;
 mod trace;
 mod transactor;
-mod units;
+pub(super) mod units;
 mod worker;
 mod writers;
 
