@@ -12,6 +12,8 @@ mod node;
 mod protocol;
 mod replica;
 mod runtime;
+#[allow(dead_code, unused_imports)]
+mod security;
 mod server;
 mod shard;
 #[cfg(test)]

@@ -1,19 +1,43 @@
 //! How a client introduces itself to a cluster, from the settings of a Kafka client.
 
-use anyhow::{Result, ensure};
+use std::sync::OnceLock;
 
-#[derive(Clone, Debug, Default)]
+use anyhow::{Context, Result, anyhow};
+
+use crate::config::{Protocol, Scope};
+use crate::security::Dialer;
+
+static OF_PROCESS: OnceLock<Access> = OnceLock::new();
+
+#[derive(Clone, Default)]
 pub struct Access {
     pub(super) client_id: Option<String>,
+    pub(super) dialer: Dialer,
 }
 
 impl Access {
     /// Reads `security.protocol`, `ssl.*`, `sasl.*` and `client.id`. Other keys tune producers and consumers.
-    #[allow(dead_code)]
     pub fn from_properties(properties: &[(String, String)]) -> Result<Self> {
         let value = |key| properties.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.trim());
-        let protocol = value("security.protocol").unwrap_or("PLAINTEXT");
-        ensure!(protocol.eq_ignore_ascii_case("PLAINTEXT"), "security.protocol must be PLAINTEXT");
-        Ok(Self { client_id: value("client.id").map(str::to_owned) })
+        let protocol = Protocol::parse(value("security.protocol").unwrap_or("PLAINTEXT"));
+        let protocol = protocol.context("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
+        let mechanism = value("sasl.mechanism").or((!protocol.has_sasl).then_some(""));
+        let mechanism = mechanism.context("security.protocol asks for SASL, so sasl.mechanism must be set")?;
+        let settings = Scope::of_client(properties.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let dialer = Dialer::load(protocol, mechanism, &settings.map_err(|why| anyhow!(why))?)?;
+        Ok(Self { client_id: value("client.id").map(str::to_owned), dialer })
+    }
+
+    /// For every connection that is opened without an `Access` of its own. It must come before the first of them.
+    pub fn use_in_process(self) {
+        assert!(OF_PROCESS.set(self).is_ok(), "a connection has been opened already");
+    }
+
+    pub fn of_process() -> &'static Self {
+        OF_PROCESS.get_or_init(Self::default)
+    }
+
+    pub fn is_plaintext(&self) -> bool {
+        self.dialer.tls.is_none() && self.dialer.sasl.is_none()
     }
 }

@@ -2,7 +2,8 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -10,7 +11,9 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 
-use super::Access;
+use super::{Access, Stream};
+use crate::security::sasl::{Dialogue, Login};
+use crate::security::tls::looks_like_tls;
 use crate::types::ErrorCode;
 
 /// Below what the first four bytes of an HTTP or TLS answer would claim.
@@ -18,7 +21,9 @@ const MAX_RESPONSE_BYTES: u32 = 256 << 20;
 const CLIENT_ID: &str = "bobbin";
 
 pub struct Connection {
-    socket: TcpStream,
+    socket: Stream<TcpStream>,
+    /// When to log in again, if the broker ends sessions.
+    renewal: Option<(Instant, Arc<Login>)>,
     address: String,
     client_id: StrBytes,
     versions: Vec<ApiVersion>,
@@ -28,7 +33,7 @@ pub struct Connection {
 impl Connection {
     /// Connects to the first of `addresses` that answers.
     pub fn bootstrap(addresses: &[String], timeout: Duration) -> Result<Self> {
-        Self::bootstrap_with(addresses, timeout, &Access::default())
+        Self::bootstrap_with(addresses, timeout, Access::of_process())
     }
 
     pub fn bootstrap_with(addresses: &[String], timeout: Duration, access: &Access) -> Result<Self> {
@@ -43,19 +48,38 @@ impl Connection {
     }
 
     pub fn open(address: &str, timeout: Duration) -> Result<Self> {
-        Self::open_with(address, timeout, &Access::default())
+        Self::open_with(address, timeout, Access::of_process())
     }
 
     pub fn open_with(address: &str, timeout: Duration, access: &Access) -> Result<Self> {
         let client_id = access.client_id.clone().map_or(CLIENT_ID.into(), StrBytes::from_string);
         let socket = connect(address, timeout).with_context(|| format!("cannot connect to {address}"))?;
+        let socket = match &access.dialer.tls {
+            Some(connector) => Stream::secure(socket, connector, host_of(address))
+                .map_err(explain)
+                .with_context(|| format!("cannot set up TLS with {address}"))?,
+            None => Stream::plain(socket),
+        };
+        let (versions, correlation_id) = (Vec::new(), 0);
         let mut connection =
-            Self { socket, address: address.to_owned(), client_id, versions: Vec::new(), correlation_id: 0 };
+            Self { socket, renewal: None, address: address.to_owned(), client_id, versions, correlation_id };
         // Every broker answers version 0, and later ones add nothing that we use.
         let response = connection.call_in(0, &ApiVersionsRequest::default())?;
         check_code(response.error_code, None).with_context(|| format!("{address} refused ApiVersions"))?;
         connection.versions = response.api_keys;
+        if let Some(login) = &access.dialer.sasl {
+            connection.log_in(login.clone()).with_context(|| format!("cannot log in to {address}"))?;
+        }
         Ok(connection)
+    }
+
+    fn log_in(&mut self, login: Arc<Login>) -> Result<()> {
+        let (began, (mut dialogue, mut frame)) = (Instant::now(), Dialogue::begin(login.clone()));
+        while let Some(next) = dialogue.answer(&self.exchange_frame(&frame)?)? {
+            frame = next;
+        }
+        self.renewal = dialogue.lifetime.and_then(|lifetime| Some((began.checked_add(lifetime / 5 * 4)?, login)));
+        Ok(())
     }
 
     pub fn version<R: Request>(&self) -> Result<i16> {
@@ -74,11 +98,15 @@ impl Connection {
 
     /// Sends one frame and reads one. Neither has its size prefix.
     pub fn exchange_frame(&mut self, frame: &[u8]) -> Result<Bytes> {
+        if let Some((_, login)) = self.renewal.take_if(|(due, _)| *due <= Instant::now()) {
+            self.log_in(login).context("cannot log in again")?;
+        }
         let mut frame = [&i32::try_from(frame.len())?.to_be_bytes(), frame].concat();
         self.socket.write_all(&frame).map_err(explain)?;
 
         let mut size = [0; 4];
         self.socket.read_exact(&mut size).map_err(explain)?;
+        ensure!(!looks_like_tls(size), "the listener speaks TLS; set security.protocol to SSL or SASL_SSL");
         let size = u32::from_be_bytes(size);
         ensure!(size <= MAX_RESPONSE_BYTES, "the answer is not in Kafka's plaintext protocol");
         frame.resize(size as usize, 0);
@@ -87,7 +115,7 @@ impl Connection {
     }
 
     /// Hands the socket to a caller that drives it itself.
-    pub fn into_socket(self) -> TcpStream {
+    pub fn into_socket(self) -> Stream<TcpStream> {
         self.socket
     }
 
@@ -163,6 +191,10 @@ fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
         }
     }
     Err(failure)
+}
+
+fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
 }
 
 fn explain(error: io::Error) -> anyhow::Error {

@@ -15,6 +15,7 @@ mod properties;
 mod reference;
 mod report;
 mod resources;
+mod security_scope;
 mod setting;
 mod table;
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub use group::GroupConfig;
 pub use listeners::Listener;
 pub use load::{Loaded, load, read as read_file, resolve};
 pub use machine::Machine;
+pub use security_scope::{Protocol, Scope};
 pub use topic::{Compression, TopicConfig};
 pub use transaction::TransactionConfig;
 pub use voters::VoterAddress;

@@ -24,6 +24,9 @@ pub struct Common {
     /// Brokers to ask for the partitions' leaders.
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = DEFAULT_BOOTSTRAP)]
     pub bootstrap: Vec<String>,
+    /// A Kafka client's properties file, for its TLS and SASL settings.
+    #[arg(long, value_name = "FILE")]
+    pub command_config: Option<PathBuf>,
     /// Created if it is missing, unless only reading.
     #[arg(long, default_value = DEFAULT_TOPIC)]
     pub topic: String,
@@ -177,6 +180,9 @@ pub struct Committed {
     /// Brokers to ask for the groups' coordinators.
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = DEFAULT_BOOTSTRAP)]
     pub bootstrap: Vec<String>,
+    /// A Kafka client's properties file, for its TLS and SASL settings.
+    #[arg(long, value_name = "FILE")]
+    pub command_config: Option<PathBuf>,
     /// The topic that `commit` was given.
     #[arg(long, default_value = DEFAULT_TOPIC)]
     pub topic: String,

@@ -96,7 +96,7 @@ impl Consumer {
             if !self.link.inbox.readable() {
                 break;
             }
-            self.link.inbox.fill(&self.link.socket, self.wanted)?;
+            self.link.inbox.fill(&mut self.link.socket, self.wanted)?;
             if self.take_arrivals(checker, &mut deliver)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }

@@ -4,7 +4,8 @@ use std::io::{ErrorKind, Read};
 
 use anyhow::{Result, bail};
 use mio::event::Event;
-use mio::net::TcpStream;
+
+use super::link::Socket;
 
 /// From this size on, a read stops just after the piece that is wanted, so that little is left over to move.
 const LARGE_PIECE: usize = 32 << 10;
@@ -35,7 +36,7 @@ impl Inbox {
     }
 
     /// Reads once, making room for `wanted` unread bytes in one piece, which must be more than are here.
-    pub fn fill(&mut self, mut socket: &TcpStream, wanted: usize) -> Result<()> {
+    pub fn fill(&mut self, socket: &mut Socket, wanted: usize) -> Result<()> {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
@@ -49,7 +50,8 @@ impl Inbox {
             Ok(count) => {
                 self.end += count;
                 // A short read emptied the socket. More bytes bring a new event; a close already seen does not.
-                self.readable = self.end == limit || self.closing;
+                // TLS gives whole records only, so its reads are short whatever the socket holds.
+                self.readable = self.end == limit || self.closing || socket.has_tls();
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
             Err(error) => bail!("the connection failed: {error}"),

@@ -10,11 +10,16 @@ use mio::{Interest, Registry, Token};
 
 use super::inbox::Inbox;
 use super::stall::Stall;
-use crate::client::Connection;
+use crate::client::{Access, Connection, Stream};
+
+/// For the handshakes of a connection that replaces another, which hold up the event loop.
+const REDIAL_TIME: Duration = Duration::from_secs(1);
+
+pub type Socket = Stream<TcpStream>;
 
 pub struct Link {
     pub address: String,
-    pub socket: TcpStream,
+    pub socket: Socket,
     pub inbox: Inbox,
     pub stall: Stall,
     correlation_id: i32,
@@ -23,24 +28,27 @@ pub struct Link {
 impl Link {
     pub fn open(address: &str, timeout: Duration, read_size: usize) -> Result<Self> {
         let socket = Connection::open(address, timeout)?.into_socket();
-        socket.set_nonblocking(true)?;
-        Ok(Self::new(address, TcpStream::from_std(socket), read_size))
+        socket.wire.set_nonblocking(true)?;
+        Ok(Self::new(address, socket.map(TcpStream::from_std), read_size))
     }
 
-    /// Does not wait: a failure to connect shows at a later read or write.
-    pub fn dial(address: &str, resolved: SocketAddr, read_size: usize) -> io::Result<Self> {
+    /// In plaintext it does not wait: a failure to connect shows at a later read or write.
+    pub fn dial(address: &str, resolved: SocketAddr, read_size: usize) -> Result<Self> {
+        if !Access::of_process().is_plaintext() {
+            return Self::open(address, REDIAL_TIME, read_size);
+        }
         let socket = TcpStream::connect(resolved)?;
         socket.set_nodelay(true)?;
-        Ok(Self::new(address, socket, read_size))
+        Ok(Self::new(address, Stream::plain(socket), read_size))
     }
 
-    fn new(address: &str, socket: TcpStream, read_size: usize) -> Self {
+    fn new(address: &str, socket: Socket, read_size: usize) -> Self {
         let (inbox, stall) = (Inbox::new(read_size), Stall::default());
         Self { address: address.to_owned(), socket, inbox, stall, correlation_id: 0 }
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
-        registry.register(&mut self.socket, token, Interest::READABLE | Interest::WRITABLE)
+        registry.register(&mut self.socket.wire, token, Interest::READABLE | Interest::WRITABLE)
     }
 
     pub fn next_correlation_id(&mut self) -> i32 {

@@ -36,7 +36,11 @@ pub(super) mod units;
 mod worker;
 mod writers;
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::client::Access;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -59,7 +63,23 @@ pub enum Command {
     Loopback(args::Loopback),
 }
 
+impl Command {
+    fn client_settings(&self) -> Option<&Path> {
+        match self {
+            Self::Produce(args) | Self::EndToEnd(args) => args.common.command_config.as_deref(),
+            Self::Consume(args) => args.common.command_config.as_deref(),
+            Self::Commit(args) => args.common.command_config.as_deref(),
+            Self::Committed(args) => args.command_config.as_deref(),
+            Self::Assign(_) | Self::Loopback(_) => None,
+        }
+    }
+}
+
 pub fn run(command: Command) -> Result<()> {
+    if let Some(file) = command.client_settings() {
+        let properties = Vec::from_iter(java_properties::read(std::fs::File::open(file)?)?);
+        Access::from_properties(&properties).with_context(|| file.display().to_string())?.use_in_process();
+    }
     match command {
         Command::Produce(args) => report::print(&measure::run(plan::produce(&args)?, &args.common)?, args.common.json),
         Command::Consume(args) => report::print(&measure::run(plan::consume(&args)?, &args.common)?, args.common.json),

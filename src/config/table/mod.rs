@@ -6,6 +6,7 @@ mod ignored;
 mod log;
 mod node;
 mod refused;
+pub(super) mod security;
 mod transaction;
 
 use std::collections::BTreeMap;

@@ -82,7 +82,7 @@ impl Sender for Committer {
     fn read(&mut self, _leg: usize, event: &Event, done: Done) -> Result<()> {
         self.link.inbox.on_event(event);
         while self.link.inbox.readable() {
-            self.link.inbox.fill(&self.link.socket, self.link.inbox.unread().len() + 1)?;
+            self.link.inbox.fill(&mut self.link.socket, self.link.inbox.unread().len() + 1)?;
             let mut input = self.link.inbox.unread();
             let unanswered = self.in_flight.len();
             while let Some(answer) = take_frame(&mut input)? {

@@ -34,7 +34,7 @@ impl Leg {
     }
 
     pub fn flush(&mut self, templates: &Templates) -> Result<()> {
-        self.outbox.flush(&self.link.socket, templates).context("the connection failed")
+        self.outbox.flush(&mut self.link.socket, templates).context("the connection failed")
     }
 
     /// For batches that get no answer.

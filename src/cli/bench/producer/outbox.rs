@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Write};
 
 use bytes::{Buf, BytesMut};
-use mio::net::TcpStream;
 
+use crate::cli::bench::link::Socket;
 use crate::cli::bench::request::Templates;
 
 const REQUESTS_PER_WRITE: usize = 32;
@@ -34,7 +34,7 @@ impl Outbox {
     }
 
     /// Writes until all has gone or the socket is full.
-    pub fn flush(&mut self, socket: &TcpStream, templates: &Templates) -> io::Result<()> {
+    pub fn flush(&mut self, socket: &mut Socket, templates: &Templates) -> io::Result<()> {
         while !self.queue.is_empty() {
             match self.send(socket, templates) {
                 Ok(count) => self.advance(count, templates),
@@ -46,7 +46,7 @@ impl Outbox {
     }
 
     /// By copy: over loopback, sendfile cost the generator twice as much, and the broker more too.
-    fn send(&self, mut socket: &TcpStream, templates: &Templates) -> io::Result<usize> {
+    fn send(&self, socket: &mut Socket, templates: &Templates) -> io::Result<usize> {
         let mut slices = [IoSlice::new(&[]); 2 * REQUESTS_PER_WRITE];
         let mut heads = &self.heads[..];
         for (pair, &variant) in slices.chunks_exact_mut(2).zip(&self.queue) {

@@ -1,0 +1,15 @@
+//! OAUTHBEARER (RFC 7628) with signed JSON Web Tokens.
+
+mod keys;
+mod source;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod validator;
+
+pub use tokens::Tokens;
+pub use validator::Validator;
+
+/// Ends each field of a client's first message, and the message itself.
+const SEPARATOR: char = '\x01';
+const POISONED: &str = "no thread panics while it holds the lock";
