@@ -2,20 +2,45 @@
 
 mod bench;
 mod config;
+mod exit;
+mod files;
+mod group;
+mod log;
+mod manual;
+mod output;
+mod quota;
+mod records;
+mod remote;
 mod serve;
+mod topic;
 mod tune;
+mod values;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use self::remote::{Family, Single};
 
 /// A Kafka-compatible broker: one thread per core, io_uring and direct I/O.
 #[derive(Parser)]
-#[command(name = "bobbin", version)]
+#[command(name = "bobbin", version, after_help = exit::HELP)]
 enum Command {
     /// Run a broker.
     Serve(serve::Args),
-    /// Work with settings files.
+    /// Create, inspect, change and delete topics.
+    Topic(Family<topic::Command>),
+    /// Write each line of standard input to a topic.
+    Produce(Single<records::produce::Args>),
+    /// Print a topic's records.
+    Consume(Single<records::consume::Args>),
+    /// Inspect consumer groups and move their offsets.
+    Group(Family<group::Command>),
+    /// Limit the rates of users and clients.
+    Quota(Family<quota::Command>),
+    /// Read segment files, without a broker.
+    Log(log::Args),
+    /// Read and change settings, or check a settings file.
     #[command(subcommand)]
     Config(config::Command),
     /// Put load on a Kafka-compatible broker and measure it.
@@ -24,20 +49,36 @@ enum Command {
     /// Check and tune the host, and measure a disk.
     #[command(subcommand)]
     Tune(tune::Command),
+    /// Print a completion script for a shell.
+    Completions(manual::Completions),
+    /// Print or write the man pages.
+    Man(manual::Man),
 }
 
 pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(args),
+        Command::Topic(family) => family.run(topic::run),
+        Command::Produce(single) => single.run(records::produce::run),
+        Command::Consume(single) => single.run(records::consume::run),
+        Command::Group(family) => family.run(group::run),
+        Command::Quota(family) => family.run(quota::run),
+        Command::Log(args) => log::run(args),
         Command::Config(command) => config::run(command),
         Command::Bench(command) => bench::run(*command),
         Command::Tune(command) => return tune::run(command),
+        Command::Completions(args) => manual::completions(args, Command::command()),
+        Command::Man(args) => manual::man(args, Command::command()),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    exit::conclude(outcome)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_arguments_clash() {
+        Command::command().debug_assert();
     }
 }

@@ -2,11 +2,23 @@
 
 mod access;
 pub mod admin;
+mod cluster;
 mod connection;
+pub mod coordinator;
+pub mod durability;
+pub mod failure;
 pub mod groups;
+pub mod layout;
 pub mod leaders;
+pub mod moves;
+pub mod offsets;
+pub mod producer;
+pub mod reader;
+pub mod records;
+pub mod settings;
 mod stream;
 
 pub use access::Access;
+pub use cluster::Cluster;
 pub use connection::{Connection, check_code, encode_request, error_of, set_correlation_id};
 pub use stream::Stream;

@@ -34,6 +34,8 @@ pub use group::GroupConfig;
 pub use listeners::Listener;
 pub use load::{Loaded, load, read as read_file, resolve};
 pub use machine::Machine;
+pub use properties::{decode as decode_text, parse as parse_properties};
+pub use report::Report;
 pub use security_scope::{Protocol, Scope};
 pub use topic::{Compression, TopicConfig};
 pub use transaction::TransactionConfig;

@@ -50,7 +50,7 @@ impl<'a> Record<'a> {
 }
 
 #[inline(always)]
-pub(super) fn nullable_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+pub fn nullable_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint::read_i32(input)? {
         -1 => Some(None),
         len => input.split_off(..usize::try_from(len).ok()?).map(Some),

@@ -43,6 +43,7 @@ use std::time::Duration;
 
 pub use aborted::Aborted;
 pub use layout::METADATA_LOG;
+pub use layout::segment_base;
 pub use log::{Log, Unavailable};
 pub use producers::{MAX_PRODUCERS, ProducerSummary, Producers, RecentBatch};
 pub use records::{ReadLimit, Records};

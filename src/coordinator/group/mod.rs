@@ -11,13 +11,14 @@ mod messages;
 mod migration;
 mod offsets;
 mod pending;
-mod records;
+pub mod records;
 mod state;
 mod sweep;
 #[cfg(test)]
 mod tests;
 
 pub use self::consumer::{Finished, Job, check_pattern, compile_pattern};
+pub use self::embedded::{PROTOCOL_TYPE, Share};
 pub use self::machine::{Census, Groups};
 pub use self::messages::{Answer, Client, Denial, Filter, Request, Response};
 use super::Name;

@@ -10,6 +10,7 @@ mod tests;
 
 pub use self::machine::{Census, Transactions};
 pub use self::messages::{Answer, End, Enlist, Filter, Init, Listed, Marking, Request, Response};
+pub use self::records::decode;
 pub use self::state::{LAST_EPOCH, Phase, State};
 
 pub const TRANSACTIONS_TOPIC: &str = crate::metadata::Topic::TRANSACTIONS;

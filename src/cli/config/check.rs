@@ -1,24 +1,20 @@
-//! `bobbin config`: settings files, without starting a node.
+//! `bobbin config check`: settings files, without starting a node.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use crate::config::{self, BrokerConfig, Loaded};
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Give the verdict on a settings file that start-up would give on this machine.
-    Check {
-        /// A Kafka server.properties file.
-        file: PathBuf,
-        /// A setting that wins over the file. May be repeated.
-        #[arg(long = "override", value_name = "KEY=VALUE")]
-        overrides: Vec<String>,
-    },
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Kafka server.properties file.
+    file: PathBuf,
+    /// A setting that wins over the file. May be repeated.
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
 }
 
-pub fn run(command: Command) -> anyhow::Result<()> {
-    let Command::Check { file, overrides } = command;
+pub fn run(Args { file, overrides }: Args) -> anyhow::Result<()> {
     let Loaded { config, warnings } = config::load(Some(&file), &overrides)?;
     let printed = warnings
         .iter()

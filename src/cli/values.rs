@@ -1,0 +1,106 @@
+//! Values that several commands take as arguments.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use anyhow::Result;
+use jiff::tz::Offset;
+use jiff::{Span, Timestamp, civil};
+
+use crate::client::layout::{Layout, TopicPartition};
+
+/// Epoch milliseconds have had this many digits since 1973, and epoch seconds never will.
+const MILLISECOND_DIGITS: usize = 12;
+
+pub fn key_value(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or_else(|| "expected KEY=VALUE".to_owned())
+}
+
+/// A moment, in milliseconds since 1970. As in Kafka's tools, one without a zone is in UTC.
+pub fn datetime(text: &str) -> Result<i64, String> {
+    let moment = if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        text.parse().ok().filter(|_| text.len() >= MILLISECOND_DIGITS)
+    } else {
+        let in_utc = || Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+        // A zone's name with no offset would be ignored.
+        text.parse().ok().or_else(|| in_utc().filter(|_| !text.contains('['))).map(Timestamp::as_millisecond)
+    };
+    moment.ok_or_else(|| {
+        "expected a time such as 2025-03-01T12:00:00 (UTC), 2025-03-01T12:00+01:00 or milliseconds since 1970"
+            .to_owned()
+    })
+}
+
+/// The moment that lies so long ago.
+pub fn ago(text: &str) -> Result<i64, String> {
+    let span = text.parse::<Span>().ok().filter(|span| !span.is_negative());
+    let moment = span.and_then(|span| Offset::UTC.to_datetime(Timestamp::now()).checked_sub(span).ok());
+    let moment = moment.and_then(|moment| Offset::UTC.to_timestamp(moment).ok());
+    moment.map(Timestamp::as_millisecond).ok_or_else(|| "expected a duration such as 90s, 15m, 2d or PT1H".to_owned())
+}
+
+pub fn datetime_or_ago(text: &str) -> Result<i64, String> {
+    datetime(text).or_else(|why| ago(text).map_err(|_| format!("{why}, or a duration such as 15m or 2d")))
+}
+
+/// `None` for a record that has no time.
+pub fn format_time(ms: i64) -> Option<String> {
+    Timestamp::from_millisecond(ms).ok().filter(|_| ms >= 0).map(|time| format!("{time:.3}"))
+}
+
+/// `orders` or `orders:0,2`.
+#[derive(Clone)]
+pub struct Selection {
+    pub topic: String,
+    indexes: Option<Vec<i32>>,
+}
+
+impl FromStr for Selection {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((topic, list)) = text.split_once(':') else { return Ok(Self { topic: text.into(), indexes: None }) };
+        let indexes = list.split(',').map(|index| index.trim().parse()).collect::<Result<_, _>>();
+        let indexes = indexes.map_err(|_| "expected a topic, or a topic and partitions as in orders:0,2".to_owned())?;
+        Ok(Self { topic: topic.to_owned(), indexes: Some(indexes) })
+    }
+}
+
+/// The partitions that `selections` name, each once. All must exist.
+pub fn select(selections: &[Selection], layout: &Layout) -> Result<Vec<TopicPartition>> {
+    let mut selected = BTreeSet::new();
+    for Selection { topic, indexes } in selections {
+        let all = layout.topic(topic)?.partitions.keys();
+        for index in indexes.clone().unwrap_or_else(|| all.copied().collect()) {
+            let name = TopicPartition::new(topic, index);
+            layout.partition(&name)?;
+            selected.insert(name);
+        }
+    }
+    Ok(selected.into_iter().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_spelling_of_a_moment_gives_the_same_and_unclear_ones_are_refused() {
+        for text in ["2024-01-02", "2024-01-02T00:00:00.000", "2024-01-02 01:00+01:00", "1704153600000"] {
+            assert_eq!(datetime(text), Ok(1_704_153_600_000), "{text}");
+        }
+        for text in ["", "01/02/2024", "1704153600", "20240102", "2024-01-02T00:00[Asia/Tokyo]"] {
+            assert!(datetime(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_count_back_from_now() {
+        for text in ["1d", "24h", "P1D", "PT1440M"] {
+            let back = -ago(text).unwrap() + Timestamp::now().as_millisecond();
+            assert_eq!(back / 60_000, 24 * 60, "{text}");
+        }
+        assert!(ago("-1h").is_err() && ago("5").is_err());
+    }
+}
