@@ -1,4 +1,4 @@
-//! Exit codes. docs/commands.md promises them to scripts.
+//! Exit codes, beside clap's own 2. docs/commands.md promises them to scripts.
 
 use std::io;
 use std::process::ExitCode;
@@ -7,8 +7,6 @@ use super::output::{escape, note};
 use crate::client::failure::Unreachable;
 
 const FAILURE: u8 = 1;
-/// The same as clap's.
-const USAGE: u8 = 2;
 const NO: u8 = 3;
 const UNREACHABLE: u8 = 4;
 
@@ -29,11 +27,6 @@ pub struct No(pub String);
 #[error("the output was closed")]
 struct ReaderLeft;
 
-/// A mistake in the arguments that clap cannot see.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
-
 pub fn output_error(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => ReaderLeft.into(),
@@ -49,9 +42,5 @@ pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
         return NO.into();
     }
     format!("error: {error:#}").split('\n').for_each(|line| note(escape(line)));
-    ExitCode::from(match error {
-        _ if error.is::<Usage>() => USAGE,
-        _ if error.is::<Unreachable>() => UNREACHABLE,
-        _ => FAILURE,
-    })
+    ExitCode::from(if error.is::<Unreachable>() { UNREACHABLE } else { FAILURE })
 }

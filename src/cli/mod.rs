@@ -1,6 +1,7 @@
 //! The command line.
 
 mod bench;
+mod cluster;
 mod config;
 mod exit;
 mod files;
@@ -8,7 +9,9 @@ mod group;
 mod log;
 mod manual;
 mod output;
+mod partition;
 mod quota;
+mod reassign;
 mod records;
 mod remote;
 mod serve;
@@ -36,6 +39,12 @@ enum Command {
     Consume(Single<records::consume::Args>),
     /// Inspect consumer groups and move their offsets.
     Group(Family<group::Command>),
+    /// Check the cluster, and move leaders, replicas and votes between its nodes.
+    Cluster(Family<cluster::Command>),
+    /// Move replicas by a plan in Kafka's JSON.
+    Reassign(Family<reassign::Command>),
+    /// Bring back a partition that has no safe leader.
+    Partition(Family<partition::Command>),
     /// Limit the rates of users and clients.
     Quota(Family<quota::Command>),
     /// Read segment files, without a broker.
@@ -62,6 +71,9 @@ pub fn run() -> ExitCode {
         Command::Produce(single) => single.run(records::produce::run),
         Command::Consume(single) => single.run(records::consume::run),
         Command::Group(family) => family.run(group::run),
+        Command::Cluster(family) => family.run(cluster::run),
+        Command::Reassign(family) => family.run(reassign::run),
+        Command::Partition(family) => family.run(partition::run),
         Command::Quota(family) => family.run(quota::run),
         Command::Log(args) => log::run(args),
         Command::Config(command) => config::run(command),

@@ -10,6 +10,8 @@ pub mod failure;
 pub mod groups;
 pub mod layout;
 pub mod leaders;
+pub mod log_dirs;
+pub mod members;
 pub mod moves;
 pub mod offsets;
 pub mod producer;
