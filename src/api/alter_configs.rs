@@ -11,11 +11,12 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Api;
-use super::describe_configs::{BROKER, GROUP, TOPIC};
+use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC};
 use super::shapes::{verdict, without_repeats};
 use crate::config::Edit;
 use crate::controller::{Command, Configure, Rejection};
 use crate::env::Env;
+use crate::logging;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -77,19 +78,39 @@ impl<E: Env> Api<E> {
         validate_only: bool,
     ) -> impl Iterator<Item = (Resource, (i16, Option<StrBytes>))> {
         let resources = without_repeats(resources, |resource| (resource.kind, resource.name.clone()));
-        let commands = resources.iter().map(|(resource, unique)| {
-            unique.clone()?;
-            let change =
-                Configure { name: resource.name.to_string(), replaces, edits: edits(resource)?, validate_only };
+        let (mut commands, mut local) = (Vec::new(), Vec::new());
+        for (resource, unique) in &resources {
+            let (name, edits) = (resource.name.to_string(), unique.clone().and_then(|()| edits(resource)));
+            let change = edits.map(|edits| Configure { name, replaces, edits, validate_only });
             match resource.kind {
-                TOPIC => Ok(Command::ConfigureTopic(change)),
-                GROUP => Ok(Command::ConfigureGroup(change)),
-                BROKER => Err(invalid("A broker's settings change only in its file, with a restart.".to_owned())),
-                other => Err(invalid(format!("Resources of type {other} have no settings here."))),
+                TOPIC => commands.push(change.map(Command::ConfigureTopic)),
+                GROUP => commands.push(change.map(Command::ConfigureGroup)),
+                BROKER => commands.push(change.map(Command::ConfigureBroker)),
+                LOGGERS => local.push(change.and_then(|change| self.configure_loggers(&change))),
+                other => commands.push(Err(invalid(format!("Resources of type {other} have no settings here.")))),
             }
+        }
+        let (mut decided, mut local) =
+            (self.run_commands(commands).await.into_iter().map(|it| it.map(drop)), local.into_iter());
+        resources.into_iter().map(move |(resource, _)| {
+            let outcome = if resource.kind == LOGGERS { local.next() } else { decided.next() };
+            (resource, verdict(&outcome.expect("each resource has an outcome")))
+        })
+    }
+
+    fn configure_loggers(&self, change: &Configure) -> Result<(), Rejection> {
+        let node = self.shard.config.node_id.0;
+        if change.name != node.to_string() {
+            return Err(invalid(format!("This is broker {node}, and each broker sets its own loggers.")));
+        }
+        if change.replaces || change.edits.values().any(|edit| matches!(edit, Edit::Append(_) | Edit::Subtract(_))) {
+            return Err(invalid("A logger's level is set or deleted, by IncrementalAlterConfigs.".to_owned()));
+        }
+        let levels = change.edits.iter().map(|(target, edit)| match edit {
+            Edit::Set(level) => (target.as_str(), Some(level.as_str())),
+            _ => (target.as_str(), None),
         });
-        let outcomes = self.run_commands(commands).await;
-        resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| (resource, verdict(&outcome)))
+        logging::change(levels, change.validate_only).map_err(|why| Rejection::new(ErrorCode::InvalidConfig, why))
     }
 }
 

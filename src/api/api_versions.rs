@@ -23,8 +23,7 @@ pub fn serve(
     mut call: Call,
     served: &[(ApiKey, RangeInclusive<i16>)],
     features: Option<Features>,
-    out: &mut Output,
-) -> Result<(), Fatal> {
+) -> Result<Output, Fatal> {
     let mut response = ApiVersionsResponse::default();
     if !VERSIONS.contains(&call.version) {
         call.version = 0;
@@ -42,7 +41,7 @@ pub fn serve(
             response.finalized_features_epoch = broker_epoch;
         }
     }
-    call.respond(out, &response)
+    call.answer(response)
 }
 
 fn advertised(api: ApiKey, versions: &RangeInclusive<i16>) -> ApiVersion {

@@ -28,7 +28,9 @@ impl Audience {
     }
 
     pub fn offline_replicas(&self, partition: &Partition) -> Vec<BrokerId> {
-        let is_offline = |node: &&NodeId| !self.reachable.contains(node) || partition.last_known == Some(**node);
+        let is_offline = |node: &&NodeId| {
+            !self.reachable.contains(node) || partition.last_known == Some(**node) || partition.offline.contains(node)
+        };
         partition.replicas.iter().filter(is_offline).map(|node| BrokerId(node.0)).collect()
     }
 }

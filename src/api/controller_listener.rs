@@ -7,7 +7,7 @@ use kafka_protocol::messages::{ApiKey, BrokerId, DescribeClusterRequest, Describ
 
 use super::describe_cluster::CONTROLLERS;
 use super::shapes::{self, CLUSTER_OPERATIONS, broker_id, text};
-use super::{Call, Fatal, api_versions, describe_cluster, describe_quorum};
+use super::{Call, Fatal, api_versions, describe_cluster, describe_quorum, voters};
 use crate::config::ClusterConfig;
 use crate::controller::quorum::Quorum;
 use crate::controller::service::Service;
@@ -19,23 +19,30 @@ const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::ApiVersions, api_versions::VERSIONS),
     (ApiKey::DescribeQuorum, describe_quorum::VERSIONS),
     (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
+    (ApiKey::AddRaftVoter, voters::VERSIONS),
+    (ApiKey::RemoveRaftVoter, voters::VERSIONS),
 ];
 
-pub fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call) -> Result<Output, Fatal> {
-    let (cluster, quorum, mut out) = (&controller.config.cluster, &controller.quorum, Output::default());
+pub async fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call) -> Result<Output, Fatal> {
+    let (cluster, quorum, image) = (&controller.config.cluster, &controller.quorum, controller.quorum.image());
     match call.api {
-        ApiKey::ApiVersions => api_versions::serve(call, SERVED, None, &mut out)?,
+        ApiKey::ApiVersions => api_versions::serve(call, SERVED, None),
         ApiKey::DescribeQuorum => {
             let (status, now_ms) = (controller.status().ok_or_else(|| quorum.status()), controller.env.wall_ms());
-            let response = describe_quorum::describe(&call.decode()?, call.version, cluster, status.as_ref(), now_ms);
-            call.respond(&mut out, &response)?;
+            call.answer(describe_quorum::describe(
+                &call.decode()?,
+                call.version,
+                (cluster, &image),
+                status.as_ref(),
+                now_ms,
+            ))
         }
-        ApiKey::DescribeCluster => {
-            call.respond(&mut out, &describe_controllers(&call.decode()?, cluster, quorum))?;
+        ApiKey::DescribeCluster => call.answer(describe_controllers(&call.decode()?, cluster, quorum)),
+        ApiKey::AddRaftVoter | ApiKey::RemoveRaftVoter => {
+            voters::serve(&call, &image, async |change| controller.change_voters(change).await).await
         }
-        other => return Err(Fatal::NotServed { key: other as i16, version: call.version }),
+        other => Err(Fatal::NotServed { key: other as i16, version: call.version }),
     }
-    Ok(out)
 }
 
 fn describe_controllers<E: Env>(
@@ -48,9 +55,9 @@ fn describe_controllers<E: Env>(
         let response = response.with_error_code(ErrorCode::MismatchedEndpointType.code());
         return response.with_error_message(Some("This endpoint is a controller's.".into()));
     }
-    let voters = cluster.voters.iter().map(|voter| {
-        let described = DescribeClusterBroker::default().with_broker_id(BrokerId(voter.node.0));
-        described.with_host(text(&voter.host)).with_port(voter.port.into())
+    let voters = describe_quorum::addresses(cluster, &quorum.image()).into_iter().map(|(node, address)| {
+        let described = DescribeClusterBroker::default().with_broker_id(BrokerId(node.0));
+        described.with_host(text(&address.host)).with_port(address.port.into())
     });
     let operations = shapes::operations(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS);
     response

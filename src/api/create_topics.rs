@@ -23,7 +23,7 @@ const MAX_TOPICS: usize = 10_000;
 impl<E: Env> Api<E> {
     pub(super) async fn create_topics(&self, call: Call) -> Result<Output, Fatal> {
         let request: CreateTopicsRequest = call.decode()?;
-        let (config, is_too_many) = (self.shard.config.clone(), request.topics.len() > MAX_TOPICS);
+        let (config, is_too_many) = (self.shard.view().config.clone(), request.topics.len() > MAX_TOPICS);
         let mut topics = Vec::new();
         for (topic, unique) in without_repeats(request.topics, |topic| topic.name.clone()) {
             let checked = match is_too_many {
@@ -89,7 +89,7 @@ fn describe(name: TopicName, made: Result<(Id, NewTopic), Rejection>, config: &B
     let Ok((id, topic)) = made else { return result };
     let settings = config.describe_topic(&topic.overrides).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
-            .with_name(setting.name.into())
+            .with_name(setting.name.into_owned().into())
             .with_value(setting.value.map(Into::into))
             .with_read_only(setting.read_only)
             .with_config_source(setting.source)

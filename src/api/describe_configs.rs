@@ -1,4 +1,4 @@
-//! DescribeConfigs, for topics, groups and this broker. An empty broker name asks for the cluster's dynamic defaults.
+//! DescribeConfigs, for topics, groups, this broker and its loggers. An empty broker name asks for the cluster's dynamic defaults.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -14,6 +14,7 @@ use super::{Api, Call, Fatal};
 use crate::config::{BrokerConfig, Described, Synonym};
 use crate::controller::{Rejection, check_topic_name};
 use crate::env::Env;
+use crate::logging;
 use crate::metadata::Image;
 use crate::protocol::output::Output;
 use crate::types::ErrorCode;
@@ -23,20 +24,21 @@ pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 pub const ENTRIES_PER_TOPIC: usize = 40;
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const LOGGERS: i8 = 8;
 pub const GROUP: i8 = 32;
 
 impl<E: Env> Api<E> {
     pub(super) async fn describe_configs(&self, call: Call) -> Result<Output, Fatal> {
         let request: DescribeConfigsRequest = call.decode()?;
-        let (view, config) = (self.shard.view(), self.shard.config.clone());
+        let view = self.shard.view();
         self.respond_sized(call, request.resources.len() * ENTRIES_PER_TOPIC, move || {
             let resources = without_repeats(request.resources, |r| (r.resource_type, r.resource_name.clone()));
             let results = resources.into_iter().map(|(resource, _)| {
-                let settings = settings_of(&resource, &view.image, &config);
+                let settings = settings_of(&resource, &view.image, &view.config);
                 let (code, message) = verdict(&settings);
                 let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
                 let asked =
-                    settings.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(setting.name));
+                    settings.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&*setting.name));
                 DescribeConfigsResult::default()
                     .with_error_code(code)
                     .with_error_message(message)
@@ -66,9 +68,12 @@ fn settings_of(
         }
         GROUP if name.is_empty() => Err(Rejection::new(ErrorCode::InvalidRequest, "The group id is empty.")),
         GROUP => Ok(config.describe_group(image.group_overrides.get(name).map(AsRef::as_ref))),
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name.is_empty() => Ok(config.describe_cluster_defaults()),
         BROKER if name == node.to_string() => Ok(config.describe_broker()),
-        BROKER => Err(Rejection::new(ErrorCode::InvalidRequest, format!("This is broker {node}, not {name:?}."))),
+        LOGGERS if name == node.to_string() => Ok(logging::levels().into_iter().map(Described::logger).collect()),
+        BROKER | LOGGERS => {
+            Err(Rejection::new(ErrorCode::InvalidRequest, format!("This is broker {node}, not {name:?}.")))
+        }
         other => {
             Err(Rejection::new(ErrorCode::InvalidRequest, format!("Resources of type {other} have no settings here.")))
         }
@@ -80,7 +85,7 @@ fn describe(setting: Described, with_synonyms: bool, with_documentation: bool) -
         DescribeConfigsSynonym::default().with_name(name.into()).with_value(value.map(Into::into)).with_source(source)
     };
     DescribeConfigsResourceResult::default()
-        .with_name(setting.name.into())
+        .with_name(setting.name.into_owned().into())
         .with_value(setting.value.map(Into::into))
         .with_read_only(setting.read_only)
         .with_config_source(setting.source)

@@ -1,6 +1,7 @@
 //! DescribeQuorum. Any broker answers, by asking the active controller. Offsets are indexes in the Raft log, whose
 //! entries hold many records each.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
@@ -8,11 +9,12 @@ use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumRe
 
 use super::Api;
 use super::shapes::{broker_id, text, topic_name};
-use crate::config::ClusterConfig;
+use crate::config::{Address, ClusterConfig};
 use crate::controller::quorum::{Member, Status};
 use crate::controller::{Command, Outcome};
 use crate::env::Env;
-use crate::types::ErrorCode;
+use crate::metadata::{Image, Office};
+use crate::types::{ErrorCode, NodeId};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 const TOPIC: &str = "__cluster_metadata";
@@ -26,7 +28,8 @@ impl<E: Env> Api<E> {
     ) -> DescribeQuorumResponse {
         match self.shard.command(Command::DescribeQuorum).await {
             Ok(Outcome::Quorum(status)) => {
-                describe(request, version, &self.shard.config.cluster, Ok(&status), self.shard.env.wall_ms())
+                let nodes = (&self.shard.config.cluster, &self.shard.view().image);
+                describe(request, version, nodes, Ok(&status), self.shard.env.wall_ms())
             }
             _ => DescribeQuorumResponse::default()
                 .with_error_code(ErrorCode::RequestTimedOut.code())
@@ -39,7 +42,7 @@ impl<E: Env> Api<E> {
 pub(super) fn describe(
     request: &DescribeQuorumRequest,
     version: i16,
-    cluster: &ClusterConfig,
+    (cluster, image): (&ClusterConfig, &Image),
     status: Result<&Status, &Status>,
     now_ms: i64,
 ) -> DescribeQuorumResponse {
@@ -68,7 +71,11 @@ pub(super) fn describe(
         Err(_) => partition.with_error_code(ErrorCode::NotLeaderOrFollower.code()),
     };
     let topic = TopicData::default().with_topic_name(topic_name(TOPIC)).with_partitions(vec![partition]);
-    response.with_topics(vec![topic]).with_nodes(if version >= DIRECTORIES_FROM { nodes(cluster) } else { Vec::new() })
+    response.with_topics(vec![topic]).with_nodes(if version >= DIRECTORIES_FROM {
+        nodes(cluster, image)
+    } else {
+        Vec::new()
+    })
 }
 
 fn state(member: &Member, status: &Status, version: i16, now_ms: i64) -> ReplicaState {
@@ -82,11 +89,20 @@ fn state(member: &Member, status: &Status, version: i16, now_ms: i64) -> Replica
         .with_last_caught_up_timestamp(if member.matched >= status.committed { heard_at } else { -1 })
 }
 
-fn nodes(cluster: &ClusterConfig) -> Vec<Node> {
+/// Of the voters, and of the observers that have never been voters.
+pub(super) fn addresses(cluster: &ClusterConfig, image: &Image) -> BTreeMap<NodeId, Address> {
+    let listed = cluster.voters.iter().filter(|voter| voter.address.can_be_dialled());
+    let listed = listed.filter(|voter| !image.controllers.contains_key(&voter.node));
+    let known = image.controllers.iter().filter(|(_, controller)| controller.office != Office::Dismissed);
+    let known = known.map(|(&node, controller)| (node, controller.address()));
+    listed.map(|voter| (voter.node, voter.address.clone())).chain(known).collect()
+}
+
+fn nodes(cluster: &ClusterConfig, image: &Image) -> Vec<Node> {
     let name = cluster.controller_listeners.first().map_or("CONTROLLER", |listener| &listener.name);
-    let reachable = cluster.voters.iter().filter(|voter| voter.port != 0).map(|voter| {
-        let listener = Listener::default().with_name(text(name)).with_host(text(&voter.host)).with_port(voter.port);
-        Node::default().with_node_id(BrokerId(voter.node.0)).with_listeners(vec![listener])
+    let reachable = addresses(cluster, image).into_iter().map(|(node, Address { host, port })| {
+        let listener = Listener::default().with_name(text(name)).with_host(host.into()).with_port(port);
+        Node::default().with_node_id(BrokerId(node.0)).with_listeners(vec![listener])
     });
     reachable.collect()
 }

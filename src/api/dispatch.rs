@@ -1,14 +1,16 @@
 //! From a frame to its handler. One table here says which requests and versions are served.
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{Either, join_all, ready};
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+use kafka_protocol::protocol::Decodable;
 
+use super::answer::Answer;
+use super::usage::Served;
 use super::*;
 use crate::controller::{Command, Outcome, Rejection};
 use crate::protocol::guard::{self, ShapeError};
@@ -36,6 +38,16 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::WriteTxnMarkers, write_txn_markers::VERSIONS),
     (ApiKey::DescribeQuorum, describe_quorum::VERSIONS),
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
+    (ApiKey::AlterPartitionReassignments, reassignments::ALTER_VERSIONS),
+    (ApiKey::ListPartitionReassignments, reassignments::LIST_VERSIONS),
+    (ApiKey::DescribeLogDirs, log_dirs::DESCRIBE_VERSIONS),
+    (ApiKey::AlterReplicaLogDirs, log_dirs::ALTER_VERSIONS),
+    (ApiKey::DescribeClientQuotas, client_quotas::VERSIONS),
+    (ApiKey::AlterClientQuotas, client_quotas::VERSIONS),
+    (ApiKey::ListConfigResources, list_config_resources::VERSIONS),
+    (ApiKey::UnregisterBroker, unregister_broker::VERSIONS),
+    (ApiKey::AddRaftVoter, voters::VERSIONS),
+    (ApiKey::RemoveRaftVoter, voters::VERSIONS),
     (ApiKey::OffsetCommit, group::offset_commit::VERSIONS),
     (ApiKey::OffsetFetch, group::offset_fetch::VERSIONS),
     (ApiKey::JoinGroup, group::join_group::VERSIONS),
@@ -88,6 +100,8 @@ pub struct Call {
     /// Read only for the requests that make a group's member.
     pub(super) client_id: Option<Arc<str>>,
     pub(super) body: Bytes,
+    pub(super) received: Duration,
+    pub(super) throttle_ms: i32,
 }
 
 impl Call {
@@ -106,7 +120,16 @@ impl Call {
         let is_membership = matches!(api, ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat);
         let client_id = is_membership.then(|| guard::client_id(&frame)).flatten().map(Arc::from);
         bytes::Buf::advance(&mut frame, body_start);
-        Ok(Self { api: *api, version, correlation_id: i32::from_be_bytes([c0, c1, c2, c3]), client_id, body: frame })
+        let correlation_id = i32::from_be_bytes([c0, c1, c2, c3]);
+        Ok(Self {
+            api: *api,
+            version,
+            correlation_id,
+            client_id,
+            body: frame,
+            received: Duration::ZERO,
+            throttle_ms: 0,
+        })
     }
 
     /// Whether the answer may wait for records or for other clients.
@@ -126,99 +149,94 @@ impl Call {
             .map_err(|error| Fatal::Coding(self.api, error))
     }
 
-    pub(super) fn respond<R: Encodable + HeaderVersion>(&self, out: &mut Output, response: &R) -> Result<(), Fatal> {
-        out.push_response(self.correlation_id, layout(self.api, self.version), response)
-            .map_err(|error| Fatal::Coding(self.api, error))
+    pub(super) fn answer(&self, mut response: impl Answer) -> Result<Output, Fatal> {
+        let mut out = Output::default();
+        response.set_throttle(self.throttle_ms);
+        out.error = response.first_error();
+        let pushed = out.push_response(self.correlation_id, layout(self.api, self.version), &response);
+        pushed.map(|()| out).map_err(|error| Fatal::Coding(self.api, error))
     }
 }
 
 impl<E: Env> Api<E> {
-    /// Serves any request but Produce, alone on its connection. `listener` is the one that the client came in by.
-    pub async fn serve(&self, call: Call, listener: &str, peer: IpAddr) -> Result<Output, Fatal> {
-        let (version, mut out) = (call.version, Output::default());
-        match call.api {
-            ApiKey::Fetch => self.fetch(&call, listener, &mut out).await?,
-            ApiKey::Metadata => return self.metadata(call, listener).await,
-            ApiKey::DescribeConfigs => return self.describe_configs(call).await,
-            ApiKey::ApiVersions => {
-                let (broker_epoch, transaction_version) =
-                    (self.shard.broker_epoch, self.shard.config.transactions.version);
-                api_versions::serve(
-                    call,
-                    SERVED,
-                    Some(api_versions::Features { broker_epoch, transaction_version }),
-                    &mut out,
-                )?
-            }
-            ApiKey::ListOffsets => call.respond(&mut out, &self.list_offsets(call.decode()?, version).await)?,
-            ApiKey::OffsetForLeaderEpoch => {
-                call.respond(&mut out, &self.offset_for_leader_epoch(call.decode()?).await)?
-            }
-            ApiKey::FindCoordinator => {
-                call.respond(&mut out, &self.find_coordinator(call.decode()?, version, listener).await)?
-            }
-            ApiKey::CreateTopics => return self.create_topics(call).await,
-            ApiKey::ElectLeaders => return self.elect_leaders(call).await,
-            ApiKey::DescribeProducers => return self.describe_producers(call).await,
-            ApiKey::WriteTxnMarkers => call.respond(&mut out, &self.write_txn_markers(call.decode()?).await)?,
-            ApiKey::DeleteTopics => call.respond(&mut out, &self.delete_topics(call.decode()?, version).await)?,
-            ApiKey::DeleteRecords => call.respond(&mut out, &self.delete_records(call.decode()?).await)?,
-            ApiKey::AlterConfigs => call.respond(&mut out, &self.alter_configs(call.decode()?).await)?,
-            ApiKey::IncrementalAlterConfigs => {
-                call.respond(&mut out, &self.incremental_alter_configs(call.decode()?).await)?
-            }
-            ApiKey::InitProducerId => call.respond(&mut out, &self.init_producer_id(call.decode()?, version).await)?,
-            ApiKey::CreatePartitions => call.respond(&mut out, &self.create_partitions(call.decode()?).await)?,
-            ApiKey::DescribeCluster => call.respond(&mut out, &self.describe_cluster(&call.decode()?, listener))?,
-            ApiKey::DescribeQuorum => call.respond(&mut out, &self.describe_quorum(&call.decode()?, version).await)?,
-            ApiKey::DescribeTopicPartitions => {
-                call.respond(&mut out, &self.describe_topic_partitions(call.decode()?, listener))?
-            }
-            ApiKey::OffsetCommit => call.respond(&mut out, &self.offset_commit(&call).await?)?,
-            ApiKey::OffsetFetch => return self.offset_fetch(call).await,
-            ApiKey::OffsetDelete => call.respond(&mut out, &self.offset_delete(call.decode()?).await)?,
-            ApiKey::JoinGroup => call.respond(&mut out, &self.join_group(&call, peer).await?)?,
-            ApiKey::SyncGroup => call.respond(&mut out, &self.sync_group(call.decode()?).await)?,
-            ApiKey::Heartbeat => call.respond(&mut out, &self.heartbeat(call.decode()?).await)?,
-            ApiKey::LeaveGroup => call.respond(&mut out, &self.leave_group(call.decode()?, version).await)?,
-            ApiKey::ListGroups => return self.list_groups(call).await,
-            ApiKey::DescribeGroups => call.respond(&mut out, &self.describe_groups(call.decode()?, version).await)?,
-            ApiKey::DeleteGroups => call.respond(&mut out, &self.delete_groups(call.decode()?).await)?,
-            ApiKey::ConsumerGroupHeartbeat => {
-                call.respond(&mut out, &self.consumer_group_heartbeat(&call, peer).await?)?
-            }
-            ApiKey::ConsumerGroupDescribe => {
-                call.respond(&mut out, &self.consumer_group_describe(call.decode()?).await)?
-            }
-            ApiKey::AddPartitionsToTxn => {
-                call.respond(&mut out, &self.add_partitions_to_txn(call.decode()?, version).await)?
-            }
-            ApiKey::AddOffsetsToTxn => {
-                call.respond(&mut out, &self.add_offsets_to_txn(call.decode()?, version).await)?
-            }
-            ApiKey::EndTxn => call.respond(&mut out, &self.end_txn(call.decode()?, version).await)?,
-            ApiKey::TxnOffsetCommit => {
-                call.respond(&mut out, &self.txn_offset_commit(call.decode()?, version).await)?
-            }
-            ApiKey::DescribeTransactions => return self.describe_transactions(call).await,
-            ApiKey::ListTransactions => return self.list_transactions(call).await,
-            other => unreachable!("{other:?} is in the table of served requests, but has no handler"),
-        }
+    /// Serves any request but Produce, alone on its connection.
+    pub async fn serve(&self, call: Call, caller: &Caller) -> Result<Output, Fatal> {
+        let (api, received) = (call.api, call.received);
+        // A fetch says for itself how long it may wait, and a join is as slow as the group's slowest member.
+        caller.patience.set(if call.may_wait() { Duration::MAX } else { Duration::ZERO });
+        let out = self.dispatch(call, caller).await?;
+        self.note_served(caller, Served { api, received, bytes: out.len(), error: out.error, milestones: None });
         Ok(out)
     }
 
+    async fn dispatch(&self, call: Call, caller: &Caller) -> Result<Output, Fatal> {
+        let (version, listener, peer) = (call.version, &*caller.listener, caller.peer);
+        match call.api {
+            ApiKey::Fetch => self.fetch(&call, caller).await,
+            ApiKey::Metadata => self.metadata(call, listener).await,
+            ApiKey::DescribeConfigs => self.describe_configs(call).await,
+            ApiKey::ApiVersions => {
+                let (broker_epoch, transaction_version) =
+                    (self.shard.broker_epoch, self.shard.config.transactions.version);
+                api_versions::serve(call, SERVED, Some(api_versions::Features { broker_epoch, transaction_version }))
+            }
+            ApiKey::ListOffsets => call.answer(self.list_offsets(call.decode()?, version).await),
+            ApiKey::OffsetForLeaderEpoch => call.answer(self.offset_for_leader_epoch(call.decode()?).await),
+            ApiKey::FindCoordinator => call.answer(self.find_coordinator(call.decode()?, version, listener).await),
+            ApiKey::CreateTopics => self.create_topics(call).await,
+            ApiKey::ElectLeaders => self.elect_leaders(call).await,
+            ApiKey::DescribeProducers => self.describe_producers(call).await,
+            ApiKey::WriteTxnMarkers => call.answer(self.write_txn_markers(call.decode()?).await),
+            ApiKey::DeleteTopics => call.answer(self.delete_topics(call.decode()?, version).await),
+            ApiKey::DeleteRecords => call.answer(self.delete_records(call.decode()?).await),
+            ApiKey::AlterConfigs => call.answer(self.alter_configs(call.decode()?).await),
+            ApiKey::IncrementalAlterConfigs => call.answer(self.incremental_alter_configs(call.decode()?).await),
+            ApiKey::InitProducerId => call.answer(self.init_producer_id(call.decode()?, version).await),
+            ApiKey::CreatePartitions => call.answer(self.create_partitions(call.decode()?).await),
+            ApiKey::DescribeCluster => call.answer(self.describe_cluster(&call.decode()?, listener)),
+            ApiKey::DescribeQuorum => call.answer(self.describe_quorum(&call.decode()?, version).await),
+            ApiKey::DescribeTopicPartitions => call.answer(self.describe_topic_partitions(call.decode()?, listener)),
+            ApiKey::OffsetCommit => call.answer(self.offset_commit(&call).await?),
+            ApiKey::OffsetFetch => self.offset_fetch(call).await,
+            ApiKey::OffsetDelete => call.answer(self.offset_delete(call.decode()?).await),
+            ApiKey::JoinGroup => call.answer(self.join_group(&call, peer).await?),
+            ApiKey::SyncGroup => call.answer(self.sync_group(call.decode()?).await),
+            ApiKey::Heartbeat => call.answer(self.heartbeat(call.decode()?).await),
+            ApiKey::LeaveGroup => call.answer(self.leave_group(call.decode()?, version).await),
+            ApiKey::ListGroups => self.list_groups(call).await,
+            ApiKey::DescribeGroups => call.answer(self.describe_groups(call.decode()?, version).await),
+            ApiKey::DeleteGroups => call.answer(self.delete_groups(call.decode()?).await),
+            ApiKey::ConsumerGroupHeartbeat => call.answer(self.consumer_group_heartbeat(&call, peer).await?),
+            ApiKey::ConsumerGroupDescribe => call.answer(self.consumer_group_describe(call.decode()?).await),
+            ApiKey::AddPartitionsToTxn => call.answer(self.add_partitions_to_txn(call.decode()?, version).await),
+            ApiKey::AddOffsetsToTxn => call.answer(self.add_offsets_to_txn(call.decode()?, version).await),
+            ApiKey::EndTxn => call.answer(self.end_txn(call.decode()?, version).await),
+            ApiKey::TxnOffsetCommit => call.answer(self.txn_offset_commit(call.decode()?, version).await),
+            ApiKey::DescribeTransactions => self.describe_transactions(call).await,
+            ApiKey::ListTransactions => self.list_transactions(call).await,
+            ApiKey::AlterPartitionReassignments => self.alter_partition_reassignments(call).await,
+            ApiKey::ListPartitionReassignments => self.list_partition_reassignments(call).await,
+            ApiKey::DescribeLogDirs => self.describe_log_dirs(call).await,
+            ApiKey::AlterReplicaLogDirs => call.answer(self.alter_replica_log_dirs(call.decode()?).await),
+            ApiKey::DescribeClientQuotas => self.describe_client_quotas(call).await,
+            ApiKey::AlterClientQuotas => call.answer(self.alter_client_quotas(call.decode()?).await),
+            ApiKey::ListConfigResources => self.list_config_resources(call).await,
+            ApiKey::UnregisterBroker => call.answer(self.unregister_broker(call.decode()?).await),
+            ApiKey::AddRaftVoter | ApiKey::RemoveRaftVoter => {
+                voters::serve(&call, &self.shard.view().image, async |change| self.change_voters(change).await).await
+            }
+            other => unreachable!("{other:?} is in the table of served requests, but has no handler"),
+        }
+    }
+
     /// Builds and encodes a response of about `entries` items, off the reactor if that would hold it up.
-    pub(super) async fn respond_sized<R: Encodable + HeaderVersion>(
+    pub(super) async fn respond_sized<R: Answer>(
         &self,
         call: Call,
         entries: usize,
         build: impl FnOnce() -> R + Send + 'static,
     ) -> Result<Output, Fatal> {
-        let encode = move || {
-            let mut out = Output::default();
-            call.respond(&mut out, &build()).map(|()| out)
-        };
-        self.shard.env.offload_if(entries > INLINE_ENTRIES, encode).await
+        self.shard.env.offload_if(entries > INLINE_ENTRIES, move || call.answer(build())).await
     }
 
     /// Gives each command's outcome, or the rejection that stood in its place.

@@ -1,8 +1,11 @@
 //! Kafka's requests, one file for each. A handler routes and shapes the answer; the rules live further down.
 
 mod alter_configs;
+mod answer;
 mod api_versions;
 mod audience;
+mod caller;
+mod client_quotas;
 mod controller_listener;
 mod create_partitions;
 mod create_topics;
@@ -20,31 +23,41 @@ mod find_coordinator;
 mod group;
 mod hints;
 mod init_producer_id;
+mod list_config_resources;
 mod list_offsets;
+mod log_dirs;
 mod metadata;
 mod offset_for_leader_epoch;
+mod operator;
 mod produce;
 mod producer_ids;
+mod reassignments;
 mod scatter;
 mod shapes;
 mod transaction;
+mod unregister_broker;
+mod usage;
+mod voters;
 mod write_txn_markers;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
+pub use self::caller::{ANONYMOUS, Caller};
 pub use self::controller_listener::serve_as_controller;
 #[cfg(test)]
 pub use self::dispatch::SERVED;
 pub use self::dispatch::{Call, Fatal};
 pub use self::produce::Produce;
 use self::producer_ids::ProducerIds;
+use self::usage::Usage;
 use crate::env::Env;
 use crate::shard::Shard;
 
 /// What the handlers of one shard share.
 pub struct Api<E: Env> {
     pub shard: Rc<Shard<E>>,
+    pub usage: Usage,
     sessions: RefCell<fetch::Sessions>,
     producer_ids: Rc<ProducerIds>,
 }
@@ -52,6 +65,7 @@ pub struct Api<E: Env> {
 impl<E: Env> Api<E> {
     pub fn new(shard: Rc<Shard<E>>) -> Self {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
-        Self { sessions: RefCell::new(fetch::Sessions::new(slots)), producer_ids: ProducerIds::start(&shard), shard }
+        let sessions = RefCell::new(fetch::Sessions::new(slots));
+        Self { usage: Usage::default(), sessions, producer_ids: ProducerIds::start(&shard), shard }
     }
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::produce_request::TopicProduceData;
@@ -15,9 +16,11 @@ use kafka_protocol::messages::{ApiKey, BrokerId, ProduceRequest, ProduceResponse
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use super::answer::Answer;
 use super::hints::{Hints, deserves_hint};
 use super::shapes::{millis, text};
-use super::{Api, Call, Fatal};
+use super::usage::Served;
+use super::{Api, Call, Caller, Fatal};
 use crate::config::TopicConfig;
 use crate::env::Env;
 use crate::metadata::{Image, Topic};
@@ -62,6 +65,8 @@ pub struct Produce {
     correlation_id: i32,
     wants_answer: bool,
     response: ProduceResponse,
+    received: Duration,
+    milestones: Option<(Duration, Duration)>,
     /// Polled from the end.
     waiting: SmallVec<[(Slot, Ticket); 1]>,
     /// The memory that it holds.
@@ -89,7 +94,8 @@ impl<E: Env> Api<E> {
     }
 
     fn send(&self, call: &Call, prepared: Prepared) -> Produce {
-        let Prepared { acks, claim, wants_answer, response, batches, partitions, effort } = prepared;
+        let Prepared { acks, claim, wants_answer, mut response, batches, partitions, effort } = prepared;
+        response.set_throttle(call.throttle_ms);
         let first = batches.first().map(|(_, route, _)| route.shard);
         let owner = first.filter(|&shard| batches.iter().all(|(_, route, _)| route.shard == shard));
         let append = |(slot, route, batch): (_, Route, Checked)| {
@@ -102,7 +108,19 @@ impl<E: Env> Api<E> {
         let weight = call.body.len() + effort.rewritten_bytes + (1 + partitions) * BYTES_PER_PARTITION;
         let (version, correlation_id, waiting) =
             (call.version, call.correlation_id, batches.into_iter().map(append).collect());
-        Produce { version, correlation_id, wants_answer, response, waiting, weight, work: weight + effort.work, owner }
+        let (received, work) = (call.received, weight + effort.work);
+        Produce {
+            version,
+            correlation_id,
+            wants_answer,
+            response,
+            received,
+            milestones: None,
+            waiting,
+            weight,
+            work,
+            owner,
+        }
     }
 }
 
@@ -229,7 +247,7 @@ impl Produce {
         &mut self,
         cx: &mut Context<'_>,
         api: &Api<E>,
-        listener: &str,
+        caller: &Caller,
         out: &mut Output,
     ) -> Poll<Result<(), Fatal>> {
         while let Some(((topic, partition), ticket)) = self.waiting.last_mut() {
@@ -240,6 +258,9 @@ impl Produce {
                     answer.base_offset = appended.base_offset.0;
                     answer.log_append_time_ms = appended.log_append_time.unwrap_or(-1);
                     answer.log_start_offset = appended.log_start.0;
+                    if self.milestones.is_none_or(|(_, synced_at)| synced_at < appended.synced_at) {
+                        self.milestones = Some((appended.appended_at, appended.synced_at));
+                    }
                 }
                 Err(ErrorCode::KafkaStorageError) if self.version < STORAGE_ERROR_FROM => {
                     answer.error_code = ErrorCode::NotLeaderOrFollower.code();
@@ -251,15 +272,18 @@ impl Produce {
             }
             self.waiting.pop();
         }
-        if self.wants_answer {
-            if self.version >= HINTS_FROM {
-                add_hints(&mut self.response, &api.shard.cluster(), listener);
+        let (error, len_before) = (self.response.first_error(), out.len());
+        let outcome = if self.wants_answer {
+            if self.version >= HINTS_FROM && error != 0 {
+                add_hints(&mut self.response, &api.shard.cluster(), &caller.listener);
             }
             let pushed = out.push_response(self.correlation_id, self.version, &self.response);
-            return Poll::Ready(pushed.map_err(|error| Fatal::Coding(ApiKey::Produce, error)));
-        }
-        let mut answers = self.response.responses.iter().flat_map(|topic| &topic.partition_responses);
-        let failure = answers.find_map(|answer| ErrorCode::try_from_code(answer.error_code));
-        Poll::Ready(failure.map_or(Ok(()), |code| Err(Fatal::Unanswerable(code))))
+            pushed.map_err(|error| Fatal::Coding(ApiKey::Produce, error))
+        } else {
+            ErrorCode::try_from_code(error).map_or(Ok(()), |code| Err(Fatal::Unanswerable(code)))
+        };
+        let (received, milestones, bytes) = (self.received, self.milestones, out.len() - len_before);
+        api.note_served(caller, Served { api: ApiKey::Produce, received, bytes, error, milestones });
+        Poll::Ready(outcome)
     }
 }

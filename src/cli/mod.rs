@@ -10,6 +10,7 @@ mod log;
 mod manual;
 mod output;
 mod partition;
+mod quorum;
 mod quota;
 mod reassign;
 mod records;
@@ -52,6 +53,9 @@ enum Command {
     /// Read and change settings, or check a settings file.
     #[command(subcommand)]
     Config(config::Command),
+    /// Repair a stopped controller.
+    #[command(subcommand)]
+    Quorum(quorum::Command),
     /// Put load on a Kafka-compatible broker and measure it.
     #[command(subcommand)]
     Bench(Box<bench::Command>),
@@ -77,6 +81,7 @@ pub fn run() -> ExitCode {
         Command::Quota(family) => family.run(quota::run),
         Command::Log(args) => log::run(args),
         Command::Config(command) => config::run(command),
+        Command::Quorum(command) => quorum::run(command),
         Command::Bench(command) => bench::run(*command),
         Command::Tune(command) => return tune::run(command),
         Command::Completions(args) => manual::completions(args, Command::command()),

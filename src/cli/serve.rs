@@ -1,19 +1,9 @@
 //! `bobbin serve`.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::Context;
-use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
-
 use crate::config::{self, Loaded};
-use crate::{runtime, server};
-
-/// Lines past this many are dropped, since a reactor must not wait for a slow terminal or pipe.
-const QUEUED_LOG_LINES: usize = 8192;
+use crate::{logging, runtime, server};
 
 #[derive(clap::Args)]
 #[command(after_help = "BOBBIN_LOG sets what is logged, as in `debug` or `info,bobbin::storage=debug`.")]
@@ -28,24 +18,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     runtime::keep_freed_memory();
     let Loaded { config, warnings } = config::load(args.file.as_deref(), &args.overrides)?;
-    let _flush_at_exit = start_logging()?;
+    let _flush_at_exit = logging::start(config.logs_json)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     abort_on_panic();
     server::serve(config)
-}
-
-fn start_logging() -> anyhow::Result<WorkerGuard> {
-    let filter = match std::env::var("BOBBIN_LOG") {
-        Ok(wanted) if !wanted.is_empty() => wanted.parse().context("BOBBIN_LOG is not a list of levels")?,
-        _ => Targets::new().with_default(LevelFilter::INFO),
-    };
-    // glommio warns about registered buffers, which we do not use.
-    let filter: Targets = filter.with_target("glommio", LevelFilter::ERROR);
-    let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LOG_LINES).thread_name("log").finish(io::stderr());
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(io::stderr().is_terminal());
-    tracing_subscriber::registry().with(lines).with(filter).init();
-    Ok(guard)
 }
 
 /// No shard may die alone, whatever profile the binary was built with.

@@ -5,18 +5,19 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cleaner::CleanerConfig;
 use super::cluster::{self, ClusterConfig, Roles};
+use super::dynamic::{self, Layers, LiveConfig};
 use super::group::GroupConfig;
-use super::listeners::{Listener, Listeners};
+use super::listeners::{Listener, Listeners, parse_address};
 use super::machine::Machine;
 use super::report::{Report, quote};
 use super::resources;
 use super::transaction::TransactionConfig;
 use super::values::Values;
-use crate::types::NodeId;
+use super::voters::Address;
+use crate::types::{Id, NodeId};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct BrokerConfig {
     pub node_id: NodeId,
     pub cluster_id: Option<String>,
@@ -27,12 +28,16 @@ pub struct BrokerConfig {
     /// One for each of `listeners`. An empty host stands for the host name, and port 0 for the bound port.
     pub advertised: Vec<Listener>,
     pub log_dirs: Vec<PathBuf>,
+    pub lost_log_dirs: Vec<Id>,
+    /// Those that start-up has taken out of `log_dirs`, each with the reason.
+    pub failed_log_dirs: Vec<(PathBuf, String)>,
     pub metadata_log_dir: PathBuf,
     /// The CPU of each shard.
     pub shard_cpus: Vec<usize>,
     /// Bytes, for all shards together.
     pub memory_budget: usize,
-    pub cleaner: CleanerConfig,
+    /// As in the file, unless this comes from `with_dynamic`.
+    pub live: LiveConfig,
     pub auto_create_topics: bool,
     pub delete_topic_enable: bool,
     pub num_partitions: i32,
@@ -42,15 +47,20 @@ pub struct BrokerConfig {
     /// `None` leaves the size to the kernel.
     pub socket_send_buffer_bytes: Option<usize>,
     pub socket_receive_buffer_bytes: Option<usize>,
-    pub max_connections: usize,
     pub connections_max_idle: Option<Duration>,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
     pub max_request_partition_size_limit: usize,
-    pub producer_id_expiration_ms: i64,
+    pub quota_window: Duration,
+    pub quota_windows: u32,
+    pub admin_listener: Option<Address>,
+    /// Whether the operator named it. The default may be taken by another node on this machine.
+    pub needs_admin_listener: bool,
+    pub logs_json: bool,
     pub groups: Arc<GroupConfig>,
     pub transactions: Arc<TransactionConfig>,
     pub(super) values: Values,
+    pub(super) stored_layers: Layers,
 }
 
 impl BrokerConfig {
@@ -74,10 +84,12 @@ impl BrokerConfig {
             listeners,
             advertised,
             log_dirs,
+            lost_log_dirs: lost_log_dirs(&values, report),
+            failed_log_dirs: Vec::new(),
             metadata_log_dir,
             shard_cpus,
             memory_budget,
-            cleaner: CleanerConfig::new(&values),
+            live: LiveConfig::new(&values),
             auto_create_topics: values.get("auto.create.topics.enable"),
             delete_topic_enable: values.get("delete.topic.enable"),
             num_partitions: values.get("num.partitions"),
@@ -86,7 +98,6 @@ impl BrokerConfig {
             socket_listen_backlog: values.get("socket.listen.backlog.size"),
             socket_send_buffer_bytes: values.optional("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: values.optional("socket.receive.buffer.bytes"),
-            max_connections: values.get("max.connections"),
             connections_max_idle: values
                 .optional("connections.max.idle.ms")
                 .filter(|&ms| ms > 0)
@@ -94,10 +105,15 @@ impl BrokerConfig {
             fetch_max_bytes: values.get("fetch.max.bytes"),
             fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
             max_request_partition_size_limit: values.get("max.request.partition.size.limit"),
-            producer_id_expiration_ms: values.get("producer.id.expiration.ms"),
+            quota_window: Duration::from_secs(values.get("quota.window.size.seconds")),
+            quota_windows: values.get("quota.window.num"),
+            admin_listener: admin_listener(&values, report),
+            needs_admin_listener: values.given("admin.listener").is_some(),
+            logs_json: values.text("logging.format") == Some("json"),
             groups: Arc::new(GroupConfig::new(&values, report)),
             transactions: Arc::new(TransactionConfig::new(&values)),
             values,
+            stored_layers: Layers::default(),
         };
         config.check_together(report);
         config
@@ -113,12 +129,29 @@ impl BrokerConfig {
             let why = format!("must not be above log.cleaner.max.compaction.lag.ms, {most}");
             values.object("log.cleaner.min.compaction.lag.ms", why, report);
         }
+        if let Err(why) = dynamic::parse_per_address(values.text(dynamic::PER_ADDRESS).unwrap_or_default()) {
+            values.object(dynamic::PER_ADDRESS, why, report);
+        }
         if self.default_replication_factor > 1 && self.cluster.is_closed() {
             let message =
                 "default.replication.factor is above 1, so a single node cannot create topics that rely on it";
             report.warn(values.origin("default.replication.factor"), message.into());
         }
     }
+}
+
+fn admin_listener(values: &Values, report: &mut Report) -> Option<Address> {
+    let address = parse_address(values.text("admin.listener")?).map(Address::from);
+    if address.is_none() {
+        values.object("admin.listener", "must be host:port, or empty for none", report);
+    }
+    address
+}
+
+fn lost_log_dirs(values: &Values, report: &mut Report) -> Vec<Id> {
+    let ids: Result<_, _> = values.list("log.dirs.lost").into_iter().map(str::parse).collect();
+    ids.inspect_err(|why| values.object("log.dirs.lost", format!("{why}, as start-up prints it"), report))
+        .unwrap_or_default()
 }
 
 fn log_dirs(values: &Values, report: &mut Report) -> Vec<PathBuf> {

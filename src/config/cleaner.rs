@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::values::Values;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CleanerConfig {
     pub initial_delay: Duration,
     pub retention_interval: Duration,

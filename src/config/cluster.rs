@@ -7,7 +7,7 @@ use super::machine::Machine;
 use super::report::Report;
 use super::table::RACK_AWARE_SELECTOR;
 use super::values::Values;
-use super::voters::{self, VoterAddress};
+use super::voters::{self, Address, VoterAddress};
 use crate::types::NodeId;
 
 const ROLES: &str = "process.roles";
@@ -24,8 +24,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 pub struct ClusterConfig {
     pub is_broker: bool,
     pub is_controller: bool,
-    /// Never empty. With none configured it is this node alone, whose address is then never dialled.
+    /// As configured, or else this node alone. The quorum may have others by now.
     pub voters: Vec<VoterAddress>,
+    /// Empty exactly when `voters` is not.
+    pub bootstrap: Vec<Address>,
+    /// Of this node's controller, if other nodes can reach it.
+    pub own_address: Option<Address>,
+    pub joins_voters: bool,
     /// To bind. A sole voter may have none, and then no node can join it.
     pub controller_listeners: Vec<Listener>,
     /// The name of the listener on which brokers reach each other.
@@ -61,6 +66,9 @@ impl ClusterConfig {
             is_broker: place.is_some_and(|(roles, _)| roles.broker),
             is_controller: place.is_some_and(|(roles, _)| roles.controller),
             voters: Vec::new(),
+            bootstrap: Vec::new(),
+            own_address: None,
+            joins_voters: values.get("controller.quorum.auto.join.enable"),
             controller_listeners: place.map(|(_, listeners)| listeners.controller.clone()).unwrap_or_default(),
             peer_listener: values.text(PEER_LISTENER).unwrap_or("PLAINTEXT").to_ascii_uppercase(),
             heartbeat_interval: millis(HEARTBEAT),
@@ -76,9 +84,10 @@ impl ClusterConfig {
             reads_by_rack: values.text("replica.selector.class") == Some(RACK_AWARE_SELECTOR),
         };
         if let Some((roles, listeners)) = place
-            && let Some(voters) = voters::resolve(values, node, roles, listeners, machine, report)
+            && let Some((voters, bootstrap)) = voters::resolve(values, node, roles, listeners, machine, report)
         {
-            config.voters = voters;
+            config.own_address = voters::own_address(&voters, node, listeners, machine);
+            (config.voters, config.bootstrap) = (voters, bootstrap);
             config.settle_peer_listener(values, &listeners.broker, report);
         }
         if config.session_timeout <= config.heartbeat_interval && values.all_valid(&[SESSION, HEARTBEAT]) {

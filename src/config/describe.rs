@@ -1,22 +1,26 @@
 //! Settings as DescribeConfigs shows them: each value, and where it comes from.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::broker::BrokerConfig;
 use super::group::OWN_SETTINGS;
 use super::kind::Kind;
-use super::setting::{Setting, Status};
+use super::setting::{self, Setting, Status};
 use super::table::TABLE;
 
 // Kafka's ConfigSource.
 const TOPIC: i8 = 1;
+const DYNAMIC_BROKER: i8 = 2;
+const DYNAMIC_CLUSTER: i8 = 3;
 const STATIC_BROKER: i8 = 4;
 const DEFAULT: i8 = 5;
+const LOGGER: i8 = 6;
 const GROUP: i8 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Described {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: Option<String>,
     /// Kafka's ConfigSource.
     pub source: i8,
@@ -34,6 +38,13 @@ pub struct Synonym {
     pub name: &'static str,
     pub value: Option<String>,
     pub source: i8,
+}
+
+impl Described {
+    pub fn logger((target, level): (String, String)) -> Self {
+        let row = setting::text("", None).means("The least severe level that is logged, until the next start.");
+        Self { name: target.into(), source: LOGGER, ..describe(&row, Some(level), Vec::new()) }
+    }
 }
 
 impl BrokerConfig {
@@ -58,23 +69,36 @@ impl BrokerConfig {
             let own = own.map(|value| Synonym { name, value: Some(value.clone()), source: GROUP });
             let synonyms: Vec<_> = own.into_iter().chain(self.synonyms([fallback].into_iter())).collect();
             let value = synonyms.first().and_then(|strongest| strongest.value.clone());
-            Described { name, ..describe(&TABLE.broker[fallback], value, synonyms) }
+            Described { name: name.into(), ..describe(&TABLE.broker[fallback], value, synonyms) }
         });
         described.collect()
     }
 
-    /// Every broker setting, sorted by name. None can be changed while the node runs.
+    /// Every broker setting, sorted by name.
     pub fn describe_broker(&self) -> Vec<Described> {
         let described = TABLE.broker.iter().map(|(&name, setting)| {
             let synonyms = self.synonyms([name].into_iter());
             let value = synonyms.first().and_then(|strongest| strongest.value.clone());
-            Described { read_only: true, ..describe(setting, value, synonyms) }
+            Described { read_only: !setting.is_dynamic, ..describe(setting, value, synonyms) }
+        });
+        described.collect()
+    }
+
+    /// Only the dynamic settings of all brokers, sorted by name.
+    pub fn describe_cluster_defaults(&self) -> Vec<Described> {
+        let described = self.values.dynamic[1].iter().map(|(key, value)| {
+            let (setting, value) = (&TABLE.broker[key.as_str()], Some(value.clone()));
+            describe(setting, value.clone(), vec![Synonym { name: setting.name, value, source: DYNAMIC_CLUSTER }])
         });
         described.collect()
     }
 
     fn synonyms(&self, names: impl Iterator<Item = &'static str> + Clone) -> Vec<Synonym> {
-        let given = names.clone().map(|name| (name, self.values.given(name), STATIC_BROKER));
+        let given = names.clone().flat_map(|name| {
+            let [own, cluster] = self.values.dynamic.each_ref().map(|layer| layer.get(name).map(String::as_str));
+            let in_file = self.values.in_file(name);
+            [(name, own, DYNAMIC_BROKER), (name, cluster, DYNAMIC_CLUSTER), (name, in_file, STATIC_BROKER)]
+        });
         let defaults = names.map(|name| (name, self.values.default_of(name), DEFAULT));
         let synonym =
             |(name, value, source): (_, Option<&str>, _)| Some(Synonym { name, value: Some(value?.into()), source });
@@ -85,7 +109,7 @@ impl BrokerConfig {
 fn describe(setting: &Setting, value: Option<String>, synonyms: Vec<Synonym>) -> Described {
     let sensitive = matches!(setting.kind, Kind::Secret);
     Described {
-        name: setting.name,
+        name: setting.name.into(),
         value: value.filter(|_| !sensitive),
         source: synonyms.first().map_or(DEFAULT, |strongest| strongest.source),
         kind: setting.kind.wire_code(),

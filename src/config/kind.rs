@@ -53,6 +53,10 @@ impl Kind {
         }
     }
 
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::List | Self::ListOf(_) | Self::Replicas)
+    }
+
     /// Completes "must be".
     pub fn allowed(self) -> String {
         match self {

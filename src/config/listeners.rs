@@ -131,6 +131,10 @@ impl Listeners {
         Err((BOUND, why))
     }
 
+    pub fn controller_as_advertised(&self) -> Option<Listener> {
+        self.controller.first().map(|listener| advertised_for(listener, &self.controller_advertised))
+    }
+
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         let all = [&self.broker, &self.advertised, &self.controller, &self.controller_advertised];
         all.into_iter().flatten().map(|listener| listener.host.as_str())

@@ -16,14 +16,16 @@ fn reference() -> String {
 
 fn broker_settings() -> String {
     let rows = TABLE.broker.values().filter(|setting| setting.status == Status::Works && setting.topic.is_none());
-    let rows = rows.map(|s| format!("| `{}` | {} | {} | {} |\n", s.name, default(s), allowed(s), s.meaning));
+    let live = |setting: &Setting| if setting.is_dynamic { " Dynamic." } else { "" };
+    let rows = rows.map(|s| format!("| `{}` | {} | {} | {}{} |\n", s.name, default(s), allowed(s), s.meaning, live(s)));
     "\n## Broker settings\n\n| Name | Default | Allowed | Meaning |\n|---|---|---|---|\n".to_owned()
         + &rows.collect::<String>()
 }
 
 fn topic_settings() -> String {
     let mut out =
-        "\n## Topic settings\n\nA topic that does not set one takes the first of its broker settings that is set.\n\n\
+        "\n## Topic settings\n\nA topic that does not set one takes the first of its broker settings that is set. \
+                   Those are dynamic, except the ones in hours or minutes.\n\n\
                    | Name | Broker settings | Default | Allowed | Meaning |\n|---|---|---|---|---|\n"
             .to_owned();
     let mut topics: Vec<_> = TABLE.topic.values().collect();

@@ -15,6 +15,8 @@ pub struct Setting {
     pub meaning: &'static str,
     /// The topic setting that falls back to this one, and the factor that converts to its unit.
     pub topic: Option<(&'static str, i64)>,
+    /// Whether AlterConfigs can change it, for one broker or for all.
+    pub is_dynamic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,6 @@ pub enum Reason {
     Coordinators,
     Streamed,
     Links,
-    Reshaping,
     Limits,
     Monitoring,
     Tiering,
@@ -47,9 +48,8 @@ impl Reason {
             Self::Coordinators => "in this version, which has no share groups, streams groups or two-phase commit",
             Self::Streamed => "because leaders stream batches to their followers",
             Self::Links => "because nodes batch, time and retry their exchanges by themselves",
-            Self::Reshaping => "in this version, which neither moves replicas nor adds voters",
-            Self::Limits => "in this version, which has no quotas, per-listener limits or authentication",
-            Self::Monitoring => "in this version, which has no metrics or admin listener",
+            Self::Limits => "in this version, which lacks this limit or this kind of authentication",
+            Self::Monitoring => "because metrics are served to Prometheus, which chooses its own windows",
             Self::Tiering => "without tiered storage",
             Self::Synced => "because every acknowledged write is synced",
             Self::Internals => "outside Kafka's JVM implementation",
@@ -112,7 +112,11 @@ impl Setting {
     }
 
     pub fn topic_times(self, name: &'static str, factor: i64) -> Self {
-        Self { topic: Some((name, factor)), ..self }
+        Self { topic: Some((name, factor)), is_dynamic: factor == 1, ..self }
+    }
+
+    pub fn dynamic(self) -> Self {
+        Self { is_dynamic: true, ..self }
     }
 
     pub fn no_effect(self, reason: Reason) -> Self {
@@ -126,7 +130,7 @@ impl Setting {
 
 pub fn of(kind: Kind, name: &'static str, default: impl Into<Option<&'static str>>) -> Setting {
     let default = default.into().map(str::to_owned);
-    Setting { name, kind, default, status: Status::Works, meaning: "", topic: None }
+    Setting { name, kind, default, status: Status::Works, meaning: "", topic: None, is_dynamic: false }
 }
 
 pub fn flag(name: &'static str, default: bool) -> Setting {

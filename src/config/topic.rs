@@ -1,6 +1,6 @@
 //! The settings of one topic, as the data path reads them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use super::broker::BrokerConfig;
@@ -8,6 +8,7 @@ use super::kind::{Kind, items};
 use super::report::quote;
 use super::setting::Status;
 use super::table::{TABLE, TopicSetting, nearest, scale};
+use crate::types::NodeId;
 
 /// It must fit a frame between nodes, beside what else a follower is being sent.
 const LARGEST_BATCH: usize = crate::env::MAX_FRAME_BYTES / 2;
@@ -23,6 +24,27 @@ pub enum Compression {
     Snappy,
     Lz4,
     Zstd,
+}
+
+/// The replicas of a topic that a throttle applies to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Throttled {
+    is_all: bool,
+    listed: BTreeSet<(i32, NodeId)>,
+}
+
+impl Throttled {
+    fn parse(list: &str) -> Self {
+        let replica = |item: &str| {
+            let (partition, node) = item.split_once(':')?;
+            Some((partition.parse().ok()?, NodeId(node.parse().ok()?)))
+        };
+        Self { is_all: list == "*", listed: items(list).filter_map(replica).collect() }
+    }
+
+    pub fn contains(&self, partition: i32, node: NodeId) -> bool {
+        self.is_all || self.listed.contains(&(partition, node))
+    }
 }
 
 /// A topic's own settings laid over the broker's.
@@ -56,6 +78,8 @@ pub struct TopicConfig {
     /// As set. A partition with fewer replicas needs only all of them.
     pub min_insync_replicas: usize,
     pub unclean_election: bool,
+    pub throttled_leaders: Throttled,
+    pub throttled_followers: Throttled,
 }
 
 impl Default for TopicConfig {
@@ -83,6 +107,8 @@ impl Default for TopicConfig {
             index_interval_bytes: 4096,
             min_insync_replicas: 1,
             unclean_election: false,
+            throttled_leaders: Throttled::default(),
+            throttled_followers: Throttled::default(),
         }
     }
 }
@@ -124,6 +150,8 @@ impl BrokerConfig {
             index_interval_bytes: self.topic_number("index.interval.bytes", overrides),
             min_insync_replicas: self.topic_number("min.insync.replicas", overrides),
             unclean_election: text("unclean.leader.election.enable") == "true",
+            throttled_leaders: Throttled::parse(&text("leader.replication.throttled.replicas")),
+            throttled_followers: Throttled::parse(&text("follower.replication.throttled.replicas")),
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::str::FromStr;
 
+use super::dynamic::Layers;
 use super::kind::{Kind, items};
 use super::properties::Property;
 use super::report::{Origin, Report, escape, quote};
@@ -11,8 +12,10 @@ use super::setting::{Reason, Setting, Status, refusal};
 use super::table::{TABLE, nearest, refused_family};
 
 /// Holds no secret: those are all refused.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Values {
+    /// They win over the file: this broker's own, and then those of all brokers.
+    pub dynamic: Layers,
     given: BTreeMap<&'static str, (String, Origin)>,
     /// Defaults that depend on the machine, or on how the node was started.
     derived: BTreeMap<&'static str, String>,
@@ -78,6 +81,10 @@ impl Values {
     }
 
     pub fn given(&self, key: &str) -> Option<&str> {
+        self.dynamic.iter().find_map(|layer| layer.get(key)).map(String::as_str).or_else(|| self.in_file(key))
+    }
+
+    pub fn in_file(&self, key: &str) -> Option<&str> {
         self.given.get(key).map(|(value, _)| value.as_str())
     }
 

@@ -1,6 +1,7 @@
 //! The controllers that vote on metadata. A node that was meant to join others must never run alone instead, since
 //! that would split the cluster's data.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -10,43 +11,62 @@ use super::machine::Machine;
 use super::report::{Report, quote};
 use super::values::Values;
 use crate::types::NodeId;
+use crate::types::codec::stored_fields;
 
 const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
+const NEEDS_LISTENER: &str = "the other voters need a controller listener here: \
+                              put one with a fixed port in listeners, and its name in controller.listener.names";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address {
+    /// An IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+}
+stored_fields!(Address { host, port });
+
+impl From<(&str, u16)> for Address {
+    fn from((host, port): (&str, u16)) -> Self {
+        Self { host: host.to_ascii_lowercase(), port }
+    }
+}
+
+impl Address {
+    pub fn can_be_dialled(&self) -> bool {
+        let is_wildcard = self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        self.port != 0 && !self.host.is_empty() && !is_wildcard && parse_address(&self.to_string()).is_some()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VoterAddress {
     pub node: NodeId,
-    /// An IPv6 address has no brackets.
-    pub host: String,
-    pub port: u16,
+    pub address: Address,
 }
 
 impl VoterAddress {
     fn parse(text: &str) -> Option<Self> {
         let (id, address) = text.split_once('@')?;
-        let (host, port) = parse_address(address)?;
-        let node = NodeId(id.parse().ok().filter(|&id| id >= 0)?);
-        Some(Self { node, host: host.to_owned(), port })
-    }
-
-    fn can_be_dialled(&self) -> bool {
-        self.port != 0 && !self.host.is_empty() && !self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
-    }
-
-    fn shares_address_with(&self, other: &Self) -> bool {
-        self.port == other.port && self.host.eq_ignore_ascii_case(&other.host)
+        Some(Self { node: NodeId(id.parse().ok().filter(|&id| id >= 0)?), address: parse_address(address)?.into() })
     }
 }
 
 impl fmt::Display for VoterAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { node: NodeId(id), host, port } = self;
-        if host.contains(':') { write!(f, "{id}@[{host}]:{port}") } else { write!(f, "{id}@{host}:{port}") }
+        write!(f, "{}@{}", self.node.0, self.address)
     }
 }
 
-/// `None` if the voters cannot be used, or a setting that they depend on cannot, which has then been reported.
+/// The voters, or else the bootstrap servers. `None` if they cannot be used, or a setting that they depend on cannot,
+/// which has then been reported.
 pub fn resolve(
     values: &Values,
     node: NodeId,
@@ -54,12 +74,17 @@ pub fn resolve(
     listeners: &Listeners,
     machine: &Machine,
     report: &mut Report,
-) -> Option<Vec<VoterAddress>> {
+) -> Option<(Vec<VoterAddress>, Vec<Address>)> {
     if !values.all_valid(&[VOTERS, BOOTSTRAP, "node.id", "broker.id"]) {
         return None;
     }
     if values.list(VOTERS).is_empty() {
-        return alone(values, node, roles, listeners, machine, report).map(|voter| vec![voter]);
+        let is_own = |server: &&str| roles.controller && is_own_address(server, listeners, machine);
+        if values.list(BOOTSTRAP).iter().all(is_own) {
+            return alone(values, node, roles, listeners, report).map(|voter| (vec![voter], Vec::new()));
+        }
+        let servers = parse_bootstrap(values, roles, listeners);
+        return servers.inspect_err(|why| values.object(BOOTSTRAP, why, report)).ok().map(|all| (Vec::new(), all));
     }
     if values.text(BOOTSTRAP).is_some() {
         report.warn(values.origin(BOOTSTRAP), format!("{BOOTSTRAP} has no effect, since {VOTERS} is set"));
@@ -67,7 +92,7 @@ pub fn resolve(
     match parse(values).and_then(|voters| check(&voters, node, roles).map(|()| voters)) {
         Ok(voters) => {
             check_reachable(values, &voters, node, listeners, report);
-            Some(voters)
+            Some((voters, Vec::new()))
         }
         Err(why) => {
             values.object(VOTERS, why, report);
@@ -76,25 +101,40 @@ pub fn resolve(
     }
 }
 
+/// Where other nodes reach this node's controller, if they can.
+pub fn own_address(voters: &[VoterAddress], node: NodeId, listeners: &Listeners, machine: &Machine) -> Option<Address> {
+    let advertised = listeners.controller_as_advertised()?;
+    let host = if advertised.host.is_empty() { &machine.host_name } else { &advertised.host };
+    let listed = voters.iter().find(|voter| voter.node == node).map(|voter| voter.address.clone());
+    listed.into_iter().chain([(host.as_str(), advertised.port).into()]).find(Address::can_be_dialled)
+}
+
 fn alone(
     values: &Values,
     node: NodeId,
     roles: Roles,
     listeners: &Listeners,
-    machine: &Machine,
     report: &mut Report,
 ) -> Option<VoterAddress> {
-    if !values.list(BOOTSTRAP).iter().all(|server| roles.controller && is_own_address(server, listeners, machine)) {
-        let why = format!("may name only this node's controller listener; to form a cluster, set {VOTERS} instead");
-        values.object(BOOTSTRAP, why, report);
-        return None;
-    }
-    if !(roles.broker && roles.controller) {
-        values.object("process.roles", format!("must be broker,controller unless {VOTERS} is set"), report);
+    if !(roles.broker && roles.controller) && values.list(BOOTSTRAP).is_empty() {
+        let why = format!("must be broker,controller unless {VOTERS} or {BOOTSTRAP} is set");
+        values.object("process.roles", why, report);
         return None;
     }
     let port = listeners.controller.first().map_or(0, |listener| listener.port);
-    Some(VoterAddress { node, host: "localhost".into(), port })
+    Some(VoterAddress { node, address: ("", port).into() })
+}
+
+fn parse_bootstrap(values: &Values, roles: Roles, listeners: &Listeners) -> Result<Vec<Address>, String> {
+    if roles.controller && listeners.controller.iter().all(|listener| listener.port == 0) {
+        return Err(NEEDS_LISTENER.to_owned());
+    }
+    let server = |item| {
+        let address = parse_address(item).map(Address::from).filter(Address::can_be_dialled);
+        address.ok_or_else(|| format!("{} must be host:port of a controller listener", quote(item)))
+    };
+    let servers: BTreeSet<_> = values.list(BOOTSTRAP).into_iter().map(server).collect::<Result<_, _>>()?;
+    Ok(servers.into_iter().collect())
 }
 
 fn parse(values: &Values) -> Result<Vec<VoterAddress>, String> {
@@ -108,10 +148,10 @@ fn check(voters: &[VoterAddress], node: NodeId, roles: Roles) -> Result<(), Stri
             return Err(format!("names node {} twice", voter.node.0));
         }
         // A sole voter never dials itself, and container images often write it as 1@:9093.
-        if !voter.can_be_dialled() && (voters.len() > 1 || voter.node != node) {
+        if !voter.address.can_be_dialled() && (voters.len() > 1 || voter.node != node) {
             return Err(format!("no node can connect to {voter}; give a host and a port that they can reach"));
         }
-        if let Some(earlier) = voters[..index].iter().find(|earlier| earlier.shares_address_with(voter)) {
+        if let Some(earlier) = voters[..index].iter().find(|earlier| earlier.address == voter.address) {
             return Err(format!("nodes {} and {} cannot share an address", earlier.node.0, voter.node.0));
         }
     }
@@ -126,10 +166,8 @@ fn check(voters: &[VoterAddress], node: NodeId, roles: Roles) -> Result<(), Stri
 fn check_reachable(values: &Values, voters: &[VoterAddress], node: NodeId, listeners: &Listeners, report: &mut Report) {
     let Some(own) = voters.iter().find(|voter| voter.node == node) else { return };
     if voters.len() > 1 && listeners.controller.iter().all(|listener| listener.port == 0) {
-        let why = "the other voters need a controller listener here: \
-                   put one with a fixed port in listeners, and its name in controller.listener.names";
-        values.object(VOTERS, why, report);
-    } else if !listeners.controller.is_empty() && !listeners.has_controller_port(own.port) {
+        values.object(VOTERS, NEEDS_LISTENER, report);
+    } else if !listeners.controller.is_empty() && !listeners.has_controller_port(own.address.port) {
         // Not an error, since a port may be forwarded.
         let message = format!("{VOTERS} names this node as {own}, but no controller listener has that port");
         report.warn(values.origin(VOTERS), message);

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::draft::Draft;
 use super::seats::Seats;
 use super::{BrokerRun, Decision, FenceCause, Outcome, Rejection, internal};
-use crate::metadata::{Broker, BrokerState};
+use crate::metadata::{Broker, BrokerState, Partition, Record};
 use crate::types::codec::Codec;
-use crate::types::{ErrorCode, NodeId, PartitionId};
+use crate::types::{ErrorCode, Id, NodeId, PartitionId};
 
 const MAX_BROKERS: usize = 1000;
 /// So that its host names and its rack fit the strings of every response.
@@ -30,17 +30,52 @@ pub fn register(mut draft: Draft, broker: Broker) -> Result<Decision, Rejection>
         return invalid(format!("A cluster has at most {MAX_BROKERS} brokers."));
     }
     let is_wiped = known.map_or(Ok(false), |known| has_new_disks(known, &broker))?;
-    let epoch = known.map_or(0, |known| known.epoch + 1);
+    let epoch = known.map_or(draft.image.first_broker_epoch, |known| known.epoch + 1);
     let broker = Broker { epoch, state: BrokerState::Fenced, ..broker };
-    if is_wiped {
-        draft.change_broker(broker, &format!("broker {} registered without its earlier disks", node.0), |seats| {
-            seats.disqualify(node);
-            seats.partition.last_known.take_if(|last| *last == node);
-        });
-    } else {
-        draft.change_broker(broker, &format!("broker {} registered a new run", node.0), |seats| seats.leave(node));
-    }
+    let event = if is_wiped { "without its earlier disks" } else { "a new run" };
+    draft.change_broker(broker, &format!("broker {} registered {event}", node.0), |seats| {
+        seats.partition.offline.retain(|&other| other != node);
+        if is_wiped { write_off(seats, node) } else { seats.leave(node) }
+    });
     Ok(draft.finish(Outcome::Registered { epoch }))
+}
+
+/// For a replica that will not be whole again.
+fn write_off(seats: &mut Seats, node: NodeId) {
+    seats.disqualify(node);
+    seats.partition.last_known.take_if(|last| *last == node);
+}
+
+/// Its directories are forgotten with it, so nothing could tell later whether it returns with its data.
+pub fn unregister(mut draft: Draft, node: NodeId) -> Result<Decision, Rejection> {
+    let unknown = || Rejection::new(ErrorCode::BrokerIdNotRegistered, format!("Broker {} is not registered.", node.0));
+    let (image, broker) = (&draft.image, Broker::clone(draft.image.brokers.get(&node).ok_or_else(unknown)?));
+    let leads_alone = |partition: &&Partition| partition.isr == [node] && partition.eligible.is_empty();
+    let sole = image.partitions_on(node).filter_map(|id| image.partition(id)).filter(leads_alone).count();
+    if sole > 0 {
+        let message = format!("Broker {} is running, and has the only whole copy of {sole} partitions.", node.0);
+        return Err(Rejection::new(ErrorCode::InvalidRequest, message));
+    }
+    let (event, next_epoch) = (format!("broker {} is unregistered", node.0), broker.epoch + 1);
+    draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |seats| write_off(seats, node));
+    draft.push(Record::BrokerUnregistered { id: node, next_epoch });
+    Ok(draft.finish(Outcome::Done))
+}
+
+/// One commit, so that no start finds the directories forgotten and their replicas still counted on.
+pub fn lose_directories(
+    mut draft: Draft,
+    run: BrokerRun,
+    directories: &[Id],
+    ids: Vec<PartitionId>,
+) -> Result<Decision, Rejection> {
+    let (node, mut broker) = (run.node, draft.broker(run)?);
+    broker.directories.retain(|id| !directories.contains(id));
+    draft.push(Record::BrokerRegistered { broker });
+    for id in BTreeSet::from_iter(ids) {
+        draft.change(id, format_args!("broker {} has lost a log directory", node.0), |seats| write_off(seats, node));
+    }
+    Ok(draft.finish(Outcome::Done))
 }
 
 /// Refuses what looks like a second process with this node id, or like a disk that is not mounted.
@@ -136,6 +171,7 @@ pub fn halt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) ->
         draft.change(id, format_args!("the replica on broker {} takes no writes", run.node.0), |seats| {
             // The leader must forget its progress, or would propose it again.
             seats.renews_leader_epoch = seats.partition.isr.contains(&run.node) && seats.leave_unless_needed(run.node);
+            seats.note_offline(run.node);
         });
     }
     Ok(draft.finish(Outcome::Done))
@@ -151,5 +187,6 @@ fn lose(draft: &mut Draft, node: NodeId, id: PartitionId) {
         if seats.disqualify(node) {
             seats.partition.last_known = Some(node);
         }
+        seats.note_offline(node);
     });
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::quorum::Status;
-use super::{Configure, MorePartitions, NewTopic, TopicRef};
-use crate::metadata::Broker;
+use super::{Configure, MorePartitions, NewTopic, QuotaChange, Reassignment, TopicRef};
+use crate::metadata::{Broker, Controller};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, PartitionId};
 
@@ -51,6 +51,29 @@ pub enum Command {
     TakeProducerIds,
     /// The active controller answers this itself.
     DescribeQuorum,
+    Reassign {
+        changes: Vec<Reassignment>,
+        may_change_factor: bool,
+    },
+    /// The directories are gone for good, and `ids` may have been in them.
+    DirectoriesLost {
+        broker: BrokerRun,
+        directories: Vec<Id>,
+        ids: Vec<PartitionId>,
+    },
+    Unregister(NodeId),
+    /// The name is a node id, or empty for all brokers.
+    ConfigureBroker(Configure),
+    SetQuotas(QuotaChange),
+    /// An unclean election whose winner an operator has named.
+    ElectChosen {
+        id: PartitionId,
+        leader_epoch: LeaderEpoch,
+        node: NodeId,
+    },
+    /// The active controller checks it, turns it into `SetController`, and answers once the quorum has changed.
+    ChangeVoters(VoterChange),
+    SetController(NodeId, Option<Controller>),
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -71,7 +94,23 @@ stored_variants!(Command {
     16 => TakeProducerIds,
     17 => DescribeQuorum,
     18 => ReplicasHalted { broker, ids },
+    19 => Reassign { changes, may_change_factor },
+    20 => DirectoriesLost { broker, directories, ids },
+    21 => Unregister(node),
+    22 => ConfigureBroker(change),
+    23 => SetQuotas(change),
+    24 => ElectChosen { id, leader_epoch, node },
+    25 => ChangeVoters(change),
+    26 => SetController(node, controller),
 });
+
+#[derive(Clone, Copy, Debug)]
+pub enum VoterChange {
+    Add(NodeId),
+    /// The nil id stands for whichever directory the node votes with.
+    Remove(NodeId, Id),
+}
+stored_variants!(VoterChange { 1 => Add(node), 2 => Remove(node, directory) });
 
 /// One life of a broker's process. A command from an earlier one is rejected with `StaleBrokerEpoch`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +167,8 @@ pub enum Outcome {
     },
     ProducerIds(Range<i64>),
     Quorum(Status),
+    /// As `Each`, with messages.
+    Verdicts(Vec<Result<(), Rejection>>),
 }
 stored_variants!(Outcome {
     1 => Done,
@@ -137,6 +178,7 @@ stored_variants!(Outcome {
     5 => Deleted { id, name },
     6 => ProducerIds(ids),
     7 => Quorum(status),
+    8 => Verdicts(verdicts),
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]

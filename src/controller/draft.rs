@@ -61,19 +61,29 @@ impl<'a> Draft<'a> {
         let Some((topic, before)) = self.image.topic(id.topic).zip(self.image.partition(id)) else { return };
         let mut seats = Seats::new(before.clone(), &self.image, self.settings.of(topic).min_insync_replicas);
         change(&mut seats);
+        let sequel = if seats.complete_move() { "; its reassignment is complete" } else { "" };
         let Seats { mut partition, renews_epoch, renews_leader_epoch, .. } = seats;
         if renews_leader_epoch || partition.leader != before.leader {
             partition.leader_epoch.0 += 1;
         }
         let is_changed = partition != *before;
         if is_changed {
-            self.notes.push(format!("{}-{}: {}{reason}", topic.name, id.index, differences(before, &partition)));
+            self.notes.push(format!(
+                "{}-{}: {}{reason}{sequel}",
+                topic.name,
+                id.index,
+                differences(before, &partition)
+            ));
         }
         if is_changed || renews_epoch {
             partition.epoch += 1;
             self.push(Record::PartitionChanged { id, partition });
         }
     }
+}
+
+fn target(partition: &Partition) -> &[NodeId] {
+    partition.moving.as_ref().map_or(&[], |moving| &moving.to)
 }
 
 /// Such as `leader 1 -> 2, leader epoch 4, ISR [1, 2] -> [2], because `.
@@ -92,6 +102,8 @@ fn differences(before: &Partition, after: &Partition) -> String {
         ("ISR", &before.isr, &after.isr),
         ("eligible", &before.eligible, &after.eligible),
         ("last known", before.last_known.as_slice(), after.last_known.as_slice()),
+        ("offline", &before.offline, &after.offline),
+        ("target", target(before), target(after)),
     ] {
         if before != after {
             _ = write!(text, "{name} {:?} -> {:?}, ", numbers(before), numbers(after));

@@ -1,10 +1,10 @@
 //! Elections that no broker's coming or going causes: of the preferred replica, and of one that may lack records.
 
 use super::draft::{Draft, TopicSettings};
-use super::{Decision, Outcome, UncleanElection};
+use super::{Decision, Outcome, Rejection, UncleanElection};
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Partition};
-use crate::types::{ErrorCode, NodeId, PartitionId};
+use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionId};
 
 pub fn preferred(mut draft: Draft, ids: &[PartitionId]) -> Decision {
     let results = ids.iter().map(|&id| elect_preferred(&mut draft, id, "a client asked for the preferred leader"));
@@ -52,15 +52,35 @@ pub fn unclean(mut draft: Draft, elections: &[UncleanElection]) -> Decision {
     let results = elections.iter().map(|election| {
         let node = most_complete(&draft.image, election)?;
         let reason = "an unclean election chose the most complete live replica: acknowledged records may be lost";
-        draft.change(election.id, reason, |seats| {
-            // What they hold is no longer the partition's history.
-            seats.partition.eligible.clear();
-            seats.elect(node);
-        });
+        elect_uncleanly(&mut draft, election.id, node, reason);
         Ok(())
     });
     let outcome = Outcome::Each(results.collect());
     draft.finish(outcome)
+}
+
+pub fn chosen(mut draft: Draft, id: PartitionId, epoch: LeaderEpoch, node: NodeId) -> Result<Decision, Rejection> {
+    let (code, problem) = match draft.image.partition(id) {
+        None => (ErrorCode::UnknownTopicOrPartition, "There is no such partition."),
+        Some(it) if it.leader.is_some() => (ErrorCode::ElectionNotNeeded, "The partition has a leader."),
+        Some(it) if it.leader_epoch != epoch => (ErrorCode::FencedLeaderEpoch, "The partition had a leader meanwhile."),
+        Some(it) if !it.replicas.contains(&node) || it.offline.contains(&node) || !draft.image.is_active(node) => {
+            (ErrorCode::EligibleLeadersNotAvailable, "That broker is not live, or has no undamaged replica.")
+        }
+        Some(_) => {
+            elect_uncleanly(&mut draft, id, node, "an operator chose this replica: acknowledged records may be lost");
+            return Ok(draft.finish(Outcome::Done));
+        }
+    };
+    Err(Rejection::new(code, problem))
+}
+
+fn elect_uncleanly(draft: &mut Draft, id: PartitionId, node: NodeId, reason: &str) {
+    draft.change(id, reason, |seats| {
+        // What they hold is no longer the partition's history.
+        seats.partition.eligible.clear();
+        seats.elect(node);
+    });
 }
 
 fn most_complete(image: &Image, election: &UncleanElection) -> Result<NodeId, ErrorCode> {

@@ -49,7 +49,9 @@ pub fn widen(draft: &mut Draft) {
         let factor = usize::try_from(wanted.replication_factor).unwrap_or(0);
         let mut planner = Planner::new(&image, Some(topic));
         for (id, partition) in topic.partitions_with_ids() {
-            if partition.leader.is_some() && partition.replicas.len() < factor {
+            let is_settled =
+                partition.moving.is_none() && partition.replicas.iter().all(|node| image.brokers.contains_key(node));
+            if partition.leader.is_some() && is_settled && partition.replicas.len() < factor {
                 let replicas = planner.widen(&partition.replicas, factor, topic.partitions.len());
                 let reason = format_args!("the topic is set to have {factor} replicas");
                 draft.change(id, reason, |seats| seats.partition.replicas = replicas);

@@ -8,6 +8,8 @@ mod internal;
 mod isr;
 mod placement;
 pub mod quorum;
+mod quotas;
+mod reassign;
 mod seats;
 pub mod service;
 mod settings;
@@ -15,10 +17,12 @@ mod settings;
 mod tests;
 mod topics;
 
-pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection};
+pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection, VoterChange};
 use self::draft::Draft;
 pub use self::elections::wants_unclean_election;
 pub use self::internal::internal_topic;
+pub use self::quotas::QuotaChange;
+pub use self::reassign::Reassignment;
 pub use self::settings::Configure;
 pub use self::topics::{MorePartitions, NewTopic, TopicRef, check_topic_name};
 use crate::config::BrokerConfig;
@@ -62,7 +66,20 @@ pub fn decide(
         Command::AskUnclean(_) => {
             Err(Rejection::new(ErrorCode::InvalidRequest, "An unclean election needs the ends of the replicas' logs."))
         }
-        Command::DescribeQuorum => Err(Rejection::new(ErrorCode::InvalidRequest, "Only the quorum knows its state.")),
+        Command::DescribeQuorum | Command::ChangeVoters(_) => {
+            Err(Rejection::new(ErrorCode::InvalidRequest, "Only the quorum knows its state."))
+        }
+        Command::SetController(node, controller) => {
+            Ok(Decision::new(vec![Record::ControllerChanged { node, controller }], Outcome::Done))
+        }
+        Command::Reassign { changes, may_change_factor } => Ok(reassign::alter(draft(), changes, may_change_factor)),
+        Command::DirectoriesLost { broker, directories, ids } => {
+            brokers::lose_directories(draft(), broker, &directories, ids)
+        }
+        Command::Unregister(node) => brokers::unregister(draft(), node),
+        Command::ConfigureBroker(change) => settings::configure_broker(image, config, change),
+        Command::SetQuotas(change) => quotas::set(image, change),
+        Command::ElectChosen { id, leader_epoch, node } => elections::chosen(draft(), id, leader_epoch, node),
         Command::ElectUnclean(elections) => Ok(elections::unclean(draft(), &elections)),
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),
         Command::CreateInternalTopic(mut topic) => {

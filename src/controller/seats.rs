@@ -7,7 +7,7 @@ use crate::types::NodeId;
 pub struct Seats<'a> {
     pub partition: Partition,
     pub image: &'a Image,
-    min_insync_replicas: usize,
+    pub min_insync_replicas: usize,
     /// Whether the partition epoch rises even if nothing else changes.
     pub renews_epoch: bool,
     /// The same for the leader epoch.
@@ -21,7 +21,8 @@ impl<'a> Seats<'a> {
 
     /// Below the minimum nothing more is committed, so whoever leaves then goes on holding all that is.
     pub fn set_isr(&mut self, isr: Vec<NodeId>) {
-        let Partition { isr: before, eligible, .. } = &mut self.partition;
+        let Partition { isr: before, eligible, offline, .. } = &mut self.partition;
+        offline.retain(|node| !isr.contains(node));
         *eligible = before.iter().chain(&*eligible).copied().filter(|node| !isr.contains(node)).collect();
         *before = isr;
         self.clear_eligible_if_isr_suffices();
@@ -29,7 +30,7 @@ impl<'a> Seats<'a> {
 
     /// The leader may commit again, and the eligible replicas would fall behind.
     pub fn clear_eligible_if_isr_suffices(&mut self) {
-        if self.partition.isr.len() >= self.min_insync_replicas.min(self.partition.replicas.len()) {
+        if self.partition.isr.len() >= self.min_insync_replicas.min(self.partition.replication_factor()) {
             self.partition.eligible.clear();
         }
     }
@@ -56,6 +57,13 @@ impl<'a> Seats<'a> {
         self.partition.eligible.retain(|&other| other != node);
         self.elect_if_leaderless();
         was_whole && self.partition.isr.is_empty() && self.partition.eligible.is_empty()
+    }
+
+    pub fn note_offline(&mut self, node: NodeId) {
+        let Partition { replicas, isr, offline, .. } = &mut self.partition;
+        if replicas.contains(&node) && !isr.contains(&node) && !offline.contains(&node) {
+            offline.push(node);
+        }
     }
 
     fn vacate(&mut self, node: NodeId) {

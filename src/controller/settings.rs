@@ -1,6 +1,7 @@
 //! Changing the settings of a live resource. The controller does it, so that two edits cannot overwrite each other.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tracing::warn;
 
@@ -8,8 +9,8 @@ use super::draft::Draft;
 use super::{Decision, Outcome, Rejection};
 use crate::config::{BrokerConfig, Edit};
 use crate::metadata::{Image, Record, Topic};
-use crate::types::ErrorCode;
 use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::{ErrorCode, NodeId};
 
 const MAX_CONFIGURED_GROUPS: usize = 10_000;
 
@@ -36,9 +37,45 @@ pub fn configure_topic(mut draft: Draft, change: Configure) -> Result<Decision, 
     check_topic_overrides(config, &topic.name, &overrides, change.validate_only)?;
     if !change.validate_only && overrides != *topic.overrides {
         draft.push(Record::TopicConfigured { id: topic.id, overrides });
-        for (id, _) in topic.partitions_with_ids().filter(|(_, partition)| !partition.eligible.is_empty()) {
-            draft.change(id, "min.insync.replicas was lowered", |seats| seats.clear_eligible_if_isr_suffices());
+        follow_min_isr(&mut draft, &topic);
+    }
+    Ok(draft.finish(Outcome::Done))
+}
+
+fn follow_min_isr(draft: &mut Draft, topic: &Topic) {
+    for (id, _) in topic.partitions_with_ids().filter(|(_, it)| !it.eligible.is_empty() || it.moving.is_some()) {
+        draft.change(id, "min.insync.replicas was lowered", |seats| seats.clear_eligible_if_isr_suffices());
+    }
+}
+
+pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure) -> Result<Decision, Rejection> {
+    let is_known = |node: &NodeId| image.brokers.contains_key(node) || image.controllers.contains_key(node);
+    let node = match change.name.parse().map(NodeId) {
+        _ if change.name.is_empty() => None,
+        Ok(node) if is_known(&node) => Some(node),
+        Ok(NodeId(node)) => {
+            return Err(Rejection::new(ErrorCode::BrokerIdNotRegistered, format!("Broker {node} is not registered.")));
         }
+        Err(_) => return Err(Rejection::new(ErrorCode::InvalidRequest, "A broker is named by its node id.")),
+    };
+    let before = image.broker_overrides.get(&node).map(|own| BTreeMap::clone(own)).unwrap_or_default();
+    let kept = if change.replaces { BTreeMap::new() } else { before.clone() };
+    let edited = config.edit_dynamic(kept, change.edits, node.is_some());
+    let overrides = edited.map_err(|(code, message)| Rejection::new(code, message))?;
+    if change.validate_only || overrides == before {
+        return Ok(Decision::new(Vec::new(), Outcome::Done));
+    }
+    let idle = BrokerConfig::without_effect(&overrides).join(", ");
+    if !idle.is_empty() {
+        warn!("these dynamic settings have no effect: {idle}");
+    }
+    let (record, mut after) = (Record::BrokerConfigured { node, overrides }, image.clone());
+    after.replay(&record);
+    let changed = after.settings_over(&Arc::new(config.clone()));
+    let mut draft = Draft::new(image, &changed);
+    draft.push(record);
+    if changed.default_min_isr() < config.default_min_isr() {
+        image.topics().for_each(|topic| follow_min_isr(&mut draft, topic));
     }
     Ok(draft.finish(Outcome::Done))
 }
@@ -49,14 +86,8 @@ pub fn configure_group(image: &Image, config: &BrokerConfig, change: Configure) 
         return Err(Rejection::new(ErrorCode::InvalidRequest, "The group id is empty."));
     }
     let before = image.group_overrides.get(&change.name).map(|own| BTreeMap::clone(own)).unwrap_or_default();
-    let mut overrides = if change.replaces { BTreeMap::new() } else { before.clone() };
-    for (key, edit) in change.edits {
-        match edit {
-            Edit::Set(value) => overrides.insert(key, value),
-            Edit::Delete => overrides.remove(&key),
-            Edit::Append(_) | Edit::Subtract(_) => return Err(invalid("no setting of a group is a list".to_owned())),
-        };
-    }
+    let kept = if change.replaces { BTreeMap::new() } else { before.clone() };
+    let overrides = Edit::apply_all(kept, change.edits, |_, _| None).map_err(invalid)?;
     let overrides = config.groups.check_overrides(overrides).map_err(invalid)?;
     if before.is_empty() && !overrides.is_empty() && image.group_overrides.len() >= MAX_CONFIGURED_GROUPS {
         let message = format!("At most {MAX_CONFIGURED_GROUPS} groups can have settings of their own.");

@@ -98,7 +98,7 @@ pub fn add_partitions(image: &Image, config: &BrokerConfig, more: MorePartitions
     }
     let (had, total) = (topic.partitions.len(), usize::try_from(more.total).unwrap_or(0));
     check_count(image, had, total)?;
-    let factor = topic.partitions[0].replicas.len();
+    let factor = topic.partitions[0].replication_factor();
     let partitions = match more.assignment {
         Some(assignment) if assignment.len() != total - had => {
             let message = format!("{} partitions are added, but {} are assigned.", total - had, assignment.len());

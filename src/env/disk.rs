@@ -93,6 +93,11 @@ pub trait Disk {
     /// A directory's entries, sorted by name.
     fn list(&self, dir: &Path) -> impl Future<Output = io::Result<Vec<Entry>>>;
 
+    /// The size of a directory's file system, and how much of it is free for us.
+    async fn space(&self, _dir: &Path) -> io::Result<(u64, u64)> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Makes a directory inside an existing one, unless it is there already.
     fn create_dir(&self, path: &Path) -> impl Future<Output = io::Result<()>>;
 

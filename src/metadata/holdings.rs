@@ -22,6 +22,7 @@ pub struct Holdings {
 pub struct Index {
     pub by_broker: OrdMap<NodeId, Holdings>,
     pub leaderless: OrdSet<PartitionId>,
+    pub moving: OrdSet<PartitionId>,
 }
 
 impl Index {
@@ -37,10 +38,12 @@ impl Index {
             }
         }
         self.note_leader(id, partition);
+        self.moving.extend(partition.moving.is_some().then_some(id));
     }
 
     pub fn remove(&mut self, id: PartitionId, partition: &Partition) {
         self.leaderless.remove(&id);
+        self.moving.remove(&id);
         for (rank, node) in partition.replicas.iter().enumerate() {
             let held = &mut self.by_broker[node];
             held.replicas.remove(&id);
@@ -61,7 +64,7 @@ impl Index {
     }
 
     pub fn change(&mut self, id: PartitionId, before: &Partition, after: &Partition) {
-        if before.replicas != after.replicas {
+        if (&before.replicas, &before.moving) != (&after.replicas, &after.moving) {
             self.remove(id, before);
             self.add(id, after);
         } else if before.leader != after.leader {

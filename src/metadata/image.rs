@@ -6,7 +6,8 @@ use std::sync::Arc;
 use imbl::{OrdMap, Vector};
 
 use super::holdings::{Holdings, Index};
-use super::{Broker, BrokerState, Endpoint, Founding, Partition, Record};
+use super::{Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, QuotaEntity, Record};
+use crate::config::BrokerConfig;
 use crate::types::codec::Malformed;
 use crate::types::{Id, NodeId, PartitionId};
 
@@ -41,7 +42,14 @@ impl Topic {
 pub struct Image {
     pub founding: Arc<Founding>,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
+    pub controllers: OrdMap<NodeId, Controller>,
+    pub recoveries: u32,
+    /// Above every epoch of a broker that has been unregistered.
+    pub first_broker_epoch: i64,
     pub next_producer_id: i64,
+    /// `None` has the defaults of all brokers.
+    pub broker_overrides: OrdMap<Option<NodeId>, Arc<BTreeMap<String, String>>>,
+    pub quotas: OrdMap<QuotaEntity, Limits>,
     /// Only groups that have settings of their own are here.
     pub group_overrides: OrdMap<String, Arc<BTreeMap<String, String>>>,
     topics: OrdMap<Id, Arc<Topic>>,
@@ -106,6 +114,16 @@ impl Image {
 
     pub fn leaderless(&self) -> impl Iterator<Item = PartitionId> {
         self.index.leaderless.iter().copied()
+    }
+
+    pub fn moving(&self) -> impl Iterator<Item = PartitionId> {
+        self.index.moving.iter().copied()
+    }
+
+    /// `config` under this image's dynamic settings. It is the same `Arc` if it has them already.
+    pub fn settings_over(&self, config: &Arc<BrokerConfig>) -> Arc<BrokerConfig> {
+        let layer = |node| self.broker_overrides.get(&node).cloned().unwrap_or_default();
+        config.with_dynamic([layer(Some(config.node_id)), layer(None)])
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
@@ -176,13 +194,22 @@ impl Image {
                 }
             }
             Record::TopicConfigured { id, overrides } => self.topic_mut(*id).overrides = Arc::new(overrides.clone()),
-            Record::GroupConfigured { group, overrides } if overrides.is_empty() => {
-                self.group_overrides.remove(group);
-            }
             Record::GroupConfigured { group, overrides } => {
-                self.group_overrides.insert(group.clone(), Arc::new(overrides.clone()));
+                set(&mut self.group_overrides, group, (!overrides.is_empty()).then(|| Arc::new(overrides.clone())));
             }
             Record::ProducerIdsTaken { next } => self.next_producer_id = *next,
+            Record::BrokerConfigured { node, overrides } => {
+                set(&mut self.broker_overrides, node, (!overrides.is_empty()).then(|| Arc::new(overrides.clone())));
+            }
+            Record::BrokerUnregistered { id, next_epoch } => {
+                self.brokers.remove(id);
+                self.first_broker_epoch = self.first_broker_epoch.max(*next_epoch);
+            }
+            Record::QuotasSet { entity, limits } => {
+                set(&mut self.quotas, entity, (!limits.is_empty()).then(|| limits.clone()));
+            }
+            Record::ControllerChanged { node, controller } => set(&mut self.controllers, node, controller.clone()),
+            Record::QuorumRecovered { times } => self.recoveries = *times,
         }
     }
 
@@ -203,7 +230,18 @@ impl Image {
         let mut records = vec![
             Record::Founded { founding: Founding::clone(&self.founding) },
             Record::ProducerIdsTaken { next: self.next_producer_id },
+            Record::QuorumRecovered { times: self.recoveries },
+            Record::BrokerUnregistered { id: NodeId(-1), next_epoch: self.first_broker_epoch },
         ];
+        let controller =
+            |(&node, it): (_, &Controller)| Record::ControllerChanged { node, controller: Some(it.clone()) };
+        records.extend(self.controllers.iter().map(controller));
+        records.extend(
+            self.broker_overrides
+                .iter()
+                .map(|(&node, overrides)| Record::BrokerConfigured { node, overrides: BTreeMap::clone(overrides) }),
+        );
+        records.extend(self.quotas.clone().into_iter().map(|(entity, limits)| Record::QuotasSet { entity, limits }));
         records.extend(self.brokers.values().map(|broker| Record::BrokerRegistered { broker: Broker::clone(broker) }));
         records.extend(self.deleted.iter().map(|&id| Record::TopicDeleted { id }));
         records.extend(self.topics().map(|topic| Record::TopicCreated {
@@ -218,6 +256,13 @@ impl Image {
         }));
         records
     }
+}
+
+fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: &K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key.clone(), value),
+        None => map.remove(key),
+    };
 }
 
 fn lookalike_key(name: &str) -> Option<String> {

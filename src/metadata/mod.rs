@@ -2,8 +2,10 @@
 
 mod holdings;
 mod image;
+mod quotas;
 mod records;
 mod retired;
 
 pub use image::{Image, Topic};
-pub use records::{Broker, BrokerState, Endpoint, Founding, Partition, Record, Voter};
+pub use quotas::{Limits, QuotaEntity, QuotaKind, Scope};
+pub use records::{Broker, BrokerState, Controller, Endpoint, Founding, Move, Office, Partition, Record, Voter};

@@ -1,7 +1,9 @@
 //! What the metadata log stores. A stored shape never changes: a new need gets a new tag.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::quotas::{Limits, QuotaEntity};
 use super::retired;
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
@@ -43,6 +45,29 @@ pub enum Record {
         id: Id,
         overrides: BTreeMap<String, String>,
     },
+    /// `None` is the default of all brokers.
+    BrokerConfigured {
+        node: Option<NodeId>,
+        overrides: BTreeMap<String, String>,
+    },
+    /// Should it return, its epochs go on from `next_epoch`.
+    BrokerUnregistered {
+        id: NodeId,
+        next_epoch: i64,
+    },
+    QuotasSet {
+        entity: QuotaEntity,
+        limits: Limits,
+    },
+    /// `None` forgets it.
+    ControllerChanged {
+        node: NodeId,
+        controller: Option<Controller>,
+    },
+    /// How many times the quorum has been rebuilt from one voter.
+    QuorumRecovered {
+        times: u32,
+    },
 }
 stored_variants!(Record {
     1 => Founded { founding },
@@ -51,9 +76,14 @@ stored_variants!(Record {
     8 => TopicConfigured { id, overrides },
     9 => GroupConfigured { group, overrides },
     10 => BrokerRegistered { broker },
-    11 => TopicCreated { id, name, overrides, partitions },
-    12 => PartitionsAdded { topic, partitions },
-    13 => PartitionChanged { id, partition },
+    14 => TopicCreated { id, name, overrides, partitions },
+    15 => PartitionsAdded { topic, partitions },
+    16 => PartitionChanged { id, partition },
+    17 => BrokerConfigured { node, overrides },
+    18 => BrokerUnregistered { id, next_epoch },
+    19 => QuotasSet { entity, limits },
+    20 => ControllerChanged { node, controller },
+    21 => QuorumRecovered { times },
 } else retired::record);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,6 +102,24 @@ pub struct Voter {
     pub directory: Id,
 }
 stored_fields!(Voter { node, directory });
+
+/// A node with the controller role: where others reach it, and whether it is meant to vote.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Controller {
+    pub host: String,
+    pub port: u16,
+    pub office: Office,
+}
+stored_fields!(Controller { host, port, office });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Office {
+    Observer,
+    Voter,
+    /// An operator has taken its vote, and no setting gives that back.
+    Dismissed,
+}
+stored_variants!(Office { 1 => Observer, 2 => Voter, 3 => Dismissed });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broker {
@@ -126,10 +174,34 @@ pub struct Partition {
     pub eligible: Vec<NodeId>,
     /// The last replica that held every committed record, if it has since been found damaged.
     pub last_known: Option<NodeId>,
+    /// Replicas that their brokers have reported damaged or on a failed disk, and that have not caught up since.
+    pub offline: Vec<NodeId>,
+    /// Meanwhile `replicas` has those of both ends.
+    pub moving: Option<Arc<Move>>,
 }
-stored_fields!(Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known });
+stored_fields!(Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known } later { offline, moving });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub from: Vec<NodeId>,
+    pub to: Vec<NodeId>,
+}
+stored_fields!(Move { from, to });
 
 impl Partition {
+    /// Replicas that are being added do not count, so a move never raises the least ISR that commits.
+    pub fn replication_factor(&self) -> usize {
+        self.moving.as_ref().map_or(self.replicas.len(), |moving| moving.from.len())
+    }
+
+    pub fn is_adding(&self, node: NodeId) -> bool {
+        self.moving.as_ref().is_some_and(|moving| !moving.from.contains(&node)) && self.replicas.contains(&node)
+    }
+
+    pub fn is_removing(&self, node: NodeId) -> bool {
+        self.moving.as_ref().is_some_and(|moving| !moving.to.contains(&node)) && self.replicas.contains(&node)
+    }
+
     /// Whether the replica is taken to hold all that is committed, and so may be elected.
     pub fn counts_on(&self, node: NodeId) -> bool {
         self.isr.contains(&node) || self.eligible.contains(&node)
@@ -144,6 +216,8 @@ impl Partition {
             epoch: 0,
             eligible: Vec::new(),
             last_known: None,
+            offline: Vec::new(),
+            moving: None,
             replicas,
         }
     }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tracing::error;
+
 use crate::config::BrokerConfig;
 use crate::env::Env;
 use crate::metadata::{Broker, Founding};
 use crate::storage::directory::{self, Identity};
-use crate::storage::{At, StorageError, recovery};
+use crate::storage::{At, StorageError, if_present, recovery};
 use crate::types::Id;
 
 /// As they were found at start-up.
@@ -16,6 +18,23 @@ pub struct Directories {
     config: Arc<BrokerConfig>,
     /// The log directories come first. One that has never been used has no identity.
     found: Vec<(PathBuf, Option<Identity>)>,
+    /// Log directories that cannot be used, each with the reason.
+    failed: Vec<(PathBuf, String)>,
+}
+
+/// The log directories that a broker has registered and does not find.
+#[derive(Default)]
+pub struct Missing {
+    pub ids: Vec<Id>,
+    /// The operator has given up all of them.
+    pub are_lost: bool,
+}
+
+impl Missing {
+    /// Any empty directory may then be the place where one of them should be mounted.
+    pub fn may_return(&self) -> bool {
+        !self.ids.is_empty() && !self.are_lost
+    }
 }
 
 fn refuse(why: String) -> Result<(), StorageError> {
@@ -25,13 +44,18 @@ fn refuse(why: String) -> Result<(), StorageError> {
 impl Directories {
     pub async fn read(env: &impl Env, config: Arc<BrokerConfig>) -> Result<Self, StorageError> {
         let for_logs = config.log_dirs.iter().filter(|_| config.cluster.is_broker);
-        let mut found: Vec<(PathBuf, _)> = Vec::new();
+        let (mut found, mut failed): (Vec<(PathBuf, _)>, _) = (Vec::new(), config.failed_log_dirs.clone());
         for dir in for_logs.chain(config.cluster.is_controller.then_some(&config.metadata_log_dir)) {
             if found.iter().all(|(earlier, _)| earlier != dir) {
-                found.push((dir.clone(), Identity::read(env, dir).await?));
+                let is_needed =
+                    config.log_dirs.len() == 1 || config.cluster.is_controller && *dir == config.metadata_log_dir;
+                match Identity::read(env, dir).await {
+                    Err(error) if error.is_of_disk() && !is_needed => failed.push((dir.clone(), error.to_string())),
+                    identity => found.push((dir.clone(), identity?)),
+                }
             }
         }
-        let directories = Self { config, found };
+        let directories = Self { config, found, failed };
         directories.check_among_themselves()?;
         Ok(directories)
     }
@@ -85,40 +109,68 @@ impl Directories {
         }
     }
 
-    /// Starting without one of its directories, a broker would serve those partitions as if they were empty. With
-    /// none of them it has been wiped, and the controller sees to it that it copies everything back, unless
-    /// no other broker could have a copy.
-    pub fn check_none_is_missing(&self, registered: &Broker, is_alone: bool) -> Result<(), StorageError> {
-        let for_logs = self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir));
-        let present: Vec<Id> = for_logs.map(|(_, identity)| identity.directory).collect();
-        let Some(missing) = registered.directories.iter().find(|id| !present.contains(id)) else { return Ok(()) };
+    /// With none of its directories a broker has been wiped, and the controller sees to it that it copies everything
+    /// back, unless no other broker could have a copy. With some, the replicas in the others stay offline.
+    pub fn find_missing(&self, registered: Option<&Broker>, is_alone: bool) -> Result<Missing, StorageError> {
+        let (known, lost) = (registered.map_or(&[][..], |broker| &broker.directories), &self.config.lost_log_dirs);
+        let for_logs = || self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir));
+        if let Some((dir, _)) = for_logs().find(|(_, identity)| lost.contains(&identity.directory)) {
+            refuse(format!(
+                "log.dirs.lost names the directory.id of {}: empty it, or take it out of one list",
+                dir.display()
+            ))?;
+        }
+        let present: Vec<Id> = for_logs().map(|(_, identity)| identity.directory).collect();
+        let ids: Vec<Id> = known.iter().filter(|id| !present.contains(id)).copied().collect();
+        let (is_wiped, are_lost) = (ids.len() == known.len(), ids.iter().all(|id| lost.contains(id)));
+        if let Some((dir, why)) = self.failed.first().filter(|_| is_wiped || are_lost) {
+            refuse(format!("{why}; repair {}, or take it out of log.dirs", dir.display()))?;
+        }
+        let problem = || {
+            let (ids, file) = (Vec::from_iter(ids.iter().map(Id::to_string)).join(","), directory::FILE);
+            format!(
+                "no directory in log.dirs has directory.id={ids} in its {file}: is its disk mounted? \
+                 If it is gone for good, start with log.dirs.lost={ids}"
+            )
+        };
         let cluster = &self.config.cluster;
         let has_kept_metadata = self.incarnation().is_some() || cluster.is_controller && cluster.voters.len() == 1;
-        if present.iter().any(|id| registered.directories.contains(id))
-            || is_alone && present.is_empty() && has_kept_metadata
-        {
-            let file = directory::FILE;
-            return refuse(format!(
-                "no directory in log.dirs has directory.id={missing} in its {file}: is its disk mounted?"
-            ));
+        if is_wiped && !are_lost && is_alone && present.is_empty() && has_kept_metadata {
+            refuse(problem())?;
         }
-        Ok(())
+        if is_wiped {
+            return Ok(Missing::default());
+        }
+        self.failed.iter().for_each(|(_, why)| error!("a log directory is offline: {why}"));
+        if !are_lost {
+            error!("some replicas are offline, since {}", problem());
+        }
+        Ok(Missing { ids, are_lost })
+    }
+
+    /// The log directories that are used, and those that are not.
+    pub fn split(&self, missing: &Missing) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let for_logs = self.found.iter().filter(|(dir, _)| self.config.log_dirs.contains(dir));
+        let (used, empty): (Vec<_>, Vec<_>) = for_logs.partition(|(_, known)| known.is_some() || !missing.may_return());
+        let offline = empty.into_iter().map(|(dir, _)| dir).chain(self.failed.iter().map(|(dir, _)| dir));
+        (used.into_iter().map(|(dir, _)| dir.clone()).collect(), offline.cloned().collect())
     }
 
     /// Whether a log directory has been used, and has no checkpoint to say what it should hold.
-    pub async fn has_lost_a_journal(&self, env: &impl Env) -> Result<bool, StorageError> {
+    pub async fn has_lost_a_journal(&self, env: &impl Env) -> bool {
         for (dir, _) in self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir)) {
-            if !recovery::has_checkpoint(env, dir).await? {
-                return Ok(true);
+            // One that cannot be read goes offline during recovery.
+            if !recovery::has_checkpoint(env, dir).await.unwrap_or(true) {
+                return true;
             }
         }
-        Ok(false)
+        false
     }
 
-    /// Gives each new directory an identity, and returns the ids of the log directories.
-    pub async fn name(&self, env: &impl Env, founding: &Founding) -> Result<Vec<Id>, StorageError> {
+    /// Gives each new directory an identity if `takes_new`, and returns the ids of the log directories.
+    pub async fn name(&self, env: &impl Env, founding: &Founding, takes_new: bool) -> Result<Vec<Id>, StorageError> {
         let mut ids = Vec::new();
-        for (dir, known) in &self.found {
+        for (dir, known) in self.found.iter().filter(|(_, known)| known.is_some() || takes_new) {
             let directory = known.as_ref().map_or_else(|| Id::generate(|| env.random()), |known| known.directory);
             if known.is_none() {
                 let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
@@ -133,7 +185,7 @@ impl Directories {
     pub async fn unname(&self, env: &impl Env) -> Result<(), StorageError> {
         for (dir, _) in self.found.iter().rev().filter(|(_, known)| known.is_none()) {
             let path = dir.join(directory::FILE);
-            env.remove(&path).await.at(&path)?;
+            if_present(env.remove(&path).await).at(&path)?;
         }
         Ok(())
     }

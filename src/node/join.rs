@@ -1,19 +1,22 @@
 //! From directories on disk to a broker that is registered, with its logs recovered.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use tracing::warn;
+use tracing::{error, warn};
 
+use super::directories::Missing;
 use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command, Outcome};
 use crate::env::{Env, Rank, timeout};
-use crate::metadata::{Broker, BrokerState, Endpoint, Partition};
+use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition};
 use crate::shard::{Change, Seed, View, inbox};
 use crate::storage::Tuning;
-use crate::storage::recovery;
+use crate::storage::recovery::{self, Recovered, Wanted};
 use crate::types::{ErrorCode, ShardId};
 
 const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
@@ -25,12 +28,12 @@ impl<E: Env> Node<E> {
         self.env.spawn(Rank::Control, self.clone().expire_commands());
         let registration = self.register(endpoints).or(async { Err(self.failed().await) });
         let broker = timeout(&self.env, self.config.cluster.registration_timeout, registration).await;
-        let broker = broker.unwrap_or_else(|| Err(NodeError::NoController(self.describe_search())))?;
+        let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(self.describe_search())))?;
         self.registration.set(Some(broker));
-        if self.directories.has_lost_a_journal(&self.env).await? {
-            self.renounce_eligibility(broker).or(async { Err(self.failed().await) }).await?;
+        if self.directories.has_lost_a_journal(&self.env).await {
+            self.renounce_eligibility(broker).await?;
         }
-        self.recover(broker, tuning).await
+        self.recover(broker, missing, tuning).await
     }
 
     /// For logs that may be short without showing it. It comes before recovery, which would erase the evidence.
@@ -38,33 +41,42 @@ impl<E: Env> Node<E> {
         let (image, node) = (self.mirror.borrow().image().clone(), broker.node);
         let has_a_better = |it: &Partition| it.counts_on(node) && it.isr.len() + it.eligible.len() > 1;
         let ids = Vec::from_iter(image.partitions_on(node).filter(|&id| image.partition(id).is_some_and(has_a_better)));
-        while !ids.is_empty() {
-            match self.command(Command::ReplicasLost { broker, ids: ids.clone() }).await {
-                Ok(_) => break,
-                Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => {}
-                Err(rejection) => return Err(NodeError::Refused(rejection.message)),
-            }
-        }
-        Ok(())
+        if ids.is_empty() { Ok(()) } else { self.confess(Command::ReplicasLost { broker, ids }).await }
     }
 
-    async fn register(&self, mut endpoints: Vec<Endpoint>) -> Result<BrokerRun, NodeError> {
+    /// Returns only once the controller has committed it.
+    async fn confess(&self, command: Command) -> Result<(), NodeError> {
+        let attempts = async {
+            loop {
+                match self.command(command.clone()).await {
+                    Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => {}
+                    outcome => return outcome.map(drop).map_err(|rejection| NodeError::Refused(rejection.message)),
+                }
+            }
+        };
+        attempts.or(async { Err(self.failed().await) }).await
+    }
+
+    async fn register(&self, mut endpoints: Vec<Endpoint>) -> Result<(BrokerRun, Missing), NodeError> {
         // The controller probes the first, and may not know which one other nodes can reach.
         endpoints.sort_by_key(|endpoint| endpoint.listener != self.config.cluster.peer_listener);
         let (node, rack) = (self.config.node_id, self.config.rack.clone());
         self.changed.until(|| self.mirror.borrow().index().is_some()).await;
         let image = self.mirror.borrow().image().clone();
-        if let Some(registered) = image.brokers.get(&node) {
-            self.directories.check_none_is_missing(registered, image.brokers.len() == 1)?;
-        }
-        let directories = self.directories.name(&self.env, &image.founding).await?;
+        let missing =
+            self.directories.find_missing(image.brokers.get(&node).map(Arc::as_ref), image.brokers.len() == 1)?;
+        let mut directories = self.directories.name(&self.env, &image.founding, !missing.may_return()).await?;
+        // They stay registered until the controller has been told which replicas went with them.
+        directories.extend(&missing.ids);
         let state = BrokerState::Fenced;
         let broker = Broker { id: node, epoch: 0, rack, endpoints, directories, run: self.run, state };
 
         let mut give_up_at = None;
         loop {
             let rejection = match self.command(Command::Register(broker.clone())).await {
-                Ok(Outcome::Registered { epoch }) if self.is_registered() => return Ok(BrokerRun { node, epoch }),
+                Ok(Outcome::Registered { epoch }) if self.is_registered() => {
+                    return Ok((BrokerRun { node, epoch }, missing));
+                }
                 Ok(_) => return Err(NodeError::Refused(format!("another process has taken node.id {}", node.0))),
                 Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => continue,
                 Err(rejection) => rejection,
@@ -92,19 +104,66 @@ impl<E: Env> Node<E> {
         self.mirror.borrow().image().brokers.get(&self.config.node_id).is_some_and(|broker| broker.run == self.run)
     }
 
-    async fn recover(&self, broker: BrokerRun, tuning: &Tuning) -> Result<Vec<Seed>, NodeError> {
+    /// A directory that cannot be read moves to `offline`, as long as another is left.
+    async fn recover_from(
+        &self,
+        (used, offline): (&mut Vec<PathBuf>, &mut Vec<PathBuf>),
+        wanted: &[Wanted],
+        image: &Image,
+        tuning: &Tuning,
+    ) -> Result<Vec<Vec<Recovered>>, NodeError> {
+        let is_obsolete = |topic, dir_name: &str| {
+            let is_its_name = |(name, index): (&str, &str)| {
+                let is_partition = |count| index.parse::<usize>().is_ok_and(|index| index < count);
+                image.topic(topic).is_some_and(|topic| *topic.name == *name && is_partition(topic.partitions.len()))
+            };
+            // A recovered quorum may have forgotten that a partition was moved here, and so has this only copy.
+            image.was_deleted(topic) || image.recoveries == 0 && dir_name.rsplit_once('-').is_some_and(is_its_name)
+        };
+        loop {
+            let shards = self.config.shard_cpus.len() as u16;
+            let error = match recovery::recover(&self.env, used, wanted, is_obsolete, shards, tuning).await {
+                Ok(recovered) => return Ok(recovered),
+                Err(error) => error,
+            };
+            match used.iter().position(|dir| error.is_within(dir)).filter(|_| used.len() > 1) {
+                Some(at) => offline.push(used.remove(at)),
+                None => return Err(error.into()),
+            }
+            error!("a log directory is offline: {error}");
+        }
+    }
+
+    async fn recover(&self, broker: BrokerRun, missing: Missing, tuning: &Tuning) -> Result<Vec<Seed>, NodeError> {
         let (config, shards) = (&self.config, self.config.shard_cpus.len());
         let image = self.mirror.borrow_mut().seed();
-        let (view, changes) = View::new(image, config, shards);
+        let (view, mut changes) = View::new(image, config, shards);
         let opened = changes.iter().flatten().filter_map(|change| match change {
             Change::Open(wanted, ..) => Some(wanted.clone()),
             _ => None,
         });
-        let (wanted, was_deleted): (Vec<_>, _) = (opened.collect(), |topic| view.image.was_deleted(topic));
-        let recovered =
-            recovery::recover(&self.env, &config.log_dirs, &wanted, was_deleted, shards as u16, tuning).await?;
+        let (wanted, (mut used, mut offline_dirs)): (Vec<_>, _) = (opened.collect(), self.directories.split(&missing));
+        let recovered = self.recover_from((&mut used, &mut offline_dirs), &wanted, &view.image, tuning).await?;
         let logs = recovered.iter().flatten().flat_map(|share| &share.logs);
-        self.lost.replace(Some(logs.filter(|(_, log)| log.is_lost()).map(|(&id, _)| id).collect()));
+        let mut lost: Vec<_> = logs.clone().filter(|(_, log)| log.is_lost()).map(|(&id, _)| id).collect();
+
+        // Each directory knows its own partitions, even the empty ones. The rest may be in one that is not here.
+        let mut elsewhere = BTreeSet::new();
+        if !missing.ids.is_empty() || !offline_dirs.is_empty() {
+            elsewhere.extend(wanted.iter().map(|wanted| wanted.id));
+            logs.for_each(|(id, _)| _ = elsewhere.remove(id));
+        }
+        if missing.may_return() || !offline_dirs.is_empty() {
+            let is_here =
+                |change: &Change| !matches!(change, Change::Open(wanted, _) if elsewhere.contains(&wanted.id));
+            changes.iter_mut().for_each(|changes| changes.retain(is_here));
+            lost.extend(elsewhere);
+        } else if !missing.ids.is_empty() {
+            warn!("{} replicas were in log.dirs.lost, and start empty", elsewhere.len());
+            self.confess(Command::DirectoriesLost { broker, directories: missing.ids, ids: Vec::from_iter(elsewhere) })
+                .await?;
+        }
+        self.lost.replace(Some(lost));
 
         let (peers, inboxes): (Vec<_>, Vec<_>) = (0..shards).map(|_| inbox::channel()).unzip();
         let view = Arc::new(view);
@@ -117,6 +176,7 @@ impl<E: Env> Node<E> {
             view: view.clone(),
             changes,
             recovered,
+            offline_dirs: offline_dirs.clone(),
             peers: peers.clone(),
             inbox,
         });

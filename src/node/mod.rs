@@ -3,6 +3,7 @@
 
 mod commands;
 mod directories;
+mod health;
 mod join;
 mod mirror;
 mod pipe;
@@ -21,7 +22,7 @@ use tracing::{debug, error};
 use self::commands::Commands;
 use self::directories::Directories;
 use self::mirror::Mirror;
-use crate::config::BrokerConfig;
+use crate::config::{Address, BrokerConfig};
 use crate::controller::BrokerRun;
 use crate::controller::quorum::{self, Quorum};
 use crate::controller::service::Service;
@@ -29,7 +30,7 @@ use crate::env::{Env, Rank, Signal};
 use crate::protocol::peer::{Hello, Purpose};
 use crate::shard::Shard;
 use crate::storage::StorageError;
-use crate::types::{Id, NodeId, PartitionId};
+use crate::types::{Id, PartitionId};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
@@ -53,7 +54,7 @@ pub struct Node<E: Env> {
     /// On a voter.
     controller: Option<Rc<Service<E>>>,
     /// Why each voter was last found not to be the active controller.
-    obstacles: RefCell<BTreeMap<NodeId, String>>,
+    obstacles: RefCell<BTreeMap<Address, String>>,
     mirror: RefCell<Mirror>,
     commands: RefCell<Commands>,
     registration: Cell<Option<BrokerRun>>,
@@ -73,7 +74,7 @@ impl<E: Env> Node<E> {
         let directories = Directories::read(&env, config.clone()).await?;
         let mut controller = None;
         if config.cluster.is_controller {
-            let quorum = Quorum::start(env.clone(), quorum_settings(&config, &directories)).await?;
+            let quorum = Quorum::start(env.clone(), quorum::Settings::new(&config, directories.incarnation())).await?;
             controller = Some(Service::start(env.clone(), config.clone(), quorum));
         }
         let node = Rc::new(Self {
@@ -113,6 +114,7 @@ impl<E: Env> Node<E> {
         match (self.controller.clone(), hello.purpose) {
             (Some(controller), Purpose::Quorum {}) => controller.quorum.clone().serve(link, hello).await,
             (Some(controller), Purpose::Session {}) => controller.serve(link, hello.node).await,
+            (Some(controller), Purpose::Introduction {}) => controller.quorum.introduce(link).await,
             _ => debug!("closing a link from node {}: {:?} is not served here", hello.node.0, hello.purpose),
         }
     }
@@ -160,23 +162,10 @@ impl<E: Env> Node<E> {
 
     async fn enter_as_controller(&self, quorum: &Quorum<E>) {
         quorum.changed().until(|| quorum.image().founding.incarnation != Id::default()).await;
-        match self.directories.name(&self.env, &quorum.image().founding).await {
+        match self.directories.name(&self.env, &quorum.image().founding, true).await {
             Ok(_) => self.is_ready.set(true),
             Err(error) => self.fail(error.into()),
         }
         self.changed.notify();
-    }
-}
-
-fn quorum_settings(config: &BrokerConfig, directories: &Directories) -> quorum::Settings {
-    quorum::Settings {
-        node: config.node_id,
-        voters: config.cluster.voters.clone(),
-        cluster_id: config.cluster_id.clone(),
-        root: config.metadata_log_dir.clone(),
-        election_timeout: config.cluster.election_timeout,
-        fetch_timeout: config.cluster.fetch_timeout,
-        snapshot_slack: config.cluster.snapshot_slack,
-        belongs_to: directories.incarnation(),
     }
 }

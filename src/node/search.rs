@@ -1,6 +1,7 @@
 //! Finds the active controller. All voters are asked at once, so one that is frozen delays nothing, and each keeps
 //! the broker waiting for a while, so the winner of an election has its sessions at once.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
@@ -11,9 +12,10 @@ use tracing::{error, warn};
 use super::directories::check_incarnation;
 use super::pipe::{AnyLink, pipe};
 use super::{Node, NodeError};
-use crate::config::VoterAddress;
+use crate::config::Address;
 use crate::controller::service::messages::{Down, STANDBY_TIME};
 use crate::env::{Env, Rank, timeout};
+use crate::metadata::Office;
 use crate::protocol::peer::{self, Hello, Purpose};
 use crate::types::{Id, NodeId};
 
@@ -28,6 +30,8 @@ pub struct Contact<E: Env> {
 enum Obstacle {
     /// It may pass by itself.
     Passing(String),
+    /// It does not lead, and says where the leader is.
+    Referral(NodeId, Address),
     Foreign(String),
 }
 
@@ -38,48 +42,79 @@ impl From<io::Error> for Obstacle {
 }
 
 impl<E: Env> Node<E> {
+    /// Where a controller may be, and which one if that is known.
+    fn leads(&self) -> BTreeMap<Address, Option<NodeId>> {
+        let (cluster, own) = (&self.config.cluster, self.config.node_id);
+        let mut leads: BTreeMap<_, _> = cluster.bootstrap.iter().map(|server| (server.clone(), None)).collect();
+        let images =
+            self.quorum().map(|quorum| quorum.image()).into_iter().chain([self.mirror.borrow().image().clone()]);
+        let voters =
+            images.flat_map(|image| image.controllers).filter(|(node, it)| *node != own && it.office == Office::Voter);
+        leads.extend(voters.map(|(node, voter)| (voter.address(), Some(node))));
+        leads.extend(cluster.voters.iter().map(|voter| (voter.address.clone(), Some(voter.node))));
+        leads.extend(cluster.own_address.clone().filter(|_| cluster.voters.is_empty()).map(|at| (at, Some(own))));
+        leads
+    }
+
     pub(super) async fn find_controller(&self, except: Option<NodeId>) -> Contact<E> {
-        let voters = self.config.cluster.voters.iter().filter(|voter| Some(voter.node) != except);
-        let searches: Vec<_> = voters.map(|voter| Box::pin(self.wait_on(voter))).collect();
+        let leads = self.leads();
+        let open = leads.iter().filter(|(_, node)| except.is_none() || **node != except);
+        let searches: Vec<_> = open.map(|(at, &node)| Box::pin(self.wait_on(at, node, except, &leads))).collect();
         if searches.is_empty() { future::pending().await } else { select_all(searches).await.0 }
     }
 
     /// What each voter last said or did, for an operator.
     pub(super) fn describe_search(&self) -> String {
         let obstacles = self.obstacles.borrow();
-        let describe = |voter: &VoterAddress| {
-            let obstacle = obstacles.get(&voter.node).map_or("no answer yet", String::as_str);
-            format!("voter {} at {}:{}: {obstacle}", voter.node.0, voter.host, voter.port)
+        let describe = |(address, node): (Address, Option<NodeId>)| {
+            let who = node.map_or("the bootstrap server".to_owned(), |node| format!("voter {}", node.0));
+            format!("{who} at {address}: {}", obstacles.get(&address).map_or("no answer yet", String::as_str))
         };
-        self.config.cluster.voters.iter().map(describe).collect::<Vec<_>>().join("; ")
+        self.leads().into_iter().map(describe).collect::<Vec<_>>().join("; ")
     }
 
-    async fn wait_on(&self, voter: &VoterAddress) -> Contact<E> {
+    async fn wait_on(
+        &self,
+        address: &Address,
+        node: Option<NodeId>,
+        except: Option<NodeId>,
+        searched: &BTreeMap<Address, Option<NodeId>>,
+    ) -> Contact<E> {
         let patience = (self.config.cluster.session_timeout / 2).max(3 * STANDBY_TIME);
         let (mut pause, longest_pause) = PAUSES;
         loop {
             let began = self.env.now();
-            let (why, is_foreign) = match timeout(&self.env, patience, self.knock(voter)).await {
-                Some(Ok(link)) => return Contact { controller: voter.node, link },
+            let mut outcome = timeout(&self.env, patience, self.knock(address, node)).await;
+            if let Some(Err(Obstacle::Referral(leader, at))) = &outcome
+                && !searched.contains_key(at)
+            {
+                outcome = timeout(&self.env, patience, self.knock(&at.clone(), Some(*leader))).await;
+            }
+            let (why, is_foreign) = match outcome {
+                Some(Ok(contact)) if Some(contact.controller) != except => return contact,
+                Some(Ok(_)) => ("it has been silent".to_owned(), false),
                 Some(Err(Obstacle::Passing(why))) => (why, false),
+                Some(Err(Obstacle::Referral(leader, _))) => {
+                    (format!("it takes node {} for the leader", leader.0), false)
+                }
                 Some(Err(Obstacle::Foreign(why))) => (why, true),
                 None => ("it does not answer".to_owned(), false),
             };
-            let is_news = self.obstacles.borrow_mut().insert(voter.node, why.clone()).as_ref() != Some(&why);
+            let is_news = self.obstacles.borrow_mut().insert(address.clone(), why.clone()).as_ref() != Some(&why);
             if is_foreign && self.registration.get().is_none() {
                 self.fail(NodeError::Refused(why));
             } else if is_foreign && is_news {
                 // The data is in order, so it is served on, as it would be with the quorum down.
-                error!("not following controller {}: {why}", voter.node.0);
+                error!("not following the controller at {address}: {why}");
             }
             self.env.sleep(pause.saturating_sub(self.env.now() - began)).await;
             pause = longest_pause.min(2 * pause);
         }
     }
 
-    async fn knock(&self, voter: &VoterAddress) -> Result<AnyLink<E::Link>, Obstacle> {
+    async fn knock(&self, address: &Address, expected: Option<NodeId>) -> Result<Contact<E>, Obstacle> {
         let node = self.config.node_id;
-        let link = match self.controller.clone().filter(|_| voter.node == node) {
+        let link = match self.controller.clone().filter(|_| expected == Some(node)) {
             Some(controller) => {
                 let (ours, theirs) = pipe();
                 self.env.spawn(Rank::Control, controller.serve(theirs, node));
@@ -87,11 +122,11 @@ impl<E: Env> Node<E> {
             }
             None => {
                 let hello = Hello { node, purpose: Purpose::Session {} };
-                AnyLink::Remote(peer::dial(&self.env, &voter.host, voter.port, &hello).await?)
+                AnyLink::Remote(peer::dial(&self.env, &address.host, address.port, &hello).await?)
             }
         };
         let why = match peer::receive(&link).await? {
-            Down::Welcome { cluster_id, incarnation, applied, min_isr } => {
+            Down::Welcome { controller, cluster_id, incarnation, applied, min_isr } => {
                 self.check_cluster(&cluster_id, incarnation).map_err(Obstacle::Foreign)?;
                 if min_isr != self.config.default_min_isr() {
                     warn!(
@@ -100,11 +135,12 @@ impl<E: Env> Node<E> {
                 }
                 match self.mirror.borrow().index() {
                     Some(held) if held > applied => format!("its metadata ends at {applied}, and ours at {held}"),
-                    _ => return Ok(link),
+                    _ => return Ok(Contact { controller, link }),
                 }
             }
-            Down::Standby { leader: Some(leader) } => format!("it takes node {} for the leader", leader.0),
-            Down::Standby { leader: None } => "it knows of no leader".to_owned(),
+            Down::Standby { leader: Some(leader), address: Some(at) } => return Err(Obstacle::Referral(leader, at)),
+            Down::Standby { leader: Some(leader), .. } => format!("it takes node {} for the leader", leader.0),
+            Down::Standby { leader: None, .. } => "it knows of no leader".to_owned(),
             _ => "it does not follow the protocol".to_owned(),
         };
         Err(Obstacle::Passing(why))

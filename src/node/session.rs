@@ -18,7 +18,7 @@ use crate::env::{Env, Link, timeout};
 use crate::metadata::{Image, Record};
 use crate::protocol::peer;
 use crate::types::codec::Codec;
-use crate::types::{NodeId, PartitionId};
+use crate::types::{Id, NodeId, PartitionId};
 
 const REMINDER_INTERVALS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
 /// Keeps a controller that ends every session at once from being asked without a pause.
@@ -186,9 +186,13 @@ impl<E: Env> Node<E> {
 
     fn check_registration(&self, image: &Image) -> Result<(), String> {
         let Some(BrokerRun { node, .. }) = self.registration.get() else { return Ok(()) };
-        let registered = image.brokers.get(&node).ok_or(DIVERGED)?;
+        let unregistered = || format!("broker {} has been unregistered, or else {DIVERGED}", node.0);
+        let registered = image.brokers.get(&node).ok_or_else(unregistered)?;
         if registered.run == self.run {
             return Ok(());
+        }
+        if registered.run == Id::default() {
+            return Err("the quorum has been recovered from one voter: start this broker again".to_owned());
         }
         let address = registered.endpoints.first().map(|e| format!(" at {}:{}", e.host, e.port)).unwrap_or_default();
         Err(format!("another process{address} has registered with node.id {}, and replaces this one", node.0))

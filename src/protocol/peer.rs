@@ -12,7 +12,7 @@ use crate::types::{Id, NodeId, ShardId};
 /// Far from Kafka's keys and from those of its forks.
 const API_KEY: i16 = 0x0B0B;
 /// Covers the hello and every message that follows it.
-const VERSION: i16 = 0;
+const VERSION: i16 = 1;
 /// Correlation id 0, and a null client id.
 const HEADER_END: [u8; 6] = [0, 0, 0, 0, 0xff, 0xff];
 
@@ -33,12 +33,29 @@ pub enum Purpose {
     Replicate { to: NodeId, incarnation: Id, broker_epoch: i64, shard: ShardId },
     /// From one shard of a broker, with markers and confirmations. Its later links have higher serials.
     Transact { to: NodeId, incarnation: Id, broker_epoch: i64, shard: ShardId, serial: u64 },
+    /// From a controller to a bootstrap server, to learn who is there.
+    Introduction {},
+    /// From a broker that works out consumers' lag.
+    Watermarks { to: NodeId, incarnation: Id },
+}
+
+impl Purpose {
+    /// The shard that serves it, if it is meant for a broker.
+    pub fn shard(self) -> Option<ShardId> {
+        match self {
+            Self::Replicate { shard, .. } | Self::Transact { shard, .. } => Some(shard),
+            Self::Watermarks { .. } => Some(ShardId(0)),
+            Self::Quorum {} | Self::Session {} | Self::Introduction {} => None,
+        }
+    }
 }
 stored_variants!(Purpose {
     1 => Quorum {},
     2 => Session {},
     3 => Replicate { to, incarnation, broker_epoch, shard },
     4 => Transact { to, incarnation, broker_epoch, shard, serial },
+    5 => Introduction {},
+    6 => Watermarks { to, incarnation },
 });
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,5 +1,6 @@
 //! A partition's leader: admits batches, and holds each acknowledgement until its batch is as safe as was asked.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
@@ -33,6 +34,9 @@ pub struct Appended {
     pub base_offset: Offset,
     pub log_append_time: Option<i64>,
     pub log_start: Offset,
+    pub appended_at: Duration,
+    /// On the leader.
+    pub synced_at: Duration,
 }
 
 struct Held<Token> {
@@ -56,13 +60,31 @@ pub struct Leader<E: Env, Token> {
     until_committed: VecDeque<Held<Token>>,
     pub(super) unconfirmed: Unconfirmed<Token>,
     swept_ms: i64,
+    seen_synced: Offset,
 }
 
 impl<E: Env, Token> Leader<E, Token> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, epoch: LeaderEpoch) -> Self {
         let (epoch_start, until_synced, until_committed) = (log.next_offset(), VecDeque::new(), VecDeque::new());
-        let unconfirmed = Unconfirmed::new();
-        Self { store, log, epoch, epoch_start, isr: None, until_synced, until_committed, unconfirmed, swept_ms: 0 }
+        let (unconfirmed, seen_synced) = (Unconfirmed::new(), log.durable_offset());
+        Self {
+            store,
+            log,
+            epoch,
+            epoch_start,
+            isr: None,
+            until_synced,
+            until_committed,
+            unconfirmed,
+            swept_ms: 0,
+            seen_synced,
+        }
+    }
+
+    /// From the epoch just before, on the same log. Nobody has led between the two, so its answers still hold.
+    pub fn inherit(&mut self, earlier: &mut Self) {
+        std::mem::swap(&mut self.until_synced, &mut earlier.until_synced);
+        std::mem::swap(&mut self.until_committed, &mut earlier.until_committed);
     }
 
     pub fn high_watermark(&self) -> Offset {
@@ -163,7 +185,7 @@ impl<E: Env, Token> Leader<E, Token> {
         batch: Checked,
         check: impl FnOnce(&Log, &Header) -> Result<Sequence, ErrorCode>,
     ) -> Result<(Offset, Appended), ErrorCode> {
-        let (Checked { bytes, header, mut log_append_time }, now_ms) = (batch, env.wall_ms());
+        let (Checked { bytes, header, mut log_append_time }, now, now_ms) = (batch, env.now(), env.wall_ms());
         if !self.log.is_writable() {
             return Err(ErrorCode::KafkaStorageError);
         }
@@ -175,7 +197,7 @@ impl<E: Env, Token> Leader<E, Token> {
             Sequence::Next => {
                 let appended = self.store.append(&self.log, bytes, header, self.epoch, now_ms);
                 let base_offset = appended.map_err(|_| ErrorCode::KafkaStorageError)?;
-                self.isr.iter_mut().for_each(|isr| isr.on_append(self.log.next_offset(), || env.now()));
+                self.isr.iter_mut().for_each(|isr| isr.on_append(self.log.next_offset(), || now));
                 base_offset
             }
             Sequence::RetryOf(original) => {
@@ -184,13 +206,17 @@ impl<E: Env, Token> Leader<E, Token> {
             }
         };
         let end = base_offset + i64::from(header.last_offset_delta) + 1;
-        Ok((end, Appended { base_offset, log_append_time, log_start: self.log.start_offset() }))
+        let log_start = self.log.start_offset();
+        Ok((end, Appended { base_offset, log_append_time, log_start, appended_at: now, synced_at: now }))
     }
 
     /// Answers what is now safe, and what no longer can become so.
-    pub fn release(&mut self, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
-        let (synced, committed) = (self.log.durable_offset(), self.high_watermark());
+    pub fn release(&mut self, now: impl Fn() -> Duration, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
+        let (synced, committed, time) = (self.log.durable_offset(), self.high_watermark(), LazyCell::new(now));
+        let seen = std::mem::replace(&mut self.seen_synced, synced);
         for (queue, reached) in [(&mut self.until_synced, synced), (&mut self.until_committed, committed)] {
+            let unsynced = queue.range_mut(queue.partition_point(|held| held.end <= seen)..);
+            unsynced.take_while(|held| held.end <= synced).for_each(|held| held.appended.synced_at = *time);
             while let Some(held) = queue.pop_front_if(|held| held.end <= reached) {
                 answer(held.token, Ok(held.appended));
             }

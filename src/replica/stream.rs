@@ -46,16 +46,19 @@ pub struct Subscription {
     pub leader_epoch: LeaderEpoch,
     pub received: LogEnd,
     pub stored: Stored,
+    /// Under the follower's throttle: batches come about this many bytes at a time, and each time are offered first.
+    pub portion: Option<u32>,
 }
-stored_fields!(Subscription { leader_epoch, received, stored });
+stored_fields!(Subscription { leader_epoch, received, stored, portion });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
     Subscribe { subscription: Subscription },
     Progress { stored: Stored },
     Forget {},
+    Accept {},
 }
-stored_variants!(Report { 1 => Subscribe { subscription }, 2 => Progress { stored }, 3 => Forget {} });
+stored_variants!(Report { 1 => Subscribe { subscription }, 2 => Progress { stored }, 3 => Forget {}, 4 => Accept {} });
 
 /// The offsets that a follower takes from its leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,12 +70,15 @@ pub struct Marks {
 }
 stored_fields!(Marks { log_start, high_watermark, replicated });
 
-/// All but the first end the subscription.
+/// All but the first two end the subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     Batches {
         len: u32,
         marks: Marks,
+    },
+    Offer {
+        len: u32,
     },
     Diverged {
         end: LogEnd,
@@ -90,6 +96,7 @@ stored_variants!(Notice {
     2 => Diverged { end },
     3 => StartOver { at },
     4 => Elsewhere { shard },
+    5 => Offer { len },
 });
 
 /// A leader's frame in the making.

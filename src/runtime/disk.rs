@@ -101,6 +101,15 @@ impl Runtime {
     }
 }
 
+/// As `Disk::space`, but it blocks.
+pub fn space_of(dir: &Path) -> io::Result<(u64, u64)> {
+    let (dir, mut stats) = (fs::File::open(dir)?, std::mem::MaybeUninit::<libc::statvfs>::uninit());
+    // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
+    let stats = unsafe { (libc::fstatvfs(dir.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) };
+    let stats = stats.ok_or_else(io::Error::last_os_error)?;
+    Ok((stats.f_blocks.saturating_mul(stats.f_frsize), stats.f_bavail.saturating_mul(stats.f_frsize)))
+}
+
 impl Disk for Runtime {
     type Buffer = DmaBuffer;
     type Frozen = Frozen;
@@ -183,6 +192,10 @@ impl Disk for Runtime {
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let to = to.to_owned();
         self.on_thread(from, move |from| fs::rename(from, to)).await
+    }
+
+    async fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+        self.on_thread(dir, |dir| space_of(&dir)).await
     }
 
     async fn remove(&self, path: &Path) -> io::Result<()> {

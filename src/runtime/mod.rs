@@ -10,6 +10,7 @@ mod socket;
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_lite::future::poll_once;
@@ -18,10 +19,12 @@ use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
 pub use self::allocator::keep_freed_memory;
+pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 pub use self::link::PeerLink;
 pub use self::socket::Socket;
-use crate::env::{Clock, Env, Rank};
+use crate::env::{Clock, Disk, Env, Rank};
+use crate::metrics::{Sheet, Timings, families};
 
 /// glommio pins this three times for each executor. We do not use its registered buffers, so it gets the least that
 /// it accepts, and many shards fit the usual 8 MiB memlock limit.
@@ -34,11 +37,14 @@ const MAX_FILE_JOBS: u64 = 1024;
 /// glommio can park while tasks are runnable, until its next event. This bounds such a stall.
 const TICK: Duration = Duration::from_millis(100);
 
+/// All shards share it, so that one can compare its times with another's.
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+
 #[derive(Clone)]
 pub struct Runtime(Rc<Inner>);
 
 struct Inner {
-    started: Instant,
+    stalls: Timings,
     control: TaskQueueHandle,
     data: TaskQueueHandle,
     background: TaskQueueHandle,
@@ -59,12 +65,7 @@ pub fn run_forever(cpu: usize, main: impl AsyncFnOnce(Runtime)) -> io::Error {
         Err(error) => error.into(),
         Ok(executor) => executor.run(async {
             let runtime = Runtime::new();
-            runtime.spawn(Rank::Control, async {
-                loop {
-                    Timer::new(TICK).await;
-                    loans::collect_returned();
-                }
-            });
+            runtime.spawn(Rank::Control, runtime.clone().tick_forever());
             main(runtime).await;
             std::future::pending().await
         }),
@@ -92,13 +93,31 @@ pub fn probe_io_uring() -> io::Result<()> {
 }
 
 impl Runtime {
+    async fn tick_forever(self) {
+        loop {
+            let due = self.now() + TICK;
+            Timer::new(TICK).await;
+            self.0.stalls.record(self.now().saturating_sub(due));
+            loans::collect_returned();
+        }
+    }
+
+    pub fn report(&self, shard: &str, sheet: &mut Sheet) {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call only writes the struct that it is given.
+        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+        sheet.add(&families::SHARD_CPU, [shard], Duration::new(time.tv_sec as u64, time.tv_nsec as u32));
+        sheet.add(&families::SHARD_BUFFERS, [shard], self.buffered_bytes());
+        sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
+    }
+
     fn new() -> Self {
         // No queue asks for low latency: that arms short preemption timers, with which glommio stalls. Our tasks
         // yield by themselves.
         let queue =
             |shares, name| glommio::executor().create_task_queue(Shares::Static(shares), Latency::NotImportant, name);
         Self(Rc::new(Inner {
-            started: Instant::now(),
+            stalls: Timings::default(),
             control: queue(1000, "control"),
             data: queue(500, "data"),
             background: queue(100, "background"),
@@ -111,7 +130,7 @@ impl Runtime {
 
 impl Clock for Runtime {
     fn now(&self) -> Duration {
-        self.0.started.elapsed()
+        STARTED.elapsed()
     }
 
     fn wall_ms(&self) -> i64 {

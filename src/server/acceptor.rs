@@ -1,10 +1,13 @@
 //! Accepts connections on the main thread. A client goes to the shard that has the fewest, and another node's link
 //! to the first.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -17,8 +20,9 @@ use super::affinity::Affinity;
 use super::connections::Client;
 use super::links::MAX_GREETING_BYTES;
 use super::listener::{Audience, Bound};
-use super::workers::{Order, Workers};
-use crate::config::BrokerConfig;
+use super::workers::{Order, Seat, Workers};
+use crate::api::ANONYMOUS;
+use crate::config::{BrokerConfig, LiveConfig};
 use crate::runtime::Frames;
 
 const SIGNAL: Token = Token(usize::MAX);
@@ -35,7 +39,10 @@ pub struct Acceptor {
     /// Clients that came before the broker was ready, each with the end of its wait. `None` once it is.
     lobby: Option<VecDeque<(Instant, Client)>>,
     must_retry: bool,
-    max_connections: usize,
+    /// What the limit on open files leaves for clients.
+    most_files: usize,
+    pub limits: LiveConfig,
+    by_address: HashMap<IpAddr, Seat>,
     max_request_bytes: usize,
     complained: Option<Instant>,
     _signals: UnixStream,
@@ -46,7 +53,7 @@ pub struct Turn {
 }
 
 impl Acceptor {
-    pub fn new(listeners: Vec<Bound>, config: &BrokerConfig, max_connections: usize) -> io::Result<Self> {
+    pub fn new(listeners: Vec<Bound>, config: &BrokerConfig, most_files: usize) -> io::Result<Self> {
         let poll = Poll::new()?;
         let (signals, raised) = UnixStream::pair()?;
         for signal in [SIGTERM, SIGINT] {
@@ -62,7 +69,9 @@ impl Acceptor {
             listeners,
             lobby: Some(VecDeque::new()),
             must_retry: false,
-            max_connections,
+            most_files,
+            limits: config.live.clone(),
+            by_address: HashMap::new(),
             max_request_bytes: config.socket_request_max_bytes,
             complained: None,
             _signals: signals,
@@ -114,8 +123,16 @@ impl Acceptor {
                 Err(error) => return Err(error),
             };
             let (listener, audience, affinity) = (name.clone(), *audience, Affinity::default());
-            let client = |limit| Client { stream, peer, listener, frames: Frames::new(limit), affinity };
-            let open = workers.connections() + self.lobby.as_ref().map_or(0, VecDeque::len);
+            let user = ANONYMOUS.into();
+            let client = |limit| Client {
+                stream,
+                peer,
+                listener,
+                user,
+                address_seat: None,
+                frames: Frames::new(limit),
+                affinity,
+            };
             if audience == Audience::Controller {
                 match workers.seats.controller.take() {
                     Some(seat) => {
@@ -123,20 +140,38 @@ impl Acceptor {
                     }
                     None => self.complain(format_args!("refusing connections: the controller listeners are full")),
                 }
-            } else if open < self.max_connections {
-                let client = client(self.max_request_bytes);
+            } else if let Some(seat) = self.seat_for(peer.ip().to_canonical(), workers) {
+                let client = Client { address_seat: Some(seat), ..client(self.max_request_bytes) };
                 match &mut self.lobby {
                     Some(lobby) => lobby.push_back((Instant::now() + LOBBY_TIME, client)),
                     None => workers.seat_anywhere(client),
                 }
             } else {
-                self.complain(format_args!("refusing connections: {open} are open (max.connections, ulimit -n)"));
+                workers.refused.fetch_add(1, Ordering::Relaxed);
                 // Only its first request tells a follower from one client too many.
                 if let Some(seat) = workers.seats.unproven.take().filter(|_| audience == Audience::ClientsAndBrokers) {
                     workers.tell_first(Order::ServeIfFollower(Box::new(client(MAX_GREETING_BYTES)), seat));
                 }
             }
         }
+    }
+
+    fn seat_for(&mut self, address: IpAddr, workers: &Workers) -> Option<Seat> {
+        let open = workers.connections() + self.lobby.as_ref().map_or(0, VecDeque::len);
+        if open >= self.most_files.min(self.limits.max_connections) {
+            self.complain(format_args!("refusing connections: {open} are open (max.connections, ulimit -n)"));
+            return None;
+        }
+        if self.by_address.len() > 2 * open {
+            self.by_address.retain(|_, seat| Arc::strong_count(seat) > 1);
+        }
+        let seat = self.by_address.entry(address).or_default();
+        let taken = Arc::strong_count(seat) - 1;
+        if taken < self.limits.max_connections_from(address) {
+            return Some(seat.clone());
+        }
+        self.complain(format_args!("refusing connections from {address}: {taken} are open (max.connections.per.ip)"));
+        None
     }
 
     fn complain(&mut self, message: std::fmt::Arguments<'_>) {

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
+use std::pin::pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -18,8 +19,10 @@ use super::affinity::Affinity;
 use super::connections::{Client, Connections};
 use super::links;
 use super::presence::Presence;
-use crate::api::{Call, Fatal, Produce};
-use crate::env::{Env, timeout};
+use super::workers::Seat;
+use crate::api::{Call, Caller, Fatal, Produce};
+use crate::env::{Clock, Env, timeout};
+use crate::protocol::operator::Question;
 use crate::protocol::output::Output;
 use crate::protocol::peer::{BadHello, Hello};
 use crate::runtime::{Frames, ReadError, Socket};
@@ -55,11 +58,16 @@ enum End {
         "another node takes this listener for its own: check inter.broker.listener.name and controller.quorum.voters"
     )]
     WrongListener,
+    #[error("a request of the bobbin command is malformed, or of another version")]
+    BadQuestion,
 }
 
 enum Step {
     Yield,
     Alone(Call),
+    Operator(Question),
+    /// It is over a quota until then.
+    Rest(Duration),
     Move(ShardId),
     /// It is not a client but another node.
     BecomeLink(Hello),
@@ -69,7 +77,8 @@ pub struct Connection<'a> {
     shared: &'a Connections,
     presence: &'a Presence,
     peer: SocketAddr,
-    listener: Arc<str>,
+    caller: Rc<Caller>,
+    address_seat: Option<Seat>,
     socket: Socket,
     frames: Frames,
     affinity: Affinity,
@@ -84,13 +93,14 @@ pub struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     pub fn new(shared: &'a Connections, presence: &'a Presence, client: Client) -> Self {
-        let Client { stream, peer, listener, frames, affinity } = client;
+        let Client { stream, peer, listener, user, address_seat, frames, affinity } = client;
         let (output, produces) = (Output::default(), VecDeque::new());
         Self {
             shared,
             presence,
             peer,
-            listener,
+            caller: Rc::new(Caller::new(listener, peer.ip(), user)),
+            address_seat,
             affinity,
             socket: Socket::adopt(stream),
             frames,
@@ -107,6 +117,11 @@ impl<'a> Connection<'a> {
         let end = loop {
             let served = match poll_fn(|cx| self.poll_holding(cx, Self::poll_step)).await {
                 Ok(Step::Alone(call)) => self.serve_alone(call).await,
+                Ok(Step::Operator(question)) => {
+                    self.output = self.shared.api.answer_operator(question).await;
+                    Ok(())
+                }
+                Ok(Step::Rest(until)) => self.rest(until).await,
                 Ok(Step::Move(shard)) => {
                     // Without a spare descriptor it stays here, which is only slower.
                     let Ok(stream) = self.socket.duplicate() else { continue };
@@ -128,14 +143,14 @@ impl<'a> Connection<'a> {
             }
         };
         match end {
-            End::Frame(_) | End::Request(_) | End::Stalled | End::Hello(_) | End::WrongListener => {
+            End::Frame(_) | End::Request(_) | End::Stalled | End::Hello(_) | End::WrongListener | End::BadQuestion => {
                 info!("closing the connection from {}: {end}", self.peer)
             }
             _ => debug!("the connection from {} has ended: {end}", self.peer),
         }
         // Their batches hold memory until they are written, even though nobody is left to tell.
         while let Some(mut produce) = self.produces.pop_front() {
-            let _ = poll_fn(|cx| produce.poll_finish(cx, &self.shared.api, &self.listener, &mut self.output)).await;
+            let _ = poll_fn(|cx| produce.poll_finish(cx, &self.shared.api, &self.caller, &mut self.output)).await;
             self.shared.refund(produce.weight);
         }
         if matches!(end, End::Stopping) {
@@ -144,8 +159,14 @@ impl<'a> Connection<'a> {
     }
 
     fn into_client(self, stream: TcpStream) -> Client {
-        let Self { peer, listener, frames, affinity, .. } = self;
-        Client { stream, peer, listener, frames, affinity }
+        let Self { peer, caller, address_seat, frames, affinity, .. } = self;
+        Client { stream, peer, listener: caller.listener.clone(), user: caller.user(), address_seat, frames, affinity }
+    }
+
+    async fn rest(&mut self, until: Duration) -> Result<(), End> {
+        let env = self.shared.env();
+        let end = poll_fn(|cx| self.poll_holding(cx, Self::poll_end));
+        timeout(env, until.saturating_sub(env.now()), end).await.transpose().map(drop)
     }
 
     /// Closing with requests unread would reset the connection, and with it answers that are still on their way.
@@ -168,7 +189,8 @@ impl<'a> Connection<'a> {
         if self.presence.evicted.get() {
             return Poll::Ready(Err(End::Stalled));
         }
-        let outcome = poll(self, cx);
+        let (api, caller) = (&self.shared.api, self.caller.clone());
+        let outcome = api.on_the_clock(&caller, || poll(self, cx));
         if outcome.is_pending() {
             self.frames.detach();
             let read_ahead = self.next_frame.as_ref().map_or(0, Bytes::len);
@@ -231,16 +253,20 @@ impl<'a> Connection<'a> {
         self.presence.note_request();
         self.work += WORK_PER_REQUEST;
         if let Some(hello) = Hello::parse(&frame).transpose()? {
-            let is_for_brokers = *self.listener == self.shared.api.shard.config.cluster.peer_listener;
+            let is_for_brokers = *self.caller.listener == self.shared.api.shard.config.cluster.peer_listener;
             return if is_for_brokers { Ok(Some(Step::BecomeLink(hello))) } else { Err(End::WrongListener) };
         }
-        let mut call = Call::parse(frame)?;
+        if let Some(question) = Question::parse(&frame) {
+            return question.map(|question| Some(Step::Operator(question))).or(Err(End::BadQuestion));
+        }
+        let mut call = self.shared.api.admit(&self.caller, frame)?;
         if call.api == ApiKey::Produce
             && let Some(produce) = self.shared.api.start_produce(&call)?
         {
             let better = self.affinity.note(produce.owner, self.shared.api.shard.id);
             self.track(produce);
-            return Ok(better.filter(|&shard| self.shared.may_move_to(shard)).map(Step::Move));
+            let moves = better.filter(|&shard| self.shared.may_move_to(shard)).map(Step::Move);
+            return Ok(self.caller.take_rest().map(Step::Rest).or(moves));
         }
         call.detach();
         self.frames.detach();
@@ -255,7 +281,7 @@ impl<'a> Connection<'a> {
 
     fn collect_produces(&mut self, cx: &mut Context<'_>) {
         while let Some(Poll::Ready(result)) =
-            self.produces.front_mut().map(|p| p.poll_finish(cx, &self.shared.api, &self.listener, &mut self.output))
+            self.produces.front_mut().map(|p| p.poll_finish(cx, &self.shared.api, &self.caller, &mut self.output))
         {
             self.shared.refund(self.produces.pop_front().expect("it has just been polled").weight);
             if let Err(fatal) = result {
@@ -269,11 +295,12 @@ impl<'a> Connection<'a> {
         if call.api == ApiKey::Produce {
             let produce = self.shared.api.start_produce_slowly(&call).await?;
             self.track(produce);
+            self.after_produces = self.caller.take_rest().map(|until| Ok(Step::Rest(until)));
             return Ok(());
         }
-        let (listener, peer) = (self.listener.clone(), self.peer.ip());
-        let (api, may_wait) = (&self.shared.api, call.may_wait());
-        let serve = async { Ok(api.serve(call, &listener, peer).await?) };
+        let (api, caller, may_wait) = (&self.shared.api, self.caller.clone(), call.may_wait());
+        let mut serving = pin!(api.serve(call, &caller));
+        let serve = poll_fn(|cx| api.on_the_clock(&caller, || serving.as_mut().poll(cx)).map_err(End::from));
         // A long poll or a join must not outlive its client, or hold up a stop.
         let output = if may_wait {
             future::or(serve, poll_fn(|cx| self.poll_holding(cx, Self::poll_end))).await
@@ -282,6 +309,7 @@ impl<'a> Connection<'a> {
         };
         self.output = output?;
         self.work += self.output.len();
+        self.after_produces = caller.take_rest().map(|until| Ok(Step::Rest(until)));
         self.presence.note_activity();
         Ok(())
     }

@@ -31,6 +31,9 @@ pub struct Client {
     pub stream: TcpStream,
     pub peer: SocketAddr,
     pub listener: Arc<str>,
+    pub user: Arc<str>,
+    /// Counts it against `max.connections.per.ip`.
+    pub address_seat: Option<Seat>,
     pub frames: Frames,
     pub affinity: Affinity,
 }

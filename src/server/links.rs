@@ -16,7 +16,7 @@ use crate::api::{self, Call};
 use crate::env::{Env, timeout};
 use crate::node::Node;
 use crate::protocol::output::Output;
-use crate::protocol::peer::{Hello, Purpose};
+use crate::protocol::peer::Hello;
 use crate::runtime::{Frames, PeerLink, ReadError, Runtime, Socket};
 
 /// Room for a hello, and for the few requests that a controller listener answers.
@@ -26,11 +26,12 @@ const CONTROLLER_IDLE_TIME: Duration = Duration::from_secs(60);
 
 /// Sends another broker's connection to the shard that it names.
 pub fn pass_follower(workers: &Workers, mut client: Client, hello: Hello) {
-    let (Purpose::Replicate { shard, .. } | Purpose::Transact { shard, .. }) = hello.purpose else {
+    let Some(shard) = hello.purpose.shard() else {
         let (node, listener) = (hello.node.0, &client.listener);
         return info!("node {node} takes listener {listener} for a controller's: check its controller.quorum.voters");
     };
     client.frames.detach();
+    client.address_seat = None;
     match workers.seats.follower.take() {
         Some(seat) => {
             workers.tell(shard.index() % workers.count(), Order::ServeFollower(Box::new(client), hello, seat))
@@ -40,13 +41,12 @@ pub fn pass_follower(workers: &Workers, mut client: Client, hello: Hello) {
 }
 
 pub async fn serve_if_follower(env: &Runtime, workers: &Workers, client: Client) {
-    let Client { stream, peer, listener, frames, affinity } = client;
-    let mut visitor = Visitor { socket: Socket::adopt(stream), frames };
+    let mut visitor = Visitor { socket: Socket::adopt(client.stream), frames: client.frames };
     if let Some(Ok(Some(frame))) = timeout(env, HELLO_TIME, visitor.receive()).await
         && let Some(Ok(hello)) = Hello::parse(&frame)
         && let Ok(stream) = visitor.socket.duplicate()
     {
-        pass_follower(workers, Client { stream, peer, listener, frames: visitor.frames, affinity }, hello);
+        pass_follower(workers, Client { stream, frames: visitor.frames, ..client }, hello);
     }
 }
 
@@ -81,7 +81,7 @@ impl Visitor {
             if let Some(hello) = Hello::parse(&frame) {
                 return Ok(Some(hello?));
             }
-            let response = api::serve_as_controller(controller, Call::parse(frame)?)?;
+            let response = api::serve_as_controller(controller, Call::parse(frame)?).await?;
             timeout(env, CONTROLLER_IDLE_TIME, self.send(response))
                 .await
                 .ok_or(io::Error::from(io::ErrorKind::TimedOut))??;

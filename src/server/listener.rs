@@ -31,7 +31,7 @@ pub struct Bound {
 pub fn bind_all(config: &BrokerConfig) -> Result<(Vec<Bound>, Vec<Endpoint>)> {
     let (mut all, mut endpoints) = (Vec::new(), Vec::new());
     let mut bind = |listener: &Listener, audience| -> Result<SocketAddr> {
-        let socket = listen(listener, config).map_err(|error| explain(listener, &error))?;
+        let socket = listen(&listener.host, listener.port, config).map_err(|error| explain(listener, &error))?;
         let address = socket.local_addr()?;
         all.push(Bound { name: listener.name.as_str().into(), audience, socket });
         Ok(address)
@@ -51,9 +51,8 @@ pub fn bind_all(config: &BrokerConfig) -> Result<(Vec<Bound>, Vec<Endpoint>)> {
     Ok((all, endpoints))
 }
 
-fn listen(listener: &Listener, config: &BrokerConfig) -> io::Result<TcpListener> {
-    let port = listener.port;
-    if listener.host.is_empty() {
+pub fn listen(host: &str, port: u16, config: &BrokerConfig) -> io::Result<TcpListener> {
+    if host.is_empty() {
         return match listen_on((Ipv6Addr::UNSPECIFIED, port).into(), config) {
             Err(error) if error.kind() != ErrorKind::AddrInUse => {
                 listen_on((Ipv4Addr::UNSPECIFIED, port).into(), config)
@@ -62,7 +61,7 @@ fn listen(listener: &Listener, config: &BrokerConfig) -> io::Result<TcpListener>
         };
     }
     // As in Java, a name that has both kinds of address stands for its IPv4 one.
-    let address = (listener.host.as_str(), port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let address = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
     listen_on(address.ok_or(ErrorKind::AddrNotAvailable)?, config)
 }
 

@@ -1,6 +1,7 @@
 //! A node's process from start to stop. The main thread accepts connections and takes signals; shards do the rest.
 
 mod acceptor;
+mod admin;
 mod affinity;
 mod connection;
 mod connections;
@@ -8,6 +9,7 @@ mod links;
 mod listener;
 mod preflight;
 mod presence;
+mod rescue;
 mod worker;
 mod workers;
 
@@ -18,8 +20,9 @@ use anyhow::{Context, Result};
 use tracing::info;
 
 use self::acceptor::Acceptor;
+pub use self::rescue::recover_quorum;
 use self::worker::Plan;
-use self::workers::{Order, Report, Reporter, Workers};
+use self::workers::{News, Order, Report, Reporter, Workers};
 use crate::config::BrokerConfig;
 
 pub fn serve(mut config: BrokerConfig) -> Result<()> {
@@ -30,10 +33,14 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
     let locks = preflight::claim_directories(&mut config)?;
     let (listeners, endpoints) = listener::bind_all(&config)?;
     let acceptor = Acceptor::new(listeners, &config, files.connections)?;
+    let admin = admin::bind(&config)?;
 
     let (reporter, reports) = Reporter::new(acceptor.waker()?);
     let plan = Plan::new(Arc::new(config), endpoints, &locks, files.segments);
     let workers = Workers::spawn(&plan, &reporter).context("cannot start the shard threads")?;
+    if let Some(socket) = admin {
+        admin::start(socket, plan.config.clone(), workers.clone()).context("cannot start the admin listener")?;
+    }
     let mut process = Process { acceptor, workers, reports, must_stop: false };
     let shards = process.workers.count();
 
@@ -56,7 +63,7 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
 struct Process {
     acceptor: Acceptor,
     workers: Workers,
-    reports: mpsc::Receiver<Result<Report>>,
+    reports: mpsc::Receiver<News>,
     must_stop: bool,
 }
 
@@ -81,8 +88,11 @@ impl Process {
     /// Accepts connections until there is a report, or else a signal. A shard's failure is the error.
     fn next_report(&mut self) -> Result<Option<Report>> {
         loop {
-            if let Ok(report) = self.reports.try_recv() {
-                return report.map(Some);
+            while let Ok(news) = self.reports.try_recv() {
+                match news {
+                    News::Report(report) => return report.map(Some),
+                    News::Limits(limits) => self.acceptor.limits = limits,
+                }
             }
             if self.acceptor.turn(&self.workers)?.is_signalled {
                 self.must_stop = true;

@@ -25,9 +25,6 @@ pub fn fit_to_roles(config: &mut BrokerConfig) {
         config.shard_cpus.truncate(1);
         config.log_dirs = vec![config.metadata_log_dir.clone()];
     }
-    if !config.cluster.is_controller {
-        config.metadata_log_dir = config.log_dirs[0].clone();
-    }
 }
 
 pub fn check_io_uring() -> Result<()> {
@@ -67,10 +64,7 @@ pub fn budget_files(config: &BrokerConfig) -> Result<FileBudget> {
     );
     let segments = ((limit - reserved) / 4).min(1 << 16);
     let links = limit.saturating_sub(FILES_BEFORE_LINKS) / 8;
-    Ok(FileBudget {
-        connections: (limit - reserved - segments - links).min(config.max_connections),
-        segments: segments / shards,
-    })
+    Ok(FileBudget { connections: limit - reserved - segments - links, segments: segments / shards })
 }
 
 /// Raises a soft limit to the hard one, and gives the limit in force.
@@ -93,18 +87,41 @@ pub struct Lock {
     _file: File,
 }
 
-/// Makes and locks every directory, and replaces its name in `config` with its real path.
+/// Another process has a directory, which says nothing against its disk.
+#[derive(Debug, thiserror::Error)]
+#[error("{} is locked by another process: stop that broker, or change log.dirs", .0.display())]
+struct Taken(PathBuf);
+
+/// Makes and locks every directory, and replaces its name in `config` with its real path. A log directory that fails
+/// is left out, as long as another is left.
 pub fn claim_directories(config: &mut BrokerConfig) -> Result<Vec<Lock>> {
-    for dir in config.log_dirs.iter_mut().chain([&mut config.metadata_log_dir]) {
-        *dir = make_durably(dir).with_context(|| format!("cannot make the directory {} (log.dirs)", dir.display()))?;
+    let make = |dir: &Path| {
+        make_durably(dir).with_context(|| format!("cannot make the directory {} (log.dirs)", dir.display()))
+    };
+    let mut locks = Vec::new();
+    if config.cluster.is_controller {
+        config.metadata_log_dir = make(&config.metadata_log_dir)?;
+        locks.push(lock(&config.metadata_log_dir)?);
     }
-    let mut dirs: Vec<&PathBuf> = Vec::new();
-    for dir in &config.log_dirs {
-        ensure!(!dirs.contains(&dir), "log.dirs names {} twice", dir.display());
-        dirs.push(dir);
+    for named in std::mem::take(&mut config.log_dirs) {
+        let claimed = make(&named);
+        if let Ok(dir) = &claimed {
+            ensure!(!config.log_dirs.contains(dir), "log.dirs names {} twice", dir.display());
+        }
+        let claimed = claimed.and_then(|dir| {
+            if !config.cluster.is_controller || dir != config.metadata_log_dir {
+                locks.push(lock(&dir)?);
+            }
+            Ok(dir)
+        });
+        match claimed {
+            Ok(dir) => config.log_dirs.push(dir),
+            Err(error) if error.is::<Taken>() => return Err(error),
+            Err(error) => config.failed_log_dirs.push((named, format!("{error:#}"))),
+        }
     }
-    dirs.extend(Some(&config.metadata_log_dir).filter(|dir| !config.log_dirs.contains(dir)));
-    dirs.into_iter().map(|dir| lock(dir)).collect()
+    ensure!(!config.log_dirs.is_empty(), "{}", config.failed_log_dirs[0].1);
+    Ok(locks)
 }
 
 fn make_durably(dir: &Path) -> io::Result<PathBuf> {
@@ -122,9 +139,7 @@ fn lock(dir: &Path) -> Result<Lock> {
         || format!("cannot write in {}: check its owner and permissions, or change log.dirs", dir.display());
     let mut file = File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot_write)?;
     file.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => {
-            anyhow!("{} is locked by another process: stop that broker, or change log.dirs", dir.display())
-        }
+        TryLockError::WouldBlock => Taken(dir.to_owned()).into(),
         TryLockError::Error(error) => anyhow!("cannot lock {}: {error}", path.display()),
     })?;
     // The runtime needs a file with real blocks to probe each device with.

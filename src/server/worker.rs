@@ -11,11 +11,12 @@ use anyhow::{Context, Result};
 use super::connections::{Client, Connections};
 use super::links;
 use super::preflight::Lock;
-use super::workers::{Order, Report, Reporter, Seat, Workers};
+use super::workers::{News, Order, Report, Reporter, Seat, Workers};
 use crate::api::Api;
 use crate::config::BrokerConfig;
 use crate::env::{Env, Rank};
 use crate::metadata::Endpoint;
+use crate::metrics::Sheet;
 use crate::node::Node;
 use crate::protocol::peer::Hello;
 use crate::runtime::{PeerLink, Runtime, Socket};
@@ -33,8 +34,8 @@ pub struct Plan {
 impl Plan {
     pub fn new(config: Arc<BrokerConfig>, endpoints: Vec<Endpoint>, locks: &[Lock], files_per_shard: usize) -> Self {
         let memory = config.memory_budget / config.shard_cpus.len();
-        let (dirs, cleaner) = (config.log_dirs.len(), config.cleaner.shared_by(config.shard_cpus.len()));
-        let mut tuning = Tuning::new(memory, files_per_shard, dirs, config.producer_id_expiration_ms, cleaner);
+        let (dirs, cleaner) = (config.log_dirs.len(), config.live.cleaner.shared_by(config.shard_cpus.len()));
+        let mut tuning = Tuning::new(memory, files_per_shard, dirs, config.live.producer_id_expiration_ms, cleaner);
         let log_dirs = locks.iter().filter(|lock| config.log_dirs.iter().any(|dir| lock.path.parent() == Some(dir)));
         if let Some(smallest) = log_dirs.filter_map(|lock| lock.disk_bytes).min() {
             tuning.fit_disk(smallest / config.shard_cpus.len() as u64);
@@ -44,6 +45,7 @@ impl Plan {
 }
 
 pub struct Worker {
+    number: usize,
     env: Runtime,
     plan: Plan,
     workers: Workers,
@@ -54,18 +56,18 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(env: Runtime, plan: Plan, workers: Workers, reporter: Reporter) -> Rc<Self> {
-        Rc::new(Self { env, plan, workers, reporter, node: OnceCell::new(), connections: OnceCell::new() })
+    pub fn new(number: usize, env: Runtime, plan: Plan, workers: Workers, reporter: Reporter) -> Rc<Self> {
+        Rc::new(Self { number, env, plan, workers, reporter, node: OnceCell::new(), connections: OnceCell::new() })
     }
 
-    pub async fn live(self: Rc<Self>, is_first: bool, mut orders: inbox::Receiver<Order>) -> Result<Infallible> {
+    pub async fn live(self: Rc<Self>, mut orders: inbox::Receiver<Order>) -> Result<Infallible> {
         for file in &self.plan.lock_files {
             self.env
                 .meet_device(file)
                 .await
                 .with_context(|| format!("cannot open {} for direct I/O", file.display()))?;
         }
-        if is_first {
+        if self.number == 0 {
             let node = Node::open(self.env.clone(), self.plan.config.clone()).await?;
             self.node.get_or_init(|| node);
             self.spawn(async |worker| worker.run_node().await.map(|never| match never {}));
@@ -85,6 +87,12 @@ impl Worker {
                     drop(seat);
                     Ok(())
                 }),
+                // The admin thread may have given up on either.
+                Order::Scrape(asker) => {
+                    let worker = self.clone();
+                    self.env.spawn(Rank::Background, async move { _ = asker.send(worker.scrape().await) });
+                }
+                Order::Probe(asker) => _ = asker.send(self.node.get().and_then(|node| node.unreadiness())),
                 Order::Start(seed) => self.step(Report::Started, async |worker| worker.start(*seed).await),
                 Order::Attach => self.step(Report::Ready, Self::attach),
                 Order::HandOver => self.step(Report::HandedOver, Self::hand_over),
@@ -140,10 +148,24 @@ impl Worker {
 
     async fn attach(&self) -> Result<()> {
         if let Some(shard) = self.shard() {
-            self.node().attach(shard);
+            self.node().attach(shard.clone());
+            self.env.spawn(Rank::Control, pass_limits_on(shard, self.reporter.clone()));
         }
         self.node().ready().await;
         Ok(())
+    }
+
+    async fn scrape(&self) -> Sheet {
+        let mut sheet = Sheet::default();
+        self.env.report(&self.number.to_string(), &mut sheet);
+        self.node.get().inspect(|node| node.report(&mut sheet));
+        let Some(connections) = self.connections.get() else { return sheet };
+        connections.api.usage.report(&mut sheet);
+        connections.api.shard.report(&mut sheet).await;
+        if self.number == 0 {
+            connections.api.shard.report_lag(&mut sheet).await;
+        }
+        sheet
     }
 
     fn serve_follower(&self, client: Client, hello: Hello, seat: Seat) {
@@ -174,5 +196,14 @@ impl Worker {
     async fn leave(&self) -> Result<()> {
         self.node().leave().await;
         Ok(())
+    }
+}
+
+/// The acceptor has no view of its own.
+async fn pass_limits_on(shard: Rc<Shard<Runtime>>, reporter: Reporter) {
+    loop {
+        let config = shard.view().config.clone();
+        reporter.tell(News::Limits(config.live.clone()));
+        shard.view_changed.until(|| !Arc::ptr_eq(&shard.view().config, &config)).await;
     }
 }

@@ -1,27 +1,35 @@
 //! The shard threads as seen from outside: the orders that they take, and what they report.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, anyhow};
+use tokio::sync::oneshot;
 
 use super::connections::Client;
 use super::worker::{Plan, Worker};
+use crate::config::LiveConfig;
+use crate::metrics::Sheet;
 use crate::protocol::peer::Hello;
 use crate::runtime;
 use crate::shard::{Seed, inbox};
 
-/// An order that brings a connection has a seat, which bounds them. There is one of each other order.
+/// An order that brings a connection has a seat, which bounds them. The admin listener asks one thing at a time of
+/// each connection, and there is one of each other order.
 pub enum Order {
     Start(Box<Seed>),
     Serve(Box<Client>, Seat),
     ServeFollower(Box<Client>, Hello, Seat),
     Drain,
     Close,
+    Scrape(oneshot::Sender<Sheet>),
     // The rest are for the first shard.
     Attach,
     ServeController(Box<Client>, Seat),
     ServeIfFollower(Box<Client>, Seat),
+    /// Is told why the node is not ready, if it is not.
+    Probe(oneshot::Sender<Option<String>>),
     HandOver,
     Leave,
 }
@@ -36,22 +44,31 @@ pub enum Report {
     Left,
 }
 
+pub enum News {
+    Report(Result<Report>),
+    Limits(LiveConfig),
+}
+
 #[derive(Clone)]
 pub struct Reporter {
-    reports: mpsc::Sender<Result<Report>>,
+    reports: mpsc::Sender<News>,
     main_thread: Arc<mio::Waker>,
 }
 
 impl Reporter {
-    pub fn new(main_thread: mio::Waker) -> (Self, mpsc::Receiver<Result<Report>>) {
+    pub fn new(main_thread: mio::Waker) -> (Self, mpsc::Receiver<News>) {
         let (reports, receiver) = mpsc::channel();
         (Self { reports, main_thread: Arc::new(main_thread) }, receiver)
     }
 
     /// An error ends the process.
     pub fn send(&self, report: Result<Report>) {
+        self.tell(News::Report(report));
+    }
+
+    pub fn tell(&self, news: News) {
         // These fail only once the main thread is on its way out.
-        _ = self.reports.send(report);
+        _ = self.reports.send(news);
         _ = self.main_thread.wake();
     }
 }
@@ -86,6 +103,8 @@ pub struct NodeSeats {
 pub struct Workers {
     shards: Arc<[(inbox::Sender<Order>, Seat)]>,
     pub seats: Arc<NodeSeats>,
+    /// Connections that the acceptor has turned away.
+    pub refused: Arc<AtomicU64>,
 }
 
 impl Workers {
@@ -93,13 +112,13 @@ impl Workers {
         let (senders, receivers): (Vec<_>, Vec<_>) = plan.config.shard_cpus.iter().map(|_| inbox::channel()).unzip();
         let shards = senders.into_iter().map(|orders| (orders, Seat::default())).collect();
         let seats = NodeSeats { controller: Seats::new(4096), follower: Seats::new(1 << 16), unproven: Seats::new(16) };
-        let workers = Self { shards, seats: Arc::new(seats) };
+        let workers = Self { shards, seats: Arc::new(seats), refused: Arc::default() };
         for (number, (orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
             let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
             std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
                 let failure = runtime::run_forever(cpu, async |env| {
-                    let worker = Worker::new(env, plan, workers, reporter.clone());
-                    let Err(error) = worker.live(number == 0, orders).await;
+                    let worker = Worker::new(number, env, plan, workers, reporter.clone());
+                    let Err(error) = worker.live(orders).await;
                     reporter.send(Err(error));
                 });
                 let advice = "if memory cannot be locked, raise the memlock limit (ulimit -l) or lower shard.count";

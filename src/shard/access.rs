@@ -5,8 +5,9 @@ use super::mailbox::ReplyTo;
 use super::messages::{PartitionRead, Reader, Redirect};
 use super::partitions::{Partition, Role};
 use crate::env::Env;
-use crate::replica::Leader;
+use crate::protocol::operator::ReplicaState;
 use crate::replica::epochs::{Comparison, History};
+use crate::replica::{Leader, follower};
 use crate::storage::ProducerSummary;
 use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
@@ -47,6 +48,13 @@ impl<E: Env> Shard<E> {
             self.env.yield_now().await;
         }
         lists
+    }
+
+    pub(super) fn inspect(&self, id: PartitionId) -> Result<ReplicaState, ErrorCode> {
+        self.with_replica(id, None, |Partition { log, .. }| {
+            let (start, committed, epochs) = (log.start_offset(), log.committed_offset(), log.epochs().to_vec());
+            Ok(ReplicaState { start, end: follower::log_end(log), committed, epochs })
+        })
     }
 
     /// A follower outside the ISR may lack committed records, and would send the client out of range.

@@ -53,10 +53,10 @@ impl<E: Env> Shard<E> {
     /// Makes every shard show `image`. `records` led to it from the last one, if they are known. One call at a time.
     pub async fn publish(self: &Rc<Self>, image: Image, records: Option<&[Record]>) {
         let mut view = View::clone(&self.view());
-        let changes = view.advance(image, records, &self.config);
+        let changes = view.advance(image, records);
         let shards = || (0..self.shard_count() as u16).map(ShardId);
         // A new topic may need the directory names of an old one, and its followers write as soon as they are opened.
-        let is_drop = |change: &Change| matches!(change, Change::Drop(_));
+        let is_drop = |change: &Change| matches!(change, Change::Drop(_) | Change::Leave(_));
         let (drops, rest): (Vec<Vec<_>>, Vec<_>) =
             changes.into_iter().map(|all| all.into_iter().partition(is_drop)).unzip();
         for changes in [drops, rest] {
@@ -65,6 +65,6 @@ impl<E: Env> Shard<E> {
         }
         // Last, or a shard could refuse a producer's first batch and then accept its second.
         let view = Arc::new(view);
-        join_all(shards().map(|shard| self.ask(shard, Request::Publish(view.clone())))).await;
+        self.ask_all(|| Request::Publish(view.clone())).await;
     }
 }

@@ -7,6 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use futures_util::future::join_all;
+
 use super::messages::{Reply, Request};
 use super::tickets::{Ticket, Tickets};
 use super::{Shard, inbox};
@@ -76,6 +78,10 @@ impl<E: Env> Shard<E> {
         let (number, ticket) = self.mailbox.tickets.issue();
         self.send(shard, number, Body::Request(request));
         ticket
+    }
+
+    pub async fn ask_all(self: &Rc<Self>, request: impl Fn() -> Request) -> Vec<Reply> {
+        join_all((0..self.shard_count() as u16).map(|shard| self.ask(ShardId(shard), request()))).await
     }
 
     /// Lets `shard` forget a read that is waiting for records.

@@ -1,15 +1,19 @@
 //! What shards ask of each other. A shard asks itself in the same way.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::OffsetCommitRequest;
 
+use super::meters::{Spending, Throttle};
+use super::relocation::LogDir;
 use super::transactions::Confirmation;
 use super::view::{Change, View};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::coordinator::{group, transaction};
 use crate::protocol::marker::Marker;
+use crate::protocol::operator::{ClientUsage, ReplicaState};
 use crate::protocol::validate::Checked;
 use crate::replica::{Acks, Appended, Claim};
 use crate::storage::{Aborted, Log, ProducerSummary, Records};
@@ -34,6 +38,13 @@ pub enum Request {
     /// Open and drop partitions. No shard routes by the new view until all have done so.
     Apply(Vec<Change>),
     Publish(Arc<View>),
+    Inspect(PartitionId),
+    LogDirs,
+    Relocate(Vec<(PartitionId, Arc<Path>)>),
+    Clients,
+    /// With its rate, and the bytes wanted.
+    Draw(Throttle, u64, usize),
+    Settle(Vec<Spending>),
 }
 
 pub enum Reply {
@@ -46,6 +57,12 @@ pub enum Reply {
     Group(group::Answer),
     Transaction(transaction::Answer),
     Outcome(Result<Outcome, Rejection>),
+    Replica(Result<ReplicaState, ErrorCode>),
+    LogDirs(Vec<LogDir>),
+    Relocated(Vec<Result<(), ErrorCode>>),
+    Clients(Vec<ClientUsage>),
+    Wait(Duration),
+    Balances(Vec<f64>),
     Done,
 }
 

@@ -1,18 +1,23 @@
 //! One core's share of the broker: its partitions, its view of the cluster and its mailbox.
 
 mod access;
+mod accounts;
 mod control;
 mod coordinators;
 mod groups;
 pub mod inbox;
+mod lag;
 mod mailbox;
 mod markers;
 mod messages;
+mod meters;
 mod offsets;
 mod partitions;
 mod peers;
 mod reads;
+mod relocation;
 mod replication;
+mod report;
 mod tickets;
 mod transactions;
 mod trim;
@@ -20,6 +25,7 @@ mod view;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
@@ -27,6 +33,8 @@ use futures_util::future::join_all;
 
 #[cfg(test)]
 pub use self::access::Inspected;
+use self::accounts::Accounts;
+pub use self::accounts::{Account, MAX_NAME_BYTES};
 use self::control::Control;
 use self::coordinators::Coordinators;
 use self::groups::Unconfirmed;
@@ -35,8 +43,12 @@ use self::mailbox::{Mailbox, ReplyTo};
 pub use self::messages::{
     Fetched, Found, Isolation, OffsetQuery, PartitionRead, Read, Reader, Redirect, Reply, Request, TrimPoint, Wanted,
 };
+use self::meters::Meters;
 use self::partitions::Partitions;
+use self::relocation::Relocations;
+pub use self::relocation::{LogDir, Placed};
 use self::replication::Replication;
+use self::report::Tally;
 pub use self::tickets::Ticket;
 pub use self::transactions::Confirmation;
 use self::transactions::Traffic;
@@ -44,7 +56,7 @@ pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
 use crate::coordinator::group::Groups;
 use crate::coordinator::transaction::Transactions;
-use crate::env::{Env, Rank};
+use crate::env::{Env, Rank, Signal};
 use crate::replica::Write;
 use crate::storage::recovery::Recovered;
 use crate::storage::{StorageError, Store, Tuning};
@@ -62,6 +74,7 @@ pub struct Seed {
     pub changes: Vec<Change>,
     /// One for each log directory.
     pub recovered: Vec<Recovered>,
+    pub offline_dirs: Vec<PathBuf>,
     /// Every shard's mailbox, this one's included.
     pub peers: Vec<inbox::Sender<Mail>>,
     pub inbox: inbox::Receiver<Mail>,
@@ -72,7 +85,10 @@ pub struct Shard<E: Env> {
     pub env: E,
     pub config: Arc<BrokerConfig>,
     pub broker_epoch: i64,
+    live_config: RefCell<Arc<BrokerConfig>>,
     view: RefCell<Arc<View>>,
+    views_shown: Cell<u64>,
+    pub view_changed: Signal,
     mailbox: Mailbox,
     stores: RefCell<Vec<Rc<Store<E>>>>,
     partitions: RefCell<Partitions<E>>,
@@ -81,6 +97,11 @@ pub struct Shard<E: Env> {
     unconfirmed: Unconfirmed,
     traffic: Traffic,
     control: Control,
+    offline_dirs: Vec<PathBuf>,
+    relocations: Relocations,
+    accounts: Accounts,
+    meters: Meters,
+    tally: Tally,
     /// The stores are taking their last checkpoint.
     closing: Cell<bool>,
 }
@@ -90,9 +111,12 @@ impl<E: Env> Shard<E> {
         let shard = Rc::new(Self {
             id: seed.id,
             env,
+            live_config: RefCell::new(seed.config.clone()),
             config: seed.config,
             broker_epoch: seed.broker_epoch,
             view: RefCell::new(seed.view),
+            views_shown: Cell::new(0),
+            view_changed: Signal::default(),
             mailbox: Mailbox::new(seed.peers),
             stores: RefCell::default(),
             partitions: RefCell::default(),
@@ -101,6 +125,11 @@ impl<E: Env> Shard<E> {
             unconfirmed: Unconfirmed::default(),
             traffic: Traffic::default(),
             control: Control::default(),
+            offline_dirs: seed.offline_dirs,
+            relocations: Relocations::default(),
+            accounts: Accounts::default(),
+            meters: Meters::default(),
+            tally: Tally::default(),
             closing: Cell::new(false),
         });
         let mut found = BTreeMap::new();
@@ -113,6 +142,8 @@ impl<E: Env> Shard<E> {
         }
         shard.apply(seed.changes, found).await;
         shard.start_replication();
+        shard.start_relocations();
+        shard.start_settling();
         shard.env.spawn(Rank::Control, shard.clone().receive_forever(seed.inbox));
         shard.env.spawn(Rank::Data, shard.clone().post_forever());
         Ok(shard)
@@ -153,6 +184,20 @@ impl<E: Env> Shard<E> {
             Request::Group(id, request) => self.coordinate::<Groups>(id, &request, to),
             Request::CommitInTransaction(commit) => self.commit_in_transaction(commit.0, commit.1, to),
             Request::Transaction(id, request) => self.coordinate::<Transactions>(id, &request, to),
+            Request::Inspect(id) => self.reply(to, Reply::Replica(self.inspect(id))),
+            Request::LogDirs => {
+                self.answer_later(Rank::Background, to, async |shard| Reply::LogDirs(shard.log_dirs().await))
+            }
+            Request::Relocate(moves) => self.answer_later(Rank::Background, to, async |shard| {
+                let mut results = Vec::new();
+                for (id, dir) in moves {
+                    results.push(shard.begin_relocation(id, &dir).await);
+                }
+                Reply::Relocated(results)
+            }),
+            Request::Clients => self.reply(to, Reply::Clients(self.clients())),
+            Request::Draw(throttle, rate, bytes) => self.reply(to, Reply::Wait(self.grant(throttle, rate, bytes))),
+            Request::Settle(spendings) => self.reply(to, Reply::Balances(self.settle_tabs(spendings))),
             Request::Command(command) => self.control.queue(command, to),
             Request::Apply(changes) => self.answer_later(Rank::Control, to, async |shard| {
                 shard.apply(changes, BTreeMap::new()).await;
@@ -160,6 +205,8 @@ impl<E: Env> Shard<E> {
             }),
             Request::Publish(view) => {
                 self.view.replace(view);
+                self.views_shown.update(|count| count + 1);
+                self.view_changed.notify();
                 self.review_feeds();
                 self.show_view_to_coordinators();
                 self.reply(to, Reply::Done);

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::mailbox::ReplyTo;
 use super::messages::{Read, Reply};
+use super::relocation::Relocation;
 use super::replication::{Following, Leading};
 use super::{Change, Shard};
 use crate::env::Env;
@@ -16,10 +17,13 @@ use crate::protocol::validate::Checked;
 use crate::replica::{Acks, Leader};
 use crate::storage::recovery::{RecoveredLog, Wanted};
 use crate::storage::{Log, Store};
-use crate::types::{ErrorCode, Offset, PartitionId};
+use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
 
 const CHANGES_PER_TURN: usize = 512;
 const DELETIONS_AT_ONCE: usize = 16;
+
+/// Last, whether the topic is deleted.
+type Dropped<E> = (Rc<Store<E>>, Rc<Log>, Option<Rc<Relocation<E>>>, bool);
 
 pub enum Role<E: Env> {
     Leading(Leading<E>),
@@ -40,6 +44,9 @@ pub struct Partition<E: Env> {
     pub role: Role<E>,
     /// The controller has committed that this replica has lost its data.
     pub is_known_lost: bool,
+    /// It is compacted, and may have missed tombstones while it was no replica.
+    pub may_have_dead_keys: bool,
+    pub relocation: Option<Rc<Relocation<E>>>,
     /// Keys of `Partitions::parked`.
     pub watchers: BTreeSet<ReplyTo>,
     /// The high watermark that they have seen.
@@ -78,6 +85,15 @@ impl<E: Env> Shard<E> {
         self.partitions.borrow_mut().owned.get_mut(&id).map(action)
     }
 
+    /// Lets other tasks run between them, so it may miss one that is opened meanwhile.
+    pub(super) async fn visit_partitions(&self, mut visit: impl FnMut(&Partition<E>)) {
+        let ids: Vec<_> = self.partitions.borrow().owned.keys().copied().collect();
+        for some in ids.chunks(CHANGES_PER_TURN) {
+            some.iter().for_each(|&id| _ = self.with_partition(id, |partition| visit(partition)));
+            self.env.yield_now().await;
+        }
+    }
+
     pub(super) fn append(&self, id: PartitionId, batch: Checked, acks: Acks, to: ReplyTo) {
         let answer = |to, result| self.reply(to, Reply::Appended(result));
         let appended = self.write_to(id, |leader| leader.append(&self.env, batch, acks, to, answer));
@@ -90,7 +106,7 @@ impl<E: Env> Shard<E> {
         write: impl FnOnce(&mut Leader<E, ReplyTo>) -> T,
     ) -> Result<T, ErrorCode> {
         match self.partitions.borrow_mut().owned.get_mut(&id).filter(|_| !self.closing.get()) {
-            Some(Partition { role: Role::Leading(leading), .. }) => {
+            Some(Partition { role: Role::Leading(leading), log, .. }) if !log.is_paused() => {
                 let outcome = write(&mut leading.leader);
                 self.keep_time_for(leading);
                 Ok(outcome)
@@ -137,13 +153,16 @@ impl<E: Env> Shard<E> {
         let mut dropped = Vec::new();
         for (count, change) in (1..).zip(changes) {
             match change {
-                Change::Cluster(image) => self.meet_cluster(*image),
+                Change::Cluster(image, config) => self.meet_cluster(*image, config),
                 Change::Open(wanted, state) => {
-                    let found = found.remove(&wanted.id);
-                    self.open(wanted, state, found.unwrap_or_else(|| (self.emptiest_store(), RecoveredLog::default())));
+                    let (found, stores) = (found.remove(&wanted.id), self.stores.borrow().clone());
+                    for store in stores {
+                        store.until_free(wanted.id).await;
+                    }
+                    self.open(wanted, state, found);
                 }
                 Change::Update(id, state) => {
-                    self.with_partition(id, |partition| partition.state = state);
+                    self.with_partition(id, |partition| self.update(partition, state));
                     self.take_role(id);
                 }
                 Change::Configure(id, config) => {
@@ -153,19 +172,29 @@ impl<E: Env> Shard<E> {
                     });
                     self.take_role(id);
                 }
-                Change::Drop(id) => {
-                    self.end_role(id, Role::Idle, ErrorCode::UnknownTopicOrPartition);
+                Change::Drop(id) | Change::Leave(id) => {
+                    let is_deleted = matches!(change, Change::Drop(_));
+                    let code =
+                        if is_deleted { ErrorCode::UnknownTopicOrPartition } else { ErrorCode::NotLeaderOrFollower };
+                    self.end_role(id, Role::Idle, code);
                     let Some(partition) = self.partitions.borrow_mut().owned.remove(&id) else { continue };
                     self.wake_reads(partition.watchers);
-                    dropped.push((partition.store, partition.log));
+                    dropped.push((partition.store, partition.log, partition.relocation, is_deleted));
                 }
             }
             if count % CHANGES_PER_TURN == 0 {
                 self.env.yield_now().await;
             }
         }
-        let delete = async |(count, (store, log)): (usize, (Rc<Store<E>>, Rc<Log>))| {
-            store.delete(&log).await;
+        let delete = async |(count, (store, log, relocation, is_deleted)): (usize, Dropped<E>)| {
+            if let Some(relocation) = relocation {
+                relocation.abandon().await;
+            }
+            if is_deleted {
+                store.delete(&log).await
+            } else {
+                store.remove(&log).await
+            }
             if count % CHANGES_PER_TURN < DELETIONS_AT_ONCE {
                 self.env.yield_now().await;
             }
@@ -174,10 +203,30 @@ impl<E: Env> Shard<E> {
         self.replication.on_log_change();
     }
 
-    fn open(self: &Rc<Self>, wanted: Wanted, state: metadata::Partition, (store, found): (Rc<Store<E>>, RecoveredLog)) {
-        let Wanted { id, topic, config, .. } = wanted;
+    fn update(&self, partition: &mut Partition<E>, state: metadata::Partition) {
+        let (node, before) = (self.config.node_id, &partition.state);
+        if state.leader == Some(node) {
+            let missing_from =
+                |isr: &[NodeId], other: &[NodeId]| other.iter().filter(|&node| !isr.contains(node)).count();
+            self.tally.isr_shrinks.update(|count| count + missing_from(&state.isr, &before.isr));
+            self.tally.isr_expands.update(|count| count + missing_from(&before.isr, &state.isr));
+        }
+        // It has been dropped and added again while this broker heard nothing.
+        partition.may_have_dead_keys |=
+            state.is_adding(node) && !before.is_adding(node) && partition.log.is_compacted();
+        partition.may_have_dead_keys &= !state.counts_on(node);
+        partition.state = state;
+    }
+
+    fn open(self: &Rc<Self>, wanted: Wanted, state: metadata::Partition, found: Option<(Rc<Store<E>>, RecoveredLog)>) {
+        let (Wanted { id, topic, config, .. }, is_new) = (wanted, found.is_none());
+        let (store, found) = found.unwrap_or_else(|| (self.emptiest_store(), RecoveredLog::default()));
         let min_isr = config.min_insync_replicas;
         let log = store.open(id, &topic, config, found);
+        if is_new && self.stores.borrow().len() + self.offline_dirs.len() > 1 {
+            store.announce(&log, state.epoch);
+        }
+        let may_have_dead_keys = state.is_adding(self.config.node_id) && log.is_compacted() && !is_new;
         // All of a sole replica is committed, and must stay so if it gains followers before its next write.
         store.share(&log, state.replicas.len() > 1);
         let partition = Partition {
@@ -188,6 +237,8 @@ impl<E: Env> Shard<E> {
             internal_topic: metadata::Topic::INTERNAL.into_iter().find(|name| **name == *topic),
             role: Role::Idle,
             is_known_lost: false,
+            may_have_dead_keys,
+            relocation: None,
             watchers: BTreeSet::new(),
             announced: Offset(-1),
         };
@@ -196,6 +247,9 @@ impl<E: Env> Shard<E> {
     }
 
     fn emptiest_store(&self) -> Rc<Store<E>> {
-        self.stores.borrow().iter().min_by_key(|store| store.log_count()).expect("there is a log directory").clone()
+        let stores = self.stores.borrow();
+        // Each shard starts with another directory, or the first partitions would all go to one.
+        let in_turn = stores.iter().cycle().skip(self.id.index()).take(stores.len());
+        in_turn.min_by_key(|store| (store.has_failed(), store.log_count())).expect("there is a log directory").clone()
     }
 }

@@ -20,7 +20,9 @@ impl<E: Env> Shard<E> {
     }
 
     pub async fn serve_broker(self: Rc<Self>, link: E::Link, hello: Hello) {
-        let (Purpose::Replicate { to, incarnation, .. } | Purpose::Transact { to, incarnation, .. }) = hello.purpose
+        let (Purpose::Replicate { to, incarnation, .. }
+        | Purpose::Transact { to, incarnation, .. }
+        | Purpose::Watermarks { to, incarnation }) = hello.purpose
         else {
             return;
         };
@@ -32,6 +34,7 @@ impl<E: Env> Shard<E> {
         }
         match hello.purpose {
             Purpose::Transact { .. } => self.serve_errands(link, hello).await,
+            Purpose::Watermarks { .. } => self.serve_watermarks(link).await,
             _ => self.serve_follower(link, hello).await,
         }
     }

@@ -149,9 +149,15 @@ impl<E: Env> Shard<E> {
                     }
                 };
                 match log.read_cached(from, limit).and_then(with_aborted) {
-                    Some((records, aborted)) => reading.push(log, from, limit, Fetched { records, aborted, ..fetched }),
+                    Some((records, aborted)) => {
+                        self.tally.cache_hits.update(|count| count + usize::from(!records.is_empty()));
+                        reading.push(log, from, limit, Fetched { records, aborted, ..fetched });
+                    }
                     None if reading.is_full => reading.push(log, from, limit, fetched),
-                    None => return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched })),
+                    None => {
+                        self.tally.cache_misses.update(|count| count + 1);
+                        return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched }));
+                    }
                 }
                 Ok(None)
             });

@@ -14,8 +14,15 @@ use crate::types::{ErrorCode, Id, PartitionId, ShardId};
 pub struct TopicView {
     pub topic: Arc<Topic>,
     pub config: Arc<TopicConfig>,
-    /// `None` for a partition with no replica on this node.
-    shards: Vector<Option<ShardId>>,
+    homes: Vector<Home>,
+}
+
+#[derive(Clone, Copy)]
+enum Home {
+    Elsewhere,
+    Here(ShardId),
+    /// Should the replica return, only that shard knows when its old log is gone from the disk.
+    Formerly(ShardId),
 }
 
 #[derive(Clone, Copy)]
@@ -27,24 +34,29 @@ pub struct Route {
 impl TopicView {
     /// The shard that has this node's replica, which need not be the leader.
     pub fn route(&self, index: i32) -> Result<Route, ErrorCode> {
-        let shard = usize::try_from(index).ok().and_then(|index| self.shards.get(index));
-        let shard = shard.ok_or(ErrorCode::UnknownTopicOrPartition)?.ok_or(ErrorCode::NotLeaderOrFollower)?;
-        Ok(Route { id: PartitionId { topic: self.topic.id, index }, shard })
+        match usize::try_from(index).ok().and_then(|index| self.homes.get(index)) {
+            Some(&Home::Here(shard)) => Ok(Route { id: PartitionId { topic: self.topic.id, index }, shard }),
+            Some(_) => Err(ErrorCode::NotLeaderOrFollower),
+            None => Err(ErrorCode::UnknownTopicOrPartition),
+        }
     }
 
     pub fn local_routes(&self) -> impl Iterator<Item = Route> {
-        (0..self.shards.len() as i32).filter_map(|index| self.route(index).ok())
+        (0..self.homes.len() as i32).filter_map(|index| self.route(index).ok())
     }
 }
 
 /// What a shard must do.
 pub enum Change {
     /// Comes first, so that replicas judge their peers by the image that their own changes come from.
-    Cluster(Box<Image>),
+    Cluster(Box<Image>, Arc<BrokerConfig>),
     Open(Wanted, Partition),
     Update(PartitionId, Partition),
     Configure(PartitionId, Arc<TopicConfig>),
+    /// Its topic is deleted.
     Drop(PartitionId),
+    /// It has been moved to other brokers.
+    Leave(PartitionId),
 }
 
 /// For each shard.
@@ -55,6 +67,8 @@ type Touched = BTreeMap<Id, BTreeSet<usize>>;
 #[derive(Clone)]
 pub struct View {
     pub image: Image,
+    /// Under the image's dynamic settings.
+    pub config: Arc<BrokerConfig>,
     by_id: HashMap<Id, Arc<TopicView>>,
     by_name: HashMap<Arc<str>, Arc<TopicView>>,
     /// How many replicas each shard has.
@@ -63,18 +77,23 @@ pub struct View {
 
 impl View {
     /// Also gives each shard's changes from having no partitions.
-    pub fn new(image: Image, config: &BrokerConfig, shards: usize) -> (Self, Changes) {
+    pub fn new(image: Image, config: &Arc<BrokerConfig>, shards: usize) -> (Self, Changes) {
         let (by_id, by_name) = Default::default();
-        let mut view = Self { image: Image::default(), by_id, by_name, loads: vec![0; shards] };
-        let changes = view.advance(image, None, config);
+        let mut view = Self { image: Image::default(), config: config.clone(), by_id, by_name, loads: vec![0; shards] };
+        let changes = view.advance(image, None);
         (view, changes)
     }
 
     /// Given the records that led to `image`, the cost is theirs and not the cluster's.
-    pub fn advance(&mut self, image: Image, records: Option<&[Record]>, config: &BrokerConfig) -> Changes {
-        let touched = records.map_or_else(|| everything_in(&self.image, &image), touched_by);
-        let mut changes: Changes = self.loads.iter().map(|_| vec![Change::Cluster(Box::new(image.clone()))]).collect();
-        self.image = image;
+    pub fn advance(&mut self, image: Image, records: Option<&[Record]>) -> Changes {
+        let mut touched = records.map_or_else(|| everything_in(&self.image, &image), touched_by);
+        let config = image.settings_over(&self.config);
+        let has_new_defaults = !Arc::ptr_eq(&config, &self.config);
+        image.topics().take_while(|_| has_new_defaults).for_each(|topic| _ = touched.entry(topic.id).or_default());
+        let cluster = |_| vec![Change::Cluster(Box::new(image.clone()), config.clone())];
+        let mut changes: Changes = self.loads.iter().map(cluster).collect();
+        let plain = has_new_defaults.then(|| Arc::new(config.topic_config(&BTreeMap::new())));
+        (self.image, self.config) = (image, config);
         // Deletions go first, since a new topic may have the name of an old one.
         for id in touched.keys().filter(|&&id| self.image.topic(id).is_none()) {
             let Some(old) = self.by_id.remove(id) else { continue };
@@ -86,7 +105,7 @@ impl View {
         }
         for (id, partitions) in touched {
             if let Some(topic) = self.image.topic(id).cloned() {
-                let view = Arc::new(self.refresh(topic, partitions, config, &mut changes));
+                let view = Arc::new(self.refresh(topic, partitions, plain.as_ref(), &mut changes));
                 self.by_name.insert(view.topic.name.clone(), view.clone());
                 self.by_id.insert(id, view);
             }
@@ -106,38 +125,37 @@ impl View {
         self.by_id(id.topic)?.route(id.index)
     }
 
+    /// `plain` is for a topic without settings of its own, and is given if the defaults may have changed.
     fn refresh(
         &mut self,
         topic: Arc<Topic>,
         touched: BTreeSet<usize>,
-        node: &BrokerConfig,
+        plain: Option<&Arc<TopicConfig>>,
         changes: &mut Changes,
     ) -> TopicView {
-        let old = self.by_id.get(&topic.id);
-        let config = match old {
-            Some(old) if old.topic.overrides == topic.overrides => old.config.clone(),
-            _ => {
-                let config = Arc::new(node.topic_config(&topic.overrides));
-                for Route { id, shard } in old.iter().flat_map(|old| old.local_routes()) {
-                    changes[shard.index()].push(Change::Configure(id, config.clone()));
-                }
-                config
-            }
+        let (old, node) = (self.by_id.get(&topic.id), self.config.node_id);
+        let config = match (old, plain) {
+            (Some(old), None) if old.topic.overrides == topic.overrides => old.config.clone(),
+            (_, Some(plain)) if topic.overrides.is_empty() => plain.clone(),
+            _ => Arc::new(self.config.topic_config(&topic.overrides)),
         };
-        let mut shards = old.map(|old| old.shards.clone()).unwrap_or_default();
-        let (had, has) = (shards.len(), topic.partitions.len());
-        shards.extend((had..has).map(|_| None));
+        let outdated = old.filter(|old| !Arc::ptr_eq(&old.config, &config) && old.config != config);
+        for Route { id, shard } in outdated.iter().flat_map(|old| old.local_routes()) {
+            changes[shard.index()].push(Change::Configure(id, config.clone()));
+        }
+        let mut homes = old.map(|old| old.homes.clone()).unwrap_or_default();
+        let (had, has) = (homes.len(), topic.partitions.len());
+        homes.extend((had..has).map(|_| Home::Elsewhere));
         let (mut gained, id_of) = (Vec::new(), |index| PartitionId { topic: topic.id, index: index as i32 });
         for index in touched.range(..had).copied().chain(had..has) {
             let (id, partition) = (id_of(index), &topic.partitions[index]);
-            match (shards[index], partition.replicas.contains(&node.node_id)) {
-                (None, false) => {}
-                (None, true) => gained.push(index),
-                (Some(shard), true) => changes[shard.index()].push(Change::Update(id, partition.clone())),
-                (Some(shard), false) => {
-                    (self.loads[shard.index()], shards[index]) = (self.loads[shard.index()] - 1, None);
-                    changes[shard.index()].push(Change::Drop(id));
+            match (homes[index], partition.replicas.contains(&node)) {
+                (Home::Here(shard), true) => changes[shard.index()].push(Change::Update(id, partition.clone())),
+                (Home::Here(shard), false) => {
+                    (self.loads[shard.index()], homes[index]) = (self.loads[shard.index()] - 1, Home::Formerly(shard));
+                    changes[shard.index()].push(Change::Leave(id));
                 }
+                (_, is_gained) => gained.extend(is_gained.then_some(index)),
             }
         }
         // They go round the shards, from the emptiest, so that one busy topic uses them all. Taking them leader by
@@ -145,13 +163,13 @@ impl View {
         gained.sort_by_key(|&index| topic.partitions[index].replicas.first().copied());
         let mut order: Vec<usize> = (0..self.loads.len()).collect();
         order.sort_by_key(|&shard| self.loads[shard]);
-        for (index, &shard) in gained.into_iter().zip(order.iter().cycle()) {
-            let owner = ShardId(shard as u16);
-            (self.loads[shard], shards[index]) = (self.loads[shard] + 1, Some(owner));
-            let wanted = Wanted { id: id_of(index), topic: topic.name.clone(), config: config.clone(), shard: owner };
-            changes[shard].push(Change::Open(wanted, topic.partitions[index].clone()));
+        for (index, &next) in gained.into_iter().zip(order.iter().cycle()) {
+            let shard = if let Home::Formerly(shard) = homes[index] { shard } else { ShardId(next as u16) };
+            (self.loads[shard.index()], homes[index]) = (self.loads[shard.index()] + 1, Home::Here(shard));
+            let wanted = Wanted { id: id_of(index), topic: topic.name.clone(), config: config.clone(), shard };
+            changes[shard.index()].push(Change::Open(wanted, topic.partitions[index].clone()));
         }
-        TopicView { topic, config, shards }
+        TopicView { topic, config, homes }
     }
 }
 

@@ -132,7 +132,7 @@ impl Partitions {
 
     fn release(&self, id: PartitionId) {
         if let Some(leader) = self.leaders.borrow_mut().get_mut(&id) {
-            leader.release(|header, result| self.answer(id, header, result));
+            leader.release(Default::default, |header, result| self.answer(id, header, result));
             // A follower reports this to its leader.
             if self.follows && self.history.borrow().ledger(id).cut.is_none() {
                 self.history.borrow_mut().promise(id, leader.log.durable_offset());
@@ -233,7 +233,9 @@ impl Node {
 
         let wanted: Vec<_> = image.topics().flat_map(|topic| setup.wanted(topic)).collect();
         let was_deleted = |topic| image.was_deleted(topic);
-        let recovered = recovery::recover(sim, &setup.roots, &wanted, was_deleted, setup.shards, &setup.tuning).await?;
+        let recovered =
+            recovery::recover(sim, &setup.roots, &wanted, |topic, _| was_deleted(topic), setup.shards, &setup.tuning)
+                .await?;
         let partitions = Rc::new(Partitions {
             history: history.clone(),
             leaders: RefCell::default(),
@@ -368,7 +370,10 @@ async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Re
     let is_new = snapshot.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
     let settings = Settings {
         node: NODE,
-        voters: vec![VoterAddress { node: NODE, host: String::new(), port: 0 }],
+        voters: vec![VoterAddress { node: NODE, address: ("", 0).into() }],
+        bootstrap: Vec::new(),
+        address: None,
+        joins_voters: false,
         cluster_id: Some("simulated".to_owned()),
         root,
         election_timeout: Duration::ZERO,

@@ -59,6 +59,12 @@ impl Agenda {
         self.troubles.borrow_mut().remove(&log);
     }
 
+    /// How many logs are due, and how many are put off after a failure.
+    pub fn census(&self, now_ms: i64) -> (usize, usize) {
+        let due = self.by_time.borrow().iter().take_while(|(due_ms, _)| *due_ms <= now_ms).count();
+        (due, self.troubles.borrow().len())
+    }
+
     /// Waits until some logs are due, and takes them off the agenda.
     pub async fn next(&self, clock: &impl Clock) -> Vec<PartitionId> {
         let first = || self.by_time.borrow().first().map_or(i64::MAX, |&(due_ms, _)| due_ms);

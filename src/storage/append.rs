@@ -42,7 +42,7 @@ impl<E: Env> Store<E> {
 
     fn push(self: &Rc<Self>, log: &Rc<Log>, batch: Bytes, header: &Header, now_ms: i64) -> Result<(), Unavailable> {
         // Recovery skips the journal of a store that stopped cleanly.
-        if !self.may_change(log) {
+        if !self.may_change(log) || log.is_paused() {
             return Err(Unavailable);
         }
         let marker = header.is_control().then(|| Marker::read(&batch)).flatten();

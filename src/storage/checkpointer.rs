@@ -1,7 +1,7 @@
 //! Takes checkpoints: moves journaled batches to their segments, records each log's state and frees the journal.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
@@ -27,6 +27,10 @@ pub struct Checkpointer {
     appended_bytes: Cell<u64>,
     /// The encoded state of each log that has changed in this run, as of its last checkpoint.
     saved: RefCell<BTreeMap<PartitionId, Vec<u8>>>,
+    /// The logs that the base checkpoint has and this store no longer does.
+    removed: RefCell<BTreeSet<PartitionId>>,
+    /// Removed logs that recovery would still find, until a checkpoint has ended.
+    pub leaving: RefCell<BTreeSet<PartitionId>>,
     requested: Cell<bool>,
     running: Cell<bool>,
     finished: Cell<u64>,
@@ -46,6 +50,14 @@ impl Checkpointer {
 
     pub fn forget(&self, log: PartitionId) {
         self.saved.borrow_mut().remove(&log);
+    }
+
+    /// No commit may name the log from now on.
+    pub fn strike(&self, log: &Log) {
+        self.forget(log.id);
+        self.removed.borrow_mut().extend(log.is_in_base.get().then_some(log.id));
+        self.leaving.borrow_mut().insert(log.id);
+        self.request();
     }
 }
 
@@ -124,7 +136,7 @@ impl<E: Env> Store<E> {
         let (checkpointer, began) = (&self.checkpointer, self.env.now());
         // Each log with an entry before this mark is in the dirty list, or was saved after that entry.
         let replay_from = self.committer.head.get();
-        let dirty = checkpointer.dirty.take();
+        let (dirty, leaving) = (checkpointer.dirty.take(), checkpointer.leaving.borrow().clone());
         checkpointer.requested.set(false);
         checkpointer.appended_bytes.set(0);
         let at_once = if last || self.truncations.are_running.get() { LOGS_AT_ONCE_IN_HASTE } else { LOGS_AT_ONCE };
@@ -136,7 +148,8 @@ impl<E: Env> Store<E> {
 
         let contents = SHARD.seal(|out| {
             let saved = checkpointer.saved.borrow();
-            ShardHead { run: self.run, replay_from, stopped_cleanly: last }.put(out);
+            let removed = checkpointer.removed.borrow().iter().copied().collect();
+            ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed }.put(out);
             (saved.len() as u32).put(out);
             for (id, state) in saved.iter() {
                 id.put(out);
@@ -145,6 +158,7 @@ impl<E: Env> Store<E> {
         });
         sealed::replace(&self.env, &layout::shard_checkpoint(&self.root, self.shard), contents).await?;
         self.committer.release_before(replay_from);
+        checkpointer.leaving.borrow_mut().retain(|id| !leaving.contains(id));
         for (log, checkpointed) in saved {
             log.checkpointed.set(checkpointed);
         }
@@ -156,9 +170,9 @@ impl<E: Env> Store<E> {
     async fn save(self: &Rc<Self>, log: &Rc<Log>, last: bool) -> Checkpointed {
         let Ok(_using) = self.using(log) else { return log.checkpointed.get() };
         log.awaits_checkpoint.set(false);
-        log.forget_producers_idle_since(self.env.wall_ms().saturating_sub(self.tuning.producer_expiry_ms));
+        log.forget_producers_idle_since(self.env.wall_ms().saturating_sub(self.producer_expiry_ms.get()));
         log.state.borrow_mut().transactions.settle_below(log.committed_offset());
-        let mut state = log.state.borrow().clone();
+        let mut state = LogState { rank: log.rank.get(), ..log.state.borrow().clone() };
         log.flush_target.set(state.end());
         if self.wants_flush(log) {
             self.start_flush(log, Rank::Background);

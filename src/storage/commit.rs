@@ -160,7 +160,7 @@ impl<E: Env> Store<E> {
         let len = commit.bytes().len() as u64;
         let position = self.claim(len).await;
         trace!(position, len, runs = runs.len(), "commit");
-        let written = journal.file.write_synced(position % self.tuning.journal_bytes, &commit).await;
+        let written = self.timed(journal.file.write_synced(position % self.tuning.journal_bytes, &commit)).await;
         written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))?;
         journal.head.set(Mark { position: position + len, sequence: sequence + 1 });
         journal.room.notify();

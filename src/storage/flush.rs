@@ -82,7 +82,7 @@ impl<E: Env> Store<E> {
         trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target.get(), "flush");
         log.bypassing.set(run.has_fresh());
         self.raise_staged(log, run.span.next);
-        file.write_synced(align_down(position), &blocks).await.or_else(|cause| Err(cause).at(&path()))?;
+        self.timed(file.write_synced(align_down(position), &blocks)).await.or_else(|cause| Err(cause).at(&path()))?;
         log.bypassing.set(false);
 
         let end = run.span.end();

@@ -101,6 +101,11 @@ pub struct Log {
     /// Nothing more is written: the log is deleted, or its files or disk have failed.
     pub(super) halted: Cell<bool>,
     pub(super) deleted: Cell<bool>,
+    /// As in `LogState`, whose own is only read at the start.
+    pub(super) rank: Cell<i64>,
+    pub(super) is_in_base: Cell<bool>,
+    /// It takes no batches for the moment, since it is passing to another directory.
+    pub(super) is_paused: Cell<bool>,
 }
 
 impl Log {
@@ -114,6 +119,9 @@ impl Log {
             dir,
             lane,
             opened_at: state.next_offset,
+            rank: Cell::new(state.rank),
+            is_in_base: Cell::default(),
+            is_paused: Cell::default(),
             marks,
             checkpointed: Cell::new(Checkpointed::of(&state)),
             written: Cell::new(Written::all_of(&state)),
@@ -183,6 +191,14 @@ impl Log {
 
     pub fn is_lost(&self) -> bool {
         self.state.borrow().lost.is_some()
+    }
+
+    pub fn config(&self) -> Ref<'_, Arc<TopicConfig>> {
+        self.config.borrow()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.state.borrow().segments.iter().map(|segment| segment.size).sum()
     }
 
     pub fn is_compacted(&self) -> bool {

@@ -12,6 +12,7 @@ mod compaction;
 pub mod directory;
 mod flush;
 pub mod frame;
+mod handoff;
 mod index;
 mod journal;
 mod layout;
@@ -24,6 +25,7 @@ mod producers;
 mod records;
 pub mod recovery;
 mod removal;
+mod report;
 mod retention;
 mod scan;
 pub mod sealed;
@@ -70,6 +72,17 @@ pub enum StorageError {
     Halted { path: PathBuf },
     #[error("{0}")]
     Mismatch(String),
+}
+
+impl StorageError {
+    /// Whether the disk is at fault, and not the settings or the version.
+    pub fn is_of_disk(&self) -> bool {
+        matches!(self, Self::Io { .. } | Self::Damaged { .. })
+    }
+
+    pub fn is_within(&self, dir: &Path) -> bool {
+        matches!(self, Self::Io { path, .. } | Self::Damaged { path, .. } if path.starts_with(dir))
+    }
 }
 
 /// Names the file in an I/O error.

@@ -53,7 +53,7 @@ impl<'a, E: Env> Pace<'a, E> {
             true => worked,
             false => worked / 4,
         };
-        let allowed = std::mem::take(&mut self.bytes) as f64 / store.tuning.cleaner.bytes_per_second.max(1.0);
+        let allowed = std::mem::take(&mut self.bytes) as f64 / store.cleaner.get().bytes_per_second.max(1.0);
         let throttle = Duration::from_secs_f64(allowed).min(LONGEST_THROTTLE).saturating_sub(worked);
         if throttle > LONGEST_REST {
             timeout(&store.env, throttle, store.progress.until(|| !store.may_change(log))).await;

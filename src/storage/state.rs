@@ -43,6 +43,8 @@ pub struct LogState {
     /// A truncation has left this state. What the files and the journal hold beyond it is void.
     pub has_uncut_files: bool,
     pub transactions: Transactions,
+    /// Of a partition's copies in several log directories, the highest is the replica. Below zero it is unfinished.
+    pub rank: i64,
 }
 stored_fields!(LogState {
     start_offset,
@@ -57,7 +59,7 @@ stored_fields!(LogState {
     gaps_below,
     has_uncut_files,
     transactions,
-});
+} later { rank });
 
 impl LogState {
     pub fn end(&self) -> Option<Place> {

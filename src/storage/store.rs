@@ -16,16 +16,23 @@ use super::compaction::Lane;
 use super::recovery::{Handover, RecoveredLog};
 use super::truncation::Truncations;
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
-use crate::config::TopicConfig;
+use crate::config::{CleanerConfig, TopicConfig};
 use crate::env::{Env, Rank, Signal};
-use crate::types::{Offset, PartitionId, ShardId};
+use crate::metrics::Timings;
+use crate::types::{Id, Offset, PartitionId, ShardId};
 
 pub struct Store<E: Env> {
     pub(super) env: E,
-    pub(super) root: PathBuf,
+    pub root: PathBuf,
     pub(super) shard: ShardId,
     pub(super) run: u64,
     pub(super) tuning: Tuning,
+    /// These two start as in `tuning`, and follow the dynamic settings.
+    pub(super) cleaner: Cell<CleanerConfig>,
+    pub(super) producer_expiry_ms: Cell<i64>,
+    pub(super) sync_times: Timings,
+    /// How many have begun, and how many have ended.
+    pub(super) compactions_run: Cell<(u64, u64)>,
     pub(super) logs: RefCell<BTreeMap<PartitionId, Rc<Log>>>,
     pub(super) committer: Committer<E>,
     pub(super) checkpointer: Checkpointer,
@@ -33,6 +40,8 @@ pub struct Store<E: Env> {
     pub(super) truncations: Truncations,
     pub(super) expiries: Agenda,
     pub(super) compactions: [Agenda; Lane::BOTH.len()],
+    /// Where a new log starts to count its truncations, so that it finds nothing cached of an earlier one.
+    pub(super) first_cut: Cell<u32>,
     /// Background work gives way while this is recent.
     pub(super) appended_ms: Cell<i64>,
     /// A segment write or a swap has ended, or a task has let go of a log.
@@ -58,9 +67,14 @@ impl<E: Env> Store<E> {
             committer: Committer::new(journal),
             checkpointer: Checkpointer::default(),
             caches: Caches::new(&tuning),
+            cleaner: Cell::new(tuning.cleaner),
+            producer_expiry_ms: Cell::new(tuning.producer_expiry_ms),
+            sync_times: Timings::default(),
+            compactions_run: Cell::default(),
             expiries: Agenda::new("delete segments of"),
             compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
             truncations: Truncations::default(),
+            first_cut: Cell::new(0),
             appended_ms: Cell::new(0),
             logs: RefCell::default(),
             progress: Signal::default(),
@@ -88,10 +102,22 @@ impl<E: Env> Store<E> {
         self.logs.borrow().len()
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failed.get()
+    }
+
+    /// `cleaner` is this store's share.
+    pub fn retune(&self, cleaner: CleanerConfig, producer_expiry_ms: i64) {
+        self.cleaner.set(self.tuning.within_memory(cleaner));
+        self.producer_expiry_ms.set(producer_expiry_ms);
+    }
+
     /// Touches no file. A log that recovery did not find starts empty.
     pub fn open(&self, id: PartitionId, topic: &str, config: Arc<TopicConfig>, found: RecoveredLog) -> Rc<Log> {
         let dir = self.root.join(layout::partition_dir_name(topic, id.index));
         let log = Rc::new(Log::new(id, dir, Lane::of(topic), config, found.state));
+        log.cuts.set(self.first_cut.get());
+        log.is_in_base.set(found.is_in_base);
         log.halted.set(self.failed.get() || log.is_lost());
         self.logs.borrow_mut().insert(id, log.clone());
         self.caches.queue_index_repairs(&log, found.stale_indexes);
@@ -107,7 +133,7 @@ impl<E: Env> Store<E> {
     /// Gives the start that the log will have after the next checkpoint, which is at least `start` if all
     /// below that is committed.
     pub fn raise_start(&self, log: &Rc<Log>, start: Offset) -> Result<Offset, Unavailable> {
-        if !self.may_change(log) {
+        if !self.may_change(log) || log.is_paused() {
             return Err(Unavailable);
         }
         let start = start.min(log.committed_offset());
@@ -149,12 +175,16 @@ impl<E: Env> Store<E> {
         }
     }
 
-    /// Returns once the partition's directory name is free. The files go in the background.
+    /// For a deleted topic. Returns once the partition's directory name is free. The files go in the background.
     pub async fn delete(self: &Rc<Self>, log: &Rc<Log>) {
+        self.checkpointer.forget(log.id);
+        self.logs.borrow_mut().remove(&log.id);
+        self.set_aside(log, log.id.topic).await;
+    }
+
+    pub(super) async fn set_aside(self: &Rc<Self>, log: &Rc<Log>, unique: Id) {
         log.deleted.set(true);
         log.halted.set(true);
-        self.logs.borrow_mut().remove(&log.id);
-        self.checkpointer.forget(log.id);
         self.expiries.forget(log.id);
         self.compactions[log.lane as usize].forget(log.id);
         self.progress.notify();
@@ -163,7 +193,7 @@ impl<E: Env> Store<E> {
         if log.written.get().is_none() && !log.is_lost() {
             return;
         }
-        let doomed = layout::set_aside(&log.dir, log.id.topic, layout::DELETED);
+        let doomed = layout::set_aside(&log.dir, unique, layout::DELETED);
         match super::if_present(self.env.rename(&log.dir, &doomed).await).at(&log.dir) {
             Ok(None) => {}
             Ok(Some(())) => {

@@ -83,15 +83,23 @@ impl Tuning {
             buffer_limit_bytes: shard_memory,
             open_files: (shard_files / dirs).max(4),
             producer_expiry_ms,
-            cleaner: CleanerConfig { map_bytes: cleaner.map_bytes.min(memory / 16).max(64 * KIB), ..cleaner },
+            cleaner: fit(cleaner, memory / 16),
             clean_io_bytes: 512 * KIB,
             swap_bytes: 256 * MIB as u64,
             free_step_bytes: 8 * MIB as u64,
         }
     }
 
+    pub(super) fn within_memory(&self, cleaner: CleanerConfig) -> CleanerConfig {
+        fit(cleaner, self.cold_cache_bytes / 2)
+    }
+
     /// Keeps the journal from taking much of a small disk, of which this store's shard has `share` bytes.
     pub fn fit_disk(&mut self, share: u64) {
         self.journal_bytes = self.journal_bytes.min(align_down(share / 16).max(SMALLEST_JOURNAL as u64));
     }
+}
+
+fn fit(cleaner: CleanerConfig, most_map_bytes: usize) -> CleanerConfig {
+    CleanerConfig { map_bytes: cleaner.map_bytes.min(most_map_bytes).max(64 * KIB), ..cleaner }
 }

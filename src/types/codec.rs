@@ -125,6 +125,16 @@ macro_rules! integers {
 }
 integers!(u8, i16, u16, i32, u32, i64, u64, u128);
 
+impl Codec for f64 {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.to_bits().put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        u64::get(input).map(Self::from_bits)
+    }
+}
+
 stored_fields!(Id { 0 });
 stored_fields!(LeaderEpoch { 0 });
 stored_fields!(NodeId { 0 });

@@ -13,12 +13,13 @@ use kafka_protocol::messages::{ApiKey, BrokerId, FetchRequest, FetchResponse, Pr
 
 use self::gather::Limits;
 pub use self::session::Sessions;
+use super::answer::Answer as _;
 use super::hints::{Hints, deserves_hint};
 use super::shapes::{isolation, millis, text};
-use super::{Api, Call, Fatal};
+use super::{Api, Call, Caller, Fatal};
 use crate::config::Compression;
 use crate::env::Env;
-use crate::metadata::Image;
+use crate::metadata::{Image, QuotaKind};
 use crate::protocol::output::Output;
 use crate::shard::{Fetched, Reader, Redirect};
 use crate::storage::Aborted;
@@ -53,7 +54,7 @@ struct Position {
 type Answer = (Key, Result<Fetched, ErrorCode>);
 
 impl<E: Env> Api<E> {
-    pub(super) async fn fetch(&self, call: &Call, listener: &str, out: &mut Output) -> Result<(), Fatal> {
+    pub(super) async fn fetch(&self, call: &Call, caller: &Caller) -> Result<Output, Fatal> {
         let (request, env): (FetchRequest, _) = (call.decode()?, &self.shard.env);
         let forgotten = request.forgotten_topics_data.iter().map(|topic| &topic.topic);
         if request.topics.iter().map(|topic| &topic.topic).chain(forgotten).any(|name| name.len() > MAX_NAME_LEN) {
@@ -68,11 +69,13 @@ impl<E: Env> Api<E> {
         match opened {
             Err(code) => response.error_code = code.code(),
             Ok(opened) => {
+                let most = self.shard.config.fetch_max_bytes.min(self.fetch_allowance(caller));
                 let limits = Limits {
-                    max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(self.shard.config.fetch_max_bytes),
+                    max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(most),
                     min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
                     max_wait: millis(request.max_wait_ms),
                 };
+                caller.patience.set(limits.max_wait);
                 let has_rack = self.shard.config.cluster.reads_by_rack && !request.rack_id.is_empty();
                 let rack = has_rack.then(|| Arc::from(request.rack_id.as_str()));
                 let isolation = isolation(request.isolation_level);
@@ -89,10 +92,14 @@ impl<E: Env> Api<E> {
             }
         }
         if call.version >= HINTS_FROM {
-            add_hints(&mut response, &self.shard.cluster(), listener);
+            add_hints(&mut response, &self.shard.cluster(), &caller.listener);
         }
-        out.push_fetch(call.correlation_id, call.version, &response, records)
-            .map_err(|e| Fatal::Coding(ApiKey::Fetch, e))
+        let bytes: usize = records.iter().flatten().map(bytes::Bytes::len).sum();
+        response.set_throttle(call.throttle_ms.max(self.charge(caller, QuotaKind::Fetch, bytes as f64)));
+        let mut out = Output::default();
+        out.error = response.first_error();
+        let pushed = out.push_fetch(call.correlation_id, call.version, &response, records);
+        pushed.map(|()| out).map_err(|error| Fatal::Coding(ApiKey::Fetch, error))
     }
 }
 

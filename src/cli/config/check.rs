@@ -36,6 +36,7 @@ fn summarize(config: &BrokerConfig, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "  roles          {}", join(roles.iter().filter_map(|&(has, role)| has.then_some(role))))?;
     match cluster.voters.as_slice() {
         [only] if only.node == config.node_id => writeln!(out, "  voters         this node alone")?,
+        [] => writeln!(out, "  voters         found through {}", join(&cluster.bootstrap))?,
         voters => writeln!(out, "  voters         {}", join(voters))?,
     }
     if !cluster.controller_listeners.is_empty() {

@@ -16,11 +16,14 @@ fn quorum() -> Vec<Setting> {
         of(Kind::ListOf(&["broker", "controller"]), "process.roles", "broker,controller")
             .means("A broker holds partitions and serves clients. A controller votes on metadata."),
         list("controller.quorum.voters", "").means(
-            "Every controller, as id@host:port of its controller listener. The same on all nodes. \
-             Unset, this node is the only one.",
+            "The voters, as id@host:port of each one's controller listener. The same on all nodes. \
+             With neither this nor the next setting, this node is the only one.",
         ),
-        list("controller.quorum.bootstrap.servers", "")
-            .means("Controllers, as host:port. Only this node may be named: a cluster needs controller.quorum.voters."),
+        list("controller.quorum.bootstrap.servers", "").means(
+            "Controllers, as host:port, through which the quorum is found. If all are new, they found it together.",
+        ),
+        flag("controller.quorum.auto.join.enable", false)
+            .means("Whether this controller becomes a voter by itself, unless an operator has removed it."),
         list("controller.listener.names", None).means("The listeners on which a controller serves other nodes."),
         int("controller.quorum.election.timeout.ms", 1000)
             .min(1)

@@ -9,7 +9,6 @@ pub fn rows() -> Vec<Setting> {
         (Reason::Coordinators, coordinators()),
         (Reason::Streamed, streamed()),
         (Reason::Links, links()),
-        (Reason::Reshaping, reshaping()),
         (Reason::Limits, limits()),
         (Reason::Monitoring, monitoring()),
         (Reason::Tiering, tiering()),
@@ -88,7 +87,7 @@ fn coordinators() -> Vec<Setting> {
 
 fn streamed() -> Vec<Setting> {
     vec![
-        int("num.replica.fetchers", 1).min(1),
+        int("num.replica.fetchers", 1).min(1).dynamic(),
         int("replica.fetch.backoff.ms", 1000).min(0),
         int("replica.fetch.max.bytes", MIB).min(0),
         int("replica.fetch.min.bytes", 1),
@@ -114,10 +113,6 @@ fn links() -> Vec<Setting> {
     ]
 }
 
-fn reshaping() -> Vec<Setting> {
-    vec![flag("controller.quorum.auto.join.enable", false), list("cordoned.log.dirs", "")]
-}
-
 fn limits() -> Vec<Setting> {
     vec![
         flag("allow.everyone.if.no.acl.found", false),
@@ -127,17 +122,11 @@ fn limits() -> Vec<Setting> {
         long("connections.max.reauth.ms", 0),
         int("controller.quota.window.num", 11).min(1),
         int("controller.quota.window.size.seconds", 1).min(1),
+        list("cordoned.log.dirs", ""),
         long("delegation.token.expiry.check.interval.ms", HOUR).min(1),
         long("delegation.token.expiry.time.ms", DAY).min(1),
         long("delegation.token.max.lifetime.ms", 7 * DAY).min(1),
-        long("follower.replication.throttled.rate", i64::MAX).min(0),
-        long("leader.replication.throttled.rate", i64::MAX).min(0),
         int("max.connection.creation.rate", INT_MAX).min(0),
-        int("max.connections.per.ip", INT_MAX).min(0),
-        text("max.connections.per.ip.overrides", ""),
-        int("quota.window.num", 11).min(1),
-        int("quota.window.size.seconds", 1).min(1),
-        long("replica.alter.log.dirs.io.max.bytes.per.second", i64::MAX).min(0),
         int("replication.quota.window.num", 11).min(1),
         int("replication.quota.window.size.seconds", 1).min(1),
         text("super.users", None),
@@ -146,7 +135,6 @@ fn limits() -> Vec<Setting> {
 
 fn monitoring() -> Vec<Setting> {
     vec![
-        text("admin.listener", None),
         int("kafka.metrics.polling.interval.secs", 10).min(1),
         int("metrics.num.samples", 2).min(1),
         of(Kind::OneOf(&["INFO", "DEBUG", "TRACE"]), "metrics.recording.level", "INFO"),
@@ -203,7 +191,7 @@ fn internals() -> Vec<Setting> {
     vec![
         int("add.partitions.to.txn.retry.backoff.max.ms", 100).min(0),
         int("add.partitions.to.txn.retry.backoff.ms", 20).min(1),
-        int("background.threads", 10).min(1),
+        int("background.threads", 10).min(1).dynamic(),
         long("controller.performance.always.log.threshold.ms", 2000).min(0),
         long("controller.performance.sample.period.ms", MINUTE).min(100),
         int("delete.records.purgatory.purge.interval.requests", 1),
@@ -229,9 +217,9 @@ fn internals() -> Vec<Setting> {
         int("metadata.max.idle.interval.ms", 500).min(0),
         long("metadata.max.retention.bytes", 100 * MIB),
         long("metadata.max.retention.ms", 7 * DAY),
-        int("num.io.threads", 8).min(1),
-        int("num.network.threads", 3).min(1),
-        int("num.recovery.threads.per.data.dir", 2).min(1),
+        int("num.io.threads", 8).min(1).dynamic(),
+        int("num.network.threads", 3).min(1).dynamic(),
+        int("num.recovery.threads.per.data.dir", 2).min(1).dynamic(),
         int("num.replica.alter.log.dirs.threads", None),
         int("offsets.load.buffer.size", 5 * MIB).min(1),
         int("offsets.topic.compression.codec", 0),

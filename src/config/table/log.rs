@@ -4,7 +4,7 @@
 
 use super::{DAY, GIB, HOUR, KIB, MIB, MINUTE};
 use crate::config::kind::Kind;
-use crate::config::setting::Reason::{Coordinators, Internals, Limits, Synced, Tiering};
+use crate::config::setting::Reason::{Coordinators, Internals, Synced, Tiering};
 use crate::config::setting::{Setting, double, flag, int, long, of};
 
 pub fn rows() -> Vec<Setting> {
@@ -13,8 +13,6 @@ pub fn rows() -> Vec<Setting> {
 
 pub fn topic_only() -> Vec<Setting> {
     vec![
-        of(Kind::Replicas, "leader.replication.throttled.replicas", "").no_effect(Limits),
-        of(Kind::Replicas, "follower.replication.throttled.replicas", "").no_effect(Limits),
         flag("errors.deadletterqueue.group.enable", false).no_effect(Coordinators),
         flag("remote.storage.enable", false).refused("tiered storage"),
         flag("remote.log.copy.disable", false).no_effect(Tiering),
@@ -128,14 +126,19 @@ fn cleaner() -> Vec<Setting> {
             .min(1)
             .means("The least time between two rounds of retention."),
         flag("log.cleaner.enable", true).means("Whether anything is compacted."),
-        long("log.cleaner.backoff.ms", 15_000).min(0).means("The least time between two rounds of compaction."),
+        long("log.cleaner.backoff.ms", 15_000)
+            .min(0)
+            .dynamic()
+            .means("The least time between two rounds of compaction."),
         long("log.cleaner.dedupe.buffer.size", 128 * MIB)
+            .dynamic()
             .means("The most memory for compaction's key maps, over all shards. A key takes about 27 bytes."),
         double("log.cleaner.io.max.bytes.per.second", "1.7976931348623157e308")
+            .dynamic()
             .means("The most that compaction reads and writes, over all shards."),
-        double("log.cleaner.io.buffer.load.factor", "0.9").no_effect(Internals),
-        int("log.cleaner.io.buffer.size", 512 * KIB).min(0).no_effect(Internals),
-        int("log.cleaner.threads", 1).min(0).no_effect(Internals),
+        double("log.cleaner.io.buffer.load.factor", "0.9").dynamic().no_effect(Internals),
+        int("log.cleaner.io.buffer.size", 512 * KIB).min(0).dynamic().no_effect(Internals),
+        int("log.cleaner.threads", 1).min(0).dynamic().no_effect(Internals),
     ]
 }
 

@@ -3,6 +3,7 @@
 mod cluster;
 mod group;
 mod ignored;
+mod limits;
 mod log;
 mod node;
 mod refused;
@@ -56,6 +57,7 @@ impl Table {
         let rows = [
             node::rows(),
             cluster::rows(),
+            limits::rows(),
             log::rows(),
             group::rows(),
             transaction::rows(),

@@ -1,10 +1,11 @@
 //! Settings of the node as a whole that take effect.
 
-use super::{DAY, INT_MAX, KIB, MAX_SHARDS, MIB, MINUTE};
-use crate::config::setting::{Setting, flag, int, list, long, text};
+use super::{DAY, KIB, MAX_SHARDS, MIB, MINUTE};
+use crate::config::kind::Kind;
+use crate::config::setting::{Setting, flag, int, list, long, of, text};
 
 pub fn rows() -> Vec<Setting> {
-    [identity(), resources(), network(), requests()].concat()
+    [identity(), resources(), network(), requests(), monitoring()].concat()
 }
 
 fn identity() -> Vec<Setting> {
@@ -20,6 +21,8 @@ fn resources() -> Vec<Setting> {
     vec![
         list("log.dirs", None).means("The directories that hold partitions. Unset, log.dir is used."),
         list("log.dir", "./bobbin-data").means("The directories that hold partitions, if log.dirs is unset."),
+        list("log.dirs.lost", None)
+            .means("The directory.id of each log directory that is gone for good. Its replicas are copied again."),
         text("metadata.log.dir", None).means("The directory of the metadata log. Unset, the first log directory."),
         int("shard.count", None)
             .min(1)
@@ -56,7 +59,6 @@ fn network() -> Vec<Setting> {
             .or(-1)
             .means("Each connection's SO_RCVBUF. -1 lets the kernel tune it."),
         int("socket.request.max.bytes", 100 * MIB).min(1).means("The largest request."),
-        int("max.connections", INT_MAX).min(0).means("The most client connections open at once."),
         long("connections.max.idle.ms", 10 * MINUTE)
             .means("How long a connection may be idle before it is closed. 0 or less means for ever."),
     ]
@@ -76,6 +78,26 @@ fn requests() -> Vec<Setting> {
         int("max.request.partition.size.limit", 2000)
             .min(1)
             .means("The most partitions in one DescribeTopicPartitions answer."),
-        int("producer.id.expiration.ms", DAY).min(1).means("How long a silent producer's sequences are remembered."),
+        int("producer.id.expiration.ms", DAY)
+            .min(1)
+            .dynamic()
+            .means("How long a silent producer's sequences are remembered."),
+    ]
+}
+
+fn monitoring() -> Vec<Setting> {
+    vec![
+        text("admin.listener", "127.0.0.1:9644").means(
+            "Where metrics and health checks are served, as host:port. Port 0 is any free port, and empty is nowhere.",
+        ),
+        int("metrics.partitions.max", 1000)
+            .min(0)
+            .dynamic()
+            .means("How many partitions, the largest first, have series of their own. It also bounds those of lag."),
+        of(Kind::OneOf(&["text", "json"]), "logging.format", "text").means("The format of log lines."),
+        long("logging.slow.request.ms", 1000)
+            .min(-1)
+            .dynamic()
+            .means("A request that takes this much longer than it asked to wait is logged. -1 logs none."),
     ]
 }

@@ -80,13 +80,13 @@ fn each_field_follows_its_key() {
         (c.auto_create_topics, c.delete_topic_enable, c.num_partitions, c.default_replication_factor),
         (false, true, 3, 2)
     );
-    assert_eq!((c.socket_request_max_bytes, c.socket_listen_backlog, c.max_connections), (11, 12, 15));
+    assert_eq!((c.socket_request_max_bytes, c.socket_listen_backlog, c.live.max_connections), (11, 12, 15));
     assert_eq!(
         (c.socket_send_buffer_bytes, c.socket_receive_buffer_bytes, c.connections_max_idle),
         (Some(13), Some(14), None)
     );
     assert_eq!((c.fetch_max_bytes, c.fetch_session_slots), (1600, 17));
-    assert_eq!((c.max_request_partition_size_limit, c.producer_id_expiration_ms), (18, 19));
+    assert_eq!((c.max_request_partition_size_limit, c.live.producer_id_expiration_ms), (18, 19));
 }
 
 #[test]
@@ -264,6 +264,7 @@ fn a_topic_lays_its_settings_over_the_brokers() {
         index_interval_bytes: 0,
         min_insync_replicas: 2,
         unclean_election: true,
+        ..TopicConfig::default()
     };
     assert_eq!(broker.topic_config(&overrides), expected);
     assert_eq!(broker.topic_config(&map(&[("compression.type", "junk")])).compression, Some(Compression::Lz4));
@@ -323,7 +324,7 @@ fn descriptions_say_where_each_value_comes_from() {
 #[test]
 fn what_is_described_can_be_written_back() {
     let broker = config("log.retention.hours=-5");
-    let pairs = |all: Vec<Described>| all.into_iter().filter_map(|d| Some((d.name.to_owned(), d.value?)));
+    let pairs = |all: Vec<Described>| all.into_iter().filter_map(|d| Some((d.name.into_owned(), d.value?)));
     let topic: BTreeMap<_, _> = pairs(broker.describe_topic(&map(&[]))).collect();
     broker.check_topic_overrides(&topic).unwrap();
     assert_eq!(

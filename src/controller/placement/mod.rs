@@ -21,15 +21,23 @@ pub fn place(image: &Image, topic: Option<&Topic>, count: usize, factor: usize) 
     Err(Rejection::new(ErrorCode::InvalidReplicationFactor, problem))
 }
 
+pub fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), Rejection> {
+    let problem = if replicas.is_empty() {
+        "A partition is assigned no replicas.".to_owned()
+    } else if let Some(unknown) = replicas.iter().find(|&node| !image.brokers.contains_key(node)) {
+        format!("Broker {} is assigned a replica but is not registered.", unknown.0)
+    } else if let Some(at) = (1..replicas.len()).find(|&at| replicas[..at].contains(&replicas[at])) {
+        format!("Broker {} is assigned the same partition twice.", replicas[at].0)
+    } else {
+        return Ok(());
+    };
+    Err(Rejection::new(ErrorCode::InvalidReplicaAssignment, problem))
+}
+
 pub fn check_manual(image: &Image, assignment: Vec<Vec<NodeId>>, factor: usize) -> Result<Vec<Partition>, Rejection> {
     let check = |replicas: Vec<NodeId>| {
-        let problem = if replicas.is_empty() {
-            "A partition is assigned no replicas.".to_owned()
-        } else if let Some(unknown) = replicas.iter().find(|&node| !image.brokers.contains_key(node)) {
-            format!("Broker {} is assigned a replica but is not registered.", unknown.0)
-        } else if let Some(at) = (1..replicas.len()).find(|&at| replicas[..at].contains(&replicas[at])) {
-            format!("Broker {} is assigned the same partition twice.", replicas[at].0)
-        } else if replicas.len() != factor {
+        check_replicas(image, &replicas)?;
+        let problem = if replicas.len() != factor {
             format!("A partition is assigned {} replicas, but the others have {factor}.", replicas.len())
         } else if !replicas.iter().any(|&node| image.is_active(node)) {
             "A partition is assigned only to brokers that are fenced or shutting down.".to_owned()

@@ -87,6 +87,9 @@ impl<'a> Planner<'a> {
         let mut planner = Self { image, brokers: brokers.collect(), last_leader: None };
         for partition in topic.into_iter().flat_map(|topic| &topic.partitions) {
             let set = planner.places_of(&partition.replicas);
+            if set.is_empty() {
+                continue;
+            }
             set.iter().for_each(|&at| planner.brokers[at].replicas.claim_for_topic());
             planner.brokers[set[0]].leads.claim_for_topic();
             if let [leader, second, ..] = set[..] {
@@ -227,9 +230,10 @@ impl<'a> Planner<'a> {
         set.iter().filter(|&&other| self.brokers[other].rack == self.brokers[at].rack).count()
     }
 
+    /// Leaves out those that have been unregistered.
     fn places_of(&self, nodes: &[NodeId]) -> Vec<usize> {
         let place = |node| self.brokers.binary_search_by_key(node, |broker| broker.node);
-        nodes.iter().map(|node| place(node).expect("only registered brokers hold replicas")).collect()
+        nodes.iter().filter_map(|node| place(node).ok()).collect()
     }
 
     fn nodes_at(&self, set: &[usize]) -> Vec<NodeId> {

@@ -44,6 +44,11 @@ pub struct Timer {
 
 impl<E: Env> Quorum<E> {
     pub(super) async fn keep_time(self: Rc<Self>) {
+        // A controller on its own has nothing to time, and so costs nothing while idle.
+        if self.peers.borrow().is_empty() && self.settings.bootstrap.is_empty() {
+            self.campaign_alone().await;
+            self.changed.until(|| !self.peers.borrow().is_empty()).await;
+        }
         let (timer, mut tick_at) = (&self.timer, self.env.now());
         while !self.has_failed() {
             let wake_at = tick_at.min(timer.campaign_at.get());
@@ -61,7 +66,7 @@ impl<E: Env> Quorum<E> {
     }
 
     /// Raft ignores a campaign while a committed change of the voters has yet to be applied.
-    pub(super) async fn campaign_alone(self: Rc<Self>) {
+    async fn campaign_alone(&self) {
         self.changed.until(|| self.applied() >= self.node.borrow().raft.raft_log.committed).await;
         self.campaign();
         self.pump();
@@ -141,10 +146,10 @@ impl<E: Env> Quorum<E> {
         timeout(&self.env, self.settings.election_timeout, self.changed.until(is_replaced)).await;
     }
 
-    fn successor(&self) -> Option<u64> {
+    pub(super) fn successor(&self) -> Option<u64> {
         let node = self.node.borrow();
         let voters = &node.store().applied.roster.voters;
-        let linked = self.peers.values().filter_map(|peer| peer.voter()).filter(|voter| voters.contains(voter));
+        let linked = self.linked().into_iter().filter(|voter| voters.contains(voter));
         let matched = |id: &u64| node.raft.prs().get(*id).map(|progress| progress.matched);
         linked.map(|voter| raft_id(&voter)).max_by_key(matched).filter(|_| node.raft.state == StateRole::Leader)
     }

@@ -11,7 +11,7 @@ use super::wal::{Snapshot, Update, Vote, Wal};
 use super::wire::Greeting;
 use super::{Quorum, Settings};
 use crate::env::Env;
-use crate::metadata::{Founding, Image, Record, Voter};
+use crate::metadata::{Founding, Image, Office, Record, Voter};
 use crate::storage::{METADATA_LOG, StorageError};
 use crate::types::Id;
 
@@ -79,7 +79,11 @@ fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String>
         Ok(Some(Amendment::Promote(voter))) => Some(voter),
         _ => None,
     });
-    let is_unlisted = |voter: &Voter| settings.voters.iter().all(|listed| listed.node != voter.node);
+    // A log that has yet to say where a voter is could not be continued.
+    let is_unlisted = |voter: &Voter| {
+        let is_listed = settings.voters.iter().any(|listed| listed.node == voter.node);
+        !is_listed && settings.bootstrap.is_empty() && !image.controllers.contains_key(&voter.node)
+    };
     match roster.voters.iter().copied().chain(promoted).find(is_unlisted) {
         Some(voter) => Err(format!("controller.quorum.voters must name node {}, a voter of {root}", voter.node.0)),
         None => Ok(()),
@@ -88,31 +92,37 @@ fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String>
 
 impl<E: Env> Quorum<E> {
     pub(super) fn greeting(&self) -> Greeting {
-        let founding = self.writer.incoming_founding().unwrap_or_else(|| self.image().founding);
+        let image = self.writer.incoming_image().unwrap_or_else(|| self.image());
+        let (founding, recoveries) = (&image.founding, image.recoveries);
+        let voters = image.controllers.iter().filter(|(_, controller)| controller.office == Office::Voter);
         let is_member = founding.incarnation != Id::default();
         Greeting {
             voter: self.own,
             cluster_id: is_member.then(|| founding.cluster_id.clone()).or_else(|| self.settings.cluster_id.clone()),
             incarnation: is_member.then_some(founding.incarnation).or(self.settings.belongs_to),
             is_member,
-            voters: self.settings.voters.iter().map(|voter| voter.node).collect(),
+            recoveries,
+            founders: self.founders().unwrap_or_default(),
+            address: self.settings.address.clone(),
+            wants_vote: self.settings.joins_voters,
+            known_voters: voters.map(|(&node, controller)| (node, controller.address())).collect(),
         }
     }
 
     /// A voter that answers a greeting listens to no earlier process of the greeter's node. So none that said it was
     /// new can still be drawn into a cluster that this node founded before it was wiped.
     pub(super) fn found_if_all_have_met(&self) {
-        let is_first = self.peers.keys().all(|&other| self.own.node < other);
-        if self.applied() > 0 || !is_first || !self.writer.takes_snapshot() {
+        let is_ready = self.applied() == 0 && self.writer.takes_snapshot();
+        let Some(founders) = self.founders().filter(|founders| is_ready && founders[0] == self.own.node) else {
             return;
-        }
-        let greetings: Option<Vec<_>> = self.peers.values().map(|peer| peer.greeting()).collect();
+        };
+        let greetings: Option<Vec<_>> = founders[1..].iter().map(|&node| self.peer(node)?.greeting()).collect();
         let Some(mut greetings) = greetings else { return };
         greetings.insert(0, self.greeting());
         let cluster_id = greetings.iter().find_map(|greeting| greeting.cluster_id.clone());
         let agrees = |greeting: &Greeting| {
             let wants_same_id = greeting.cluster_id.is_none() || greeting.cluster_id == cluster_id;
-            greeting.incarnation.is_none() && wants_same_id && greeting.lists_same_voters(&greetings[0])
+            greeting.incarnation.is_none() && wants_same_id && greeting.founders == founders
         };
         if !greetings.iter().all(agrees) {
             return;

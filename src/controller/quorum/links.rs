@@ -1,8 +1,6 @@
 //! The links between voters. Each dials every other and sends its messages that way. All that comes back is a
 //! greeting, and then a sign of life now and then.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
@@ -11,60 +9,31 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::Quorum;
 use super::memory::Applied;
+use super::peers::Peer;
 use super::roster::raft_id;
 use super::wire::{self, Greeting};
-use crate::config::VoterAddress;
-use crate::env::{Env, Link, Signal, timeout};
+use crate::config::Address;
+use crate::env::{Env, Link, timeout};
 use crate::metadata::Voter;
 use crate::protocol::peer::{self, Hello, Purpose};
+use crate::types::NodeId;
 
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
+/// A controller that is not expected is dialled for this long after its link has ended.
+const GUEST_TIME: Duration = Duration::from_secs(10);
 /// Raft sends again what is dropped.
 const MAX_QUEUED_MESSAGES: usize = 256;
 /// A larger frame is decoded on an ordinary thread.
 const INLINE_BYTES: usize = 256 << 10;
 
-#[derive(Default)]
-pub struct Peer {
-    /// While our link to it is up.
-    greeting: RefCell<Option<Greeting>>,
-    outbox: RefCell<VecDeque<(Message, Option<Applied>)>>,
-    /// Counts the links that it has made to us. Only the latest is listened to.
-    calls: Cell<u64>,
-    heard: Cell<Option<(Voter, Duration)>>,
-    /// What was last logged against it.
-    complaint: RefCell<String>,
-    changed: Signal,
-}
-
-impl Peer {
-    pub fn greeting(&self) -> Option<Greeting> {
-        self.greeting.borrow().clone()
-    }
-
-    pub fn voter(&self) -> Option<Voter> {
-        self.greeting.borrow().as_ref().map(|greeting| greeting.voter)
-    }
-
-    pub fn heard_at(&self, voter: &Voter) -> Option<Duration> {
-        self.heard.get().filter(|(speaker, _)| speaker == voter).map(|(_, at)| at)
-    }
-
-    fn complain(&self, why: &str) {
-        if self.complaint.replace(why.to_owned()) != why {
-            warn!("{why}");
-        }
-    }
-}
-
 impl<E: Env> Quorum<E> {
     pub(super) fn post(&self, message: Message, applied: &Applied) {
-        let is_addressee = |peer: &&Peer| peer.voter().is_some_and(|voter| raft_id(&voter) == message.to);
-        let Some(peer) = self.peers.values().find(is_addressee) else { return };
+        let is_addressee = |peer: &&Rc<Peer>| peer.voter().is_some_and(|voter| raft_id(&voter) == message.to);
+        let Some(peer) = self.peers.borrow().values().find(is_addressee).cloned() else { return };
         // Raft waits to hear how a snapshot has fared, so one is never dropped from a link that lives.
         let snapshot = (message.msg_type == MessageType::MsgSnapshot).then(|| applied.clone());
         if snapshot.is_some() || peer.outbox.borrow().len() < MAX_QUEUED_MESSAGES {
@@ -78,36 +47,51 @@ impl<E: Env> Quorum<E> {
         Err(io::Error::other("this voter has failed"))
     }
 
-    async fn patiently<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    pub(super) async fn patiently<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         timeout(&self.env, self.settings.fetch_timeout, work).await.ok_or(ErrorKind::TimedOut)?
     }
 
-    pub(super) async fn keep_linked(self: Rc<Self>, address: VoterAddress) {
-        let (peer, mut pause) = (&self.peers[&address.node], PAUSES.0);
-        while !self.has_failed() {
-            let calls = peer.calls.get();
-            let Err(error) = self.run_link(&address, peer).or(self.until_failure()).await;
-            debug!("the link to voter {} has ended: {error}", address.node.0);
+    pub(super) async fn keep_linked(self: Rc<Self>, node: NodeId, peer: Rc<Peer>) {
+        let (mut pause, mut attempt, mut last_good) = (PAUSES.0, 0, None);
+        while !self.has_failed() && (self.is_expected(node) || self.env.now() < peer.unlinked_at.get() + GUEST_TIME) {
+            let (calls, addresses) = (peer.calls.get(), self.addresses_of(node, &peer));
+            let Some(address) = addresses.get(attempt % addresses.len().max(1)) else { break };
+            let Err(error) = self.run_link(node, address, &peer).or(self.until_failure()).await;
+            debug!("the link to voter {} has ended: {error}", node.0);
             peer.outbox.take();
             if peer.greeting.take().is_some() {
-                pause = PAUSES.0;
+                (pause, last_good) = (PAUSES.0, Some(address.clone()));
+                peer.unlinked_at.set(self.env.now());
+            } else {
+                attempt += 1;
             }
-            if error.kind() == ErrorKind::ConnectionRefused {
-                self.note_dead(address.node);
+            if error.kind() == ErrorKind::ConnectionRefused
+                && (addresses.len() == 1 || last_good.as_ref() == Some(address))
+            {
+                self.note_dead(node);
             }
             self.env.sleep(PAUSES.0).await;
             // A call from it shows that it is back.
             timeout(&self.env, pause - PAUSES.0, peer.changed.until(|| peer.calls.get() != calls)).await;
             pause = PAUSES.1.min(2 * pause);
         }
+        self.peers.borrow_mut().remove(&node);
+        // Ends the link that it has made to us, so that it calls again.
+        peer.calls.update(|calls| calls + 1);
+        peer.changed.notify();
+        self.changed.notify();
     }
 
-    async fn run_link(&self, address: &VoterAddress, peer: &Peer) -> io::Result<Infallible> {
+    async fn run_link(self: &Rc<Self>, node: NodeId, address: &Address, peer: &Peer) -> io::Result<Infallible> {
         let hello = Hello { node: self.own.node, purpose: Purpose::Quorum {} };
         let link = self.patiently(peer::dial(&self.env, &address.host, address.port, &hello)).await?;
         self.patiently(peer::send(&link, &self.greeting())).await?;
         let greeting: Greeting = self.patiently(peer::receive(&link)).await?;
-        self.judge(address, peer, &greeting).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
+        self.judge(node, address, peer, &greeting).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
+        if self.applied() == 0 && !greeting.is_member && greeting.founders.is_empty() {
+            return Err(io::Error::other("it does not know yet with whom it would found a cluster"));
+        }
+        self.meet_those_named_by(&greeting);
         let id = raft_id(&greeting.voter);
         peer.greeting.replace(Some(greeting));
         {
@@ -117,6 +101,7 @@ impl<E: Env> Quorum<E> {
             node.report_unreachable(id);
             node.ping();
         }
+        self.changed.notify();
         self.hurry();
         self.found_if_all_have_met();
         self.pump();
@@ -128,24 +113,34 @@ impl<E: Env> Quorum<E> {
         self.send_messages(&link, peer).or(signs_of_life).await
     }
 
-    fn judge(&self, address: &VoterAddress, peer: &Peer, theirs: &Greeting) -> Result<(), String> {
-        let (ours, Voter { node, directory }) = (self.greeting(), theirs.voter);
-        if node != address.node {
-            return Err(format!("controller.quorum.voters has {address}, but node {} answers there", node.0));
+    fn judge(&self, expected: NodeId, address: &Address, peer: &Peer, theirs: &Greeting) -> Result<(), String> {
+        let Voter { node, directory } = theirs.voter;
+        if node != expected {
+            let (expected, node) = (expected.0, node.0);
+            return Err(format!(
+                "controller.quorum.voters or the metadata has {expected}@{address}, but node {node} answers there"
+            ));
         }
         if [raft::INVALID_ID, raft_id(&self.own)].contains(&raft_id(&theirs.voter)) {
             return Err(format!("voter {} has the metadata directory {directory}: is it a copy?", node.0));
         }
-        // Only a newcomer gives up. One stray node must not bring down the voters of a running cluster.
-        ours.check(theirs).inspect_err(|why| {
-            if theirs.is_member && !ours.is_member {
-                self.fail(why.clone());
-            }
-        })?;
-        if !ours.lists_same_voters(theirs) {
+        self.check_cluster_of(theirs)?;
+        let ours = self.greeting().founders;
+        if !ours.is_empty() && !theirs.founders.is_empty() && ours != theirs.founders {
             peer.complain(&format!("node {} has other controller.quorum.voters than this one", node.0));
         }
         Ok(())
+    }
+
+    pub(super) fn check_cluster_of(&self, theirs: &Greeting) -> Result<(), String> {
+        let ours = self.greeting();
+        // Only a newcomer gives up, or one that was left out. A stray node must not bring down a running cluster.
+        ours.check(theirs).inspect_err(|why| {
+            let is_left_out = ours.incarnation == theirs.incarnation && ours.recoveries < theirs.recoveries;
+            if theirs.is_member && (!ours.is_member || is_left_out) {
+                self.fail(why.clone());
+            }
+        })
     }
 
     async fn send_messages(&self, link: &E::Link, peer: &Peer) -> io::Result<Infallible> {
@@ -169,11 +164,16 @@ impl<E: Env> Quorum<E> {
         debug!("the link from voter {} has ended: {error}", hello.node.0);
     }
 
-    async fn listen(&self, link: &E::Link) -> io::Result<Infallible> {
+    async fn listen(self: &Rc<Self>, link: &E::Link) -> io::Result<Infallible> {
         let (theirs, ours): (Greeting, _) = (self.patiently(peer::receive(link)).await?, self.greeting());
-        let peer = self.peers.get(&theirs.voter.node).filter(|_| ours.check(&theirs).is_ok());
+        let is_of_this_cluster = ours.check(&theirs).is_ok();
+        let is_rival = |voter: &Voter| voter.node == theirs.voter.node && *voter != theirs.voter;
+        if is_of_this_cluster && self.linked().iter().any(is_rival) {
+            return Err(io::Error::other("another process with its node id is linked"));
+        }
+        let peer = is_of_this_cluster.then(|| self.meet(theirs.voter.node, theirs.address.as_ref())).flatten();
         // It comes before the answer, which promises that no earlier link will be heeded.
-        let call = peer.map(|peer| (peer, peer.calls.replace(peer.calls.get() + 1) + 1));
+        let call = peer.as_deref().map(|peer| (peer, peer.calls.replace(peer.calls.get() + 1) + 1));
         // A stranger is answered too, so that it can say what is wrong.
         self.patiently(peer::send(link, &ours)).await?;
         let (peer, call) = call.ok_or_else(|| io::Error::other("it is no voter of this cluster"))?;

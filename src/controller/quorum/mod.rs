@@ -4,6 +4,8 @@ mod election;
 mod founding;
 mod links;
 mod memory;
+mod peers;
+mod recovery;
 mod roster;
 mod status;
 mod wal;
@@ -19,11 +21,12 @@ use std::time::Duration;
 use raft::{RawNode, StateRole};
 
 use self::election::Timer;
-use self::links::Peer;
 use self::memory::{Applied, Memory};
+use self::peers::Peer;
+pub use self::recovery::{Found, recover};
 pub use self::status::{Member, Status};
 use self::writer::Writer;
-use crate::config::VoterAddress;
+use crate::config::{Address, BrokerConfig, VoterAddress};
 use crate::env::{Env, Rank, Signal};
 use crate::metadata::{Image, Record, Voter};
 use crate::storage::StorageError;
@@ -33,6 +36,9 @@ use crate::types::{Id, NodeId};
 pub struct Settings {
     pub node: NodeId,
     pub voters: Vec<VoterAddress>,
+    pub bootstrap: Vec<Address>,
+    pub address: Option<Address>,
+    pub joins_voters: bool,
     pub cluster_id: Option<String>,
     pub root: PathBuf,
     pub election_timeout: Duration,
@@ -41,6 +47,25 @@ pub struct Settings {
     pub snapshot_slack: u64,
     /// The incarnation that this node's directories name, if any has been used.
     pub belongs_to: Option<Id>,
+}
+
+impl Settings {
+    pub fn new(config: &BrokerConfig, belongs_to: Option<Id>) -> Self {
+        let cluster = &config.cluster;
+        Self {
+            node: config.node_id,
+            voters: cluster.voters.clone(),
+            bootstrap: cluster.bootstrap.clone(),
+            address: cluster.own_address.clone(),
+            joins_voters: cluster.joins_voters,
+            cluster_id: config.cluster_id.clone(),
+            root: config.metadata_log_dir.clone(),
+            election_timeout: cluster.election_timeout,
+            fetch_timeout: cluster.fetch_timeout,
+            snapshot_slack: cluster.snapshot_slack,
+            belongs_to,
+        }
+    }
 }
 
 /// The term is over. What was proposed in it may yet be committed by another leader.
@@ -53,7 +78,9 @@ pub struct Quorum<E: Env> {
     own: Voter,
     /// `pump` follows every change.
     node: RefCell<RawNode<Memory>>,
-    peers: BTreeMap<NodeId, Peer>,
+    peers: RefCell<BTreeMap<NodeId, Rc<Peer>>>,
+    /// Who has answered at each bootstrap server.
+    introduced: RefCell<BTreeMap<Address, NodeId>>,
     writer: Writer,
     timer: Timer,
     is_resigning: Cell<bool>,
@@ -68,13 +95,13 @@ impl<E: Env> Quorum<E> {
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let config = election::raft_config(roster::raft_id(&own), memory.applied.index);
         let node = RawNode::new(&config, memory, &logger).map_err(|error| wal.damaged(error))?;
-        let others: Vec<_> = settings.voters.iter().filter(|voter| voter.node != settings.node).cloned().collect();
         let quorum = Rc::new(Self {
             env,
             settings,
             own,
             node: RefCell::new(node),
-            peers: others.iter().map(|voter| (voter.node, Peer::default())).collect(),
+            peers: RefCell::default(),
+            introduced: RefCell::default(),
             writer: Writer::default(),
             timer: Timer::default(),
             is_resigning: Cell::new(false),
@@ -82,13 +109,11 @@ impl<E: Env> Quorum<E> {
             changed: Signal::default(),
         });
         quorum.env.spawn(Rank::Control, quorum.clone().write_until_failure(wal));
-        // A sole voter has nothing to time, and so costs nothing while idle.
-        if others.is_empty() {
-            quorum.env.spawn(Rank::Control, quorum.clone().campaign_alone());
-        } else {
-            quorum.env.spawn(Rank::Control, quorum.clone().keep_time());
+        quorum.meet_the_known();
+        quorum.env.spawn(Rank::Control, quorum.clone().keep_time());
+        for server in &quorum.settings.bootstrap {
+            quorum.env.spawn(Rank::Control, quorum.clone().keep_introduced(server.clone()));
         }
-        others.into_iter().for_each(|voter| quorum.env.spawn(Rank::Control, quorum.clone().keep_linked(voter)));
         quorum.pump();
         Ok(quorum)
     }

@@ -1,14 +1,20 @@
-//! Who votes, and how that changes: a voter with a new disk, or one newly configured, learns first and votes later.
+//! Who votes, and how that changes. Every controller that is linked copies the log. The metadata says which of them
+//! are meant to vote, and the leader brings the roster there one step at a time.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState};
 
 use super::Quorum;
 use crate::env::Env;
-use crate::metadata::Voter;
+use crate::metadata::{Controller, Office, Voter};
 use crate::types::NodeId;
 use crate::types::codec::{Codec, stored_fields, stored_variants};
+
+/// An observer that is away for this long is forgotten. It is admitted again should it return.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(60);
+const MAX_CONTROLLERS: usize = 1000;
 
 pub fn raft_id(voter: &Voter) -> u64 {
     voter.directory.0.as_u64_pair().0
@@ -24,6 +30,7 @@ stored_fields!(Roster { voters, learners });
 /// One at a time, so that any majority before a change meets any majority after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amendment {
+    /// Also takes a voter's vote.
     Admit(Voter),
     Remove(Voter),
     Promote(Voter),
@@ -43,8 +50,8 @@ impl Amendment {
     pub fn describe(self) -> String {
         let (Self::Admit(voter) | Self::Remove(voter) | Self::Promote(voter)) = self;
         let what = match self {
-            Self::Admit(_) => "copies the metadata log, and does not vote yet",
-            Self::Remove(_) => "leaves the quorum, since that node has another directory now",
+            Self::Admit(_) => "copies the metadata log, and does not vote",
+            Self::Remove(_) => "leaves the quorum, since that node has gone or has another directory now",
             Self::Promote(_) => "has caught up, and votes",
         };
         format!("node {} with metadata directory {} {what}", voter.node.0, voter.directory)
@@ -54,6 +61,10 @@ impl Amendment {
 impl Roster {
     fn members(&self) -> impl Iterator<Item = &Voter> {
         self.voters.iter().chain(&self.learners)
+    }
+
+    pub fn has(&self, node: NodeId) -> bool {
+        self.members().any(|member| member.node == node)
     }
 
     pub fn node_of(&self, id: u64) -> Option<NodeId> {
@@ -80,36 +91,104 @@ impl Roster {
         }
     }
 
-    /// The next step towards `present` being its node's voter. Its old self goes first: being dead, it only raises
+    /// The next step towards `present` standing for its node. Its old self goes first: being dead, it only raises
     /// the majority.
-    fn next_for(&self, present: Voter, has_caught_up: bool) -> Option<Amendment> {
+    fn next_for(&self, present: Voter, may_vote: bool) -> Option<Amendment> {
         let of_node = |list: &[Voter]| list.iter().find(|member| member.node == present.node).copied();
         match (of_node(&self.voters), of_node(&self.learners)) {
             (_, Some(learner)) if learner != present => Some(Amendment::Remove(learner)),
             (Some(voter), _) if voter == present => None,
             (_, None) => Some(Amendment::Admit(present)),
-            (Some(old), _) => has_caught_up.then_some(Amendment::Remove(old)),
-            (None, _) => has_caught_up.then_some(Amendment::Promote(present)),
+            (Some(old), _) => may_vote.then_some(Amendment::Remove(old)),
+            (None, _) => may_vote.then_some(Amendment::Promote(present)),
         }
     }
 }
 
 impl<E: Env> Quorum<E> {
-    /// On the leader: brings the roster one step closer to the voters that it is linked to.
+    /// On the leader.
     pub(super) fn amend_roster(&self) {
         if self.active_term().is_none() || self.node.borrow().raft.has_pending_conf() {
             return;
         }
-        let mut node = self.node.borrow_mut();
-        let (raft, applied) = (&node.raft, &node.store().applied);
-        let next = self.peers.values().filter_map(|peer| peer.voter()).find_map(|present| {
-            let matched = raft.prs().get(raft_id(&present)).map_or(0, |progress| progress.matched);
-            applied.roster.next_for(present, matched >= applied.index)
-        });
-        if let Some(amendment) = next {
+        match self.next_amendment() {
+            // Its successor takes its vote. A leader that did so itself would go on leading.
+            Some(Amendment::Admit(voter)) if voter == self.own => {
+                self.successor().into_iter().for_each(|successor| self.node.borrow_mut().transfer_leader(successor));
+            }
             // One that is dropped is proposed again at the next tick.
-            let _ = node.propose_conf_change(amendment.to_bytes(), amendment.for_raft());
+            Some(amendment) => {
+                drop(self.node.borrow_mut().propose_conf_change(amendment.to_bytes(), amendment.for_raft()))
+            }
+            None => {}
         }
+    }
+
+    fn next_amendment(&self) -> Option<Amendment> {
+        let node = self.node.borrow();
+        let (raft, applied, linked) = (&node.raft, &node.store().applied, self.linked());
+        let office = |voter: &Voter| applied.image.controllers.get(&voter.node).map(|controller| controller.office);
+        let step_in = |present: &Voter| {
+            let matched = raft.prs().get(raft_id(present)).map_or(0, |progress| progress.matched);
+            applied.roster.next_for(*present, matched >= applied.index && office(present) == Some(Office::Voter))
+        };
+        let is_dismissed = |voter: &&Voter| office(voter) == Some(Office::Dismissed) && self.can_spare(voter.node);
+        let has_gone = |learner: &&Voter| match office(learner) {
+            Some(Office::Voter) => false,
+            Some(Office::Dismissed) => !linked.contains(learner),
+            _ => self.has_long_gone(learner.node),
+        };
+        (linked.iter().find_map(step_in))
+            .or_else(|| applied.roster.learners.iter().find(has_gone).copied().map(Amendment::Remove))
+            .or_else(|| applied.roster.voters.iter().find(is_dismissed).copied().map(Amendment::Admit))
+    }
+
+    fn has_long_gone(&self, node: NodeId) -> bool {
+        self.peer(node)
+            .is_none_or(|peer| peer.voter().is_none() && self.env.now() > peer.unlinked_at.get() + LONGEST_ABSENCE)
+    }
+
+    pub fn voter_of(&self, node: NodeId) -> Option<Voter> {
+        self.with_applied(|applied| applied.roster.voters.iter().find(|voter| voter.node == node).copied())
+    }
+
+    pub fn is_linked(&self, node: NodeId) -> bool {
+        node == self.own.node || self.linked().iter().any(|voter| voter.node == node)
+    }
+
+    /// Whether most of the other voters are there.
+    pub fn can_spare(&self, node: NodeId) -> bool {
+        let (voters, linked) = (self.with_applied(|applied| applied.roster.voters.clone()), self.linked());
+        let others = voters.iter().filter(|voter| voter.node != node);
+        2 * others.clone().filter(|&voter| *voter == self.own || linked.contains(voter)).count() > others.count()
+    }
+
+    /// Something that the metadata should say of a controller, and does not.
+    pub fn unrecorded_controller(&self) -> Option<(NodeId, Option<Controller>)> {
+        let (known, roster) = self.with_applied(|applied| (applied.image.controllers.clone(), applied.roster.clone()));
+        let greetings = Vec::from_iter(self.peers.borrow().values().filter_map(|peer| peer.greeting()));
+        let present =
+            greetings.into_iter().map(|greeting| (greeting.voter.node, greeting.address, greeting.wants_vote));
+        let own = (self.own.node, self.settings.address.clone(), false);
+        // A voter that is down has its address recorded too, or it could not be removed.
+        let is_unknown_voter = |node: NodeId| !known.contains_key(&node) && self.voter_of(node).is_some();
+        let absent =
+            self.settings.voters.iter().filter(|voter| is_unknown_voter(voter.node) && !self.is_linked(voter.node));
+        let absent = absent.map(|voter| (voter.node, Some(voter.address.clone()), false));
+        let changed = present.chain([own]).chain(absent).find_map(|(node, address, wants_vote)| {
+            let (address, before) = (address.filter(|address| address.can_be_dialled())?, known.get(&node));
+            let is_listed = self.settings.voters.iter().any(|voter| voter.node == node);
+            let office = match before.map_or(Office::Observer, |before| before.office) {
+                Office::Observer if wants_vote || is_listed || self.voter_of(node).is_some() => Office::Voter,
+                office => office,
+            };
+            let controller = Controller { host: address.host, port: address.port, office };
+            let has_room = before.is_some() || known.len() < MAX_CONTROLLERS;
+            (has_room && before != Some(&controller)).then_some((node, Some(controller)))
+        });
+        let is_forgotten = |node: NodeId| !roster.has(node) && !self.is_linked(node) && self.has_long_gone(node);
+        let observers = known.iter().filter(|(_, controller)| controller.office == Office::Observer);
+        changed.or_else(|| observers.map(|(&node, _)| (node, None)).find(|&(node, _)| is_forgotten(node)))
     }
 }
 

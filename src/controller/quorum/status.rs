@@ -37,7 +37,7 @@ impl<E: Env> Quorum<E> {
             node: voter.node,
             directory: voter.directory,
             matched: raft.prs().get(raft_id(voter)).map_or(0, |progress| progress.matched),
-            heard_ago: self.peers.get(&voter.node).and_then(|peer| peer.heard_at(voter)).map(|at| self.env.now() - at),
+            heard_ago: self.peer(voter.node).and_then(|peer| peer.heard_at(voter)).map(|at| self.env.now() - at),
         };
         let [voters, learners] = [&roster.voters, &roster.learners].map(|list| list.iter().map(member).collect());
         Status { leader: self.leader(), term: raft.term, committed: raft.raft_log.committed, voters, learners }

@@ -17,7 +17,7 @@ use crate::storage::{At, StorageError, if_present};
 use crate::types::codec::{Codec, Malformed, stored_fields};
 
 /// Its version also covers the frames.
-const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: 2 };
+const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: 3 };
 const SNAPSHOT_FILE: &str = "snapshot";
 const LOG_FILE: &str = "quorum.wal";
 

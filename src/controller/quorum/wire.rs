@@ -4,7 +4,9 @@ use bytes::Bytes;
 use raft::eraftpb::{Message, MessageType};
 
 use super::memory::{Applied, Entry, Packed};
+use crate::config::Address;
 use crate::metadata::Voter;
+use crate::storage::METADATA_LOG;
 use crate::types::codec::{Codec, Malformed, stored_fields};
 use crate::types::{Id, NodeId};
 
@@ -33,15 +35,26 @@ pub struct Greeting {
     pub incarnation: Option<Id>,
     /// Whether it has the founding record.
     pub is_member: bool,
-    pub voters: Vec<NodeId>,
+    pub recoveries: u32,
+    /// Sorted. Empty if it would found no cluster, or does not know yet.
+    pub founders: Vec<NodeId>,
+    pub address: Option<Address>,
+    pub wants_vote: bool,
+    pub known_voters: Vec<(NodeId, Address)>,
 }
-stored_fields!(Greeting { voter, cluster_id, incarnation, is_member, voters });
+stored_fields!(Greeting {
+    voter,
+    cluster_id,
+    incarnation,
+    is_member,
+    recoveries,
+    founders,
+    address,
+    wants_vote,
+    known_voters
+});
 
 impl Greeting {
-    pub fn lists_same_voters(&self, other: &Self) -> bool {
-        self.voters.len() == other.voters.len() && other.voters.iter().all(|node| self.voters.contains(node))
-    }
-
     /// Says why this voter must not talk to the other.
     pub fn check(&self, other: &Self) -> Result<(), String> {
         let node = other.voter.node.0;
@@ -51,6 +64,10 @@ impl Greeting {
             }
             (_, (Some(ours), Some(theirs))) if ours != theirs => {
                 Err(format!("voter {node} belongs to incarnation {theirs} of the cluster, and this node to {ours}"))
+            }
+            _ if self.is_member && other.is_member && self.recoveries != other.recoveries => {
+                let older = if self.recoveries < other.recoveries { self } else { other }.voter.node.0;
+                Err(format!("the quorum was recovered without node {older}: stop that and remove its {METADATA_LOG}"))
             }
             _ => Ok(()),
         }

@@ -3,7 +3,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use raft::eraftpb::{self, Message, MessageType};
@@ -13,7 +12,7 @@ use super::Quorum;
 use super::memory::{self, Applied, Entry};
 use super::wal::{Snapshot, Update, Vote, Wal};
 use crate::env::{Env, Signal};
-use crate::metadata::Founding;
+use crate::metadata::Image;
 use crate::storage::StorageError;
 use crate::types::codec::Malformed;
 
@@ -51,8 +50,8 @@ impl Writer {
         self.busy_since.get()
     }
 
-    pub fn incoming_founding(&self) -> Option<Arc<Founding>> {
-        self.incoming.borrow().as_ref().map(|snapshot| snapshot.image.founding.clone())
+    pub fn incoming_image(&self) -> Option<Image> {
+        self.incoming.borrow().as_ref().map(|snapshot| snapshot.image.clone())
     }
 
     pub fn takes_message(&self) -> bool {
@@ -109,6 +108,7 @@ impl<E: Env> Quorum<E> {
                 return self.fail(error.to_string());
             }
             writer.busy_since.set(None);
+            self.meet_the_known();
             self.pump();
             self.changed.notify();
         }

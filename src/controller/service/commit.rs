@@ -13,7 +13,7 @@ use super::messages::Lane;
 use super::session::{Asker, Session};
 use crate::controller::{self, Command, Outcome, Rejection};
 use crate::env::{Env, Signal};
-use crate::metadata::{Image, Record};
+use crate::metadata::{Image, QuotaKind, Record};
 
 const COMMANDS_PER_LANE: usize = 256;
 /// A lane's turn ends after this long. It bounds how long an urgent command waits, and the reactor too.
@@ -100,9 +100,10 @@ impl<E: Env> Term<E> {
         for lane in [Lane::Urgent, Lane::Admin] {
             let began = self.env.now();
             for (command, asker) in std::iter::from_fn(|| self.agenda.take(lane)).take(COMMANDS_PER_LANE) {
-                let outcome = controller::decide(&image, &self.config, command, || self.env.random()).map(|decision| {
+                let config = self.settings_under(&image);
+                let outcome = controller::decide(&image, &config, command, || self.env.random()).map(|decision| {
                     for record in &decision.records {
-                        batch.notes.extend(topic_note(&image, record));
+                        batch.notes.extend(note_of(&image, record));
                         image.replay(record);
                     }
                     batch.records.extend(decision.records);
@@ -119,7 +120,7 @@ impl<E: Env> Term<E> {
     }
 }
 
-fn topic_note(before: &Image, record: &Record) -> Option<String> {
+fn note_of(before: &Image, record: &Record) -> Option<String> {
     let name = |id| before.topic(id).map_or("", |topic| &topic.name);
     Some(match record {
         Record::TopicCreated { id, name, partitions, .. } => {
@@ -130,6 +131,24 @@ fn topic_note(before: &Image, record: &Record) -> Option<String> {
         }
         Record::TopicConfigured { id, overrides } => format!("topic {} now has the settings {overrides:?}", name(*id)),
         Record::TopicDeleted { id } => format!("deleted topic {} id={id}", name(*id)),
+        Record::BrokerConfigured { node: None, overrides } => {
+            format!("all brokers now have the settings {overrides:?}")
+        }
+        Record::BrokerConfigured { node: Some(node), overrides } => {
+            format!("broker {} now has the settings {overrides:?}", node.0)
+        }
+        Record::QuotasSet { entity, limits } => {
+            let set = QuotaKind::ALL.into_iter().filter_map(|kind| Some((kind.key(), limits.get(kind)?)));
+            format!(
+                "user {:?} with client id {:?} now has the quotas {:?}",
+                entity.user,
+                entity.client,
+                Vec::from_iter(set)
+            )
+        }
+        Record::ControllerChanged { node, controller: Some(it) } => {
+            format!("controller {} is at {}, as {:?}", node.0, it.address(), it.office)
+        }
         _ => return None,
     })
 }

@@ -42,6 +42,10 @@ impl Liveness {
         is_new
     }
 
+    pub fn keep_only(&mut self, is_registered: impl Fn(&NodeId) -> bool) {
+        self.watches.retain(|node, _| is_registered(node));
+    }
+
     /// Another process with the same node id keeps nobody alive.
     pub fn hear(&mut self, node: NodeId, run: Id, now: Duration) {
         if let Some(watch) = self.watches.get_mut(&node).filter(|watch| watch.run == run) {

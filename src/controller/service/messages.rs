@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::config::Address;
 use crate::controller::{Command, Outcome, Rejection};
 use crate::metadata::Record;
 use crate::types::codec::stored_variants;
@@ -40,6 +41,7 @@ stored_variants!(Up {
 
 pub enum Down {
     Welcome {
+        controller: NodeId,
         cluster_id: String,
         incarnation: Id,
         applied: u64,
@@ -48,6 +50,7 @@ pub enum Down {
     },
     Standby {
         leader: Option<NodeId>,
+        address: Option<Address>,
     },
     Heartbeat {},
     /// All metadata up to `index`.
@@ -72,8 +75,8 @@ pub enum Down {
     },
 }
 stored_variants!(Down {
-    1 => Welcome { cluster_id, incarnation, applied, min_isr },
-    2 => Standby { leader },
+    1 => Welcome { controller, cluster_id, incarnation, applied, min_isr },
+    2 => Standby { leader, address },
     3 => Heartbeat {},
     4 => Image { index, records },
     5 => Delta { index, records },
@@ -97,6 +100,8 @@ impl Lane {
             | Command::Fence { .. }
             | Command::ReplicasLost { .. }
             | Command::ReplicasHalted { .. }
+            | Command::DirectoriesLost { .. }
+            | Command::SetController(..)
             | Command::AlterIsr { .. }
             | Command::ElectUnclean(_)
             | Command::TakeProducerIds => Self::Urgent,

@@ -6,6 +6,7 @@ mod liveness;
 pub mod messages;
 mod session;
 mod unclean;
+mod voters;
 mod watchdog;
 
 use std::cell::{Cell, RefCell};
@@ -24,10 +25,12 @@ use self::messages::{Down, STANDBY_TIME};
 use self::session::Session;
 use self::unclean::Inquiries;
 use super::quorum::{Quorum, Status};
+use super::{Rejection, VoterChange};
 use crate::config::BrokerConfig;
 use crate::env::{Env, Link, Rank, Signal, timeout};
+use crate::metadata::Image;
 use crate::protocol::peer;
-use crate::types::{Id, NodeId};
+use crate::types::{ErrorCode, Id, NodeId};
 
 pub struct Service<E: Env> {
     pub env: E,
@@ -42,6 +45,8 @@ pub struct Service<E: Env> {
 struct Term<E: Env> {
     env: E,
     config: Arc<BrokerConfig>,
+    /// `config` under the dynamic settings that were last looked at.
+    live_config: RefCell<Arc<BrokerConfig>>,
     quorum: Rc<Quorum<E>>,
     number: u64,
     is_over: Cell<bool>,
@@ -50,6 +55,7 @@ struct Term<E: Env> {
     agenda: Agenda,
     liveness: RefCell<Liveness>,
     inquiries: Inquiries,
+    voter_changes: voters::Requests,
     /// After a commit, when a session opens or answers a question, and at the end.
     changed: Signal,
 }
@@ -65,6 +71,12 @@ impl<E: Env> Service<E> {
     /// Of the quorum and its observers, if this is the active controller.
     pub fn status(&self) -> Option<Status> {
         self.active.borrow().as_ref().map(|term| term.status())
+    }
+
+    pub async fn change_voters(&self, change: VoterChange) -> Result<(), Rejection> {
+        let standby = || Rejection::new(ErrorCode::NotLeaderOrFollower, "This controller does not lead the quorum.");
+        let term = self.active.borrow().clone().ok_or_else(standby)?;
+        term.change_voters(change).await
     }
 
     /// Serves a broker's link until either end has done with it.
@@ -84,7 +96,11 @@ impl<E: Env> Service<E> {
         let active = self.active.borrow().clone();
         match active {
             Some(term) => term.serve(link, node).await,
-            None => peer::send(link, &Down::Standby { leader: self.quorum.leader() }).await,
+            None => {
+                let leader = self.quorum.leader();
+                let address = leader.and_then(|node| Some(self.quorum.image().controllers.get(&node)?.address()));
+                peer::send(link, &Down::Standby { leader, address }).await
+            }
         }
     }
 
@@ -115,6 +131,7 @@ impl<E: Env> Service<E> {
         let term = Rc::new(Term {
             env: self.env.clone(),
             config: self.config.clone(),
+            live_config: RefCell::new(self.config.clone()),
             quorum: self.quorum.clone(),
             number,
             is_over: Cell::new(false),
@@ -122,6 +139,7 @@ impl<E: Env> Service<E> {
             agenda: Agenda::default(),
             liveness: RefCell::new(Liveness::new(self.config.cluster.session_timeout)),
             inquiries: Inquiries::default(),
+            voter_changes: RefCell::default(),
             changed: Signal::default(),
         });
         // Its death is the likely cause of this term. The others get time to connect, since a firewall may refuse too.
@@ -132,6 +150,7 @@ impl<E: Env> Service<E> {
         }
         term.spawn(term.clone().fence_the_silent());
         term.spawn(term.clone().elect_uncleanly());
+        term.spawn(term.clone().record_controllers());
         if let Some(interval) = self.config.cluster.leader_rebalance_interval {
             term.spawn(term.clone().rebalance_leaders(interval));
         }
@@ -150,6 +169,12 @@ impl<E: Env> Term<E> {
         self.is_over.set(true);
         self.sessions.take().values().for_each(|session| session.close());
         self.changed.notify();
+    }
+
+    fn settings_under(&self, image: &Image) -> Arc<BrokerConfig> {
+        let config = image.settings_over(&self.live_config.borrow());
+        self.live_config.replace(config.clone());
+        config
     }
 
     fn session(&self, node: NodeId, run: Id) -> Option<Rc<Session>> {

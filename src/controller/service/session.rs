@@ -88,7 +88,8 @@ impl<E: Env> Term<E> {
         let founding = self.quorum.image().founding;
         let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
         let (applied, min_isr) = (self.quorum.applied(), self.config.default_min_isr());
-        peer::send(link, &Down::Welcome { cluster_id, incarnation, applied, min_isr }).await?;
+        peer::send(link, &Down::Welcome { controller: self.config.node_id, cluster_id, incarnation, applied, min_isr })
+            .await?;
         let Up::Open { run, holds } = self.receive(link).await? else { return Err(breach("it was never opened")) };
         if self.is_over.get() || self.sessions.borrow().len() >= MAX_SESSIONS || holds > Some(self.quorum.applied()) {
             return Err(io::Error::other("this controller cannot serve it"));
@@ -121,7 +122,7 @@ impl<E: Env> Term<E> {
         timeout(&self.env, patience, peer::receive(link)).await.ok_or(ErrorKind::TimedOut)?
     }
 
-    async fn listen(&self, link: &impl Link, session: &Rc<Session>, node: NodeId, run: Id) -> io::Result<()> {
+    async fn listen(self: &Rc<Self>, link: &impl Link, session: &Rc<Session>, node: NodeId, run: Id) -> io::Result<()> {
         loop {
             session.heard_at.set(self.env.now());
             self.liveness.borrow_mut().hear(node, run, self.env.now());
@@ -145,9 +146,13 @@ impl<E: Env> Term<E> {
         }
     }
 
-    fn take_command(&self, command: Command, asker: Asker) {
+    fn take_command(self: &Rc<Self>, command: Command, asker: Asker) {
         match command {
             Command::DescribeQuorum => asker.answer(Ok(Outcome::Quorum(self.status()))),
+            Command::ChangeVoters(change) => {
+                let term = self.clone();
+                self.spawn(async move { asker.answer(term.change_voters(change).await.map(|()| Outcome::Done)) });
+            }
             Command::AskUnclean(ids) => {
                 self.inquiries.request(ids, asker);
                 self.changed.notify();

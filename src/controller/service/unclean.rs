@@ -55,7 +55,8 @@ impl<E: Env> Term<E> {
         loop {
             self.changed.until(|| !inquiries.has_looked.get() || !inquiries.requests.borrow().is_empty()).await;
             if !inquiries.has_looked.replace(true) {
-                let ids = controller::wants_unclean_election(&self.quorum.image(), &self.config);
+                let image = self.quorum.image();
+                let ids = controller::wants_unclean_election(&image, &self.settings_under(&image));
                 if !ids.is_empty() {
                     let mut elections = self.inquire(ids).await;
                     elections.iter_mut().for_each(|election| self.pass_over_the_empty(election));

@@ -20,7 +20,9 @@ const PROBE_TIME: Duration = Duration::from_millis(500);
 
 impl<E: Env> Term<E> {
     pub(super) fn watch_brokers(self: &Rc<Self>) {
-        for broker in self.quorum.image().brokers.values() {
+        let brokers = self.quorum.image().brokers;
+        self.liveness.borrow_mut().keep_only(|node| brokers.contains_key(node));
+        for broker in brokers.values() {
             if self.liveness.borrow_mut().follow(broker, self.env.now()) {
                 self.probe(broker.id, LEAST_GRACE);
             }

@@ -12,13 +12,29 @@ use super::classic::Phase;
 use super::consumer::{Consumer, Member};
 use super::context::Context;
 use super::embedded::PROTOCOL_TYPE;
+use super::messages::Position;
 use super::messages::text;
 use super::records::{Progress, by_topic};
 use super::state::{Group, Members};
 use super::{Answer, Denial, Filter, Response};
+use crate::metadata::Image;
 use crate::types::ErrorCode;
+use crate::types::PartitionId;
 
 const NOT_FOUND: Denial = Denial::new(ErrorCode::GroupIdNotFound, "No group has this id.");
+
+pub fn positions(groups: &[&Group], image: &Image) -> Vec<Position> {
+    let topics = groups.iter().flat_map(|group| group.offsets.iter().map(move |topic| (group, topic)));
+    let known = topics.filter_map(|(group, (name, offsets))| Some((group, image.topic_named(name)?.id, offsets)));
+    let positions = known.flat_map(|(group, topic, offsets)| {
+        offsets.iter().map(move |(&index, at)| Position {
+            group: group.id.clone(),
+            id: PartitionId { topic, index },
+            offset: at.offset,
+        })
+    });
+    positions.collect()
+}
 
 pub fn list<'a>(groups: impl Iterator<Item = &'a Group>, filter: &Filter) -> Vec<ListedGroup> {
     let passes = |wanted: &BTreeSet<String>, word: &str| wanted.is_empty() || wanted.contains(&word.to_lowercase());

@@ -116,6 +116,10 @@ impl Machine for Groups {
                 let (page, next) = self.page(after.clone());
                 Ok(Some(Response::Listed(describe::list(page.into_iter(), filter), next)))
             }
+            Request::Positions(after) => {
+                let (page, next) = self.page(after.clone());
+                Ok(Some(Response::Positions(describe::positions(&page, &self.cx.image), next)))
+            }
             _ if may_create && let Err(denial) = self.check_room(id) => Err(denial),
             _ => self.with_group(id, |group, cx| serve(group, cx, request, waiter)),
         };
@@ -171,7 +175,7 @@ impl Groups {
         let (mut page, mut work) = (Vec::new(), 0);
         for (id, group) in self.groups.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)) {
             page.push(group);
-            work += 1 + group.member_count() + group.offsets.len();
+            work += 1 + group.member_count() + group.offsets.values().map(BTreeMap::len).sum::<usize>();
             if work >= ITEMS_PER_PAGE {
                 return (page, Some(id.clone()));
             }
@@ -229,7 +233,7 @@ fn serve(group: &mut Group, cx: &mut Context, request: &Request, waiter: Waiter)
         (Request::Describe(_), _) => group.describe(),
         (Request::DescribeConsumer(_), _) => group.describe_consumer(cx),
         (Request::Delete(_), _) => group.delete(cx),
-        (Request::List(..), _) => unreachable!("a listing is about no single group"),
+        (Request::List(..) | Request::Positions(_), _) => unreachable!("a listing is about no single group"),
     };
     response.map(Some)
 }

@@ -10,7 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Name;
 use crate::coordinator::batches::TooLarge;
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, PartitionId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Client {
@@ -53,6 +53,8 @@ pub enum Request {
     Delete(GroupId),
     /// A page of the groups that come after the one named.
     List(Arc<Filter>, Option<Name>),
+    /// The committed offsets of such a page.
+    Positions(Option<Name>),
 }
 
 impl Request {
@@ -68,7 +70,7 @@ impl Request {
             Self::FetchOffsets { request, .. } => &request.group_id,
             Self::DeleteOffsets(request) => &request.group_id,
             Self::Describe(group) | Self::DescribeConsumer(group) | Self::Delete(group) => group,
-            Self::List(..) => "",
+            Self::List(..) | Self::Positions(_) => "",
         }
     }
 }
@@ -87,6 +89,14 @@ pub enum Response {
     DescribedConsumer(Box<consumer_group_describe_response::DescribedGroup>),
     /// With the group to go on after, unless this page is the last.
     Listed(Vec<list_groups_response::ListedGroup>, Option<Name>),
+    Positions(Vec<Position>, Option<Name>),
+}
+
+#[derive(Debug)]
+pub struct Position {
+    pub group: Name,
+    pub id: PartitionId,
+    pub offset: i64,
 }
 
 pub type Answer = Result<Response, Denial>;

@@ -20,7 +20,7 @@ mod tests;
 pub use self::consumer::{Finished, Job, check_pattern, compile_pattern};
 pub use self::embedded::{PROTOCOL_TYPE, Share};
 pub use self::machine::{Census, Groups};
-pub use self::messages::{Answer, Client, Denial, Filter, Request, Response};
+pub use self::messages::{Answer, Client, Denial, Filter, Position, Request, Response};
 use super::Name;
 
 pub const OFFSETS_TOPIC: &str = crate::metadata::Topic::OFFSETS;

@@ -66,7 +66,99 @@ pub fn all(seed: u64) -> Vec<Sample> {
     add_membership(&mut s);
     add_offsets(&mut s);
     add_transactions(&mut s);
+    add_operations(&mut s);
+    add_security(&mut s);
     s.samples
+}
+
+fn add_operations(s: &mut Source) {
+    use add_raft_voter_request::Listener;
+    use alter_client_quotas_request::{EntityData, EntryData, OpData};
+    use alter_partition_reassignments_request::{ReassignablePartition as Part, ReassignableTopic};
+    use alter_replica_log_dirs_request::{AlterReplicaLogDir as Dir, AlterReplicaLogDirTopic as DirTopic};
+    use describe_client_quotas_request::ComponentData;
+    use describe_log_dirs_request::DescribableLogDirTopic as Described;
+    use list_partition_reassignments_request::ListPartitionReassignmentsTopics as Listed;
+
+    s.add(|s| {
+        let part = |s: &mut Source| filled!(s, Part { replicas: s.maybe(|s| s.some(Source::number)) });
+        let topics = s.some(|s| filled!(s, ReassignableTopic { name: s.text(), partitions: s.some(part) }));
+        filled!(s, AlterPartitionReassignmentsRequest { topics: topics })
+    });
+    s.add(|s| {
+        let topic = |s: &mut Source| filled!(s, Listed { name: s.text(), partition_indexes: s.some(Source::number) });
+        filled!(s, ListPartitionReassignmentsRequest { topics: s.maybe(|s| s.some(topic)) })
+    });
+    s.add(|s| {
+        let topic = |s: &mut Source| filled!(s, Described { topic: s.text(), partitions: s.some(Source::number) });
+        filled!(s, DescribeLogDirsRequest { topics: s.maybe(|s| s.some(topic)) })
+    });
+    s.add(|s| {
+        let topic = |s: &mut Source| filled!(s, DirTopic { name: s.text(), partitions: s.some(Source::number) });
+        filled!(
+            s,
+            AlterReplicaLogDirsRequest { dirs: s.some(|s| filled!(s, Dir { path: s.text(), topics: s.some(topic) })) }
+        )
+    });
+    s.add(|s| {
+        let components = s.some(|s| filled!(s, ComponentData { entity_type: s.text(), _match: s.maybe(Source::text) }));
+        filled!(s, DescribeClientQuotasRequest { components: components })
+    });
+    s.add(|s| {
+        let part =
+            |s: &mut Source| filled!(s, EntityData { entity_type: s.text(), entity_name: s.maybe(Source::text) });
+        let op = |s: &mut Source| filled!(s, OpData { key: s.text() });
+        filled!(
+            s,
+            AlterClientQuotasRequest {
+                entries: s.some(|s| filled!(s, EntryData { entity: s.some(part), ops: s.some(op) }))
+            }
+        )
+    });
+    s.add(|s| filled!(s, ListConfigResourcesRequest { resource_types: s.within(1.., |s| s.some(|_| 2)) }));
+    s.add(|s| filled!(s, UnregisterBrokerRequest { broker_id: s.number() }));
+    s.add(|s| {
+        let listeners = s.some(|s| filled!(s, Listener { name: s.text(), host: s.text() }));
+        filled!(s, AddRaftVoterRequest { cluster_id: s.maybe(Source::text), listeners: listeners })
+    });
+    s.add(|s| filled!(s, RemoveRaftVoterRequest { cluster_id: s.maybe(Source::text) }));
+}
+
+fn add_security(s: &mut Source) {
+    use alter_user_scram_credentials_request::{ScramCredentialDeletion, ScramCredentialUpsertion as Upsertion};
+    use create_acls_request::AclCreation;
+    use delete_acls_request::DeleteAclsFilter as Filter;
+    use describe_user_scram_credentials_request::UserName;
+
+    s.add(|s| SaslHandshakeRequest::default().with_mechanism(s.text()));
+    s.add(|s| filled!(s, SaslAuthenticateRequest { auth_bytes: s.bytes() }));
+    s.add(|s| {
+        filled!(
+            s,
+            DescribeAclsRequest { resource_name_filter: s.maybe(Source::text), host_filter: s.maybe(Source::text) }
+        )
+    });
+    s.add(|s| {
+        let creations =
+            s.some(|s| filled!(s, AclCreation { resource_name: s.text(), principal: s.text(), host: s.text() }));
+        filled!(s, CreateAclsRequest { creations: creations })
+    });
+    s.add(|s| {
+        filled!(
+            s,
+            DeleteAclsRequest { filters: s.some(|s| filled!(s, Filter { principal_filter: s.maybe(Source::text) })) }
+        )
+    });
+    s.add(|s| {
+        let users = s.maybe(|s| s.some(|s| filled!(s, UserName { name: s.text() })));
+        filled!(s, DescribeUserScramCredentialsRequest { users: users })
+    });
+    s.add(|s| {
+        let deletions = s.some(|s| filled!(s, ScramCredentialDeletion { name: s.text() }));
+        let upsertions =
+            s.some(|s| filled!(s, Upsertion { name: s.text(), salt: s.bytes(), salted_password: s.bytes() }));
+        filled!(s, AlterUserScramCredentialsRequest { deletions: deletions, upsertions: upsertions })
+    });
 }
 
 fn add_membership(s: &mut Source) {

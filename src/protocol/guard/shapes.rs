@@ -90,6 +90,23 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::TxnOffsetCommit => (TxnOffsetCommitRequest::VERSIONS, TXN_OFFSET_COMMIT),
         ApiKey::DescribeTransactions => (DescribeTransactionsRequest::VERSIONS, DESCRIBE_TRANSACTIONS),
         ApiKey::ListTransactions => (ListTransactionsRequest::VERSIONS, LIST_TRANSACTIONS),
+        ApiKey::AlterPartitionReassignments => (AlterPartitionReassignmentsRequest::VERSIONS, ALTER_REASSIGNMENTS),
+        ApiKey::ListPartitionReassignments => (ListPartitionReassignmentsRequest::VERSIONS, LIST_REASSIGNMENTS),
+        ApiKey::DescribeLogDirs => (DescribeLogDirsRequest::VERSIONS, DESCRIBE_LOG_DIRS),
+        ApiKey::AlterReplicaLogDirs => (AlterReplicaLogDirsRequest::VERSIONS, ALTER_LOG_DIRS),
+        ApiKey::DescribeClientQuotas => (DescribeClientQuotasRequest::VERSIONS, DESCRIBE_QUOTAS),
+        ApiKey::AlterClientQuotas => (AlterClientQuotasRequest::VERSIONS, ALTER_QUOTAS),
+        ApiKey::ListConfigResources => (ListConfigResourcesRequest::VERSIONS, LIST_CONFIG_RESOURCES),
+        ApiKey::UnregisterBroker => (UnregisterBrokerRequest::VERSIONS, UNREGISTER_BROKER),
+        ApiKey::AddRaftVoter => (AddRaftVoterRequest::VERSIONS, ADD_VOTER),
+        ApiKey::RemoveRaftVoter => (RemoveRaftVoterRequest::VERSIONS, REMOVE_VOTER),
+        ApiKey::SaslHandshake => (SaslHandshakeRequest::VERSIONS, SASL_HANDSHAKE),
+        ApiKey::SaslAuthenticate => (SaslAuthenticateRequest::VERSIONS, SASL_AUTHENTICATE),
+        ApiKey::DescribeAcls => (DescribeAclsRequest::VERSIONS, ACL),
+        ApiKey::CreateAcls => (CreateAclsRequest::VERSIONS, ACLS),
+        ApiKey::DeleteAcls => (DeleteAclsRequest::VERSIONS, ACLS),
+        ApiKey::DescribeUserScramCredentials => (DescribeUserScramCredentialsRequest::VERSIONS, DESCRIBE_CREDENTIALS),
+        ApiKey::AlterUserScramCredentials => (AlterUserScramCredentialsRequest::VERSIONS, ALTER_CREDENTIALS),
         _ => return None,
     })
 }
@@ -414,4 +431,63 @@ const LIST_TRANSACTIONS: &[Field] = &[
     field("producer_id_filters", Array(&I64)),
     field("duration_filter", I64).since(1),
     field("transactional_id_pattern", Text).since(2),
+];
+
+const NAMED_PARTITIONS: Kind = Array(&Struct(&[field("name", Text), field("partitions", Array(&I32))]));
+const ALTER_REASSIGNMENTS: &[Field] = &[
+    field("timeout_ms", I32),
+    field("allow_replication_factor_change", BOOL).since(1),
+    field("topics", Array(&Struct(&[field("name", Text), field("partitions", Array(&Struct(REASSIGNED_PARTITION)))]))),
+];
+const REASSIGNED_PARTITION: &[Field] = &[field("partition_index", I32), field("replicas", Array(&I32))];
+const LIST_REASSIGNMENTS: &[Field] = &[field("timeout_ms", I32), field("topics", NAMED_PARTITIONS)];
+const DESCRIBE_LOG_DIRS: &[Field] = &[field("topics", NAMED_PARTITIONS)];
+const ALTER_LOG_DIRS: &[Field] =
+    &[field("dirs", Array(&Struct(&[field("path", Text), field("topics", NAMED_PARTITIONS)])))];
+
+const DESCRIBE_QUOTAS: &[Field] = &[
+    field("components", Array(&Struct(&[field("entity_type", Text), field("match_type", I8), field("match", Text)]))),
+    field("strict", BOOL),
+];
+const ALTER_QUOTAS: &[Field] = &[field("entries", Array(&Struct(QUOTA_ENTRY))), field("validate_only", BOOL)];
+const QUOTA_ENTRY: &[Field] = &[
+    field("entity", Array(&Struct(&[field("entity_type", Text), field("entity_name", Text)]))),
+    field("ops", Array(&Struct(&[field("key", Text), field("value", I64), field("remove", BOOL)]))),
+];
+const LIST_CONFIG_RESOURCES: &[Field] = &[field("resource_types", Array(&I8)).since(1)];
+
+const UNREGISTER_BROKER: &[Field] = &[field("broker_id", I32)];
+const ADD_VOTER: &[Field] = &[
+    field("cluster_id", Text),
+    field("timeout_ms", I32),
+    field("voter_id", I32),
+    field("voter_directory_id", UUID),
+    field("listeners", Array(&Struct(&[field("name", Text), field("host", Text), field("port", I16)]))),
+];
+const REMOVE_VOTER: &[Field] = &[field("cluster_id", Text), field("voter_id", I32), field("voter_directory_id", UUID)];
+
+const SASL_HANDSHAKE: &[Field] = &[field("mechanism", Text)];
+const SASL_AUTHENTICATE: &[Field] = &[field("auth_bytes", Blob)];
+/// An entry, or a filter of entries.
+const ACL: &[Field] = &[
+    field("resource_type", I8),
+    field("resource_name", Text),
+    field("pattern_type", I8),
+    field("principal", Text),
+    field("host", Text),
+    field("operation", I8),
+    field("permission_type", I8),
+];
+const ACLS: &[Field] = &[field("acls", Array(&Struct(ACL)))];
+const DESCRIBE_CREDENTIALS: &[Field] = &[field("users", Array(&Struct(&[field("name", Text)])))];
+const ALTER_CREDENTIALS: &[Field] = &[
+    field("deletions", Array(&Struct(&[field("name", Text), field("mechanism", I8)]))),
+    field("upsertions", Array(&Struct(CREDENTIAL))),
+];
+const CREDENTIAL: &[Field] = &[
+    field("name", Text),
+    field("mechanism", I8),
+    field("iterations", I32),
+    field("salt", Blob),
+    field("salted_password", Blob),
 ];

@@ -26,6 +26,8 @@ pub struct Output {
     sent: usize,
     held: VecDeque<Held>,
     held_len: usize,
+    /// The first error code of a response that is alone in here, for the metrics.
+    pub error: i16,
 }
 
 struct Held {

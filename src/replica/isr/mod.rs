@@ -63,6 +63,10 @@ impl Follower {
         self.progress.map_or(Offset(0), |progress| progress.synced)
     }
 
+    fn is_waited_for(&self, cluster: &Image) -> bool {
+        self.is_member || self.is_proposed || self.candidacy(cluster).is_some()
+    }
+
     /// Its broker epoch, if it keeps up and the controller would take it (KIP-841).
     fn candidacy(&self, cluster: &Image) -> Option<i64> {
         let epoch = self.progress.filter(|_| self.keeps_up)?.broker_epoch;
@@ -90,7 +94,8 @@ impl Isr {
 
     pub fn update(&mut self, partition: &Partition, min_size: usize, at: Moment<'_>) {
         // Eligible replicas may be elected, and get nothing more. So nothing more may be committed (KIP-966).
-        self.is_short = partition.isr.len() < min_size.min(partition.replicas.len()) || !partition.eligible.is_empty();
+        self.is_short =
+            partition.isr.len() < min_size.min(partition.replication_factor()) || !partition.eligible.is_empty();
         if partition.epoch == self.partition_epoch {
             return;
         }
@@ -157,12 +162,16 @@ impl Isr {
     /// How far records are committed, given how far the leader has synced. It also waits for a follower that keeps up
     /// and is about to join, which under steady load would otherwise never reach it.
     pub fn committed(&self, synced: Offset, cluster: &Image) -> Offset {
-        let counts = |f: &&Follower| f.is_member || f.is_proposed || f.candidacy(cluster).is_some();
+        let counts = |follower: &&Follower| follower.is_waited_for(cluster);
         if self.is_short {
             Offset(0)
         } else {
             self.followers.iter().filter(counts).map(Follower::synced).fold(synced, Ord::min)
         }
+    }
+
+    pub fn waits_for(&self, node: NodeId, cluster: &Image) -> bool {
+        self.followers.iter().any(|follower| follower.node == node && follower.is_waited_for(cluster))
     }
 
     /// How far every replica has synced, in the ISR or not.

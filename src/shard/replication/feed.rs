@@ -32,7 +32,7 @@ const WORK_PER_MESSAGE: usize = 2 << 10;
 
 #[derive(Default)]
 pub struct Feed {
-    follower: NodeId,
+    pub follower: NodeId,
     broker_epoch: i64,
     was_active: Cell<bool>,
     pub taps: RefCell<FxHashMap<PartitionId, Rc<Tap>>>,
@@ -43,6 +43,11 @@ pub struct Feed {
     /// Taps whose next batches have left the cache, and the tasks that read for them.
     pub cold: RefCell<VecDeque<Rc<Tap>>>,
     pub readers: Cell<usize>,
+    /// Taps that a throttle holds, each with its turn, and the tasks that serve them.
+    pub paced: RefCell<VecDeque<(u32, Rc<Tap>)>>,
+    pub pacers: Cell<usize>,
+    /// An offer has been accepted, or a tap is no longer held.
+    pub turn_changed: Signal,
     pub parcel: RefCell<Parcel>,
     pub has_work: Signal,
     pub has_room: Signal,
@@ -115,6 +120,10 @@ impl<E: Env> Shard<E> {
     }
 
     fn take_report(self: &Rc<Self>, feed: &Rc<Feed>, Message { id, serial, body }: Message<Report>) {
+        if let Report::Accept {} = body {
+            feed.tap(id).filter(|tap| tap.serial == serial).inspect(|tap| tap.is_accepted.set(true));
+            return feed.turn_changed.notify();
+        }
         if let Report::Progress { stored } = body {
             if let Some(tap) = feed.tap(id).filter(|tap| tap.serial == serial) {
                 self.note_stored(feed, &tap, stored);
@@ -137,12 +146,12 @@ impl<E: Env> Shard<E> {
 
     /// One for an epoch that is over gets no answer: the follower will hear of the next from the controller.
     fn subscribe(self: &Rc<Self>, feed: &Rc<Feed>, message: Message<Subscription>) {
-        let Message { id, serial, body: Subscription { leader_epoch, received, stored } } = message;
+        let Message { id, serial, body: Subscription { leader_epoch, received, stored, portion } } = message;
         let answer = |body| feed.post(Message { id, serial, body }, Records::default());
         if let Some(owner) = self.view().route(id).ok().filter(|route| route.shard != self.id) {
             return answer(Notice::Elsewhere { shard: owner.shard });
         }
-        let tap = Rc::new(Tap::new(feed, id, serial, received.offset));
+        let tap = Rc::new(Tap::new(feed, id, serial, received.offset, portion));
         let comparison = self.with_partition(id, |partition| {
             let is_replica = partition.state.replicas.contains(&feed.follower);
             let is_counted_on = partition.state.counts_on(feed.follower);

@@ -20,7 +20,8 @@ pub struct Following {
     pub(super) epoch: LeaderEpoch,
     upstream: Rc<Upstream>,
     /// `None` until it has subscribed over the present link.
-    serial: Option<Serial>,
+    pub(super) serial: Option<Serial>,
+    portion: Option<u32>,
     told: Stored,
     /// They come only once the leader has found this log to be a prefix of its own.
     marks: Marks,
@@ -50,10 +51,20 @@ impl<E: Env> Shard<E> {
             epoch: partition.state.leader_epoch,
             upstream: self.join_upstream(leader, shard, partition.log.id),
             serial: None,
+            portion: self.portion_wanted(partition),
             told: Stored::default(),
             marks: Marks::default(),
             is_due: true,
             is_trimming: false,
+        }
+    }
+
+    /// A subscription says how the follower is throttled, so a change of that takes a new one.
+    pub(super) fn review_portion(&self, partition: &mut Partition<E>) {
+        let (id, portion) = (partition.log.id, self.portion_wanted(partition));
+        if let Some(following) = partition.following().filter(|following| following.portion != portion) {
+            following.portion = portion;
+            following.subscribe_again(id);
         }
     }
 
@@ -80,7 +91,8 @@ impl<E: Env> Shard<E> {
             }
             let made = &self.replication.subscriptions_made;
             let serial = *following.serial.insert(Serial(made.replace(made.get().wrapping_add(1))));
-            let subscription = Subscription { leader_epoch: following.epoch, received: follower::log_end(log), stored };
+            let (leader_epoch, portion) = (following.epoch, following.portion);
+            let subscription = Subscription { leader_epoch, received: follower::log_end(log), stored, portion };
             Message { id, serial, body: Report::Subscribe { subscription } }
         })
     }
@@ -140,6 +152,7 @@ impl<E: Env> Shard<E> {
                     }
                 }
             }
+            Notice::Offer { len } => upstream.note_offer(Message { id, serial, body: len })?,
             Notice::Diverged { end } => {
                 let cut = History { epochs: &log.epochs(), end: log.next_offset() }.cut_for(end);
                 // A compacted leader's epochs can seem to start early. The cut could take a tombstone and leave its key.

@@ -93,13 +93,18 @@ impl<E: Env> Shard<E> {
             if let Some(change) = proposal.and_then(|followers| leading.isr_change(self.config.node_id, followers)) {
                 self.replication.reports.propose(change);
             }
-            leading.taps.iter().filter(|tap| tap.is_behind(staged)).for_each(Tap::wake);
+            for tap in leading.taps.iter().filter(|tap| tap.is_behind(staged)) {
+                match tap.held_in() {
+                    Some(feed) if self.portion_for(&feed, tap, leading).is_none() => tap.let_go(),
+                    _ => tap.wake(),
+                }
+            }
             if self.config.cluster.reads_by_rack {
                 leading.spread_marks();
             }
             self.keep_time_for(leading);
         }
-        leading.leader.release(|to, result| self.reply(to, Reply::Appended(result)));
+        leading.leader.release(|| self.env.now(), |to, result| self.reply(to, Reply::Appended(result)));
     }
 
     pub(in crate::shard) fn keep_time_for(&self, leading: &mut Leading<E>) {

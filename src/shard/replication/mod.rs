@@ -4,6 +4,7 @@
 mod feed;
 mod following;
 mod leading;
+mod pacing;
 mod reports;
 mod roles;
 mod tap;
@@ -13,6 +14,7 @@ mod watchdog;
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use slab::Slab;
 
@@ -22,6 +24,7 @@ pub use self::leading::Leading;
 use self::reports::Reports;
 use self::upstream::Upstream;
 use super::Shard;
+use crate::config::BrokerConfig;
 use crate::env::{Env, Rank, Signal};
 use crate::metadata::Image;
 use crate::storage::Log;
@@ -47,6 +50,10 @@ pub struct Replication {
 impl Replication {
     pub fn on_log_change(&self) {
         self.synced.notify();
+    }
+
+    pub async fn until_synced(&self, log: &Log) {
+        self.synced.until(|| log.durable_offset() >= log.next_offset() || !log.is_writable()).await;
     }
 
     fn note_copied(&self, log: Rc<Log>, bytes: usize) {
@@ -82,7 +89,20 @@ impl<E: Env> Shard<E> {
         self.replication.cluster.borrow()
     }
 
-    pub(super) fn meet_cluster(&self, image: Image) {
+    /// The settings under that image's dynamic ones.
+    pub fn live(&self) -> Ref<'_, Arc<BrokerConfig>> {
+        self.live_config.borrow()
+    }
+
+    pub(super) fn meet_cluster(self: &Rc<Self>, image: Image, config: Arc<BrokerConfig>) {
         self.replication.cluster.replace(image);
+        let (before, after) = (&self.live_config.replace(config.clone()).live, &config.live);
+        if (before.cleaner, before.producer_id_expiration_ms) != (after.cleaner, after.producer_id_expiration_ms) {
+            let cleaner = after.cleaner.shared_by(self.shard_count() * config.log_dirs.len());
+            self.stores.borrow().iter().for_each(|store| store.retune(cleaner, after.producer_id_expiration_ms));
+        }
+        if before.follower_rate != after.follower_rate {
+            self.partitions.borrow_mut().owned.values_mut().for_each(|partition| self.review_portion(partition));
+        }
     }
 }

@@ -20,6 +20,7 @@ enum Duty {
     Follow(NodeId),
     ReportLoss,
     Repair,
+    Refresh,
     Wait,
 }
 
@@ -29,14 +30,20 @@ pub enum Mend {
     StartOver(Offset),
 }
 
+/// For a leader whose epoch has only been renewed, as when a replica is dropped. Its producers need not notice.
+fn heir_of<E: Env>(partition: &mut Partition<E>, duty: Duty) -> Option<Leading<E>> {
+    let epoch = partition.state.leader_epoch;
+    partition.leading().filter(|leading| matches!(duty, Duty::Lead) && leading.leader.epoch.0 + 1 == epoch.0)?;
+    let mut heir = Leading::new(partition);
+    heir.leader.inherit(&mut partition.leading()?.leader);
+    Some(heir)
+}
+
 impl<E: Env> Shard<E> {
     /// Safe to call at any time.
     pub(in crate::shard) fn take_role(self: &Rc<Self>, id: PartitionId) {
         let changed = self.with_partition(id, |partition| {
-            // Once replicated, a log stays so: its leader alone then moves the committed offset.
-            if partition.state.replicas.len() > 1 {
-                partition.store.share(&partition.log, true);
-            }
+            partition.store.share(&partition.log, partition.state.replicas.len() > 1);
             let (log, isr) = (&partition.log, &partition.state.isr);
             if log.is_readable() && !log.is_writable() && isr.len() > 1 && isr.contains(&self.config.node_id) {
                 self.replication.reports.report_halt(id);
@@ -50,10 +57,14 @@ impl<E: Env> Shard<E> {
             }
         });
         if let Some(duty) = changed.flatten() {
+            let heir = self.with_partition(id, |partition| heir_of(partition, duty)).flatten();
             self.end_role(id, Role::Idle, ErrorCode::NotLeaderOrFollower);
-            self.begin(id, duty);
+            self.begin(id, duty, heir);
         }
-        self.advance(id, |partition| self.update_isr(partition));
+        self.advance(id, |partition| {
+            self.update_isr(partition);
+            self.review_portion(partition);
+        });
         self.match_coordinator(id);
     }
 
@@ -69,25 +80,31 @@ impl<E: Env> Shard<E> {
         }
         match state.leader {
             Some(leader) if leader == node => Duty::Lead,
-            Some(leader) if partition.log.is_writable() => Duty::Follow(leader),
-            _ => Duty::Wait,
+            Some(_) if !partition.log.is_writable() || partition.log.is_paused() => Duty::Wait,
+            Some(_) if partition.may_have_dead_keys && !state.counts_on(node) => Duty::Refresh,
+            Some(leader) => Duty::Follow(leader),
+            None => Duty::Wait,
         }
     }
 
-    fn begin(self: &Rc<Self>, id: PartitionId, duty: Duty) {
+    fn begin(self: &Rc<Self>, id: PartitionId, duty: Duty, heir: Option<Leading<E>>) {
+        if let Duty::Refresh = duty {
+            self.with_partition(id, |partition| partition.may_have_dead_keys = false);
+            return self.mend(id, Mend::StartOver(Offset(0)));
+        }
         if let Duty::Repair = duty {
             warn!("copying the damaged partition {} from its leader", self.name_of(id));
             return self.mend(id, Mend::StartOver(Offset(0)));
         }
         self.with_partition(id, |partition| {
             partition.role = match duty {
-                Duty::Lead => Role::Leading(Leading::new(partition)),
+                Duty::Lead => Role::Leading(heir.unwrap_or_else(|| Leading::new(partition))),
                 Duty::Follow(leader) => Role::Following(self.follow(partition, leader, self.id)),
                 Duty::ReportLoss => {
                     self.replication.reports.report_loss(id);
                     Role::Mending
                 }
-                Duty::Repair | Duty::Wait => Role::Idle,
+                Duty::Repair | Duty::Refresh | Duty::Wait => Role::Idle,
             };
         });
     }

@@ -13,13 +13,15 @@ use crate::storage::{Log, ReadLimit, Records};
 use crate::types::{Offset, PartitionId};
 
 const COLD_READS_AT_ONCE: usize = 4;
-const RETRY_READ: Duration = Duration::from_millis(500);
+pub const RETRY_READ: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Resting,
     /// In one of its feed's queues, or being read for.
     Busy,
+    /// A throttle holds it, and has done so this many times.
+    Held(u32),
     Ended,
 }
 
@@ -27,15 +29,20 @@ pub struct Tap {
     feed: Weak<Feed>,
     pub id: PartitionId,
     pub serial: Serial,
+    /// As in its subscription.
+    pub portion: Option<u32>,
+    pub is_accepted: Cell<bool>,
+    holds: Cell<u32>,
     next: Cell<Offset>,
     told: Cell<Option<Marks>>,
     state: Cell<State>,
 }
 
 impl Tap {
-    pub fn new(feed: &Rc<Feed>, id: PartitionId, serial: Serial, next: Offset) -> Self {
+    pub fn new(feed: &Rc<Feed>, id: PartitionId, serial: Serial, next: Offset, portion: Option<u32>) -> Self {
         let (next, state) = (Cell::new(next), Cell::new(State::Resting));
-        Self { feed: Rc::downgrade(feed), id, serial, next, told: Cell::default(), state }
+        let (is_accepted, holds, told) = Default::default();
+        Self { feed: Rc::downgrade(feed), id, serial, portion, is_accepted, holds, next, told, state }
     }
 
     /// The follower has, or has been sent, all below this.
@@ -59,13 +66,37 @@ impl Tap {
         }
     }
 
-    pub fn end(&self) {
-        if let (false, Some(feed)) = (self.state.replace(State::Ended) == State::Ended, self.feed.upgrade()) {
-            feed.taps.borrow_mut().remove(&self.id);
+    pub fn hold(&self) -> u32 {
+        self.holds.update(|holds| holds.wrapping_add(1));
+        self.state.set(State::Held(self.holds.get()));
+        self.holds.get()
+    }
+
+    pub fn is_held_for(&self, turn: u32) -> bool {
+        self.state.get() == State::Held(turn)
+    }
+
+    /// The feed of a tap that a throttle holds.
+    pub fn held_in(&self) -> Option<Rc<Feed>> {
+        matches!(self.state.get(), State::Held(_)).then(|| self.feed.upgrade()).flatten()
+    }
+
+    pub fn let_go(self: &Rc<Self>) {
+        if let Some(feed) = self.held_in() {
+            self.state.set(State::Resting);
+            self.wake();
+            feed.turn_changed.notify();
         }
     }
 
-    fn next_read(&self, log: &Log) -> (Offset, ReadLimit) {
+    pub fn end(&self) {
+        if let (false, Some(feed)) = (self.state.replace(State::Ended) == State::Ended, self.feed.upgrade()) {
+            feed.taps.borrow_mut().remove(&self.id);
+            feed.turn_changed.notify();
+        }
+    }
+
+    pub fn next_read(&self, log: &Log) -> (Offset, ReadLimit) {
         let limit = ReadLimit { below: log.staged_offset(), max_bytes: PARCEL_BYTES, at_least_one: true };
         (self.next.get().max(log.start_offset()), limit)
     }
@@ -78,23 +109,23 @@ impl<E: Env> Shard<E> {
     }
 
     /// A tap ends with the leader epoch that it was opened in.
-    fn with_tapped<T>(&self, tap: &Tap, action: impl FnOnce(&mut Leading<E>) -> T) -> Option<T> {
+    pub(super) fn with_tapped<T>(&self, tap: &Tap, action: impl FnOnce(&mut Leading<E>) -> T) -> Option<T> {
         self.with_partition(tap.id, |partition| {
             partition.leading().filter(|_| tap.state.get() != State::Ended).map(action)
         })?
     }
 
     pub(super) fn draw(self: &Rc<Self>, feed: &Rc<Feed>, tap: Rc<Tap>) {
+        let mut is_paced = false;
         let is_cold = self.with_tapped(&tap, |leading| {
             let (from, limit) = tap.next_read(&leading.leader.log);
-            leading
-                .leader
-                .log
-                .read_cached(from, limit)
-                .map(|batches| pour(feed, &tap, leading, from, batches))
-                .is_none()
+            is_paced = from < limit.below && self.portion_for(feed, &tap, leading).is_some();
+            let cached = (!is_paced).then(|| leading.leader.log.read_cached(from, limit)).flatten();
+            cached.map(|batches| pour(feed, &tap, leading, from, batches)).is_none()
         });
-        if is_cold == Some(true) {
+        if is_paced {
+            self.pace(feed, tap);
+        } else if is_cold == Some(true) {
             feed.cold.borrow_mut().push_back(tap);
             if feed.readers.get() < COLD_READS_AT_ONCE {
                 feed.readers.update(|readers| readers + 1);
@@ -128,7 +159,7 @@ impl<E: Env> Shard<E> {
 }
 
 /// Posts batches that were read at `from`, and lets the tap have another turn if more are waiting.
-fn pour<E: Env>(feed: &Feed, tap: &Rc<Tap>, leading: &mut Leading<E>, from: Offset, batches: Records) {
+pub fn pour<E: Env>(feed: &Feed, tap: &Rc<Tap>, leading: &mut Leading<E>, from: Offset, batches: Records) {
     let message = |body| Message { id: tap.id, serial: tap.serial, body };
     // The start of a log may lie inside a batch, which can only be copied whole.
     let first = batches.headers().next().map_or(from, |first| first.base_offset.min(from));

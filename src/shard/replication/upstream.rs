@@ -22,6 +22,7 @@ const LONGEST_RETRY: Duration = Duration::from_millis(500);
 /// A link that has failed for this long is worth a warning. A leader's death is settled sooner.
 const FAILURES_BEFORE_WARNING: u32 = 12;
 const REPORTS_PER_FRAME: usize = 2048;
+const MAX_OFFERS: usize = 1024;
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
@@ -31,8 +32,11 @@ pub struct Upstream {
     members: RefCell<BTreeSet<PartitionId>>,
     /// Members with something to report.
     due: RefCell<VecDeque<PartitionId>>,
-    /// Subscriptions of the present link that have ended.
-    forgotten: RefCell<Vec<Message<Report>>>,
+    /// For the present link: subscriptions that have ended, and offers that are accepted.
+    unsent: RefCell<Vec<Message<Report>>>,
+    /// Each with its length.
+    pub offers: RefCell<VecDeque<Message<u32>>>,
+    pub offered: Signal,
     has_work: Signal,
     failures: Cell<u32>,
 }
@@ -45,8 +49,21 @@ impl Upstream {
 
     pub fn leave(&self, id: PartitionId, serial: Option<Serial>) {
         self.members.borrow_mut().remove(&id);
-        self.forgotten.borrow_mut().extend(serial.map(|serial| Message { id, serial, body: Report::Forget {} }));
+        self.unsent.borrow_mut().extend(serial.map(|serial| Message { id, serial, body: Report::Forget {} }));
         self.has_work.notify();
+    }
+
+    pub fn tell(&self, report: Message<Report>) {
+        self.unsent.borrow_mut().push(report);
+        self.has_work.notify();
+    }
+
+    pub fn note_offer(&self, offer: Message<u32>) -> io::Result<()> {
+        let mut offers = self.offers.borrow_mut();
+        offers.retain(|earlier| earlier.id != offer.id);
+        offers.push_back(offer);
+        self.offered.notify();
+        if offers.len() <= MAX_OFFERS { Ok(()) } else { Err(io::Error::other("it makes too many offers")) }
     }
 
     fn is_needed(&self) -> bool {
@@ -71,7 +88,8 @@ impl<E: Env> Shard<E> {
         while upstream.is_needed() {
             let outcome = self.run_link(&upstream).await;
             upstream.due.take();
-            upstream.forgotten.take();
+            upstream.offers.take();
+            upstream.unsent.take();
             for &id in upstream.members.borrow().iter() {
                 self.with_follower(&upstream, id, |following, _| following.subscribe_again(id));
             }
@@ -98,18 +116,19 @@ impl<E: Env> Shard<E> {
         let watchdog = Watchdog::default();
         let work =
             future::or(self.send_reports(upstream, &link, &watchdog), self.take_parcels(upstream, &link, &watchdog));
+        let work = future::or(work, self.accept_offers(upstream));
         future::or(work, watchdog.watch(&self.env, max_lag, || upstream.has_work.notify())).await
     }
 
     async fn send_reports(&self, upstream: &Rc<Upstream>, link: &E::Link, watchdog: &Watchdog) -> io::Result<()> {
         loop {
-            let has_reports = || !upstream.due.borrow().is_empty() || !upstream.forgotten.borrow().is_empty();
+            let has_reports = || !upstream.due.borrow().is_empty() || !upstream.unsent.borrow().is_empty();
             upstream.has_work.until(|| has_reports() || watchdog.owes_beat()).await;
             if watchdog.owes_beat() && !upstream.is_needed() {
                 return Ok(());
             }
             // What has ended goes first, since the same partition may have subscribed again.
-            let mut reports = upstream.forgotten.take();
+            let mut reports = upstream.unsent.take();
             let due = std::iter::from_fn(|| upstream.due.borrow_mut().pop_front());
             reports.extend(due.take(REPORTS_PER_FRAME).filter_map(|id| self.next_report(upstream, id)));
             watchdog.note_sent();

@@ -12,7 +12,7 @@ use futures_lite::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
 use super::shape::BROKER_LISTENER;
-use crate::api::{Api, Call};
+use crate::api::{ANONYMOUS, Api, Caller};
 use crate::env::{Link, Signal};
 use crate::protocol::output::Output;
 use crate::sim::executor::Sim;
@@ -21,18 +21,19 @@ use crate::sim::link::SimLink;
 /// After `draining` it only finishes the requests that it has begun.
 pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl Future<Output = ()>) {
     let (produces, unanswered, changed) = (RefCell::new(VecDeque::new()), Cell::new(0), Signal::default());
+    let caller = &Caller::new(BROKER_LISTENER.into(), Ipv4Addr::LOCALHOST.into(), ANONYMOUS.into());
     let all_answered = || changed.until(|| unanswered.get() == 0);
     let take_requests = async {
         let (mut next, mut draining) = (Some(first), pin!(draining));
         while let Some(frame) = next {
-            let call = Call::parse(frame).unwrap();
+            let call = api.admit(caller, frame).unwrap();
             if call.api == ApiKey::Produce {
                 produces.borrow_mut().push_back(api.start_produce(&call).unwrap().expect("the batches are small"));
                 unanswered.update(|count| count + 1);
                 changed.notify();
             } else {
                 all_answered().await;
-                send(&link, api.serve(call, BROKER_LISTENER, Ipv4Addr::LOCALHOST.into()).await.unwrap()).await?;
+                send(&link, api.serve(call, caller).await.unwrap()).await?;
             }
             let drained = async {
                 draining.as_mut().await;
@@ -47,7 +48,7 @@ pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl F
         loop {
             changed.until(|| !produces.borrow().is_empty()).await;
             let (mut produce, mut output) = (produces.borrow_mut().pop_front().unwrap(), Output::default());
-            poll_fn(|cx| produce.poll_finish(cx, api, BROKER_LISTENER, &mut output)).await.unwrap();
+            poll_fn(|cx| produce.poll_finish(cx, api, caller, &mut output)).await.unwrap();
             send(&link, output).await?;
             unanswered.update(|count| count - 1);
             changed.notify();

@@ -153,10 +153,11 @@ impl Nemesis {
 
     fn wipe(&self, victim: &Member) -> Option<()> {
         let (node, voters) = (victim.id.0, &self.cluster.shape.voters);
+        let may_be_out = usize::from(self.cluster.shape.is_operated && voters.len() == 5);
         let lost_votes = voters.iter().filter(|&voter| *voter == node || self.wiped.borrow().contains(voter)).count();
         // Until all have adopted the founding record, its one copy may be on this disk. A scenario covers that.
         let is_founded = self.cluster.audit.image().topics().next().is_some();
-        (is_founded && self.may_lose_replicas_of(node) && 2 * lost_votes < voters.len()).then(|| {
+        (is_founded && self.may_lose_replicas_of(node) && 2 * lost_votes < voters.len() - may_be_out).then(|| {
             self.wiped.borrow_mut().insert(node);
             victim.wipe();
         })

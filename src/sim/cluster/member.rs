@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::checks::Audit;
 use super::process::Process;
-use super::shape::{DATA, Shape, host_of};
+use super::shape::{BOTH_DIRS, DATA, Shape, host_of};
 use crate::controller::quorum::Quorum;
 use crate::env::{Env, Rank};
 use crate::shard::Inspected;
@@ -30,7 +30,7 @@ pub struct Member {
 
 impl Member {
     pub fn new(id: i32, world: &World, shape: Shape, audit: Rc<Audit>) -> Rc<Self> {
-        let host = world.add_host(&host_of(id), Drive::with_dirs(&[DATA.into()]));
+        let host = world.add_host(&host_of(id), Drive::with_dirs(&BOTH_DIRS.map(Into::into)));
         Rc::new(Self { id: NodeId(id), host, shape: RefCell::new(shape), audit, process: RefCell::default() })
     }
 

@@ -17,7 +17,7 @@ use crate::config::BrokerConfig;
 use crate::env::{Env, Link, Rank, Signal, timeout};
 use crate::metadata::Endpoint;
 use crate::node::Node;
-use crate::protocol::peer::{Hello, Purpose};
+use crate::protocol::peer::Hello;
 use crate::shard::Shard;
 use crate::sim::executor::Sim;
 use crate::sim::link::SimLink;
@@ -142,7 +142,7 @@ impl Process {
         let Ok(first) = link.receive().await else { return };
         let apis = self.apis.borrow().clone();
         match Hello::parse(&first).map(Result::unwrap) {
-            Some(hello @ Hello { purpose: Purpose::Replicate { shard, .. } | Purpose::Transact { shard, .. }, .. }) => {
+            Some(hello) if let Some(shard) = hello.purpose.shard() => {
                 apis[shard.index() % apis.len()].shard.clone().serve_broker(link, hello).await;
             }
             Some(hello) => panic!("{hello:?} came to a broker's listener"),

@@ -10,6 +10,7 @@ use crate::sim::node::Setup;
 use crate::storage::Tuning;
 
 pub const DATA: &str = "/data";
+pub const BOTH_DIRS: [&str; 2] = [DATA, "/more"];
 pub const BROKER_LISTENER: &str = "PLAINTEXT";
 pub const BROKER_PORT: u16 = 9092;
 pub const CONTROLLER_PORT: u16 = 9093;
@@ -20,6 +21,11 @@ pub struct Shape {
     pub brokers: Vec<i32>,
     /// Each start of a node picks among these.
     pub shards: RangeInclusive<usize>,
+    pub log_dirs: &'static [&'static str],
+    /// Whether the workload reassigns partitions and changes the voters.
+    pub is_operated: bool,
+    /// Nodes are told where the controllers are, and not which they are.
+    pub bootstraps: bool,
     pub min_isr: usize,
     pub segment_bytes: u32,
     pub journal_bytes: u64,
@@ -40,6 +46,9 @@ impl Shape {
             voters: voters.to_vec(),
             brokers: brokers.to_vec(),
             shards: 1..=1,
+            log_dirs: &[DATA],
+            is_operated: false,
+            bootstraps: false,
             min_isr: 2,
             segment_bytes: 20_000,
             journal_bytes: 256 << 10,
@@ -67,7 +76,17 @@ impl Shape {
         let (voters, brokers) = rng.choice(layouts).unwrap();
         let mut settings = vec![("leader.imbalance.check.interval.seconds", "1")];
         settings.retain(|_| rng.u8(..4) == 0);
+        let is_operated = rng.bool();
+        if is_operated {
+            settings.extend(
+                ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"]
+                    .map(|key| (key, "*")),
+            );
+        }
         Self {
+            is_operated,
+            log_dirs: if is_operated && rng.bool() { &BOTH_DIRS } else { &[DATA] },
+            bootstraps: voters.len() > 1 && rng.u8(..4) == 0,
             shards: rng.choice([1..=1, 1..=1, 1..=2, 2..=2]).unwrap(),
             min_isr: rng.choice([1, 2, 2, 2, 2, 3]).unwrap().min(brokers.len()),
             segment_bytes: rng.choice([4000, 4000, 12_000, 1 << 20]).unwrap(),
@@ -94,13 +113,17 @@ impl Shape {
         ];
         let own = parts.into_iter().filter(|(nodes, ..)| nodes.contains(&node));
         let (roles, listeners): (Vec<_>, Vec<_>) = own.map(|(_, role, listener)| (role, listener)).unzip();
-        let voters = Vec::from_iter(self.voters.iter().map(|&id| format!("{id}@{}:{CONTROLLER_PORT}", host_of(id))));
+        let named = |id| if self.bootstraps { String::new() } else { format!("{id}@") };
+        let voters =
+            Vec::from_iter(self.voters.iter().map(|&id| format!("{}{}:{CONTROLLER_PORT}", named(id), host_of(id))));
+        let voters_key =
+            if self.bootstraps { "controller.quorum.bootstrap.servers" } else { "controller.quorum.voters" };
         let settings = [
             ("node.id", node.to_string()),
             ("process.roles", roles.join(",")),
             ("listeners", listeners.join(",")),
             ("controller.listener.names", "CONTROLLER".into()),
-            ("controller.quorum.voters", voters.join(",")),
+            (voters_key, voters.join(",")),
             ("controller.quorum.election.timeout.ms", "400".into()),
             ("controller.quorum.fetch.timeout.ms", "800".into()),
             ("broker.heartbeat.interval.ms", (self.session_ms / 4).to_string()),
@@ -112,7 +135,7 @@ impl Shape {
             ("transaction.state.log.min.isr", self.min_isr.to_string()),
             ("log.retention.ms", "-1".into()),
             ("log.index.interval.bytes", "600".into()),
-            ("log.dirs", DATA.into()),
+            ("log.dirs", self.log_dirs.join(",")),
             ("shard.count", shards.to_string()),
         ];
         let settings = settings.iter().map(|(key, value)| (*key, value.as_str())).chain(self.settings.iter().copied());

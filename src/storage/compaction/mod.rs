@@ -103,14 +103,16 @@ impl<E: Env> Store<E> {
                 self.plan_cleaning(log);
                 self.env.yield_now().await;
             }
-            self.env.sleep(self.tuning.cleaner.backoff).await;
+            self.env.sleep(self.cleaner.get().backoff).await;
         }
     }
 
     async fn compact(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), Halt> {
         let _using = self.using(log)?;
         log.compacting.set(true);
+        self.compactions_run.update(|(begun, ended)| (begun + 1, ended));
         let outcome = self.run_passes(log).await;
+        self.compactions_run.update(|(begun, ended)| (begun, ended + 1));
         log.compacting.set(false);
         outcome
     }

@@ -53,7 +53,7 @@ pub struct Pass<'a, E: Env> {
 impl<'a, E: Env> Pass<'a, E> {
     pub fn new(store: &'a Rc<Store<E>>, log: &'a Rc<Log>, stable: Offset) -> Self {
         let sieve = Sieve {
-            map: KeyMap::new(log.lane.map_bytes(store.tuning.cleaner.map_bytes), store.env.secret()),
+            map: KeyMap::new(log.lane.map_bytes(store.cleaner.get().map_bytes), store.env.secret()),
             mapped: Offset(0)..Offset(0),
             replicated: log.replicated_offset(),
             now_ms: 0,

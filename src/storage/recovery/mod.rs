@@ -47,6 +47,7 @@ pub struct Handover {
 pub struct RecoveredLog {
     pub(super) state: LogState,
     pub(super) stale_indexes: Vec<SegmentId>,
+    pub(super) is_in_base: bool,
     leftovers: Leftovers,
 }
 
@@ -64,22 +65,23 @@ pub struct Recovered {
     pub logs: BTreeMap<PartitionId, RecoveredLog>,
 }
 
-/// Gives each shard one `Recovered` for each of `roots`. Only data of a topic that `was_deleted` is ever removed.
+/// Gives each shard one `Recovered` for each of `roots`. A partition's directory that is not wanted is removed only
+/// if `is_obsolete` says so of its topic and its name.
 pub async fn recover(
     env: &impl Env,
     roots: &[PathBuf],
     wanted: &[Wanted],
-    was_deleted: impl Fn(Id) -> bool,
+    is_obsolete: impl Fn(Id, &str) -> bool,
     shards: u16,
     tuning: &Tuning,
 ) -> Result<Vec<Vec<Recovered>>, StorageError> {
     let mut surveys = Vec::new();
     for root in roots {
-        surveys.push(Survey::take(env, root, wanted, &was_deleted).await?);
+        surveys.push(Survey::take(env, root, wanted, &is_obsolete).await?);
     }
     let mut plans: Vec<Vec<(&Wanted, Evidence)>> = roots.iter().map(|_| Vec::new()).collect();
     for partition in wanted {
-        if let Some(home) = home_of(partition, &surveys)? {
+        if let Some(home) = home_of(env, partition, &surveys).await? {
             plans[home].push((partition, surveys[home].evidence_for(partition.id)));
         }
     }
@@ -121,19 +123,35 @@ pub async fn has_checkpoint(env: &impl Env, root: &Path) -> Result<bool, Storage
     Ok(files.iter().any(|file| dir.join(&file.name) == base))
 }
 
-/// The directory that knows the partition or, failing that, one whose damaged journal may have known it.
-fn home_of(partition: &Wanted, surveys: &[Survey]) -> Result<Option<usize>, StorageError> {
-    let mut homes = (0..surveys.len()).filter(|&home| surveys[home].knows(partition.id));
-    match (homes.next(), homes.next()) {
-        (Some(first), Some(second)) => Err(StorageError::Mismatch(format!(
-            "partition {}-{} is in both {} and {}: remove the copy",
-            partition.topic,
-            partition.id.index,
-            surveys[first].root.display(),
-            surveys[second].root.display()
-        ))),
-        (home, _) => Ok(home.or_else(|| surveys.iter().position(Survey::has_damaged_journal))),
+/// The directory that has the replica or, failing that, one whose damaged journal may have known it. Any copies that
+/// a move between directories has left are cleared away.
+async fn home_of(env: &impl Env, partition: &Wanted, surveys: &[Survey]) -> Result<Option<usize>, StorageError> {
+    let mut homes: Vec<_> = (0..surveys.len()).filter(|&home| surveys[home].knows(partition.id)).collect();
+    let rank = |home: usize| surveys[home].rank_of(partition.id);
+    homes.sort_by_key(|&home| rank(home).unwrap_or(0));
+    let best = homes.pop_if(|&mut best| rank(best).unwrap_or(0) >= 0);
+    for other in homes {
+        let (root, name) = (&surveys[other].root, layout::partition_dir_name(&partition.topic, partition.id.index));
+        if let Some(best) = best {
+            if rank(other).is_none_or(|other| other >= rank(best).unwrap_or(0)) {
+                let (first, second) =
+                    (surveys[best.min(other)].root.display(), surveys[best.max(other)].root.display());
+                return Err(StorageError::Mismatch(format!(
+                    "partition {name} is in both {first} and {second}: remove the copy"
+                )));
+            }
+            // The checkpoint that gives it its rank may be one that a killed process had not yet synced.
+            let checkpoints = surveys[best].root.join(layout::JOURNALS);
+            if_present(env.sync_dir(&checkpoints).await).at(&checkpoints)?;
+        }
+        // An unfinished copy may be all that is left of the partition.
+        let (dir, suffix) = (root.join(name), if best.is_some() { layout::DELETED } else { layout::STRAY });
+        let aside = layout::set_aside(&dir, Id::generate(|| env.random()), suffix);
+        if if_present(env.rename(&dir, &aside).await).at(&dir)?.is_some() && best.is_some() {
+            remove_set_aside(env, &aside).await?;
+        }
     }
+    Ok(best.or_else(|| surveys.iter().position(Survey::has_damaged_journal)))
 }
 
 /// Makes this run's journals, and then the base checkpoint that retires the last run.

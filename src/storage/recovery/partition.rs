@@ -92,7 +92,7 @@ pub async fn recover(
         |segment: &&Segment| log.state.lost.is_none() && Kind::ALL.iter().any(|&kind| is_short(segment, kind));
     let stale_indexes = log.state.segments.iter().filter(is_stale).map(Segment::id).collect();
     let leftovers = Leftovers::find(&log.dir, &log.state, &files);
-    Ok(RecoveredLog { state: log.state, stale_indexes, leftovers })
+    Ok(RecoveredLog { state: log.state, stale_indexes, is_in_base: true, leftovers })
 }
 
 struct Recovery<'a, E> {

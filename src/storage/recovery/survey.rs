@@ -37,7 +37,7 @@ impl Survey {
         env: &impl Env,
         root: &Path,
         wanted: &[Wanted],
-        was_deleted: impl Fn(Id) -> bool,
+        is_obsolete: impl Fn(Id, &str) -> bool,
     ) -> Result<Self, StorageError> {
         let (evidence, damaged_journals) = (BTreeMap::new(), BTreeMap::new());
         let base = checkpoint::read_base(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
@@ -53,7 +53,7 @@ impl Survey {
         } else if !wanted.is_empty() {
             survey.allow_for_no_base(env).await?;
         }
-        survey.sort_directories(env, wanted, was_deleted).await?;
+        survey.sort_directories(env, wanted, is_obsolete).await?;
         if !has_base && !survey.evidence.is_empty() {
             warn!(
                 "{} has no journal: reading every segment; records that only the journal held are gone",
@@ -65,6 +65,11 @@ impl Survey {
 
     pub fn knows(&self, id: PartitionId) -> bool {
         self.evidence.contains_key(&id)
+    }
+
+    /// `None` if only a directory's name speaks of the partition.
+    pub fn rank_of(&self, id: PartitionId) -> Option<i64> {
+        self.evidence.get(&id).filter(|evidence| evidence.shard.is_some()).map(|evidence| evidence.checkpointed.rank)
     }
 
     pub fn has_damaged_journal(&self) -> bool {
@@ -105,6 +110,7 @@ impl Survey {
         let checkpoint = checkpoint::read_shard(env, &layout::shard_checkpoint(&self.root, shard)).await?;
         let mut replay_from = Mark::FIRST;
         if let Some((head, logs)) = checkpoint.filter(|(head, _)| head.run == base.run) {
+            head.removed.iter().for_each(|id| drop(self.evidence.remove(id)));
             for (id, state) in logs {
                 self.evidence_on(shard, id).checkpointed = state;
             }
@@ -143,7 +149,7 @@ impl Survey {
         &mut self,
         env: &impl Env,
         wanted: &[Wanted],
-        was_deleted: impl Fn(Id) -> bool,
+        is_obsolete: impl Fn(Id, &str) -> bool,
     ) -> Result<(), StorageError> {
         let by_name: BTreeMap<_, _> = wanted
             .iter()
@@ -167,8 +173,8 @@ impl Survey {
                 (Some(id), _) if owner.is_none_or(|topic| topic == id.topic) => {
                     self.evidence.entry(id).or_default().has_dir = true;
                 }
-                (_, Some(topic)) if was_deleted(topic) => {
-                    let doomed = layout::set_aside(&dir, topic, layout::DELETED);
+                (_, Some(topic)) if is_obsolete(topic, &entry.name) => {
+                    let doomed = layout::set_aside(&dir, Id::generate(|| env.random()), layout::DELETED);
                     env.rename(&dir, &doomed).await.at(&dir)?;
                     remove_set_aside(env, &doomed).await?;
                 }

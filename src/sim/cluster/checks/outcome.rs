@@ -25,7 +25,7 @@ impl Cluster {
         }
         for topic in image.topics() {
             for (index, state) in topic.partitions.iter().enumerate() {
-                let is_full = state.isr.len() == state.replicas.len();
+                let is_full = state.isr.len() == state.replicas.len() && state.moving.is_none();
                 demand(is_full, || format!("{}-{index} is not in sync: {state:?}", topic.name))?;
             }
         }

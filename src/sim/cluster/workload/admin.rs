@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{ATOMIC, BRIEF, KEYED, LOOSE, Load, PLAIN, offsets, transactor};
+use super::{ATOMIC, BRIEF, KEYED, LOOSE, Load, PLAIN, offsets, operator, transactor};
 use crate::sim::cluster::client::Client;
 use crate::types::{ErrorCode, PartitionId};
 
@@ -25,6 +25,9 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
         }
     }
     load.staff();
+    if cluster.shape.is_operated {
+        load.hire("the operator".into(), operator::operate);
+    }
     if cluster.one_in(3) {
         load.hire("the group".into(), offsets::commit_offsets);
     }

@@ -4,6 +4,7 @@ mod admin;
 mod committed_reader;
 mod consumer;
 mod offsets;
+mod operator;
 mod producer;
 mod requests;
 mod transactor;

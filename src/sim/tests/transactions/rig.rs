@@ -58,7 +58,7 @@ impl Rig {
     async fn start(&self, sim: &Sim, model: &Rc<RefCell<Model>>) -> Replica {
         let (id, tuning) = (PartitionId { topic: Id::generate(|| 7 << 32), index: 0 }, &self.setup.tuning);
         let wanted = [Wanted { id, topic: "t".into(), config: Arc::new(self.config.clone()), shard: ShardId(0) }];
-        let recovered = recovery::recover(sim, &self.setup.roots, &wanted, |_| false, 1, tuning).await;
+        let recovered = recovery::recover(sim, &self.setup.roots, &wanted, |_, _| false, 1, tuning).await;
         let mut share = recovered.unwrap().remove(0).remove(0);
         let store = Store::start(sim.clone(), share.handover, tuning.clone(), |_| {}).await.unwrap();
         let log = store.open(id, "t", wanted[0].config.clone(), share.logs.remove(&id).unwrap_or_default());

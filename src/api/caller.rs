@@ -1,0 +1,108 @@
+//! Who is at the other end of a connection, and what their quotas make of each request.
+//!
+//! A client over its quota is answered at once and told how long to wait. Its connection then rests for that long.
+
+use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+
+use super::{Api, Call, Fatal};
+use crate::env::Env;
+use crate::metadata::QuotaKind;
+use crate::protocol::guard;
+use crate::shard::{Account, MAX_NAME_BYTES};
+
+pub const ANONYMOUS: &str = "ANONYMOUS";
+
+pub struct Caller {
+    /// The one that the client came in by.
+    pub listener: Arc<str>,
+    pub peer: IpAddr,
+    user: RefCell<Arc<str>>,
+    /// Of the client id in its latest request.
+    account: RefCell<Option<Rc<Account>>>,
+    rests_until: Cell<Option<Duration>>,
+    /// How long the request that is being served has asked to wait.
+    pub(super) patience: Cell<Duration>,
+}
+
+impl Caller {
+    pub fn new(listener: Arc<str>, peer: IpAddr, user: Arc<str>) -> Self {
+        let (account, rests_until, patience) = Default::default();
+        Self { listener, peer: peer.to_canonical(), user: RefCell::new(user), account, rests_until, patience }
+    }
+
+    /// Without "User:".
+    pub fn user(&self) -> Arc<str> {
+        self.user.borrow().clone()
+    }
+
+    pub fn authenticate(&self, user: Arc<str>) {
+        self.user.replace(user);
+        self.account.take();
+    }
+
+    /// The time before which no further request is read, if it has been told to wait.
+    pub fn take_rest(&self) -> Option<Duration> {
+        self.rests_until.take()
+    }
+
+    pub(super) fn with_account<T>(&self, action: impl FnOnce(&Account) -> T) -> Option<T> {
+        self.account.borrow().as_deref().map(action)
+    }
+}
+
+impl<E: Env> Api<E> {
+    /// Checks a request's shape, and charges it to its client.
+    pub fn admit(&self, caller: &Caller, frame: Bytes) -> Result<Call, Fatal> {
+        let client_id = guard::client_id(&frame).unwrap_or_default();
+        let client_id = &client_id[..client_id.floor_char_boundary(MAX_NAME_BYTES)];
+        if caller.with_account(|account| *account.client_id == *client_id) != Some(true) {
+            caller.account.replace(Some(self.shard.account(&caller.user.borrow(), client_id)));
+        }
+        let len = frame.len();
+        let mut call = Call::parse(frame)?;
+        call.received = self.shard.env.now();
+        self.usage.note_request(caller, call.api, len);
+        call.throttle_ms = self.charge(caller, QuotaKind::RequestTime, 0.0);
+        if call.api == ApiKey::Produce {
+            call.throttle_ms = call.throttle_ms.max(self.charge(caller, QuotaKind::Produce, len as f64));
+        }
+        Ok(call)
+    }
+
+    /// Gives the milliseconds that the client must wait.
+    pub(super) fn charge(&self, caller: &Caller, kind: QuotaKind, amount: f64) -> i32 {
+        let Some(tab) = caller.with_account(|account| self.shard.tab_of(account, kind)).flatten() else { return 0 };
+        let wait = self.shard.charge(&tab, amount);
+        if wait.as_millis() > 0 {
+            let now = self.shard.env.now();
+            let before = caller.rests_until.get().unwrap_or(now).max(now);
+            caller.rests_until.set(Some(before.max(now + wait)));
+            self.usage.note_throttle(caller, (now + wait).saturating_sub(before));
+        }
+        wait.as_millis() as i32
+    }
+
+    /// The most that one response should take of the client's quota, so that its wait stays short.
+    pub(super) fn fetch_allowance(&self, caller: &Caller) -> usize {
+        let tab = caller.with_account(|account| self.shard.tab_of(account, QuotaKind::Fetch)).flatten();
+        tab.map_or(usize::MAX, |tab| (tab.rate() * self.shard.config.quota_window.as_secs_f64()) as usize)
+    }
+
+    /// Charges the reactor's time in `work` to the client. The next request brings the wait.
+    pub fn on_the_clock<T>(&self, caller: &Caller, work: impl FnOnce() -> T) -> T {
+        let tab = caller.with_account(|account| self.shard.tab_of(account, QuotaKind::RequestTime)).flatten();
+        let began = tab.map(|tab| (tab, self.shard.env.now()));
+        let result = work();
+        if let Some((tab, began)) = began {
+            self.shard.charge(&tab, (self.shard.env.now() - began).as_secs_f64());
+        }
+        result
+    }
+}

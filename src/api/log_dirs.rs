@@ -1,0 +1,110 @@
+//! DescribeLogDirs and AlterReplicaLogDirs. Each concerns only the broker that is asked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kafka_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{
+    AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
+};
+
+use super::shapes::{text, topic_name};
+use super::{Api, Call, Fatal};
+use crate::env::Env;
+use crate::metadata::Image;
+use crate::protocol::output::Output;
+use crate::shard::{LogDir, Placed, Reply, Request};
+use crate::types::{ErrorCode, PartitionId};
+
+pub const DESCRIBE_VERSIONS: RangeInclusive<i16> = 1..=4;
+pub const ALTER_VERSIONS: RangeInclusive<i16> = 1..=2;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn describe_log_dirs(&self, call: Call) -> Result<Output, Fatal> {
+        let (request, mut dirs): (DescribeLogDirsRequest, _) = (call.decode()?, BTreeMap::<PathBuf, LogDir>::new());
+        for reply in self.shard.ask_all(|| Request::LogDirs).await {
+            let Reply::LogDirs(shares) = reply else { unreachable!("a reply is of its request's kind") };
+            for LogDir { path, has_failed, logs } in shares {
+                let dir = dirs.entry(path.clone()).or_insert(LogDir { path, has_failed, logs: Vec::new() });
+                dir.has_failed |= has_failed;
+                dir.logs.extend(logs);
+            }
+        }
+        let mut measured = Vec::new();
+        for dir in dirs.into_values() {
+            // A disk that has failed may not answer.
+            let space = if dir.has_failed { None } else { self.shard.env.space(&dir.path).await.ok() };
+            measured.push((dir, space));
+        }
+        let (image, entries) = (self.shard.view().image.clone(), measured.iter().map(|(dir, _)| dir.logs.len()).sum());
+        self.respond_sized(call, entries, move || {
+            let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
+                let known = topics.into_iter().filter_map(|it| Some((image.topic_named(&it.topic)?.id, it.partitions)));
+                known.flat_map(|(topic, all)| all.into_iter().map(move |index| PartitionId { topic, index })).collect()
+            });
+            let results = measured.into_iter().map(|(dir, space)| describe(dir, space, asked.as_ref(), &image));
+            DescribeLogDirsResponse::default().with_results(results.collect())
+        })
+        .await
+    }
+
+    pub(super) async fn alter_replica_log_dirs(
+        &self,
+        request: AlterReplicaLogDirsRequest,
+    ) -> AlterReplicaLogDirsResponse {
+        let (view, mut moves) = (self.shard.view(), Vec::new());
+        for dir in &request.dirs {
+            let path = Arc::<Path>::from(Path::new(dir.path.as_str()));
+            for topic in &dir.topics {
+                moves.extend(topic.partitions.iter().map(|&index| match view.by_name(&topic.name)?.route(index) {
+                    Ok(route) => Ok((route.shard, (route.id, path.clone()))),
+                    // Kafka's tool asks again after this one, until a reassignment has brought the replica here.
+                    Err(ErrorCode::NotLeaderOrFollower) => Err(ErrorCode::ReplicaNotAvailable),
+                    Err(code) => Err(code),
+                }));
+            }
+        }
+        let answers = |reply| if let Reply::Relocated(results) = reply { Some(results) } else { None };
+        let mut results = self.scatter(moves, Request::Relocate, answers).await;
+        let topics = request.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
+            let partitions = topic.partitions.into_iter().zip(&mut results).map(|(index, result)| {
+                let code = result.err().map_or(0, |code| code.code());
+                AlterReplicaLogDirPartitionResult::default().with_partition_index(index).with_error_code(code)
+            });
+            AlterReplicaLogDirTopicResult::default().with_partitions(partitions.collect()).with_topic_name(topic.name)
+        });
+        AlterReplicaLogDirsResponse::default().with_results(topics.collect())
+    }
+}
+
+fn describe(
+    mut dir: LogDir,
+    space: Option<(u64, u64)>,
+    asked: Option<&BTreeSet<PartitionId>>,
+    image: &Image,
+) -> DescribeLogDirsResult {
+    let (total, usable) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
+    let result = DescribeLogDirsResult::default().with_log_dir(text(&dir.path.to_string_lossy()));
+    if dir.has_failed {
+        return result.with_error_code(ErrorCode::KafkaStorageError.code());
+    }
+    dir.logs.retain(|log| asked.is_none_or(|asked| asked.contains(&log.id)));
+    dir.logs.sort_unstable_by_key(|log| log.id);
+    let partition = |&Placed { id, bytes, lag }| {
+        let described =
+            DescribeLogDirsPartition::default().with_partition_index(id.index).with_partition_size(bytes as i64);
+        described.with_offset_lag(lag.unwrap_or(0)).with_is_future_key(lag.is_some())
+    };
+    let topics = dir.logs.chunk_by(|a, b| a.id.topic == b.id.topic).filter_map(|logs| {
+        let name = topic_name(&image.topic(logs[0].id.topic)?.name);
+        Some(DescribeLogDirsTopic::default().with_name(name).with_partitions(logs.iter().map(partition).collect()))
+    });
+    result.with_topics(topics.collect()).with_total_bytes(total).with_usable_bytes(usable)
+}

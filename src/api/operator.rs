@@ -1,0 +1,51 @@
+//! The private requests of `bobbin` commands.
+
+use std::collections::BTreeMap;
+
+use super::Api;
+use crate::controller::{Command, Rejection};
+use crate::env::Env;
+use crate::protocol::operator::{Answer, ClientUsage, Question};
+use crate::protocol::output::Output;
+use crate::shard::{Reply, Request};
+use crate::types::PartitionId;
+
+impl<E: Env> Api<E> {
+    pub async fn answer_operator(&self, question: Question) -> Output {
+        let answer = match question {
+            Question::Clients {} => Ok(Answer::Clients { clients: self.clients().await }),
+            Question::Replica { id } => self.inspect(id).await,
+            Question::Elect { id, leader_epoch, node } => {
+                self.shard.command(Command::ElectChosen { id, leader_epoch, node }).await.map(|_| Answer::Elected {})
+            }
+        };
+        let answer = answer.unwrap_or_else(|Rejection { code, message }| Answer::Refused { code, message });
+        Output::of_frame(vec![answer.frame()]).expect("the accounts are bounded")
+    }
+
+    async fn inspect(&self, id: PartitionId) -> Result<Answer, Rejection> {
+        let refusal = |code| Rejection::new(code, "This broker has no replica of it that can be read.");
+        let route = self.shard.view().route(id).map_err(refusal)?;
+        let Reply::Replica(found) = self.shard.ask(route.shard, Request::Inspect(id)).await else {
+            unreachable!("a reply is of its request's kind")
+        };
+        found.map(|replica| Answer::Replica { replica }).map_err(refusal)
+    }
+
+    async fn clients(&self) -> Vec<ClientUsage> {
+        let mut all = BTreeMap::<_, ClientUsage>::new();
+        for reply in self.shard.ask_all(|| Request::Clients).await {
+            let Reply::Clients(clients) = reply else { unreachable!("a reply is of its request's kind") };
+            for ClientUsage { user, client_id, connections, requests, bytes_in, bytes_out, throttled_ms } in clients {
+                let sum = all.entry((user, client_id)).or_default();
+                sum.connections += connections;
+                sum.requests += requests;
+                sum.bytes_in += bytes_in;
+                sum.bytes_out += bytes_out;
+                sum.throttled_ms += throttled_ms;
+            }
+            self.shard.env.yield_now().await;
+        }
+        all.into_iter().map(|((user, client_id), sum)| ClientUsage { user, client_id, ..sum }).collect()
+    }
+}

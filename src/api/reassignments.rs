@@ -1,0 +1,98 @@
+//! AlterPartitionReassignments, in which a null list of replicas cancels, and ListPartitionReassignments.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::alter_partition_reassignments_response::{
+    ReassignablePartitionResponse, ReassignableTopicResponse,
+};
+use kafka_protocol::messages::list_partition_reassignments_response::{
+    OngoingPartitionReassignment, OngoingTopicReassignment,
+};
+use kafka_protocol::messages::{
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, BrokerId,
+    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
+};
+
+use super::shapes::{broker_ids, node_ids, topic_name, verdict};
+use super::{Api, Call, Fatal};
+use crate::controller::{Command, Outcome, Reassignment};
+use crate::env::Env;
+use crate::metadata::{Image, Partition};
+use crate::protocol::output::Output;
+use crate::types::{Id, NodeId, PartitionId};
+
+pub const ALTER_VERSIONS: RangeInclusive<i16> = 0..=1;
+pub const LIST_VERSIONS: RangeInclusive<i16> = 0..=0;
+/// A command is decided in one turn of the controller's reactor.
+const PARTITIONS_PER_COMMAND: usize = 500;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn alter_partition_reassignments(&self, call: Call) -> Result<Output, Fatal> {
+        let (request, view): (AlterPartitionReassignmentsRequest, _) = (call.decode()?, self.shard.view());
+        let changes = request.topics.iter().flat_map(|asked| {
+            // An unknown topic gets the nil id, which the controller finds unknown too.
+            let topic = view.image.topic_named(&asked.name).map_or(Id::default(), |topic| topic.id);
+            asked.partitions.iter().map(move |it| Reassignment {
+                id: PartitionId { topic, index: it.partition_index },
+                to: it.replicas.as_deref().map(node_ids),
+            })
+        });
+        let (changes, may_change_factor) = (Vec::from_iter(changes), request.allow_replication_factor_change);
+        let parts = || changes.chunks(PARTITIONS_PER_COMMAND);
+        let outcomes = self
+            .run_commands(parts().map(|part| Ok(Command::Reassign { changes: part.to_vec(), may_change_factor })))
+            .await;
+        let verdicts = outcomes.into_iter().zip(parts()).flat_map(|(outcome, part)| match outcome {
+            Ok(Outcome::Verdicts(verdicts)) if verdicts.len() == part.len() => verdicts,
+            other => vec![other.map(drop); part.len()],
+        });
+        let mut verdicts = Vec::from_iter(verdicts).into_iter();
+        self.respond_sized(call, changes.len(), move || {
+            let topics = request.topics.into_iter().map(|topic| {
+                let partitions = topic.partitions.iter().zip(&mut verdicts).map(|(asked, outcome)| {
+                    let (code, message) = verdict(&outcome);
+                    let answer = ReassignablePartitionResponse::default().with_partition_index(asked.partition_index);
+                    answer.with_error_code(code).with_error_message(message)
+                });
+                ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+            });
+            let response = AlterPartitionReassignmentsResponse::default().with_error_message(None);
+            response.with_allow_replication_factor_change(may_change_factor).with_responses(topics.collect())
+        })
+        .await
+    }
+
+    pub(super) async fn list_partition_reassignments(&self, call: Call) -> Result<Output, Fatal> {
+        let (request, image): (ListPartitionReassignmentsRequest, _) =
+            (call.decode()?, self.shard.view().image.clone());
+        let named = request.topics.iter().flatten().map(|topic| topic.partition_indexes.len()).sum::<usize>();
+        self.respond_sized(call, named + image.moving().count(), move || list(request, &image)).await
+    }
+}
+
+fn list(request: ListPartitionReassignmentsRequest, image: &Image) -> ListPartitionReassignmentsResponse {
+    let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
+        let known = topics.into_iter().filter_map(|it| Some((image.topic_named(&it.name)?.id, it.partition_indexes)));
+        known.flat_map(|(topic, indexes)| indexes.into_iter().map(move |index| PartitionId { topic, index })).collect()
+    });
+    let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+    for id in image.moving().filter(|id| asked.as_ref().is_none_or(|asked| asked.contains(id))) {
+        let (topic, partition) = image.topic(id.topic).zip(image.partition(id)).expect("the index is the image's");
+        let those = |test: fn(&Partition, NodeId) -> bool| {
+            partition.replicas.iter().filter(|&&node| test(partition, node)).map(|node| BrokerId(node.0)).collect()
+        };
+        let ongoing = OngoingPartitionReassignment::default()
+            .with_partition_index(id.index)
+            .with_replicas(broker_ids(&partition.replicas))
+            .with_adding_replicas(those(Partition::is_adding))
+            .with_removing_replicas(those(Partition::is_removing));
+        by_topic.entry(&*topic.name).or_default().push(ongoing);
+    }
+    let topic = |(name, partitions): (&str, _)| {
+        OngoingTopicReassignment::default().with_name(topic_name(name)).with_partitions(partitions)
+    };
+    ListPartitionReassignmentsResponse::default()
+        .with_error_message(None)
+        .with_topics(by_topic.into_iter().map(topic).collect())
+}

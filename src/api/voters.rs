@@ -1,0 +1,64 @@
+//! AddRaftVoter and RemoveRaftVoter. A controller is added by its node id alone: it has told the quorum its address and
+//! its directory itself.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use kafka_protocol::messages::{
+    AddRaftVoterRequest, AddRaftVoterResponse, ApiKey, RemoveRaftVoterRequest, RemoveRaftVoterResponse,
+};
+
+use super::shapes::verdict;
+use super::{Api, Call, Fatal};
+use crate::controller::{Command, Rejection, VoterChange};
+use crate::env::Env;
+use crate::metadata::Image;
+use crate::protocol::output::Output;
+use crate::types::{ErrorCode, Id, NodeId};
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub async fn serve(
+    call: &Call,
+    image: &Image,
+    carry_out: impl AsyncFnOnce(VoterChange) -> Result<(), Rejection>,
+) -> Result<Output, Fatal> {
+    let (cluster_id, change) = if call.api == ApiKey::AddRaftVoter {
+        let request: AddRaftVoterRequest = call.decode()?;
+        (request.cluster_id, VoterChange::Add(NodeId(request.voter_id)))
+    } else {
+        let request: RemoveRaftVoterRequest = call.decode()?;
+        (request.cluster_id, VoterChange::Remove(NodeId(request.voter_id), Id(request.voter_directory_id)))
+    };
+    let ours = &image.founding.cluster_id;
+    let (code, message) = verdict(&match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
+        Some(_) => Err(Rejection::new(ErrorCode::InconsistentClusterId, format!("This is cluster {ours}."))),
+        None => carry_out(change).await,
+    });
+    match change {
+        VoterChange::Add(_) => {
+            call.answer(AddRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+        }
+        VoterChange::Remove(..) => {
+            call.answer(RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+        }
+    }
+}
+
+impl<E: Env> Api<E> {
+    /// Removing the leader ends the session that asked for it, so this asks its successor how that has ended.
+    pub(super) async fn change_voters(&self, change: VoterChange) -> Result<(), Rejection> {
+        let (deadline, mut is_again) = (self.shard.env.now() + PATIENCE, false);
+        loop {
+            let Err(rejection) = self.shard.command(Command::ChangeVoters(change)).await else { return Ok(()) };
+            match rejection.code {
+                ErrorCode::DuplicateVoter | ErrorCode::VoterNotFound if is_again => return Ok(()),
+                ErrorCode::RequestTimedOut | ErrorCode::NotLeaderOrFollower if self.shard.env.now() < deadline => {
+                    is_again = true
+                }
+                _ => return Err(rejection),
+            }
+        }
+    }
+}

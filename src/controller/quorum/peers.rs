@@ -1,0 +1,158 @@
+//! The other controllers: which there are, and where. They come from the settings, from the metadata, and from what
+//! those that call or answer say of themselves.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use raft::eraftpb::Message;
+use tracing::{debug, warn};
+
+use super::Quorum;
+use super::memory::Applied;
+use super::wire::Greeting;
+use crate::config::Address;
+use crate::env::{Env, Rank, Signal};
+use crate::metadata::{Controller, Office, Voter};
+use crate::protocol::peer::{self, Hello, Purpose};
+use crate::types::NodeId;
+
+const MAX_PEERS: usize = 64;
+const INTRODUCTION_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Peer {
+    /// Where it last said that it is, or was said to be.
+    pub announced: RefCell<Option<Address>>,
+    /// While our link to it is up.
+    pub greeting: RefCell<Option<Greeting>>,
+    pub unlinked_at: Cell<Duration>,
+    pub outbox: RefCell<VecDeque<(Message, Option<Applied>)>>,
+    /// Counts the links that it has made to us. Only the latest is listened to.
+    pub calls: Cell<u64>,
+    pub heard: Cell<Option<(Voter, Duration)>>,
+    /// What was last logged against it.
+    complaint: RefCell<String>,
+    pub changed: Signal,
+}
+
+impl Peer {
+    pub fn greeting(&self) -> Option<Greeting> {
+        self.greeting.borrow().clone()
+    }
+
+    pub fn voter(&self) -> Option<Voter> {
+        self.greeting.borrow().as_ref().map(|greeting| greeting.voter)
+    }
+
+    pub fn heard_at(&self, voter: &Voter) -> Option<Duration> {
+        self.heard.get().filter(|(speaker, _)| speaker == voter).map(|(_, at)| at)
+    }
+
+    pub fn complain(&self, why: &str) {
+        if self.complaint.replace(why.to_owned()) != why {
+            warn!("{why}");
+        }
+    }
+}
+
+impl Controller {
+    pub fn address(&self) -> Address {
+        Address { host: self.host.clone(), port: self.port }
+    }
+}
+
+impl<E: Env> Quorum<E> {
+    pub(super) fn peer(&self, node: NodeId) -> Option<Rc<Peer>> {
+        self.peers.borrow().get(&node).cloned()
+    }
+
+    /// Those to whom our link is up.
+    pub(super) fn linked(&self) -> Vec<Voter> {
+        self.peers.borrow().values().filter_map(|peer| peer.voter()).collect()
+    }
+
+    pub(super) fn meet(self: &Rc<Self>, node: NodeId, announced: Option<&Address>) -> Option<Rc<Peer>> {
+        let announced = announced.filter(|address| address.can_be_dialled());
+        let has_room = || announced.is_some() && self.peers.borrow().len() < MAX_PEERS;
+        if node != self.own.node && self.peer(node).is_none() && (self.is_expected(node) || has_room()) {
+            let peer = Rc::new(Peer::default());
+            peer.unlinked_at.set(self.env.now());
+            self.peers.borrow_mut().insert(node, peer.clone());
+            self.env.spawn(Rank::Control, self.clone().keep_linked(node, peer));
+            self.changed.notify();
+        }
+        self.peer(node)
+            .inspect(|peer| announced.into_iter().for_each(|at| drop(peer.announced.replace(Some(at.clone())))))
+    }
+
+    pub(super) fn meet_the_known(self: &Rc<Self>) {
+        let listed = self.settings.voters.iter().map(|voter| voter.node);
+        for node in listed.chain(self.image().controllers.keys().copied()).filter(|&node| self.is_expected(node)) {
+            self.meet(node, None);
+        }
+    }
+
+    /// Whether it is dialled even if it never calls.
+    pub(super) fn is_expected(&self, node: NodeId) -> bool {
+        self.with_applied(|applied| match applied.image.controllers.get(&node) {
+            Some(controller) => controller.office == Office::Voter || applied.roster.has(node),
+            None => self.settings.voters.iter().any(|voter| voter.node == node),
+        })
+    }
+
+    /// All that are worth trying, the likeliest first.
+    pub(super) fn addresses_of(&self, node: NodeId, peer: &Peer) -> Vec<Address> {
+        let listed = self.settings.voters.iter().find(|voter| voter.node == node).map(|voter| voter.address.clone());
+        let introduced = self.introduced.borrow().iter().find(|(_, found)| **found == node).map(|(at, _)| at.clone());
+        let stored = self.with_applied(|applied| applied.image.controllers.get(&node).map(Controller::address));
+        let all = [listed, introduced, peer.announced.borrow().clone(), stored];
+        indexmap::IndexSet::<_>::from_iter(all.into_iter().flatten()).into_iter().collect()
+    }
+
+    /// The nodes that found a cluster together if all are new, once it is known that this is one of them.
+    pub(super) fn founders(&self) -> Option<Vec<NodeId>> {
+        let (introduced, listed) = (self.introduced.borrow(), self.settings.voters.iter().map(|voter| voter.node));
+        let all: std::collections::BTreeSet<_> = listed.chain(introduced.values().copied()).collect();
+        (introduced.len() == self.settings.bootstrap.len() && all.contains(&self.own.node)).then(|| Vec::from_iter(all))
+    }
+
+    pub(super) async fn keep_introduced(self: Rc<Self>, server: Address) {
+        loop {
+            self.changed.until(|| self.leader().is_none()).await;
+            if self.has_failed() {
+                return;
+            }
+            if let Err(error) = self.patiently(self.ask_introduction(&server)).await {
+                debug!("the bootstrap server {server} does not say who it is: {error}");
+            }
+            self.env.sleep(INTRODUCTION_PAUSE).await;
+        }
+    }
+
+    async fn ask_introduction(self: &Rc<Self>, server: &Address) -> io::Result<()> {
+        let hello = Hello { node: self.own.node, purpose: Purpose::Introduction {} };
+        let theirs: Greeting = peer::receive(&peer::dial(&self.env, &server.host, server.port, &hello).await?).await?;
+        self.check_cluster_of(&theirs).map_err(io::Error::other)?;
+        if theirs.voter.node == self.own.node && theirs.voter != self.own {
+            return Err(io::Error::other("it has this node's id"));
+        }
+        self.introduced.borrow_mut().insert(server.clone(), theirs.voter.node);
+        self.meet(theirs.voter.node, theirs.address.as_ref().or(Some(server)));
+        self.meet_those_named_by(&theirs);
+        Ok(())
+    }
+
+    /// A newcomer must reach the leader, which need not be among its bootstrap servers.
+    pub(super) fn meet_those_named_by(self: &Rc<Self>, theirs: &Greeting) {
+        for (node, address) in theirs.known_voters.iter().filter(|(node, _)| self.peer(*node).is_none()) {
+            self.meet(*node, Some(address));
+        }
+    }
+
+    pub async fn introduce(&self, link: E::Link) {
+        _ = self.patiently(peer::send(&link, &self.greeting())).await;
+    }
+}

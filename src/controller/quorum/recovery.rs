@@ -1,0 +1,73 @@
+//! Makes one stopped voter the whole quorum, after most of the others have been lost for good.
+//!
+//! Its log may lack what was committed last. So every counter jumps past whatever the lost entries could have given
+//! out, and every broker must register again.
+
+use super::memory::{self, Applied};
+use super::roster::Roster;
+use super::wal::{Snapshot, Update, Vote, Wal};
+use super::{Settings, founding};
+use crate::env::Env;
+use crate::metadata::{Broker, BrokerState, Image, Office, Partition, Record};
+use crate::storage::{METADATA_LOG, StorageError};
+use crate::types::{Id, NodeId};
+
+const EPOCH_JUMP: i32 = 100_000;
+const JUMP: i64 = 1_000_000_000;
+
+/// What the voter's log held.
+pub struct Found {
+    pub term: u64,
+    pub index: u64,
+    pub voters: Vec<NodeId>,
+    pub image: Image,
+}
+
+/// Changes nothing unless `executes`.
+pub async fn recover(env: &impl Env, settings: &Settings, executes: bool) -> Result<Found, StorageError> {
+    let no_log = || StorageError::Mismatch(format!("{} has no metadata log to recover from", settings.root.display()));
+    Wal::open(env, &settings.root.join(METADATA_LOG)).await?.ok_or_else(no_log)?;
+    let (mut wal, own, log) = founding::open(env, settings).await?;
+    let Applied { mut index, mut term, mut roster, mut image } = log.applied.clone();
+    if index == 0 {
+        return Err(no_log());
+    }
+    // Entries that it does not know to be committed may be so all the same.
+    for entry in log.after(index).into_iter().flatten() {
+        memory::records_in(entry).and_then(|records| image.replay_checked(&records)).map_err(|why| wal.damaged(why))?;
+        memory::amendment_in(entry).map_err(|why| wal.damaged(why))?.into_iter().for_each(|it| roster.amend(it));
+        (index, term) = (entry.index, entry.term);
+    }
+    let found = Found { term, index, voters: roster.voters.iter().map(|voter| voter.node).collect(), image };
+    if executes {
+        let mut image = Image::default();
+        found.image.to_records().into_iter().for_each(|record| image.replay(&started_anew(record, own.node)));
+        let (index, term) = (index + JUMP as u64, log.vote.term + EPOCH_JUMP as u64);
+        let state = Applied { index, term, roster: Roster { voters: vec![own], learners: Vec::new() }, image }.pack();
+        let rest = Update { vote: Vote { term, candidate: 0, commit: index }, entries: Vec::new() };
+        wal.restart(&Snapshot { own, state, rest }, settings.snapshot_slack).await?;
+    }
+    Ok(found)
+}
+
+fn started_anew(mut record: Record, survivor: NodeId) -> Record {
+    match &mut record {
+        Record::QuorumRecovered { times } => *times += 1,
+        Record::ProducerIdsTaken { next } | Record::BrokerUnregistered { next_epoch: next, .. } => *next += JUMP,
+        Record::BrokerRegistered { broker: Broker { epoch, run, state, .. } } => {
+            (*epoch, *run, *state) = (*epoch + JUMP, Id::default(), BrokerState::Fenced);
+        }
+        Record::ControllerChanged { node, controller: Some(controller) } => {
+            controller.office = if *node == survivor { Office::Voter } else { Office::Dismissed };
+        }
+        Record::TopicCreated { partitions, .. } => {
+            for Partition { isr, leader, leader_epoch, epoch, eligible, .. } in partitions {
+                // Any of them may be among the lost nodes, so all stay eligible.
+                eligible.splice(..0, isr.drain(..));
+                (*leader, leader_epoch.0, *epoch) = (None, leader_epoch.0 + EPOCH_JUMP, *epoch + EPOCH_JUMP);
+            }
+        }
+        _ => {}
+    }
+    record
+}

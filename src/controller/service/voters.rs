@@ -1,0 +1,102 @@
+//! Keeps the metadata's list of controllers true, and changes who votes on request. One task does both, so that
+//! neither overwrites the other.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+
+use super::Term;
+use crate::controller::{Command, Rejection, VoterChange};
+use crate::env::{Env, Promise, timeout};
+use crate::metadata::{Controller, Office};
+use crate::types::{ErrorCode, Id, NodeId};
+
+const PATIENCE: Duration = Duration::from_secs(25);
+
+type Verdict = Result<(), Rejection>;
+
+/// Each belongs to a session's command or to a connection, which bounds them.
+pub(super) type Requests = RefCell<VecDeque<(VoterChange, Rc<Promise<Verdict>>)>>;
+
+impl<E: Env> Term<E> {
+    pub(super) async fn record_controllers(self: Rc<Self>) {
+        loop {
+            let asked = self.changed.until(|| !self.voter_changes.borrow().is_empty());
+            asked.or(self.quorum.changed().until(|| self.quorum.unrecorded_controller().is_some())).await;
+            while let Some((node, controller)) = self.quorum.unrecorded_controller() {
+                self.record(node, controller).await;
+            }
+            let Some((change, verdict)) = self.voter_changes.borrow_mut().pop_front() else { continue };
+            match self.check(change) {
+                Ok((node, controller)) => {
+                    self.record(node, Some(controller)).await;
+                    verdict.keep(Ok(()));
+                }
+                Err(rejection) => verdict.keep(Err(rejection)),
+            }
+        }
+    }
+
+    async fn record(&self, node: NodeId, controller: Option<Controller>) {
+        let is_recorded = || self.quorum.image().controllers.get(&node) == controller.as_ref();
+        if !is_recorded() {
+            self.agenda.add(Command::SetController(node, controller.clone()), None);
+            self.changed.until(is_recorded).await;
+        }
+    }
+
+    fn check(&self, change: VoterChange) -> Result<(NodeId, Controller), Rejection> {
+        let (VoterChange::Add(node) | VoterChange::Remove(node, _)) = change;
+        let (known, voter) = (self.quorum.image().controllers.get(&node).cloned(), self.quorum.voter_of(node));
+        let is_meant_to_vote = known.as_ref().is_some_and(|known| known.office == Office::Voter);
+        let is_another = |id| id != Id::default() && voter.is_some_and(|voter| voter.directory != id);
+        let (code, problem) = match (change, known) {
+            (VoterChange::Add(_), _) if voter.is_some() && is_meant_to_vote => {
+                (ErrorCode::DuplicateVoter, "votes already")
+            }
+            (VoterChange::Add(_), Some(known)) if self.quorum.is_linked(node) => {
+                return Ok((node, Controller { office: Office::Voter, ..known }));
+            }
+            (VoterChange::Add(_), _) => (
+                ErrorCode::InvalidRequest,
+                "is not an observer: start it with the controller role, and with controller.quorum.bootstrap.servers",
+            ),
+            (VoterChange::Remove(_, id), _) if is_another(id) => {
+                (ErrorCode::VoterNotFound, "votes with another directory")
+            }
+            (VoterChange::Remove(..), _) if voter.is_none() && !is_meant_to_vote => {
+                (ErrorCode::VoterNotFound, "is no voter")
+            }
+            (VoterChange::Remove(..), _) if !self.quorum.can_spare(node) => {
+                (ErrorCode::InvalidRequest, "is needed: without it there would be no majority of live voters")
+            }
+            // A founder that has never been seen at work has no address on record.
+            (VoterChange::Remove(..), known) => {
+                let (host, port) = known.map(|known| (known.host, known.port)).unwrap_or_default();
+                return Ok((node, Controller { host, port, office: Office::Dismissed }));
+            }
+        };
+        Err(Rejection::new(code, format!("Node {} {problem}.", node.0)))
+    }
+
+    /// Returns once the quorum has changed, which may be under another leader.
+    pub(super) async fn change_voters(&self, change: VoterChange) -> Verdict {
+        let verdict = Rc::new(Promise::default());
+        self.voter_changes.borrow_mut().push_back((change, verdict.clone()));
+        self.changed.notify();
+        let deposed = async {
+            self.changed.until(|| self.is_over.get()).await;
+            Err(Rejection::new(ErrorCode::NotLeaderOrFollower, "The quorum has another leader now."))
+        };
+        async { verdict.wait().await.clone() }.or(deposed).await?;
+        let is_done = || match change {
+            VoterChange::Add(node) => self.quorum.voter_of(node).is_some(),
+            VoterChange::Remove(node, _) => self.quorum.voter_of(node).is_none(),
+        };
+        let late = || Rejection::new(ErrorCode::RequestTimedOut, "The change is recorded, and has yet to take effect.");
+        timeout(&self.env, PATIENCE, self.quorum.changed().until(is_done)).await.ok_or_else(late)
+    }
+}

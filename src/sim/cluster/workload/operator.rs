@@ -1,0 +1,98 @@
+//! Keeps moving things: partitions between brokers, replicas between directories, and votes between controllers.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+use kafka_protocol::messages::alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::{
+    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, BrokerId,
+    IncrementalAlterConfigsRequest, RemoveRaftVoterRequest,
+};
+
+use super::Load;
+use crate::sim::cluster::client::{Client, topic_name, verdict};
+use crate::types::{ErrorCode, NodeId};
+
+const BROKER: i8 = 4;
+
+impl Client {
+    /// `None` cancels.
+    pub async fn reassign(&mut self, topic: &str, index: i32, to: Option<&[i32]>) -> Result<(), ErrorCode> {
+        let replicas = to.map(|to| to.iter().copied().map(BrokerId).collect());
+        let partition = ReassignablePartition::default().with_partition_index(index).with_replicas(replicas);
+        let topic = ReassignableTopic::default().with_name(topic_name(topic)).with_partitions(vec![partition]);
+        let response = self.call_any(AlterPartitionReassignmentsRequest::default().with_topics(vec![topic])).await?;
+        verdict(response.responses[0].partitions[0].error_code)
+    }
+
+    pub async fn relocate(&mut self, node: i32, topic: &str, index: i32, dir: &'static str) -> Result<(), ErrorCode> {
+        let topic = AlterReplicaLogDirTopic::default().with_name(topic_name(topic)).with_partitions(vec![index]);
+        let dir = AlterReplicaLogDir::default().with_path(dir.into()).with_topics(vec![topic]);
+        let response = self.call(node, AlterReplicaLogDirsRequest::default().with_dirs(vec![dir])).await?;
+        verdict(response.results[0].partitions[0].error_code)
+    }
+
+    pub async fn configure_all(&mut self, key: &'static str, value: &'static str) -> Result<(), ErrorCode> {
+        let setting = AlterableConfig::default().with_name(key.into()).with_value(Some(value.into()));
+        let resource = AlterConfigsResource::default().with_resource_type(BROKER).with_configs(vec![setting]);
+        let response = self.call_any(IncrementalAlterConfigsRequest::default().with_resources(vec![resource])).await?;
+        verdict(response.responses[0].error_code)
+    }
+
+    pub async fn add_voter(&mut self, node: i32) -> Result<(), ErrorCode> {
+        verdict(self.call_any(AddRaftVoterRequest::default().with_voter_id(node)).await?.error_code)
+    }
+
+    pub async fn remove_voter(&mut self, node: i32) -> Result<(), ErrorCode> {
+        verdict(self.call_any(RemoveRaftVoterRequest::default().with_voter_id(node)).await?.error_code)
+    }
+}
+
+pub async fn operate(load: Rc<Load>, mut client: Client) {
+    let (cluster, shape) = (&load.cluster, &load.cluster.shape);
+    while load.pace().await {
+        let image = cluster.audit.image();
+        let topic = cluster.pick(&Vec::from_iter(image.topics()));
+        let index = cluster.below(topic.partitions.len()) as i32;
+        let (what, outcome) = match cluster.below(8) {
+            0..=2 => {
+                let (mut rest, most) = (shape.brokers.clone(), shape.replication_factor());
+                let factor = shape.min_isr + cluster.below(most - shape.min_isr + 1);
+                let to = Vec::from_iter((0..factor).map(|_| rest.swap_remove(cluster.below(rest.len()))));
+                ("partition reassigned", client.reassign(&topic.name, index, Some(&to)).await)
+            }
+            3 => ("reassignment cancelled", client.reassign(&topic.name, index, None).await),
+            4 | 5 => {
+                let (NodeId(node), dir) =
+                    (cluster.pick(&topic.partitions[index as usize].replicas), cluster.pick(shape.log_dirs));
+                ("replica relocated", client.relocate(node, &topic.name, index, dir).await)
+            }
+            6 => {
+                let rates = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
+                (
+                    "throttle changed",
+                    client.configure_all(cluster.pick(&rates), cluster.pick(&["20000", "300000"])).await,
+                )
+            }
+            // With five, one may be out while another is wiped.
+            _ if shape.voters.len() == 5 => {
+                ("voter removed and added", take_and_give_vote(&mut client, cluster.pick(&shape.voters)).await)
+            }
+            _ => continue,
+        };
+        match outcome {
+            Ok(()) => cluster.count(what),
+            Err(_) => client.back_off().await,
+        }
+    }
+}
+
+async fn take_and_give_vote(client: &mut Client, node: i32) -> Result<(), ErrorCode> {
+    let removed = client.remove_voter(node).await;
+    client.back_off().await;
+    while !matches!(client.add_voter(node).await, Ok(()) | Err(ErrorCode::DuplicateVoter)) {
+        client.back_off().await;
+    }
+    removed
+}

@@ -1,0 +1,84 @@
+//! A log that comes to a store, or leaves it, while its partition lives on. It may return, or be in another directory
+//! too, so recovery must be able to tell which copy is the replica.
+
+use std::rc::Rc;
+
+use futures_lite::future::zip;
+
+use super::{At, Log, Store, Unavailable};
+use crate::env::Env;
+use crate::types::{Id, PartitionId};
+
+const UNFINISHED: i64 = -1;
+
+impl Log {
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.get()
+    }
+
+    pub fn pause(&self, is_paused: bool) {
+        self.is_paused.set(is_paused);
+    }
+
+    /// Counts the truncations.
+    pub fn cuts(&self) -> u32 {
+        self.cuts.get()
+    }
+}
+
+impl<E: Env> Store<E> {
+    /// Has the next checkpoint say that a new log is here, though it be empty. It outranks any from an earlier epoch.
+    pub fn announce(&self, log: &Rc<Log>, partition_epoch: i32) {
+        self.rank(log, i64::from(partition_epoch) << 32);
+        self.checkpointer.request();
+    }
+
+    /// Returns once recovery would discard the log.
+    pub async fn announce_copy(&self, copy: &Rc<Log>) -> Result<(), Unavailable> {
+        self.share(copy, true);
+        self.rank(copy, UNFINISHED);
+        self.checkpoint_now().await
+    }
+
+    fn rank(&self, log: &Rc<Log>, rank: i64) {
+        log.rank.set(rank);
+        self.mark_dirty(log, 0);
+    }
+
+    /// Makes `copy`, which has all of the paused `log`, the one that recovery takes. Says whether it has. After an
+    /// error recovery may take either, so neither may change.
+    pub async fn pass_to(&self, log: &Rc<Log>, target: &Self, copy: &Rc<Log>) -> Result<bool, Unavailable> {
+        target.commit_to(copy, log.committed_offset());
+        let start = log.state.borrow().start_offset.max(copy.start_offset());
+        copy.state.borrow_mut().start_offset = start;
+        target.rank(copy, log.rank.get() + 1);
+        // Both are then whole, so a start that finds only one of the directories is right to serve it.
+        let (_, stored) = zip(self.checkpoint_now(), target.checkpoint_now()).await;
+        if stored.is_ok() && copy.is_writable() {
+            return Ok(true);
+        }
+        self.rank(log, copy.rank.get() + 1);
+        self.checkpoint_now().await.map(|()| false)
+    }
+
+    /// As `delete`, for a partition that may come back. `until_free` says when it can.
+    pub async fn remove(self: &Rc<Self>, log: &Rc<Log>) {
+        self.set_aside(log, Id::generate(|| self.env.random())).await;
+        // Were the old directory to come back after a power cut, a later log's journal would be replayed into it.
+        if let Err(error) =
+            super::patiently(&self.env, async || self.env.sync_dir(&self.root).await).await.at(&self.root)
+        {
+            self.fail(&error);
+        }
+        self.withdraw_from_journal(log).await;
+        self.logs.borrow_mut().remove(&log.id);
+        self.first_cut.update(|first| first.max(log.cuts.get() + 1));
+        self.checkpointer.strike(log);
+    }
+
+    /// Returns once recovery would find nothing of the partition here, or the store writes no more.
+    pub async fn until_free(&self, id: PartitionId) {
+        let is_free = || !self.logs.borrow().contains_key(&id) && !self.checkpointer.leaving.borrow().contains(&id);
+        self.progress.until(|| is_free() || self.failed.get() || self.checkpointer.is_stopping()).await;
+    }
+}
