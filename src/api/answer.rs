@@ -50,6 +50,7 @@ answers! {
     AlterConfigsResponse [throttle_time_ms]: responses.error_code;
     AlterPartitionReassignmentsResponse [throttle_time_ms]: error_code, responses.partitions.error_code;
     AlterReplicaLogDirsResponse [throttle_time_ms]: results.partitions.error_code;
+    AlterUserScramCredentialsResponse [throttle_time_ms]: results.error_code;
     ApiVersionsResponse [throttle_time_ms]: error_code;
     ConsumerGroupDescribeResponse [throttle_time_ms]: groups.error_code;
     ConsumerGroupHeartbeatResponse [throttle_time_ms]: error_code;
@@ -67,6 +68,7 @@ answers! {
     DescribeQuorumResponse: error_code, topics.partitions.error_code;
     DescribeTopicPartitionsResponse [throttle_time_ms]: topics.error_code;
     DescribeTransactionsResponse [throttle_time_ms]: transaction_states.error_code;
+    DescribeUserScramCredentialsResponse [throttle_time_ms]: error_code, results.error_code;
     ElectLeadersResponse [throttle_time_ms]: error_code, replica_election_results.partition_result.error_code;
     EndTxnResponse [throttle_time_ms]: error_code;
     FetchResponse [throttle_time_ms]: error_code, responses.partitions.error_code;

@@ -44,6 +44,8 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::AlterReplicaLogDirs, log_dirs::ALTER_VERSIONS),
     (ApiKey::DescribeClientQuotas, client_quotas::VERSIONS),
     (ApiKey::AlterClientQuotas, client_quotas::VERSIONS),
+    (ApiKey::DescribeUserScramCredentials, scram_credentials::VERSIONS),
+    (ApiKey::AlterUserScramCredentials, scram_credentials::VERSIONS),
     (ApiKey::ListConfigResources, list_config_resources::VERSIONS),
     (ApiKey::UnregisterBroker, unregister_broker::VERSIONS),
     (ApiKey::AddRaftVoter, voters::VERSIONS),
@@ -220,6 +222,8 @@ impl<E: Env> Api<E> {
             ApiKey::AlterReplicaLogDirs => call.answer(self.alter_replica_log_dirs(call.decode()?).await),
             ApiKey::DescribeClientQuotas => self.describe_client_quotas(call).await,
             ApiKey::AlterClientQuotas => call.answer(self.alter_client_quotas(call.decode()?).await),
+            ApiKey::DescribeUserScramCredentials => self.describe_scram_credentials(call).await,
+            ApiKey::AlterUserScramCredentials => call.answer(self.alter_scram_credentials(call.decode()?).await),
             ApiKey::ListConfigResources => self.list_config_resources(call).await,
             ApiKey::UnregisterBroker => call.answer(self.unregister_broker(call.decode()?).await),
             ApiKey::AddRaftVoter | ApiKey::RemoveRaftVoter => {

@@ -33,6 +33,7 @@ mod produce;
 mod producer_ids;
 mod reassignments;
 mod scatter;
+mod scram_credentials;
 mod shapes;
 mod transaction;
 mod unregister_broker;

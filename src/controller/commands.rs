@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::quorum::Status;
-use super::{Configure, MorePartitions, NewTopic, QuotaChange, Reassignment, TopicRef};
+use super::{Configure, CredentialChange, MorePartitions, NewTopic, QuotaChange, Reassignment, SeedUsers, TopicRef};
 use crate::metadata::{Broker, Controller};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, PartitionId};
@@ -74,6 +74,8 @@ pub enum Command {
     /// The active controller checks it, turns it into `SetController`, and answers once the quorum has changed.
     ChangeVoters(VoterChange),
     SetController(NodeId, Option<Controller>),
+    SetCredential(CredentialChange),
+    SeedUsers(SeedUsers),
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -102,6 +104,8 @@ stored_variants!(Command {
     24 => ElectChosen { id, leader_epoch, node },
     25 => ChangeVoters(change),
     26 => SetController(node, controller),
+    27 => SetCredential(change),
+    28 => SeedUsers(seeds),
 });
 
 #[derive(Clone, Copy, Debug)]

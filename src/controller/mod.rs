@@ -16,6 +16,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod users;
 
 pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection, VoterChange};
 use self::draft::Draft;
@@ -25,6 +26,7 @@ pub use self::quotas::QuotaChange;
 pub use self::reassign::Reassignment;
 pub use self::settings::Configure;
 pub use self::topics::{MorePartitions, NewTopic, TopicRef, check_topic_name};
+pub use self::users::{CredentialChange, SeedUsers};
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Record};
 use crate::types::{ErrorCode, Id};
@@ -79,6 +81,8 @@ pub fn decide(
         Command::Unregister(node) => brokers::unregister(draft(), node),
         Command::ConfigureBroker(change) => settings::configure_broker(image, config, change),
         Command::SetQuotas(change) => quotas::set(image, change),
+        Command::SetCredential(change) => users::set(image, change),
+        Command::SeedUsers(seeds) => Ok(users::seed(image, seeds)),
         Command::ElectChosen { id, leader_epoch, node } => elections::chosen(draft(), id, leader_epoch, node),
         Command::ElectUnclean(elections) => Ok(elections::unclean(draft(), &elections)),
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, Vector};
 
 use super::holdings::{Holdings, Index};
+use super::users::Users;
 use super::{Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, QuotaEntity, Record};
 use crate::config::BrokerConfig;
 use crate::types::codec::Malformed;
@@ -52,6 +53,7 @@ pub struct Image {
     pub quotas: OrdMap<QuotaEntity, Limits>,
     /// Only groups that have settings of their own are here.
     pub group_overrides: OrdMap<String, Arc<BTreeMap<String, String>>>,
+    pub users: Users,
     topics: OrdMap<Id, Arc<Topic>>,
     names: OrdMap<Arc<str>, Id>,
     /// Names that hold '.' or '_', by their spelling with '_' for both.
@@ -210,6 +212,8 @@ impl Image {
             }
             Record::ControllerChanged { node, controller } => set(&mut self.controllers, node, controller.clone()),
             Record::QuorumRecovered { times } => self.recoveries = *times,
+            Record::CredentialsSet { user, credentials } => self.users.set(user, credentials),
+            Record::UserSeeded { user } => drop(self.users.seeded.insert(user.clone())),
         }
     }
 
@@ -254,6 +258,7 @@ impl Image {
             group: group.clone(),
             overrides: BTreeMap::clone(overrides),
         }));
+        records.extend(self.users.to_records());
         records
     }
 }

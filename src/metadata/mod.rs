@@ -5,7 +5,9 @@ mod image;
 mod quotas;
 mod records;
 mod retired;
+mod users;
 
 pub use image::{Image, Topic};
 pub use quotas::{Limits, QuotaEntity, QuotaKind, Scope};
 pub use records::{Broker, BrokerState, Controller, Endpoint, Founding, Move, Office, Partition, Record, Voter};
+pub use users::Credentials;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::quotas::{Limits, QuotaEntity};
-use super::retired;
+use super::{Credentials, retired};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
 
@@ -68,6 +68,14 @@ pub enum Record {
     QuorumRecovered {
         times: u32,
     },
+    /// All that the user has. Without any, the user is forgotten.
+    CredentialsSet {
+        user: Arc<str>,
+        credentials: Credentials,
+    },
+    UserSeeded {
+        user: Arc<str>,
+    },
 }
 stored_variants!(Record {
     1 => Founded { founding },
@@ -84,6 +92,8 @@ stored_variants!(Record {
     19 => QuotasSet { entity, limits },
     20 => ControllerChanged { node, controller },
     21 => QuorumRecovered { times },
+    22 => CredentialsSet { user, credentials },
+    23 => UserSeeded { user },
 } else retired::record);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -149,6 +149,10 @@ fn note_of(before: &Image, record: &Record) -> Option<String> {
         Record::ControllerChanged { node, controller: Some(it) } => {
             format!("controller {} is at {}, as {:?}", node.0, it.address(), it.office)
         }
+        Record::CredentialsSet { user, credentials } => {
+            let mechanisms = Vec::from_iter(credentials.keys().map(|mechanism| mechanism.name()));
+            format!("user {user:?} now has credentials for {mechanisms:?}")
+        }
         _ => return None,
     })
 }

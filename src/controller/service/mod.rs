@@ -25,7 +25,7 @@ use self::messages::{Down, STANDBY_TIME};
 use self::session::Session;
 use self::unclean::Inquiries;
 use super::quorum::{Quorum, Status};
-use super::{Rejection, VoterChange};
+use super::{Command, Rejection, SeedUsers, VoterChange};
 use crate::config::BrokerConfig;
 use crate::env::{Env, Link, Rank, Signal, timeout};
 use crate::metadata::Image;
@@ -39,6 +39,7 @@ pub struct Service<E: Env> {
     active: RefCell<Option<Rc<Term<E>>>>,
     activated: Signal,
     swept_at: Cell<Duration>,
+    seeds: RefCell<Option<SeedUsers>>,
 }
 
 /// All that the controller holds while it is active. None of it outlives the quorum's term.
@@ -62,10 +63,17 @@ struct Term<E: Env> {
 
 impl<E: Env> Service<E> {
     pub fn start(env: E, config: Arc<BrokerConfig>, quorum: Rc<Quorum<E>>) -> Rc<Self> {
-        let (active, activated, swept_at) = Default::default();
-        let service = Rc::new(Self { env, config, quorum, active, activated, swept_at });
+        let (active, activated, swept_at, seeds) = Default::default();
+        let service = Rc::new(Self { env, config, quorum, active, activated, swept_at, seeds });
         service.env.spawn(Rank::Control, service.clone().lead_when_elected());
         service
+    }
+
+    /// Has the users of `sasl.scram.seed.users` stored, whenever this is the active controller.
+    #[allow(dead_code)]
+    pub fn seed_users(&self, seeds: SeedUsers) {
+        self.active.borrow().iter().for_each(|term| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
+        self.seeds.replace(Some(seeds));
     }
 
     /// Of the quorum and its observers, if this is the active controller.
@@ -145,6 +153,7 @@ impl<E: Env> Service<E> {
         // Its death is the likely cause of this term. The others get time to connect, since a firewall may refuse too.
         predecessor.into_iter().for_each(|node| term.probe(node, Duration::ZERO));
         term.watch_brokers();
+        self.seeds.borrow().iter().for_each(|seeds| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
         if let Some(predecessor) = predecessor {
             term.backdate_silence(predecessor);
         }

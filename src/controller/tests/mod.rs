@@ -6,3 +6,4 @@ mod formats;
 mod isr;
 mod placement;
 mod topics;
+mod users;

@@ -44,6 +44,15 @@ impl Mechanism {
         Self::ALL.into_iter().find(|mechanism| mechanism.name() == name)
     }
 
+    /// Its number in Kafka's requests.
+    pub fn code(self) -> i8 {
+        self as i8 + 1
+    }
+
+    pub fn from_code(code: i8) -> Option<Self> {
+        Self::ALL.into_iter().find(|mechanism| mechanism.code() == code)
+    }
+
     /// The length of a salted password, a key and a proof.
     pub fn key_len(self) -> usize {
         self.hmac().digest_algorithm().output_len()

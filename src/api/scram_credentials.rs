@@ -1,0 +1,93 @@
+//! DescribeUserScramCredentials and AlterUserScramCredentials. As in Kafka, a request changes a user at most once.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
+use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
+use kafka_protocol::messages::describe_user_scram_credentials_response::{
+    CredentialInfo, DescribeUserScramCredentialsResult,
+};
+use kafka_protocol::messages::{
+    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, DescribeUserScramCredentialsRequest,
+    DescribeUserScramCredentialsResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::shapes::{text, verdict, without_repeats};
+use super::{Api, Call, Fatal};
+use crate::controller::{Command, CredentialChange, Rejection};
+use crate::env::Env;
+use crate::metadata::Image;
+use crate::protocol::output::Output;
+use crate::security::scram::{Credential, Mechanism};
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+impl<E: Env> Api<E> {
+    pub(super) async fn alter_scram_credentials(
+        &self,
+        request: AlterUserScramCredentialsRequest,
+    ) -> AlterUserScramCredentialsResponse {
+        let deletions = request.deletions.iter().map(|it| (&it.name, it.mechanism, None));
+        let upsertions = request.upsertions.iter().map(|it| (&it.name, it.mechanism, Some(it)));
+        let changes = without_repeats(deletions.chain(upsertions).collect(), |&(user, ..)| user);
+        let commands = changes.iter().map(|&((user, mechanism, upsertion), ref unique)| {
+            unique.clone().map_err(as_duplicate)?;
+            let unknown = || Rejection::new(ErrorCode::UnsupportedSaslMechanism, "No SCRAM mechanism has this number.");
+            let mechanism = Mechanism::from_code(mechanism).ok_or_else(unknown)?;
+            let credential = upsertion.map(|upsertion| credential_of(mechanism, upsertion)).transpose()?;
+            Ok(Command::SetCredential(CredentialChange { user: user.as_str().into(), mechanism, credential }))
+        });
+        let outcomes = self.run_commands(commands).await;
+        let results = changes.iter().zip(outcomes).map(|(&((user, ..), _), outcome)| {
+            let (code, message) = verdict(&outcome);
+            let result = AlterUserScramCredentialsResult::default().with_user(user.clone());
+            result.with_error_code(code).with_error_message(message)
+        });
+        AlterUserScramCredentialsResponse::default().with_results(results.collect())
+    }
+
+    pub(super) async fn describe_scram_credentials(&self, call: Call) -> Result<Output, Fatal> {
+        let request: DescribeUserScramCredentialsRequest = call.decode()?;
+        let (named, image) = (request.users.unwrap_or_default(), self.shard.view().image.clone());
+        let entries = if named.is_empty() { image.users.credentials.len() } else { named.len() };
+        self.respond_sized(call, entries, move || {
+            let users = match named.is_empty() {
+                true => image.users.credentials.keys().map(|user| text(user)).collect(),
+                false => named.into_iter().map(|user| user.name).collect(),
+            };
+            let users = without_repeats(users, StrBytes::clone).into_iter();
+            let results = users.map(|(user, unique)| describe(&image, user, unique));
+            DescribeUserScramCredentialsResponse::default().with_error_message(None).with_results(results.collect())
+        })
+        .await
+    }
+}
+
+fn as_duplicate(repeated: Rejection) -> Rejection {
+    Rejection { code: ErrorCode::DuplicateResource, ..repeated }
+}
+
+fn credential_of(mechanism: Mechanism, upsertion: &ScramCredentialUpsertion) -> Result<Credential, Rejection> {
+    let ScramCredentialUpsertion { salted_password, salt, iterations, .. } = upsertion;
+    if salted_password.len() != mechanism.key_len() {
+        let message = format!("A salted password for {} has {} bytes.", mechanism.name(), mechanism.key_len());
+        return Err(Rejection::new(ErrorCode::UnacceptableCredential, message));
+    }
+    Ok(Credential::from_salted_password(mechanism, salted_password, salt, *iterations))
+}
+
+fn describe(image: &Image, user: StrBytes, unique: Result<(), Rejection>) -> DescribeUserScramCredentialsResult {
+    let unknown = || Rejection::new(ErrorCode::ResourceNotFound, "The user has no credential.");
+    let found = unique.map_err(as_duplicate).and_then(|()| image.users.credentials.get(&*user).ok_or_else(unknown));
+    let (code, message) = verdict(&found);
+    let infos = found.into_iter().flat_map(|all| all.iter()).map(|(mechanism, credential)| {
+        CredentialInfo::default().with_mechanism(mechanism.code()).with_iterations(credential.iterations)
+    });
+    DescribeUserScramCredentialsResult::default()
+        .with_credential_infos(infos.collect())
+        .with_user(user)
+        .with_error_code(code)
+        .with_error_message(message)
+}
