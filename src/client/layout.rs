@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{BrokerId, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
@@ -79,6 +79,7 @@ impl Layout {
         let mut topics = BTreeMap::new();
         for topic in response.topics {
             let name = topic.name.unwrap_or_default().to_string();
+            ensure!(topic.error_code != ErrorCode::InvalidTopicException.code(), "{name:?} cannot be a topic's name");
             if topic.error_code != ErrorCode::UnknownTopicOrPartition.code() {
                 accepted(topic.error_code, None).with_context(|| format!("topic {name}"))?;
                 let partitions = topic.partitions.into_iter().map(|p| (p.partition_index, p.into())).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 
@@ -29,7 +29,7 @@ pub fn look_up(cluster: &mut Cluster, partitions: &[TopicPartition], point: Poin
         None => Ok(found),
         Some(name) => {
             cluster.layout_of([&name.topic])?.partition(name)?;
-            anyhow::bail!("{name} has no leader")
+            bail!("{name} has no leader")
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::client::{Cluster, coordinator};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("scope").required(true).args(["topic", "all_topics", "from_file"]))]
 pub struct Args {
+    /// The group's id.
     group: String,
     /// A topic, or some of its partitions. May be repeated.
     #[arg(long, value_name = "TOPIC[:PARTITION,...]")]

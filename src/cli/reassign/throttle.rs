@@ -13,8 +13,10 @@ const FOLLOWER_REPLICAS: &str = "follower.replication.throttled.replicas";
 const LEADER_RATE: &str = "leader.replication.throttled.rate";
 const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
 const DIRECTORY_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
-/// No tool writes this, so it is the operator's own and stays.
+/// It may be the operator's own, and does nothing without a rate, so it is never removed.
 const EVERY_REPLICA: &str = "*";
+/// The longest value that a setting can have.
+const MAX_LIST_LEN: usize = i16::MAX as usize;
 
 pub struct Route {
     pub from: Vec<Node>,
@@ -38,12 +40,9 @@ pub fn limit_brokers(cluster: &mut Cluster, routes: &BTreeMap<TopicPartition, Ro
         let old = settings::of_topics(cluster, lists.keys(), key)?;
         for (&topic, lists) in lists.iter().filter(|&(&topic, _)| old.get(topic).is_none_or(|old| old != EVERY_REPLICA))
         {
-            settings::alter(
-                cluster,
-                &Resource::Topic(topic.into()),
-                &[(key.into(), Some(lists[side].join(",")))],
-                false,
-            )?;
+            let list = Some(lists[side].join(",")).filter(|list| list.len() <= MAX_LIST_LEN);
+            let edit = (key.into(), list.or(Some(EVERY_REPLICA.into())));
+            settings::alter(cluster, &Resource::Topic(topic.into()), &[edit], false)?;
         }
     }
     let edits = [LEADER_RATE, FOLLOWER_RATE].map(|key| (key.to_owned(), Some(rate.to_string())));

@@ -1,6 +1,6 @@
 //! A record as JSON. `consume` writes this form and `produce` reads it, and no byte is lost on the way.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
@@ -42,7 +42,8 @@ pub fn show(offset: i64, record: &Record, decoder: Option<Decoder>) -> Value {
 /// Gives the record, and its partition if the line names one.
 pub fn parse(line: &[u8], now_ms: i64) -> Result<(Option<i32>, Record)> {
     ensure!(line.trim_ascii_start().starts_with(b"{"), "expected a JSON object in UTF-8");
-    let given: Given = serde_json::from_slice(line)?;
+    // The caller knows the line's real number.
+    let given: Given = serde_json::from_slice(line).map_err(|why| anyhow!(why.to_string().replace(" line 1 ", " ")))?;
     let headers = given.headers.into_iter().map(|(name, value)| Ok((name, bytes(value)?))).collect::<Result<_>>()?;
     let timestamp = given.timestamp.unwrap_or(now_ms);
     Ok((given.partition, Record { timestamp, key: bytes(given.key)?, value: bytes(given.value)?, headers }))
