@@ -14,7 +14,6 @@ mod node;
 mod protocol;
 mod replica;
 mod runtime;
-#[allow(dead_code, unused_imports)]
 mod security;
 mod server;
 mod shard;

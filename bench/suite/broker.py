@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import random
+import shlex
 import socket
 import subprocess
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .requests import HOST, PATIENCE_SECONDS, count_brokers
+from .tls import make_credentials
 from .tools import BenchError, bench
 
 PORTS = range(28_000, 32_000)
@@ -23,6 +25,7 @@ class Broker:
         self.bobbin = bobbin
         self.log = home / "broker.log"
         self.port = port
+        self.load_flags = f"--bootstrap {HOST}:{port}"
         settings = {**settings, "log.dirs": home / "data"}
         overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
         with self.log.open("w") as output:
@@ -49,7 +52,7 @@ class Broker:
 
     def bench(self, args: str) -> Any:
         """The report of a load on this broker."""
-        return bench(self.bobbin, f"{args} --quiet --bootstrap {HOST}:{self.port} --broker-pid {self.process.pid}")
+        return bench(self.bobbin, f"{args} --quiet {self.load_flags} --broker-pid {self.process.pid}")
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
@@ -75,10 +78,16 @@ class Broker:
 
 
 @contextmanager
-def serving(bobbin: Path, home: Path, settings: Mapping[str, object]) -> Iterator[Broker]:
+def serving(bobbin: Path, home: Path, settings: Mapping[str, object], tls: bool = False) -> Iterator[Broker]:
     """A broker that has answered once. It must stop cleanly afterwards."""
-    [port] = free_ports(1)
-    broker = Broker(bobbin, home, port, {**settings, "listeners": f"PLAINTEXT://{HOST}:{port}"})
+    port, tls_port = free_ports(2)
+    listeners = f"PLAINTEXT://{HOST}:{port}"
+    if tls:
+        stores, client = make_credentials(home)
+        broker = Broker(bobbin, home, port, {**settings, **stores, "listeners": f"{listeners},SSL://{HOST}:{tls_port}"})
+        broker.load_flags = f"--bootstrap {HOST}:{tls_port} --command-config {shlex.quote(str(client))}"
+    else:
+        broker = Broker(bobbin, home, port, {**settings, "listeners": listeners})
     try:
         broker.await_brokers(1)
         broker.start_seconds = time.time() - broker.spawned_at

@@ -44,7 +44,7 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
         return _load(scenario, broker, home)
 
     with scratch(directory) as home:
-        with serving(bobbin, home, settings) as broker:
+        with serving(bobbin, home, settings, scenario.tls) as broker:
             if scenario.kind == "start":
                 return {"milliseconds": broker.start_seconds * 1e3}
             if scenario.kind == "idle":
@@ -54,7 +54,7 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
             if not scenario.restart:
                 return measure(broker, home)
         settle(home)
-        with serving(bobbin, home, settings) as broker:
+        with serving(bobbin, home, settings, scenario.tls) as broker:
             return measure(broker, home)
 
 

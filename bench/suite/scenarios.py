@@ -98,6 +98,8 @@ class Scenario:
     """Restart the broker after `prepare`, which empties its cache."""
     from_memory: bool = False
     """Fail if the broker reads the load from disk."""
+    tls: bool = False
+    """Send the load of a single broker, and what prepares it, over TLS."""
     seconds: float = 0
     """How long to watch an idle broker."""
     shards: int | None = None

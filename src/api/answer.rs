@@ -90,6 +90,8 @@ answers! {
     OffsetForLeaderEpochResponse [throttle_time_ms]: topics.partitions.error_code;
     ProduceResponse [throttle_time_ms]: responses.partition_responses.error_code;
     RemoveRaftVoterResponse [throttle_time_ms]: error_code;
+    SaslAuthenticateResponse: error_code;
+    SaslHandshakeResponse: error_code;
     SyncGroupResponse [throttle_time_ms]: error_code;
     TxnOffsetCommitResponse [throttle_time_ms]: topics.partitions.error_code;
     UnregisterBrokerResponse [throttle_time_ms]: error_code;

@@ -7,16 +7,19 @@ use kafka_protocol::messages::{ApiKey, BrokerId, DescribeClusterRequest, Describ
 
 use super::describe_cluster::CONTROLLERS;
 use super::shapes::{self, CLUSTER_OPERATIONS, broker_id, text};
-use super::{Call, Fatal, api_versions, describe_cluster, describe_quorum, voters};
+use super::{Call, Fatal, api_versions, describe_cluster, describe_quorum, sasl_authenticate, sasl_handshake, voters};
 use crate::config::ClusterConfig;
 use crate::controller::quorum::Quorum;
 use crate::controller::service::Service;
 use crate::env::Env;
 use crate::protocol::output::Output;
+use crate::security::sasl::Refusal;
 use crate::types::ErrorCode;
 
 const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::ApiVersions, api_versions::VERSIONS),
+    (ApiKey::SaslHandshake, sasl_handshake::VERSIONS),
+    (ApiKey::SaslAuthenticate, sasl_authenticate::VERSIONS),
     (ApiKey::DescribeQuorum, describe_quorum::VERSIONS),
     (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
     (ApiKey::AddRaftVoter, voters::VERSIONS),
@@ -27,6 +30,8 @@ pub async fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call) ->
     let (cluster, quorum, image) = (&controller.config.cluster, &controller.quorum, controller.quorum.image());
     match call.api {
         ApiKey::ApiVersions => api_versions::serve(call, SERVED, None),
+        ApiKey::SaslHandshake => sasl_handshake::serve(&call, None).map(|(out, _)| out),
+        ApiKey::SaslAuthenticate => sasl_authenticate::answer(&call, Err(Refusal::OutOfTurn)),
         ApiKey::DescribeQuorum => {
             let (status, now_ms) = (controller.status().ok_or_else(|| quorum.status()), controller.env.wall_ms());
             call.answer(describe_quorum::describe(

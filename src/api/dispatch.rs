@@ -15,6 +15,7 @@ use super::*;
 use crate::controller::{Command, Outcome, Rejection};
 use crate::protocol::guard::{self, ShapeError};
 use crate::protocol::output::Output;
+use crate::security::sasl::Refusal;
 
 pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::Produce, produce::VERSIONS),
@@ -23,6 +24,8 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::Metadata, metadata::VERSIONS),
     (ApiKey::FindCoordinator, find_coordinator::VERSIONS),
     (ApiKey::ApiVersions, api_versions::VERSIONS),
+    (ApiKey::SaslHandshake, sasl_handshake::VERSIONS),
+    (ApiKey::SaslAuthenticate, sasl_authenticate::VERSIONS),
     (ApiKey::CreateTopics, create_topics::VERSIONS),
     (ApiKey::DeleteTopics, delete_topics::VERSIONS),
     (ApiKey::DeleteRecords, delete_records::VERSIONS),
@@ -171,17 +174,21 @@ impl<E: Env> Api<E> {
         Ok(out)
     }
 
+    /// Also served before authentication, when there is nobody to charge it to.
+    pub fn api_versions(&self, call: Call) -> Result<Output, Fatal> {
+        let (broker_epoch, transaction_version) = (self.shard.broker_epoch, self.shard.config.transactions.version);
+        api_versions::serve(call, SERVED, Some(api_versions::Features { broker_epoch, transaction_version }))
+    }
+
     async fn dispatch(&self, call: Call, caller: &Caller) -> Result<Output, Fatal> {
         let (version, listener, peer) = (call.version, &*caller.listener, caller.peer);
         match call.api {
             ApiKey::Fetch => self.fetch(&call, caller).await,
             ApiKey::Metadata => self.metadata(call, listener).await,
             ApiKey::DescribeConfigs => self.describe_configs(call).await,
-            ApiKey::ApiVersions => {
-                let (broker_epoch, transaction_version) =
-                    (self.shard.broker_epoch, self.shard.config.transactions.version);
-                api_versions::serve(call, SERVED, Some(api_versions::Features { broker_epoch, transaction_version }))
-            }
+            ApiKey::SaslHandshake => sasl_handshake::serve(&call, None).map(|(out, _)| out),
+            ApiKey::SaslAuthenticate => sasl_authenticate::answer(&call, Err(Refusal::OutOfTurn)),
+            ApiKey::ApiVersions => self.api_versions(call),
             ApiKey::ListOffsets => call.answer(self.list_offsets(call.decode()?, version).await),
             ApiKey::OffsetForLeaderEpoch => call.answer(self.offset_for_leader_epoch(call.decode()?).await),
             ApiKey::FindCoordinator => call.answer(self.find_coordinator(call.decode()?, version, listener).await),

@@ -32,6 +32,8 @@ mod operator;
 mod produce;
 mod producer_ids;
 mod reassignments;
+pub mod sasl_authenticate;
+pub mod sasl_handshake;
 mod scatter;
 mod scram_credentials;
 mod shapes;

@@ -12,6 +12,7 @@ use super::listeners::{Listener, Listeners, parse_address};
 use super::machine::Machine;
 use super::report::{Report, quote};
 use super::resources;
+use super::security::SecurityConfig;
 use super::transaction::TransactionConfig;
 use super::values::Values;
 use super::voters::Address;
@@ -27,6 +28,7 @@ pub struct BrokerConfig {
     pub listeners: Vec<Listener>,
     /// One for each of `listeners`. An empty host stands for the host name, and port 0 for the bound port.
     pub advertised: Vec<Listener>,
+    pub security: SecurityConfig,
     pub log_dirs: Vec<PathBuf>,
     pub lost_log_dirs: Vec<Id>,
     /// Those that start-up has taken out of `log_dirs`, each with the reason.
@@ -70,6 +72,7 @@ impl BrokerConfig {
         let roles = Roles::resolve(&values, report);
         let listeners = Listeners::resolve(&values, roles, report);
         let cluster = ClusterConfig::new(&values, node_id, roles.zip(listeners.as_ref()), machine, report);
+        let security = listeners.as_ref().map(|all| SecurityConfig::new(&values.security, all, &cluster, report));
         let Listeners { broker: listeners, advertised, .. } = listeners.unwrap_or_default();
         let shard_cpus = resources::shard_cpus(&mut values, machine, report);
         let memory_budget = resources::memory_budget(&mut values, shard_cpus.len(), machine, report);
@@ -83,6 +86,7 @@ impl BrokerConfig {
             cluster,
             listeners,
             advertised,
+            security: security.unwrap_or_default(),
             log_dirs,
             lost_log_dirs: lost_log_dirs(&values, report),
             failed_log_dirs: Vec::new(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
 use super::report::Report;
+use super::security_scope::Protocol;
 use super::table::RACK_AWARE_SELECTOR;
 use super::values::Values;
 use super::voters::{self, Address, VoterAddress};
@@ -70,7 +71,11 @@ impl ClusterConfig {
             own_address: None,
             joins_voters: values.get("controller.quorum.auto.join.enable"),
             controller_listeners: place.map(|(_, listeners)| listeners.controller.clone()).unwrap_or_default(),
-            peer_listener: values.text(PEER_LISTENER).unwrap_or("PLAINTEXT").to_ascii_uppercase(),
+            peer_listener: values
+                .text(PEER_LISTENER)
+                .or(values.text(PEER_PROTOCOL))
+                .unwrap_or_default()
+                .to_ascii_uppercase(),
             heartbeat_interval: millis(HEARTBEAT),
             session_timeout: millis(SESSION),
             registration_timeout: millis("initial.broker.registration.timeout.ms"),
@@ -88,7 +93,7 @@ impl ClusterConfig {
         {
             config.own_address = voters::own_address(&voters, node, listeners, machine);
             (config.voters, config.bootstrap) = (voters, bootstrap);
-            config.settle_peer_listener(values, &listeners.broker, report);
+            config.settle_peer_listener(values, listeners, report);
         }
         if config.session_timeout <= config.heartbeat_interval && values.all_valid(&[SESSION, HEARTBEAT]) {
             let interval = config.heartbeat_interval.as_millis();
@@ -103,9 +108,16 @@ impl ClusterConfig {
         self.is_controller && self.controller_listeners.is_empty()
     }
 
-    fn settle_peer_listener(&mut self, values: &Values, listeners: &[Listener], report: &mut Report) {
+    fn settle_peer_listener(&mut self, values: &Values, all: &Listeners, report: &mut Report) {
         let is_named = values.text(PEER_LISTENER).is_some();
-        if is_named && values.given(PEER_PROTOCOL).is_some() {
+        let (wanted, listeners) = (values.given(PEER_PROTOCOL).and_then(Protocol::parse), &all.broker);
+        if wanted.is_some_and(|wanted| wanted != all.protocol(&self.peer_listener)) {
+            values.object(
+                PEER_PROTOCOL,
+                format!("listener {} has another protocol, or none", self.peer_listener),
+                report,
+            );
+        } else if is_named && wanted.is_some() {
             let message = format!("{PEER_PROTOCOL} has no effect, since {PEER_LISTENER} is set");
             report.warn(values.origin(PEER_PROTOCOL), message);
         }
@@ -115,11 +127,17 @@ impl ClusterConfig {
         }
         if is_named {
             values.object(PEER_LISTENER, "must name one of listeners that is not in controller.listener.names", report);
-        } else if self.is_controller && self.voters.len() == 1 {
+        } else if self.is_controller
+            && self.voters.len() == 1
+            && wanted.is_none_or(|it| it == all.protocol(&first.name))
+        {
             // Most likely a node on its own, which need not be told how to reach others.
             self.peer_listener = first.name.clone();
         } else {
-            let why = format!("brokers reach each other on PLAINTEXT; add it, or name another in {PEER_LISTENER}");
+            let why = format!(
+                "brokers reach each other on {}; add it, or name another in {PEER_LISTENER}",
+                self.peer_listener
+            );
             values.object("listeners", why, report);
         }
     }

@@ -106,8 +106,9 @@ impl BrokerConfig {
     }
 }
 
-fn describe(setting: &Setting, value: Option<String>, synonyms: Vec<Synonym>) -> Described {
+fn describe(setting: &Setting, value: Option<String>, mut synonyms: Vec<Synonym>) -> Described {
     let sensitive = matches!(setting.kind, Kind::Secret);
+    synonyms.iter_mut().filter(|_| sensitive).for_each(|synonym| synonym.value = None);
     Described {
         name: setting.name.into(),
         value: value.filter(|_| !sensitive),

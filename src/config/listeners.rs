@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::cluster::Roles;
 use super::report::{Report, escape, quote};
+use super::security_scope::Protocol;
 use super::values::Values;
 
 const BOUND: &str = "listeners";
@@ -70,6 +71,9 @@ pub struct Listeners {
     pub advertised: Vec<Listener>,
     pub controller: Vec<Listener>,
     controller_advertised: Vec<Listener>,
+    /// The name of the listener on which this node reaches controllers.
+    pub dialled_controller: Option<String>,
+    protocols: BTreeMap<String, Protocol>,
 }
 
 impl Listeners {
@@ -85,7 +89,7 @@ impl Listeners {
         let controllers: Vec<_> = values.list(CONTROLLERS).iter().map(|name| name.to_ascii_uppercase()).collect();
         if values.given(PROTOCOLS).is_none() {
             for name in &controllers {
-                protocols.entry(name.clone()).or_insert_with(|| "PLAINTEXT".into());
+                protocols.entry(name.clone()).or_default();
             }
         }
         check_bound(values, &bound, &protocols, report);
@@ -97,6 +101,8 @@ impl Listeners {
             advertised: broker.iter().map(|listener| advertised_for(listener, &advertised)).collect(),
             broker,
             controller,
+            dialled_controller: controllers.first().cloned(),
+            protocols: protocols.clone(),
         };
         let roles = roles?;
         // Further names may belong to other nodes, while a cluster moves from one listener to another.
@@ -135,6 +141,11 @@ impl Listeners {
         self.controller.first().map(|listener| advertised_for(listener, &self.controller_advertised))
     }
 
+    /// A name without one has been reported.
+    pub fn protocol(&self, name: &str) -> Protocol {
+        self.protocols.get(name).copied().unwrap_or_default()
+    }
+
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         let all = [&self.broker, &self.advertised, &self.controller, &self.controller_advertised];
         all.into_iter().flatten().map(|listener| listener.host.as_str())
@@ -170,19 +181,16 @@ fn parse_list(values: &Values, key: &str, report: &mut Report) -> Option<Vec<Lis
     Some(listeners)
 }
 
-fn parse_protocols(values: &Values, report: &mut Report) -> Option<BTreeMap<String, String>> {
-    const KNOWN: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+fn parse_protocols(values: &Values, report: &mut Report) -> Option<BTreeMap<String, Protocol>> {
     let mut protocols = BTreeMap::new();
     for item in values.list(PROTOCOLS) {
         let upper = item.to_ascii_uppercase();
-        let why = match upper.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim())) {
-            Some((name, protocol)) if is_name(name) && KNOWN.contains(&protocol) => {
-                match protocols.insert(name.to_owned(), protocol.to_owned()) {
-                    Some(earlier) if earlier != protocol => format!("gives {name} two protocols"),
-                    _ => continue,
-                }
-            }
-            _ => format!("{} must be NAME:PROTOCOL, with one of {}", quote(item), KNOWN.join(", ")),
+        let why = match upper.split_once(':').map(|(name, protocol)| (name.trim(), Protocol::parse(protocol))) {
+            Some((name, Some(protocol))) if is_name(name) => match protocols.insert(name.to_owned(), protocol) {
+                Some(earlier) if earlier != protocol => format!("gives {name} two protocols"),
+                _ => continue,
+            },
+            _ => format!("{} must be NAME:PROTOCOL, with one of PLAINTEXT, SSL, SASL_PLAINTEXT, SASL_SSL", quote(item)),
         };
         values.object(PROTOCOLS, why, report);
         return None;
@@ -190,7 +198,7 @@ fn parse_protocols(values: &Values, report: &mut Report) -> Option<BTreeMap<Stri
     Some(protocols)
 }
 
-fn check_bound(values: &Values, bound: &[Listener], protocols: &BTreeMap<String, String>, report: &mut Report) {
+fn check_bound(values: &Values, bound: &[Listener], protocols: &BTreeMap<String, Protocol>, report: &mut Report) {
     for (index, listener @ Listener { name, port, .. }) in bound.iter().enumerate() {
         if let Some(why) = protocol_problem(name, protocols) {
             values.object(BOUND, why, report);
@@ -201,13 +209,9 @@ fn check_bound(values: &Values, bound: &[Listener], protocols: &BTreeMap<String,
     }
 }
 
-fn protocol_problem(name: &str, protocols: &BTreeMap<String, String>) -> Option<String> {
+fn protocol_problem(name: &str, protocols: &BTreeMap<String, Protocol>) -> Option<String> {
     let shown = escape(name);
-    match protocols.get(name).map(String::as_str) {
-        Some("PLAINTEXT") => None,
-        Some(other) => Some(format!("{shown} uses {other}, and bobbin has only PLAINTEXT")),
-        None => Some(format!("{shown} has no protocol; add {shown}:PLAINTEXT to {PROTOCOLS}")),
-    }
+    (!protocols.contains_key(name)).then(|| format!("{shown} has no protocol; add {shown}:PLAINTEXT to {PROTOCOLS}"))
 }
 
 fn check_advertised(values: &Values, bound: &[Listener], advertised: &[Listener], report: &mut Report) {

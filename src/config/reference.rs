@@ -45,7 +45,7 @@ fn topic_settings() -> String {
 }
 
 fn refused_settings() -> String {
-    let mut out = "\n## Settings that stop start-up\n\nEvery `ssl.*` and `sasl.*` key stops start-up, also after \
+    let mut out = "\n## Settings that stop start-up\n\nAn unknown `ssl.*` or `sasl.*` key stops start-up, also after \
                    `listener.name.NAME.`. So do these, unless they are empty or at their default.\n\n\
                    | Name | Default | Asks for |\n|---|---|---|\n"
         .to_owned();
@@ -65,7 +65,8 @@ fn ignored_settings() -> String {
         }
     }
     let mut out = "\n## Broker settings without effect\n\nThese are checked against Kafka's types and ranges, then \
-                   reported in a warning. So are a listener's own forms of known keys, `listener.name.NAME.KEY`. \
+                   reported in a warning. So are a listener's own forms of keys other than those of TLS and SASL, \
+                   `listener.name.NAME.KEY`. \
                    `zookeeper.*`, `password.*`, `rsm.*` and `rlmm.*` are reported unchecked.\n"
         .to_owned();
     for (reason, keys) in groups {

@@ -61,7 +61,7 @@ impl Reason {
 /// Why a value is not accepted, in words that follow the key's name.
 pub type Objection = String;
 
-pub fn refusal(what: &str) -> Objection {
+fn refusal(what: &str) -> Objection {
     format!("asks for {what}, which bobbin does not have; remove it")
 }
 

@@ -8,10 +8,14 @@ use super::dynamic::Layers;
 use super::kind::{Kind, items};
 use super::properties::Property;
 use super::report::{Origin, Report, escape, quote};
-use super::setting::{Reason, Setting, Status, refusal};
-use super::table::{TABLE, nearest, refused_family};
+use super::security::Prefixed;
+use super::security_scope::ROWS;
+use super::setting::{Reason, Setting, Status};
+use super::table::{TABLE, is_protective, nearest};
 
-/// Holds no secret: those are all refused.
+/// Stands for a secret everywhere but in `Values::security`.
+const HIDDEN: &str = "[hidden]";
+
 #[derive(Clone, Debug, Default)]
 pub struct Values {
     /// They win over the file: this broker's own, and then those of all brokers.
@@ -20,12 +24,25 @@ pub struct Values {
     /// Defaults that depend on the machine, or on how the node was started.
     derived: BTreeMap<&'static str, String>,
     rejected: BTreeSet<&'static str>,
+    pub security: Prefixed,
 }
 
 impl Values {
     pub fn check(properties: Vec<Property>, report: &mut Report) -> Self {
         let mut values = Self::default();
         let mut ignored = BTreeMap::<Reason, Vec<String>>::new();
+        let is_secret = |key| Prefixed::split(key).is_some_and(|(_, setting)| matches!(setting.kind, Kind::Secret));
+        let has_secrets = properties.iter().any(|property| is_secret(&property.key));
+        // A key or password whose line lacks its backslash goes on in what look like settings without dots.
+        let (strays, properties): (Vec<_>, _) = properties.into_iter().partition(|property| {
+            has_secrets && !property.key.contains('.') && !TABLE.broker.contains_key(property.key.as_str())
+        });
+        for Property { origin, .. } in strays {
+            report.slip(
+                origin,
+                r"this is no setting, and is ignored; if it continues a value, end the line before with \".into(),
+            );
+        }
         for property in last_of_each(properties, report).into_values() {
             if let Some(reason) = values.admit(&property, report) {
                 ignored.entry(reason).or_default().push(escape(&property.key));
@@ -40,16 +57,25 @@ impl Values {
     /// Returns why the property has no effect, if it is accepted and has none.
     fn admit(&mut self, property: &Property, report: &mut Report) -> Option<Reason> {
         let Property { key, origin, .. } = property;
-        if let Some(setting) = TABLE.broker.get(key.as_str()) {
+        let security = Prefixed::split(key);
+        if let Some((prefix, setting)) = security.or_else(|| Some(("", TABLE.broker.get(key.as_str())?))) {
             let Some(value) = checked(setting, property, report) else {
                 self.rejected.insert(setting.name);
                 return None;
             };
-            self.given.insert(setting.name, (value, *origin));
+            if security.is_some() {
+                self.security.insert(prefix, setting.name, value.clone(), *origin);
+            }
+            if prefix.is_empty() {
+                let shown = if matches!(setting.kind, Kind::Secret) { HIDDEN.into() } else { value };
+                self.given.insert(setting.name, (shown, *origin));
+            }
             return if let Status::NoEffect(reason) = setting.status { Some(reason) } else { None };
         }
-        if let Some(what) = refused_family(key) {
-            report.error(*origin, format!("{} {}", escape(key), refusal(what)));
+        if is_protective(key) {
+            let own = key.rmatch_indices("ssl.").chain(key.rmatch_indices("sasl.")).map(|(at, _)| at).max();
+            let (name, _) = nearest(&key[own.unwrap_or(0)..], ROWS.keys().copied());
+            report.error(*origin, format!("unknown setting {}; the nearest known one is {name}", quote(key)));
             return None;
         }
         let per_listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));

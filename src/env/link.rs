@@ -16,9 +16,21 @@ pub trait Link: 'static {
     fn receive(&self) -> impl Future<Output = io::Result<Bytes>>;
 }
 
+/// What a node is dialled as, which decides the listener and so the credentials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Broker,
+    Controller,
+}
+
 pub trait Network {
     type Link: Link;
 
-    /// Has no timeout of its own. A port that nobody listens on gives `ConnectionRefused`.
+    /// Bare TCP. Has no timeout of its own. A port that nobody listens on gives `ConnectionRefused`.
     fn connect(&self, host: &str, port: u16) -> impl Future<Output = io::Result<Self::Link>>;
+
+    /// As `connect`, and then through the listener's TLS and SASL, where there are such things.
+    fn connect_to(&self, _role: Role, host: &str, port: u16) -> impl Future<Output = io::Result<Self::Link>> {
+        self.connect(host, port)
+    }
 }

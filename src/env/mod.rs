@@ -8,7 +8,7 @@ mod signal;
 
 pub use clock::{Clock, timeout};
 pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
-pub use link::{Link, MAX_FRAME_BYTES, Network};
+pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
 pub use promise::Promise;
 pub use signal::Signal;
 

@@ -1,11 +1,11 @@
-//! How nodes talk to each other. A link starts as a Kafka connection, so that a listener's security will cover it.
+//! How nodes talk to each other. A link starts as a Kafka connection, so that a listener's security covers it.
 //! One request with a private API key then turns it into a stream of our own messages, in both directions.
 
 use std::io;
 
 use bytes::Bytes;
 
-use crate::env::{Env, Link};
+use crate::env::{Env, Link, Role};
 use crate::types::codec::{Codec, stored_fields, stored_variants};
 use crate::types::{Id, NodeId, ShardId};
 
@@ -85,7 +85,8 @@ impl Hello {
 }
 
 pub async fn dial<E: Env>(env: &E, host: &str, port: u16, hello: &Hello) -> io::Result<E::Link> {
-    let link = env.connect(host, port).await?;
+    let is_for_broker = hello.purpose.shard().is_some();
+    let link = env.connect_to(if is_for_broker { Role::Broker } else { Role::Controller }, host, port).await?;
     link.send(vec![hello.frame()]).await?;
     Ok(link)
 }

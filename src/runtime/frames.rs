@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::Socket;
+use crate::security::tls::looks_like_tls;
 
 const PREFIX_LEN: usize = 4;
 const ARENA_LEN: usize = 128 << 10;
@@ -19,9 +20,12 @@ const MAX_TRUSTED_CAPACITY: usize = 2 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error(
-        "a request claims {size} bytes, but socket.request.max.bytes is {limit}; is this a PLAINTEXT Kafka client?"
+        "a request claims {size} bytes, but socket.request.max.bytes, or before authentication \
+         sasl.server.max.receive.size, allows {limit}; is this a Kafka client?"
     )]
     BadSize { size: i32, limit: usize },
+    #[error("the other end speaks TLS, and this end does not; check security.protocol")]
+    Tls,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -42,7 +46,13 @@ impl Frames {
         Self { limit, pending: Bytes::new(), pending_is_in_arena: false, partial: None, last_len: 0, largest_len: 0 }
     }
 
-    pub(super) fn raise_limit(&mut self, limit: usize) {
+    /// Gives the limit as it was.
+    pub fn lower_limit(&mut self, limit: usize) -> usize {
+        let lower = self.limit.min(limit);
+        std::mem::replace(&mut self.limit, lower)
+    }
+
+    pub fn raise_limit(&mut self, limit: usize) {
         self.limit = self.limit.max(limit);
     }
 
@@ -82,7 +92,8 @@ impl Frames {
         }
         let Some(&prefix) = self.pending.first_chunk::<PREFIX_LEN>() else { return Ok(None) };
         let (size, limit) = (i32::from_be_bytes(prefix), self.limit);
-        let len = usize::try_from(size).ok().filter(|&len| len <= limit).ok_or(ReadError::BadSize { size, limit })?;
+        let refusal = || if looks_like_tls(prefix) { ReadError::Tls } else { ReadError::BadSize { size, limit } };
+        let len = usize::try_from(size).ok().filter(|&len| len <= limit).ok_or_else(refusal)?;
         self.pending.advance(PREFIX_LEN);
         if self.pending.len() >= len {
             return Ok(Some(self.pending.split_to(len)));

@@ -3,12 +3,11 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Frames, ReadError, Runtime, Socket};
-use crate::env::{Env, Link, MAX_FRAME_BYTES, Network};
+use super::{Frames, ReadError, Socket};
+use crate::env::{Link, MAX_FRAME_BYTES};
 use crate::protocol::output::Output;
 
 pub struct PeerLink {
@@ -41,27 +40,10 @@ impl Link for PeerLink {
         match next.await {
             Ok(frame) => frame.ok_or_else(|| io::Error::new(ErrorKind::UnexpectedEof, "the other end closed it")),
             Err(ReadError::Io(error)) => Err(error),
+            Err(error @ ReadError::Tls) => Err(io::Error::new(ErrorKind::InvalidData, error)),
             Err(ReadError::BadSize { size, .. }) => {
                 Err(io::Error::new(ErrorKind::InvalidData, format!("a frame claims {size} bytes")))
             }
         }
-    }
-}
-
-impl Network for Runtime {
-    type Link = PeerLink;
-
-    async fn connect(&self, host: &str, port: u16) -> io::Result<PeerLink> {
-        // glommio would look a name up on the reactor, and panic if it found nothing.
-        let address = match host.parse::<IpAddr>() {
-            Ok(ip) => SocketAddr::new(ip, port),
-            Err(_) => {
-                let name = (host.to_owned(), port);
-                // A listener binds a name's IPv4 address, if it has one.
-                let found = self.offload(move || name.to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6)));
-                found.await?.ok_or(ErrorKind::AddrNotAvailable)?
-            }
-        };
-        Ok(PeerLink::new(Socket::connect(address).await?, Frames::new(MAX_FRAME_BYTES)))
     }
 }

@@ -1,16 +1,18 @@
 //! `env` on glommio. Each way around one of that library's faults lives in this folder, with its reason.
 
 mod allocator;
+mod dial;
 mod disk;
 mod frames;
 mod link;
 mod loans;
 mod socket;
+mod wire;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_lite::future::poll_once;
@@ -22,9 +24,10 @@ pub use self::allocator::keep_freed_memory;
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 pub use self::link::PeerLink;
-pub use self::socket::Socket;
+pub use self::socket::{LooseSocket, Socket};
 use crate::env::{Clock, Disk, Env, Rank};
 use crate::metrics::{Sheet, Timings, families};
+use crate::security::Security;
 
 /// glommio pins this three times for each executor. We do not use its registered buffers, so it gets the least that
 /// it accepts, and many shards fit the usual 8 MiB memlock limit.
@@ -51,12 +54,15 @@ struct Inner {
     random: RefCell<fastrand::Rng>,
     computing: Semaphore,
     file_jobs: Semaphore,
+    security: Arc<Security>,
+    /// When a failure to authenticate with another node was last logged.
+    complained: Cell<Option<Duration>>,
 }
 
 /// Turns the calling thread into an executor pinned to `cpu`. It returns only if that fails.
 ///
 /// An executor is never dropped, since other threads may hold its buffers and wakers until the process ends.
-pub fn run_forever(cpu: usize, main: impl AsyncFnOnce(Runtime)) -> io::Error {
+pub fn run_forever(cpu: usize, security: Arc<Security>, main: impl AsyncFnOnce(Runtime)) -> io::Error {
     prefer_local_memory();
     let builder = LocalExecutorBuilder::new(Placement::Fixed(cpu))
         .io_memory(IO_MEMORY)
@@ -64,7 +70,7 @@ pub fn run_forever(cpu: usize, main: impl AsyncFnOnce(Runtime)) -> io::Error {
     match builder.make() {
         Err(error) => error.into(),
         Ok(executor) => executor.run(async {
-            let runtime = Runtime::new();
+            let runtime = Runtime::new(security);
             runtime.spawn(Rank::Control, runtime.clone().tick_forever());
             main(runtime).await;
             std::future::pending().await
@@ -111,7 +117,7 @@ impl Runtime {
         sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
     }
 
-    fn new() -> Self {
+    fn new(security: Arc<Security>) -> Self {
         // No queue asks for low latency: that arms short preemption timers, with which glommio stalls. Our tasks
         // yield by themselves.
         let queue =
@@ -124,6 +130,8 @@ impl Runtime {
             random: RefCell::new(fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1)),
             computing: Semaphore::new(MAX_COMPUTING),
             file_jobs: Semaphore::new(MAX_FILE_JOBS),
+            security,
+            complained: Cell::new(None),
         }))
     }
 }

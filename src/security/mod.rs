@@ -2,6 +2,7 @@
 
 mod dialer;
 mod jaas;
+mod node;
 mod oauth;
 pub mod sasl;
 pub mod scram;
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use ring::rand::{SecureRandom, SystemRandom};
 
 pub use self::dialer::Dialer;
+pub use self::node::{Guard, Security};
 
 /// For a store, a key set or a token. The system's whole bundle of authorities is a tenth of this.
 const MAX_FILE_BYTES: u64 = 4 << 20;

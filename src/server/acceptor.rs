@@ -17,11 +17,11 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::warn;
 
 use super::affinity::Affinity;
+use super::authentication::Authentication;
 use super::connections::Client;
 use super::links::MAX_GREETING_BYTES;
 use super::listener::{Audience, Bound};
 use super::workers::{Order, Seat, Workers};
-use crate::api::ANONYMOUS;
 use crate::config::{BrokerConfig, LiveConfig};
 use crate::runtime::Frames;
 
@@ -115,7 +115,7 @@ impl Acceptor {
 
     fn accept_all(&mut self, listener: usize, workers: &Workers) -> io::Result<()> {
         loop {
-            let Bound { name, audience, socket } = &self.listeners[listener];
+            let Bound { name, audience, guard, socket } = &self.listeners[listener];
             let (stream, peer) = match socket.accept() {
                 Ok(accepted) => accepted,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
@@ -123,12 +123,12 @@ impl Acceptor {
                 Err(error) => return Err(error),
             };
             let (listener, audience, affinity) = (name.clone(), *audience, Affinity::default());
-            let user = ANONYMOUS.into();
+            let authentication = Authentication::new(guard.clone());
             let client = |limit| Client {
-                stream,
+                stream: stream.into(),
                 peer,
                 listener,
-                user,
+                authentication,
                 address_seat: None,
                 frames: Frames::new(limit),
                 affinity,

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -16,6 +16,7 @@ use kafka_protocol::messages::ApiKey;
 use tracing::{debug, info};
 
 use super::affinity::Affinity;
+use super::authentication::{self, Authentication, Candidate, Denial};
 use super::connections::{Client, Connections};
 use super::links;
 use super::presence::Presence;
@@ -25,7 +26,7 @@ use crate::env::{Clock, Env, timeout};
 use crate::protocol::operator::Question;
 use crate::protocol::output::Output;
 use crate::protocol::peer::{BadHello, Hello};
-use crate::runtime::{Frames, ReadError, Socket};
+use crate::runtime::{Frames, LooseSocket, ReadError, Socket};
 use crate::types::ShardId;
 
 const MAX_PRODUCES_IN_FLIGHT: usize = 1024;
@@ -37,7 +38,7 @@ const WORK_PER_REQUEST: usize = 2 << 10;
 const LINGER_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
-enum End {
+pub enum End {
     #[error("the client closed it")]
     Closed,
     #[error("the broker is stopping")]
@@ -52,6 +53,8 @@ enum End {
     Frame(ReadError),
     #[error(transparent)]
     Request(#[from] Fatal),
+    #[error(transparent)]
+    Denied(#[from] Denial),
     #[error(transparent)]
     Hello(#[from] BadHello),
     #[error(
@@ -68,6 +71,7 @@ enum Step {
     Operator(Question),
     /// It is over a quota until then.
     Rest(Duration),
+    Reauthenticate(Bytes),
     Move(ShardId),
     /// It is not a client but another node.
     BecomeLink(Hello),
@@ -78,6 +82,7 @@ pub struct Connection<'a> {
     presence: &'a Presence,
     peer: SocketAddr,
     caller: Rc<Caller>,
+    authentication: Authentication,
     address_seat: Option<Seat>,
     socket: Socket,
     frames: Frames,
@@ -93,13 +98,14 @@ pub struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     pub fn new(shared: &'a Connections, presence: &'a Presence, client: Client) -> Self {
-        let Client { stream, peer, listener, user, address_seat, frames, affinity } = client;
+        let Client { stream, peer, listener, authentication, address_seat, frames, affinity } = client;
         let (output, produces) = (Output::default(), VecDeque::new());
         Self {
             shared,
             presence,
             peer,
-            caller: Rc::new(Caller::new(listener, peer.ip(), user)),
+            caller: Rc::new(Caller::new(listener, peer.ip(), authentication.user())),
+            authentication,
             address_seat,
             affinity,
             socket: Socket::adopt(stream),
@@ -114,20 +120,25 @@ impl<'a> Connection<'a> {
 
     pub async fn serve(mut self) {
         self.presence.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+        let mut served = self.admit().await;
         let end = loop {
-            let served = match poll_fn(|cx| self.poll_holding(cx, Self::poll_step)).await {
+            if let Err(end) = served {
+                break end;
+            }
+            served = match poll_fn(|cx| self.poll_holding(cx, Self::poll_step)).await {
                 Ok(Step::Alone(call)) => self.serve_alone(call).await,
                 Ok(Step::Operator(question)) => {
                     self.output = self.shared.api.answer_operator(question).await;
                     Ok(())
                 }
                 Ok(Step::Rest(until)) => self.rest(until).await,
-                Ok(Step::Move(shard)) => {
+                Ok(Step::Reauthenticate(frame)) => authentication::renew(self.shared.env(), &mut self, frame).await,
+                Ok(Step::Move(shard)) => match self.socket.release() {
+                    Ok(stream) => return self.shared.workers.seat(shard.index(), self.into_client(stream)),
                     // Without a spare descriptor it stays here, which is only slower.
-                    let Ok(stream) = self.socket.duplicate() else { continue };
-                    return self.shared.workers.seat(shard.index(), self.into_client(stream));
-                }
-                Ok(Step::BecomeLink(hello)) => match self.socket.duplicate() {
+                    Err(_) => Ok(()),
+                },
+                Ok(Step::BecomeLink(hello)) => match self.socket.release() {
                     Ok(stream) => return links::pass_follower(&self.shared.workers, self.into_client(stream), hello),
                     Err(error) => Err(error.into()),
                 },
@@ -138,15 +149,12 @@ impl<'a> Connection<'a> {
                 }
                 Err(end) => Err(end),
             };
-            if let Err(end) = served {
-                break end;
-            }
         };
         match end {
-            End::Frame(_) | End::Request(_) | End::Stalled | End::Hello(_) | End::WrongListener | End::BadQuestion => {
-                info!("closing the connection from {}: {end}", self.peer)
+            End::Closed | End::Stopping | End::Idle | End::Io(_) => {
+                debug!("the connection from {} has ended: {end}", self.peer)
             }
-            _ => debug!("the connection from {} has ended: {end}", self.peer),
+            _ => info!("closing the connection from {}: {end}", self.peer),
         }
         // Their batches hold memory until they are written, even though nobody is left to tell.
         while let Some(mut produce) = self.produces.pop_front() {
@@ -158,9 +166,18 @@ impl<'a> Connection<'a> {
         }
     }
 
-    fn into_client(self, stream: TcpStream) -> Client {
-        let Self { peer, caller, address_seat, frames, affinity, .. } = self;
-        Client { stream, peer, listener: caller.listener.clone(), user: caller.user(), address_seat, frames, affinity }
+    async fn admit(&mut self) -> Result<(), End> {
+        let shared = self.shared;
+        // Stopping wakes every connection, also one that waits in a TLS handshake.
+        let stop = poll_fn(|_| if shared.draining.get() { Poll::Ready(Err(End::Stopping)) } else { Poll::Pending });
+        future::or(authentication::admit(shared.env(), self), stop).await?;
+        self.caller.authenticate(self.authentication.user());
+        Ok(())
+    }
+
+    fn into_client(self, stream: LooseSocket) -> Client {
+        let Self { peer, caller, authentication, address_seat, frames, affinity, .. } = self;
+        Client { stream, peer, listener: caller.listener.clone(), authentication, address_seat, frames, affinity }
     }
 
     async fn rest(&mut self, until: Duration) -> Result<(), End> {
@@ -252,6 +269,9 @@ impl<'a> Connection<'a> {
     fn start(&mut self, frame: Bytes) -> Result<Option<Step>, End> {
         self.presence.note_request();
         self.work += WORK_PER_REQUEST;
+        if self.authentication.is_renewal(&frame, self.shared.env())? {
+            return Ok(Some(Step::Reauthenticate(frame)));
+        }
         if let Some(hello) = Hello::parse(&frame).transpose()? {
             let is_for_brokers = *self.caller.listener == self.shared.api.shard.config.cluster.peer_listener;
             return if is_for_brokers { Ok(Some(Step::BecomeLink(hello))) } else { Err(End::WrongListener) };
@@ -328,5 +348,21 @@ impl<'a> Connection<'a> {
             self.presence.note_activity();
         }
         Poll::Ready(Ok(()))
+    }
+}
+
+impl Candidate for Connection<'_> {
+    type Error = End;
+
+    fn parts(&mut self) -> (&mut Authentication, &mut Socket, &mut Frames) {
+        (&mut self.authentication, &mut self.socket, &mut self.frames)
+    }
+
+    async fn next_frame(&mut self) -> Result<Bytes, End> {
+        poll_fn(|cx| self.poll_holding(cx, Self::poll_frame)).await
+    }
+
+    async fn api_versions(&mut self, call: Call) -> Result<Output, End> {
+        Ok(self.shared.api.api_versions(call)?)
     }
 }

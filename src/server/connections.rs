@@ -1,7 +1,7 @@
 //! What the connections of one shard share: a receive buffer, budgets of memory, and their end.
 
 use std::cell::{Cell, RefCell};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
@@ -12,12 +12,13 @@ use slab::Slab;
 use tracing::warn;
 
 use super::affinity::Affinity;
+use super::authentication::Authentication;
 use super::connection::Connection;
 use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
 use super::workers::{Seat, Workers};
 use crate::api::Api;
 use crate::env::{Clock, Env, Rank, Signal, timeout};
-use crate::runtime::{Frames, Runtime};
+use crate::runtime::{Frames, LooseSocket, Runtime};
 use crate::types::ShardId;
 
 /// How long a stopping broker waits for clients to take their last answers.
@@ -28,10 +29,10 @@ const SPARE_SEATS: usize = 8;
 
 /// A connection on its way to a shard.
 pub struct Client {
-    pub stream: TcpStream,
+    pub stream: LooseSocket,
     pub peer: SocketAddr,
     pub listener: Arc<str>,
-    pub user: Arc<str>,
+    pub authentication: Authentication,
     /// Counts it against `max.connections.per.ip`.
     pub address_seat: Option<Seat>,
     pub frames: Frames,

@@ -1,7 +1,7 @@
 //! Connections from other nodes, up to the hello that makes them links.
 
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use bytes::{Bytes, BytesMut};
 use tracing::{info, warn};
 
+use super::authentication::{self, Authentication, Candidate};
 use super::connections::Client;
 use super::workers::{Order, Workers};
 use crate::api::{self, Call};
@@ -40,21 +41,27 @@ pub fn pass_follower(workers: &Workers, mut client: Client, hello: Hello) {
     }
 }
 
-pub async fn serve_if_follower(env: &Runtime, workers: &Workers, client: Client) {
-    let mut visitor = Visitor { socket: Socket::adopt(client.stream), frames: client.frames };
-    if let Some(Ok(Some(frame))) = timeout(env, HELLO_TIME, visitor.receive()).await
+pub async fn serve_if_follower(env: &Runtime, node: &Node<Runtime>, workers: &Workers, client: Client) {
+    let Client { stream, frames, authentication, .. } = client;
+    let mut visitor = Visitor { node, socket: Socket::adopt(stream), frames, authentication };
+    let first_frame = async {
+        authentication::admit(env, &mut visitor).await?;
+        visitor.next_frame().await
+    };
+    if let Some(Ok(frame)) = timeout(env, HELLO_TIME, first_frame).await
         && let Some(Ok(hello)) = Hello::parse(&frame)
-        && let Ok(stream) = visitor.socket.duplicate()
+        && let Ok(stream) = visitor.socket.release()
     {
-        pass_follower(workers, Client { stream, frames: visitor.frames, ..client }, hello);
+        let Visitor { frames, authentication, .. } = visitor;
+        pass_follower(workers, Client { stream, frames, authentication, ..client }, hello);
     }
 }
 
 pub async fn serve_controller(env: &Runtime, node: Rc<Node<Runtime>>, client: Client) {
-    let (mut visitor, peer) = (Visitor { socket: Socket::adopt(client.stream), frames: client.frames }, client.peer);
-    match visitor.answer_until_hello(env, &node).await {
-        Ok(Some(hello)) => node.serve(PeerLink::new(visitor.socket, visitor.frames), hello).await,
-        Ok(None) => {}
+    let Client { stream, peer, frames, authentication, .. } = client;
+    let mut visitor = Visitor { node: &node, socket: Socket::adopt(stream), frames, authentication };
+    match visitor.answer_until_hello(env).await {
+        Ok(hello) => node.clone().serve(PeerLink::new(visitor.socket, visitor.frames), hello).await,
         Err(error) => note_end(peer, &error),
     }
 }
@@ -66,43 +73,56 @@ fn note_end(peer: SocketAddr, error: &anyhow::Error) {
     }
 }
 
-struct Visitor {
+struct Visitor<'a> {
+    node: &'a Node<Runtime>,
     socket: Socket,
     frames: Frames,
+    authentication: Authentication,
 }
 
-impl Visitor {
-    async fn answer_until_hello(&mut self, env: &Runtime, node: &Node<Runtime>) -> Result<Option<Hello>> {
-        let Some(controller) = node.controller() else { bail!("this node is no controller") };
+impl Visitor<'_> {
+    async fn answer_until_hello(&mut self, env: &Runtime) -> Result<Hello> {
+        let idle = || io::Error::from(ErrorKind::TimedOut);
+        authentication::admit(env, self).await?;
         loop {
-            let Some(frame) = timeout(env, CONTROLLER_IDLE_TIME, self.receive()).await.transpose()?.flatten() else {
-                return Ok(None);
-            };
-            if let Some(hello) = Hello::parse(&frame) {
-                return Ok(Some(hello?));
+            let frame = timeout(env, CONTROLLER_IDLE_TIME, self.next_frame()).await.ok_or_else(idle)??;
+            if self.authentication.is_renewal(&frame, env)? {
+                authentication::renew(env, self, frame).await?;
+            } else if let Some(hello) = Hello::parse(&frame) {
+                return Ok(hello?);
+            } else {
+                let response = self.answer(Call::parse(frame)?).await?;
+                timeout(env, CONTROLLER_IDLE_TIME, self.socket.send(response)).await.ok_or_else(idle)??;
             }
-            let response = api::serve_as_controller(controller, Call::parse(frame)?).await?;
-            timeout(env, CONTROLLER_IDLE_TIME, self.send(response))
-                .await
-                .ok_or(io::Error::from(io::ErrorKind::TimedOut))??;
             env.yield_now().await;
         }
     }
 
-    async fn receive(&mut self) -> Result<Option<Bytes>> {
+    async fn answer(&self, call: Call) -> Result<Output> {
+        let Some(controller) = self.node.controller() else { bail!("this node is no controller") };
+        Ok(api::serve_as_controller(controller, call).await?)
+    }
+}
+
+impl Candidate for Visitor<'_> {
+    type Error = anyhow::Error;
+
+    fn parts(&mut self) -> (&mut Authentication, &mut Socket, &mut Frames) {
+        (&mut self.authentication, &mut self.socket, &mut self.frames)
+    }
+
+    async fn next_frame(&mut self) -> Result<Bytes> {
         let mut arena = BytesMut::new();
         let frame = poll_fn(|cx| self.frames.poll_next(cx, &mut self.socket, &mut arena)).await;
         self.frames.detach();
-        frame.map_err(|error| match error {
-            ReadError::Io(error) => error.into(),
-            other => other.into(),
-        })
+        match frame {
+            Ok(frame) => Ok(frame.ok_or(io::Error::from(ErrorKind::UnexpectedEof))?),
+            Err(ReadError::Io(error)) => Err(error.into()),
+            Err(other) => Err(other.into()),
+        }
     }
 
-    async fn send(&mut self, mut output: Output) -> io::Result<()> {
-        while !output.is_empty() {
-            poll_fn(|cx| self.socket.poll_send(cx, &mut output)).await?;
-        }
-        Ok(())
+    async fn api_versions(&mut self, call: Call) -> Result<Output> {
+        self.answer(call).await
     }
 }

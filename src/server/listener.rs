@@ -12,6 +12,7 @@ use tracing::info;
 
 use crate::config::{BrokerConfig, Listener};
 use crate::metadata::Endpoint;
+use crate::security::{Guard, Security};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -24,16 +25,22 @@ pub enum Audience {
 pub struct Bound {
     pub name: Arc<str>,
     pub audience: Audience,
+    pub guard: Arc<Guard>,
     pub socket: TcpListener,
 }
 
 /// Also gives the addresses to tell clients.
-pub fn bind_all(config: &BrokerConfig) -> Result<(Vec<Bound>, Vec<Endpoint>)> {
+pub fn bind_all(config: &BrokerConfig, security: &Security) -> Result<(Vec<Bound>, Vec<Endpoint>)> {
     let (mut all, mut endpoints) = (Vec::new(), Vec::new());
     let mut bind = |listener: &Listener, audience| -> Result<SocketAddr> {
         let socket = listen(&listener.host, listener.port, config).map_err(|error| explain(listener, &error))?;
         let address = socket.local_addr()?;
-        all.push(Bound { name: listener.name.as_str().into(), audience, socket });
+        all.push(Bound {
+            name: listener.name.as_str().into(),
+            audience,
+            guard: security.guard(&listener.name),
+            socket,
+        });
         Ok(address)
     };
     for (listener, advertised) in config.listeners.iter().zip(&config.advertised) {

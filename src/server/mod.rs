@@ -3,6 +3,7 @@
 mod acceptor;
 mod admin;
 mod affinity;
+mod authentication;
 mod connection;
 mod connections;
 mod links;
@@ -24,20 +25,23 @@ pub use self::rescue::recover_quorum;
 use self::worker::Plan;
 use self::workers::{News, Order, Report, Reporter, Workers};
 use crate::config::BrokerConfig;
+use crate::security::Security;
 
 pub fn serve(mut config: BrokerConfig) -> Result<()> {
     let began = Instant::now();
     preflight::fit_to_roles(&mut config);
     preflight::check_io_uring()?;
+    let security = Security::load(&config.security)?;
     let files = preflight::budget_files(&config)?;
     let locks = preflight::claim_directories(&mut config)?;
-    let (listeners, endpoints) = listener::bind_all(&config)?;
+    let (listeners, endpoints) = listener::bind_all(&config, &security)?;
+    security.keep_fresh().context("cannot start a thread")?;
     let acceptor = Acceptor::new(listeners, &config, files.connections)?;
     let admin = admin::bind(&config)?;
 
     let (reporter, reports) = Reporter::new(acceptor.waker()?);
     let plan = Plan::new(Arc::new(config), endpoints, &locks, files.segments);
-    let workers = Workers::spawn(&plan, &reporter).context("cannot start the shard threads")?;
+    let workers = Workers::spawn(&plan, &security, &reporter).context("cannot start the shard threads")?;
     if let Some(socket) = admin {
         admin::start(socket, plan.config.clone(), workers.clone()).context("cannot start the admin listener")?;
     }

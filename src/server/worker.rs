@@ -83,7 +83,7 @@ impl Worker {
                     Ok(())
                 }),
                 Order::ServeIfFollower(client, seat) => self.spawn(async move |worker| {
-                    links::serve_if_follower(&worker.env, &worker.workers, *client).await;
+                    links::serve_if_follower(&worker.env, worker.node(), &worker.workers, *client).await;
                     drop(seat);
                     Ok(())
                 }),

@@ -13,6 +13,7 @@ use crate::config::LiveConfig;
 use crate::metrics::Sheet;
 use crate::protocol::peer::Hello;
 use crate::runtime;
+use crate::security::Security;
 use crate::shard::{Seed, inbox};
 
 /// An order that brings a connection has a seat, which bounds them. The admin listener asks one thing at a time of
@@ -108,15 +109,16 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn spawn(plan: &Plan, reporter: &Reporter) -> io::Result<Self> {
+    pub fn spawn(plan: &Plan, security: &Arc<Security>, reporter: &Reporter) -> io::Result<Self> {
         let (senders, receivers): (Vec<_>, Vec<_>) = plan.config.shard_cpus.iter().map(|_| inbox::channel()).unzip();
         let shards = senders.into_iter().map(|orders| (orders, Seat::default())).collect();
         let seats = NodeSeats { controller: Seats::new(4096), follower: Seats::new(1 << 16), unproven: Seats::new(16) };
         let workers = Self { shards, seats: Arc::new(seats), refused: Arc::default() };
         for (number, (orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
             let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
+            let security = security.clone();
             std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
-                let failure = runtime::run_forever(cpu, async |env| {
+                let failure = runtime::run_forever(cpu, security, async |env| {
                     let worker = Worker::new(number, env, plan, workers, reporter.clone());
                     let Err(error) = worker.live(orders).await;
                     reporter.send(Err(error));

@@ -86,13 +86,13 @@ fn a_file_saved_on_windows_reads_the_same() {
 
 #[test]
 fn bad_settings_exit_1_and_are_all_named() {
-    let Verdict { code, out, err } = check("log.segment.bytes=huge\nssl.key.password=hunter2", &["num.partitions=0"]);
+    let Verdict { code, out, err } = check("log.segment.bytes=huge\nssl.key.pasword=hunter2", &["num.partitions=0"]);
     assert_eq!((code, out.as_str()), (1, ""));
     assert_eq!(
         err.lines().skip(1).collect::<Vec<_>>(),
         [
             r#"  line 1: log.segment.bytes is "huge", but must be a whole number from 1048576 to 2147483647"#,
-            "  line 2: ssl.key.password asks for TLS, which bobbin does not have; remove it",
+            r#"  line 2: unknown setting "ssl.key.pasword"; the nearest known one is ssl.key.password"#,
             r#"  --override: num.partitions is "0", but must be a whole number from 1 to 2147483647"#,
         ]
     );

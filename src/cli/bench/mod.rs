@@ -40,6 +40,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::files;
 use crate::client::Access;
 
 #[derive(clap::Subcommand)]
@@ -77,7 +78,7 @@ impl Command {
 
 pub fn run(command: Command) -> Result<()> {
     if let Some(file) = command.client_settings() {
-        let properties = Vec::from_iter(java_properties::read(std::fs::File::open(file)?)?);
+        let properties = files::properties(file)?;
         Access::from_properties(&properties).with_context(|| file.display().to_string())?.use_in_process();
     }
     match command {

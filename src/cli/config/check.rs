@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use crate::config::{self, BrokerConfig, Loaded};
+use crate::security::Security;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,11 +17,9 @@ pub struct Args {
 
 pub fn run(Args { file, overrides }: Args) -> anyhow::Result<()> {
     let Loaded { config, warnings } = config::load(Some(&file), &overrides)?;
-    let printed = warnings
-        .iter()
-        .try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))
-        .and_then(|()| summarize(&config, &mut io::stdout()));
-    match printed {
+    let warned = warnings.iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"));
+    Security::load(&config.security)?;
+    match warned.and_then(|()| summarize(&config, &mut io::stdout())) {
         // A reader that left early does not change the verdict.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -118,8 +118,6 @@ fn limits() -> Vec<Setting> {
         flag("allow.everyone.if.no.acl.found", false),
         int("alter.log.dirs.replication.quota.window.num", 11).min(1),
         int("alter.log.dirs.replication.quota.window.size.seconds", 1).min(1),
-        int("connection.failed.authentication.delay.ms", 100).min(0),
-        long("connections.max.reauth.ms", 0),
         int("controller.quota.window.num", 11).min(1),
         int("controller.quota.window.size.seconds", 1).min(1),
         list("cordoned.log.dirs", ""),

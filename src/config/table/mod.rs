@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use cluster::RACK_AWARE_SELECTOR;
-pub use refused::refused_family;
+pub use refused::is_protective;
 
 use super::setting::Setting;
 
@@ -61,6 +61,7 @@ impl Table {
             log::rows(),
             group::rows(),
             transaction::rows(),
+            security::rows(),
             ignored::rows(),
             refused::rows(),
         ];

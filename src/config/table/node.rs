@@ -1,6 +1,6 @@
 //! Settings of the node as a whole that take effect.
 
-use super::{DAY, KIB, MAX_SHARDS, MIB, MINUTE};
+use super::{DAY, KIB, MAX_SHARDS, MIB, MINUTE, security};
 use crate::config::kind::Kind;
 use crate::config::setting::{Setting, flag, int, list, long, of, text};
 
@@ -48,7 +48,9 @@ fn network() -> Vec<Setting> {
              Unset, the listener's own, with the host name in place of every interface.",
         ),
         text("listener.security.protocol.map", PROTOCOLS)
-            .means("Each listener's protocol, as NAME:PROTOCOL. Those in use must be PLAINTEXT."),
+            .means("Each listener's protocol, as NAME:PROTOCOL, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."),
+        of(security::PROTOCOLS, "security.inter.broker.protocol", "PLAINTEXT")
+            .means("Without inter.broker.listener.name, brokers reach each other on the listener of this name."),
         int("socket.listen.backlog.size", 50).min(1).means("Connections that may wait to be accepted."),
         int("socket.send.buffer.bytes", -1)
             .min(1)

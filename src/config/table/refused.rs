@@ -3,14 +3,12 @@
 use crate::config::kind::Kind;
 use crate::config::setting::{Setting, class, flag, list, of, text};
 
-const PLUG_IN: &str = "a Java plug-in";
+pub const PLUG_IN: &str = "a Java plug-in";
 const PRINCIPAL_BUILDER: &str = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
-const PROTOCOLS: Kind = Kind::OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]);
 
 pub fn rows() -> Vec<Setting> {
     vec![
         text("authorizer.class.name", "").refused("authorization"),
-        of(PROTOCOLS, "security.inter.broker.protocol", "PLAINTEXT").refused("TLS or SASL"),
         of(Kind::Secret, "delegation.token.secret.key", None).refused("delegation tokens"),
         of(Kind::Secret, "delegation.token.master.key", None).refused("delegation tokens"),
         flag("remote.log.storage.system.enable", false).refused("tiered storage"),
@@ -26,13 +24,9 @@ pub fn rows() -> Vec<Setting> {
     ]
 }
 
-/// What `key` asks for, if it belongs to a family that is refused whole.
-pub fn refused_family(key: &str) -> Option<&'static str> {
+/// Whether `key` is one of TLS or SASL, where a slip of the pen must not pass with a warning.
+pub fn is_protective(key: &str) -> bool {
     // A listener's forms put its name, and perhaps a mechanism, first: listener.name.x.plain.sasl.jaas.config.
     let (skip, take) = if key.starts_with("listener.name.") { (3, 2) } else { (0, 1) };
-    key.split('.').skip(skip).take(take).find_map(|word| match word {
-        "ssl" => Some("TLS"),
-        "sasl" => Some("SASL"),
-        _ => None,
-    })
+    key.split('.').skip(skip).take(take).any(|word| word == "ssl" || word == "sasl")
 }

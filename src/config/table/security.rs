@@ -1,10 +1,10 @@
 //! TLS and SASL. Each of these may also be given for one listener, and for one mechanism of a listener.
 
+use super::refused::PLUG_IN;
 use super::{HOUR, KIB};
 use crate::config::kind::Kind;
 use crate::config::setting::{Reason, Setting, class, double, flag, int, list, long, of, short, text};
 
-const PLUG_IN: &str = "a Java plug-in";
 const STORE_TYPES: Kind = Kind::OneOf(&["JKS", "PKCS12", "PEM"]);
 pub const PROTOCOLS: Kind = Kind::OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]);
 

@@ -119,7 +119,7 @@ fn roles_and_timeouts_that_cannot_work_are_refused() {
         ("process.roles=witness\ncontroller.quorum.voters=2@h:1", "list of broker, controller"),
         ("process.roles=broker", "unless controller.quorum.voters is set"),
         (&format!("{broker}\nlisteners=PLAINTEXT://:1,C://:2"), "process.roles lacks controller"),
-        (&format!("{broker}\nlistener.security.protocol.map=PLAINTEXT:PLAINTEXT,C:SSL"), "C uses SSL"),
+        (&format!("{broker}\nlistener.security.protocol.map=PLAINTEXT:PLAINTEXT"), "C has no protocol"),
         (&format!("{TRIO}\nprocess.roles=controller\nlisteners=PLAINTEXT://:1,C://:2"), "process.roles lacks broker"),
         ("process.roles=controller\nlisteners=\ncontroller.quorum.voters=1@h:1", "must hold a listener that is in"),
         ("broker.session.timeout.ms=2000", "must be above broker.heartbeat.interval.ms, 2000"),

@@ -1,4 +1,5 @@
 mod cluster;
+mod security;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -133,10 +134,11 @@ fn keys_that_do_nothing_are_named() {
 #[test]
 fn what_cannot_be_honoured_stops_start_up() {
     assert_refused(&[
-        ("listeners=SSL://:9093", "SSL uses SSL, and bobbin has only PLAINTEXT"),
-        ("listener.security.protocol.map=PLAINTEXT:SASL_SSL", "PLAINTEXT uses SASL_SSL"),
+        ("listener.name.ssl.ssl.client.aut=required", "the nearest known one is ssl.client.auth"),
+        ("listener.name.x.plain.sasl.login.class=a.B", "asks for a Java plug-in"),
         ("authorizer.class.name=a.B", "authorizer.class.name asks for authorization"),
-        ("security.inter.broker.protocol=SSL", "asks for TLS or SASL"),
+        ("security.inter.broker.protocol=SSL", "brokers reach each other on SSL"),
+        ("security.inter.broker.protocol=SSL\ninter.broker.listener.name=PLAINTEXT", "has another protocol"),
         ("create.topic.policy.class.name=a.B", "asks for a Java plug-in"),
         ("listener.name.x.principal.builder.class=a.B", "asks for a Java plug-in"),
         ("metric.reporters=org.apache.kafka.common.metrics.JmxReporter,a.B", "asks for a Java plug-in"),
@@ -150,9 +152,13 @@ fn what_cannot_be_honoured_stops_start_up() {
 #[test]
 fn secrets_are_never_printed() {
     let text = "ssl.keystore.key=hunter2\nhunter2hunter2\nlistener.name.x.plain.sasl.jaas.config=hunter2
-                listener.name.x.ssl.key.password=hunter2\ndelegation.token.secret.key=hunter2\nsasl.x=hunter2\\u1";
-    let message = attempt(text, &["ssl.key.password:hunter2=="]).unwrap_err().to_string();
-    assert!(message.starts_with("6 problems") && !message.contains("hunter2"), "{message}");
+                listener.name.ssl.ssl.key.password=hunter2\nlisteners=SSL://:1";
+    let loaded = attempt(text, &[]).unwrap();
+    let shown = format!("{loaded:?} {:?}", loaded.config.describe_broker());
+    assert!(loaded.warnings.len() == 2 && !shown.contains("hunter2"), "{shown}");
+    let text = format!("{text}\ndelegation.token.secret.key=hunter2\nsasl.x=hunter2\nsasl.y=hunter2\\u1");
+    let message = attempt(&text, &["ssl.key.password:hunter2=="]).unwrap_err().to_string();
+    assert!(message.starts_with("4 problems") && !message.contains("hunter2"), "{message}");
     let warned = warnings("my.password=hunter2\nzookeeper.ssl.keystore.password=hunter2");
     assert!(warned.len() == 2 && !warned.concat().contains("hunter2"), "{warned:?}");
 }

@@ -1,4 +1,4 @@
-//! A URL that gives keys or tokens. Reading one blocks. No error quotes the URL, which may hold a password.
+//! A URL that gives keys or tokens. Reading one blocks.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -29,6 +29,8 @@ impl Source {
         }
         let url = url.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let url = url.with_context(|| format!("{key} must be a file, http or https URL"))?;
+        // DescribeConfigs shows the URL.
+        ensure!(url.authority().is_some_and(|it| !it.as_str().contains('@')), "{key} must not hold a user or password");
         let mut roots = Vec::new();
         if url.scheme_str() == Some("https") {
             let options = jaas.options.iter().map(|(name, value)| (name.as_str(), value.as_str()));

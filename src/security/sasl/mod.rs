@@ -49,7 +49,7 @@ pub enum Mechanism {
 }
 
 impl Mechanism {
-    fn parse(name: &str) -> Result<Self> {
+    pub(super) fn parse(name: &str) -> Result<Self> {
         Ok(match name {
             "PLAIN" => Self::Plain,
             "OAUTHBEARER" => Self::OAuthBearer,

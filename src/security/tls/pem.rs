@@ -18,7 +18,7 @@ pub fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>> {
 pub fn private_key(text: &str, password: Option<&str>) -> Result<PrivateKeyDer<'static>> {
     let key = sections(text).find(|(label, _)| label.ends_with("PRIVATE KEY"));
     let (label, body) = key.context("it holds no private key in PEM")?;
-    ensure!(!body.contains("ENCRYPTED"), "the key has OpenSSL's traditional encryption; {CONVERT}");
+    ensure!(!body.contains("Proc-Type:"), "the key has OpenSSL's traditional encryption; {CONVERT}");
     let der = decode(body)?;
     Ok(match label {
         "PRIVATE KEY" => PrivateKeyDer::Pkcs8(der.into()),

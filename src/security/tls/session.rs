@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem;
 
 use bytes::{Buf, Bytes};
-use rustls::Connection;
+use rustls::{CertificateError, Connection, Error};
 
 /// The most that one system call carries, which still fits a core's cache.
 const PIECE_LEN: usize = 256 << 10;
@@ -153,7 +153,13 @@ fn open(connection: &mut Connection, unread: &mut &[u8], out: &mut [u8]) -> io::
 
 fn feed(connection: &mut Connection, mut unread: &[u8]) -> io::Result<usize> {
     let taken = connection.read_tls(&mut unread)?;
-    connection.process_new_packets().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+    connection.process_new_packets().map_err(|error| {
+        let cause = match error {
+            Error::InvalidCertificate(CertificateError::Other(why)) => format!("invalid peer certificate: {why}"),
+            other => other.to_string(),
+        };
+        io::Error::new(ErrorKind::InvalidData, cause)
+    })?;
     Ok(taken)
 }
 

@@ -49,12 +49,14 @@ impl Trust {
     fn verify(&self, der: &[u8], now: UnixTime, by_chain: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
         let certificate = parse(der)?;
         if !self.certificates.iter().any(|trusted| **trusted == *der) {
+            if certificate.is_ca() {
+                return Err(refusal("it is an authority's own, and is not in the trust store"));
+            }
             if certificate.version() != X509Version::V1 {
                 return by_chain();
             }
             if !self.has_signed(&certificate) {
-                let why = Box::<dyn std::error::Error + Send + Sync>::from(OLD_FORMAT);
-                return Err(CertificateError::Other(OtherError(why.into())).into());
+                return Err(refusal(OLD_FORMAT));
             }
         }
         match (certificate.validity(), now.as_secs().cast_signed()) {
@@ -98,6 +100,10 @@ impl Trust {
 }
 
 type Signature = Result<HandshakeSignatureValid, Error>;
+
+fn refusal(why: &'static str) -> Error {
+    CertificateError::Other(OtherError(Box::<dyn std::error::Error + Send + Sync>::from(why).into())).into()
+}
 
 fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Error> {
     parse_certificate(der).map_err(|_| CertificateError::BadEncoding.into())

@@ -1,0 +1,78 @@
+//! Dials another node, and passes its listener's TLS and SASL.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::{Frames, PeerLink, Runtime, Socket};
+use crate::env::{Clock, Env, Link, Network, Role};
+use crate::security::Dialer;
+use crate::security::sasl::{Dialogue, Login};
+
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Network for Runtime {
+    type Link = PeerLink;
+
+    async fn connect(&self, host: &str, port: u16) -> io::Result<PeerLink> {
+        Ok(PeerLink::new(self.open_socket(host, port).await?, Frames::new(0)))
+    }
+
+    async fn connect_to(&self, role: Role, host: &str, port: u16) -> io::Result<PeerLink> {
+        let dialer = match role {
+            Role::Broker => &self.0.security.to_brokers,
+            Role::Controller => &self.0.security.to_controllers,
+        };
+        let link = self.pass_guard(self.open_socket(host, port).await?, dialer, host).await;
+        // Callers take a failure for a node that is down, and try again in silence. Wrong credentials never heal so.
+        if let Err(error) = &link
+            && self.0.complained.get().is_none_or(|last| self.now() > last + COMPLAINT_INTERVAL)
+        {
+            self.0.complained.set(Some(self.now()));
+            warn!("cannot authenticate with the node at {host}:{port}: {error}");
+        }
+        link
+    }
+}
+
+impl Runtime {
+    async fn open_socket(&self, host: &str, port: u16) -> io::Result<Socket> {
+        // glommio would look a name up on the reactor, and panic if it found nothing.
+        let address = match host.parse::<IpAddr>() {
+            Ok(ip) => SocketAddr::new(ip, port),
+            Err(_) => {
+                let name = (host.to_owned(), port);
+                // A listener binds a name's IPv4 address, if it has one.
+                let found = self.offload(move || name.to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6)));
+                found.await?.ok_or(ErrorKind::AddrNotAvailable)?
+            }
+        };
+        Socket::connect(address).await
+    }
+
+    async fn pass_guard(&self, mut socket: Socket, dialer: &Dialer, host: &str) -> io::Result<PeerLink> {
+        if let Some(connector) = dialer.tls.clone() {
+            let host = host.to_owned();
+            socket.secure(self, self.offload(move || connector.connect(&host)).await?).await?;
+        }
+        let link = PeerLink::new(socket, Frames::new(0));
+        if let Some(login) = dialer.sasl.clone() {
+            self.log_in(&link, login).await?;
+        }
+        Ok(link)
+    }
+
+    async fn log_in(&self, link: &PeerLink, login: Arc<Login>) -> io::Result<()> {
+        let (mut dialogue, first) = Dialogue::begin(login);
+        let mut next = Ok(Some(first));
+        while let Some(frame) = next.map_err(|error| io::Error::other(format!("{error:#}")))? {
+            link.send(vec![frame.into()]).await?;
+            let answer = link.receive().await?;
+            (next, dialogue) = self.offload(move || (dialogue.answer(&answer), dialogue)).await;
+        }
+        Ok(())
+    }
+}

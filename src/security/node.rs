@@ -1,0 +1,106 @@
+//! All that a node needs to guard its listeners and to dial other nodes, loaded once and shared by its threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use anyhow::{Context, Result, ensure};
+use tracing::{info, warn};
+
+use super::scram::Seeds;
+use super::{Dialer, sasl, tls};
+use crate::config::{LinkSecurity, ListenerSecurity, SecurityConfig};
+
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The default is for an executor that neither listens nor dials.
+#[derive(Default)]
+pub struct Security {
+    guards: Vec<Arc<Guard>>,
+    pub to_brokers: Dialer,
+    pub to_controllers: Dialer,
+}
+
+/// What one listener asks of a connection before it serves it.
+pub struct Guard {
+    pub listener: String,
+    pub tls: Option<tls::Acceptor>,
+    pub sasl: Option<Arc<sasl::Offer>>,
+    pub seeds: Arc<Seeds>,
+    pub max_request_bytes: usize,
+    pub time_limit: Duration,
+    pub failure_delay: Duration,
+}
+
+impl Security {
+    /// Reads files and hashes passwords, but asks no other host, so that it is also the verdict on the settings.
+    pub fn load(config: &SecurityConfig) -> Result<Arc<Self>> {
+        let seeds = Arc::new(Seeds::parse(config.seed_users()).context("sasl.scram.seed.users")?);
+        let guard = |it: &ListenerSecurity| Guard::load(it, &seeds).with_context(|| format!("listener {}", it.name));
+        let guards = config.listeners.iter().map(guard).collect::<Result<Vec<_>>>()?;
+        let dialer = |link: &Option<LinkSecurity>| {
+            let Some(link) = link else { return Ok(Dialer::default()) };
+            load_dialer(link, &guards).with_context(|| format!("dialling other nodes on listener {}", link.listener))
+        };
+        let (to_brokers, to_controllers) = (dialer(&config.to_brokers)?, dialer(&config.to_controllers)?);
+        Ok(Arc::new(Self { guards, to_brokers, to_controllers }))
+    }
+
+    pub fn guard(&self, listener: &str) -> Arc<Guard> {
+        self.guards.iter().find(|guard| guard.listener == listener).expect("every listener has a guard").clone()
+    }
+
+    /// Starts the threads that follow stores, signing keys and this node's own tokens.
+    pub fn keep_fresh(self: &Arc<Self>) -> io::Result<()> {
+        let dialers = [&self.to_brokers, &self.to_controllers];
+        dialers.iter().flat_map(|dialer| &dialer.sasl).try_for_each(|login| login.keep_fresh())?;
+        self.guards.iter().flat_map(|guard| &guard.sasl).try_for_each(|offer| offer.keep_fresh())?;
+        if self.guards.iter().any(|guard| guard.tls.is_some()) || dialers.iter().any(|dialer| dialer.tls.is_some()) {
+            let security = self.clone();
+            thread::Builder::new().name("certificates".into()).spawn(move || security.reload_forever())?;
+        }
+        Ok(())
+    }
+
+    fn reload_forever(&self) {
+        let note = |user: &str, outcome: Option<Result<bool>>| match outcome {
+            Some(Ok(true)) => info!("reloaded the certificates of {user}"),
+            Some(Err(error)) => warn!("keeping the old certificates of {user}: {error:#}"),
+            Some(Ok(false)) | None => {}
+        };
+        loop {
+            thread::sleep(RELOAD_INTERVAL);
+            for guard in &self.guards {
+                note(&format!("listener {}", guard.listener), guard.tls.as_ref().map(tls::Acceptor::reload));
+            }
+            note("links to brokers", self.to_brokers.tls.as_deref().map(tls::Connector::reload));
+            note("links to controllers", self.to_controllers.tls.as_deref().map(tls::Connector::reload));
+        }
+    }
+}
+
+impl Guard {
+    fn load(listener: &ListenerSecurity, seeds: &Arc<Seeds>) -> Result<Arc<Self>> {
+        let ListenerSecurity { name, protocol, settings, mechanisms } = listener;
+        Ok(Arc::new(Self {
+            listener: name.clone(),
+            tls: protocol.has_tls.then(|| tls::Acceptor::load(settings)).transpose()?,
+            sasl: protocol.has_sasl.then(|| sasl::Offer::load(mechanisms)).transpose()?.map(Arc::new),
+            seeds: seeds.clone(),
+            max_request_bytes: settings.get("sasl.server.max.receive.size"),
+            time_limit: Duration::from_millis(settings.get("connection.authentication.timeout.ms")),
+            failure_delay: Duration::from_millis(settings.get("connection.failed.authentication.delay.ms")),
+        }))
+    }
+}
+
+fn load_dialer(link: &LinkSecurity, guards: &[Arc<Guard>]) -> Result<Dialer> {
+    let LinkSecurity { listener, protocol, mechanism_key, mechanism, settings } = link;
+    let own_offer = guards.iter().find(|guard| guard.listener == *listener).and_then(|guard| guard.sasl.as_ref());
+    let is_offered = own_offer.is_none_or(|offer| offer.names().any(|name| name == mechanism));
+    ensure!(is_offered, "{mechanism_key} is {mechanism:?}, but must be one of its sasl.enabled.mechanisms");
+    if protocol.has_sasl {
+        sasl::Mechanism::parse(mechanism).context(*mechanism_key)?;
+    }
+    Dialer::load(*protocol, mechanism, settings)
+}
