@@ -414,7 +414,7 @@ def test_large_transfers_arrive_whole(secured):
         assert values(c.fetch(topic, 0, partition_max_bytes=50 << 20).records) == sent
 
 
-def test_a_connection_keeps_its_tls_and_its_user_when_it_moves_to_another_shard(secured):
+def test_a_connection_keeps_its_tls_and_sasl_sessions_when_it_moves_to_another_shard(secured):
     """A long run of produces to one partition draws the connection to its shard, with requests still unread."""
     topic, runs = create_topic(secured, partitions=4), [0] * 20 + [1] * 40 + [2] * 80 + [3] * 160
     with over_tls(secured, "BOTH") as c:
