@@ -7,6 +7,9 @@ mod config;
 mod controller;
 mod coordinator;
 mod env;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod logging;
 mod metadata;
 mod metrics;

@@ -149,7 +149,7 @@ impl Call {
         }
     }
 
-    pub(super) fn decode<R: Decodable>(&self) -> Result<R, Fatal> {
+    pub fn decode<R: Decodable>(&self) -> Result<R, Fatal> {
         R::decode(&mut self.body.clone(), layout(self.api, self.version))
             .map_err(|error| Fatal::Coding(self.api, error))
     }

@@ -48,7 +48,7 @@ use std::rc::Rc;
 
 pub use self::caller::{ANONYMOUS, Caller};
 pub use self::controller_listener::serve_as_controller;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use self::dispatch::SERVED;
 pub use self::dispatch::{Call, Fatal};
 pub use self::produce::Produce;

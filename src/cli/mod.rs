@@ -83,7 +83,7 @@ pub fn run() -> ExitCode {
         Command::Config(command) => config::run(command),
         Command::Quorum(command) => quorum::run(command),
         Command::Bench(command) => bench::run(*command),
-        Command::Tune(command) => return tune::run(command),
+        Command::Tune(command) => tune::run(command),
         Command::Completions(args) => manual::completions(args, Command::command()),
         Command::Man(args) => manual::man(args, Command::command()),
     };

@@ -35,6 +35,8 @@ pub use dynamic::LiveConfig;
 pub use edits::Edit;
 pub use group::GroupConfig;
 pub use listeners::Listener;
+#[cfg(any(test, fuzzing))]
+pub use load::SettingsFile;
 pub use load::{Loaded, load, read as read_file, resolve};
 pub use machine::Machine;
 pub use properties::{decode as decode_text, parse as parse_properties};

@@ -10,7 +10,8 @@ pub mod peer;
 pub mod records;
 mod refusal;
 pub mod rewrite;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(dead_code))]
 pub mod testing;
 pub mod validate;
 pub mod varint;

@@ -2,6 +2,7 @@
 
 use libmimalloc_sys::{mi_option_set_default, mi_option_t};
 
+#[cfg(not(fuzzing))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,9 +1,9 @@
 //! Who is calling: TLS, SASL, and the keys and users behind them. Nothing here touches a socket of the broker.
 
 mod dialer;
-mod jaas;
+pub mod jaas;
 mod node;
-mod oauth;
+pub mod oauth;
 pub mod sasl;
 pub mod scram;
 pub mod tls;

@@ -52,6 +52,8 @@ use self::report::Tally;
 pub use self::tickets::Ticket;
 pub use self::transactions::Confirmation;
 use self::transactions::Traffic;
+#[cfg(any(test, fuzzing))]
+pub use self::transactions::errands::{Errand, Verdict};
 pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
 use crate::coordinator::group::Groups;

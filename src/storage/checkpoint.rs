@@ -57,13 +57,13 @@ pub async fn read_shard(env: &impl Env, path: &Path) -> Result<Option<ShardCheck
     SHARD.read(env, path, decode).await
 }
 
-fn older_base<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<Base, Malformed> {
+pub fn older_base<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<Base, Malformed> {
     let (((run, shards), journal_bytes), logs): (_, BTreeMap<_, (_, S)>) = Codec::from_bytes(body)?;
     let logs = logs.into_iter().map(|(id, (shard, state))| (id, (shard, upgrade(state)))).collect();
     Ok(Base { run, shards, journal_bytes, logs })
 }
 
-fn older_shard<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<ShardCheckpoint, Malformed> {
+pub fn older_shard<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<ShardCheckpoint, Malformed> {
     let (Earlier(head), logs): (_, BTreeMap<_, S>) = Codec::from_bytes(body)?;
     Ok((head, logs.into_iter().map(|(id, state)| (id, upgrade(state))).collect()))
 }

@@ -41,7 +41,7 @@ impl Identity {
         sealed::replace(env, &dir.join(FILE), file.into()).await
     }
 
-    fn parse(file: &[u8], path: &Path) -> Result<Self, StorageError> {
+    pub fn parse(file: &[u8], path: &Path) -> Result<Self, StorageError> {
         let damaged = |what: String| StorageError::Damaged { path: path.to_owned(), what };
         let fields: BTreeMap<_, _> =
             java_properties::read(file).map_err(|e| damaged(e.to_string()))?.into_iter().collect();

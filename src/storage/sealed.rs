@@ -29,7 +29,7 @@ impl Format {
         if_present(env.read_small(path).await).at(path)?.map(|file| self.unseal(&file, path, decode)).transpose()
     }
 
-    fn unseal<T>(&self, file: &[u8], path: &Path, decode: Decode<T>) -> Result<T, StorageError> {
+    pub fn unseal<T>(&self, file: &[u8], path: &Path, decode: Decode<T>) -> Result<T, StorageError> {
         let damaged = |what: &str| StorageError::Damaged { path: path.to_owned(), what: what.to_owned() };
         let (covered, crc) = file.split_last_chunk().ok_or_else(|| damaged("it is too short"))?;
         let mut body = covered.strip_prefix(self.magic).ok_or_else(|| damaged("it lacks its magic word"))?;

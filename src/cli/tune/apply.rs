@@ -7,9 +7,9 @@ use super::finding::{Attempt, Status};
 use super::host::Host;
 use super::saved::{self, Saved};
 use super::site::{Profile, Site};
-use super::{Common, Verdict, Writing, checks, output};
+use super::{Common, Writing, checks, output, verdict};
 
-pub fn run(common: &Common, profile: Profile, writing: &Writing) -> Result<Verdict> {
+pub fn run(common: &Common, profile: Profile, writing: &Writing) -> Result<()> {
     let host = Host::open(&common.root)?;
     let site = Site::survey(&host, common.file.as_deref(), profile)?;
     let (state, dry_run) = (writing.state_file(&host), writing.dry_run);
@@ -43,5 +43,5 @@ pub fn run(common: &Common, profile: Profile, writing: &Writing) -> Result<Verdi
     })?;
     let failed = attempts.iter().filter(|attempt| attempt.error.is_some()).count();
     ensure!(failed == 0, "{failed} of {} settings could not be changed", attempts.len());
-    Ok(Verdict::of(findings))
+    verdict(findings)
 }

@@ -13,13 +13,13 @@ mod saved;
 mod site;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
 
 use self::host::Host;
 use self::site::{Profile, Site};
+use super::exit::No;
 
 const EXIT_CODES: &str = "Exit codes: 0 all is well, 1 failure, 2 wrong usage, 3 there are findings.";
 
@@ -86,36 +86,20 @@ impl Writing {
     }
 }
 
-/// How a command that did its work ends.
-enum Verdict {
-    Clean,
-    Findings,
-}
-
-impl Verdict {
-    fn of(findings: usize) -> Self {
-        if findings == 0 { Self::Clean } else { Self::Findings }
-    }
-}
-
-pub fn run(command: Command) -> ExitCode {
-    let verdict = match command {
+pub fn run(command: Command) -> Result<()> {
+    match command {
         Command::Check { common, profile } => check(&common, profile),
         Command::Apply { common, profile, writing } => apply::run(&common, profile, &writing),
         Command::Revert { common, writing } => revert::run(&common, &writing),
         Command::Disk(args) => disk::run(&args),
-    };
-    match verdict {
-        Ok(Verdict::Clean) => ExitCode::SUCCESS,
-        Ok(Verdict::Findings) => ExitCode::from(3),
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
     }
 }
 
-fn check(common: &Common, profile: Profile) -> Result<Verdict> {
+fn verdict(findings: usize) -> Result<()> {
+    if findings == 0 { Ok(()) } else { Err(No(format!("Findings: {findings}.")).into()) }
+}
+
+fn check(common: &Common, profile: Profile) -> Result<()> {
     let host = Host::open(&common.root)?;
     let items = checks::all(&Site::survey(&host, common.file.as_deref(), profile)?);
     let findings = items.iter().filter(|item| item.is_finding()).count();
@@ -124,9 +108,9 @@ fn check(common: &Common, profile: Profile) -> Result<Verdict> {
         let fixable = items.iter().filter(|item| !item.changes.is_empty()).count();
         let summary = match findings {
             0 => "No findings.".to_owned(),
-            _ => format!("Findings: {findings}, of which `bobbin tune apply` changes {fixable}."),
+            _ => format!("`bobbin tune apply` settles {fixable} of the findings."),
         };
         vec![output::items(&items), output::reasons(&items), summary]
     })?;
-    Ok(Verdict::of(findings))
+    verdict(findings)
 }

@@ -6,9 +6,9 @@ use serde_json::json;
 use super::finding::{Attempt, Change};
 use super::host::Host;
 use super::saved::{self, Original, Saved};
-use super::{Common, Verdict, Writing, output};
+use super::{Common, Writing, output};
 
-pub fn run(common: &Common, writing: &Writing) -> Result<Verdict> {
+pub fn run(common: &Common, writing: &Writing) -> Result<()> {
     let host = Host::open(&common.root)?;
     let (state, dry_run) = (writing.state_file(&host), writing.dry_run);
     let lock = (!dry_run && state.exists()).then(|| saved::lock(&state)).transpose()?;
@@ -33,5 +33,5 @@ pub fn run(common: &Common, writing: &Writing) -> Result<Verdict> {
         vec![output::attempts(&attempts), summary.to_owned()]
     })?;
     ensure!(failed.is_empty(), "{} settings could not be put back, and stay in {}", failed.len(), state.display());
-    Ok(Verdict::Clean)
+    Ok(())
 }

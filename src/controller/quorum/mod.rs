@@ -3,13 +3,13 @@
 mod election;
 mod founding;
 mod links;
-mod memory;
+pub mod memory;
 mod peers;
 mod recovery;
 mod roster;
 mod status;
-mod wal;
-mod wire;
+pub mod wal;
+pub mod wire;
 mod writer;
 
 use std::cell::{Cell, RefCell};

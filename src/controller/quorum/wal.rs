@@ -17,7 +17,7 @@ use crate::storage::{At, StorageError, if_present};
 use crate::types::codec::{Codec, Malformed, stored_fields};
 
 /// Its version also covers the frames.
-const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: 3 };
+pub const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: 3 };
 const SNAPSHOT_FILE: &str = "snapshot";
 const LOG_FILE: &str = "quorum.wal";
 
@@ -39,14 +39,14 @@ stored_fields!(Snapshot { own, state, rest });
 
 /// Comes before the snapshot, and describes the frames that follow it.
 #[derive(Clone, Copy)]
-struct Frames {
+pub struct Frames {
     salt: u64,
     /// The room reserved for them. A shorter file has been cut, which no frame could show.
     log_len: u64,
 }
 stored_fields!(Frames { salt, log_len });
 
-fn decode(version: u16, mut body: &[u8]) -> Result<(u16, Frames, Snapshot), Malformed> {
+pub fn decode(version: u16, mut body: &[u8]) -> Result<(u16, Frames, Snapshot), Malformed> {
     let frames = Frames::get(&mut body)?;
     if version > 1 {
         return Ok((version, frames, Snapshot::from_bytes(body)?));

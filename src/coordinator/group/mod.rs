@@ -5,7 +5,7 @@ mod classic;
 mod consumer;
 mod context;
 mod describe;
-mod embedded;
+pub mod embedded;
 mod machine;
 mod messages;
 mod migration;

@@ -2,7 +2,7 @@
 
 mod machine;
 mod messages;
-mod records;
+pub mod records;
 mod rules;
 mod state;
 #[cfg(test)]

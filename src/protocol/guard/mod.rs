@@ -3,8 +3,9 @@
 //! kafka-protocol allocates for whatever count an array claims, so four bytes could abort the process. This walk
 //! reads a request as the decoder will, and passes it only if everything that it claims is there.
 
-#[cfg(test)]
-mod samples;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(dead_code))]
+pub mod samples;
 mod shapes;
 #[cfg(test)]
 mod tests;

@@ -94,7 +94,7 @@ impl Keys {
 }
 
 /// Keys of other kinds and for other uses are passed over, as the RFC asks.
-fn parse(json: &[u8]) -> Result<Vec<Key>> {
+pub fn parse(json: &[u8]) -> Result<Vec<Key>> {
     let set: Value = serde_json::from_slice(json).context("it is not JSON")?;
     let keys: Vec<_> = set["keys"].as_array().into_iter().flatten().filter_map(signing_key).collect();
     ensure!(!keys.is_empty(), "it holds no RSA, P-256, P-384 or Ed25519 key for signatures");

@@ -1,6 +1,6 @@
 //! OAUTHBEARER (RFC 7628) with signed JSON Web Tokens.
 
-mod keys;
+pub mod keys;
 mod source;
 #[cfg(test)]
 mod tests;

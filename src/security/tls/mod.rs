@@ -1,8 +1,8 @@
 //! TLS by rustls, under Kafka's settings. An `Acceptor` or a `Connector` makes a `Session` for each connection.
 
 mod endpoints;
-mod mapping;
-mod names;
+pub mod mapping;
+pub mod names;
 mod pem;
 mod reload;
 mod session;

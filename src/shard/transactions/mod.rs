@@ -1,7 +1,7 @@
 //! Hosts the transaction coordinators, and carries what they and the leaders of partitions ask of each other.
 
 mod confirm;
-mod errands;
+pub(super) mod errands;
 mod links;
 mod markers;
 

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::probe::{Latency, Measured};
 use self::scratch::Scratch;
-use super::{Verdict, output};
+use super::{output, verdict};
 use crate::cli::bench::units;
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ fn scratch_size(text: &str) -> Result<u64, String> {
     Some(units::size(text)?).filter(|&size| size >= least).ok_or(format!("it must be at least {}MiB", least >> 20))
 }
 
-pub fn run(args: &Args) -> Result<Verdict> {
+pub fn run(args: &Args) -> Result<()> {
     let scratch = Scratch::create(&args.dir, args.size)?;
     let measured = probe::measure(&scratch.file, args.size, args.duration)
         .with_context(|| format!("direct I/O failed in {}", args.dir.display()))?;
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<Verdict> {
         let rows = suggestions.iter().map(|one| [one.setting.to_owned(), one.value.to_string(), one.reason.to_owned()]);
         vec![figures(&measured), output::table(["SETTING", "SUGGESTED", "WHY"], rows), findings.join("\n")]
     })?;
-    Ok(Verdict::of(findings.len()))
+    verdict(findings.len())
 }
 
 fn figures(measured: &Measured) -> String {

@@ -1,0 +1,2 @@
+#![no_main]
+bobbin_fuzz::fuzz!(REQUESTS);
