@@ -79,7 +79,9 @@ impl<E: Env> Api<E> {
     /// Gives the milliseconds that the client must wait.
     pub(super) fn charge(&self, caller: &Caller, kind: QuotaKind, amount: f64) -> i32 {
         let Some(tab) = caller.with_account(|account| self.shard.tab_of(account, kind)).flatten() else { return 0 };
-        let wait = self.shard.charge(&tab, amount);
+        // As in Kafka: this one also holds heartbeats and admin requests, which must get through now and then.
+        let longest = if kind == QuotaKind::RequestTime { self.shard.config.quota_window } else { Duration::MAX };
+        let wait = self.shard.charge(&tab, amount).min(longest);
         if wait.as_millis() > 0 {
             let now = self.shard.env.now();
             let before = caller.rests_until.get().unwrap_or(now).max(now);

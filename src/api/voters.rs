@@ -12,7 +12,7 @@ use super::shapes::verdict;
 use super::{Api, Call, Fatal};
 use crate::controller::{Command, Rejection, VoterChange};
 use crate::env::Env;
-use crate::metadata::Image;
+use crate::metadata::{Image, Office};
 use crate::protocol::output::Output;
 use crate::types::{ErrorCode, Id, NodeId};
 
@@ -52,8 +52,11 @@ impl<E: Env> Api<E> {
         let (deadline, mut is_again) = (self.shard.env.now() + PATIENCE, false);
         loop {
             let Err(rejection) = self.shard.command(Command::ChangeVoters(change)).await else { return Ok(()) };
+            let (VoterChange::Add(node) | VoterChange::Remove(node, _)) = change;
+            let office = self.shard.view().image.controllers.get(&node).map(|controller| controller.office);
             match rejection.code {
-                ErrorCode::DuplicateVoter | ErrorCode::VoterNotFound if is_again => return Ok(()),
+                ErrorCode::DuplicateVoter if is_again => return Ok(()),
+                ErrorCode::VoterNotFound if is_again && office == Some(Office::Dismissed) => return Ok(()),
                 ErrorCode::RequestTimedOut | ErrorCode::NotLeaderOrFollower if self.shard.env.now() < deadline => {
                     is_again = true
                 }

@@ -41,8 +41,12 @@ pub fn run(Command::Recover { file, overrides, execute, json }: Command) -> anyh
     }
     if execute {
         eprintln!(
-            "Node {node} is now the only voter. Remove __cluster_metadata-0 from every other controller, start this \
-             node, start all others again, and add voters with `bobbin cluster voters add`."
+            "Node {node} is now the only voter. Next:\n\
+             1. On every other controller, remove __cluster_metadata-0. Make sure that the settings of every node name \
+                this one as a voter or a bootstrap server.\n\
+             2. Start this node, and start all others again.\n\
+             3. Once every broker that can return has, elect the longest logs: bobbin cluster elect --unclean\n\
+             4. Give the other controllers their votes: bobbin cluster voters add NODE"
         );
     } else {
         eprintln!("Nothing was changed. With --execute, node {node} becomes the only voter.");

@@ -91,7 +91,7 @@ impl ClusterConfig {
         if let Some((roles, listeners)) = place
             && let Some((voters, bootstrap)) = voters::resolve(values, node, roles, listeners, machine, report)
         {
-            config.own_address = voters::own_address(&voters, node, listeners, machine);
+            config.own_address = voters::own_address(values, node, listeners, machine);
             (config.voters, config.bootstrap) = (voters, bootstrap);
             config.settle_peer_listener(values, listeners, report);
         }

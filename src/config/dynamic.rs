@@ -112,6 +112,11 @@ impl BrokerConfig {
         let mut result = self.clone();
         result.values.dynamic[usize::from(!is_for_one)] = Arc::new(overrides.clone());
         result.check_topic_overrides(&BTreeMap::new()).map_err(invalid)?;
+        let live = LiveConfig::new(&result.values);
+        let admits_some = live.max_connections_per_ip > 0 || live.max_connections_by_ip.values().any(|&most| most > 0);
+        if live.max_connections == 0 || !admits_some {
+            return Err(invalid("no client could connect any more, not even to undo this".into()));
+        }
         Ok(overrides)
     }
 

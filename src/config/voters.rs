@@ -102,10 +102,10 @@ pub fn resolve(
 }
 
 /// Where other nodes reach this node's controller, if they can.
-pub fn own_address(voters: &[VoterAddress], node: NodeId, listeners: &Listeners, machine: &Machine) -> Option<Address> {
+pub fn own_address(values: &Values, node: NodeId, listeners: &Listeners, machine: &Machine) -> Option<Address> {
     let advertised = listeners.controller_as_advertised()?;
     let host = if advertised.host.is_empty() { &machine.host_name } else { &advertised.host };
-    let listed = voters.iter().find(|voter| voter.node == node).map(|voter| voter.address.clone());
+    let listed = parse(values).into_iter().flatten().find(|voter| voter.node == node).map(|voter| voter.address);
     listed.into_iter().chain([(host.as_str(), advertised.port).into()]).find(Address::can_be_dialled)
 }
 
@@ -122,7 +122,7 @@ fn alone(
         return None;
     }
     let port = listeners.controller.first().map_or(0, |listener| listener.port);
-    Some(VoterAddress { node, address: ("", port).into() })
+    Some(VoterAddress { node, address: ("localhost", port).into() })
 }
 
 fn parse_bootstrap(values: &Values, roles: Roles, listeners: &Listeners) -> Result<Vec<Address>, String> {

@@ -111,7 +111,12 @@ impl Directories {
 
     /// With none of its directories a broker has been wiped, and the controller sees to it that it copies everything
     /// back, unless no other broker could have a copy. With some, the replicas in the others stay offline.
-    pub fn find_missing(&self, registered: Option<&Broker>, is_alone: bool) -> Result<Missing, StorageError> {
+    pub async fn find_missing(
+        &self,
+        env: &impl Env,
+        registered: Option<&Broker>,
+        is_alone: bool,
+    ) -> Result<Missing, StorageError> {
         let (known, lost) = (registered.map_or(&[][..], |broker| &broker.directories), &self.config.lost_log_dirs);
         let for_logs = || self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir));
         if let Some((dir, _)) = for_logs().find(|(_, identity)| lost.contains(&identity.directory)) {
@@ -140,6 +145,16 @@ impl Directories {
         }
         if is_wiped {
             return Ok(Missing::default());
+        }
+        // A recovered quorum has wiped the run, and may have forgotten a directory.
+        let is_current = registered.is_some_and(|broker| broker.run != Id::default());
+        for (dir, _) in for_logs().filter(|(_, identity)| is_current && !known.contains(&identity.directory)) {
+            if recovery::has_checkpoint(env, dir).await? {
+                refuse(format!(
+                    "the broker has since run without {}, so what that holds is stale: empty it",
+                    dir.display()
+                ))?;
+            }
         }
         self.failed.iter().for_each(|(_, why)| error!("a log directory is offline: {why}"));
         if !are_lost {

@@ -63,8 +63,10 @@ impl<E: Env> Node<E> {
         let (node, rack) = (self.config.node_id, self.config.rack.clone());
         self.changed.until(|| self.mirror.borrow().index().is_some()).await;
         let image = self.mirror.borrow().image().clone();
-        let missing =
-            self.directories.find_missing(image.brokers.get(&node).map(Arc::as_ref), image.brokers.len() == 1)?;
+        let missing = self
+            .directories
+            .find_missing(&self.env, image.brokers.get(&node).map(Arc::as_ref), image.brokers.len() == 1)
+            .await?;
         let mut directories = self.directories.name(&self.env, &image.founding, !missing.may_return()).await?;
         // They stay registered until the controller has been told which replicas went with them.
         directories.extend(&missing.ids);

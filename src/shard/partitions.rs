@@ -221,12 +221,12 @@ impl<E: Env> Shard<E> {
     fn open(self: &Rc<Self>, wanted: Wanted, state: metadata::Partition, found: Option<(Rc<Store<E>>, RecoveredLog)>) {
         let (Wanted { id, topic, config, .. }, is_new) = (wanted, found.is_none());
         let (store, found) = found.unwrap_or_else(|| (self.emptiest_store(), RecoveredLog::default()));
-        let min_isr = config.min_insync_replicas;
+        let (min_isr, node) = (config.min_insync_replicas, self.config.node_id);
         let log = store.open(id, &topic, config, found);
         if is_new && self.stores.borrow().len() + self.offline_dirs.len() > 1 {
             store.announce(&log, state.epoch);
         }
-        let may_have_dead_keys = state.is_adding(self.config.node_id) && log.is_compacted() && !is_new;
+        let may_have_dead_keys = state.is_adding(node) && !state.counts_on(node) && log.is_compacted() && !is_new;
         // All of a sole replica is committed, and must stay so if it gains followers before its next write.
         store.share(&log, state.replicas.len() > 1);
         let partition = Partition {

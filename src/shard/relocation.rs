@@ -122,11 +122,17 @@ impl<E: Env> Shard<E> {
             Ok(true) => {
                 // Until the old log is gone for good, a start without the new directory would serve it as whole.
                 source.remove(&log).await;
-                source.until_free(id).await;
-                copy.pause(false);
+                if source.until_free(id).await {
+                    copy.pause(false)
+                } else {
+                    copy.halt()
+                }
+                // One that is still loading waits on the old log.
+                self.lose_coordinator(id);
                 info!("moved {name} to {to}");
             }
             Ok(false) => {
+                source.note_copied(&log, None);
                 log.pause(false);
                 self.take_role(id);
                 target.remove(copy).await;
@@ -155,6 +161,7 @@ impl<E: Env> Shard<E> {
                 target.restart_at(copy, Offset(0)).await?;
                 continue;
             }
+            source.note_copied(log, Some(copy.next_offset()));
             let is_mending = self.with_partition(log.id, |partition| matches!(partition.role, Role::Mending));
             if log.is_paused() && is_mending == Some(false) && copy.next_offset() == log.next_offset() {
                 return Ok(());

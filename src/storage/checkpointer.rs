@@ -29,8 +29,8 @@ pub struct Checkpointer {
     saved: RefCell<BTreeMap<PartitionId, Vec<u8>>>,
     /// The logs that the base checkpoint has and this store no longer does.
     removed: RefCell<BTreeSet<PartitionId>>,
-    /// Removed logs that recovery would still find, until a checkpoint has ended.
-    pub leaving: RefCell<BTreeSet<PartitionId>>,
+    /// Removed logs that recovery would still find, until a checkpoint has ended. With whether the base has each.
+    pub leaving: RefCell<BTreeMap<PartitionId, bool>>,
     requested: Cell<bool>,
     running: Cell<bool>,
     finished: Cell<u64>,
@@ -54,9 +54,7 @@ impl Checkpointer {
 
     /// No commit may name the log from now on.
     pub fn strike(&self, log: &Log) {
-        self.forget(log.id);
-        self.removed.borrow_mut().extend(log.is_in_base.get().then_some(log.id));
-        self.leaving.borrow_mut().insert(log.id);
+        self.leaving.borrow_mut().insert(log.id, log.is_in_base.get());
         self.request();
     }
 }
@@ -137,6 +135,11 @@ impl<E: Env> Store<E> {
         // Each log with an entry before this mark is in the dirty list, or was saved after that entry.
         let replay_from = self.committer.head.get();
         let (dirty, leaving) = (checkpointer.dirty.take(), checkpointer.leaving.borrow().clone());
+        // No sooner: a checkpoint that replays from further back must still say what those entries belong to.
+        for (&id, &is_in_base) in &leaving {
+            checkpointer.forget(id);
+            checkpointer.removed.borrow_mut().extend(is_in_base.then_some(id));
+        }
         checkpointer.requested.set(false);
         checkpointer.appended_bytes.set(0);
         let at_once = if last || self.truncations.are_running.get() { LOGS_AT_ONCE_IN_HASTE } else { LOGS_AT_ONCE };
@@ -158,7 +161,7 @@ impl<E: Env> Store<E> {
         });
         sealed::replace(&self.env, &layout::shard_checkpoint(&self.root, self.shard), contents).await?;
         self.committer.release_before(replay_from);
-        checkpointer.leaving.borrow_mut().retain(|id| !leaving.contains(id));
+        checkpointer.leaving.borrow_mut().retain(|id, _| !leaving.contains_key(id));
         for (log, checkpointed) in saved {
             log.checkpointed.set(checkpointed);
         }

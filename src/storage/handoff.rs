@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use futures_lite::future::zip;
 
-use super::{At, Log, Store, Unavailable};
+use super::{At, Log, StorageError, Store, Unavailable};
 use crate::env::Env;
-use crate::types::{Id, PartitionId};
+use crate::types::{Id, Offset, PartitionId};
 
 const UNFINISHED: i64 = -1;
 
@@ -18,6 +18,11 @@ impl Log {
 
     pub fn pause(&self, is_paused: bool) {
         self.is_paused.set(is_paused);
+    }
+
+    /// Until a restart.
+    pub fn halt(&self) {
+        self.halted.set(true);
     }
 
     /// Counts the truncations.
@@ -40,6 +45,14 @@ impl<E: Env> Store<E> {
         self.checkpoint_now().await
     }
 
+    /// Compaction keeps the tombstones that a copy has yet to reach, as it does for a follower.
+    pub fn note_copied(&self, log: &Log, end: Option<Offset>) {
+        log.marks.copied.set(end);
+        if end.is_none() {
+            self.plan_cleaning(log);
+        }
+    }
+
     fn rank(&self, log: &Rc<Log>, rank: i64) {
         log.rank.set(rank);
         self.mark_dirty(log, 0);
@@ -58,7 +71,11 @@ impl<E: Env> Store<E> {
             return Ok(true);
         }
         self.rank(log, copy.rank.get() + 1);
-        self.checkpoint_now().await.map(|()| false)
+        let outcome = self.checkpoint_now().await.map(|()| false);
+        if outcome.is_err() && !target.checkpointer.is_stopping() {
+            target.fail(&StorageError::Halted { path: self.root.clone() });
+        }
+        outcome
     }
 
     /// As `delete`, for a partition that may come back. `until_free` says when it can.
@@ -76,9 +93,10 @@ impl<E: Env> Store<E> {
         self.checkpointer.strike(log);
     }
 
-    /// Returns once recovery would find nothing of the partition here, or the store writes no more.
-    pub async fn until_free(&self, id: PartitionId) {
-        let is_free = || !self.logs.borrow().contains_key(&id) && !self.checkpointer.leaving.borrow().contains(&id);
+    /// Returns once recovery would find nothing of the partition here, or the store writes no more. Says which.
+    pub async fn until_free(&self, id: PartitionId) -> bool {
+        let is_free = || !self.logs.borrow().contains_key(&id) && !self.checkpointer.leaving.borrow().contains_key(&id);
         self.progress.until(|| is_free() || self.failed.get() || self.checkpointer.is_stopping()).await;
+        is_free() && !self.failed.get()
     }
 }

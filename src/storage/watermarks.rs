@@ -14,6 +14,8 @@ pub struct Watermarks {
     /// As told, and so perhaps past the durable offset.
     pub committed: Cell<Offset>,
     pub replicated: Cell<Offset>,
+    /// The end of a copy that is being made in another directory.
+    pub copied: Cell<Option<Offset>>,
     /// The log has other replicas, so being durable here does not commit a record.
     pub is_shared: Cell<bool>,
     /// Compaction is planned again when the stable offset reaches the first, or the replicated one the second.
@@ -55,7 +57,7 @@ impl Log {
 
     /// Every replica has the tombstones and markers below this.
     pub(super) fn replicated_offset(&self) -> Offset {
-        self.if_shared(self.marks.replicated.get())
+        self.marks.copied.get().into_iter().fold(self.if_shared(self.marks.replicated.get()), Ord::min)
     }
 
     fn if_shared(&self, told: Offset) -> Offset {

@@ -90,7 +90,7 @@ def test_this_builds_own_data_opens(new_cluster):
     check_transactions(cluster)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_format_opens(new_cluster, version):
     cluster = new_cluster(settings=FOR_EVER)
     with tarfile.open(FIXTURES / f"format-{version}.tar.xz") as archive:

@@ -69,18 +69,26 @@ impl<E: Env> Api<E> {
         match opened {
             Err(code) => response.error_code = code.code(),
             Ok(opened) => {
-                let most = self.shard.config.fetch_max_bytes.min(self.fetch_allowance(caller));
+                // A client that has come back by a new connection has not rested.
+                let is_in_debt = self.charge(caller, QuotaKind::Fetch, 0.0) > 0;
+                let most =
+                    if is_in_debt { 0 } else { self.shard.config.fetch_max_bytes.min(self.fetch_allowance(caller)) };
                 let limits = Limits {
                     max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(most),
                     min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
-                    max_wait: millis(request.max_wait_ms),
+                    max_wait: millis(if is_in_debt { 0 } else { request.max_wait_ms }),
                 };
                 caller.patience.set(limits.max_wait);
                 let has_rack = self.shard.config.cluster.reads_by_rack && !request.rack_id.is_empty();
                 let rack = has_rack.then(|| Arc::from(request.rack_id.as_str()));
                 let isolation = isolation(request.isolation_level);
                 let reader = Reader { isolation, takes_followers: call.version >= FOLLOWERS_FROM, rack };
-                let results = self.gather(&opened.partitions, reader, limits).await;
+                let mut results = self.gather(&opened.partitions, reader, limits).await;
+                results
+                    .iter_mut()
+                    .flatten()
+                    .filter(|_| is_in_debt)
+                    .for_each(|fetched| fetched.records.shorten(0, false));
                 let keys = opened.partitions.into_iter().map(|(key, _)| key);
                 let mut answers: Vec<Answer> =
                     keys.zip(results.into_iter().map(|r| suited_to(call.version, r))).collect();

@@ -117,7 +117,7 @@ fn roles_and_timeouts_that_cannot_work_are_refused() {
         ("process.roles=", "must be broker, controller or broker,controller"),
         ("process.roles=broker,broker", "must be broker, controller or broker,controller"),
         ("process.roles=witness\ncontroller.quorum.voters=2@h:1", "list of broker, controller"),
-        ("process.roles=broker", "unless controller.quorum.voters is set"),
+        ("process.roles=broker", "unless controller.quorum.voters or"),
         (&format!("{broker}\nlisteners=PLAINTEXT://:1,C://:2"), "process.roles lacks controller"),
         (&format!("{broker}\nlistener.security.protocol.map=PLAINTEXT:PLAINTEXT"), "C has no protocol"),
         (&format!("{TRIO}\nprocess.roles=controller\nlisteners=PLAINTEXT://:1,C://:2"), "process.roles lacks broker"),
@@ -128,17 +128,20 @@ fn roles_and_timeouts_that_cannot_work_are_refused() {
 }
 
 #[test]
-fn bootstrap_servers_may_name_only_this_node() {
+fn only_a_node_that_is_its_own_sole_bootstrap_server_runs_alone() {
     let servers = "listeners=PLAINTEXT://:1,C://:2\nadvertised.listeners=PLAINTEXT://kafka:1
                    controller.listener.names=C\ncontroller.quorum.bootstrap.servers";
     for own in ["localhost:2", "[::1]:2", "box:2", "kafka:2"] {
         assert_eq!(voters(&config(&format!("{servers}={own}"))), ["1@localhost:2"]);
     }
-    let advice = "set controller.quorum.voters instead";
+    for (others, count) in [("other:2", 1), ("localhost:2, localhost:3,LOCALHOST:3", 2)] {
+        let cluster = config(&format!("{servers}={others}")).cluster;
+        assert_eq!((cluster.voters.len(), cluster.bootstrap.len()), (0, count));
+        assert_eq!(cluster.own_address.unwrap().to_string(), "box:2");
+    }
     assert_refused(&[
-        (&format!("{servers}=other:2"), advice),
-        (&format!("{servers}=localhost:2,localhost:3"), advice),
-        ("process.roles=broker\ncontroller.quorum.bootstrap.servers=localhost:2", advice),
+        (&format!("{servers}=2@other:2"), "must be host:port"),
+        ("controller.quorum.bootstrap.servers=other:2", "need a controller listener here"),
     ]);
 }
 

@@ -123,7 +123,7 @@ fn keys_that_do_nothing_are_named() {
             r#"line 1: unknown setting "KAFKA_NODE_ID" is ignored; the nearest known one is node.id"#,
             r#"line 2: unknown setting "segment.ms" is ignored; the nearest known one is log.roll.ms"#,
             r#"line 3: log.dirs is "~/data" (~ and variables are not expanded)"#,
-            "no effect in this version, which has no quotas, per-listener limits or authentication: \
+            "no effect in this version, which lacks this limit or this kind of authentication: \
              listener.name.ssl.max.connections",
             "no effect outside Kafka's JVM implementation: num.io.threads, queued.max.requests",
             "no effect without ZooKeeper, or since Kafka 4: zookeeper.connect",

@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use raft::StateRole;
 use raft::eraftpb::MessageType;
+use raft::{Raft, StateRole};
 use tracing::warn;
 
 use super::Quorum;
+use super::memory::Memory;
 use super::roster::raft_id;
 use crate::env::{Env, Signal, timeout};
 use crate::types::NodeId;
@@ -33,6 +34,10 @@ pub fn raft_config(id: u64, applied: u64) -> raft::Config {
         max_inflight_msgs: 32,
         ..raft::Config::default()
     }
+}
+
+pub fn step_down(raft: &mut Raft<Memory>) {
+    raft.become_follower(raft.term, raft::INVALID_ID);
 }
 
 #[derive(Default)]
@@ -80,8 +85,7 @@ impl<E: Env> Quorum<E> {
     fn tick(&self) {
         if self.has_hung_disk() && self.successor().is_some() {
             warn!("giving up the lead of the quorum, since a write to {} does not end", self.settings.root.display());
-            let raft = &mut self.node.borrow_mut().raft;
-            raft.become_follower(raft.term, raft::INVALID_ID);
+            step_down(&mut self.node.borrow_mut().raft);
         }
         self.node.borrow_mut().raft.set_randomized_election_timeout(NEVER);
         self.node.borrow_mut().tick();

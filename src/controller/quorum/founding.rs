@@ -3,10 +3,10 @@
 //! the founding record as a snapshot, whenever that may be.
 
 use raft::eraftpb::HardState;
-use tracing::info;
+use tracing::{info, warn};
 
-use super::memory::{self, Applied, Memory};
-use super::roster::{self, Amendment, Roster};
+use super::memory::{Applied, Memory};
+use super::roster::{self, Roster};
 use super::wal::{Snapshot, Update, Vote, Wal};
 use super::wire::Greeting;
 use super::{Quorum, Settings};
@@ -75,19 +75,11 @@ fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String>
     if settings.belongs_to.is_some_and(|theirs| *index > 0 && theirs != *incarnation) {
         return Err(format!("log.dirs belongs to another cluster than the metadata log in {root} ({cluster_id})"));
     }
-    let promoted = memory.after(*index).into_iter().flatten().filter_map(|entry| match memory::amendment_in(entry) {
-        Ok(Some(Amendment::Promote(voter))) => Some(voter),
-        _ => None,
-    });
-    // A log that has yet to say where a voter is could not be continued.
-    let is_unlisted = |voter: &Voter| {
-        let is_listed = settings.voters.iter().any(|listed| listed.node == voter.node);
-        !is_listed && settings.bootstrap.is_empty() && !image.controllers.contains_key(&voter.node)
-    };
-    match roster.voters.iter().copied().chain(promoted).find(is_unlisted) {
-        Some(voter) => Err(format!("controller.quorum.voters must name node {}, a voter of {root}", voter.node.0)),
-        None => Ok(()),
+    let names_others = settings.voters.len() != 1;
+    if !names_others && roster.voters.len() > 1 {
+        warn!("the settings name no other voter, so this node would found a new cluster if it lost {root}: name them");
     }
+    Ok(())
 }
 
 impl<E: Env> Quorum<E> {
@@ -124,7 +116,8 @@ impl<E: Env> Quorum<E> {
             let wants_same_id = greeting.cluster_id.is_none() || greeting.cluster_id == cluster_id;
             greeting.incarnation.is_none() && wants_same_id && greeting.founders == founders
         };
-        if !greetings.iter().all(agrees) {
+        let knows_a_member = self.peers.borrow().values().any(|peer| peer.greeting().is_some_and(|it| it.is_member));
+        if knows_a_member || !greetings.iter().all(agrees) {
             return;
         }
         let applied = founded(&self.env, cluster_id, greetings.iter().map(|greeting| greeting.voter).collect());

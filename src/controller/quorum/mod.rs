@@ -161,7 +161,12 @@ impl<E: Env> Quorum<E> {
         if !is_active() {
             return Err(Deposed);
         }
-        self.node.borrow_mut().propose(Vec::new(), records.to_bytes()).or(Err(Deposed))?;
+        if self.node.borrow_mut().propose(Vec::new(), records.to_bytes()).is_err() {
+            // The lead is being handed over. Should that fail, only a new term brings a controller back.
+            election::step_down(&mut self.node.borrow_mut().raft);
+            self.pump();
+            return Err(Deposed);
+        }
         let index = self.node.borrow().raft.raft_log.last_index();
         self.pump();
         self.changed.until(|| !is_active() || self.applied() >= index).await;

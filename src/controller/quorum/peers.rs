@@ -2,7 +2,7 @@
 //! those that call or answer say of themselves.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -115,8 +115,11 @@ impl<E: Env> Quorum<E> {
     /// The nodes that found a cluster together if all are new, once it is known that this is one of them.
     pub(super) fn founders(&self) -> Option<Vec<NodeId>> {
         let (introduced, listed) = (self.introduced.borrow(), self.settings.voters.iter().map(|voter| voter.node));
-        let all: std::collections::BTreeSet<_> = listed.chain(introduced.values().copied()).collect();
-        (introduced.len() == self.settings.bootstrap.len() && all.contains(&self.own.node)).then(|| Vec::from_iter(all))
+        let all: BTreeSet<_> = listed.chain(introduced.values().copied()).collect();
+        // One name may stand for several controllers, and then each could take itself for the only one.
+        let servers = self.settings.bootstrap.len();
+        let is_whole = servers == 0 || servers > 1 && all.len() == servers;
+        (is_whole && all.contains(&self.own.node)).then(|| Vec::from_iter(all))
     }
 
     pub(super) async fn keep_introduced(self: Rc<Self>, server: Address) {

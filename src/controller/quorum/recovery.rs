@@ -1,7 +1,7 @@
 //! Makes one stopped voter the whole quorum, after most of the others have been lost for good.
 //!
 //! Its log may lack what was committed last. So every counter jumps past whatever the lost entries could have given
-//! out, and every broker must register again.
+//! out, and every broker must register again, and replicated partitions wait for an unclean election.
 
 use super::memory::{self, Applied};
 use super::roster::Roster;
@@ -61,9 +61,12 @@ fn started_anew(mut record: Record, survivor: NodeId) -> Record {
             controller.office = if *node == survivor { Office::Voter } else { Office::Dismissed };
         }
         Record::TopicCreated { partitions, .. } => {
-            for Partition { isr, leader, leader_epoch, epoch, eligible, .. } in partitions {
-                // Any of them may be among the lost nodes, so all stay eligible.
-                eligible.splice(..0, isr.drain(..));
+            for Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known, .. } in partitions {
+                // The ISR may have changed since, so only the ends of the logs can show which is whole.
+                eligible.append(isr);
+                if replicas.len() > 1 {
+                    (*eligible, *last_known) = (Vec::new(), None);
+                }
                 (*leader, leader_epoch.0, *epoch) = (None, leader_epoch.0 + EPOCH_JUMP, *epoch + EPOCH_JUMP);
             }
         }

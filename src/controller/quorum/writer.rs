@@ -5,10 +5,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use raft::StateRole;
 use raft::eraftpb::{self, Message, MessageType};
 use tracing::info;
 
 use super::Quorum;
+use super::election::step_down;
 use super::memory::{self, Applied, Entry};
 use super::wal::{Snapshot, Update, Vote, Wal};
 use crate::env::{Env, Signal};
@@ -148,6 +150,10 @@ impl<E: Env> Quorum<E> {
                 applied.roster.is_sound().then_some(()).ok_or(Malformed)?;
                 node.apply_conf_change(&amendment.for_raft()).or(Err(Malformed))?;
                 info!("{}", amendment.describe());
+                // It was elected before it knew that its vote was gone. raft-rs would let it go on leading.
+                if node.raft.state == StateRole::Leader && !node.raft.promotable() {
+                    step_down(&mut node.raft);
+                }
             }
         }
         let index = node.store().applied.index;

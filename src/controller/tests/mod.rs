@@ -5,5 +5,6 @@ mod fixture;
 mod formats;
 mod isr;
 mod placement;
+mod reassign;
 mod topics;
 mod users;

@@ -78,6 +78,8 @@ pub async fn recover(
             env.write_small(&marker, 0, Bytes::new()).await.at(&marker)?;
         }
     }
+    // It may take writes that a copy in an absent directory lacks, which a move cut short has left one rank higher.
+    log.state.rank = log.state.rank.saturating_add(2);
     log.state.committed = log.state.committed.min(log.state.next_offset);
     let has_new_segment = log.lengths.keys().next_back().copied() > point.map(|point| point.segment);
     if has_new_segment || (log.state.lost.is_some() && !evidence.entries.is_empty()) {

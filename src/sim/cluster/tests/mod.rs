@@ -1,6 +1,7 @@
 mod clients;
 mod failover;
 mod fixture;
+mod moves;
 mod quorum;
 mod sweep;
 mod transactions;

@@ -39,7 +39,10 @@ fn seeded_clusters_lose_nothing_and_recover() {
     println!("seeds {seeds:?}: {tally:?}");
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     if seeds == USUAL_SEEDS {
-        for what in FAULTS.iter().map(|fault| format!("fault {fault:?}")).chain(tally.keys().cloned()) {
+        let faults = FAULTS.iter().map(|fault| format!("fault {fault:?}"));
+        let operations =
+            ["partition reassigned", "reassignment cancelled", "replica relocated", "voter removed and added"];
+        for what in faults.chain(operations.map(String::from)).chain(tally.keys().cloned()) {
             assert!(tally.get(&what) > Some(&0), "no seed has reached this: {what}");
         }
     }
