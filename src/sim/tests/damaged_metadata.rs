@@ -98,8 +98,8 @@ fn a_cut_metadata_log_stops_start_up() {
 fn a_newer_format_is_refused_by_name() {
     let sound = stopped();
     for name in SEALED {
-        let report = format!("{name} has format version 3");
-        assert_refused(&sound, |machine| machine.drive.damage(Path::new(name), |bytes| bytes[9] = 3), &report);
+        let report = format!("{name} has format version 4");
+        assert_refused(&sound, |machine| machine.drive.damage(Path::new(name), |bytes| bytes[9] = 4), &report);
     }
     let name = "/data0/meta.properties";
     let newer = |bytes: &mut Vec<u8>| {

@@ -100,7 +100,7 @@ fn a_wiped_voter_is_replaced_through_a_learner() {
         assert_ne!(c.directory_of(wiped), old_self);
     });
     for log in traces.iter().map(|trace| &trace.log) {
-        let steps = ["does not vote yet", "leaves the quorum", "has caught up, and votes"].map(|step| log.find(step));
+        let steps = ["does not vote", "leaves the quorum", "has caught up, and votes"].map(|step| log.find(step));
         assert!(steps[0].is_some() && steps.is_sorted(), "{log}");
     }
 }

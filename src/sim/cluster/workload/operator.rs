@@ -56,13 +56,17 @@ pub async fn operate(load: Rc<Load>, mut client: Client) {
         let topic = cluster.pick(&Vec::from_iter(image.topics()));
         let index = cluster.below(topic.partitions.len()) as i32;
         let (what, outcome) = match cluster.below(8) {
-            0..=2 => {
+            0..=3 => {
                 let (mut rest, most) = (shape.brokers.clone(), shape.replication_factor());
                 let factor = shape.min_isr + cluster.below(most - shape.min_isr + 1);
                 let to = Vec::from_iter((0..factor).map(|_| rest.swap_remove(cluster.below(rest.len()))));
-                ("partition reassigned", client.reassign(&topic.name, index, Some(&to)).await)
+                match client.reassign(&topic.name, index, Some(&to)).await {
+                    Ok(()) if cluster.one_in(3) => {
+                        ("reassignment cancelled", client.reassign(&topic.name, index, None).await)
+                    }
+                    outcome => ("partition reassigned", outcome),
+                }
             }
-            3 => ("reassignment cancelled", client.reassign(&topic.name, index, None).await),
             4 | 5 => {
                 let (NodeId(node), dir) =
                     (cluster.pick(&topic.partitions[index as usize].replicas), cluster.pick(shape.log_dirs));
