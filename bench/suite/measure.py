@@ -8,6 +8,7 @@ from .broker import Broker, serving
 from .cluster import Cluster, clustered
 from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
 from .faults import measure_failover, measure_rolling_restart
+from .flood import measure_flooded
 from .requests import HOST
 from .scenarios import Sample, Scenario, profile_settings
 from .scratch import scratch, settle
@@ -39,6 +40,8 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
     def measure(broker: Broker, home: Path) -> Sample:
         if scenario.kind == "reload":
             return _reload(scenario, broker)
+        if scenario.kind == "flooded":
+            return measure_flooded(scenario, broker, home)
         if scenario.work:
             return measure_disturbed(scenario.args, rate, scenario.work, control, broker, home)
         return _load(scenario, broker, home)

@@ -87,7 +87,7 @@ class Scenario:
 
     name: str
     title: str
-    kind: Literal["load", "start", "idle", "assign", "reload", "disturbed", "failover", "rolling-restart"]
+    kind: Literal["load", "start", "idle", "assign", "reload", "disturbed", "flooded", "failover", "rolling-restart"]
     targets: list[Target]
     nodes: int = 1
     args: str = ""
@@ -112,6 +112,8 @@ class Scenario:
     work: Work | None = None
     """What disturbs the load."""
     fault: Fault | None = None
+    flooders: int = 0
+    """How many connections ask for all metadata, without pause."""
     also: list[str] = field(default_factory=list)
     """Metrics with no target that the tables show too."""
 
