@@ -16,8 +16,8 @@ pub const ROOT: &str = "root";
 /// Lines past this many are dropped, since a reactor must not wait for a slow terminal or pipe.
 const QUEUED_LINES: usize = 8192;
 const MAX_TARGETS: usize = 256;
-const PARTS: [&str; 10] =
-    ["api", "controller", "coordinator", "node", "runtime", "security", "server", "shard", "storage", "slow"];
+const PARTS: [&str; 11] =
+    ["api", "audit", "controller", "coordinator", "node", "runtime", "security", "server", "shard", "storage", "slow"];
 
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from . import acls
 from .broker import Broker, serving
 from .cluster import Cluster, clustered
 from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
@@ -21,7 +22,7 @@ MAX_SHARE_FROM_DISK = 0.01
 
 def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, overrides: Mapping[str, str]) -> Sample:
     profile = profile_settings(scenario.profile) if scenario.profile else {}
-    settings = {**profile, **scenario.settings, **overrides}
+    settings = {**profile, **(acls.SETTINGS if scenario.acls else {}), **scenario.settings, **overrides}
     if scenario.shards:
         settings["shard.count"] = scenario.shards
     if scenario.kind == "assign":
@@ -52,6 +53,8 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
                 return {"milliseconds": broker.start_seconds * 1e3}
             if scenario.kind == "idle":
                 return _idle(broker, scenario.seconds)
+            if scenario.acls:
+                acls.add_acls(broker, scenario.acls)
             for command in scenario.prepare:
                 broker.bench(command)
             if not scenario.restart:
@@ -107,6 +110,7 @@ def _load(scenario: Scenario, broker: Broker | Cluster, home: Path) -> Sample:
         "mib_per_second": report["mib_per_second"],
         "requests_per_second": report["requests_per_second"],
         "requests_per_cpu_second": report["requests"] / broker_cpu,
+        "cpu_us_per_request": 1e6 * broker_cpu / report["requests"],
         "seconds": report["seconds"],
         "broker_cpu_seconds": broker_cpu,
         "broker_cores": broker_cpu / report["seconds"],

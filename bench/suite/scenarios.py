@@ -100,6 +100,8 @@ class Scenario:
     """Fail if the broker reads the load from disk."""
     tls: bool = False
     """Send the load of a single broker, and what prepares it, over TLS."""
+    acls: int = 0
+    """Give a single broker an authorizer, and this many ACLs."""
     seconds: float = 0
     """How long to watch an idle broker."""
     shards: int | None = None

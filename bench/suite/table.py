@@ -8,6 +8,7 @@ UNITS = {
     "p99_us": "µs",
     "requests_per_second": "requests/s",
     "requests_per_cpu_second": "requests/CPU-s",
+    "cpu_us_per_request": "CPU-µs/request",
     "broker_cpu_seconds_per_gib": "CPU-s/GiB",
     "failures": "failed batches",
     "milliseconds": "ms",

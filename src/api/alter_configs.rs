@@ -10,13 +10,14 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::Api;
-use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC};
+use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC, guarded_as};
 use super::shapes::{verdict, without_repeats};
+use super::{Access, Api};
 use crate::config::Edit;
 use crate::controller::{Command, Configure, Rejection};
 use crate::env::Env;
 use crate::logging;
+use crate::security::acl::Operation;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -34,13 +35,13 @@ struct Resource {
 }
 
 impl<E: Env> Api<E> {
-    pub(super) async fn alter_configs(&self, request: AlterConfigsRequest) -> AlterConfigsResponse {
+    pub(super) async fn alter_configs(&self, request: AlterConfigsRequest, access: &Access) -> AlterConfigsResponse {
         let resources = request.resources.into_iter().map(|resource| Resource {
             kind: resource.resource_type,
             name: resource.resource_name,
             edits: resource.configs.into_iter().map(|setting| (setting.name, SET, setting.value)).collect(),
         });
-        let results = self.configure(resources.collect(), true, request.validate_only).await;
+        let results = self.configure(resources.collect(), true, request.validate_only, access).await;
         let responses = results.map(|(resource, (code, message))| {
             alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_resource_type(resource.kind)
@@ -54,13 +55,14 @@ impl<E: Env> Api<E> {
     pub(super) async fn incremental_alter_configs(
         &self,
         request: IncrementalAlterConfigsRequest,
+        access: &Access,
     ) -> IncrementalAlterConfigsResponse {
         let resources = request.resources.into_iter().map(|resource| Resource {
             kind: resource.resource_type,
             name: resource.resource_name,
             edits: resource.configs.into_iter().map(|edit| (edit.name, edit.config_operation, edit.value)).collect(),
         });
-        let results = self.configure(resources.collect(), false, request.validate_only).await;
+        let results = self.configure(resources.collect(), false, request.validate_only, access).await;
         let responses = results.map(|(resource, (code, message))| {
             incremental_alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_resource_type(resource.kind)
@@ -76,22 +78,26 @@ impl<E: Env> Api<E> {
         resources: Vec<Resource>,
         replaces: bool,
         validate_only: bool,
+        access: &Access,
     ) -> impl Iterator<Item = (Resource, (i16, Option<StrBytes>))> {
         let resources = without_repeats(resources, |resource| (resource.kind, resource.name.clone()));
         let (mut commands, mut local) = (Vec::new(), Vec::new());
         for (resource, unique) in &resources {
-            let (name, edits) = (resource.name.to_string(), unique.clone().and_then(|()| edits(resource)));
+            let allowed = access.require(Operation::AlterConfigs, guarded_as(resource.kind, &resource.name));
+            let (name, edits) = (resource.name.to_string(), allowed.and(unique.clone()).and_then(|()| edits(resource)));
             let change = edits.map(|edits| Configure { name, replaces, edits, validate_only });
             match resource.kind {
                 TOPIC => commands.push(change.map(Command::ConfigureTopic)),
                 GROUP => commands.push(change.map(Command::ConfigureGroup)),
                 BROKER => commands.push(change.map(Command::ConfigureBroker)),
                 LOGGERS => local.push(change.and_then(|change| self.configure_loggers(&change))),
-                other => commands.push(Err(invalid(format!("Resources of type {other} have no settings here.")))),
+                other => {
+                    commands.push(change.and(Err(invalid(format!("Resources of type {other} have no settings here.")))))
+                }
             }
         }
         let (mut decided, mut local) =
-            (self.run_commands(commands).await.into_iter().map(|it| it.map(drop)), local.into_iter());
+            (self.run_commands(access, commands).await.into_iter().map(|it| it.map(drop)), local.into_iter());
         resources.into_iter().map(move |(resource, _)| {
             let outcome = if resource.kind == LOGGERS { local.next() } else { decided.next() };
             (resource, verdict(&outcome.expect("each resource has an outcome")))

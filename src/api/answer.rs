@@ -54,11 +54,14 @@ answers! {
     ApiVersionsResponse [throttle_time_ms]: error_code;
     ConsumerGroupDescribeResponse [throttle_time_ms]: groups.error_code;
     ConsumerGroupHeartbeatResponse [throttle_time_ms]: error_code;
+    CreateAclsResponse [throttle_time_ms]: results.error_code;
     CreatePartitionsResponse [throttle_time_ms]: results.error_code;
     CreateTopicsResponse [throttle_time_ms]: topics.error_code;
+    DeleteAclsResponse [throttle_time_ms]: filter_results.error_code;
     DeleteGroupsResponse [throttle_time_ms]: results.error_code;
     DeleteRecordsResponse [throttle_time_ms]: topics.partitions.error_code;
     DeleteTopicsResponse [throttle_time_ms]: responses.error_code;
+    DescribeAclsResponse [throttle_time_ms]: error_code;
     DescribeClientQuotasResponse [throttle_time_ms]: error_code;
     DescribeClusterResponse [throttle_time_ms]: error_code;
     DescribeConfigsResponse [throttle_time_ms]: results.error_code;

@@ -11,11 +11,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
 use crate::metadata::QuotaKind;
 use crate::protocol::guard;
-use crate::shard::{Account, MAX_NAME_BYTES};
+use crate::security::audit::Occasion;
+use crate::shard::{Account, MAX_NAME_BYTES, View};
 
 pub const ANONYMOUS: &str = "ANONYMOUS";
 
@@ -26,6 +27,8 @@ pub struct Caller {
     user: RefCell<Arc<str>>,
     /// Of the client id in its latest request.
     account: RefCell<Option<Rc<Account>>>,
+    /// Under the ACLs of its latest request.
+    access: RefCell<Option<Rc<Access>>>,
     rests_until: Cell<Option<Duration>>,
     /// How long the request that is being served has asked to wait.
     pub(super) patience: Cell<Duration>,
@@ -33,8 +36,8 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(listener: Arc<str>, peer: IpAddr, user: Arc<str>) -> Self {
-        let (account, rests_until, patience) = Default::default();
-        Self { listener, peer: peer.to_canonical(), user: RefCell::new(user), account, rests_until, patience }
+        let (account, access, rests_until, patience) = Default::default();
+        Self { listener, peer: peer.to_canonical(), user: RefCell::new(user), account, access, rests_until, patience }
     }
 
     /// Without "User:".
@@ -45,11 +48,21 @@ impl Caller {
     pub fn authenticate(&self, user: Arc<str>) {
         self.user.replace(user);
         self.account.take();
+        self.access.take();
     }
 
     /// The time before which no further request is read, if it has been told to wait.
     pub fn take_rest(&self) -> Option<Duration> {
         self.rests_until.take()
+    }
+
+    pub(super) fn access(&self, view: &View, occasion: Occasion) -> Rc<Access> {
+        let mut access = self.access.borrow_mut();
+        access.take_if(|access| !access.is_current(&view.image));
+        let access = access
+            .get_or_insert_with(|| Rc::new(Access::new(&view.config, &view.image, &self.user.borrow(), self.peer)));
+        access.occasion.set(occasion);
+        access.clone()
     }
 
     pub(super) fn with_account<T>(&self, action: impl FnOnce(&Account) -> T) -> Option<T> {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 
 use super::shapes::{text, verdict, without_repeats};
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, QuotaChange, Rejection};
 use crate::env::Env;
 use crate::metadata::{Image, QuotaEntity, QuotaKind, Scope};
@@ -31,7 +31,11 @@ fn invalid(message: impl Into<String>) -> Rejection {
 }
 
 impl<E: Env> Api<E> {
-    pub(super) async fn alter_client_quotas(&self, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
+    pub(super) async fn alter_client_quotas(
+        &self,
+        request: AlterClientQuotasRequest,
+        access: &Access,
+    ) -> AlterClientQuotasResponse {
         let parts = |entry: &EntryData| {
             let mut parts =
                 Vec::from_iter(entry.entity.iter().map(|it| (it.entity_type.clone(), it.entity_name.clone())));
@@ -44,16 +48,10 @@ impl<E: Env> Api<E> {
             let (entity, limits) = (entity_of(entry)?, limits_of(entry)?);
             Ok(Command::SetQuotas(QuotaChange { entity, limits, validate_only: request.validate_only }))
         });
-        let outcomes = self.run_commands(commands).await;
+        let outcomes = self.run_commands(access, commands).await;
         let answers = entries.into_iter().zip(outcomes).map(|((entry, _), outcome)| {
-            let entity = entry.entity.into_iter().map(|it| {
-                altered::EntityData::default().with_entity_type(it.entity_type).with_entity_name(it.entity_name)
-            });
             let (code, message) = verdict(&outcome);
-            altered::EntryData::default()
-                .with_entity(entity.collect())
-                .with_error_code(code)
-                .with_error_message(message)
+            altered::EntryData::default().with_entity(echoed(entry)).with_error_code(code).with_error_message(message)
         });
         AlterClientQuotasResponse::default().with_entries(answers.collect())
     }
@@ -70,6 +68,13 @@ impl<E: Env> Api<E> {
         })
         .await
     }
+}
+
+pub(super) fn echoed(entry: EntryData) -> Vec<altered::EntityData> {
+    let parts = entry.entity.into_iter();
+    parts
+        .map(|it| altered::EntityData::default().with_entity_type(it.entity_type).with_entity_name(it.entity_name))
+        .collect()
 }
 
 fn entity_of(entry: &EntryData) -> Result<QuotaEntity, Rejection> {

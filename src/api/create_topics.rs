@@ -9,11 +9,12 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicN
 
 use super::describe_configs::ENTRIES_PER_TOPIC;
 use super::shapes::{node_ids, verdict, without_repeats};
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::config::BrokerConfig;
 use crate::controller::{Command, NewTopic, Outcome, Rejection};
 use crate::env::Env;
 use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
 use crate::types::{ErrorCode, Id, NodeId};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=7;
@@ -21,7 +22,7 @@ pub const VERSIONS: RangeInclusive<i16> = 2..=7;
 const MAX_TOPICS: usize = 10_000;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn create_topics(&self, call: Call) -> Result<Output, Fatal> {
+    pub(super) async fn create_topics(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let request: CreateTopicsRequest = call.decode()?;
         let (config, is_too_many) = (self.shard.view().config.clone(), request.topics.len() > MAX_TOPICS);
         let mut topics = Vec::new();
@@ -31,15 +32,19 @@ impl<E: Env> Api<E> {
                     ErrorCode::PolicyViolation,
                     format!("A request makes at most {MAX_TOPICS} topics."),
                 )),
-                false => unique.and_then(|()| check(&topic, &config, request.validate_only)),
+                false => unique
+                    .and_then(|()| access.require_for_topic(Operation::Create, &topic.name))
+                    .and_then(|()| check(&topic, &config, request.validate_only)),
             };
             topics.push((topic.name, checked));
         }
-        let outcomes = self.run_commands(topics.iter().map(|(_, topic)| topic.clone().map(Command::CreateTopic))).await;
+        let outcomes =
+            self.run_commands(access, topics.iter().map(|(_, topic)| topic.clone().map(Command::CreateTopic))).await;
+        let access = access.detached();
         self.respond_sized(call, topics.len() * ENTRIES_PER_TOPIC, move || {
             let results = topics.into_iter().zip(outcomes).map(|((name, topic), outcome)| {
                 let id = outcome.map(|outcome| if let Outcome::Created { id } = outcome { id } else { Id::default() });
-                describe(name, id.and_then(|id| Ok((id, topic?))), &config)
+                describe(name, id.and_then(|id| Ok((id, topic?))), &config, &access)
             });
             CreateTopicsResponse::default().with_topics(results.collect())
         })
@@ -83,10 +88,18 @@ fn manual_assignment(topic: &CreatableTopic) -> Result<Option<Vec<Vec<NodeId>>>,
     Ok(Some(assigned.iter().map(|partition| node_ids(&partition.broker_ids)).collect()))
 }
 
-fn describe(name: TopicName, made: Result<(Id, NewTopic), Rejection>, config: &BrokerConfig) -> CreatableTopicResult {
+fn describe(
+    name: TopicName,
+    made: Result<(Id, NewTopic), Rejection>,
+    config: &BrokerConfig,
+    access: &Access,
+) -> CreatableTopicResult {
     let (code, message) = verdict(&made);
     let result = CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);
     let Ok((id, topic)) = made else { return result };
+    if !access.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+        return result.with_topic_id(id.0).with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
+    }
     let settings = config.describe_topic(&topic.overrides).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name.into_owned().into())

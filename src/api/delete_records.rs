@@ -5,20 +5,21 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
-use super::Api;
 use super::shapes::millis;
+use super::{Access, Api};
 use crate::env::Env;
 use crate::metadata::Topic;
+use crate::security::acl::Operation;
 use crate::shard::{Reply, Request, TrimPoint};
 use crate::types::{ErrorCode, Offset};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn delete_records(&self, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    pub(super) async fn delete_records(&self, request: DeleteRecordsRequest, access: &Access) -> DeleteRecordsResponse {
         let view = self.shard.view();
         let trims = request.topics.iter().flat_map(|asked| {
-            let topic = view.by_name(&asked.name);
+            let topic = access.topic_named(Operation::Delete, &view, &asked.name);
             asked.partitions.iter().map(move |partition| {
                 let route = topic?.route(partition.partition_index)?;
                 let point = match partition.offset {

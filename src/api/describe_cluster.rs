@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
-use super::Api;
 use super::audience::Audience;
-use super::shapes::{self, CLUSTER_OPERATIONS, text};
+use super::shapes::text;
+use super::{Access, Api};
 use crate::env::Env;
 use crate::metadata::BrokerState;
+use crate::security::acl::Resource;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -17,7 +18,12 @@ const BROKERS: i8 = 1;
 pub const CONTROLLERS: i8 = 2;
 
 impl<E: Env> Api<E> {
-    pub(super) fn describe_cluster(&self, request: &DescribeClusterRequest, listener: &str) -> DescribeClusterResponse {
+    pub(super) fn describe_cluster(
+        &self,
+        request: &DescribeClusterRequest,
+        listener: &str,
+        access: &Access,
+    ) -> DescribeClusterResponse {
         let response = DescribeClusterResponse::default();
         if request.endpoint_type != BROKERS {
             let is_known = request.endpoint_type == CONTROLLERS;
@@ -38,7 +44,7 @@ impl<E: Env> Api<E> {
                     .with_is_fenced(is_fenced)
             })
         });
-        let operations = shapes::operations(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS);
+        let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
         response
             .with_cluster_id(text(&view.image.founding.cluster_id))
             .with_controller_id(Audience::of(&view.image, listener).controller(self.shard.config.node_id))

@@ -10,13 +10,14 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::shapes::{verdict, without_repeats};
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::config::{BrokerConfig, Described, Synonym};
 use crate::controller::{Rejection, check_topic_name};
 use crate::env::Env;
 use crate::logging;
 use crate::metadata::Image;
 use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=4;
@@ -28,13 +29,15 @@ pub const LOGGERS: i8 = 8;
 pub const GROUP: i8 = 32;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn describe_configs(&self, call: Call) -> Result<Output, Fatal> {
+    pub(super) async fn describe_configs(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let request: DescribeConfigsRequest = call.decode()?;
-        let view = self.shard.view();
+        let (view, access) = (self.shard.view(), access.detached());
         self.respond_sized(call, request.resources.len() * ENTRIES_PER_TOPIC, move || {
             let resources = without_repeats(request.resources, |r| (r.resource_type, r.resource_name.clone()));
             let results = resources.into_iter().map(|(resource, _)| {
-                let settings = settings_of(&resource, &view.image, &view.config);
+                let allowed = access
+                    .require(Operation::DescribeConfigs, guarded_as(resource.resource_type, &resource.resource_name));
+                let settings = allowed.and_then(|()| settings_of(&resource, &view.image, &view.config));
                 let (code, message) = verdict(&settings);
                 let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
                 let asked =
@@ -51,6 +54,15 @@ impl<E: Env> Api<E> {
             DescribeConfigsResponse::default().with_results(results.collect())
         })
         .await
+    }
+}
+
+/// The resource whose ACLs guard these settings.
+pub(super) fn guarded_as(kind: i8, name: &str) -> Resource<'_> {
+    match kind {
+        TOPIC => Resource::Topic(name),
+        GROUP => Resource::Group(name),
+        _ => Resource::Cluster,
     }
 }
 

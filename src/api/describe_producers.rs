@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, ProducerId};
 
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
 use crate::protocol::output::Output;
+use crate::security::acl::Operation;
 use crate::shard::{Reply, Request};
 use crate::storage::ProducerSummary;
 use crate::types::ErrorCode;
@@ -16,10 +17,10 @@ use crate::types::ErrorCode;
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn describe_producers(&self, call: Call) -> Result<Output, Fatal> {
+    pub(super) async fn describe_producers(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let (request, view): (DescribeProducersRequest, _) = (call.decode()?, self.shard.view());
         let routes = request.topics.iter().flat_map(|asked| {
-            let topic = view.by_name(&asked.name);
+            let topic = access.topic_named(Operation::Read, &view, &asked.name);
             asked.partition_indexes.iter().map(move |&index| topic?.route(index))
         });
         // Or a short request could ask for a long list again and again.

@@ -9,64 +9,84 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::Api;
 use super::audience::Audience;
 use super::metadata::unknown_topic;
-use super::shapes::{TOPIC_OPERATIONS, broker_id, broker_ids, topic_name};
+use super::shapes::{broker_id, broker_ids, topic_name};
+use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
 use crate::metadata::{Partition, Topic};
+use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
+use crate::shard::View;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 impl<E: Env> Api<E> {
-    pub(super) fn describe_topic_partitions(
+    pub(super) async fn describe_topic_partitions(
         &self,
-        request: DescribeTopicPartitionsRequest,
+        call: Call,
         listener: &str,
-    ) -> DescribeTopicPartitionsResponse {
-        let (view, mut response) = (self.shard.view(), DescribeTopicPartitionsResponse::default());
-        let asked: BTreeSet<&str> = request.topics.iter().map(|topic| &*topic.name.0).collect();
-        let (first_name, first_index) =
-            request.cursor.as_ref().map_or(("", 0), |c| (&*c.topic_name.0, c.partition_index));
-        let failed = |name, code: ErrorCode| {
-            TopicAnswer::default().with_name(Some(topic_name(name))).with_error_code(code.code())
-        };
-        if first_index < 0 || (request.cursor.is_some() && !asked.is_empty() && !asked.contains(first_name)) {
-            return response.with_topics(asked.iter().map(|name| failed(name, ErrorCode::InvalidRequest)).collect());
-        }
-
-        let audience = Audience::of(&view.image, listener);
-        let all = view.image.topics_from(first_name).map(|topic| &*topic.name).take_while(|_| asked.is_empty());
-        let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
-        let mut room = limit.min(self.shard.config.max_request_partition_size_limit).max(1);
-        for name in all.chain(asked.range(first_name..).copied()) {
-            let Some(topic) = view.image.topic_named(name) else {
-                response.topics.push(failed(name, unknown_topic(name)));
-                continue;
-            };
-            let start = if name == first_name { first_index as usize } else { 0 };
-            let end = topic.partitions.len().min(start + room).max(start);
-            if room > 0 {
-                let answer = TopicAnswer::default()
-                    .with_name(Some(topic_name(name)))
-                    .with_topic_id(topic.id.0)
-                    .with_is_internal(Topic::is_internal(name))
-                    .with_partitions(
-                        (start..end).map(|index| describe(index, &topic.partitions[index], &audience)).collect(),
-                    )
-                    .with_topic_authorized_operations(TOPIC_OPERATIONS);
-                response.topics.push(answer);
-            }
-            room -= end - start;
-            if end < topic.partitions.len() {
-                response.next_cursor =
-                    Some(Cursor::default().with_topic_name(topic_name(name)).with_partition_index(end as i32));
-                break;
-            }
-        }
-        response
+        access: &Access,
+    ) -> Result<Output, Fatal> {
+        let (request, view): (DescribeTopicPartitionsRequest, _) = (call.decode()?, self.shard.view());
+        // Any number of hidden topics may lie between the first of a page and the last.
+        let searches = request.topics.is_empty() && access.subject.is_restricted;
+        let entries = if searches { view.image.partition_count() } else { request.topics.len() };
+        let (audience, access) = (Audience::of(&view.image, listener), access.detached());
+        self.respond_sized(call, entries, move || page(&request, &view, &audience, &access)).await
     }
+}
+
+fn page(
+    request: &DescribeTopicPartitionsRequest,
+    view: &View,
+    audience: &Audience,
+    access: &Access,
+) -> DescribeTopicPartitionsResponse {
+    let mut response = DescribeTopicPartitionsResponse::default();
+    let asked: BTreeSet<&str> = request.topics.iter().map(|topic| &*topic.name.0).collect();
+    let (first_name, first_index) = request.cursor.as_ref().map_or(("", 0), |c| (&*c.topic_name.0, c.partition_index));
+    let failed =
+        |name, code: ErrorCode| TopicAnswer::default().with_name(Some(topic_name(name))).with_error_code(code.code());
+    if first_index < 0 || (request.cursor.is_some() && !asked.is_empty() && !asked.contains(first_name)) {
+        return response.with_topics(asked.iter().map(|name| failed(name, ErrorCode::InvalidRequest)).collect());
+    }
+
+    let all = view.image.topics_from(first_name).map(|topic| &*topic.name).take_while(|_| asked.is_empty());
+    let all = all.filter(|name| access.may(Operation::Describe, Resource::Topic(name)));
+    let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
+    let mut room = limit.min(view.config.max_request_partition_size_limit).max(1);
+    for name in all.chain(asked.range(first_name..).copied()) {
+        if let Err(refusal) = access.check(Operation::Describe, Resource::Topic(name)) {
+            response.topics.push(failed(name, refusal));
+            continue;
+        }
+        let Some(topic) = view.image.topic_named(name) else {
+            response.topics.push(failed(name, unknown_topic(name)));
+            continue;
+        };
+        let start = if name == first_name { first_index as usize } else { 0 };
+        let end = topic.partitions.len().min(start + room).max(start);
+        if room > 0 {
+            let answer = TopicAnswer::default()
+                .with_name(Some(topic_name(name)))
+                .with_topic_id(topic.id.0)
+                .with_is_internal(Topic::is_internal(name))
+                .with_partitions(
+                    (start..end).map(|index| describe(index, &topic.partitions[index], audience)).collect(),
+                )
+                .with_topic_authorized_operations(access.listed(true, Resource::Topic(name)));
+            response.topics.push(answer);
+        }
+        room -= end - start;
+        if end < topic.partitions.len() {
+            response.next_cursor =
+                Some(Cursor::default().with_topic_name(topic_name(name)).with_partition_index(end as i32));
+            break;
+        }
+    }
+    response
 }
 
 fn describe(index: usize, partition: &Partition, audience: &Audience) -> PartitionAnswer {

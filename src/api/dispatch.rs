@@ -12,9 +12,10 @@ use kafka_protocol::protocol::Decodable;
 use super::answer::Answer;
 use super::usage::Served;
 use super::*;
-use crate::controller::{Command, Outcome, Rejection};
+use crate::controller::{Command, Forwarded, Outcome, Rejection};
 use crate::protocol::guard::{self, ShapeError};
 use crate::protocol::output::Output;
+use crate::security::audit::Occasion;
 use crate::security::sasl::Refusal;
 
 pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
@@ -47,6 +48,9 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::AlterReplicaLogDirs, log_dirs::ALTER_VERSIONS),
     (ApiKey::DescribeClientQuotas, client_quotas::VERSIONS),
     (ApiKey::AlterClientQuotas, client_quotas::VERSIONS),
+    (ApiKey::DescribeAcls, acls::VERSIONS),
+    (ApiKey::CreateAcls, acls::VERSIONS),
+    (ApiKey::DeleteAcls, acls::VERSIONS),
     (ApiKey::DescribeUserScramCredentials, scram_credentials::VERSIONS),
     (ApiKey::AlterUserScramCredentials, scram_credentials::VERSIONS),
     (ApiKey::ListConfigResources, list_config_resources::VERSIONS),
@@ -181,60 +185,75 @@ impl<E: Env> Api<E> {
     }
 
     async fn dispatch(&self, call: Call, caller: &Caller) -> Result<Output, Fatal> {
-        let (version, listener, peer) = (call.version, &*caller.listener, caller.peer);
+        let (version, listener) = (call.version, &*caller.listener);
+        let access = caller.access(&self.shard.view(), Occasion::Request(call.api));
+        let access = &*access;
+        if let Some(refusal) = rules::refusal(&call, rules::rule(call.api), access)? {
+            return Ok(refusal);
+        }
         match call.api {
-            ApiKey::Fetch => self.fetch(&call, caller).await,
-            ApiKey::Metadata => self.metadata(call, listener).await,
-            ApiKey::DescribeConfigs => self.describe_configs(call).await,
+            ApiKey::Fetch => self.fetch(&call, caller, access).await,
+            ApiKey::Metadata => self.metadata(call, listener, access).await,
+            ApiKey::DescribeConfigs => self.describe_configs(call, access).await,
             ApiKey::SaslHandshake => sasl_handshake::serve(&call, None).map(|(out, _)| out),
             ApiKey::SaslAuthenticate => sasl_authenticate::answer(&call, Err(Refusal::OutOfTurn)),
             ApiKey::ApiVersions => self.api_versions(call),
-            ApiKey::ListOffsets => call.answer(self.list_offsets(call.decode()?, version).await),
-            ApiKey::OffsetForLeaderEpoch => call.answer(self.offset_for_leader_epoch(call.decode()?).await),
-            ApiKey::FindCoordinator => call.answer(self.find_coordinator(call.decode()?, version, listener).await),
-            ApiKey::CreateTopics => self.create_topics(call).await,
-            ApiKey::ElectLeaders => self.elect_leaders(call).await,
-            ApiKey::DescribeProducers => self.describe_producers(call).await,
+            ApiKey::ListOffsets => call.answer(self.list_offsets(call.decode()?, version, access).await),
+            ApiKey::OffsetForLeaderEpoch => call.answer(self.offset_for_leader_epoch(call.decode()?, access).await),
+            ApiKey::FindCoordinator => {
+                call.answer(self.find_coordinator(call.decode()?, version, listener, access).await)
+            }
+            ApiKey::CreateTopics => self.create_topics(call, access).await,
+            ApiKey::ElectLeaders => self.elect_leaders(call, access).await,
+            ApiKey::DescribeProducers => self.describe_producers(call, access).await,
             ApiKey::WriteTxnMarkers => call.answer(self.write_txn_markers(call.decode()?).await),
-            ApiKey::DeleteTopics => call.answer(self.delete_topics(call.decode()?, version).await),
-            ApiKey::DeleteRecords => call.answer(self.delete_records(call.decode()?).await),
-            ApiKey::AlterConfigs => call.answer(self.alter_configs(call.decode()?).await),
-            ApiKey::IncrementalAlterConfigs => call.answer(self.incremental_alter_configs(call.decode()?).await),
-            ApiKey::InitProducerId => call.answer(self.init_producer_id(call.decode()?, version).await),
-            ApiKey::CreatePartitions => call.answer(self.create_partitions(call.decode()?).await),
-            ApiKey::DescribeCluster => call.answer(self.describe_cluster(&call.decode()?, listener)),
+            ApiKey::DeleteTopics => call.answer(self.delete_topics(call.decode()?, version, access).await),
+            ApiKey::DeleteRecords => call.answer(self.delete_records(call.decode()?, access).await),
+            ApiKey::AlterConfigs => call.answer(self.alter_configs(call.decode()?, access).await),
+            ApiKey::IncrementalAlterConfigs => {
+                call.answer(self.incremental_alter_configs(call.decode()?, access).await)
+            }
+            ApiKey::InitProducerId => call.answer(self.init_producer_id(call.decode()?, version, access).await),
+            ApiKey::CreatePartitions => call.answer(self.create_partitions(call.decode()?, access).await),
+            ApiKey::DescribeCluster => call.answer(self.describe_cluster(&call.decode()?, listener, access)),
             ApiKey::DescribeQuorum => call.answer(self.describe_quorum(&call.decode()?, version).await),
-            ApiKey::DescribeTopicPartitions => call.answer(self.describe_topic_partitions(call.decode()?, listener)),
-            ApiKey::OffsetCommit => call.answer(self.offset_commit(&call).await?),
-            ApiKey::OffsetFetch => self.offset_fetch(call).await,
-            ApiKey::OffsetDelete => call.answer(self.offset_delete(call.decode()?).await),
-            ApiKey::JoinGroup => call.answer(self.join_group(&call, peer).await?),
-            ApiKey::SyncGroup => call.answer(self.sync_group(call.decode()?).await),
-            ApiKey::Heartbeat => call.answer(self.heartbeat(call.decode()?).await),
-            ApiKey::LeaveGroup => call.answer(self.leave_group(call.decode()?, version).await),
-            ApiKey::ListGroups => self.list_groups(call).await,
-            ApiKey::DescribeGroups => call.answer(self.describe_groups(call.decode()?, version).await),
-            ApiKey::DeleteGroups => call.answer(self.delete_groups(call.decode()?).await),
-            ApiKey::ConsumerGroupHeartbeat => call.answer(self.consumer_group_heartbeat(&call, peer).await?),
-            ApiKey::ConsumerGroupDescribe => call.answer(self.consumer_group_describe(call.decode()?).await),
-            ApiKey::AddPartitionsToTxn => call.answer(self.add_partitions_to_txn(call.decode()?, version).await),
-            ApiKey::AddOffsetsToTxn => call.answer(self.add_offsets_to_txn(call.decode()?, version).await),
-            ApiKey::EndTxn => call.answer(self.end_txn(call.decode()?, version).await),
-            ApiKey::TxnOffsetCommit => call.answer(self.txn_offset_commit(call.decode()?, version).await),
-            ApiKey::DescribeTransactions => self.describe_transactions(call).await,
-            ApiKey::ListTransactions => self.list_transactions(call).await,
-            ApiKey::AlterPartitionReassignments => self.alter_partition_reassignments(call).await,
+            ApiKey::DescribeTopicPartitions => self.describe_topic_partitions(call, listener, access).await,
+            ApiKey::OffsetCommit => call.answer(self.offset_commit(&call, access).await?),
+            ApiKey::OffsetFetch => self.offset_fetch(call, access).await,
+            ApiKey::OffsetDelete => call.answer(self.offset_delete(call.decode()?, access).await),
+            ApiKey::JoinGroup => call.answer(self.join_group(&call, access).await?),
+            ApiKey::SyncGroup => call.answer(self.sync_group(call.decode()?, access).await),
+            ApiKey::Heartbeat => call.answer(self.heartbeat(call.decode()?, access).await),
+            ApiKey::LeaveGroup => call.answer(self.leave_group(call.decode()?, version, access).await),
+            ApiKey::ListGroups => self.list_groups(call, access).await,
+            ApiKey::DescribeGroups => call.answer(self.describe_groups(call.decode()?, version, access).await),
+            ApiKey::DeleteGroups => call.answer(self.delete_groups(call.decode()?, access).await),
+            ApiKey::ConsumerGroupHeartbeat => call.answer(self.consumer_group_heartbeat(&call, access).await?),
+            ApiKey::ConsumerGroupDescribe => call.answer(self.consumer_group_describe(call.decode()?, access).await),
+            ApiKey::AddPartitionsToTxn => {
+                call.answer(self.add_partitions_to_txn(call.decode()?, version, access).await)
+            }
+            ApiKey::AddOffsetsToTxn => call.answer(self.add_offsets_to_txn(call.decode()?, version, access).await),
+            ApiKey::EndTxn => call.answer(self.end_txn(call.decode()?, version, access).await),
+            ApiKey::TxnOffsetCommit => call.answer(self.txn_offset_commit(call.decode()?, version, access).await),
+            ApiKey::DescribeTransactions => self.describe_transactions(call, access).await,
+            ApiKey::ListTransactions => self.list_transactions(call, access).await,
+            ApiKey::AlterPartitionReassignments => self.alter_partition_reassignments(call, access).await,
             ApiKey::ListPartitionReassignments => self.list_partition_reassignments(call).await,
             ApiKey::DescribeLogDirs => self.describe_log_dirs(call).await,
             ApiKey::AlterReplicaLogDirs => call.answer(self.alter_replica_log_dirs(call.decode()?).await),
             ApiKey::DescribeClientQuotas => self.describe_client_quotas(call).await,
-            ApiKey::AlterClientQuotas => call.answer(self.alter_client_quotas(call.decode()?).await),
+            ApiKey::AlterClientQuotas => call.answer(self.alter_client_quotas(call.decode()?, access).await),
+            ApiKey::DescribeAcls | ApiKey::CreateAcls | ApiKey::DeleteAcls => self.serve_acls(call, access).await,
             ApiKey::DescribeUserScramCredentials => self.describe_scram_credentials(call).await,
-            ApiKey::AlterUserScramCredentials => call.answer(self.alter_scram_credentials(call.decode()?).await),
+            ApiKey::AlterUserScramCredentials => {
+                call.answer(self.alter_scram_credentials(call.decode()?, access).await)
+            }
             ApiKey::ListConfigResources => self.list_config_resources(call).await,
-            ApiKey::UnregisterBroker => call.answer(self.unregister_broker(call.decode()?).await),
+            ApiKey::UnregisterBroker => call.answer(self.unregister_broker(call.decode()?, access).await),
             ApiKey::AddRaftVoter | ApiKey::RemoveRaftVoter => {
-                voters::serve(&call, &self.shard.view().image, async |change| self.change_voters(change).await).await
+                voters::serve(&call, &self.shard.view().image, async |change| self.change_voters(change, access).await)
+                    .await
             }
             other => unreachable!("{other:?} is in the table of served requests, but has no handler"),
         }
@@ -250,15 +269,26 @@ impl<E: Env> Api<E> {
         self.shard.env.offload_if(entries > INLINE_ENTRIES, move || call.answer(build())).await
     }
 
+    /// Sends the controller a command in a client's name.
+    pub(super) fn forward(
+        &self,
+        access: &Access,
+        command: Command,
+    ) -> impl Future<Output = Result<Outcome, Rejection>> + use<E> {
+        let (principal, command) = (access.subject.principal.clone(), Box::new(command));
+        self.shard.command(Command::Forwarded(Forwarded { principal, command }))
+    }
+
     /// Gives each command's outcome, or the rejection that stood in its place.
     pub(super) async fn run_commands(
         &self,
+        access: &Access,
         commands: impl IntoIterator<Item = Result<Command, Rejection>>,
     ) -> Vec<Result<Outcome, Rejection>> {
         let (mut commands, mut outcomes) = (commands.into_iter().peekable(), Vec::new());
         while commands.peek().is_some() {
             let sent = commands.by_ref().take(COMMANDS_AT_ONCE).map(|command| match command {
-                Ok(command) => Either::Left(self.shard.command(command)),
+                Ok(command) => Either::Left(self.forward(access, command)),
                 Err(rejection) => Either::Right(ready(Err(rejection))),
             });
             outcomes.extend(join_all(sent).await);

@@ -9,7 +9,7 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
 use super::shapes::{topic_name, verdict};
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::env::Env;
 use crate::metadata::Image;
@@ -23,7 +23,7 @@ const UNCLEAN: i8 = 1;
 type Asked = BTreeMap<TopicName, BTreeSet<PartitionId>>;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn elect_leaders(&self, call: Call) -> Result<Output, Fatal> {
+    pub(super) async fn elect_leaders(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let request: ElectLeadersRequest = call.decode()?;
         let (image, is_for_all) = (self.shard.view().image.clone(), request.topic_partitions.is_none());
         let asked = match request.topic_partitions {
@@ -34,11 +34,12 @@ impl<E: Env> Api<E> {
         let ids: Vec<_> = asked.values().flatten().copied().collect();
         let entries = ids.len();
         let outcome = match request.election_type {
-            PREFERRED => self.shard.command(Command::ElectPreferred(Some(ids))).await,
-            UNCLEAN => self.shard.command(Command::AskUnclean(Some(ids))).await,
+            PREFERRED => self.forward(access, Command::ElectPreferred(Some(ids))).await,
+            UNCLEAN => self.forward(access, Command::AskUnclean(Some(ids))).await,
             other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of election."))),
         };
-        self.respond_sized(call, entries, move || respond(asked, outcome, is_for_all)).await
+        let has_own_error = call.version > 0;
+        self.respond_sized(call, entries, move || respond(asked, outcome, is_for_all, has_own_error)).await
     }
 }
 
@@ -60,7 +61,12 @@ fn by_name(image: &Image, ids: impl Iterator<Item = PartitionId>) -> Asked {
     by_id.into_iter().filter_map(|(topic, ids)| Some((topic_name(&image.topic(topic)?.name), ids))).collect()
 }
 
-fn respond(asked: Asked, outcome: Result<Outcome, Rejection>, is_for_all: bool) -> ElectLeadersResponse {
+fn respond(
+    asked: Asked,
+    outcome: Result<Outcome, Rejection>,
+    is_for_all: bool,
+    has_own_error: bool,
+) -> ElectLeadersResponse {
     let (code, message) = verdict(&outcome);
     let mut each = if let Ok(Outcome::Each(each)) = outcome { each } else { Vec::new() }.into_iter();
     let mut describe = |id: PartitionId| {
@@ -76,7 +82,11 @@ fn respond(asked: Asked, outcome: Result<Outcome, Rejection>, is_for_all: bool) 
         let results = ids.into_iter().filter_map(&mut describe).collect();
         ReplicaElectionResult::default().with_topic(name).with_partition_result(results)
     });
-    ElectLeadersResponse::default().with_replica_election_results(topics.collect()).with_error_code(code)
+    ElectLeadersResponse::default().with_replica_election_results(topics.collect()).with_error_code(if has_own_error {
+        code
+    } else {
+        0
+    })
 }
 
 fn explain(error: ErrorCode) -> Option<&'static str> {

@@ -5,14 +5,15 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::Api;
 use super::shapes::{text, verdict};
+use super::{Access, Api};
 use crate::controller::{Command, Rejection, internal_topic};
 use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::coordinator::transaction::TRANSACTIONS_TOPIC;
 use crate::coordinator::{home_of, partition_for};
 use crate::env::Env;
 use crate::metadata::Image;
+use crate::security::acl::{Operation, Resource};
 use crate::shard::Route;
 use crate::types::ErrorCode;
 
@@ -32,26 +33,34 @@ impl<E: Env> Api<E> {
         request: FindCoordinatorRequest,
         version: i16,
         listener: &str,
+        access: &Access,
     ) -> FindCoordinatorResponse {
+        let keys = if version >= BATCHED_FROM { request.coordinator_keys } else { vec![request.key] };
+        let allowed = Vec::from_iter(keys.iter().map(|key| match request.key_type {
+            GROUP => access.require(Operation::Describe, Resource::Group(key)),
+            TRANSACTION => access.require(Operation::Describe, Resource::TransactionalId(key)),
+            SHARE => access.require(Operation::ClusterAction, Resource::Cluster),
+            _ => Ok(()),
+        }));
         let ready = match request.key_type {
+            _ if allowed.iter().all(Result::is_err) => Err(unavailable("No key may be looked up.")),
             GROUP => self.create_if_missing(OFFSETS_TOPIC).await.map(|()| OFFSETS_TOPIC),
             TRANSACTION => self.create_if_missing(TRANSACTIONS_TOPIC).await.map(|()| TRANSACTIONS_TOPIC),
             SHARE => Err(unavailable("This broker has no share groups.")),
             other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of key."))),
         };
         let view = self.shard.view();
-        let find = |key: &str| {
-            let found = ready.clone().and_then(|topic| locate(&view.image, topic, key, listener));
+        let mut found = keys.into_iter().zip(allowed).map(|(key, allowed)| {
+            let found = allowed.and(ready.clone()).and_then(|topic| locate(&view.image, topic, &key, listener));
             let (code, message) = verdict(&found);
             let found = found.unwrap_or_else(|_| Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1));
-            found.with_error_code(code).with_error_message(message)
-        };
+            found.with_error_code(code).with_error_message(message).with_key(key)
+        });
         let response = FindCoordinatorResponse::default();
         if version >= BATCHED_FROM {
-            let found = request.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
             return response.with_coordinators(found.collect());
         }
-        let Coordinator { node_id, host, port, error_code, error_message, .. } = find(&request.key);
+        let Coordinator { node_id, host, port, error_code, error_message, .. } = found.next().expect("it has one key");
         let response = response.with_error_code(error_code).with_error_message(error_message);
         response.with_node_id(node_id).with_host(host).with_port(port)
     }

@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
-use super::Api;
 use super::transaction::{code_for, granted};
+use super::{Access, Api};
 use crate::coordinator::Producer;
 use crate::coordinator::transaction::{Init, Request};
 use crate::env::Env;
+use crate::security::acl::{Operation, Resource};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
@@ -20,8 +21,9 @@ impl<E: Env> Api<E> {
         &self,
         request: InitProducerIdRequest,
         version: i16,
+        access: &Access,
     ) -> InitProducerIdResponse {
-        let result = self.init_producer(request).await;
+        let result = self.init_producer(request, access).await;
         let producer = result.unwrap_or(Producer { id: -1, epoch: -1 });
         InitProducerIdResponse::default()
             .with_error_code(code_for(&result, version >= FENCED_FROM))
@@ -29,7 +31,12 @@ impl<E: Env> Api<E> {
             .with_producer_epoch(producer.epoch)
     }
 
-    async fn init_producer(&self, request: InitProducerIdRequest) -> Result<Producer, ErrorCode> {
+    async fn init_producer(&self, request: InitProducerIdRequest, access: &Access) -> Result<Producer, ErrorCode> {
+        match &request.transactional_id {
+            Some(id) => access.check(Operation::Write, Resource::TransactionalId(id))?,
+            None if access.may_produce() => {}
+            None => access.check(Operation::IdempotentWrite, Resource::Cluster)?,
+        }
         let known = match (request.producer_id.0, request.producer_epoch) {
             _ if request.transactional_id.as_ref().is_some_and(|id| id.is_empty()) => Err(ErrorCode::InvalidRequest),
             (-1, -1) => Ok(None),

@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
-use super::Api;
 use super::shapes::{isolation, known_epoch};
+use super::{Access, Api};
 use crate::env::Env;
+use crate::security::acl::Operation;
 use crate::shard::{Found, OffsetQuery, Reply, Request, Route, Wanted};
 use crate::types::ErrorCode;
 
@@ -28,15 +29,20 @@ fn wanted(timestamp: i64, version: i16) -> Result<Wanted, ErrorCode> {
 }
 
 impl<E: Env> Api<E> {
-    pub(super) async fn list_offsets(&self, request: ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
+    pub(super) async fn list_offsets(
+        &self,
+        request: ListOffsetsRequest,
+        version: i16,
+        access: &Access,
+    ) -> ListOffsetsResponse {
         let view = self.shard.view();
         let routes = request.topics.iter().flat_map(|asked| {
-            let topic = view.by_name(&asked.name);
+            let topic = access.topic_named(Operation::Describe, &view, &asked.name);
             asked.partitions.iter().map(move |asked| Ok((topic?.route(asked.partition_index)?, asked)))
         });
-        let mut mentions = HashMap::new();
-        routes.clone().flatten().for_each(|(route, _)| *mentions.entry(route.id).or_insert(0) += 1);
-        let queries = routes.map(|route: Result<_, ErrorCode>| {
+        let (routes, mut mentions): (Vec<Result<_, ErrorCode>>, _) = (routes.collect(), HashMap::new());
+        routes.iter().flatten().for_each(|(route, _)| *mentions.entry(route.id).or_insert(0) += 1);
+        let queries = routes.into_iter().map(|route| {
             let (Route { id, shard }, asked) = route?;
             let (wanted, leader_epoch) = (wanted(asked.timestamp, version)?, known_epoch(asked.current_leader_epoch));
             if mentions[&id] > 1 {

@@ -12,12 +12,14 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
 use super::audience::Audience;
-use super::shapes::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, text, topic_name};
-use super::{Api, Call, Fatal};
+use super::shapes::{broker_id, broker_ids, text, topic_name};
+use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, NewTopic, TopicRef, check_topic_name, internal_topic};
 use crate::env::Env;
 use crate::metadata::{Image, Topic};
 use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
+use crate::shard::View;
 use crate::types::{ErrorCode, Id};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=13;
@@ -27,9 +29,10 @@ const TOPIC_IDS_FROM: i16 = 12;
 type Lookup = Result<Arc<Topic>, (TopicRef, ErrorCode)>;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn metadata(&self, call: Call, listener: &str) -> Result<Output, Fatal> {
+    pub(super) async fn metadata(&self, call: Call, listener: &str, access: &Access) -> Result<Output, Fatal> {
         let mut request: MetadataRequest = call.decode()?;
-        let image = self.shard.view().image.clone();
+        let view = self.shard.view();
+        let image = view.image.clone();
         let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
         let asks_too_early = call.version < TOPIC_IDS_FROM && request.topics.iter().flatten().any(is_by_id);
         let asked = request.topics.take().filter(|topics| call.version > 0 || !topics.is_empty()).map(|topics| {
@@ -39,14 +42,15 @@ impl<E: Env> Api<E> {
             };
             topics.into_iter().map(refer).collect::<IndexSet<_>>()
         });
-        let look_up =
-            |topic| if asks_too_early { Err((topic, ErrorCode::InvalidRequest)) } else { look_up(&image, topic) };
+        let look_up = |topic| {
+            if asks_too_early { Err((topic, ErrorCode::InvalidRequest)) } else { look_up(&view, access, topic) }
+        };
         let mut topics: Option<Vec<Lookup>> = asked.map(|asked| asked.into_iter().map(look_up).collect());
         if let Some(topics) = &mut topics
             && request.allow_auto_topic_creation
             && self.shard.config.auto_create_topics
         {
-            self.create_missing(topics).await;
+            self.create_missing(topics, access).await;
         }
 
         let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
@@ -56,20 +60,22 @@ impl<E: Env> Api<E> {
             .with_brokers(brokers(&image, listener))
             .with_cluster_id(Some(text(&image.founding.cluster_id)))
             .with_controller_id(audience.controller(self.shard.config.node_id))
-            .with_cluster_authorized_operations(shapes::operations(
-                request.include_cluster_authorized_operations,
-                CLUSTER_OPERATIONS,
-            ));
-        let operations = shapes::operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+            .with_cluster_authorized_operations(
+                access.listed(request.include_cluster_authorized_operations, Resource::Cluster),
+            );
+        let access = access.detached();
         self.respond_sized(call, entries, move || {
-            let topics = topics.unwrap_or_else(|| image.topics().cloned().map(Ok).collect());
+            let visible = image.topics().filter(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name)));
+            let topics = topics.unwrap_or_else(|| visible.cloned().map(Ok).collect());
+            let operations =
+                |name: &str| access.listed(request.include_topic_authorized_operations, Resource::Topic(name));
             response
                 .with_topics(topics.into_iter().map(|topic| describe(topic, &audience, version, operations)).collect())
         })
         .await
     }
 
-    async fn create_missing(&self, topics: &mut [Lookup]) {
+    async fn create_missing(&self, topics: &mut [Lookup], access: &Access) {
         let config = &self.shard.config;
         let missing: Vec<_> = topics
             .iter_mut()
@@ -83,6 +89,7 @@ impl<E: Env> Api<E> {
             })
             .collect();
         let commands = missing.iter().map(|(name, _)| {
+            access.require_for_topic(Operation::Create, name)?;
             if let Some(internal) = internal_topic(config, name) {
                 return Ok(Command::CreateInternalTopic(internal));
             }
@@ -95,7 +102,7 @@ impl<E: Env> Api<E> {
                 validate_only: false,
             }))
         });
-        let outcomes = self.run_commands(commands).await;
+        let outcomes = self.run_commands(access, commands).await;
         for ((_, code), outcome) in missing.into_iter().zip(outcomes) {
             match outcome.map_err(|rejection| rejection.code) {
                 Ok(_) | Err(ErrorCode::TopicAlreadyExists) => {}
@@ -107,12 +114,15 @@ impl<E: Env> Api<E> {
     }
 }
 
-fn look_up(image: &Image, topic: TopicRef) -> Lookup {
+fn look_up(view: &View, access: &Access, topic: TopicRef) -> Lookup {
     let found = match &topic {
-        TopicRef::Id(id) => image.topic(*id).ok_or(ErrorCode::UnknownTopicId),
-        TopicRef::Name(name) => image.topic_named(name).ok_or_else(|| unknown_topic(name)),
+        TopicRef::Id(id) => access.topic_with_id(Operation::Describe, view, *id),
+        TopicRef::Name(name) => access.topic_named(Operation::Describe, view, name).map_err(|code| match code {
+            ErrorCode::UnknownTopicOrPartition => unknown_topic(name),
+            refusal => refusal,
+        }),
     };
-    found.cloned().map_err(|code| (topic, code))
+    found.map(|found| found.topic.clone()).map_err(|code| (topic, code))
 }
 
 pub(super) fn unknown_topic(name: &str) -> ErrorCode {
@@ -130,7 +140,12 @@ fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
     brokers.collect()
 }
 
-fn describe(topic: Lookup, audience: &Audience, version: i16, operations: i32) -> MetadataResponseTopic {
+fn describe(
+    topic: Lookup,
+    audience: &Audience,
+    version: i16,
+    operations: impl Fn(&str) -> i32,
+) -> MetadataResponseTopic {
     let described = MetadataResponseTopic::default();
     let topic = match topic {
         Ok(topic) => topic,
@@ -160,5 +175,5 @@ fn describe(topic: Lookup, audience: &Audience, version: i16, operations: i32) -
         .with_topic_id(topic.id.0)
         .with_is_internal(Topic::is_internal(&topic.name))
         .with_partitions(partitions.collect())
-        .with_topic_authorized_operations(operations)
+        .with_topic_authorized_operations(operations(&topic.name))
 }

@@ -1,5 +1,7 @@
 //! Kafka's requests, one file for each. A handler routes and shapes the answer; the rules live further down.
 
+mod access;
+mod acls;
 mod alter_configs;
 mod answer;
 mod api_versions;
@@ -32,6 +34,8 @@ mod operator;
 mod produce;
 mod producer_ids;
 mod reassignments;
+mod refusals;
+mod rules;
 pub mod sasl_authenticate;
 pub mod sasl_handshake;
 mod scatter;
@@ -46,6 +50,7 @@ mod write_txn_markers;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+pub use self::access::Access;
 pub use self::caller::{ANONYMOUS, Caller};
 pub use self::controller_listener::serve_as_controller;
 #[cfg(any(test, fuzzing))]

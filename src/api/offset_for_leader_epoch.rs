@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use super::Api;
 use super::shapes::known_epoch;
+use super::{Access, Api};
 use crate::env::Env;
+use crate::security::acl::{Operation, Resource};
 use crate::shard::{Isolation, OffsetQuery, Reply, Request, Route, Wanted};
 use crate::types::LeaderEpoch;
 
@@ -17,10 +18,14 @@ impl<E: Env> Api<E> {
     pub(super) async fn offset_for_leader_epoch(
         &self,
         request: OffsetForLeaderEpochRequest,
+        access: &Access,
     ) -> OffsetForLeaderEpochResponse {
-        let view = self.shard.view();
+        let (view, is_node) = (self.shard.view(), access.may(Operation::ClusterAction, Resource::Cluster));
         let queries = request.topics.iter().flat_map(|asked| {
-            let topic = view.by_name(&asked.topic);
+            let topic = match is_node {
+                true => view.by_name(&asked.topic),
+                false => access.topic_named(Operation::Describe, &view, &asked.topic),
+            };
             asked.partitions.iter().map(move |asked| {
                 let Route { id, shard } = topic?.route(asked.partition)?;
                 let wanted = Wanted::EndOfEpoch(LeaderEpoch(asked.leader_epoch));

@@ -2,25 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use super::Api;
+use super::{Access, Api, Caller};
 use crate::controller::{Command, Rejection};
 use crate::env::Env;
 use crate::protocol::operator::{Answer, ClientUsage, Question};
 use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
+use crate::security::audit::Occasion;
 use crate::shard::{Reply, Request};
 use crate::types::PartitionId;
 
 impl<E: Env> Api<E> {
-    pub async fn answer_operator(&self, question: Question) -> Output {
-        let answer = match question {
+    pub async fn answer_operator(&self, question: Question, caller: &Caller) -> Output {
+        let access = caller.access(&self.shard.view(), Occasion::Operator);
+        let answer = self.find_answer(question, &access).await;
+        let answer = answer.unwrap_or_else(|Rejection { code, message }| Answer::Refused { code, message });
+        Output::of_frame(vec![answer.frame()]).expect("the accounts are bounded")
+    }
+
+    async fn find_answer(&self, question: Question, access: &Access) -> Result<Answer, Rejection> {
+        let operation = match question {
+            Question::Clients {} | Question::Replica { .. } => Operation::Describe,
+            Question::Elect { .. } => Operation::Alter,
+        };
+        access.require(operation, Resource::Cluster)?;
+        match question {
             Question::Clients {} => Ok(Answer::Clients { clients: self.clients().await }),
             Question::Replica { id } => self.inspect(id).await,
             Question::Elect { id, leader_epoch, node } => {
-                self.shard.command(Command::ElectChosen { id, leader_epoch, node }).await.map(|_| Answer::Elected {})
+                self.forward(access, Command::ElectChosen { id, leader_epoch, node }).await.map(|_| Answer::Elected {})
             }
-        };
-        let answer = answer.unwrap_or_else(|Rejection { code, message }| Answer::Refused { code, message });
-        Output::of_frame(vec![answer.frame()]).expect("the accounts are bounded")
+        }
     }
 
     async fn inspect(&self, id: PartitionId) -> Result<Answer, Rejection> {

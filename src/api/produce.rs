@@ -20,13 +20,15 @@ use super::answer::Answer;
 use super::hints::{Hints, deserves_hint};
 use super::shapes::{millis, text};
 use super::usage::Served;
-use super::{Api, Call, Caller, Fatal};
+use super::{Access, Api, Call, Caller, Fatal};
 use crate::config::TopicConfig;
 use crate::env::Env;
 use crate::metadata::{Image, Topic};
 use crate::protocol::output::Output;
 use crate::protocol::validate::{Checked, Refusal, Verdict, validate};
 use crate::replica::{Acks, Claim};
+use crate::security::acl::{Operation, Resource};
+use crate::security::audit::Occasion;
 use crate::shard::{Reply, Request, Route, Ticket, TopicView, View};
 use crate::types::{ErrorCode, Id, ShardId};
 
@@ -79,17 +81,19 @@ pub struct Produce {
 
 impl<E: Env> Api<E> {
     /// Gives `None`, having changed nothing, if the request must be served alone because it is slow to validate.
-    pub fn start_produce(&self, call: &Call) -> Result<Option<Produce>, Fatal> {
+    pub fn start_produce(&self, call: &Call, caller: &Caller) -> Result<Option<Produce>, Fatal> {
         let (view, effort) = (self.shard.view(), Effort::new(true));
-        let prepared = prepare(call.decode()?, call.version, &view, self.shard.env.wall_ms(), effort);
+        let access = caller.access(&view, Occasion::Request(ApiKey::Produce));
+        let prepared = prepare(call.decode()?, call.version, &view, &access, self.shard.env.wall_ms(), effort);
         Ok(prepared.map(|prepared| self.send(call, prepared)))
     }
 
     /// Validates on an ordinary thread.
-    pub async fn start_produce_slowly(&self, call: &Call) -> Result<Produce, Fatal> {
+    pub async fn start_produce_slowly(&self, call: &Call, caller: &Caller) -> Result<Produce, Fatal> {
         let (request, version, view, now_ms) =
             (call.decode()?, call.version, self.shard.view(), self.shard.env.wall_ms());
-        let validate = move || prepare(request, version, &view, now_ms, Effort::new(false));
+        let access = caller.access(&view, Occasion::Request(ApiKey::Produce)).detached();
+        let validate = move || prepare(request, version, &view, &access, now_ms, Effort::new(false));
         Ok(self.send(call, self.shard.env.offload(validate).await.expect("only a reactor gives up on a request")))
     }
 
@@ -163,7 +167,14 @@ impl Effort {
     }
 }
 
-fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut effort: Effort) -> Option<Prepared> {
+fn prepare(
+    request: ProduceRequest,
+    version: i16,
+    view: &View,
+    access: &Access,
+    now_ms: i64,
+    mut effort: Effort,
+) -> Option<Prepared> {
     let mut response = ProduceResponse::default().with_responses(Vec::with_capacity(request.topic_data.len()));
     let partitions = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let (mut batches, mut seen) = (SmallVec::new(), FxHashSet::default());
@@ -171,9 +182,13 @@ fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut 
         .transactional_id
         .as_ref()
         .map(|id| Arc::new(Claim { transactional_id: Arc::from(id.as_str()), adds: version >= ADDS_PARTITIONS_FROM }));
+    let may_transact = request
+        .transactional_id
+        .as_ref()
+        .map_or(Ok(()), |id| access.check(Operation::Write, Resource::TransactionalId(id)));
     for (topic_at, data) in request.topic_data.into_iter().enumerate() {
         let topic = if matches!(request.acks, -1..=1) {
-            writable(view, &data, version)
+            may_transact.and_then(|()| writable(view, access, &data, version))
         } else {
             Err(ErrorCode::InvalidRequiredAcks)
         };
@@ -208,8 +223,16 @@ fn prepare(request: ProduceRequest, version: i16, view: &View, now_ms: i64, mut 
     Some(Prepared { acks, claim, wants_answer: request.acks != 0, response, batches, partitions, effort })
 }
 
-fn writable<'a>(view: &'a View, data: &TopicProduceData, version: i16) -> Result<&'a TopicView, ErrorCode> {
-    let topic = if version >= TOPIC_IDS_FROM { view.by_id(Id(data.topic_id)) } else { view.by_name(&data.name) }?;
+fn writable<'a>(
+    view: &'a View,
+    access: &Access,
+    data: &TopicProduceData,
+    version: i16,
+) -> Result<&'a TopicView, ErrorCode> {
+    let topic = match version {
+        TOPIC_IDS_FROM.. => access.topic_with_id(Operation::Write, view, Id(data.topic_id)),
+        _ => access.topic_named(Operation::Write, view, &data.name),
+    }?;
     if Topic::is_internal(&topic.topic.name) { Err(ErrorCode::InvalidTopicException) } else { Ok(topic) }
 }
 

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 };
 
 use super::shapes::{broker_ids, node_ids, topic_name, verdict};
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, Outcome, Reassignment};
 use crate::env::Env;
 use crate::metadata::{Image, Partition};
@@ -28,7 +28,7 @@ pub const LIST_VERSIONS: RangeInclusive<i16> = 0..=0;
 const PARTITIONS_PER_COMMAND: usize = 500;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn alter_partition_reassignments(&self, call: Call) -> Result<Output, Fatal> {
+    pub(super) async fn alter_partition_reassignments(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let (request, view): (AlterPartitionReassignmentsRequest, _) = (call.decode()?, self.shard.view());
         let changes = request.topics.iter().flat_map(|asked| {
             // An unknown topic gets the nil id, which the controller finds unknown too.
@@ -41,7 +41,10 @@ impl<E: Env> Api<E> {
         let (changes, may_change_factor) = (Vec::from_iter(changes), request.allow_replication_factor_change);
         let parts = || changes.chunks(PARTITIONS_PER_COMMAND);
         let outcomes = self
-            .run_commands(parts().map(|part| Ok(Command::Reassign { changes: part.to_vec(), may_change_factor })))
+            .run_commands(
+                access,
+                parts().map(|part| Ok(Command::Reassign { changes: part.to_vec(), may_change_factor })),
+            )
             .await;
         let verdicts = outcomes.into_iter().zip(parts()).flat_map(|(outcome, part)| match outcome {
             Ok(Outcome::Verdicts(verdicts)) if verdicts.len() == part.len() => verdicts,

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::shapes::{text, verdict, without_repeats};
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, CredentialChange, Rejection};
 use crate::env::Env;
 use crate::metadata::Image;
@@ -28,6 +28,7 @@ impl<E: Env> Api<E> {
     pub(super) async fn alter_scram_credentials(
         &self,
         request: AlterUserScramCredentialsRequest,
+        access: &Access,
     ) -> AlterUserScramCredentialsResponse {
         let deletions = request.deletions.iter().map(|it| (&it.name, it.mechanism, None));
         let upsertions = request.upsertions.iter().map(|it| (&it.name, it.mechanism, Some(it)));
@@ -39,7 +40,7 @@ impl<E: Env> Api<E> {
             let credential = upsertion.map(|upsertion| credential_of(mechanism, upsertion)).transpose()?;
             Ok(Command::SetCredential(CredentialChange { user: user.as_str().into(), mechanism, credential }))
         });
-        let outcomes = self.run_commands(commands).await;
+        let outcomes = self.run_commands(access, commands).await;
         let results = changes.iter().zip(outcomes).map(|(&((user, ..), _), outcome)| {
             let (code, message) = verdict(&outcome);
             let result = AlterUserScramCredentialsResult::default().with_user(user.clone());

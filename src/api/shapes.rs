@@ -11,15 +11,6 @@ use crate::controller::Rejection;
 use crate::shard::Isolation;
 use crate::types::{ErrorCode, LeaderEpoch, NodeId};
 
-/// With no authorizer, everyone may do all that applies to a resource. Each bit is an ACL operation's code.
-pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-const OPERATIONS_NOT_ASKED_FOR: i32 = i32::MIN;
-
-pub fn operations(asked_for: bool, all: i32) -> i32 {
-    if asked_for { all } else { OPERATIONS_NOT_ASKED_FOR }
-}
-
 pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }

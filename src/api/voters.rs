@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 };
 
 use super::shapes::verdict;
-use super::{Api, Call, Fatal};
+use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, Rejection, VoterChange};
 use crate::env::Env;
 use crate::metadata::{Image, Office};
@@ -48,10 +48,10 @@ pub async fn serve(
 
 impl<E: Env> Api<E> {
     /// Removing the leader ends the session that asked for it, so this asks its successor how that has ended.
-    pub(super) async fn change_voters(&self, change: VoterChange) -> Result<(), Rejection> {
+    pub(super) async fn change_voters(&self, change: VoterChange, access: &Access) -> Result<(), Rejection> {
         let (deadline, mut is_again) = (self.shard.env.now() + PATIENCE, false);
         loop {
-            let Err(rejection) = self.shard.command(Command::ChangeVoters(change)).await else { return Ok(()) };
+            let Err(rejection) = self.forward(access, Command::ChangeVoters(change)).await else { return Ok(()) };
             let (VoterChange::Add(node) | VoterChange::Remove(node, _)) = change;
             let office = self.shard.view().image.controllers.get(&node).map(|controller| controller.office);
             match rejection.code {

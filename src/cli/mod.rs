@@ -1,5 +1,6 @@
 //! The command line.
 
+mod acl;
 mod bench;
 mod cluster;
 mod config;
@@ -18,6 +19,7 @@ mod remote;
 mod serve;
 mod topic;
 mod tune;
+mod user;
 mod values;
 
 use std::process::ExitCode;
@@ -48,6 +50,10 @@ enum Command {
     Partition(Family<partition::Command>),
     /// Limit the rates of users and clients.
     Quota(Family<quota::Command>),
+    /// Say who may do what.
+    Acl(Family<acl::Command>),
+    /// Manage the users who log in by SCRAM.
+    User(Family<user::Command>),
     /// Read segment files, without a broker.
     Log(log::Args),
     /// Read and change settings, or check a settings file.
@@ -79,6 +85,8 @@ pub fn run() -> ExitCode {
         Command::Reassign(family) => family.run(reassign::run),
         Command::Partition(family) => family.run(partition::run),
         Command::Quota(family) => family.run(quota::run),
+        Command::Acl(family) => family.run(acl::run),
+        Command::User(family) => family.run(user::run),
         Command::Log(args) => log::run(args),
         Command::Config(command) => config::run(command),
         Command::Quorum(command) => quorum::run(command),

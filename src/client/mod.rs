@@ -1,6 +1,7 @@
 //! Outgoing requests for the commands, to any Kafka-compatible broker.
 
 mod access;
+pub mod acls;
 pub mod admin;
 mod cluster;
 mod connection;

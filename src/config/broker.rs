@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::authorizer::AuthorizerConfig;
 use super::cluster::{self, ClusterConfig, Roles};
 use super::dynamic::{self, Layers, LiveConfig};
 use super::group::GroupConfig;
@@ -59,6 +60,8 @@ pub struct BrokerConfig {
     /// Whether the operator named it. The default may be taken by another node on this machine.
     pub needs_admin_listener: bool,
     pub logs_json: bool,
+    /// Without one, everyone may do everything.
+    pub authorizer: Option<AuthorizerConfig>,
     pub groups: Arc<GroupConfig>,
     pub transactions: Arc<TransactionConfig>,
     pub(super) values: Values,
@@ -114,6 +117,7 @@ impl BrokerConfig {
             admin_listener: admin_listener(&values, report),
             needs_admin_listener: values.given("admin.listener").is_some(),
             logs_json: values.text("logging.format") == Some("json"),
+            authorizer: AuthorizerConfig::new(&values, report),
             groups: Arc::new(GroupConfig::new(&values, report)),
             transactions: Arc::new(TransactionConfig::new(&values)),
             values,

@@ -1,5 +1,6 @@
 //! Settings, under Kafka's names. `table` declares them; `load` turns a file and overrides into a `BrokerConfig`.
 
+mod authorizer;
 mod broker;
 mod cleaner;
 mod cluster;
@@ -27,6 +28,7 @@ mod transaction;
 mod values;
 mod voters;
 
+pub use authorizer::AuthorizerConfig;
 pub use broker::BrokerConfig;
 pub use cleaner::CleanerConfig;
 pub use cluster::ClusterConfig;

@@ -3,8 +3,11 @@
 use std::ops::Range;
 
 use super::quorum::Status;
-use super::{Configure, CredentialChange, MorePartitions, NewTopic, QuotaChange, Reassignment, SeedUsers, TopicRef};
+use super::{
+    Configure, CredentialChange, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment, SeedUsers, TopicRef,
+};
 use crate::metadata::{Broker, Controller};
+use crate::security::acl::{Acl, Filter};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, PartitionId};
 
@@ -76,6 +79,9 @@ pub enum Command {
     SetController(NodeId, Option<Controller>),
     SetCredential(CredentialChange),
     SeedUsers(SeedUsers),
+    AddAcls(Vec<Acl>),
+    RemoveAcls(Filter),
+    Forwarded(Forwarded),
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -106,6 +112,9 @@ stored_variants!(Command {
     26 => SetController(node, controller),
     27 => SetCredential(change),
     28 => SeedUsers(seeds),
+    29 => AddAcls(acls),
+    30 => RemoveAcls(filter),
+    31 => Forwarded(forwarded),
 });
 
 #[derive(Clone, Copy, Debug)]
@@ -173,6 +182,7 @@ pub enum Outcome {
     Quorum(Status),
     /// As `Each`, with messages.
     Verdicts(Vec<Result<(), Rejection>>),
+    AclsRemoved(Vec<Acl>),
 }
 stored_variants!(Outcome {
     1 => Done,
@@ -183,6 +193,7 @@ stored_variants!(Outcome {
     6 => ProducerIds(ids),
     7 => Quorum(status),
     8 => Verdicts(verdicts),
+    9 => AclsRemoved(acls),
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]

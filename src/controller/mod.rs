@@ -1,9 +1,11 @@
 //! The controller decides changes to the cluster as records. The quorum commits them, and replay applies them.
 
+mod acls;
 mod brokers;
 mod commands;
 mod draft;
 mod elections;
+mod forwarded;
 mod internal;
 mod isr;
 mod placement;
@@ -21,6 +23,7 @@ mod users;
 pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection, VoterChange};
 use self::draft::Draft;
 pub use self::elections::wants_unclean_election;
+pub use self::forwarded::Forwarded;
 pub use self::internal::internal_topic;
 pub use self::quotas::QuotaChange;
 pub use self::reassign::Reassignment;
@@ -83,6 +86,9 @@ pub fn decide(
         Command::SetQuotas(change) => quotas::set(image, change),
         Command::SetCredential(change) => users::set(image, change),
         Command::SeedUsers(seeds) => Ok(users::seed(image, seeds)),
+        Command::AddAcls(new) => Ok(acls::add(image, new)),
+        Command::RemoveAcls(filter) => acls::remove(image, &filter),
+        Command::Forwarded(forwarded) => decide(image, config, *forwarded.command, random),
         Command::ElectChosen { id, leader_epoch, node } => elections::chosen(draft(), id, leader_epoch, node),
         Command::ElectUnclean(elections) => Ok(elections::unclean(draft(), &elections)),
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),

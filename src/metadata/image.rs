@@ -9,10 +9,11 @@ use super::holdings::{Holdings, Index};
 use super::users::Users;
 use super::{Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, QuotaEntity, Record};
 use crate::config::BrokerConfig;
+use crate::security::acl::{Acls, Filter};
 use crate::types::codec::Malformed;
 use crate::types::{Id, NodeId, PartitionId};
 
-const INLINE_PARTITIONS: usize = 2000;
+const INLINE_ITEMS: usize = 2000;
 
 /// Start-up removes a directory only if it is sure that its topic was deleted. Others it sets aside.
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -54,6 +55,8 @@ pub struct Image {
     /// Only groups that have settings of their own are here.
     pub group_overrides: OrdMap<String, Arc<BTreeMap<String, String>>>,
     pub users: Users,
+    /// Whoever holds a copy can tell by the pointer whether they have changed since.
+    pub acls: Arc<Acls>,
     topics: OrdMap<Id, Arc<Topic>>,
     names: OrdMap<Arc<str>, Id>,
     /// Names that hold '.' or '_', by their spelling with '_' for both.
@@ -146,7 +149,7 @@ impl Image {
 
     /// Whether encoding it is work for an ordinary thread.
     pub fn is_large(&self) -> bool {
-        self.partition_count > INLINE_PARTITIONS
+        self.partition_count + self.acls.count() + self.users.credentials.len() > INLINE_ITEMS
     }
 
     /// For records from a disk or another node.
@@ -213,6 +216,8 @@ impl Image {
             Record::ControllerChanged { node, controller } => set(&mut self.controllers, node, controller.clone()),
             Record::QuorumRecovered { times } => self.recoveries = *times,
             Record::CredentialsSet { user, credentials } => self.users.set(user, credentials),
+            Record::AclAdded { acl } => Arc::make_mut(&mut self.acls).insert(acl),
+            Record::AclRemoved { acl } => Arc::make_mut(&mut self.acls).remove(acl),
             Record::UserSeeded { user } => drop(self.users.seeded.insert(user.clone())),
         }
     }
@@ -259,6 +264,7 @@ impl Image {
             overrides: BTreeMap::clone(overrides),
         }));
         records.extend(self.users.to_records());
+        records.extend(self.acls.matching(&Filter::default()).cloned().map(|acl| Record::AclAdded { acl }));
         records
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::quotas::{Limits, QuotaEntity};
 use super::{Credentials, retired};
+use crate::security::acl::Acl;
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
 
@@ -76,6 +77,12 @@ pub enum Record {
     UserSeeded {
         user: Arc<str>,
     },
+    AclAdded {
+        acl: Acl,
+    },
+    AclRemoved {
+        acl: Acl,
+    },
 }
 stored_variants!(Record {
     1 => Founded { founding },
@@ -94,6 +101,8 @@ stored_variants!(Record {
     21 => QuorumRecovered { times },
     22 => CredentialsSet { user, credentials },
     23 => UserSeeded { user },
+    24 => AclAdded { acl },
+    25 => AclRemoved { acl },
 } else retired::record);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -39,6 +39,7 @@ families! {
     REQUEST_BYTES: Counter "request_bytes_total" [api] "Bytes received from clients.",
     RESPONSE_BYTES: Counter "response_bytes_total" [api] "Bytes sent to clients.",
     THROTTLE_SECONDS: Counter "throttle_seconds_total" [] "How long quotas have told clients to wait.",
+    DENIALS: Counter "authorization_denials_total" [] "Operations that the ACLs have refused, whether or not they were logged.",
     CONNECTIONS: Gauge "connections" [] "Open connections of clients.",
     CONNECTIONS_REFUSED: Counter "connections_refused_total" [] "Connections that were closed at once, for a limit.",
 

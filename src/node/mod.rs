@@ -27,6 +27,7 @@ use crate::controller::BrokerRun;
 use crate::controller::quorum::{self, Quorum};
 use crate::controller::service::Service;
 use crate::env::{Env, Rank, Signal};
+use crate::metadata::Image;
 use crate::protocol::peer::{Hello, Purpose};
 use crate::shard::Shard;
 use crate::storage::StorageError;
@@ -107,6 +108,11 @@ impl<E: Env> Node<E> {
 
     pub fn quorum(&self) -> Option<&Rc<Quorum<E>>> {
         self.controller().map(|controller| &controller.quorum)
+    }
+
+    /// The newest metadata that the node has, which at first is none.
+    pub fn image(&self) -> Image {
+        self.quorum().map_or_else(|| self.mirror.borrow().image().clone(), |quorum| quorum.image())
     }
 
     /// Serves a link that came in by a controller listener.

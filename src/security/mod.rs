@@ -1,5 +1,7 @@
 //! Who is calling: TLS, SASL, and the keys and users behind them. Nothing here touches a socket of the broker.
 
+pub mod acl;
+pub mod audit;
 mod dialer;
 pub mod jaas;
 mod node;

@@ -17,6 +17,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Security {
     guards: Vec<Arc<Guard>>,
+    pub seeds: Arc<Seeds>,
     pub to_brokers: Dialer,
     pub to_controllers: Dialer,
 }
@@ -43,7 +44,7 @@ impl Security {
             load_dialer(link, &guards).with_context(|| format!("dialling other nodes on listener {}", link.listener))
         };
         let (to_brokers, to_controllers) = (dialer(&config.to_brokers)?, dialer(&config.to_controllers)?);
-        Ok(Arc::new(Self { guards, to_brokers, to_controllers }))
+        Ok(Arc::new(Self { guards, seeds, to_brokers, to_controllers }))
     }
 
     pub fn guard(&self, listener: &str) -> Arc<Guard> {

@@ -137,6 +137,7 @@ impl Admin {
         resident_bytes().into_iter().for_each(|bytes| sheet.set(&families::RESIDENT_BYTES, [], bytes));
         sheet.set(&families::CONNECTIONS, [], self.workers.connections());
         sheet.set(&families::CONNECTIONS_REFUSED, [], self.workers.refused.load(Ordering::Relaxed));
+        sheet.set(&families::DENIALS, [], crate::security::audit::denials());
         sheet.merge(self.disk_space().await.unwrap_or_default());
         Some(sheet.render())
     }

@@ -10,6 +10,7 @@ use tracing::debug;
 
 use crate::api::{ANONYMOUS, Call, Fatal, sasl_authenticate, sasl_handshake};
 use crate::env::{Clock, Env, timeout};
+use crate::metadata::Image;
 use crate::protocol::output::Output;
 use crate::runtime::{Frames, Runtime, Socket};
 use crate::security::Guard;
@@ -40,6 +41,15 @@ pub trait Candidate {
     async fn next_frame(&mut self) -> Result<Bytes, Self::Error>;
 
     async fn api_versions(&mut self, call: Call) -> Result<Output, Self::Error>;
+
+    fn users(&self) -> Users;
+}
+
+/// Where SCRAM credentials are looked up.
+pub struct Users {
+    pub image: Image,
+    /// Controllers must log in to each other before they can store anything.
+    pub takes_unstored_seeds: bool,
 }
 
 pub struct Authentication {
@@ -92,14 +102,20 @@ impl Authentication {
         self.sasl.as_mut().expect("only a listener with SASL has an exchange")
     }
 
-    async fn answer(&mut self, env: &Runtime, message: Bytes) -> Result<Reply, Refusal> {
+    async fn answer(&mut self, env: &Runtime, message: Bytes, users: Users) -> Result<Reply, Refusal> {
         let (guard, now_ms) = (self.guard.clone(), env.wall_ms());
         let offer = guard.sasl.clone().expect("only a listener with SASL has an exchange");
         // If this is dropped half-way, what is left behind has proved nothing.
         let mut session = std::mem::replace(self.session(), Session::new(offer));
         let is_slow = session.is_next_slow();
         let work = move || {
-            let look_up = |user: &str, mechanism| guard.seeds.credential(user, mechanism);
+            let look_up = |user: &str, mechanism| {
+                let is_unstored = users.takes_unstored_seeds && !users.image.was_seeded(user);
+                users
+                    .image
+                    .credential(user, mechanism)
+                    .or_else(|| guard.seeds.credential(user, mechanism).filter(|_| is_unstored))
+            };
             (session.answer(&message, now_ms, look_up), session)
         };
         let (outcome, session) = env.offload_if(is_slow, work).await;
@@ -154,16 +170,16 @@ async fn exchange<C: Candidate>(
             Some(frame) => frame,
             None => candidate.next_frame().await?,
         };
-        let authentication = candidate.parts().0;
+        let (users, authentication) = (candidate.users(), candidate.parts().0);
         // The frame is looked at before it is parsed, so that no other API's parser is open to strangers.
         let (out, refusal) = if has_bare_messages {
-            match authentication.answer(env, frame).await {
+            match authentication.answer(env, frame, users).await {
                 Ok(reply) => (Output::of_frame(vec![reply.bytes.into()]).expect("a reply is short"), None),
                 Err(refusal) => (Output::default(), Some(refusal)),
             }
         } else if is_for(ApiKey::SaslAuthenticate, &frame) {
             let call = Call::parse(frame)?;
-            let outcome = authentication.answer(env, sasl_authenticate::message(&call)?).await;
+            let outcome = authentication.answer(env, sasl_authenticate::message(&call)?, users).await;
             let refusal = outcome.as_ref().err().copied();
             (sasl_authenticate::answer(&call, outcome)?, refusal)
         } else if is_for(ApiKey::SaslHandshake, &frame) {

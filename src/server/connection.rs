@@ -16,7 +16,7 @@ use kafka_protocol::messages::ApiKey;
 use tracing::{debug, info};
 
 use super::affinity::Affinity;
-use super::authentication::{self, Authentication, Candidate, Denial};
+use super::authentication::{self, Authentication, Candidate, Denial, Users};
 use super::connections::{Client, Connections};
 use super::links;
 use super::presence::Presence;
@@ -128,7 +128,7 @@ impl<'a> Connection<'a> {
             served = match poll_fn(|cx| self.poll_holding(cx, Self::poll_step)).await {
                 Ok(Step::Alone(call)) => self.serve_alone(call).await,
                 Ok(Step::Operator(question)) => {
-                    self.output = self.shared.api.answer_operator(question).await;
+                    self.output = self.shared.api.answer_operator(question, &self.caller).await;
                     Ok(())
                 }
                 Ok(Step::Rest(until)) => self.rest(until).await,
@@ -281,7 +281,7 @@ impl<'a> Connection<'a> {
         }
         let mut call = self.shared.api.admit(&self.caller, frame)?;
         if call.api == ApiKey::Produce
-            && let Some(produce) = self.shared.api.start_produce(&call)?
+            && let Some(produce) = self.shared.api.start_produce(&call, &self.caller)?
         {
             let better = self.affinity.note(produce.owner, self.shared.api.shard.id);
             self.track(produce);
@@ -313,7 +313,7 @@ impl<'a> Connection<'a> {
     async fn serve_alone(&mut self, call: Call) -> Result<(), End> {
         self.shared.hold(self.presence, 0);
         if call.api == ApiKey::Produce {
-            let produce = self.shared.api.start_produce_slowly(&call).await?;
+            let produce = self.shared.api.start_produce_slowly(&call, &self.caller).await?;
             self.track(produce);
             self.after_produces = self.caller.take_rest().map(|until| Ok(Step::Rest(until)));
             return Ok(());
@@ -364,5 +364,9 @@ impl Candidate for Connection<'_> {
 
     async fn api_versions(&mut self, call: Call) -> Result<Output, End> {
         Ok(self.shared.api.api_versions(call)?)
+    }
+
+    fn users(&self) -> Users {
+        Users { image: self.shared.api.shard.view().image.clone(), takes_unstored_seeds: false }
     }
 }

@@ -10,10 +10,10 @@ use anyhow::{Result, bail};
 use bytes::{Bytes, BytesMut};
 use tracing::{info, warn};
 
-use super::authentication::{self, Authentication, Candidate};
+use super::authentication::{self, Authentication, Candidate, Users};
 use super::connections::Client;
 use super::workers::{Order, Workers};
-use crate::api::{self, Call};
+use crate::api::{self, Access, Call};
 use crate::env::{Env, timeout};
 use crate::node::Node;
 use crate::protocol::output::Output;
@@ -42,8 +42,8 @@ pub fn pass_follower(workers: &Workers, mut client: Client, hello: Hello) {
 }
 
 pub async fn serve_if_follower(env: &Runtime, node: &Node<Runtime>, workers: &Workers, client: Client) {
-    let Client { stream, frames, authentication, .. } = client;
-    let mut visitor = Visitor { node, socket: Socket::adopt(stream), frames, authentication };
+    let Client { stream, peer, frames, authentication, .. } = client;
+    let mut visitor = Visitor { node, peer, socket: Socket::adopt(stream), frames, authentication };
     let first_frame = async {
         authentication::admit(env, &mut visitor).await?;
         visitor.next_frame().await
@@ -59,7 +59,7 @@ pub async fn serve_if_follower(env: &Runtime, node: &Node<Runtime>, workers: &Wo
 
 pub async fn serve_controller(env: &Runtime, node: Rc<Node<Runtime>>, client: Client) {
     let Client { stream, peer, frames, authentication, .. } = client;
-    let mut visitor = Visitor { node: &node, socket: Socket::adopt(stream), frames, authentication };
+    let mut visitor = Visitor { node: &node, peer, socket: Socket::adopt(stream), frames, authentication };
     match visitor.answer_until_hello(env).await {
         Ok(hello) => node.clone().serve(PeerLink::new(visitor.socket, visitor.frames), hello).await,
         Err(error) => note_end(peer, &error),
@@ -75,6 +75,7 @@ fn note_end(peer: SocketAddr, error: &anyhow::Error) {
 
 struct Visitor<'a> {
     node: &'a Node<Runtime>,
+    peer: SocketAddr,
     socket: Socket,
     frames: Frames,
     authentication: Authentication,
@@ -89,7 +90,7 @@ impl Visitor<'_> {
             if self.authentication.is_renewal(&frame, env)? {
                 authentication::renew(env, self, frame).await?;
             } else if let Some(hello) = Hello::parse(&frame) {
-                return Ok(hello?);
+                return self.check_right().and(Ok(hello?));
             } else {
                 let response = self.answer(Call::parse(frame)?).await?;
                 timeout(env, CONTROLLER_IDLE_TIME, self.socket.send(response)).await.ok_or_else(idle)??;
@@ -98,9 +99,17 @@ impl Visitor<'_> {
         }
     }
 
+    fn check_right(&self) -> Result<()> {
+        let Some(controller) = self.node.controller() else { bail!("this node is no controller") };
+        let access =
+            Access::new(&controller.config, &controller.quorum.image(), &self.authentication.user(), self.peer.ip());
+        // The audit log has it, at a rate that a flood cannot raise.
+        if access.admits_node() { Ok(()) } else { Err(io::Error::from(ErrorKind::PermissionDenied).into()) }
+    }
+
     async fn answer(&self, call: Call) -> Result<Output> {
         let Some(controller) = self.node.controller() else { bail!("this node is no controller") };
-        Ok(api::serve_as_controller(controller, call).await?)
+        Ok(api::serve_as_controller(controller, call, &self.authentication.user(), self.peer.ip()).await?)
     }
 }
 
@@ -124,5 +133,9 @@ impl Candidate for Visitor<'_> {
 
     async fn api_versions(&mut self, call: Call) -> Result<Output> {
         self.answer(call).await
+    }
+
+    fn users(&self) -> Users {
+        Users { image: self.node.image(), takes_unstored_seeds: self.node.controller().is_some() }
     }
 }

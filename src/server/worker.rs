@@ -12,8 +12,9 @@ use super::connections::{Client, Connections};
 use super::links;
 use super::preflight::Lock;
 use super::workers::{News, Order, Report, Reporter, Seat, Workers};
-use crate::api::Api;
+use crate::api::{Access, Api};
 use crate::config::BrokerConfig;
+use crate::controller::SeedUsers;
 use crate::env::{Env, Rank};
 use crate::metadata::Endpoint;
 use crate::metrics::Sheet;
@@ -60,7 +61,7 @@ impl Worker {
         Rc::new(Self { number, env, plan, workers, reporter, node: OnceCell::new(), connections: OnceCell::new() })
     }
 
-    pub async fn live(self: Rc<Self>, mut orders: inbox::Receiver<Order>) -> Result<Infallible> {
+    pub async fn live(self: Rc<Self>, mut orders: inbox::Receiver<Order>, seed_users: SeedUsers) -> Result<Infallible> {
         for file in &self.plan.lock_files {
             self.env
                 .meet_device(file)
@@ -69,6 +70,9 @@ impl Worker {
         }
         if self.number == 0 {
             let node = Node::open(self.env.clone(), self.plan.config.clone()).await?;
+            if let Some(controller) = node.controller() {
+                controller.seed_users(seed_users);
+            }
             self.node.get_or_init(|| node);
             self.spawn(async |worker| worker.run_node().await.map(|never| match never {}));
         }
@@ -170,6 +174,10 @@ impl Worker {
 
     fn serve_follower(&self, client: Client, hello: Hello, seat: Seat) {
         let Some(shard) = self.shard() else { return };
+        let user = client.authentication.user();
+        if !Access::new(&shard.config, &shard.view().image, &user, client.peer.ip()).admits_node() {
+            return;
+        }
         self.env.spawn(Rank::Data, async move {
             shard.serve_broker(PeerLink::new(Socket::adopt(client.stream), client.frames), hello).await;
             drop(seat);

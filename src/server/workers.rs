@@ -116,11 +116,11 @@ impl Workers {
         let workers = Self { shards, seats: Arc::new(seats), refused: Arc::default() };
         for (number, (orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
             let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
-            let security = security.clone();
+            let (security, seed_users) = (security.clone(), security.seeds.as_ref().into());
             std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
                 let failure = runtime::run_forever(cpu, security, async |env| {
                     let worker = Worker::new(number, env, plan, workers, reporter.clone());
-                    let Err(error) = worker.live(orders).await;
+                    let Err(error) = worker.live(orders, seed_users).await;
                     reporter.send(Err(error));
                 });
                 let advice = "if memory cannot be locked, raise the memlock limit (ulimit -l) or lower shard.count";

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{Key, Position, TopicKey};
+use super::{Key, Position, Right};
 use crate::api::Api;
 use crate::env::{Env, timeout};
 use crate::shard::{Fetched, PartitionRead, Read, Reader, Reply, Request, Shard, Ticket};
@@ -53,8 +53,14 @@ impl<E: Env> Drop for Share<E> {
 }
 
 impl<E: Env> Api<E> {
-    pub(super) async fn gather(&self, partitions: &[(Key, Position)], reader: Reader, limits: Limits) -> Results {
-        let (mut shares, mut results) = self.split(partitions, &reader, limits.max_bytes);
+    pub(super) async fn gather(
+        &self,
+        partitions: &[(Key, Position)],
+        right: Right<'_>,
+        reader: Reader,
+        limits: Limits,
+    ) -> Results {
+        let (mut shares, mut results) = self.split(partitions, right, &reader, limits.max_bytes);
         shares.iter_mut().for_each(|share| share.ask(share.read.clone()));
         for share in &mut shares {
             let reply = share.ticket.as_mut().expect("every share has been asked").await;
@@ -75,14 +81,16 @@ impl<E: Env> Api<E> {
     }
 
     /// Also gives the results so far: the errors of partitions that have no owner.
-    fn split(&self, partitions: &[(Key, Position)], reader: &Reader, max_bytes: usize) -> (Vec<Share<E>>, Results) {
+    fn split(
+        &self,
+        partitions: &[(Key, Position)],
+        right: Right,
+        reader: &Reader,
+        max_bytes: usize,
+    ) -> (Vec<Share<E>>, Results) {
         let (view, mut shares, mut results) = (self.shard.view(), Vec::<Share<E>>::new(), Vec::new());
         for (place, ((topic, index), position)) in partitions.iter().enumerate() {
-            let topic = match topic {
-                TopicKey::Name(name) => view.by_name(name),
-                TopicKey::Id(id) => view.by_id(*id),
-            };
-            let route = topic.and_then(|topic| topic.route(*index));
+            let route = right.topic(&view, topic).and_then(|topic| topic.route(*index));
             results.push(Err(route.err().unwrap_or(ErrorCode::NotLeaderOrFollower)));
             let Ok(route) = route else { continue };
             let at = shares.iter().position(|share| share.owner == route.shard).unwrap_or_else(|| {

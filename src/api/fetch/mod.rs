@@ -16,12 +16,13 @@ pub use self::session::Sessions;
 use super::answer::Answer as _;
 use super::hints::{Hints, deserves_hint};
 use super::shapes::{isolation, millis, text};
-use super::{Api, Call, Caller, Fatal};
+use super::{Access, Api, Call, Caller, Fatal};
 use crate::config::Compression;
 use crate::env::Env;
 use crate::metadata::{Image, QuotaKind};
 use crate::protocol::output::Output;
-use crate::shard::{Fetched, Reader, Redirect};
+use crate::security::acl::{Operation, Resource};
+use crate::shard::{Fetched, Reader, Redirect, TopicView, View};
 use crate::storage::Aborted;
 use crate::types::{ErrorCode, Id, LeaderEpoch, Offset};
 
@@ -53,8 +54,28 @@ struct Position {
 
 type Answer = (Key, Result<Fetched, ErrorCode>);
 
+/// What a fetch may read. It is asked anew for all of a session's partitions, since ACLs change.
+#[derive(Clone, Copy)]
+struct Right<'a> {
+    access: &'a Access,
+    /// One that names a replica is judged by its right on the cluster alone.
+    as_node: Option<Result<(), ErrorCode>>,
+}
+
+impl Right<'_> {
+    fn topic<'v>(self, view: &'v View, key: &TopicKey) -> Result<&'v TopicView, ErrorCode> {
+        match (self.as_node, key) {
+            (None, TopicKey::Name(name)) => self.access.topic_named(Operation::Read, view, name),
+            (None, TopicKey::Id(id)) => self.access.topic_with_id(Operation::Read, view, *id),
+            (Some(Ok(())), TopicKey::Name(name)) => view.by_name(name),
+            (Some(Ok(())), TopicKey::Id(id)) => view.by_id(*id),
+            (Some(Err(_)), _) => Err(ErrorCode::TopicAuthorizationFailed),
+        }
+    }
+}
+
 impl<E: Env> Api<E> {
-    pub(super) async fn fetch(&self, call: &Call, caller: &Caller) -> Result<Output, Fatal> {
+    pub(super) async fn fetch(&self, call: &Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
         let (request, env): (FetchRequest, _) = (call.decode()?, &self.shard.env);
         let forgotten = request.forgotten_topics_data.iter().map(|topic| &topic.topic);
         if request.topics.iter().map(|topic| &topic.topic).chain(forgotten).any(|name| name.len() > MAX_NAME_LEN) {
@@ -64,7 +85,8 @@ impl<E: Env> Api<E> {
             ));
         }
         let by_id = call.version >= TOPIC_IDS_FROM;
-        let opened = self.sessions.borrow_mut().open(&request, by_id, env.now(), || env.random());
+        let opened =
+            self.sessions.borrow_mut().open(&request, by_id, &access.subject.principal, env.now(), || env.random());
         let (mut response, mut records) = (FetchResponse::default(), Vec::new());
         match opened {
             Err(code) => response.error_code = code.code(),
@@ -83,7 +105,10 @@ impl<E: Env> Api<E> {
                 let rack = has_rack.then(|| Arc::from(request.rack_id.as_str()));
                 let isolation = isolation(request.isolation_level);
                 let reader = Reader { isolation, takes_followers: call.version >= FOLLOWERS_FROM, rack };
-                let mut results = self.gather(&opened.partitions, reader, limits).await;
+                let is_replica = request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0;
+                let as_node = is_replica.then(|| access.check(Operation::ClusterAction, Resource::Cluster));
+                let right = Right { access, as_node };
+                let mut results = self.gather(&opened.partitions, right, reader, limits).await;
                 results
                     .iter_mut()
                     .flatten()

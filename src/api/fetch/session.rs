@@ -1,7 +1,8 @@
 //! Incremental fetch sessions (KIP-227). A session lives on the shard of its connection; a client that comes back
-//! on another is told that it is gone, and starts a new one.
+//! on another is told that it is gone, and starts a new one. So is anyone but the principal that began it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -27,6 +28,7 @@ struct Tracked {
 }
 
 struct Session {
+    principal: Arc<str>,
     next_epoch: i32,
     by_id: bool,
     used: Duration,
@@ -55,21 +57,26 @@ impl Sessions {
         &mut self,
         request: &FetchRequest,
         by_id: bool,
+        principal: &Arc<str>,
         now: Duration,
         mut random: impl FnMut() -> u64,
     ) -> Result<Opened, ErrorCode> {
         let (mut id, epoch) = (request.session_id, request.session_epoch);
         let is_incremental = !matches!(epoch, NEW_SESSION_EPOCH | SESSIONLESS_EPOCH);
-        let mut session = Session { next_epoch: 1, by_id, used: now, partitions: IndexMap::new() };
+        let mut session =
+            Session { principal: principal.clone(), next_epoch: 1, by_id, used: now, partitions: IndexMap::new() };
+        let own = self.sessions.get(&id).filter(|known| known.principal == *principal);
         if is_incremental {
-            match self.sessions.get(&id) {
+            match own {
                 None => return Err(ErrorCode::FetchSessionIdNotFound),
                 Some(known) if known.next_epoch != epoch => return Err(ErrorCode::InvalidFetchSessionEpoch),
                 Some(known) if known.by_id != by_id => return Err(ErrorCode::FetchSessionTopicIdError),
                 Some(_) => session.next_epoch = epoch.checked_add(1).unwrap_or(1),
             }
         }
-        if let Some(old) = self.remove(id).filter(|_| is_incremental) {
+        if own.is_some()
+            && let Some(old) = self.remove(id).filter(|_| is_incremental)
+        {
             session.partitions = old.partitions;
         }
         session.update(request, is_incremental);

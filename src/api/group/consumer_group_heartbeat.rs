@@ -1,13 +1,13 @@
 //! ConsumerGroupHeartbeat. From version 1 the client makes its own member id, and may subscribe to a pattern.
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
-use crate::api::{Api, Call, Fatal};
+use crate::api::{Access, Api, Call, Fatal};
 use crate::coordinator::group::{Denial, Request, Response, check_pattern};
 use crate::env::Env;
+use crate::security::acl::{Operation, Resource};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -17,12 +17,13 @@ impl<E: Env> Api<E> {
     pub(in crate::api) async fn consumer_group_heartbeat(
         &self,
         call: &Call,
-        peer: IpAddr,
+        access: &Access,
     ) -> Result<ConsumerGroupHeartbeatResponse, Fatal> {
-        let (request, client) = (Box::new(call.decode()?), super::client(call, peer));
+        let (request, client) = (Box::new(call.decode()?), super::client(call, access));
         let answer = async {
-            self.check_heartbeat(&request, call.version).await?;
-            self.ask_coordinator(Request::ConsumerHeartbeat { request, client }).await
+            self.check_heartbeat(&request, call.version, access).await?;
+            let subject = access.subject.clone();
+            self.ask_coordinator(Request::ConsumerHeartbeat { request, client, subject }, access).await
         };
         Ok(match answer.await {
             Ok(Response::ConsumerHeartbeat(response)) => *response,
@@ -33,10 +34,19 @@ impl<E: Env> Api<E> {
         })
     }
 
-    async fn check_heartbeat(&self, request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), Denial> {
+    async fn check_heartbeat(
+        &self,
+        request: &ConsumerGroupHeartbeatRequest,
+        version: i16,
+        access: &Access,
+    ) -> Result<(), Denial> {
         if !self.shard.config.groups.has_consumer_protocol {
             let message = "group.coordinator.rebalance.protocols leaves out the consumer protocol.";
             return Err(Denial::new(ErrorCode::UnsupportedVersion, message));
+        }
+        access.check(Operation::Read, Resource::Group(&request.group_id))?;
+        for topic in request.subscribed_topic_names.iter().flatten() {
+            access.check(Operation::Describe, Resource::Topic(topic))?;
         }
         if request.group_id.trim().is_empty() {
             return Err(Denial::new(ErrorCode::InvalidRequest, "The group id is empty."));

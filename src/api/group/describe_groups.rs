@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::GROUP_OPERATIONS;
-use crate::api::{Api, shapes};
+use crate::api::{Access, Api};
 use crate::coordinator::group::{Denial, Request, Response};
 use crate::env::Env;
+use crate::security::acl::Resource;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -19,10 +19,10 @@ impl<E: Env> Api<E> {
         &self,
         request: DescribeGroupsRequest,
         version: i16,
+        access: &Access,
     ) -> DescribeGroupsResponse {
-        let operations = shapes::operations(request.include_authorized_operations, GROUP_OPERATIONS);
         let ids = super::distinct(request.groups);
-        let answers = self.ask_coordinators(ids.iter().cloned().map(Request::Describe)).await;
+        let answers = self.ask_coordinators(ids.iter().cloned().map(Request::Describe), access).await;
         let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
             let described = match answer {
                 Ok(Response::Described(group)) => *group,
@@ -36,7 +36,8 @@ impl<E: Env> Api<E> {
                 }
                 Err(denial) => DescribedGroup::default().with_error_code(denial.code.code()),
             };
-            described.with_group_id(id).with_authorized_operations(operations)
+            let is_listed = request.include_authorized_operations && described.error_code == 0;
+            described.with_authorized_operations(access.listed(is_listed, Resource::Group(&id))).with_group_id(id)
         });
         DescribeGroupsResponse::default().with_groups(groups.collect())
     }

@@ -14,32 +14,33 @@ pub mod offset_fetch;
 pub mod sync_group;
 
 use std::hash::Hash;
-use std::net::IpAddr;
 
 use futures_util::future::join_all;
 use indexmap::IndexSet;
+use kafka_protocol::messages::TopicName;
 
-use super::{Api, Call};
+use super::{Access, Api, Call};
 use crate::coordinator::group::{Answer, Client, OFFSETS_TOPIC, Request};
 use crate::env::Env;
+use crate::security::acl::{Operation, Resource};
 use crate::shard::{self, Reply, Route};
 use crate::types::ErrorCode;
 
-/// Read, delete, describe, and describing and altering settings, as in `shapes::TOPIC_OPERATIONS`.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 const GROUPS_AT_ONCE: usize = 256;
 
 impl<E: Env> Api<E> {
-    async fn ask_coordinator(&self, request: Request) -> Answer {
+    async fn ask_coordinator(&self, request: Request, access: &Access) -> Answer {
+        access.check(operation_of(&request), Resource::Group(request.group()))?;
         self.ask_partition(self.coordinator_route(OFFSETS_TOPIC, request.group())?, request).await
     }
 
     /// For the requests that refuse an empty group id. The others take it, as Kafka's always have.
-    async fn ask_named_group(&self, request: Request) -> Answer {
+    async fn ask_named_group(&self, request: Request, access: &Access) -> Answer {
         if request.group().is_empty() {
+            access.check(operation_of(&request), Resource::Group(""))?;
             return Err(ErrorCode::InvalidGroupId.into());
         }
-        self.ask_coordinator(request).await
+        self.ask_coordinator(request, access).await
     }
 
     async fn ask_partition(&self, route: Route, request: Request) -> Answer {
@@ -48,10 +49,10 @@ impl<E: Env> Api<E> {
         answer
     }
 
-    async fn ask_coordinators(&self, requests: impl Iterator<Item = Request>) -> Vec<Answer> {
+    async fn ask_coordinators(&self, requests: impl Iterator<Item = Request>, access: &Access) -> Vec<Answer> {
         let (mut requests, mut answers) = (requests.peekable(), Vec::new());
         loop {
-            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(|request| self.ask_coordinator(request));
+            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(|request| self.ask_coordinator(request, access));
             answers.extend(join_all(asked).await);
             if requests.peek().is_none() {
                 return answers;
@@ -61,12 +62,32 @@ impl<E: Env> Api<E> {
     }
 }
 
+/// What a request needs on its group.
+fn operation_of(request: &Request) -> Operation {
+    use Request::*;
+    match request {
+        Join { .. } | Sync(_) | Heartbeat(_) | Leave(_) | ConsumerHeartbeat { .. } | Commit { .. } => Operation::Read,
+        FetchOffsets { .. } | Describe(_) | DescribeConsumer(_) | List(..) | Positions(_) => Operation::Describe,
+        Delete(_) | DeleteOffsets(_) => Operation::Delete,
+    }
+}
+
+/// Takes out the topics on which the user lacks `operation`, so that no coordinator hears of them.
+pub fn take_forbidden<T>(
+    topics: &mut Vec<T>,
+    name: impl Fn(&T) -> &TopicName,
+    operation: Operation,
+    access: &Access,
+) -> Vec<T> {
+    topics.extract_if(.., |topic| access.check(operation, Resource::Topic(name(topic))).is_err()).collect()
+}
+
 /// Naming a large group many times must not multiply the answer.
 pub fn distinct<T: Hash + Eq>(items: Vec<T>) -> IndexSet<T> {
     items.into_iter().collect()
 }
 
-fn client(call: &Call, peer: IpAddr) -> Client {
+fn client(call: &Call, access: &Access) -> Client {
     // Java prints an address after a slash, and tools show it so.
-    Client { id: call.client_id.clone().unwrap_or_default(), host: format!("/{}", peer.to_canonical()).into() }
+    Client { id: call.client_id.clone().unwrap_or_default(), host: format!("/{}", access.subject.host).into() }
 }

@@ -7,33 +7,50 @@ use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 use kafka_protocol::messages::offset_fetch_response::{
-    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use crate::api::shapes::without_repeats;
-use crate::api::{Api, Call, Fatal};
+use crate::api::{Access, Api, Call, Fatal};
 use crate::coordinator::group::{Answer, Request, Response};
 use crate::env::Env;
 use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
+use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=9;
 const GROUP_ERROR_FROM: i16 = 2;
 const BATCHED_FROM: i16 = 8;
 
 impl<E: Env> Api<E> {
-    pub(in crate::api) async fn offset_fetch(&self, call: Call) -> Result<Output, Fatal> {
+    pub(in crate::api) async fn offset_fetch(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let (mut request, version): (OffsetFetchRequest, _) = (call.decode()?, call.version);
         if version < BATCHED_FROM {
             request.groups = vec![only_group(&request)];
         }
-        let asked = without_repeats(request.groups, |group| group.group_id.clone());
-        let ids: Vec<_> = asked.iter().map(|(group, _)| group.group_id.clone()).collect();
+        let mut asked = without_repeats(request.groups, |group| group.group_id.clone());
+        let set_aside = asked.iter_mut().map(|(group, _)| {
+            let take = |topics| {
+                super::take_forbidden(
+                    topics,
+                    |topic: &OffsetFetchRequestTopics| &topic.name,
+                    Operation::Describe,
+                    access,
+                )
+            };
+            (group.group_id.clone(), group.topics.as_mut().map(take))
+        });
+        let set_aside = Vec::from_iter(set_aside);
         let require_stable = request.require_stable;
         let asked = asked.into_iter().map(|(request, _)| Request::FetchOffsets { request, require_stable });
-        let answers = self.ask_coordinators(asked).await;
-        let mut groups: Vec<_> =
-            answers.into_iter().zip(ids).map(|(answer, id)| fetched(answer).with_group_id(id)).collect();
+        let answers = self.ask_coordinators(asked, access).await;
+        let mut groups: Vec<_> = answers
+            .into_iter()
+            .zip(set_aside)
+            .map(|(answer, (id, forbidden))| fetched(answer, forbidden, access).with_group_id(id))
+            .collect();
 
         let entries = groups.iter().flat_map(|group| &group.topics).map(|topic| topic.partitions.len()).sum();
         self.respond_sized(call, entries, move || {
@@ -61,12 +78,30 @@ fn only_group(request: &OffsetFetchRequest) -> OffsetFetchRequestGroup {
     OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics)
 }
 
-fn fetched(answer: Answer) -> OffsetFetchResponseGroup {
+/// `forbidden` is `None` if the request was for all topics, of which hidden ones are left out.
+fn fetched(
+    answer: Answer,
+    forbidden: Option<Vec<OffsetFetchRequestTopics>>,
+    access: &Access,
+) -> OffsetFetchResponseGroup {
     match answer {
-        Ok(Response::Offsets(topics)) => OffsetFetchResponseGroup::default().with_topics(topics),
+        Ok(Response::Offsets(mut topics)) => {
+            match forbidden {
+                Some(forbidden) => topics.extend(forbidden.into_iter().map(unauthorized)),
+                None => topics.retain(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name))),
+            }
+            OffsetFetchResponseGroup::default().with_topics(topics)
+        }
         Ok(other) => unreachable!("a fetch of offsets was answered with {other:?}"),
         Err(denial) => OffsetFetchResponseGroup::default().with_error_code(denial.code.code()),
     }
+}
+
+fn unauthorized(topic: OffsetFetchRequestTopics) -> OffsetFetchResponseTopics {
+    let code = ErrorCode::TopicAuthorizationFailed.code();
+    let refused = OffsetFetchResponsePartitions::default().with_committed_offset(-1).with_error_code(code);
+    let partitions = topic.partition_indexes.into_iter().map(|index| refused.clone().with_partition_index(index));
+    OffsetFetchResponseTopics::default().with_name(topic.name).with_partitions(partitions.collect())
 }
 
 fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {

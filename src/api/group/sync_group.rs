@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use crate::api::Api;
+use crate::api::{Access, Api};
 use crate::coordinator::group::{Request, Response};
 use crate::env::Env;
 use crate::types::ErrorCode;
@@ -12,8 +12,8 @@ use crate::types::ErrorCode;
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
 impl<E: Env> Api<E> {
-    pub(in crate::api) async fn sync_group(&self, request: SyncGroupRequest) -> SyncGroupResponse {
-        let code = match self.ask_named_group(Request::Sync(request)).await.map_err(|denial| denial.code) {
+    pub(in crate::api) async fn sync_group(&self, request: SyncGroupRequest, access: &Access) -> SyncGroupResponse {
+        let code = match self.ask_named_group(Request::Sync(request), access).await.map_err(|denial| denial.code) {
             Ok(Response::Synced(response)) => return *response,
             Ok(other) => unreachable!("a sync was answered with {other:?}"),
             // Clients do not expect this error here, and the member has to join again in any case.

@@ -8,10 +8,12 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::{FENCED_FROM, code_for};
-use crate::api::Api;
+use crate::api::{Access, Api};
 use crate::coordinator::Producer;
 use crate::env::Env;
-use crate::types::{ErrorCode, PartitionId};
+use crate::metadata::Topic;
+use crate::security::acl::{Operation, Resource};
+use crate::types::{ErrorCode, Id, PartitionId};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
@@ -20,21 +22,30 @@ impl<E: Env> Api<E> {
         &self,
         request: AddPartitionsToTxnRequest,
         version: i16,
+        access: &Access,
     ) -> AddPartitionsToTxnResponse {
         let (view, topics) = (self.shard.view(), request.v3_and_below_topics);
-        let find = |name: &str, index| {
-            let id = PartitionId { topic: view.image.topic_named(name)?.id, index };
-            view.image.partition(id).map(|_| id)
+        let id = request.v3_and_below_transactional_id;
+        let may_transact = access.check(Operation::Write, Resource::TransactionalId(&id));
+        let writable = |name: &str| match may_transact {
+            // Only AddOffsetsToTxn adds one of these.
+            Ok(()) if Topic::is_internal(name) => Err(ErrorCode::TopicAuthorizationFailed),
+            _ => may_transact.and_then(|()| access.topic_named(Operation::Write, &view, name)).map(|it| it.topic.id),
+        };
+        let topics = Vec::from_iter(topics.into_iter().map(|topic| (writable(&topic.name), topic)));
+        let find = |topic: Result<Id, ErrorCode>, index| {
+            let id = PartitionId { topic: topic?, index };
+            view.image.partition(id).map(|_| id).ok_or(ErrorCode::UnknownTopicOrPartition)
         };
         let producer = Producer { id: request.v3_and_below_producer_id.0, epoch: request.v3_and_below_producer_epoch };
-        let found = topics.iter().flat_map(|topic| topic.partitions.iter().map(|&index| find(&topic.name, index)));
-        let result = match found.collect() {
-            Some(all) => self.add_to_transaction(&request.v3_and_below_transactional_id, producer, all).await,
-            None => Err(ErrorCode::OperationNotAttempted),
+        let found = topics.iter().flat_map(|(found, topic)| topic.partitions.iter().map(|&index| find(*found, index)));
+        let result = match may_transact.and_then(|()| found.collect()) {
+            Ok(all) => self.add_to_transaction(&id, producer, all).await,
+            Err(_) => Err(ErrorCode::OperationNotAttempted),
         };
-        let topics = topics.into_iter().map(|topic| {
+        let topics = topics.into_iter().map(|(found, topic)| {
             let partitions = topic.partitions.iter().map(|&index| {
-                let result = find(&topic.name, index).ok_or(ErrorCode::UnknownTopicOrPartition).and(result);
+                let result = find(found, index).and(result);
                 AddPartitionsToTxnPartitionResult::default()
                     .with_partition_index(index)
                     .with_partition_error_code(code_for(&result, version >= FENCED_FROM))

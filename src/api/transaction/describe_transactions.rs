@@ -8,22 +8,27 @@ use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactions
 
 use crate::api::group::distinct;
 use crate::api::shapes::topic_name;
-use crate::api::{Api, Call, Fatal};
+use crate::api::{Access, Api, Call, Fatal};
 use crate::coordinator::transaction::{Answer, Request, Response};
 use crate::env::Env;
 use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 const IDS_AT_ONCE: usize = 256;
 
 impl<E: Env> Api<E> {
-    pub(in crate::api) async fn describe_transactions(&self, call: Call) -> Result<Output, Fatal> {
+    pub(in crate::api) async fn describe_transactions(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let request: DescribeTransactionsRequest = call.decode()?;
         let (ids, mut states) = (Vec::from_iter(distinct(request.transactional_ids)), Vec::new());
+        let describe = async |id: &str| {
+            access.check(Operation::Describe, Resource::TransactionalId(id))?;
+            self.ask_transaction(Request::Describe(id.into())).await
+        };
         for some in ids.chunks(IDS_AT_ONCE) {
-            let answers = join_all(some.iter().map(|id| self.ask_transaction(Request::Describe(id.as_str().into()))));
+            let answers = join_all(some.iter().map(|id| describe(id.as_str())));
             let answers = answers.await.into_iter().zip(some);
-            states.extend(answers.map(|(answer, id)| described(answer).with_transactional_id(id.clone())));
+            states.extend(answers.map(|(answer, id)| described(answer, access).with_transactional_id(id.clone())));
             self.shard.env.yield_now().await;
         }
         self.respond_sized(call, states.len(), || {
@@ -33,13 +38,14 @@ impl<E: Env> Api<E> {
     }
 }
 
-fn described(answer: Answer) -> TransactionState {
+fn described(answer: Answer, access: &Access) -> TransactionState {
     let state = match answer {
         Ok(Response::Described(state)) => state,
         Ok(other) => unreachable!("a description was answered with {other:?}"),
         Err(code) => return TransactionState::default().with_error_code(code.code()),
     };
-    let topics = state.partitions.iter().map(|(name, indexes)| {
+    let visible = state.partitions.iter().filter(|(name, _)| access.may(Operation::Describe, Resource::Topic(name)));
+    let topics = visible.map(|(name, indexes)| {
         TopicData::default().with_topic(topic_name(name)).with_partitions(indexes.iter().copied().collect())
     });
     TransactionState::default()

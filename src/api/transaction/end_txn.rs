@@ -5,17 +5,26 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse, ProducerId};
 
 use super::{FENCED_FROM, code_for, granted};
-use crate::api::Api;
+use crate::api::{Access, Api};
 use crate::coordinator::Producer;
 use crate::coordinator::transaction::{End, LAST_EPOCH, Request};
 use crate::env::Env;
 use crate::protocol::marker::Outcome;
+use crate::security::acl::{Operation, Resource};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 const NEW_EPOCH_FROM: i16 = 5;
 
 impl<E: Env> Api<E> {
-    pub(in crate::api) async fn end_txn(&self, request: EndTxnRequest, version: i16) -> EndTxnResponse {
+    pub(in crate::api) async fn end_txn(
+        &self,
+        request: EndTxnRequest,
+        version: i16,
+        access: &Access,
+    ) -> EndTxnResponse {
+        if let Err(refusal) = access.check(Operation::Write, Resource::TransactionalId(&request.transactional_id)) {
+            return EndTxnResponse::default().with_error_code(refusal.code());
+        }
         let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
         let (outcome, is_v2) =
             (if request.committed { Outcome::Commit } else { Outcome::Abort }, version >= NEW_EPOCH_FROM);

@@ -8,11 +8,12 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId};
 
 use crate::api::shapes::text;
-use crate::api::{Api, Call, Fatal};
+use crate::api::{Access, Api, Call, Fatal};
 use crate::coordinator::group::compile_pattern;
 use crate::coordinator::transaction::{Filter, Listed, Phase, Request, Response, TRANSACTIONS_TOPIC};
 use crate::env::Env;
 use crate::protocol::output::Output;
+use crate::security::acl::{Operation, Resource};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -20,7 +21,7 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 impl<E: Env> Api<E> {
-    pub(in crate::api) async fn list_transactions(&self, call: Call) -> Result<Output, Fatal> {
+    pub(in crate::api) async fn list_transactions(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let request: ListTransactionsRequest = call.decode()?;
         let mut states = request.state_filters;
         let is_wanted = |phase: &Phase| states.is_empty() || states.iter().any(|state| **state == *phase.name());
@@ -36,9 +37,10 @@ impl<E: Env> Api<E> {
         let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
         // Compiling a pattern is too slow for the reactor.
         let entries = if pattern.is_some() { usize::MAX } else { found.as_ref().map_or(0, Vec::len) };
+        let access = access.detached();
         self.respond_sized(call, entries, move || {
             let response = ListTransactionsResponse::default().with_unknown_state_filters(states);
-            match found.and_then(|found| matching(found, pattern.as_deref())) {
+            match found.and_then(|found| matching(found, pattern.as_deref(), &access)) {
                 Ok(listed) => response.with_transaction_states(listed),
                 Err(code) => response.with_error_code(code.code()),
             }
@@ -67,12 +69,13 @@ impl<E: Env> Api<E> {
     }
 }
 
-fn matching(found: Vec<Listed>, pattern: Option<&str>) -> Result<Vec<TransactionState>, ErrorCode> {
+fn matching(found: Vec<Listed>, pattern: Option<&str>, access: &Access) -> Result<Vec<TransactionState>, ErrorCode> {
     let regex =
         pattern.map(|pattern| compile_pattern(pattern).ok_or(ErrorCode::InvalidRegularExpression)).transpose()?;
     let passed =
         found.into_iter().filter(|listed| regex.as_ref().is_none_or(|regex| regex.is_match(listed.id.as_bytes())));
-    let states = passed.map(|Listed { id, producer_id, phase }| {
+    let visible = passed.filter(|listed| access.may(Operation::Describe, Resource::TransactionalId(&listed.id)));
+    let states = visible.map(|Listed { id, producer_id, phase }| {
         TransactionState::default()
             .with_transactional_id(TransactionalId(text(&id)))
             .with_producer_id(ProducerId(producer_id))

@@ -10,10 +10,11 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-use crate::api::Api;
-use crate::api::group::offset_commit::refuse_all;
-use crate::coordinator::group::{Answer, OFFSETS_TOPIC, Response};
+use crate::api::group::offset_commit::{commit_readable, refuse_all};
+use crate::api::{Access, Api};
+use crate::coordinator::group::{Answer, OFFSETS_TOPIC};
 use crate::env::Env;
+use crate::security::acl::{Operation, Resource};
 use crate::shard::{Confirmation, Reply, Request};
 use crate::types::ErrorCode;
 
@@ -28,22 +29,32 @@ impl<E: Env> Api<E> {
         &self,
         request: TxnOffsetCommitRequest,
         version: i16,
+        access: &Access,
     ) -> TxnOffsetCommitResponse {
-        let topics = match self.commit_in_transaction(&request, version).await.map_err(|denial| denial.code) {
-            Ok(Response::Committed(topics)) => topics,
-            Ok(other) => unreachable!("a commit was answered with {other:?}"),
-            Err(ErrorCode::CoordinatorLoadInProgress) if version < KNOWS_LOADING_FROM => {
-                refuse_all(as_plain(&request), ErrorCode::CoordinatorNotAvailable)
-            }
-            Err(ErrorCode::TransactionAbortable) if version < ABORTABLE_FROM => {
-                refuse_all(as_plain(&request), ErrorCode::InvalidTxnState)
-            }
-            Err(code) => refuse_all(as_plain(&request), code),
+        let committed = async {
+            access.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
+            let commit = async |offsets| self.commit_in_transaction(&request, offsets, version).await;
+            commit_readable(as_plain(&request), access, commit).await
         };
+        let topics = committed.await.unwrap_or_else(|code| {
+            let code = match code {
+                ErrorCode::CoordinatorLoadInProgress if version < KNOWS_LOADING_FROM => {
+                    ErrorCode::CoordinatorNotAvailable
+                }
+                ErrorCode::TransactionAbortable if version < ABORTABLE_FROM => ErrorCode::InvalidTxnState,
+                code => code,
+            };
+            refuse_all(as_plain(&request).topics, code)
+        });
         TxnOffsetCommitResponse::default().with_topics(topics.into_iter().map(as_transactional).collect())
     }
 
-    async fn commit_in_transaction(&self, request: &TxnOffsetCommitRequest, version: i16) -> Answer {
+    async fn commit_in_transaction(
+        &self,
+        request: &TxnOffsetCommitRequest,
+        offsets: OffsetCommitRequest,
+        version: i16,
+    ) -> Answer {
         if request.producer_id.0 < 0 || request.producer_epoch < 0 {
             return Err(ErrorCode::InvalidProducerIdMapping.into());
         }
@@ -55,7 +66,7 @@ impl<E: Env> Api<E> {
             partition: route.id,
             adds: version >= ADDS_FROM,
         };
-        let ticket = self.shard.ask(route.shard, Request::CommitInTransaction(Box::new((as_plain(request), within))));
+        let ticket = self.shard.ask(route.shard, Request::CommitInTransaction(Box::new((offsets, within))));
         let Reply::Group(answer) = ticket.await else { unreachable!("a group request gets a group's answer") };
         answer
     }

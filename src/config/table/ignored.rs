@@ -115,7 +115,6 @@ fn links() -> Vec<Setting> {
 
 fn limits() -> Vec<Setting> {
     vec![
-        flag("allow.everyone.if.no.acl.found", false),
         int("alter.log.dirs.replication.quota.window.num", 11).min(1),
         int("alter.log.dirs.replication.quota.window.size.seconds", 1).min(1),
         int("controller.quota.window.num", 11).min(1),
@@ -127,7 +126,6 @@ fn limits() -> Vec<Setting> {
         int("max.connection.creation.rate", INT_MAX).min(0),
         int("replication.quota.window.num", 11).min(1),
         int("replication.quota.window.size.seconds", 1).min(1),
-        text("super.users", None),
     ]
 }
 

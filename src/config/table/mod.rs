@@ -1,5 +1,6 @@
 //! Every setting that bobbin knows. The table drives parsing, DescribeConfigs and docs/configuration.md.
 
+mod authorizer;
 mod cluster;
 mod group;
 mod ignored;
@@ -57,6 +58,7 @@ impl Table {
         let rows = [
             node::rows(),
             cluster::rows(),
+            authorizer::rows(),
             limits::rows(),
             log::rows(),
             group::rows(),

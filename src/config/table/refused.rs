@@ -8,7 +8,6 @@ const PRINCIPAL_BUILDER: &str = "org.apache.kafka.common.security.authenticator.
 
 pub fn rows() -> Vec<Setting> {
     vec![
-        text("authorizer.class.name", "").refused("authorization"),
         of(Kind::Secret, "delegation.token.secret.key", None).refused("delegation tokens"),
         of(Kind::Secret, "delegation.token.master.key", None).refused("delegation tokens"),
         flag("remote.log.storage.system.enable", false).refused("tiered storage"),

@@ -136,7 +136,11 @@ fn what_cannot_be_honoured_stops_start_up() {
     assert_refused(&[
         ("listener.name.ssl.ssl.client.aut=required", "the nearest known one is ssl.client.auth"),
         ("listener.name.x.plain.sasl.login.class=a.B", "asks for a Java plug-in"),
-        ("authorizer.class.name=a.B", "authorizer.class.name asks for authorization"),
+        ("authorizer.class.name=a.B", "StandardAuthorizer"),
+        (
+            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\nsuper.users=a",
+            "needs its type",
+        ),
         ("security.inter.broker.protocol=SSL", "brokers reach each other on SSL"),
         ("security.inter.broker.protocol=SSL\ninter.broker.listener.name=PLAINTEXT", "has another protocol"),
         ("create.topic.policy.class.name=a.B", "asks for a Java plug-in"),

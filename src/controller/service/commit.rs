@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::fmt::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -100,7 +101,7 @@ impl<E: Env> Term<E> {
         for lane in [Lane::Urgent, Lane::Admin] {
             let began = self.env.now();
             for (command, asker) in std::iter::from_fn(|| self.agenda.take(lane)).take(COMMANDS_PER_LANE) {
-                let config = self.settings_under(&image);
+                let (config, earlier_notes) = (self.settings_under(&image), batch.notes.len());
                 let outcome = controller::decide(&image, &config, command, || self.env.random()).map(|decision| {
                     for record in &decision.records {
                         batch.notes.extend(note_of(&image, record));
@@ -110,6 +111,11 @@ impl<E: Env> Term<E> {
                     batch.notes.extend(decision.notes);
                     decision.outcome
                 });
+                if let Some(principal) = asker.as_ref().and_then(|asker| asker.principal.as_ref()) {
+                    batch.notes[earlier_notes..]
+                        .iter_mut()
+                        .for_each(|note| _ = write!(note, " (asked by {principal:?})"));
+                }
                 batch.outcomes.extend(asker.map(|asker| (asker, outcome)));
                 if self.env.now() - began > TIME_PER_LANE {
                     break;
@@ -153,6 +159,9 @@ fn note_of(before: &Image, record: &Record) -> Option<String> {
             let mechanisms = Vec::from_iter(credentials.keys().map(|mechanism| mechanism.name()));
             format!("user {user:?} now has credentials for {mechanisms:?}")
         }
+        Record::GroupConfigured { group, overrides } => format!("group {group:?} now has the settings {overrides:?}"),
+        Record::AclAdded { acl } => format!("added the ACL {acl}"),
+        Record::AclRemoved { acl } => format!("removed the ACL {acl}"),
         _ => return None,
     })
 }

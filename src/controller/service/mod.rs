@@ -70,7 +70,6 @@ impl<E: Env> Service<E> {
     }
 
     /// Has the users of `sasl.scram.seed.users` stored, whenever this is the active controller.
-    #[allow(dead_code)]
     pub fn seed_users(&self, seeds: SeedUsers) {
         self.active.borrow().iter().for_each(|term| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
         self.seeds.replace(Some(seeds));

@@ -10,12 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future;
+use tracing::info;
 
 use super::Term;
 use super::messages::{COMMANDS_IN_FLIGHT, Down, Up};
 use crate::controller::brokers::in_use_by;
 use crate::controller::quorum::{Member, Status};
-use crate::controller::{Command, Outcome, Rejection};
+use crate::controller::{Command, Forwarded, Outcome, Rejection};
 use crate::env::{Env, Link, Signal, timeout};
 use crate::metadata::Broker;
 use crate::protocol::peer;
@@ -66,6 +67,8 @@ impl Session {
 pub(super) struct Asker {
     session: Rc<Session>,
     number: u64,
+    /// Of the client that the broker asks for.
+    pub principal: Option<Arc<str>>,
 }
 
 impl Asker {
@@ -135,7 +138,7 @@ impl<E: Env> Term<E> {
                     if session.unanswered.replace(session.unanswered.get() + 1) >= 2 * COMMANDS_IN_FLIGHT {
                         return Err(breach("it has too many commands in flight"));
                     }
-                    self.take_command(command, Asker { session: session.clone(), number });
+                    self.take_command(command, Asker { session: session.clone(), number, principal: None });
                 }
                 Up::LogEnds { question, ends } => {
                     self.inquiries.note_answer(question, (node, run), ends);
@@ -148,6 +151,15 @@ impl<E: Env> Term<E> {
 
     fn take_command(self: &Rc<Self>, command: Command, asker: Asker) {
         match command {
+            Command::Forwarded(Forwarded { principal, command }) => {
+                // The controller's own commands carry these out, and their notes name nobody.
+                match &*command {
+                    Command::ChangeVoters(change) => info!("{principal:?} asks to change the voters: {change:?}"),
+                    Command::AskUnclean(_) => info!("{principal:?} asks for unclean elections"),
+                    _ => {}
+                }
+                self.take_command(*command, Asker { principal: Some(principal), ..asker });
+            }
             Command::DescribeQuorum => asker.answer(Ok(Outcome::Quorum(self.status()))),
             Command::ChangeVoters(change) => {
                 let term = self.clone();

@@ -1,3 +1,4 @@
+mod acls;
 mod brokers;
 mod churn;
 mod elections;

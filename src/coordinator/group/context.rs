@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::messages::ApiKey;
 use tracing::warn;
 
 use super::consumer::Job;
@@ -12,6 +13,9 @@ use crate::config::GroupConfig;
 use crate::coordinator::batches::TooLarge;
 use crate::coordinator::{Effects, Waiter};
 use crate::metadata::Image;
+use crate::security::acl::{Operation, Resource, Subject};
+use crate::security::audit::{self, Occasion};
+use crate::types::ErrorCode;
 
 /// A member's id starts with at most this much of its client's name.
 const MAX_ID_PREFIX: usize = 255;
@@ -62,6 +66,22 @@ impl Context {
     pub fn write_anyway(&mut self, group: &str, records: &[Record]) {
         let keyed = records.iter().map(|record| Keyed { group, record });
         self.effects.batches.write_anyway(keyed, self.max_batch_bytes);
+    }
+
+    /// For the names inside a classic member's bytes, once the coordinator is to assign by them: what it assigned would
+    /// show which of them exist.
+    pub fn check_visible<'a>(
+        &self,
+        subject: &Subject,
+        api: ApiKey,
+        topics: impl Iterator<Item = &'a str>,
+    ) -> Result<(), ErrorCode> {
+        let mut topics = topics.take_while(|_| subject.is_restricted).map(Resource::Topic);
+        let hidden = topics.find(|&topic| !subject.operations(&self.image.acls, topic).has(Operation::Describe));
+        hidden.map_or(Ok(()), |topic| {
+            audit::note_denial(subject, Occasion::Request(api), Operation::Describe, topic);
+            Err(topic.refusal())
+        })
     }
 
     pub fn new_member_id(&mut self, prefix: &str) -> Name {

@@ -219,14 +219,18 @@ impl Groups {
 /// `None` means that the group has taken the waiter, and will answer it.
 fn serve(group: &mut Group, cx: &mut Context, request: &Request, waiter: Waiter) -> Result<Option<Response>, Denial> {
     let response = match (request, &mut group.members) {
-        (Request::Join { request, version, client }, _) => return group.join(cx, request, *version, client, waiter),
+        (Request::Join { request, version, client, subject }, _) => {
+            return group.join(cx, request, *version, client, subject, waiter);
+        }
         (Request::Sync(request), Members::Classic(group)) => return group.sync(cx, request, waiter),
         (Request::Sync(request), Members::Consumer(group)) => group.classic_sync(cx, request),
         (Request::Heartbeat(request), Members::Classic(group)) => group.heartbeat(cx, request),
         (Request::Heartbeat(request), Members::Consumer(group)) => group.classic_heartbeat(cx, request),
         (Request::Sync(_) | Request::Heartbeat(_), Members::None) => Err(ErrorCode::UnknownMemberId.into()),
         (Request::Leave(request), _) => Ok(group.leave(cx, request)),
-        (Request::ConsumerHeartbeat { request, client }, _) => group.consumer_heartbeat(cx, request, client),
+        (Request::ConsumerHeartbeat { request, client, subject }, _) => {
+            group.consumer_heartbeat(cx, request, client, subject)
+        }
         (Request::Commit { request, version }, _) => group.commit(cx, request, *version),
         (Request::FetchOffsets { request, require_stable }, _) => group.fetch_offsets(cx, request, *require_stable),
         (Request::DeleteOffsets(request), _) => group.delete_offsets(cx, request),

@@ -10,6 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Name;
 use crate::coordinator::batches::TooLarge;
+use crate::security::acl::Subject;
 use crate::types::{ErrorCode, PartitionId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +32,7 @@ pub enum Request {
         request: JoinGroupRequest,
         version: i16,
         client: Client,
+        subject: Subject,
     },
     Sync(SyncGroupRequest),
     Heartbeat(HeartbeatRequest),
@@ -38,6 +40,7 @@ pub enum Request {
     ConsumerHeartbeat {
         request: Box<ConsumerGroupHeartbeatRequest>,
         client: Client,
+        subject: Subject,
     },
     Commit {
         request: OffsetCommitRequest,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kafka_protocol::messages::leave_group_response::MemberResponse;
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, JoinGroupRequest, LeaveGroupRequest};
+use kafka_protocol::messages::{ApiKey, ConsumerGroupHeartbeatRequest, JoinGroupRequest, LeaveGroupRequest};
 use tracing::info;
 
 use super::classic::{self, Classic, Joiner, common_protocol};
@@ -17,6 +17,7 @@ use super::records::{Current, Epoch, Generation, GenerationMember, Progress, Rec
 use super::state::{Group, Members};
 use super::{Answer, Client, Denial, Name, Response};
 use crate::coordinator::Waiter;
+use crate::security::acl::Subject;
 use crate::types::ErrorCode;
 
 /// What these put in an assignment besides partitions can be lost without harm.
@@ -29,6 +30,7 @@ impl Group {
         request: &JoinGroupRequest,
         version: i16,
         client: &Client,
+        subject: &Subject,
         waiter: Waiter,
     ) -> Result<Option<Response>, Denial> {
         let joiner = Joiner::new(cx, request, client)?;
@@ -39,7 +41,7 @@ impl Group {
                 if !(cx.config.may_upgrade || cx.config.may_downgrade || is_member) {
                     return Err(ErrorCode::InconsistentGroupProtocol.into());
                 }
-                group.classic_join(cx, request, version, joiner).map(Some)
+                group.classic_join(cx, request, version, joiner, subject).map(Some)
             }
             _ if !request.member_id.is_empty() => Err(ErrorCode::UnknownMemberId.into()),
             Members::Consumer(group) => {
@@ -56,7 +58,7 @@ impl Group {
                 records.push(Record::Classic(Some(Box::new(empty))));
                 cx.write_anyway(&self.id, &records);
                 self.replay_all(cx, records);
-                self.join(cx, request, version, client, waiter)
+                self.join(cx, request, version, client, subject, waiter)
             }
             Members::None => {
                 let mut group = Box::new(Classic::new(self.id.clone()));
@@ -93,19 +95,20 @@ impl Group {
         cx: &mut Context,
         request: &ConsumerGroupHeartbeatRequest,
         client: &Client,
+        subject: &Subject,
     ) -> Answer {
         check_heartbeat(cx, request)?;
         if request.member_epoch == 0 && !matches!(self.members, Members::Consumer(_)) {
-            self.upgrade(cx, request.instance_id.as_deref())?;
+            self.upgrade(cx, request.instance_id.as_deref(), subject)?;
         }
         match &mut self.members {
-            Members::Consumer(group) => group.heartbeat(cx, request, client),
+            Members::Consumer(group) => group.heartbeat(cx, request, client, subject),
             // Clients take GROUP_ID_NOT_FOUND as fatal, though a member that timed out has only to join again.
             _ => Err(ErrorCode::UnknownMemberId.into()),
         }
     }
 
-    fn upgrade(&mut self, cx: &mut Context, instance: Option<&str>) -> Result<(), Denial> {
+    fn upgrade(&mut self, cx: &mut Context, instance: Option<&str>, subject: &Subject) -> Result<(), Denial> {
         let (mut records, mut number) = (self.membership_tombstones(), 1);
         let mut members = Vec::new();
         if let Members::Classic(group) = &self.members {
@@ -118,6 +121,7 @@ impl Group {
             let takes_a_place = instance.is_some_and(|instance| group.instances.contains_key(instance));
             check_room(cx, group.members.len() - usize::from(takes_a_place))?;
             for (id, member) in &group.members {
+                cx.check_visible(subject, ApiKey::ConsumerGroupHeartbeat, topics_named_by(member))?;
                 let converted = upgraded(cx, group, id, member);
                 members.extend(converted.ok_or(refuse("This classic group has its own protocol or assignor."))?);
             }
@@ -157,6 +161,12 @@ impl Group {
             self.resume(cx);
         }
     }
+}
+
+fn topics_named_by(member: &classic::Member) -> impl Iterator<Item = &str> {
+    let (subscribed, owned) = member.terms.subscription().map(|it| (it.topics, it.owned)).unwrap_or_default();
+    let assigned = Share::parse(&member.assignment).unwrap_or_default().partitions;
+    subscribed.into_iter().chain(owned.into_iter().chain(assigned).map(|(name, _)| name))
 }
 
 fn upgraded(cx: &Context, group: &Classic, id: &Name, member: &classic::Member) -> Option<[Record<'static>; 3]> {

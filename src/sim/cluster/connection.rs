@@ -28,7 +28,9 @@ pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl F
         while let Some(frame) = next {
             let call = api.admit(caller, frame).unwrap();
             if call.api == ApiKey::Produce {
-                produces.borrow_mut().push_back(api.start_produce(&call).unwrap().expect("the batches are small"));
+                produces
+                    .borrow_mut()
+                    .push_back(api.start_produce(&call, caller).unwrap().expect("the batches are small"));
                 unanswered.update(|count| count + 1);
                 changed.notify();
             } else {

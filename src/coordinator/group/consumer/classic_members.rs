@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::messages::{
-    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
+    ApiKey, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 
 use super::{Consumer, Member, check_room};
@@ -14,6 +14,7 @@ use crate::coordinator::group::embedded::{PROTOCOL_TYPE, Subscription, encode_sh
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::records::{Profile, Progress, Terms};
 use crate::coordinator::group::{Answer, Name, Response};
+use crate::security::acl::Subject;
 use crate::types::ErrorCode;
 
 impl Terms {
@@ -45,6 +46,7 @@ impl Consumer {
         request: &JoinGroupRequest,
         version: i16,
         joiner: Joiner,
+        subject: &Subject,
     ) -> Answer {
         // It could not be stored, and parsing it first would hold up the reactor.
         if joiner.terms.protocols.iter().map(|(_, metadata)| metadata.len()).sum::<usize>() > cx.max_batch_bytes {
@@ -64,6 +66,7 @@ impl Consumer {
         let fits = request.protocol_type.as_str() == PROTOCOL_TYPE
             && joiner.terms.protocols.iter().any(|(name, _)| suits_all(name));
         let subscription = joiner.terms.subscription().filter(|_| fits).ok_or(ErrorCode::InconsistentGroupProtocol)?;
+        cx.check_visible(subject, ApiKey::JoinGroup, subscription.topics.iter().copied())?;
         if claimed.is_empty() && joiner.needs_invitation(version) {
             return check_room(cx, self.members.len()).map(|()| id_required(&id));
         }

@@ -12,6 +12,7 @@ use crate::coordinator::group::context::Context;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::records::{Profile, Progress, Record, by_topic};
 use crate::coordinator::group::{Answer, Client, Denial, Name, Response};
+use crate::security::acl::Subject;
 use crate::types::{ErrorCode, Id, PartitionId};
 
 const JOIN: i32 = 0;
@@ -48,7 +49,7 @@ pub fn check_heartbeat(cx: &Context, request: &Heartbeat) -> Result<(), Denial> 
 }
 
 impl Consumer {
-    pub fn heartbeat(&mut self, cx: &mut Context, request: &Heartbeat, client: &Client) -> Answer {
+    pub fn heartbeat(&mut self, cx: &mut Context, request: &Heartbeat, client: &Client, subject: &Subject) -> Answer {
         if request.member_epoch < JOIN {
             return self.depart(cx, request);
         }
@@ -65,6 +66,7 @@ impl Consumer {
         let group = self.id.clone();
         self.admitted(&id).renew(cx, &group);
 
+        self.note_viewer(&id, subject);
         self.refresh_targets(cx)?;
         let has_moved = self.reconcile(cx, &id, owned.as_ref())?;
         let is_busy = self.assigning.or(self.matching).is_some();

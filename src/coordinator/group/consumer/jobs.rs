@@ -8,6 +8,7 @@ use crate::coordinator::group::Name;
 use crate::coordinator::group::assignor::{Assignment, Assignor, MemberSpec, Spec};
 use crate::coordinator::group::records::{Matches, Profile};
 use crate::metadata::Image;
+use crate::security::acl::Subject;
 
 pub(super) type Topics = Arc<BTreeSet<Name>>;
 
@@ -20,7 +21,7 @@ pub struct Job {
 
 pub(super) enum Work {
     Assign { epoch: i32, assignor: Assignor, seats: Vec<Seat>, matches: BTreeMap<Name, Matches> },
-    Match(Vec<Name>),
+    Match(Vec<(Name, Subject)>),
 }
 
 pub(super) struct Seat {
@@ -53,7 +54,9 @@ impl Job {
                 Outcome::Assigned { epoch, seats }
             }
             Work::Match(patterns) => {
-                let found = patterns.into_iter().map(|text| (text.clone(), Arc::new(pattern::matches(&text, &image))));
+                let found = patterns
+                    .into_iter()
+                    .map(|(text, subject)| (text.clone(), Arc::new(pattern::matches(&text, &image, &subject))));
                 Outcome::Matched(found.collect())
             }
         };

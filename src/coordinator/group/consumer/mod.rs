@@ -24,6 +24,7 @@ use super::assignor::Assignment;
 use super::context::Context;
 use super::records::{Current, Epoch, Matches, Profile, Record};
 use crate::coordinator::batches::TooLarge;
+use crate::security::acl::Subject;
 use crate::types::PartitionId;
 
 #[derive(Default)]
@@ -58,6 +59,8 @@ pub struct Consumer {
     /// The versions of the image in which the topics were last hashed, and the patterns last matched.
     hashed_in: u64,
     matched_in: u64,
+    /// For each pattern, the member by whose rights it is matched.
+    viewers: BTreeMap<Name, (Name, Subject)>,
     /// Roughly what working out the targets costs for each member, and for the partitions.
     name_count: usize,
     partition_count: usize,

@@ -6,6 +6,7 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use crate::coordinator::group::{Denial, Name};
 use crate::metadata::Image;
+use crate::security::acl::{Operation, Resource, Subject};
 use crate::types::ErrorCode;
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
@@ -15,10 +16,12 @@ pub fn check_pattern(pattern: &str) -> Result<(), Denial> {
     compile(pattern).map(drop).ok_or(Denial::new(ErrorCode::InvalidRegularExpression, message))
 }
 
-/// The topics whose whole name matches.
-pub(super) fn matches(pattern: &str, image: &Image) -> BTreeSet<Name> {
+/// The topics whose whole name matches, of those that `subject` may describe.
+pub(super) fn matches(pattern: &str, image: &Image, subject: &Subject) -> BTreeSet<Name> {
     let Some(regex) = compile(pattern) else { return BTreeSet::new() };
-    image.topics().filter(|topic| regex.is_match(topic.name.as_bytes())).map(|topic| topic.name.clone()).collect()
+    let is_visible = |name: &&Name| subject.operations(&image.acls, Resource::Topic(name)).has(Operation::Describe);
+    let names = image.topics().map(|topic| &topic.name);
+    names.filter(|name| regex.is_match(name.as_bytes())).filter(is_visible).cloned().collect()
 }
 
 /// Matches only a whole name.

@@ -9,6 +9,7 @@ use crate::coordinator::group::Name;
 use crate::coordinator::group::assignor::Assignor;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::{Epoch, Matches, Record};
+use crate::security::acl::Subject;
 
 /// An assignment of more subscriptions and partitions than this leaves the reactor.
 const INLINE_WORK: usize = 1000;
@@ -16,9 +17,10 @@ const INLINE_WORK: usize = 1000;
 impl Consumer {
     /// Costs nothing unless the group or the image has changed.
     pub(super) fn refresh_targets(&mut self, cx: &mut Context) -> Result<(), TooLarge> {
-        if self.matched_in != cx.image_version && self.matching.is_none() && !self.patterns.is_empty() {
+        if self.matched_in != cx.image_version && self.matching.is_none() && !self.viewers.is_empty() {
             self.matched_in = cx.image_version;
-            let job = self.job(cx, Work::Match(self.patterns.keys().cloned().collect()));
+            let patterns = self.viewers.iter().map(|(pattern, (_, subject))| (pattern.clone(), subject.clone()));
+            let job = self.job(cx, Work::Match(patterns.collect()));
             self.matching = Some(job.number);
             cx.effects.jobs.push(job);
         }
@@ -42,6 +44,21 @@ impl Consumer {
         self.assigning = Some(job.number);
         cx.effects.jobs.push(job);
         Ok(())
+    }
+
+    /// A pattern matches the topics that one of its subscribers may describe. That one stays the same while it can, or
+    /// members with different rights would take turns at rebalancing the group.
+    pub(super) fn note_viewer(&mut self, id: &Name, subject: &Subject) {
+        let pattern_of = |id: &Name| self.members.get(id)?.profile.pattern.as_ref();
+        let Some(pattern) = pattern_of(id) else { return };
+        match self.viewers.get(pattern) {
+            Some((_, known)) if known == subject => {}
+            Some((holder, _)) if holder != id && pattern_of(holder) == Some(pattern) => {}
+            _ => {
+                self.viewers.insert(pattern.clone(), (id.clone(), subject.clone()));
+                self.matched_in = 0;
+            }
+        }
     }
 
     fn job(&self, cx: &mut Context, work: Work) -> Job {
@@ -121,6 +138,7 @@ impl Consumer {
     }
 
     pub(super) fn forget_unused_patterns(&mut self, cx: &mut Context) {
+        self.viewers.retain(|pattern, _| self.patterns.contains_key(pattern));
         let unused = self.matches.keys().filter(|&pattern| !self.patterns.contains_key(pattern));
         self.write_anyway(cx, unused.map(|pattern| Record::Pattern(pattern.clone(), None)).collect());
     }

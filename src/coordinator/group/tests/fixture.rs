@@ -18,6 +18,7 @@ use crate::coordinator::load::{Replay, replay_batch};
 use crate::coordinator::{Machine, Producer, Waiter};
 use crate::metadata::{Image, Partition, Record};
 use crate::protocol::marker::{Marker, Outcome};
+use crate::security::acl::Subject;
 use crate::types::{ErrorCode, Id, NodeId};
 
 pub const GROUP: &str = "g";
@@ -254,7 +255,11 @@ pub fn join_request(member: &str, instance: Option<&str>, metadata: Bytes) -> Jo
 }
 
 pub fn join(request: JoinGroupRequest, version: i16) -> Request {
-    Request::Join { request, version, client: Client::default() }
+    Request::Join { request, version, client: Client::default(), subject: anyone() }
+}
+
+fn anyone() -> Subject {
+    Subject::new(None, "ann", [127, 0, 0, 1].into())
 }
 
 pub fn sync(member: &str, generation: i32, shares: Vec<(String, Bytes)>) -> Request {
@@ -290,5 +295,5 @@ pub fn full_heartbeat(member: &str, epoch: i32, topic: Id, owned: Vec<i32>) -> C
 }
 
 pub fn consumer_heartbeat(request: ConsumerGroupHeartbeatRequest) -> Request {
-    Request::ConsumerHeartbeat { request: Box::new(request), client: Client::default() }
+    Request::ConsumerHeartbeat { request: Box::new(request), client: Client::default(), subject: anyone() }
 }

@@ -1,0 +1,163 @@
+//! DescribeAcls, CreateAcls and DeleteAcls. Each creation and each filter succeeds or fails alone.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::create_acls_response::AclCreationResult;
+use kafka_protocol::messages::delete_acls_response::{DeleteAclsFilterResult, DeleteAclsMatchingAcl};
+use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
+use kafka_protocol::messages::{
+    ApiKey, CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
+    DescribeAclsResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::refusals::refuse_whole;
+use super::shapes::{text, verdict};
+use super::{Access, Api, Call, Fatal};
+use crate::controller::{Command, Outcome, Rejection};
+use crate::env::Env;
+use crate::protocol::output::Output;
+use crate::security::acl::{ANY, Acl, Filter, Host, Search, Term};
+use crate::types::ErrorCode;
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=3;
+/// A command is decided in one turn of the controller's reactor.
+const ACLS_PER_COMMAND: usize = 500;
+
+/// A listing and a deletion have the same fields, in types of their own.
+macro_rules! filter_of {
+    ($asked:expr) => {{
+        let (asked, name) = ($asked, |text: &Option<StrBytes>| text.as_deref().map(Arc::<str>::from));
+        let read = || {
+            Ok::<_, String>(Filter {
+                principal: name(&asked.principal_filter),
+                kind: unless_any(asked.resource_type_filter)?,
+                search: Search::from_code(asked.pattern_type_filter)?,
+                name: name(&asked.resource_name_filter),
+                host: name(&asked.host_filter),
+                operation: unless_any(asked.operation)?,
+                permission: unless_any(asked.permission_type)?,
+            })
+        };
+        read().map_err(invalid)
+    }};
+}
+
+impl<E: Env> Api<E> {
+    pub(super) async fn serve_acls(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
+        match call.api {
+            _ if self.shard.config.authorizer.is_none() => {
+                refuse_whole(&call, Rejection::new(ErrorCode::SecurityDisabled, "authorizer.class.name is not set."))
+            }
+            ApiKey::CreateAcls => self.create_acls(call, access).await,
+            ApiKey::DeleteAcls => self.delete_acls(call, access).await,
+            _ => self.describe_acls(call).await,
+        }
+    }
+
+    async fn describe_acls(&self, call: Call) -> Result<Output, Fatal> {
+        let (request, acls): (DescribeAclsRequest, _) = (call.decode()?, self.shard.view().image.acls.clone());
+        let filter = match filter_of!(&request) {
+            Ok(filter) => filter,
+            Err(why) => return refuse_whole(&call, why),
+        };
+        self.respond_sized(call, acls.count(), move || {
+            let found = Vec::from_iter(acls.matching(&filter));
+            let resources = found.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name));
+            DescribeAclsResponse::default().with_error_message(None).with_resources(resources.map(described).collect())
+        })
+        .await
+    }
+
+    async fn create_acls(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
+        let (request, mut verdicts): (CreateAclsRequest, _) = (call.decode()?, Vec::new());
+        for creations in request.creations.chunks(ACLS_PER_COMMAND) {
+            let read = Vec::from_iter(creations.iter().map(|creation| acl_of(creation).map_err(invalid)));
+            let acls = Vec::from_iter(read.iter().flatten().cloned());
+            let count = acls.len();
+            let mut decided = match self.forward(access, Command::AddAcls(acls)).await {
+                Ok(Outcome::Verdicts(decided)) if decided.len() == count => decided.into_iter(),
+                other => vec![other.map(drop); count].into_iter(),
+            };
+            verdicts.extend(read.into_iter().map(|acl| acl.and_then(|_| decided.next().expect("each has a verdict"))));
+        }
+        self.respond_sized(call, verdicts.len(), move || {
+            let results = verdicts.iter().map(verdict);
+            let result =
+                |(code, message)| AclCreationResult::default().with_error_code(code).with_error_message(message);
+            CreateAclsResponse::default().with_results(results.map(result).collect())
+        })
+        .await
+    }
+
+    async fn delete_acls(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
+        let request: DeleteAclsRequest = call.decode()?;
+        let commands = request.filters.iter().map(|asked| filter_of!(asked).map(Command::RemoveAcls));
+        let outcomes = self.run_commands(access, commands).await;
+        let entries = outcomes.iter().map(|outcome| 1 + removed_by(outcome).len()).sum();
+        self.respond_sized(call, entries, move || {
+            let results = outcomes.iter().map(|outcome| {
+                let (code, message) = verdict(outcome);
+                let result = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
+                result.with_matching_acls(removed_by(outcome).iter().map(deleted).collect())
+            });
+            DeleteAclsResponse::default().with_filter_results(results.collect())
+        })
+        .await
+    }
+}
+
+fn invalid(why: String) -> Rejection {
+    Rejection::new(ErrorCode::InvalidRequest, why)
+}
+
+fn unless_any<T: Term>(code: i8) -> Result<Option<T>, String> {
+    (code != ANY).then(|| T::from_code(code)).transpose()
+}
+
+fn acl_of(creation: &AclCreation) -> Result<Acl, String> {
+    let acl = Acl {
+        principal: creation.principal.as_str().into(),
+        kind: Term::from_code(creation.resource_type)?,
+        pattern: Term::from_code(creation.resource_pattern_type)?,
+        name: creation.resource_name.as_str().into(),
+        host: Host::new(&creation.host),
+        operation: Term::from_code(creation.operation)?,
+        permission: Term::from_code(creation.permission_type)?,
+    };
+    acl.check().map(|()| acl)
+}
+
+fn removed_by(outcome: &Result<Outcome, Rejection>) -> &[Acl] {
+    if let Ok(Outcome::AclsRemoved(acls)) = outcome { acls } else { &[] }
+}
+
+/// All are of one resource.
+fn described(acls: &[&Acl]) -> DescribeAclsResource {
+    let entries = acls.iter().map(|acl| {
+        AclDescription::default()
+            .with_principal(text(&acl.principal))
+            .with_host(text(acl.host.text()))
+            .with_operation(acl.operation.code())
+            .with_permission_type(acl.permission.code())
+    });
+    DescribeAclsResource::default()
+        .with_resource_type(acls[0].kind.code())
+        .with_pattern_type(acls[0].pattern.code())
+        .with_resource_name(text(&acls[0].name))
+        .with_acls(entries.collect())
+}
+
+fn deleted(acl: &Acl) -> DeleteAclsMatchingAcl {
+    DeleteAclsMatchingAcl::default()
+        .with_error_message(None)
+        .with_resource_type(acl.kind.code())
+        .with_pattern_type(acl.pattern.code())
+        .with_resource_name(text(&acl.name))
+        .with_principal(text(&acl.principal))
+        .with_host(text(acl.host.text()))
+        .with_operation(acl.operation.code())
+        .with_permission_type(acl.permission.code())
+}
