@@ -104,6 +104,9 @@ impl BrokerConfig {
         let mut overrides = Edit::apply_all(overrides, edits, list).map_err(invalid)?;
         for (key, value) in &mut overrides {
             *value = check_dynamic(key, value)?;
+            if !is_for_one && TABLE.broker[key.as_str()].is_per_broker {
+                return Err((ErrorCode::InvalidRequest, format!("{key} can be set for one broker, not for all")));
+            }
         }
         // The controller decides who is eligible by it, so a leader must not count otherwise.
         if is_for_one && overrides.contains_key("min.insync.replicas") {

@@ -17,6 +17,8 @@ pub struct Setting {
     pub topic: Option<(&'static str, i64)>,
     /// Whether AlterConfigs can change it, for one broker or for all.
     pub is_dynamic: bool,
+    /// Whether it changes for one broker only, and has no default for all.
+    pub is_per_broker: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +121,10 @@ impl Setting {
         Self { is_dynamic: true, ..self }
     }
 
+    pub fn dynamic_per_broker(self) -> Self {
+        Self { is_per_broker: true, ..self.dynamic() }
+    }
+
     pub fn no_effect(self, reason: Reason) -> Self {
         Self { status: Status::NoEffect(reason), ..self }
     }
@@ -130,7 +136,16 @@ impl Setting {
 
 pub fn of(kind: Kind, name: &'static str, default: impl Into<Option<&'static str>>) -> Setting {
     let default = default.into().map(str::to_owned);
-    Setting { name, kind, default, status: Status::Works, meaning: "", topic: None, is_dynamic: false }
+    Setting {
+        name,
+        kind,
+        default,
+        status: Status::Works,
+        meaning: "",
+        topic: None,
+        is_dynamic: false,
+        is_per_broker: false,
+    }
 }
 
 pub fn flag(name: &'static str, default: bool) -> Setting {

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from clients import BROKER, TOPIC, alter_config, call, create_topic, describe_config, leader, numbered, send, wait_isr
-from cluster import eventually
+from cluster import Cluster, eventually
 from wire import Connection, batch, fetch_fields, produce_fields
 
 NOT_ENOUGH_REPLICAS, INVALID_CONFIG, INVALID_REQUEST = 19, 40, 42
@@ -158,3 +158,25 @@ def test_dynamic_settings_are_described_with_their_sources_and_checked(single):
     assert describe_config(single, TOPIC, topic)["retention.ms"].config_source == 5
     listed = call(single, "ListConfigResources", 1, resource_types=[TOPIC]).config_resources
     assert topic in [resource.resource_name for resource in listed]
+
+
+@pytest.mark.parametrize(
+    ("key", "for_one", "for_all"),
+    [
+        ("sasl.kerberos.min.time.before.relogin", 0, INVALID_REQUEST),
+        ("sasl.login.refresh.buffer.seconds", 0, INVALID_REQUEST),
+        ("remote.fetch.max.wait.ms", 0, 0),
+        ("group.consumer.assignment.interval.ms", 0, 0),
+        ("sasl.login.retry.backoff.ms", INVALID_REQUEST, INVALID_REQUEST),
+    ],
+)
+def test_a_setting_without_effect_changes_where_kafka_lets_it(
+    single: Cluster, key: str, for_one: int, for_all: int
+) -> None:
+    assert alter_config(single, BROKER, 1, {key: 580}) == for_one
+    described = describe_config(single, BROKER, 1)[key]
+    assert (described.value == "580", described.read_only) == (for_one == 0, for_one != 0)
+    assert alter_config(single, BROKER, "", {key: 580}) == for_all
+    assert (key in describe_config(single, BROKER, "")) == (for_all == 0)
+    for name in (1, ""):
+        assert alter_config(single, BROKER, name, {key: ""}, operation=1) == 0

@@ -110,18 +110,20 @@ fn refused() -> Vec<Setting> {
 }
 
 fn ignored() -> Vec<Setting> {
+    let fixed = [
+        text("sasl.oauthbearer.scope.claim.name", "scope"),
+        long("sasl.login.retry.backoff.ms", 100),
+        long("sasl.login.retry.backoff.max.ms", 10_000),
+    ];
     let java = [
         text("ssl.provider", None),
         text("ssl.keymanager.algorithm", "SunX509"),
         text("ssl.trustmanager.algorithm", "PKIX"),
         text("ssl.secure.random.implementation", None),
-        text("sasl.oauthbearer.scope.claim.name", "scope"),
         double("sasl.login.refresh.window.factor", "0.8"),
         double("sasl.login.refresh.window.jitter", "0.05"),
         short("sasl.login.refresh.min.period.seconds", 60),
         short("sasl.login.refresh.buffer.seconds", 300),
-        long("sasl.login.retry.backoff.ms", 100),
-        long("sasl.login.retry.backoff.max.ms", 10_000),
     ];
     let kerberos = [
         text("sasl.kerberos.service.name", None),
@@ -131,5 +133,6 @@ fn ignored() -> Vec<Setting> {
         double("sasl.kerberos.ticket.renew.jitter", "0.05"),
         long("sasl.kerberos.min.time.before.relogin", 60_000),
     ];
-    java.into_iter().chain(kerberos).map(|setting| setting.no_effect(Reason::Internals)).collect()
+    let changeable = java.into_iter().chain(kerberos).map(Setting::dynamic_per_broker);
+    changeable.chain(fixed).map(|setting| setting.no_effect(Reason::Internals)).collect()
 }
