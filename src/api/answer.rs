@@ -98,5 +98,6 @@ answers! {
     SyncGroupResponse [throttle_time_ms]: error_code;
     TxnOffsetCommitResponse [throttle_time_ms]: topics.partitions.error_code;
     UnregisterBrokerResponse [throttle_time_ms]: error_code;
+    UpdateFeaturesResponse [throttle_time_ms]: error_code;
     WriteTxnMarkersResponse: markers.topics.partitions.error_code;
 }

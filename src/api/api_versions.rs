@@ -5,24 +5,31 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
+use super::features::{Feature, features};
 use super::{Call, Fatal};
+use crate::config::BrokerConfig;
 use crate::protocol::output::Output;
-use crate::types::ErrorCode;
+use crate::protocol::peer;
+use crate::types::{ErrorCode, Level};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
-const TRANSACTION_FEATURE: &str = "transaction.version";
+/// Older clients take a supported range that starts at 0 for an error.
+const RANGES_FROM_ZERO: i16 = 4;
 
-#[derive(Clone, Copy)]
-pub struct Features {
-    /// Clients keep the levels with the highest epoch that they have seen. A level changes only with a restart.
-    pub broker_epoch: i64,
-    pub transaction_version: i16,
+pub enum Listener {
+    Broker {
+        epoch: i64,
+    },
+    /// It also lists the versions of the protocol between nodes that it takes.
+    Controller,
 }
 
 pub fn serve(
     mut call: Call,
     served: &[(ApiKey, RangeInclusive<i16>)],
-    features: Option<Features>,
+    listener: Listener,
+    config: &BrokerConfig,
+    level: Level,
 ) -> Result<Output, Fatal> {
     let mut response = ApiVersionsResponse::default();
     if !VERSIONS.contains(&call.version) {
@@ -33,15 +40,31 @@ pub fn serve(
         response.error_code = ErrorCode::InvalidRequest.code();
     } else {
         response.api_keys = served.iter().map(|(api, versions)| advertised(*api, versions)).collect();
-        if let Some(Features { broker_epoch, transaction_version: level }) = features {
-            let supported = SupportedFeatureKey::default().with_name(TRANSACTION_FEATURE.into());
-            response.supported_features.push(supported.with_min_version(1).with_max_version(2));
-            let finalized = FinalizedFeatureKey::default().with_name(TRANSACTION_FEATURE.into());
-            response.finalized_features.push(finalized.with_min_version_level(level).with_max_version_level(level));
-            response.finalized_features_epoch = broker_epoch;
+        // Clients keep the levels with the highest epoch that they have seen. Only ours changes without a restart.
+        response.finalized_features_epoch = (level.number() - Level::OLDEST.number()).into();
+        match listener {
+            Listener::Broker { epoch } => response.finalized_features_epoch += epoch,
+            Listener::Controller => {
+                let [oldest, newest] = [level, config.cluster.max_level].map(|level| level.formats().protocol);
+                let between_nodes = ApiVersion::default().with_api_key(peer::API_KEY);
+                response.api_keys.push(between_nodes.with_min_version(oldest).with_max_version(newest));
+            }
         }
+        features(config, level).into_iter().for_each(|feature| show(feature, call.version, &mut response));
     }
     call.answer(response)
+}
+
+fn show(Feature { name, supported, finalized, .. }: Feature, version: i16, response: &mut ApiVersionsResponse) {
+    let (min, max) = supported.into_inner();
+    if min > 0 || version >= RANGES_FROM_ZERO {
+        let shown = SupportedFeatureKey::default().with_name(name.into());
+        response.supported_features.push(shown.with_min_version(min).with_max_version(max));
+    }
+    if finalized > 0 {
+        let shown = FinalizedFeatureKey::default().with_name(name.into());
+        response.finalized_features.push(shown.with_min_version_level(finalized).with_max_version_level(finalized));
+    }
 }
 
 fn advertised(api: ApiKey, versions: &RangeInclusive<i16>) -> ApiVersion {

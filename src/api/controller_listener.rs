@@ -49,7 +49,9 @@ pub async fn serve_as_controller<E: Env>(
         return Ok(refusal);
     }
     match call.api {
-        ApiKey::ApiVersions => api_versions::serve(call, SERVED, None),
+        ApiKey::ApiVersions => {
+            api_versions::serve(call, SERVED, api_versions::Listener::Controller, &controller.config, image.level)
+        }
         ApiKey::SaslHandshake => sasl_handshake::serve(&call, None).map(|(out, _)| out),
         ApiKey::SaslAuthenticate => sasl_authenticate::answer(&call, Err(Refusal::OutOfTurn)),
         ApiKey::DescribeQuorum => {

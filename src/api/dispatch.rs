@@ -55,6 +55,7 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::AlterUserScramCredentials, scram_credentials::VERSIONS),
     (ApiKey::ListConfigResources, list_config_resources::VERSIONS),
     (ApiKey::UnregisterBroker, unregister_broker::VERSIONS),
+    (ApiKey::UpdateFeatures, features::VERSIONS),
     (ApiKey::AddRaftVoter, voters::VERSIONS),
     (ApiKey::RemoveRaftVoter, voters::VERSIONS),
     (ApiKey::OffsetCommit, group::offset_commit::VERSIONS),
@@ -180,8 +181,8 @@ impl<E: Env> Api<E> {
 
     /// Also served before authentication, when there is nobody to charge it to.
     pub fn api_versions(&self, call: Call) -> Result<Output, Fatal> {
-        let (broker_epoch, transaction_version) = (self.shard.broker_epoch, self.shard.config.transactions.version);
-        api_versions::serve(call, SERVED, Some(api_versions::Features { broker_epoch, transaction_version }))
+        let listener = api_versions::Listener::Broker { epoch: self.shard.broker_epoch };
+        api_versions::serve(call, SERVED, listener, &self.shard.config, self.shard.view().image.level)
     }
 
     async fn dispatch(&self, call: Call, caller: &Caller) -> Result<Output, Fatal> {
@@ -251,6 +252,7 @@ impl<E: Env> Api<E> {
             }
             ApiKey::ListConfigResources => self.list_config_resources(call).await,
             ApiKey::UnregisterBroker => call.answer(self.unregister_broker(call.decode()?, access).await),
+            ApiKey::UpdateFeatures => call.answer(self.update_features(call.decode()?, version, access).await),
             ApiKey::AddRaftVoter | ApiKey::RemoveRaftVoter => {
                 voters::serve(&call, &self.shard.view().image, async |change| self.change_voters(change, access).await)
                     .await

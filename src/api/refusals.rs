@@ -28,6 +28,7 @@ pub fn refuse_whole(call: &Call, why: Rejection) -> Result<Output, Fatal> {
         ApiKey::ListPartitionReassignments => call.answer(failed!(ListPartitionReassignmentsResponse)),
         ApiKey::RemoveRaftVoter => call.answer(failed!(RemoveRaftVoterResponse)),
         ApiKey::UnregisterBroker => call.answer(failed!(UnregisterBrokerResponse)),
+        ApiKey::UpdateFeatures => call.answer(failed!(UpdateFeaturesResponse)),
         ApiKey::CreateAcls => {
             let count = call.decode::<CreateAclsRequest>()?.creations.len();
             let results = vec![failed!(create_acls_response::AclCreationResult); count];

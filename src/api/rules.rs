@@ -33,6 +33,7 @@ pub fn rule(api: ApiKey) -> Option<Rule> {
         | AlterReplicaLogDirs
         | ElectLeaders
         | UnregisterBroker
+        | UpdateFeatures
         | AddRaftVoter
         | RemoveRaftVoter => Rule::Cluster(Operation::Alter),
         DescribeClientQuotas | ListConfigResources => Rule::Cluster(Operation::DescribeConfigs),

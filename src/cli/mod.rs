@@ -5,6 +5,7 @@ mod bench;
 mod cluster;
 mod config;
 mod exit;
+mod feature;
 mod files;
 mod group;
 mod log;
@@ -48,6 +49,8 @@ enum Command {
     Reassign(Family<reassign::Command>),
     /// Bring back a partition that has no safe leader.
     Partition(Family<partition::Command>),
+    /// Show the cluster's feature levels, and finalize an upgrade.
+    Feature(Family<feature::Command>),
     /// Limit the rates of users and clients.
     Quota(Family<quota::Command>),
     /// Say who may do what.
@@ -84,6 +87,7 @@ pub fn run() -> ExitCode {
         Command::Cluster(family) => family.run(cluster::run),
         Command::Reassign(family) => family.run(reassign::run),
         Command::Partition(family) => family.run(partition::run),
+        Command::Feature(family) => family.run(feature::run),
         Command::Quota(family) => family.run(quota::run),
         Command::Acl(family) => family.run(acl::run),
         Command::User(family) => family.run(user::run),

@@ -9,11 +9,12 @@ use super::security_scope::Protocol;
 use super::table::RACK_AWARE_SELECTOR;
 use super::values::Values;
 use super::voters::{self, Address, VoterAddress};
-use crate::types::NodeId;
+use crate::types::{Level, NodeId};
 
 const ROLES: &str = "process.roles";
 const PEER_LISTENER: &str = "inter.broker.listener.name";
 const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
+const MAX_LEVEL: &str = "bobbin.version.max";
 const HEARTBEAT: &str = "broker.heartbeat.interval.ms";
 const SESSION: &str = "broker.session.timeout.ms";
 
@@ -32,6 +33,7 @@ pub struct ClusterConfig {
     /// Of this node's controller, if other nodes can reach it.
     pub own_address: Option<Address>,
     pub joins_voters: bool,
+    pub max_level: Level,
     /// To bind. A sole voter may have none, and then no node can join it.
     pub controller_listeners: Vec<Listener>,
     /// The name of the listener on which brokers reach each other.
@@ -70,6 +72,7 @@ impl ClusterConfig {
             bootstrap: Vec::new(),
             own_address: None,
             joins_voters: values.get("controller.quorum.auto.join.enable"),
+            max_level: Level::numbered(values.get(MAX_LEVEL)).unwrap_or(Level::LATEST),
             controller_listeners: place.map(|(_, listeners)| listeners.controller.clone()).unwrap_or_default(),
             peer_listener: values
                 .text(PEER_LISTENER)
@@ -94,6 +97,9 @@ impl ClusterConfig {
             config.own_address = voters::own_address(values, node, listeners, machine);
             (config.voters, config.bootstrap) = (voters, bootstrap);
             config.settle_peer_listener(values, listeners, report);
+        }
+        if config.max_level == Level::One && !config.bootstrap.is_empty() {
+            values.object(MAX_LEVEL, "level 1 finds the quorum only by controller.quorum.voters", report);
         }
         if config.session_timeout <= config.heartbeat_interval && values.all_valid(&[SESSION, HEARTBEAT]) {
             let interval = config.heartbeat_interval.as_millis();

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::quorum::Status;
 use super::{
-    Configure, CredentialChange, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment, SeedUsers, TopicRef,
+    Configure, CredentialChange, Finalize, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment, SeedUsers,
+    TopicRef,
 };
 use crate::metadata::{Broker, Controller};
 use crate::security::acl::{Acl, Filter};
@@ -82,6 +83,7 @@ pub enum Command {
     AddAcls(Vec<Acl>),
     RemoveAcls(Filter),
     Forwarded(Forwarded),
+    Finalize(Finalize),
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -115,6 +117,7 @@ stored_variants!(Command {
     29 => AddAcls(acls),
     30 => RemoveAcls(filter),
     31 => Forwarded(forwarded),
+    32 => Finalize(request),
 });
 
 #[derive(Clone, Copy, Debug)]

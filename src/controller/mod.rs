@@ -5,6 +5,7 @@ mod brokers;
 mod commands;
 mod draft;
 mod elections;
+mod features;
 mod forwarded;
 mod internal;
 mod isr;
@@ -23,6 +24,7 @@ mod users;
 pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection, VoterChange};
 use self::draft::Draft;
 pub use self::elections::wants_unclean_election;
+pub use self::features::Finalize;
 pub use self::forwarded::Forwarded;
 pub use self::internal::internal_topic;
 pub use self::quotas::QuotaChange;
@@ -57,6 +59,7 @@ pub fn decide(
     command: Command,
     random: impl FnMut() -> u64,
 ) -> Result<Decision, Rejection> {
+    command.check_level(image.level)?;
     let draft = || Draft::new(image, config);
     match command {
         Command::Register(broker) => brokers::register(draft(), broker),
@@ -88,6 +91,7 @@ pub fn decide(
         Command::SeedUsers(seeds) => Ok(users::seed(image, seeds)),
         Command::AddAcls(new) => Ok(acls::add(image, new)),
         Command::RemoveAcls(filter) => acls::remove(image, &filter),
+        Command::Finalize(request) => features::finalize(image, request),
         Command::Forwarded(forwarded) => decide(image, config, *forwarded.command, random),
         Command::ElectChosen { id, leader_epoch, node } => elections::chosen(draft(), id, leader_epoch, node),
         Command::ElectUnclean(elections) => Ok(elections::unclean(draft(), &elections)),

@@ -11,7 +11,7 @@ use super::{Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partiti
 use crate::config::BrokerConfig;
 use crate::security::acl::{Acls, Filter};
 use crate::types::codec::Malformed;
-use crate::types::{Id, NodeId, PartitionId};
+use crate::types::{Id, Level, NodeId, PartitionId};
 
 const INLINE_ITEMS: usize = 2000;
 
@@ -43,6 +43,7 @@ impl Topic {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub founding: Arc<Founding>,
+    pub level: Level,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
     pub controllers: OrdMap<NodeId, Controller>,
     pub recoveries: u32,
@@ -218,6 +219,7 @@ impl Image {
             Record::CredentialsSet { user, credentials } => self.users.set(user, credentials),
             Record::AclAdded { acl } => Arc::make_mut(&mut self.acls).insert(acl),
             Record::AclRemoved { acl } => Arc::make_mut(&mut self.acls).remove(acl),
+            Record::LevelFinalized { level } => self.level = *level,
             Record::UserSeeded { user } => drop(self.users.seeded.insert(user.clone())),
         }
     }
@@ -239,9 +241,12 @@ impl Image {
         let mut records = vec![
             Record::Founded { founding: Founding::clone(&self.founding) },
             Record::ProducerIdsTaken { next: self.next_producer_id },
-            Record::QuorumRecovered { times: self.recoveries },
-            Record::BrokerUnregistered { id: NodeId(-1), next_epoch: self.first_broker_epoch },
         ];
+        // Level 1 has none of these records, and needs none.
+        let (level, times, next_epoch) = (self.level, self.recoveries, self.first_broker_epoch);
+        records.extend((level > Level::One).then_some(Record::LevelFinalized { level }));
+        records.extend((times > 0).then_some(Record::QuorumRecovered { times }));
+        records.extend((next_epoch > 0).then_some(Record::BrokerUnregistered { id: NodeId(-1), next_epoch }));
         let controller =
             |(&node, it): (_, &Controller)| Record::ControllerChanged { node, controller: Some(it.clone()) };
         records.extend(self.controllers.iter().map(controller));

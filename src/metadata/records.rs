@@ -7,7 +7,7 @@ use super::quotas::{Limits, QuotaEntity};
 use super::{Credentials, retired};
 use crate::security::acl::Acl;
 use crate::types::codec::{stored_fields, stored_variants};
-use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
+use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
@@ -83,6 +83,9 @@ pub enum Record {
     AclRemoved {
         acl: Acl,
     },
+    LevelFinalized {
+        level: Level,
+    },
 }
 stored_variants!(Record {
     1 => Founded { founding },
@@ -103,7 +106,8 @@ stored_variants!(Record {
     23 => UserSeeded { user },
     24 => AclAdded { acl },
     25 => AclRemoved { acl },
-} else retired::record);
+    26 => LevelFinalized { level },
+} else retired::record, unless retired::put_earlier);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Founding {

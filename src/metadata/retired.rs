@@ -1,8 +1,8 @@
-//! Records that are no longer written. Those up to tag 5 come from nodes that ran alone.
+//! Earlier layouts of records. Those up to tag 5 come from nodes that ran alone, and are no longer written.
 
 use super::{Broker, BrokerState, Partition, Record};
 use crate::types::Id;
-use crate::types::codec::{Codec, Earlier, Malformed};
+use crate::types::codec::{Codec, Earlier, Grown, Malformed};
 
 pub fn record(tag: u8, input: &mut &[u8]) -> Result<Record, Malformed> {
     Ok(match tag {
@@ -25,6 +25,33 @@ pub fn record(tag: u8, input: &mut &[u8]) -> Result<Record, Malformed> {
         13 => Record::PartitionChanged { id: Codec::get(input)?, partition: Earlier::<Partition>::get(input)?.0 },
         _ => return Err(Malformed),
     })
+}
+
+/// Writes the layouts of level 1, in which no partition moves or has offline replicas.
+pub fn put_earlier(record: &Record, out: &mut Vec<u8>) -> bool {
+    let is_plain = |partition: &Partition| partition.offline.is_empty() && partition.moving.is_none();
+    let put_all = |partitions: &[Partition], out: &mut Vec<u8>| {
+        (partitions.len() as u32).put(out);
+        partitions.iter().for_each(|partition| partition.put_earlier(out));
+    };
+    match record {
+        Record::TopicCreated { id, name, overrides, partitions } if partitions.iter().all(is_plain) => {
+            (11_u8, *id).put(out);
+            name.put(out);
+            overrides.put(out);
+            put_all(partitions, out);
+        }
+        Record::PartitionsAdded { topic, partitions } if partitions.iter().all(is_plain) => {
+            (12_u8, *topic).put(out);
+            put_all(partitions, out);
+        }
+        Record::PartitionChanged { id, partition } if is_plain(partition) => {
+            (13_u8, *id).put(out);
+            partition.put_earlier(out);
+        }
+        _ => return false,
+    }
+    true
 }
 
 fn unmoving(input: &mut &[u8]) -> Result<Vec<Partition>, Malformed> {

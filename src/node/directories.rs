@@ -8,10 +8,11 @@ use tracing::error;
 
 use crate::config::BrokerConfig;
 use crate::env::Env;
-use crate::metadata::{Broker, Founding};
+use crate::metadata::{Broker, Image};
 use crate::storage::directory::{self, Identity};
 use crate::storage::{At, StorageError, if_present, recovery};
-use crate::types::Id;
+use crate::types::level::unsupported;
+use crate::types::{Id, Level};
 
 /// As they were found at start-up.
 pub struct Directories {
@@ -74,6 +75,9 @@ impl Directories {
         let (first_dir, node) = (first_dir.display(), self.config.node_id);
         let mut present = BTreeMap::new();
         for (dir, identity) in self.named().map(|(dir, identity)| (dir.display(), identity)) {
+            if identity.level > self.config.cluster.max_level {
+                return refuse(format!("{dir}: {}", unsupported(identity.level, self.config.cluster.max_level)));
+            }
             if (identity.incarnation, identity.node) != (first.incarnation, first.node) {
                 let (cluster, node) = (&identity.cluster_id, identity.node.0);
                 return refuse(format!(
@@ -183,17 +187,32 @@ impl Directories {
     }
 
     /// Gives each new directory an identity if `takes_new`, and returns the ids of the log directories.
-    pub async fn name(&self, env: &impl Env, founding: &Founding, takes_new: bool) -> Result<Vec<Id>, StorageError> {
+    pub async fn name(&self, env: &impl Env, image: &Image, takes_new: bool) -> Result<Vec<Id>, StorageError> {
         let mut ids = Vec::new();
         for (dir, known) in self.found.iter().filter(|(_, known)| known.is_some() || takes_new) {
             let directory = known.as_ref().map_or_else(|| Id::generate(|| env.random()), |known| known.directory);
             if known.is_none() {
-                let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
-                Identity { directory, node: self.config.node_id, cluster_id, incarnation }.write(env, dir).await?;
+                let (cluster_id, incarnation) = (image.founding.cluster_id.clone(), image.founding.incarnation);
+                Identity { directory, node: self.config.node_id, cluster_id, incarnation, level: image.level }
+                    .write(env, dir)
+                    .await?;
             }
             ids.extend(self.config.log_dirs.contains(dir).then_some(directory));
         }
         Ok(ids)
+    }
+
+    /// A directory that cannot be marked is tried again at the next start. Its checkpoints have versions of their own.
+    pub async fn mark(&self, env: &impl Env, level: Level) {
+        for (dir, _) in self.found.iter().filter(|(_, known)| known.as_ref().is_none_or(|known| known.level < level)) {
+            let marking = async {
+                let Some(old) = Identity::read(env, dir).await?.filter(|old| old.level < level) else { return Ok(()) };
+                Identity { level, ..old }.write(env, dir).await
+            };
+            if let Err(error) = marking.await {
+                error!("cannot note {level} in a directory: {error}");
+            }
+        }
     }
 
     /// Undoes `name`, so that a broker that was refused for its node id can be given another.

@@ -30,6 +30,7 @@ impl<E: Env> Node<E> {
         let broker = timeout(&self.env, self.config.cluster.registration_timeout, registration).await;
         let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(self.describe_search())))?;
         self.registration.set(Some(broker));
+        self.env.spawn(Rank::Control, self.clone().mark_brokers_level());
         if self.directories.has_lost_a_journal(&self.env).await {
             self.renounce_eligibility(broker).await?;
         }
@@ -67,7 +68,7 @@ impl<E: Env> Node<E> {
             .directories
             .find_missing(&self.env, image.brokers.get(&node).map(Arc::as_ref), image.brokers.len() == 1)
             .await?;
-        let mut directories = self.directories.name(&self.env, &image.founding, !missing.may_return()).await?;
+        let mut directories = self.directories.name(&self.env, &image, !missing.may_return()).await?;
         // They stay registered until the controller has been told which replicas went with them.
         directories.extend(&missing.ids);
         let state = BrokerState::Fenced;
@@ -139,6 +140,7 @@ impl<E: Env> Node<E> {
     async fn recover(&self, broker: BrokerRun, missing: Missing, tuning: &Tuning) -> Result<Vec<Seed>, NodeError> {
         let (config, shards) = (&self.config, self.config.shard_cpus.len());
         let image = self.mirror.borrow_mut().seed();
+        let tuning = &Tuning { level: image.level, ..tuning.clone() };
         let (view, mut changes) = View::new(image, config, shards);
         let opened = changes.iter().flatten().filter_map(|change| match change {
             Change::Open(wanted, ..) => Some(wanted.clone()),

@@ -5,6 +5,7 @@ mod commands;
 mod directories;
 mod health;
 mod join;
+mod level;
 mod mirror;
 mod pipe;
 mod search;
@@ -17,7 +18,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_lite::future;
-use tracing::{debug, error};
+use tracing::{debug, error, info};
 
 use self::commands::Commands;
 use self::directories::Directories;
@@ -117,9 +118,14 @@ impl<E: Env> Node<E> {
 
     /// Serves a link that came in by a controller listener.
     pub async fn serve(self: Rc<Self>, link: E::Link, hello: Hello) {
+        let levels = self.quorum().map(|quorum| quorum.level()..=self.config.cluster.max_level);
         match (self.controller.clone(), hello.purpose) {
+            _ if let Some(levels) = levels.filter(|levels| !levels.contains(&hello.level)) => {
+                let (node, oldest, newest) = (hello.node.0, levels.start(), levels.end().number());
+                info!("refusing node {node}, which has {}: this one takes {oldest} to {newest}", hello.level);
+            }
             (Some(controller), Purpose::Quorum {}) => controller.quorum.clone().serve(link, hello).await,
-            (Some(controller), Purpose::Session {}) => controller.serve(link, hello.node).await,
+            (Some(controller), Purpose::Session {}) => controller.serve(link, hello.node, hello.level).await,
             (Some(controller), Purpose::Introduction {}) => controller.quorum.introduce(link).await,
             _ => debug!("closing a link from node {}: {:?} is not served here", hello.node.0, hello.purpose),
         }
@@ -168,10 +174,11 @@ impl<E: Env> Node<E> {
 
     async fn enter_as_controller(&self, quorum: &Quorum<E>) {
         quorum.changed().until(|| quorum.image().founding.incarnation != Id::default()).await;
-        match self.directories.name(&self.env, &quorum.image().founding, true).await {
+        match self.directories.name(&self.env, &quorum.image(), true).await {
             Ok(_) => self.is_ready.set(true),
             Err(error) => self.fail(error.into()),
         }
         self.changed.notify();
+        self.keep_level_marked(quorum.changed(), || quorum.level()).await;
     }
 }

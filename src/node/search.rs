@@ -16,8 +16,8 @@ use crate::config::Address;
 use crate::controller::service::messages::{Down, STANDBY_TIME};
 use crate::env::{Env, Rank, timeout};
 use crate::metadata::Office;
-use crate::protocol::peer::{self, Hello, Purpose};
-use crate::types::{Id, NodeId};
+use crate::protocol::peer::{self, Mismatch, Purpose};
+use crate::types::{Id, Level, NodeId};
 
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
 
@@ -25,6 +25,8 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_m
 pub struct Contact<E: Env> {
     pub controller: NodeId,
     pub link: AnyLink<E::Link>,
+    /// The newest that both ends support.
+    pub level: Level,
 }
 
 enum Obstacle {
@@ -37,7 +39,10 @@ enum Obstacle {
 
 impl From<io::Error> for Obstacle {
     fn from(error: io::Error) -> Self {
-        Self::Passing(error.to_string())
+        match Mismatch::behind(&error) {
+            Some(Mismatch::WeAreOlder(_)) => Self::Foreign(error.to_string()),
+            _ => Self::Passing(error.to_string()),
+        }
     }
 }
 
@@ -113,20 +118,26 @@ impl<E: Env> Node<E> {
     }
 
     async fn knock(&self, address: &Address, expected: Option<NodeId>) -> Result<Contact<E>, Obstacle> {
-        let node = self.config.node_id;
-        let link = match self.controller.clone().filter(|_| expected == Some(node)) {
+        let (node, newest) = (self.config.node_id, self.config.cluster.max_level);
+        let (link, level) = match self.controller.clone().filter(|_| expected == Some(node)) {
             Some(controller) => {
                 let (ours, theirs) = pipe();
-                self.env.spawn(Rank::Control, controller.serve(theirs, node));
-                AnyLink::Local(ours)
+                self.env.spawn(Rank::Control, controller.serve(theirs, node, newest));
+                (AnyLink::Local(ours), newest)
             }
             None => {
-                let hello = Hello { node, purpose: Purpose::Session {} };
-                AnyLink::Remote(peer::dial(&self.env, &address.host, address.port, &hello).await?)
+                // A controller of level 1 does not say who it is.
+                let oldest =
+                    self.mirror.borrow().image().level.max(if expected.is_some() { Level::One } else { Level::Two });
+                let (at, purpose) = ((&*address.host, address.port), Purpose::Session {});
+                let (link, level) = peer::dial_controller(&self.env, at, node, purpose, oldest..=newest).await?;
+                (AnyLink::Remote(link), level)
             }
         };
         let why = match peer::receive(&link).await? {
-            Down::Welcome { controller, cluster_id, incarnation, applied, min_isr } => {
+            Down::Welcome { controller, cluster_id, incarnation, applied, min_isr }
+                if let Some(controller) = controller.or(expected) =>
+            {
                 self.check_cluster(&cluster_id, incarnation).map_err(Obstacle::Foreign)?;
                 if min_isr != self.config.default_min_isr() {
                     warn!(
@@ -135,7 +146,7 @@ impl<E: Env> Node<E> {
                 }
                 match self.mirror.borrow().index() {
                     Some(held) if held > applied => format!("its metadata ends at {applied}, and ours at {held}"),
-                    _ => return Ok(Contact { controller, link }),
+                    _ => return Ok(Contact { controller, link, level }),
                 }
             }
             Down::Standby { leader: Some(leader), address: Some(at) } => return Err(Obstacle::Referral(leader, at)),

@@ -18,7 +18,8 @@ use crate::env::{Env, Link, timeout};
 use crate::metadata::{Image, Record};
 use crate::protocol::peer;
 use crate::types::codec::Codec;
-use crate::types::{Id, NodeId, PartitionId};
+use crate::types::level::unsupported;
+use crate::types::{Id, Level, NodeId, PartitionId};
 
 const REMINDER_INTERVALS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
 /// Keeps a controller that ends every session at once from being asked without a pause.
@@ -30,6 +31,7 @@ const DIVERGED: &str = "the controller's metadata has another history than ours:
 
 #[derive(Default)]
 struct Session {
+    level: Level,
     /// When the controller last said something, if it has since its welcome.
     heard_at: Cell<Option<Duration>>,
     question: RefCell<Option<(u64, Vec<PartitionId>)>>,
@@ -58,14 +60,14 @@ impl<E: Env> Node<E> {
     pub(super) async fn keep_session(self: Rc<Self>) {
         let mut successor = None;
         loop {
-            let Contact { controller, link } = match successor.take() {
+            let Contact { controller, link, level } = match successor.take() {
                 Some(contact) => contact,
                 None => self.find_controller(None).or(self.explain_wait()).await,
             };
             info!("following controller {}", controller.0);
             self.obstacles.take();
             self.commands.borrow_mut().on_session_opened();
-            let (session, began) = (Session::default(), self.env.now());
+            let (session, began) = (Session { level, ..Session::default() }, self.env.now());
             let talk = async { self.talk(&link, &session).await.map(|never| match never {}) };
             match talk.or(self.doubt(controller, &session)).await {
                 Ok(contact) => successor = Some(contact),
@@ -137,7 +139,13 @@ impl<E: Env> Node<E> {
             if message.is_none() {
                 heartbeat_at = self.env.now() + self.heartbeat_interval();
             }
-            peer::send(link, &message.unwrap_or(Up::Heartbeat {})).await?;
+            match message.unwrap_or(Up::Heartbeat {}) {
+                Up::Command { number, command } => match command.spoken_at(session.level) {
+                    Ok(command) => peer::send(link, &Up::Command { number, command }).await?,
+                    Err(rejection) => self.take_outcome(number, Err(rejection)),
+                },
+                message => peer::send(link, &message).await?,
+            }
         }
     }
 
@@ -150,16 +158,21 @@ impl<E: Env> Node<E> {
                 Down::Heartbeat {} => {}
                 Down::Image { index, records } => self.replay(index, records, false, is_large).await?,
                 Down::Delta { index, records } => self.replay(index, records, true, is_large).await?,
-                Down::Outcome { number, outcome } => {
-                    let (mirror, mut commands) = (self.mirror.borrow(), self.commands.borrow_mut());
-                    commands.on_outcome(number, outcome, mirror.index().unwrap_or(0));
-                    commands.on_shown(mirror.shown().unwrap_or(0));
-                }
+                Down::Outcome { number, outcome } => self.take_outcome(number, outcome),
                 Down::AskLogEnds { question, ids } => drop(session.question.replace(Some((question, ids)))),
                 Down::Welcome { .. } | Down::Standby { .. } => return Err(ErrorKind::InvalidData.into()),
             }
             self.changed.notify();
         }
+    }
+
+    fn take_outcome(&self, number: u64, outcome: Result<Outcome, Rejection>) {
+        let (mirror, mut commands) = (self.mirror.borrow(), self.commands.borrow_mut());
+        commands.on_outcome(number, outcome, mirror.index().unwrap_or(0));
+        // Until the shards are attached, only the start-up itself asks, and it cannot wait for them.
+        let shown = if self.first_shard.get().is_some() { mirror.shown() } else { mirror.index() };
+        commands.on_shown(shown.unwrap_or(0));
+        self.changed.notify();
     }
 
     async fn replay(&self, index: u64, records: Vec<Record>, is_delta: bool, is_large: bool) -> io::Result<()> {
@@ -185,6 +198,9 @@ impl<E: Env> Node<E> {
     }
 
     fn check_registration(&self, image: &Image) -> Result<(), String> {
+        if image.level > self.config.cluster.max_level {
+            return Err(unsupported(image.level, self.config.cluster.max_level));
+        }
         let Some(BrokerRun { node, .. }) = self.registration.get() else { return Ok(()) };
         let unregistered = || format!("broker {} has been unregistered, or else {DIVERGED}", node.0);
         let registered = image.brokers.get(&node).ok_or_else(unregistered)?;

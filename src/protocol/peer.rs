@@ -1,18 +1,22 @@
 //! How nodes talk to each other. A link starts as a Kafka connection, so that a listener's security covers it.
 //! One request with a private API key then turns it into a stream of our own messages, in both directions.
+//!
+//! Its version covers the hello and every message that follows, and stands for a level. A controller is first asked by
+//! ApiVersions which it speaks. Brokers speak that of the finalized level to each other.
 
 use std::io;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
 
 use crate::env::{Env, Link, Role};
-use crate::types::codec::{Codec, stored_fields, stored_variants};
-use crate::types::{Id, NodeId, ShardId};
+use crate::types::codec::{Codec, Earlier, Grown, stored_fields, stored_variants};
+use crate::types::level::unsupported;
+use crate::types::{Id, Level, NodeId, ShardId};
 
 /// Far from Kafka's keys and from those of its forks.
-const API_KEY: i16 = 0x0B0B;
-/// Covers the hello and every message that follows it.
-const VERSION: i16 = 1;
+pub const API_KEY: i16 = 0x0B0B;
 /// Correlation id 0, and a null client id.
 const HEADER_END: [u8; 6] = [0, 0, 0, 0, 0xff, 0xff];
 
@@ -20,8 +24,10 @@ const HEADER_END: [u8; 6] = [0, 0, 0, 0, 0xff, 0xff];
 pub struct Hello {
     pub node: NodeId,
     pub purpose: Purpose,
+    /// It travels as the request's version.
+    pub level: Level,
 }
-stored_fields!(Hello { node, purpose });
+stored_fields!(Hello { node, purpose } later { level });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -60,7 +66,7 @@ stored_variants!(Purpose {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadHello {
-    #[error("another node speaks version {0} of the protocol between nodes, and this one only {VERSION}")]
+    #[error("another node speaks version {0} of the protocol between nodes, which this release does not know")]
     Version(i16),
     #[error("another node's first message is malformed")]
     Malformed,
@@ -68,27 +74,69 @@ pub enum BadHello {
 
 impl Hello {
     pub fn frame(&self) -> Bytes {
-        let mut frame = (API_KEY, VERSION).to_bytes();
+        let mut frame = (API_KEY, self.level.formats().protocol).to_bytes();
         frame.extend(HEADER_END);
-        self.put(&mut frame);
+        self.put_earlier(&mut frame);
         frame.into()
     }
 
     /// `None` for an ordinary Kafka request.
     pub fn parse(frame: &[u8]) -> Option<Result<Self, BadHello>> {
         let mut rest = frame.strip_prefix(&API_KEY.to_be_bytes())?;
-        Some(match i16::get(&mut rest) {
-            Ok(version) if version != VERSION => Err(BadHello::Version(version)),
-            _ => rest.strip_prefix(&HEADER_END).and_then(|body| Self::from_bytes(body).ok()).ok_or(BadHello::Malformed),
-        })
+        Some(i16::get(&mut rest).or(Err(BadHello::Malformed)).and_then(|version| {
+            let level = Level::ALL.into_iter().find(|level| level.formats().protocol == version);
+            let level = level.ok_or(BadHello::Version(version))?;
+            let body = rest.strip_prefix(&HEADER_END).and_then(|body| Earlier::<Self>::from_bytes(body).ok());
+            body.map(|Earlier(hello)| Self { level, ..hello }).ok_or(BadHello::Malformed)
+        }))
     }
 }
 
-pub async fn dial<E: Env>(env: &E, host: &str, port: u16, hello: &Hello) -> io::Result<E::Link> {
-    let is_for_broker = hello.purpose.shard().is_some();
-    let link = env.connect_to(if is_for_broker { Role::Broker } else { Role::Controller }, host, port).await?;
+/// The two ends of a link have no level in common.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Mismatch {
+    #[error("{}", unsupported(format_args!("a newer {}", Level::FEATURE), *.0))]
+    WeAreOlder(Level),
+    #[error("it does not support {0}, which is finalized or which this node's settings need")]
+    TheyAreOlder(Level),
+}
+
+impl Mismatch {
+    pub fn behind(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+pub async fn dial_broker<E: Env>(env: &E, host: &str, port: u16, hello: &Hello) -> io::Result<E::Link> {
+    let link = env.connect_to(Role::Broker, host, port).await?;
     link.send(vec![hello.frame()]).await?;
     Ok(link)
+}
+
+/// Gives the link, and the newest of `levels` that the controller supports too.
+pub async fn dial_controller<E: Env>(
+    env: &E,
+    (host, port): (&str, u16),
+    node: NodeId,
+    purpose: Purpose,
+    levels: RangeInclusive<Level>,
+) -> io::Result<(E::Link, Level)> {
+    let link = env.connect_to(Role::Controller, host, port).await?;
+    send(&link, &((ApiKey::ApiVersions as i16, 0_i16), (0_i32, -1_i16))).await?;
+    let (_correlation_and_error, served): ((i32, i16), Vec<(i16, _)>) = receive(&link).await?;
+    // The release that has only level 1 does not list the key.
+    let (oldest, newest): (i16, i16) = served.into_iter().find(|&(key, _)| key == API_KEY).unwrap_or_default().1;
+    let level = agree(levels, oldest..=newest).map_err(io::Error::other)?;
+    link.send(vec![Hello { node, purpose, level }.frame()]).await?;
+    Ok((link, level))
+}
+
+fn agree(ours: RangeInclusive<Level>, theirs: RangeInclusive<i16>) -> Result<Level, Mismatch> {
+    let common = Level::ALL.into_iter().rfind(|it| ours.contains(it) && theirs.contains(&it.formats().protocol));
+    common.ok_or(match ours.end().formats().protocol < *theirs.start() {
+        true => Mismatch::WeAreOlder(*ours.end()),
+        false => Mismatch::TheyAreOlder(*ours.start()),
+    })
 }
 
 pub async fn send<T: Codec>(link: &impl Link, message: &T) -> io::Result<()> {
@@ -105,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_hello_is_told_from_a_kafka_request_and_from_a_newer_one() {
-        let hello = Hello { node: NodeId(7), purpose: Purpose::Session {} };
+        let hello = Hello { node: NodeId(7), purpose: Purpose::Session {}, level: Level::Two };
         let mut frame = hello.frame().to_vec();
         assert_eq!(Hello::parse(&frame), Some(Ok(hello)));
         assert_eq!(Hello::parse(&[0, 18, 0, 0, 0, 0, 0, 1]), None);
@@ -114,5 +162,14 @@ mod tests {
         }
         frame[3] = 9;
         assert_eq!(Hello::parse(&frame), Some(Err(BadHello::Version(9))));
+    }
+
+    #[test]
+    fn a_link_speaks_the_newest_level_that_both_ends_have() {
+        use Level::{One, Two};
+        assert_eq!([0..=0, 0..=1, 1..=7].map(|theirs| agree(One..=Two, theirs)), [Ok(One), Ok(Two), Ok(Two)]);
+        assert_eq!(agree(One..=One, 0..=1), Ok(One));
+        assert_eq!(agree(One..=Two, 2..=3), Err(Mismatch::WeAreOlder(Two)));
+        assert_eq!(agree(Two..=Two, 0..=0), Err(Mismatch::TheyAreOlder(Two)));
     }
 }

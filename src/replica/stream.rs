@@ -7,7 +7,7 @@
 use bytes::{Buf, Bytes};
 
 use crate::storage::Records;
-use crate::types::codec::{Codec, Malformed, stored_fields, stored_variants};
+use crate::types::codec::{Codec, Earlier, Grown, Malformed, stored_fields, stored_variants};
 use crate::types::{LeaderEpoch, LogEnd, Offset, PartitionId, ShardId};
 
 /// Tells a partition's subscription from its earlier ones, whose messages may still be on their way.
@@ -49,7 +49,7 @@ pub struct Subscription {
     /// Under the follower's throttle: batches come about this many bytes at a time, and each time are offered first.
     pub portion: Option<u32>,
 }
-stored_fields!(Subscription { leader_epoch, received, stored, portion });
+stored_fields!(Subscription { leader_epoch, received, stored } later { portion });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
@@ -58,7 +58,31 @@ pub enum Report {
     Forget {},
     Accept {},
 }
-stored_variants!(Report { 1 => Subscribe { subscription }, 2 => Progress { stored }, 3 => Forget {}, 4 => Accept {} });
+stored_variants!(Report {
+    2 => Progress { stored },
+    3 => Forget {},
+    4 => Accept {},
+    5 => Subscribe { subscription },
+} else Report::get_earlier, unless Report::put_earlier);
+
+/// Level 1 has no portions.
+impl Report {
+    const UNPACED: u8 = 1;
+
+    fn get_earlier(tag: u8, input: &mut &[u8]) -> Result<Self, Malformed> {
+        let Self::UNPACED = tag else { return Err(Malformed) };
+        Earlier::get(input).map(|Earlier(subscription)| Self::Subscribe { subscription })
+    }
+
+    fn put_earlier(&self, out: &mut Vec<u8>) -> bool {
+        let Self::Subscribe { subscription: subscription @ Subscription { portion: None, .. } } = self else {
+            return false;
+        };
+        out.push(Self::UNPACED);
+        subscription.put_earlier(out);
+        true
+    }
+}
 
 /// The offsets that a follower takes from its leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

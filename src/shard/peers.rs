@@ -16,7 +16,8 @@ impl<E: Env> Shard<E> {
         let listener = &self.config.cluster.peer_listener;
         let endpoint = self.cluster().brokers.get(&node).and_then(|broker| broker.endpoint_on(listener).cloned());
         let endpoint = endpoint.ok_or_else(|| io::Error::other(format!("it has no listener {listener}")))?;
-        peer::dial(&self.env, &endpoint.host, endpoint.port, &Hello { node: self.config.node_id, purpose }).await
+        let hello = Hello { node: self.config.node_id, purpose, level: self.cluster().level };
+        peer::dial_broker(&self.env, &endpoint.host, endpoint.port, &hello).await
     }
 
     pub async fn serve_broker(self: Rc<Self>, link: E::Link, hello: Hello) {

@@ -22,7 +22,7 @@ use crate::replica::{Acks, Appended, Leader};
 use crate::storage::directory::Identity;
 use crate::storage::recovery::{self, RecoveredLog, Wanted};
 use crate::storage::{Log, METADATA_LOG, ReadLimit, StorageError, Store, Tuning, Unavailable};
-use crate::types::{ErrorCode, Id, LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
+use crate::types::{ErrorCode, Id, LeaderEpoch, Level, NodeId, Offset, PartitionId, ShardId};
 
 const NODE: NodeId = NodeId(1);
 const SNAPSHOT_SLACK: u64 = 20 << 10;
@@ -44,6 +44,7 @@ impl Setup {
     /// Small enough that a few dozen batches reach every path.
     pub fn small(dirs: usize, shards: u16) -> Self {
         let tuning = Tuning {
+            level: Level::LATEST,
             journal_bytes: 64 << 10,
             commit_bytes: 3000,
             prefill_bytes: 20 << 10,
@@ -374,6 +375,7 @@ async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Re
         bootstrap: Vec::new(),
         address: None,
         joins_voters: false,
+        max_level: Level::LATEST,
         cluster_id: Some("simulated".to_owned()),
         root,
         election_timeout: Duration::ZERO,
@@ -405,7 +407,8 @@ async fn identify(
         history.borrow().on_identity_read(root, found.as_ref());
         if found.is_none() {
             let (directory, cluster_id) = (Id::generate(|| sim.random()), cluster.cluster_id.clone());
-            let identity = Identity { directory, node: NODE, cluster_id, incarnation: cluster.incarnation };
+            let identity =
+                Identity { directory, node: NODE, cluster_id, incarnation: cluster.incarnation, level: Level::LATEST };
             identity.write(sim, root).await?;
             history.borrow_mut().on_identity_written(root, identity);
         }

@@ -4,18 +4,20 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use bytes::Bytes;
+
 use super::StorageError;
 use super::journal::Mark;
 use super::older::OlderState;
 use super::sealed::Format;
 use super::state::LogState;
 use crate::env::Env;
-use crate::types::codec::{Codec, Earlier, Malformed, stored_fields};
-use crate::types::{PartitionId, ShardId};
+use crate::types::codec::{Codec, Earlier, Grown, Malformed, stored_fields};
+use crate::types::{Level, PartitionId, ShardId};
 
 /// Its version also covers the journals of its run.
-pub const BASE: Format = Format { magic: b"BOBBINCB", version: 3 };
-pub const SHARD: Format = Format { magic: b"BOBBINCS", version: 3 };
+pub const BASE: Format = Format { magic: b"BOBBINCB", version: Level::LATEST.formats().checkpoint };
+pub const SHARD: Format = Format { magic: b"BOBBINCS", version: BASE.version };
 
 pub struct Base {
     /// Random, and the salt of this run's journals.
@@ -38,6 +40,58 @@ pub struct ShardHead {
 stored_fields!(ShardHead { run, replay_from, stopped_cleanly } later { removed });
 
 pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
+
+/// The first version with ranks and removals. Only moves of replicas need them.
+const WITH_MOVES: u16 = 3;
+
+/// A log's state, encoded once for a checkpoint of either version.
+pub struct Encoded {
+    earlier: Vec<u8>,
+    rank: i64,
+}
+
+impl Encoded {
+    pub fn new(state: &LogState) -> Self {
+        let mut earlier = Vec::new();
+        state.put_earlier(&mut earlier);
+        Self { earlier, rank: state.rank }
+    }
+
+    fn put(&self, version: u16, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.earlier);
+        if version >= WITH_MOVES {
+            self.rank.put(out);
+        }
+    }
+}
+
+pub fn seal_base(base: &Base, level: Level) -> Bytes {
+    let version = level.formats().checkpoint;
+    Format { version, ..BASE }.seal(|out| {
+        ((base.run, base.shards), (base.journal_bytes, base.logs.len() as u32)).put(out);
+        for (&id, (shard, state)) in &base.logs {
+            (id, *shard).put(out);
+            Encoded::new(state).put(version, out);
+        }
+    })
+}
+
+pub fn seal_shard(head: &ShardHead, logs: &BTreeMap<PartitionId, Encoded>, level: Level) -> Bytes {
+    let version = level.formats().checkpoint;
+    Format { version, ..SHARD }.seal(|out| {
+        if version >= WITH_MOVES {
+            head.put(out);
+        } else {
+            assert!(head.removed.is_empty(), "no replica leaves a store at {level}");
+            head.put_earlier(out);
+        }
+        (logs.len() as u32).put(out);
+        for (id, state) in logs {
+            id.put(out);
+            state.put(version, out);
+        }
+    })
+}
 
 pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, StorageError> {
     let decode = |version, body: &[u8]| match version {

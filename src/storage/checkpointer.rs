@@ -7,14 +7,13 @@ use std::rc::Rc;
 use futures_util::{StreamExt, stream};
 use tracing::{debug, warn};
 
-use super::checkpoint::{SHARD, ShardHead};
+use super::checkpoint::{Encoded, ShardHead, seal_shard};
 use super::index::Kind;
 use super::log::Checkpointed;
 use super::state::LogState;
 use super::{Log, StorageError, Store, Unavailable, layout, sealed};
 use crate::env::{Env, Rank, Signal, timeout};
 use crate::types::PartitionId;
-use crate::types::codec::Codec;
 
 /// Few enough that commits still find the disk responsive.
 const LOGS_AT_ONCE: usize = 8;
@@ -26,7 +25,7 @@ pub struct Checkpointer {
     dirty: RefCell<Vec<Rc<Log>>>,
     appended_bytes: Cell<u64>,
     /// The encoded state of each log that has changed in this run, as of its last checkpoint.
-    saved: RefCell<BTreeMap<PartitionId, Vec<u8>>>,
+    saved: RefCell<BTreeMap<PartitionId, Encoded>>,
     /// The logs that the base checkpoint has and this store no longer does.
     removed: RefCell<BTreeSet<PartitionId>>,
     /// Removed logs that recovery would still find, until a checkpoint has ended. With whether the base has each.
@@ -149,16 +148,9 @@ impl<E: Env> Store<E> {
             return Err(StorageError::Halted { path: self.root.clone() });
         }
 
-        let contents = SHARD.seal(|out| {
-            let saved = checkpointer.saved.borrow();
-            let removed = checkpointer.removed.borrow().iter().copied().collect();
-            ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed }.put(out);
-            (saved.len() as u32).put(out);
-            for (id, state) in saved.iter() {
-                id.put(out);
-                out.extend_from_slice(state);
-            }
-        });
+        let removed = checkpointer.removed.borrow().iter().copied().collect();
+        let head = ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed };
+        let contents = seal_shard(&head, &checkpointer.saved.borrow(), self.level.get());
         sealed::replace(&self.env, &layout::shard_checkpoint(&self.root, self.shard), contents).await?;
         self.committer.release_before(replay_from);
         checkpointer.leaving.borrow_mut().retain(|id, _| !leaving.contains_key(id));
@@ -195,7 +187,7 @@ impl<E: Env> Store<E> {
         let committed = if log.marks.is_shared.get() { log.marks.committed.get() } else { log.durable_offset() };
         state.committed = committed.min(state.next_offset);
         if !log.deleted.get() {
-            self.checkpointer.saved.borrow_mut().insert(log.id, state.to_bytes());
+            self.checkpointer.saved.borrow_mut().insert(log.id, Encoded::new(&state));
         }
         Checkpointed::of(&state)
     }

@@ -5,10 +5,9 @@ use std::path::Path;
 
 use super::{At, StorageError, if_present, sealed};
 use crate::env::Env;
-use crate::types::{Id, NodeId};
+use crate::types::{Id, Level, NodeId};
 
 pub const FILE: &str = "meta.properties";
-const VERSION: u16 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -17,6 +16,8 @@ pub struct Identity {
     pub cluster_id: String,
     /// Tells this cluster from an earlier or later one with the same id.
     pub incarnation: Id,
+    /// The cluster's, and so the file's version.
+    pub level: Level,
 }
 
 impl Identity {
@@ -30,7 +31,7 @@ impl Identity {
         let mut writer = java_properties::PropertiesWriter::new(&mut file);
         let fields = [
             ("version", "1".to_owned()),
-            ("bobbin.version", VERSION.to_string()),
+            (Level::FEATURE, self.level.number().to_string()),
             ("cluster.id", self.cluster_id.clone()),
             ("cluster.incarnation", self.incarnation.to_string()),
             ("node.id", self.node.0.to_string()),
@@ -45,7 +46,7 @@ impl Identity {
         let damaged = |what: String| StorageError::Damaged { path: path.to_owned(), what };
         let fields: BTreeMap<_, _> =
             java_properties::read(file).map_err(|e| damaged(e.to_string()))?.into_iter().collect();
-        if !fields.contains_key("bobbin.version") && fields.contains_key("version") {
+        if !fields.contains_key(Level::FEATURE) && fields.contains_key("version") {
             return Err(StorageError::Mismatch(format!(
                 "{} was written by Apache Kafka, whose metadata bobbin cannot take over: \
                  point log.dirs at an empty directory, which needs no formatting",
@@ -55,11 +56,12 @@ impl Identity {
         fn field<T: std::str::FromStr>(fields: &BTreeMap<String, String>, key: &str) -> Result<T, String> {
             fields.get(key).and_then(|value| value.trim().parse().ok()).ok_or_else(|| format!("it has no valid {key}"))
         }
-        let found = field(&fields, "bobbin.version").map_err(damaged)?;
-        if found > VERSION {
-            return Err(StorageError::NewerFormat { path: path.to_owned(), found, known: VERSION });
+        let (found, known) = (field(&fields, Level::FEATURE).map_err(damaged)?, Level::LATEST.number() as u16);
+        if found > known {
+            return Err(StorageError::NewerFormat { path: path.to_owned(), found, known });
         }
         Ok(Self {
+            level: Level::numbered(found as i16).unwrap_or_default(),
             directory: field(&fields, "directory.id").map_err(damaged)?,
             node: NodeId(field(&fields, "node.id").map_err(damaged)?),
             cluster_id: field(&fields, "cluster.id").map_err(damaged)?,

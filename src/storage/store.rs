@@ -19,7 +19,7 @@ use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::{CleanerConfig, TopicConfig};
 use crate::env::{Env, Rank, Signal};
 use crate::metrics::Timings;
-use crate::types::{Id, Offset, PartitionId, ShardId};
+use crate::types::{Id, Level, Offset, PartitionId, ShardId};
 
 pub struct Store<E: Env> {
     pub(super) env: E,
@@ -27,6 +27,8 @@ pub struct Store<E: Env> {
     pub(super) shard: ShardId,
     pub(super) run: u64,
     pub(super) tuning: Tuning,
+    /// It starts as in `tuning`, and follows the cluster's.
+    pub level: Cell<Level>,
     /// These two start as in `tuning`, and follow the dynamic settings.
     pub(super) cleaner: Cell<CleanerConfig>,
     pub(super) producer_expiry_ms: Cell<i64>,
@@ -67,6 +69,7 @@ impl<E: Env> Store<E> {
             committer: Committer::new(journal),
             checkpointer: Checkpointer::default(),
             caches: Caches::new(&tuning),
+            level: Cell::new(tuning.level),
             cleaner: Cell::new(tuning.cleaner),
             producer_expiry_ms: Cell::new(tuning.producer_expiry_ms),
             sync_times: Timings::default(),

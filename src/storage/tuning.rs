@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::config::CleanerConfig;
 use crate::env::align_down;
+use crate::types::Level;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -11,6 +12,8 @@ const SMALLEST_JOURNAL: usize = 8 * MIB;
 
 #[derive(Clone, Debug)]
 pub struct Tuning {
+    /// Decides the formats that are written.
+    pub level: Level,
     /// The length of the journal's ring. It must hold two commits of `commit_bytes` plus `bulk_bytes`.
     pub journal_bytes: u64,
     /// A commit takes no further partition once it is this large.
@@ -63,6 +66,7 @@ impl Tuning {
     ) -> Self {
         let (memory, cleaner) = (shard_memory / dirs, cleaner.shared_by(dirs));
         Self {
+            level: Level::LATEST,
             // Journaled batches stay in memory until they reach their segments, so the ring counts as memory.
             journal_bytes: align_down((memory / 4).clamp(SMALLEST_JOURNAL, 128 * MIB) as u64),
             commit_bytes: 2 * MIB,

@@ -46,10 +46,21 @@ pub fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], Malformed>
 /// A struct as it was stored before it gained its later fields. It is only read.
 pub struct Earlier<T>(pub T);
 
+/// Writes what `Earlier` reads, for a level that has none of the later fields.
+pub trait Grown {
+    fn put_earlier(&self, out: &mut Vec<u8>);
+}
+
 /// Stores a struct as the named fields, in the order given. `Earlier` gives the `later` ones their defaults.
 macro_rules! stored_fields {
     ($name:ident { $($field:tt),+ $(,)? } later { $($later:tt),+ }) => {
         $crate::types::codec::stored_fields!($name { $($field),+, $($later),+ });
+
+        impl $crate::types::codec::Grown for $name {
+            fn put_earlier(&self, out: &mut Vec<u8>) {
+                $($crate::types::codec::Codec::put(&self.$field, out);)+
+            }
+        }
 
         impl $crate::types::codec::Codec for $crate::types::codec::Earlier<$name> {
             fn put(&self, _: &mut Vec<u8>) {
@@ -76,13 +87,17 @@ macro_rules! stored_fields {
 pub(crate) use stored_fields;
 
 /// Stores an enum as a one-byte tag and then the variant's fields. A tag is never given a new meaning:
-/// a function named after `else` decodes those that are no longer written.
+/// a function named after `else` decodes earlier layouts. One named after `unless` writes such a layout whenever that
+/// can hold the value, so that older releases read all that they can, and says whether it has.
 macro_rules! stored_variants {
     ($name:ident {
         $($tag:literal => $variant:ident $({ $($field:ident),* $(,)? })? $(($($item:ident),+))?),+ $(,)?
-    } $(else $retired:path)?) => {
+    } $(else $retired:path $(, unless $earlier:path)?)?) => {
         impl $crate::types::codec::Codec for $name {
             fn put(&self, out: &mut Vec<u8>) {
+                $($(if $earlier(self, out) {
+                    return;
+                })?)?
                 match self {
                     $(Self::$variant $({ $($field),* })? $(($($item),+))? => {
                         out.push($tag);

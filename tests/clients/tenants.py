@@ -12,6 +12,11 @@ IDEMPOTENT_WRITE = 12
 LITERAL, PREFIXED, DENY, ALLOW = 3, 4, 2, 3
 CLUSTER_NAME = "kafka-cluster"
 REFUSAL = {TOPIC: 29, GROUP: 30, CLUSTER: 31, TRANSACTION: 53}
+# ACLs can be managed, and hold nobody back who has not logged in.
+OPEN_AUTHORIZER = {
+    "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "super.users": "User:ANONYMOUS",
+}
 
 _USERS = [f"u{number}" for number in range(200)]
 _unused = itertools.cycle(_USERS)

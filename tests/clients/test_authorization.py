@@ -157,6 +157,7 @@ def cases(n):
         ("DescribeLogDirs", {"topics": None}, (DESCRIBE, CLUSTER)),
         ("AlterReplicaLogDirs", {"dirs": [{"path": "none", "topics": first}]}, (ALTER, CLUSTER)),
         ("ElectLeaders", {"topic_partitions": [{"topic": n, "partitions": [0]}]}, (ALTER, CLUSTER)),
+        ("UpdateFeatures", {"feature_updates": []}, (ALTER, CLUSTER)),
         ("DescribeClientQuotas", {}, (DESCRIBE_CONFIGS, CLUSTER)),
         ("AlterClientQuotas", {"entries": [quota]}, (ALTER_CONFIGS, CLUSTER)),
         ("ListConfigResources", {}, (DESCRIBE_CONFIGS, CLUSTER)),

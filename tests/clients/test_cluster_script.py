@@ -5,7 +5,7 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +13,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from clients import read, send
-from cluster import BOBBIN, KAFKA_HOME, free_port
+from cluster import BOBBIN, KAFKA_HOME, free_ports
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "cluster"
 
@@ -23,12 +23,7 @@ pytestmark = pytest.mark.skipif(bool(KAFKA_HOME), reason="scripts/cluster starts
 @pytest.fixture
 def port():
     """One from which the ports of five brokers and their controllers are free."""
-    while True:
-        first = free_port()
-        with suppress(OSError), ExitStack() as probes:
-            for offset in [*range(5), *range(100, 105)]:
-                probes.enter_context(socket.create_server(("127.0.0.1", first + offset)))
-            return first
+    return free_ports([*range(5), *range(100, 105)])
 
 
 @pytest.fixture

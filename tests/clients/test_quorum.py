@@ -85,7 +85,7 @@ def test_a_controller_listener_describes_the_quorum_and_nothing_else(trio):
         state = describe_quorum(node.controller_port).topics[0].partitions[0]
         assert (state.error_code, state.leader_id) == (code, leader.id)
     with Connection(follower.controller_port) as c:
-        assert sorted(api.api_key for api in c.call("ApiVersions", 0).api_keys) == [17, 18, 36, 55, 60, 80, 81]
+        assert sorted(api.api_key for api in c.call("ApiVersions", 0).api_keys) == [17, 18, 36, 55, 60, 80, 81, 0x0B0B]
         described = c.call("DescribeCluster", 1, endpoint_type=2)
         assert (described.cluster_id, described.controller_id, len(described.brokers)) == (CLUSTER_ID, leader.id, 3)
         assert c.call("DescribeCluster", 1, endpoint_type=1).error_code == MISMATCHED_ENDPOINT
@@ -226,7 +226,7 @@ def test_a_wiped_sole_controller_makes_no_broker_lose_anything(new_cluster):
     stop(controller)
     backup = controller.data.rename(controller.home / "backup")
     controller.start()
-    eventually(lambda: "not following controller 1" in broker.output())
+    eventually(lambda: "not following the controller at" in broker.output())
     with Connection(broker.port) as c:
         assert c.fetch(topic, 0).high_watermark == 1
     stop(broker)

@@ -248,7 +248,7 @@ def test_transactions_are_listed_by_state_producer_and_pattern(single):
 def test_the_feature_level_and_the_longest_timeout_are_settings(new_cluster, level):
     cluster = new_cluster(settings={"transaction.version": level, "transaction.max.timeout.ms": 3_600_000}).start()
     features = call(cluster, "ApiVersions", 3, client_software_name="t", client_software_version="1").finalized_features
-    assert [(f.name, f.max_version_level) for f in features] == [("transaction.version", level)]
+    assert {f.name: f.max_version_level for f in features}["transaction.version"] == level
     transactional(cluster, transaction_timeout_ms=3_600_000)
     with pytest.raises(KafkaException, match="INVALID_TRANSACTION_TIMEOUT"):
         transactional(cluster, transaction_timeout_ms=3_600_001)

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from clients import TOPIC, alter_config, call, coordinator, create_topic, describe_config, leader, numbered, read_log
-from cluster import eventually
+from cluster import eventually, free_port
+from commands import ask, column, run
+from tenants import OPEN_AUTHORIZER
 from transactor import Writer
 from wire import LATEST, Connection, batch
 
@@ -15,6 +17,8 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 # Nothing in a fixture may expire, however old it gets.
 FOR_EVER = {"log.retention.ms": -1, "offsets.retention.minutes": 2**31 - 1}
 FOR_EVER |= {"transaction.max.timeout.ms": 2**31 - 1, "transactional.id.expiration.ms": 2**31 - 1}
+NEWEST = 3
+SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required"
 BULK = b"b" * 100_000
 pytestmark = pytest.mark.beyond
 
@@ -78,23 +82,55 @@ def check_transactions(cluster):
         eventually(lambda: c.list_offset("atomic", LATEST, isolation_level=1).offset == 6)
 
 
+def add_a_user(cluster):
+    run(cluster, "user", "set", "ann", "--iterations", 4096, stdin=b"secret\n")
+    run(cluster, "acl", "add", "--principal", "User:ann", "--operation", "describe", "--topic", "plain")
+
+
+def check_the_user(cluster):
+    """She logs in, and sees just what her ACL allows."""
+    node, address = cluster[1], f"127.0.0.1:{free_port()}"
+    for key in ("listeners", "advertised.listeners"):
+        node.properties[key] += f",USERS://{address}"
+    node.properties["listener.security.protocol.map"] += ",USERS:SASL_PLAINTEXT"
+    node.properties["sasl.enabled.mechanisms"] = "SCRAM-SHA-512"
+    node.properties["listener.name.users.scram-sha-512.sasl.jaas.config"] = f"{SCRAM};"
+    node.stop()
+    node.start()
+    file = node.home / "client.properties"
+    login = f'sasl.jaas.config={SCRAM} username="ann" password="secret";'
+    file.write_text(f"security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-512\n{login}\n")
+    assert column(ask(None, "topic", "list", "-b", address, "--command-config", file), "topic") == ["plain"]
+
+
 def test_this_builds_own_data_opens(new_cluster):
-    """With NEW_FIXTURE=format-N.tar.xz, this also keeps the directory as a fixture."""
-    cluster = new_cluster(settings={**FOR_EVER, "memory.budget.bytes": 64 << 20}).start()
+    """For scripts/make-fixture, this also keeps the directory."""
+    cluster = new_cluster(settings={**FOR_EVER, **OPEN_AUTHORIZER, "memory.budget.bytes": 64 << 20}).start()
+    add_a_user(cluster)
     open_transactions(cluster)
     fill(cluster)
-    if name := os.environ.get("NEW_FIXTURE"):
-        with tarfile.open(FIXTURES / name, "x:xz") as archive:
+    assert (cluster[1].data / "journal" / "base.checkpoint").read_bytes()[9] == NEWEST, "a new format needs a fixture"
+    if os.environ.get("KEEP_FIXTURE"):
+        with tarfile.open(FIXTURES / f"format-{NEWEST}.tar.xz", "w:xz") as archive:
             archive.add(cluster[1].data, "data")
     check(cluster)
     check_transactions(cluster)
+    check_the_user(cluster)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", range(1, NEWEST + 1))
 def test_a_released_format_opens(new_cluster, version):
-    cluster = new_cluster(settings=FOR_EVER)
+    cluster = new_cluster(settings=FOR_EVER | OPEN_AUTHORIZER)
     with tarfile.open(FIXTURES / f"format-{version}.tar.xz") as archive:
         archive.extractall(cluster[1].home)
     check(cluster)
     if version > 1:
         check_transactions(cluster)
+    if version > 2:
+        check_the_user(cluster)
+    else:
+        # Opening it has finalized nothing, and all that came since works once that is done.
+        assert (cluster[1].data / "journal" / "base.checkpoint").read_bytes()[9] == 2
+        run(cluster, "feature", "upgrade")
+        add_a_user(cluster)
+        check_the_user(cluster)

@@ -2,7 +2,8 @@
 
 use super::MINUTE;
 use crate::config::kind::Kind;
-use crate::config::setting::{Setting, flag, int, list, long, of, text};
+use crate::config::setting::{Setting, flag, int, list, long, of, short, text};
+use crate::types::Level;
 
 pub const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const LEADER_SELECTOR: &str = "org.apache.kafka.common.replica.LeaderSelector";
@@ -31,6 +32,10 @@ fn quorum() -> Vec<Setting> {
         int("controller.quorum.fetch.timeout.ms", 2000)
             .min(1)
             .means("How long the quorum's leader may be silent before the other voters replace it."),
+        short("bobbin.version.max", i64::from(Level::LATEST.number()))
+            .min(Level::OLDEST.number().into())
+            .max(Level::LATEST.number().into())
+            .means("The newest feature level that this node supports. A cluster that it founds starts no higher."),
     ]
 }
 

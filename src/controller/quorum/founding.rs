@@ -13,14 +13,18 @@ use super::{Quorum, Settings};
 use crate::env::Env;
 use crate::metadata::{Founding, Image, Office, Record, Voter};
 use crate::storage::{METADATA_LOG, StorageError};
-use crate::types::Id;
+use crate::types::level::unsupported;
+use crate::types::{Id, Level};
 
 pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter, Memory), StorageError> {
     let dir = settings.root.join(METADATA_LOG);
     let (wal, Snapshot { own, state, rest }, updates) = loop {
         match Wal::open(env, &dir).await? {
             Some(opened) => break opened,
-            None => Wal::create(env, &dir, &first_snapshot(env, settings)?).await?,
+            None => {
+                let (snapshot, level) = first_snapshot(env, settings)?;
+                Wal::create(env, &dir, &snapshot, level).await?
+            }
         }
     };
     let mut memory = Memory::new(Applied::unpack(state).map_err(|error| wal.damaged(error))?);
@@ -38,10 +42,10 @@ pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter
     Ok((wal, own, memory))
 }
 
-fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<Snapshot, StorageError> {
+fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<(Snapshot, Level), StorageError> {
     let own = Voter { node: settings.node, directory: Id::generate(|| env.random()) };
     let applied = match (settings.voters.len(), settings.belongs_to) {
-        (1, None) => founded(env, settings.cluster_id.clone(), vec![own]),
+        (1, None) => founded(env, settings.cluster_id.clone(), vec![own], settings.max_level),
         // A new cluster would know none of the topics in a directory that has been used.
         (1, Some(_)) => {
             return Err(StorageError::Mismatch(format!(
@@ -52,14 +56,16 @@ fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<Snapshot, Stora
         _ => Applied::default(),
     };
     let rest = Update { vote: Vote { term: 1, candidate: 0, commit: applied.index }, entries: Vec::new() };
-    Ok(Snapshot { own, state: applied.pack(), rest })
+    let level = applied.image.level;
+    Ok((Snapshot { own, state: applied.pack(), rest }, level))
 }
 
-fn founded(env: &impl Env, cluster_id: Option<String>, voters: Vec<Voter>) -> Applied {
+fn founded(env: &impl Env, cluster_id: Option<String>, voters: Vec<Voter>, level: Level) -> Applied {
     let new_id = || Id::generate(|| env.random());
     let cluster_id = cluster_id.unwrap_or_else(|| new_id().to_string());
     let (mut image, roster) = (Image::default(), Roster { voters: voters.clone(), learners: Vec::new() });
     image.replay(&Record::Founded { founding: Founding { cluster_id, incarnation: new_id(), voters } });
+    image.replay(&Record::LevelFinalized { level });
     Applied { index: 1, term: 1, roster, image }
 }
 
@@ -68,6 +74,9 @@ fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String>
     let Founding { cluster_id, incarnation, .. } = &*image.founding;
     if let Some(wanted) = settings.cluster_id.as_ref().filter(|&wanted| *index > 0 && wanted != cluster_id) {
         return Err(format!("cluster.id is {wanted}, but {root} belongs to cluster {cluster_id}"));
+    }
+    if image.level > settings.max_level {
+        return Err(format!("{root}: {}", unsupported(image.level, settings.max_level)));
     }
     if own.node != settings.node {
         return Err(format!("node.id is {}, but {root} belongs to node {}", settings.node.0, own.node.0));
@@ -120,7 +129,9 @@ impl<E: Env> Quorum<E> {
         if knows_a_member || !greetings.iter().all(agrees) {
             return;
         }
-        let applied = founded(&self.env, cluster_id, greetings.iter().map(|greeting| greeting.voter).collect());
+        let levels = founders[1..].iter().filter_map(|&node| Some(self.peer(node)?.level.get()));
+        let (level, voters) = (levels.fold(self.settings.max_level, Ord::min), greetings.iter().map(|it| it.voter));
+        let applied = founded(&self.env, cluster_id, voters.collect(), level);
         if applied.roster.is_sound() && self.node.borrow_mut().raft.restore(applied.for_raft()) {
             info!("all {} voters are new, and found cluster {}", greetings.len(), applied.image.founding.cluster_id);
             self.writer.install(applied);

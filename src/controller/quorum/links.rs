@@ -19,8 +19,8 @@ use super::wire::{self, Greeting};
 use crate::config::Address;
 use crate::env::{Env, Link, timeout};
 use crate::metadata::Voter;
-use crate::protocol::peer::{self, Hello, Purpose};
-use crate::types::NodeId;
+use crate::protocol::peer::{self, Hello, Mismatch, Purpose};
+use crate::types::{Level, NodeId};
 
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
 /// A controller that is not expected is dialled for this long after its link has ended.
@@ -82,11 +82,23 @@ impl<E: Env> Quorum<E> {
         self.changed.notify();
     }
 
+    pub(super) async fn dial(&self, address: &Address, purpose: Purpose) -> io::Result<(E::Link, Level)> {
+        let oldest = if self.settings.bootstrap.is_empty() { self.level() } else { self.level().max(Level::Two) };
+        let (at, levels) = ((&*address.host, address.port), oldest..=self.settings.max_level);
+        peer::dial_controller(&self.env, at, self.own.node, purpose, levels).await.inspect_err(|error| {
+            // Only a newcomer gives up. A stray node must not bring down a running cluster.
+            if let Some(why @ Mismatch::WeAreOlder(_)) = Mismatch::behind(error).filter(|_| self.applied() == 0) {
+                self.fail(why.to_string());
+            }
+        })
+    }
+
     async fn run_link(self: &Rc<Self>, node: NodeId, address: &Address, peer: &Peer) -> io::Result<Infallible> {
-        let hello = Hello { node: self.own.node, purpose: Purpose::Quorum {} };
-        let link = self.patiently(peer::dial(&self.env, &address.host, address.port, &hello)).await?;
-        self.patiently(peer::send(&link, &self.greeting())).await?;
-        let greeting: Greeting = self.patiently(peer::receive(&link)).await?;
+        let (link, level) = self.patiently(self.dial(address, Purpose::Quorum {})).await.inspect_err(|error| {
+            Mismatch::behind(error).inspect(|why| peer.complain(&format!("no link to controller {}: {why}", node.0)));
+        })?;
+        self.patiently(link.send(vec![self.greeting().encode(level)])).await?;
+        let greeting = Greeting::decode(&self.patiently(link.receive()).await?, level)?;
         self.judge(node, address, peer, &greeting).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
         if self.applied() == 0 && !greeting.is_member && greeting.founders.is_empty() {
             return Err(io::Error::other("it does not know yet with whom it would found a cluster"));
@@ -94,6 +106,7 @@ impl<E: Env> Quorum<E> {
         self.meet_those_named_by(&greeting);
         let id = raft_id(&greeting.voter);
         peer.greeting.replace(Some(greeting));
+        peer.level.set(level);
         {
             // What was sent before may have been lost.
             let mut node = self.node.borrow_mut();
@@ -160,12 +173,12 @@ impl<E: Env> Quorum<E> {
 
     /// Serves a link that another voter has made.
     pub async fn serve(self: Rc<Self>, link: E::Link, hello: Hello) {
-        let Err(error) = self.listen(&link).or(self.until_failure()).await;
+        let Err(error) = self.listen(&link, hello.level).or(self.until_failure()).await;
         debug!("the link from voter {} has ended: {error}", hello.node.0);
     }
 
-    async fn listen(self: &Rc<Self>, link: &E::Link) -> io::Result<Infallible> {
-        let (theirs, ours): (Greeting, _) = (self.patiently(peer::receive(link)).await?, self.greeting());
+    async fn listen(self: &Rc<Self>, link: &E::Link, level: Level) -> io::Result<Infallible> {
+        let (theirs, ours) = (Greeting::decode(&self.patiently(link.receive()).await?, level)?, self.greeting());
         let is_of_this_cluster = ours.check(&theirs).is_ok();
         let is_rival = |voter: &Voter| voter.node == theirs.voter.node && *voter != theirs.voter;
         if is_of_this_cluster && self.linked().iter().any(is_rival) {
@@ -175,7 +188,7 @@ impl<E: Env> Quorum<E> {
         // It comes before the answer, which promises that no earlier link will be heeded.
         let call = peer.as_deref().map(|peer| (peer, peer.calls.replace(peer.calls.get() + 1) + 1));
         // A stranger is answered too, so that it can say what is wrong.
-        self.patiently(peer::send(link, &ours)).await?;
+        self.patiently(link.send(vec![ours.encode(level)])).await?;
         let (peer, call) = call.ok_or_else(|| io::Error::other("it is no voter of this cluster"))?;
         peer.changed.notify();
         let replaced = async {

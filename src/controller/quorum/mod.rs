@@ -31,7 +31,7 @@ use crate::env::{Env, Rank, Signal};
 use crate::metadata::{Image, Record, Voter};
 use crate::storage::StorageError;
 use crate::types::codec::Codec;
-use crate::types::{Id, NodeId};
+use crate::types::{Id, Level, NodeId};
 
 pub struct Settings {
     pub node: NodeId,
@@ -39,6 +39,7 @@ pub struct Settings {
     pub bootstrap: Vec<Address>,
     pub address: Option<Address>,
     pub joins_voters: bool,
+    pub max_level: Level,
     pub cluster_id: Option<String>,
     pub root: PathBuf,
     pub election_timeout: Duration,
@@ -58,6 +59,7 @@ impl Settings {
             bootstrap: cluster.bootstrap.clone(),
             address: cluster.own_address.clone(),
             joins_voters: cluster.joins_voters,
+            max_level: cluster.max_level,
             cluster_id: config.cluster_id.clone(),
             root: config.metadata_log_dir.clone(),
             election_timeout: cluster.election_timeout,
@@ -131,6 +133,10 @@ impl<E: Env> Quorum<E> {
     /// Holds committed records only.
     pub fn image(&self) -> Image {
         self.with_applied(|applied| applied.image.clone())
+    }
+
+    pub fn level(&self) -> Level {
+        self.with_applied(|applied| applied.image.level)
     }
 
     /// The index of the last entry in the image.

@@ -16,8 +16,8 @@ use super::wire::Greeting;
 use crate::config::Address;
 use crate::env::{Env, Rank, Signal};
 use crate::metadata::{Controller, Office, Voter};
-use crate::protocol::peer::{self, Hello, Purpose};
-use crate::types::NodeId;
+use crate::protocol::peer::{self, Purpose};
+use crate::types::{Level, NodeId};
 
 const MAX_PEERS: usize = 64;
 const INTRODUCTION_PAUSE: Duration = Duration::from_millis(200);
@@ -28,6 +28,8 @@ pub struct Peer {
     pub announced: RefCell<Option<Address>>,
     /// While our link to it is up.
     pub greeting: RefCell<Option<Greeting>>,
+    /// The newest that both ends of that link support.
+    pub level: Cell<Level>,
     pub unlinked_at: Cell<Duration>,
     pub outbox: RefCell<VecDeque<(Message, Option<Applied>)>>,
     /// Counts the links that it has made to us. Only the latest is listened to.
@@ -72,6 +74,15 @@ impl<E: Env> Quorum<E> {
     /// Those to whom our link is up.
     pub(super) fn linked(&self) -> Vec<Voter> {
         self.peers.borrow().values().filter_map(|peer| peer.voter()).collect()
+    }
+
+    /// What this controller supports, then each that is linked, and `None` for each voter that is not.
+    pub fn levels(&self) -> Vec<(NodeId, Option<Level>)> {
+        let peers = self.peers.borrow();
+        let linked = peers.values().filter_map(|peer| Some((peer.voter()?.node, Some(peer.level.get()))));
+        let voters = self.with_applied(|applied| applied.roster.voters.clone());
+        let absent = voters.iter().filter(|voter| !self.is_linked(voter.node)).map(|voter| (voter.node, None));
+        [(self.own.node, Some(self.settings.max_level))].into_iter().chain(linked).chain(absent).collect()
     }
 
     pub(super) fn meet(self: &Rc<Self>, node: NodeId, announced: Option<&Address>) -> Option<Rc<Peer>> {
@@ -136,8 +147,7 @@ impl<E: Env> Quorum<E> {
     }
 
     async fn ask_introduction(self: &Rc<Self>, server: &Address) -> io::Result<()> {
-        let hello = Hello { node: self.own.node, purpose: Purpose::Introduction {} };
-        let theirs: Greeting = peer::receive(&peer::dial(&self.env, &server.host, server.port, &hello).await?).await?;
+        let theirs: Greeting = peer::receive(&self.dial(server, Purpose::Introduction {}).await?.0).await?;
         self.check_cluster_of(&theirs).map_err(io::Error::other)?;
         if theirs.voter.node == self.own.node && theirs.voter != self.own {
             return Err(io::Error::other("it has this node's id"));

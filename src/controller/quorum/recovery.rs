@@ -2,6 +2,7 @@
 //!
 //! Its log may lack what was committed last. So every counter jumps past whatever the lost entries could have given
 //! out, and every broker must register again, and replicated partitions wait for an unclean election.
+//! Level 1 cannot record a recovery, and without a quorum it cannot be raised, so this raises it.
 
 use super::memory::{self, Applied};
 use super::roster::Roster;
@@ -10,7 +11,7 @@ use super::{Settings, founding};
 use crate::env::Env;
 use crate::metadata::{Broker, BrokerState, Image, Office, Partition, Record};
 use crate::storage::{METADATA_LOG, StorageError};
-use crate::types::{Id, NodeId};
+use crate::types::{Id, Level, NodeId};
 
 const EPOCH_JUMP: i32 = 100_000;
 const JUMP: i64 = 1_000_000_000;
@@ -39,21 +40,27 @@ pub async fn recover(env: &impl Env, settings: &Settings, executes: bool) -> Res
         (index, term) = (entry.index, entry.term);
     }
     let found = Found { term, index, voters: roster.voters.iter().map(|voter| voter.node).collect(), image };
+    let level = found.image.level.max(Level::Two);
+    if level > settings.max_level {
+        return Err(StorageError::Mismatch(format!("a recovery finalizes {level}: raise bobbin.version.max")));
+    }
     if executes {
         let mut image = Image::default();
         found.image.to_records().into_iter().for_each(|record| image.replay(&started_anew(record, own.node)));
+        image.replay(&Record::LevelFinalized { level });
+        image.replay(&Record::QuorumRecovered { times: image.recoveries + 1 });
+        image.replay(&Record::BrokerUnregistered { id: NodeId(-1), next_epoch: image.first_broker_epoch + JUMP });
         let (index, term) = (index + JUMP as u64, log.vote.term + EPOCH_JUMP as u64);
         let state = Applied { index, term, roster: Roster { voters: vec![own], learners: Vec::new() }, image }.pack();
         let rest = Update { vote: Vote { term, candidate: 0, commit: index }, entries: Vec::new() };
-        wal.restart(&Snapshot { own, state, rest }, settings.snapshot_slack).await?;
+        wal.restart(&Snapshot { own, state, rest }, level, settings.snapshot_slack).await?;
     }
     Ok(found)
 }
 
 fn started_anew(mut record: Record, survivor: NodeId) -> Record {
     match &mut record {
-        Record::QuorumRecovered { times } => *times += 1,
-        Record::ProducerIdsTaken { next } | Record::BrokerUnregistered { next_epoch: next, .. } => *next += JUMP,
+        Record::ProducerIdsTaken { next } => *next += JUMP,
         Record::BrokerRegistered { broker: Broker { epoch, run, state, .. } } => {
             (*epoch, *run, *state) = (*epoch + JUMP, Id::default(), BrokerState::Fenced);
         }

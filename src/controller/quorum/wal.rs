@@ -14,10 +14,11 @@ use crate::metadata::{Record, Voter};
 use crate::storage::frame::{self, Frame};
 use crate::storage::sealed::{self, Format};
 use crate::storage::{At, StorageError, if_present};
+use crate::types::Level;
 use crate::types::codec::{Codec, Malformed, stored_fields};
 
 /// Its version also covers the frames.
-pub const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: 3 };
+pub const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: Level::LATEST.formats().snapshot };
 const SNAPSHOT_FILE: &str = "snapshot";
 const LOG_FILE: &str = "quorum.wal";
 
@@ -60,8 +61,8 @@ pub fn decode(version: u16, mut body: &[u8]) -> Result<(u16, Frames, Snapshot), 
     Ok((version, frames, Snapshot { own, state, rest: Update { vote, entries: Vec::new() } }))
 }
 
-fn seal(frames: Frames, snapshot: &Snapshot) -> Bytes {
-    SNAPSHOT.seal(|out| {
+fn seal(frames: Frames, snapshot: &Snapshot, level: Level) -> Bytes {
+    Format { version: level.formats().snapshot, ..SNAPSHOT }.seal(|out| {
         frames.put(out);
         snapshot.put(out);
     })
@@ -82,19 +83,20 @@ pub struct Wal<E: Env> {
     position: u64,
     sequence: u64,
     log_len: u64,
-    /// Its snapshot is of an older version, whose readers would take our frames for damage.
-    is_outdated: bool,
+    /// Of its snapshot.
+    version: u16,
 }
 
 impl<E: Env> Wal<E> {
-    pub async fn create(env: &E, dir: &Path, snapshot: &Snapshot) -> Result<(), StorageError> {
+    pub async fn create(env: &E, dir: &Path, snapshot: &Snapshot, level: Level) -> Result<(), StorageError> {
         let (root, log) = (dir.parent().expect("the metadata log is inside a directory"), dir.join(LOG_FILE));
         env.create_dir(dir).await.at(dir)?;
         env.sync_dir(root).await.at(root)?;
         env.create(&log).await.at(&log)?;
         // A snapshot without its log means damage, so the log's name comes first.
         env.sync_dir(dir).await.at(dir)?;
-        sealed::replace(env, &dir.join(SNAPSHOT_FILE), seal(Frames { salt: env.random(), log_len: 0 }, snapshot)).await
+        sealed::replace(env, &dir.join(SNAPSHOT_FILE), seal(Frames { salt: env.random(), log_len: 0 }, snapshot, level))
+            .await
     }
 
     pub async fn open(env: &E, dir: &Path) -> Result<Option<(Self, Snapshot, Vec<Update>)>, StorageError> {
@@ -113,8 +115,8 @@ impl<E: Env> Wal<E> {
         env.sync_dir(dir).await.at(dir)?;
         let bytes = file.read(0, align_up(len + 1) as usize).await.at(&path)?;
 
-        let (env, dir, is_outdated) = (env.clone(), dir.to_owned(), version < SNAPSHOT.version);
-        let mut wal = Self { env, dir, file, salt, position: 0, sequence: 1, log_len, is_outdated };
+        let (env, dir) = (env.clone(), dir.to_owned());
+        let mut wal = Self { env, dir, file, salt, position: 0, sequence: 1, log_len, version };
         if len < log_len {
             return Err(wal.damaged(format!("it ends at position {len}, but {log_len} bytes were synced")));
         }
@@ -140,19 +142,20 @@ impl<E: Env> Wal<E> {
         Ok(())
     }
 
-    pub fn wants_snapshot(&self) -> bool {
-        self.is_outdated || self.position > self.log_len
+    /// Also if its version is older than the level's, since readers of that would take our frames for damage.
+    pub fn wants_snapshot(&self, level: Level) -> bool {
+        self.version < level.formats().snapshot || self.position > self.log_len
     }
 
     /// Stores `snapshot` under a new salt, and starts the log again with room for `slack` more bytes than it has.
-    pub async fn restart(&mut self, snapshot: &Snapshot, slack: u64) -> Result<(), StorageError> {
+    pub async fn restart(&mut self, snapshot: &Snapshot, level: Level, slack: u64) -> Result<(), StorageError> {
         let frames = Frames { salt: self.env.random(), log_len: align_up(snapshot.state.records.len() as u64 + slack) };
         let path = self.dir.join(LOG_FILE);
         self.file.allocate(frames.log_len).await.at(&path)?;
         self.file.sync().await.at(&path)?;
-        sealed::replace(&self.env, &self.dir.join(SNAPSHOT_FILE), seal(frames, snapshot)).await?;
+        sealed::replace(&self.env, &self.dir.join(SNAPSHOT_FILE), seal(frames, snapshot, level)).await?;
         (self.salt, self.log_len, self.position, self.sequence) = (frames.salt, frames.log_len, 0, 1);
-        self.is_outdated = false;
+        self.version = level.formats().snapshot;
         Ok(())
     }
 

@@ -17,6 +17,7 @@ use crate::env::{Env, Signal};
 use crate::metadata::Image;
 use crate::storage::StorageError;
 use crate::types::codec::Malformed;
+use crate::types::level::unsupported;
 
 /// Past this many answers that wait for the disk, no link is read.
 const MAX_HELD_MESSAGES: usize = 256;
@@ -109,6 +110,9 @@ impl<E: Env> Quorum<E> {
             if let Err(error) = written.and_then(|()| self.finish(round).map_err(|error| wal.damaged(error))) {
                 return self.fail(error.to_string());
             }
+            if self.level() > self.settings.max_level {
+                return self.fail(unsupported(self.level(), self.settings.max_level));
+            }
             writer.busy_since.set(None);
             self.meet_the_known();
             self.pump();
@@ -120,15 +124,16 @@ impl<E: Env> Quorum<E> {
         let state = self.node.borrow().raft.hard_state();
         let vote = Vote { term: state.term, candidate: state.vote, commit: state.commit };
         let incoming = self.writer.incoming.borrow().clone();
-        if incoming.is_none() && !wal.wants_snapshot() {
+        if incoming.is_none() && !wal.wants_snapshot(self.level()) {
             return wal.append(&Update { vote, entries: std::mem::take(&mut round.entries) }).await;
         }
         // Memory holds just what is on disk and this round, so a snapshot of it takes the place of the write.
         let applied = incoming.unwrap_or_else(|| self.with_applied(Applied::clone));
         let entries = self.node.borrow().store().after(applied.index).into_iter().flatten().map(Entry::from).collect();
+        let level = applied.image.level;
         let state = self.env.offload_if(applied.image.is_large(), move || applied.pack()).await;
         let snapshot = Snapshot { own: self.own, state, rest: Update { vote, entries } };
-        wal.restart(&snapshot, self.settings.snapshot_slack).await
+        wal.restart(&snapshot, level, self.settings.snapshot_slack).await
     }
 
     fn finish(&self, round: Round) -> Result<(), Malformed> {

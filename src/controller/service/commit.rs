@@ -102,7 +102,10 @@ impl<E: Env> Term<E> {
             let began = self.env.now();
             for (command, asker) in std::iter::from_fn(|| self.agenda.take(lane)).take(COMMANDS_PER_LANE) {
                 let (config, earlier_notes) = (self.settings_under(&image), batch.notes.len());
-                let outcome = controller::decide(&image, &config, command, || self.env.random()).map(|decision| {
+                let decision = self
+                    .check_support(&image, &command, asker.as_ref())
+                    .and_then(|()| controller::decide(&image, &config, command, || self.env.random()));
+                let outcome = decision.map(|decision| {
                     for record in &decision.records {
                         batch.notes.extend(note_of(&image, record));
                         image.replay(record);
@@ -160,6 +163,7 @@ fn note_of(before: &Image, record: &Record) -> Option<String> {
             format!("user {user:?} now has credentials for {mechanisms:?}")
         }
         Record::GroupConfigured { group, overrides } => format!("group {group:?} now has the settings {overrides:?}"),
+        Record::LevelFinalized { level } => format!("finalized {level}"),
         Record::AclAdded { acl } => format!("added the ACL {acl}"),
         Record::AclRemoved { acl } => format!("removed the ACL {acl}"),
         _ => return None,

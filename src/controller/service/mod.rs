@@ -5,6 +5,7 @@ mod commit;
 mod liveness;
 pub mod messages;
 mod session;
+mod support;
 mod unclean;
 mod voters;
 mod watchdog;
@@ -30,7 +31,7 @@ use crate::config::BrokerConfig;
 use crate::env::{Env, Link, Rank, Signal, timeout};
 use crate::metadata::Image;
 use crate::protocol::peer;
-use crate::types::{ErrorCode, Id, NodeId};
+use crate::types::{ErrorCode, Id, Level, NodeId};
 
 pub struct Service<E: Env> {
     pub env: E,
@@ -71,7 +72,7 @@ impl<E: Env> Service<E> {
 
     /// Has the users of `sasl.scram.seed.users` stored, whenever this is the active controller.
     pub fn seed_users(&self, seeds: SeedUsers) {
-        self.active.borrow().iter().for_each(|term| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
+        self.active.borrow().iter().for_each(|term| term.spawn(term.clone().seed_users(seeds.clone())));
         self.seeds.replace(Some(seeds));
     }
 
@@ -87,13 +88,13 @@ impl<E: Env> Service<E> {
     }
 
     /// Serves a broker's link until either end has done with it.
-    pub async fn serve(self: Rc<Self>, link: impl Link, node: NodeId) {
-        if let Err(error) = self.receive_broker(&link, node).await {
+    pub async fn serve(self: Rc<Self>, link: impl Link, node: NodeId, level: Level) {
+        if let Err(error) = self.receive_broker(&link, node, level).await {
             debug!("the session of broker {} has ended: {error}", node.0);
         }
     }
 
-    async fn receive_broker(&self, link: &impl Link, node: NodeId) -> io::Result<()> {
+    async fn receive_broker(&self, link: &impl Link, node: NodeId, level: Level) -> io::Result<()> {
         // A signal holds on to those who have given up waiting until it is next notified, which may be never.
         if self.env.now() > self.swept_at.get() + STANDBY_TIME {
             self.swept_at.set(self.env.now());
@@ -102,7 +103,7 @@ impl<E: Env> Service<E> {
         timeout(&self.env, STANDBY_TIME, self.activated.until(|| self.active.borrow().is_some())).await;
         let active = self.active.borrow().clone();
         match active {
-            Some(term) => term.serve(link, node).await,
+            Some(term) => term.serve(link, node, level).await,
             None => {
                 let leader = self.quorum.leader();
                 let address = leader.and_then(|node| Some(self.quorum.image().controllers.get(&node)?.address()));
@@ -152,7 +153,7 @@ impl<E: Env> Service<E> {
         // Its death is the likely cause of this term. The others get time to connect, since a firewall may refuse too.
         predecessor.into_iter().for_each(|node| term.probe(node, Duration::ZERO));
         term.watch_brokers();
-        self.seeds.borrow().iter().for_each(|seeds| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
+        self.seeds.borrow().iter().for_each(|seeds| term.spawn(term.clone().seed_users(seeds.clone())));
         if let Some(predecessor) = predecessor {
             term.backdate_silence(predecessor);
         }
@@ -187,6 +188,12 @@ impl<E: Env> Term<E> {
 
     fn session(&self, node: NodeId, run: Id) -> Option<Rc<Session>> {
         self.sessions.borrow().get(&(node, run)).cloned()
+    }
+
+    async fn seed_users(self: Rc<Self>, seeds: SeedUsers) {
+        let command = Command::SeedUsers(seeds);
+        self.changed.until(|| command.check_level(self.quorum.level()).is_ok()).await;
+        self.agenda.add(command, None);
     }
 
     async fn rebalance_leaders(self: Rc<Self>, interval: Duration) {

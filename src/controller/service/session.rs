@@ -21,12 +21,14 @@ use crate::env::{Env, Link, Signal, timeout};
 use crate::metadata::Broker;
 use crate::protocol::peer;
 use crate::types::codec::Codec;
-use crate::types::{Id, NodeId, PartitionId};
+use crate::types::{Id, Level, NodeId, PartitionId};
 
 const MAX_SESSIONS: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Session {
+    /// The newest that both ends support.
+    pub level: Level,
     /// The index of the metadata that the broker has been sent.
     sent: Cell<Option<u64>>,
     heard_at: Cell<Duration>,
@@ -72,6 +74,10 @@ pub(super) struct Asker {
 }
 
 impl Asker {
+    pub fn level(&self) -> Level {
+        self.session.level
+    }
+
     pub fn is_of(&self, session: &Rc<Session>) -> bool {
         Rc::ptr_eq(&self.session, session)
     }
@@ -87,18 +93,18 @@ fn breach(what: &str) -> io::Error {
 }
 
 impl<E: Env> Term<E> {
-    pub(super) async fn serve(self: &Rc<Self>, link: &impl Link, node: NodeId) -> io::Result<()> {
+    pub(super) async fn serve(self: &Rc<Self>, link: &impl Link, node: NodeId, level: Level) -> io::Result<()> {
         let founding = self.quorum.image().founding;
         let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
         let (applied, min_isr) = (self.quorum.applied(), self.config.default_min_isr());
-        peer::send(link, &Down::Welcome { controller: self.config.node_id, cluster_id, incarnation, applied, min_isr })
-            .await?;
+        let controller = (level >= Level::Two).then_some(self.config.node_id);
+        peer::send(link, &Down::Welcome { controller, cluster_id, incarnation, applied, min_isr }).await?;
         let Up::Open { run, holds } = self.receive(link).await? else { return Err(breach("it was never opened")) };
         if self.is_over.get() || self.sessions.borrow().len() >= MAX_SESSIONS || holds > Some(self.quorum.applied()) {
             return Err(io::Error::other("this controller cannot serve it"));
         }
         let session =
-            Rc::new(Session { sent: Cell::new(holds), owes_heartbeat: Cell::new(true), ..Session::default() });
+            Rc::new(Session { level, sent: Cell::new(holds), owes_heartbeat: Cell::new(true), ..Session::default() });
         if let Some(replaced) = self.sessions.borrow_mut().insert((node, run), session.clone()) {
             replaced.close();
         }
@@ -206,6 +212,9 @@ impl<E: Env> Term<E> {
                 !messages.is_empty() || is_behind()
             };
             session.changed.until(has_news).await;
+            if session.level < self.quorum.level() {
+                return Err(io::Error::other("it does not support the finalized level"));
+            }
             if is_behind() {
                 let metadata = self.metadata_for(session).await;
                 link.send(vec![metadata.into()]).await?;

@@ -84,6 +84,7 @@ impl<E: Env> Term<E> {
 
     /// Returns once the quorum has changed, which may be under another leader.
     pub(super) async fn change_voters(&self, change: VoterChange) -> Verdict {
+        Command::ChangeVoters(change).check_level(self.quorum.level())?;
         let verdict = Rc::new(Promise::default());
         self.voter_changes.borrow_mut().push_back((change, verdict.clone()));
         self.changed.notify();

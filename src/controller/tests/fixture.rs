@@ -6,7 +6,7 @@ pub use crate::config::{BrokerConfig, Edit};
 pub use crate::controller::*;
 pub use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition, Record};
 pub use crate::types::codec::Codec;
-pub use crate::types::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
+pub use crate::types::{ErrorCode, Id, LeaderEpoch, Level, LogEnd, NodeId, Offset, PartitionId};
 
 pub const SAFE: &[(&str, &str)] = &[("min.insync.replicas", "2")];
 
@@ -45,6 +45,7 @@ impl Cluster {
     pub fn in_racks(racks: &[Option<&str>]) -> Self {
         let (config, random) = (BrokerConfig::for_test(&[]), fastrand::Rng::with_seed(1));
         let mut cluster = Self { image: Image::default(), config, random, records: Vec::new(), notes: Vec::new() };
+        cluster.image.level = Level::LATEST;
         for (node, rack) in (1..).zip(racks) {
             let broker = Broker { rack: rack.map(str::to_owned), ..cluster.next_run(node) };
             cluster.ok(Command::Register(broker));

@@ -2,6 +2,7 @@ mod acls;
 mod brokers;
 mod churn;
 mod elections;
+mod features;
 mod fixture;
 mod formats;
 mod isr;

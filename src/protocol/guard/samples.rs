@@ -116,6 +116,11 @@ fn add_operations(s: &mut Source) {
         )
     });
     s.add(|s| filled!(s, ListConfigResourcesRequest { resource_types: s.within(1.., |s| s.some(|_| 2)) }));
+    s.add(|s| {
+        use update_features_request::FeatureUpdateKey;
+        let updates = s.some(|s| filled!(s, FeatureUpdateKey { feature: s.text() }));
+        filled!(s, UpdateFeaturesRequest { feature_updates: updates })
+    });
     s.add(|s| filled!(s, UnregisterBrokerRequest { broker_id: s.number() }));
     s.add(|s| {
         let listeners = s.some(|s| filled!(s, Listener { name: s.text(), host: s.text() }));

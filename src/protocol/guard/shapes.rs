@@ -98,6 +98,7 @@ pub fn request(api: ApiKey) -> Option<(VersionRange, &'static [Field])> {
         ApiKey::AlterClientQuotas => (AlterClientQuotasRequest::VERSIONS, ALTER_QUOTAS),
         ApiKey::ListConfigResources => (ListConfigResourcesRequest::VERSIONS, LIST_CONFIG_RESOURCES),
         ApiKey::UnregisterBroker => (UnregisterBrokerRequest::VERSIONS, UNREGISTER_BROKER),
+        ApiKey::UpdateFeatures => (UpdateFeaturesRequest::VERSIONS, UPDATE_FEATURES),
         ApiKey::AddRaftVoter => (AddRaftVoterRequest::VERSIONS, ADD_VOTER),
         ApiKey::RemoveRaftVoter => (RemoveRaftVoterRequest::VERSIONS, REMOVE_VOTER),
         ApiKey::SaslHandshake => (SaslHandshakeRequest::VERSIONS, SASL_HANDSHAKE),
@@ -457,6 +458,17 @@ const QUOTA_ENTRY: &[Field] = &[
 const LIST_CONFIG_RESOURCES: &[Field] = &[field("resource_types", Array(&I8)).since(1)];
 
 const UNREGISTER_BROKER: &[Field] = &[field("broker_id", I32)];
+const FEATURE_UPDATE: &[Field] = &[
+    field("feature", Text),
+    field("max_version_level", I16),
+    field("allow_downgrade", BOOL).until(0),
+    field("upgrade_type", I8).since(1),
+];
+const UPDATE_FEATURES: &[Field] = &[
+    field("timeout_ms", I32),
+    field("feature_updates", Array(&Struct(FEATURE_UPDATE))),
+    field("validate_only", BOOL).since(1),
+];
 const ADD_VOTER: &[Field] = &[
     field("cluster_id", Text),
     field("timeout_ms", I32),

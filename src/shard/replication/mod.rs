@@ -95,6 +95,7 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) fn meet_cluster(self: &Rc<Self>, image: Image, config: Arc<BrokerConfig>) {
+        self.stores.borrow().iter().for_each(|store| store.level.set(image.level));
         self.replication.cluster.replace(image);
         let (before, after) = (&self.live_config.replace(config.clone()).live, &config.live);
         if (before.cleaner, before.producer_id_expiration_ms) != (after.cleaner, after.producer_id_expiration_ms) {

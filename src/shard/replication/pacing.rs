@@ -18,6 +18,7 @@ use crate::shard::Shard;
 use crate::shard::meters::{Throttle, portion_at};
 use crate::shard::partitions::Partition;
 use crate::storage::{ReadLimit, Records};
+use crate::types::Level;
 
 /// One reads while the other waits.
 const READERS: usize = 2;
@@ -41,7 +42,8 @@ impl<E: Env> Shard<E> {
     pub(super) fn portion_wanted(&self, partition: &Partition<E>) -> Option<u32> {
         let (node, log) = (self.config.node_id, &partition.log);
         let rate = self.live().live.follower_rate.filter(|_| !partition.state.isr.contains(&node))?;
-        log.config().throttled_followers.contains(log.id.index, node).then(|| portion_at(rate))
+        let is_throttled = log.config().throttled_followers.contains(log.id.index, node);
+        (is_throttled && self.cluster().level >= Level::Two).then(|| portion_at(rate))
     }
 
     pub(super) fn pace(self: &Rc<Self>, feed: &Rc<Feed>, tap: Rc<Tap>) {

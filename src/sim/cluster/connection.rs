@@ -12,7 +12,8 @@ use futures_lite::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
 use super::shape::BROKER_LISTENER;
-use crate::api::{ANONYMOUS, Api, Caller};
+use crate::api::{ANONYMOUS, Api, Call, Caller, serve_as_controller};
+use crate::controller::service::Service;
 use crate::env::{Link, Signal};
 use crate::protocol::output::Output;
 use crate::sim::executor::Sim;
@@ -57,6 +58,12 @@ pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl F
         }
     };
     let _: io::Result<()> = take_requests.or(answer_produces).await;
+}
+
+/// Answers the ApiVersions with which another node begins its link to a controller.
+pub async fn tell_versions(controller: &Service<Sim>, link: &SimLink) -> io::Result<()> {
+    let call = Call::parse(link.receive().await?).unwrap();
+    send(link, serve_as_controller(controller, call, ANONYMOUS, Ipv4Addr::LOCALHOST.into()).await.unwrap()).await
 }
 
 async fn send(link: &SimLink, mut output: Output) -> io::Result<()> {

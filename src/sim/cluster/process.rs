@@ -162,6 +162,7 @@ async fn accept_nodes(sim: Sim, node: Rc<Node<Sim>>, listener: Listener) {
     loop {
         let (link, node) = (listener.accept().await, node.clone());
         sim.spawn(Rank::Control, async move {
+            let Ok(()) = connection::tell_versions(node.controller().unwrap(), &link).await else { return };
             let Ok(first) = link.receive().await else { return };
             node.serve(link, Hello::parse(&first).expect("only nodes come here").unwrap()).await;
         });

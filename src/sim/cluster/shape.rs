@@ -83,10 +83,13 @@ impl Shape {
                     .map(|key| (key, "*")),
             );
         }
+        let log_dirs: &[_] = if is_operated && rng.bool() { &BOTH_DIRS } else { &[DATA] };
+        let bootstraps = voters.len() > 1 && rng.u8(..4) == 0;
+        settings.extend((!is_operated && !bootstraps && seed.is_multiple_of(3)).then_some(("bobbin.version.max", "1")));
         Self {
             is_operated,
-            log_dirs: if is_operated && rng.bool() { &BOTH_DIRS } else { &[DATA] },
-            bootstraps: voters.len() > 1 && rng.u8(..4) == 0,
+            log_dirs,
+            bootstraps,
             shards: rng.choice([1..=1, 1..=1, 1..=2, 2..=2]).unwrap(),
             min_isr: rng.choice([1, 2, 2, 2, 2, 3]).unwrap().min(brokers.len()),
             segment_bytes: rng.choice([4000, 4000, 12_000, 1 << 20]).unwrap(),

@@ -103,7 +103,7 @@ fn a_newer_format_is_refused_by_name() {
     }
     let name = "/data0/meta.properties";
     let newer = |bytes: &mut Vec<u8>| {
-        *bytes = str::from_utf8(bytes).unwrap().replace("bobbin.version=1", "bobbin.version=2").into();
+        *bytes = str::from_utf8(bytes).unwrap().replace("bobbin.version=2", "bobbin.version=3").into();
     };
-    assert_refused(&sound, |m| m.drive.damage(Path::new(name), newer), &format!("{name} has format version 2"));
+    assert_refused(&sound, |m| m.drive.damage(Path::new(name), newer), &format!("{name} has format version 3"));
 }

@@ -14,13 +14,12 @@ use tracing::{error, info};
 
 use self::leftovers::Leftovers;
 use self::survey::{Evidence, Survey};
-use super::checkpoint::{BASE, Base};
+use super::checkpoint::{Base, seal_base};
 use super::segment::SegmentId;
 use super::state::LogState;
 use super::{At, StorageError, Tuning, if_present, layout, sealed};
 use crate::config::TopicConfig;
 use crate::env::{Env, File};
-use crate::types::codec::Codec;
 use crate::types::{Id, PartitionId, ShardId};
 
 const PARTITIONS_AT_ONCE: usize = 32;
@@ -177,7 +176,7 @@ async fn begin_run(
 
     let logs = logs.iter().map(|(wanted, log)| (wanted.id, (wanted.shard, log.state.clone()))).collect();
     let base = Base { run: env.random(), shards, journal_bytes: tuning.journal_bytes, logs };
-    sealed::replace(env, &layout::base_checkpoint(root), BASE.seal(|out| base.put(out))).await?;
+    sealed::replace(env, &layout::base_checkpoint(root), seal_base(&base, tuning.level)).await?;
 
     for entry in env.list(&dir).await.at(&dir)? {
         if layout::shard_of_file(&entry.name).is_some_and(|shard| shard.0 >= shards) {

@@ -87,7 +87,16 @@ fn a_founder_wiped_after_one_has_adopted_joins_that_cluster() {
 
 #[test]
 fn a_wiped_voter_is_replaced_through_a_learner() {
-    let traces = scenario(trio(), async |c| {
+    replace_a_wiped_voter(trio());
+}
+
+#[test]
+fn a_wiped_voter_is_replaced_at_level_1_too() {
+    replace_a_wiped_voter(Shape { settings: vec![("bobbin.version.max", "1")], ..trio() });
+}
+
+fn replace_a_wiped_voter(shape: Shape) {
+    let traces = scenario(shape, async |c| {
         let id = c.boot_with_topic(&[]).await;
         let (wiped, other) = (c.follower(), c.follower() % 3 + 1);
         let old_self = c.directory_of(wiped);

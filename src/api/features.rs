@@ -1,0 +1,101 @@
+//! Features as ApiVersions shows them, and UpdateFeatures. A request succeeds or fails as a whole.
+//!
+//! Only `bobbin.version` can be changed. Kafka's own features say what clients and tools may count on.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
+use kafka_protocol::messages::update_features_response::UpdatableFeatureResult;
+use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
+
+use super::shapes::verdict;
+use super::{Access, Api};
+use crate::config::BrokerConfig;
+use crate::controller::{Command, Finalize, Rejection};
+use crate::env::Env;
+use crate::types::{ErrorCode, Level};
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+/// 4.0-IV3, which the tools of every Kafka 4 can name.
+const METADATA_VERSION: i16 = 25;
+const UPGRADE: i8 = 1;
+const DOWNGRADES: RangeInclusive<i8> = 2..=3;
+
+pub struct Feature {
+    pub name: &'static str,
+    pub supported: RangeInclusive<i16>,
+    /// 0 is off.
+    pub finalized: i16,
+    /// Why a request cannot change it.
+    fixed_by: Option<&'static str>,
+}
+
+pub fn features(config: &BrokerConfig, level: Level) -> [Feature; 5] {
+    let feature = |name, supported, finalized, fixed_by| Feature { name, supported, finalized, fixed_by };
+    let (newest, changes_voters) = (config.cluster.max_level, |level| i16::from(level >= Level::Two));
+    let (constant, setting) = (Some("It has one level here."), Some("It is a setting of each broker here."));
+    [
+        feature(Level::FEATURE, Level::OLDEST.number()..=newest.number(), level.number(), None),
+        feature("group.version", 1..=1, 1, constant),
+        feature("kraft.version", 0..=changes_voters(newest), changes_voters(level), Some("It follows bobbin.version.")),
+        feature("metadata.version", METADATA_VERSION..=METADATA_VERSION, METADATA_VERSION, constant),
+        feature("transaction.version", 1..=2, config.transactions.version, setting),
+    ]
+}
+
+impl<E: Env> Api<E> {
+    pub(super) async fn update_features(
+        &self,
+        request: UpdateFeaturesRequest,
+        version: i16,
+        access: &Access,
+    ) -> UpdateFeaturesResponse {
+        let known = features(&self.shard.config, self.shard.view().image.level);
+        let outcome = match wanted_level(&request.feature_updates, version, &known) {
+            Ok(Some(level)) => {
+                let command = Command::Finalize(Finalize { level, validate_only: request.validate_only });
+                self.forward(access, command).await.map(drop)
+            }
+            other => other.map(drop),
+        };
+        let (code, message) = verdict(&outcome);
+        let listed = request.feature_updates.into_iter().filter(|_| version <= 1 && outcome.is_ok());
+        let results =
+            listed.map(|it| UpdatableFeatureResult::default().with_feature(it.feature).with_error_message(None));
+        UpdateFeaturesResponse::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_results(results.collect())
+    }
+}
+
+/// `None` if the updates ask for what is so already.
+fn wanted_level(updates: &[FeatureUpdateKey], version: i16, known: &[Feature]) -> Result<Option<Level>, Rejection> {
+    let (mut named, mut wanted) = (BTreeSet::new(), None);
+    for update in updates {
+        let (name, level) = (update.feature.as_str(), update.max_version_level);
+        let refused = |why: &str| Err(Rejection::of_feature(name, level, why));
+        let is_downgrade =
+            if version == 0 { update.allow_downgrade } else { DOWNGRADES.contains(&update.upgrade_type) };
+        if !named.insert(name) {
+            return Err(Rejection::new(ErrorCode::InvalidRequest, format!("Feature {name} is named twice.")));
+        }
+        if version > 0 && !is_downgrade && update.upgrade_type != UPGRADE {
+            return refused("The controller does not support the given upgrade type.");
+        }
+        let Some(Feature { supported, finalized, fixed_by, .. }) = known.iter().find(|it| it.name == name) else {
+            return refused("There is no such feature.");
+        };
+        match fixed_by {
+            _ if level == *finalized => {}
+            _ if !supported.contains(&level) => {
+                return refused(&format!("This broker supports {} to {}.", supported.start(), supported.end()));
+            }
+            Some(why) => return refused(why),
+            None if is_downgrade && level > *finalized => return refused("Can't downgrade to a newer version."),
+            None => wanted = Level::numbered(level),
+        }
+    }
+    Ok(wanted)
+}

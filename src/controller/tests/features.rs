@@ -1,0 +1,51 @@
+use super::fixture::*;
+
+fn finalize(level: Level, validate_only: bool) -> Command {
+    Command::Finalize(Finalize { level, validate_only })
+}
+
+/// Has had a damaged replica, a failover and a deletion.
+fn at_level_one() -> Cluster {
+    let mut c = Cluster::of(3);
+    c.image.level = Level::One;
+    for name in ["gone", "kept"] {
+        c.ok(Command::CreateTopic(new_topic(name, 2, 3)));
+    }
+    let topic = c.image.topic_named("kept").unwrap().id;
+    c.ok(Command::ReplicasLost { broker: c.run_of(2), ids: vec![PartitionId { topic, index: 0 }] });
+    c.register(1);
+    c.ok(Command::DeleteTopic(TopicRef::Name("gone".into())));
+    c
+}
+
+#[test]
+fn level_one_writes_no_tag_that_its_release_lacks() {
+    let tags = Vec::from_iter(at_level_one().image.to_records().iter().map(|record| record.to_bytes()[0]));
+    assert_eq!(tags, [1, 7, 10, 10, 10, 6, 11]);
+}
+
+#[test]
+fn a_level_rises_only_for_real_and_never_falls_and_a_snapshot_keeps_it() {
+    let mut c = at_level_one();
+    c.ok(finalize(Level::Two, true));
+    assert_eq!(c.run(Command::Unregister(NodeId(1))), Err(ErrorCode::UnsupportedVersion));
+    c.ok(finalize(Level::Two, false));
+    assert_eq!(c.records, [Record::LevelFinalized { level: Level::Two }]);
+    c.ok(Command::Unregister(NodeId(1)));
+    assert_eq!(c.run(finalize(Level::One, false)), Err(ErrorCode::InvalidUpdateVersion));
+
+    let mut restored = Image::default();
+    restored.replay_checked(&Vec::from_bytes(&c.image.to_records().to_bytes()).unwrap()).unwrap();
+    assert_eq!(restored, c.image);
+}
+
+#[test]
+fn a_controller_of_level_one_is_sent_only_commands_that_it_knows() {
+    let sent = |command| {
+        let forwarded = Command::Forwarded(Forwarded { principal: "User:a".into(), command: Box::new(command) });
+        forwarded.spoken_at(Level::One).map(|command| command.to_bytes()).map_err(|rejection| rejection.code)
+    };
+    assert_eq!(sent(Command::DescribeQuorum), Ok(vec![17]));
+    assert_eq!(sent(Command::Unregister(NodeId(1))), Err(ErrorCode::UnsupportedVersion));
+    assert_eq!(sent(finalize(Level::Two, false)), Err(ErrorCode::InvalidUpdateVersion));
+}

@@ -1,0 +1,58 @@
+//! The cluster's feature level, and the formats that each level writes. docs/upgrades.md says how to add one.
+
+use std::fmt;
+
+use super::codec::stored_variants;
+
+/// A cluster that has recorded none is at the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    #[default]
+    One = 1,
+    Two = 2,
+}
+stored_variants!(Level { 1 => One, 2 => Two });
+
+/// The versions that a level writes. All older ones are read. That of `meta.properties` is the level's own number.
+pub struct Formats {
+    /// Of the protocol between nodes. Each level has its own, so the version of a link tells what both ends support.
+    pub protocol: i16,
+    /// Of the metadata log.
+    pub snapshot: u16,
+    pub checkpoint: u16,
+}
+
+impl Level {
+    /// Its name among Kafka's features.
+    pub const FEATURE: &str = "bobbin.version";
+    pub const ALL: [Self; 2] = [Self::One, Self::Two];
+    pub const OLDEST: Self = Self::ALL[0];
+    pub const LATEST: Self = Self::ALL[Self::ALL.len() - 1];
+
+    pub const fn formats(self) -> Formats {
+        match self {
+            Self::One => Formats { protocol: 0, snapshot: 2, checkpoint: 2 },
+            Self::Two => Formats { protocol: 1, snapshot: 3, checkpoint: 3 },
+        }
+    }
+
+    pub const fn number(self) -> i16 {
+        self as i16
+    }
+
+    pub fn numbered(number: i16) -> Option<Self> {
+        Self::ALL.into_iter().find(|level| level.number() == number)
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", Self::FEATURE, self.number())
+    }
+}
+
+/// Why a node may not join its cluster. `finalized` may be a level that this build does not know.
+pub fn unsupported(finalized: impl fmt::Display, supported: Level) -> String {
+    let way_out = if supported < Level::LATEST { "raise bobbin.version.max" } else { "run a newer release" };
+    format!("{finalized} is finalized, but this node supports only up to {supported}: {way_out}")
+}
