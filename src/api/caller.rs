@@ -65,6 +65,10 @@ impl Caller {
         access.clone()
     }
 
+    pub(super) fn rest_until(&self, time: Duration) {
+        self.rests_until.set(self.rests_until.get().max(Some(time)));
+    }
+
     pub(super) fn with_account<T>(&self, action: impl FnOnce(&Account) -> T) -> Option<T> {
         self.account.borrow().as_deref().map(action)
     }

@@ -13,7 +13,7 @@ use super::answer::Answer;
 use super::usage::Served;
 use super::*;
 use crate::controller::{Command, Forwarded, Outcome, Rejection};
-use crate::protocol::guard::{self, ShapeError};
+use crate::protocol::guard::{self, Measure, ShapeError};
 use crate::protocol::output::Output;
 use crate::security::audit::Occasion;
 use crate::security::sasl::Refusal;
@@ -79,7 +79,9 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
 ];
 
 /// A response with more entries than this is built on an ordinary thread.
-const INLINE_ENTRIES: usize = 2000;
+const INLINE_ENTRIES: usize = 500;
+/// What an array item of a request takes once it is decoded and has its place in the response, roughly.
+const BYTES_PER_ITEM: usize = 256;
 const COMMANDS_AT_ONCE: usize = 256;
 
 /// Why a connection is closed. The protocol has no way to answer these.
@@ -110,6 +112,7 @@ pub struct Call {
     /// Read only for the requests that make a group's member.
     pub(super) client_id: Option<Arc<str>>,
     pub(super) body: Bytes,
+    items: usize,
     pub(super) received: Duration,
     pub(super) throttle_ms: i32,
 }
@@ -120,11 +123,11 @@ impl Call {
         let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
         let (api, versions) =
             SERVED.iter().find(|(api, _)| *api as i16 == key).ok_or(Fatal::NotServed { key, version })?;
-        let body_start = match api {
+        let Measure { body_start, items } = match api {
             _ if versions.contains(&version) => {
-                guard::check(*api, layout(*api, version), &frame).map_err(|e| Fatal::Shape(*api, e))?
+                guard::measure(*api, layout(*api, version), &frame).map_err(|e| Fatal::Shape(*api, e))?
             }
-            ApiKey::ApiVersions => frame.len(),
+            ApiKey::ApiVersions => Measure { body_start: frame.len(), items: 0 },
             _ => return Err(Fatal::NotServed { key, version }),
         };
         let is_membership = matches!(api, ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat);
@@ -137,9 +140,19 @@ impl Call {
             correlation_id,
             client_id,
             body: frame,
+            items,
             received: Duration::ZERO,
             throttle_ms: 0,
         })
+    }
+
+    pub fn body_len(&self) -> usize {
+        self.body.len()
+    }
+
+    /// The memory that serving it takes, apart from what the broker adds to the answer.
+    pub fn weight(&self) -> usize {
+        self.body.len() + self.items * BYTES_PER_ITEM
     }
 
     /// Whether the answer may wait for records or for other clients.
@@ -268,7 +281,11 @@ impl<E: Env> Api<E> {
         entries: usize,
         build: impl FnOnce() -> R + Send + 'static,
     ) -> Result<Output, Fatal> {
-        self.shard.env.offload_if(entries > INLINE_ENTRIES, move || call.answer(build())).await
+        if entries <= INLINE_ENTRIES {
+            return call.answer(build());
+        }
+        let _turn = self.backlog.turn_to_build().await;
+        self.shard.env.offload_gently(move || call.answer(build())).await
     }
 
     /// Sends the controller a command in a client's name.

@@ -6,6 +6,7 @@ mod alter_configs;
 mod answer;
 mod api_versions;
 mod audience;
+mod backlog;
 mod caller;
 mod client_quotas;
 mod controller_listener;
@@ -52,6 +53,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use self::access::Access;
+pub use self::backlog::Backlog;
 pub use self::caller::{ANONYMOUS, Caller};
 pub use self::controller_listener::serve_as_controller;
 #[cfg(any(test, fuzzing))]
@@ -67,6 +69,7 @@ use crate::shard::Shard;
 pub struct Api<E: Env> {
     pub shard: Rc<Shard<E>>,
     pub usage: Usage,
+    pub backlog: Rc<Backlog>,
     sessions: RefCell<fetch::Sessions>,
     producer_ids: Rc<ProducerIds>,
 }
@@ -75,6 +78,7 @@ impl<E: Env> Api<E> {
     pub fn new(shard: Rc<Shard<E>>) -> Self {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
         let sessions = RefCell::new(fetch::Sessions::new(slots));
-        Self { usage: Usage::default(), sessions, producer_ids: ProducerIds::start(&shard), shard }
+        let backlog = Rc::new(Backlog::new(shard.config.memory_budget / shard.shard_count()));
+        Self { usage: Usage::default(), backlog, sessions, producer_ids: ProducerIds::start(&shard), shard }
     }
 }

@@ -49,7 +49,7 @@ pub fn run(Command::Recover { file, overrides, execute, json }: Command) -> anyh
              1. On every other controller, remove __cluster_metadata-0. Make sure that the settings of every node name \
                 this one as a voter or a bootstrap server.\n\
              2. Start this node, and start all others again.\n\
-             3. Once every broker that can return has, elect the longest logs: bobbin cluster elect --unclean\n\
+             3. Once every broker that can return has, elect the longest logs: bobbin cluster elect --unclean TOPIC...\n\
              4. Give the other controllers their votes: bobbin cluster voters add NODE"
         );
     } else {

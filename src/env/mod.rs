@@ -38,6 +38,11 @@ pub trait Env: Disk + Clock + Network + Clone + 'static {
         if is_large { self.offload(work).await } else { work() }
     }
 
+    /// As `offload`, for work that clients can ask for without end. Its thread gives way to the shards.
+    fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
+        self.offload(work)
+    }
+
     fn random(&self) -> u64;
 
     /// Bits that nobody can work out from those that `random` gave.

@@ -64,8 +64,7 @@ impl Frames {
         arena: &mut BytesMut,
     ) -> Poll<Result<Option<Bytes>, ReadError>> {
         loop {
-            if let Some(frame) = self.cut()? {
-                (self.last_len, self.largest_len) = (frame.len(), self.largest_len.max(frame.len()));
+            if let Some(frame) = self.take()? {
                 return Poll::Ready(Ok(Some(frame)));
             }
             if ready!(self.poll_receive(cx, socket, arena))? == 0 {
@@ -74,9 +73,28 @@ impl Frames {
         }
     }
 
-    /// How much of an incomplete frame has arrived.
-    pub fn partial_len(&self) -> usize {
-        self.partial.as_ref().map_or(0, |(buffer, _)| buffer.len())
+    /// The next request, if all of it has been received.
+    pub fn take(&mut self) -> Result<Option<Bytes>, ReadError> {
+        let frame = self.cut()?;
+        if let Some(frame) = &frame {
+            (self.last_len, self.largest_len) = (frame.len(), self.largest_len.max(frame.len()));
+        }
+        Ok(frame)
+    }
+
+    /// How much has been received and not taken.
+    pub fn held_len(&self) -> usize {
+        self.pending.len() + self.partial.as_ref().map_or(0, |(buffer, _)| buffer.len())
+    }
+
+    /// The size of the frame that has partly arrived, or 0.
+    pub fn claimed_len(&self) -> usize {
+        self.partial.as_ref().map_or(0, |&(_, len)| len)
+    }
+
+    /// Whether the peer has delivered a frame about as large as the one that it claims.
+    pub fn is_claim_usual(&self) -> bool {
+        self.claimed_len() <= 2 * self.largest_len
     }
 
     /// Stops holding the arena, which is shared, before a wait that may be long.
@@ -105,7 +123,8 @@ impl Frames {
         Ok(None)
     }
 
-    fn poll_receive(
+    /// One read from the socket, for when `take` has nothing. Zero means that the peer has closed.
+    pub fn poll_receive(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut Socket,

@@ -4,6 +4,7 @@ mod allocator;
 mod dial;
 mod disk;
 mod frames;
+mod gentle;
 mod link;
 mod loans;
 mod socket;
@@ -23,6 +24,7 @@ use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, T
 pub use self::allocator::keep_freed_memory;
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
+use self::gentle::GentleThread;
 pub use self::link::PeerLink;
 pub use self::socket::{LooseSocket, Socket};
 use crate::env::{Clock, Disk, Env, Rank};
@@ -54,6 +56,7 @@ struct Inner {
     random: RefCell<fastrand::Rng>,
     computing: Semaphore,
     file_jobs: Semaphore,
+    gentle: Arc<GentleThread>,
     security: Arc<Security>,
     /// When a failure to authenticate with another node was last logged.
     complained: Cell<Option<Duration>>,
@@ -130,6 +133,7 @@ impl Runtime {
             random: RefCell::new(fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1)),
             computing: Semaphore::new(MAX_COMPUTING),
             file_jobs: Semaphore::new(MAX_FILE_JOBS),
+            gentle: Arc::default(),
             security,
             complained: Cell::new(None),
         }))
@@ -176,6 +180,11 @@ impl Env for Runtime {
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         on_helper_thread(&self.0.computing, work).await
+    }
+
+    async fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let gentle = self.0.gentle.clone();
+        self.offload(move || gentle.run(work)).await
     }
 
     fn random(&self) -> u64 {

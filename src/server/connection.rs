@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -17,9 +17,10 @@ use tracing::{debug, info};
 
 use super::affinity::Affinity;
 use super::authentication::{self, Authentication, Candidate, Denial, Users};
+use super::budget::{Claim, SMALL_BYTES};
 use super::connections::{Client, Connections};
 use super::links;
-use super::presence::Presence;
+use super::presence::{Holding, Presence};
 use super::workers::Seat;
 use crate::api::{Call, Caller, Fatal, Produce};
 use crate::env::{Clock, Env, timeout};
@@ -35,6 +36,10 @@ const MAX_UNSENT_BYTES: usize = 256 << 10;
 /// A socket that is always ready never yields by itself. A connection does after about this many bytes of work.
 const WORK_PER_TURN: usize = 512 << 10;
 const WORK_PER_REQUEST: usize = 2 << 10;
+/// Coding an item of a request or response takes far longer than copying its bytes, as records are.
+const WORK_PER_CODED_BYTE: usize = 32;
+/// Other tasks get a turn after each piece of this size in a frame.
+const FRAME_PIECE_BYTES: usize = 2 << 20;
 const LINGER_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
@@ -79,7 +84,7 @@ enum Step {
 
 pub struct Connection<'a> {
     shared: &'a Connections,
-    presence: &'a Presence,
+    presence: &'a Rc<Presence>,
     peer: SocketAddr,
     caller: Rc<Caller>,
     authentication: Authentication,
@@ -93,11 +98,14 @@ pub struct Connection<'a> {
     next_frame: Option<Bytes>,
     /// What follows once the produces are answered.
     after_produces: Option<Result<Step, End>>,
+    /// The memory of the request that is served alone, or waits to be.
+    serving: usize,
     work: usize,
+    breather: Option<Pin<Box<dyn Future<Output = ()> + 'a>>>,
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(shared: &'a Connections, presence: &'a Presence, client: Client) -> Self {
+    pub fn new(shared: &'a Connections, presence: &'a Rc<Presence>, client: Client) -> Self {
         let Client { stream, peer, listener, authentication, address_seat, frames, affinity } = client;
         let (output, produces) = (Output::default(), VecDeque::new());
         Self {
@@ -114,7 +122,9 @@ impl<'a> Connection<'a> {
             produces,
             next_frame: None,
             after_produces: None,
+            serving: 0,
             work: 0,
+            breather: None,
         }
     }
 
@@ -156,10 +166,12 @@ impl<'a> Connection<'a> {
             }
             _ => info!("closing the connection from {}: {end}", self.peer),
         }
+        self.shared.budget.step_out(self.presence);
+        self.shared.budget.end_turn(self.presence);
         // Their batches hold memory until they are written, even though nobody is left to tell.
         while let Some(mut produce) = self.produces.pop_front() {
             let _ = poll_fn(|cx| produce.poll_finish(cx, &self.shared.api, &self.caller, &mut self.output)).await;
-            self.shared.refund(produce.weight);
+            self.shared.budget.refund(produce.weight);
         }
         if matches!(end, End::Stopping) {
             timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
@@ -206,14 +218,19 @@ impl<'a> Connection<'a> {
         if self.presence.evicted.get() {
             return Poll::Ready(Err(End::Stalled));
         }
+        self.shared.budget.step_out(self.presence);
         let (api, caller) = (&self.shared.api, self.caller.clone());
         let outcome = api.on_the_clock(&caller, || poll(self, cx));
         if outcome.is_pending() {
             self.frames.detach();
-            let read_ahead = self.next_frame.as_ref().map_or(0, Bytes::len);
-            self.shared.hold(self.presence, self.frames.partial_len() + read_ahead + self.output.len());
+            self.report_holding();
         }
         outcome
+    }
+
+    fn report_holding(&self) {
+        let request = self.frames.held_len() + self.next_frame.as_ref().map_or(0, Bytes::len) + self.serving;
+        self.shared.budget.hold(self.presence, Holding { request, unsent: self.output.len() });
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
@@ -245,10 +262,11 @@ impl<'a> Connection<'a> {
         }
     }
 
+    /// With no produce in flight it may always read a small request, so that heartbeats do not wait for slow disks.
     fn has_room(&self, cx: &Context<'_>) -> bool {
         self.produces.len() < MAX_PRODUCES_IN_FLIGHT
             && self.output.len() < MAX_UNSENT_BYTES
-            && self.shared.has_room(cx.waker())
+            && (self.produces.is_empty() || self.shared.budget.has_room(self.presence, cx.waker()))
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, End>> {
@@ -258,11 +276,35 @@ impl<'a> Connection<'a> {
         if let Some(frame) = self.next_frame.take() {
             return Poll::Ready(Ok(frame));
         }
-        Poll::Ready(match ready!(self.frames.poll_next(cx, &mut self.socket, &mut self.shared.arena.borrow_mut())) {
-            Ok(frame) => frame.ok_or(End::Closed),
-            Err(ReadError::Io(error)) => Err(End::Io(error)),
-            Err(error) => Err(End::Frame(error)),
-        })
+        loop {
+            if let Some(frame) = self.frames.take().map_err(End::Frame)? {
+                self.shared.budget.end_turn(self.presence);
+                return Poll::Ready(Ok(frame));
+            }
+            if self.frames.claimed_len() > SMALL_BYTES {
+                ready!(self.poll_leave_to_receive(cx));
+            }
+            let pieces = self.frames.held_len() / FRAME_PIECE_BYTES;
+            if ready!(self.frames.poll_receive(cx, &mut self.socket, &mut self.shared.arena.borrow_mut()))? == 0 {
+                return Poll::Ready(Err(End::Closed));
+            }
+            if self.frames.held_len() / FRAME_PIECE_BYTES > pieces {
+                self.breather = Some(Box::pin(self.shared.env().yield_now()));
+            }
+        }
+    }
+
+    fn poll_leave_to_receive(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(breather) = &mut self.breather {
+            ready!(breather.as_mut().poll(cx));
+            self.breather = None;
+        }
+        if !self.shared.budget.has_room(self.presence, cx.waker()) {
+            return Poll::Pending;
+        }
+        self.report_holding();
+        let claim = if self.frames.is_claim_usual() { Claim::Usual } else { Claim::Unproven };
+        self.shared.budget.poll_grow(self.presence, claim)
     }
 
     /// Starts a produce, and gives the step, if any, that must wait for the produces before it.
@@ -290,12 +332,13 @@ impl<'a> Connection<'a> {
         }
         call.detach();
         self.frames.detach();
+        self.serving = call.body_len();
         Ok(Some(Step::Alone(call)))
     }
 
     fn track(&mut self, produce: Produce) {
         self.work += produce.work;
-        self.shared.charge(produce.weight);
+        self.shared.budget.charge(produce.weight);
         self.produces.push_back(produce);
     }
 
@@ -303,7 +346,7 @@ impl<'a> Connection<'a> {
         while let Some(Poll::Ready(result)) =
             self.produces.front_mut().map(|p| p.poll_finish(cx, &self.shared.api, &self.caller, &mut self.output))
         {
-            self.shared.refund(self.produces.pop_front().expect("it has just been polled").weight);
+            self.shared.budget.refund(self.produces.pop_front().expect("it has just been polled").weight);
             if let Err(fatal) = result {
                 self.after_produces = Some(Err(fatal.into()));
             }
@@ -311,7 +354,31 @@ impl<'a> Connection<'a> {
     }
 
     async fn serve_alone(&mut self, call: Call) -> Result<(), End> {
-        self.shared.hold(self.presence, 0);
+        self.make_room_for(&call).await?;
+        let served = self.answer(call).await;
+        // A request that it has read ahead may have put it in the queue.
+        self.shared.budget.step_out(self.presence);
+        self.serving = 0;
+        self.report_holding();
+        served
+    }
+
+    /// A small request is not counted, so that an honest long poll is never among the connections that are closed.
+    async fn make_room_for(&mut self, call: &Call) -> Result<(), End> {
+        self.serving = 0;
+        if call.weight() > SMALL_BYTES {
+            self.serving = call.body_len();
+            let grow = |this: &mut Self, _: &mut Context<'_>| this.shared.budget.poll_grow(this.presence, Claim::Whole).map(Ok);
+            poll_fn(|cx| self.poll_holding(cx, grow)).await?;
+            self.serving = call.weight();
+        }
+        self.report_holding();
+        self.shared.budget.end_turn(self.presence);
+        self.presence.is_excused.set(!call.may_wait());
+        Ok(())
+    }
+
+    async fn answer(&mut self, call: Call) -> Result<(), End> {
         if call.api == ApiKey::Produce {
             let produce = self.shared.api.start_produce_slowly(&call, &self.caller).await?;
             self.track(produce);
@@ -319,6 +386,8 @@ impl<'a> Connection<'a> {
             return Ok(());
         }
         let (api, caller, may_wait) = (&self.shared.api, self.caller.clone(), call.may_wait());
+        let work_per_byte = if call.api == ApiKey::Fetch { 1 } else { WORK_PER_CODED_BYTE };
+        self.work += call.body_len() * WORK_PER_CODED_BYTE;
         let mut serving = pin!(api.serve(call, &caller));
         let serve = poll_fn(|cx| api.on_the_clock(&caller, || serving.as_mut().poll(cx)).map_err(End::from));
         // A long poll or a join must not outlive its client, or hold up a stop.
@@ -328,7 +397,7 @@ impl<'a> Connection<'a> {
             serve.await
         };
         self.output = output?;
-        self.work += self.output.len();
+        self.work += self.output.len() * work_per_byte;
         self.after_produces = caller.take_rest().map(|until| Ok(Step::Rest(until)));
         self.presence.note_activity();
         Ok(())

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -13,6 +12,7 @@ use tracing::warn;
 
 use super::affinity::Affinity;
 use super::authentication::Authentication;
+use super::budget::Budget;
 use super::connection::Connection;
 use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
 use super::workers::{Seat, Workers};
@@ -47,19 +47,13 @@ pub struct Connections {
     pub draining: Cell<bool>,
     open: RefCell<Slab<Rc<Presence>>>,
     closed: Signal,
-    in_flight: Cell<usize>,
-    max_in_flight: usize,
-    room: Signal,
-    /// The sum of `Presence::held`.
-    held: Cell<usize>,
-    max_held: usize,
-    crowded: Signal,
+    pub budget: Budget,
 }
 
 impl Connections {
     pub fn start(api: Rc<Api<Runtime>>, workers: Workers) -> Rc<Self> {
         let shard = api.shard.clone();
-        let memory = shard.config.memory_budget / shard.shard_count();
+        let budget = Budget::new(shard.config.memory_budget / shard.shard_count(), api.backlog.clone());
         let connections = Rc::new(Self {
             api,
             workers,
@@ -67,12 +61,7 @@ impl Connections {
             draining: Cell::new(false),
             open: RefCell::default(),
             closed: Signal::default(),
-            in_flight: Cell::new(0),
-            max_in_flight: (memory / 8).min(64 << 20),
-            room: Signal::default(),
-            held: Cell::new(0),
-            max_held: memory / 4,
-            crowded: Signal::default(),
+            budget,
         });
         shard.env.spawn(Rank::Background, connections.clone().evict_forever());
         if let Some(idle_time) = shard.config.connections_max_idle {
@@ -90,7 +79,7 @@ impl Connections {
         let place = self.open.borrow_mut().insert(presence.clone());
         self.env().spawn(Rank::Data, async move {
             Connection::new(&connections, &presence, client).serve().await;
-            connections.hold(&presence, 0);
+            connections.budget.forget(&presence);
             connections.open.borrow_mut().remove(place);
             connections.closed.notify();
             drop(seat);
@@ -112,58 +101,28 @@ impl Connections {
         }
     }
 
-    /// Whether another produce may start. If not, `waker` is told when that may have changed.
-    pub fn has_room(&self, waker: &Waker) -> bool {
-        let has_room = self.in_flight.get() < self.max_in_flight;
-        if !has_room {
-            self.room.register(waker);
-        }
-        has_room
-    }
-
-    pub fn charge(&self, bytes: usize) {
-        self.in_flight.set(self.in_flight.get() + bytes);
-    }
-
-    pub fn refund(&self, bytes: usize) {
-        self.in_flight.set(self.in_flight.get() - bytes);
-        if self.in_flight.get() < self.max_in_flight {
-            self.room.notify();
-        }
-    }
-
-    pub fn hold(&self, presence: &Presence, bytes: usize) {
-        self.held.set(self.held.get() - presence.held.replace(bytes) + bytes);
-        if self.held.get() > self.max_held {
-            self.crowded.notify();
-        }
-    }
-
     /// Closes stalled connections, the greediest first. Making others wait for them would let them stop the shard.
     async fn evict_forever(self: Rc<Self>) {
         loop {
-            self.crowded.until(|| self.held.get() > self.max_held).await;
-            let look = || -> Vec<_> {
-                self.open
-                    .borrow()
-                    .iter()
-                    .map(|(_, presence)| presence)
-                    .filter(|p| p.look_for_stall())
-                    .cloned()
-                    .collect()
-            };
-            look();
-            self.env().sleep(STALL_TIME).await;
-            let (mut stalled, mut held) = (look(), self.held.get());
-            stalled.sort_by_key(|presence| presence.held.get());
-            while held > self.max_held
-                && let Some(presence) = stalled.pop()
-            {
-                held -= presence.held.get();
-                presence.evicted.set(true);
-                presence.wake();
+            self.budget.crowded().await;
+            self.look_for_stalls();
+            while self.budget.excess() > 0 {
+                self.env().sleep(STALL_TIME).await;
+                let (mut stalled, mut excess) = (self.look_for_stalls(), self.budget.excess());
+                stalled.sort_by_key(|presence| presence.holding.get().total());
+                while excess > 0
+                    && let Some(presence) = stalled.pop()
+                {
+                    excess = excess.saturating_sub(presence.holding.get().total());
+                    presence.evicted.set(true);
+                    presence.wake();
+                }
             }
         }
+    }
+
+    fn look_for_stalls(&self) -> Vec<Rc<Presence>> {
+        self.open.borrow().iter().map(|(_, presence)| presence).filter(|it| it.look_for_stall()).cloned().collect()
     }
 
     async fn sweep_forever(self: Rc<Self>, idle_time: Duration) {

@@ -4,6 +4,7 @@ mod acceptor;
 mod admin;
 mod affinity;
 mod authentication;
+mod budget;
 mod connection;
 mod connections;
 mod links;

@@ -50,7 +50,7 @@ def test_unread_responses_are_closed_once_they_hold_too_much(frugal):
     node, topic = frugal[1], create_topic(frugal)
     send(frugal, topic, numbered(30, size=400_000))
     with contextlib.ExitStack() as stack:
-        for _ in range(8):
+        for _ in range(60):
             c = stack.enter_context(Connection(node.port))
             c.socket.sendall(frame("Fetch", 12, **fetch_fields(topic, {0: 0}, 50 * MIB)) * 10)
         eventually(lambda: "it stalled" in node.output())

@@ -107,7 +107,7 @@ def test_one_voter_rebuilds_a_lost_quorum(new_cluster):
     survivor.start()
     assert voters(cluster) == [2]
     assert partition_state(cluster, topic).leader_id == -1, "its ISR may be out of date"
-    run(cluster, "cluster", "elect", "--unclean")
+    run(cluster, "cluster", "elect", "--unclean", topic)
     send(cluster, topic, numbered(10, 100), enable_idempotence=True)
     assert partition_state(cluster, topic).leader_epoch > epoch
     assert "recovered without node 1" in refusal(stale)

@@ -70,10 +70,11 @@ impl<E: Env> Api<E> {
             timeout(&self.shard.env, limits.max_wait, wait_for_more(&mut shares, &mut results, limits.min_bytes)).await;
         }
         // Each shard read as if it were alone, so the limit of the whole is applied here, in the request's order.
+        let (max_bytes, may_exceed) = (limits.max_bytes.min(self.backlog.max_fetch_bytes()), !self.backlog.is_full());
         let mut taken = 0;
         for (result, (_, position)) in results.iter_mut().zip(partitions) {
             if let Ok(fetched) = result {
-                fetched.records.shorten(position.max_bytes.min(limits.max_bytes.saturating_sub(taken)), taken == 0);
+                fetched.records.shorten(position.max_bytes.min(max_bytes.saturating_sub(taken)), may_exceed && taken == 0);
                 taken += fetched.records.len();
             }
         }

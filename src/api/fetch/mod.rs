@@ -5,6 +5,7 @@ mod session;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::messages::fetch_response::{
     AbortedTransaction, FetchableTopicResponse, NodeEndpoint, PartitionData,
@@ -34,6 +35,8 @@ const TOPIC_IDS_FROM: i16 = 13;
 const HINTS_FROM: i16 = 16;
 /// No topic has a longer name, and a name is hashed once for each partition.
 const MAX_NAME_LEN: usize = 255;
+/// Keeps a client whose records found no room from asking for them again at once.
+const CROWDED_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum TopicKey {
@@ -94,7 +97,7 @@ impl<E: Env> Api<E> {
                 // A client that has come back by a new connection has not rested.
                 let is_in_debt = self.charge(caller, QuotaKind::Fetch, 0.0) > 0;
                 let most =
-                    if is_in_debt { 0 } else { self.shard.config.fetch_max_bytes.min(self.fetch_allowance(caller)) };
+                    if is_in_debt { 0 } else { self.shard.config.fetch_max_bytes.min(self.fetch_allowance(caller).min(self.backlog.max_fetch_bytes())) };
                 let limits = Limits {
                     max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(most),
                     min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
@@ -128,6 +131,9 @@ impl<E: Env> Api<E> {
             add_hints(&mut response, &self.shard.cluster(), &caller.listener);
         }
         let bytes: usize = records.iter().flatten().map(bytes::Bytes::len).sum();
+        if bytes == 0 && self.backlog.is_full() {
+            caller.rest_until(env.now() + CROWDED_PAUSE);
+        }
         response.set_throttle(call.throttle_ms.max(self.charge(caller, QuotaKind::Fetch, bytes as f64)));
         let mut out = Output::default();
         out.error = response.first_error();

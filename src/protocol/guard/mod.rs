@@ -45,11 +45,23 @@ pub enum ShapeError {
     TagSize(&'static str),
 }
 
-/// Checks a request's header and body, without the size prefix, and returns where the body starts.
+pub struct Measure {
+    pub body_start: usize,
+    /// As `MAX_ITEMS` counts them.
+    pub items: usize,
+}
+
+/// Checks a request's header and body, without the size prefix.
 ///
 /// Bytes after the body are ignored, as they are by Kafka.
+pub fn measure(api: ApiKey, version: i16, frame: &[u8]) -> Result<Measure, ShapeError> {
+    find_body(api, version, frame).map(|(body, items)| Measure { body_start: body.start, items })
+}
+
+/// As `measure`, but gives only where the body starts.
+#[cfg(test)]
 pub fn check(api: ApiKey, version: i16, frame: &[u8]) -> Result<usize, ShapeError> {
-    find_body(api, version, frame).map(|body| body.start)
+    measure(api, version, frame).map(|measure| measure.body_start)
 }
 
 /// `None` if the header has none, or it is not text.
@@ -58,7 +70,7 @@ pub fn client_id(frame: &[u8]) -> Option<&str> {
     str::from_utf8(rest.get(..usize::try_from(i16::from_be_bytes(*len)).ok()?)?).ok()
 }
 
-fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<std::ops::Range<usize>, ShapeError> {
+fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<(std::ops::Range<usize>, usize), ShapeError> {
     let (versions, fields) = shapes::request(api).ok_or(ShapeError::UnknownApi(api))?;
     if version < versions.min || version > versions.max {
         return Err(ShapeError::UnknownVersion(api, version));
@@ -71,7 +83,7 @@ fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<std::ops::Range<
     walk.fields(&[])?;
     let start = frame.len() - walk.rest.len();
     walk.fields(fields)?;
-    Ok(start..frame.len() - walk.rest.len())
+    Ok((start..frame.len() - walk.rest.len(), MAX_ITEMS - walk.items_left))
 }
 
 /// Recursion follows the table, so no input can deepen it.

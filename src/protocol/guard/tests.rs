@@ -8,7 +8,7 @@ use super::*;
 /// The decoder must take the guard's path through a passed frame: then it meets only counts that were checked.
 fn assert_decoder_agrees(sample: &Sample, frame: &[u8]) {
     let Sample { api, version, decode, .. } = *sample;
-    let Ok(body) = find_body(api, version, frame) else { return };
+    let Ok((body, _)) = find_body(api, version, frame) else { return };
     let mut rest = frame;
     if RequestHeader::decode(&mut rest, api.request_header_version(version)).is_ok() {
         assert_eq!(frame.len() - rest.len(), body.start);
@@ -41,7 +41,7 @@ proptest! {
     #[test]
     fn the_table_matches_the_encoder_in_every_version(seed: u64) {
         for Sample { api, version, frame, body_start, .. } in samples::all(seed) {
-            prop_assert_eq!(find_body(api, version, &frame), Ok(body_start..frame.len()), "{:?} {}", api, version);
+            prop_assert_eq!(find_body(api, version, &frame).map(|(body, _)| body), Ok(body_start..frame.len()), "{:?} {}", api, version);
             prop_assert_eq!(check(api, version, &[&frame[..], &[0xff; 5]].concat()), Ok(body_start));
         }
     }

@@ -1,0 +1,53 @@
+//! The responses that a shard's clients have not taken. The more there are, the less a new one may hold.
+
+use std::cell::Cell;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::env::Signal;
+
+/// A fetch may always be answered with this much.
+const LEAST_FETCH_BYTES: usize = 16 << 10;
+
+pub struct Backlog {
+    unsent: Cell<usize>,
+    share: usize,
+    relief: Signal,
+    /// It serves those who wait in the order of their coming.
+    building: Semaphore,
+}
+
+impl Backlog {
+    pub fn new(shard_memory: usize) -> Self {
+        Self { unsent: Cell::new(0), share: shard_memory / 4, relief: Signal::default(), building: Semaphore::new(1) }
+    }
+
+    /// What requests and responses may hold together before connections that stall are closed.
+    pub fn share(&self) -> usize {
+        self.share
+    }
+
+    /// One connection's part has changed.
+    pub fn replace(&self, before: usize, now: usize) {
+        self.unsent.set(self.unsent.get() - before + now);
+        if now < before && !self.is_full() {
+            self.relief.notify();
+        }
+    }
+
+    /// Not even a first batch may then take a fetch past its limit.
+    pub(super) fn is_full(&self) -> bool {
+        self.unsent.get() >= 2 * self.share
+    }
+
+    pub(super) fn max_fetch_bytes(&self) -> usize {
+        (self.share.saturating_sub(self.unsent.get()) / 2).max(LEAST_FETCH_BYTES)
+    }
+
+    /// Large responses are built one at a time, and only while there is room.
+    pub(super) async fn turn_to_build(&self) -> SemaphorePermit<'_> {
+        let turn = self.building.acquire().await.expect("the semaphore is never closed");
+        self.relief.until(|| !self.is_full()).await;
+        turn
+    }
+}

@@ -1,0 +1,185 @@
+"""Crowds of greedy clients leave the others served, and memory within the budget."""
+
+import contextlib
+import re
+import resource
+import socket
+import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from clients import create_topic, read, send
+from cluster import eventually
+from test_process import launch, limited
+from wire import Connection, batch, fetch_fields, frame, produce_fields, values
+
+MIB = 1 << 20
+BUDGET_MIB = 256
+pytestmark = pytest.mark.beyond
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    """The test needs as many descriptors as the broker."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return new_cluster(settings={"memory.budget.bytes": BUDGET_MIB * MIB}).start()
+
+
+def peak_mib(node):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{node.process.pid}/status").read_text())[1]) / 1024
+
+
+def crowd(stack, node, count):
+    """Their small buffers leave the kernel little to hide from the broker."""
+    links = [stack.enter_context(socket.socket()) for _ in range(count)]
+    for link in links:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        link.connect(("127.0.0.1", node.port))
+        link.setblocking(False)
+    return links
+
+
+def offer(links, data):
+    """Sends each as much as it takes now."""
+    for link in links:
+        with contextlib.suppress(OSError):
+            link.send(data)
+
+
+def others_are_served(cluster):
+    topic, records = create_topic(cluster), [b"small", b"large" * 100_000]
+    send(cluster, topic, records)
+    assert [message.value() for message in read(cluster, topic, 2)] == records
+    assert peak_mib(cluster[1]) < BUDGET_MIB
+
+
+def test_ten_thousand_idle_connections(cluster):
+    with contextlib.ExitStack() as stack:
+        links = []
+        for _ in range(20):
+            links += crowd(stack, cluster[1], 500)
+            offer(links[-500:], frame("ApiVersions", 0))
+            # The last answer shows that the listen queue has been emptied.
+            links[-1].settimeout(60)
+            assert links[-1].recv(1)
+        others_are_served(cluster)
+        links[0].settimeout(60)
+        assert links[0].recv(1), "the oldest is still open"
+
+
+def test_half_sent_frames_of_three_times_the_budget(cluster):
+    chunk = bytes(MIB)
+    with contextlib.ExitStack() as stack:
+        links = crowd(stack, cluster[1], 96)
+        offer(links, struct.pack(">i", 9 * MIB))
+        left = dict.fromkeys(links, 8 * MIB)
+
+        def all_are_sent_or_closed():
+            for link, count in list(left.items()):
+                try:
+                    while count:
+                        count -= link.send(chunk[:count])
+                except BlockingIOError:
+                    pass
+                except OSError:
+                    count = 0
+                left[link] = count
+            return not any(left.values())
+
+        with ThreadPoolExecutor(1) as pool:
+            sending = pool.submit(eventually, all_are_sent_or_closed, 120)
+            eventually(lambda: "it stalled" in cluster[1].output())
+            others_are_served(cluster)
+            sending.result()
+        others_are_served(cluster)
+
+
+def test_large_requests_of_twice_the_budget_all_get_through(cluster):
+    topic = create_topic(cluster, config={"max.message.bytes": 20 * MIB, "retention.bytes": 0})
+    request = frame("Produce", 9, **produce_fields(topic, batch([bytes(8 * MIB)])))
+
+    def produce(_):
+        with Connection(cluster[1].port, timeout=120) as c:
+            c.socket.sendall(request)
+            return c.receive("Produce", 9).responses[0].partition_responses[0].base_offset
+
+    with ThreadPoolExecutor(64) as pool:
+        assert sorted(pool.map(produce, range(64))) == list(range(64))
+    others_are_served(cluster)
+
+
+def test_slow_readers_of_cold_records(cluster):
+    node, topic = cluster[1], create_topic(cluster)
+    with Connection(node.port) as c:
+        megabyte = batch([bytes(1_000_000)])
+        assert all(c.produce(topic, megabyte).error_code == 0 for _ in range(400))
+    node.stop()
+    node.start()
+    with contextlib.ExitStack() as stack:
+        for offset, link in enumerate(crowd(stack, node, 400)):
+            offer([link], frame("Fetch", 12, **fetch_fields(topic, {0: offset}, 20 * MIB)) * 10)
+        eventually(lambda: "it stalled" in node.output())
+        others_are_served(cluster)
+
+
+def test_a_flood_of_metadata_requests_whose_answers_are_read_or_not(cluster):
+    node, stop = cluster[1], threading.Event()
+    create_topic(cluster, 3000)
+    request = frame("Metadata", 9, topics=None)
+
+    def flood():
+        with Connection(node.port, timeout=120) as c:
+            sizes = set()
+            while not sizes or not stop.is_set():
+                c.socket.sendall(request)
+                sizes.add(len(c.read_frame()))
+        return min(sizes)
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(8) as pool:
+        offer(crowd(stack, node, 100), request * 100)
+        floods = [pool.submit(flood) for _ in range(8)]
+        try:
+            topic = "served"
+            with Connection(node.port) as c:
+                eventually(lambda: c.call("Metadata", 9, topics=[{"name": topic}]).topics[0].partitions)
+                eventually(lambda: c.produce(topic, batch([b"served"])).error_code == 0)
+                assert values(c.fetch(topic, 0).records) == [b"served"]
+        finally:
+            stop.set()
+        assert all(answer.result() > 3000 * 20 for answer in floods)
+        assert peak_mib(node) < BUDGET_MIB
+
+
+def test_parked_fetches_of_very_many_partitions(cluster):
+    topic = create_topic(cluster, 5000)
+    forever = fetch_fields(topic, dict.fromkeys(range(5000), 0), max_wait_ms=600_000, min_bytes=1)
+    with contextlib.ExitStack() as stack:
+        offer(crowd(stack, cluster[1], 150), frame("Fetch", 12, **forever))
+        eventually(lambda: "it stalled" in cluster[1].output(), 120)
+        others_are_served(cluster)
+
+
+def test_running_out_of_descriptors_refuses_connections_and_harms_no_data(new_cluster):
+    cluster = new_cluster()
+    node = cluster[1]
+    launch(node, preexec_fn=limited(resource.RLIMIT_NOFILE, 600))
+    node.wait_ready()
+    topic = create_topic(cluster, 300)
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(Connection(node.port))
+        first.call("ApiVersions", 0)
+        crowd(stack, node, 700)
+        eventually(lambda: "refusing connections" in node.output())
+        with Connection(node.port) as late:
+            assert late.is_closed()
+        # Each is too large for the journal, so it needs a file of its own.
+        large = batch([b"x" * 70_000])
+        assert all(first.produce(topic, large, partition).error_code == 0 for partition in range(300))
+    node.kill()
+    node.start()
+    with Connection(node.port) as c:
+        assert all(values(c.fetch(topic, 0, partition).records) == [b"x" * 70_000] for partition in range(300))
