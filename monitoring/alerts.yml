@@ -77,7 +77,21 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.dir }} on {{ $labels.instance }} is offline."
-          action: "The broker's log gives the cause. Free space or repair the disk and restart, or replace the disk and set log.dirs.lost."
+          action: "The broker's log gives the cause. Repair the disk and restart, or replace the disk and set log.dirs.lost."
+
+      - alert: BobbinLogDirFull
+        expr: bobbin_log_dir_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} is full, and refuses writes."
+          action: "Lower a topic's retention, delete a topic, move replicas away or grow the disk. Writes resume by themselves."
+
+      - alert: BobbinLogDirStalled
+        expr: bobbin_log_dir_stalled == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A write to {{ $labels.dir }} on {{ $labels.instance }} hangs."
+          action: "Other replicas have taken over where there are any. Look at the kernel's log for the device."
 
       - alert: BobbinDiskFilling
         expr: bobbin_log_dir_free_bytes / bobbin_log_dir_size_bytes < 0.1 or predict_linear(bobbin_log_dir_free_bytes[1h], 4 * 3600) < 0

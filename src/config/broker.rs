@@ -32,6 +32,7 @@ pub struct BrokerConfig {
     pub security: SecurityConfig,
     pub log_dirs: Vec<PathBuf>,
     pub lost_log_dirs: Vec<Id>,
+    pub stall_timeout: Duration,
     /// Those that start-up has taken out of `log_dirs`, each with the reason.
     pub failed_log_dirs: Vec<(PathBuf, String)>,
     pub metadata_log_dir: PathBuf,
@@ -91,6 +92,7 @@ impl BrokerConfig {
             advertised,
             security: security.unwrap_or_default(),
             log_dirs,
+            stall_timeout: Duration::from_millis(values.get("log.dir.stall.timeout.ms")),
             lost_log_dirs: lost_log_dirs(&values, report),
             failed_log_dirs: Vec::new(),
             metadata_log_dir,

@@ -49,6 +49,7 @@ pub struct ClusterConfig {
     /// `None` leaves preferred leaders to be elected on request.
     pub leader_rebalance_interval: Option<Duration>,
     pub replica_lag_time: Duration,
+    pub slow_sync: Option<Duration>,
     /// Whether a consumer is sent to a replica in its own rack.
     pub reads_by_rack: bool,
 }
@@ -89,6 +90,7 @@ impl ClusterConfig {
             leader_rebalance_interval: rebalances
                 .then(|| time("leader.imbalance.check.interval.seconds", Duration::from_secs)),
             replica_lag_time: millis("replica.lag.time.max.ms"),
+            slow_sync: Some(millis("replica.slow.sync.ms")).filter(|time| !time.is_zero()),
             reads_by_rack: values.text("replica.selector.class") == Some(RACK_AWARE_SELECTOR),
         };
         if let Some((roles, listeners)) = place

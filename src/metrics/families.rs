@@ -70,6 +70,8 @@ families! {
     LOG_DIR_SIZE: Gauge "log_dir_size_bytes" [dir] "The size of its file system.",
     LOG_DIR_FREE: Gauge "log_dir_free_bytes" [dir] "What is free of that.",
     LOG_DIR_FAILED: Gauge "log_dir_failed" [dir] "1 if it is offline, or a write to it has failed.",
+    LOG_DIR_FULL: Gauge "log_dir_full" [dir] "1 while it refuses writes for lack of room.",
+    LOG_DIR_STALLED: Gauge "log_dir_stalled" [dir] "1 while a write to it has taken longer than log.dir.stall.timeout.ms.",
     SYNC_SECONDS: Histogram "sync_seconds" [dir] "Synced writes to journals and segments.",
     JOURNAL_BYTES: Gauge "journal_used_bytes" [dir] "What the journals hold that no checkpoint covers.",
     READS: Counter "cache_reads_total" [outcome] "Consumers' reads of a partition that found their batches among the recent ones (hit), or not (miss).",

@@ -110,7 +110,7 @@ impl<E: Env, Token> Leader<E, Token> {
         answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
     ) {
         let header = batch.header;
-        let admitted = if acks != Acks::Leader && self.lacks_replicas() {
+        let admitted = if acks != Acks::Leader && self.lacks_replicas() && self.log.takes_batches() {
             Err(ErrorCode::NotEnoughReplicas)
         } else if self.would_overtake(&header) {
             Err(ErrorCode::OutOfOrderSequenceNumber)
@@ -186,7 +186,7 @@ impl<E: Env, Token> Leader<E, Token> {
         check: impl FnOnce(&Log, &Header) -> Result<Sequence, ErrorCode>,
     ) -> Result<(Offset, Appended), ErrorCode> {
         let (Checked { bytes, header, mut log_append_time }, now, now_ms) = (batch, env.now(), env.wall_ms());
-        if !self.log.is_writable() {
+        if !self.log.takes_batches() {
             return Err(ErrorCode::KafkaStorageError);
         }
         if self.log.producers().len() >= MAX_PRODUCERS && (now_ms - self.swept_ms).abs() > SWEEP_INTERVAL_MS {
@@ -221,7 +221,7 @@ impl<E: Env, Token> Leader<E, Token> {
                 answer(held.token, Ok(held.appended));
             }
         }
-        if !self.log.is_writable() {
+        if !self.log.makes_progress() {
             self.fail_all(ErrorCode::KafkaStorageError, answer);
         } else if self.lacks_replicas() {
             let code = ErrorCode::NotEnoughReplicasAfterAppend;

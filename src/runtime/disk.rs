@@ -32,6 +32,12 @@ fn plain(error: glommio::GlommioError<()>) -> io::Error {
     error.raw_os_error().map_or_else(|| error.into(), io::Error::from_raw_os_error)
 }
 
+/// After a failed sync the kernel may drop what it could not write and let the next one pass. So no caller may take
+/// this error for one that can be waited out.
+fn final_word(error: io::Error) -> io::Error {
+    io::Error::other(format!("a sync failed: {error}"))
+}
+
 impl env::File for File {
     type Frozen = Frozen;
 
@@ -52,7 +58,7 @@ impl env::File for File {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        self.0.fdatasync().await.map_err(plain)
+        self.0.fdatasync().await.map_err(plain).map_err(final_word)
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {
@@ -186,7 +192,7 @@ impl Disk for Runtime {
     }
 
     async fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.on_thread(dir, |dir| fs::File::open(dir)?.sync_all()).await
+        self.on_thread(dir, |dir| fs::File::open(dir)?.sync_all().map_err(final_word)).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -368,7 +368,9 @@ impl<'a> Connection<'a> {
         self.serving = 0;
         if call.weight() > SMALL_BYTES {
             self.serving = call.body_len();
-            let grow = |this: &mut Self, _: &mut Context<'_>| this.shared.budget.poll_grow(this.presence, Claim::Whole).map(Ok);
+            let grow = |this: &mut Self, _: &mut Context<'_>| {
+                this.shared.budget.poll_grow(this.presence, Claim::Whole).map(Ok)
+            };
             poll_fn(|cx| self.poll_holding(cx, grow)).await?;
             self.serving = call.weight();
         }

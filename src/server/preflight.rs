@@ -142,6 +142,8 @@ fn lock(dir: &Path) -> Result<Lock> {
         TryLockError::WouldBlock => Taken(dir.to_owned()).into(),
         TryLockError::Error(error) => anyhow!("cannot lock {}: {error}", path.display()),
     })?;
+    // A start on a full disk needs the room. It is set aside again once there is enough.
+    _ = std::fs::remove_file(crate::storage::ballast(dir));
     // The runtime needs a file with real blocks to probe each device with.
     writeln!(file, "{:<10}", std::process::id()).and_then(|()| file.sync_all()).with_context(cannot_write)?;
     if let Err(error) = File::options().read(true).custom_flags(libc::O_DIRECT).open(&path) {

@@ -116,7 +116,8 @@ impl<E: Env> Shard<E> {
 
     fn match_one<M: Hosted>(self: &Rc<Self>, id: PartitionId) {
         let able = self.with_leader(id, None, |leader| {
-            Ok((leader.log.is_writable() && !leader.lacks_replicas()).then(|| (leader.epoch, leader.log.next_offset())))
+            Ok((leader.log.takes_batches() && !leader.lacks_replicas())
+                .then(|| (leader.epoch, leader.log.next_offset())))
         });
         match able {
             Ok(Some(_)) if M::table(&self.coordinators).borrow().contains_key(&id) => {}

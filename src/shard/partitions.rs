@@ -118,7 +118,7 @@ impl<E: Env> Shard<E> {
     pub(super) fn on_log_change(self: &Rc<Self>, log: &Log) {
         self.replication.on_log_change();
         self.advance(log.id, |_| {});
-        if !log.is_writable() {
+        if log.take_intake_change() || !log.is_writable() {
             self.take_role(log.id);
         }
     }
@@ -250,6 +250,9 @@ impl<E: Env> Shard<E> {
         let stores = self.stores.borrow();
         // Each shard starts with another directory, or the first partitions would all go to one.
         let in_turn = stores.iter().cycle().skip(self.id.index()).take(stores.len());
-        in_turn.min_by_key(|store| (store.has_failed(), store.log_count())).expect("there is a log directory").clone()
+        in_turn
+            .min_by_key(|store| (store.has_failed(), store.is_refusing(), store.log_count()))
+            .expect("there is a log directory")
+            .clone()
     }
 }

@@ -90,7 +90,7 @@ impl<E: Env> Shard<E> {
             self.with_partition(id, |partition| partition.relocation.take_if(|known| Rc::ptr_eq(known, &earlier)));
         }
         let begun = self.with_partition(id, |partition| {
-            if target.has_failed() || !partition.log.is_writable() {
+            if target.has_failed() || target.is_refusing() || !partition.log.is_writable() {
                 return Err(ErrorCode::KafkaStorageError);
             }
             if !Rc::ptr_eq(&partition.store, &target) {

@@ -28,6 +28,8 @@ pub struct Device {
     pub removed_sync: Cell<Option<Site>>,
     /// No step ends while this is set.
     pub is_hung: Cell<bool>,
+    /// Each step takes this much longer.
+    pub delay: Cell<Duration>,
     hook: RefCell<Option<Hook>>,
     writing: RefCell<Vec<(usize, Range<u64>)>>,
     /// The kind of file that the latest step renamed. A directory sync that follows at once is for its sake.
@@ -42,6 +44,7 @@ impl Device {
             trace: RefCell::default(),
             removed_sync: Cell::default(),
             is_hung: Cell::default(),
+            delay: Cell::default(),
             hook: RefCell::default(),
             writing: RefCell::default(),
             just_renamed: Cell::default(),
@@ -84,6 +87,9 @@ impl Frozen for Blocks {
 impl Sim {
     async fn step(&self, op: Op, path: &Path, position: u64) -> io::Result<RefMut<'_, Drive>> {
         self.latency().await;
+        if !self.device().delay.get().is_zero() {
+            self.sleep(self.device().delay.get()).await;
+        }
         while self.device().is_hung.get() {
             self.sleep(std::time::Duration::from_millis(100)).await;
         }

@@ -42,7 +42,7 @@ impl<E: Env> Store<E> {
 
     fn push(self: &Rc<Self>, log: &Rc<Log>, batch: Bytes, header: &Header, now_ms: i64) -> Result<(), Unavailable> {
         // Recovery skips the journal of a store that stopped cleanly.
-        if !self.may_change(log) || log.is_paused() {
+        if !self.may_change(log) || log.is_paused() || !log.takes_batches() {
             return Err(Unavailable);
         }
         let marker = header.is_control().then(|| Marker::read(&batch)).flatten();
@@ -64,6 +64,7 @@ impl<E: Env> Store<E> {
             place
         };
         self.appended_ms.set(now_ms);
+        self.space.spend(header.len as u64);
         log.room_bytes.update(|room| room.saturating_sub(header.len as u64));
         if place.position == 0 || log.room_bytes.get() == 0 {
             self.plan_cleaning(log);

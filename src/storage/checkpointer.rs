@@ -151,7 +151,9 @@ impl<E: Env> Store<E> {
         let removed = checkpointer.removed.borrow().iter().copied().collect();
         let head = ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed };
         let contents = seal_shard(&head, &checkpointer.saved.borrow(), self.level.get());
-        sealed::replace(&self.env, &layout::shard_checkpoint(&self.root, self.shard), contents).await?;
+        let path = layout::shard_checkpoint(&self.root, self.shard);
+        self.with_room(|| true, async || self.stalls.watch(sealed::replace(&self.env, &path, contents.clone())).await)
+            .await?;
         self.committer.release_before(replay_from);
         checkpointer.leaving.borrow_mut().retain(|id, _| !leaving.contains_key(id));
         for (log, checkpointed) in saved {

@@ -160,8 +160,11 @@ impl<E: Env> Store<E> {
         let len = commit.bytes().len() as u64;
         let position = self.claim(len).await;
         trace!(position, len, runs = runs.len(), "commit");
-        let written = self.timed(journal.file.write_synced(position % self.tuning.journal_bytes, &commit)).await;
-        written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))?;
+        let write = async || {
+            let written = self.timed(journal.file.write_synced(position % self.tuning.journal_bytes, &commit)).await;
+            written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))
+        };
+        self.with_room(|| true, write).await?;
         journal.head.set(Mark { position: position + len, sequence: sequence + 1 });
         journal.room.notify();
 
@@ -275,8 +278,10 @@ impl<E: Env> Store<E> {
             let journal = &store.committer;
             let mut zeros = store.env.buffer((end - start) as usize);
             zeros.as_mut().fill(0);
-            let written = journal.file.write(start, &store.env.freeze(zeros)).await;
-            if let Err(error) = written.at(&layout::journal(&store.root, store.shard)) {
+            let written = store.stalls.watch(journal.file.write(start, &store.env.freeze(zeros))).await;
+            if let Err(error) = written.at(&layout::journal(&store.root, store.shard))
+                && !error.is_lack_of_room()
+            {
                 store.fail(&error);
             }
             journal.prefilled.set(end);

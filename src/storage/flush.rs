@@ -44,6 +44,7 @@ impl<E: Env> Store<E> {
     /// Files that someone removed or cut concern one log. Any other error concerns the disk.
     pub(super) fn on_write_error(&self, log: &Rc<Log>, error: &StorageError) {
         match error {
+            _ if error.is_lack_of_room() && log.halted.get() => {}
             StorageError::Io { cause, .. } if cause.kind() != io::ErrorKind::NotFound => self.fail(error),
             _ => {
                 log.halted.set(true);
@@ -63,10 +64,14 @@ impl<E: Env> Store<E> {
             self.begin_segment(log, base).await?;
         }
         let path = || log.file(segment, LOG);
-        let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
-        // In this order, or growth would hide with zeros that someone has cut the file.
-        let head = self.partial_block(log, &file, span.place).await?;
-        let file_len = self.grow(log, &file, span.end().position).await;
+        let make_ready = async {
+            let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
+            // In this order, or growth would hide with zeros that someone has cut the file.
+            let head = self.partial_block(log, &file, span.place).await?;
+            let file_len = self.grow(log, &file, span.end().position).await;
+            Ok::<_, StorageError>((file, head, file_len))
+        };
+        let (file, head, file_len) = self.stalls.watch(make_ready).await?;
 
         // More may have come while the file was made ready.
         let run = next_run();
@@ -82,7 +87,10 @@ impl<E: Env> Store<E> {
         trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target.get(), "flush");
         log.bypassing.set(run.has_fresh());
         self.raise_staged(log, run.span.next);
-        self.timed(file.write_synced(align_down(position), &blocks)).await.or_else(|cause| Err(cause).at(&path()))?;
+        let write = async || {
+            self.timed(file.write_synced(align_down(position), &blocks)).await.or_else(|cause| Err(cause).at(&path()))
+        };
+        self.with_room(|| !log.halted.get(), write).await?;
         log.bypassing.set(false);
 
         let end = run.span.end();
@@ -102,7 +110,7 @@ impl<E: Env> Store<E> {
         }
         // Last, since only a start without checkpoints needs it, and a gap may have joined the run at any await.
         if log.state.borrow().gaps_below > run.span.first && !log.has_gap_marker.replace(true) {
-            self.mark_gaps(log).await?;
+            self.steadily(log, async || self.mark_gaps(log).await).await?;
         }
         Ok(())
     }
@@ -110,15 +118,25 @@ impl<E: Env> Store<E> {
     /// Makes the file's name durable before it holds anything, so that recovery never finds data without context.
     async fn begin_segment(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
         match log.written.get() {
-            Some(_) => self.trim(log).await?,
-            None => self.make_dir(log).await?,
+            Some(_) => self.steadily(log, async || self.trim(log).await).await?,
+            None => self.steadily(log, async || self.make_dir(log).await).await?,
         }
         let path = log.file(base, LOG);
         // Closed again: tasks that each held a descriptor while waiting for another could wait for ever.
-        drop(patiently(&self.env, async || self.env.create(&path).await).await.at(&path)?);
-        patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
+        let create = async || patiently(&self.env, async || self.env.create(&path).await).await.at(&path).map(drop);
+        self.steadily(log, create).await?;
+        self.stalls.watch(patiently(&self.env, async || self.env.sync_dir(&log.dir).await)).await.at(&log.dir)?;
         log.written.set(Some(Written { end: Place { segment: base, position: 0 }, next_offset: base, file_len: 0 }));
         Ok(())
+    }
+
+    /// For a change of a log's files that can be made again from its start. Boxed, since it is rare and large.
+    pub(super) async fn steadily(
+        &self,
+        log: &Log,
+        change: impl AsyncFn() -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
+        Box::pin(self.with_room(|| !log.halted.get(), async || self.stalls.watch(change()).await)).await
     }
 
     pub(super) async fn make_dir(&self, log: &Log) -> Result<(), StorageError> {
@@ -151,7 +169,9 @@ impl<E: Env> Store<E> {
         if needed <= len || needed < smallest {
             return len;
         }
-        let ahead = (needed + (3 * needed).min(largest_step)).min(log.config.borrow().segment_bytes.into());
+        let step = (3 * needed).min(largest_step).min(self.space.largest_growth());
+        let ahead = (needed + step).min(log.config.borrow().segment_bytes.into());
+        self.space.spend(step);
         let target = align_up(ahead.max(needed));
         // The write may fit where the step does not, and if it does not it fails with the right error. The length
         // counts either way, since a failed call may have grown the file in part.

@@ -80,6 +80,11 @@ pub fn shard_checkpoint(root: &Path, shard: ShardId) -> PathBuf {
     root.join(JOURNALS).join(format!("shard-{}.checkpoint", shard.0))
 }
 
+/// Holds room that is given back when the disk is full.
+pub fn ballast(root: &Path) -> PathBuf {
+    root.join(".reserve")
+}
+
 pub fn journal(root: &Path, shard: ShardId) -> PathBuf {
     root.join(JOURNALS).join(format!("shard-{}.journal", shard.0))
 }

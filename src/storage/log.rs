@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::compaction::Lane;
+use super::intake::Intake;
 use super::layout;
 use super::producers::{ProducerSummary, Producers};
 use super::records::{ReadLimit, Records};
@@ -100,6 +101,8 @@ pub struct Log {
     pub(super) awaits_checkpoint: Cell<bool>,
     /// Nothing more is written: the log is deleted, or its files or disk have failed.
     pub(super) halted: Cell<bool>,
+    pub(super) intake: Cell<Intake>,
+    pub(super) has_new_intake: Cell<bool>,
     pub(super) deleted: Cell<bool>,
     /// As in `LogState`, whose own is only read at the start.
     pub(super) rank: Cell<i64>,
@@ -146,6 +149,8 @@ impl Log {
             awaits_note: Cell::default(),
             awaits_checkpoint: Cell::default(),
             halted: Cell::default(),
+            intake: Cell::new(Intake::Open),
+            has_new_intake: Cell::default(),
             deleted: Cell::default(),
         }
     }

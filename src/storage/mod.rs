@@ -14,6 +14,7 @@ mod flush;
 pub mod frame;
 mod handoff;
 pub mod index;
+mod intake;
 pub mod journal;
 mod layout;
 mod log;
@@ -31,6 +32,8 @@ pub mod scan;
 pub mod sealed;
 mod search;
 mod segment;
+mod space;
+mod stalls;
 pub mod state;
 mod store;
 mod tail;
@@ -45,7 +48,7 @@ use std::time::Duration;
 
 pub use aborted::Aborted;
 pub use layout::METADATA_LOG;
-pub use layout::segment_base;
+pub use layout::{ballast, segment_base};
 pub use log::{Log, Unavailable};
 pub use producers::{MAX_PRODUCERS, ProducerSummary, Producers, RecentBatch};
 pub use records::{ReadLimit, Records};
@@ -78,6 +81,12 @@ impl StorageError {
     /// Whether the disk is at fault, and not the settings or the version.
     pub fn is_of_disk(&self) -> bool {
         matches!(self, Self::Io { .. } | Self::Damaged { .. })
+    }
+
+    /// A write that was cut short counts, since the system then names no cause.
+    pub fn is_lack_of_room(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull, WriteZero};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded | WriteZero))
     }
 
     pub fn is_within(&self, dir: &Path) -> bool {

@@ -1,13 +1,14 @@
 //! What a store shows in the metrics.
 
 use super::Store;
+use super::space::Level;
 use crate::env::Env;
 use crate::metrics::{Sheet, families};
 
 impl<E: Env> Store<E> {
     pub(super) async fn timed<T>(&self, synced_write: impl Future<Output = T>) -> T {
         let began = self.env.now();
-        let outcome = synced_write.await;
+        let outcome = self.stalls.watch(synced_write).await;
         self.sync_times.record(self.env.now() - began);
         outcome
     }
@@ -16,6 +17,8 @@ impl<E: Env> Store<E> {
         let dir = self.root.to_string_lossy();
         sheet.time(&families::SYNC_SECONDS, [&dir], &self.sync_times);
         sheet.set(&families::LOG_DIR_FAILED, [&dir], self.failed.get());
+        sheet.set(&families::LOG_DIR_FULL, [&dir], self.space.level() != Level::Enough);
+        sheet.set(&families::LOG_DIR_STALLED, [&dir], self.stalls.is_stalled());
         sheet.add(&families::JOURNAL_BYTES, [&dir], self.committer.used_bytes());
         let agendas = self.compactions.iter().map(|agenda| ("compaction", agenda));
         for (work, agenda) in agendas.chain([("retention", &self.expiries)]) {

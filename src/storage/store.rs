@@ -13,7 +13,10 @@ use super::cache::Caches;
 use super::checkpointer::Checkpointer;
 use super::commit::Committer;
 use super::compaction::Lane;
+use super::intake::Intake;
 use super::recovery::{Handover, RecoveredLog};
+use super::space::Space;
+use super::stalls::Stalls;
 use super::truncation::Truncations;
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::{CleanerConfig, TopicConfig};
@@ -50,12 +53,17 @@ pub struct Store<E: Env> {
     pub(super) progress: Signal,
     /// A write has failed. What the disk holds is then unknown, so nothing more is written in this run.
     pub(super) failed: Cell<bool>,
+    pub(super) space: Space,
+    pub(super) stalls: Stalls,
+    pub(super) intake_changed: Signal,
+    /// What the logs of each lane have been told.
+    pub(super) spread_intake: Cell<[Intake; Lane::BOTH.len()]>,
     pub(super) on_change: Box<dyn Fn(&Log)>,
 }
 
 impl<E: Env> Store<E> {
     /// `on_change` is called when a log's durable offset rises, when a replicated log's staged offset does, and when
-    /// a log becomes unavailable.
+    /// a log stops or starts to take batches.
     pub async fn start(
         env: E,
         handover: Handover,
@@ -82,6 +90,10 @@ impl<E: Env> Store<E> {
             logs: RefCell::default(),
             progress: Signal::default(),
             failed: Cell::new(false),
+            space: Space::default(),
+            stalls: Stalls::default(),
+            intake_changed: Signal::default(),
+            spread_intake: Cell::new([Intake::Open; _]),
             on_change: Box::new(on_change),
             env,
             root,
@@ -91,6 +103,9 @@ impl<E: Env> Store<E> {
         });
         store.env.spawn(Rank::Data, store.clone().commit_forever());
         store.env.spawn(Rank::Data, store.clone().truncate_forever());
+        store.env.spawn(Rank::Data, store.clone().watch_space_forever());
+        store.env.spawn(Rank::Data, store.clone().spread_intake_forever());
+        store.env.spawn(Rank::Background, store.clone().watch_stalls_forever());
         store.env.spawn(Rank::Background, store.clone().vouch_forever());
         store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
         store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
@@ -122,6 +137,7 @@ impl<E: Env> Store<E> {
         log.cuts.set(self.first_cut.get());
         log.is_in_base.set(found.is_in_base);
         log.halted.set(self.failed.get() || log.is_lost());
+        log.intake.set(self.spread_intake.get()[log.lane as usize]);
         self.logs.borrow_mut().insert(id, log.clone());
         self.caches.queue_index_repairs(&log, found.stale_indexes);
         self.plan_cleaning(&log);
@@ -197,7 +213,8 @@ impl<E: Env> Store<E> {
             return;
         }
         let doomed = layout::set_aside(&log.dir, unique, layout::DELETED);
-        match super::if_present(self.env.rename(&log.dir, &doomed).await).at(&log.dir) {
+        let rename = async || super::if_present(self.env.rename(&log.dir, &doomed).await).at(&log.dir);
+        match self.with_room(|| true, rename).await {
             Ok(None) => {}
             Ok(Some(())) => {
                 let store = self.clone();

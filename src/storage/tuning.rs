@@ -53,6 +53,9 @@ pub struct Tuning {
     pub swap_bytes: u64,
     /// A deleted segment's space is given back this much at a time.
     pub free_step_bytes: u64,
+    /// How many stores write to the directory.
+    pub shards: u64,
+    pub stall_timeout: Duration,
 }
 
 impl Tuning {
@@ -91,6 +94,8 @@ impl Tuning {
             clean_io_bytes: 512 * KIB,
             swap_bytes: 256 * MIB as u64,
             free_step_bytes: 8 * MIB as u64,
+            shards: 1,
+            stall_timeout: Duration::MAX,
         }
     }
 

@@ -74,7 +74,9 @@ impl<E: Env> Api<E> {
         let mut taken = 0;
         for (result, (_, position)) in results.iter_mut().zip(partitions) {
             if let Ok(fetched) = result {
-                fetched.records.shorten(position.max_bytes.min(max_bytes.saturating_sub(taken)), may_exceed && taken == 0);
+                fetched
+                    .records
+                    .shorten(position.max_bytes.min(max_bytes.saturating_sub(taken)), may_exceed && taken == 0);
                 taken += fetched.records.len();
             }
         }

@@ -96,8 +96,14 @@ impl<E: Env> Api<E> {
             Ok(opened) => {
                 // A client that has come back by a new connection has not rested.
                 let is_in_debt = self.charge(caller, QuotaKind::Fetch, 0.0) > 0;
-                let most =
-                    if is_in_debt { 0 } else { self.shard.config.fetch_max_bytes.min(self.fetch_allowance(caller).min(self.backlog.max_fetch_bytes())) };
+                let most = if is_in_debt {
+                    0
+                } else {
+                    self.shard
+                        .config
+                        .fetch_max_bytes
+                        .min(self.fetch_allowance(caller).min(self.backlog.max_fetch_bytes()))
+                };
                 let limits = Limits {
                     max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(most),
                     min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),

@@ -67,6 +67,10 @@ fn replicas() -> Vec<Setting> {
         long("replica.lag.time.max.ms", 30_000)
             .min(1)
             .means("How long a follower may stay behind its leader before it leaves the in-sync replicas."),
+        int("replica.slow.sync.ms", 0).min(0).means(
+            "A follower that keeps syncing this much later than its leader leaves the in-sync replicas, if \
+             min.insync.replicas allows. 0 turns that off.",
+        ),
         flag("auto.leader.rebalance.enable", true)
             .means("Whether partitions return by themselves to their preferred leaders, the first of their replicas."),
         long("leader.imbalance.check.interval.seconds", 300).min(1).means("How often preferred leaders are restored."),

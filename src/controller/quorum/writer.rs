@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use raft::StateRole;
 use raft::eraftpb::{self, Message, MessageType};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Quorum;
 use super::election::step_down;
@@ -21,6 +21,7 @@ use crate::types::level::unsupported;
 
 /// Past this many answers that wait for the disk, no link is read.
 const MAX_HELD_MESSAGES: usize = 256;
+const RETRY_WRITE: Duration = Duration::from_millis(100);
 
 /// What the next write covers.
 #[derive(Default)]
@@ -125,7 +126,8 @@ impl<E: Env> Quorum<E> {
         let vote = Vote { term: state.term, candidate: state.vote, commit: state.commit };
         let incoming = self.writer.incoming.borrow().clone();
         if incoming.is_none() && !wal.wants_snapshot(self.level()) {
-            return wal.append(&Update { vote, entries: std::mem::take(&mut round.entries) }).await;
+            let update = Update { vote, entries: std::mem::take(&mut round.entries) };
+            return self.with_room(async || wal.append(&update).await).await;
         }
         // Memory holds just what is on disk and this round, so a snapshot of it takes the place of the write.
         let applied = incoming.unwrap_or_else(|| self.with_applied(Applied::clone));
@@ -133,7 +135,23 @@ impl<E: Env> Quorum<E> {
         let level = applied.image.level;
         let state = self.env.offload_if(applied.image.is_large(), move || applied.pack()).await;
         let snapshot = Snapshot { own: self.own, state, rest: Update { vote, entries } };
-        wal.restart(&snapshot, level, self.settings.snapshot_slack).await
+        self.with_room(async || wal.restart(&snapshot, level, self.settings.snapshot_slack).await).await
+    }
+
+    /// A full disk is treated like one that hangs. Each attempt writes all its bytes anew.
+    async fn with_room(&self, mut write: impl AsyncFnMut() -> Result<(), StorageError>) -> Result<(), StorageError> {
+        let mut has_waited = false;
+        loop {
+            match write().await {
+                Err(error) if error.is_lack_of_room() => {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        warn!("the metadata log waits until there is room for {error}");
+                    }
+                    self.env.sleep(RETRY_WRITE).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     fn finish(&self, round: Round) -> Result<(), Malformed> {

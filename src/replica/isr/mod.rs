@@ -1,11 +1,13 @@
 //! What a leader knows of its followers during one leader epoch: how far the high watermark may go, and who should
 //! be in the ISR. Only the controller changes the ISR; this proposes.
 
+mod pace;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+use self::pace::Pace;
 use crate::metadata::{Image, Partition};
 use crate::types::{NodeId, Offset};
 
@@ -18,6 +20,8 @@ pub struct Moment<'a> {
     pub now: Duration,
     pub log_start: Offset,
     pub log_end: Offset,
+    /// On the leader.
+    pub synced: Offset,
     pub high_watermark: Offset,
     pub cluster: &'a Image,
 }
@@ -56,6 +60,10 @@ struct Follower {
     progress: Option<Progress>,
     /// `None` while it has everything, so an idle partition needs no timer.
     lag: Option<Lag>,
+    /// Kept only if slow followers are left out.
+    pace: Option<Box<Pace>>,
+    /// It has been left out for being slow, and the ISR can do without it.
+    is_barred: bool,
 }
 
 impl Follower {
@@ -69,7 +77,7 @@ impl Follower {
 
     /// Its broker epoch, if it keeps up and the controller would take it (KIP-841).
     fn candidacy(&self, cluster: &Image) -> Option<i64> {
-        let epoch = self.progress.filter(|_| self.keeps_up)?.broker_epoch;
+        let epoch = self.progress.filter(|_| self.keeps_up && !self.is_barred)?.broker_epoch;
         (cluster.active_epoch(self.node) == Some(epoch)).then_some(epoch)
     }
 }
@@ -78,6 +86,8 @@ pub struct Isr {
     leader: NodeId,
     epoch_start: Offset,
     max_lag: Duration,
+    slow_sync: Option<Duration>,
+    min_size: usize,
     followers: Vec<Follower>,
     partition_epoch: i32,
     is_short: bool,
@@ -87,15 +97,25 @@ pub struct Isr {
 
 impl Isr {
     /// `update` must follow.
-    pub fn new(leader: NodeId, epoch_start: Offset, max_lag: Duration) -> Self {
-        let followers = Vec::new();
-        Self { leader, epoch_start, max_lag, followers, partition_epoch: -1, is_short: true, is_proposing: false }
+    pub fn new(leader: NodeId, epoch_start: Offset, max_lag: Duration, slow_sync: Option<Duration>) -> Self {
+        let (followers, min_size, partition_epoch) = (Vec::new(), 0, -1);
+        Self {
+            leader,
+            epoch_start,
+            max_lag,
+            slow_sync,
+            min_size,
+            followers,
+            partition_epoch,
+            is_short: true,
+            is_proposing: false,
+        }
     }
 
     pub fn update(&mut self, partition: &Partition, min_size: usize, at: Moment<'_>) {
+        self.min_size = min_size.min(partition.replication_factor());
         // Eligible replicas may be elected, and get nothing more. So nothing more may be committed (KIP-966).
-        self.is_short =
-            partition.isr.len() < min_size.min(partition.replication_factor()) || !partition.eligible.is_empty();
+        self.is_short = partition.isr.len() < self.min_size || !partition.eligible.is_empty();
         if partition.epoch == self.partition_epoch {
             return;
         }
@@ -111,11 +131,16 @@ impl Isr {
                     keeps_up: false,
                     progress: None,
                     lag,
+                    pace: self.slow_sync.map(|_| Box::default()),
+                    is_barred: false,
                 });
                 continue;
             };
             if is_member != known.is_member && known.lag.is_some() {
                 (known.lag, known.keeps_up) = (lag, false);
+            }
+            if is_member && !known.is_member {
+                known.pace.iter_mut().for_each(|pace| pace.on_joining());
             }
             (known.is_member, known.is_proposed) = (is_member, false);
         }
@@ -151,7 +176,7 @@ impl Isr {
         match follower.lag {
             _ if progress.synced >= at.log_end => (follower.lag, follower.keeps_up) = (None, true),
             Some(lag) if progress.synced >= lag.target => {
-                follower.lag = Some(Lag { caught_up: lag.marked, ..Lag::from(at.log_end, at.now) });
+                follower.lag = Some(Lag { caught_up: lag.marked.max(lag.caught_up), ..Lag::from(at.log_end, at.now) });
                 follower.keeps_up = at.now.saturating_sub(lag.marked) <= self.max_lag / KEEPING_UP_DIVISOR;
             }
             Some(_) => {}
@@ -192,8 +217,11 @@ impl Isr {
 
     /// Gives a change to send to the controller, if one is due.
     pub fn review(&mut self, at: Moment<'_>) -> Option<Proposal> {
+        self.observe(at);
         let (max_lag, needed) = (self.max_lag, at.high_watermark.max(self.epoch_start));
-        let stays = |f: &Follower| f.lag.is_none_or(|lag| at.now.saturating_sub(lag.caught_up) <= max_lag);
+        let is_recent = |f: &Follower| f.lag.is_none_or(|lag| at.now.saturating_sub(lag.caught_up) <= max_lag);
+        let slowest = self.slowest_to_spare(is_recent);
+        let stays = |f: &Follower| is_recent(f) && Some(f.node) != slowest;
         // With an earlier start it would bring deleted records back, were it elected.
         let has_caught_up =
             |f: &Follower| f.progress.is_some_and(|it| it.synced >= needed && it.log_start >= at.log_start);
@@ -209,8 +237,32 @@ impl Isr {
             return None;
         }
         self.is_proposing = true;
+        let left_out = self.followers.iter_mut().filter(|follower| Some(follower.node) == slowest);
+        left_out.flat_map(|follower| &mut follower.pace).for_each(|pace| pace.bar(at.now));
         self.followers.iter_mut().for_each(|follower| follower.is_proposed = seat(follower).is_some());
         Some(self.followers.iter().filter_map(seat).collect())
+    }
+
+    fn observe(&mut self, at: Moment<'_>) {
+        for follower in &mut self.followers {
+            let Some(Progress { synced, .. }) = follower.progress else { continue };
+            // It cannot be sent what the leader's own disk has not begun to write.
+            if let Some(lag) = follower.lag.as_mut().filter(|_| synced >= at.synced) {
+                lag.caught_up = at.now;
+            }
+            if let (Some(pace), Some(limit)) = (&mut follower.pace, self.slow_sync) {
+                pace.observe(at.now, at.synced, synced, limit);
+                follower.is_barred = pace.is_barred() && !self.is_short;
+            }
+        }
+    }
+
+    fn slowest_to_spare(&self, stays: impl Fn(&Follower) -> bool) -> Option<NodeId> {
+        self.slow_sync?;
+        let staying = self.followers.iter().filter(|follower| follower.is_member && stays(follower));
+        let slow = staying.clone().filter_map(|follower| Some((follower.pace.as_ref()?.slowness()?, follower.node)));
+        // The leader takes the place of the one that goes.
+        slow.max().filter(|_| staying.count() >= self.min_size).map(|(_, node)| node)
     }
 
     /// What to send after a refusal. An earlier copy of the refused proposal may still be on its way and be accepted,
@@ -221,6 +273,7 @@ impl Isr {
 
     /// Whether the mere passing of time can call for a change.
     pub fn is_timing(&self) -> bool {
-        self.followers.iter().any(|follower| follower.lag.is_some() && (follower.is_member || follower.keeps_up))
+        let is_behind = |follower: &Follower| follower.lag.is_some() && (follower.is_member || follower.keeps_up);
+        self.followers.iter().any(|follower| follower.is_barred || is_behind(follower))
     }
 }

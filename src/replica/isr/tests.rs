@@ -5,7 +5,7 @@ use crate::types::Id;
 const MAX_LAG: Duration = Duration::from_secs(32);
 const RUN: i64 = 7;
 
-/// Broker 1 leads, from offset 10. Its own disk is never the last.
+/// Broker 1 leads, from offset 10.
 struct Fixture {
     isr: Isr,
     state: Partition,
@@ -13,6 +13,8 @@ struct Fixture {
     cluster: Image,
     now: Duration,
     log_end: i64,
+    /// On the leader.
+    unsynced: i64,
     high_watermark: i64,
 }
 
@@ -22,13 +24,18 @@ fn nodes(ids: &[i32]) -> Vec<NodeId> {
 
 impl Fixture {
     fn new(isr: &[i32], min_size: usize) -> Self {
+        Self::with_slow_sync(isr, min_size, None)
+    }
+
+    fn with_slow_sync(isr: &[i32], min_size: usize, slow_sync: Option<Duration>) -> Self {
         let mut fixture = Self {
-            isr: Isr::new(NodeId(1), Offset(10), MAX_LAG),
+            isr: Isr::new(NodeId(1), Offset(10), MAX_LAG, slow_sync),
             state: Partition::new(nodes(&[1, 2, 3])),
             min_size,
             cluster: Image::default(),
             now: Duration::ZERO,
             log_end: 10,
+            unsynced: 0,
             high_watermark: 5,
         };
         (1..=3).for_each(|node| fixture.register(node, RUN, BrokerState::Active));
@@ -44,11 +51,12 @@ impl Fixture {
 
     fn at<T>(&mut self, call: impl FnOnce(&mut Isr, Moment<'_>) -> T) -> T {
         let (log_end, high_watermark) = (Offset(self.log_end), Offset(self.high_watermark));
+        let synced = Offset(self.log_end - self.unsynced);
         let result = call(
             &mut self.isr,
-            Moment { now: self.now, log_start: Offset(0), log_end, high_watermark, cluster: &self.cluster },
+            Moment { now: self.now, log_start: Offset(0), log_end, synced, high_watermark, cluster: &self.cluster },
         );
-        self.high_watermark = self.high_watermark.max(self.isr.committed(log_end, &self.cluster).0);
+        self.high_watermark = self.high_watermark.max(self.isr.committed(synced, &self.cluster).0);
         result
     }
 
@@ -211,4 +219,75 @@ fn what_is_replicated_waits_for_replicas_outside_the_isr() {
     assert_eq!(f.isr.replicated(Offset(10)), Offset(0));
     f.report(3, 4);
     assert_eq!(f.isr.replicated(Offset(10)), Offset(4));
+}
+
+#[test]
+fn followers_are_not_blamed_for_the_disk_of_their_leader() {
+    let mut f = Fixture::new(&[1, 2, 3], 1);
+    [2, 3].into_iter().for_each(|node| f.report(node, 10));
+    f.unsynced = 5;
+    f.append(5);
+    assert_eq!(f.review_after(100), None);
+    f.unsynced = 0;
+    f.report(2, 15);
+    assert_eq!([f.review_after(32), f.review_after(1)], [None, Some(vec![2])]);
+}
+
+impl Fixture {
+    fn impatient(min_size: usize) -> Self {
+        let mut f = Self::with_slow_sync(&[1, 2, 3], min_size, Some(Duration::from_millis(50)));
+        [2, 3].into_iter().for_each(|node| f.report(node, 10));
+        f
+    }
+
+    /// Appends every 10 ms, while brokers 2 and 3 sync at the given intervals, and the controller grants everything.
+    /// Gives each new ISR with its time.
+    fn load(&mut self, seconds: u64, sync_ms: [u64; 2]) -> Vec<(u64, Vec<i32>)> {
+        let mut changes = Vec::new();
+        for ms in (10..=seconds * 1000).step_by(10) {
+            self.now += Duration::from_millis(10);
+            for (node, _) in (2..).zip(sync_ms).filter(|(_, interval)| ms % interval == 0) {
+                self.report(node, self.log_end);
+            }
+            self.append(1);
+            if let Some(followers) = self.review_after(0) {
+                self.commit(&[&[1], &followers[..]].concat());
+                changes.push((ms, followers));
+            }
+        }
+        changes
+    }
+}
+
+#[test]
+fn a_slow_follower_leaves_within_a_second_and_returns_ever_later() {
+    let mut f = Fixture::impatient(2);
+    assert_eq!(f.load(5, [10, 40]), []);
+    assert_eq!(f.load(60, [10, 200]), [(510, vec![2])], "it keeps up, and yet stays out");
+    assert_eq!(f.load(15, [10, 10]), [(10_010, vec![2, 3])]);
+    assert_eq!(f.load(1, [10, 200]), [(510, vec![2])]);
+    assert_eq!(f.load(25, [10, 10]), [(20_010, vec![2, 3])]);
+}
+
+#[test]
+fn slowness_never_takes_the_isr_below_its_minimum() {
+    assert_eq!(Fixture::impatient(3).load(10, [200, 200]), []);
+    assert_eq!(Fixture::impatient(2).load(10, [200, 200]).len(), 1);
+    assert_eq!(Fixture::new(&[1, 2, 3], 1).load(10, [200, 200]), [], "it is off by default");
+
+    let mut f = Fixture::impatient(2);
+    assert_eq!(f.load(2, [10, 200]).len(), 1);
+    f.register(2, RUN, BrokerState::Fenced);
+    f.commit(&[1]);
+    assert_eq!(f.load(5, [9999, 200]), [(200, vec![3])], "a slow one is better than none");
+}
+
+#[test]
+fn neither_a_single_late_sync_nor_a_pause_of_the_leader_is_slowness() {
+    let mut f = Fixture::impatient(1);
+    for _ in 0..10 {
+        f.append(1);
+        assert_eq!([f.review_after(0), f.review_after(5)], [None, None]);
+        assert_eq!(f.load(1, [10, 10]), []);
+    }
 }

@@ -59,6 +59,7 @@ impl<E: Env> Shard<E> {
             now: self.env.now(),
             log_start: log.start_offset(),
             log_end: log.next_offset(),
+            synced: log.durable_offset(),
             high_watermark: log.committed_offset(),
             cluster,
         }
@@ -69,8 +70,9 @@ impl<E: Env> Shard<E> {
             return;
         };
         if state.replicas.len() > 1 {
-            let (node, max_lag) = (self.config.node_id, self.config.cluster.replica_lag_time);
-            leader.isr.get_or_insert_with(|| Box::new(Isr::new(node, leader.epoch_start, max_lag)));
+            let (node, cluster) = (self.config.node_id, &self.config.cluster);
+            let new = || Isr::new(node, leader.epoch_start, cluster.replica_lag_time, cluster.slow_sync);
+            leader.isr.get_or_insert_with(|| Box::new(new()));
         }
         leader.isr.iter_mut().for_each(|isr| isr.update(state, *min_isr, self.moment(log, &self.cluster())));
     }

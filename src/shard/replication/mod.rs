@@ -53,7 +53,7 @@ impl Replication {
     }
 
     pub async fn until_synced(&self, log: &Log) {
-        self.synced.until(|| log.durable_offset() >= log.next_offset() || !log.is_writable()).await;
+        self.synced.until(|| log.durable_offset() >= log.next_offset() || !log.makes_progress()).await;
     }
 
     fn note_copied(&self, log: Rc<Log>, bytes: usize) {
@@ -65,7 +65,7 @@ impl Replication {
     /// While this waits no link is read, which holds the leaders back.
     async fn until_unsynced_below(&self, limit: usize) {
         let is_settled = |(log, end, _): &mut (Rc<Log>, Offset, usize)| {
-            log.durable_offset() >= log.next_offset().min(*end) || !log.is_writable()
+            log.durable_offset() >= log.next_offset().min(*end) || !log.makes_progress()
         };
         self.synced
             .until(|| {

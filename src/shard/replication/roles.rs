@@ -45,7 +45,7 @@ impl<E: Env> Shard<E> {
         let changed = self.with_partition(id, |partition| {
             partition.store.share(&partition.log, partition.state.replicas.len() > 1);
             let (log, isr) = (&partition.log, &partition.state.isr);
-            if log.is_readable() && !log.is_writable() && isr.len() > 1 && isr.contains(&self.config.node_id) {
+            if log.is_readable() && !log.takes_batches() && isr.len() > 1 && isr.contains(&self.config.node_id) {
                 self.replication.reports.report_halt(id);
             }
             let (duty, epoch) = (self.duty_of(partition), partition.state.leader_epoch);
@@ -80,7 +80,7 @@ impl<E: Env> Shard<E> {
         }
         match state.leader {
             Some(leader) if leader == node => Duty::Lead,
-            Some(_) if !partition.log.is_writable() || partition.log.is_paused() => Duty::Wait,
+            Some(_) if !partition.log.takes_batches() || partition.log.is_paused() => Duty::Wait,
             Some(_) if partition.may_have_dead_keys && !state.counts_on(node) => Duty::Refresh,
             Some(leader) => Duty::Follow(leader),
             None => Duty::Wait,

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tracing::info;
 
@@ -31,11 +32,17 @@ pub enum Fault {
     Stop,
     Wipe,
     Damage,
+    FullDisk,
+    HungDisk,
+    SlowDisk,
 }
 
-pub const FAULTS: [Fault; 14] = {
+pub const FAULTS: [Fault; 17] = {
     use Fault::*;
-    [Stall, Reset, Silence, Isolate, Split, CutOneWay, Pause, ClockJump, Kill, PowerCut, Blackout, Stop, Wipe, Damage]
+    [
+        Stall, Reset, Silence, Isolate, Split, CutOneWay, Pause, ClockJump, Kill, PowerCut, Blackout, Stop, Wipe,
+        Damage, FullDisk, HungDisk, SlowDisk,
+    ]
 };
 
 struct Nemesis {
@@ -106,6 +113,10 @@ impl Nemesis {
             }
             Fault::Wipe => self.wipe(&victim)?,
             Fault::Damage => self.damage(&victim)?,
+            // Start-up is refused on a full disk, which a process test covers.
+            Fault::FullDisk => victim.is_serving().then(|| victim.fill_disk(true))?,
+            Fault::HungDisk => victim.hang_disk(true),
+            Fault::SlowDisk => victim.slow_disk(cluster.some_ms(5..120)),
         }
         cluster.world.sleep(time).await;
         match fault {
@@ -115,6 +126,9 @@ impl Nemesis {
                 cluster.heal();
             }
             Fault::Pause => victim.host.resume(),
+            Fault::FullDisk => victim.fill_disk(false),
+            Fault::HungDisk => victim.hang_disk(false),
+            Fault::SlowDisk => victim.slow_disk(Duration::ZERO),
             Fault::Kill | Fault::PowerCut | Fault::Stop | Fault::Wipe | Fault::Damage => victim.start_if_down(),
             Fault::Blackout => {
                 for member in &cluster.members {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tracing::info;
 
@@ -80,8 +81,25 @@ impl Member {
         let Some(sim) = self.host.sim() else { return };
         sim.device().before_each_step(|step, _| {
             let is_metadata = step.path.starts_with(Path::new(DATA).join(METADATA_LOG));
-            (step.op == Op::Write && !is_metadata).then_some(libc::ENOSPC)
+            (step.op == Op::Write && !is_metadata).then_some(libc::EIO)
         });
+    }
+
+    /// Until it is called with `false` or the process ends, no write finds room.
+    pub fn fill_disk(&self, is_full: bool) {
+        info!(is_full, "SIM the disk of node {}", self.id.0);
+        let Some(sim) = self.host.sim() else { return };
+        sim.device().before_each_step(move |step, _| (is_full && step.op == Op::Write).then_some(libc::ENOSPC));
+    }
+
+    pub fn hang_disk(&self, hangs: bool) {
+        info!(hangs, "SIM the disk of node {}", self.id.0);
+        self.host.sim().into_iter().for_each(|sim| sim.device().is_hung.set(hangs));
+    }
+
+    pub fn slow_disk(&self, delay: Duration) {
+        info!(?delay, "SIM the disk of node {}", self.id.0);
+        self.host.sim().into_iter().for_each(|sim| sim.device().delay.set(delay));
     }
 
     fn end(&self, what: &str, how: fn(&Host)) {

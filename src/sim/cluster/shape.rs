@@ -77,6 +77,7 @@ impl Shape {
         let mut settings = vec![("leader.imbalance.check.interval.seconds", "1")];
         settings.retain(|_| rng.u8(..4) == 0);
         let is_operated = rng.bool();
+        settings.extend(seed.is_multiple_of(3).then_some(("replica.slow.sync.ms", "30")));
         if is_operated {
             settings.extend(
                 ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"]

@@ -188,7 +188,7 @@ fn a_failed_write_is_refused_and_stops_only_its_store() {
             idle(node).await;
             let durable = node.partitions.log(id).durable_offset();
             let mut is_first = true;
-            fail_steps(node, libc::ENOSPC, move |step| step.kind() == kind && std::mem::take(&mut is_first));
+            fail_steps(node, libc::EIO, move |step| step.kind() == kind && std::mem::take(&mut is_first));
             // The disk works again for the second, but what the first left on it is unknown.
             for _ in 0..2 {
                 send(node, id, len);

@@ -197,7 +197,8 @@ impl<E: Env> Store<E> {
                 return;
             }
             let state = log.state.borrow().clone();
-            match files::cut(&self.env, &log.dir, log.id.topic, &state).await {
+            let cut = async || self.stalls.watch(files::cut(&self.env, &log.dir, log.id.topic, &state)).await;
+            match self.with_room(|| !log.deleted.get(), cut).await {
                 Ok(()) => log.state.borrow_mut().has_uncut_files = false,
                 Err(error) => self.on_write_error(log, &error),
             }

@@ -1,4 +1,5 @@
 mod clients;
+mod disks;
 mod failover;
 mod fixture;
 mod moves;
