@@ -11,15 +11,26 @@ const LEAST_FETCH_BYTES: usize = 16 << 10;
 
 pub struct Backlog {
     unsent: Cell<usize>,
+    /// The records of fetches that wait for more.
+    parked: Cell<usize>,
     share: usize,
     relief: Signal,
     /// It serves those who wait in the order of their coming.
     building: Semaphore,
 }
 
+pub(super) struct Parked<'a>(&'a Backlog, usize);
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        self.0.parked.update(|parked| parked - self.1);
+    }
+}
+
 impl Backlog {
     pub fn new(shard_memory: usize) -> Self {
-        Self { unsent: Cell::new(0), share: shard_memory / 4, relief: Signal::default(), building: Semaphore::new(1) }
+        let (unsent, parked, relief) = Default::default();
+        Self { unsent, parked, share: shard_memory / 4, relief, building: Semaphore::new(1) }
     }
 
     /// What requests and responses may hold together before connections that stall are closed.
@@ -37,11 +48,19 @@ impl Backlog {
 
     /// Not even a first batch may then take a fetch past its limit.
     pub(super) fn is_full(&self) -> bool {
-        self.unsent.get() >= 2 * self.share
+        self.unsent.get() >= self.share + self.share / 2
     }
 
     pub(super) fn max_fetch_bytes(&self) -> usize {
         (self.share.saturating_sub(self.unsent.get()) / 2).max(LEAST_FETCH_BYTES)
+    }
+
+    /// `None` if a fetch must be answered with the records that it has.
+    pub(super) fn park(&self, bytes: usize) -> Option<Parked<'_>> {
+        (self.parked.get() + bytes <= self.share / 2).then(|| {
+            self.parked.update(|parked| parked + bytes);
+            Parked(self, bytes)
+        })
     }
 
     /// Large responses are built one at a time, and only while there is room.

@@ -32,6 +32,7 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
     let began = Instant::now();
     preflight::fit_to_roles(&mut config);
     preflight::check_io_uring()?;
+    preflight::survive_file_size_limit();
     let security = Security::load(&config.security)?;
     let files = preflight::budget_files(&config)?;
     let locks = preflight::claim_directories(&mut config)?;

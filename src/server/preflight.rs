@@ -27,6 +27,12 @@ pub fn fit_to_roles(config: &mut BrokerConfig) {
     }
 }
 
+/// A write past the limit on the size of files then fails like any other, and does not end the process.
+pub fn survive_file_size_limit() {
+    // SAFETY: ignoring a signal installs no code of ours.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
 pub fn check_io_uring() -> Result<()> {
     let memlock = raise_limit(libc::RLIMIT_MEMLOCK as _)?;
     ensure!(memlock >= MIN_MEMLOCK, "the memlock limit is {memlock} bytes: raise it to 8 MiB (ulimit -l 8192)");

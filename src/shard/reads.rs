@@ -102,10 +102,11 @@ impl<E: Env> Shard<E> {
         let mut reading =
             Reading { results: Vec::with_capacity(read.partitions.len()), read, taken: 0, is_full: false };
         let mut miss = self.read_cached(&mut reading);
-        if miss.is_none() {
+        let Some(first_store) = miss.as_ref().map(|miss| miss.store.clone()) else {
             return self.reply(to, Reply::Read(reading.results));
-        }
+        };
         self.answer_later(Rank::Background, to, async move |shard| {
+            let _turn = first_store.turn_to_read().await;
             while let Some(Miss { store, log, from, limit, fetched }) = miss {
                 let read = match reading.read.reader.isolation {
                     Isolation::Uncommitted => store.read(&log, from, limit).await.map(|records| (records, None)),

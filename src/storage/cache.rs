@@ -4,7 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use tokio::sync::Semaphore;
 use bytes::Bytes;
 
 use super::cold::Window;
@@ -32,6 +36,9 @@ pub struct Caches<E: Env> {
     files: RefCell<Lru<FileKey, Rc<E::File>>>,
     pub windows: RefCell<Lru<WindowKey, Rc<Window>>>,
     pub spent_windows: RefCell<Lru<WindowKey, Rc<Window>>>,
+    /// In these caches or not. The last holder may be on any thread.
+    held_window_bytes: Arc<AtomicUsize>,
+    pub readers: Semaphore,
     pub indexes: RefCell<Lru<(SegmentKey, Kind), Bytes>>,
     /// Segments whose index files recovery found missing or short.
     pub index_repairs: RefCell<VecDeque<(Rc<Log>, SegmentId)>>,
@@ -44,9 +51,25 @@ pub struct Caches<E: Env> {
     tail_capacity: Cell<usize>,
 }
 
+struct Counted(Bytes, Arc<AtomicUsize>);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.1.fetch_sub(self.0.len(), Relaxed);
+    }
+}
+
 impl<E: Env> Caches<E> {
     pub fn new(tuning: &Tuning) -> Self {
         Self {
+            held_window_bytes: Arc::default(),
+            readers: Semaphore::new((tuning.cold_cache_bytes / (4 * tuning.window_bytes as usize)).clamp(4, 64)),
             files: RefCell::new(Lru::new(tuning.open_files)),
             windows: RefCell::new(Lru::new(tuning.cold_cache_bytes)),
             spent_windows: RefCell::new(Lru::new(SPENT_WINDOWS)),
@@ -62,6 +85,15 @@ impl<E: Env> Caches<E> {
 
     pub fn keep_file(&self, log: &Log, segment: Offset, file: Rc<E::File>) {
         self.files.borrow_mut().insert((log.id, segment), file, 1);
+    }
+
+    pub fn held_window_bytes(&self) -> usize {
+        self.held_window_bytes.load(Relaxed)
+    }
+
+    pub fn counted(&self, window: Bytes) -> Bytes {
+        self.held_window_bytes.fetch_add(window.len(), Relaxed);
+        Bytes::from_owner(Counted(window, self.held_window_bytes.clone()))
     }
 
     /// Counts a log's newly written piece, and evicts the oldest of any log to make room.

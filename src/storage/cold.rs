@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::SemaphorePermit;
 use tracing::error;
 
 use super::cache::WindowKey;
@@ -18,6 +19,8 @@ use crate::env::{Env, File, Promise, Rank, align_up};
 use crate::types::Offset;
 
 const WINDOWS_AHEAD: u64 = 3;
+/// For the spent windows and a few reads, however small the cache.
+const SPARE_WINDOW_BYTES: usize = 12 << 20;
 /// A window that nobody has asked for in this long has lost its reader.
 const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 
@@ -60,7 +63,7 @@ impl<E: Env> SegmentSource<'_, E> {
                 let _using = store.using(&log).map_err(|_| io::ErrorKind::NotFound)?;
                 let mut bytes = store.segment_file(&log, segment).await?.read(start, align_up(len) as usize).await?;
                 bytes.truncate(filling.len);
-                Ok(bytes)
+                Ok(store.caches.counted(bytes))
             };
             filling.bytes.keep(read.await);
         });
@@ -105,6 +108,12 @@ impl<E: Env> Store<E> {
     /// Responses that clients leave unread hold buffers that the caches have let go of.
     fn is_short_of_memory(&self) -> bool {
         self.env.buffered_bytes() > self.tuning.buffer_limit_bytes
+            || self.caches.held_window_bytes() > 2 * self.tuning.cold_cache_bytes + SPARE_WINDOW_BYTES
+    }
+
+    /// Each of a crowd's reads would hold windows of its own, so clients take turns.
+    pub async fn turn_to_read(&self) -> SemaphorePermit<'_> {
+        self.caches.readers.acquire().await.expect("the semaphore is never closed")
     }
 
     /// The batches from the one that holds `from`, or from the first after it if compaction has left a gap there.
@@ -141,7 +150,8 @@ impl<E: Env> Store<E> {
                     continue;
                 }
             };
-            records.append(more);
+            // A slice keeps its whole window.
+            records.append(if self.is_short_of_memory() { more.copied() } else { more });
             match rest {
                 Some((next, rest)) if rest.at_least_one || !self.is_short_of_memory() => (from, limit) = (next, rest),
                 _ => return Ok(records),

@@ -86,6 +86,12 @@ impl Records {
         out
     }
 
+    /// The same batches, in memory of their own.
+    pub fn copied(mut self) -> Self {
+        self.pieces.iter_mut().for_each(|piece| *piece = Bytes::copy_from_slice(piece));
+        self
+    }
+
     /// Keeps the batches that fit in `max_bytes`.
     pub fn shorten(&mut self, max_bytes: usize, at_least_one: bool) {
         if self.len <= max_bytes {

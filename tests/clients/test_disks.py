@@ -2,13 +2,11 @@
 
 import os
 import resource
-import signal
 import subprocess
 
 import pytest
 
-from clients import alter_config, call, create_topic, leader, numbered, poll, read, send, wait_isr
-from clients import consumer as new_consumer
+from clients import alter_config, call, consumer, create_topic, leader, numbered, poll, read, send, wait_isr
 from cluster import eventually
 from observing import metrics
 from wire import Connection, batch, values
@@ -91,7 +89,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_resumes_after_retention(on_
     assert "is full" in node.output() and gauge(node, "log_dir_full") == 1
     assert [all_of(node, topic, partition) for partition in range(4)] == stored
 
-    member = new_consumer(cluster, "reader")
+    member = consumer(cluster, "reader")
     member.subscribe([topic])
     poll(member, 10)
     assert all(partition.error is None for partition in member.commit(asynchronous=False))
@@ -164,13 +162,7 @@ def test_a_leader_whose_disk_hangs_gives_way_and_returns(on_disk, disk):
 
 
 def test_a_failed_write_moves_leadership_and_is_not_made_again(new_cluster):
-    cluster = new_cluster(4, voters=1)
-    # With the signal ignored, which children inherit, a write past the file size limit fails.
-    before = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    try:
-        cluster.start()
-    finally:
-        signal.signal(signal.SIGXFSZ, before)
+    cluster = new_cluster(4, voters=1).start()
     node, topic = cluster[2], create_topic(cluster, assignment=[[2, 3, 4]])
     send(cluster, topic, numbered(100))
     limits = resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
