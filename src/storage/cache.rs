@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::Semaphore;
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 
 use super::cold::Window;
 use super::index::Kind;

@@ -66,7 +66,8 @@ impl<E: Env> Api<E> {
             let reply = share.ticket.as_mut().expect("every share has been asked").await;
             share.fill(reply, &mut results);
         }
-        if !limits.max_wait.is_zero() && !is_enough(&results, limits.min_bytes)
+        if !limits.max_wait.is_zero()
+            && !is_enough(&results, limits.min_bytes)
             && let Some(_parked) = self.backlog.park(results.iter().flatten().map(|it| it.records.len()).sum())
         {
             timeout(&self.shard.env, limits.max_wait, wait_for_more(&mut shares, &mut results, limits.min_bytes)).await;

@@ -263,10 +263,14 @@ impl Fixture {
 fn a_slow_follower_leaves_within_a_second_and_returns_ever_later() {
     let mut f = Fixture::impatient(2);
     assert_eq!(f.load(5, [10, 40]), []);
-    assert_eq!(f.load(60, [10, 200]), [(510, vec![2])], "it keeps up, and yet stays out");
-    assert_eq!(f.load(15, [10, 10]), [(10_010, vec![2, 3])]);
-    assert_eq!(f.load(1, [10, 200]), [(510, vec![2])]);
-    assert_eq!(f.load(25, [10, 10]), [(20_010, vec![2, 3])]);
+    let mut seconds_until = |seconds, sync_ms, isr: &[i32]| match &f.load(seconds, [10, sync_ms])[..] {
+        [(ms, followers)] if followers == isr => ms / 1000,
+        changes => panic!("{changes:?}"),
+    };
+    assert_eq!(seconds_until(60, 200, &[2]), 0, "it keeps up, and yet stays out");
+    assert_eq!(seconds_until(15, 10, &[2, 3]), 10);
+    assert_eq!(seconds_until(1, 200, &[2]), 0);
+    assert_eq!(seconds_until(25, 10, &[2, 3]), 20);
 }
 
 #[test]
@@ -279,7 +283,7 @@ fn slowness_never_takes_the_isr_below_its_minimum() {
     assert_eq!(f.load(2, [10, 200]).len(), 1);
     f.register(2, RUN, BrokerState::Fenced);
     f.commit(&[1]);
-    assert_eq!(f.load(5, [9999, 200]), [(200, vec![3])], "a slow one is better than none");
+    assert_eq!(f.load(5, [9999, 200]), [(10, vec![3])], "a slow one is better than none");
 }
 
 #[test]

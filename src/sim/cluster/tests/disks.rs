@@ -13,7 +13,7 @@ fn a_leader_whose_disk_is_full_or_hangs_gives_way_and_returns_without_a_restart(
             let id = c.boot_with_topic(&[]).await;
             c.commit(id, 3).await;
             afflict(c.node(1), true);
-            let refusal = c.write(1, id, -1).await.unwrap_err();
+            let refusal = c.write(1, id, 1).await.unwrap_err();
             assert!(matches!(refusal, ErrorCode::KafkaStorageError | ErrorCode::NotLeaderOrFollower), "{refusal:?}");
             c.until_isr(id, &[2, 3]).await;
             c.commit(id, 3).await;
