@@ -8,6 +8,7 @@ use crate::env::Signal;
 
 /// A fetch may always be answered with this much.
 const LEAST_FETCH_BYTES: usize = 16 << 10;
+const COLLECTING_AT_ONCE: usize = 8;
 
 pub struct Backlog {
     unsent: Cell<usize>,
@@ -17,6 +18,7 @@ pub struct Backlog {
     relief: Signal,
     /// It serves those who wait in the order of their coming.
     building: Semaphore,
+    collecting: Semaphore,
 }
 
 pub(super) struct Parked<'a>(&'a Backlog, usize);
@@ -30,7 +32,8 @@ impl Drop for Parked<'_> {
 impl Backlog {
     pub fn new(shard_memory: usize) -> Self {
         let (unsent, parked, relief) = Default::default();
-        Self { unsent, parked, share: shard_memory / 4, relief, building: Semaphore::new(1) }
+        let (building, collecting) = (Semaphore::new(1), Semaphore::new(COLLECTING_AT_ONCE));
+        Self { unsent, parked, share: shard_memory / 4, relief, building, collecting }
     }
 
     /// What requests and responses may hold together before connections that stall are closed.
@@ -61,6 +64,11 @@ impl Backlog {
             self.parked.update(|parked| parked + bytes);
             Parked(self, bytes)
         })
+    }
+
+    /// For a request that gathers its answer from the shards before its size is known.
+    pub(super) async fn turn_to_collect(&self) -> SemaphorePermit<'_> {
+        self.collecting.acquire().await.expect("the semaphore is never closed")
     }
 
     /// Large responses are built one at a time, and only while there is room.

@@ -82,6 +82,21 @@ pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
 const INLINE_ENTRIES: usize = 500;
 /// What an array item of a request takes once it is decoded and has its place in the response, roughly.
 const BYTES_PER_ITEM: usize = 256;
+const BYTES_PER_ENTRY: usize = 64;
+/// A few bytes of these can ask for megabytes that the shards hold.
+const COLLECTING: [ApiKey; 8] = {
+    use ApiKey::*;
+    [
+        OffsetFetch,
+        ListGroups,
+        DescribeGroups,
+        ConsumerGroupDescribe,
+        ListTransactions,
+        DescribeTransactions,
+        DescribeProducers,
+        DescribeLogDirs,
+    ]
+};
 const COMMANDS_AT_ONCE: usize = 256;
 
 /// Why a connection is closed. The protocol has no way to answer these.
@@ -187,6 +202,7 @@ impl<E: Env> Api<E> {
         let (api, received) = (call.api, call.received);
         // A fetch says for itself how long it may wait, and a join is as slow as the group's slowest member.
         caller.patience.set(if call.may_wait() { Duration::MAX } else { Duration::ZERO });
+        let _turn = if COLLECTING.contains(&api) { Some(self.backlog.turn_to_collect().await) } else { None };
         let out = self.dispatch(call, caller).await?;
         self.note_served(caller, Served { api, received, bytes: out.len(), error: out.error, milestones: None });
         Ok(out)
@@ -240,10 +256,16 @@ impl<E: Env> Api<E> {
             ApiKey::Heartbeat => call.answer(self.heartbeat(call.decode()?, access).await),
             ApiKey::LeaveGroup => call.answer(self.leave_group(call.decode()?, version, access).await),
             ApiKey::ListGroups => self.list_groups(call, access).await,
-            ApiKey::DescribeGroups => call.answer(self.describe_groups(call.decode()?, version, access).await),
+            ApiKey::DescribeGroups => {
+                let groups = self.describe_groups(call.decode()?, version, access).await;
+                self.respond_with(call, groups).await
+            }
             ApiKey::DeleteGroups => call.answer(self.delete_groups(call.decode()?, access).await),
             ApiKey::ConsumerGroupHeartbeat => call.answer(self.consumer_group_heartbeat(&call, access).await?),
-            ApiKey::ConsumerGroupDescribe => call.answer(self.consumer_group_describe(call.decode()?, access).await),
+            ApiKey::ConsumerGroupDescribe => {
+                let groups = self.consumer_group_describe(call.decode()?, access).await;
+                self.respond_with(call, groups).await
+            }
             ApiKey::AddPartitionsToTxn => {
                 call.answer(self.add_partitions_to_txn(call.decode()?, version, access).await)
             }
@@ -286,6 +308,12 @@ impl<E: Env> Api<E> {
         }
         let _turn = self.backlog.turn_to_build().await;
         self.shard.env.offload_gently(move || call.answer(build())).await
+    }
+
+    /// As `respond_sized`, for a response whose size lies in its clients' bytes.
+    async fn respond_with<R: Answer + Send + 'static>(&self, call: Call, response: R) -> Result<Output, Fatal> {
+        let entries = response.compute_size(call.version).unwrap_or(0) / BYTES_PER_ENTRY;
+        self.respond_sized(call, entries, || response).await
     }
 
     /// Sends the controller a command in a client's name.

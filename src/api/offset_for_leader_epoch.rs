@@ -1,5 +1,6 @@
 //! OffsetForLeaderEpoch. Consumers ask it after a change of leader, to learn whether what they read was cut away.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
@@ -10,7 +11,7 @@ use super::{Access, Api};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
 use crate::shard::{Isolation, OffsetQuery, Reply, Request, Route, Wanted};
-use crate::types::LeaderEpoch;
+use crate::types::{ErrorCode, LeaderEpoch};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=4;
 
@@ -39,6 +40,11 @@ impl<E: Env> Api<E> {
                     },
                 ))
             })
+        });
+        // An answer may take a read from disk.
+        let mut asked = HashSet::new();
+        let queries = queries.map(|query: Result<(_, OffsetQuery), _>| {
+            query.and_then(|query| asked.insert(query.1.id).then_some(query).ok_or(ErrorCode::InvalidRequest))
         });
         let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;
         let topics = request.topics.iter().map(|topic| {

@@ -62,8 +62,9 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
     if image.topic_named(&name).is_some() {
         return Err(Rejection::new(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists.")));
     }
-    if let Some(other) = image.topic_colliding_with(&name) {
-        let message = format!("Topic '{name}' collides with '{other}': metric names do not tell '.' from '_'.");
+    // The other is not named, since the asker may have no right to see it.
+    if image.topic_colliding_with(&name).is_some() {
+        let message = format!("Topic '{name}' collides with another: metric names do not tell '.' from '_'.");
         return Err(Rejection::new(ErrorCode::InvalidTopicException, message));
     }
     settings::check_topic_overrides(config, &name, &overrides, topic.validate_only)?;

@@ -85,6 +85,7 @@ impl<E: Env, Token> Leader<E, Token> {
     pub fn inherit(&mut self, earlier: &mut Self) {
         std::mem::swap(&mut self.until_synced, &mut earlier.until_synced);
         std::mem::swap(&mut self.until_committed, &mut earlier.until_committed);
+        self.unconfirmed.inherit(&mut earlier.unconfirmed);
     }
 
     pub fn high_watermark(&self) -> Offset {

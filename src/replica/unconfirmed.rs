@@ -67,8 +67,16 @@ impl<Token> Unconfirmed<Token> {
         }
     }
 
-    pub fn take_all(&mut self) -> impl Iterator<Item = Token> {
-        std::mem::take(&mut self.held).into_values().flat_map(|(_, writes)| writes).map(|write| write.token)
+    pub fn take_all(&mut self) -> impl Iterator<Item = Token> + use<Token> {
+        let writes = Vec::from_iter(std::mem::take(&mut self.held).into_values().flat_map(|(_, writes)| writes));
+        writes.iter().for_each(|write| self.turn_away(&write.batch.header));
+        writes.into_iter().map(|write| write.token)
+    }
+
+    /// The batches that `earlier` holds are about to be refused.
+    pub fn inherit(&mut self, earlier: &mut Self) {
+        self.turned_away = std::mem::take(&mut earlier.turned_away);
+        earlier.held.values().flat_map(|(_, writes)| writes).for_each(|write| self.turn_away(&write.batch.header));
     }
 
     fn is_ahead(&self, batch: &Header) -> bool {
@@ -172,7 +180,7 @@ impl<E: Env, Token> Leader<E, Token> {
     pub(super) fn note_fate(&mut self, batch: &Header, refusal: Option<ErrorCode>) {
         match refusal {
             None => _ = self.unconfirmed.turned_away.remove(&batch.producer_id),
-            Some(ErrorCode::NotEnoughReplicas | ErrorCode::ThrottlingQuotaExceeded)
+            Some(ErrorCode::NotEnoughReplicas | ErrorCode::ThrottlingQuotaExceeded | ErrorCode::KafkaStorageError)
                 if batch.producer_id >= 0 && !self.knows_sequence(batch.producer_id) =>
             {
                 self.unconfirmed.turn_away(batch);

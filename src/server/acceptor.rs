@@ -31,6 +31,7 @@ const RETRY_ACCEPT: Duration = Duration::from_millis(100);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 /// A client of a broker that is not ready by then is let go, so that it tries another.
 const LOBBY_TIME: Duration = Duration::from_secs(2);
+const MAX_CONTROLLER_SEATS_PER_ADDRESS: usize = 256;
 
 pub struct Acceptor {
     poll: Poll,
@@ -43,6 +44,7 @@ pub struct Acceptor {
     most_files: usize,
     pub limits: LiveConfig,
     by_address: HashMap<IpAddr, Seat>,
+    controller_visitors: HashMap<IpAddr, Seat>,
     max_request_bytes: usize,
     complained: Option<Instant>,
     _signals: UnixStream,
@@ -72,6 +74,7 @@ impl Acceptor {
             most_files,
             limits: config.live.clone(),
             by_address: HashMap::new(),
+            controller_visitors: HashMap::new(),
             max_request_bytes: config.socket_request_max_bytes,
             complained: None,
             _signals: signals,
@@ -134,11 +137,13 @@ impl Acceptor {
                 affinity,
             };
             if audience == Audience::Controller {
-                match workers.seats.controller.take() {
-                    Some(seat) => {
-                        workers.tell_first(Order::ServeController(Box::new(client(MAX_GREETING_BYTES)), seat))
+                match self.controller_seat_for(peer.ip().to_canonical()).zip(workers.seats.controller.take()) {
+                    Some((address_seat, seat)) => {
+                        let client = Client { address_seat: Some(address_seat), ..client(MAX_GREETING_BYTES) };
+                        workers.tell_first(Order::ServeController(Box::new(client), seat))
                     }
-                    None => self.complain(format_args!("refusing connections: the controller listeners are full")),
+                    None => self
+                        .complain(format_args!("refusing connections: the controller listeners are full for {peer}")),
                 }
             } else if let Some(seat) = self.seat_for(peer.ip().to_canonical(), workers) {
                 let client = Client { address_seat: Some(seat), ..client(self.max_request_bytes) };
@@ -172,6 +177,13 @@ impl Acceptor {
         }
         self.complain(format_args!("refusing connections from {address}: {taken} are open (max.connections.per.ip)"));
         None
+    }
+
+    /// Seats are taken before authentication, so one host must not get them all.
+    fn controller_seat_for(&mut self, address: IpAddr) -> Option<Seat> {
+        self.controller_visitors.retain(|_, seat| Arc::strong_count(seat) > 1);
+        let seat = self.controller_visitors.entry(address).or_default();
+        (Arc::strong_count(seat) <= MAX_CONTROLLER_SEATS_PER_ADDRESS).then(|| seat.clone())
     }
 
     fn complain(&mut self, message: std::fmt::Arguments<'_>) {

@@ -1,7 +1,7 @@
 //! The memory that a shard's connections hold, and who may take more once that is over its share.
 //!
-//! Small requests are always read. Past the share, large ones take turns: one at a time, so that those which have
-//! partly arrived can still finish and give their memory back.
+//! Small requests are always read. Past the share, a larger one waits for a loan of all that it still needs, so that
+//! those which have partly arrived can finish and give their memory back.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -14,18 +14,38 @@ use crate::env::Signal;
 
 /// What any connection may hold without asking.
 pub const SMALL_BYTES: usize = 16 << 10;
+/// Requests up to this size, which is twice what clients send by default, never wait behind larger ones.
+const ORDINARY_BYTES: usize = 2 << 20;
 
-/// Earlier ones get their turn first.
+/// Earlier ones get their loans first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Claim {
-    /// To decode a request that has arrived.
+pub enum Standing {
+    /// The request has arrived, and is to be decoded.
     Whole,
-    /// To receive a request about as large as one that this client has delivered before.
+    /// This client has delivered one about as large before.
     Usual,
     Unproven,
 }
 
-pub type Place = (Claim, u64);
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub standing: Standing,
+    pub bytes: usize,
+}
+
+pub type Place = (Standing, u64);
+
+struct Waiting {
+    presence: Rc<Presence>,
+    held: usize,
+    claimed: usize,
+}
+
+#[derive(Default)]
+struct Lender {
+    queue: RefCell<BTreeMap<Place, Waiting>>,
+    lent: Cell<usize>,
+}
 
 pub struct Budget {
     in_flight: Cell<usize>,
@@ -35,11 +55,10 @@ pub struct Budget {
     max_held: usize,
     backlog: Rc<Backlog>,
     crowded: Signal,
-    /// Each with what it held when it came.
-    queue: RefCell<BTreeMap<Place, (Rc<Presence>, usize)>>,
+    /// For ordinary claims, and for larger ones.
+    lenders: [Lender; 2],
     held_in_queue: Cell<usize>,
     tickets: Cell<u64>,
-    is_turn_taken: Cell<bool>,
 }
 
 impl Budget {
@@ -52,10 +71,9 @@ impl Budget {
             max_held: backlog.share(),
             backlog,
             crowded: Signal::default(),
-            queue: RefCell::default(),
+            lenders: Default::default(),
             held_in_queue: Cell::new(0),
             tickets: Cell::new(0),
-            is_turn_taken: Cell::new(false),
         }
     }
 
@@ -96,6 +114,10 @@ impl Budget {
         self.held.get().saturating_sub(self.max_held)
     }
 
+    pub fn share(&self) -> usize {
+        self.max_held
+    }
+
     pub async fn crowded(&self) {
         self.crowded.until(|| self.excess() > 0).await;
     }
@@ -103,27 +125,25 @@ impl Budget {
     /// Ready if the connection may take more memory. If not, it has a place in the queue, and is woken from there.
     pub fn poll_grow(&self, presence: &Rc<Presence>, claim: Claim) -> Poll<()> {
         self.step_out(presence);
-        if self.excess() == 0 || presence.has_turn.get() {
+        if self.excess() == 0 || presence.loan.get().is_some() {
             return Poll::Ready(());
         }
         let ticket = presence.ticket.get().unwrap_or_else(|| self.tickets.replace(self.tickets.get() + 1));
-        let (place, mut queue) = ((claim, ticket), self.queue.borrow_mut());
         presence.ticket.set(Some(ticket));
-        let held = presence.holding.get().total();
-        if queue.first_key_value().is_none_or(|(first, _)| place < *first) && self.has_a_turn_besides(held) {
-            self.is_turn_taken.set(true);
-            presence.has_turn.set(true);
+        let (lender, place, held) =
+            (self.lender(claim.bytes), (claim.standing, ticket), presence.holding.get().total());
+        let is_first = lender.queue.borrow().first_key_value().is_none_or(|(first, _)| place < *first);
+        if is_first && self.can_lend(claim.bytes, held) {
+            lender.lent.update(|lent| lent + claim.bytes);
+            presence.loan.set(Some(claim.bytes));
             return Poll::Ready(());
         }
-        queue.insert(place, (presence.clone(), held));
-        self.held_in_queue.set(self.held_in_queue.get() + held);
-        presence.place.set(Some(place));
+        lender.queue.borrow_mut().insert(place, Waiting { presence: presence.clone(), held, claimed: claim.bytes });
+        self.held_in_queue.update(|total| total + held);
+        presence.place.set(Some((place, claim.bytes)));
         presence.is_excused.set(true);
-        if queue.first_key_value().is_some_and(|(first, _)| *first != place) {
-            // What it holds no longer counts against the first.
-            drop(queue);
-            self.call_next();
-        }
+        // What it holds no longer counts against the others.
+        self.call_next();
         Poll::Pending
     }
 
@@ -131,18 +151,18 @@ impl Budget {
     /// brings it back to the same place.
     pub fn step_out(&self, presence: &Presence) {
         presence.is_excused.set(false);
-        if let Some(place) = presence.place.take() {
-            let (_, held) = self.queue.borrow_mut().remove(&place).expect("a place is in the queue");
-            self.held_in_queue.set(self.held_in_queue.get() - held);
+        if let Some((place, claimed)) = presence.place.take() {
+            let waiting = self.lender(claimed).queue.borrow_mut().remove(&place).expect("a place is in its queue");
+            self.held_in_queue.update(|total| total - waiting.held);
             self.call_next();
         }
     }
 
     /// The connection has all that it asked for.
-    pub fn end_turn(&self, presence: &Presence) {
+    pub fn repay(&self, presence: &Presence) {
         presence.ticket.take();
-        if presence.has_turn.take() {
-            self.is_turn_taken.set(false);
+        if let Some(bytes) = presence.loan.take() {
+            self.lender(bytes).lent.update(|lent| lent - bytes);
             self.call_next();
         }
     }
@@ -150,19 +170,26 @@ impl Budget {
     pub fn forget(&self, presence: &Presence) {
         self.step_out(presence);
         self.hold(presence, Holding::default());
-        self.end_turn(presence);
+        self.repay(presence);
     }
 
-    /// Memory that is held outside the queue comes back by itself or by eviction, so waiting for it cannot deadlock.
-    fn has_a_turn_besides(&self, own: usize) -> bool {
-        !self.is_turn_taken.get() && self.held.get().saturating_sub(self.held_in_queue.get() + own) < 2 * self.max_held
+    fn lender(&self, claimed: usize) -> &Lender {
+        &self.lenders[usize::from(claimed > ORDINARY_BYTES)]
+    }
+
+    /// Memory that is held outside the queues comes back by itself or by eviction, so waiting for it cannot deadlock.
+    fn can_lend(&self, bytes: usize, held_by_borrower: usize) -> bool {
+        let (lent, outside) = (self.lender(bytes).lent.get(), self.held.get().saturating_sub(self.held_in_queue.get()));
+        (lent == 0 || lent + bytes <= self.max_held / 4) && outside.saturating_sub(held_by_borrower) < 2 * self.max_held
     }
 
     fn call_next(&self) {
-        if let Some((_, (first, _))) = self.queue.borrow().first_key_value()
-            && (self.excess() == 0 || self.has_a_turn_besides(0))
-        {
-            first.wake();
+        for lender in &self.lenders {
+            if let Some((_, first)) = lender.queue.borrow().first_key_value()
+                && (self.excess() == 0 || self.can_lend(first.claimed, 0))
+            {
+                first.presence.wake();
+            }
         }
     }
 }
@@ -196,8 +223,12 @@ mod tests {
             client
         }
 
-        fn grows(&self, budget: &Budget, claim: Claim) -> bool {
-            budget.poll_grow(&self.0, claim).is_ready()
+        fn grows(&self, budget: &Budget, standing: Standing) -> bool {
+            self.borrows(budget, standing, 200)
+        }
+
+        fn borrows(&self, budget: &Budget, standing: Standing, bytes: usize) -> bool {
+            budget.poll_grow(&self.0, Claim { standing, bytes }).is_ready()
         }
 
         fn was_woken(&self) -> bool {
@@ -210,30 +241,39 @@ mod tests {
     }
 
     #[test]
-    fn past_the_share_one_grows_at_a_time_and_known_clients_go_first() {
+    fn past_the_share_clients_wait_for_loans_and_known_ones_go_first() {
         let budget = budget();
         let [first, stranger, known] = [300; 3].map(|bytes| Client::holding(&budget, bytes));
-        assert!([&first, &stranger, &known].iter().all(|client| client.grows(&budget, Claim::Unproven)));
+        assert!([&first, &stranger, &known].iter().all(|client| client.grows(&budget, Standing::Unproven)));
         budget.hold(&first.0, Holding { request: 500, unsent: 0 });
-        assert!(first.grows(&budget, Claim::Unproven) && first.grows(&budget, Claim::Unproven));
-        assert!(!stranger.grows(&budget, Claim::Unproven) && !known.grows(&budget, Claim::Usual));
+        assert!(first.grows(&budget, Standing::Unproven) && first.grows(&budget, Standing::Unproven));
+        assert!(!stranger.grows(&budget, Standing::Unproven) && !known.grows(&budget, Standing::Usual));
         assert!(stranger.0.is_excused.get() && !first.0.is_excused.get());
 
-        budget.end_turn(&first.0);
+        budget.repay(&first.0);
         assert_eq!((known.was_woken(), stranger.was_woken()), (true, false));
-        assert!(!first.grows(&budget, Claim::Unproven), "it has gone to the back");
-        assert!(known.grows(&budget, Claim::Usual));
+        assert!(!first.grows(&budget, Standing::Unproven), "it has gone to the back");
+        assert!(known.grows(&budget, Standing::Usual));
         budget.forget(&known.0);
-        assert!(stranger.was_woken() && stranger.grows(&budget, Claim::Unproven));
-        assert!(first.was_woken() && first.grows(&budget, Claim::Unproven), "there is room for all again");
+        assert!(stranger.was_woken() && stranger.grows(&budget, Standing::Unproven));
+        assert!(first.was_woken() && first.grows(&budget, Standing::Unproven), "there is room for all again");
+    }
+
+    #[test]
+    fn a_quarter_of_the_share_is_lent_and_huge_claims_keep_no_ordinary_one_waiting() {
+        let budget = budget();
+        let clients = [150; 8].map(|bytes| Client::holding(&budget, bytes));
+        let claims = [ORDINARY_BYTES + 1, ORDINARY_BYTES + 1, 100, 100, 100];
+        let granted = clients.iter().zip(claims).map(|(it, bytes)| it.borrows(&budget, Standing::Unproven, bytes));
+        assert_eq!(Vec::from_iter(granted), [true, false, true, true, false]);
     }
 
     #[test]
     fn nobody_grows_past_twice_the_share_unless_only_those_who_wait_hold_it() {
         let budget = budget();
         let [hog, other] = [2 * SHARE, 10].map(|bytes| Client::holding(&budget, bytes));
-        assert!(!other.grows(&budget, Claim::Unproven));
-        assert!(!hog.grows(&budget, Claim::Unproven), "it came second");
-        assert!(other.was_woken() && other.grows(&budget, Claim::Unproven));
+        assert!(!other.grows(&budget, Standing::Unproven));
+        assert!(!hog.grows(&budget, Standing::Unproven), "it came second");
+        assert!(other.was_woken() && other.grows(&budget, Standing::Unproven));
     }
 }

@@ -17,7 +17,7 @@ use tracing::{debug, info};
 
 use super::affinity::Affinity;
 use super::authentication::{self, Authentication, Candidate, Denial, Users};
-use super::budget::{Claim, SMALL_BYTES};
+use super::budget::{Claim, SMALL_BYTES, Standing};
 use super::connections::{Client, Connections};
 use super::links;
 use super::presence::{Holding, Presence};
@@ -167,7 +167,7 @@ impl<'a> Connection<'a> {
             _ => info!("closing the connection from {}: {end}", self.peer),
         }
         self.shared.budget.step_out(self.presence);
-        self.shared.budget.end_turn(self.presence);
+        self.shared.budget.repay(self.presence);
         // Their batches hold memory until they are written, even though nobody is left to tell.
         while let Some(mut produce) = self.produces.pop_front() {
             let _ = poll_fn(|cx| produce.poll_finish(cx, &self.shared.api, &self.caller, &mut self.output)).await;
@@ -241,6 +241,7 @@ impl<'a> Connection<'a> {
                 return Poll::Ready(Err(End::Idle));
             }
             if self.after_produces.is_some() {
+                self.presence.is_excused.set(!self.produces.is_empty());
                 let next = self.after_produces.take_if(|_| is_flushed && self.produces.is_empty());
                 return next.map_or(Poll::Pending, Poll::Ready);
             }
@@ -278,7 +279,7 @@ impl<'a> Connection<'a> {
         }
         loop {
             if let Some(frame) = self.frames.take().map_err(End::Frame)? {
-                self.shared.budget.end_turn(self.presence);
+                self.shared.budget.repay(self.presence);
                 return Poll::Ready(Ok(frame));
             }
             if self.frames.claimed_len() > SMALL_BYTES {
@@ -303,8 +304,8 @@ impl<'a> Connection<'a> {
             return Poll::Pending;
         }
         self.report_holding();
-        let claim = if self.frames.is_claim_usual() { Claim::Usual } else { Claim::Unproven };
-        self.shared.budget.poll_grow(self.presence, claim)
+        let standing = if self.frames.is_claim_usual() { Standing::Usual } else { Standing::Unproven };
+        self.shared.budget.poll_grow(self.presence, Claim { standing, bytes: self.frames.claimed_len() })
     }
 
     /// Starts a produce, and gives the step, if any, that must wait for the produces before it.
@@ -368,14 +369,14 @@ impl<'a> Connection<'a> {
         self.serving = 0;
         if call.weight() > SMALL_BYTES {
             self.serving = call.body_len();
-            let grow = |this: &mut Self, _: &mut Context<'_>| {
-                this.shared.budget.poll_grow(this.presence, Claim::Whole).map(Ok)
-            };
+            let claim = Claim { standing: Standing::Whole, bytes: call.weight() };
+            let grow =
+                |this: &mut Self, _: &mut Context<'_>| this.shared.budget.poll_grow(this.presence, claim).map(Ok);
             poll_fn(|cx| self.poll_holding(cx, grow)).await?;
             self.serving = call.weight();
         }
         self.report_holding();
-        self.shared.budget.end_turn(self.presence);
+        self.shared.budget.repay(self.presence);
         self.presence.is_excused.set(!call.may_wait());
         Ok(())
     }

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::affinity::Affinity;
 use super::authentication::Authentication;
-use super::budget::Budget;
+use super::budget::{Budget, SMALL_BYTES};
 use super::connection::Connection;
 use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
 use super::workers::{Seat, Workers};
@@ -108,16 +108,25 @@ impl Connections {
             self.look_for_stalls();
             while self.budget.excess() > 0 {
                 self.env().sleep(STALL_TIME).await;
-                let (mut stalled, mut excess) = (self.look_for_stalls(), self.budget.excess());
-                stalled.sort_by_key(|presence| presence.holding.get().total());
-                while excess > 0
-                    && let Some(presence) = stalled.pop()
-                {
-                    excess = excess.saturating_sub(presence.holding.get().total());
-                    presence.evicted.set(true);
-                    presence.wake();
-                }
+                self.evict(self.look_for_stalls());
             }
+        }
+    }
+
+    /// One that holds little may be a client's next request behind a long poll. Those go only if they are a crowd.
+    fn evict(&self, mut stalled: Vec<Rc<Presence>>) {
+        let held = |presence: &Presence| presence.holding.get().total();
+        let is_slight = |presence: &Presence| held(presence) <= SMALL_BYTES && presence.loan.get().is_none();
+        let slight: usize = stalled.iter().filter(|it| is_slight(it)).map(|it| held(it)).sum();
+        stalled.retain(|it| !is_slight(it) || it.holding.get().unsent > 0 || slight > self.budget.share() / 2);
+        stalled.sort_by_key(|presence| held(presence));
+        let mut excess = self.budget.excess();
+        while excess > 0
+            && let Some(presence) = stalled.pop()
+        {
+            excess = excess.saturating_sub(held(&presence));
+            presence.evicted.set(true);
+            presence.wake();
         }
     }
 

@@ -32,8 +32,9 @@ pub struct Presence {
     /// It waits for the broker and not for its client, so it has not stalled.
     pub is_excused: Cell<bool>,
     pub ticket: Cell<Option<u64>>,
-    pub place: Cell<Option<Place>>,
-    pub has_turn: Cell<bool>,
+    /// In the budget's queue, with the bytes that it claims.
+    pub place: Cell<Option<(Place, usize)>>,
+    pub loan: Cell<Option<usize>>,
     pub evicted: Cell<bool>,
     held_at_last_look: Cell<Option<usize>>,
     looks: Cell<u32>,
@@ -73,7 +74,8 @@ impl Presence {
     /// Whether it holds memory and has hardly moved since the last call.
     pub fn look_for_stall(&self) -> bool {
         let held = self.holding.get().total();
-        let counts = held > 0 && !self.is_excused.get();
+        // Those who wait for unread responses to go could otherwise wait for ever.
+        let counts = held > 0 && !self.is_excused.get() || self.holding.get().unsent > 0;
         let before = self.held_at_last_look.replace(counts.then_some(held));
         let Some(before) = before.filter(|_| counts) else { return false };
         self.looks.set(self.looks.get() + 1);

@@ -11,7 +11,7 @@ use super::messages::{Read, Reply};
 use super::relocation::Relocation;
 use super::replication::{Following, Leading};
 use super::{Change, Shard};
-use crate::env::Env;
+use crate::env::{Env, Promise, Rank};
 use crate::metadata;
 use crate::protocol::validate::Checked;
 use crate::replica::{Acks, Leader};
@@ -187,14 +187,21 @@ impl<E: Env> Shard<E> {
             }
         }
         let delete = async |(count, (store, log, relocation, is_deleted)): (usize, Dropped<E>)| {
-            if let Some(relocation) = relocation {
-                relocation.abandon().await;
-            }
-            if is_deleted {
-                store.delete(&log).await
-            } else {
-                store.remove(&log).await
-            }
+            let (done, owner) = (Rc::new(Promise::default()), store.clone());
+            let keeper = done.clone();
+            self.env.spawn(Rank::Control, async move {
+                if let Some(relocation) = relocation {
+                    relocation.abandon().await;
+                }
+                if is_deleted {
+                    owner.delete(&log).await
+                } else {
+                    owner.remove(&log).await
+                }
+                keeper.keep(());
+            });
+            // One disk that hangs must not keep the metadata from all the broker's partitions.
+            futures_lite::future::or(async { _ = done.wait().await }, store.until_stuck()).await;
             if count % CHANGES_PER_TURN < DELETIONS_AT_ONCE {
                 self.env.yield_now().await;
             }

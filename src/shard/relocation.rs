@@ -195,6 +195,9 @@ impl<E: Env> Shard<E> {
             follower::copy(target, copy, LeaderEpoch(i32::MAX), batches.into_bytes(), self.env.wall_ms())
                 .or(Err(Unavailable))?;
             self.replication.until_synced(copy).await;
+            if !copy.takes_batches() {
+                break;
+            }
             if copy.next_offset() >= below && !log.is_paused() {
                 log.pause(true);
                 paused_at = Some(self.env.now());

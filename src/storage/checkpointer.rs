@@ -114,6 +114,15 @@ impl<E: Env> Store<E> {
         if has_ended() { Err(Unavailable) } else { Ok(()) }
     }
 
+    /// Gives up once the log is deleted, since the checkpoint may be waiting for the room that this frees.
+    pub(super) async fn checkpoint_for(&self, log: &Log) -> Result<(), Unavailable> {
+        let deletion = async {
+            self.progress.until(|| log.deleted.get()).await;
+            Err(Unavailable)
+        };
+        futures_lite::future::or(self.checkpoint_now(), deletion).await
+    }
+
     /// Leaves exact segments, whole indexes and the clean-stop marker. Appends are refused from now on.
     pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
         let checkpointer = &self.checkpointer;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tracing::trace;
@@ -12,6 +13,8 @@ use super::segment::Place;
 use super::{At, Log, StorageError, Store, patiently};
 use crate::env::{BLOCK, Env, File, Frozen, Rank, align_down, align_up};
 use crate::types::Offset;
+
+const NAME_TIME: Duration = Duration::from_millis(500);
 
 impl<E: Env> Store<E> {
     pub(super) fn wants_flush(&self, log: &Log) -> bool {
@@ -140,11 +143,15 @@ impl<E: Env> Store<E> {
     }
 
     pub(super) async fn make_dir(&self, log: &Log) -> Result<(), StorageError> {
-        // Another shard has not moved a deleted topic of this name away. The next start will.
-        let is_taken = async || layout::has_segments(&self.env, &log.dir).await;
-        if patiently(&self.env, is_taken).await.at(&log.dir)? {
-            let why = "it still holds the segments of an earlier topic";
-            return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&log.dir);
+        // A deleted topic of this name is moved away late if its disk was stuck. Failing that, the next start does it.
+        let (is_taken, give_up_at) =
+            (async || layout::has_segments(&self.env, &log.dir).await, self.env.now() + NAME_TIME);
+        while patiently(&self.env, is_taken).await.at(&log.dir)? {
+            if self.env.now() >= give_up_at {
+                let why = "it still holds the segments of an earlier topic";
+                return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&log.dir);
+            }
+            self.env.sleep(NAME_TIME / 10).await;
         }
         let create = async || layout::create_partition_dir(&self.env, &log.dir, log.id.topic).await;
         patiently(&self.env, create).await.at(&log.dir)

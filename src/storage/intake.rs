@@ -39,6 +39,10 @@ impl<E: Env> Store<E> {
         self.intake_of(Lane::Ordinary) != Intake::Open
     }
 
+    pub async fn until_stuck(&self) {
+        self.intake_changed.until(|| self.intake_of(Lane::Ordinary) == Intake::Stuck).await;
+    }
+
     fn intake_of(&self, lane: Lane) -> Intake {
         match (self.space.level(), lane) {
             _ if self.stalls.is_stalled() || self.space.has_stuck_writes() => Intake::Stuck,

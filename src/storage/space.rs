@@ -34,6 +34,7 @@ pub struct Space {
     level: Cell<Level>,
     /// This store's part of what was free above the reserve.
     spare: Cell<u64>,
+    above_reserve: Cell<u64>,
     until_next_look: Cell<u64>,
     look: Signal,
     waiting_writes: Cell<u32>,
@@ -43,8 +44,8 @@ pub struct Space {
 impl Default for Space {
     fn default() -> Self {
         let (level, look, waiting_writes, stuck_writes) = Default::default();
-        let (spare, until_next_look) = (Cell::new(u64::MAX), Cell::new(u64::MAX));
-        Self { level, spare, until_next_look, look, waiting_writes, stuck_writes }
+        let [spare, above_reserve, until_next_look] = [u64::MAX; 3].map(Cell::new);
+        Self { level, spare, above_reserve, until_next_look, look, waiting_writes, stuck_writes }
     }
 }
 
@@ -62,6 +63,11 @@ impl Space {
         if self.until_next_look.get() == 0 {
             self.look.notify();
         }
+    }
+
+    /// A disk that is full already has nothing more to lose.
+    pub fn would_be_filled_by(&self, bytes: u64) -> bool {
+        self.level() == Level::Enough && bytes > self.above_reserve.get()
     }
 
     /// Room that is reserved ahead for one partition is lost to the others.
@@ -90,7 +96,8 @@ impl<E: Env> Store<E> {
             match self.env.space(&self.root).await {
                 Ok((size @ 1.., free)) => {
                     let reserve = (size / 8).min(shards * RESERVE_PER_SHARD);
-                    space.spare.set(free.saturating_sub(reserve) / shards);
+                    space.above_reserve.set(free.saturating_sub(reserve));
+                    space.spare.set(space.above_reserve.get() / shards);
                     let next = (space.spare.get() / 4).clamp(BYTES_BETWEEN_LOOKS.0, BYTES_BETWEEN_LOOKS.1);
                     let spent_meanwhile = BYTES_BETWEEN_LOOKS.1 - space.until_next_look.get();
                     space.until_next_look.set(next.saturating_sub(spent_meanwhile));

@@ -34,7 +34,6 @@ def cluster(new_cluster):
 def peak_mib(node):
     """Above what it takes when idle, which in a debug build is mostly code."""
     peak_kib = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{node.process.pid}/status").read_text())[1]
-    print("PEAK", int(peak_kib) / 1024, node.idle_mib)
     return int(peak_kib) / 1024 - node.idle_mib
 
 

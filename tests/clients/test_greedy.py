@@ -104,3 +104,21 @@ def test_a_full_cold_fetch_reads_no_further_partitions(new_cluster):
         reply = c.call("Fetch", 12, **fetch_fields(topic, dict.fromkeys(range(20), 0), max_bytes=MIB))
     assert [len(values(p.records)) for p in reply.responses[0].partitions] == [1] + [0] * 19
     assert read_from_disk() - before < 4 * MIB
+
+
+def test_a_session_of_unknown_partitions_is_not_kept(single):
+    def session_of(count):
+        fields = fetch_fields("absent", dict.fromkeys(range(count), 0), session_epoch=0)
+        with Connection(single[1].port) as c:
+            return c.call("Fetch", 12, **fields).session_id
+
+    assert session_of(1000) != 0 and session_of(1001) == 0
+
+
+def test_the_end_of_an_epoch_is_looked_up_once_for_a_partition(single):
+    asked = [{"partition": 0, "current_leader_epoch": -1, "leader_epoch": 0}] * 2
+    topics = [{"topic": create_topic(single), "partitions": asked}]
+    send(single, topics[0]["topic"], [b"x"])
+    with Connection(single[1].port) as c:
+        reply = c.call("OffsetForLeaderEpoch", 3, replica_id=-1, topics=topics)
+    assert [partition.error_code for partition in reply.topics[0].partitions] == [0, INVALID_REQUEST]

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::{Key, Position, Right};
-use crate::api::Api;
+use crate::api::{Api, Backlog};
 use crate::env::{Env, timeout};
 use crate::shard::{Fetched, PartitionRead, Read, Reader, Reply, Request, Shard, Ticket};
 use crate::types::{ErrorCode, ShardId};
@@ -66,11 +66,13 @@ impl<E: Env> Api<E> {
             let reply = share.ticket.as_mut().expect("every share has been asked").await;
             share.fill(reply, &mut results);
         }
-        if !limits.max_wait.is_zero()
-            && !is_enough(&results, limits.min_bytes)
-            && let Some(_parked) = self.backlog.park(results.iter().flatten().map(|it| it.records.len()).sum())
-        {
-            timeout(&self.shard.env, limits.max_wait, wait_for_more(&mut shares, &mut results, limits.min_bytes)).await;
+        if !limits.max_wait.is_zero() && !is_enough(&results, limits.min_bytes) {
+            timeout(
+                &self.shard.env,
+                limits.max_wait,
+                wait_for_more(&mut shares, &mut results, limits.min_bytes, &self.backlog),
+            )
+            .await;
         }
         // Each shard read as if it were alone, so the limit of the whole is applied here, in the request's order.
         let (max_bytes, may_exceed) = (limits.max_bytes.min(self.backlog.max_fetch_bytes()), !self.backlog.is_full());
@@ -119,8 +121,10 @@ impl<E: Env> Api<E> {
 }
 
 /// Each owner answers with its records as soon as one of its partitions has moved.
-async fn wait_for_more<E: Env>(shares: &mut [Share<E>], results: &mut Results, min_bytes: usize) {
-    while !is_enough(results, min_bytes) {
+async fn wait_for_more<E: Env>(shares: &mut [Share<E>], results: &mut Results, min_bytes: usize, backlog: &Backlog) {
+    while !is_enough(results, min_bytes)
+        && let Some(_parked) = backlog.park(results.iter().flatten().map(|fetched| fetched.records.len()).sum())
+    {
         for share in shares.iter_mut().filter(|share| share.ticket.is_none()) {
             let seen = share.places.iter().flat_map(|&place| &results[place]).map(|fetched| fetched.high_watermark);
             share.ask(Read { after: Some(seen.collect()), ..share.read.clone() });

@@ -126,8 +126,7 @@ impl<E: Env> Api<E> {
                 let keys = opened.partitions.into_iter().map(|(key, _)| key);
                 let mut answers: Vec<Answer> =
                     keys.zip(results.into_iter().map(|r| suited_to(call.version, r))).collect();
-                self.sessions.borrow_mut().settle(opened.id, opened.is_incremental, &mut answers);
-                response.session_id = opened.id;
+                response.session_id = self.sessions.borrow_mut().settle(opened.id, opened.is_incremental, &mut answers);
                 for answer in answers {
                     records.push(add(&mut response, answer));
                 }

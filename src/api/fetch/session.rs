@@ -20,6 +20,7 @@ const SESSIONLESS_EPOCH: i32 = -1;
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
 /// In all of a shard's sessions together.
 const MAX_PARTITIONS: usize = 250_000;
+const MAX_ERRORS: usize = 1000;
 
 struct Tracked {
     position: Position,
@@ -95,9 +96,10 @@ impl Sessions {
         Ok(Opened { id, is_incremental, partitions })
     }
 
-    /// Notes what the client is told, and drops from an incremental answer what it knows already.
-    pub(super) fn settle(&mut self, id: i32, is_incremental: bool, answers: &mut Vec<Answer>) {
-        let Some(session) = self.sessions.get_mut(&id) else { return };
+    /// Notes what the client is told, and drops from an incremental answer what it knows already. Gives the id to
+    /// answer with.
+    pub(super) fn settle(&mut self, id: i32, is_incremental: bool, answers: &mut Vec<Answer>) -> i32 {
+        let Some(session) = self.sessions.get_mut(&id) else { return id };
         let mut served = Vec::new();
         answers.retain(|(key, result)| {
             let Some((place, _, tracked)) = session.partitions.get_full_mut(key) else { return true };
@@ -114,6 +116,12 @@ impl Sessions {
                 || !result.as_ref().is_ok_and(|fetched| fetched.redirect.is_none())
         });
         session.send_to_back(&served);
+        // Errors are sent every time, so a few bytes would buy a large answer again and again.
+        if answers.iter().filter(|(_, result)| result.is_err()).count() > MAX_ERRORS {
+            self.remove(id);
+            return NO_SESSION;
+        }
+        id
     }
 
     fn remove(&mut self, id: i32) -> Option<Session> {

@@ -3,6 +3,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId};
@@ -19,6 +20,8 @@ use crate::types::ErrorCode;
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 /// Kafka knows these too, though it never lists an id in them.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+/// Other large responses wait meanwhile.
+const MAX_MATCHING_TIME: Duration = Duration::from_secs(2);
 
 impl<E: Env> Api<E> {
     pub(in crate::api) async fn list_transactions(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
@@ -72,10 +75,16 @@ impl<E: Env> Api<E> {
 fn matching(found: Vec<Listed>, pattern: Option<&str>, access: &Access) -> Result<Vec<TransactionState>, ErrorCode> {
     let regex =
         pattern.map(|pattern| compile_pattern(pattern).ok_or(ErrorCode::InvalidRegularExpression)).transpose()?;
-    let passed =
-        found.into_iter().filter(|listed| regex.as_ref().is_none_or(|regex| regex.is_match(listed.id.as_bytes())));
-    let visible = passed.filter(|listed| access.may(Operation::Describe, Resource::TransactionalId(&listed.id)));
-    let states = visible.map(|Listed { id, producer_id, phase }| {
+    let visible =
+        found.into_iter().filter(|listed| access.may(Operation::Describe, Resource::TransactionalId(&listed.id)));
+    let (mut passed, began) = (Vec::new(), Instant::now());
+    for listed in visible {
+        if regex.is_some() && began.elapsed() > MAX_MATCHING_TIME {
+            return Err(ErrorCode::InvalidRegularExpression);
+        }
+        passed.extend(regex.as_ref().is_none_or(|regex| regex.is_match(listed.id.as_bytes())).then_some(listed));
+    }
+    let states = passed.into_iter().map(|Listed { id, producer_id, phase }| {
         TransactionState::default()
             .with_transactional_id(TransactionalId(text(&id)))
             .with_producer_id(ProducerId(producer_id))

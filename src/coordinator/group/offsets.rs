@@ -20,6 +20,8 @@ use crate::types::ErrorCode;
 
 /// The version of OffsetCommit that knows member epochs, and GROUP_ID_NOT_FOUND.
 pub const MEMBER_EPOCHS_FROM: i16 = 9;
+const ORDINARY_ID_BYTES: usize = 255;
+const MAX_REPEATED_ID_BYTES: usize = 16 << 20;
 
 impl Committed {
     /// An offset of a deleted topic is hidden until a sweep removes it.
@@ -36,10 +38,18 @@ fn holding(topic: Option<&Arc<Topic>>, index: i32) -> Result<&Arc<Topic>, ErrorC
 impl Group {
     pub(super) fn commit(&mut self, cx: &mut Context, request: &OffsetCommitRequest, version: i16) -> Answer {
         self.check_committer(cx, request, version)?;
+        self.check_keys_fit()?;
         let (records, topics) = Self::judge_offsets(cx, request);
         cx.write(&self.id, &records).map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
         self.replay_all(cx, records);
         Ok(Response::Committed(topics))
+    }
+
+    /// Every offset's key repeats the group's id, and deleting the group writes them all at once.
+    pub(super) fn check_keys_fit(&self) -> Result<(), ErrorCode> {
+        let offsets = || self.offsets.values().map(|partitions| partitions.len()).sum::<usize>();
+        let fit = self.id.len() <= ORDINARY_ID_BYTES || self.id.len() * offsets() <= MAX_REPEATED_ID_BYTES;
+        fit.then_some(()).ok_or(ErrorCode::InvalidCommitOffsetSize)
     }
 
     /// The records of the offsets that can be taken, and the answer for each.

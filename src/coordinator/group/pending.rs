@@ -89,6 +89,7 @@ impl Groups {
         self.check_room(&request.group_id)?;
         self.with_group(&request.group_id, |group, cx| {
             group.check_producer(cx, request)?;
+            group.check_keys_fit()?;
             let (records, topics) = Group::judge_offsets(cx, request);
             let (mut batches, group) = (Batches::default(), &*group.id);
             let written = batches.write(records.iter().map(|record| Keyed { group, record }), cx.max_batch_bytes);

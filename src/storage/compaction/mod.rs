@@ -127,9 +127,13 @@ impl<E: Env> Store<E> {
         // Made before any wait, so that it has the settings that the goal came from.
         let mut pass = Pass::new(self, log, stable);
         if log.checkpointed.get().active < goal {
-            self.checkpoint_now().await?;
+            self.checkpoint_for(log).await?;
         }
         let size = || log.state.borrow().segments.iter().filter(|s| s.base < goal).map(|s| s.size).sum::<u64>();
+        let draft_bytes = size().min(self.tuning.swap_bytes + u64::from(log.config.borrow().segment_bytes));
+        if self.space.would_be_filled_by(draft_bytes) {
+            return Err(Halt::Failed(format!("its drafts, of up to {draft_bytes} bytes, might fill the disk")));
+        }
         let (began, bytes_before, dir, mut passes) = (self.env.now(), size(), log.dir.display(), 0);
         info!(bytes = bytes_before, below = goal.0, "compacting {dir}");
         while passes == 0 || log.state.borrow().cleaned_to < goal {

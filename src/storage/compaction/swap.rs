@@ -39,7 +39,7 @@ impl<E: Env> Store<E> {
         }
         self.mark_dirty(log, 0);
         if has_swaps {
-            self.checkpoint_now().await?;
+            self.checkpoint_for(log).await?;
             self.finish_swaps(log, indexes).await?;
         }
         Ok(())

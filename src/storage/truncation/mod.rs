@@ -126,7 +126,7 @@ impl<E: Env> Store<E> {
             }
             Cut::RestartAt(start) => {
                 if log.written.get().is_none() && !log.is_lost() {
-                    self.make_dir(log)
+                    self.steadily(log, async || self.make_dir(log).await)
                         .await
                         .inspect_err(|error| self.on_write_error(log, error))
                         .or(Err(Unavailable))?;

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use super::fixture::{ids, patient_quartet, scenario};
+use crate::protocol::testing::BatchBuilder;
+use crate::sim::cluster::client::Client;
 use crate::sim::cluster::member::Member;
 use crate::types::{ErrorCode, NodeId};
 
@@ -65,5 +67,23 @@ fn a_slow_follower_holds_up_acknowledgements_for_under_a_second() {
         }
         c.node(3).slow_disk(Duration::ZERO);
         c.until_isr(id, &[1, 2, 3]).await;
+    });
+}
+
+#[test]
+fn a_new_producer_cannot_overtake_its_own_batch_that_a_full_disk_refused() {
+    scenario(patient_quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        [2, 3].into_iter().for_each(|node| c.node(node).kill());
+        c.until_isr(id, &[1]).await;
+        c.node(1).fill_disk(true);
+        assert_eq!(c.write(1, id, 1).await, Err(ErrorCode::KafkaStorageError));
+        let batches = [0, 1].map(|sequence| c.batch(BatchBuilder::new().producer(900, 0, sequence)));
+        let send = async |at: usize| Client::new(c).produce(1, id, 1, &batches[at..=at]).await[0].map(drop);
+        assert_eq!(send(0).await, Err(ErrorCode::KafkaStorageError));
+        c.node(1).fill_disk(false);
+        c.sleep_ms(500).await;
+        assert_eq!(send(1).await, Err(ErrorCode::OutOfOrderSequenceNumber));
+        assert_eq!([send(0).await, send(1).await], [Ok(()), Ok(())]);
     });
 }
