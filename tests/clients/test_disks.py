@@ -158,7 +158,10 @@ def test_a_leader_whose_disk_hangs_gives_way_and_returns(on_disk, disk):
     subprocess.run(["fsfreeze", "--unfreeze", disk], check=True)
     wait_isr(cluster, topic, [1, 2, 3])
     assert gauge(cluster[1], "log_dir_stalled") == 0
-    assert [value for value in all_of(leader(cluster, topic), topic) if value != b"in doubt"] == [*numbered(100), b"after"]
+    assert [value for value in all_of(leader(cluster, topic), topic) if value != b"in doubt"] == [
+        *numbered(100),
+        b"after",
+    ]
 
 
 def test_a_failed_write_moves_leadership_and_is_not_made_again(new_cluster):
