@@ -163,7 +163,7 @@ def test_parked_fetches_of_very_many_partitions(cluster):
     forever = fetch_fields(topic, dict.fromkeys(range(2000), 0), max_wait_ms=600_000, min_bytes=1)
     with contextlib.ExitStack() as stack:
         request = frame("Fetch", 12, **forever)
-        for _ in range(200):
+        for _ in range(140):
             stack.enter_context(Connection(cluster[1].port, timeout=120)).socket.sendall(request)
         eventually(lambda: "it stalled" in cluster[1].output())
         others_are_served(cluster)

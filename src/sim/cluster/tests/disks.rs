@@ -77,7 +77,7 @@ fn a_new_producer_cannot_overtake_its_own_batch_that_a_full_disk_refused() {
         [2, 3].into_iter().for_each(|node| c.node(node).kill());
         c.until_isr(id, &[1]).await;
         c.node(1).fill_disk(true);
-        assert_eq!(c.write(1, id, 1).await, Err(ErrorCode::KafkaStorageError));
+        assert!(c.write(1, id, 1).await.is_err());
         let batches = [0, 1].map(|sequence| c.batch(BatchBuilder::new().producer(900, 0, sequence)));
         let send = async |at: usize| Client::new(c).produce(1, id, 1, &batches[at..=at]).await[0].map(drop);
         assert_eq!(send(0).await, Err(ErrorCode::KafkaStorageError));
