@@ -1,0 +1,73 @@
+"""Runs a function as the first process of new PID, mount and network namespaces.
+
+When that process ends, in whatever way, the kernel kills all that it started. The network namespaces that it made go
+with them, because their names are in a file system that nobody else sees.
+"""
+
+import ctypes
+import os
+import shutil
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from .tools import ChaosError
+
+NEW_MOUNTS, NEW_PIDS, NEW_NETWORK = 0x20000, 0x20000000, 0x40000000
+RECURSIVE, PRIVATE = 1 << 14, 1 << 18
+SET_PARENT_DEATH_SIGNAL = 1
+CAP_NET_ADMIN, CAP_SYS_ADMIN = 1 << 12, 1 << 21
+NAMESPACE_NAMES = Path("/run/netns")
+NEEDS = "making network namespaces needs root, or CAP_NET_ADMIN and CAP_SYS_ADMIN"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def check_needs() -> None:
+    held = int(Path("/proc/self/status").read_text().split("CapEff:")[1].split()[0], 16)
+    if not (held & CAP_NET_ADMIN and held & CAP_SYS_ADMIN):
+        raise ChaosError(NEEDS)
+    if not shutil.which("ip"):
+        raise ChaosError("`ip` is not on the PATH; scripts/setup installs iproute2")
+
+
+def call(function: Callable[[], None]) -> None:
+    """Can be called once, and the caller can start no process or thread afterwards."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    _must(_libc.unshare(NEW_PIDS))
+    if (child := os.fork()) == 0:
+        os._exit(_inside(function))
+    try:
+        _, status = os.waitpid(child, 0)
+    except KeyboardInterrupt:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        raise
+    if status != 0:
+        raise ChaosError("the run broke off")
+
+
+def _inside(function: Callable[[], None]) -> int:
+    try:
+        _must(_libc.prctl(SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL)))
+        os.setsid()
+        _must(_libc.unshare(NEW_MOUNTS | NEW_NETWORK))
+        _must(_libc.mount(None, b"/", None, ctypes.c_ulong(RECURSIVE | PRIVATE), None))
+        _must(_libc.mount(b"proc", b"/proc", b"proc", ctypes.c_ulong(0), None))
+        NAMESPACE_NAMES.mkdir(exist_ok=True)
+        _must(_libc.mount(b"tmpfs", bytes(NAMESPACE_NAMES), b"tmpfs", ctypes.c_ulong(0), None))
+        function()
+        return 0
+    except ChaosError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+    except BaseException:  # The child of a fork must not return into its parent's code.
+        traceback.print_exc()
+    return 1
+
+
+def _must(result: int) -> None:
+    if result != 0:
+        raise ChaosError(f"{NEEDS}: {os.strerror(ctypes.get_errno())}")
