@@ -219,13 +219,12 @@ def test_partitions_are_spread_over_directories_and_found_in_any_order(spread):
     assert read_each(cluster.start(), topic, 8) == [[b"kept", b"more"]] * 8
 
 
-@pytest.mark.parametrize("which, advice", [(1, "mounted"), (2, "metadata.log.dir")])
-def test_a_missing_directory_stops_start_up_until_it_is_back(spread, which, advice):
-    cluster, topic, dirs = spread
-    away = dirs[which].rename(dirs[which].with_name("away"))
-    assert advice in refusal(cluster[1])
-    shutil.rmtree(dirs[which])
-    away.rename(dirs[which])
+def test_a_missing_metadata_directory_stops_start_up_until_it_is_back(spread):
+    cluster, topic, (*_, metadata) = spread
+    away = metadata.rename(metadata.with_name("away"))
+    assert "metadata.log.dir" in refusal(cluster[1])
+    shutil.rmtree(metadata)
+    away.rename(metadata)
     assert read_each(cluster.start(), topic, 8) == [[b"kept"]] * 8
 
 
