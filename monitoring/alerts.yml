@@ -133,6 +133,13 @@ groups:
           summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} stalls."
           action: "Something else uses its core, or a cgroup throttles it. Run `bobbin tune check`."
 
+      - alert: BobbinDamageFound
+        expr: increase(bobbin_scrub_damage_total{file="segment"}[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The scrubber has found a damaged segment in {{ $labels.dir }} on {{ $labels.instance }}."
+          action: "Check the disk. A replicated partition repairs itself. For any other, the broker's log gives the `bobbin log salvage` to run."
+
       - alert: BobbinCleanerFailing
         expr: bobbin_cleaner_failing_partitions > 0
         for: 30m

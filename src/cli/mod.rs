@@ -57,7 +57,7 @@ enum Command {
     Acl(Family<acl::Command>),
     /// Manage the users who log in by SCRAM.
     User(Family<user::Command>),
-    /// Read segment files, without a broker.
+    /// Read or salvage segment files, without a broker.
     Log(log::Args),
     /// Read and change settings, or check a settings file.
     #[command(subcommand)]

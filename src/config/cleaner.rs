@@ -1,4 +1,4 @@
-//! The node's settings for retention and compaction.
+//! The node's settings for retention, compaction and scrubbing.
 
 use std::time::Duration;
 
@@ -12,6 +12,9 @@ pub struct CleanerConfig {
     pub backoff: Duration,
     pub map_bytes: usize,
     pub bytes_per_second: f64,
+    /// `None` if nothing is scrubbed.
+    pub scrub_interval: Option<Duration>,
+    pub scrub_bytes_per_second: f64,
 }
 
 impl CleanerConfig {
@@ -24,11 +27,18 @@ impl CleanerConfig {
             backoff: time("log.cleaner.backoff.ms"),
             map_bytes: values.get::<i64>("log.cleaner.dedupe.buffer.size").try_into().unwrap_or(0),
             bytes_per_second: values.get("log.cleaner.io.max.bytes.per.second"),
+            scrub_interval: Some(time("log.scrub.interval.ms")).filter(|interval| !interval.is_zero()),
+            scrub_bytes_per_second: values.get::<i64>("log.scrub.bytes.per.second") as f64,
         }
     }
 
     /// What each of `count` cleaners may use.
     pub fn shared_by(self, count: usize) -> Self {
-        Self { map_bytes: self.map_bytes / count, bytes_per_second: self.bytes_per_second / count as f64, ..self }
+        Self {
+            map_bytes: self.map_bytes / count,
+            bytes_per_second: self.bytes_per_second / count as f64,
+            scrub_bytes_per_second: self.scrub_bytes_per_second / count as f64,
+            ..self
+        }
     }
 }

@@ -77,6 +77,9 @@ families! {
     READS: Counter "cache_reads_total" [outcome] "Consumers' reads of a partition that found their batches among the recent ones (hit), or not (miss).",
     CLEANER_DUE: Gauge "cleaner_due_partitions" [work] "Partitions that wait for compaction or retention.",
     CLEANER_FAILING: Gauge "cleaner_failing_partitions" [work] "Partitions whose last compaction or retention failed.",
+    SCRUBBED_BYTES: Counter "scrubbed_bytes_total" [dir] "What the scrubber has read.",
+    SCRUB_DAMAGE: Counter "scrub_damage_total" [dir, file] "Segments and indexes that the scrubber found damaged or could not read.",
+    SCRUB_ENDED: Gauge "scrub_ended_timestamp_seconds" [dir] "When a shard last ended a pass of the scrubber, or 0.",
     COMPACTIONS_RUNNING: Gauge "compactions_running" [] "Compactions under way.",
     COMPACTIONS: Counter "compactions_total" [] "Compactions that have ended.",
 

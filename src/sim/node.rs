@@ -71,6 +71,8 @@ impl Setup {
                 backoff: Duration::from_millis(5),
                 map_bytes: 1 << 20,
                 bytes_per_second: f64::MAX,
+                scrub_interval: None,
+                scrub_bytes_per_second: 1e6,
             },
             clean_io_bytes: 4096,
             swap_bytes: 3000,

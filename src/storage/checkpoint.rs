@@ -94,21 +94,27 @@ pub fn seal_shard(head: &ShardHead, logs: &BTreeMap<PartitionId, Encoded>, level
 }
 
 pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, StorageError> {
-    let decode = |version, body: &[u8]| match version {
+    BASE.read(env, path, decode_base).await
+}
+
+pub fn decode_base(version: u16, body: &[u8]) -> Result<Base, Malformed> {
+    match version {
         ..=1 => older_base(body, |OlderState(state)| state),
         2 => older_base(body, |Earlier(state)| state),
         _ => Base::from_bytes(body),
-    };
-    BASE.read(env, path, decode).await
+    }
 }
 
 pub async fn read_shard(env: &impl Env, path: &Path) -> Result<Option<ShardCheckpoint>, StorageError> {
-    let decode = |version, body: &[u8]| match version {
+    SHARD.read(env, path, decode_shard).await
+}
+
+pub fn decode_shard(version: u16, body: &[u8]) -> Result<ShardCheckpoint, Malformed> {
+    match version {
         ..=1 => older_shard(body, |OlderState(state)| state),
         2 => older_shard(body, |Earlier(state)| state),
         _ => Codec::from_bytes(body),
-    };
-    SHARD.read(env, path, decode).await
+    }
 }
 
 pub fn older_base<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<Base, Malformed> {

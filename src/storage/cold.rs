@@ -174,8 +174,7 @@ impl<E: Env> Store<E> {
         };
         let read_ahead = resumed.is_some() || limit.max_bytes as u64 > self.tuning.window_bytes;
         let source = SegmentSource { store: self, log, segment, read_ahead };
-        let (largest_batch, gaps_until) =
-            log.segment(segment).map(|s| (s.largest_batch as usize, log.gaps_until(&s)))?;
+        let (largest_batch, gaps_until) = log.segment(segment).map(|s| (s.largest_batch, log.gaps_until(&s)))?;
         let written = log.written.get().filter(|written| written.end.segment == segment.base);
         let file_ends_at = gaps_until.map(|end| written.map_or(end, |written| written.next_offset));
         let mut scanner =
@@ -183,8 +182,7 @@ impl<E: Env> Store<E> {
         let (mut taken, mut next) = (0, from);
         let reached_end = loop {
             let Some(header) = scanner.peek().await? else { break true };
-            // Neither field is under the checksum, so both are checked against what the log remembers.
-            if header.len > largest_batch || log.epoch_at(header.base_offset) != Some(header.leader_epoch) {
+            if !log.is_in_keeping(&header, largest_batch) {
                 return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
             }
             let is_indexed = expected.is_none() && scanner.position() == position;
@@ -222,14 +220,16 @@ impl<E: Env> Store<E> {
     /// Neither means anything if the segment has left the log, and then the caller starts again.
     pub(super) fn on_read_fault(&self, log: &Rc<Log>, segment: SegmentId, fault: Fault) -> Result<(), Unavailable> {
         let path = log.file(segment.base, LOG);
-        let fault = log.segment(segment).err().unwrap_or(fault);
+        let Ok(offsets) = log.segment(segment).map(|segment| segment.offsets()) else { return Ok(()) };
         match fault {
             Fault::Gone => return Ok(()),
-            Fault::Invalid { position, why } => {
-                self.mark_lost(log, format!("{} is damaged at position {position}: {why}", path.display()));
+            Fault::Invalid { position, offset, why } => {
+                let (path, at) =
+                    (path.display(), offset.map_or_else(String::new, |offset| format!(", offset {offset}")));
+                self.mark_lost(log, format!("{path} is damaged at position {position}{at}: {why} ({offsets})"));
             }
             Fault::Io(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                self.mark_lost(log, format!("{} is missing", path.display()));
+                self.mark_lost(log, format!("{} is missing ({offsets})", path.display()));
             }
             Fault::Io(cause) => error!("cannot read {}: {cause}", path.display()),
         }

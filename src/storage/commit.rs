@@ -14,6 +14,7 @@ use super::{At, Log, StorageError, Store, frame, layout};
 use crate::env::{Env, File, Frozen, Rank, Signal};
 use crate::types::Offset;
 use crate::types::codec::Codec;
+use crate::types::planted::{Fault, is_planted};
 
 /// How many prefill steps are kept ahead of the commits.
 const PREFILL_STEPS_AHEAD: u64 = 4;
@@ -259,7 +260,7 @@ impl<E: Env> Store<E> {
             debug!(shard = self.shard.0, "the journal is full: commits wait for a checkpoint");
             self.checkpointer.request();
         }
-        journal.room.until(|| is_free() && is_quiet()).await;
+        journal.room.until(|| is_free() && (is_quiet() || is_planted(Fault::CommitDuringPrefill))).await;
         start
     }
 

@@ -13,6 +13,7 @@ use super::segment::Place;
 use super::{At, Log, StorageError, Store, patiently};
 use crate::env::{BLOCK, Env, File, Frozen, Rank, align_down, align_up};
 use crate::types::Offset;
+use crate::types::planted::{Fault, is_planted};
 
 const NAME_TIME: Duration = Duration::from_millis(500);
 
@@ -88,7 +89,7 @@ impl<E: Env> Store<E> {
         log.tail.borrow_mut().restage(&run, bytes.slice(data.clone()));
 
         trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target.get(), "flush");
-        log.bypassing.set(run.has_fresh());
+        log.bypassing.set(run.has_fresh() && !is_planted(Fault::JournalPastDirectWrite));
         self.raise_staged(log, run.span.next);
         let write = async || {
             self.timed(file.write_synced(align_down(position), &blocks)).await.or_else(|cause| Err(cause).at(&path()))
@@ -193,7 +194,7 @@ impl<E: Env> Store<E> {
         if len == 0 {
             return Ok(Bytes::new());
         }
-        if let Some(cached) = cached {
+        if let Some(cached) = cached.or_else(|| is_planted(Fault::PartialBlockForgotten).then(|| vec![0; len].into())) {
             return Ok(cached);
         }
         let path = log.file(place.segment, LOG);

@@ -13,6 +13,9 @@ pub const METADATA_LOG: &str = "__cluster_metadata-0";
 pub const PARTITION_METADATA: &str = "partition.metadata";
 /// An empty file, which tells a recovery that has no checkpoint that offsets may have gaps.
 pub const COMPACTED: &str = "compacted";
+/// The state in which `bobbin log salvage` has left a partition.
+pub const SALVAGED: &str = "salvaged";
+pub const DAMAGED: &str = "-damaged";
 pub const DRAFT: &str = ".cleaned";
 pub const DELETED: &str = "-delete";
 pub const STRAY: &str = "-stray";
@@ -87,6 +90,10 @@ pub fn ballast(root: &Path) -> PathBuf {
 
 pub fn journal(root: &Path, shard: ShardId) -> PathBuf {
     root.join(JOURNALS).join(format!("shard-{}.journal", shard.0))
+}
+
+pub fn scrub_progress(root: &Path, shard: ShardId) -> PathBuf {
+    root.join(JOURNALS).join(format!("shard-{}.scrub", shard.0))
 }
 
 pub fn shard_of_file(file_name: &str) -> Option<ShardId> {

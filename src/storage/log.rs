@@ -19,6 +19,7 @@ use super::tail::Tail;
 use super::transactions::Begun;
 use super::watermarks::Watermarks;
 use crate::config::TopicConfig;
+use crate::protocol::batch::Header;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 /// The log is damaged or deleted, or its disk has failed. The cause has been logged.
@@ -245,6 +246,11 @@ impl Log {
     /// The end of a segment's offsets, if they may have gaps.
     pub(super) fn gaps_until(&self, segment: &Segment) -> Option<Offset> {
         (segment.is_compacted() || segment.base < self.state.borrow().gaps_below).then_some(segment.next_offset)
+    }
+
+    /// Neither a batch's length nor its epoch is under its checksum, so both are checked against what the log knows.
+    pub(super) fn is_in_keeping(&self, batch: &Header, largest_batch: u32) -> bool {
+        batch.len <= largest_batch as usize && self.epoch_at(batch.base_offset) == Some(batch.leader_epoch)
     }
 
     pub(super) fn is_written_to(&self, place: Option<Place>) -> bool {

@@ -9,6 +9,7 @@ use super::state::LogState;
 use super::{Log, Store};
 use crate::config::TopicConfig;
 use crate::env::Env;
+use crate::types::planted::{Fault, is_planted};
 use crate::types::{Offset, PartitionId};
 
 const LOGS_PER_TURN: usize = 256;
@@ -72,6 +73,9 @@ impl<E: Env> Store<E> {
         let Some((end, _)) = last.filter(|&(end, _)| self.raise_start(log, end).is_ok()) else { return false };
         if end > log.state.borrow().active_base() {
             self.roll(log);
+        }
+        if is_planted(Fault::RetentionWithoutCheckpoint) {
+            log.checkpointed.set(Checkpointed::of(&log.state.borrow()));
         }
         let Checkpointed { start, active } = log.checkpointed.get();
         start.min(active) < end

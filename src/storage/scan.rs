@@ -42,6 +42,8 @@ pub enum Fault {
     Io(io::Error),
     Invalid {
         position: u64,
+        /// Where the intact batches before it end, if any was read.
+        offset: Option<Offset>,
         why: &'static str,
     },
     /// The segment has been deleted or replaced.
@@ -86,7 +88,7 @@ impl<S: Source> Scanner<S> {
     }
 
     pub fn invalid(&self, why: &'static str) -> Fault {
-        Fault::Invalid { position: self.position(), why }
+        Fault::Invalid { position: self.position(), offset: self.expected, why }
     }
 
     /// The next batch's header, or `None` at the end of the range.
@@ -125,7 +127,11 @@ impl<S: Source> Scanner<S> {
         if crc == header.crc {
             Ok(())
         } else {
-            Err(Fault::Invalid { position, why: "the batch there fails its checksum" })
+            Err(Fault::Invalid {
+                position,
+                offset: Some(header.base_offset),
+                why: "the batch there fails its checksum",
+            })
         }
     }
 

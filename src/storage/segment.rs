@@ -124,6 +124,11 @@ impl Segment {
         if self.max_timestamp >= 0 { self.max_timestamp } else { self.appended_ms }
     }
 
+    /// For a report of damage.
+    pub fn offsets(&self) -> String {
+        format!("the segment has the offsets from {} to before {}", self.base, self.next_offset)
+    }
+
     pub fn end(&self) -> Place {
         Place { segment: self.base, position: self.size }
     }
@@ -209,8 +214,7 @@ impl Segment {
 
     /// Undoes what the last batch, which starts at `base`, did to the digest.
     pub fn take_from_digest(&mut self, base: Offset) {
-        let mixed = self.offsets_digest.rotate_right(DIGEST_ROTATION).wrapping_mul(DIGEST_INVERSE);
-        self.offsets_digest = mixed ^ base.0 as u64;
+        self.offsets_digest = digest_without(self.offsets_digest, base);
     }
 
     /// Also called when the segment is closed: Kafka's tools expect the last entry to hold the largest timestamp.
@@ -224,4 +228,8 @@ impl Segment {
 
 pub fn digest_with(digest: u64, batch: &Header) -> u64 {
     (digest ^ batch.base_offset.0 as u64).wrapping_mul(DIGEST_FACTOR).rotate_left(DIGEST_ROTATION)
+}
+
+pub fn digest_without(digest: u64, last_base: Offset) -> u64 {
+    digest.rotate_right(DIGEST_ROTATION).wrapping_mul(DIGEST_INVERSE) ^ last_base.0 as u64
 }

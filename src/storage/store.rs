@@ -15,6 +15,7 @@ use super::commit::Committer;
 use super::compaction::Lane;
 use super::intake::Intake;
 use super::recovery::{Handover, RecoveredLog};
+use super::scrub::Scrubber;
 use super::space::Space;
 use super::stalls::Stalls;
 use super::truncation::Truncations;
@@ -43,6 +44,7 @@ pub struct Store<E: Env> {
     pub(super) checkpointer: Checkpointer,
     pub(super) caches: Caches<E>,
     pub(super) truncations: Truncations,
+    pub(super) scrubber: Scrubber,
     pub(super) expiries: Agenda,
     pub(super) compactions: [Agenda; Lane::BOTH.len()],
     /// Where a new log starts to count its truncations, so that it finds nothing cached of an earlier one.
@@ -85,6 +87,7 @@ impl<E: Env> Store<E> {
             expiries: Agenda::new("delete segments of"),
             compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
             truncations: Truncations::default(),
+            scrubber: Scrubber::default(),
             first_cut: Cell::new(0),
             appended_ms: Cell::new(0),
             logs: RefCell::default(),
@@ -110,6 +113,7 @@ impl<E: Env> Store<E> {
         store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
         store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
         store.env.spawn(Rank::Background, store.clone().expire_forever());
+        store.env.spawn(Rank::Background, store.clone().scrub_forever());
         for lane in Lane::BOTH {
             store.env.spawn(Rank::Background, store.clone().compact_forever(lane));
         }
@@ -231,7 +235,7 @@ impl<E: Env> Store<E> {
     /// Takes a log offline for good, since serving it would hide that records are missing.
     pub(super) fn mark_lost(&self, log: &Rc<Log>, why: String) {
         if log.is_readable() {
-            error!("partition {} is offline: {why}", log.dir.display());
+            error!("partition {} is offline: {why}; {}", log.dir.display(), super::salvage::advice(&log.dir));
             log.state.borrow_mut().lost = Some(why);
             self.mark_dirty(log, 0);
             self.checkpointer.request();

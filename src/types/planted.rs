@@ -8,6 +8,24 @@ pub enum Fault {
     NoIsrEpochCheck,
     /// An aborted transaction is left out of the index.
     UnlistedAborts,
+    /// Small batches are journaled, and so acknowledged, while a direct write of earlier ones is in flight.
+    JournalPastDirectWrite,
+    /// A partial block that has left the cache is not read back before an append rewrites it.
+    PartialBlockForgotten,
+    /// A commit does not wait for the zeros that are being written to its place.
+    CommitDuringPrefill,
+    /// Recovery replays no journal but the first shard's.
+    OnlyFirstJournal,
+    /// Recovery neither cuts nor syncs what a killed process left in the segments.
+    RecoveryWithoutSync,
+    /// A log takes appends before the checkpoint that ends its truncation.
+    AppendDuringTruncation,
+    /// Segments are deleted before a checkpoint has the new start.
+    RetentionWithoutCheckpoint,
+    /// Compacted segments replace the old ones before a checkpoint names them.
+    SwapWithoutCheckpoint,
+    /// Recovery serves a log that it knows to be short.
+    LossUnmarked,
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
-//! `bobbin log`: segment files, read directly and never changed.
+//! `bobbin log`: segment files, read directly. Only a salvage changes any.
 
 mod dump;
+mod salvage;
 mod segment;
 mod verify;
 
@@ -36,11 +37,23 @@ enum Command {
         #[arg(value_name = "PATH", required = true)]
         paths: Vec<PathBuf>,
     },
+    /// Bring back a damaged partition that has no other replica, without the batches that cannot be read.
+    ///
+    /// The broker must have been stopped cleanly. The damaged files are kept beside the partition's directory.
+    Salvage {
+        /// The partition's directory.
+        #[arg(value_name = "DIRECTORY")]
+        dir: PathBuf,
+        /// Say what would be lost, and change nothing.
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 pub fn run(Args { output, command }: Args) -> Result<()> {
     match command {
         Command::Dump { paths, records } => dump::run(&segments(&paths)?, records, output),
+        Command::Salvage { dir, dry_run } => salvage::run(&dir, dry_run, output),
         Command::Verify { paths } => verify::run(&segments(&paths)?, output),
     }
 }

@@ -125,6 +125,11 @@ fn cleaner() -> Vec<Setting> {
         long("log.retention.check.interval.ms", 5 * MINUTE)
             .min(1)
             .means("The least time between two rounds of retention."),
+        long("log.scrub.interval.ms", 604_800_000)
+            .min(0)
+            .max(31_536_000_000)
+            .means("The time from the start of one search for damage in the segments to the next. 0 turns them off."),
+        long("log.scrub.bytes.per.second", 8 * MIB).min(1024).means("What that search may read, over all shards."),
         flag("log.cleaner.enable", true).means("Whether anything is compacted."),
         long("log.cleaner.backoff.ms", 15_000)
             .min(0)

@@ -2,6 +2,8 @@
 //! voter with the lowest id founds the cluster once every other has told it that it, too, is new. The others then get
 //! the founding record as a snapshot, whenever that may be.
 
+use std::path::Path;
+
 use raft::eraftpb::HardState;
 use tracing::{info, warn};
 
@@ -19,7 +21,7 @@ use crate::types::{Id, Level};
 pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter, Memory), StorageError> {
     let dir = settings.root.join(METADATA_LOG);
     let (wal, Snapshot { own, state, rest }, updates) = loop {
-        match Wal::open(env, &dir).await? {
+        match Wal::open(env, &dir).await.map_err(|error| with_way_back(error, &dir))? {
             Some(opened) => break opened,
             None => {
                 let (snapshot, level) = first_snapshot(env, settings)?;
@@ -40,6 +42,16 @@ pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter
     }
     check(settings, own, &memory).map_err(StorageError::Mismatch)?;
     Ok((wal, own, memory))
+}
+
+fn with_way_back(error: StorageError, dir: &Path) -> StorageError {
+    let StorageError::Damaged { path, what } = error else { return error };
+    let what = format!(
+        "{what}; if a majority of the voters is intact, move {} away and start again; a sole voter needs that \
+         directory from a backup, and then `bobbin quorum recover`",
+        dir.display()
+    );
+    StorageError::Damaged { path, what }
 }
 
 fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<(Snapshot, Level), StorageError> {

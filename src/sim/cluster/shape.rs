@@ -26,6 +26,7 @@ pub struct Shape {
     pub is_operated: bool,
     /// Nodes are told where the controllers are, and not which they are.
     pub bootstraps: bool,
+    pub scrubs: bool,
     pub min_isr: usize,
     pub segment_bytes: u32,
     pub journal_bytes: u64,
@@ -49,6 +50,7 @@ impl Shape {
             log_dirs: &[DATA],
             is_operated: false,
             bootstraps: false,
+            scrubs: false,
             min_isr: 2,
             segment_bytes: 20_000,
             journal_bytes: 256 << 10,
@@ -97,6 +99,7 @@ impl Shape {
             journal_bytes: rng.choice([64 << 10, 256 << 10]).unwrap(),
             snapshot_slack: rng.choice([500, 16 << 10, 128 << 10]).unwrap(),
             lag_ms: rng.choice([900, 1800]).unwrap(),
+            scrubs: seed % 3 == 2,
             settings,
             ..Self::new(voters, brokers)
         }
@@ -155,6 +158,7 @@ impl Shape {
         (tuning.checkpoint_interval, tuning.vouch_delay) = (Duration::from_secs(2), Duration::from_millis(50));
         tuning.cleaner.backoff = Duration::from_millis(500);
         tuning.cleaner.retention_interval = Duration::from_millis(200);
+        tuning.cleaner.scrub_interval = self.scrubs.then_some(Duration::from_millis(700));
         tuning
     }
 }

@@ -8,7 +8,7 @@ use crate::protocol::testing::BatchBuilder;
 use crate::storage::ReadLimit;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
-const JOURNAL: &str = "/data0/journal/shard-0.journal";
+pub const JOURNAL: &str = "/data0/journal/shard-0.journal";
 
 /// The fields before the checksum, which it does not cover, the first that it does, and a record.
 fn bits_of_a_batch() -> impl Iterator<Item = usize> {
@@ -25,7 +25,7 @@ fn checkpointed() -> (Machine, [PartitionId; 2]) {
 }
 
 /// The last three batches went straight to their segments, and only the journal's notes know of them.
-fn vouched_for() -> (Machine, [PartitionId; 2]) {
+pub fn vouched_for() -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = checkpointed();
     machine.run(async |node| {
         node.epoch = LeaderEpoch(7);
@@ -128,7 +128,7 @@ fn segment_bytes_that_the_journal_still_holds_are_mended() {
 }
 
 /// Shard 0's journal has three commits of one block each, and a fourth that vouches for them.
-fn journaled() -> (Machine, [PartitionId; 2]) {
+pub fn journaled() -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = checkpointed();
     machine.setup.tuning.vouch_delay *= 100;
     machine.run(async |node| {

@@ -25,7 +25,7 @@ pub struct Aborted {
 stored_fields!(Aborted { producer_id, first, marker, stable });
 
 impl Aborted {
-    fn read(entry: &[u8; ENTRY_LEN]) -> Self {
+    pub(super) fn read(entry: &[u8; ENTRY_LEN]) -> Self {
         <(i16, Self)>::from_bytes(entry).expect("any bytes make an entry's numbers").1
     }
 }

@@ -234,9 +234,7 @@ impl<'a, E: Env> Pass<'a, E> {
             Scanner::new(source, 0..segment.size, Some(segment.base)).with_gaps_until(log.gaps_until(segment));
         let mut digest = 0;
         while let Some(header) = scanner.peek().await.map_err(fail)? {
-            if header.len > segment.largest_batch as usize
-                || log.epoch_at(header.base_offset) != Some(header.leader_epoch)
-            {
+            if !log.is_in_keeping(&header, segment.largest_batch) {
                 return Err(fail(scanner.invalid("the batch there has the wrong length or leader epoch")));
             }
             scanner.keep();
@@ -250,7 +248,11 @@ impl<'a, E: Env> Pass<'a, E> {
             self.check()?;
         }
         if digest != segment.offsets_digest {
-            return Err(fail(Fault::Invalid { position: segment.size, why: "a batch before it has the wrong offset" }));
+            return Err(fail(Fault::Invalid {
+                position: segment.size,
+                offset: None,
+                why: "a batch before it has the wrong offset",
+            }));
         }
         Ok(Continue(()))
     }

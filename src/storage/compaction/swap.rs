@@ -13,6 +13,7 @@ use crate::storage::segment::SegmentId;
 use crate::storage::state::Swap;
 use crate::storage::{At, Log, StorageError, Store, patiently};
 use crate::types::Offset;
+use crate::types::planted::{Fault, is_planted};
 
 /// The contents of new segments' index files. They stay out of the checkpoint, since they can be rebuilt.
 type Indexes = Vec<(SegmentId, Kind, Bytes)>;
@@ -39,7 +40,9 @@ impl<E: Env> Store<E> {
         }
         self.mark_dirty(log, 0);
         if has_swaps {
-            self.checkpoint_for(log).await?;
+            if !is_planted(Fault::SwapWithoutCheckpoint) {
+                self.checkpoint_for(log).await?;
+            }
             self.finish_swaps(log, indexes).await?;
         }
         Ok(())

@@ -21,6 +21,7 @@ pub struct Leftovers {
 impl Leftovers {
     pub fn find(dir: &Path, state: &LogState, files: &BTreeMap<String, u64>) -> Self {
         let mut found = Self::default();
+        found.removals.extend(files.contains_key(layout::SALVAGED).then(|| dir.join(layout::SALVAGED)));
         // Someone may want to salvage a lost log.
         for name in files.keys().filter(|_| state.lost.is_none()) {
             let Some((base, extension)) = layout::base_and_extension(name) else { continue };

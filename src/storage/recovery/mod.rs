@@ -107,7 +107,8 @@ pub async fn recover(
             (0..shards).map(|s| Recovered { handover: handover(s), logs: BTreeMap::new() }).collect();
         for (wanted, log) in logs {
             if let Some(why) = &log.state.lost {
-                error!("partition {}-{} is offline: {why}", wanted.topic, wanted.id.index);
+                let name = layout::partition_dir_name(&wanted.topic, wanted.id.index);
+                error!("partition {name} is offline: {why}; {}", super::salvage::advice(&root.join(&name)));
             }
             shares[wanted.shard.index()].logs.insert(wanted.id, log);
         }

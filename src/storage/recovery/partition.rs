@@ -19,7 +19,8 @@ use crate::storage::scan::{Direct, Fault, Scanner};
 use crate::storage::segment::{Place, Segment};
 use crate::storage::state::{LONGEST_GAP, LogState};
 use crate::storage::truncation;
-use crate::storage::{At, StorageError};
+use crate::storage::{At, StorageError, salvage};
+use crate::types::planted::{self, is_planted};
 use crate::types::{LeaderEpoch, Offset};
 
 const IO_BYTES: usize = 1 << 20;
@@ -44,6 +45,12 @@ pub async fn recover(
     }
     let listing = if evidence.has_dir { env.list(&dir).await.at(&dir)? } else { Vec::new() };
     let files: BTreeMap<_, _> = listing.into_iter().map(|entry| (entry.name, entry.len)).collect();
+    if files.contains_key(layout::SALVAGED)
+        && let Some(state) = salvage::state_after(env, &dir, evidence.run).await?
+    {
+        warn!("{} has been salvaged, and may lack records", dir.display());
+        evidence.checkpointed = state;
+    }
     let lengths = files.iter().filter_map(|(name, &len)| Some((layout::segment_base(name)?, len))).collect();
     let mut log = Recovery { env, dir, wanted, state: evidence.checkpointed, lengths };
 
@@ -69,6 +76,7 @@ pub async fn recover(
         let gaps_until = (evidence.is_adopted && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
         log.state.lost = log.read_on(&vouched, gaps_until).await?.or_else(|| log.cut_short(point, &evidence.entries));
     }
+    log.state.lost.take_if(|_| is_planted(planted::Fault::LossUnmarked));
     if log.state.lost.is_none() {
         log.cut_and_sync(point).await?;
         log.state.drop_below(log.state.start_offset);
@@ -160,9 +168,10 @@ impl<E: Env> Recovery<'_, E> {
         self.state.segments.iter().find_map(|segment| {
             let path = || self.path(segment.base).display().to_string();
             match self.lengths.get(&segment.base) {
-                None => Some(format!("{} is missing", path())),
+                None => Some(format!("{} is missing ({})", path(), segment.offsets())),
                 Some(&len) if len < segment.size || (len > segment.size && segment.is_compacted()) => {
-                    Some(format!("{} ends at position {len}, but {} bytes were synced", path(), segment.size))
+                    let (size, offsets) = (segment.size, segment.offsets());
+                    Some(format!("{} ends at position {len}, but {size} bytes were synced ({offsets})", path()))
                 }
                 Some(_) => None,
             }
@@ -314,6 +323,9 @@ impl<E: Env> Recovery<'_, E> {
     async fn cut_and_sync(&self, point: Option<Place>) -> Result<(), StorageError> {
         for segment in &self.state.segments {
             let is_new = Some(segment.end()) > point;
+            if is_planted(planted::Fault::RecoveryWithoutSync) {
+                continue;
+            }
             if is_new || self.lengths[&segment.base] > segment.size {
                 let path = self.path(segment.base);
                 let file = self.env.open(&path).await.at(&path)?;

@@ -12,6 +12,7 @@ use crate::storage::checkpoint::{self, Base};
 use crate::storage::journal::{self, Entry, Mark};
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError, if_present, layout};
+use crate::types::planted::{Fault, is_planted};
 use crate::types::{Id, PartitionId, ShardId};
 
 #[derive(Default)]
@@ -21,13 +22,15 @@ pub struct Evidence {
     pub has_dir: bool,
     /// The directory has no checkpoint at all, so nothing says what retention and compaction have done.
     pub is_adopted: bool,
+    /// The run that wrote the checkpoints.
+    pub run: Option<u64>,
     shard: Option<ShardId>,
 }
 
 pub struct Survey {
     pub root: PathBuf,
     pub stopped_cleanly: bool,
-    has_base: bool,
+    run: Option<u64>,
     evidence: BTreeMap<PartitionId, Evidence>,
     damaged_journals: BTreeMap<ShardId, String>,
 }
@@ -41,8 +44,8 @@ impl Survey {
     ) -> Result<Self, StorageError> {
         let (evidence, damaged_journals) = (BTreeMap::new(), BTreeMap::new());
         let base = checkpoint::read_base(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
-        let has_base = base.is_some();
-        let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, has_base, evidence, damaged_journals };
+        let run = base.as_ref().map(|base| base.run);
+        let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, run, evidence, damaged_journals };
         if let Some(mut base) = base {
             for (id, (shard, checkpointed)) in std::mem::take(&mut base.logs) {
                 survey.evidence.insert(id, Evidence { checkpointed, shard: Some(shard), ..Evidence::default() });
@@ -54,7 +57,7 @@ impl Survey {
             survey.allow_for_no_base(env).await?;
         }
         survey.sort_directories(env, wanted, is_obsolete).await?;
-        if !has_base && !survey.evidence.is_empty() {
+        if run.is_none() && !survey.evidence.is_empty() {
             warn!(
                 "{} has no journal: reading every segment; records that only the journal held are gone",
                 root.display()
@@ -78,7 +81,7 @@ impl Survey {
 
     pub fn evidence_for(&mut self, id: PartitionId) -> Evidence {
         let mut evidence = self.evidence.remove(&id).unwrap_or_default();
-        evidence.is_adopted = !self.has_base;
+        (evidence.is_adopted, evidence.run) = (self.run.is_none(), self.run);
         let damage = match evidence.shard {
             Some(shard) => self.damaged_journals.get(&shard),
             None => self.damaged_journals.values().next(),
@@ -127,7 +130,9 @@ impl Survey {
             None => Bytes::new(),
         };
         let replay = journal::replay(&ring, journal::salt(base.run, shard), replay_from);
-        for (entry, batches) in replay.entries {
+        for (entry, batches) in
+            replay.entries.into_iter().filter(|_| shard.0 == 0 || !is_planted(Fault::OnlyFirstJournal))
+        {
             self.evidence_on(shard, entry.partition).entries.push((entry, batches));
         }
         if let Some(position) = replay.damage.or(((ring.len() as u64) < base.journal_bytes).then_some(ring.len())) {

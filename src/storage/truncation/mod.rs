@@ -18,6 +18,7 @@ use super::store::Using;
 use super::{Log, Store, Unavailable};
 use crate::env::{Env, Promise, Rank, Signal};
 use crate::types::Offset;
+use crate::types::planted::{Fault, is_planted};
 
 const LOGS_AT_ONCE: usize = 64;
 
@@ -205,6 +206,9 @@ impl<E: Env> Store<E> {
             self.mark_dirty(log, 0);
         };
         stream::iter(logs).for_each_concurrent(LOGS_AT_ONCE, cut).await;
+        if is_planted(Fault::AppendDuringTruncation) {
+            return Ok(());
+        }
         // Or recovery would cut new records too. Its replay starts after every older journal entry of these logs.
         self.checkpoint_now().await
     }

@@ -288,3 +288,19 @@ fn a_follower_joins_only_once_it_has_stored_the_start_of_the_log() {
         c.recover(id).await;
     });
 }
+
+#[test]
+fn the_scrubber_has_a_running_leader_or_follower_repair_what_nobody_reads() {
+    for victim in [1, 2] {
+        let traces = scenario(Shape { segment_bytes: 2000, scrubs: true, ..quartet() }, async |c| {
+            let id = c.boot_with_topic(&[]).await;
+            c.commit(id, 8).await;
+            c.sleep_ms(3000).await;
+            let log = c.node(victim).replica(id).unwrap().log;
+            c.node(victim).host.with_drive(|drive| damage_closed_segment(drive, "topic-0")).unwrap();
+            c.until("it is emptied", || log.cuts() > 0).await;
+            c.recover(id).await;
+        });
+        assert!(traces.iter().all(|trace| trace.tally["damaged log repaired"] == 1));
+    }
+}

@@ -1,11 +1,13 @@
 //! Replicas that move between brokers and between directories, under throttles and through power cuts.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::fixture::{CONTROLLER, TOPIC, quartet, scenario};
 use crate::env::Clock;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::Client;
+use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::{BOTH_DIRS, Shape};
 use crate::types::PartitionId;
 
@@ -84,11 +86,7 @@ fn a_power_cut_at_any_moment_of_a_move_loses_nothing() {
             let (mut client, home) = (Client::new(c), c.leader(id).await.node);
             if round % 3 == 0 {
                 for to in [3 - home, home] {
-                    c.eventually(async || {
-                        Client::new(c).reassign(TOPIC, 0, Some(&[to])).await.map_err(|it| it.to_string())
-                    })
-                    .await;
-                    c.until_isr(id, &[to]).await;
+                    move_to(c, id, to).await;
                     c.commit(id, 1).await;
                 }
             } else {
@@ -101,5 +99,68 @@ fn a_power_cut_at_any_moment_of_a_move_loses_nothing() {
             c.node(home).cut_power();
             c.recover(id).await;
         }
+    });
+}
+
+/// Cuts the power of broker 1 after its first change to the disk in `work`, then in a new cluster after its second,
+/// and so on until the work has no more. `then` runs once it is back.
+fn cut_at_each_step(work: impl AsyncFn(&Rc<Cluster>, PartitionId), then: impl AsyncFn(&Rc<Cluster>, PartitionId)) {
+    let shape = Shape { log_dirs: &BOTH_DIRS, min_isr: 1, segment_bytes: 1500, ..Shape::new(&[3], &[1, 2]) };
+    let cuts = (1..).take_while(|&steps| {
+        let left = Rc::new(Cell::new(steps));
+        let script = async |c: &Rc<Cluster>| {
+            c.boot().await;
+            Client::new(c).create_topic(TOPIC, 1, &[1], &[]).await.unwrap();
+            let id = PartitionId { topic: c.audit.image().topic_named(TOPIC).unwrap().id, index: 0 };
+            // Some records reach their segments, and one only the journal.
+            c.commit(id, 3).await;
+            c.sleep_ms(2200).await;
+            c.commit(id, 1).await;
+            let (sim, counted) = (c.node(1).host.sim().unwrap(), left.clone());
+            let device = sim.clone();
+            sim.device().before_each_step(move |step, _| {
+                counted.update(|left| left - i32::from(step.op.changes_drive()));
+                device.device().is_hung.set(counted.get() <= 0);
+                None
+            });
+            work(c, id).await;
+            c.sleep_ms(300).await;
+            sim.device().before_each_step(|_, _| None);
+            c.node(1).cut_power();
+            c.recover(id).await;
+            then(c, id).await;
+        };
+        run(0, shape.clone(), &script).unwrap_or_else(|failure| panic!("{}step {steps}: {failure:?}", failure.log));
+        left.get() <= 0
+    });
+    let cuts = cuts.count();
+    println!("{cuts} power cuts");
+    assert!(cuts > 10);
+}
+
+async fn move_to(c: &Rc<Cluster>, id: PartitionId, to: i32) {
+    c.eventually(async || Client::new(c).reassign(TOPIC, 0, Some(&[to])).await.map_err(|it| it.to_string())).await;
+    c.until_isr(id, &[to]).await;
+}
+
+#[test]
+fn a_power_cut_at_each_step_of_a_move_between_directories_loses_nothing() {
+    let relocate = async |c: &Rc<Cluster>, id| {
+        let is_in_first = c.node(1).replica(id).unwrap().store.root.ends_with(BOTH_DIRS[0]);
+        _ = Client::new(c).relocate(1, TOPIC, 0, BOTH_DIRS[usize::from(is_in_first)]).await;
+    };
+    cut_at_each_step(relocate, async |_, _| ());
+}
+
+#[test]
+fn a_replica_that_loses_power_at_each_step_of_its_removal_can_return() {
+    let remove = async |c: &Rc<Cluster>, id| {
+        Client::new(c).reassign(TOPIC, 0, Some(&[2])).await.unwrap();
+        c.until("the new replica has all", || c.end_on(2, id) == 4).await;
+    };
+    cut_at_each_step(remove, async |c, id| {
+        c.until_isr(id, &[2]).await;
+        move_to(c, id, 1).await;
+        c.recover(id).await;
     });
 }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use super::rig::{NO_PRODUCER, Replica, Rig};
 use crate::env::Clock;
 use crate::protocol::marker::Outcome;
+use crate::sim::explore::seeds;
+use crate::sim::step::Step;
 use crate::types::Offset;
 
 const LIVES: usize = 6;
@@ -77,4 +79,34 @@ fn readers_see_only_what_was_committed_through_cuts_trims_and_power_cuts() {
 #[test]
 fn readers_see_each_keys_last_committed_value_through_compaction_and_power_cuts() {
     explore(true);
+}
+
+#[test]
+fn a_power_cut_at_any_step_leaves_the_index_of_aborts_right() {
+    let (mut cuts, mut index_writes) = (0, 0);
+    for seed in seeds(4) {
+        let (mut rig, compacts, points) = (Rig::new(seed), seed % 2 == 1, Rc::new(RefCell::new(Vec::new())));
+        (rig.config.compacted, rig.config.min_dirty_ratio, rig.config.delete_retention_ms) = (compacts, 0.01, 5);
+        rig.run(async |replica| {
+            let (model, points) = (replica.model.clone(), points.clone());
+            replica.sim.device().before_each_step(move |step, drive| {
+                points.borrow_mut().extend(step.op.changes_drive().then(|| (drive.clone(), model.borrow().clone())));
+                None
+            });
+            for _ in 0..2 * ACTIONS {
+                act(replica, compacts).await;
+            }
+            let trace = replica.sim.device().trace.take();
+            let is_index = |step: &&Step| step.path.extension().is_some_and(|extension| extension == "txnindex");
+            index_writes += trace.iter().filter(is_index).filter(|step| step.op.changes_drive()).count();
+        });
+        for (drive, model) in points.take() {
+            cuts += 1;
+            let mut rig = Rig { drive, model, seed: cuts, ..rig.clone() };
+            rig.cut_power();
+            rig.run(async |replica| replica.check().await);
+        }
+    }
+    println!("{cuts} power cuts, {index_writes} of them before a change of the index");
+    assert!(index_writes > 0);
 }

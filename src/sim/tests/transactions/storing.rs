@@ -107,6 +107,23 @@ fn a_lost_or_damaged_index_is_rebuilt_even_if_its_transactions_began_in_deleted_
 }
 
 #[test]
+fn no_flipped_bit_in_the_index_shows_an_aborted_record_while_the_node_runs() {
+    let mut sound = Rig::new(0);
+    sound.run(async |replica| {
+        [Abort, Commit, Abort].into_iter().for_each(|outcome| replica.transact(1, 0, outcome));
+        replica.commit_all().await;
+        replica.store.close().await.unwrap();
+    });
+    let path = sound.files(".txnindex").remove(0);
+    for bit in 0..sound.drive.read(&path).unwrap().len() * 8 {
+        sound.clone().run(async |replica| {
+            replica.sim.device().drive.borrow_mut().damage(&path, |bytes| bytes[bit / 8] ^= 1 << (bit % 8));
+            assert_eq!(replica.consume(Offset(0), Offset(6)).await, [2], "bit {bit}");
+        });
+    }
+}
+
+#[test]
 fn aborted_transactions_leave_the_checkpoint_for_a_file_in_kafkas_format() {
     let mut rig = Rig::new(0);
     (rig.config.segment_bytes, rig.config.index_interval_bytes) = (1 << 20, 1 << 20);
