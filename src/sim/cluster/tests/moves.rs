@@ -130,7 +130,7 @@ fn cut_at_each_step(work: impl AsyncFn(&Rc<Cluster>, PartitionId), then: impl As
             c.recover(id).await;
             then(c, id).await;
         };
-        run(0, shape.clone(), &script).unwrap_or_else(|failure| panic!("{}step {steps}: {failure:?}", failure.log));
+        run(0, shape.clone(), script).unwrap_or_else(|failure| panic!("{}step {steps}: {failure:?}", failure.log));
         left.get() <= 0
     });
     let cuts = cuts.count();
