@@ -52,6 +52,13 @@ class Died(Event):
 
 
 @dataclass(slots=True)
+class Hung(Event):
+    """A client that starts again, since its library kept a call for far longer than any request's timeout."""
+
+    client: str
+
+
+@dataclass(slots=True)
 class GaveUp(Event):
     why: str
 

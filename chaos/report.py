@@ -6,7 +6,7 @@ from collections import Counter
 
 from .checks.facts import Anomaly, Facts
 from .checks.liveness import recoveries
-from .events import Acked, Assigned, Committed, Event, Fault, Finished, Healed, Observed, Read, Replica, Stored
+from .events import Acked, Assigned, Committed, Event, Fault, Finished, Healed, Hung, Observed, Read, Replica, Stored
 
 EXAMPLES = 5
 
@@ -37,6 +37,7 @@ def _counts(facts: Facts) -> dict[str, object]:
         "assignments": len(facts.all(Assigned)),
         "offset commits": len(facts.all(Committed)),
         "offsets observed": sum(len(observed.offsets) for observed in facts.all(Observed)),
+        "clients that hung": len(facts.all(Hung)),
         "replicas compared": len(facts.all(Replica)),
     }
     if waits := [wait for _, wait, _ in recoveries(facts.events) if wait < math.inf]:

@@ -9,11 +9,13 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from ..events import Hung
 from ..history import History
 from ..layout import CLIENTS, Role
 from .auditor import audit
 from .common import Context
 from .members import copy, read
+from .watchdog import Watchdog
 from .writers import produce, transact
 
 WORK: dict[Role, Callable[[Context], None]] = {
@@ -24,9 +26,11 @@ WORK: dict[Role, Callable[[Context], None]] = {
     "auditor": audit,
 }
 
-name, history, seed = sys.argv[1:]
-context = Context(CLIENTS[name], History(Path(history)), random.Random(f"{seed}/{name}"))
-signal.signal(signal.SIGTERM, lambda *_: context.stop())
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+name, path, seed = sys.argv[1:]
+history = History(Path(path))
+watchdog = Watchdog(lambda: history.add(Hung(name)))
+context = Context(CLIENTS[name], history, random.Random(f"{seed}/{name}"), watchdog)
 faulthandler.register(signal.SIGUSR1)
 # An orderly exit would have librdkafka wait for the cluster.
 try:

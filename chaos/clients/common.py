@@ -1,8 +1,11 @@
 """What all clients share."""
 
+import itertools
 import random
+import signal
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +13,7 @@ from confluent_kafka import Message, TopicPartition
 
 from ..history import History
 from ..layout import BOOTSTRAP, Client, split
+from .watchdog import Watchdog
 
 CONNECTING = {
     "bootstrap.servers": BOOTSTRAP,
@@ -33,10 +37,17 @@ class Context:
     client: Client
     history: History
     random: random.Random
-    running: bool = True
+    watchdog: Watchdog
 
-    def stop(self) -> None:
-        self.running = False
+    @property
+    def running(self) -> bool:
+        """Every loop asks, which shows that it is alive. SIGTERM is blocked, so that it outlasts a new start."""
+        self.watchdog.feed()
+        return signal.SIGTERM not in signal.sigpending()
+
+    def numbers(self) -> Iterator[int]:
+        """None of them was used before a new start."""
+        return itertools.count(self.watchdog.life * 10**9)
 
     def settings(self) -> dict[str, Any]:
         return {**CONNECTING, "client.id": self.client.name}

@@ -1,6 +1,5 @@
 """Idempotent and transactional producers."""
 
-import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -23,7 +22,7 @@ CALL_SECONDS = 12
 
 class Sender:
     def __init__(self, context: Context) -> None:
-        self._context, self._numbers = context, itertools.count()
+        self._context, self._numbers = context, context.numbers()
         self.errors: list[KafkaError] = []
 
     def send(
@@ -59,13 +58,14 @@ def produce(context: Context) -> None:
 
 class Transactor:
     def __init__(self, context: Context) -> None:
-        self._context, self._sender, self._numbers = context, Sender(context), itertools.count()
+        self._context, self._sender, self._numbers = context, Sender(context), context.numbers()
         self._producer: Producer | None = None
 
     def ready(self) -> Producer:
         """A new producer fences the last one, and has what that left open aborted."""
         name = self._context.client.name
         while self._producer is None:
+            self._context.watchdog.feed()
             own = {"transactional.id": name, "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS}
             producer = Producer({**self._context.settings(), **own})
             try:
