@@ -44,7 +44,10 @@ class Sender:
 
 def produce(context: Context) -> None:
     """It retries for ever, so every record must be acknowledged in the end."""
-    producer = Producer({**context.settings(), "enable.idempotence": True, "message.timeout.ms": 0})
+    # With more in flight, a batch behind a refused one is out of order. librdkafka then raises its epoch and sends all
+    # that is unanswered again, in every partition, as new records. In a transaction it aborts instead.
+    own = {"enable.idempotence": True, "message.timeout.ms": 0, "max.in.flight": 1}
+    producer = Producer({**context.settings(), **own})
     sender = Sender(context)
     while context.running or len(producer):
         for _ in range(context.random.randint(1, 4) if context.running else 0):
