@@ -101,6 +101,8 @@ fn it_keeps_to_its_rate_and_does_nothing_between_passes() {
 fn a_pass_that_outlasts_each_run_still_ends() {
     let (mut machine, [id, _]) = stopped(&[[BULK, SMALL]; 30].concat());
     machine.setup.tuning.cleaner.scrub_bytes_per_second = 2048.0;
+    // Without a delay it may look for its log before the node has opened any, and take the pass for ended.
+    machine.setup.tuning.cleaner.initial_delay = Duration::from_millis(100);
     machine.flip(&first_segment("long-0"), machine.len(&first_segment("long-0")) * 8 - 1);
     let runs = (1..20).find(|_| {
         machine.run(async |node| {
