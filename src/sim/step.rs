@@ -35,6 +35,16 @@ pub struct Site {
     pub kind: &'static str,
 }
 
+/// Two syncs that only a move reaches: one as a replica leaves, and one as recovery chooses between two copies.
+pub const OF_MOVES: [&str; 2] = ["sync_dir(&self.root)", "sync_dir(&checkpoints)"];
+
+impl Site {
+    pub fn source_line(&self) -> String {
+        let source = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(self.call.file())).unwrap();
+        source.lines().nth(self.call.line() as usize - 1).unwrap().to_owned()
+    }
+}
+
 impl fmt::Debug for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{} ({})", self.call.file(), self.call.line(), self.kind)

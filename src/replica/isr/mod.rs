@@ -243,6 +243,16 @@ impl Isr {
         Some(self.followers.iter().filter_map(seat).collect())
     }
 
+    pub fn has_barred(&self) -> bool {
+        self.followers.iter().any(|follower| follower.is_barred)
+    }
+
+    /// A throttle makes it late, which must not keep it out for good.
+    pub fn on_throttled(&mut self, node: NodeId) {
+        let follower = self.followers.iter_mut().find(|follower| follower.node == node);
+        follower.into_iter().flat_map(|follower| &mut follower.pace).for_each(|pace| pace.discard());
+    }
+
     fn observe(&mut self, at: Moment<'_>) {
         for follower in &mut self.followers {
             let Some(Progress { synced, .. }) = follower.progress else { continue };

@@ -65,6 +65,11 @@ impl Pace {
         self.barred_until.is_some()
     }
 
+    /// The offset that is being timed says nothing of the follower's disk.
+    pub fn discard(&mut self) {
+        self.wait = None;
+    }
+
     /// What it took to catch up says nothing of its disk.
     pub fn on_joining(&mut self) {
         *self = Self { strikes: self.strikes, ..Self::default() };

@@ -295,3 +295,18 @@ fn neither_a_single_late_sync_nor_a_pause_of_the_leader_is_slowness() {
         assert_eq!(f.load(1, [10, 10]), []);
     }
 }
+
+#[test]
+fn lateness_under_a_throttle_does_not_keep_a_follower_out() {
+    let mut f = Fixture::impatient(2);
+    assert_eq!(f.load(1, [10, 200]).len(), 1);
+    let is_proposed = (0..11).any(|_| {
+        f.append(1);
+        f.review_after(0);
+        f.now += Duration::from_secs(1);
+        f.isr.on_throttled(NodeId(3));
+        [2, 3].into_iter().for_each(|node| f.report(node, f.log_end));
+        f.review_after(0) == Some(vec![2, 3])
+    });
+    assert!(is_proposed);
+}

@@ -85,7 +85,17 @@ impl<E: Env> Shard<E> {
         });
     }
 
+    fn excuse_throttled(&self, leading: &mut Leading<E>) {
+        let throttled = |tap: &Rc<Tap>| tap.feed().filter(|feed| self.portion_for(feed, tap, leading).is_some());
+        for feed in Vec::from_iter(leading.taps.iter().filter_map(throttled)) {
+            leading.leader.isr.iter_mut().for_each(|isr| isr.on_throttled(feed.follower));
+        }
+    }
+
     pub(in crate::shard) fn advance_leader(&self, leading: &mut Leading<E>) {
+        if leading.leader.isr.as_ref().is_some_and(|isr| isr.has_barred()) {
+            self.excuse_throttled(leading);
+        }
         let Leader { store, log, isr, .. } = &mut leading.leader;
         if let Some(isr) = isr {
             let cluster = self.cluster();

@@ -76,6 +76,10 @@ impl Tap {
         self.state.get() == State::Held(turn)
     }
 
+    pub fn feed(&self) -> Option<Rc<Feed>> {
+        self.feed.upgrade()
+    }
+
     /// The feed of a tap that a throttle holds.
     pub fn held_in(&self) -> Option<Rc<Feed>> {
         matches!(self.state.get(), State::Held(_)).then(|| self.feed.upgrade()).flatten()

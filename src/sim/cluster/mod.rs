@@ -112,7 +112,9 @@ impl Cluster {
 
     /// Waits until `look` has no objection, and fails with its last one if that takes too long.
     pub async fn eventually<T>(&self, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {
-        let deadline = self.world.now() + PATIENCE;
+        // A follower that was slow twice is kept out for longer than the usual patience.
+        let leaves_slow_out = self.shape.settings.iter().any(|(key, _)| *key == "replica.slow.sync.ms");
+        let deadline = self.world.now() + PATIENCE * if leaves_slow_out { 3 } else { 1 };
         loop {
             match look().await {
                 Ok(found) => return found,

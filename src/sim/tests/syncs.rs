@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::power_cuts::ACTIONS;
 use crate::sim::explore::{CLEANING, Crash, FOLLOWING, Failure, Life, World};
-use crate::sim::step::{Op, Site, Step};
+use crate::sim::step::{OF_MOVES, Op, Site, Step};
 
 const SYNC_CALLS: [&str; 4] = [".write_synced(", ".write_whole_synced(", ".sync(", ".sync_dir("];
 const SEARCH_SEEDS: u64 = 40;
@@ -39,7 +39,7 @@ fn calls_in(path: &Path, out: &mut BTreeSet<(String, u32)>) {
         return fs::read_dir(full).unwrap().for_each(|entry| calls_in(&path.join(entry.unwrap().file_name()), out));
     }
     for (line, number) in fs::read_to_string(full).unwrap().lines().zip(1..) {
-        if SYNC_CALLS.iter().any(|call| line.contains(call)) {
+        if SYNC_CALLS.iter().any(|call| line.contains(call)) && !OF_MOVES.iter().any(|call| line.contains(call)) {
             out.insert((path.display().to_string(), number));
         }
     }

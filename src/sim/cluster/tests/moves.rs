@@ -1,6 +1,7 @@
 //! Replicas that move between brokers and between directories, under throttles and through power cuts.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::fixture::{CONTROLLER, TOPIC, quartet, scenario};
@@ -9,6 +10,7 @@ use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::Client;
 use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::{BOTH_DIRS, Shape};
+use crate::sim::step::{OF_MOVES, Op, Step};
 use crate::types::PartitionId;
 
 const LEADER_RATE: &str = "leader.replication.throttled.rate";
@@ -103,9 +105,14 @@ fn a_power_cut_at_any_moment_of_a_move_loses_nothing() {
 }
 
 /// Cuts the power of broker 1 after its first change to the disk in `work`, then in a new cluster after its second,
-/// and so on until the work has no more. `then` runs once it is back.
-fn cut_at_each_step(work: impl AsyncFn(&Rc<Cluster>, PartitionId), then: impl AsyncFn(&Rc<Cluster>, PartitionId)) {
+/// and so on until the work has no more. `then` runs once it is back. Some run must reach the call `sync`.
+fn cut_at_each_step(
+    sync: &str,
+    work: impl AsyncFn(&Rc<Cluster>, PartitionId),
+    then: impl AsyncFn(&Rc<Cluster>, PartitionId),
+) {
     let shape = Shape { log_dirs: &BOTH_DIRS, min_isr: 1, segment_bytes: 1500, ..Shape::new(&[3], &[1, 2]) };
+    let sites = RefCell::new(BTreeSet::new());
     let cuts = (1..).take_while(|&steps| {
         let left = Rc::new(Cell::new(steps));
         let script = async |c: &Rc<Cluster>| {
@@ -128,6 +135,11 @@ fn cut_at_each_step(work: impl AsyncFn(&Rc<Cluster>, PartitionId), then: impl As
             sim.device().before_each_step(|_, _| None);
             c.node(1).cut_power();
             c.recover(id).await;
+            for life in [sim, c.node(1).host.sim().unwrap()] {
+                let steps = life.device().trace.borrow();
+                let site = |step: &Step| if let Op::Sync(site) = step.op { Some(site) } else { None };
+                sites.borrow_mut().extend(steps.iter().filter_map(site));
+            }
             then(c, id).await;
         };
         run(0, shape.clone(), script).unwrap_or_else(|failure| panic!("{}step {steps}: {failure:?}", failure.log));
@@ -136,6 +148,7 @@ fn cut_at_each_step(work: impl AsyncFn(&Rc<Cluster>, PartitionId), then: impl As
     let cuts = cuts.count();
     println!("{cuts} power cuts");
     assert!(cuts > 10);
+    assert!(sites.borrow().iter().any(|site| site.source_line().contains(sync)), "no run has reached {sync}");
 }
 
 async fn move_to(c: &Rc<Cluster>, id: PartitionId, to: i32) {
@@ -149,7 +162,7 @@ fn a_power_cut_at_each_step_of_a_move_between_directories_loses_nothing() {
         let is_in_first = c.node(1).replica(id).unwrap().store.root.ends_with(BOTH_DIRS[0]);
         _ = Client::new(c).relocate(1, TOPIC, 0, BOTH_DIRS[usize::from(is_in_first)]).await;
     };
-    cut_at_each_step(relocate, async |_, _| ());
+    cut_at_each_step(OF_MOVES[1], relocate, async |_, _| ());
 }
 
 #[test]
@@ -158,7 +171,7 @@ fn a_replica_that_loses_power_at_each_step_of_its_removal_can_return() {
         Client::new(c).reassign(TOPIC, 0, Some(&[2])).await.unwrap();
         c.until("the new replica has all", || c.end_on(2, id) == 4).await;
     };
-    cut_at_each_step(remove, async |c, id| {
+    cut_at_each_step(OF_MOVES[0], remove, async |c, id| {
         c.until_isr(id, &[2]).await;
         move_to(c, id, 1).await;
         c.recover(id).await;
