@@ -31,7 +31,7 @@ pub fn random_setup(sim: &Sim, dirs: usize, cleans: bool) -> Setup {
     setup.tuning.buffer_limit_bytes = [30_000, usize::MAX, usize::MAX][sim.below(3)];
     if cleans {
         setup.cleans = true;
-        setup.tuning.cleaner.map_bytes = [120, 200, 1 << 20][sim.below(3)];
+        setup.tuning.cleaner.map_bytes = [0, 120, 1 << 20][sim.below(3)];
         setup.tuning.swap_bytes = [1000, 1 << 20][sim.below(2)];
     }
     setup

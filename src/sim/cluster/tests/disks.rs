@@ -37,6 +37,8 @@ fn when_every_disk_is_full_the_last_replica_goes_on_leading() {
             c.sleep_ms(50).await;
         }
         let last = c.leader(id).await.node;
+        // It learns that its disk is full only by writing.
+        assert!(c.write(last, id, 1).await.is_err());
         assert_eq!(c.write(last, id, 1).await, Err(ErrorCode::KafkaStorageError));
         assert_eq!(c.state(id).leader, Some(NodeId(last)));
         (1..=3).for_each(|node| c.node(node).fill_disk(false));
