@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
+use super::ration::Appetite;
 use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
 use crate::metadata::QuotaKind;
@@ -32,12 +33,22 @@ pub struct Caller {
     rests_until: Cell<Option<Duration>>,
     /// How long the request that is being served has asked to wait.
     pub(super) patience: Cell<Duration>,
+    pub(super) appetite: Appetite,
 }
 
 impl Caller {
     pub fn new(listener: Arc<str>, peer: IpAddr, user: Arc<str>) -> Self {
         let (account, access, rests_until, patience) = Default::default();
-        Self { listener, peer: peer.to_canonical(), user: RefCell::new(user), account, access, rests_until, patience }
+        Self {
+            listener,
+            appetite: Appetite::default(),
+            peer: peer.to_canonical(),
+            user: RefCell::new(user),
+            account,
+            access,
+            rests_until,
+            patience,
+        }
     }
 
     /// Without "User:".

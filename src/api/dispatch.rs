@@ -202,8 +202,16 @@ impl<E: Env> Api<E> {
         let (api, received) = (call.api, call.received);
         // A fetch says for itself how long it may wait, and a join is as slow as the group's slowest member.
         caller.patience.set(if call.may_wait() { Duration::MAX } else { Duration::ZERO });
+        let is_rationed = !call.may_wait();
+        if let Some(wait) = caller.appetite.wait(api, received) {
+            caller.patience.set(wait);
+            self.shard.env.sleep(wait).await;
+        }
         let _turn = if COLLECTING.contains(&api) { Some(self.backlog.turn_to_collect().await) } else { None };
         let out = self.dispatch(call, caller).await?;
+        if is_rationed {
+            self.ration.charge(&caller.appetite, api, out.len(), || self.shard.env.now());
+        }
         self.note_served(caller, Served { api, received, bytes: out.len(), error: out.error, milestones: None });
         Ok(out)
     }

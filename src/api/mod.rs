@@ -35,6 +35,7 @@ mod offset_for_leader_epoch;
 mod operator;
 mod produce;
 mod producer_ids;
+mod ration;
 mod reassignments;
 mod refusals;
 mod rules;
@@ -61,6 +62,7 @@ pub use self::dispatch::SERVED;
 pub use self::dispatch::{Call, Fatal};
 pub use self::produce::Produce;
 use self::producer_ids::ProducerIds;
+use self::ration::Ration;
 use self::usage::Usage;
 use crate::env::Env;
 use crate::shard::Shard;
@@ -70,6 +72,7 @@ pub struct Api<E: Env> {
     pub shard: Rc<Shard<E>>,
     pub usage: Usage,
     pub backlog: Rc<Backlog>,
+    ration: Ration,
     sessions: RefCell<fetch::Sessions>,
     producer_ids: Rc<ProducerIds>,
 }
@@ -79,6 +82,13 @@ impl<E: Env> Api<E> {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
         let sessions = RefCell::new(fetch::Sessions::new(slots));
         let backlog = Rc::new(Backlog::new(shard.config.memory_budget / shard.shard_count()));
-        Self { usage: Usage::default(), backlog, sessions, producer_ids: ProducerIds::start(&shard), shard }
+        Self {
+            usage: Usage::default(),
+            backlog,
+            ration: Ration::default(),
+            sessions,
+            producer_ids: ProducerIds::start(&shard),
+            shard,
+        }
     }
 }

@@ -17,6 +17,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     runtime::keep_freed_memory();
+    runtime::keep_small_state_out_of_huge_pages();
     let Loaded { config, warnings } = config::load(args.file.as_deref(), &args.overrides)?;
     let _flush_at_exit = logging::start(config.logs_json)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -21,7 +21,7 @@ use glommio::sync::Semaphore;
 use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
-pub use self::allocator::keep_freed_memory;
+pub use self::allocator::{keep_freed_memory, keep_small_state_out_of_huge_pages};
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 use self::gentle::GentleThread;
