@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
@@ -22,6 +23,7 @@ use crate::types::{Offset, PartitionId};
 
 /// Windows that a reader has passed are kept for a second reader close behind it.
 const SPENT_WINDOWS: usize = 8;
+const PROVEN_SEGMENTS: usize = 16_384;
 /// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
 /// first time can cost several times what the rest of a produce does, in a virtual machine above all.
 const FIRST_TAIL_CAPACITY: usize = 32 << 20;
@@ -39,6 +41,8 @@ pub struct Caches<E: Env> {
     /// In these caches or not. The last holder may be on any thread.
     held_window_bytes: Arc<AtomicUsize>,
     pub readers: Semaphore,
+    /// Segments with gaps, each with when its offsets were last found right.
+    pub proven: RefCell<Lru<SegmentKey, Duration>>,
     pub indexes: RefCell<Lru<(SegmentKey, Kind), Bytes>>,
     /// Segments whose index files recovery found missing or short.
     pub index_repairs: RefCell<VecDeque<(Rc<Log>, SegmentId)>>,
@@ -69,6 +73,7 @@ impl<E: Env> Caches<E> {
     pub fn new(tuning: &Tuning) -> Self {
         Self {
             held_window_bytes: Arc::default(),
+            proven: RefCell::new(Lru::new(PROVEN_SEGMENTS)),
             readers: Semaphore::new((tuning.cold_cache_bytes / (4 * tuning.window_bytes as usize)).clamp(4, 64)),
             files: RefCell::new(Lru::new(tuning.open_files)),
             windows: RefCell::new(Lru::new(tuning.cold_cache_bytes)),

@@ -167,6 +167,7 @@ impl<E: Env> Store<E> {
         from: Offset,
         mut limit: ReadLimit,
     ) -> Result<(Records, Option<(Offset, ReadLimit)>), Fault> {
+        Box::pin(self.prove_offsets(log, segment)).await?;
         let resumed = log.resume.get().filter(|&(offset, _)| offset == from);
         let (position, expected) = match resumed {
             Some((_, place)) if place.segment == segment.base => (place.position, Some(from)),

@@ -12,6 +12,7 @@ mod compaction;
 pub mod directory;
 mod flush;
 pub mod frame;
+mod gaps;
 mod handoff;
 pub mod index;
 mod intake;

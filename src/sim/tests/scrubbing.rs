@@ -60,6 +60,15 @@ fn every_flipped_bit_of_a_compacted_segment_is_found() {
         node.stop().await.unwrap();
     });
     assert_each_flip_is_found(&sound, id);
+
+    // A reader must notice too, also where the wrong offset fits between its neighbours.
+    sound.setup.tuning.cleaner.scrub_interval = None;
+    let path = first_segment("long-0");
+    for bit in 7 * 8..8 * 8 {
+        let mut machine = sound.clone();
+        machine.flip(&path, bit);
+        machine.run(async |node| assert!(node.partitions.read_all(id).await.is_err(), "bit {bit}"));
+    }
 }
 
 #[test]

@@ -1,0 +1,45 @@
+//! Proves the offsets of a segment with gaps before any of it is served.
+//!
+//! No checksum covers a batch's base offset, and a wrong one may fit between its neighbours. Only the digest of the
+//! whole segment shows that, so the first read waits for a scan of it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::cold::SegmentSource;
+use super::scan::{Fault, Scanner};
+use super::segment::{SegmentId, digest_with};
+use super::{Log, Store};
+use crate::env::Env;
+
+/// Long enough for a slow consumer to read a segment for the price of a few scans.
+const PROOF_TIME: Duration = Duration::from_secs(600);
+
+impl<E: Env> Store<E> {
+    pub(super) async fn prove_offsets(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId) -> Result<(), Fault> {
+        let (gaps_until, size, stored) =
+            log.segment(segment).map(|s| (log.gaps_until(&s), s.size, s.offsets_digest))?;
+        let (key, now) = ((log.id, log.cuts.get(), segment), self.env.now());
+        let is_proven =
+            || self.caches.proven.borrow_mut().get(key).is_some_and(|at| now.saturating_sub(at) < PROOF_TIME);
+        // The digest also covers batches that have yet to reach the file.
+        if gaps_until.is_none() || is_proven() || log.written_len(segment)? != size {
+            return Ok(());
+        }
+        let source = SegmentSource { store: self, log, segment, read_ahead: true };
+        let (mut scanner, mut digest) = (Scanner::new(source, 0..size, None).with_gaps_until(gaps_until), 0);
+        let largest_batch = log.segment(segment)?.largest_batch;
+        while let Some(header) = scanner.peek().await? {
+            if !log.is_in_keeping(&header, largest_batch) {
+                return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
+            }
+            scanner.verify(&header).await?;
+            digest = digest_with(digest, &header);
+        }
+        if digest != stored {
+            return Err(Fault::Invalid { position: size, offset: None, why: "a batch before it has the wrong offset" });
+        }
+        self.caches.proven.borrow_mut().insert(key, now, 1);
+        Ok(())
+    }
+}
