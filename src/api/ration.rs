@@ -9,10 +9,10 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 
 const LARGE_BYTES: usize = 32 << 10;
-/// The metadata of 10,000 partitions twenty times a second, which takes about 2% of a core.
-const BYTES_PER_SECOND: f64 = (6 << 20) as f64;
+/// The metadata of 10,000 partitions about ten times a second, which takes about 1% of a core.
+const BYTES_PER_SECOND: f64 = (3 << 20) as f64;
 /// What an idle shard saves up, as for clients that all connect at once.
-const CREDIT: Duration = Duration::from_secs(10);
+const CREDIT: Duration = Duration::from_secs(20);
 /// Below the time after which clients give up.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
@@ -56,10 +56,10 @@ mod tests {
         let (ration, [flooder, stranger], now) =
             (Ration::default(), <[Appetite; 2]>::default(), Duration::from_secs(1));
         let ask = |seconds_worth: usize| {
-            ration.charge(&flooder, ApiKey::Metadata, seconds_worth * (6 << 20), || now);
+            ration.charge(&flooder, ApiKey::Metadata, seconds_worth * (3 << 20), || now);
             flooder.wait(ApiKey::Metadata, now).map(|wait| wait.as_secs())
         };
-        assert_eq!([10, 1, 2, 100].map(ask), [None, Some(1), Some(3), Some(20)]);
+        assert_eq!([20, 1, 2, 100].map(ask), [None, Some(1), Some(3), Some(20)]);
         ration.charge(&stranger, ApiKey::Metadata, LARGE_BYTES, || now);
         assert_eq!([stranger.wait(ApiKey::Metadata, now), flooder.wait(ApiKey::Heartbeat, now)], [None, None]);
     }
