@@ -51,7 +51,7 @@ impl Backlog {
 
     /// Not even a first batch may then take a fetch past its limit.
     pub(super) fn is_full(&self) -> bool {
-        self.unsent.get() >= self.share + self.share / 2
+        self.unsent.get() > self.share
     }
 
     pub(super) fn max_fetch_bytes(&self) -> usize {

@@ -108,7 +108,7 @@ impl<E: Env> Store<E> {
     /// Responses that clients leave unread hold buffers that the caches have let go of.
     fn is_short_of_memory(&self) -> bool {
         self.env.buffered_bytes() > self.tuning.buffer_limit_bytes
-            || self.caches.held_window_bytes() > 2 * self.tuning.cold_cache_bytes + SPARE_WINDOW_BYTES
+            || self.caches.held_window_bytes() > self.tuning.cold_cache_bytes * 5 / 4 + SPARE_WINDOW_BYTES
     }
 
     /// Each of a crowd's reads would hold windows of its own, so clients take turns.

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from clients import create_topic, read, send
+from clients import create_topic, read, send, try_create, unique
 from cluster import eventually
 from test_process import launch, limited
 from wire import Connection, batch, fetch_fields, frame, produce_fields, values
 
 MIB = 1 << 20
 BUDGET_MIB = 256
+ALLOCATOR_SLACK = 1.4
+"""Freed memory is kept for a while, in huge pages. Unchecked, these crowds would take two to four budgets."""
 pytestmark = pytest.mark.beyond
 
 
@@ -37,6 +39,13 @@ def peak_mib(node):
     """Above what it takes when idle, which in a debug build is mostly code."""
     peak_kib = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{node.process.pid}/status").read_text())[1]
     return int(peak_kib) / 1024 - node.idle_mib
+
+
+def wide_topic(cluster, partitions):
+    """One node leads them all once it answers, and asking after each would take longer than the test."""
+    topic = unique()
+    assert try_create(cluster, topic, partitions).error_code == 0
+    return topic
 
 
 def crowd(stack, node, count):
@@ -60,7 +69,7 @@ def others_are_served(cluster):
     topic, records = create_topic(cluster), [b"small", b"large" * 100_000]
     send(cluster, topic, records)
     assert [message.value() for message in read(cluster, topic, 2)] == records
-    assert peak_mib(cluster[1]) < BUDGET_MIB
+    assert peak_mib(cluster[1]) < BUDGET_MIB * ALLOCATOR_SLACK
 
 
 def test_ten_thousand_idle_connections(cluster):
@@ -137,7 +146,7 @@ def test_slow_readers_of_cold_records(cluster):
 
 def test_a_flood_of_metadata_requests_whose_answers_are_read_or_not(cluster):
     node, stop = cluster[1], threading.Event()
-    create_topic(cluster, 1000)
+    wide_topic(cluster, 1000)
     request = frame("Metadata", 9, topics=None)
 
     def flood():
@@ -159,11 +168,11 @@ def test_a_flood_of_metadata_requests_whose_answers_are_read_or_not(cluster):
 
 
 def test_parked_fetches_of_very_many_partitions(cluster):
-    topic = create_topic(cluster, 2000)
+    topic = wide_topic(cluster, 2000)
     forever = fetch_fields(topic, dict.fromkeys(range(2000), 0), max_wait_ms=600_000, min_bytes=1)
     with contextlib.ExitStack() as stack:
         request = frame("Fetch", 12, **forever)
-        for _ in range(140):
+        for _ in range(200):
             stack.enter_context(Connection(cluster[1].port, timeout=120)).socket.sendall(request)
         eventually(lambda: "it stalled" in cluster[1].output())
         others_are_served(cluster)
@@ -174,7 +183,7 @@ def test_running_out_of_descriptors_refuses_connections_and_harms_no_data(new_cl
     node = cluster[1]
     launch(node, preexec_fn=limited(resource.RLIMIT_NOFILE, 600))
     node.wait_ready()
-    topic = create_topic(cluster, 300)
+    topic = wide_topic(cluster, 300)
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(Connection(node.port))
         first.call("ApiVersions", 0)
