@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import acls
+from . import acls, scale
 from .broker import Broker, serving
 from .cluster import Cluster, clustered
 from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
@@ -25,6 +25,8 @@ def measure_scenario(scenario: Scenario, bobbin: Path, directory: Path, override
     settings = {**profile, **(acls.SETTINGS if scenario.acls else {}), **scenario.settings, **overrides}
     if scenario.shards:
         settings["shard.count"] = scenario.shards
+    if scenario.kind == "scale":
+        return scale.MEASURES[scenario.name](scenario, bobbin, directory, settings)
     if scenario.kind == "assign":
         return {"milliseconds": bench(bobbin, scenario.args)["slowest_ms"]}
     if scenario.nodes > 1:

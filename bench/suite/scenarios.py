@@ -87,7 +87,9 @@ class Scenario:
 
     name: str
     title: str
-    kind: Literal["load", "start", "idle", "assign", "reload", "disturbed", "flooded", "failover", "rolling-restart"]
+    kind: Literal[
+        "load", "start", "idle", "assign", "reload", "disturbed", "flooded", "failover", "rolling-restart", "scale"
+    ]
     targets: list[Target]
     nodes: int = 1
     args: str = ""
@@ -104,6 +106,8 @@ class Scenario:
     """Give a single broker an authorizer, and this many ACLs."""
     seconds: float = 0
     """How long to watch an idle broker."""
+    partitions: int = 0
+    """How many it has."""
     shards: int | None = None
     """Fixed, whatever the command line says."""
     settings: dict[str, int | str] = field(default_factory=dict)
