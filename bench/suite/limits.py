@@ -1,4 +1,4 @@
-"""Measuring the machine: its disk with fio, and TCP over loopback."""
+"""Measuring the machine: its disk with fio, TCP over loopback, and the CPU that bare programs need."""
 
 import json
 import shlex
@@ -15,6 +15,9 @@ def measure_limit(limit: Limit, bobbin: Path, directory: Path) -> Sample:
         report = bench(bobbin, f"loopback {limit.args}")
         return {"mib_per_second": report["mib_per_second"], "p50_us": report["round_trip_us"]["p50"]}
     with scratch(directory) as home:
+        if limit.tool == "bare":
+            report = bench(bobbin, f"{limit.args} --dir {shlex.quote(str(home))}")
+            return {metric: report[metric] for metric in ("cpu_seconds_per_gib", "mib_per_second")}
         if limit.prepare:
             _fio(limit.prepare, home)
             settle(home)

@@ -17,7 +17,8 @@ class Limit:
 
     name: str
     title: str
-    tool: Literal["fio", "loopback"]
+    tool: Literal["fio", "loopback", "bare"]
+    """The last runs one of the bare programs of `bobbin bench`, which `args` names."""
     args: str
     metric: str
     prepare: str = ""

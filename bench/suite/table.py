@@ -10,6 +10,7 @@ UNITS = {
     "requests_per_cpu_second": "requests/CPU-s",
     "cpu_us_per_request": "CPU-µs/request",
     "broker_cpu_seconds_per_gib": "CPU-s/GiB",
+    "cpu_seconds_per_gib": "CPU-s/GiB",
     "failures": "failed batches",
     "milliseconds": "ms",
     "resident_mib": "MiB resident",

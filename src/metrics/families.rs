@@ -74,6 +74,7 @@ families! {
     LOG_DIR_STALLED: Gauge "log_dir_stalled" [dir] "1 while a write to it has taken longer than log.dir.stall.timeout.ms.",
     SYNC_SECONDS: Histogram "sync_seconds" [dir] "Synced writes to journals and segments.",
     JOURNAL_BYTES: Gauge "journal_used_bytes" [dir] "What the journals hold that no checkpoint covers.",
+    CHECKPOINTS: Counter "checkpoints_total" [dir] "Checkpoints that have ended. Each shard takes its own.",
     READS: Counter "cache_reads_total" [outcome] "Consumers' reads of a partition that found their batches among the recent ones (hit), or not (miss).",
     CLEANER_DUE: Gauge "cleaner_due_partitions" [work] "Partitions that wait for compaction or retention.",
     CLEANER_FAILING: Gauge "cleaner_failing_partitions" [work] "Partitions whose last compaction or retention failed.",

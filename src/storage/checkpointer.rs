@@ -43,6 +43,10 @@ impl Checkpointer {
         self.changed.notify();
     }
 
+    pub fn finished(&self) -> u64 {
+        self.finished.get()
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.stopping.get()
     }

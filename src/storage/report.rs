@@ -20,6 +20,7 @@ impl<E: Env> Store<E> {
         sheet.set(&families::LOG_DIR_FULL, [&dir], self.space.level() != Level::Enough);
         sheet.set(&families::LOG_DIR_STALLED, [&dir], self.stalls.is_stalled());
         sheet.add(&families::JOURNAL_BYTES, [&dir], self.committer.used_bytes());
+        sheet.add(&families::CHECKPOINTS, [&dir], self.checkpointer.finished());
         self.scrubber.report(&dir, sheet);
         let agendas = self.compactions.iter().map(|agenda| ("compaction", agenda));
         for (work, agenda) in agendas.chain([("retention", &self.expiries)]) {

@@ -379,6 +379,20 @@ def test_loopback_needs_no_broker() -> None:
     assert result["mib_per_second"] > 0 and list(result["round_trip_us"]) == PERCENTILES
 
 
+@pytest.mark.parametrize(("program", "moved"), [("bare-receive", 4 << 20), ("bare-send --passes 3", 12 << 20)])
+def test_a_bare_program_counts_its_own_cpu_apart_from_its_peers(tmp_path: Path, program: str, moved: int) -> None:
+    result = report(f"{program} --connections 2 --bytes 3MiB --dir {tmp_path}")
+    assert result["bytes"] == moved and result["cpu_seconds"] > 0 and result["peer_cpu_seconds"] > 0
+    assert result["cpu_seconds_per_gib"] == pytest.approx(result["cpu_seconds"] * 2**30 / moved)
+    assert not list(tmp_path.iterdir())
+    assert "--dir" in failure(f"{program} --dir {tmp_path}/missing")
+
+
+def test_a_bare_write_must_hold_whole_batches_and_blocks() -> None:
+    assert "multiple of --batch-size" in failure("bare-receive --batch-size 300KiB")
+    assert "multiple of 4096" in failure("bare-receive --batch-size 100 --write-size 1000")
+
+
 def test_foreign_records_are_noticed_unless_allowed(single: Cluster, topic: str, on: str) -> None:
     report(f"produce {on} {ONE_BY_ONE} --partitions 1 --records 10")
     send(single, topic, [b"A" * 100])

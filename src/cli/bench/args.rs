@@ -16,6 +16,8 @@ const MAX_PID: i64 = 1 << 22;
 const MAX_GROUPS: i64 = 1_000_000;
 /// Leaves room to count up from it.
 const MAX_OFFSET: i64 = 1 << 62;
+/// A bare program has two threads for each connection, and its unanswered requests must fit a socket's buffer.
+const MAX_BARE: i64 = 256;
 const DEFAULT_BOOTSTRAP: &str = "localhost:9092";
 const DEFAULT_TOPIC: &str = "bobbin-bench";
 
@@ -136,6 +138,9 @@ pub struct Consume {
     /// Read the topic this many times.
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     pub passes: u32,
+    /// Also read what is written meanwhile: a partition is done once it has been read to its high watermark.
+    #[arg(long, conflicts_with = "passes")]
+    pub catch_up: bool,
     /// Accept records that `bobbin bench` did not write, and gaps left by compaction. Checksums and order still count.
     #[arg(long)]
     pub foreign: bool,
@@ -226,6 +231,53 @@ pub struct Loopback {
     /// The size of each send and receive of the stream.
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = record_size)]
     pub buffer_size: usize,
+    /// Print the result as JSON.
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct BareReceive {
+    /// A directory on the disk to write to. Nothing is left in it.
+    #[arg(long, default_value = ".")]
+    pub dir: PathBuf,
+    /// Each has a file of its own.
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u16).range(1..=MAX_BARE))]
+    pub connections: u16,
+    /// How much to receive in all, rounded up to whole writes.
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = positive_size)]
+    pub bytes: u64,
+    /// The size of each send, and of what each checksum covers.
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = record_size)]
+    pub batch_size: usize,
+    /// The size of each synced write: a multiple of the batch size and of 4KiB.
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = record_size)]
+    pub write_size: usize,
+    /// Print the result as JSON.
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct BareSend {
+    /// A directory for the files that are sent. Nothing is left in it.
+    #[arg(long, default_value = ".")]
+    pub dir: PathBuf,
+    /// Each has a file of its own.
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=MAX_BARE))]
+    pub connections: u16,
+    /// The size of the files together, rounded up to whole answers. It must fit the page cache.
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = positive_size)]
+    pub bytes: u64,
+    /// Send the files this many times.
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    pub passes: u32,
+    /// The size of each answer.
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = record_size)]
+    pub fetch_size: usize,
+    /// Unanswered requests on each connection.
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=MAX_BARE))]
+    pub in_flight: u16,
     /// Print the result as JSON.
     #[arg(long)]
     pub json: bool,

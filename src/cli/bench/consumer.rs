@@ -37,6 +37,8 @@ pub struct Fetching {
     /// The offsets to read, by partition.
     pub ranges: Vec<Range<Offset>>,
     pub passes: u32,
+    /// The end of each range follows the high watermark.
+    pub catches_up: bool,
 }
 
 pub enum Arrival {
@@ -46,6 +48,7 @@ pub enum Arrival {
 
 struct Cursor {
     position: Position,
+    end: Offset,
     passes_left: u32,
 }
 
@@ -69,8 +72,8 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(link: Link, lanes: Vec<Vec<i32>>, fetching: Arc<Fetching>) -> Self {
         let cursor = |&partition: &i32| {
-            let position = Position::at(fetching.ranges[partition as usize].start);
-            (partition, Cursor { position, passes_left: fetching.passes - 1 })
+            let Range { start, end } = fetching.ranges[partition as usize];
+            (partition, Cursor { position: Position::at(start), end, passes_left: fetching.passes - 1 })
         };
         let (cursors, reader) = (lanes.iter().flatten().map(cursor).collect(), FetchReader::new(fetching.version));
         let (in_flight, unsent) = Default::default();
@@ -123,7 +126,10 @@ impl Consumer {
                     let cursor = self.cursors.get_mut(&partition);
                     let cursor = cursor.with_context(|| format!("partition {partition} was not asked for"))?;
                     let offset = cursor.position.next();
-                    if offset >= self.fetching.ranges[partition as usize].end {
+                    if self.fetching.catches_up {
+                        cursor.end = self.reader.high_watermark;
+                    }
+                    if offset >= cursor.end {
                         continue; // Written since the run began.
                     }
                     progressed = true;
@@ -172,12 +178,12 @@ impl Consumer {
 
     /// Whether the partition has more to read, in this pass or another.
     fn rewind_or_go_on(&mut self, partition: i32) -> bool {
-        let range = &self.fetching.ranges[partition as usize];
+        let start = self.fetching.ranges[partition as usize].start;
         let cursor = self.cursors.get_mut(&partition).expect("each partition of a lane has a cursor");
-        if cursor.position.next() >= range.end && cursor.passes_left > 0 {
-            *cursor = Cursor { position: Position::at(range.start), passes_left: cursor.passes_left - 1 };
+        if cursor.position.next() >= cursor.end && cursor.passes_left > 0 {
+            (cursor.position, cursor.passes_left) = (Position::at(start), cursor.passes_left - 1);
         }
-        cursor.position.next() < range.end
+        cursor.position.next() < cursor.end
     }
 
     fn request(&self, lane: &[i32]) -> FetchRequest {

@@ -8,6 +8,8 @@ pub struct CpuClock(libc::clockid_t);
 
 impl CpuClock {
     pub const OWN: Self = Self(libc::CLOCK_PROCESS_CPUTIME_ID);
+    /// Of the thread that reads it.
+    pub const THREAD: Self = Self(libc::CLOCK_THREAD_CPUTIME_ID);
 
     /// Covers every thread of the process, io_uring's workers included.
     pub fn of(pid: i32) -> io::Result<Self> {

@@ -7,6 +7,7 @@
 
 mod args;
 mod assign;
+mod bare;
 mod check;
 mod checksum;
 mod commit;
@@ -62,6 +63,10 @@ pub enum Command {
     Assign(args::Assign),
     /// Measure this machine's bare TCP over loopback, with no broker.
     Loopback(args::Loopback),
+    /// Measure the CPU of a bare program that receives bytes, checksums them, and writes them directly and synced.
+    BareReceive(args::BareReceive),
+    /// Measure the CPU of a bare program that sends bytes from the page cache with sendfile.
+    BareSend(args::BareSend),
 }
 
 impl Command {
@@ -71,7 +76,7 @@ impl Command {
             Self::Consume(args) => args.common.command_config.as_deref(),
             Self::Commit(args) => args.common.command_config.as_deref(),
             Self::Committed(args) => args.command_config.as_deref(),
-            Self::Assign(_) | Self::Loopback(_) => None,
+            Self::Assign(_) | Self::Loopback(_) | Self::BareReceive(_) | Self::BareSend(_) => None,
         }
     }
 }
@@ -91,5 +96,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Committed(args) => report::print(&commit::read_back(&args)?, args.json),
         Command::Assign(args) => report::print(&assign::run(&args)?, args.json),
         Command::Loopback(args) => report::print(&loopback::run(&args)?, args.json),
+        Command::BareReceive(args) => report::print(&bare::receive(&args)?, args.json),
+        Command::BareSend(args) => report::print(&bare::send(&args)?, args.json),
     }
 }

@@ -69,6 +69,7 @@ pub fn consume(args: &Consume) -> Result<Plan> {
         partition_bytes: args.fetch_size,
         ranges: starts.into_iter().zip(ends).map(|(start, end)| start..end).collect(),
         passes: args.passes,
+        catches_up: args.catch_up,
     });
     let routes = exclusive_routes(&topic, args.common.connections.into());
     let (connections, limit) = (routes.len(), Arc::new(Limit::new(&args.volume, args.common.duration)));
@@ -92,6 +93,7 @@ pub fn end_to_end(args: &Produce) -> Result<Plan> {
         partition_bytes: FETCH_BYTES,
         ranges: ends.into_iter().map(|end| end..Offset(i64::MAX)).collect(),
         passes: 1,
+        catches_up: false,
     });
     let routes = exclusive_routes(&topic, args.common.connections.into());
     let (connections, threads) = (2 * routes.len(), deal(routes, args.common.threads.into()));

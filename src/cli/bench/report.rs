@@ -94,6 +94,28 @@ impl Display for LoopbackReport {
     }
 }
 
+#[derive(Serialize)]
+pub struct BareReport {
+    pub mode: &'static str,
+    pub connections: usize,
+    pub bytes: u64,
+    pub seconds: f64,
+    pub mib_per_second: f64,
+    /// Without the peer's.
+    pub cpu_seconds: f64,
+    pub cpu_seconds_per_gib: f64,
+    pub peer_cpu_seconds: f64,
+}
+
+impl Display for BareReport {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { mode, seconds, mib_per_second, cpu_seconds, cpu_seconds_per_gib, peer_cpu_seconds, .. } = self;
+        writeln!(f, "{mode:<15}{:.1} MiB in {seconds:.3} s, {mib_per_second:.1} MiB/s", self.bytes as f64 / MIB)?;
+        writeln!(f, "own CPU        {cpu_seconds:.3} s: {cpu_seconds_per_gib:.3} s/GiB")?;
+        writeln!(f, "peer's CPU     {peer_cpu_seconds:.3} s")
+    }
+}
+
 /// In microseconds.
 #[derive(Serialize)]
 pub struct Percentiles {

@@ -86,6 +86,8 @@ pub struct FetchReader {
     state: State,
     frame_left: usize,
     partitions_left: usize,
+    /// Of the partition whose batches are being read.
+    pub high_watermark: Offset,
 }
 
 #[derive(Clone, Copy)]
@@ -108,7 +110,7 @@ enum State {
 
 impl FetchReader {
     pub fn new(version: i16) -> Self {
-        Self { version, state: State::Size, frame_left: 0, partitions_left: 0 }
+        Self { version, state: State::Size, frame_left: 0, partitions_left: 0, high_watermark: Offset(0) }
     }
 
     pub fn next<'a>(&mut self, input: &mut &'a [u8]) -> Result<Piece<'a>> {
@@ -136,13 +138,14 @@ impl FetchReader {
             }
             State::Partition { .. } if self.partitions_left == 0 => self.state = State::Trailer,
             State::Partition { first } => {
-                let Some((partition, code, left)) = self.scan(input, |fields| scan_partition(fields, first))? else {
+                let Some((partition, code, end, left)) = self.scan(input, |fields| scan_partition(fields, first))?
+                else {
                     return Ok(Some(more));
                 };
                 check_code(code, None).with_context(|| format!("cannot fetch partition {partition}"))?;
                 ensure!(left <= self.frame_left, "the records of partition {partition} overrun their response");
                 self.partitions_left -= 1;
-                self.state = State::Records { partition, left };
+                (self.state, self.high_watermark) = (State::Records { partition, left }, end);
             }
             State::Records { left: left @ ..BATCH_PREFIX, .. } => self.state = State::Fragment { left },
             State::Records { partition, left } => {
@@ -206,19 +209,20 @@ fn scan_fetch_head(fields: &mut Fields) -> Result<(i32, i16, usize), Malformed> 
     Ok((correlation_id, code, partitions))
 }
 
-/// The partition, its error code and the size of its records.
-fn scan_partition(fields: &mut Fields, first: bool) -> Result<(i32, i16, usize), Malformed> {
+/// The partition, its error code, its high watermark and the size of its records.
+fn scan_partition(fields: &mut Fields, first: bool) -> Result<(i32, i16, Offset, usize), Malformed> {
     if !first {
         fields.tags()?; // Those of the partition before.
     }
     let (partition, code) = fields.get()?;
-    fields.skip(if fields.version >= 5 { 24 } else { 16 })?; // High watermark, last stable offset, log start.
+    let high_watermark = fields.get()?;
+    fields.skip(if fields.version >= 5 { 16 } else { 8 })?; // Last stable offset, log start.
     for _aborted_transaction in 0..fields.length()? {
         fields.skip(16)?;
         fields.tags()?;
     }
     fields.skip(if fields.version >= 11 { 4 } else { 0 })?; // Preferred replica.
-    Ok((partition, code, fields.length()?))
+    Ok((partition, code, high_watermark, fields.length()?))
 }
 
 struct Fields<'a> {

@@ -1,0 +1,86 @@
+//! The least CPU that a broker's two bulk jobs can cost: programs that move the bytes and do nothing else.
+//!
+//! Each connection has a thread at either end, which makes ordinary blocking calls.
+
+mod receive;
+mod send;
+
+use std::fs::{self, File, OpenOptions};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+pub use self::receive::receive;
+pub use self::send::send;
+use super::cpu::CpuClock;
+use super::report::BareReport;
+use super::units::MIB;
+
+/// Runs `measured` on each of `jobs`, which gives the bytes that it moved, with `peer` at the other end of its socket.
+///
+/// CPU is read from the process's clock, as a broker's is, less that of the peers' threads.
+fn run<Job: Send>(
+    mode: &'static str,
+    jobs: &mut [Job],
+    measured: impl Fn(&mut Job, TcpStream) -> Result<u64> + Sync,
+    peer: impl Fn(TcpStream) -> Result<()> + Sync,
+) -> Result<BareReport> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let links: Vec<_> = jobs.iter().map(|_| connect(&listener)).collect::<Result<_>>()?;
+    let (connections, cpu_before, start) = (jobs.len(), CpuClock::OWN.read()?, Instant::now());
+    let (mut bytes, mut peer_cpu) = (0, Duration::ZERO);
+    thread::scope(|scope| {
+        let (measured, peer) = (&measured, &peer);
+        let spawn = |(job, (near, far))| {
+            let far = scope.spawn(move || peer(far).and_then(|()| Ok(CpuClock::THREAD.read()?)));
+            (scope.spawn(move || measured(job, near)), far)
+        };
+        for (near, far) in jobs.iter_mut().zip(links).map(spawn).collect::<Vec<_>>() {
+            // An end that fails drops its socket, which ends the other.
+            bytes += near.join().expect("the measured end does not panic")?;
+            peer_cpu += far.join().expect("the peer does not panic")?;
+        }
+        anyhow::Ok(())
+    })?;
+    let seconds = start.elapsed().as_secs_f64();
+    let cpu_seconds = (CpuClock::OWN.read()? - cpu_before).saturating_sub(peer_cpu).as_secs_f64();
+    let mib = bytes as f64 / MIB;
+    Ok(BareReport {
+        mode,
+        connections,
+        bytes,
+        seconds,
+        mib_per_second: mib / seconds,
+        cpu_seconds,
+        cpu_seconds_per_gib: cpu_seconds * 1024.0 / mib,
+        peer_cpu_seconds: peer_cpu.as_secs_f64(),
+    })
+}
+
+fn connect(listener: &TcpListener) -> Result<(TcpStream, TcpStream)> {
+    let far = TcpStream::connect(listener.local_addr()?).context("connecting over loopback")?;
+    let (near, _) = listener.accept()?;
+    far.set_nodelay(true)?;
+    near.set_nodelay(true)?;
+    Ok((near, far))
+}
+
+/// A file with no name, so that nothing is left behind however the run ends.
+fn scratch_file(dir: &Path, flags: i32) -> Result<File> {
+    let path = dir.join(format!("bobbin-bare-{}", uuid::Uuid::new_v4()));
+    let file = OpenOptions::new().read(true).write(true).create_new(true).custom_flags(flags).open(&path);
+    // An open that refuses the flags may have created the file all the same.
+    let removed = fs::remove_file(&path);
+    file.and_then(|file| removed.map(|()| file)).with_context(|| format!("--dir {}", dir.display()))
+}
+
+/// Not zeros, which could all be one shared page, and which a disk may not store.
+fn noise(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::fill(&mut bytes);
+    bytes
+}
