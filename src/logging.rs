@@ -44,12 +44,14 @@ fn own_levels() -> BTreeMap<String, LevelFilter> {
     filter.into_iter().chain([root]).collect()
 }
 
-/// Of the targets that have one, and of the broker's parts.
+/// Of the targets that have one, and of the broker's parts. Each is also spelt with dots, because `kafka-configs.sh`
+/// changes only loggers that are listed, and takes no name with a colon.
 pub fn levels() -> BTreeMap<String, String> {
     let mut levels = own_levels();
     let inherited = *levels.get("bobbin").unwrap_or(&levels[ROOT]);
     PARTS.iter().for_each(|part| _ = levels.entry(format!("bobbin::{part}")).or_insert(inherited));
-    levels.into_iter().map(|(target, level)| (target, level.to_string().to_uppercase())).collect()
+    let spelt = levels.into_iter().flat_map(|(target, level)| [(target.replace("::", "."), level), (target, level)]);
+    spelt.map(|(target, level)| (target, level.to_string().to_uppercase())).collect()
 }
 
 /// All or nothing. A target without a level inherits again.

@@ -41,6 +41,11 @@ def test_a_setting_is_set_read_and_unset(single, owner, key, value, source):
     assert "no setting no.such" in run(single, "config", "get", *owner, "no.such", code=FAILURE).err
 
 
+def test_each_logger_is_shown_once(single):
+    shown = settings(single, "--loggers", 1)
+    assert "bobbin::storage" in shown and "bobbin.storage" not in shown
+
+
 def test_quotas_are_set_listed_and_unset(single):
     run(single, "quota", "set", "--default-user", "--client-id", "etl", "producer_byte_rate=2MiB")
     run(single, "quota", "set", "--user", "ann", "request_percentage=12.5", "consumer_byte_rate=1000")

@@ -111,7 +111,8 @@ def test_logs_are_json_levels_change_live_and_slow_requests_are_named(new_cluste
     assert describe_config(cluster, LOGGERS, 1)["bobbin::server"].value == "INFO"
     assert {line["level"] for line in lines("bobbin::server")} <= {"INFO", "WARN"}
     assert alter_config(cluster, LOGGERS, 1, {"bobbin.server": "debug"}) == 0
-    assert describe_config(cluster, LOGGERS, 1)["bobbin::server"].value == "DEBUG"
+    for name in ("bobbin::server", "bobbin.server"):  # kafka-configs.sh needs the second to be listed.
+        assert describe_config(cluster, LOGGERS, 1)[name].value == "DEBUG"
     eventually(lambda: any(line["level"] == "DEBUG" for line in lines("bobbin::server")))
     assert alter_config(cluster, LOGGERS, 1, {"bobbin::server": ""}, operation=1) == 0
     assert describe_config(cluster, LOGGERS, 1)["bobbin::server"].value == "INFO"

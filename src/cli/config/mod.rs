@@ -105,6 +105,10 @@ fn get(Get { owner, keys, all }: Get, cluster: &mut Cluster, out: Output) -> Res
         bail!("there is no setting {key} for {resource}");
     }
     found.retain(|s| if keys.is_empty() { all || s.source != DEFAULT_SOURCE } else { keys.contains(&s.key) });
+    if keys.is_empty() && matches!(resource, Resource::Loggers(_)) {
+        let doubles = Vec::from_iter(found.iter().filter(|s| s.key.contains("::")).map(|s| s.key.replace("::", ".")));
+        found.retain(|setting| !doubles.contains(&setting.key));
+    }
     let rows = found.into_iter().map(|setting| row![setting.key, setting.source, setting.is_read_only, setting.value]);
     out.show(Table::new(&["key", "source", "read_only", "value"], rows))
 }
