@@ -10,7 +10,7 @@ pub fn rows() -> Vec<Setting> {
         of(CLASSES, "authorizer.class.name", "")
             .means("Checks each request against the ACLs. Unset, everyone may do everything."),
         text("super.users", None)
-            .means("Principals that no ACL binds, as User:admin;User:node. Every node's own must be among them."),
+            .means("Principals that no ACL binds, as User:admin;User:node. Each controller's must be among them."),
         flag("allow.everyone.if.no.acl.found", false).means("Whether a resource that no ACL covers is open to all."),
     ]
 }

@@ -18,7 +18,7 @@ fn quorum() -> Vec<Setting> {
             .means("A broker holds partitions and serves clients. A controller votes on metadata."),
         list("controller.quorum.voters", "").means(
             "The voters, as id@host:port of each one's controller listener. The same on all nodes. \
-             With neither this nor the next setting, this node is the only one.",
+             With no voters or bootstrap servers, this node is the only one.",
         ),
         list("controller.quorum.bootstrap.servers", "").means(
             "Controllers, as host:port, through which the quorum is found. If all are new, they found it together.",

@@ -66,7 +66,7 @@ fn segments() -> Vec<Setting> {
         long("log.roll.jitter.ms", None)
             .min(0)
             .topic("segment.jitter.ms")
-            .means("The most that is taken at random off that age, so that partitions do not roll together."),
+            .means("The most that is taken at random off segment.ms, so that partitions do not roll together."),
         int("log.roll.jitter.hours", 0)
             .min(0)
             .topic_times("segment.jitter.ms", HOUR)
@@ -129,7 +129,9 @@ fn cleaner() -> Vec<Setting> {
             .min(0)
             .max(31_536_000_000)
             .means("The time from the start of one search for damage in the segments to the next. 0 turns them off."),
-        long("log.scrub.bytes.per.second", 8 * MIB).min(1024).means("What that search may read, over all shards."),
+        long("log.scrub.bytes.per.second", 8 * MIB)
+            .min(1024)
+            .means("What the search for damage may read, over all shards."),
         flag("log.cleaner.enable", true).means("Whether anything is compacted."),
         long("log.cleaner.backoff.ms", 15_000)
             .min(0)

@@ -83,7 +83,9 @@ fn oauth() -> Vec<Setting> {
         long("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms", 100)
             .min(0)
             .means("The first wait after a failure to fetch the keys. It doubles."),
-        long("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 10_000).min(0).means("The longest such wait."),
+        long("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 10_000)
+            .min(0)
+            .means("The longest wait after a failure to fetch the keys."),
         text("sasl.oauthbearer.expected.issuer", None).means("What a token's iss must be."),
         list("sasl.oauthbearer.expected.audience", None)
             .means("A token's aud must hold one of these. Unset, a token must have no aud."),
@@ -95,8 +97,8 @@ fn oauth() -> Vec<Setting> {
         secret("sasl.oauthbearer.client.credentials.client.secret").means("Wins over the JAAS option clientSecret."),
         text("sasl.oauthbearer.scope", None).means("Wins over the JAAS option scope."),
         flag("sasl.oauthbearer.header.urlencode", false).means("Whether the client id and secret are URL-encoded."),
-        int("sasl.login.connect.timeout.ms", None).min(1).means("For connecting to those URLs. Unset, 10 s."),
-        int("sasl.login.read.timeout.ms", None).min(1).means("For their answers. Unset, 10 s."),
+        int("sasl.login.connect.timeout.ms", None).min(1).means("For connecting to an OAuth endpoint. Unset, 10 s."),
+        int("sasl.login.read.timeout.ms", None).min(1).means("For an OAuth endpoint's answer. Unset, 10 s."),
         class("sasl.client.callback.handler.class", None).means(STOCK),
         class("sasl.login.callback.handler.class", None).means(STOCK),
         class("sasl.server.callback.handler.class", None).means(STOCK),
