@@ -6,6 +6,9 @@ mod link;
 mod promise;
 mod signal;
 
+use std::io;
+use std::path::Path;
+
 pub use clock::{Clock, timeout};
 pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
@@ -25,6 +28,8 @@ pub enum Rank {
 
 /// One core's view of the world. Clones are cheap and stay on that core.
 pub trait Env: Disk + Clock + Network + Clone + 'static {
+    type Bulk: Disk + Clock;
+
     fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static);
 
     /// Lets every other task run and the reactor collect its events. Long work calls this between slices.
@@ -42,6 +47,17 @@ pub trait Env: Disk + Clock + Network + Clone + 'static {
     fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
         self.offload(work)
     }
+
+    /// Runs jobs on the files below `root`, up to `threads` at once, and gives their results in order. Their syncs take
+    /// effect only when all have ended, and together cost about as much as one. So a power cut before that may keep
+    /// any part of what they did. No other task may use those files meanwhile.
+    fn in_bulk<J: Send + 'static, T: Send + 'static>(
+        &self,
+        root: &Path,
+        threads: usize,
+        jobs: Vec<J>,
+        work: impl AsyncFn(&Self::Bulk, J) -> T + Send + Sync + 'static,
+    ) -> impl Future<Output = io::Result<Vec<T>>>;
 
     fn random(&self) -> u64;
 

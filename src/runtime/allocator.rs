@@ -1,6 +1,9 @@
 //! The allocator. Disk and socket buffers come from it too, since glommio writes no memory but its own.
 
-use libmimalloc_sys::{mi_option_set_default, mi_option_t};
+use std::time::Duration;
+use std::{io, thread};
+
+use libmimalloc_sys::{mi_collect, mi_option_set_default, mi_option_t};
 
 #[cfg(not(fuzzing))]
 #[global_allocator]
@@ -9,6 +12,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// The bindings give this option no name.
 const PURGE_DELAY: mi_option_t = 15;
 const PURGE_DELAY_MS: libc::c_long = 30_000;
+const PURGE_EVERY: Duration = Duration::from_secs(10);
 const HUGE_PAGE: usize = 2 << 20;
 const SMALL_STATE_BYTES: usize = 30 << 20;
 
@@ -17,6 +21,21 @@ const SMALL_STATE_BYTES: usize = 30 << 20;
 pub fn keep_freed_memory() {
     // SAFETY: options may be set at any time, as long as no other thread is using them.
     unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) };
+}
+
+/// mimalloc looks at that delay only when it frees a page, so an idle broker would keep all that it ever used. What is
+/// free now goes at once: recovery has read whole journals.
+pub fn give_back_freed_memory() -> io::Result<()> {
+    let purge = || {
+        // A thread that has allocated nothing has no heap, and collects nothing.
+        drop(std::hint::black_box(Box::new(0_u8)));
+        for is_forced in std::iter::once(true).chain(std::iter::repeat(false)) {
+            // SAFETY: any thread may collect at any time.
+            unsafe { mi_collect(is_forced) };
+            thread::sleep(PURGE_EVERY);
+        }
+    };
+    thread::Builder::new().name("purge".into()).spawn(purge).map(drop)
 }
 
 /// Each thread and each size of allocation begins in a huge page of its own, so 3 MiB of small state would keep

@@ -34,7 +34,7 @@ fn plain(error: glommio::GlommioError<()>) -> io::Error {
 
 /// After a failed sync the kernel may drop what it could not write and let the next one pass. So no caller may take
 /// this error for one that can be waited out.
-fn final_word(error: io::Error) -> io::Error {
+pub(super) fn final_word(error: io::Error) -> io::Error {
     io::Error::other(format!("a sync failed: {error}"))
 }
 
@@ -97,7 +97,7 @@ impl Runtime {
         options.dma_open(path).await.map(File).map_err(plain)
     }
 
-    async fn on_thread<T: Send + 'static>(
+    pub(super) async fn on_thread<T: Send + 'static>(
         &self,
         path: &Path,
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
@@ -114,6 +114,35 @@ pub fn space_of(dir: &Path) -> io::Result<(u64, u64)> {
     let stats = unsafe { (libc::fstatvfs(dir.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) };
     let stats = stats.ok_or_else(io::Error::last_os_error)?;
     Ok((stats.f_blocks.saturating_mul(stats.f_frsize), stats.f_bavail.saturating_mul(stats.f_frsize)))
+}
+
+pub(super) fn list(dir: &Path) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let own = match entry.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            own => own?,
+        };
+        // Links are followed. None of our names is anything but ASCII.
+        let metadata = if own.is_symlink() { fs::metadata(entry.path()).unwrap_or(own) } else { own };
+        if let Ok(name) = entry.file_name().into_string() {
+            entries.push(Entry { name, is_dir: metadata.is_dir(), len: metadata.len() });
+        }
+    }
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}
+
+pub(super) fn create_dir(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        result => result,
+    }
+}
+
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }
 
 impl Disk for Runtime {
@@ -168,27 +197,11 @@ impl Disk for Runtime {
     }
 
     async fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
-        self.on_thread(dir, |dir| {
-            let mut entries = Vec::new();
-            for entry in fs::read_dir(dir)? {
-                let entry = entry?;
-                // Links are followed. None of our names is anything but ASCII.
-                let metadata = fs::metadata(entry.path()).or_else(|_| entry.metadata())?;
-                if let Ok(name) = entry.file_name().into_string() {
-                    entries.push(Entry { name, is_dir: metadata.is_dir(), len: metadata.len() });
-                }
-            }
-            entries.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok(entries)
-        })
-        .await
+        self.on_thread(dir, |dir| list(&dir)).await
     }
 
     async fn create_dir(&self, path: &Path) -> io::Result<()> {
-        match self.on_thread(path, fs::create_dir).await {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            result => result,
-        }
+        self.on_thread(path, |path| create_dir(&path)).await
     }
 
     async fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -205,6 +218,6 @@ impl Disk for Runtime {
     }
 
     async fn remove(&self, path: &Path) -> io::Result<()> {
-        self.on_thread(path, |path| if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }).await
+        self.on_thread(path, |path| remove(&path)).await
     }
 }

@@ -1,6 +1,7 @@
 //! `env` on glommio. Each way around one of that library's faults lives in this folder, with its reason.
 
 mod allocator;
+mod bulk;
 mod dial;
 mod disk;
 mod frames;
@@ -12,6 +13,7 @@ mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
@@ -21,7 +23,7 @@ use glommio::sync::Semaphore;
 use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
-pub use self::allocator::{keep_freed_memory, keep_small_state_out_of_huge_pages};
+pub use self::allocator::{give_back_freed_memory, keep_freed_memory, keep_small_state_out_of_huge_pages};
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 use self::gentle::GentleThread;
@@ -146,7 +148,7 @@ impl Clock for Runtime {
     }
 
     fn wall_ms(&self) -> i64 {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+        wall_ms()
     }
 
     async fn sleep(&self, time: Duration) {
@@ -154,7 +156,13 @@ impl Clock for Runtime {
     }
 }
 
+fn wall_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+}
+
 impl Env for Runtime {
+    type Bulk = bulk::Bulk;
+
     fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static) {
         let queue = match rank {
             Rank::Control => self.0.control,
@@ -185,6 +193,16 @@ impl Env for Runtime {
     async fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let gentle = self.0.gentle.clone();
         self.offload(move || gentle.run(work)).await
+    }
+
+    async fn in_bulk<J: Send + 'static, T: Send + 'static>(
+        &self,
+        root: &Path,
+        threads: usize,
+        jobs: Vec<J>,
+        work: impl AsyncFn(&Self::Bulk, J) -> T + Send + Sync + 'static,
+    ) -> io::Result<Vec<T>> {
+        self.on_thread(root, move |root| bulk::run(&root, threads, jobs, work)).await
     }
 
     fn random(&self) -> u64 {

@@ -21,6 +21,9 @@ use crate::env::{BLOCK, Clock, Disk, Entry, File, Frozen};
 /// Sees each step before it happens, and may fail it with an `errno`.
 type Hook = Box<dyn FnMut(&Step, &Drive) -> Option<i32>>;
 
+/// Syncs that have yet to take effect. Nothing else is made durable with them, though a real disk would do so.
+pub type Deferred = RefCell<Vec<(Inode, RangeInclusive<u64>, Standing)>>;
+
 pub struct Device {
     pub drive: RefCell<Drive>,
     pub trace: RefCell<Vec<Step>>,
@@ -101,7 +104,21 @@ impl Sim {
 
     async fn sync(&self, site: Site, path: &Path, inode: Inode, changes: RangeInclusive<u64>) -> io::Result<()> {
         let to = if self.device().removed_sync.get() == Some(site) { Standing::Exposed } else { Standing::Synced };
-        self.step(Op::Sync(site), path, 0).await?.settle(inode, changes, to);
+        match self.deferred() {
+            Some(deferred) => {
+                self.step(Op::Defer(site), path, 0).await?;
+                deferred.borrow_mut().push((inode, changes, to));
+            }
+            None => self.step(Op::Sync(site), path, 0).await?.settle(inode, changes, to),
+        }
+        Ok(())
+    }
+
+    pub async fn sync_deferred(&self, root: &Path, deferred: &Deferred) -> io::Result<()> {
+        if !deferred.borrow().is_empty() {
+            let mut drive = self.step(Op::SyncDeferred, root, 0).await?;
+            deferred.take().into_iter().for_each(|(inode, changes, to)| drive.settle(inode, changes, to));
+        }
         Ok(())
     }
 
@@ -245,7 +262,12 @@ impl Disk for Sim {
         let site = Site { call: Location::caller(), kind: kind_of(path) };
         async move {
             let file = self.create(path).await?;
-            self.device().drive.borrow_mut().change_file(file.file, FileChange::Truncate(0));
+            let kept = if self.deferred().is_some() {
+                data.len().min(self.device().drive.borrow().bytes(file.file).len())
+            } else {
+                0
+            };
+            self.device().drive.borrow_mut().change_file(file.file, FileChange::Truncate(kept));
             file.change(Op::Write, 0, FileChange::Write(0, data)).await?;
             self.sync_all(site, path, Inode::File(file.file)).await
         }

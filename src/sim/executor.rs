@@ -2,10 +2,13 @@
 
 use std::cell::Cell;
 use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::disk::Device;
+use futures_util::{StreamExt, stream};
+
+use super::disk::{Deferred, Device};
 use super::drive::Drive;
 use super::link::SimLink;
 use super::network::{Listener, Net};
@@ -16,7 +19,7 @@ const WALL_START_MS: i64 = 1_700_000_000_000;
 
 /// One process's view of the simulated world.
 #[derive(Clone)]
-pub struct Sim(Rc<Shared>);
+pub struct Sim(Rc<Shared>, Option<Rc<Deferred>>);
 
 struct Shared {
     net: Rc<Net>,
@@ -59,7 +62,12 @@ impl Drop for Executor {
 impl Sim {
     pub fn new(net: Rc<Net>, host: Rc<str>, drive: Drive, clocks: Clocks) -> Self {
         net.switch_on(&host);
-        Self(Rc::new(Shared { net, process: Process::new(host), device: Device::new(drive), clocks }))
+        Self(Rc::new(Shared { net, process: Process::new(host), device: Device::new(drive), clocks }), None)
+    }
+
+    /// Within `in_bulk`.
+    pub fn deferred(&self) -> Option<&Deferred> {
+        self.1.as_deref()
     }
 
     fn scheduler(&self) -> &Scheduler {
@@ -112,6 +120,8 @@ impl Network for Sim {
 }
 
 impl Env for Sim {
+    type Bulk = Self;
+
     /// Ranks are ignored, since nothing may depend on them for being right.
     fn spawn(&self, _: Rank, task: impl Future<Output = ()> + 'static) {
         self.scheduler().spawn(self.process(), task);
@@ -124,6 +134,20 @@ impl Env for Sim {
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         self.latency().await;
         work()
+    }
+
+    async fn in_bulk<J: Send + 'static, T: Send + 'static>(
+        &self,
+        root: &Path,
+        threads: usize,
+        jobs: Vec<J>,
+        work: impl AsyncFn(&Self, J) -> T + Send + Sync + 'static,
+    ) -> io::Result<Vec<T>> {
+        let deferred = Rc::new(Deferred::default());
+        let disk = Self(self.0.clone(), Some(deferred.clone()));
+        let results = stream::iter(jobs).map(|job| work(&disk, job)).buffered(threads).collect().await;
+        self.sync_deferred(root, &deferred).await?;
+        Ok(results)
     }
 
     fn random(&self) -> u64 {

@@ -85,6 +85,9 @@ pub const CLEANING: u64 = 1_000_000;
 /// Seeds from this one on are a follower's.
 pub const FOLLOWING: u64 = 2_000_000;
 
+/// Two lives in five share their syncs as thousands of partitions would. This is the first seed that begins so.
+pub const CROWDED: u64 = 3;
+
 /// Twice as many plain seeds as cleaning ones, and twice as many of those as following ones.
 pub fn mixed_seeds(plain: u64) -> impl Iterator<Item = u64> {
     let from = |first: u64, usual| seeds(usual).map(move |seed| first + seed);
@@ -139,7 +142,10 @@ impl World {
                 (steps.next() == failing_step).then_some(libc::EIO)
             }
         });
-        let setup = workload::random_setup(&sim, dirs(self.seed), self.seed >= CLEANING);
+        let mut setup = workload::random_setup(&sim, dirs(self.seed), self.seed >= CLEANING);
+        if (self.seed + self.legs.len() as u64) % 5 >= CROWDED {
+            setup.tuning.crowd_partitions = 1;
+        }
         let setup = Setup { follows: self.seed >= FOLLOWING, ..setup };
         let life = AssertUnwindSafe(|| executor.run(workload::live(&sim, &setup, &history, actions)));
         let (outcome, log) = logs::during(|| catch_unwind(life));

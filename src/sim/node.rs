@@ -55,6 +55,7 @@ impl Setup {
             checkpoint_bytes: 1 << 20,
             checkpoint_partitions: 100,
             checkpoint_interval: Duration::from_secs(30),
+            crowd_partitions: usize::MAX,
             index_spill_bytes: 40,
             vouch_delay: Duration::from_millis(2),
             window_bytes: 4096,

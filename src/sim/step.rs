@@ -19,12 +19,15 @@ pub enum Op {
     Rename,
     Remove,
     Sync(Site),
+    /// A sync within `in_bulk`, and the end of that.
+    Defer(Site),
+    SyncDeferred,
 }
 
 impl Op {
     /// A crash before a step that changes nothing is the same as one before the next step that does.
     pub fn changes_drive(self) -> bool {
-        !matches!(self, Self::Open | Self::Read | Self::List)
+        !matches!(self, Self::Open | Self::Read | Self::List | Self::Defer(_))
     }
 }
 

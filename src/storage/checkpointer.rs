@@ -135,7 +135,8 @@ impl<E: Env> Store<E> {
         checkpointer.changed.until(|| !checkpointer.running.get()).await;
         for log in self.logs.borrow().values() {
             let has_pending_index = log.state.borrow().segments.iter().any(|segment| segment.pending_index_bytes() > 0);
-            if has_pending_index || checkpointer.saved.borrow().contains_key(&log.id) {
+            let is_padded = log.written.get().is_some_and(|written| written.is_padded());
+            if has_pending_index || is_padded || checkpointer.saved.borrow().contains_key(&log.id) {
                 self.mark_dirty(log, 0);
             }
         }
@@ -154,6 +155,7 @@ impl<E: Env> Store<E> {
         }
         checkpointer.requested.set(false);
         checkpointer.appended_bytes.set(0);
+        self.found_together(&dirty).await;
         let at_once = if last || self.truncations.are_running.get() { LOGS_AT_ONCE_IN_HASTE } else { LOGS_AT_ONCE };
         let saves = stream::iter(&dirty).map(async |log| (log, self.save(log, last).await));
         let saved: Vec<_> = saves.buffer_unordered(at_once).collect().await;

@@ -130,7 +130,7 @@ impl<E: Env> Store<E> {
         let create = async || patiently(&self.env, async || self.env.create(&path).await).await.at(&path).map(drop);
         self.steadily(log, create).await?;
         self.stalls.watch(patiently(&self.env, async || self.env.sync_dir(&log.dir).await)).await.at(&log.dir)?;
-        log.written.set(Some(Written { end: Place { segment: base, position: 0 }, next_offset: base, file_len: 0 }));
+        log.written.set(Some(Written::nothing_of(base)));
         Ok(())
     }
 
@@ -160,7 +160,7 @@ impl<E: Env> Store<E> {
 
     /// Cuts the last file to its data. No sync is needed: recovery cuts any padding that comes back.
     pub(super) async fn trim(&self, log: &Log) -> Result<(), StorageError> {
-        let Some(written) = log.written.get().filter(|written| written.file_len > written.end.position) else {
+        let Some(written) = log.written.get().filter(Written::is_padded) else {
             return Ok(());
         };
         let Place { segment, position } = written.end;

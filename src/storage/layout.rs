@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::segment::SegmentId;
-use crate::env::Env;
+use crate::env::Disk;
 use crate::types::{Id, Offset, ShardId};
 
 pub const LOG: &str = "log";
@@ -58,13 +58,13 @@ pub fn base_and_extension(file_name: &str) -> Option<(Offset, &str)> {
     digits.parse().ok().filter(|&base| base >= 0).map(|base| (Offset(base), extension))
 }
 
-pub async fn has_segments(env: &impl Env, dir: &Path) -> io::Result<bool> {
+pub async fn has_segments(env: &impl Disk, dir: &Path) -> io::Result<bool> {
     let entries = super::if_present(env.list(dir).await)?.unwrap_or_default();
     Ok(entries.iter().any(|entry| segment_base(&entry.name).is_some()))
 }
 
 /// Makes a partition's directory and says whose it is. The caller syncs the directory itself.
-pub async fn create_partition_dir(env: &impl Env, dir: &Path, topic: Id) -> io::Result<()> {
+pub async fn create_partition_dir(env: &impl Disk, dir: &Path, topic: Id) -> io::Result<()> {
     env.create_dir(dir).await?;
     let metadata = format!("version: 0\ntopic_id: {topic}");
     env.write_whole_synced(&dir.join(PARTITION_METADATA), metadata.into()).await?;

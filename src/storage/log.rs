@@ -40,6 +40,15 @@ impl Written {
     pub fn all_of(state: &LogState) -> Option<Self> {
         state.end().map(|end| Self { end, next_offset: state.next_offset, file_len: end.position })
     }
+
+    /// For a log whose last file is new.
+    pub fn nothing_of(segment: Offset) -> Self {
+        Self { end: Place { segment, position: 0 }, next_offset: segment, file_len: 0 }
+    }
+
+    pub fn is_padded(&self) -> bool {
+        self.file_len > self.end.position
+    }
 }
 
 /// What a checkpoint says of a log.

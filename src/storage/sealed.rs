@@ -5,7 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::{At, StorageError, if_present, patiently};
-use crate::env::Env;
+use crate::env::{Disk, Env};
 use crate::types::codec::{Codec, Malformed};
 
 /// Takes a file's version and its body.
@@ -25,7 +25,7 @@ impl Format {
         out.into()
     }
 
-    pub async fn read<T>(&self, env: &impl Env, path: &Path, decode: Decode<T>) -> Result<Option<T>, StorageError> {
+    pub async fn read<T>(&self, env: &impl Disk, path: &Path, decode: Decode<T>) -> Result<Option<T>, StorageError> {
         if_present(env.read_small(path).await).at(path)?.map(|file| self.unseal(&file, path, decode)).transpose()
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tracing::{error, warn};
+use tracing::error;
 
 use super::agenda::Agenda;
 use super::cache::Caches;
@@ -14,10 +14,12 @@ use super::checkpointer::Checkpointer;
 use super::commit::Committer;
 use super::compaction::Lane;
 use super::intake::Intake;
+use super::log::Written;
 use super::recovery::{Handover, RecoveredLog};
 use super::scrub::Scrubber;
 use super::space::Space;
 use super::stalls::Stalls;
+use super::sweeper::Sweeper;
 use super::truncation::Truncations;
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::{CleanerConfig, TopicConfig};
@@ -45,6 +47,7 @@ pub struct Store<E: Env> {
     pub(super) caches: Caches<E>,
     pub(super) truncations: Truncations,
     pub(super) scrubber: Scrubber,
+    pub(super) sweeper: Sweeper,
     pub(super) expiries: Agenda,
     pub(super) compactions: [Agenda; Lane::BOTH.len()],
     /// Where a new log starts to count its truncations, so that it finds nothing cached of an earlier one.
@@ -72,7 +75,7 @@ impl<E: Env> Store<E> {
         tuning: Tuning,
         on_change: impl Fn(&Log) + 'static,
     ) -> Result<Rc<Self>, StorageError> {
-        let Handover { root, shard, run } = handover;
+        let Handover { root, shard, run, deleted } = handover;
         let path = layout::journal(&root, shard);
         let journal = env.open(&path).await.at(&path)?;
         let store = Rc::new(Self {
@@ -88,6 +91,7 @@ impl<E: Env> Store<E> {
             compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
             truncations: Truncations::default(),
             scrubber: Scrubber::default(),
+            sweeper: Sweeper::default(),
             first_cut: Cell::new(0),
             appended_ms: Cell::new(0),
             logs: RefCell::default(),
@@ -114,6 +118,8 @@ impl<E: Env> Store<E> {
         store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
         store.env.spawn(Rank::Background, store.clone().expire_forever());
         store.env.spawn(Rank::Background, store.clone().scrub_forever());
+        store.env.spawn(Rank::Background, store.clone().sweep_forever());
+        store.sweeper.add(deleted);
         for lane in Lane::BOTH {
             store.env.spawn(Rank::Background, store.clone().compact_forever(lane));
         }
@@ -139,6 +145,7 @@ impl<E: Env> Store<E> {
         let dir = self.root.join(layout::partition_dir_name(topic, id.index));
         let log = Rc::new(Log::new(id, dir, Lane::of(topic), config, found.state));
         log.cuts.set(self.first_cut.get());
+        log.written.update(|exact| exact.map(|exact| Written { file_len: exact.file_len + found.padding, ..exact }));
         log.is_in_base.set(found.is_in_base);
         log.halted.set(self.failed.get() || log.is_lost());
         log.intake.set(self.spread_intake.get()[log.lane as usize]);
@@ -219,15 +226,7 @@ impl<E: Env> Store<E> {
         let doomed = layout::set_aside(&log.dir, unique, layout::DELETED);
         let rename = async || super::if_present(self.env.rename(&log.dir, &doomed).await).at(&log.dir);
         match self.with_room(|| true, rename).await {
-            Ok(None) => {}
-            Ok(Some(())) => {
-                let store = self.clone();
-                self.env.spawn(Rank::Background, async move {
-                    if let Err(error) = super::recovery::remove_set_aside(&store.env, &doomed).await {
-                        warn!("a deleted partition stays on disk until the next start: {error}");
-                    }
-                });
-            }
+            Ok(renamed) => self.sweeper.add(renamed.map(|()| doomed)),
             Err(error) => self.fail(&error),
         }
     }

@@ -32,6 +32,8 @@ pub struct Tuning {
     pub checkpoint_bytes: u64,
     pub checkpoint_partitions: usize,
     pub checkpoint_interval: Duration,
+    /// From this many on, partitions that are recovered or get their first files share syncs of the whole file system.
+    pub crowd_partitions: usize,
     /// Fewer new index bytes than this stay in the checkpoint, which spares two file writes.
     pub index_spill_bytes: usize,
     /// How long the last write may go without a commit that vouches for it.
@@ -81,6 +83,7 @@ impl Tuning {
             checkpoint_bytes: 512 * MIB as u64,
             checkpoint_partitions: 8192,
             checkpoint_interval: Duration::from_secs(30),
+            crowd_partitions: 1024,
             index_spill_bytes: KIB,
             vouch_delay: Duration::from_millis(50),
             window_bytes: MIB as u64,

@@ -1,4 +1,5 @@
 mod cleaning;
+mod crowds;
 mod damaged_metadata;
 mod damaged_segments;
 mod fixture;

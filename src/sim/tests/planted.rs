@@ -14,7 +14,7 @@ use crate::types::planted::{Fault, plant};
 fn assert_caught(fault: Fault, first_seed: u64, crash: Crash, complaints: &[&str]) {
     plant(fault);
     let mut points = 0;
-    let search = (first_seed..first_seed + 8).try_for_each(|seed| -> Result<(), Failure> {
+    let search = (first_seed..first_seed + 24).try_for_each(|seed| -> Result<(), Failure> {
         let life = World::new(seed, None).live(ACTIONS)?;
         (0..life.points.len()).try_for_each(|step| {
             points += 1;

@@ -125,6 +125,7 @@ fn the_workloads_reach_every_path() -> Result<(), Failure> {
             ("a clean stop", second.log.contains("clean_stop=true") && first.log.contains("message=checkpoint")),
             ("an unclean stop", second.log.contains("clean_stop=false")),
             ("a changed shard count", first.shards != second.shards),
+            ("a recovery with shared syncs", second.trace.iter().any(|step| step.op == Op::SyncDeferred)),
             ("one shard", first.shards == 1),
             ("two shards", first.shards == 2),
         ];
@@ -157,6 +158,7 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         ("prefill", steps(Op::Write, ".journal").count() > journal_syncs.count()),
         ("a roll", steps(Op::Create, ".log").any(|step| !step.path.ends_with("00000000000000000000.log"))),
         ("growth ahead of writes", has(Op::Allocate, ".log")),
+        ("new logs that share their syncs", has(Op::SyncDeferred, "log directory")),
         ("a checkpoint", has(Op::Rename, ".checkpoint")),
         ("an index spill onto an earlier one", steps(Op::Write, "index").any(|step| step.position > 0)),
         ("an index load", has(Op::Open, "index")),

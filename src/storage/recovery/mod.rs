@@ -1,6 +1,7 @@
 //! Start-up: brings a node's log directories to a state that is whole and synced, whatever the last run's shard
 //! count was and wherever it stopped. A crash in here leaves the old run's files in force.
 
+mod crowd;
 mod leftovers;
 mod partition;
 mod survey;
@@ -9,7 +10,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tracing::{error, info};
 
 use self::leftovers::Leftovers;
@@ -17,12 +17,11 @@ use self::survey::{Evidence, Survey};
 use super::checkpoint::{Base, seal_base};
 use super::segment::SegmentId;
 use super::state::LogState;
+use super::sweeper::remove_set_aside;
 use super::{At, StorageError, Tuning, if_present, layout, sealed};
 use crate::config::TopicConfig;
 use crate::env::{Env, File};
 use crate::types::{Id, PartitionId, ShardId};
-
-const PARTITIONS_AT_ONCE: usize = 32;
 
 /// A partition that the cluster's metadata places on this node.
 #[derive(Clone, Debug)]
@@ -34,12 +33,20 @@ pub struct Wanted {
     pub shard: ShardId,
 }
 
+impl Wanted {
+    fn dir_in(&self, root: &Path) -> PathBuf {
+        root.join(layout::partition_dir_name(&self.topic, self.id.index))
+    }
+}
+
 /// What a shard needs to start its store in one directory.
 #[derive(Clone, Debug)]
 pub struct Handover {
     pub(super) root: PathBuf,
     pub(super) shard: ShardId,
     pub(super) run: u64,
+    /// Directories of deleted partitions, left for it to remove.
+    pub(super) deleted: Vec<PathBuf>,
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +54,8 @@ pub struct RecoveredLog {
     pub(super) state: LogState,
     pub(super) stale_indexes: Vec<SegmentId>,
     pub(super) is_in_base: bool,
+    /// The zeros that follow the batches in its last file.
+    pub(super) padding: u64,
     leftovers: Leftovers,
 }
 
@@ -78,22 +87,17 @@ pub async fn recover(
     for root in roots {
         surveys.push(Survey::take(env, root, wanted, &is_obsolete).await?);
     }
-    let mut plans: Vec<Vec<(&Wanted, Evidence)>> = roots.iter().map(|_| Vec::new()).collect();
+    let mut plans: Vec<Vec<(Wanted, Evidence)>> = roots.iter().map(|_| Vec::new()).collect();
     for partition in wanted {
         if let Some(home) = home_of(env, partition, &surveys).await? {
-            plans[home].push((partition, surveys[home].evidence_for(partition.id)));
+            plans[home].push((partition.clone(), surveys[home].evidence_for(partition.id)));
         }
     }
 
     let mut by_shard: Vec<Vec<Recovered>> = (0..shards).map(|_| Vec::new()).collect();
-    for (survey, plan) in surveys.iter().zip(plans) {
+    for (survey, plan) in surveys.into_iter().zip(plans) {
         let (root, began) = (&survey.root, env.now());
-        let mut logs: Vec<_> = stream::iter(plan)
-            .map(async |(wanted, evidence)| Ok((wanted, partition::recover(env, root, wanted, evidence).await?)))
-            .buffered(PARTITIONS_AT_ONCE)
-            .try_collect::<Vec<_>>()
-            .await
-            .map_err(|error: StorageError| error)?;
+        let mut logs = crowd::recover(env, root, plan, tuning).await?;
         let run = begin_run(env, root, &logs, shards, tuning).await?;
         // Only now: the checkpoint that was read may have been one that a killed process had not yet synced.
         for (_, log) in &mut logs {
@@ -102,9 +106,10 @@ pub async fn recover(
         let (partitions, took) = (logs.len(), env.now() - began);
         info!(partitions, clean_stop = survey.stopped_cleanly, ?took, "opened {}", root.display());
 
-        let handover = |shard| Handover { root: root.clone(), shard: ShardId(shard), run };
+        let handover = |shard| Handover { root: root.clone(), shard: ShardId(shard), run, deleted: Vec::new() };
         let mut shares: Vec<_> =
             (0..shards).map(|s| Recovered { handover: handover(s), logs: BTreeMap::new() }).collect();
+        shares[0].handover.deleted = survey.deleted;
         for (wanted, log) in logs {
             if let Some(why) = &log.state.lost {
                 let name = layout::partition_dir_name(&wanted.topic, wanted.id.index);
@@ -148,7 +153,7 @@ async fn home_of(env: &impl Env, partition: &Wanted, surveys: &[Survey]) -> Resu
         let (dir, suffix) = (root.join(name), if best.is_some() { layout::DELETED } else { layout::STRAY });
         let aside = layout::set_aside(&dir, Id::generate(|| env.random()), suffix);
         if if_present(env.rename(&dir, &aside).await).at(&dir)?.is_some() && best.is_some() {
-            remove_set_aside(env, &aside).await?;
+            remove_set_aside(env, root, vec![aside]).await?;
         }
     }
     Ok(best.or_else(|| surveys.iter().position(Survey::has_damaged_journal)))
@@ -158,7 +163,7 @@ async fn home_of(env: &impl Env, partition: &Wanted, surveys: &[Survey]) -> Resu
 async fn begin_run(
     env: &impl Env,
     root: &Path,
-    logs: &[(&Wanted, RecoveredLog)],
+    logs: &[(Wanted, RecoveredLog)],
     shards: u16,
     tuning: &Tuning,
 ) -> Result<u64, StorageError> {
@@ -186,12 +191,4 @@ async fn begin_run(
         }
     }
     Ok(base.run)
-}
-
-/// Removes a directory that was renamed for deletion. Were the new name not durable first, a power cut could bring
-/// back the old name over some of the segments, without the file that says whose they are.
-pub(super) async fn remove_set_aside(env: &impl Env, dir: &Path) -> Result<(), StorageError> {
-    let root = dir.parent().expect("a partition is inside a log directory");
-    env.sync_dir(root).await.at(root)?;
-    env.remove(dir).await.at(dir)
 }

@@ -11,7 +11,7 @@ use tracing::warn;
 use super::leftovers::Leftovers;
 use super::survey::Evidence;
 use super::{RecoveredLog, Wanted};
-use crate::env::{BLOCK, Env, File, align_down, align_up};
+use crate::env::{BLOCK, Clock, Disk, File, align_down, align_up};
 use crate::storage::index::Kind;
 use crate::storage::journal::Entry;
 use crate::storage::layout::{self, LOG};
@@ -29,12 +29,12 @@ const IO_BYTES: usize = 1 << 20;
 type Vouched = BTreeMap<Offset, (LeaderEpoch, Offset)>;
 
 pub async fn recover(
-    env: &impl Env,
+    env: &(impl Disk + Clock),
     root: &Path,
     wanted: &Wanted,
     mut evidence: Evidence,
 ) -> Result<RecoveredLog, StorageError> {
-    let dir = root.join(layout::partition_dir_name(&wanted.topic, wanted.id.index));
+    let dir = wanted.dir_in(root);
     if std::mem::take(&mut evidence.checkpointed.has_uncut_files) {
         // The checkpoint that commits the truncation may be one that a killed process had not yet synced.
         let checkpoints = root.join(layout::JOURNALS);
@@ -52,11 +52,11 @@ pub async fn recover(
         evidence.checkpointed = state;
     }
     let lengths = files.iter().filter_map(|(name, &len)| Some((layout::segment_base(name)?, len))).collect();
-    let mut log = Recovery { env, dir, wanted, state: evidence.checkpointed, lengths };
+    let mut log = Recovery { env, dir, wanted, state: evidence.checkpointed, lengths, ends_in_zeros: false };
 
     let has_gap_marker = files.contains_key(layout::COMPACTED);
-    if evidence.is_adopted {
-        log.adopt(has_gap_marker).await?;
+    if let Some(seed) = evidence.adoption {
+        log.adopt(has_gap_marker, fastrand::Rng::with_seed(seed)).await?;
     }
     if log.state.lost.is_none() {
         log.catch_up_with_cleaning(&files);
@@ -65,7 +65,7 @@ pub async fn recover(
     let point = log.state.end();
     // Until a checkpoint has segments, the file that says whose they are may be torn.
     let needs_dir = if evidence.has_dir { point.is_none() } else { !evidence.entries.is_empty() };
-    if needs_dir {
+    if needs_dir && !evidence.is_in_crowd {
         layout::create_partition_dir(env, &log.dir, wanted.id.topic).await.at(&log.dir)?;
     }
     // Also for a lost log, since the journal is about to be retired and someone may salvage these records.
@@ -73,12 +73,15 @@ pub async fn recover(
     if log.state.lost.is_none() {
         let vouched = evidence.entries.iter().map(|(entry, _)| (entry.next_offset, entry.epoch)).collect();
         // Without a journal, only the marker can speak for gaps in the last segment.
-        let gaps_until = (evidence.is_adopted && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
+        let gaps_until =
+            (evidence.adoption.is_some() && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
         log.state.lost = log.read_on(&vouched, gaps_until).await?.or_else(|| log.cut_short(point, &evidence.entries));
     }
     log.state.lost.take_if(|_| is_planted(planted::Fault::LossUnmarked));
+    // Cutting it would cost each idle partition a write.
+    let padding = if evidence.is_in_crowd { log.padding_of_last_block() } else { 0 };
     if log.state.lost.is_none() {
-        log.cut_and_sync(point).await?;
+        log.cut_and_sync(point, padding).await?;
         log.state.drop_below(log.state.start_offset);
         // No sync is needed: each start looks again.
         if !has_gap_marker && log.state.segments.first().is_some_and(|first| first.base < log.state.gaps_below) {
@@ -102,7 +105,7 @@ pub async fn recover(
         |segment: &&Segment| log.state.lost.is_none() && Kind::ALL.iter().any(|&kind| is_short(segment, kind));
     let stale_indexes = log.state.segments.iter().filter(is_stale).map(Segment::id).collect();
     let leftovers = Leftovers::find(&log.dir, &log.state, &files);
-    Ok(RecoveredLog { state: log.state, stale_indexes, is_in_base: true, leftovers })
+    Ok(RecoveredLog { state: log.state, stale_indexes, is_in_base: true, padding, leftovers })
 }
 
 struct Recovery<'a, E> {
@@ -112,9 +115,11 @@ struct Recovery<'a, E> {
     state: LogState,
     /// The length of each segment file.
     lengths: BTreeMap<Offset, u64>,
+    /// The block in which the batches end has nothing after them.
+    ends_in_zeros: bool,
 }
 
-impl<E: Env> Recovery<'_, E> {
+impl<E: Disk + Clock> Recovery<'_, E> {
     fn path(&self, segment: Offset) -> PathBuf {
         self.dir.join(layout::segment_file_name(segment, LOG))
     }
@@ -133,7 +138,7 @@ impl<E: Env> Recovery<'_, E> {
     }
 
     /// Starts a log at its first file. If it has been compacted, also reads all but the last, allowing for gaps.
-    async fn adopt(&mut self, was_compacted: bool) -> Result<(), StorageError> {
+    async fn adopt(&mut self, was_compacted: bool, mut generations: fastrand::Rng) -> Result<(), StorageError> {
         let bases: Vec<_> = self.lengths.keys().copied().collect();
         let [first, last] = [bases.first(), bases.last()].map(|base| base.copied().unwrap_or_default());
         (self.state.start_offset, self.state.next_offset) = (first, first);
@@ -159,7 +164,7 @@ impl<E: Env> Recovery<'_, E> {
                     Some(format!("{} is damaged at position {position}: {why}", self.path(base).display()));
                 break;
             }
-            self.state.segments.last_mut().expect("the log has rolled").generation = self.env.random() | 1;
+            self.state.segments.last_mut().expect("the log has rolled").generation = generations.u64(..) | 1;
         }
         Ok(())
     }
@@ -246,6 +251,7 @@ impl<E: Env> Recovery<'_, E> {
                 stop.map_or("the file ends there, or the next is missing", |stop| stop.why),
             )));
         }
+        self.ends_in_zeros = stop.is_some_and(|stop| stop.is_padding);
         if let Some(Stop { why, is_padding: false }) = stop {
             warn!("cutting the torn tail of {} at position {}, offset {next}: {why}", path.display(), end.position);
         }
@@ -319,17 +325,24 @@ impl<E: Env> Recovery<'_, E> {
         }
     }
 
+    /// Zero unless the last file ends with that block, as an append leaves it.
+    fn padding_of_last_block(&self) -> u64 {
+        let is_padded = |end: &Place| self.ends_in_zeros && self.lengths[&end.segment] == align_up(end.position);
+        self.state.end().filter(is_padded).map_or(0, |end| align_up(end.position) - end.position)
+    }
+
     /// After `kill -9` the files can hold writes that were never synced. They are about to be served as durable.
-    async fn cut_and_sync(&self, point: Option<Place>) -> Result<(), StorageError> {
+    async fn cut_and_sync(&self, point: Option<Place>, padding: u64) -> Result<(), StorageError> {
         for segment in &self.state.segments {
             let is_new = Some(segment.end()) > point;
             if is_planted(planted::Fault::RecoveryWithoutSync) {
                 continue;
             }
-            if is_new || self.lengths[&segment.base] > segment.size {
+            let len = segment.size + if segment.base == self.state.active_base() { padding } else { 0 };
+            if is_new || self.lengths[&segment.base] > len {
                 let path = self.path(segment.base);
                 let file = self.env.open(&path).await.at(&path)?;
-                file.truncate(segment.size).await.at(&path)?;
+                file.truncate(len).await.at(&path)?;
                 file.sync().await.at(&path)?;
             }
         }

@@ -6,14 +6,18 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tracing::{error, warn};
 
-use super::{Wanted, remove_set_aside};
-use crate::env::{Env, File};
+use super::{Wanted, crowd};
+use crate::env::{Disk, Env, File};
 use crate::storage::checkpoint::{self, Base};
 use crate::storage::journal::{self, Entry, Mark};
 use crate::storage::state::LogState;
+use crate::storage::sweeper::remove_set_aside;
 use crate::storage::{At, StorageError, if_present, layout};
 use crate::types::planted::{Fault, is_planted};
 use crate::types::{Id, PartitionId, ShardId};
+
+/// These go at once, since a full disk may need their room. The rest must not hold up the start.
+const DELETED_DIRS_AT_START: usize = 64;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -21,7 +25,10 @@ pub struct Evidence {
     pub entries: Vec<(Entry, Bytes)>,
     pub has_dir: bool,
     /// The directory has no checkpoint at all, so nothing says what retention and compaction have done.
-    pub is_adopted: bool,
+    /// The number seeds the generations of its compacted segments.
+    pub adoption: Option<u64>,
+    /// It shares its syncs with others, which have had their directories made with it.
+    pub is_in_crowd: bool,
     /// The run that wrote the checkpoints.
     pub run: Option<u64>,
     shard: Option<ShardId>,
@@ -30,7 +37,10 @@ pub struct Evidence {
 pub struct Survey {
     pub root: PathBuf,
     pub stopped_cleanly: bool,
+    /// Directories that are set aside for deletion, and still there.
+    pub deleted: Vec<PathBuf>,
     run: Option<u64>,
+    adoption: Option<u64>,
     evidence: BTreeMap<PartitionId, Evidence>,
     damaged_journals: BTreeMap<ShardId, String>,
 }
@@ -45,7 +55,9 @@ impl Survey {
         let (evidence, damaged_journals) = (BTreeMap::new(), BTreeMap::new());
         let base = checkpoint::read_base(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
         let run = base.as_ref().map(|base| base.run);
-        let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, run, evidence, damaged_journals };
+        let (adoption, deleted) = (None, Vec::new());
+        let mut survey =
+            Self { root: root.to_owned(), stopped_cleanly: true, deleted, run, adoption, evidence, damaged_journals };
         if let Some(mut base) = base {
             for (id, (shard, checkpointed)) in std::mem::take(&mut base.logs) {
                 survey.evidence.insert(id, Evidence { checkpointed, shard: Some(shard), ..Evidence::default() });
@@ -58,6 +70,7 @@ impl Survey {
         }
         survey.sort_directories(env, wanted, is_obsolete).await?;
         if run.is_none() && !survey.evidence.is_empty() {
+            survey.adoption = Some(env.random());
             warn!(
                 "{} has no journal: reading every segment; records that only the journal held are gone",
                 root.display()
@@ -81,7 +94,7 @@ impl Survey {
 
     pub fn evidence_for(&mut self, id: PartitionId) -> Evidence {
         let mut evidence = self.evidence.remove(&id).unwrap_or_default();
-        (evidence.is_adopted, evidence.run) = (self.run.is_none(), self.run);
+        (evidence.adoption, evidence.run) = (self.adoption, self.run);
         let damage = match evidence.shard {
             Some(shard) => self.damaged_journals.get(&shard),
             None => self.damaged_journals.values().next(),
@@ -160,28 +173,36 @@ impl Survey {
             .iter()
             .map(|wanted| (layout::partition_dir_name(&wanted.topic, wanted.id.index), wanted.id))
             .collect();
-        for entry in env.list(&self.root).await.at(&self.root)? {
-            let dir = self.root.join(&entry.name);
-            if entry.is_dir && layout::is_marked_deleted(&entry.name) {
-                remove_set_aside(env, &dir).await?;
+        let (mut unproven, mut dirs) = (Vec::new(), Vec::new());
+        for entry in env.list(&self.root).await.at(&self.root)?.into_iter().filter(|entry| entry.is_dir) {
+            if layout::is_marked_deleted(&entry.name) {
+                self.deleted.push(self.root.join(entry.name));
+            } else if layout::is_partition_dir_name(&entry.name) && entry.name != layout::METADATA_LOG {
+                let id = by_name.get(&entry.name).copied();
+                // A checkpoint with segments proves that the directory was made for this incarnation of the topic.
+                match id.and_then(|id| self.evidence.get_mut(&id)).filter(|e| e.checkpointed.end().is_some()) {
+                    Some(proven) => proven.has_dir = true,
+                    None => {
+                        dirs.push(self.root.join(&entry.name));
+                        unproven.push((entry.name, id));
+                    }
+                }
             }
-            if !entry.is_dir || !layout::is_partition_dir_name(&entry.name) || entry.name == layout::METADATA_LOG {
-                continue;
-            }
-            let id = by_name.get(&entry.name).copied();
-            // A checkpoint with segments proves that the directory was made for this incarnation of the topic.
-            let is_proven = id.and_then(|id| self.evidence.get(&id)).is_some_and(|e| e.checkpointed.end().is_some());
-            let owner = if is_proven { None } else { topic_of(env, &dir).await? };
+        }
+        let owners =
+            env.in_bulk(&self.root, crowd::THREADS, dirs, async |disk, dir: PathBuf| topic_of(disk, &dir).await);
+        for ((name, id), owner) in unproven.into_iter().zip(owners.await.at(&self.root)?) {
+            let (dir, owner) = (self.root.join(&name), owner?);
             match (id, owner) {
                 // Its making was cut short, perhaps for an earlier topic of this name. It is no sign of a home.
                 (Some(id), None) if !self.knows(id) && !layout::has_segments(env, &dir).await.at(&dir)? => {}
                 (Some(id), _) if owner.is_none_or(|topic| topic == id.topic) => {
                     self.evidence.entry(id).or_default().has_dir = true;
                 }
-                (_, Some(topic)) if is_obsolete(topic, &entry.name) => {
+                (_, Some(topic)) if is_obsolete(topic, &name) => {
                     let doomed = layout::set_aside(&dir, Id::generate(|| env.random()), layout::DELETED);
                     env.rename(&dir, &doomed).await.at(&dir)?;
-                    remove_set_aside(env, &doomed).await?;
+                    self.deleted.push(doomed);
                 }
                 _ => {
                     let stray = layout::set_aside(&dir, Id::generate(|| env.random()), layout::STRAY);
@@ -190,11 +211,12 @@ impl Survey {
                 }
             }
         }
-        Ok(())
+        let first = self.deleted.split_off(self.deleted.len().saturating_sub(DELETED_DIRS_AT_START));
+        remove_set_aside(env, &self.root, first).await
     }
 }
 
-async fn topic_of(env: &impl Env, dir: &Path) -> Result<Option<Id>, StorageError> {
+async fn topic_of(env: &impl Disk, dir: &Path) -> Result<Option<Id>, StorageError> {
     let path = dir.join(layout::PARTITION_METADATA);
     Ok(if_present(env.read_small(&path).await).at(&path)?.and_then(|file| layout::topic_in_partition_metadata(&file)))
 }

@@ -20,7 +20,7 @@ use super::layout::{self, LOG};
 use super::sealed::Format;
 use super::state::LogState;
 use super::{At, StorageError, if_present};
-use crate::env::Env;
+use crate::env::Disk;
 use crate::types::codec::Codec;
 use crate::types::{Id, Offset, PartitionId, ShardId};
 
@@ -42,7 +42,7 @@ pub(super) fn advice(dir: &Path) -> String {
 
 /// The state that a salvage has left in `dir`. It counts only for the run after `run`, so it need not be removed.
 pub(super) async fn state_after(
-    env: &impl Env,
+    env: &impl Disk,
     dir: &Path,
     run: Option<u64>,
 ) -> Result<Option<LogState>, StorageError> {

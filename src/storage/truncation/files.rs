@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::env::{Env, File};
+use crate::env::{Clock, Disk, File};
 use crate::storage::index::Kind;
 use crate::storage::layout::{self, LOG};
 use crate::storage::segment::Segment;
@@ -11,7 +11,7 @@ use crate::storage::{At, StorageError, if_present, patiently};
 use crate::types::Id;
 
 /// `state` must be in a durable checkpoint. A file that is too short stays so, for the usual checks to find.
-pub async fn cut(env: &impl Env, dir: &Path, topic: Id, state: &LogState) -> Result<(), StorageError> {
+pub async fn cut(env: &(impl Disk + Clock), dir: &Path, topic: Id, state: &LogState) -> Result<(), StorageError> {
     let listing = if_present(patiently(env, async || env.list(dir).await).await).at(dir)?;
     // A log that starts again may have lost any of its files.
     if listing.is_none() || state.segments.iter().all(|segment| segment.size == 0) {
