@@ -1,18 +1,21 @@
 """A bobbin process on loopback."""
 
 import ctypes
+import http.client
 import itertools
+import os
 import random
+import re
 import shlex
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from .requests import HOST, PATIENCE_SECONDS, count_brokers
+from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
 from .tls import make_credentials
 from .tools import BenchError, bench
 
@@ -24,14 +27,18 @@ class Broker:
     def __init__(self, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
         self.bobbin = bobbin
         self.log = home / "broker.log"
+        self.data = home / "data"
         self.port = port
         self.load_flags = f"--bootstrap {HOST}:{port}"
-        settings = {**settings, "log.dirs": home / "data"}
-        overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
+        command = self._command(home, {**settings, "log.dirs": self.data})
         with self.log.open("w") as output:
             self.spawned_at = time.time()
-            self.process = subprocess.Popen([bobbin, "serve", *overrides], stdout=output, stderr=output)
+            self.process = subprocess.Popen(command, stdout=output, stderr=output)
         self.start_seconds = 0.0
+
+    def _command(self, home: Path, settings: Mapping[str, object]) -> list[str | Path]:
+        pairs = {"admin.listener": f"{HOST}:0", **settings}.items()
+        return [self.bobbin, "serve", *(word for key, value in pairs for word in ("--override", f"{key}={value}"))]
 
     def await_brokers(self, count: int) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -70,6 +77,42 @@ class Broker:
     def disk_bytes_read(self) -> int:
         return self._counter("io", "read_bytes")
 
+    def disk_bytes_written(self) -> int:
+        return self._counter("io", "write_bytes")
+
+    def finish_writing(self) -> int | None:
+        """Stops it, and gives the bytes that it has written in all."""
+        self.process.terminate()
+        # Until it has been waited for, its counters are still there.
+        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+        return self.disk_bytes_written()
+
+    def open_files(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def checkpoints(self) -> int | None:
+        """Of all shards, from its metrics. None if it serves none."""
+        if not (listener := re.search(r"the admin listener is on ([\d.]+:\d+)", self.output())):
+            return None
+        with closing(http.client.HTTPConnection(listener[1], timeout=PATIENCE_SECONDS)) as link:
+            link.request("GET", "/metrics")
+            metrics = link.getresponse().read().decode()
+        counts = re.findall(r"^bobbin_checkpoints_total.* (\d+)$", metrics, re.MULTILINE)
+        return sum(map(int, counts)) if counts else None
+
+    def delete_topics(self) -> None:
+        """All but the internal ones. It returns once their files have gone."""
+
+        def replicas() -> list[str]:
+            return [path.name for path in self.data.glob("[!_]*-[0-9]*") if path.is_dir()]
+
+        delete_topics(self.port)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while left := replicas():
+            if time.monotonic() > deadline:
+                raise BenchError(f"{left[0]} is still there {PATIENCE_SECONDS} s after its topic was deleted")
+            time.sleep(0.05)
+
     def _counter(self, file: str, name: str) -> int:
         _, found, rest = Path(f"/proc/{self.process.pid}/{file}").read_text().partition(f"\n{name}:")
         if not found:
@@ -77,24 +120,32 @@ class Broker:
         return int(rest.split()[0])
 
 
+Launch = Callable[[Path, Path, int, Mapping[str, object]], Broker]
+
+
 @contextmanager
-def serving(bobbin: Path, home: Path, settings: Mapping[str, object], tls: bool = False) -> Iterator[Broker]:
+def serving(
+    bobbin: Path, home: Path, settings: Mapping[str, object], tls: bool = False, launch: Launch = Broker
+) -> Iterator[Broker]:
     """A broker that has answered once. It must stop cleanly afterwards."""
     port, tls_port = free_ports(2)
     listeners = f"PLAINTEXT://{HOST}:{port}"
     if tls:
         stores, client = make_credentials(home)
-        broker = Broker(bobbin, home, port, {**settings, **stores, "listeners": f"{listeners},SSL://{HOST}:{tls_port}"})
+        broker = launch(bobbin, home, port, {**settings, **stores, "listeners": f"{listeners},SSL://{HOST}:{tls_port}"})
         broker.load_flags = f"--bootstrap {HOST}:{tls_port} --command-config {shlex.quote(str(client))}"
     else:
-        broker = Broker(bobbin, home, port, {**settings, "listeners": listeners})
+        broker = launch(bobbin, home, port, {**settings, "listeners": listeners})
     try:
         broker.await_brokers(1)
         broker.start_seconds = time.time() - broker.spawned_at
         yield broker
+        # An older broker only warns, and its figures would pass for those of memory.
+        if 'unknown setting "log.ack.durability"' in broker.output():
+            raise BenchError("this broker does not have log.ack.durability")
         broker.process.terminate()
         broker.await_clean_exit()
-    except (BenchError, subprocess.TimeoutExpired) as error:
+    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
         raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
     finally:
         broker.kill()

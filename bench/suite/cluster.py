@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .broker import Broker, free_ports
+from .broker import Broker, Launch, free_ports
 from .requests import HOST
 from .tools import BenchError, bench
 
 
 class Cluster:
-    def __init__(self, bobbin: Path, home: Path, settings: Mapping[str, object], size: int) -> None:
+    def __init__(self, bobbin: Path, home: Path, settings: Mapping[str, object], size: int, launch: Launch) -> None:
+        self._launch = launch
         self.bobbin = bobbin
         self.nodes: dict[int, Broker] = {}
         """Those that should be running, by node id."""
@@ -31,6 +32,10 @@ class Cluster:
 
     def disk_bytes_read(self) -> int:
         return sum(node.disk_bytes_read() for node in self.nodes.values())
+
+    def checkpoints(self) -> int | None:
+        counts = [count for node in self.nodes.values() if (count := node.checkpoints()) is not None]
+        return sum(counts) if counts else None
 
     def start(self) -> None:
         """Starts the nodes that are down, and waits until each node lists them all."""
@@ -59,18 +64,20 @@ class Cluster:
             "controller.quorum.voters": ",".join(f"{n}@{HOST}:{p}" for n, p in self._controller_ports.items()),
         }
         home.mkdir(exist_ok=True)
-        return Broker(self.bobbin, home, port, {**self._settings, **own})
+        return self._launch(self.bobbin, home, port, {**self._settings, **own})
 
 
 @contextmanager
-def clustered(bobbin: Path, home: Path, settings: Mapping[str, object], size: int) -> Iterator[Cluster]:
+def clustered(
+    bobbin: Path, home: Path, settings: Mapping[str, object], size: int, launch: Launch = Broker
+) -> Iterator[Cluster]:
     """A cluster whose brokers have all registered. Those that are left afterwards must stop cleanly."""
-    cluster = Cluster(bobbin, home, settings, size)
+    cluster = Cluster(bobbin, home, settings, size, launch)
     try:
         cluster.start()
         yield cluster
         cluster.stop(*cluster.nodes)
-    except (BenchError, subprocess.TimeoutExpired) as error:
+    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
         ends = [f"The output of node {n} ends:\n{node.output()[-1000:]}" for n, node in cluster.nodes.items()]
         raise BenchError("\n".join([str(error), *ends])) from error
     finally:

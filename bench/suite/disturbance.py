@@ -5,13 +5,13 @@ A disk slows down the longer it is written to, so the start of one load is no ba
 
 import math
 import re
-import shlex
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .broker import Broker, serving
+from .load import at_rate
 from .requests import configure_topic
 from .scenarios import Sample, Work
 from .scratch import scratch, settle
@@ -37,15 +37,15 @@ def peak_rate(work: Work, bobbin: Path, directory: Path, settings: Mapping[str, 
 
 def trace_undisturbed(args: str, rate: int, broker: Broker, home: Path) -> Trace:
     settle(home)
-    broker.bench(_at_rate(args, rate, home / "trace"))
-    return _read_trace(home / "trace")
+    broker.bench(at_rate(args, rate, home / "trace"))
+    return read_trace(home / "trace")
 
 
 def measure_disturbed(args: str, rate: int, work: Work, control: Trace, broker: Broker, home: Path) -> Sample:
     settle(home)
     trace, watch = home / "trace", TopicWatch(home / "data", work.topic)
     with ThreadPoolExecutor() as pool:
-        load = pool.submit(broker.bench, _at_rate(args, rate, trace))
+        load = pool.submit(broker.bench, at_rate(args, rate, trace))
         switch_at = time.monotonic() + work.after_seconds
         while time.monotonic() < switch_at and not load.done():
             watch.poll()
@@ -54,7 +54,7 @@ def measure_disturbed(args: str, rate: int, work: Work, control: Trace, broker: 
         configure_topic(broker.port, work.topic, work.switch)
         while not load.done():
             watch.poll()
-    report, requests = load.result(), _read_trace(trace)
+    report, requests = load.result(), read_trace(trace)
 
     last_due = requests[-1][0]
     # A compaction only reads at first, so its start shows in the log alone.
@@ -71,8 +71,8 @@ def measure_disturbed(args: str, rate: int, work: Work, control: Trace, broker: 
     # The rest of the load is left out, or short work would vanish among undisturbed requests.
     start, end = switched - requests[0][0], finished + AFTERMATH_SECONDS - requests[0][0]
     return {
-        **_latencies("", _between(requests, start, end)),
-        **_latencies("undisturbed_", _between(control, start, end)),
+        **latency_figures("", _between(requests, start, end)),
+        **latency_figures("undisturbed_", _between(control, start, end)),
         "offered_mib_per_second": rate * report["bytes"] / report["records"] / 2**20,
         "mib_per_second": report["mib_per_second"],
         "work_seconds": finished - switched,
@@ -82,23 +82,19 @@ def measure_disturbed(args: str, rate: int, work: Work, control: Trace, broker: 
     }
 
 
-def _at_rate(args: str, rate: int, trace: Path) -> str:
-    return f"{args} --rate {rate} --trace {shlex.quote(str(trace))}"
-
-
 def _between(trace: Trace, start: float, end: float) -> list[int]:
     """The latencies of the requests that were due in these seconds after the first."""
     return [latency for due, latency in trace if start <= due - trace[0][0] <= end]
 
 
-def _read_trace(path: Path) -> Trace:
+def read_trace(path: Path) -> Trace:
     return [(int(due) / 1e6, int(latency)) for due, latency, *_ in map(str.split, path.read_text().splitlines())]
 
 
-def _latencies(prefix: str, latencies: list[int]) -> Sample:
+def latency_figures(prefix: str, latencies: list[int]) -> Sample:
     if len(latencies) < MIN_REQUESTS:
         raise BenchError(f"only {len(latencies)} requests are left for {prefix}p99_us")
     ordered = sorted(latencies)
-    ranks = {"p50": 0.5, "p99": 0.99, "max": 1}
+    ranks = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999, "max": 1}
     figures = {f"{prefix}{name}_us": ordered[math.ceil(rank * len(ordered)) - 1] for name, rank in ranks.items()}
     return {**figures, f"{prefix}requests": len(ordered)}

@@ -44,7 +44,9 @@ class Load:
 
 def measure_failover(scenario: Scenario, fault: Fault, cluster: Cluster, home: Path) -> Sample:
     prepared, trace = _prepare(scenario, cluster), home / "trace"
-    with _loading(cluster, f"{scenario.args} --trace {shlex.quote(str(trace))}") as load:
+    with loading(
+        cluster.bobbin, f"{scenario.args} --bootstrap {cluster.bootstrap} --trace {shlex.quote(str(trace))}"
+    ) as load:
         port = cluster.nodes[1].port
         controller = quorum_leader(port)
         victim = controller if fault.leads_quorum else max(cluster.nodes.keys() - {controller})
@@ -65,7 +67,7 @@ def measure_failover(scenario: Scenario, fault: Fault, cluster: Cluster, home: P
 
 def measure_rolling_restart(scenario: Scenario, cluster: Cluster) -> Sample:
     prepared = _prepare(scenario, cluster)
-    with _loading(cluster, scenario.args) as load:
+    with loading(cluster.bobbin, f"{scenario.args} --bootstrap {cluster.bootstrap}") as load:
         began = time.monotonic()
         for node_id in sorted(cluster.nodes):
             cluster.stop(node_id)
@@ -85,8 +87,8 @@ def _prepare(scenario: Scenario, cluster: Cluster) -> int:
 
 
 @contextmanager
-def _loading(cluster: Cluster, args: str) -> Iterator[Load]:
-    command = [str(cluster.bobbin), "bench", *shlex.split(args), "--bootstrap", cluster.bootstrap, "--json"]
+def loading(bobbin: Path, args: str) -> Iterator[Load]:
+    command = [str(bobbin), "bench", *shlex.split(args), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             load = Load(process)

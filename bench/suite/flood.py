@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .broker import Broker
-from .requests import HOST, METADATA, PATIENCE_SECONDS
+from .requests import ALL_TOPICS, HOST, METADATA, PATIENCE_SECONDS
 from .scenarios import Sample, Scenario
 from .scratch import settle
 from .tools import BenchError
 
-VERSION, ALL_TOPICS, NO_CLIENT_ID = 1, -1, -1
+VERSION, NO_CLIENT_ID = 1, -1
 REQUEST = struct.pack(">ihhihi", 14, METADATA, VERSION, 1, NO_CLIENT_ID, ALL_TOPICS)
 
 

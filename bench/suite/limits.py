@@ -25,6 +25,19 @@ def measure_limit(limit: Limit, bobbin: Path, directory: Path) -> Sample:
     return {"mib_per_second": moved["bw_bytes"] / 2**20, "p50_us": moved["lat_ns"]["percentile"]["50.000000"] / 1e3}
 
 
+def measure_paced_writes(args: str, mib_per_second: float, seconds: float, directory: Path) -> Sample:
+    """fio counts from when it submits a write, not from when that was due, so a stall costs it less than a broker."""
+    rate = int(mib_per_second * 2**20)
+    with scratch(directory) as home:
+        moved = _fio(f"{args} --rate={rate} --size={int(rate * seconds)}", home)
+    times, ranks = moved["lat_ns"], (50, 90, 99, 99.9, 99.99)
+    return {
+        **{f"fio_p{rank}_us": times["percentile"][f"{rank:f}"] / 1e3 for rank in ranks},
+        "fio_max_us": times["max"] / 1e3,
+        "fio_mib_per_second": moved["bw_bytes"] / 2**20,
+    }
+
+
 def _fio(args: str, home: Path) -> Any:
     """The figures for reads or for writes, whichever the job did."""
     fixed = ["--name=limit", "--filename=file", "--ioengine=io_uring", "--direct=1", "--output-format=json"]

@@ -1,19 +1,22 @@
 """Measure bobbin beside this machine's limits, over interleaved repeats, and print ratios of medians."""
 
 import argparse
-import json
+import re
 import shutil
 import signal
+import subprocess
 import sys
+import time
 from collections.abc import Mapping
-from dataclasses import asdict
+from contextlib import nullcontext
 from pathlib import Path
 
-from . import scenarios
-from .limits import measure_limit
-from .measure import measure_scenario
+from . import machine, report, scenarios
+from .kafka import Kafka
 from .results import Results, summarise
-from .scenarios import Limit, Sample, Scenario
+from .scenarios import Limit, Scenario, Suite
+from .session import Session
+from .soak import soak
 from .table import render
 from .tools import BenchError, build_release
 
@@ -21,18 +24,23 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def main() -> int:
-    args = _arguments()
+    args, results, status = _arguments(), Results(), 0
     # As an exception, it lets brokers be stopped and their data deleted.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        results = _run(args)
-    except (BenchError, OSError) as error:
+        _run(args, results)
+    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1
+        results.failures["the run"], status = str(error), 1
     except KeyboardInterrupt:
-        return 130
-    print(json.dumps(asdict(results), indent=2) if args.json else render(results))
-    return 0
+        results.failures["the run"], status = "interrupted", 130
+    # A run that ends early keeps what it has measured.
+    if results.limits or results.scenarios or results.soak:
+        if not status:
+            print(report.as_json(results) if args.json else render(results), flush=True)
+        report.write(results, args.report)
+        print(f"wrote results.json and report.html to {args.report}", file=sys.stderr)
+    return status or int(bool(results.failures))
 
 
 def _arguments() -> argparse.Namespace:
@@ -46,7 +54,24 @@ def _arguments() -> argparse.Namespace:
     add("--override", action="append", type=_setting, default=[], metavar="KEY=VALUE", help="a setting of the broker")
     add("--scenarios", type=Path, default=ROOT / "bench/scenarios.toml", metavar="FILE", help="other scenarios")
     add("--json", action="store_true", help="print JSON, with every sample, instead of Markdown")
-    return parser.parse_args()
+    add("--kafka-home", type=Path, metavar="DIR", help="also measure the Apache Kafka that is unpacked there")
+    add(
+        "--report", type=Path, metavar="DIR", help="for results.json and report.html (default: in target/bench-reports)"
+    )
+    add("--keep-going", action="store_true", help="go on after a scenario fails, and report the failure")
+    add("--soak", type=_seconds, metavar="TIME", help="instead of scenarios, a mixed load for this long, such as 12h")
+    args = parser.parse_args()
+    if args.soak and (args.only or args.kafka_home):
+        parser.error("--soak goes with neither --only nor --kafka-home")
+    args.report = args.report or ROOT / "target/bench-reports" / time.strftime("%Y%m%d-%H%M%S")
+    return args
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text)
+    if not found or float(found[1]) == 0:
+        raise argparse.ArgumentTypeError("expected a time above zero, such as 90s, 30m, 12h or 7d")
+    return float(found[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}[found[2]]
 
 
 def _positive(text: str) -> int:
@@ -62,28 +87,53 @@ def _setting(text: str) -> tuple[str, str]:
     return key, value
 
 
-def _run(args: argparse.Namespace) -> Results:
-    steps = _steps(*scenarios.load(args.scenarios), args.only)
-    if any(isinstance(step, Limit) and step.tool == "fio" for step in steps) and not shutil.which("fio"):
-        raise BenchError("fio measures the disk's limits; install it")
+def _run(args: argparse.Namespace, results: Results) -> None:
+    suite = scenarios.load(args.scenarios)
+    steps = [] if args.soak else _steps(suite.limits, suite.scenarios, args.only)
+    _check_tools(steps)
     if not args.bobbin:
         print("building a release", file=sys.stderr)
     bobbin = args.bobbin.resolve(strict=True) if args.bobbin else build_release(ROOT)
     overrides = dict(args.override) | ({"shard.count": str(args.shards)} if args.shards else {})
+    args.dir = args.dir.resolve()
     args.dir.mkdir(parents=True, exist_ok=True)
+    args.report.mkdir(parents=True, exist_ok=True)
+    results.machine.update(machine.describe(bobbin, args.dir, args.kafka_home))
+    results.machine["overrides"] = " ".join(f"{key}={value}" for key, value in overrides.items()) or "none"
+    if not args.soak:
+        results.machine["repeats"] = str(args.repeats)
+        _repeat(args, suite, steps, bobbin, overrides, results)
+    elif suite.soak:
+        for interval in soak(suite.soak, args.soak, bobbin, args.dir, overrides):
+            results.soak.append(interval)
+    else:
+        raise BenchError(f"{args.scenarios} has no [soak]")
 
-    measured: list[tuple[Limit | Scenario, list[Sample]]] = [(step, []) for step in steps]
-    for repeat in range(1, args.repeats + 1):
-        for step, samples in measured:
-            if isinstance(step, Limit):
-                sample, metrics = measure_limit(step, bobbin, args.dir), [step.metric]
-            else:
-                sample = measure_scenario(step, bobbin, args.dir, overrides)
-                metrics = [target.metric for target in step.targets]
-            samples.append(sample)
-            figures = ", ".join(f"{metric} {sample[metric]:,.1f}" for metric in metrics)
-            print(f"{repeat}/{args.repeats} {step.name}: {figures}", file=sys.stderr)
-    return summarise(measured)
+
+def _repeat(
+    args: argparse.Namespace,
+    suite: Suite,
+    steps: list[Limit | Scenario],
+    bobbin: Path,
+    overrides: Mapping[str, str],
+    results: Results,
+) -> None:
+    with Kafka(args.kafka_home, bobbin, args.dir, suite.kafka_warm_up) if args.kafka_home else nullcontext() as kafka:
+        session = Session(bobbin, args.dir, overrides, kafka, args.keep_going, failures=results.failures)
+        try:
+            for repeat in range(1, args.repeats + 1):
+                session.repeat(steps, f"{repeat}/{args.repeats}")
+        finally:
+            summarise(session.measured.values(), results)
+
+
+def _check_tools(steps: list[Limit | Scenario]) -> None:
+    if any(step.tool == "fio" if isinstance(step, Limit) else step.fio for step in steps) and not shutil.which("fio"):
+        raise BenchError("fio measures the disk's limits; install it")
+    if any(isinstance(step, Scenario) and step.kind == "librdkafka" for step in steps) and not shutil.which("kcat"):
+        raise BenchError("kcat drives the scenario with librdkafka; install it")
+    if not report.can_plot():
+        print(report.NO_PLOTS, file=sys.stderr)
 
 
 def _steps(
@@ -94,7 +144,9 @@ def _steps(
     if unknown := set(only or []) - set(names):
         raise BenchError(f"no scenario is called {', '.join(sorted(unknown))}; there are {', '.join(names)}")
     chosen = {name for name, scenario in known.items() if not only or name in only or scenario.group in only}
-    chosen |= {target.versus for name in chosen for target in known[name].targets}
+    for scenario in reversed(list(known.values())):
+        if scenario.name in chosen:
+            chosen |= {scenario.half_of, *(target.versus for target in scenario.targets)}
     steps: list[Limit | Scenario] = []
     for scenario in known.values():
         if scenario.name in chosen:

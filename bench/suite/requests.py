@@ -10,9 +10,11 @@ from .tools import BenchError
 
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 60
-METADATA, INCREMENTAL_ALTER_CONFIGS, DESCRIBE_QUORUM = 3, 44, 55
+LIST_OFFSETS, METADATA, DELETE_TOPICS, INCREMENTAL_ALTER_CONFIGS, DESCRIBE_QUORUM = 2, 3, 20, 44, 55
 METADATA_LOG = b"__cluster_metadata"
-TOPIC_RESOURCE = b"\2"
+TOPIC_RESOURCE, BROKER_RESOURCE = b"\2", b"\4"
+ALL_TOPICS = NO_REPLICA = -1
+EARLIEST = -2
 SET = FOR_REAL = NO_TAGS = b"\0"
 COMPACT_ARRAY_OF_ONE = b"\2"
 
@@ -46,18 +48,46 @@ def count_brokers(port: int) -> int:
 
 
 def partitions_of(port: int, topic: str) -> list[Partition]:
-    answer = _call(port, METADATA, 1, _count(1) + _string(topic))
+    return _describe(port, _count(1) + _string(topic))[topic]
+
+
+def _describe(port: int, wanted: bytes) -> dict[str, list[Partition]]:
+    answer = _call(port, METADATA, 1, wanted)
     for _ in range(answer.number(4)):
         _id, _host, _port, _rack = answer.number(4), answer.string(), answer.number(4), answer.string()
-    _controller, _topics = answer.number(4), answer.number(4)
-    code, _name, _is_internal = answer.number(2), answer.string(), answer.number(1)
-    if code:
-        raise BenchError(f"cannot describe topic {topic}: error {code}")
-    partitions = []
+    _controller = answer.number(4)
+    topics: dict[str, list[Partition]] = {}
     for _ in range(answer.number(4)):
-        _code, _index = answer.number(2), answer.number(4)
-        partitions.append(Partition(answer.number(4), answer.numbers(), answer.numbers()))
-    return partitions
+        code, name, _is_internal = answer.number(2), answer.string(), answer.number(1)
+        if code:
+            raise BenchError(f"cannot describe topic {name}: error {code}")
+        topics[name] = []
+        for _ in range(answer.number(4)):
+            _code, _index = answer.number(2), answer.number(4)
+            topics[name].append(Partition(answer.number(4), answer.numbers(), answer.numbers()))
+    return topics
+
+
+def count_deleted_records(port: int, topic: str) -> int:
+    """The sum of its partitions' first offsets. This broker must lead them all."""
+    count = len(partitions_of(port, topic))
+    wanted = b"".join(struct.pack(">iq", partition, EARLIEST) for partition in range(count))
+    answer = _call(port, LIST_OFFSETS, 1, _count(NO_REPLICA) + _count(1) + _string(topic) + _count(count) + wanted)
+    _topics, _name, deleted = answer.number(4), answer.string(), 0
+    for _ in range(answer.number(4)):
+        _index, code, _time, offset = answer.number(4), answer.number(2), answer.number(8), answer.number(8)
+        if code:
+            raise BenchError(f"cannot list the offsets of topic {topic}: error {code}")
+        deleted += offset
+    return deleted
+
+
+def delete_topics(port: int) -> None:
+    """All but the internal ones. One that has gone meanwhile is no error, so the caller must look for the effect."""
+    if names := [name for name in _describe(port, _count(ALL_TOPICS)) if not name.startswith("__")]:
+        _call(
+            port, DELETE_TOPICS, 1, _count(len(names)) + b"".join(map(_string, names)) + _count(PATIENCE_SECONDS * 1000)
+        )
 
 
 def quorum_leader(port: int) -> int:
@@ -71,12 +101,20 @@ def quorum_leader(port: int) -> int:
 
 
 def configure_topic(port: int, topic: str, settings: Mapping[str, object]) -> None:
+    _configure(port, TOPIC_RESOURCE + _string(topic), f"topic {topic}", settings)
+
+
+def configure_brokers(port: int, settings: Mapping[str, object]) -> None:
+    _configure(port, BROKER_RESOURCE + _string(""), "the brokers", settings)
+
+
+def _configure(port: int, resource: bytes, title: str, settings: Mapping[str, object]) -> None:
     changes = b"".join(_string(key) + SET + _string(str(value)) for key, value in settings.items())
-    resource = TOPIC_RESOURCE + _string(topic) + _count(len(settings)) + changes
+    resource += _count(len(settings)) + changes
     answer = _call(port, INCREMENTAL_ALTER_CONFIGS, 0, _count(1) + resource + FOR_REAL)
     _throttle_time, _resources, code = answer.number(4), answer.number(4), answer.number(2)
     if code:
-        raise BenchError(f"cannot change topic {topic}: error {code} {answer.string()}")
+        raise BenchError(f"cannot change {title}: error {code} {answer.string()}")
 
 
 def _call(port: int, api_key: int, version: int, body: bytes) -> _Answer:
@@ -92,7 +130,7 @@ def _call(port: int, api_key: int, version: int, body: bytes) -> _Answer:
 
 
 def _count(number: int) -> bytes:
-    return number.to_bytes(4)
+    return number.to_bytes(4, signed=True)
 
 
 def _string(text: str) -> bytes:

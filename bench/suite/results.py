@@ -1,10 +1,24 @@
 """From samples to medians, ratios and verdicts."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 
 from .scenarios import Limit, Sample, Scenario, Target
+
+CONTENDERS = {
+    "": "bobbin",
+    "kafka-disk": "Kafka, flush.messages=1",
+    "bobbin-memory": "bobbin, memory",
+    "kafka-memory": "Kafka, defaults",
+}
+
+
+@dataclass(frozen=True)
+class Measured:
+    step: Limit | Scenario
+    samples: list[Sample] = field(default_factory=list)
+    contenders: dict[str, list[Sample]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,16 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    metric: str
+    durability: str
+    bobbin: Spread
+    kafka: Spread
+    ratio: float | None
+    """Of bobbin's median to Kafka's."""
+
+
+@dataclass(frozen=True)
 class ScenarioResult:
     name: str
     title: str
@@ -46,27 +70,52 @@ class ScenarioResult:
     also: dict[str, Spread]
     medians: Sample
     samples: list[Sample]
+    contenders: dict[str, list[Sample]]
+    comparisons: list[Comparison]
+
+    @property
+    def shown(self) -> list[str]:
+        return list(dict.fromkeys([*(verdict.target.metric for verdict in self.verdicts), *self.also]))
 
 
 @dataclass(frozen=True)
 class Results:
-    limits: dict[str, LimitResult]
-    scenarios: dict[str, ScenarioResult]
+    limits: dict[str, LimitResult] = field(default_factory=dict)
+    scenarios: dict[str, ScenarioResult] = field(default_factory=dict)
+    machine: dict[str, str] = field(default_factory=dict)
+    soak: list[Sample] = field(default_factory=list)
+    """One for each interval."""
+    failures: dict[str, str] = field(default_factory=dict)
 
 
-def summarise(measured: Iterable[tuple[Limit | Scenario, list[Sample]]]) -> Results:
+def summarise(measurements: Iterable[Measured], results: Results) -> None:
     """Each scenario must come after the limits and scenarios that it names."""
-    results = Results({}, {})
-    for step, samples in measured:
-        if isinstance(step, Limit):
+    for measured in measurements:
+        step, samples = measured.step, measured.samples
+        if samples and isinstance(step, Limit):
             spread = Spread.of(samples, step.metric)
             results.limits[step.name] = LimitResult(step.name, step.title, step.metric, spread, samples)
-        else:
-            verdicts = [_judge(target, samples, results) for target in step.targets]
-            medians = {metric: Spread.of(samples, metric).median for metric in samples[0]}
-            also = {metric: Spread.of(samples, metric) for metric in step.also}
-            results.scenarios[step.name] = ScenarioResult(step.name, step.title, verdicts, also, medians, samples)
-    return results
+        elif samples and isinstance(step, Scenario):
+            results.scenarios[step.name] = _conclude(step, measured, results)
+
+
+def _conclude(scenario: Scenario, measured: Measured, results: Results) -> ScenarioResult:
+    samples, verdicts = measured.samples, []
+    for target in scenario.targets:
+        try:
+            verdicts.append(_judge(target, samples, results))
+        except KeyError as missing:
+            results.failures[f"{scenario.name} {target.metric}"] = f"no verdict, since {missing} was not measured"
+    medians = {metric: Spread.of(samples, metric).median for metric in samples[0]}
+    also = {metric: Spread.of(samples, metric) for metric in scenario.also if metric in medians}
+    result = ScenarioResult(scenario.name, scenario.title, verdicts, also, medians, samples, measured.contenders, [])
+    for durability, ours in (("disk", samples), ("memory", measured.contenders.get("bobbin-memory"))):
+        if ours and (theirs := measured.contenders.get(f"kafka-{durability}")):
+            for metric in (metric for metric in result.shown if metric in ours[0] and metric in theirs[0]):
+                bobbin, kafka = Spread.of(ours, metric), Spread.of(theirs, metric)
+                ratio = bobbin.median / kafka.median if kafka.median else None
+                result.comparisons.append(Comparison(metric, durability, bobbin, kafka, ratio))
+    return result
 
 
 def _judge(target: Target, samples: list[Sample], results: Results) -> Verdict:

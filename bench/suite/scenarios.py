@@ -9,6 +9,7 @@ PROFILES = Path(__file__).resolve().parents[2] / "tuning"
 
 Sample = dict[str, float]
 """The figures of one measurement, by metric."""
+Durability = Literal["disk", "memory"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Target:
     @property
     def limits(self) -> list[str]:
         return self.lowest_of + self.sum_of
+
+    @property
+    def is_bound(self) -> bool:
+        return self.at_least is not None or self.at_most is not None
 
     def is_met_by(self, value: float) -> bool:
         return (self.at_least is None or value >= self.at_least) and (self.at_most is None or value <= self.at_most)
@@ -89,12 +94,35 @@ class Scenario:
     name: str
     title: str
     kind: Literal[
-        "load", "start", "idle", "assign", "reload", "disturbed", "flooded", "failover", "rolling-restart", "scale"
+        "load",
+        "start",
+        "idle",
+        "assign",
+        "reload",
+        "disturbed",
+        "flooded",
+        "failover",
+        "rolling-restart",
+        "scale",
+        "tail",
+        "catch-up",
+        "amplification",
+        "librdkafka",
     ]
     targets: list[Target]
     nodes: int = 1
     args: str = ""
-    """The `bobbin bench` command that is measured."""
+    """The `bobbin bench` command that is measured, or kcat's flags for producing."""
+    consumer: str = ""
+    """The command of the consumer that catches up, or kcat's flags for consuming."""
+    records: int = 0
+    """How many kcat moves."""
+    half_of: str = ""
+    """An earlier scenario, at half of whose rate this one's load runs. It runs whenever this one does."""
+    fio: str = ""
+    """A job to set beside a tail, at the same rate and for as long."""
+    kafka: list[Durability] = field(default_factory=list)
+    """With --kafka-home, compare at these durabilities. Kafka does not get `settings`."""
     prepare: list[str] = field(default_factory=list)
     """Unmeasured `bobbin bench` commands before it."""
     restart: bool = False
@@ -106,7 +134,7 @@ class Scenario:
     acls: int = 0
     """Give a single broker an authorizer, and this many ACLs."""
     seconds: float = 0
-    """How long to watch an idle broker."""
+    """How long to watch an idle broker, or to wait before catching up, beyond a first second."""
     partitions: int = 0
     """How many it has."""
     shards: int | None = None
@@ -129,20 +157,42 @@ class Scenario:
         return [name for target in self.targets for name in target.limits]
 
 
+@dataclass(frozen=True)
+class Soak:
+    loads: dict[str, str]
+    """`bobbin bench` commands that run together in each interval, by name."""
+    read_back: list[str]
+    """Topics whose remains are read and checked at the end."""
+    max_stored_mib: int
+    """The soak fails if the broker holds more after an interval."""
+    settings: dict[str, int | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Suite:
+    limits: dict[str, Limit]
+    scenarios: dict[str, Scenario]
+    soak: Soak | None
+    kafka_warm_up: list[str]
+    """`bobbin bench` commands for a new JVM, in which {nodes} stands for the size of its cluster."""
+
+
 def profile_settings(name: str) -> dict[str, str]:
     """The profiles keep to one plain key=value on each line."""
     lines = (PROFILES / f"{name}.properties").read_text(encoding="utf-8").splitlines()
     return dict(line.split("=", 1) for line in lines if line and not line.startswith("#"))
 
 
-def load(path: Path) -> tuple[dict[str, Limit], dict[str, Scenario]]:
+def load(path: Path) -> Suite:
     def scenario(name: str, targets: list[dict[str, Any]], **fields: Any) -> Scenario:
         work = Work(**fields.pop("work")) if "work" in fields else None
         fault = Fault(**fields.pop("fault")) if "fault" in fields else None
         return Scenario(name, targets=[Target(**target) for target in targets], work=work, fault=fault, **fields)
 
     data = tomllib.loads(path.read_text(encoding="utf-8"))
-    return (
+    return Suite(
         {name: Limit(name, **fields) for name, fields in data.get("limits", {}).items()},
-        {name: scenario(name, **fields) for name, fields in data["scenarios"].items()},
+        {name: scenario(name, **fields) for name, fields in data.get("scenarios", {}).items()},
+        Soak(**data["soak"]) if "soak" in data else None,
+        data.get("kafka", {}).get("warm_up", []),
     )

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 QUIET_SECONDS = 0.3
-MAX_SETTLE_SECONDS = 5
+MAX_SETTLE_SECONDS = float(os.environ.get("BENCH_SETTLE_SECONDS", 5))
+"""A disk that others use never goes quiet, so tests set 0."""
 
 
 @contextmanager
@@ -24,6 +25,8 @@ def scratch(parent: Path) -> Iterator[Path]:
 
 def settle(directory: Path) -> None:
     """Wait for the disk to go quiet, so that one measurement's discards and late writes do not slow the next."""
+    if not MAX_SETTLE_SECONDS:
+        return
     # Freed blocks are discarded only once the file system's journal has committed.
     os.sync()
     deadline = time.monotonic() + MAX_SETTLE_SECONDS
@@ -32,6 +35,19 @@ def settle(directory: Path) -> None:
         time.sleep(QUIET_SECONDS)
         if before == _activity(directory) and not any(before[8:9]):
             return
+
+
+def evict(directory: Path) -> None:
+    """Drop its files from the page cache."""
+    os.sync()
+    for path in directory.rglob("*.log"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def device_bytes_written(directory: Path) -> int:
+    """By anyone, to the directory's block device. 0 if it has none."""
+    return 512 * sum(_activity(directory)[6:7])
 
 
 def _activity(directory: Path) -> list[int]:

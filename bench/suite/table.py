@@ -1,11 +1,18 @@
-"""Results as Markdown."""
+"""Results as tables, and those as Markdown."""
+
+from dataclasses import dataclass
+from statistics import median
 
 from .results import Results, ScenarioResult, Spread, Verdict
+from .scenarios import Sample
 
+MET, MISSED = "met", "**missed**"
 UNITS = {
     "mib_per_second": "MiB/s",
     "p50_us": "µs",
     "p99_us": "µs",
+    "p99.9_us": "µs at p99.9",
+    "broker_bytes_per_byte": "bytes written/byte",
     "requests_per_second": "requests/s",
     "requests_per_cpu_second": "requests/CPU-s",
     "cpu_us_per_request": "CPU-µs/request",
@@ -18,7 +25,18 @@ UNITS = {
 }
 
 
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
 def render(results: Results) -> str:
+    return "\n\n".join(map(_markdown, tables(results)))
+
+
+def tables(results: Results) -> list[Table]:
     header = ["scenario", "median", "spread", "limit", "ratio", "target", "result", "broker CPU", "generator CPU"]
     rows = [_row(scenario, verdict) for scenario in results.scenarios.values() for verdict in scenario.verdicts]
     limits = [
@@ -26,16 +44,44 @@ def render(results: Results) -> str:
         for limit in results.limits.values()
     ]
     others = [
-        [scenario.name, metric, _number(spread.median), _range(spread)]
+        [scenario.name, metric, number(spread.median), _range(spread)]
         for scenario in results.scenarios.values()
         for metric, spread in scenario.also.items()
     ]
-    tables = [
-        (header, rows),
-        (["scenario", "also measured", "median", "spread"], others),
-        (["limit", "measured by", "median", "spread"], limits),
+    versus = [
+        [scenario.name, c.metric, c.durability, *_with_range(c.bobbin), *_with_range(c.kafka), _ratio(c.ratio)]
+        for scenario in results.scenarios.values()
+        for c in scenario.comparisons
     ]
-    return "\n\n".join(_table(*table) for table in tables if table[1])
+    versus_header = ["scenario", "metric", "durability", "bobbin", "spread", "Kafka", "spread", "bobbin / Kafka"]
+    failures = [[name, " ".join(error.splitlines()[:2])] for name, error in results.failures.items()]
+    every = [
+        Table("Failures", ["failed", "why"], failures),
+        Table("Targets", header, rows),
+        Table("Against Kafka: disk is its flush.messages=1, and memory its defaults", versus_header, versus),
+        Table("Also measured", ["scenario", "also measured", "median", "spread"], others),
+        Table("The machine's limits", ["limit", "measured by", "median", "spread"], limits),
+        Table("Soak", ["soak", "first third", "last third", "ratio", "spread"], _drift(results.soak)),
+    ]
+    return [table for table in every if table.rows]
+
+
+def _drift(intervals: list[Sample]) -> list[list[str]]:
+    third, rows = max(1, len(intervals) // 3), []
+    for metric in intervals[0] if intervals else []:
+        if metric != "elapsed_seconds":
+            first, last = (median(each[metric] for each in part) for part in (intervals[:third], intervals[-third:]))
+            spread = _range(Spread.of(intervals, metric))
+            rows.append([metric, number(first), number(last), _ratio(last / first if first else None), spread])
+    return rows
+
+
+def _with_range(spread: Spread) -> list[str]:
+    return [number(spread.median), _range(spread)]
+
+
+def _ratio(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}"
 
 
 def _row(scenario: ScenarioResult, verdict: Verdict) -> list[str]:
@@ -47,9 +93,9 @@ def _row(scenario: ScenarioResult, verdict: Verdict) -> list[str]:
         _amount(verdict.measured.median, target.metric),
         _range(verdict.measured),
         "" if verdict.limit is None else f"{_amount(verdict.limit, target.metric)} ({source})",
-        "" if verdict.ratio is None else f"{verdict.ratio:.2f}",
+        _ratio(verdict.ratio),
         ", ".join(f"{sign} {bound:,}" for sign, bound in bounds),
-        "" if not bounds else "met" if verdict.met else "**missed**",
+        "" if not bounds else MET if verdict.met else MISSED,
         _cpu(scenario, "broker"),
         _cpu(scenario, "generator"),
     ]
@@ -63,16 +109,21 @@ def _cpu(scenario: ScenarioResult, who: str) -> str:
 
 
 def _amount(value: float, metric: str) -> str:
-    return f"{_number(value)} {UNITS.get(metric, metric)}"
+    return f"{number(value)} {unit(metric)}"
+
+
+def unit(metric: str) -> str:
+    return UNITS.get(metric, metric.replace("_", " "))
 
 
 def _range(spread: Spread) -> str:
-    return f"{_number(spread.lowest)} to {_number(spread.highest)}"
+    return f"{number(spread.lowest)} to {number(spread.highest)}"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def _markdown(table: Table) -> str:
+    header, rows = table.header, table.rows
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])

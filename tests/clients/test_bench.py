@@ -3,13 +3,17 @@
 # The shared helpers have no annotations.
 # mypy: allow-untyped-calls
 
+import base64
 import json
+import os
+import re
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -80,6 +84,70 @@ nodes = 3
 args = "produce --batch-size 0 --partitions 6 --replication-factor 3 --idempotent --rate 200 --duration 10m"
 targets = [{ metric = "failures", at_most = 0 }]
 """
+SMALL_KINDS = """
+[kafka]
+warm_up = ["end-to-end --topic warm --replication-factor {nodes} --bytes 1MiB"]
+
+[limits.bare]
+title = "bare"
+tool = "bare"
+args = "bare-receive --connections 1 --bytes 1MiB"
+metric = "cpu_seconds_per_gib"
+
+[scenarios.peak]
+title = "<script>peak $1 & $2"
+kind = "load"
+kafka = ["disk", "memory"]
+args = "produce --batch-size 0 --in-flight 100 --rate 400 --duration 1s"
+targets = [{ metric = "broker_cpu_seconds_per_gib", at_most = 0, lowest_of = ["bare"] }]
+
+[scenarios.tail]
+title = "tail"
+kind = "tail"
+kafka = ["disk"]
+half_of = "peak"
+prepare = ["produce --records 8"]
+args = "end-to-end --batch-size 0 --records 20"
+fio = "--rw=write --bs=4k --sync=dsync"
+targets = [{ metric = "p99.9_us", baseline = "fio_p99.9_us" }, { metric = "checkpoints", at_most = 0 }]
+
+[scenarios.behind]
+title = "behind"
+kind = "catch-up"
+kafka = ["disk"]
+half_of = "peak"
+prepare = ["produce --batch-size 0 --partitions 1 --records 100"]
+args = "produce --batch-size 0 --in-flight 100 --duration 10m"
+consumer = "consume --catch-up"
+targets = [{ metric = "caught_up", at_least = 1 }]
+
+[scenarios.kcat]
+title = "kcat"
+kind = "librdkafka"
+kafka = ["disk"]
+records = 100
+targets = [{ metric = "consume_mib_per_second" }]
+
+[scenarios.written]
+title = "written"
+kind = "amplification"
+kafka = ["disk"]
+prepare = ["produce --topic other --batch-size 32KiB --bytes 8MiB"]
+args = "produce --bytes 16MiB"
+targets = [{ metric = "broker_bytes_per_byte" }]
+
+[scenarios.broken]
+title = "broken"
+kind = "load"
+args = "consume"
+targets = []
+
+[soak]
+settings = { "log.retention.check.interval.ms" = 50, "log.initial.task.delay.ms" = 0 }
+read_back = ["bulk"]
+max_stored_mib = 1000
+loads = { bulk = "end-to-end --topic bulk --bytes 1MiB", small = "produce --batch-size 0 --records 5 --rate 100" }
+"""
 RUN = Path(__file__).parents[2] / "bench" / "run"
 
 
@@ -144,14 +212,19 @@ def on(single: Cluster, topic: str) -> str:
     return f"--bootstrap {single.bootstrap} --topic {topic}"
 
 
-@contextmanager
-def damaging_proxy(port: int, target: int) -> Iterator[None]:
-    """Forwards a loopback port to another, changing a bit in the middle of each large piece that comes back."""
+def change_a_bit(data: bytearray) -> None:
+    data[len(data) // 2] ^= 1
 
-    def pump(source: socket.socket, sink: socket.socket, damage: bool) -> None:
+
+@contextmanager
+def proxy(port: int, target: int, meddle: Callable[[bytearray], None]) -> Iterator[None]:
+    """Forwards a loopback port to another, first giving `meddle` each large piece that comes back."""
+
+    def pump(source: socket.socket, sink: socket.socket, is_answer: bool) -> None:
         with suppress(OSError), sink:
             while data := bytearray(source.recv(1 << 16)):
-                data[len(data) // 2] ^= damage and len(data) > 5000
+                if is_answer and len(data) > 5000:
+                    meddle(data)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)
 
@@ -304,6 +377,22 @@ def test_consume_repeats_and_stops_as_told(on: str) -> None:
     assert report(f"consume {on} --passes 100000000 --duration 200ms")["seconds"] >= 0.2
 
 
+@pytest.mark.parametrize(("flags", "records"), [("", 2), ("--catch-up", 5)])
+def test_only_catching_up_reads_what_is_written_meanwhile(new_cluster: Any, flags: str, records: int) -> None:
+    port, cluster, later = free_port(), new_cluster(), [3]
+    cluster[1].properties["advertised.listeners"] = f"PLAINTEXT://127.0.0.1:{port}"
+    write = f"produce --bootstrap 127.0.0.1:{port} --partitions 1 --record-size 20KiB --batch-size 0 --records"
+
+    def write_more_once(_answer: bytearray) -> None:
+        if later:
+            report(f"{write} {later.pop()}")
+
+    with proxy(port, cluster[1].port, write_more_once):
+        on = f"--bootstrap {cluster.start().bootstrap}"
+        report(f"{write} 2")
+        assert report(f"consume {on} --fetch-size 1 {flags}")["records"] == records
+
+
 def test_the_json_has_a_fixed_shape(single: Cluster, on: str) -> None:
     result = report(f"end-to-end {on} --bytes 2MiB --broker-pid {single[1].process.pid}")
     figures = ["partitions", "connections", "threads", "seconds", "records", "batches", "requests", "bytes"]
@@ -404,7 +493,7 @@ def test_damage_on_the_way_back_is_noticed(new_cluster: Any) -> None:
     port = free_port()
     cluster = new_cluster()
     cluster[1].properties["advertised.listeners"] = f"PLAINTEXT://127.0.0.1:{port}"
-    with damaging_proxy(port, cluster[1].port):
+    with proxy(port, cluster[1].port, change_a_bit):
         on = f"--bootstrap {cluster.start().bootstrap}"
         report(f"produce {on} --partitions 1 --records 1")
         for flags in ("", "--foreign"):
@@ -466,8 +555,9 @@ def test_a_bad_flag_is_named(flags: str) -> None:
 
 
 @pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_the_suite_runs_what_is_chosen_and_leaves_nothing_behind(tmp_path: Path) -> None:
+def test_the_suite_runs_what_is_chosen_and_leaves_nothing_behind(tmp_path: Path, tmp_path_factory: Any) -> None:
     command = [str(RUN), "--bobbin", BOBBIN, "--dir", str(tmp_path), "--repeats", "1", "--only", "start", "--json"]
+    command += ["--report", str(tmp_path_factory.mktemp("report"))]
     results = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert not results["limits"] and list(results["scenarios"]) == ["start"]
     assert results["scenarios"]["start"]["medians"]["milliseconds"] > 0
@@ -477,8 +567,9 @@ def test_the_suite_runs_what_is_chosen_and_leaves_nothing_behind(tmp_path: Path)
 def run_suite(scenarios: str, directory: Path, flags: str = "") -> subprocess.CompletedProcess[str]:
     file = directory / "scenarios.toml"
     file.write_text(scenarios)
-    flags += f" --bobbin {BOBBIN} --dir {directory} --scenarios {file} --repeats 1 --json"
-    return subprocess.run([RUN, *flags.split()], capture_output=True, text=True, timeout=180, check=False)
+    flags += f" --bobbin {BOBBIN} --dir {directory} --scenarios {file} --repeats 1 --json --report {directory}"
+    command, env = [sys.executable, str(RUN), *flags.split()], os.environ | {"BENCH_SETTLE_SECONDS": "0"}
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180, check=False)
 
 
 def disturbed_by(switch: str, directory: Path) -> subprocess.CompletedProcess[str]:
@@ -527,3 +618,52 @@ def test_the_suite_times_a_failover(tmp_path: Path) -> None:
 def test_the_suite_restarts_each_node_under_load(tmp_path: Path) -> None:
     result = on_three_nodes("rolling", tmp_path)["scenarios"]["rolling"]
     assert result["verdicts"][0]["met"] and result["medians"]["requests"] > 0
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+def test_the_suite_measures_each_kind_and_reports_even_after_a_failure(tmp_path: Path) -> None:
+    done = run_suite(SMALL_KINDS, tmp_path, "--keep-going --shards 1")
+    results = json.loads(done.stdout)
+    assert done.returncode == 1 and list(results["failures"]) == ["broken"], done.stderr
+    assert results == json.loads((tmp_path / "results.json").read_text())
+    peak, tail, behind, kcat, written = (scenario["medians"] for scenario in results["scenarios"].values())
+    assert tail["offered_mib_per_second"] == pytest.approx(peak["mib_per_second"] / 2, rel=0.1)
+    assert tail["fio_p99.9_us"] > 0 and tail["checkpoints"] == tail["deleted_records"] == 0
+    assert behind["caught_up"] == 1 and behind["undisturbed_p99_us"] > 0
+    assert kcat["produce_cpu_seconds_per_gib"] > 0 and written["broker_bytes_per_byte"] >= 1
+
+    page = (tmp_path / "report.html").read_text()
+    assert "2 of 3 targets met" in page and results["machine"]["kernel"] in page and "there is no topic" in page
+    assert "&lt;script&gt;peak $1 &amp; $2" in page and "<script" not in page and "http" not in page.split("<figure")[0]
+    images = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
+    assert len(images) == page.count("src=") == 3 and all(b"<svg" in base64.b64decode(image) for image in images)
+
+
+@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
+def test_a_soak_has_figures_for_each_interval_and_a_bound_on_its_data(tmp_path: Path) -> None:
+    done = run_suite(SMALL_KINDS, tmp_path, "--soak 2s")
+    assert done.returncode == 0, done.stderr
+    first, second = json.loads(done.stdout)["soak"]
+    assert all(first[name] > 0 for name in ("bulk_mib_per_second", "small_p99_us", "resident_mib", "stored_mib"))
+    assert second["elapsed_seconds"] > first["elapsed_seconds"]
+
+    done = run_suite(SMALL_KINDS.replace("max_stored_mib = 1000", "max_stored_mib = 0"), tmp_path, "--soak 1d")
+    assert done.returncode == 1 and "retention has fallen behind" in done.stderr
+    assert len(json.loads((tmp_path / "results.json").read_text())["soak"]) == 1
+
+
+@pytest.mark.parametrize("flags", ["--soak 0s", "--soak soon", "--soak 1s --only peak", "--kafka-home /dev/null"])
+def test_the_suite_names_a_bad_flag(tmp_path: Path, flags: str) -> None:
+    done = run_suite(SMALL_KINDS, tmp_path, flags)
+    assert done.returncode in (1, 2) and flags.split()[0] in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.skipif(not KAFKA_HOME, reason="needs Apache Kafka")
+def test_the_suite_sets_kafka_beside_bobbin_at_both_durabilities(tmp_path: Path) -> None:
+    done = run_suite(SMALL_KINDS, tmp_path, f"--only peak --kafka-home {KAFKA_HOME}")
+    assert done.returncode == 0, done.stderr
+    peak, metric = json.loads(done.stdout)["scenarios"]["peak"], "broker_cpu_seconds_per_gib"
+    disk, memory = peak["comparisons"]
+    samples = {name: runs[0][metric] for name, runs in peak["contenders"].items()}
+    assert disk["ratio"] == peak["medians"][metric] / samples["kafka-disk"]
+    assert memory["ratio"] == samples["bobbin-memory"] / samples["kafka-memory"]

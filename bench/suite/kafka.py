@@ -1,0 +1,149 @@
+"""Apache Kafka, for the same loads.
+
+A JVM is slow until it has compiled what it runs, so one that has been warmed up serves the whole run. Between its
+scenarios its topics are deleted, and it is frozen so that it takes nothing from the others.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from .broker import Broker, free_ports, serving
+from .cluster import Cluster, clustered
+from .measure import measure_idle, measure_running
+from .requests import HOST, configure_brokers
+from .scenarios import Durability, Sample, Scenario
+from .scratch import evict, scratch, settle
+from .tools import BenchError, output_of
+
+CLUSTER_ID = "Ym9iYmluLWJlbmNobWFyaw"
+FLUSH_MESSAGES: dict[Durability, int] = {"disk": 1, "memory": 2**63 - 1}
+"""The second is Kafka's default."""
+SETTINGS = {
+    "process.roles": "broker,controller",
+    "controller.listener.names": "CONTROLLER",
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT",
+    # Being frozen must not cost it its session, its quorum or its place in an ISR.
+    "broker.session.timeout.ms": 86_400_000,
+    "controller.quorum.fetch.timeout.ms": 86_400_000,
+    "replica.lag.time.max.ms": 86_400_000,
+    # Deleted data must go at once, as it does in bobbin's scenarios.
+    "log.initial.task.delay.ms": 0,
+    "log.segment.delete.delay.ms": 200,
+    "log.retention.check.interval.ms": 500,
+}
+ALONE = {
+    "node.id": 1,
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "ssl.keystore.type": "PEM",
+}
+
+
+class KafkaBroker(Broker):
+    def __init__(self, kafka_home: Path, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
+        self._scripts = kafka_home / "bin"
+        super().__init__(bobbin, home, port, settings)
+
+    def _command(self, home: Path, settings: Mapping[str, object]) -> list[str | Path]:
+        settings = {**SETTINGS, **settings}
+        if "controller.quorum.voters" not in settings:
+            controller = f"{HOST}:{free_ports(1)[0]}"
+            listeners = f"{settings['listeners']},CONTROLLER://{controller}"
+            settings |= {**ALONE, "listeners": listeners, "controller.quorum.voters": f"1@{controller}"}
+        file = home / "server.properties"
+        file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        # Otherwise it logs into its installation, and opens a JMX port to the network.
+        env = ["env", f"LOG_DIR={home}", f"KAFKA_JMX_OPTS={os.environ.get('KAFKA_JMX_OPTS', '-Dno.jmx')}"]
+        output_of(*env, self._scripts / "kafka-storage.sh", "format", "-t", CLUSTER_ID, "-c", file)
+        return [*env, self._scripts / "kafka-server-start.sh", file]
+
+    def await_clean_exit(self) -> None:
+        """Its stop is not under test."""
+        self.kill()
+
+    def checkpoints(self) -> None:
+        return None
+
+    def finish_writing(self) -> None:
+        """The kernel writes for it, and charges it for whole folios each time that it dirties one."""
+        os.sync()
+
+
+class Kafka(ExitStack):
+    def __init__(self, kafka_home: Path, bobbin: Path, directory: Path, warm_up: list[str]) -> None:
+        super().__init__()
+        if not (kafka_home / "bin/kafka-server-start.sh").is_file():
+            raise BenchError(f"--kafka-home {kafka_home} has no bin/kafka-server-start.sh")
+        self._launch = partial(KafkaBroker, kafka_home.resolve())
+        self._bobbin, self._directory, self._warm_up = bobbin, directory, warm_up
+        self._running: dict[tuple[int, bool], tuple[ExitStack, Broker | Cluster]] = {}
+        """By the number of nodes, and whether the load uses TLS."""
+        self._rehearsed: set[str] = set()
+
+    def measure(self, scenario: Scenario, durability: Durability, rate: int) -> Sample:
+        if scenario.kind in ("start", "idle"):
+            with scratch(self._directory) as home, serving(self._bobbin, home, {}, launch=self._launch) as broker:
+                return measure_idle(scenario, broker)
+        # The other kinds warm up as they prepare.
+        if scenario.kind in ("load", "librdkafka") and scenario.name not in self._rehearsed:
+            self._rehearsed.add(scenario.name)
+            self._measure_once(scenario, "memory", rate)
+        return self._measure_once(scenario, durability, rate)
+
+    def _measure_once(self, scenario: Scenario, durability: Durability, rate: int) -> Sample:
+        with scratch(self._directory) as home, self._thawed(scenario) as kafka:
+            configure_brokers(_nodes(kafka)[0].port, {"log.flush.interval.messages": FLUSH_MESSAGES[durability]})
+            for command in scenario.prepare:
+                kafka.bench(command)
+            # A restart would leave its page cache warm and its JVM cold, which is the opposite of what is meant.
+            for node in _nodes(kafka) if scenario.restart else []:
+                evict(node.data)
+            return measure_running(scenario, kafka, home, rate)
+
+    @contextmanager
+    def _thawed(self, scenario: Scenario) -> Iterator[Broker | Cluster]:
+        key = (scenario.nodes, scenario.tls)
+        is_new = key not in self._running
+        owner, kafka = self._start(*key) if is_new else self._running.pop(key)
+        # After a failure it is stopped, and the next scenario gets a new one.
+        with owner:
+            _signal(kafka, signal.SIGCONT)
+            if is_new:
+                for command in self._warm_up:
+                    kafka.bench(command.format(nodes=scenario.nodes))
+                self._empty(kafka)
+            yield kafka
+            self._empty(kafka)
+            _signal(kafka, signal.SIGSTOP)
+            self._running[key] = (self.enter_context(owner.pop_all()), kafka)
+
+    def _start(self, nodes: int, tls: bool) -> tuple[ExitStack, Broker | Cluster]:
+        print(f"starting and warming up Kafka on {nodes} node{'s' * (nodes > 1)}", file=sys.stderr)
+        with ExitStack() as stack:
+            home = stack.enter_context(scratch(self._directory))
+            kafka: Broker | Cluster
+            if nodes > 1:
+                kafka = stack.enter_context(clustered(self._bobbin, home, {}, nodes, self._launch))
+            else:
+                kafka = stack.enter_context(serving(self._bobbin, home, {}, tls, self._launch))
+            return stack.pop_all(), kafka
+
+    def _empty(self, kafka: Broker | Cluster) -> None:
+        for node in _nodes(kafka):
+            node.delete_topics()
+        settle(self._directory)
+
+
+def _nodes(kafka: Broker | Cluster) -> list[Broker]:
+    return list(kafka.nodes.values()) if isinstance(kafka, Cluster) else [kafka]
+
+
+def _signal(kafka: Broker | Cluster, number: signal.Signals) -> None:
+    for node in _nodes(kafka):
+        node.process.send_signal(number)

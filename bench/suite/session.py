@@ -1,0 +1,72 @@
+"""One run: each step in turn, beside its contenders, again and again."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .kafka import Kafka
+from .limits import measure_limit
+from .measure import measure_scenario
+from .results import Measured
+from .scenarios import Limit, Sample, Scenario
+from .tools import BenchError
+
+
+@dataclass
+class Session:
+    bobbin: Path
+    directory: Path
+    overrides: Mapping[str, str]
+    kafka: Kafka | None
+    keep_going: bool
+    measured: dict[str, Measured] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    """The error of each measurement that failed. It is not tried again."""
+
+    def repeat(self, steps: list[Limit | Scenario], label: str) -> None:
+        for step in steps:
+            key = f"limit {step.name}" if isinstance(step, Limit) else step.name
+            measured = self.measured.setdefault(key, Measured(step))
+            for contender, measure in self._measures(step).items():
+                name, began = f"{step.name} {contender}".strip(), time.monotonic()
+                if name in self.failures:
+                    continue
+                try:
+                    sample = measure()
+                except (BenchError, OSError, subprocess.TimeoutExpired) as error:
+                    self.failures[name] = str(error)
+                    if not self.keep_going:
+                        raise
+                    print(f"{label} {name} failed: {error}", file=sys.stderr)
+                    continue
+                (measured.contenders.setdefault(contender, []) if contender else measured.samples).append(sample)
+                metrics = [step.metric] if isinstance(step, Limit) else [target.metric for target in step.targets]
+                figures = ", ".join(f"{metric} {sample[metric]:,.2f}" for metric in metrics if metric in sample)
+                print(f"{label} {name}: {figures} ({time.monotonic() - began:.0f} s)", file=sys.stderr)
+
+    def _measures(self, step: Limit | Scenario) -> dict[str, Callable[[], Sample]]:
+        """By the names of results.CONTENDERS."""
+        if isinstance(step, Limit):
+            return {"": lambda: measure_limit(step, self.bobbin, self.directory)}
+        measures: dict[str, Callable[[], Sample]] = {"": lambda: self._on_bobbin(step, {})}
+        if (kafka := self.kafka) and "disk" in step.kafka:
+            measures["kafka-disk"] = lambda: kafka.measure(step, "disk", self._rate(step))
+        if kafka and "memory" in step.kafka:
+            measures["bobbin-memory"] = lambda: self._on_bobbin(replace(step, fio=""), {"log.ack.durability": "memory"})
+            measures["kafka-memory"] = lambda: kafka.measure(step, "memory", self._rate(step))
+        return measures
+
+    def _on_bobbin(self, scenario: Scenario, settings: Mapping[str, str]) -> Sample:
+        overrides = {**self.overrides, **settings}
+        return measure_scenario(scenario, self.bobbin, self.directory, overrides, self._rate(scenario))
+
+    def _rate(self, scenario: Scenario) -> int:
+        """From bobbin's latest peak, whichever broker takes the load."""
+        if not scenario.half_of:
+            return 0
+        if not (peaks := self.measured[scenario.half_of].samples):
+            raise BenchError(f"{scenario.half_of} has failed, so there is no peak to halve")
+        return max(1, int(peaks[-1]["records_per_second"] / 2))
