@@ -9,7 +9,6 @@ use super::Shard;
 use super::messages::{Found, OffsetQuery, Reply, Request, Wanted};
 use crate::env::Env;
 use crate::replica::epochs::History;
-use crate::storage::ReadLimit;
 use crate::types::{ErrorCode, LogEnd, PartitionId, ShardId};
 
 const QUERIES_PER_TURN: usize = 1024;
@@ -56,12 +55,7 @@ impl<E: Env> Shard<E> {
             Wanted::EndOfEpoch(asked) if asked == epoch => return in_epoch(epoch, log.next_offset()),
             Wanted::EndOfEpoch(asked) => {
                 let end = History { epochs: &log.epochs(), end: log.next_offset() }.end_of(asked);
-                // Where compaction has left a gap, a consumer may have been anywhere in it.
-                let limit = ReadLimit { below: log.committed_offset(), max_bytes: 1, at_least_one: true };
-                let has_gaps = log.is_compacted() && (log.start_offset()..limit.below).contains(&end.offset);
-                let next = if has_gaps { store.read(&log, end.offset, limit).await.ok() } else { None };
-                let base = next.and_then(|next| Some(next.headers().next()?.base_offset));
-                return in_epoch(end.epoch.unwrap_or(asked), base.unwrap_or(end.offset).max(end.offset));
+                return in_epoch(end.epoch.unwrap_or(asked), store.resumes_at(&log, end.offset).await);
             }
             Wanted::Latest | Wanted::MaxTimestamp if !is_certain => return Err(ErrorCode::OffsetNotAvailable),
             Wanted::Latest => return in_epoch(epoch, query.isolation.end_of(&log)),

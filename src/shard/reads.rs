@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::Shard;
 use super::mailbox::ReplyTo;
-use super::messages::{Fetched, Isolation, PartitionRead, Read, Reply};
+use super::messages::{Fetched, Isolation, PartitionRead, Read, Redirect, Reply};
 use crate::env::{Env, Rank};
 use crate::storage::{Log, ReadLimit, Records, Store};
-use crate::types::{ErrorCode, Offset};
+use crate::types::{ErrorCode, LogEnd, Offset};
 
 /// A read in progress. Partitions share its bytes in order, and the first to have records gets at least one batch.
 struct Reading {
@@ -48,7 +48,8 @@ fn without_records(log: &Log, isolation: Isolation) -> Fetched {
     }
 }
 
-/// The next partition's batches, or the index of the aborted ones among them, have left the cache.
+/// The next partition's batches, or the index of the aborted ones among them, have left the cache. Or its reader
+/// seems to have diverged, and may only be in a gap.
 struct Miss<E: Env> {
     store: Rc<Store<E>>,
     log: Rc<Log>,
@@ -108,6 +109,17 @@ impl<E: Env> Shard<E> {
         self.answer_later(Rank::Background, to, async move |shard| {
             let _turn = first_store.turn_to_read().await;
             while let Some(Miss { store, log, from, limit, fetched }) = miss {
+                if let Some(Redirect::Diverged(end)) = fetched.redirect {
+                    let base = store.resumes_at(&log, end.offset).await;
+                    if base >= from {
+                        reading.read.partitions[reading.results.len()].last_epoch = None;
+                    } else {
+                        let redirect = Some(Redirect::Diverged(LogEnd { offset: base, ..end }));
+                        reading.results.push(Ok(Fetched { redirect, ..fetched }));
+                    }
+                    miss = shard.read_cached(&mut reading);
+                    continue;
+                }
                 let read = match reading.read.reader.isolation {
                     Isolation::Uncommitted => store.read(&log, from, limit).await.map(|records| (records, None)),
                     Isolation::Committed => store
@@ -136,7 +148,12 @@ impl<E: Env> Shard<E> {
                 let (store, log, from) = (&partition.store, &partition.log, part.from);
                 let fetched = without_records(log, reader.isolation);
                 if let redirect @ Some(_) = self.redirect(partition, &part, &reader) {
-                    reading.results.push(Ok(Fetched { redirect, ..fetched }));
+                    let fetched = Fetched { redirect, ..fetched };
+                    if matches!(redirect, Some(Redirect::Diverged(end)) if end.offset < from) && log.is_compacted() {
+                        let limit = reading.limit(&part, from);
+                        return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched }));
+                    }
+                    reading.results.push(Ok(fetched));
                     return Ok(None);
                 }
                 if !(log.start_offset()..=log.next_offset()).contains(&from) {

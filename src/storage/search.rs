@@ -92,6 +92,15 @@ impl<E: Env> Store<E> {
         Ok(Some(largest).filter(|&time| time >= 0))
     }
 
+    /// The end of the gap that compaction has left at `offset`, if any. An epoch is taken to start where such a gap does,
+    /// but a consumer may have been anywhere in it.
+    pub async fn resumes_at(self: &Rc<Self>, log: &Rc<Log>, offset: Offset) -> Offset {
+        let limit = ReadLimit { below: log.committed_offset(), max_bytes: 1, at_least_one: true };
+        let has_gaps = log.is_compacted() && (log.start_offset()..limit.below).contains(&offset);
+        let next = if has_gaps { self.read(log, offset, limit).await.ok() } else { None };
+        next.and_then(|next| next.headers().next()).map_or(offset, |batch| batch.base_offset.max(offset))
+    }
+
     /// Reads a little, moving `from` up if the log's start overtakes it.
     async fn read_on(self: &Rc<Self>, log: &Rc<Log>, from: &mut Offset, below: Offset) -> Result<Records, Unavailable> {
         loop {
