@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -15,7 +17,7 @@ use crate::config::{BrokerConfig, Described, Synonym};
 use crate::controller::{Rejection, check_topic_name};
 use crate::env::Env;
 use crate::logging;
-use crate::metadata::Image;
+use crate::metadata::{Image, Topic};
 use crate::protocol::output::Output;
 use crate::security::acl::{Operation, Resource};
 use crate::types::ErrorCode;
@@ -76,7 +78,11 @@ fn settings_of(
         TOPIC => {
             check_topic_name(name)?;
             let topic = image.topic_named(name).ok_or_else(Rejection::unknown_topic)?;
-            Ok(config.describe_topic(&topic.overrides))
+            let mut overrides = BTreeMap::clone(&topic.overrides);
+            if Topic::is_internal(name) && config.topic_config(&overrides).acks_from_memory {
+                overrides.insert("ack.durability".into(), "disk".into());
+            }
+            Ok(config.describe_topic(&overrides))
         }
         GROUP if name.is_empty() => Err(Rejection::new(ErrorCode::InvalidRequest, "The group id is empty.")),
         GROUP => Ok(config.describe_group(image.group_overrides.get(name).map(AsRef::as_ref))),

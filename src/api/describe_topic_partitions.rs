@@ -97,6 +97,6 @@ fn describe(index: usize, partition: &Partition, audience: &Audience) -> Partiti
         .with_replica_nodes(broker_ids(&partition.replicas))
         .with_isr_nodes(broker_ids(&partition.isr))
         .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
-        .with_last_known_elr(Some(broker_ids(partition.last_known.as_slice())))
+        .with_last_known_elr(Some(broker_ids(&[&partition.last_eligible, partition.last_known.as_slice()].concat())))
         .with_offline_replicas(audience.offline_replicas(partition))
 }

@@ -53,7 +53,7 @@ impl Reason {
             Self::Limits => "in this version, which lacks this limit or this kind of authentication",
             Self::Monitoring => "because metrics are served to Prometheus, which chooses its own windows",
             Self::Tiering => "without tiered storage",
-            Self::Synced => "because every acknowledged write is synced",
+            Self::Synced => "because ack.durability alone decides when a write is synced",
             Self::Internals => "outside Kafka's JVM implementation",
             Self::Obsolete => "without ZooKeeper, or since Kafka 4",
         }

@@ -78,6 +78,8 @@ pub struct TopicConfig {
     /// As set. A partition with fewer replicas needs only all of them.
     pub min_insync_replicas: usize,
     pub unclean_election: bool,
+    /// As set. It has no effect on an internal topic, or before the level that brought it.
+    pub acks_from_memory: bool,
     pub throttled_leaders: Throttled,
     pub throttled_followers: Throttled,
 }
@@ -107,6 +109,7 @@ impl Default for TopicConfig {
             index_interval_bytes: 4096,
             min_insync_replicas: 1,
             unclean_election: false,
+            acks_from_memory: false,
             throttled_leaders: Throttled::default(),
             throttled_followers: Throttled::default(),
         }
@@ -150,9 +153,15 @@ impl BrokerConfig {
             index_interval_bytes: self.topic_number("index.interval.bytes", overrides),
             min_insync_replicas: self.topic_number("min.insync.replicas", overrides),
             unclean_election: text("unclean.leader.election.enable") == "true",
+            acks_from_memory: text("ack.durability") == "memory",
             throttled_leaders: Throttled::parse(&text("leader.replication.throttled.replicas")),
             throttled_followers: Throttled::parse(&text("follower.replication.throttled.replicas")),
         }
+    }
+
+    /// Whether a topic's own settings ask for it, whatever the broker's say.
+    pub fn asks_for_memory(overrides: &BTreeMap<String, String>) -> bool {
+        TABLE.topic["ack.durability"].own_value(overrides).is_some_and(|value| value == "memory")
     }
 
     /// The keys among `overrides` that have no effect, or else the message for INVALID_CONFIG.

@@ -14,7 +14,7 @@ const MAX_BROKERS: usize = 1000;
 const MAX_REGISTRATION_BYTES: usize = i16::MAX as usize;
 
 /// The earlier run gives up all that it led, so this one leads under new epochs: that run may have sent out
-/// batches that it never synced. It stays eligible however it ended, since it synced all that it acknowledged.
+/// batches that it never synced. It stays eligible however it ended, unless `doubt_replicas` follows.
 pub fn register(mut draft: Draft, broker: Broker) -> Result<Decision, Rejection> {
     let (node, known) = (broker.id, draft.image.brokers.get(&broker.id));
     if let Some(known) = known.filter(|known| known.run == broker.run) {
@@ -162,6 +162,18 @@ pub fn fence(mut draft: Draft, run: BrokerRun, cause: FenceCause) -> Result<Deci
 pub fn lose_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
     draft.broker(run)?;
     BTreeSet::from_iter(ids).into_iter().for_each(|id| lose(&mut draft, run.node, id));
+    Ok(draft.finish(Outcome::Done))
+}
+
+pub fn doubt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+    let node = run.node;
+    // A copy that comes late, after the broker has been unfenced, has nothing to add.
+    if draft.broker(run)?.state == BrokerState::Fenced {
+        for id in BTreeSet::from_iter(ids) {
+            let reason = format_args!("broker {} may have lost records that it acknowledged from memory", node.0);
+            draft.change(id, reason, |seats| seats.doubt(node));
+        }
+    }
     Ok(draft.finish(Outcome::Done))
 }
 

@@ -84,6 +84,13 @@ pub enum Command {
     RemoveAcls(Filter),
     Forwarded(Forwarded),
     Finalize(Finalize),
+    /// They acknowledged from memory, and their broker did not stop cleanly. It comes before a run's first `Unfence`.
+    ReplicasUnsynced {
+        broker: BrokerRun,
+        ids: Vec<PartitionId>,
+    },
+    /// Among the replicas that were last eligible, once no other is.
+    ElectLongest(Vec<UncleanElection>),
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -118,6 +125,8 @@ stored_variants!(Command {
     30 => RemoveAcls(filter),
     31 => Forwarded(forwarded),
     32 => Finalize(request),
+    33 => ReplicasUnsynced { broker, ids },
+    34 => ElectLongest(elections),
 });
 
 #[derive(Clone, Copy, Debug)]

@@ -101,6 +101,7 @@ fn differences(before: &Partition, after: &Partition) -> String {
         ("replicas", &before.replicas[..], &after.replicas[..]),
         ("ISR", &before.isr, &after.isr),
         ("eligible", &before.eligible, &after.eligible),
+        ("last eligible", &before.last_eligible, &after.last_eligible),
         ("last known", before.last_known.as_slice(), after.last_known.as_slice()),
         ("offline", &before.offline, &after.offline),
         ("target", target(before), target(after)),

@@ -1,7 +1,7 @@
 //! Elections that no broker's coming or going causes: of the preferred replica, and of one that may lack records.
 
 use super::draft::{Draft, TopicSettings};
-use super::{Decision, Outcome, Rejection, UncleanElection};
+use super::{BrokerRun, Decision, Outcome, Rejection, UncleanElection};
 use crate::config::BrokerConfig;
 use crate::metadata::{Image, Partition};
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionId};
@@ -59,6 +59,32 @@ pub fn unclean(mut draft: Draft, elections: &[UncleanElection]) -> Decision {
     draft.finish(outcome)
 }
 
+/// The partitions whose eligible replicas have all stopped uncleanly, and are all back.
+pub fn wants_longest_log(image: &Image) -> Vec<PartitionId> {
+    let are_back = |it: &Partition| it.last_eligible.iter().all(|&node| image.is_active(node));
+    let is_due = |it: &Partition| it.eligible.is_empty() && !it.last_eligible.is_empty() && are_back(it);
+    image.leaderless().filter(|&id| image.partition(id).is_some_and(is_due)).collect()
+}
+
+/// Each of them had all that was committed, so the longest log has all that any of them synced. Another replica's may
+/// look longer, and be of a history that was given up.
+pub fn longest(mut draft: Draft, elections: &[UncleanElection]) -> Decision {
+    for election in elections {
+        let Some(partition) = draft.image.partition(election.id).filter(|it| it.eligible.is_empty()) else { continue };
+        let mut election = election.clone();
+        let is_current = |run: &BrokerRun| draft.image.active_epoch(run.node) == Some(run.epoch);
+        election.ends.retain(|(run, _)| partition.last_eligible.contains(&run.node) && is_current(run));
+        let has_answered = |&node: &NodeId| election.ends.iter().any(|(run, _)| run.node == node);
+        if partition.last_eligible.iter().all(has_answered)
+            && let Ok(node) = most_complete(&draft.image, &election)
+        {
+            let reason = "it has the longest log of the replicas that were last eligible";
+            draft.change(election.id, reason, |seats| seats.elect(node));
+        }
+    }
+    draft.finish(Outcome::Done)
+}
+
 pub fn chosen(mut draft: Draft, id: PartitionId, epoch: LeaderEpoch, node: NodeId) -> Result<Decision, Rejection> {
     let (code, problem) = match draft.image.partition(id) {
         None => (ErrorCode::UnknownTopicOrPartition, "There is no such partition."),
@@ -79,6 +105,7 @@ fn elect_uncleanly(draft: &mut Draft, id: PartitionId, node: NodeId, reason: &st
     draft.change(id, reason, |seats| {
         // What they hold is no longer the partition's history.
         seats.partition.eligible.clear();
+        seats.partition.last_eligible.clear();
         seats.elect(node);
     });
 }

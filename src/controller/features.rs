@@ -24,7 +24,7 @@ impl Rejection {
         Self::new(ErrorCode::InvalidUpdateVersion, format!("Invalid update version {level} for feature {name}. {why}"))
     }
 
-    fn not_finalized(needed: Level) -> Self {
+    pub(super) fn not_finalized(needed: Level) -> Self {
         let way_out = "Once every node runs a release that supports it, finalize it: bobbin feature upgrade";
         Self::new(ErrorCode::UnsupportedVersion, format!("This needs {needed}. {way_out}"))
     }
@@ -64,6 +64,7 @@ impl Command {
             | Self::SeedUsers(_)
             | Self::AddAcls(_)
             | Self::RemoveAcls(_) => Level::Two,
+            Self::ReplicasUnsynced { .. } | Self::ElectLongest(_) => Level::Three,
             Self::Forwarded(forwarded) => forwarded.command.level(),
             Self::Finalize(finalize) => finalize.level,
         }
@@ -81,8 +82,10 @@ impl Command {
     /// As it can be sent over a link whose ends have agreed on `spoken`.
     pub fn spoken_at(self, spoken: Level) -> Result<Self, Rejection> {
         match self {
-            Self::Forwarded(forwarded) if spoken == Level::One => forwarded.command.spoken_at(spoken),
-            Self::Finalize(finalize) if spoken == Level::One => {
+            Self::Forwarded(forwarded) if spoken == Level::One || forwarded.command.level() > spoken => {
+                forwarded.command.spoken_at(spoken)
+            }
+            Self::Finalize(finalize) if spoken == Level::One || finalize.level > spoken => {
                 Err(finalize.refused(&format!("This broker or the active controller supports only up to {spoken}.")))
             }
             command => command.check_level(spoken).map(|()| command),

@@ -23,7 +23,7 @@ mod users;
 
 pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection, VoterChange};
 use self::draft::Draft;
-pub use self::elections::wants_unclean_election;
+pub use self::elections::{wants_longest_log, wants_unclean_election};
 pub use self::features::Finalize;
 pub use self::forwarded::Forwarded;
 pub use self::internal::internal_topic;
@@ -68,6 +68,7 @@ pub fn decide(
         Command::Fence { broker, cause } => brokers::fence(draft(), broker, cause),
         Command::ReplicasLost { broker, ids } => brokers::lose_replicas(draft(), broker, ids),
         Command::ReplicasHalted { broker, ids } => brokers::halt_replicas(draft(), broker, ids),
+        Command::ReplicasUnsynced { broker, ids } => brokers::doubt_replicas(draft(), broker, ids),
         Command::AlterIsr { leader, changes } => isr::alter(draft(), leader, &changes),
         Command::ElectPreferred(None) => Ok(elections::rebalance(draft())),
         Command::ElectPreferred(Some(ids)) => Ok(elections::preferred(draft(), &ids)),
@@ -95,6 +96,7 @@ pub fn decide(
         Command::Forwarded(forwarded) => decide(image, config, *forwarded.command, random),
         Command::ElectChosen { id, leader_epoch, node } => elections::chosen(draft(), id, leader_epoch, node),
         Command::ElectUnclean(elections) => Ok(elections::unclean(draft(), &elections)),
+        Command::ElectLongest(elections) => Ok(elections::longest(draft(), &elections)),
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),
         Command::CreateInternalTopic(mut topic) => {
             let brokers = image.brokers.len().try_into().unwrap_or(i16::MAX);

@@ -45,7 +45,7 @@ fn begin(
     }
     let from = now.moving.as_ref().map_or(&now.replicas, |moving| &moving.from).clone();
     // What an earlier move was adding stays only if it may have to lead.
-    let is_needed = |node: NodeId| from.contains(&node) || now.counts_on(node) || now.last_known == Some(node);
+    let is_needed = |node: NodeId| from.contains(&node) || now.may_have_to_lead(node);
     let leaving = now.replicas.iter().copied().filter(|&node| !to.contains(&node) && is_needed(node));
     let replicas = to.iter().copied().chain(leaving).collect();
     draft.change(id, "a client reassigned it", |seats| {
@@ -59,7 +59,7 @@ fn cancel(draft: &mut Draft, id: PartitionId, now: &Partition) -> Result<(), Rej
     let Some(Move { from, .. }) = now.moving.as_deref() else {
         return Err(Rejection::new(ErrorCode::NoReassignmentInProgress, "The partition is not being reassigned."));
     };
-    let is_whole = |node: &NodeId| now.counts_on(*node) || now.last_known == Some(*node);
+    let is_whole = |node: &NodeId| now.may_have_to_lead(*node);
     if now.replicas.iter().any(is_whole) && !from.iter().any(is_whole) {
         let message = "Only the new replicas are in sync, so going back would lose records. \
                        Reassign the partition to its old replicas instead, which waits for them.";
@@ -112,10 +112,10 @@ impl Seats<'_> {
     }
 
     fn set_replicas(&mut self, kept: Vec<NodeId>) {
-        let Partition { replicas, isr, leader, eligible, last_known, offline, .. } = &mut self.partition;
+        let Partition { replicas, isr, leader, eligible, last_known, offline, last_eligible, .. } = &mut self.partition;
         // The leader must forget a dropped replica's progress, which would be wrong were it added again.
         self.renews_leader_epoch |= replicas.iter().any(|node| !kept.contains(node));
-        [isr, eligible, offline].into_iter().for_each(|nodes| nodes.retain(|node| kept.contains(node)));
+        [isr, eligible, offline, last_eligible].into_iter().for_each(|nodes| nodes.retain(|node| kept.contains(node)));
         [leader, last_known].into_iter().for_each(|node| _ = node.take_if(|node| !kept.contains(node)));
         *replicas = kept;
     }

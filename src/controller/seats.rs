@@ -21,8 +21,9 @@ impl<'a> Seats<'a> {
 
     /// Below the minimum nothing more is committed, so whoever leaves then goes on holding all that is.
     pub fn set_isr(&mut self, isr: Vec<NodeId>) {
-        let Partition { isr: before, eligible, offline, .. } = &mut self.partition;
+        let Partition { isr: before, eligible, offline, last_eligible, .. } = &mut self.partition;
         offline.retain(|node| !isr.contains(node));
+        last_eligible.retain(|node| !isr.contains(node));
         *eligible = before.iter().chain(&*eligible).copied().filter(|node| !isr.contains(node)).collect();
         *before = isr;
         self.clear_eligible_if_isr_suffices();
@@ -32,6 +33,7 @@ impl<'a> Seats<'a> {
     pub fn clear_eligible_if_isr_suffices(&mut self) {
         if self.partition.isr.len() >= self.min_insync_replicas.min(self.partition.replication_factor()) {
             self.partition.eligible.clear();
+            self.partition.last_eligible.clear();
         }
     }
 
@@ -52,11 +54,22 @@ impl<'a> Seats<'a> {
 
     /// For a replica that may lack committed records. Returns whether it was the last known to hold them.
     pub fn disqualify(&mut self, node: NodeId) -> bool {
-        let was_whole = self.partition.counts_on(node);
+        let was_last = self.partition.last_eligible == [node] && self.partition.last_known.is_none();
+        let was_whole = self.partition.counts_on(node) || was_last;
         self.vacate(node);
         self.partition.eligible.retain(|&other| other != node);
+        self.partition.last_eligible.retain(|&other| other != node);
         self.elect_if_leaderless();
         was_whole && self.partition.isr.is_empty() && self.partition.eligible.is_empty()
+    }
+
+    /// For a replica of a fenced broker that has all that it synced, and may have acknowledged more.
+    pub fn doubt(&mut self, node: NodeId) {
+        let Partition { eligible, last_eligible, last_known, .. } = &mut self.partition;
+        if last_known.take_if(|last| *last == node).is_some() || eligible.contains(&node) {
+            eligible.retain(|&other| other != node);
+            last_eligible.extend((!last_eligible.contains(&node)).then_some(node));
+        }
     }
 
     pub fn note_offline(&mut self, node: NodeId) {
@@ -86,8 +99,13 @@ impl<'a> Seats<'a> {
 
     pub fn elect_if_leaderless(&mut self) {
         let eligible = || self.partition.eligible.iter().copied().find(|&node| self.image.is_active(node));
+        // Several must first have their logs compared.
+        let last = || match self.partition.last_eligible[..] {
+            [node] if self.partition.eligible.is_empty() && self.image.is_active(node) => Some(node),
+            _ => None,
+        };
         if self.partition.leader.is_none()
-            && let Some(node) = self.successor().or_else(eligible)
+            && let Some(node) = self.successor().or_else(eligible).or_else(last)
         {
             self.elect(node);
         }

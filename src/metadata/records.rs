@@ -94,9 +94,6 @@ stored_variants!(Record {
     8 => TopicConfigured { id, overrides },
     9 => GroupConfigured { group, overrides },
     10 => BrokerRegistered { broker },
-    14 => TopicCreated { id, name, overrides, partitions },
-    15 => PartitionsAdded { topic, partitions },
-    16 => PartitionChanged { id, partition },
     17 => BrokerConfigured { node, overrides },
     18 => BrokerUnregistered { id, next_epoch },
     19 => QuotasSet { entity, limits },
@@ -107,6 +104,9 @@ stored_variants!(Record {
     24 => AclAdded { acl },
     25 => AclRemoved { acl },
     26 => LevelFinalized { level },
+    27 => TopicCreated { id, name, overrides, partitions },
+    28 => PartitionsAdded { topic, partitions },
+    29 => PartitionChanged { id, partition },
 } else retired::record, unless retired::put_earlier);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -201,8 +201,12 @@ pub struct Partition {
     pub offline: Vec<NodeId>,
     /// Meanwhile `replicas` has those of both ends.
     pub moving: Option<Arc<Move>>,
+    /// Replicas that would be eligible, had they not stopped uncleanly after acknowledging from memory.
+    pub last_eligible: Vec<NodeId>,
 }
-stored_fields!(Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known } later { offline, moving });
+stored_fields!(Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known } later {
+    offline, moving, last_eligible
+});
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
@@ -230,6 +234,16 @@ impl Partition {
         self.isr.contains(&node) || self.eligible.contains(&node)
     }
 
+    /// Whether it may be elected, if only for want of a better.
+    pub fn may_have_to_lead(&self, node: NodeId) -> bool {
+        self.counts_on(node) || self.last_eligible.contains(&node) || self.last_known == Some(node)
+    }
+
+    /// Whether a replica outside the ISR may be elected, so that nothing more may be committed.
+    pub fn awaits_replicas(&self) -> bool {
+        !self.eligible.is_empty() || !self.last_eligible.is_empty()
+    }
+
     /// With every replica in sync.
     pub fn new(replicas: Vec<NodeId>) -> Self {
         Self {
@@ -241,6 +255,7 @@ impl Partition {
             last_known: None,
             offline: Vec::new(),
             moving: None,
+            last_eligible: Vec::new(),
             replicas,
         }
     }

@@ -13,11 +13,13 @@ use super::directories::Missing;
 use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command, Outcome};
 use crate::env::{Env, Rank, timeout};
-use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition};
+use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition, Topic};
 use crate::shard::{Change, Seed, View, inbox};
 use crate::storage::Tuning;
 use crate::storage::recovery::{self, Recovered, Wanted};
-use crate::types::{ErrorCode, ShardId};
+use crate::storage::unsynced::register;
+use crate::types::planted::{Fault, is_planted};
+use crate::types::{ErrorCode, Level, ShardId};
 
 const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
 
@@ -43,6 +45,22 @@ impl<E: Env> Node<E> {
         let has_a_better = |it: &Partition| it.counts_on(node) && it.isr.len() + it.eligible.len() > 1;
         let ids = Vec::from_iter(image.partitions_on(node).filter(|&id| image.partition(id).is_some_and(has_a_better)));
         if ids.is_empty() { Ok(()) } else { self.confess(Command::ReplicasLost { broker, ids }).await }
+    }
+
+    /// For replicas that were acknowledging from memory when the last run stopped uncleanly.
+    async fn report_unsynced(&self, broker: BrokerRun, dirs: &[PathBuf], image: &Image) -> Result<(), NodeError> {
+        let left = register::Left::find(&self.env, dirs).await?;
+        let is_listed = |topic| left.lists(topic) && image.topic(topic).is_some_and(|it| !Topic::is_internal(&it.name));
+        let mut ids = Vec::from_iter(image.partitions_on(broker.node).filter(|id| is_listed(id.topic)));
+        if !ids.is_empty() {
+            warn!("{} replicas may have lost records that they acknowledged from memory", ids.len());
+        }
+        // A sole replica would be elected again at once.
+        ids.retain(|&id| image.partition(id).is_some_and(|partition| partition.replicas.len() > 1));
+        if !ids.is_empty() && image.level >= Level::Three && !is_planted(Fault::EligibleAfterCrash) {
+            self.confess(Command::ReplicasUnsynced { broker, ids }).await?;
+        }
+        Ok(left.clear(&self.env).await?)
     }
 
     /// Returns only once the controller has committed it.
@@ -148,6 +166,7 @@ impl<E: Env> Node<E> {
         });
         let (wanted, (mut used, mut offline_dirs)): (Vec<_>, _) = (opened.collect(), self.directories.split(&missing));
         let recovered = self.recover_from((&mut used, &mut offline_dirs), &wanted, &view.image, tuning).await?;
+        self.report_unsynced(broker, &used, &view.image).await?;
         let logs = recovered.iter().flatten().flat_map(|share| &share.logs);
         let mut lost: Vec<_> = logs.clone().filter(|(_, log)| log.is_lost()).map(|(&id, _)| id).collect();
 

@@ -23,9 +23,9 @@ const MARKER_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
-    /// On the leader's disk.
+    /// Held by the leader: on its disk, or in memory if the topic says so.
     Leader,
-    /// On the disk of every replica in the ISR. The timeout bounds the wait for followers.
+    /// Held by every replica in the ISR. The timeout bounds the wait for followers.
     All { timeout: Duration },
 }
 
@@ -53,7 +53,7 @@ pub struct Leader<E: Env, Token> {
     pub epoch: LeaderEpoch,
     /// The log's end at the election.
     pub epoch_start: Offset,
-    /// `None` if this is the only replica. What is on its disk is then committed.
+    /// `None` if this is the only replica. What it holds is then committed.
     pub isr: Option<Box<Isr>>,
     /// Each in the order of the offsets that they wait for.
     until_synced: VecDeque<Held<Token>>,
@@ -66,7 +66,7 @@ pub struct Leader<E: Env, Token> {
 impl<E: Env, Token> Leader<E, Token> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, epoch: LeaderEpoch) -> Self {
         let (epoch_start, until_synced, until_committed) = (log.next_offset(), VecDeque::new(), VecDeque::new());
-        let (unconfirmed, seen_synced) = (Unconfirmed::new(), log.durable_offset());
+        let (unconfirmed, seen_synced) = (Unconfirmed::new(), log.held_offset());
         Self {
             store,
             log,
@@ -157,7 +157,7 @@ impl<E: Env, Token> Leader<E, Token> {
             Acks::All { timeout } if self.isr.is_some() => {
                 (&mut self.until_committed, self.log.committed_offset(), env.now() + timeout)
             }
-            _ => (&mut self.until_synced, self.log.durable_offset(), Duration::MAX),
+            _ => (&mut self.until_synced, self.log.held_offset(), Duration::MAX),
         };
         if end <= reached {
             return answer(token, Ok(appended));
@@ -213,7 +213,7 @@ impl<E: Env, Token> Leader<E, Token> {
 
     /// Answers what is now safe, and what no longer can become so.
     pub fn release(&mut self, now: impl Fn() -> Duration, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
-        let (synced, committed, time) = (self.log.durable_offset(), self.high_watermark(), LazyCell::new(now));
+        let (synced, committed, time) = (self.log.held_offset(), self.high_watermark(), LazyCell::new(now));
         let seen = std::mem::replace(&mut self.seen_synced, synced);
         for (queue, reached) in [(&mut self.until_synced, synced), (&mut self.until_committed, committed)] {
             let unsynced = queue.range_mut(queue.partition_point(|held| held.end <= seen)..);

@@ -53,8 +53,17 @@ stored_fields!(Subscription { leader_epoch, received, stored } later { portion }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
-    Subscribe { subscription: Subscription },
-    Progress { stored: Stored },
+    Subscribe {
+        subscription: Subscription,
+    },
+    Progress {
+        stored: Stored,
+    },
+    /// As `Progress`, from one that has more in memory. Only level 3 lets it.
+    Holds {
+        stored: Stored,
+        held: Offset,
+    },
     Forget {},
     Accept {},
 }
@@ -63,6 +72,7 @@ stored_variants!(Report {
     3 => Forget {},
     4 => Accept {},
     5 => Subscribe { subscription },
+    6 => Holds { stored, held },
 } else Report::get_earlier, unless Report::put_earlier);
 
 /// Level 1 has no portions.

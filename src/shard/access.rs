@@ -91,8 +91,8 @@ impl<E: Env> Shard<E> {
         let is_there = |node| cluster.brokers.get(&node).is_some_and(|broker| broker.rack.as_deref() == Some(rack));
         let near = isr.members().filter(|&(node, _)| is_there(node) && !is_there(self.config.node_id));
         let able = near.filter_map(|(node, progress)| Some((node, progress?)));
-        let covering = able.filter(|(_, progress)| (progress.log_start..=progress.synced).contains(&from));
-        covering.max_by_key(|(_, progress)| progress.synced).map(|(node, _)| node)
+        let covering = able.filter(|(_, progress)| (progress.log_start..=progress.held).contains(&from));
+        covering.max_by_key(|(_, progress)| progress.held).map(|(node, _)| node)
     }
 }
 

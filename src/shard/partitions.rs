@@ -94,10 +94,19 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    pub(super) fn append(&self, id: PartitionId, batch: Checked, acks: Acks, to: ReplyTo) {
+    pub(super) fn append(self: &Rc<Self>, id: PartitionId, batch: Checked, acks: Acks, to: ReplyTo) {
         let answer = |to, result| self.reply(to, Reply::Appended(result));
-        let appended = self.write_to(id, |leader| leader.append(&self.env, batch, acks, to, answer));
-        appended.unwrap_or_else(|code| answer(to, Err(code)));
+        let is_held = self.write_to(id, |leader| {
+            let held = leader.log.held_offset();
+            leader.append(&self.env, batch, acks, to, answer);
+            leader.log.held_offset() > held
+        });
+        match is_held {
+            // No write will end soon and wake its followers and readers.
+            Ok(true) => self.advance(id, |_| {}),
+            Ok(false) => {}
+            Err(code) => answer(to, Err(code)),
+        }
     }
 
     pub(super) fn write_to<T>(

@@ -70,6 +70,7 @@ impl<E: Env> Store<E> {
             self.plan_cleaning(log);
         }
         self.mark_dirty(log, header.len);
+        self.hold_appended(log, header);
         self.schedule(log);
         Ok(())
     }

@@ -140,7 +140,8 @@ impl<E: Env> Store<E> {
                 self.mark_dirty(log, 0);
             }
         }
-        self.checkpoint(true).await
+        self.checkpoint(true).await?;
+        self.close_register().await
     }
 
     async fn checkpoint(self: &Rc<Self>, last: bool) -> Result<(), StorageError> {

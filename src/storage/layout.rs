@@ -96,6 +96,15 @@ pub fn scrub_progress(root: &Path, shard: ShardId) -> PathBuf {
     root.join(JOURNALS).join(format!("shard-{}.scrub", shard.0))
 }
 
+/// Not named as the shard's other files are, since recovery removes those of shards that are gone.
+pub fn register(root: &Path, shard: ShardId) -> PathBuf {
+    root.join(JOURNALS).join(format!("unsynced-{}", shard.0))
+}
+
+pub fn is_register(file_name: &str) -> bool {
+    file_name.strip_prefix("unsynced-").is_some_and(|shard| shard.parse::<u16>().is_ok())
+}
+
 pub fn shard_of_file(file_name: &str) -> Option<ShardId> {
     file_name.strip_prefix("shard-")?.split_once('.')?.0.parse().ok().map(ShardId)
 }

@@ -17,6 +17,7 @@ use super::segment::{Place, Segment, SegmentId};
 use super::state::LogState;
 use super::tail::Tail;
 use super::transactions::Begun;
+use super::unsynced::Ahead;
 use super::watermarks::Watermarks;
 use crate::config::TopicConfig;
 use crate::protocol::batch::Header;
@@ -75,6 +76,7 @@ pub struct Log {
     /// The first offset of this run.
     pub(super) opened_at: Offset,
     pub(super) marks: Watermarks,
+    pub(super) ahead: Ahead,
     pub(super) checkpointed: Cell<Checkpointed>,
     /// `None` until the first segment file exists. Every segment write is synced.
     pub(super) written: Cell<Option<Written>>,
@@ -136,6 +138,7 @@ impl Log {
             is_in_base: Cell::default(),
             is_paused: Cell::default(),
             marks,
+            ahead: Ahead::default(),
             checkpointed: Cell::new(Checkpointed::of(&state)),
             written: Cell::new(Written::all_of(&state)),
             state: RefCell::new(state),
@@ -230,13 +233,14 @@ impl Log {
 
     /// Reads without I/O, or gives `None` if the disk is needed. `from` must be in the log or at its end.
     pub fn read_cached(&self, from: Offset, limit: ReadLimit) -> Option<Records> {
-        if from >= limit.below.min(self.staged_offset()) || (limit.max_bytes == 0 && !limit.at_least_one) {
+        let limit = ReadLimit { below: limit.below.min(self.staged_offset()), ..limit };
+        if from >= limit.below || (limit.max_bytes == 0 && !limit.at_least_one) {
             return Some(Records::default());
         }
         if from < self.rewritten_to.get() {
             return None;
         }
-        self.tail.borrow().read(from, limit)
+        self.tail.borrow_mut().read(from, limit)
     }
 
     pub(super) fn file(&self, segment: Offset, extension: &str) -> PathBuf {

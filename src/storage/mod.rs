@@ -45,6 +45,7 @@ mod tail;
 mod transactions;
 mod truncation;
 mod tuning;
+pub mod unsynced;
 mod watermarks;
 
 use std::io;

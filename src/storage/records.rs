@@ -22,7 +22,11 @@ impl ReadLimit {
     }
 
     pub fn admits(&self, taken: usize, batch: &Header) -> bool {
-        batch.next_offset() <= self.below && (taken + batch.len <= self.max_bytes || (taken == 0 && self.at_least_one))
+        self.admits_span(taken, batch.len, batch.next_offset())
+    }
+
+    pub(super) fn admits_span(&self, taken: usize, len: usize, next: Offset) -> bool {
+        next <= self.below && (taken + len <= self.max_bytes || (taken == 0 && self.at_least_one))
     }
 }
 

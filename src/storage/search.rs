@@ -62,7 +62,7 @@ impl<E: Env> Store<E> {
         let (mut from, mut largest, mut cut) = (log.start_offset(), -1, None);
         for segment in log.state.borrow().segments.iter().filter(|segment| segment.next_offset > from) {
             if segment.base < from {
-                cut = Some((segment.max_timestamp, segment.next_offset.min(log.durable_offset())));
+                cut = Some((segment.max_timestamp, segment.next_offset.min(log.held_offset())));
             } else {
                 largest = largest.max(segment.max_timestamp);
             }

@@ -21,6 +21,7 @@ use super::space::Space;
 use super::stalls::Stalls;
 use super::sweeper::Sweeper;
 use super::truncation::Truncations;
+use super::unsynced::Unsynced;
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::{CleanerConfig, TopicConfig};
 use crate::env::{Env, Rank, Signal};
@@ -44,6 +45,7 @@ pub struct Store<E: Env> {
     pub(super) logs: RefCell<BTreeMap<PartitionId, Rc<Log>>>,
     pub(super) committer: Committer<E>,
     pub(super) checkpointer: Checkpointer,
+    pub(super) unsynced: Unsynced,
     pub(super) caches: Caches<E>,
     pub(super) truncations: Truncations,
     pub(super) scrubber: Scrubber,
@@ -81,6 +83,7 @@ impl<E: Env> Store<E> {
         let store = Rc::new(Self {
             committer: Committer::new(journal),
             checkpointer: Checkpointer::default(),
+            unsynced: Unsynced::default(),
             caches: Caches::new(&tuning),
             level: Cell::new(tuning.level),
             cleaner: Cell::new(tuning.cleaner),
@@ -109,6 +112,8 @@ impl<E: Env> Store<E> {
             tuning,
         });
         store.env.spawn(Rank::Data, store.clone().commit_forever());
+        store.env.spawn(Rank::Data, store.clone().gather_forever());
+        store.env.spawn(Rank::Data, store.clone().keep_register_forever());
         store.env.spawn(Rank::Data, store.clone().truncate_forever());
         store.env.spawn(Rank::Data, store.clone().watch_space_forever());
         store.env.spawn(Rank::Data, store.clone().spread_intake_forever());
@@ -201,7 +206,7 @@ impl<E: Env> Store<E> {
             self.start_flush(log, Rank::Data);
         }
         if self.belongs_in_journal(log) {
-            self.committer.queue(log);
+            if log.held_offset() < log.next_offset() { self.committer.queue(log) } else { self.gather(log) }
         }
     }
 
@@ -214,6 +219,7 @@ impl<E: Env> Store<E> {
 
     pub(super) async fn set_aside(self: &Rc<Self>, log: &Rc<Log>, unique: Id) {
         log.deleted.set(true);
+        self.ack_from_memory(log, false);
         log.halted.set(true);
         self.expiries.forget(log.id);
         self.compactions[log.lane as usize].forget(log.id);

@@ -2,7 +2,7 @@
 //!
 //! 1. written to their segment, and kept as cache;
 //! 2. staged: copied into a journal commit or a segment write, which may still be in flight;
-//! 3. fresh: still slices of the requests that brought them.
+//! 3. fresh: still slices of the requests that brought them, unless they were acknowledged from memory.
 
 use std::collections::VecDeque;
 
@@ -40,6 +40,23 @@ struct Fresh {
     epoch: LeaderEpoch,
 }
 
+impl Fresh {
+    /// The batch with its offset and epoch, which takes a copy unless it came with them.
+    fn stamped(&mut self) -> &Bytes {
+        let is_stamped = |header: Header| (header.base_offset, header.leader_epoch) == (self.base_offset, self.epoch);
+        if !Header::parse(&self.piece.bytes).is_some_and(is_stamped) {
+            self.detach();
+        }
+        &self.piece.bytes
+    }
+
+    fn detach(&mut self) {
+        let mut copy = self.piece.bytes.to_vec();
+        batch::stamp(&mut copy, self.base_offset, self.epoch);
+        self.piece.bytes = copy.into();
+    }
+}
+
 /// The next batches of one segment, chosen for a write.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
@@ -73,6 +90,15 @@ impl Tail {
 
     pub fn staged_bytes(&self) -> usize {
         self.staged_bytes
+    }
+
+    pub fn unwritten_bytes(&self) -> usize {
+        self.staged_bytes + self.fresh_bytes
+    }
+
+    /// Lets go of the request that brought the last batch.
+    pub fn detach_last(&mut self) {
+        self.fresh.back_mut().into_iter().for_each(Fresh::detach);
     }
 
     pub fn push(&mut self, place: Place, first: Offset, header: &Header, bytes: Bytes) {
@@ -163,11 +189,11 @@ impl Tail {
 
     /// The first offset that can be read from here.
     pub fn first_offset(&self) -> Option<Offset> {
-        self.pieces.front().map(|piece| piece.span.first)
+        self.pieces.front().or(self.fresh.front().map(|fresh| &fresh.piece)).map(|piece| piece.span.first)
     }
 
     /// The batches from the one that holds `from`, or `None` if that has been evicted.
-    pub fn read(&self, from: Offset, limit: ReadLimit) -> Option<Records> {
+    pub fn read(&mut self, from: Offset, limit: ReadLimit) -> Option<Records> {
         self.first_offset().filter(|&first| first <= from)?;
         let mut records = Records::default();
         for Piece { span, bytes } in self.pieces.range(self.pieces.partition_point(|piece| piece.span.next <= from)..) {
@@ -186,8 +212,16 @@ impl Tail {
             }
             records.push(bytes.slice(start..end));
             if end < span.len {
+                return Some(records);
+            }
+        }
+        let passed = self.fresh.partition_point(|fresh| fresh.piece.span.next <= from);
+        for fresh in self.fresh.range_mut(passed..) {
+            let Span { len, next, .. } = fresh.piece.span;
+            if !limit.admits_span(records.len(), len, next) {
                 break;
             }
+            records.push(fresh.stamped().clone());
         }
         Some(records)
     }

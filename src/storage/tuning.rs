@@ -38,6 +38,11 @@ pub struct Tuning {
     pub index_spill_bytes: usize,
     /// How long the last write may go without a commit that vouches for it.
     pub vouch_delay: Duration,
+    /// How long batches that were acknowledged from memory wait for others to share their write.
+    pub gather_time: Duration,
+    /// No more are acknowledged from memory while this much is unsynced, or anything for this long.
+    pub unsynced_bytes: usize,
+    pub unsynced_time: Duration,
     /// The unit of cold reads.
     pub window_bytes: u64,
     pub tail_cache_bytes: usize,
@@ -86,6 +91,9 @@ impl Tuning {
             crowd_partitions: 1024,
             index_spill_bytes: KIB,
             vouch_delay: Duration::from_millis(50),
+            gather_time: Duration::from_millis(10),
+            unsynced_bytes: (memory / 16).clamp(2 * MIB, 32 * MIB),
+            unsynced_time: Duration::from_millis(500),
             window_bytes: MIB as u64,
             tail_cache_bytes: memory / 2,
             cold_cache_bytes: memory / 8,

@@ -1,4 +1,4 @@
-//! How far a log is staged, durable, committed and replicated, and what follows when one of these moves.
+//! How far a log is staged, held, durable, committed and replicated, and what follows when one of these moves.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,7 +11,9 @@ use crate::types::Offset;
 pub struct Watermarks {
     pub staged: Cell<Offset>,
     pub durable: Cell<Offset>,
-    /// As told, and so perhaps past the durable offset.
+    /// Never below the durable offset.
+    held: Cell<Offset>,
+    /// As told, and so perhaps past the held offset.
     pub committed: Cell<Offset>,
     pub replicated: Cell<Offset>,
     /// The end of a copy that is being made in another directory.
@@ -27,8 +29,17 @@ impl Watermarks {
     pub fn reset(&self, end: Offset, committed: Offset) {
         self.staged.set(end);
         self.durable.set(end);
+        self.held.set(end);
         self.committed.set(committed.min(end));
         self.replicated.update(|offset| offset.min(end));
+    }
+
+    pub fn hold_to(&self, offset: Offset) {
+        self.staged.update(|staged| staged.max(offset));
+        self.held.update(|held| held.max(offset));
+        if !self.is_shared.get() {
+            self.committed.set(self.held.get());
+        }
     }
 }
 
@@ -43,9 +54,14 @@ impl Log {
         self.marks.durable.get()
     }
 
+    /// Every record below this is as safe here as its topic asks: durable, or else within the window of unsynced ones.
+    pub fn held_offset(&self) -> Offset {
+        self.marks.held.get()
+    }
+
     /// The high watermark. Retention stays below it.
     pub fn committed_offset(&self) -> Offset {
-        self.if_shared(self.marks.committed.get().max(self.start_offset()))
+        self.if_shared(self.marks.committed.get().max(self.start_offset()), self.held_offset())
     }
 
     /// Below this, every transaction's marker is committed. Compaction and `read_committed` stay below it.
@@ -57,19 +73,20 @@ impl Log {
 
     /// Every replica has the tombstones and markers below this.
     pub(super) fn replicated_offset(&self) -> Offset {
-        self.marks.copied.get().into_iter().fold(self.if_shared(self.marks.replicated.get()), Ord::min)
+        let synced = self.if_shared(self.marks.replicated.get(), self.durable_offset());
+        self.marks.copied.get().into_iter().fold(synced, Ord::min)
     }
 
-    fn if_shared(&self, told: Offset) -> Offset {
-        if self.marks.is_shared.get() { told.min(self.durable_offset()) } else { self.durable_offset() }
+    fn if_shared(&self, told: Offset, own: Offset) -> Offset {
+        if self.marks.is_shared.get() { told.min(own) } else { own }
     }
 }
 
 impl<E: Env> Store<E> {
-    /// A replicated log's committed and replicated offsets move only as told. Any other's follow its durable offset.
+    /// A replicated log's committed and replicated offsets move only as told. Any other's follow its own.
     pub fn share(&self, log: &Rc<Log>, is_replicated: bool) {
         if !is_replicated {
-            log.marks.committed.set(log.durable_offset());
+            log.marks.committed.set(log.held_offset());
         }
         if log.marks.is_shared.replace(is_replicated) != is_replicated {
             self.plan_cleaning(log);
@@ -101,12 +118,11 @@ impl<E: Env> Store<E> {
         }
     }
 
-    pub(super) fn raise_durable(&self, log: &Log, offset: Offset) {
+    pub(super) fn raise_durable(&self, log: &Rc<Log>, offset: Offset) {
         if offset > log.durable_offset() {
             log.marks.durable.set(offset);
-            if !log.marks.is_shared.get() {
-                log.marks.committed.set(offset);
-            }
+            log.marks.hold_to(offset);
+            self.hold_after_sync(log);
             self.plan_if_awaited(log);
             (self.on_change)(log);
         }

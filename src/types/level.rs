@@ -10,8 +10,9 @@ pub enum Level {
     #[default]
     One = 1,
     Two = 2,
+    Three = 3,
 }
-stored_variants!(Level { 1 => One, 2 => Two });
+stored_variants!(Level { 1 => One, 2 => Two, 3 => Three });
 
 /// The versions that a level writes. All older ones are read. That of `meta.properties` is the level's own number.
 pub struct Formats {
@@ -25,7 +26,7 @@ pub struct Formats {
 impl Level {
     /// Its name among Kafka's features.
     pub const FEATURE: &str = "bobbin.version";
-    pub const ALL: [Self; 2] = [Self::One, Self::Two];
+    pub const ALL: [Self; 3] = [Self::One, Self::Two, Self::Three];
     pub const OLDEST: Self = Self::ALL[0];
     pub const LATEST: Self = Self::ALL[Self::ALL.len() - 1];
 
@@ -33,6 +34,7 @@ impl Level {
         match self {
             Self::One => Formats { protocol: 0, snapshot: 2, checkpoint: 2 },
             Self::Two => Formats { protocol: 1, snapshot: 3, checkpoint: 3 },
+            Self::Three => Formats { protocol: 2, snapshot: 4, checkpoint: 3 },
         }
     }
 

@@ -26,6 +26,10 @@ pub enum Fault {
     SwapWithoutCheckpoint,
     /// Recovery serves a log that it knows to be short.
     LossUnmarked,
+    /// A replica that has acknowledged from memory stays eligible after an unclean stop.
+    EligibleAfterCrash,
+    /// Transactional batches and markers are acknowledged from memory, like any others.
+    TransactionsFromMemory,
 }
 
 #[cfg(test)]

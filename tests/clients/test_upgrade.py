@@ -17,7 +17,7 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 # Nothing in a fixture may expire, however old it gets.
 FOR_EVER = {"log.retention.ms": -1, "offsets.retention.minutes": 2**31 - 1}
 FOR_EVER |= {"transaction.max.timeout.ms": 2**31 - 1, "transactional.id.expiration.ms": 2**31 - 1}
-NEWEST = 3
+NEWEST = 4
 SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required"
 BULK = b"b" * 100_000
 pytestmark = pytest.mark.beyond
@@ -82,6 +82,21 @@ def check_transactions(cluster):
         eventually(lambda: c.list_offset("atomic", LATEST, isolation_level=1).offset == 6)
 
 
+def newest_version(node):
+    files = ["journal/base.checkpoint", "__cluster_metadata-0/snapshot"]
+    return max((node.data / file).read_bytes()[9] for file in files)
+
+
+def add_a_topic_in_memory(cluster):
+    create_topic(cluster, name="fast", config={"ack.durability": "memory"})
+    eventually(lambda: any(cluster[1].data.glob("journal/unsynced-*[0-9]")))
+
+
+def check_the_topic_in_memory(cluster):
+    assert "1 replicas may have lost records" in cluster[1].output()
+    assert describe_config(cluster, TOPIC, "fast")["ack.durability"].value == "memory"
+
+
 def add_a_user(cluster):
     run(cluster, "user", "set", "ann", "--iterations", 4096, stdin=b"secret\n")
     run(cluster, "acl", "add", "--principal", "User:ann", "--operation", "describe", "--topic", "plain")
@@ -107,14 +122,16 @@ def test_this_builds_own_data_opens(new_cluster):
     """For scripts/make-fixture, this also keeps the directory."""
     cluster = new_cluster(settings={**FOR_EVER, **OPEN_AUTHORIZER, "memory.budget.bytes": 64 << 20}).start()
     add_a_user(cluster)
+    add_a_topic_in_memory(cluster)
     open_transactions(cluster)
     fill(cluster)
-    assert (cluster[1].data / "journal" / "base.checkpoint").read_bytes()[9] == NEWEST, "a new format needs a fixture"
+    assert newest_version(cluster[1]) == NEWEST, "a new format needs a fixture"
     if os.environ.get("KEEP_FIXTURE"):
         with tarfile.open(FIXTURES / f"format-{NEWEST}.tar.xz", "w:xz") as archive:
             archive.add(cluster[1].data, "data")
     check(cluster)
     check_transactions(cluster)
+    check_the_topic_in_memory(cluster)
     check_the_user(cluster)
 
 
@@ -126,11 +143,13 @@ def test_a_released_format_opens(new_cluster, version):
     check(cluster)
     if version > 1:
         check_transactions(cluster)
-    if version > 2:
-        check_the_user(cluster)
+    # Opening it has finalized nothing, and all that came since works once that is done.
+    assert newest_version(cluster[1]) == max(version, 2)
+    run(cluster, "feature", "upgrade")
+    if version > 3:
+        check_the_topic_in_memory(cluster)
     else:
-        # Opening it has finalized nothing, and all that came since works once that is done.
-        assert (cluster[1].data / "journal" / "base.checkpoint").read_bytes()[9] == 2
-        run(cluster, "feature", "upgrade")
+        add_a_topic_in_memory(cluster)
+    if version < 3:
         add_a_user(cluster)
-        check_the_user(cluster)
+    check_the_user(cluster)

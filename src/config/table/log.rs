@@ -151,6 +151,9 @@ fn cleaner() -> Vec<Setting> {
 
 fn others() -> Vec<Setting> {
     vec![
+        of(Kind::OneOf(&["disk", "memory"]), "log.ack.durability", "disk").topic("ack.durability").means(
+            "Where the replicas hold a record when it is acknowledged. With memory, a crash of all of them can lose it.",
+        ),
         long("log.flush.interval.messages", i64::MAX).min(1).topic("flush.messages").no_effect(Synced),
         long("log.flush.interval.ms", None).min(0).topic("flush.ms").no_effect(Synced),
         long("log.flush.scheduler.interval.ms", i64::MAX).min(0).topic("flush.ms").no_effect(Synced),

@@ -68,11 +68,13 @@ fn started_anew(mut record: Record, survivor: NodeId) -> Record {
             controller.office = if *node == survivor { Office::Voter } else { Office::Dismissed };
         }
         Record::TopicCreated { partitions, .. } => {
-            for Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known, .. } in partitions {
+            for partition in partitions {
+                let Partition { replicas, isr, leader, leader_epoch, epoch, eligible, last_known, .. } = partition;
                 // The ISR may have changed since, so only the ends of the logs can show which is whole.
                 eligible.append(isr);
                 if replicas.len() > 1 {
                     (*eligible, *last_known) = (Vec::new(), None);
+                    partition.last_eligible.clear();
                 }
                 (*leader, leader_epoch.0, *epoch) = (None, leader_epoch.0 + EPOCH_JUMP, *epoch + EPOCH_JUMP);
             }

@@ -125,6 +125,8 @@ impl Lane {
             | Command::Fence { .. }
             | Command::ReplicasLost { .. }
             | Command::ReplicasHalted { .. }
+            | Command::ReplicasUnsynced { .. }
+            | Command::ElectLongest(_)
             | Command::DirectoriesLost { .. }
             | Command::SetController(..)
             | Command::AlterIsr { .. }

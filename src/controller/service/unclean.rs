@@ -62,6 +62,10 @@ impl<E: Env> Term<E> {
                     elections.iter_mut().for_each(|election| self.pass_over_the_empty(election));
                     self.agenda.add(Command::ElectUnclean(elections), None);
                 }
+                let ids = controller::wants_longest_log(&image);
+                if !ids.is_empty() {
+                    self.agenda.add(Command::ElectLongest(self.inquire(ids).await), None);
+                }
             }
             let request = inquiries.requests.borrow_mut().pop_front();
             if let Some((ids, asker)) = request {
@@ -73,7 +77,7 @@ impl<E: Env> Term<E> {
 
     /// A wiped broker has nothing to recover and so is back first. Only an operator may prefer it to a whole replica.
     fn pass_over_the_empty(&self, election: &mut UncleanElection) {
-        if self.quorum.image().partition(election.id).is_some_and(|partition| !partition.eligible.is_empty()) {
+        if self.quorum.image().partition(election.id).is_some_and(|partition| partition.awaits_replicas()) {
             election.ends.retain(|(_, end)| end.epoch.is_some());
         }
     }

@@ -49,3 +49,28 @@ fn a_controller_of_level_one_is_sent_only_commands_that_it_knows() {
     assert_eq!(sent(Command::Unregister(NodeId(1))), Err(ErrorCode::UnsupportedVersion));
     assert_eq!(sent(finalize(Level::Two, false)), Err(ErrorCode::InvalidUpdateVersion));
 }
+
+#[test]
+fn each_partition_is_written_in_the_earliest_layout_that_holds_it() {
+    let (id, plain) = (PartitionId { topic: disk(1), index: 0 }, Partition::new(nodes(&[1, 2])));
+    let offline = Partition { offline: nodes(&[2]), ..plain.clone() };
+    let doubted = Partition { last_eligible: nodes(&[1]), ..offline.clone() };
+    for (partition, first_tag) in [(plain.clone(), 11), (offline, 14), (doubted, 27)] {
+        let (partitions, overrides) = (vec![plain.clone(), partition.clone()], Default::default());
+        let records = [
+            Record::TopicCreated { id: id.topic, name: "t".into(), overrides, partitions: partitions.clone() },
+            Record::PartitionsAdded { topic: id.topic, partitions },
+            Record::PartitionChanged { id, partition },
+        ];
+        for (tag, record) in (first_tag..).zip(records) {
+            assert_eq!((record.to_bytes()[0], Record::from_bytes(&record.to_bytes()).unwrap()), (tag, record));
+        }
+    }
+}
+
+#[test]
+fn a_controller_is_not_asked_to_finalize_a_level_that_it_could_not_read() {
+    let forwarded = |level| Forwarded { principal: "User:a".into(), command: Box::new(finalize(level, false)) };
+    let is_sent = |level| Command::Forwarded(forwarded(level)).spoken_at(Level::Two).is_ok();
+    assert_eq!([Level::Two, Level::Three].map(is_sent), [true, false]);
+}

@@ -9,4 +9,5 @@ mod isr;
 mod placement;
 mod reassign;
 mod topics;
+mod unsynced;
 mod users;

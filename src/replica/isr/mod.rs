@@ -20,7 +20,7 @@ pub struct Moment<'a> {
     pub now: Duration,
     pub log_start: Offset,
     pub log_end: Offset,
-    /// On the leader.
+    /// As far as the leader holds its own log.
     pub synced: Offset,
     pub high_watermark: Offset,
     pub cluster: &'a Image,
@@ -31,6 +31,8 @@ pub struct Moment<'a> {
 pub struct Progress {
     pub broker_epoch: i64,
     pub synced: Offset,
+    /// Past `synced` only if both ends acknowledge from memory.
+    pub held: Offset,
     pub log_start: Offset,
 }
 
@@ -69,6 +71,11 @@ struct Follower {
 impl Follower {
     fn synced(&self) -> Offset {
         self.progress.map_or(Offset(0), |progress| progress.synced)
+    }
+
+    /// One that joins must have synced what is committed, which may have been acknowledged from disk.
+    fn reached(&self) -> Offset {
+        self.progress.map_or(Offset(0), |progress| if self.is_member { progress.held } else { progress.synced })
     }
 
     fn is_waited_for(&self, cluster: &Image) -> bool {
@@ -115,7 +122,7 @@ impl Isr {
     pub fn update(&mut self, partition: &Partition, min_size: usize, at: Moment<'_>) {
         self.min_size = min_size.min(partition.replication_factor());
         // Eligible replicas may be elected, and get nothing more. So nothing more may be committed (KIP-966).
-        self.is_short = partition.isr.len() < self.min_size || !partition.eligible.is_empty();
+        self.is_short = partition.isr.len() < self.min_size || partition.awaits_replicas();
         if partition.epoch == self.partition_epoch {
             return;
         }
@@ -168,14 +175,16 @@ impl Isr {
             // A report may come late, over a link that has been replaced.
             Some(known) if known.broker_epoch == progress.broker_epoch => {
                 progress.synced = progress.synced.max(known.synced);
+                progress.held = progress.held.max(known.held);
                 progress.log_start = progress.log_start.max(known.log_start);
             }
             _ => follower.keeps_up = false,
         }
         follower.progress = Some(progress);
+        let reached = follower.reached();
         match follower.lag {
-            _ if progress.synced >= at.log_end => (follower.lag, follower.keeps_up) = (None, true),
-            Some(lag) if progress.synced >= lag.target => {
+            _ if reached >= at.log_end => (follower.lag, follower.keeps_up) = (None, true),
+            Some(lag) if reached >= lag.target => {
                 follower.lag = Some(Lag { caught_up: lag.marked.max(lag.caught_up), ..Lag::from(at.log_end, at.now) });
                 follower.keeps_up = at.now.saturating_sub(lag.marked) <= self.max_lag / KEEPING_UP_DIVISOR;
             }
@@ -191,7 +200,7 @@ impl Isr {
         if self.is_short {
             Offset(0)
         } else {
-            self.followers.iter().filter(counts).map(Follower::synced).fold(synced, Ord::min)
+            self.followers.iter().filter(counts).map(Follower::reached).fold(synced, Ord::min)
         }
     }
 
@@ -255,7 +264,7 @@ impl Isr {
 
     fn observe(&mut self, at: Moment<'_>) {
         for follower in &mut self.followers {
-            let Some(Progress { synced, .. }) = follower.progress else { continue };
+            let Some(synced) = follower.progress.map(|_| follower.reached()) else { continue };
             // It cannot be sent what the leader's own disk has not begun to write.
             if let Some(lag) = follower.lag.as_mut().filter(|_| synced >= at.synced) {
                 lag.caught_up = at.now;

@@ -72,7 +72,7 @@ impl Fixture {
     }
 
     fn report_as(&mut self, node: i32, broker_epoch: i64, synced: i64) {
-        let progress = Progress { broker_epoch, synced: Offset(synced), log_start: Offset(0) };
+        let progress = Progress { broker_epoch, synced: Offset(synced), held: Offset(synced), log_start: Offset(0) };
         self.at(|isr, at| isr.on_progress(NodeId(node), progress, at));
     }
 

@@ -19,7 +19,7 @@ use crate::replica::stream::{Message, Notice, Parcel, Report, Stored, Subscripti
 use crate::shard::Shard;
 use crate::storage::Records;
 use crate::types::planted::{Fault, is_planted};
-use crate::types::{NodeId, PartitionId};
+use crate::types::{NodeId, Offset, PartitionId};
 
 /// A frame takes no further partition once it is this large.
 pub const PARCEL_BYTES: usize = 1 << 20;
@@ -124,9 +124,10 @@ impl<E: Env> Shard<E> {
             feed.tap(id).filter(|tap| tap.serial == serial).inspect(|tap| tap.is_accepted.set(true));
             return feed.turn_changed.notify();
         }
-        if let Report::Progress { stored } = body {
+        if let Report::Progress { stored: stored @ Stored { synced: held, .. } } | Report::Holds { stored, held } = body
+        {
             if let Some(tap) = feed.tap(id).filter(|tap| tap.serial == serial) {
-                self.note_stored(feed, &tap, stored);
+                self.note_stored(feed, &tap, stored, held);
             } else if let Some(early) = feed.early.borrow_mut().get_mut(&id).filter(|early| early.serial == serial) {
                 early.body.stored = stored;
             }
@@ -139,8 +140,9 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    fn note_stored(self: &Rc<Self>, feed: &Feed, tap: &Tap, Stored { start, synced }: Stored) {
-        let progress = Progress { broker_epoch: feed.broker_epoch, synced: synced.min(tap.sent()), log_start: start };
+    fn note_stored(self: &Rc<Self>, feed: &Feed, tap: &Tap, Stored { start, synced }: Stored, held: Offset) {
+        let (synced, held) = (synced.min(tap.sent()), held.max(synced).min(tap.sent()));
+        let progress = Progress { broker_epoch: feed.broker_epoch, synced, held, log_start: start };
         self.on_progress(tap, feed.follower, progress);
     }
 
@@ -177,7 +179,7 @@ impl<E: Env> Shard<E> {
             Some(Comparison::Prefix) => {
                 feed.taps.borrow_mut().insert(id, tap.clone());
                 tap.wake();
-                self.note_stored(feed, &tap, stored);
+                self.note_stored(feed, &tap, stored, stored.synced);
             }
         }
     }

@@ -22,7 +22,8 @@ pub struct Following {
     /// `None` until it has subscribed over the present link.
     pub(super) serial: Option<Serial>,
     portion: Option<u32>,
-    told: Stored,
+    /// With the held offset.
+    told: (Stored, Offset),
     /// They come only once the leader has found this log to be a prefix of its own.
     marks: Marks,
     is_due: bool,
@@ -52,7 +53,7 @@ impl<E: Env> Shard<E> {
             upstream: self.join_upstream(leader, shard, partition.log.id),
             serial: None,
             portion: self.portion_wanted(partition),
-            told: Stored::default(),
+            told: Default::default(),
             marks: Marks::default(),
             is_due: true,
             is_trimming: false,
@@ -84,10 +85,12 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn next_report(&self, upstream: &Rc<Upstream>, id: PartitionId) -> Option<Message<Report>> {
         self.with_follower(upstream, id, |following, log| {
-            let stored = stored(log);
-            (following.is_due, following.told) = (false, stored);
+            let (stored, held) = (stored(log), log.held_offset());
+            (following.is_due, following.told) = (false, (stored, held));
             if let Some(serial) = following.serial {
-                return Message { id, serial, body: Report::Progress { stored } };
+                let body =
+                    if held > stored.synced { Report::Holds { stored, held } } else { Report::Progress { stored } };
+                return Message { id, serial, body };
             }
             let made = &self.replication.subscriptions_made;
             let serial = *following.serial.insert(Serial(made.replace(made.get().wrapping_add(1))));
@@ -104,9 +107,9 @@ impl<E: Env> Shard<E> {
         log: &Rc<Log>,
     ) {
         let marks = following.marks;
-        store.commit_to(log, marks.high_watermark.min(log.durable_offset()));
+        store.commit_to(log, marks.high_watermark.min(log.held_offset()));
         store.note_replicated(log, marks.replicated.min(log.committed_offset()));
-        if following.told != stored(log) && !std::mem::replace(&mut following.is_due, true) {
+        if following.told != (stored(log), log.held_offset()) && !std::mem::replace(&mut following.is_due, true) {
             following.upstream.queue(log.id);
         }
         let start = marks.log_start.min(log.committed_offset());

@@ -33,7 +33,8 @@ impl<E: Env> Leading<E> {
 
     pub(super) fn marks(&self) -> Marks {
         let (log_start, high_watermark) = (self.leader.log.start_offset(), self.leader.high_watermark());
-        let replicated = self.leader.isr.as_ref().map_or(high_watermark, |isr| isr.replicated(high_watermark));
+        let synced = high_watermark.min(self.leader.log.durable_offset());
+        let replicated = self.leader.isr.as_ref().map_or(synced, |isr| isr.replicated(synced));
         Marks { log_start, high_watermark, replicated }
     }
 
@@ -59,7 +60,7 @@ impl<E: Env> Shard<E> {
             now: self.env.now(),
             log_start: log.start_offset(),
             log_end: log.next_offset(),
-            synced: log.durable_offset(),
+            synced: log.held_offset(),
             high_watermark: log.committed_offset(),
             cluster,
         }
@@ -80,7 +81,9 @@ impl<E: Env> Shard<E> {
     pub(super) fn on_progress(self: &Rc<Self>, tap: &Tap, node: NodeId, progress: Progress) {
         self.advance(tap.id, |partition| {
             if let Some(Leading { leader: Leader { isr: Some(isr), log, .. }, .. }) = partition.leading() {
-                isr.on_progress(node, progress, self.moment(log, &self.cluster()));
+                // The follower may not have heard yet that the topic is back on disk.
+                let held = if log.acks_from_memory() { progress.held } else { progress.synced };
+                isr.on_progress(node, Progress { held, ..progress }, self.moment(log, &self.cluster()));
             }
         });
     }
@@ -99,7 +102,7 @@ impl<E: Env> Shard<E> {
         let Leader { store, log, isr, .. } = &mut leading.leader;
         if let Some(isr) = isr {
             let cluster = self.cluster();
-            store.commit_to(log, isr.committed(log.durable_offset(), &cluster));
+            store.commit_to(log, isr.committed(log.held_offset(), &cluster));
             store.note_replicated(log, isr.replicated(log.committed_offset()));
             let (proposal, staged) = (isr.review(self.moment(log, &cluster)), log.staged_offset());
             if let Some(change) = proposal.and_then(|followers| leading.isr_change(self.config.node_id, followers)) {

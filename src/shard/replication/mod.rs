@@ -96,7 +96,10 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn meet_cluster(self: &Rc<Self>, image: Image, config: Arc<BrokerConfig>) {
         self.stores.borrow().iter().for_each(|store| store.level.set(image.level));
-        self.replication.cluster.replace(image);
+        let level = image.level;
+        if self.replication.cluster.replace(image).level != level {
+            self.partitions.borrow().owned.values().for_each(|partition| self.review_durability(partition));
+        }
         let (before, after) = (&self.live_config.replace(config.clone()).live, &config.live);
         if (before.cleaner, before.producer_id_expiration_ms) != (after.cleaner, after.producer_id_expiration_ms) {
             let cleaner = after.cleaner.shared_by(self.shard_count() * config.log_dirs.len());

@@ -10,7 +10,7 @@ use crate::env::{Env, Rank};
 use crate::replica::follower;
 use crate::shard::partitions::{Partition, Role};
 use crate::shard::{Reply, Shard};
-use crate::types::{ErrorCode, LogEnd, NodeId, Offset, PartitionId};
+use crate::types::{ErrorCode, Level, LogEnd, NodeId, Offset, PartitionId};
 
 const RETRY_MENDING: Duration = Duration::from_secs(1);
 
@@ -44,6 +44,7 @@ impl<E: Env> Shard<E> {
     pub(in crate::shard) fn take_role(self: &Rc<Self>, id: PartitionId) {
         let changed = self.with_partition(id, |partition| {
             partition.store.share(&partition.log, partition.state.replicas.len() > 1);
+            self.review_durability(partition);
             let (log, isr) = (&partition.log, &partition.state.isr);
             if log.is_readable() && !log.takes_batches() && isr.len() > 1 && isr.contains(&self.config.node_id) {
                 self.replication.reports.report_halt(id);
@@ -66,6 +67,12 @@ impl<E: Env> Shard<E> {
             self.review_portion(partition);
         });
         self.match_coordinator(id);
+    }
+
+    pub(super) fn review_durability(&self, partition: &Partition<E>) {
+        let is_wanted = partition.log.config().acks_from_memory && partition.internal_topic.is_none();
+        // Before that level, no controller could be told of an unclean stop.
+        partition.store.ack_from_memory(&partition.log, is_wanted && self.cluster().level >= Level::Three);
     }
 
     fn duty_of(&self, partition: &Partition<E>) -> Duty {

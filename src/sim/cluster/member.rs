@@ -104,6 +104,14 @@ impl Member {
 
     fn end(&self, what: &str, how: fn(&Host)) {
         info!("SIM node {} {what}", self.id.0);
+        let is_default = self.shape.borrow().settings.contains(&("log.ack.durability", "memory"));
+        for id in self.audit.image().partitions_on(self.id) {
+            if let Some(log) = self.replica(id).map(|it| it.log).filter(|log| log.held_offset() > log.durable_offset())
+            {
+                info!("SIM node {} dies with unsynced records", self.id.0);
+                self.audit.note_shortfall(id, self.id, log.durable_offset(), is_default);
+            }
+        }
         self.process.take();
         how(&self.host);
     }

@@ -14,7 +14,7 @@ use super::{Cluster, faults};
 use crate::sim::logs;
 
 /// What the nodes go through, by the words that they log.
-const EVENTS: [(&str, &str); 9] = [
+const EVENTS: [(&str, &str); 12] = [
     ("controller elected", "is the active controller"),
     ("leader changed", ": leader "),
     ("follower dropped for lag", "found a follower lagging"),
@@ -22,6 +22,9 @@ const EVENTS: [(&str, &str); 9] = [
     ("log started over", "starts again from"),
     ("log compacted", "compacted /"),
     ("damaged log repaired", "copying the damaged partition"),
+    ("death with unsynced records", "dies with unsynced records"),
+    ("unsynced records forfeited", "SIM forfeits"),
+    ("longest log elected", "it has the longest log"),
     ("snapshot installed", "continues from a snapshot"),
     ("voter replaced", "has caught up, and votes"),
 ];

@@ -27,6 +27,8 @@ pub struct Shape {
     /// Nodes are told where the controllers are, and not which they are.
     pub bootstraps: bool,
     pub scrubs: bool,
+    /// Whether the workload sets `ack.durability`, and keeps changing it.
+    pub uses_memory: bool,
     pub min_isr: usize,
     pub segment_bytes: u32,
     pub journal_bytes: u64,
@@ -51,6 +53,7 @@ impl Shape {
             is_operated: false,
             bootstraps: false,
             scrubs: false,
+            uses_memory: false,
             min_isr: 2,
             segment_bytes: 20_000,
             journal_bytes: 256 << 10,
@@ -88,7 +91,9 @@ impl Shape {
         }
         let log_dirs: &[_] = if is_operated && rng.bool() { &BOTH_DIRS } else { &[DATA] };
         let bootstraps = voters.len() > 1 && rng.u8(..4) == 0;
-        settings.extend((!is_operated && !bootstraps && seed.is_multiple_of(3)).then_some(("bobbin.version.max", "1")));
+        let is_held_back = !is_operated && !bootstraps && seed.is_multiple_of(3);
+        settings.extend(is_held_back.then_some(("bobbin.version.max", if seed % 8 == 1 { "2" } else { "1" })));
+        settings.extend((seed % 8 == 1).then_some(("log.ack.durability", "memory")));
         Self {
             is_operated,
             log_dirs,
@@ -100,6 +105,7 @@ impl Shape {
             snapshot_slack: rng.choice([500, 16 << 10, 128 << 10]).unwrap(),
             lag_ms: rng.choice([900, 1800]).unwrap(),
             scrubs: seed % 3 == 2,
+            uses_memory: seed % 4 == 1 && !is_held_back,
             settings,
             ..Self::new(voters, brokers)
         }

@@ -11,6 +11,8 @@ use crate::sim::explore::{CLEANING, CROWDED, Crash, FOLLOWING, Failure, Life, Wo
 use crate::sim::step::{OF_MOVES, Op, Site, Step};
 
 const SYNC_CALLS: [&str; 4] = [".write_synced(", ".write_whole_synced(", ".sync(", ".sync_dir("];
+/// No record depends on its one sync. Without that, a power cut could make a clean stop pass for a crash.
+const REGISTER: &str = "src/storage/unsynced/register.rs";
 const SEARCH_SEEDS: u64 = 40;
 
 /// Each with the first seed of the first kind of workload that reaches it.
@@ -49,6 +51,9 @@ fn calls_in(path: &Path, out: &mut BTreeSet<(String, u32)>) {
 fn the_workloads_reach_every_sync_in_the_source() -> Result<(), Failure> {
     let mut written = BTreeSet::new();
     ["src/storage", "src/controller/quorum"].iter().for_each(|dir| calls_in(Path::new(dir), &mut written));
+    let (of_register, written): (BTreeSet<_>, BTreeSet<_>) =
+        written.into_iter().partition(|(file, _)| file == REGISTER);
+    assert_eq!(of_register.len(), 1);
     let reached: BTreeSet<_> =
         sites_reached()?.keys().map(|site| (site.call.file().to_owned(), site.call.line())).collect();
     assert_eq!(written, reached);

@@ -186,6 +186,7 @@ impl<E: Env> Store<E> {
         log.has_gap_marker.set(false);
         log.written.set(Written::all_of(&state));
         log.marks.reset(state.next_offset, log.marks.committed.get());
+        log.ahead.cut_to(state.next_offset);
         log.state.replace(LogState { has_uncut_files: true, ..state });
         self.mark_dirty(log, 0);
     }

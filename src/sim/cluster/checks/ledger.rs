@@ -76,6 +76,11 @@ pub struct History {
     pub is_compacted: bool,
     /// Unclean elections are allowed, so nothing is promised but that the replicas agree in the end.
     pub may_lose: bool,
+    pub has_asked_for_memory: bool,
+    /// From here on, all that could have kept the records died with them in memory. The offsets may be used again.
+    pub forfeited_from: Option<Offset>,
+    /// The cluster has come to rest, and what is committed now stays, at any offset.
+    is_settled: bool,
     pub committed: BTreeMap<Offset, Entry>,
     places: BTreeMap<Vec<u8>, Offset>,
     /// The highest start that a client has asked for, and the highest that it has been promised.
@@ -105,11 +110,16 @@ impl Ledger {
                 may_lose: is_set("unclean.leader.election.enable", "true"),
                 ..History::default()
             });
+            self.of(id).has_asked_for_memory |= is_set("ack.durability", "memory");
         }
     }
 
     pub fn of(&mut self, id: PartitionId) -> &mut History {
         self.histories.get_mut(&id).expect("a voter has applied its topic")
+    }
+
+    pub fn settle(&mut self) {
+        self.histories.values_mut().for_each(|history| history.is_settled = true);
     }
 
     pub fn knows(&self, topic: Id) -> bool {
@@ -129,9 +139,23 @@ impl History {
         self.committed.clear();
     }
 
+    pub fn forfeit(&mut self, from: Offset) {
+        if self.forfeited_from.is_none_or(|earlier| from < earlier) {
+            tracing::info!("SIM forfeits {self} from {from}");
+            self.forfeited_from = Some(from);
+            self.committed.split_off(&from);
+            self.places.retain(|_, offset| *offset < from);
+        }
+    }
+
+    /// As much of `offset` as must survive.
+    pub fn kept_of(&self, offset: Offset) -> Offset {
+        self.forfeited_from.map_or(offset, |from| from.min(offset))
+    }
+
     /// `witness` takes the record for committed.
     pub fn record(&mut self, witness: &dyn fmt::Display, offset: Offset, entry: Entry) {
-        if self.may_lose {
+        if self.may_lose || (self.kept_of(offset + 1) <= offset && !self.is_settled) {
             return;
         }
         if let Some(known) = self.committed.get(&offset) {
@@ -161,7 +185,8 @@ impl History {
         assert!(start <= self.trim_asked, "lost: {witness} starts {self} at {start}, which nobody asked for");
         let Some(&last) = self.committed.keys().next_back() else { return };
         assert!(last < end, "lost: {witness} ends {self} at {end}, but {last} was committed");
-        if self.is_compacted {
+        // Tombstones may have come and gone at the forfeited offsets.
+        if self.is_compacted && self.forfeited_from.is_none() {
             let held = BTreeMap::from_iter(records_in(batches).flat_map(|(_, records)| records));
             let (held, wanted) = (latest(&held), latest(&self.committed));
             assert!(held == wanted, "lost: {witness} has compacted {self} to {held:?}, not to {wanted:?}");

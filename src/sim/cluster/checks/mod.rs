@@ -2,6 +2,7 @@
 
 mod ledger;
 mod outcome;
+mod shortfalls;
 mod transactions;
 mod watch;
 
@@ -29,6 +30,7 @@ pub struct Audit {
     states: RefCell<BTreeMap<PartitionId, Partition>>,
     /// The highest that any leader has had.
     high_watermarks: RefCell<BTreeMap<PartitionId, Offset>>,
+    shortfalls: RefCell<shortfalls::Shortfalls>,
     doomed: Cell<Option<NodeId>>,
     pub last_words: RefCell<Option<String>>,
 }

@@ -54,6 +54,7 @@ impl Cluster {
     pub async fn check_all(&self) {
         let check = async || {
             self.health()?;
+            self.audit.ledger.borrow_mut().settle();
             for topic in self.audit.image().topics() {
                 for (id, state) in topic.partitions_with_ids() {
                     self.check_partition(id, state).await?;

@@ -70,13 +70,19 @@ impl Transactions {
         *reached = to.max(*reached);
     }
 
+    /// For a partition whose plain records may have been replaced by others.
+    pub fn forget_reads(&mut self, id: PartitionId) {
+        self.delivered.remove(&id);
+    }
+
     /// For a ledger that has every log whole.
     pub fn check_against(&self, ledger: &mut Ledger) {
         let mut labels = BTreeSet::new();
         for id in BTreeSet::from_iter(self.all.iter().flat_map(|it| &it.written).map(|&(id, _)| id)) {
+            let is_whole = ledger.of(id).forfeited_from.is_none();
             let shown = visible(&ledger.of(id).committed);
             labels.extend(shown.values().filter_map(|entry| entry.label().map(Vec::from)));
-            if let Some((delivered, reached)) = self.delivered.get(&id) {
+            if let Some((delivered, reached)) = self.delivered.get(&id).filter(|_| is_whole) {
                 let due = BTreeSet::from_iter(shown.range(..reached).map(|(&offset, _)| offset));
                 assert!(due == *delivered, "aborted read: a reader was given {delivered:?}, not {due:?}");
             }

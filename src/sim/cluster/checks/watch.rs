@@ -66,6 +66,7 @@ impl Audit {
         if index > self.newest.borrow().0 {
             image.topics().for_each(|topic| self.ledger.borrow_mut().meet(topic));
             self.newest.replace((index, image));
+            self.judge_shortfalls();
         }
     }
 
@@ -84,11 +85,11 @@ impl Audit {
             assert!(first == run, "two leaders: {first:?} and {run:?} both lead {history} in epoch {}", epoch.0);
             *committed = replica.high_watermark.max(*committed);
         }
-        let (node, synced) = (run.0, replica.log.durable_offset());
+        let (node, held) = (run.0, replica.log.held_offset());
         let may_be_elected = newest.counts_on(node);
         assert!(
-            synced >= *committed || !may_be_elected || !replica.log.is_readable() || history.may_lose,
-            "electable: node {} has {history} only up to {synced} of {committed}, in {newest:?}",
+            held >= history.kept_of(*committed) || !may_be_elected || !replica.log.is_readable() || history.may_lose,
+            "electable: node {} has {history} only up to {held} of {committed}, in {newest:?}",
             node.0
         );
     }

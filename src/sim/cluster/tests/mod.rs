@@ -2,6 +2,7 @@ mod clients;
 mod disks;
 mod failover;
 mod fixture;
+mod memory;
 mod moves;
 mod quorum;
 mod sweep;

@@ -18,8 +18,10 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
         (ATOMIC, cluster.pick(&[0, 2]), &[]),
     ];
     for (name, partitions, settings) in topics.into_iter().filter(|&(_, partitions, _)| partitions > 0) {
+        let mut settings = settings.to_vec();
+        settings.extend((cluster.shape.uses_memory && !cluster.one_in(4)).then_some(("ack.durability", "memory")));
         while cluster.audit.image().topic_named(name).is_none() {
-            if client.create_topic(name, partitions, &[], settings).await.is_err() {
+            if client.create_topic(name, partitions, &[], &settings).await.is_err() {
                 client.back_off().await;
             }
         }
@@ -42,6 +44,10 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
             1 => ("topic deleted", client.delete_topic(BRIEF).await),
             2 => ("preferred election", client.elect(false).await),
             3 => ("records deleted", trim(&load, &mut client).await),
+            4 if cluster.shape.uses_memory => {
+                let (topic, value) = (cluster.pick(&[PLAIN, KEYED, ATOMIC]), cluster.pick(&["disk", "memory"]));
+                ("durability changed", client.set_durability(topic, value).await)
+            }
             _ => continue,
         };
         match outcome {
@@ -55,7 +61,8 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
 async fn trim(load: &Load, client: &mut Client) -> Result<(), ErrorCode> {
     let topic = load.cluster.audit.image().topic_named(PLAIN).expect("it is never deleted").clone();
     let id = PartitionId { topic: topic.id, index: load.cluster.below(topic.partitions.len()) as i32 };
-    let most = *load.trimmable.borrow().get(&id).ok_or(ErrorCode::OffsetOutOfRange)?;
+    let most =
+        *load.trimmable.borrow().get(&id).filter(|_| !load.has_forfeited(id)).ok_or(ErrorCode::OffsetOutOfRange)?;
     // It may well fall inside a batch.
     let before = most + -(load.cluster.below(most.0.min(8) as usize + 1) as i64);
     let leader = client.leader(id).await?;

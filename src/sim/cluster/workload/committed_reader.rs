@@ -37,7 +37,14 @@ impl Client {
             partition.partition_max_bytes = cluster.pick(&[1, 1500, 1 << 20]);
         });
         let node = if cluster.one_in(4) { cluster.pick(&cluster.shape.brokers) } else { leader.node };
-        let data = self.fetch(node, request.with_isolation_level(1)).await?;
+        let data = self.fetch(node, request.with_isolation_level(1)).await;
+        if cluster.audit.ledger.borrow_mut().of(id).forfeited_from.is_some() {
+            cluster.audit.transactions.borrow_mut().forget_reads(id);
+            if matches!(data, Err(ErrorCode::OffsetOutOfRange)) {
+                return Ok(Offset(0));
+            }
+        }
+        let data = data?;
         let batches = data.records.unwrap_or_default();
         let to = cluster.audit.ledger.borrow_mut().of(id).read(&"a reader of commits", from, &batches);
         assert!(to == from || to.0 <= data.last_stable_offset, "a reader passes the last stable offset");

@@ -32,7 +32,8 @@ impl Consumer<'_> {
         // ListOffsets goes by name, which a later topic may have.
         if *self.topic != *BRIEF && cluster.one_in(2) {
             let latest = Offset(self.client.list_offset(leader, self.topic, self.id.index, -1).await?);
-            let (topic, index, known) = (self.topic, self.id.index, self.latest);
+            let known = cluster.audit.ledger.borrow_mut().of(self.id).kept_of(self.latest);
+            let (topic, index) = (self.topic, self.id.index);
             assert!(latest >= known, "backwards: {leader:?} ends {topic}-{index} at {latest}, after {known} was shown");
             self.latest = latest;
         }
@@ -51,12 +52,20 @@ impl Consumer<'_> {
         let mut ledger = cluster.audit.ledger.borrow_mut();
         let history = ledger.of(self.id);
         if node == leader.node && matches!(result, Err(ErrorCode::OffsetOutOfRange)) {
-            assert!(from < history.trim_asked, "lost: {leader:?} says that {from} is outside {history}");
+            let is_gone = from < history.trim_asked || history.kept_of(from) < from;
+            assert!(is_gone, "lost: {leader:?} says that {from} is outside {history}");
             (self.position, self.last_epoch) = (history.trim_asked, -1);
         }
         let data = result?;
         let parts_at = data.diverging_epoch.end_offset;
-        assert!(parts_at < 0 || parts_at >= from.0, "changed: {leader:?} cuts {history} from {from} to {parts_at}");
+        if (0..from.0).contains(&parts_at) {
+            assert!(
+                parts_at >= history.kept_of(from).0,
+                "changed: {leader:?} cuts {history} from {from} to {parts_at}"
+            );
+            (self.position, self.last_epoch) = (Offset(parts_at), -1);
+            return Ok(());
+        }
         let batches = data.records.unwrap_or_default();
         self.position = history.read(&"a consumer", from, &batches);
         if let Some((last, _)) = records_in(&batches).last() {

@@ -115,6 +115,10 @@ impl Load {
         !self.is_finishing.get()
     }
 
+    fn has_forfeited(&self, id: PartitionId) -> bool {
+        self.cluster.audit.ledger.borrow_mut().of(id).forfeited_from.is_some()
+    }
+
     fn is_deleted(&self, id: PartitionId) -> bool {
         self.cluster.audit.image().was_deleted(id.topic)
     }

@@ -14,6 +14,7 @@ use super::Load;
 use crate::sim::cluster::client::{Client, topic_name, verdict};
 use crate::types::{ErrorCode, NodeId};
 
+const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 impl Client {
@@ -34,8 +35,22 @@ impl Client {
     }
 
     pub async fn configure_all(&mut self, key: &'static str, value: &'static str) -> Result<(), ErrorCode> {
+        self.configure((BROKER, ""), key, value).await
+    }
+
+    pub async fn set_durability(&mut self, topic: &'static str, value: &'static str) -> Result<(), ErrorCode> {
+        self.configure((TOPIC, topic), "ack.durability", value).await
+    }
+
+    async fn configure(
+        &mut self,
+        (kind, name): (i8, &'static str),
+        key: &'static str,
+        value: &'static str,
+    ) -> Result<(), ErrorCode> {
         let setting = AlterableConfig::default().with_name(key.into()).with_value(Some(value.into()));
-        let resource = AlterConfigsResource::default().with_resource_type(BROKER).with_configs(vec![setting]);
+        let resource = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(name.into());
+        let resource = resource.with_configs(vec![setting]);
         let response = self.call_any(IncrementalAlterConfigsRequest::default().with_resources(vec![resource])).await?;
         verdict(response.responses[0].error_code)
     }

@@ -7,7 +7,7 @@ use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::checks::Entry;
 use crate::sim::cluster::client::Client;
-use crate::types::PartitionId;
+use crate::types::{ErrorCode, PartitionId};
 
 /// A few are large enough to skip the journal.
 fn some_entries(cluster: &Cluster) -> Vec<Entry> {
@@ -17,6 +17,10 @@ fn some_entries(cluster: &Cluster) -> Vec<Entry> {
 
 /// An idempotent producer with acks=all, which sends each batch until it is acknowledged.
 pub async fn produce(load: &Load, mut client: Client, id: PartitionId) {
+    while produce_under_one_id(load, &mut client, id).await.is_err() {}
+}
+
+async fn produce_under_one_id(load: &Load, client: &mut Client, id: PartitionId) -> Result<(), ErrorCode> {
     let cluster = &load.cluster;
     let producer = loop {
         match client.call_any(InitProducerIdRequest::default().with_transactional_id(None)).await {
@@ -36,27 +40,33 @@ pub async fn produce(load: &Load, mut client: Client, id: PartitionId) {
             sequence += entries.len() as i32;
             Batch::new(cluster, entries, builder)
         };
-        deliver(load, &mut client, id, (0..in_flight).map(next_batch).collect()).await;
+        deliver(load, client, id, (0..in_flight).map(next_batch).collect()).await?;
         if is_last || load.is_deleted(id) {
-            return;
+            return Ok(());
         }
     }
 }
 
-async fn deliver(load: &Load, client: &mut Client, id: PartitionId, mut batches: Vec<Batch>) {
+/// Fails if the partition has lost earlier batches, as it may have, and so cannot take these.
+async fn deliver(load: &Load, client: &mut Client, id: PartitionId, mut batches: Vec<Batch>) -> Result<(), ErrorCode> {
     while !load.is_deleted(id) {
         if let Ok(leader) = client.leader(id).await {
-            for base in client.produce(leader.node, id, -1, &batches).await.into_iter().map_while(Result::ok) {
+            let answers = client.produce(leader.node, id, -1, &batches).await;
+            if answers.first() == Some(&Err(ErrorCode::OutOfOrderSequenceNumber)) && load.has_forfeited(id) {
+                return Err(ErrorCode::OutOfOrderSequenceNumber);
+            }
+            for base in answers.into_iter().map_while(Result::ok) {
                 load.trimmable.borrow_mut().insert(id, base);
                 batches.remove(0);
             }
         }
         if batches.is_empty() {
-            return;
+            break;
         }
         load.cluster.count("produce retried");
         client.back_off().await;
     }
+    Ok(())
 }
 
 /// A writer with acks=1 that never retries. A deposed leader takes its batches, so they make logs diverge.
