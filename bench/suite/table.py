@@ -22,6 +22,10 @@ UNITS = {
     "milliseconds": "ms",
     "resident_mib": "MiB resident",
     "core_percent": "% of a core",
+    "create_seconds": "s to create",
+    "kib_each": "KiB each",
+    "busy_restart_seconds": "s to restart after writes",
+    "idle_restart_seconds": "s to restart when idle",
 }
 
 

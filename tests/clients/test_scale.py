@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from cluster import BOBBIN, Cluster, Node, eventually
+from test_container import RULES, launch_confined
 
 pytestmark = pytest.mark.beyond
 
@@ -34,7 +35,9 @@ def test_many_partitions_come_back_whole_and_recovery_keeps_no_memory(new_cluste
     for _ in range(2):
         write_each(node)
         node.kill()
-        node.start()
+        # Only so many partitions make the call that syncs a file system.
+        launch_confined(node, RULES)
+        node.wait_ready()
     eventually(lambda: node.rss_mib() < empty_mib + JOURNAL_MIB / 2)
     assert bench(node, "consume")["records"] == 2 * PARTITIONS
     node.stop()
