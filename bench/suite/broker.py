@@ -19,11 +19,14 @@ from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
 from .tls import make_credentials
 from .tools import BenchError, bench
 
+DELETION_SECONDS = 300
 PORTS = range(28_000, 32_000)
 """Below those that the kernel gives to clients, one of which could otherwise take the port of a node that is down."""
 
 
 class Broker:
+    _process_group: int | None = None
+
     def __init__(self, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
         self.bobbin = bobbin
         self.log = home / "broker.log"
@@ -33,7 +36,7 @@ class Broker:
         command = self._command(home, {**settings, "log.dirs": self.data})
         with self.log.open("w") as output:
             self.spawned_at = time.time()
-            self.process = subprocess.Popen(command, stdout=output, stderr=output)
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, process_group=self._process_group)
         self.start_seconds = 0.0
 
     def _command(self, home: Path, settings: Mapping[str, object]) -> list[str | Path]:
@@ -107,10 +110,10 @@ class Broker:
             return [path.name for path in self.data.glob("[!_]*-[0-9]*") if path.is_dir()]
 
         delete_topics(self.port)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + DELETION_SECONDS
         while left := replicas():
             if time.monotonic() > deadline:
-                raise BenchError(f"{left[0]} is still there {PATIENCE_SECONDS} s after its topic was deleted")
+                raise BenchError(f"{left[0]} is still there {DELETION_SECONDS} s after its topic was deleted")
             time.sleep(0.05)
 
     def _counter(self, file: str, name: str) -> int:

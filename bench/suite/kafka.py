@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +47,9 @@ ALONE = {
 
 
 class KafkaBroker(Broker):
+    _process_group = 0
+    """One of its own. A group with a frozen member is sent SIGHUP when the shell that started it exits."""
+
     def __init__(self, kafka_home: Path, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
         self._scripts = kafka_home / "bin"
         super().__init__(bobbin, home, port, settings)
@@ -90,6 +94,9 @@ class Kafka(ExitStack):
         if scenario.kind in ("start", "idle"):
             with scratch(self._directory) as home, serving(self._bobbin, home, {}, launch=self._launch) as broker:
                 return measure_idle(scenario, broker)
+        if scenario.kind != "librdkafka":
+            # It makes a partition's files before it serves it, which takes a while for a thousand.
+            scenario = replace(scenario, args=f"{scenario.args} --timeout 5m")
         # The other kinds warm up as they prepare.
         if scenario.kind in ("load", "librdkafka") and scenario.name not in self._rehearsed:
             self._rehearsed.add(scenario.name)

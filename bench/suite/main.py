@@ -132,7 +132,7 @@ def _check_tools(steps: list[Limit | Scenario]) -> None:
         raise BenchError("fio measures the disk's limits; install it")
     if any(isinstance(step, Scenario) and step.kind == "librdkafka" for step in steps) and not shutil.which("kcat"):
         raise BenchError("kcat drives the scenario with librdkafka; install it")
-    if not report.can_plot():
+    if not report.CAN_PLOT:
         print(report.NO_PLOTS, file=sys.stderr)
 
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from .results import CONTENDERS, Results, ScenarioResult, Spread
 from .scenarios import Sample
-from .table import number, unit
+from .table import in_words, number, unit
 
 PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
 COLOURS = dict(zip(CONTENDERS.values(), ["#0b62a4", "#c8501e", "#6fb1e0", "#f0a868"], strict=True))
@@ -51,7 +51,7 @@ def drift(intervals: list[Sample]) -> Iterator[tuple[str, str]]:
             axes.plot([interval["elapsed_seconds"] for interval in intervals], values, ".-", color=COLOURS["bobbin"])
             axes.set(xlabel="seconds", ylabel=unit(metric), ylim=(0, 1.1 * max(values) or 1))
             axes.yaxis.set_major_formatter(TICKS)
-            yield metric, _svg(figure)
+            yield in_words(metric), _svg(figure)
 
 
 def _runs(scenario: ScenarioResult) -> dict[str, list[Sample]]:
@@ -71,7 +71,7 @@ def _bars(bars: Mapping[str, Spread], metric: str) -> str:
     colours = [COLOURS.get(name, REFERENCE) for name in bars]
     drawn = axes.barh(list(bars), [s.median for s in spreads], xerr=ranges, color=colours)
     axes.bar_label(drawn, [number(s.median) for s in spreads], padding=4)
-    axes.set_xlabel(f"{metric.replace('_', ' ')} ({'less' if metric.endswith('_per_gib') else 'more'} is better)")
+    axes.set_xlabel(f"{in_words(metric)} ({'less' if metric.endswith('_per_gib') else 'more'} is better)")
     axes.xaxis.set_major_formatter(TICKS)
     axes.locator_params(axis="x", nbins=5)
     axes.margins(x=0.18)

@@ -11,6 +11,10 @@ from pathlib import Path
 from .results import Results
 from .table import MET, MISSED, Table, tables
 
+# At the start, so that a broken installation shows before a long run and not after it.
+if CAN_PLOT := find_spec("matplotlib") is not None:
+    from . import plots
+
 NO_PLOTS = "The report has no plots without matplotlib: pip install -r bench/requirements.txt"
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 82rem; margin: 2rem auto;
@@ -21,10 +25,6 @@ th, td { text-align: left; padding: .25rem .6rem; border-bottom: 1px solid #ddd;
 figure { display: inline-block; vertical-align: top; width: 34rem; max-width: 100%; margin: .5rem 1.5rem 1rem 0 }
 figcaption { font-weight: 600 } img { width: 100% }
 """
-
-
-def can_plot() -> bool:
-    return find_spec("matplotlib") is not None
 
 
 def as_json(results: Results) -> str:
@@ -45,10 +45,8 @@ def _page(results: Results) -> str:
         f"<p>{sum(verdicts)} of {len(verdicts)} targets met.</p>" if verdicts else "",
         *map(_table, [machine, *tables(results)]),
     ]
-    if not can_plot():
+    if not CAN_PLOT:
         return "\n".join([*parts, f"<p>{NO_PLOTS}</p></html>"])
-    from . import plots
-
     parts += _figures("Throughput and CPU", "Bars are medians, and lines span the repeats.", plots.throughput(results))
     parts += _figures("Latency", "Lines are medians, and bands span the repeats.", plots.latency(results))
     parts += _figures("Soak, by interval", "Each point is one interval.", plots.drift(results.soak))

@@ -24,7 +24,7 @@ class Session:
     keep_going: bool
     measured: dict[str, Measured] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
-    """The error of each measurement that failed. It is not tried again."""
+    """The last error of each measurement that has failed."""
 
     def repeat(self, steps: list[Limit | Scenario], label: str) -> None:
         for step in steps:
@@ -32,8 +32,6 @@ class Session:
             measured = self.measured.setdefault(key, Measured(step))
             for contender, measure in self._measures(step).items():
                 name, began = f"{step.name} {contender}".strip(), time.monotonic()
-                if name in self.failures:
-                    continue
                 try:
                     sample = measure()
                 except (BenchError, OSError, subprocess.TimeoutExpired) as error:

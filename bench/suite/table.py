@@ -7,6 +7,7 @@ from .results import Results, ScenarioResult, Spread, Verdict
 from .scenarios import Sample
 
 MET, MISSED = "met", "**missed**"
+SPELLINGS = {"cpu": "CPU", "kib": "KiB", "mib": "MiB", "gib": "GiB", "us": "µs"}
 UNITS = {
     "mib_per_second": "MiB/s",
     "p50_us": "µs",
@@ -117,7 +118,11 @@ def _amount(value: float, metric: str) -> str:
 
 
 def unit(metric: str) -> str:
-    return UNITS.get(metric, metric.replace("_", " "))
+    return UNITS.get(metric, in_words(metric))
+
+
+def in_words(metric: str) -> str:
+    return " ".join(SPELLINGS.get(word, word) for word in metric.split("_"))
 
 
 def _range(spread: Spread) -> str:
