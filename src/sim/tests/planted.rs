@@ -14,7 +14,7 @@ use crate::types::planted::{Fault, plant};
 fn assert_caught(fault: Fault, first_seed: u64, crash: Crash, complaints: &[&str]) {
     plant(fault);
     let mut points = 0;
-    let search = (first_seed..first_seed + 24).try_for_each(|seed| -> Result<(), Failure> {
+    let search = |seed| -> Result<(), Failure> {
         let life = World::new(seed, None).live(ACTIONS)?;
         (0..life.points.len()).try_for_each(|step| {
             points += 1;
@@ -26,11 +26,15 @@ fn assert_caught(fault: Fault, first_seed: u64, crash: Crash, complaints: &[&str
                 Crash::PowerCut(_) => life.crash(step, crash).check(),
             }
         })
-    });
-    let failure = format!("{:?}", search.expect_err("nothing noticed the fault"));
-    let complaint = failure.lines().next().unwrap();
+    };
+    // One seed may notice the fault by another of its effects.
+    let failures = (first_seed..first_seed + 24).map(search).filter_map(Result::err);
+    let complaint = failures
+        .map(|failure| format!("{failure:?}").lines().next().unwrap().to_owned())
+        .inspect(|complaint| println!("{complaint}"))
+        .find(|complaint| complaints.iter().any(|expected| complaint.contains(expected)))
+        .expect("nothing noticed the fault as it should");
     println!("{fault:?} is caught after {points} crash points: {complaint}");
-    assert!(complaints.iter().any(|expected| complaint.contains(expected)), "{failure}");
 }
 
 const CUT: Crash = Crash::PowerCut(1);
