@@ -29,8 +29,10 @@ def measure_load(scenario: Scenario, broker: Broker | Cluster, home: Path, rate:
 
 
 def measure_amplification(scenario: Scenario, broker: Broker, home: Path) -> Sample:
-    """The count starts with no topic and ends with a stop, so it has this load's deferred writes and no others."""
+    """The count starts with one new topic and ends with a stop, so it has all deferred writes, and no older ones."""
     broker.delete_topics()
+    # Making the topic is no part of writing to it.
+    broker.bench(f"{scenario.args} --records 1")
     settle(home)
     process_before, device_before = broker.disk_bytes_written(), device_bytes_written(home)
     produced = broker.bench(scenario.args)["bytes"]
