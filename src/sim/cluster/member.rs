@@ -1,6 +1,6 @@
 //! One node's host, and what an operator or bad luck can do to it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,12 +27,20 @@ pub struct Member {
     pub shape: RefCell<Shape>,
     audit: Rc<Audit>,
     process: RefCell<Option<Rc<Process>>>,
+    is_full: Cell<bool>,
 }
 
 impl Member {
     pub fn new(id: i32, world: &World, shape: Shape, audit: Rc<Audit>) -> Rc<Self> {
         let host = world.add_host(&host_of(id), Drive::with_dirs(&BOTH_DIRS.map(Into::into)));
-        Rc::new(Self { id: NodeId(id), host, shape: RefCell::new(shape), audit, process: RefCell::default() })
+        Rc::new(Self {
+            id: NodeId(id),
+            host,
+            shape: RefCell::new(shape),
+            audit,
+            process: RefCell::default(),
+            is_full: Cell::new(false),
+        })
     }
 
     pub fn start(self: &Rc<Self>) {
@@ -41,9 +49,13 @@ impl Member {
         info!(shards, "SIM node {} starts", self.id.0);
         let process = Process::new(sim.clone(), shape.config(self.id.0, shards), shape.tuning());
         self.process.replace(Some(process.clone()));
+        self.is_full.set(false);
         let member = self.clone();
         sim.spawn(Rank::Control, async move {
-            if let Err(error) = process.live(&member.audit).await {
+            // With no room for its last checkpoint, a stop ends in an error, and the next start recovers.
+            if let Err(error) = process.live(&member.audit).await
+                && !(process.is_told_to_stop() && member.is_full.get())
+            {
                 member.audit.note_failure(member.id, format!("{error:#}"));
             }
             member.process.take();
@@ -89,6 +101,8 @@ impl Member {
     pub fn fill_disk(&self, is_full: bool) {
         info!(is_full, "SIM the disk of node {}", self.id.0);
         let Some(sim) = self.host.sim() else { return };
+        // Room that comes during a stop may come too late for it.
+        self.is_full.set(is_full || self.is_full.get() && self.process().is_some_and(|it| it.is_told_to_stop()));
         sim.device().before_each_step(move |step, _| (is_full && step.op == Op::Write).then_some(libc::ENOSPC));
     }
 

@@ -58,6 +58,10 @@ impl Process {
         self.changed.notify();
     }
 
+    pub fn is_told_to_stop(&self) -> bool {
+        self.must_stop.get()
+    }
+
     pub fn is_serving(&self) -> bool {
         self.phase.get() == Phase::Serving && !self.must_stop.get()
     }

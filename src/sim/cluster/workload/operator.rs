@@ -1,6 +1,8 @@
 //! Keeps moving things: partitions between brokers, replicas between directories, and votes between controllers.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
 use kafka_protocol::messages::alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
@@ -16,6 +18,8 @@ use crate::types::{ErrorCode, NodeId};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+/// Once the faults have ended, no request is on its way for longer.
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
 impl Client {
     /// `None` cancels.
@@ -66,6 +70,7 @@ impl Client {
 
 pub async fn operate(load: Rc<Load>, mut client: Client) {
     let (cluster, shape) = (&load.cluster, &load.cluster.shape);
+    let mut in_doubt = BTreeSet::new();
     while load.pace().await {
         let image = cluster.audit.image();
         let topic = cluster.pick(&Vec::from_iter(image.topics()));
@@ -96,7 +101,11 @@ pub async fn operate(load: Rc<Load>, mut client: Client) {
             }
             // With five, one may be out while another is wiped.
             _ if shape.voters.len() == 5 => {
-                ("voter removed and added", take_and_give_vote(&mut client, cluster.pick(&shape.voters)).await)
+                let node = cluster.pick(&shape.voters);
+                let removed = client.remove_voter(node).await.inspect_err(|_| _ = in_doubt.insert(node));
+                client.back_off().await;
+                give_vote(&mut client, node).await;
+                ("voter removed and added", removed)
             }
             _ => continue,
         };
@@ -105,13 +114,15 @@ pub async fn operate(load: Rc<Load>, mut client: Client) {
             Err(_) => client.back_off().await,
         }
     }
+    // A removal that got no answer may take effect after the addition that followed it.
+    for node in in_doubt {
+        cluster.world.sleep(LONGEST_DELAY).await;
+        give_vote(&mut client, node).await;
+    }
 }
 
-async fn take_and_give_vote(client: &mut Client, node: i32) -> Result<(), ErrorCode> {
-    let removed = client.remove_voter(node).await;
-    client.back_off().await;
+async fn give_vote(client: &mut Client, node: i32) {
     while !matches!(client.add_voter(node).await, Ok(()) | Err(ErrorCode::DuplicateVoter)) {
         client.back_off().await;
     }
-    removed
 }
