@@ -72,6 +72,10 @@ pub async fn operate(load: Rc<Load>, mut client: Client) {
     let (cluster, shape) = (&load.cluster, &load.cluster.shape);
     let mut in_doubt = BTreeSet::new();
     while load.pace().await {
+        // A removal that got no answer may take effect after the addition that followed it.
+        for &node in &in_doubt {
+            _ = client.add_voter(node).await;
+        }
         let image = cluster.audit.image();
         let topic = cluster.pick(&Vec::from_iter(image.topics()));
         let index = cluster.below(topic.partitions.len()) as i32;
@@ -114,7 +118,6 @@ pub async fn operate(load: Rc<Load>, mut client: Client) {
             Err(_) => client.back_off().await,
         }
     }
-    // A removal that got no answer may take effect after the addition that followed it.
     for node in in_doubt {
         cluster.world.sleep(LONGEST_DELAY).await;
         give_vote(&mut client, node).await;

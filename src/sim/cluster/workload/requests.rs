@@ -18,12 +18,14 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use tracing::debug;
 
+use crate::coordinator::home_of;
 use crate::env::Clock;
+use crate::metadata::Topic;
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::checks::{Entry, Role};
 use crate::sim::cluster::client::{Client, Route, topic_name, verdict};
-use crate::types::{ErrorCode, Offset, PartitionId};
+use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
 
 pub const GROUP_KEY: i8 = 0;
 pub const TRANSACTION_KEY: i8 = 1;
@@ -108,6 +110,11 @@ impl Client {
     /// The group's one offset, unless a transaction may yet change it.
     pub async fn stable_offset_of(&mut self, group: &str) -> Result<Option<i64>, ErrorCode> {
         let node = self.coordinator(GROUP_KEY, group).await?;
+        // As in Kafka, a coordinator that has not heard of its successor answers with older offsets.
+        let home = home_of(&self.cluster.audit.image(), Topic::OFFSETS, group);
+        if home.is_some_and(|id| self.cluster.state(id).leader != Some(NodeId(node))) {
+            return Err(ErrorCode::NotCoordinator);
+        }
         let group = OffsetFetchRequestGroup::default().with_group_id(StrBytes::from_string(group.into()).into());
         let request = OffsetFetchRequest::default().with_groups(vec![group.with_topics(None)]);
         let group = &self.call(node, request.with_require_stable(true)).await?.groups[0];
