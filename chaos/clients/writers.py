@@ -104,7 +104,7 @@ class Transactor:
     def _end(self, producer: Producer, transaction: str) -> bool | None:
         luck = self._context.random.random()
         if luck < ABORTED_SHARE + ABANDONED_SHARE:
-            producer.flush(CALL_SECONDS)
+            _unwrapped(producer.flush, CALL_SECONDS)
             time.sleep(self._context.random.uniform(0, 0.3))
             return None if luck < ABANDONED_SHARE else self._abort(producer, transaction)
         self._context.history.add(Decided(self._context.client.name, transaction, "committing"))
@@ -135,11 +135,21 @@ def transact(context: Context) -> None:
     transactor.ready()
 
 
+def _unwrapped(call: Callable[[float], Any], seconds: float) -> None:
+    """The Python client runs a delivery callback with a fatal error already raised, which becomes a SystemError."""
+    try:
+        call(seconds)
+    except SystemError as error:
+        if isinstance(error.__cause__, KafkaException):
+            raise error.__cause__ from None
+        raise
+
+
 def _retrying(call: Callable[[float], Any]) -> None:
     deadline = time.monotonic() + CALL_SECONDS
     while True:
         try:
-            call(max(deadline - time.monotonic(), 1))
+            _unwrapped(call, max(deadline - time.monotonic(), 1))
             return
         except KafkaException as error:
             if not error.args[0].retriable() or time.monotonic() > deadline:
