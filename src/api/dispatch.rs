@@ -1,87 +1,20 @@
-//! From a frame to its handler. One table here says which requests and versions are served.
+//! From a call to its handler.
 
-use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::{Either, join_all, ready};
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::Decodable;
 
 use super::answer::Answer;
 use super::usage::Served;
 use super::*;
 use crate::controller::{Command, Forwarded, Outcome, Rejection};
-use crate::protocol::guard::{self, Measure, ShapeError};
 use crate::protocol::output::Output;
 use crate::security::audit::Occasion;
 use crate::security::sasl::Refusal;
 
-pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
-    (ApiKey::Produce, produce::VERSIONS),
-    (ApiKey::Fetch, fetch::VERSIONS),
-    (ApiKey::ListOffsets, list_offsets::VERSIONS),
-    (ApiKey::Metadata, metadata::VERSIONS),
-    (ApiKey::FindCoordinator, find_coordinator::VERSIONS),
-    (ApiKey::ApiVersions, api_versions::VERSIONS),
-    (ApiKey::SaslHandshake, sasl_handshake::VERSIONS),
-    (ApiKey::SaslAuthenticate, sasl_authenticate::VERSIONS),
-    (ApiKey::CreateTopics, create_topics::VERSIONS),
-    (ApiKey::DeleteTopics, delete_topics::VERSIONS),
-    (ApiKey::DeleteRecords, delete_records::VERSIONS),
-    (ApiKey::InitProducerId, init_producer_id::VERSIONS),
-    (ApiKey::OffsetForLeaderEpoch, offset_for_leader_epoch::VERSIONS),
-    (ApiKey::DescribeConfigs, describe_configs::VERSIONS),
-    (ApiKey::AlterConfigs, alter_configs::VERSIONS),
-    (ApiKey::CreatePartitions, create_partitions::VERSIONS),
-    (ApiKey::ElectLeaders, elect_leaders::VERSIONS),
-    (ApiKey::IncrementalAlterConfigs, alter_configs::INCREMENTAL_VERSIONS),
-    (ApiKey::DescribeCluster, describe_cluster::VERSIONS),
-    (ApiKey::DescribeProducers, describe_producers::VERSIONS),
-    (ApiKey::WriteTxnMarkers, write_txn_markers::VERSIONS),
-    (ApiKey::DescribeQuorum, describe_quorum::VERSIONS),
-    (ApiKey::DescribeTopicPartitions, describe_topic_partitions::VERSIONS),
-    (ApiKey::AlterPartitionReassignments, reassignments::ALTER_VERSIONS),
-    (ApiKey::ListPartitionReassignments, reassignments::LIST_VERSIONS),
-    (ApiKey::DescribeLogDirs, log_dirs::DESCRIBE_VERSIONS),
-    (ApiKey::AlterReplicaLogDirs, log_dirs::ALTER_VERSIONS),
-    (ApiKey::DescribeClientQuotas, client_quotas::VERSIONS),
-    (ApiKey::AlterClientQuotas, client_quotas::VERSIONS),
-    (ApiKey::DescribeAcls, acls::VERSIONS),
-    (ApiKey::CreateAcls, acls::VERSIONS),
-    (ApiKey::DeleteAcls, acls::VERSIONS),
-    (ApiKey::DescribeUserScramCredentials, scram_credentials::VERSIONS),
-    (ApiKey::AlterUserScramCredentials, scram_credentials::VERSIONS),
-    (ApiKey::ListConfigResources, list_config_resources::VERSIONS),
-    (ApiKey::UnregisterBroker, unregister_broker::VERSIONS),
-    (ApiKey::UpdateFeatures, features::VERSIONS),
-    (ApiKey::AddRaftVoter, voters::VERSIONS),
-    (ApiKey::RemoveRaftVoter, voters::VERSIONS),
-    (ApiKey::OffsetCommit, group::offset_commit::VERSIONS),
-    (ApiKey::OffsetFetch, group::offset_fetch::VERSIONS),
-    (ApiKey::JoinGroup, group::join_group::VERSIONS),
-    (ApiKey::Heartbeat, group::heartbeat::VERSIONS),
-    (ApiKey::LeaveGroup, group::leave_group::VERSIONS),
-    (ApiKey::SyncGroup, group::sync_group::VERSIONS),
-    (ApiKey::DescribeGroups, group::describe_groups::VERSIONS),
-    (ApiKey::ListGroups, group::list_groups::VERSIONS),
-    (ApiKey::DeleteGroups, group::delete_groups::VERSIONS),
-    (ApiKey::OffsetDelete, group::offset_delete::VERSIONS),
-    (ApiKey::ConsumerGroupHeartbeat, group::consumer_group_heartbeat::VERSIONS),
-    (ApiKey::ConsumerGroupDescribe, group::consumer_group_describe::VERSIONS),
-    (ApiKey::AddPartitionsToTxn, transaction::add_partitions_to_txn::VERSIONS),
-    (ApiKey::AddOffsetsToTxn, transaction::add_offsets_to_txn::VERSIONS),
-    (ApiKey::EndTxn, transaction::end_txn::VERSIONS),
-    (ApiKey::TxnOffsetCommit, transaction::txn_offset_commit::VERSIONS),
-    (ApiKey::DescribeTransactions, transaction::describe_transactions::VERSIONS),
-    (ApiKey::ListTransactions, transaction::list_transactions::VERSIONS),
-];
-
 /// A response with more entries than this is built on an ordinary thread.
 const INLINE_ENTRIES: usize = 500;
-/// What an array item of a request takes once it is decoded and has its place in the response, roughly.
-const BYTES_PER_ITEM: usize = 256;
 const BYTES_PER_ENTRY: usize = 64;
 /// A few bytes of these can ask for megabytes that the shards hold.
 const COLLECTING: [ApiKey; 8] = {
@@ -98,103 +31,6 @@ const COLLECTING: [ApiKey; 8] = {
     ]
 };
 const COMMANDS_AT_ONCE: usize = 256;
-
-/// Why a connection is closed. The protocol has no way to answer these.
-#[derive(Debug, thiserror::Error)]
-pub enum Fatal {
-    #[error("a request is too short to have a header")]
-    NoHeader,
-    #[error("version {version} of API {key} is not served")]
-    NotServed { key: i16, version: i16 },
-    #[error("a {0:?} request is malformed: {1}")]
-    Shape(ApiKey, ShapeError),
-    #[error("a {0:?} request or its response cannot be coded: {1}")]
-    Coding(ApiKey, anyhow::Error),
-    #[error("a produce with acks=0 failed with {0:?}, which only closing can tell the client")]
-    Unanswerable(crate::types::ErrorCode),
-}
-
-/// The version to code a message as. ListOffsets 11 is newer than kafka-protocol, and has the fields of 10.
-fn layout(api: ApiKey, version: i16) -> i16 {
-    if api == ApiKey::ListOffsets { version.min(10) } else { version }
-}
-
-/// A request whose shape has been checked.
-pub struct Call {
-    pub api: ApiKey,
-    pub(super) version: i16,
-    pub(super) correlation_id: i32,
-    /// Read only for the requests that make a group's member.
-    pub(super) client_id: Option<Arc<str>>,
-    pub(super) body: Bytes,
-    items: usize,
-    pub(super) received: Duration,
-    pub(super) throttle_ms: i32,
-}
-
-impl Call {
-    pub fn parse(mut frame: Bytes) -> Result<Self, Fatal> {
-        let &[k0, k1, v0, v1, c0, c1, c2, c3] = frame.first_chunk().ok_or(Fatal::NoHeader)?;
-        let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
-        let (api, versions) =
-            SERVED.iter().find(|(api, _)| *api as i16 == key).ok_or(Fatal::NotServed { key, version })?;
-        let Measure { body_start, items } = match api {
-            _ if versions.contains(&version) => {
-                guard::measure(*api, layout(*api, version), &frame).map_err(|e| Fatal::Shape(*api, e))?
-            }
-            ApiKey::ApiVersions => Measure { body_start: frame.len(), items: 0 },
-            _ => return Err(Fatal::NotServed { key, version }),
-        };
-        let is_membership = matches!(api, ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat);
-        let client_id = is_membership.then(|| guard::client_id(&frame)).flatten().map(Arc::from);
-        bytes::Buf::advance(&mut frame, body_start);
-        let correlation_id = i32::from_be_bytes([c0, c1, c2, c3]);
-        Ok(Self {
-            api: *api,
-            version,
-            correlation_id,
-            client_id,
-            body: frame,
-            items,
-            received: Duration::ZERO,
-            throttle_ms: 0,
-        })
-    }
-
-    pub fn body_len(&self) -> usize {
-        self.body.len()
-    }
-
-    /// The memory that serving it takes, apart from what the broker adds to the answer.
-    pub fn weight(&self) -> usize {
-        self.body.len() + self.items * BYTES_PER_ITEM
-    }
-
-    /// Whether the answer may wait for records or for other clients.
-    pub fn may_wait(&self) -> bool {
-        matches!(self.api, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
-    }
-
-    /// Lets go of the receive buffer that this request shares with others, since it may be held for long.
-    pub fn detach(&mut self) {
-        if !self.body.is_unique() {
-            self.body = Bytes::copy_from_slice(&self.body);
-        }
-    }
-
-    pub fn decode<R: Decodable>(&self) -> Result<R, Fatal> {
-        R::decode(&mut self.body.clone(), layout(self.api, self.version))
-            .map_err(|error| Fatal::Coding(self.api, error))
-    }
-
-    pub(super) fn answer(&self, mut response: impl Answer) -> Result<Output, Fatal> {
-        let mut out = Output::default();
-        response.set_throttle(self.throttle_ms);
-        out.error = response.first_error();
-        let pushed = out.push_response(self.correlation_id, layout(self.api, self.version), &response);
-        pushed.map(|()| out).map_err(|error| Fatal::Coding(self.api, error))
-    }
-}
 
 impl<E: Env> Api<E> {
     /// Serves any request but Produce, alone on its connection.

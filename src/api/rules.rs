@@ -93,7 +93,7 @@ pub fn refusal(call: &Call, rule: Option<Rule>, access: &Access) -> Result<Optio
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::dispatch::SERVED;
+    use crate::api::SERVED;
 
     #[test]
     fn every_served_api_has_a_rule_and_the_docs_state_it() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 use tracing::warn;
 
-use super::dispatch::SERVED;
+use super::SERVED;
 use super::{Api, Caller};
 use crate::env::Env;
 use crate::metrics::{Sheet, Timings, families};
