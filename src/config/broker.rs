@@ -33,6 +33,7 @@ pub struct BrokerConfig {
     pub log_dirs: Vec<PathBuf>,
     pub lost_log_dirs: Vec<Id>,
     pub stall_timeout: Duration,
+    pub commit_window: Duration,
     /// Those that start-up has taken out of `log_dirs`, each with the reason.
     pub failed_log_dirs: Vec<(PathBuf, String)>,
     pub metadata_log_dir: PathBuf,
@@ -51,6 +52,8 @@ pub struct BrokerConfig {
     /// `None` leaves the size to the kernel.
     pub socket_send_buffer_bytes: Option<usize>,
     pub socket_receive_buffer_bytes: Option<usize>,
+    pub zero_copy: bool,
+    pub busy_poll: Duration,
     pub connections_max_idle: Option<Duration>,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
@@ -93,6 +96,7 @@ impl BrokerConfig {
             security: security.unwrap_or_default(),
             log_dirs,
             stall_timeout: Duration::from_millis(values.get("log.dir.stall.timeout.ms")),
+            commit_window: Duration::from_micros(values.get("log.commit.window.us")),
             lost_log_dirs: lost_log_dirs(&values, report),
             failed_log_dirs: Vec::new(),
             metadata_log_dir,
@@ -107,6 +111,8 @@ impl BrokerConfig {
             socket_listen_backlog: values.get("socket.listen.backlog.size"),
             socket_send_buffer_bytes: values.optional("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: values.optional("socket.receive.buffer.bytes"),
+            zero_copy: values.get("socket.zero.copy.enable"),
+            busy_poll: Duration::from_micros(values.get("shard.busy.poll.us")),
             connections_max_idle: values
                 .optional("connections.max.idle.ms")
                 .filter(|&ms| ms > 0)

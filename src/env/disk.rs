@@ -61,9 +61,16 @@ pub trait Disk {
     type Buffer: AsMut<[u8]>;
     type Frozen: Frozen;
     type File: File<Frozen = Self::Frozen>;
+    /// Keeps together the buffers of one cache.
+    type Cursor: Default;
 
     /// An aligned buffer with arbitrary contents. `len` is a positive multiple of [`BLOCK`].
     fn buffer(&self, len: usize) -> Self::Buffer;
+
+    /// As `buffer`, for one that is then cached, and so freed after those before it. It may be cheaper to send.
+    fn cache_buffer(&self, _cursor: &Self::Cursor, len: usize) -> Self::Buffer {
+        self.buffer(len)
+    }
 
     fn freeze(&self, buffer: Self::Buffer) -> Self::Frozen;
 

@@ -137,6 +137,7 @@ impl env::File for File {
 }
 
 impl Disk for Bulk {
+    type Cursor = ();
     type Buffer = Vec<u8>;
     type Frozen = Frozen;
     type File = File;

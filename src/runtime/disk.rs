@@ -10,8 +10,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 
-use super::Runtime;
 use super::loans::{self, Buffer};
+use super::{Runtime, allocator, pages, splice};
 use crate::env::{self, Disk, Entry};
 
 pub struct Frozen {
@@ -149,10 +149,16 @@ impl Disk for Runtime {
     type Buffer = DmaBuffer;
     type Frozen = Frozen;
     type File = File;
+    type Cursor = pages::Cursor;
 
     fn buffer(&self, len: usize) -> DmaBuffer {
         loans::collect_returned();
         glommio::allocate_dma_buffer_global(len)
+    }
+
+    fn cache_buffer(&self, cursor: &pages::Cursor, len: usize) -> DmaBuffer {
+        loans::collect_returned();
+        if len < splice::MIN_LEN { self.buffer(len) } else { allocator::pooled_buffer(cursor, len) }
     }
 
     fn freeze(&self, buffer: DmaBuffer) -> Frozen {

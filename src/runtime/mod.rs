@@ -8,7 +8,9 @@ mod frames;
 mod gentle;
 mod link;
 mod loans;
+mod pages;
 mod socket;
+mod splice;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -28,6 +30,7 @@ pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 use self::gentle::GentleThread;
 pub use self::link::PeerLink;
+pub use self::pages::reserve as reserve_lendable_memory;
 pub use self::socket::{LooseSocket, Socket};
 use crate::env::{Clock, Disk, Env, Rank};
 use crate::metrics::{Sheet, Timings, families};
@@ -67,10 +70,16 @@ struct Inner {
 /// Turns the calling thread into an executor pinned to `cpu`. It returns only if that fails.
 ///
 /// An executor is never dropped, since other threads may hold its buffers and wakers until the process ends.
-pub fn run_forever(cpu: usize, security: Arc<Security>, main: impl AsyncFnOnce(Runtime)) -> io::Error {
+pub fn run_forever(
+    cpu: usize,
+    busy_poll: Duration,
+    security: Arc<Security>,
+    main: impl AsyncFnOnce(Runtime),
+) -> io::Error {
     prefer_local_memory();
     let builder = LocalExecutorBuilder::new(Placement::Fixed(cpu))
         .io_memory(IO_MEMORY)
+        .spin_before_park(busy_poll)
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
     match builder.make() {
         Err(error) => error.into(),
@@ -110,6 +119,7 @@ impl Runtime {
             Timer::new(TICK).await;
             self.0.stalls.record(self.now().saturating_sub(due));
             loans::collect_returned();
+            pages::trim();
         }
     }
 
@@ -119,6 +129,7 @@ impl Runtime {
         unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
         sheet.add(&families::SHARD_CPU, [shard], Duration::new(time.tv_sec as u64, time.tv_nsec as u32));
         sheet.add(&families::SHARD_BUFFERS, [shard], self.buffered_bytes());
+        sheet.add(&families::ZERO_COPY_BYTES, [], splice::spliced_bytes());
         sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
     }
 

@@ -11,6 +11,7 @@ use glommio::net::TcpStream;
 use socket2::SockRef;
 
 use super::Runtime;
+use super::splice::Splicer;
 use super::wire::{Wire, descriptor};
 use crate::env::Env;
 use crate::protocol::output::Output;
@@ -21,6 +22,7 @@ const SLICES_PER_SEND: usize = 128;
 pub struct Socket {
     stream: TcpStream,
     tls: Option<Box<Session>>,
+    splicer: Splicer,
 }
 
 /// A connection that belongs to no reactor, and may go to another thread.
@@ -38,7 +40,7 @@ impl From<std::net::TcpStream> for LooseSocket {
 impl Socket {
     pub fn adopt(LooseSocket { stream, tls }: LooseSocket) -> Self {
         // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
-        Self { stream: unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) }, tls }
+        Self { stream: unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) }, tls, splicer: Splicer::default() }
     }
 
     pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
@@ -48,7 +50,7 @@ impl Socket {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         stream.set_nodelay(true)?;
-        Ok(Self { stream, tls: None })
+        Ok(Self { stream, tls: None, splicer: Splicer::default() })
     }
 
     /// Does the TLS handshake, with its arithmetic on a helper thread. After an error the socket is of no more use.
@@ -72,7 +74,9 @@ impl Socket {
     /// The same connection, for another shard to adopt; this end must then be dropped. After an error it is unchanged.
     /// glommio does not give a descriptor back.
     pub fn release(&mut self) -> io::Result<LooseSocket> {
-        Ok(LooseSocket { stream: descriptor(&self.stream).try_clone_to_owned()?.into(), tls: self.tls.take() })
+        let stream = descriptor(&self.stream).try_clone_to_owned()?.into();
+        self.splicer.forget();
+        Ok(LooseSocket { stream, tls: self.tls.take() })
     }
 
     /// Tells the peer that nothing follows what has been sent.
@@ -97,6 +101,9 @@ impl Socket {
             Some(session) => session.read(wire, room),
             None => io::Read::read(wire, room),
         }))?;
+        if self.splicer.holds_pages() {
+            self.splicer.settle(descriptor(&self.stream))?;
+        }
         // SAFETY: that many bytes of the spare capacity have been filled.
         unsafe { buffer.set_len(buffer.len() + received) };
         Poll::Ready(Ok(received))
@@ -108,7 +115,7 @@ impl Socket {
         let count = output.io_slices(&mut slices);
         let sent = ready!(Wire::poll(&mut self.stream, cx, |wire| match &mut self.tls {
             Some(session) => session.write(wire, &slices[..count]),
-            None => io::Write::write_vectored(wire, &slices[..count]),
+            None => self.splicer.send(wire, &slices[..count]),
         }))?;
         output.advance(sent);
         Poll::Ready(Ok(()))
@@ -127,6 +134,7 @@ impl Drop for Socket {
         if let Some(session) = &mut self.tls {
             say_goodbye(&mut self.stream, session);
         }
+        self.splicer.close(descriptor(&self.stream));
     }
 }
 

@@ -26,6 +26,22 @@ impl<'a, 'b> Wire<'a, 'b> {
             result => Poll::Ready(result),
         }
     }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        descriptor(self.stream)
+    }
+
+    /// glommio's vectored write sends only the first slice, so it is used only to wait for room.
+    pub fn write_with(&mut self, slices: &[IoSlice<'_>], flags: libc::c_int) -> io::Result<usize> {
+        let flags = flags | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        let sent = SockRef::from(&self.descriptor()).send_vectored_with_flags(slices, flags);
+        match sent {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                unless_pending(Pin::new(&mut *self.stream).poll_write(self.cx, &slices[0]))
+            }
+            result => result,
+        }
+    }
 }
 
 impl Read for Wire<'_, '_> {
@@ -39,16 +55,8 @@ impl Write for Wire<'_, '_> {
         self.write_vectored(&[IoSlice::new(bytes)])
     }
 
-    /// glommio's vectored write sends only the first slice, so it is used only to wait for room.
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-        let sent = SockRef::from(&descriptor(self.stream)).send_vectored_with_flags(slices, flags);
-        match sent {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                unless_pending(Pin::new(&mut *self.stream).poll_write(self.cx, &slices[0]))
-            }
-            result => result,
-        }
+        self.write_with(slices, 0)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,7 +1,6 @@
 //! One client's connection. Consecutive produces overlap, so that many share a disk write. Any other request waits
 //! for those before it and runs alone. Responses leave in the order of their requests.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -20,6 +19,7 @@ use super::authentication::{self, Authentication, Candidate, Denial, Users};
 use super::budget::{Claim, SMALL_BYTES, Standing};
 use super::connections::{Client, Connections};
 use super::links;
+use super::pipeline::Pipeline;
 use super::presence::{Holding, Presence};
 use super::workers::Seat;
 use crate::api::{Call, Caller, Fatal, Produce};
@@ -30,7 +30,6 @@ use crate::protocol::peer::{BadHello, Hello};
 use crate::runtime::{Frames, LooseSocket, ReadError, Socket};
 use crate::types::ShardId;
 
-const MAX_PRODUCES_IN_FLIGHT: usize = 1024;
 /// A client that leaves this much unread is not read from either.
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 /// A socket that is always ready never yields by itself. A connection does after about this many bytes of work.
@@ -93,7 +92,7 @@ pub struct Connection<'a> {
     frames: Frames,
     affinity: Affinity,
     output: Output,
-    produces: VecDeque<Produce>,
+    produces: Pipeline<'a>,
     /// Read ahead while a request waited.
     next_frame: Option<Bytes>,
     /// What follows once the produces are answered.
@@ -107,7 +106,6 @@ pub struct Connection<'a> {
 impl<'a> Connection<'a> {
     pub fn new(shared: &'a Connections, presence: &'a Rc<Presence>, client: Client) -> Self {
         let Client { stream, peer, listener, authentication, address_seat, frames, affinity } = client;
-        let (output, produces) = (Output::default(), VecDeque::new());
         Self {
             shared,
             presence,
@@ -118,8 +116,8 @@ impl<'a> Connection<'a> {
             affinity,
             socket: Socket::adopt(stream),
             frames,
-            output,
-            produces,
+            output: Output::default(),
+            produces: Pipeline::new(shared),
             next_frame: None,
             after_produces: None,
             serving: 0,
@@ -168,11 +166,7 @@ impl<'a> Connection<'a> {
         }
         self.shared.budget.step_out(self.presence);
         self.shared.budget.repay(self.presence);
-        // Their batches hold memory until they are written, even though nobody is left to tell.
-        while let Some(mut produce) = self.produces.pop_front() {
-            let _ = poll_fn(|cx| produce.poll_finish(cx, &self.shared.api, &self.caller, &mut self.output)).await;
-            self.shared.budget.refund(produce.weight);
-        }
+        self.produces.abandon(&self.caller).await;
         if matches!(end, End::Stopping) {
             timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
         }
@@ -235,8 +229,10 @@ impl<'a> Connection<'a> {
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
         loop {
-            self.collect_produces(cx);
-            let is_flushed = self.poll_flush(cx)?.is_ready();
+            if let Err(fatal) = self.produces.collect(cx, &self.caller, &mut self.output) {
+                self.after_produces = Some(Err(fatal.into()));
+            }
+            let is_flushed = !self.produces.holds_back(cx, &self.output) && self.poll_flush(cx)?.is_ready();
             if self.produces.is_empty() && self.presence.has_idled_out() {
                 return Poll::Ready(Err(End::Idle));
             }
@@ -265,7 +261,7 @@ impl<'a> Connection<'a> {
 
     /// With no produce in flight it may always read a small request, so that heartbeats do not wait for slow disks.
     fn has_room(&self, cx: &Context<'_>) -> bool {
-        self.produces.len() < MAX_PRODUCES_IN_FLIGHT
+        !self.produces.is_full()
             && self.output.len() < MAX_UNSENT_BYTES
             && (self.produces.is_empty() || self.shared.budget.has_room(self.presence, cx.waker()))
     }
@@ -289,6 +285,7 @@ impl<'a> Connection<'a> {
             if ready!(self.frames.poll_receive(cx, &mut self.socket, &mut self.shared.arena.borrow_mut()))? == 0 {
                 return Poll::Ready(Err(End::Closed));
             }
+            self.produces.note_read();
             if self.frames.held_len() / FRAME_PIECE_BYTES > pieces {
                 self.breather = Some(Box::pin(self.shared.env().yield_now()));
             }
@@ -339,19 +336,7 @@ impl<'a> Connection<'a> {
 
     fn track(&mut self, produce: Produce) {
         self.work += produce.work;
-        self.shared.budget.charge(produce.weight);
-        self.produces.push_back(produce);
-    }
-
-    fn collect_produces(&mut self, cx: &mut Context<'_>) {
-        while let Some(Poll::Ready(result)) =
-            self.produces.front_mut().map(|p| p.poll_finish(cx, &self.shared.api, &self.caller, &mut self.output))
-        {
-            self.shared.budget.refund(self.produces.pop_front().expect("it has just been polled").weight);
-            if let Err(fatal) = result {
-                self.after_produces = Some(Err(fatal.into()));
-            }
-        }
+        self.produces.push(produce);
     }
 
     async fn serve_alone(&mut self, call: Call) -> Result<(), End> {

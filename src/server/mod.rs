@@ -9,6 +9,7 @@ mod connection;
 mod connections;
 mod links;
 mod listener;
+mod pipeline;
 mod preflight;
 mod presence;
 mod rescue;
@@ -26,6 +27,7 @@ pub use self::rescue::recover_quorum;
 use self::worker::Plan;
 use self::workers::{News, Order, Report, Reporter, Workers};
 use crate::config::BrokerConfig;
+use crate::runtime;
 use crate::security::Security;
 
 pub fn serve(mut config: BrokerConfig) -> Result<()> {
@@ -41,6 +43,11 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
     let acceptor = Acceptor::new(listeners, &config, files.connections)?;
     let admin = admin::bind(&config)?;
 
+    let shards = config.shard_cpus.len();
+    if config.zero_copy && !runtime::reserve_lendable_memory(shards, config.memory_budget / shards) {
+        info!("socket.zero.copy.enable has no effect without transparent huge pages of 2 MiB");
+    }
+
     let (reporter, reports) = Reporter::new(acceptor.waker()?);
     let plan = Plan::new(Arc::new(config), endpoints, &locks, files.segments);
     let workers = Workers::spawn(&plan, &security, &reporter).context("cannot start the shard threads")?;
@@ -48,7 +55,6 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
         admin::start(socket, plan.config.clone(), workers.clone()).context("cannot start the admin listener")?;
     }
     let mut process = Process { acceptor, workers, reports, must_stop: false };
-    let shards = process.workers.count();
 
     // No record has been taken yet, and recovery may be cut short anywhere.
     if !process.await_unless_stopped(Report::Started, shards)? {

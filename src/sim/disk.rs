@@ -224,6 +224,7 @@ impl Disk for Sim {
     type Buffer = Vec<u8>;
     type Frozen = Blocks;
     type File = SimFile;
+    type Cursor = ();
 
     fn buffer(&self, len: usize) -> Vec<u8> {
         assert!(len > 0 && (len as u64).is_multiple_of(BLOCK), "an unaligned buffer of {len} bytes");

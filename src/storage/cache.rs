@@ -53,6 +53,7 @@ pub struct Caches<E: Env> {
     tail_order: RefCell<VecDeque<(Weak<Log>, usize)>>,
     tail_bytes: Cell<usize>,
     tail_capacity: Cell<usize>,
+    pub tail_cursor: E::Cursor,
 }
 
 struct Counted(Bytes, Arc<AtomicUsize>);
@@ -84,6 +85,7 @@ impl<E: Env> Caches<E> {
             index_work: Signal::default(),
             tail_order: RefCell::default(),
             tail_bytes: Cell::new(0),
+            tail_cursor: E::Cursor::default(),
             tail_capacity: Cell::new(tuning.tail_cache_bytes.min(FIRST_TAIL_CAPACITY)),
         }
     }

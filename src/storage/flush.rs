@@ -80,7 +80,7 @@ impl<E: Env> Store<E> {
         // More may have come while the file was made ready.
         let run = next_run();
         let data = head.len()..head.len() + run.span.len;
-        let mut buffer = self.env.buffer(align_up(data.end as u64) as usize);
+        let mut buffer = self.env.cache_buffer(&self.caches.tail_cursor, align_up(data.end as u64) as usize);
         buffer.as_mut()[..data.start].copy_from_slice(&head);
         log.tail.borrow_mut().copy_out(&run, &mut buffer.as_mut()[data.clone()]);
         buffer.as_mut()[data.end..].fill(0);

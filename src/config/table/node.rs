@@ -26,12 +26,20 @@ fn resources() -> Vec<Setting> {
         int("log.dir.stall.timeout.ms", 15_000)
             .min(100)
             .means("How long a write may take before its directory's replicas give way to others, until it ends."),
+        int("log.commit.window.us", 500).min(0).max(10_000).means(
+            "The least time between a shard's journal commits while each holds 16 batches or more. It saves CPU, and \
+             never delays a shard with less to do.",
+        ),
         text("metadata.log.dir", None).means("The directory of the metadata log. Unset, the first log directory."),
         int("shard.count", None)
             .min(1)
             .max(MAX_SHARDS as i64)
             .means("The number of shards. Unset, one for each CPU that the affinity mask and the cgroup quota allow."),
         text("shard.cpus", None).means("CPUs such as 0-3,8, each of which gets one shard. Wins over shard.count."),
+        int("shard.busy.poll.us", 0)
+            .min(0)
+            .max(10_000)
+            .means("How long a shard with no work polls before it sleeps. Only for cores that run nothing else."),
         long("memory.budget.bytes", None).min(32 * MIB).means(
             "Memory for caches and buffers, at least 32 MiB for each shard. \
              Unset, a quarter of RAM or of the cgroup limit, whichever is less.",
@@ -63,6 +71,8 @@ fn network() -> Vec<Setting> {
             .min(1)
             .or(-1)
             .means("Each connection's SO_RCVBUF. -1 lets the kernel tune it."),
+        flag("socket.zero.copy.enable", true)
+            .means("Whether sockets without TLS take cached batches of 64 KiB or more without a copy."),
         int("socket.request.max.bytes", 100 * MIB).min(1).means("The largest request."),
         long("connections.max.idle.ms", 10 * MINUTE)
             .means("How long a connection may be idle before it is closed. 0 or less means for ever."),
