@@ -234,9 +234,14 @@ impl Partition {
         self.isr.contains(&node) || self.eligible.contains(&node)
     }
 
+    /// Whether an election that counts as clean may choose it, so that its log must not be emptied.
+    pub fn may_elect(&self, node: NodeId) -> bool {
+        self.counts_on(node) || self.last_eligible.contains(&node)
+    }
+
     /// Whether it may be elected, if only for want of a better.
     pub fn may_have_to_lead(&self, node: NodeId) -> bool {
-        self.counts_on(node) || self.last_eligible.contains(&node) || self.last_known == Some(node)
+        self.may_elect(node) || self.last_known == Some(node)
     }
 
     /// Whether a replica outside the ISR may be elected, so that nothing more may be committed.

@@ -43,8 +43,19 @@ impl<E: Env> Node<E> {
     async fn renounce_eligibility(&self, broker: BrokerRun) -> Result<(), NodeError> {
         let (image, node) = (self.mirror.borrow().image().clone(), broker.node);
         let has_a_better = |it: &Partition| it.counts_on(node) && it.isr.len() + it.eligible.len() > 1;
-        let ids = Vec::from_iter(image.partitions_on(node).filter(|&id| image.partition(id).is_some_and(has_a_better)));
-        if ids.is_empty() { Ok(()) } else { self.confess(Command::ReplicasLost { broker, ids }).await }
+        // One that has only crashed may hold more, which comparing the logs will show.
+        let has_a_rival = |it: &Partition| it.counts_on(node) && !has_a_better(it) && !it.last_eligible.is_empty();
+        let those = |is_one: &dyn Fn(&Partition) -> bool| {
+            Vec::from_iter(image.partitions_on(node).filter(|&id| image.partition(id).is_some_and(is_one)))
+        };
+        let (lost, doubtful) = (those(&has_a_better), those(&has_a_rival));
+        if !lost.is_empty() {
+            self.confess(Command::ReplicasLost { broker, ids: lost }).await?;
+        }
+        if !doubtful.is_empty() {
+            self.confess(Command::ReplicasUnsynced { broker, ids: doubtful }).await?;
+        }
+        Ok(())
     }
 
     /// For replicas that were acknowledging from memory when the last run stopped uncleanly.

@@ -230,7 +230,7 @@ impl<E: Env> Shard<E> {
         // It has been dropped and added again while this broker heard nothing.
         partition.may_have_dead_keys |=
             state.is_adding(node) && !before.is_adding(node) && partition.log.is_compacted();
-        partition.may_have_dead_keys &= !state.counts_on(node);
+        partition.may_have_dead_keys &= !state.may_elect(node);
         partition.state = state;
     }
 
@@ -242,7 +242,7 @@ impl<E: Env> Shard<E> {
         if is_new && self.stores.borrow().len() + self.offline_dirs.len() > 1 {
             store.announce(&log, state.epoch);
         }
-        let may_have_dead_keys = state.is_adding(node) && !state.counts_on(node) && log.is_compacted() && !is_new;
+        let may_have_dead_keys = state.is_adding(node) && !state.may_elect(node) && log.is_compacted() && !is_new;
         // All of a sole replica is committed, and must stay so if it gains followers before its next write.
         store.share(&log, state.replicas.len() > 1);
         let partition = Partition {

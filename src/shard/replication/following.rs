@@ -159,7 +159,7 @@ impl<E: Env> Shard<E> {
             Notice::Diverged { end } => {
                 let cut = History { epochs: &log.epochs(), end: log.next_offset() }.cut_for(end);
                 // A compacted leader's epochs can seem to start early. The cut could take a tombstone and leave its key.
-                let is_counted_on = self.with_partition(id, |partition| partition.state.counts_on(self.config.node_id));
+                let is_counted_on = self.with_partition(id, |partition| partition.state.may_elect(self.config.node_id));
                 let starts_over = cut < log.committed_offset() && log.is_compacted() && is_counted_on == Some(false);
                 self.mend(id, if starts_over { Mend::StartOver(Offset(0)) } else { Mend::Truncate(cut) });
             }

@@ -88,7 +88,7 @@ impl<E: Env> Shard<E> {
         match state.leader {
             Some(leader) if leader == node => Duty::Lead,
             Some(_) if !partition.log.takes_batches() || partition.log.is_paused() => Duty::Wait,
-            Some(_) if partition.may_have_dead_keys && !state.counts_on(node) => Duty::Refresh,
+            Some(_) if partition.may_have_dead_keys && !state.may_elect(node) => Duty::Refresh,
             Some(leader) => Duty::Follow(leader),
             None => Duty::Wait,
         }

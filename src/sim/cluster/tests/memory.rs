@@ -100,6 +100,26 @@ fn the_checker_catches_a_replica_that_stays_eligible_after_a_crash() {
 }
 
 #[test]
+fn a_replica_whose_journal_was_given_up_does_not_beat_one_that_only_crashed() {
+    scenario(quartet(), async |c| {
+        let id = c.boot_in_memory().await;
+        c.node(3).stop();
+        c.until_isr(id, &[1, 2]).await;
+        c.commit(id, 1).await;
+        c.until_synced(id).await;
+        [1, 2].into_iter().for_each(|node| c.node(node).cut_power());
+        c.until_isr(id, &[]).await;
+        c.node(2).start();
+        c.until_last_eligible(id, &[2]).await;
+        c.node(1).host.with_drive(|drive| drive.rename("/data/journal".as_ref(), "/data/old".as_ref())).unwrap();
+        c.node(1).start();
+        assert_eq!(c.leader(id).await.node, 2);
+        c.recover(id).await;
+        assert_eq!(c.forfeited(id), None);
+    });
+}
+
+#[test]
 fn a_leader_that_dies_with_unsynced_records_copies_them_back() {
     scenario(quartet(), async |c| {
         let id = c.boot_in_memory().await;
