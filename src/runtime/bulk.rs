@@ -35,7 +35,7 @@ pub fn run<J: Send, T: Send>(
     jobs: Vec<J>,
     work: impl AsyncFn(&Bulk, J) -> T + Sync,
 ) -> io::Result<Vec<T>> {
-    // Opened first, since `syncfs` reports the failed writes that came after its descriptor was opened.
+    // Opened first, or `syncfs` might miss a failed write of ours. It may also report another program's.
     let root = loop {
         match fs::File::open(root) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {

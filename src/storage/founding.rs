@@ -46,6 +46,8 @@ impl<E: Env> Store<E> {
         });
         let made = self.stalls.watch(made).await.at(&self.root)?;
         let with_dirs = logs.iter().zip(made).filter_map(|(&log, made)| self.unless_failed(log, made)?.then_some(log));
+        // If this store stalled meanwhile, the name of a deleted log may have passed to another shard's.
+        let with_dirs = with_dirs.filter(|log| !log.deleted.get());
         let firsts: Vec<(_, Offset)> = with_dirs.map(|log| (log, log.state.borrow().segments[0].base)).collect();
 
         let files = firsts.iter().map(|&(log, base)| (log.dir.clone(), log.file(base, LOG))).collect();
