@@ -74,9 +74,20 @@ impl Socket {
     /// The same connection, for another shard to adopt; this end must then be dropped. After an error it is unchanged.
     /// glommio does not give a descriptor back.
     pub fn release(&mut self) -> io::Result<LooseSocket> {
-        let stream = descriptor(&self.stream).try_clone_to_owned()?.into();
+        if self.holds_pages() {
+            return Err(io::Error::other("the peer has yet to take pages that this shard answers for"));
+        }
+        Ok(LooseSocket { stream: descriptor(&self.stream).try_clone_to_owned()?.into(), tls: self.tls.take() })
+    }
+
+    /// Whether closing it now would reset it.
+    pub fn holds_pages(&mut self) -> bool {
+        self.splicer.holds_pages(descriptor(&self.stream))
+    }
+
+    /// For when the process ends, and with it the need to count.
+    pub fn leave_pages_to_kernel(&mut self) {
         self.splicer.forget();
-        Ok(LooseSocket { stream, tls: self.tls.take() })
     }
 
     /// Tells the peer that nothing follows what has been sent.
@@ -101,9 +112,8 @@ impl Socket {
             Some(session) => session.read(wire, room),
             None => io::Read::read(wire, room),
         }))?;
-        if self.splicer.holds_pages() {
-            self.splicer.settle(descriptor(&self.stream))?;
-        }
+        // A request shows that the response before it has arrived, and its pages can go to other connections.
+        self.holds_pages();
         // SAFETY: that many bytes of the spare capacity have been filled.
         unsafe { buffer.set_len(buffer.len() + received) };
         Poll::Ready(Ok(received))

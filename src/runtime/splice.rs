@@ -89,12 +89,15 @@ impl Splicer {
         SPLICED_BYTES.set(SPLICED_BYTES.get() + len as u64);
     }
 
-    pub fn holds_pages(&self) -> bool {
+    pub fn holds_pages(&mut self, socket: BorrowedFd) -> bool {
+        if self.held_pages > 0 && self.settle(socket).is_err() {
+            self.forget();
+        }
         self.held_pages > 0
     }
 
     /// Stops counting what the peer has acknowledged, and gives the socket's free room.
-    pub fn settle(&mut self, socket: BorrowedFd) -> io::Result<usize> {
+    fn settle(&mut self, socket: BorrowedFd) -> io::Result<usize> {
         let (capacity, queued) = send_queue(socket)?;
         self.forget_before(self.sent.saturating_sub(queued as u64));
         Ok(capacity.saturating_sub(queued))
@@ -107,14 +110,13 @@ impl Splicer {
         }
     }
 
-    /// For a connection that goes to another shard.
     pub fn forget(&mut self) {
         self.forget_before(u64::MAX);
     }
 
     /// A closed socket would keep its pages for as long as its peer pleases, so one that has any is reset.
     pub fn close(&mut self, socket: BorrowedFd) {
-        if self.holds_pages() && self.settle(socket).is_ok() && self.holds_pages() {
+        if self.holds_pages(socket) {
             _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));
         }
         self.forget();

@@ -40,6 +40,7 @@ const WORK_PER_CODED_BYTE: usize = 32;
 /// Other tasks get a turn after each piece of this size in a frame.
 const FRAME_PIECE_BYTES: usize = 2 << 20;
 const LINGER_TIME: Duration = Duration::from_millis(250);
+const LAST_READ_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum End {
@@ -143,7 +144,7 @@ impl<'a> Connection<'a> {
                 Ok(Step::Reauthenticate(frame)) => authentication::renew(self.shared.env(), &mut self, frame).await,
                 Ok(Step::Move(shard)) => match self.socket.release() {
                     Ok(stream) => return self.shared.workers.seat(shard.index(), self.into_client(stream)),
-                    // Without a spare descriptor it stays here, which is only slower.
+                    // Without a spare descriptor, or with a fetch unread, it stays here, which is only slower.
                     Err(_) => Ok(()),
                 },
                 Ok(Step::BecomeLink(hello)) => match self.socket.release() {
@@ -167,8 +168,20 @@ impl<'a> Connection<'a> {
         self.shared.budget.step_out(self.presence);
         self.shared.budget.repay(self.presence);
         self.produces.abandon(&self.caller).await;
-        if matches!(end, End::Stopping) {
-            timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
+        match end {
+            End::Stopping => {
+                self.socket.leave_pages_to_kernel();
+                timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
+            }
+            // It may have closed only its own half, and still be reading.
+            End::Closed => _ = timeout(self.shared.env(), LAST_READ_TIME, self.until_pages_are_taken()).await,
+            _ => {}
+        }
+    }
+
+    async fn until_pages_are_taken(&mut self) {
+        while self.socket.holds_pages() && !self.shared.draining.get() {
+            self.shared.env().sleep(LINGER_TIME).await;
         }
     }
 

@@ -69,6 +69,17 @@ def test_readers_that_stall_are_lent_only_so_much_and_nothing_of_theirs_reaches_
         eventually(lambda: reader.fetch(topic, 0) and lent(node) > before)
 
 
+def test_a_client_that_has_closed_its_own_half_gets_all_of_its_response(new_cluster):
+    node, topic = start(new_cluster)
+    write(node, topic, bytes(900_000))
+    with Connection(node.port) as c:
+        c.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
+        eventually(lambda: lent(node) > 0)
+        c.socket.shutdown(socket.SHUT_WR)
+        metrics(node)
+        assert values(c.receive("Fetch", 12).responses[0].partitions[0].records) == [bytes(900_000)]
+
+
 def test_it_can_be_turned_off(new_cluster):
     node, topic = start(new_cluster, **{"socket.zero.copy.enable": "false"})
     write(node, topic, bytes(900_000))
