@@ -33,7 +33,6 @@ pub struct BrokerConfig {
     pub log_dirs: Vec<PathBuf>,
     pub lost_log_dirs: Vec<Id>,
     pub stall_timeout: Duration,
-    pub commit_window: Duration,
     /// Those that start-up has taken out of `log_dirs`, each with the reason.
     pub failed_log_dirs: Vec<(PathBuf, String)>,
     pub metadata_log_dir: PathBuf,
@@ -96,7 +95,6 @@ impl BrokerConfig {
             security: security.unwrap_or_default(),
             log_dirs,
             stall_timeout: Duration::from_millis(values.get("log.dir.stall.timeout.ms")),
-            commit_window: Duration::from_micros(values.get("log.commit.window.us")),
             lost_log_dirs: lost_log_dirs(&values, report),
             failed_log_dirs: Vec::new(),
             metadata_log_dir,

@@ -47,7 +47,6 @@ impl Setup {
             level: Level::LATEST,
             journal_bytes: 64 << 10,
             commit_bytes: 3000,
-            commit_window: Duration::from_micros(300),
             prefill_bytes: 20 << 10,
             bulk_bytes: 3000,
             write_behind_bytes: 3500,

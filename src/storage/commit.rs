@@ -18,8 +18,6 @@ use crate::types::planted::{Fault, is_planted};
 
 /// How many prefill steps are kept ahead of the commits.
 const PREFILL_STEPS_AHEAD: u64 = 4;
-/// This many batches in one commit show that the shard is busy.
-const CROWD: usize = 16;
 
 type Noted = Vec<(Rc<Log>, Offset)>;
 
@@ -27,8 +25,6 @@ pub struct Committer<E: Env> {
     file: E::File,
     /// Logs with fresh batches.
     ready: RefCell<VecDeque<Rc<Log>>>,
-    /// How many have come since the last commit began.
-    batches: Cell<usize>,
     /// Logs whose direct writes the journal does not know of yet.
     notes: RefCell<VecDeque<Rc<Log>>>,
     /// Where the next commit goes. All before it are synced.
@@ -55,7 +51,6 @@ impl<E: Env> Committer<E> {
         Self {
             file,
             ready: RefCell::default(),
-            batches: Cell::new(0),
             notes: RefCell::default(),
             head: Cell::new(Mark::FIRST),
             tail: Cell::new(0),
@@ -72,7 +67,6 @@ impl<E: Env> Committer<E> {
     }
 
     pub fn queue(&self, log: &Rc<Log>) {
-        self.batches.update(|count| count + 1);
         if !log.awaits_commit.replace(true) {
             self.ready.borrow_mut().push_back(log.clone());
             self.work.notify();
@@ -122,14 +116,8 @@ impl<E: Env> Store<E> {
             if self.failed.get() {
                 return;
             }
-            let (began, batches) = (self.env.now(), journal.batches.take());
             if let Err(error) = self.commit(&mut runs).await {
                 return self.fail(&error);
-            }
-            // A commit costs as much CPU as several produces. So while they are crowded, fewer and larger ones are made.
-            let rest = (began + self.tuning.commit_window).saturating_sub(self.env.now());
-            if batches >= CROWD && !rest.is_zero() {
-                self.env.sleep(rest).await;
             }
         }
     }

@@ -18,8 +18,6 @@ pub struct Tuning {
     pub journal_bytes: u64,
     /// A commit takes no further partition once it is this large.
     pub commit_bytes: usize,
-    /// The least time from the start of a crowded commit to that of the next.
-    pub commit_window: Duration,
     /// How much of a new journal is written with zeros at a time.
     pub prefill_bytes: u64,
     /// A partition with this much waiting skips the journal.
@@ -82,7 +80,6 @@ impl Tuning {
             // Journaled batches stay in memory until they reach their segments, so the ring counts as memory.
             journal_bytes: align_down((memory / 4).clamp(SMALLEST_JOURNAL, 128 * MIB) as u64),
             commit_bytes: 2 * MIB,
-            commit_window: Duration::ZERO,
             prefill_bytes: MIB as u64,
             bulk_bytes: 64 * KIB,
             write_behind_bytes: MIB,

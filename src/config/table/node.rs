@@ -26,10 +26,6 @@ fn resources() -> Vec<Setting> {
         int("log.dir.stall.timeout.ms", 15_000)
             .min(100)
             .means("How long a write may take before its directory's replicas give way to others, until it ends."),
-        int("log.commit.window.us", 500).min(0).max(10_000).means(
-            "The least time between a shard's journal commits while each holds 16 batches or more. It saves CPU, and \
-             never delays a shard with less to do.",
-        ),
         text("metadata.log.dir", None).means("The directory of the metadata log. Unset, the first log directory."),
         int("shard.count", None)
             .min(1)
