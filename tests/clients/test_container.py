@@ -42,7 +42,7 @@ def test_brokers_make_no_call_outside_the_profile(new_cluster: Any, tmp_path: Pa
     """A node that exits without a word has made one, and `strace -f` names it."""
     authority = Identity(tmp_path, "authority")
     stores = {"ssl.keystore.location": Identity(tmp_path, "node", authority).pem}
-    cluster = new_cluster(2, voters=1, settings=stores)
+    cluster = new_cluster(2, voters=1, settings={**stores, "socket.zero.copy.enable": "true"})
     nodes, tls_ports = [cluster[1], cluster[2]], [free_port(), free_port()]
     cluster[2].properties["controller.quorum.voters"] = f"1@localhost:{cluster[1].controller_port}"  # A look-up.
     for node, port in zip(nodes, tls_ports, strict=True):

@@ -20,9 +20,10 @@ pytestmark = [
 ]
 
 
-def start(new_cluster, **settings):
+def start(new_cluster, is_on=True):
     """Its cache is 32 MiB, in a pool of 40 pages, of which sockets may hold 8."""
-    cluster = new_cluster(settings={"shard.count": 1, "memory.budget.bytes": 128 * MIB, **settings}).start()
+    asked = {"socket.zero.copy.enable": "true"} if is_on else {}
+    cluster = new_cluster(settings={"shard.count": 1, "memory.budget.bytes": 128 * MIB, **asked}).start()
     return cluster[1], create_topic(cluster)
 
 
@@ -80,8 +81,8 @@ def test_a_client_that_has_closed_its_own_half_gets_all_of_its_response(new_clus
         assert values(c.receive("Fetch", 12).responses[0].partitions[0].records) == [bytes(900_000)]
 
 
-def test_it_can_be_turned_off(new_cluster):
-    node, topic = start(new_cluster, **{"socket.zero.copy.enable": "false"})
+def test_it_is_off_unless_asked_for(new_cluster):
+    node, topic = start(new_cluster, is_on=False)
     write(node, topic, bytes(900_000))
     with Connection(node.port) as c:
         assert values(c.fetch(topic, 0).records) == [bytes(900_000)]
