@@ -11,6 +11,7 @@ from statistics import median
 
 from .broker import Broker, free_ports
 from .cluster import clustered
+from .faults import TOPIC
 from .requests import HOST, partitions_of
 from .scenarios import Sample, Scenario
 from .scratch import scratch, settle
@@ -18,7 +19,6 @@ from .tools import BenchError, output_of
 
 Settings = Mapping[str, object]
 
-TOPIC = "bobbin-bench"
 OPEN_FILES = 20_000
 ONE_RECORD_EACH = "produce --record-size 100 --batch-size 0 --connections 1 --in-flight 1000"
 QUIET_CORE_SHARE = 0.1

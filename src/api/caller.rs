@@ -113,7 +113,7 @@ impl<E: Env> Api<E> {
         if wait.as_millis() > 0 {
             let now = self.shard.env.now();
             let before = caller.rests_until.get().unwrap_or(now).max(now);
-            caller.rests_until.set(Some(before.max(now + wait)));
+            caller.rest_until(now + wait);
             self.usage.note_throttle(caller, (now + wait).saturating_sub(before));
         }
         wait.as_millis() as i32

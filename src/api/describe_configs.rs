@@ -1,9 +1,7 @@
 //! DescribeConfigs, for topics, groups, this broker and its loggers. An empty broker name asks for the cluster's dynamic defaults.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
-
-use std::collections::BTreeMap;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{

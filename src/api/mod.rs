@@ -82,7 +82,7 @@ impl<E: Env> Api<E> {
     pub fn new(shard: Rc<Shard<E>>) -> Self {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
         let sessions = RefCell::new(fetch::Sessions::new(slots));
-        let backlog = Rc::new(Backlog::new(shard.config.memory_budget / shard.shard_count()));
+        let backlog = Rc::new(Backlog::new(shard.config.shard_memory()));
         Self {
             usage: Usage::default(),
             backlog,

@@ -72,6 +72,10 @@ pub struct BrokerConfig {
 }
 
 impl BrokerConfig {
+    pub fn shard_memory(&self) -> usize {
+        self.memory_budget / self.shard_cpus.len()
+    }
+
     /// The result is fit for use only if no error was reported.
     pub(super) fn new(mut values: Values, machine: &Machine, report: &mut Report) -> Self {
         let node_id = cluster::node_id(&mut values, report);

@@ -2,6 +2,7 @@
 
 mod clock;
 mod disk;
+mod held;
 mod link;
 mod promise;
 mod signal;
@@ -11,6 +12,7 @@ use std::path::Path;
 
 pub use clock::{Clock, timeout};
 pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
+pub use held::HeldBytes;
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
 pub use promise::Promise;
 pub use signal::Signal;

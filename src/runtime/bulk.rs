@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_lite::future::block_on;
 
-use super::disk::{final_word, list, remove};
+use super::disk::{create_dir, final_word, list, remove, sync_dir};
 use crate::env::{self, Clock, Disk, Entry};
 
 const OUT_OF_FILES_PAUSE: Duration = Duration::from_millis(20);
@@ -185,11 +185,11 @@ impl Disk for Bulk {
     }
 
     async fn create_dir(&self, path: &Path) -> io::Result<()> {
-        super::disk::create_dir(path)
+        create_dir(path)
     }
 
     async fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        if self.defers(&fs::metadata(dir)?) { Ok(()) } else { fs::File::open(dir)?.sync_all().map_err(final_word) }
+        if self.defers(&fs::metadata(dir)?) { Ok(()) } else { sync_dir(dir) }
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -141,6 +141,10 @@ pub(super) fn create_dir(path: &Path) -> io::Result<()> {
     }
 }
 
+pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
+    fs::File::open(dir)?.sync_all().map_err(final_word)
+}
+
 pub(super) fn remove(path: &Path) -> io::Result<()> {
     if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }
@@ -157,8 +161,11 @@ impl Disk for Runtime {
     }
 
     fn cache_buffer(&self, cursor: &pages::Cursor, len: usize) -> DmaBuffer {
+        if len < splice::MIN_LEN {
+            return self.buffer(len);
+        }
         loans::collect_returned();
-        if len < splice::MIN_LEN { self.buffer(len) } else { allocator::pooled_buffer(cursor, len) }
+        allocator::pooled_buffer(cursor, len)
     }
 
     fn freeze(&self, buffer: DmaBuffer) -> Frozen {
@@ -211,7 +218,7 @@ impl Disk for Runtime {
     }
 
     async fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.on_thread(dir, |dir| fs::File::open(dir)?.sync_all().map_err(final_word)).await
+        self.on_thread(dir, |dir| sync_dir(&dir)).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -53,7 +53,7 @@ pub struct Connections {
 impl Connections {
     pub fn start(api: Rc<Api<Runtime>>, workers: Workers) -> Rc<Self> {
         let shard = api.shard.clone();
-        let budget = Budget::new(shard.config.memory_budget / shard.shard_count(), api.backlog.clone());
+        let budget = Budget::new(shard.config.shard_memory(), api.backlog.clone());
         let connections = Rc::new(Self {
             api,
             workers,

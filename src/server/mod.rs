@@ -44,7 +44,7 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
     let admin = admin::bind(&config)?;
 
     let shards = config.shard_cpus.len();
-    if config.zero_copy && !runtime::reserve_lendable_memory(shards, config.memory_budget / shards) {
+    if config.zero_copy && !runtime::reserve_lendable_memory(shards, config.shard_memory()) {
         info!("socket.zero.copy.enable has no effect without transparent huge pages of 2 MiB");
     }
 
@@ -66,7 +66,7 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
         process.acceptor.admit_clients(&process.workers);
         info!(shards, took = ?began.elapsed(), "node {} is serving", plan.config.node_id.0);
     }
-    crate::runtime::give_back_freed_memory().context("cannot start a thread")?;
+    runtime::give_back_freed_memory().context("cannot start a thread")?;
     while !process.must_stop {
         process.next_report()?;
     }

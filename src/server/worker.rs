@@ -34,7 +34,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(config: Arc<BrokerConfig>, endpoints: Vec<Endpoint>, locks: &[Lock], files_per_shard: usize) -> Self {
-        let memory = config.memory_budget / config.shard_cpus.len();
+        let memory = config.shard_memory();
         let (dirs, cleaner) = (config.log_dirs.len(), config.live.cleaner.shared_by(config.shard_cpus.len()));
         let mut tuning = Tuning::new(memory, files_per_shard, dirs, config.live.producer_id_expiration_ms, cleaner);
         (tuning.shards, tuning.stall_timeout) = (config.shard_cpus.len() as u64, config.stall_timeout);

@@ -6,8 +6,6 @@ use std::ops::{Range, RangeInclusive};
 use std::panic::Location;
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +14,7 @@ use super::contents::{FileChange, Inode, Standing};
 use super::drive::Drive;
 use super::executor::Sim;
 use super::step::{Op, Site, Step, kind_of};
-use crate::env::{BLOCK, Clock, Disk, Entry, File, Frozen};
+use crate::env::{BLOCK, Clock, Disk, Entry, File, Frozen, HeldBytes};
 
 /// Sees each step before it happens, and may fail it with an `errno`.
 type Hook = Box<dyn FnMut(&Step, &Drive) -> Option<i32>>;
@@ -37,7 +35,7 @@ pub struct Device {
     writing: RefCell<Vec<(usize, Range<u64>)>>,
     /// The kind of file that the latest step renamed. A directory sync that follows at once is for its sake.
     just_renamed: Cell<Option<&'static str>>,
-    buffered: Arc<AtomicUsize>,
+    buffered: HeldBytes,
 }
 
 impl Device {
@@ -51,31 +49,12 @@ impl Device {
             hook: RefCell::default(),
             writing: RefCell::default(),
             just_renamed: Cell::default(),
-            buffered: Arc::default(),
+            buffered: HeldBytes::default(),
         }
     }
 
     pub fn before_each_step(&self, hook: impl FnMut(&Step, &Drive) -> Option<i32> + 'static) {
         self.hook.replace(Some(Box::new(hook)));
-    }
-
-    fn counted(&self, bytes: Vec<u8>) -> Bytes {
-        self.buffered.fetch_add(bytes.len(), Relaxed);
-        Bytes::from_owner(Counted(bytes, self.buffered.clone()))
-    }
-}
-
-struct Counted(Vec<u8>, Arc<AtomicUsize>);
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.1.fetch_sub(self.0.len(), Relaxed);
     }
 }
 
@@ -183,7 +162,7 @@ impl File for SimFile {
         };
         // What was read may be stale by the time that it arrives.
         self.sim.latency().await;
-        Ok(self.sim.device().counted(bytes))
+        Ok(self.sim.device().buffered.count(bytes.into()))
     }
 
     async fn write(&self, position: u64, data: &Blocks) -> io::Result<()> {
@@ -232,11 +211,11 @@ impl Disk for Sim {
     }
 
     fn freeze(&self, buffer: Vec<u8>) -> Blocks {
-        Blocks(self.device().counted(buffer))
+        Blocks(self.device().buffered.count(buffer.into()))
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.device().buffered.load(Relaxed)
+        self.device().buffered.get()
     }
 
     async fn open(&self, path: &Path) -> io::Result<SimFile> {

@@ -4,9 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,7 +15,7 @@ use super::layout::LOG;
 use super::lru::Lru;
 use super::segment::{Place, SegmentId};
 use super::{Log, Store, Tuning, patiently};
-use crate::env::{Env, Signal};
+use crate::env::{Env, HeldBytes, Signal};
 use crate::types::{Offset, PartitionId};
 
 /// Windows that a reader has passed are kept for a second reader close behind it.
@@ -38,8 +35,8 @@ pub struct Caches<E: Env> {
     files: RefCell<Lru<FileKey, Rc<E::File>>>,
     pub windows: RefCell<Lru<WindowKey, Rc<Window>>>,
     pub spent_windows: RefCell<Lru<WindowKey, Rc<Window>>>,
-    /// In these caches or not. The last holder may be on any thread.
-    held_window_bytes: Arc<AtomicUsize>,
+    /// In these caches or not.
+    pub held_windows: HeldBytes,
     pub readers: Semaphore,
     /// Segments with gaps, each with when its offsets were last found right.
     pub proven: RefCell<Lru<SegmentKey, Duration>>,
@@ -56,24 +53,10 @@ pub struct Caches<E: Env> {
     pub tail_cursor: E::Cursor,
 }
 
-struct Counted(Bytes, Arc<AtomicUsize>);
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.1.fetch_sub(self.0.len(), Relaxed);
-    }
-}
-
 impl<E: Env> Caches<E> {
     pub fn new(tuning: &Tuning) -> Self {
         Self {
-            held_window_bytes: Arc::default(),
+            held_windows: HeldBytes::default(),
             proven: RefCell::new(Lru::new(PROVEN_SEGMENTS)),
             readers: Semaphore::new((tuning.cold_cache_bytes / (4 * tuning.window_bytes as usize)).clamp(4, 64)),
             files: RefCell::new(Lru::new(tuning.open_files)),
@@ -92,15 +75,6 @@ impl<E: Env> Caches<E> {
 
     pub fn keep_file(&self, log: &Log, segment: Offset, file: Rc<E::File>) {
         self.files.borrow_mut().insert((log.id, segment), file, 1);
-    }
-
-    pub fn held_window_bytes(&self) -> usize {
-        self.held_window_bytes.load(Relaxed)
-    }
-
-    pub fn counted(&self, window: Bytes) -> Bytes {
-        self.held_window_bytes.fetch_add(window.len(), Relaxed);
-        Bytes::from_owner(Counted(window, self.held_window_bytes.clone()))
     }
 
     /// Counts a log's newly written piece, and evicts the oldest of any log to make room.

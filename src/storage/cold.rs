@@ -63,7 +63,7 @@ impl<E: Env> SegmentSource<'_, E> {
                 let _using = store.using(&log).map_err(|_| io::ErrorKind::NotFound)?;
                 let mut bytes = store.segment_file(&log, segment).await?.read(start, align_up(len) as usize).await?;
                 bytes.truncate(filling.len);
-                Ok(store.caches.counted(bytes))
+                Ok(store.caches.held_windows.count(bytes))
             };
             filling.bytes.keep(read.await);
         });
@@ -108,7 +108,7 @@ impl<E: Env> Store<E> {
     /// Responses that clients leave unread hold buffers that the caches have let go of.
     fn is_short_of_memory(&self) -> bool {
         self.env.buffered_bytes() > self.tuning.buffer_limit_bytes
-            || self.caches.held_window_bytes() > self.tuning.cold_cache_bytes * 5 / 4 + SPARE_WINDOW_BYTES
+            || self.caches.held_windows.get() > self.tuning.cold_cache_bytes * 5 / 4 + SPARE_WINDOW_BYTES
     }
 
     /// Each of a crowd's reads would hold windows of its own, so clients take turns.
@@ -182,10 +182,7 @@ impl<E: Env> Store<E> {
             Scanner::new(source, position..log.written_len(segment)?, expected).with_gaps_until(gaps_until);
         let (mut taken, mut next) = (0, from);
         let reached_end = loop {
-            let Some(header) = scanner.peek().await? else { break true };
-            if !log.is_in_keeping(&header, largest_batch) {
-                return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
-            }
+            let Some(header) = log.peek_checked(&mut scanner, largest_batch).await? else { break true };
             let is_indexed = expected.is_none() && scanner.position() == position;
             if (header.base_offset > next && gaps_until.is_none()) || (is_indexed && header.next_offset() > from) {
                 return Err(scanner.invalid("the batch there has the wrong offset"));

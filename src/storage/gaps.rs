@@ -29,15 +29,12 @@ impl<E: Env> Store<E> {
         let source = SegmentSource { store: self, log, segment, read_ahead: true };
         let (mut scanner, mut digest) = (Scanner::new(source, 0..size, None).with_gaps_until(gaps_until), 0);
         let largest_batch = log.segment(segment)?.largest_batch;
-        while let Some(header) = scanner.peek().await? {
-            if !log.is_in_keeping(&header, largest_batch) {
-                return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
-            }
+        while let Some(header) = log.peek_checked(&mut scanner, largest_batch).await? {
             scanner.verify(&header).await?;
             digest = digest_with(digest, &header);
         }
         if digest != stored {
-            return Err(Fault::Invalid { position: size, offset: None, why: "a batch before it has the wrong offset" });
+            return Err(Fault::wrong_digest(size));
         }
         self.caches.proven.borrow_mut().insert(key, now, 1);
         Ok(())

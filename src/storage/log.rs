@@ -12,7 +12,7 @@ use super::intake::Intake;
 use super::layout;
 use super::producers::{ProducerSummary, Producers};
 use super::records::{ReadLimit, Records};
-use super::scan::Fault;
+use super::scan::{Fault, Scanner, Source};
 use super::segment::{Place, Segment, SegmentId};
 use super::state::LogState;
 use super::tail::Tail;
@@ -261,9 +261,18 @@ impl Log {
         (segment.is_compacted() || segment.base < self.state.borrow().gaps_below).then_some(segment.next_offset)
     }
 
-    /// Neither a batch's length nor its epoch is under its checksum, so both are checked against what the log knows.
-    pub(super) fn is_in_keeping(&self, batch: &Header, largest_batch: u32) -> bool {
-        batch.len <= largest_batch as usize && self.epoch_at(batch.base_offset) == Some(batch.leader_epoch)
+    /// As `Scanner::peek`. Neither a batch's length nor its epoch is under its checksum, so both are checked against
+    /// what the log knows.
+    pub(super) async fn peek_checked(
+        &self,
+        scanner: &mut Scanner<impl Source>,
+        largest_batch: u32,
+    ) -> Result<Option<Header>, Fault> {
+        let Some(batch) = scanner.peek().await? else { return Ok(None) };
+        if batch.len > largest_batch as usize || self.epoch_at(batch.base_offset) != Some(batch.leader_epoch) {
+            return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
+        }
+        Ok(Some(batch))
     }
 
     pub(super) fn is_written_to(&self, place: Option<Place>) -> bool {

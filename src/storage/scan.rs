@@ -50,6 +50,13 @@ pub enum Fault {
     Gone,
 }
 
+impl Fault {
+    /// For a segment of `len` bytes whose base offsets do not give the digest that the log has.
+    pub fn wrong_digest(len: u64) -> Self {
+        Self::Invalid { position: len, offset: None, why: "a batch before it has the wrong offset" }
+    }
+}
+
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         Self::Io(error)

@@ -173,16 +173,13 @@ impl<E: Env> Store<E> {
         let (position, expected) = start?;
         let mut scanner = Scanner::new(source, position..len, expected).with_gaps_until(gaps_until);
         let mut digest = 0;
-        while let Some(header) = scanner.peek().await? {
-            if !log.is_in_keeping(&header, known.largest_batch) {
-                return Err(scanner.invalid("the batch there has the wrong length or leader epoch"));
-            }
+        while let Some(header) = log.peek_checked(&mut scanner, known.largest_batch).await? {
             scanner.verify(&header).await?;
             digest = digest_with(digest, &header);
             self.scrubber.advance_to(log.id, header.next_offset());
         }
         if (position, len) == (0, known.size) && digest != known.offsets_digest {
-            return Err(Fault::Invalid { position: len, offset: None, why: "a batch before it has the wrong offset" });
+            return Err(Fault::wrong_digest(len));
         }
         Ok(())
     }

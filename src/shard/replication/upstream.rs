@@ -145,7 +145,7 @@ impl<E: Env> Shard<E> {
         link: &E::Link,
         watchdog: &Watchdog,
     ) -> io::Result<()> {
-        let window = MAX_UNSYNCED_BYTES.min(self.config.memory_budget / self.shard_count() / 8);
+        let window = MAX_UNSYNCED_BYTES.min(self.config.shard_memory() / 8);
         let mut turn = Turn::default();
         loop {
             self.replication.until_unsynced_below(window).await;

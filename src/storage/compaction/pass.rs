@@ -233,10 +233,7 @@ impl<'a, E: Env> Pass<'a, E> {
         let mut scanner =
             Scanner::new(source, 0..segment.size, Some(segment.base)).with_gaps_until(log.gaps_until(segment));
         let mut digest = 0;
-        while let Some(header) = scanner.peek().await.map_err(fail)? {
-            if !log.is_in_keeping(&header, segment.largest_batch) {
-                return Err(fail(scanner.invalid("the batch there has the wrong length or leader epoch")));
-            }
+        while let Some(header) = log.peek_checked(&mut scanner, segment.largest_batch).await.map_err(fail)? {
             scanner.keep();
             scanner.verify(&header).await.map_err(fail)?;
             digest = digest_with(digest, &header);
@@ -248,11 +245,7 @@ impl<'a, E: Env> Pass<'a, E> {
             self.check()?;
         }
         if digest != segment.offsets_digest {
-            return Err(fail(Fault::Invalid {
-                position: segment.size,
-                offset: None,
-                why: "a batch before it has the wrong offset",
-            }));
+            return Err(fail(Fault::wrong_digest(segment.size)));
         }
         Ok(Continue(()))
     }
