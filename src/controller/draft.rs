@@ -1,13 +1,13 @@
 //! A decision in the making. Each step sees the steps before it, and leaves a note of what it changed and why.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use super::seats::Seats;
-use super::{BrokerRun, Decision, Outcome, Rejection};
+use super::{BrokerRun, Decision, Note, Outcome, Rejection};
 use crate::config::{BrokerConfig, TopicConfig};
-use crate::metadata::{Broker, Image, Partition, Record, Topic};
+use crate::metadata::{Broker, Image, Record, Topic};
 use crate::types::{ErrorCode, NodeId, PartitionId};
 
 pub struct Draft<'a> {
@@ -15,7 +15,7 @@ pub struct Draft<'a> {
     pub config: &'a BrokerConfig,
     settings: TopicSettings<'a>,
     records: Vec<Record>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 impl<'a> Draft<'a> {
@@ -45,7 +45,7 @@ impl<'a> Draft<'a> {
     /// `event` is the note, and the reason for what `change` does to each of the broker's partitions.
     pub fn change_broker(&mut self, broker: Broker, event: &str, change: impl Fn(&mut Seats)) {
         let node = broker.id;
-        self.notes.push(format!("{event} (broker epoch {})", broker.epoch));
+        self.notes.push(Note::event(format!("{event} (broker epoch {})", broker.epoch)));
         self.push(Record::BrokerRegistered { broker });
         self.change_partitions_on(node, event, change);
     }
@@ -68,49 +68,14 @@ impl<'a> Draft<'a> {
         }
         let is_changed = partition != *before;
         if is_changed {
-            self.notes.push(format!(
-                "{}-{}: {}{reason}{sequel}",
-                topic.name,
-                id.index,
-                differences(before, &partition)
-            ));
+            let reason = format!("{reason}{sequel}");
+            self.notes.push(Note::of_partition(&topic.name, id.index, before, &partition, reason));
         }
         if is_changed || renews_epoch {
             partition.epoch += 1;
             self.push(Record::PartitionChanged { id, partition });
         }
     }
-}
-
-fn target(partition: &Partition) -> &[NodeId] {
-    partition.moving.as_ref().map_or(&[], |moving| &moving.to)
-}
-
-/// Such as `leader 1 -> 2, leader epoch 4, ISR [1, 2] -> [2], because `.
-fn differences(before: &Partition, after: &Partition) -> String {
-    let mut text = String::new();
-    if before.leader != after.leader {
-        let name = |leader: Option<NodeId>| leader.map_or("none".to_owned(), |node| node.0.to_string());
-        _ = write!(text, "leader {} -> {}, ", name(before.leader), name(after.leader));
-    }
-    if before.leader_epoch != after.leader_epoch {
-        _ = write!(text, "leader epoch {}, ", after.leader_epoch.0);
-    }
-    let numbers = |nodes: &[NodeId]| nodes.iter().map(|node| node.0).collect::<Vec<_>>();
-    for (name, before, after) in [
-        ("replicas", &before.replicas[..], &after.replicas[..]),
-        ("ISR", &before.isr, &after.isr),
-        ("eligible", &before.eligible, &after.eligible),
-        ("last eligible", &before.last_eligible, &after.last_eligible),
-        ("last known", before.last_known.as_slice(), after.last_known.as_slice()),
-        ("offline", &before.offline, &after.offline),
-        ("target", target(before), target(after)),
-    ] {
-        if before != after {
-            _ = write!(text, "{name} {:?} -> {:?}, ", numbers(before), numbers(after));
-        }
-    }
-    text + "because "
 }
 
 /// Parsing a topic's settings costs more than changing a partition, and one topic's are mostly the last one's.

@@ -9,6 +9,7 @@ mod features;
 mod forwarded;
 mod internal;
 mod isr;
+mod note;
 mod placement;
 pub mod quorum;
 mod quotas;
@@ -27,6 +28,7 @@ pub use self::elections::{wants_longest_log, wants_unclean_election};
 pub use self::features::Finalize;
 pub use self::forwarded::Forwarded;
 pub use self::internal::internal_topic;
+pub use self::note::Note;
 pub use self::quotas::QuotaChange;
 pub use self::reassign::Reassignment;
 pub use self::settings::Configure;
@@ -44,7 +46,7 @@ pub struct Decision {
     pub records: Vec<Record>,
     pub outcome: Outcome,
     /// A line for each change of a broker, a leader or an ISR, with its reason.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl Decision {

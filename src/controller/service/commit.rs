@@ -2,19 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::fmt::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::future;
-use tracing::info;
 
 use super::Term;
 use super::messages::Lane;
 use super::session::{Asker, Session};
-use crate::controller::{self, Command, Outcome, Rejection};
+use super::summary::Detail;
+use crate::controller::{self, Command, Note, Outcome, Rejection};
 use crate::env::{Env, Signal};
-use crate::metadata::{Image, QuotaKind, Record};
+use crate::metadata::Record;
 
 const COMMANDS_PER_LANE: usize = 256;
 /// A lane's turn ends after this long. It bounds how long an urgent command waits, and the reactor too.
@@ -63,7 +62,7 @@ impl Agenda {
 #[derive(Default)]
 struct Batch {
     records: Vec<Record>,
-    notes: Vec<String>,
+    notes: Vec<(Note, Detail)>,
     outcomes: Vec<(Asker, Result<Outcome, Rejection>)>,
 }
 
@@ -88,7 +87,7 @@ impl<E: Env> Term<E> {
             }
             outcomes.into_iter().for_each(|(asker, outcome)| asker.answer(outcome));
             for slice in notes.chunks(NOTES_PER_TURN) {
-                slice.iter().for_each(|note| info!("{note}"));
+                slice.iter().for_each(|(note, detail)| self.log(note, *detail));
                 self.env.yield_now().await;
             }
             self.env.yield_now().await;
@@ -101,24 +100,23 @@ impl<E: Env> Term<E> {
         for lane in [Lane::Urgent, Lane::Admin] {
             let began = self.env.now();
             for (command, asker) in std::iter::from_fn(|| self.agenda.take(lane)).take(COMMANDS_PER_LANE) {
-                let (config, earlier_notes) = (self.settings_under(&image), batch.notes.len());
+                let (config, detail, mut notes) = (self.settings_under(&image), Detail::of(&command), Vec::new());
                 let decision = self
                     .check_support(&image, &command, asker.as_ref())
                     .and_then(|()| controller::decide(&image, &config, command, || self.env.random()));
                 let outcome = decision.map(|decision| {
                     for record in &decision.records {
-                        batch.notes.extend(note_of(&image, record));
+                        notes.extend(Note::of_record(&image, record));
                         image.replay(record);
                     }
                     batch.records.extend(decision.records);
-                    batch.notes.extend(decision.notes);
+                    notes.extend(decision.notes);
                     decision.outcome
                 });
                 if let Some(principal) = asker.as_ref().and_then(|asker| asker.principal.as_ref()) {
-                    batch.notes[earlier_notes..]
-                        .iter_mut()
-                        .for_each(|note| _ = write!(note, " (asked by {principal:?})"));
+                    notes.iter_mut().for_each(|note| note.attribute_to(principal));
                 }
+                batch.notes.extend(notes.into_iter().map(|note| (note, detail)));
                 batch.outcomes.extend(asker.map(|asker| (asker, outcome)));
                 if self.env.now() - began > TIME_PER_LANE {
                     break;
@@ -127,45 +125,4 @@ impl<E: Env> Term<E> {
         }
         batch
     }
-}
-
-fn note_of(before: &Image, record: &Record) -> Option<String> {
-    let name = |id| before.topic(id).map_or("", |topic| &topic.name);
-    Some(match record {
-        Record::TopicCreated { id, name, partitions, .. } => {
-            format!("created topic {name} id={id} partitions={}", partitions.len())
-        }
-        Record::PartitionsAdded { topic, partitions } => {
-            format!("added {} partitions to {}", partitions.len(), name(*topic))
-        }
-        Record::TopicConfigured { id, overrides } => format!("topic {} now has the settings {overrides:?}", name(*id)),
-        Record::TopicDeleted { id } => format!("deleted topic {} id={id}", name(*id)),
-        Record::BrokerConfigured { node: None, overrides } => {
-            format!("all brokers now have the settings {overrides:?}")
-        }
-        Record::BrokerConfigured { node: Some(node), overrides } => {
-            format!("broker {} now has the settings {overrides:?}", node.0)
-        }
-        Record::QuotasSet { entity, limits } => {
-            let set = QuotaKind::ALL.into_iter().filter_map(|kind| Some((kind.key(), limits.get(kind)?)));
-            format!(
-                "user {:?} with client id {:?} now has the quotas {:?}",
-                entity.user,
-                entity.client,
-                Vec::from_iter(set)
-            )
-        }
-        Record::ControllerChanged { node, controller: Some(it) } => {
-            format!("controller {} is at {}, as {:?}", node.0, it.address(), it.office)
-        }
-        Record::CredentialsSet { user, credentials } => {
-            let mechanisms = Vec::from_iter(credentials.keys().map(|mechanism| mechanism.name()));
-            format!("user {user:?} now has credentials for {mechanisms:?}")
-        }
-        Record::GroupConfigured { group, overrides } => format!("group {group:?} now has the settings {overrides:?}"),
-        Record::LevelFinalized { level } => format!("finalized {level}"),
-        Record::AclAdded { acl } => format!("added the ACL {acl}"),
-        Record::AclRemoved { acl } => format!("removed the ACL {acl}"),
-        _ => return None,
-    })
 }

@@ -5,6 +5,7 @@ mod commit;
 mod liveness;
 pub mod messages;
 mod session;
+mod summary;
 mod support;
 mod unclean;
 mod voters;
@@ -24,6 +25,7 @@ use self::commit::Agenda;
 use self::liveness::Liveness;
 use self::messages::{Down, STANDBY_TIME};
 use self::session::Session;
+use self::summary::Summary;
 use self::unclean::Inquiries;
 use super::quorum::{Quorum, Status};
 use super::{Command, Rejection, SeedUsers, VoterChange};
@@ -55,6 +57,7 @@ struct Term<E: Env> {
     /// By node and run: two processes may claim one node id until the rules have refused one of them.
     sessions: RefCell<BTreeMap<(NodeId, Id), Rc<Session>>>,
     agenda: Agenda,
+    summary: RefCell<Summary>,
     liveness: RefCell<Liveness>,
     inquiries: Inquiries,
     voter_changes: voters::Requests,
@@ -145,6 +148,7 @@ impl<E: Env> Service<E> {
             is_over: Cell::new(false),
             sessions: RefCell::default(),
             agenda: Agenda::default(),
+            summary: RefCell::default(),
             liveness: RefCell::new(Liveness::new(self.config.cluster.session_timeout)),
             inquiries: Inquiries::default(),
             voter_changes: RefCell::default(),
@@ -176,6 +180,7 @@ impl<E: Env> Term<E> {
 
     fn end(&self) {
         self.is_over.set(true);
+        self.log_summary();
         self.sessions.take().values().for_each(|session| session.close());
         self.changed.notify();
     }

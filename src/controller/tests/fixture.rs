@@ -59,7 +59,8 @@ impl Cluster {
         let command = Command::from_bytes(&command.to_bytes()).unwrap();
         let outcome = decide(&self.image, &self.config, command, || self.random.u64(..)).map(|decision| {
             decision.records.iter().for_each(|record| self.image.replay(record));
-            (self.records, self.notes) = (decision.records, decision.notes);
+            self.notes = decision.notes.iter().map(Note::to_string).collect();
+            self.records = decision.records;
             decision.outcome
         });
         if outcome.is_err() {
