@@ -43,8 +43,8 @@ pub struct Acceptor {
     /// What the limit on open files leaves for clients.
     most_files: usize,
     pub limits: LiveConfig,
-    by_address: HashMap<IpAddr, Seat>,
-    controller_visitors: HashMap<IpAddr, Seat>,
+    client_seats: SeatsByAddress,
+    controller_seats: SeatsByAddress,
     max_request_bytes: usize,
     complained: Option<Instant>,
     _signals: UnixStream,
@@ -73,8 +73,8 @@ impl Acceptor {
             must_retry: false,
             most_files,
             limits: config.live.clone(),
-            by_address: HashMap::new(),
-            controller_visitors: HashMap::new(),
+            client_seats: SeatsByAddress::default(),
+            controller_seats: SeatsByAddress::default(),
             max_request_bytes: config.socket_request_max_bytes,
             complained: None,
             _signals: signals,
@@ -167,23 +167,22 @@ impl Acceptor {
             self.complain(format_args!("refusing connections: {open} are open (max.connections, ulimit -n)"));
             return None;
         }
-        if self.by_address.len() > 2 * open {
-            self.by_address.retain(|_, seat| Arc::strong_count(seat) > 1);
+        if self.client_seats.addresses() > 2 * open {
+            self.client_seats.forget_absent();
         }
-        let seat = self.by_address.entry(address).or_default();
-        let taken = Arc::strong_count(seat) - 1;
-        if taken < self.limits.max_connections_from(address) {
-            return Some(seat.clone());
+        let seat = self.client_seats.take(address, self.limits.max_connections_from(address));
+        if let Err(taken) = seat {
+            self.complain(format_args!(
+                "refusing connections from {address}: {taken} are open (max.connections.per.ip)"
+            ));
         }
-        self.complain(format_args!("refusing connections from {address}: {taken} are open (max.connections.per.ip)"));
-        None
+        seat.ok()
     }
 
     /// Seats are taken before authentication, so one host must not get them all.
     fn controller_seat_for(&mut self, address: IpAddr) -> Option<Seat> {
-        self.controller_visitors.retain(|_, seat| Arc::strong_count(seat) > 1);
-        let seat = self.controller_visitors.entry(address).or_default();
-        (Arc::strong_count(seat) <= MAX_CONTROLLER_SEATS_PER_ADDRESS).then(|| seat.clone())
+        self.controller_seats.forget_absent();
+        self.controller_seats.take(address, MAX_CONTROLLER_SEATS_PER_ADDRESS).ok()
     }
 
     fn complain(&mut self, message: std::fmt::Arguments<'_>) {
@@ -191,5 +190,25 @@ impl Acceptor {
             self.complained = Some(Instant::now());
             warn!("{message}");
         }
+    }
+}
+
+#[derive(Default)]
+struct SeatsByAddress(HashMap<IpAddr, Seat>);
+
+impl SeatsByAddress {
+    /// Fails with the number that the address has.
+    fn take(&mut self, address: IpAddr, limit: usize) -> Result<Seat, usize> {
+        let seat = self.0.entry(address).or_default();
+        let taken = Arc::strong_count(seat) - 1;
+        if taken < limit { Ok(seat.clone()) } else { Err(taken) }
+    }
+
+    fn addresses(&self) -> usize {
+        self.0.len()
+    }
+
+    fn forget_absent(&mut self) {
+        self.0.retain(|_, seat| Arc::strong_count(seat) > 1);
     }
 }

@@ -52,7 +52,6 @@ pub struct Budget {
     max_in_flight: usize,
     room: Signal,
     held: Cell<usize>,
-    max_held: usize,
     backlog: Rc<Backlog>,
     crowded: Signal,
     /// For ordinary claims, and for larger ones.
@@ -68,7 +67,6 @@ impl Budget {
             max_in_flight: (shard_memory / 8).min(64 << 20),
             room: Signal::default(),
             held: Cell::new(0),
-            max_held: backlog.share(),
             backlog,
             crowded: Signal::default(),
             lenders: Default::default(),
@@ -111,11 +109,11 @@ impl Budget {
     }
 
     pub fn excess(&self) -> usize {
-        self.held.get().saturating_sub(self.max_held)
+        self.held.get().saturating_sub(self.share())
     }
 
     pub fn share(&self) -> usize {
-        self.max_held
+        self.backlog.share()
     }
 
     pub async fn crowded(&self) {
@@ -180,7 +178,7 @@ impl Budget {
     /// Memory that is held outside the queues comes back by itself or by eviction, so waiting for it cannot deadlock.
     fn can_lend(&self, bytes: usize, held_by_borrower: usize) -> bool {
         let (lent, outside) = (self.lender(bytes).lent.get(), self.held.get().saturating_sub(self.held_in_queue.get()));
-        (lent == 0 || lent + bytes <= self.max_held / 4) && outside.saturating_sub(held_by_borrower) < 2 * self.max_held
+        (lent == 0 || lent + bytes <= self.share() / 4) && outside.saturating_sub(held_by_borrower) < 2 * self.share()
     }
 
     fn call_next(&self) {
