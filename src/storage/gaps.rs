@@ -7,10 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::cold::SegmentSource;
-use super::scan::{Fault, Scanner};
+use super::scan::{Fault, Scanner, Source};
 use super::segment::{SegmentId, digest_with};
 use super::{Log, Store};
 use crate::env::Env;
+use crate::protocol::batch::Header;
 
 /// Long enough for a slow consumer to read a segment for the price of a few scans.
 const PROOF_TIME: Duration = Duration::from_secs(600);
@@ -27,16 +28,30 @@ impl<E: Env> Store<E> {
             return Ok(());
         }
         let source = SegmentSource { store: self, log, segment, read_ahead: true };
-        let (mut scanner, mut digest) = (Scanner::new(source, 0..size, None).with_gaps_until(gaps_until), 0);
+        let mut scanner = Scanner::new(source, 0..size, None).with_gaps_until(gaps_until);
         let largest_batch = log.segment(segment)?.largest_batch;
-        while let Some(header) = log.peek_checked(&mut scanner, largest_batch).await? {
-            scanner.verify(&header).await?;
-            digest = digest_with(digest, &header);
-        }
-        if digest != stored {
+        if log.verify_and_digest(&mut scanner, largest_batch, |_| {}).await? != stored {
             return Err(Fault::wrong_digest(size));
         }
         self.caches.proven.borrow_mut().insert(key, now, 1);
         Ok(())
+    }
+}
+
+impl Log {
+    /// Checks all that `scanner` has left, and gives the digest of its offsets.
+    pub(super) async fn verify_and_digest(
+        &self,
+        scanner: &mut Scanner<impl Source>,
+        largest_batch: u32,
+        on_verified: impl Fn(&Header),
+    ) -> Result<u64, Fault> {
+        let mut digest = 0;
+        while let Some(header) = self.peek_checked(scanner, largest_batch).await? {
+            scanner.verify(&header).await?;
+            digest = digest_with(digest, &header);
+            on_verified(&header);
+        }
+        Ok(digest)
     }
 }

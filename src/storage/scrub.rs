@@ -12,10 +12,11 @@ use super::index::Kind;
 use super::layout::{self, LOG};
 use super::scan::{Direct, Fault, Scanner, Source};
 use super::sealed::Format;
-use super::segment::{Segment, SegmentId, digest_with};
+use super::segment::{Segment, SegmentId};
 use super::{Log, Store, patiently};
 use crate::env::{Env, align_down, align_up};
 use crate::metrics::{Sheet, families};
+use crate::protocol::batch::Header;
 use crate::types::codec::{Codec, stored_fields};
 use crate::types::{Id, Offset, PartitionId};
 
@@ -172,12 +173,8 @@ impl<E: Env> Store<E> {
         source.check()?;
         let (position, expected) = start?;
         let mut scanner = Scanner::new(source, position..len, expected).with_gaps_until(gaps_until);
-        let mut digest = 0;
-        while let Some(header) = log.peek_checked(&mut scanner, known.largest_batch).await? {
-            scanner.verify(&header).await?;
-            digest = digest_with(digest, &header);
-            self.scrubber.advance_to(log.id, header.next_offset());
-        }
+        let advance = |header: &Header| self.scrubber.advance_to(log.id, header.next_offset());
+        let digest = log.verify_and_digest(&mut scanner, known.largest_batch, advance).await?;
         if (position, len) == (0, known.size) && digest != known.offsets_digest {
             return Err(Fault::wrong_digest(len));
         }
