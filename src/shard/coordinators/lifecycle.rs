@@ -1,0 +1,149 @@
+//! Starts a coordinator when its partition is led here, loads it, shows it the cluster, and drops it with the lead.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tracing::error;
+
+use super::{Coordinator, Held, Hosted};
+use crate::config::TopicConfig;
+use crate::coordinator::Machine;
+use crate::coordinator::load::{LoadError, load};
+use crate::env::{Env, Rank, Signal};
+use crate::shard::Shard;
+use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
+
+const FIRST_LOAD_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_LOAD_RETRY: Duration = Duration::from_secs(30);
+
+impl<E: Env> Shard<E> {
+    pub(super) fn match_one<M: Hosted>(self: &Rc<Self>, id: PartitionId) {
+        let able = self.with_leader(id, None, |leader| {
+            Ok((leader.log.takes_batches() && !leader.lacks_replicas())
+                .then(|| (leader.epoch, leader.log.next_offset())))
+        });
+        match able {
+            Ok(Some(_)) if M::table(&self.coordinators).borrow().contains_key(&id) => {}
+            Ok(Some((epoch, end))) => self.gain::<M>(id, epoch, end),
+            _ => self.lose::<M>(id),
+        }
+    }
+
+    fn gain<M: Hosted>(self: &Rc<Self>, id: PartitionId, epoch: LeaderEpoch, end: Offset) {
+        let coordinator = Rc::new(Coordinator::<M> {
+            id,
+            machine: RefCell::new(Err(ErrorCode::CoordinatorLoadInProgress)),
+            uncommitted: Cell::default(),
+            held: RefCell::default(),
+            missed: RefCell::default(),
+            wakes_at: Cell::default(),
+            nudged: Signal::default(),
+        });
+        M::table(&self.coordinators).borrow_mut().insert(id, coordinator.clone());
+        // A new topic serves its first request, instead of sending the client away to retry.
+        if end == Offset(0) {
+            self.install(&coordinator, M::create(self, epoch));
+        }
+        let shard = self.clone();
+        self.env.spawn(Rank::Data, async move {
+            let mut retry = FIRST_LOAD_RETRY;
+            while coordinator.machine.borrow().is_err() && !coordinator.is_lost() {
+                shard.load_machine(&coordinator, retry).await;
+                retry = LONGEST_LOAD_RETRY.min(2 * retry);
+            }
+            shard.keep_time(&coordinator).await;
+        });
+    }
+
+    /// The machine is ahead of what was committed, so it is dropped whole. Whoever leads next loads the truth.
+    pub(super) fn lose<M: Hosted>(&self, id: PartitionId) {
+        let Some(coordinator) = M::table(&self.coordinators).borrow_mut().remove(&id) else { return };
+        let refuse = |to| self.reply(to, M::refusal(ErrorCode::NotCoordinator));
+        for (_, held) in coordinator.held.take() {
+            if let Held::Answer(to, ..) = held {
+                refuse(to);
+            }
+        }
+        if let Ok(mut machine) = coordinator.machine.replace(Err(ErrorCode::NotCoordinator)) {
+            machine.abandon();
+            machine.effects().answers.drain(..).for_each(|(waiter, _)| refuse(waiter.into()));
+        }
+        coordinator.nudge();
+    }
+
+    async fn load_machine<M: Hosted>(self: &Rc<Self>, coordinator: &Rc<Coordinator<M>>, retry: Duration) {
+        if coordinator.is_lost() {
+            return;
+        }
+        let (id, began) = (coordinator.id, self.env.now());
+        let opened = self.with_leader(id, None, |leader| Ok((leader.store.clone(), leader.log.clone(), leader.epoch)));
+        let Ok((store, log, epoch)) = opened else { return self.lose::<M>(id) };
+        let (end, mut machine) = (log.next_offset(), M::create(self, epoch));
+        coordinator.missed.take();
+        // Sooner it would serve a state that may yet be cut away, or take topics that its view lacks for deleted.
+        let is_shown = || self.view().image.partition(id).is_some_and(|shown| shown.leader_epoch >= epoch);
+        coordinator.nudged.until(|| coordinator.is_lost() || (log.committed_offset() >= end && is_shown())).await;
+        if coordinator.is_lost() {
+            return;
+        }
+        let loaded = async {
+            let records = load(&self.env, &store, &log, end, &mut machine).await?;
+            Ok::<_, LoadError>((records, self.resume(id, &mut machine).await))
+        };
+        match loaded.await {
+            _ if coordinator.is_lost() => {}
+            Ok((records, census)) => {
+                self.install(coordinator, machine);
+                M::log_load(census, id.index, records, (self.env.now() - began).as_millis());
+            }
+            Err(cause) => {
+                error!(
+                    partition = id.index,
+                    "a coordinator is unavailable, since {} cannot be loaded: {cause}",
+                    M::TOPIC
+                );
+                *coordinator.machine.borrow_mut() = Err(ErrorCode::CoordinatorNotAvailable);
+                drop(machine);
+                self.env.sleep(retry).await;
+            }
+        }
+    }
+
+    async fn resume<M: Hosted>(&self, id: PartitionId, machine: &mut M) -> M::Census {
+        let mut census = M::Census::default();
+        self.set_image(id, machine);
+        loop {
+            machine.set_time(self.env.now(), self.env.wall_ms());
+            if !machine.resume(&mut census) {
+                return census;
+            }
+            self.env.yield_now().await;
+        }
+    }
+
+    fn install<M: Hosted>(self: &Rc<Self>, coordinator: &Rc<Coordinator<M>>, mut machine: M) {
+        coordinator.missed.take().values().for_each(|marker| machine.replay_marker(marker));
+        *coordinator.machine.borrow_mut() = Ok(machine);
+        self.show_view(coordinator);
+    }
+
+    pub(super) fn show_view_to_all<M: Hosted>(self: &Rc<Self>) {
+        let coordinators: Vec<_> = M::table(&self.coordinators).borrow().values().cloned().collect();
+        coordinators.iter().for_each(|coordinator| self.show_view(coordinator));
+    }
+
+    fn show_view<M: Hosted>(self: &Rc<Self>, coordinator: &Rc<Coordinator<M>>) {
+        if self.drive(coordinator, |machine| self.set_image(coordinator.id, machine)).is_err() {
+            coordinator.nudge();
+        }
+    }
+
+    fn set_image(&self, id: PartitionId, machine: &mut impl Machine) {
+        let view = self.view();
+        // A new topic's partitions are opened before any view has it.
+        let limit = view.by_id(id.topic).map(|topic| topic.config.max_message_bytes);
+        let limit = limit.unwrap_or_else(|_| TopicConfig::default().max_message_bytes);
+        machine.set_image(view.image.clone(), limit);
+    }
+}
