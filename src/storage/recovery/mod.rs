@@ -2,6 +2,7 @@
 //! count was and wherever it stopped. A crash in here leaves the old run's files in force.
 
 mod crowd;
+mod home;
 mod leftovers;
 mod partition;
 mod survey;
@@ -12,12 +13,12 @@ use std::sync::Arc;
 
 use tracing::{error, info};
 
+use self::home::home_of;
 use self::leftovers::Leftovers;
 use self::survey::{Evidence, Survey};
 use super::checkpoint::{Base, seal_base};
 use super::segment::SegmentId;
 use super::state::LogState;
-use super::sweeper::remove_set_aside;
 use super::{At, StorageError, Tuning, if_present, layout, sealed};
 use crate::config::TopicConfig;
 use crate::env::{Env, File};
@@ -126,37 +127,6 @@ pub async fn has_checkpoint(env: &impl Env, root: &Path) -> Result<bool, Storage
     let (dir, base) = (root.join(layout::JOURNALS), layout::base_checkpoint(root));
     let files = if_present(env.list(&dir).await).at(&dir)?.unwrap_or_default();
     Ok(files.iter().any(|file| dir.join(&file.name) == base))
-}
-
-/// The directory that has the replica or, failing that, one whose damaged journal may have known it. Any copies that
-/// a move between directories has left are cleared away.
-async fn home_of(env: &impl Env, partition: &Wanted, surveys: &[Survey]) -> Result<Option<usize>, StorageError> {
-    let mut homes: Vec<_> = (0..surveys.len()).filter(|&home| surveys[home].knows(partition.id)).collect();
-    let rank = |home: usize| surveys[home].rank_of(partition.id);
-    homes.sort_by_key(|&home| rank(home).unwrap_or(0));
-    let best = homes.pop_if(|&mut best| rank(best).unwrap_or(0) >= 0);
-    for other in homes {
-        let (root, name) = (&surveys[other].root, layout::partition_dir_name(&partition.topic, partition.id.index));
-        if let Some(best) = best {
-            if rank(other).is_none_or(|other| other >= rank(best).unwrap_or(0)) {
-                let (first, second) =
-                    (surveys[best.min(other)].root.display(), surveys[best.max(other)].root.display());
-                return Err(StorageError::Mismatch(format!(
-                    "partition {name} is in both {first} and {second}: remove the copy"
-                )));
-            }
-            // The checkpoint that gives it its rank may be one that a killed process had not yet synced.
-            let checkpoints = surveys[best].root.join(layout::JOURNALS);
-            if_present(env.sync_dir(&checkpoints).await).at(&checkpoints)?;
-        }
-        // An unfinished copy may be all that is left of the partition.
-        let (dir, suffix) = (root.join(name), if best.is_some() { layout::DELETED } else { layout::STRAY });
-        let aside = layout::set_aside(&dir, Id::generate(|| env.random()), suffix);
-        if if_present(env.rename(&dir, &aside).await).at(&dir)?.is_some() && best.is_some() {
-            remove_set_aside(env, root, vec![aside]).await?;
-        }
-    }
-    Ok(best.or_else(|| surveys.iter().position(Survey::has_damaged_journal)))
 }
 
 /// Makes this run's journals, and then the base checkpoint that retires the last run.
