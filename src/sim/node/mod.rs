@@ -1,225 +1,35 @@
 //! A broker without its network: the real quorum, recovery, stores and leaders, with the checker looking on.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+mod partitions;
+mod setup;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use self::partitions::Partitions;
+pub use self::setup::Setup;
 use super::executor::Sim;
 use super::history::{History, Sent};
 use super::model;
-use crate::config::{CleanerConfig, TopicConfig, VoterAddress};
+use crate::config::{TopicConfig, VoterAddress};
 use crate::controller::quorum::{Quorum, Settings};
-use crate::env::{Disk, Env, Signal};
-use crate::metadata::{Founding, Partition, Record, Topic};
+use crate::env::{Disk, Env};
+use crate::metadata::{Founding, Partition, Record};
 use crate::protocol::batch::Header;
 use crate::protocol::validate::Checked;
-use crate::replica::{Acks, Appended, Leader};
+use crate::replica::{Acks, Leader};
 use crate::storage::directory::Identity;
 use crate::storage::recovery::{self, RecoveredLog, Wanted};
-use crate::storage::{Log, METADATA_LOG, ReadLimit, StorageError, Store, Tuning, Unavailable};
-use crate::types::{ErrorCode, Id, LeaderEpoch, Level, NodeId, Offset, PartitionId, ShardId};
+use crate::storage::{Log, METADATA_LOG, StorageError, Store};
+use crate::types::{ErrorCode, Id, LeaderEpoch, Level, NodeId, PartitionId};
 
 const NODE: NodeId = NodeId(1);
 const SNAPSHOT_SLACK: u64 = 20 << 10;
-
-#[derive(Clone)]
-pub struct Setup {
-    pub roots: Vec<PathBuf>,
-    pub shards: u16,
-    /// A topic that is made again may then move to other shards.
-    pub shards_follow_ids: bool,
-    /// The seeded workload uses topics that expire and are compacted.
-    pub cleans: bool,
-    /// Its logs are a follower's: they copy batches, are told what is committed, and are cut.
-    pub follows: bool,
-    pub tuning: Tuning,
-}
-
-impl Setup {
-    /// Small enough that a few dozen batches reach every path.
-    pub fn small(dirs: usize, shards: u16) -> Self {
-        let tuning = Tuning {
-            level: Level::LATEST,
-            journal_bytes: 64 << 10,
-            commit_bytes: 3000,
-            prefill_bytes: 20 << 10,
-            bulk_bytes: 3000,
-            write_behind_bytes: 3500,
-            write_bytes: 8000,
-            growth_bytes: (8 << 10, 8 << 10),
-            checkpoint_bytes: 1 << 20,
-            checkpoint_partitions: 100,
-            checkpoint_interval: Duration::from_secs(30),
-            crowd_partitions: usize::MAX,
-            index_spill_bytes: 40,
-            vouch_delay: Duration::from_millis(2),
-            gather_time: Duration::from_millis(10),
-            unsynced_bytes: 16 << 10,
-            unsynced_time: Duration::from_millis(200),
-            window_bytes: 4096,
-            tail_cache_bytes: 20 << 10,
-            cold_cache_bytes: 16 << 10,
-            index_cache_bytes: 64,
-            buffer_limit_bytes: usize::MAX,
-            open_files: 2,
-            producer_expiry_ms: 86_400_000,
-            cleaner: CleanerConfig {
-                initial_delay: Duration::ZERO,
-                retention_interval: Duration::from_millis(5),
-                compacts: true,
-                backoff: Duration::from_millis(5),
-                map_bytes: 1 << 20,
-                bytes_per_second: f64::MAX,
-                scrub_interval: None,
-                scrub_bytes_per_second: 1e6,
-            },
-            clean_io_bytes: 4096,
-            swap_bytes: 3000,
-            free_step_bytes: 2000,
-            shards: shards.into(),
-            stall_timeout: Duration::from_secs(1),
-        };
-        Self {
-            roots: (0..dirs).map(|dir| format!("/data{dir}").into()).collect(),
-            shards,
-            shards_follow_ids: false,
-            cleans: false,
-            follows: false,
-            tuning,
-        }
-    }
-
-    fn wanted(&self, topic: &Topic) -> impl Iterator<Item = Wanted> {
-        let segment_bytes = match &*topic.name {
-            "tiny" => 400,
-            "long" => 1 << 30,
-            "keyed" | "aging" => 2500,
-            _ => 14_000,
-        };
-        let config = Arc::new(TopicConfig {
-            segment_bytes,
-            index_interval_bytes: 600,
-            retention_ms: None,
-            ..TopicConfig::default()
-        });
-        topic.partitions_with_ids().map(move |(id, _)| {
-            let first = if self.shards_follow_ids { id.topic.0.as_bytes()[0].into() } else { 0 };
-            let shard = ShardId((first + id.index as u16) % self.shards);
-            Wanted { id, topic: topic.name.clone(), config: config.clone(), shard }
-        })
-    }
-}
-
-/// What the node's tasks share. A leader's token is the header that the batch should have in the log.
-pub struct Partitions {
-    pub history: Rc<RefCell<History>>,
-    leaders: RefCell<BTreeMap<PartitionId, Leader<Sim, Header>>>,
-    unanswered: Cell<usize>,
-    answered: Signal,
-    /// Produces and reads that failed.
-    pub errors: Cell<usize>,
-    follows: bool,
-}
-
-impl Partitions {
-    pub fn ids(&self) -> Vec<PartitionId> {
-        self.leaders.borrow().keys().copied().collect()
-    }
-
-    pub fn log(&self, id: PartitionId) -> Rc<Log> {
-        self.leaders.borrow()[&id].log.clone()
-    }
-
-    pub fn store(&self, id: PartitionId) -> Rc<Store<Sim>> {
-        self.leaders.borrow()[&id].store.clone()
-    }
-
-    fn release(&self, id: PartitionId) {
-        if let Some(leader) = self.leaders.borrow_mut().get_mut(&id) {
-            leader.release(Default::default, |header, result| self.answer(id, header, result));
-            // A follower reports this to its leader.
-            if self.follows && self.history.borrow().ledger(id).cut.is_none() {
-                self.history.borrow_mut().promise(id, leader.log.durable_offset());
-            }
-        }
-    }
-
-    fn answer(&self, id: PartitionId, header: Header, result: Result<Appended, ErrorCode>) {
-        match result {
-            Ok(appended) => {
-                assert_eq!(appended.base_offset, header.base_offset, "{id:?} gave a batch the wrong offset");
-                self.history.borrow_mut().promise(id, header.next_offset());
-            }
-            Err(code) => {
-                assert_eq!(code, ErrorCode::KafkaStorageError, "{id:?} refused a good batch");
-                self.errors.update(|count| count + 1);
-            }
-        }
-        self.unanswered.update(|count| count - 1);
-        self.answered.notify();
-    }
-
-    /// Checks what it reads, and gives the offset to go on from.
-    pub async fn read(&self, id: PartitionId, from: Offset, limit: ReadLimit) -> Result<Offset, Unavailable> {
-        Ok(self.read_with_gaps(id, from, limit).await?.0)
-    }
-
-    async fn read_with_gaps(
-        &self,
-        id: PartitionId,
-        from: Offset,
-        limit: ReadLimit,
-    ) -> Result<(Offset, Vec<Offset>), Unavailable> {
-        let records = self.store(id).read(&self.log(id), from, limit).await?;
-        let (is_promise, mut history) = (!records.is_empty() && !self.follows, self.history.borrow_mut());
-        let (next, gaps) = history.on_read(id, from, &records.into_pieces().concat());
-        // Between replicas, batches are read before they are durable.
-        if is_promise {
-            history.promise(id, next);
-        }
-        Ok((next, gaps))
-    }
-
-    /// Shows the checker the log's start, as any response would show it to a client.
-    pub fn start_offset(&self, id: PartitionId) -> Offset {
-        let start = self.log(id).start_offset();
-        self.history.borrow_mut().on_start(id, start);
-        start
-    }
-
-    pub async fn trim(&self, id: PartitionId, start: Offset) -> Result<(), Unavailable> {
-        let (store, log) = (self.store(id), self.log(id));
-        self.history.borrow_mut().on_trim(id, start);
-        store.raise_start(&log, start)?;
-        store.checkpoint_now().await?;
-        assert!(!log.is_readable() || self.start_offset(id) >= start, "{id:?} does not start at {start}");
-        Ok(())
-    }
-
-    /// Nothing may clean the log meanwhile.
-    pub async fn read_all(&self, id: PartitionId) -> Result<(), Unavailable> {
-        let (log, start) = (self.log(id), self.start_offset(id));
-        let (mut from, mut missing) = (start, BTreeSet::new());
-        if !log.is_readable() {
-            return Err(Unavailable);
-        }
-        let limit = ReadLimit { below: log.durable_offset(), max_bytes: 1 << 20, at_least_one: true };
-        let last_end = self.history.borrow().ledger(id).sent.last().map_or(start, |last| last.header.next_offset());
-        while from < limit.below.min(last_end) {
-            let (next, gaps) = self.read_with_gaps(id, from, limit).await?;
-            assert!(next > from, "{id:?} gives nothing at {from}");
-            from = next;
-            missing.extend(gaps);
-        }
-        self.history.borrow().ledger(id).check_whole(start, &missing);
-        Ok(())
-    }
-}
 
 pub struct Node {
     pub sim: Sim,
@@ -245,14 +55,7 @@ impl Node {
         let recovered =
             recovery::recover(sim, &setup.roots, &wanted, |topic, _| was_deleted(topic), setup.shards, &setup.tuning)
                 .await?;
-        let partitions = Rc::new(Partitions {
-            history: history.clone(),
-            leaders: RefCell::default(),
-            unanswered: Cell::default(),
-            answered: Signal::default(),
-            errors: Cell::default(),
-            follows: setup.follows,
-        });
+        let partitions = Rc::new(Partitions::new(history.clone(), setup.follows));
         let mut node = Self { sim: sim.clone(), setup: setup.clone(), partitions, quorum, epoch, stores: Vec::new() };
         let mut found = BTreeMap::new();
         for shares in recovered {
