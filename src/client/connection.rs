@@ -11,10 +11,10 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 
+use super::failure::accepted;
 use super::{Access, Stream};
 use crate::security::sasl::{Dialogue, Login};
 use crate::security::tls::looks_like_tls;
-use crate::types::ErrorCode;
 
 /// Below what the first four bytes of an HTTP or TLS answer would claim.
 const MAX_RESPONSE_BYTES: u32 = 256 << 20;
@@ -65,7 +65,7 @@ impl Connection {
             Self { socket, renewal: None, address: address.to_owned(), client_id, versions, correlation_id };
         // Every broker answers version 0, and later ones add nothing that we use.
         let response = connection.call_in(0, &ApiVersionsRequest::default())?;
-        check_code(response.error_code, None).with_context(|| format!("{address} refused ApiVersions"))?;
+        accepted(response.error_code, None).with_context(|| format!("{address} refused ApiVersions"))?;
         connection.versions = response.api_keys;
         if let Some(login) = &access.dialer.sasl {
             connection.log_in(login.clone()).with_context(|| format!("cannot log in to {address}"))?;
@@ -163,18 +163,6 @@ fn encode_as<R: Request>(
 /// Renumbers a frame that `encode_request` made.
 pub fn set_correlation_id(frame: &mut [u8], correlation_id: i32) {
     frame[8..12].copy_from_slice(&correlation_id.to_be_bytes());
-}
-
-/// Turns a response's error code, and the message that some responses add, into an error.
-pub fn check_code(code: i16, message: Option<&str>) -> Result<()> {
-    ErrorCode::try_from_code(code).map_or(Ok(()), |code| Err(error_of(code, message)))
-}
-
-pub fn error_of(code: ErrorCode, message: Option<&str>) -> anyhow::Error {
-    match message {
-        None | Some("") => anyhow!("{code} (error {})", code.code()),
-        Some(message) => anyhow!("{code} (error {}): {message}", code.code()),
-    }
 }
 
 fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {

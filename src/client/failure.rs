@@ -1,8 +1,9 @@
 //! The ways in which a request fails, told apart so that callers can retry or choose an exit code.
 
+use std::fmt;
+
 use anyhow::Result;
 
-use super::error_of;
 use crate::types::ErrorCode;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,10 +16,19 @@ pub enum Unreachable {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}", error_of(*.code, .message.as_deref()))]
 pub struct Refused {
     code: ErrorCode,
     message: Option<String>,
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (error {})", self.code, self.code.code())?;
+        match self.message.as_deref() {
+            None | Some("") => Ok(()),
+            Some(message) => write!(f, ": {message}"),
+        }
+    }
 }
 
 /// Fails with a `Refused` unless `code` is 0.

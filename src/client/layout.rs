@@ -8,7 +8,6 @@ use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{BrokerId, MetadataResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
-use super::admin::address;
 use super::failure::{accepted, refused};
 use crate::types::{ErrorCode, Id};
 
@@ -118,6 +117,10 @@ pub fn by_topic<'a, T>(
     let mut topics = BTreeMap::<&str, Vec<T>>::new();
     items.into_iter().for_each(|(name, item)| topics.entry(&name.topic).or_default().push(item));
     topics.into_iter().map(|(name, items)| (topic_name(name), items))
+}
+
+pub(super) fn address(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 pub fn text(text: &str) -> StrBytes {

@@ -8,9 +8,8 @@ use kafka_protocol::messages::describe_quorum_response::{Listener, ReplicaState}
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeQuorumRequest};
 
 use super::Cluster;
-use super::admin::address;
 use super::failure::accepted;
-use super::layout::{Broker, Node, topic_name};
+use super::layout::{Broker, Node, address, topic_name};
 use crate::types::Id;
 
 const FENCED_BROKERS_FROM: i16 = 2;

@@ -2,15 +2,13 @@
 
 mod access;
 pub mod acls;
-pub mod admin;
 mod cluster;
 mod connection;
 pub mod coordinator;
+pub mod direct;
 pub mod durability;
 pub mod failure;
-pub mod groups;
 pub mod layout;
-pub mod leaders;
 pub mod log_dirs;
 pub mod members;
 pub mod moves;
@@ -23,5 +21,5 @@ mod stream;
 
 pub use access::Access;
 pub use cluster::Cluster;
-pub use connection::{Connection, check_code, encode_request, error_of, set_correlation_id};
+pub use connection::{Connection, encode_request, set_correlation_id};
 pub use stream::Stream;

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::check::{Checked, Checker, Position};
 use super::link::Link;
 use super::response::{FetchReader, Piece};
-use crate::client::admin::Topic;
+use crate::client::direct::topics::Topic;
 use crate::client::encode_request;
 use crate::types::Offset;
 

@@ -21,7 +21,8 @@ use super::trace::TraceFile;
 use super::units::MIB;
 use super::worker::Orders;
 use crate::client::Connection;
-use crate::client::admin::{self, LogEdge, Topic, patiently};
+use crate::client::direct::patiently;
+use crate::client::direct::topics::{self, LogEdge, Topic};
 use crate::types::Offset;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
@@ -169,8 +170,8 @@ fn confirm_growth(topic: &Topic, before: &[Offset], records: u64, timeout: Durat
     let patience = if topic.brokers.len() > 1 { timeout.min(BROKER_PATIENCE) } else { timeout };
     patiently(timeout, || {
         // Leaders may have changed.
-        let now = admin::describe_topic(&mut Connection::bootstrap(&topic.brokers, patience)?, &topic.name)?;
-        let after = admin::list_offsets(&now.context("the topic has gone")?, LogEdge::Latest, timeout)?;
+        let now = topics::describe_topic(&mut Connection::bootstrap(&topic.brokers, patience)?, &topic.name)?;
+        let after = topics::list_offsets(&now.context("the topic has gone")?, LogEdge::Latest, timeout)?;
         let grown: i128 = after.iter().zip(before).map(|(&after, &before)| i128::from(after - before)).sum();
         ensure!(grown >= records.into(), "{records} records were sent, but the topic grew by {grown}");
         Ok(())

@@ -21,8 +21,10 @@ use super::transactor::{self, Transactor};
 use super::worker::Worker;
 use super::writers::Writers;
 use crate::client::Connection;
-use crate::client::admin::{self, LogEdge, NewTopic, Topic, patiently};
-use crate::client::leaders::Leaders;
+use crate::client::direct::leaders::Leaders;
+use crate::client::direct::patiently;
+use crate::client::direct::producers::init_producer;
+use crate::client::direct::topics::{self, LogEdge, NewTopic, Topic};
 use crate::types::Offset;
 
 const DEFAULT_PARTITIONS: i32 = 8;
@@ -57,9 +59,9 @@ pub fn produce(args: &Produce) -> Result<Plan> {
 
 pub fn consume(args: &Consume) -> Result<Plan> {
     let Common { bootstrap, topic: name, timeout, .. } = &args.common;
-    let topic = admin::describe_topic(&mut Connection::bootstrap(bootstrap, *timeout)?, name)?;
+    let topic = topics::describe_topic(&mut Connection::bootstrap(bootstrap, *timeout)?, name)?;
     let topic = Arc::new(topic.with_context(|| format!("there is no topic {name}"))?);
-    let offsets = |edge| patiently(*timeout, || admin::list_offsets(&topic, edge, *timeout));
+    let offsets = |edge| patiently(*timeout, || topics::list_offsets(&topic, edge, *timeout));
     let (starts, ends) = (offsets(LogEdge::Earliest)?, offsets(LogEdge::Latest)?);
     ensure!(starts != ends, "topic {name} is empty");
 
@@ -122,13 +124,13 @@ fn topic_to_write(args: &Produce) -> Result<(Arc<Topic>, Vec<Offset>)> {
 pub fn served_topic(args: &Common, new: &NewTopic) -> Result<(Arc<Topic>, Vec<Offset>)> {
     let (name, timeout) = (new.name, args.timeout);
     let mut connection = Connection::bootstrap(&args.bootstrap, timeout)?;
-    if admin::describe_topic(&mut connection, name)?.is_none() {
-        admin::create_topic(&mut connection, new, timeout)?;
+    if topics::describe_topic(&mut connection, name)?.is_none() {
+        topics::create_topic(&mut connection, new, timeout)?;
     }
     patiently(timeout, || {
-        let topic = admin::describe_topic(&mut connection, name)?;
+        let topic = topics::describe_topic(&mut connection, name)?;
         let topic = topic.with_context(|| format!("topic {name} was created but does not appear"))?;
-        let ends = admin::list_offsets(&topic, LogEdge::Latest, timeout)?;
+        let ends = topics::list_offsets(&topic, LogEdge::Latest, timeout)?;
         Ok((Arc::new(topic), ends))
     })
 }
@@ -142,7 +144,7 @@ fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<
     let (load, leaders) = (load(args, &templates), Leaders::new(topic, timeout));
     let run = Arc::new(Producing { templates, leaders, delivery_timeout: args.delivery_timeout });
     let producer = |route: &Route| {
-        let identify = || admin::init_producer(&mut Connection::open(&route.address, timeout)?);
+        let identify = || init_producer(&mut Connection::open(&route.address, timeout)?);
         let identity = args.idempotent.then(|| patiently(timeout, identify)).transpose()?;
         let link = Link::open(&route.address, timeout, producer::READ_SIZE)?;
         let producer = Producer::new(link, run.clone(), &route.partitions, identity);

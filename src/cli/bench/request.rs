@@ -10,7 +10,7 @@ use super::checksum::BodyCrc;
 use super::payload::{self, KEY_LEN, Shape, Stamp, VARIANTS};
 use super::tally::Counts;
 use super::transactor::transactional_id;
-use crate::client::admin::Topic;
+use crate::client::direct::topics::Topic;
 use crate::client::{encode_request, set_correlation_id};
 use crate::protocol::batch::{HEADER_LEN, Header};
 

@@ -19,8 +19,10 @@ use super::payload::{self, Sequence};
 use super::producer::{Producer, READ_SIZE};
 use super::response::take_frame;
 use super::sender::{Done, Outcome, Registrar, Sender};
-use crate::client::admin::{self, patiently};
-use crate::client::{Connection, check_code, encode_request};
+use crate::client::direct::patiently;
+use crate::client::direct::producers::init_transactions;
+use crate::client::failure::accepted;
+use crate::client::{Connection, encode_request};
 
 /// The first versions that add partitions by producing, and that give the next epoch.
 pub const PRODUCE_FROM: i16 = 12;
@@ -57,8 +59,7 @@ impl Transactor {
     pub fn new(mut producer: Producer, broker: &str, interval: Duration, timeout: Duration) -> Result<Self> {
         let transactional_id = fastrand::u64(..);
         let name = self::transactional_id(transactional_id);
-        let (address, identity) =
-            patiently(timeout, || admin::init_transactions(broker, &name, interval + timeout, timeout))?;
+        let (address, identity) = patiently(timeout, || init_transactions(broker, &name, interval + timeout, timeout))?;
         let is_served = Connection::open(&address, timeout)?.version::<EndTxnRequest>()? >= END_TXN_VERSION;
         ensure!(is_served, "transactions need version {END_TXN_VERSION} of EndTxn, which {address} does not serve");
         let sequence = Sequence { producer_id: identity.id, epoch: identity.epoch, first: 0, transactional_id };
@@ -118,7 +119,7 @@ impl Transactor {
         stall.end();
         ResponseHeader::decode(&mut frame, EndTxnResponse::header_version(END_TXN_VERSION))?;
         let response = EndTxnResponse::decode(&mut frame, END_TXN_VERSION)?;
-        check_code(response.error_code, None)?;
+        accepted(response.error_code, None)?;
         (self.sequence.producer_id, self.sequence.epoch) = (response.producer_id.0, response.producer_epoch);
         self.producer.start_over(self.sequence);
         self.phase = Phase::Empty;

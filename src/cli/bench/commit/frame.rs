@@ -8,7 +8,8 @@ use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
 use super::groups::{Groups, NAME_DIGITS};
 use crate::cli::bench::tally::Counts;
-use crate::client::{check_code, encode_request, set_correlation_id};
+use crate::client::failure::accepted;
+use crate::client::{encode_request, set_correlation_id};
 use crate::types::Offset;
 
 pub struct Frame {
@@ -60,8 +61,7 @@ impl Frame {
         let response = OffsetCommitResponse::decode(&mut answer, self.version)?;
         let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
         for partition in partitions.clone() {
-            check_code(partition.error_code, None)
-                .with_context(|| format!("partition {}", partition.partition_index))?;
+            accepted(partition.error_code, None).with_context(|| format!("partition {}", partition.partition_index))?;
         }
         ensure!(partitions.count() == self.offsets_at.len(), "the answer does not cover each partition");
         Ok(())

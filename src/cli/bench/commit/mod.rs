@@ -23,7 +23,8 @@ use super::sender::Sender;
 use super::worker::Worker;
 use super::writers::Writers;
 use crate::client::Connection;
-use crate::client::admin::{self, NewTopic, patiently};
+use crate::client::direct::patiently;
+use crate::client::direct::topics::{self, NewTopic};
 use committer::Committer;
 use frame::Frame;
 use groups::{Coordinators, Groups};
@@ -79,7 +80,7 @@ pub struct CommittedReport {
 
 pub fn read_back(args: &Committed) -> Result<CommittedReport> {
     let (Committed { bootstrap, topic: name, shape, timeout, .. }, start) = (args, Instant::now());
-    let topic = patiently(*timeout, || admin::describe_topic(&mut Connection::bootstrap(bootstrap, *timeout)?, name))?;
+    let topic = patiently(*timeout, || topics::describe_topic(&mut Connection::bootstrap(bootstrap, *timeout)?, name))?;
     let topic = Arc::new(topic.with_context(|| format!("there is no topic {name}"))?);
     let groups = Groups::new(topic, shape, args.first_offset, args.rounds.into());
     let coordinators = groups.await_coordinators(bootstrap, *timeout)?;

@@ -14,7 +14,7 @@ use super::{Producer, READ_SIZE};
 use crate::cli::bench::args::Acks;
 use crate::cli::bench::link::Link;
 use crate::cli::bench::sender::{Done, Outcome, Registrar};
-use crate::client::leaders::Broker;
+use crate::client::direct::leaders::Broker;
 
 /// After this long without an answer, we ask whether the partition has another leader. Kafka's clients first wait out
 /// a timeout of 30 s, which would hide how soon the cluster recovered.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::cli::bench::payload::{Sequence, Stamp, VARIANTS};
-use crate::client::admin::ProducerIdentity;
+use crate::client::direct::producers::ProducerIdentity;
 use crate::types::Offset;
 
 /// Before a leader that has refused is tried again in the same epoch. Kafka's clients wait as long.

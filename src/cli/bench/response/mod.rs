@@ -5,7 +5,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::{FetchResponse, ProduceResponse, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
-use crate::client::{check_code, error_of};
+use crate::client::failure::{accepted, refused};
 use crate::protocol::varint;
 use crate::types::codec::{Codec, Malformed, take};
 use crate::types::{ErrorCode, Offset};
@@ -44,7 +44,7 @@ pub fn take_ack(input: &mut &[u8], version: i16) -> Result<Option<Ack>> {
     let Some(frame) = take_frame(input)? else { return Ok(None) };
     let (ack, code) = scan_ack(Fields::of::<ProduceResponse>(frame, version)).context("a Produce response")?;
     let refusal = ErrorCode::try_from_code(code).map(|code| {
-        let error = error_of(code, error_message(frame, version).as_deref());
+        let error = refused(code, error_message(frame, version).as_deref());
         Refusal { code, error: error.context(format!("partition {} refused a batch", ack.partition)) }
     });
     Ok(Some(Ack { refusal, ..ack }))
@@ -132,7 +132,7 @@ impl FetchReader {
                 let Some((correlation_id, code, partitions)) = self.scan(input, scan_fetch_head)? else {
                     return Ok(Some(more));
                 };
-                check_code(code, None).context("a fetch failed")?;
+                accepted(code, None).context("a fetch failed")?;
                 (self.partitions_left, self.state) = (partitions, State::Partition { first: true });
                 return Ok(Some(Piece::Begin { correlation_id }));
             }
@@ -142,7 +142,7 @@ impl FetchReader {
                 else {
                     return Ok(Some(more));
                 };
-                check_code(code, None).with_context(|| format!("cannot fetch partition {partition}"))?;
+                accepted(code, None).with_context(|| format!("cannot fetch partition {partition}"))?;
                 ensure!(left <= self.frame_left, "the records of partition {partition} overrun their response");
                 self.partitions_left -= 1;
                 (self.state, self.high_watermark) = (State::Records { partition, left }, end);

@@ -13,8 +13,9 @@ use anyhow::Result;
 use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{MetadataResponse, TopicName};
 
-use super::Connection;
-use super::admin::{Topic, address, metadata_request};
+use super::topics::{Topic, metadata_request};
+use crate::client::Connection;
+use crate::client::layout::address;
 
 /// The least time between two questions to one broker.
 const PAUSE: Duration = Duration::from_millis(50);

@@ -11,8 +11,10 @@ use kafka_protocol::messages::offset_fetch_request::{
 };
 use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetFetchRequest};
 
-use super::admin::{Topic, address};
-use super::{Connection, check_code};
+use super::topics::Topic;
+use crate::client::Connection;
+use crate::client::failure::accepted;
+use crate::client::layout::address;
 use crate::types::{ErrorCode, Offset};
 
 /// The first versions that take many groups at once.
@@ -107,9 +109,9 @@ fn check_group(group: &str, code: i16) -> Result<()> {
     // A broker may be named as a coordinator before it has heard so itself.
     let outcome = match ErrorCode::try_from_code(code) {
         Some(CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator) => {
-            check_code(code, None).context(NotReady)
+            accepted(code, None).context(NotReady)
         }
-        _ => check_code(code, None),
+        _ => accepted(code, None),
     };
     outcome.with_context(|| format!("group {group}"))
 }
