@@ -20,6 +20,7 @@ mod remote;
 mod serve;
 mod topic;
 mod tune;
+mod units;
 mod user;
 mod values;
 

@@ -5,8 +5,8 @@ use clap::ValueEnum;
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
 
-use super::bench::units::positive_size;
 use super::output::{Cell, Output, Table, row};
+use super::units::positive_size;
 use super::values::key_value;
 use crate::client::Cluster;
 use crate::client::failure::accepted;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::bench::units::positive_duration;
 use super::files;
 use super::output::Output;
+use super::units::positive_duration;
 use crate::client::{Access, Cluster};
 
 const DEFAULT_BOOTSTRAP: &str = "localhost:9092";

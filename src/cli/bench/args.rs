@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-use super::units::{duration, positive_duration, positive_size, size};
+use crate::cli::units::{duration, positive_duration, positive_size, size};
 use crate::config::Compression;
 
 /// Keeps the prebuilt batches, of which there are several, within a modest amount of memory.

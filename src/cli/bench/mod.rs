@@ -33,7 +33,6 @@ mod tally;
 mod timer;
 mod trace;
 mod transactor;
-pub(super) mod units;
 mod worker;
 mod writers;
 

@@ -3,11 +3,11 @@
 use anyhow::{Result, bail, ensure};
 
 use super::check_known;
-use crate::cli::bench::units::positive_size;
 use crate::cli::output::{Output, counted, note};
 use crate::cli::reassign::execution::{self, Plan, Rates};
 use crate::cli::reassign::planner::Scope;
 use crate::cli::reassign::proposal::{current, propose, report, sizes};
+use crate::cli::units::positive_size;
 use crate::client::layout::Node;
 use crate::client::{Cluster, moves};
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use crate::cli::bench::units::positive_duration;
 use crate::cli::output::{Cell, Output, Table, row};
+use crate::cli::units::positive_duration;
 use crate::client::Cluster;
 use crate::client::layout::Node;
 use crate::protocol::operator::{Answer, ClientUsage, Question};

@@ -18,7 +18,7 @@ pub use self::receive::receive;
 pub use self::send::send;
 use super::cpu::CpuClock;
 use super::report::BareReport;
-use super::units::MIB;
+use crate::cli::units::MIB;
 
 /// Runs `measured` on each of `jobs`, which gives the bytes that it moved, with `peer` at the other end of its socket.
 ///
