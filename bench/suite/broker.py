@@ -17,7 +17,7 @@ from typing import Any
 
 from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
 from .tls import make_credentials
-from .tools import BenchError, bench
+from .tools import FAILURES, BenchError, bench
 
 DELETION_SECONDS = 300
 PORTS = range(28_000, 32_000)
@@ -127,10 +127,10 @@ Launch = Callable[[Path, Path, int, Mapping[str, object]], Broker]
 
 
 @contextmanager
-def serving(
+def until_killed(
     bobbin: Path, home: Path, settings: Mapping[str, object], tls: bool = False, launch: Launch = Broker
 ) -> Iterator[Broker]:
-    """A broker that has answered once. It must stop cleanly afterwards."""
+    """A broker that has answered once. It gets SIGKILL afterwards."""
     port, tls_port = free_ports(2)
     listeners = f"PLAINTEXT://{HOST}:{port}"
     if tls:
@@ -143,15 +143,24 @@ def serving(
         broker.await_brokers(1)
         broker.start_seconds = time.time() - broker.spawned_at
         yield broker
+    except FAILURES as error:
+        raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
+    finally:
+        broker.kill()
+
+
+@contextmanager
+def serving(
+    bobbin: Path, home: Path, settings: Mapping[str, object], tls: bool = False, launch: Launch = Broker
+) -> Iterator[Broker]:
+    """A broker that has answered once. It must stop cleanly afterwards."""
+    with until_killed(bobbin, home, settings, tls, launch) as broker:
+        yield broker
         # An older broker only warns, and its figures would pass for those of memory.
         if 'unknown setting "log.ack.durability"' in broker.output():
             raise BenchError("this broker does not have log.ack.durability")
         broker.process.terminate()
         broker.await_clean_exit()
-    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
-        raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
-    finally:
-        broker.kill()
 
 
 def free_ports(count: int) -> list[int]:

@@ -1,6 +1,5 @@
 """Several bobbin processes on loopback, each a broker and a controller."""
 
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from .broker import Broker, Launch, free_ports
 from .requests import HOST
-from .tools import BenchError, bench
+from .tools import FAILURES, BenchError, bench
 
 
 class Cluster:
@@ -77,7 +76,7 @@ def clustered(
         cluster.start()
         yield cluster
         cluster.stop(*cluster.nodes)
-    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
+    except FAILURES as error:
         ends = [f"The output of node {n} ends:\n{node.output()[-1000:]}" for n, node in cluster.nodes.items()]
         raise BenchError("\n".join([str(error), *ends])) from error
     finally:

@@ -4,7 +4,6 @@ import argparse
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from .scenarios import Limit, Scenario, Suite
 from .session import Session
 from .soak import soak
 from .table import render
-from .tools import BenchError, build_release
+from .tools import FAILURES, BenchError, build_release
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -29,7 +28,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _run(args, results)
-    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
+    except FAILURES as error:
         print(f"error: {error}", file=sys.stderr)
         results.failures["the run"], status = str(error), 1
     except KeyboardInterrupt:

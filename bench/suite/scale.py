@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
-from .broker import Broker, free_ports
+from .broker import Broker, until_killed
 from .cluster import clustered
 from .faults import TOPIC
 from .requests import HOST, partitions_of
@@ -32,18 +32,18 @@ def measure_partitions(scenario: Scenario, bobbin: Path, directory: Path, settin
     count = scenario.partitions
     with _scratch_for_many(directory) as home:
         limited = _with_file_limit(bobbin, home)
-        with _until_killed(limited, home, settings) as broker:
+        with until_killed(limited, home, settings) as broker:
             empty_mib = broker.resident_mib()
             create_seconds = _timed(lambda: _create(broker, count, 1))
             unwritten_mib = broker.resident_mib()
             write_seconds = _timed(lambda: _write_each(broker, count))
-        with _until_killed(limited, home, settings) as broker:
+        with until_killed(limited, home, settings) as broker:
             busy_restart_seconds = _seconds_to_first_write(broker)
             _write_each(broker, count)
             _read_all(broker, 2 * count)
             busy_seconds = _timed(lambda: _await_quiet([broker]))
             core_percent, idle_mib = _core_percent([broker], scenario.seconds), broker.resident_mib()
-        with _until_killed(limited, home, settings) as broker:
+        with until_killed(limited, home, settings) as broker:
             idle_restart_seconds = _seconds_to_first_write(broker)
             read_seconds = _timed(lambda: _read_all(broker, 2 * count))
     return {
@@ -90,12 +90,12 @@ MEASURES: dict[str, Callable[[Scenario, Path, Path, Settings], Sample]] = {
 def _grow(scenario: Scenario, bobbin: Path, home: Path, settings: Settings, mib: int) -> Sample:
     """Recovery reads what came after the last checkpoint, so each kill comes the same number of bytes after one."""
     unchecked_mib, restarts = 64, []
-    with _until_killed(bobbin, home, settings) as broker:
+    with until_killed(bobbin, home, settings) as broker:
         broker.bench(f"{scenario.args} --bytes {mib - RESTARTS * unchecked_mib}MiB")
         resident_mib = broker.resident_mib()
     for kills_left in reversed(range(RESTARTS + 1)):
         settle(home)
-        with _until_killed(bobbin, home, settings) as broker:
+        with until_killed(bobbin, home, settings) as broker:
             restarts.append(_seconds_to_first_write(broker))
             restarted_mib = broker.resident_mib()
             if kills_left:
@@ -106,19 +106,6 @@ def _grow(scenario: Scenario, bobbin: Path, home: Path, settings: Settings, mib:
         "resident_mib": resident_mib,
         "restarted_mib": restarted_mib,
     }
-
-
-@contextmanager
-def _until_killed(bobbin: Path, home: Path, settings: Settings) -> Iterator[Broker]:
-    (port,) = free_ports(1)
-    broker = Broker(bobbin, home, port, {**settings, "listeners": f"PLAINTEXT://{HOST}:{port}"})
-    try:
-        broker.await_brokers(1)
-        yield broker
-    except BenchError as error:
-        raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
-    finally:
-        broker.kill()
 
 
 @contextmanager

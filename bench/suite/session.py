@@ -1,6 +1,5 @@
 """One run: each step in turn, beside its contenders, again and again."""
 
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -12,7 +11,7 @@ from .limits import measure_limit
 from .measure import measure_scenario
 from .results import Measured
 from .scenarios import Limit, Sample, Scenario
-from .tools import BenchError
+from .tools import FAILURES, BenchError
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Session:
                 name, began = f"{step.name} {contender}".strip(), time.monotonic()
                 try:
                     sample = measure()
-                except (BenchError, OSError, subprocess.TimeoutExpired) as error:
+                except FAILURES as error:
                     self.failures[name] = str(error)
                     if not self.keep_going:
                         raise

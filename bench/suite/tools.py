@@ -11,6 +11,10 @@ class BenchError(Exception):
     """Something that makes the figures worthless, told in words for the user."""
 
 
+FAILURES = (BenchError, OSError, subprocess.TimeoutExpired)
+"""What a measurement can end in without a bug in the suite."""
+
+
 def output_of(*command: str | Path, cwd: Path | None = None) -> str:
     words = [str(word) for word in command]
     try:
