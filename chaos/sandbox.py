@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from . import interruption
 from .tools import ChaosError
 
 NEW_MOUNTS, NEW_PIDS, NEW_NETWORK = 0x20000, 0x20000000, 0x40000000
@@ -35,22 +36,27 @@ def check_needs() -> None:
 
 def call(function: Callable[[], None]) -> None:
     """Can be called once, and the caller can start no process or thread afterwards."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    interruption.defer()
     _must(_libc.unshare(NEW_PIDS))
     if (child := os.fork()) == 0:
         os._exit(_inside(function))
     try:
+        with interruption.calling(lambda: os.kill(child, signal.SIGKILL)):
+            # Not yet reaped, so that its id stays its own for as long as it may be killed.
+            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+    finally:
         _, status = os.waitpid(child, 0)
-    except KeyboardInterrupt:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-        raise
+    # No child is left, so the check of the history may be cut short anywhere.
+    for number in interruption.STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    interruption.check()
     if status != 0:
         raise ChaosError("the run broke off")
 
 
 def _inside(function: Callable[[], None]) -> int:
+    for number in interruption.STOP_SIGNALS:
+        signal.signal(number, lambda *_: os._exit(1))  # The kernel does the clean-up.
     try:
         _must(_libc.prctl(SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL)))
         os.setsid()

@@ -15,6 +15,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from . import interruption
 from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
 from .tls import make_credentials
 from .tools import FAILURES, BenchError, bench
@@ -50,7 +51,7 @@ class Broker:
                 raise BenchError(f"the broker exited with status {self.process.returncode}")
             if time.monotonic() > deadline:
                 raise BenchError(f"the broker was not ready in {PATIENCE_SECONDS} s")
-            time.sleep(0.001)
+            interruption.pause(0.001)
 
     def await_clean_exit(self) -> None:
         if self.process.wait(PATIENCE_SECONDS) != 0:
@@ -114,7 +115,7 @@ class Broker:
         while left := replicas():
             if time.monotonic() > deadline:
                 raise BenchError(f"{left[0]} is still there {DELETION_SECONDS} s after its topic was deleted")
-            time.sleep(0.05)
+            interruption.pause(0.05)
 
     def _counter(self, file: str, name: str) -> int:
         _, found, rest = Path(f"/proc/{self.process.pid}/{file}").read_text().partition(f"\n{name}:")
@@ -140,9 +141,10 @@ def until_killed(
     else:
         broker = launch(bobbin, home, port, {**settings, "listeners": listeners})
     try:
-        broker.await_brokers(1)
-        broker.start_seconds = time.time() - broker.spawned_at
-        yield broker
+        with interruption.calling(broker.process.kill):
+            broker.await_brokers(1)
+            broker.start_seconds = time.time() - broker.spawned_at
+            yield broker
     except FAILURES as error:
         raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
     finally:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from . import interruption
 from .broker import Broker, Launch, free_ports
 from .requests import HOST
 from .tools import FAILURES, BenchError, bench
@@ -54,6 +55,11 @@ class Cluster:
         for node_id in node_ids:
             self.nodes.pop(node_id).kill()
 
+    def cut_short(self) -> None:
+        """Kills every node, and waits for none."""
+        for node in self.nodes.values():
+            node.process.kill()
+
     def _spawn(self, node_id: int) -> Broker:
         port, home = self._ports[node_id], self._home / f"node{node_id}"
         own = {
@@ -73,9 +79,10 @@ def clustered(
     """A cluster whose brokers have all registered. Those that are left afterwards must stop cleanly."""
     cluster = Cluster(bobbin, home, settings, size, launch)
     try:
-        cluster.start()
-        yield cluster
-        cluster.stop(*cluster.nodes)
+        with interruption.calling(cluster.cut_short):
+            cluster.start()
+            yield cluster
+            cluster.stop(*cluster.nodes)
     except FAILURES as error:
         ends = [f"The output of node {n} ends:\n{node.output()[-1000:]}" for n, node in cluster.nodes.items()]
         raise BenchError("\n".join([str(error), *ends])) from error

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from . import interruption
 from .cluster import Cluster
 from .requests import PATIENCE_SECONDS, partitions_of, quorum_leader
 from .scenarios import Fault, Sample, Scenario
@@ -91,9 +92,10 @@ def loading(bobbin: Path, args: str) -> Iterator[Load]:
     command = [str(bobbin), "bench", *shlex.split(args), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
-            load = Load(process)
-            load.await_progress()
-            yield load
+            with interruption.calling(process.kill):
+                load = Load(process)
+                load.await_progress()
+                yield load
         finally:
             process.kill()
 
@@ -103,7 +105,7 @@ def _await_in_sync(port: int) -> None:
     while behind := sum(len(p.in_sync) < len(p.replicas) for p in partitions_of(port, TOPIC)):
         if time.monotonic() > deadline:
             raise BenchError(f"{behind} partitions still lack a replica {PATIENCE_SECONDS} s after a restart")
-        time.sleep(POLL_SECONDS)
+        interruption.pause(POLL_SECONDS)
 
 
 def _all_written_at(trace: Path, struck: float, partitions: int) -> float:

@@ -3,14 +3,13 @@
 import argparse
 import re
 import shutil
-import signal
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-from . import machine, report, scenarios
+from . import interruption, machine, report, scenarios
 from .kafka import Kafka
 from .results import Results, summarise
 from .scenarios import Limit, Scenario, Suite
@@ -24,8 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def main() -> int:
     args, results, status = _arguments(), Results(), 0
-    # As an exception, it lets brokers be stopped and their data deleted.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interruption.defer()
     try:
         _run(args, results)
     except FAILURES as error:

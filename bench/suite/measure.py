@@ -1,10 +1,9 @@
 """Measuring a scenario once."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import acls, scale
+from . import acls, interruption, scale
 from .broker import Broker, serving
 from .cluster import Cluster, clustered
 from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
@@ -110,9 +109,9 @@ def measure_idle(scenario: Scenario, broker: Broker) -> Sample:
     if scenario.kind == "start":
         return {"milliseconds": broker.start_seconds * 1e3}
     seconds = scenario.seconds
-    time.sleep(START_UP_SECONDS)
+    interruption.pause(START_UP_SECONDS)
     before = broker.cpu_seconds()
-    time.sleep(seconds)
+    interruption.pause(seconds)
     return {"core_percent": 100 * (broker.cpu_seconds() - before) / seconds, "resident_mib": broker.resident_mib()}
 
 

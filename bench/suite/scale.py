@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
+from . import interruption
 from .broker import Broker, until_killed
 from .cluster import clustered
 from .faults import TOPIC
@@ -157,7 +158,7 @@ def _await_quiet(brokers: Sequence[Broker]) -> None:
 
 def _core_percent(brokers: Sequence[Broker], seconds: float) -> float:
     before = sum(broker.cpu_seconds() for broker in brokers)
-    time.sleep(seconds)
+    interruption.pause(seconds)
     return 100 * (sum(broker.cpu_seconds() for broker in brokers) - before) / seconds
 
 

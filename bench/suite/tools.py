@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from . import interruption
+
 
 class BenchError(Exception):
     """Something that makes the figures worthless, told in words for the user."""
@@ -18,12 +20,15 @@ FAILURES = (BenchError, OSError, subprocess.TimeoutExpired)
 def output_of(*command: str | Path, cwd: Path | None = None) -> str:
     words = [str(word) for word in command]
     try:
-        done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, check=False)
+        process = subprocess.Popen(words, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     except OSError as error:
         raise BenchError(f"cannot run {words[0]}: {error.strerror}") from error
-    if done.returncode != 0:
-        raise BenchError(f"`{shlex.join(words)}` failed:\n{(done.stderr or done.stdout).strip()}")
-    return done.stdout
+    # Not SIGKILL, which would leave fio's workers running.
+    with process, interruption.calling(process.terminate):
+        output, errors = process.communicate()
+    if process.returncode != 0:
+        raise BenchError(f"`{shlex.join(words)}` failed:\n{(errors or output).strip()}")
+    return output
 
 
 def bench(bobbin: Path, args: str) -> Any:

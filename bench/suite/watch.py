@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from . import interruption
 from .tools import BenchError
 
 POLL_SECONDS = 0.02
@@ -30,7 +31,7 @@ class TopicWatch:
         return sum(self.files.values())
 
     def poll(self) -> None:
-        time.sleep(POLL_SECONDS)
+        interruption.pause(POLL_SECONDS)
         if (files := self._list()) != self.files:
             self.files = files
             self.changes.append(time.time())

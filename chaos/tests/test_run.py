@@ -37,7 +37,7 @@ def test_a_node_that_exits_by_itself_fails_the_run(tmp_path: Path) -> None:
     assert "exit status 0; its log ends: farewell" in output
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_a_run(tmp_path: Path, number: signal.Signals) -> None:
     bobbin = stand_in(tmp_path, 'exec tail -f "$0"')
     with subprocess.Popen([SCRIPT, "--bobbin", bobbin, "--dir", tmp_path / "run"]) as run:
@@ -47,6 +47,7 @@ def test_nothing_outlives_a_run(tmp_path: Path, number: signal.Signals) -> None:
             assert not Path("/sys/class/net/bridge0").exists()
         finally:
             run.send_signal(number)
+    assert run.returncode == (-number if number == signal.SIGKILL else 130)
     await_none(lambda: "nodes are left" if nodes_running(bobbin) else None, 30)
 
 

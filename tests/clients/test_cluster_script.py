@@ -5,7 +5,6 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,18 +16,6 @@ from clients import read, send
 from cluster import BOBBIN, KAFKA_HOME, free_ports
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "cluster"
-INTERRUPT_A_POLL = """
-import runpy, signal, subprocess, sys
-
-def poll(process, original=subprocess.Popen.poll):
-    subprocess.Popen.poll = original
-    signal.raise_signal(signal.SIGINT)
-    print("the poll went on")
-    return original(process)
-
-subprocess.Popen.poll, sys.argv = poll, sys.argv[1:]
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 
 pytestmark = pytest.mark.skipif(bool(KAFKA_HOME), reason="scripts/cluster starts only bobbin")
 
@@ -76,13 +63,6 @@ def test_records_outlast_a_stop_and_the_loss_of_a_node(command):
         assert [message.value() for message in read(cluster, "kept", 2)] == [b"one", b"two"]
         cluster.script.terminate()
         assert cluster.script.wait(120) == 0
-
-
-def test_ctrl_c_does_not_break_into_a_poll(command):
-    done = subprocess.run(
-        [sys.executable, "-c", INTERRUPT_A_POLL, *command], capture_output=True, text=True, timeout=120
-    )
-    assert "the poll went on" in done.stdout and "Traceback" not in done.stderr, done
 
 
 def test_five_nodes_are_all_registered_and_take_extra_settings(command):
