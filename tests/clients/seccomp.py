@@ -2,9 +2,16 @@
 
 import ctypes
 import errno
+import json
+import resource
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from cluster import Node
+from launching import launch
+
+RULES = json.loads((Path(__file__).parents[2] / "docker/seccomp.json").read_text())["syscalls"]
 ALLOW, FAIL, KILL = 0x7FFF0000, 0x50000, 0x80000000
 OPERATORS = {"SCMP_CMP_EQ": 4, "SCMP_CMP_MASKED_EQ": 7}
 UNKNOWN_CALL = -1
@@ -37,3 +44,14 @@ def strict_filter(rules: list[dict[str, Any]]) -> Callable[[], None]:
         assert library.seccomp_load(context) == 0
 
     return load
+
+
+def launch_confined(node: Node, rules: list[dict[str, Any]]) -> None:
+    load = strict_filter(rules)
+
+    def confine() -> None:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        load()
+
+    node.properties["admin.listener"] = "127.0.0.1:0"
+    launch(node, preexec_fn=confine)

@@ -1,7 +1,5 @@
 """The files of the container image, without a container engine."""
 
-import json
-import resource
 import signal
 from pathlib import Path
 from typing import Any
@@ -9,28 +7,15 @@ from typing import Any
 import pytest
 
 from clients import create_topic, numbered, read, send
-from cluster import Node, eventually, free_port
+from cluster import eventually, free_port
 from commands import run
 from credentials import Identity
 from observing import get
-from seccomp import strict_filter
-from test_process import launch
+from seccomp import RULES, launch_confined
 
 pytestmark = pytest.mark.beyond
 
 DOCKER = Path(__file__).parents[2] / "docker"
-RULES = json.loads((DOCKER / "seccomp.json").read_text())["syscalls"]
-
-
-def launch_confined(node: Node, rules: list[dict[str, Any]]) -> None:
-    load = strict_filter(rules)
-
-    def confine() -> None:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        load()
-
-    node.properties["admin.listener"] = "127.0.0.1:0"
-    launch(node, preexec_fn=confine)
 
 
 def test_the_images_settings_draw_no_warning() -> None:

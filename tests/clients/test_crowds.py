@@ -13,7 +13,7 @@ import pytest
 
 from clients import create_topic, read, send, try_create, unique
 from cluster import eventually
-from test_process import launch, limited
+from launching import launch, limited
 from wire import Connection, batch, fetch_fields, frame, produce_fields, values
 
 MIB = 1 << 20

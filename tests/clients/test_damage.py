@@ -10,6 +10,7 @@ import pytest
 from clients import create_topic, numbered, producer, read, read_log, send, wait_isr
 from cluster import Cluster, Node, eventually
 from commands import FAILURE, ask, column, run
+from launching import refusal
 from observing import metrics
 from test_transactions import begin, transactional, visible
 from wire import Connection, batches
@@ -48,12 +49,6 @@ def contents(directory: Path) -> dict[Path, bytes]:
 
 def salvage(directory: Path, *options: str) -> Any:
     return ask(None, "log", "salvage", directory, *options)
-
-
-def refusal(node: Node) -> str:
-    node.launch()
-    assert node.process.wait(60) != 0
-    return node.output()
 
 
 def test_the_scrubber_finds_damage_and_salvage_keeps_all_around_it(new_cluster: NewCluster) -> None:

@@ -10,6 +10,7 @@ import pytest
 from clients import call, create_topic, numbered, read_log, send
 from cluster import BOBBIN, eventually, free_ports
 from commands import FAILURE, ask, column, run
+from launching import refusal
 from tenants import OPEN_AUTHORIZER
 from wire import Connection
 
@@ -45,12 +46,10 @@ def uncap(node):
     node.start()
 
 
-def refusal_of(node):
+def refusal_at_level_1(node):
     """Starts it as a release that has only level 1."""
     node.properties[CAP] = 1
-    node.launch()
-    assert node.process.wait(60) == 1
-    return node.output().splitlines()[-1]
+    return refusal(node)
 
 
 def test_a_new_cluster_shows_the_newest_level_beside_kafkas_features(single):
@@ -144,9 +143,9 @@ def test_every_node_has_a_say_and_one_that_lacks_the_level_is_refused(new_cluste
 
     for node in (cluster[4], cluster[3]):
         node.stop()
-        assert f"{LEVEL} 2 is finalized, but this node supports only up to {LEVEL} 1" in refusal_of(node)
+        assert f"{LEVEL} 2 is finalized, but this node supports only up to {LEVEL} 1" in refusal_at_level_1(node)
         shutil.rmtree(node.data)
-        assert f"a newer {LEVEL} is finalized" in refusal_of(node)
+        assert f"a newer {LEVEL} is finalized" in refusal_at_level_1(node)
         assert not (node.data / "meta.properties").exists()
 
 

@@ -19,15 +19,16 @@ from clients import (
 )
 from cluster import eventually
 from commands import FAILURE, run
+from launching import refusal
 from load import steady_writes
 from observing import metrics
 from test_operations import reassign, wait_replicas
-from test_quorum import refusal, roles
+from test_quorum import roles
 from wire import Connection, batch
 
 pytestmark = pytest.mark.beyond
 
-UNKNOWN_PARTITION, NO_REPLICA, BAD_FACTOR, STORAGE_ERROR, NO_DIRECTORY = 3, 9, 38, 56, 57
+UNKNOWN_PARTITION, BAD_FACTOR, STORAGE_ERROR, NO_DIRECTORY = 3, 38, 56, 57
 FOLLOWER_RATE, DIRECTORY_RATE = "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"
 HELD = {"follower.replication.throttled.replicas": "*", FOLLOWER_RATE: 0}
 

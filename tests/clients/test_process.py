@@ -19,6 +19,7 @@ import pytest
 
 from clients import call, create_topic, leader, numbered, read, read_log, send, unique
 from cluster import BOBBIN, CLUSTER_ID, eventually
+from launching import launch, limited, spawn, whole_refusal
 from wire import LATEST, Connection, batch, batches, fetch_fields, produce_fields, values
 
 pytestmark = pytest.mark.beyond
@@ -27,30 +28,6 @@ MIB = 1 << 20
 NOBODY = 65534
 STORAGE_ERROR = 56
 SMALL_SEGMENTS = {"segment.bytes": MIB}
-
-
-def launch(node, wrapper=(), **options):
-    """Like `node.launch`, with the settings as overrides and any options of Popen."""
-    own = {"cluster.id": CLUSTER_ID, "shard.count": os.environ.get("BOBBIN_SHARDS", "2")}
-    spawn(node, own | node.properties, wrapper, **options)
-
-
-def spawn(node, settings, wrapper=(), **options):
-    overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
-    node.home.mkdir(parents=True, exist_ok=True)
-    with open(node.home / "output.log", "w") as out:
-        node.process = subprocess.Popen([*wrapper, BOBBIN, "serve", *overrides], stdout=out, stderr=out, **options)
-
-
-def refusal(node, **options):
-    """What a node says as it declines to start."""
-    launch(node, **options)
-    assert node.process.wait(30) == 1, node.output()
-    return node.output()
-
-
-def limited(kind, limit):
-    return lambda: resource.setrlimit(kind, (limit, limit))
 
 
 def stop(node):
@@ -118,7 +95,7 @@ def test_a_stop_under_load_and_with_parked_fetches_is_clean(new_cluster, how):
 def test_a_taken_port_is_named(new_cluster):
     node = new_cluster()[1]
     with socket.create_server(("127.0.0.1", node.port), reuse_port=True):
-        said = refusal(node)
+        said = whole_refusal(node)
     assert node.address in said and "listeners" in said
     node.start()
 
@@ -141,7 +118,7 @@ def forbid_io_uring():
 
 
 def test_forbidden_io_uring_is_explained(new_cluster):
-    said = refusal(new_cluster()[1], preexec_fn=forbid_io_uring)
+    said = whole_refusal(new_cluster()[1], preexec_fn=forbid_io_uring)
     assert "io_uring" in said and "seccomp" in said
 
 
@@ -152,7 +129,7 @@ def test_a_file_system_without_direct_io_is_explained(new_cluster):
     on_ramfs = ["unshare", "--mount", "sh", "-c", 'mount -t ramfs none "$0" && exec "$@"', node.data]
     if not shutil.which("unshare") or subprocess.run([*on_ramfs, "true"], capture_output=True, check=False).returncode:
         pytest.skip("cannot mount a ramfs")
-    said = refusal(node, wrapper=on_ramfs)
+    said = whole_refusal(node, wrapper=on_ramfs)
     assert "direct I/O" in said and str(node.data) in said
 
 
@@ -179,7 +156,7 @@ def test_an_ordinary_user_with_the_usual_memlock_limit(new_cluster):
 def test_more_partitions_than_open_files(new_cluster):
     cluster, count, written = new_cluster(), 600, []
     node = cluster[1]
-    assert "ulimit -n" in refusal(node, preexec_fn=limited(resource.RLIMIT_NOFILE, 32))
+    assert "ulimit -n" in whole_refusal(node, preexec_fn=limited(resource.RLIMIT_NOFILE, 32))
 
     def start():
         launch(node, preexec_fn=limited(resource.RLIMIT_NOFILE, 256))
@@ -222,7 +199,7 @@ def test_partitions_are_spread_over_directories_and_found_in_any_order(spread):
 def test_a_missing_metadata_directory_stops_start_up_until_it_is_back(spread):
     cluster, topic, (*_, metadata) = spread
     away = metadata.rename(metadata.with_name("away"))
-    assert "metadata.log.dir" in refusal(cluster[1])
+    assert "metadata.log.dir" in whole_refusal(cluster[1])
     shutil.rmtree(metadata)
     away.rename(metadata)
     assert read_each(cluster.start(), topic, 8) == [[b"kept"]] * 8
@@ -237,7 +214,7 @@ def test_another_identity_is_refused_and_harms_nothing(spread, wrong):
     cluster, topic, _ = spread
     node, (key, value) = cluster[1], next(iter(wrong.items()))
     right, node.properties = node.properties, node.properties | wrong
-    assert f"{key} is {value}" in refusal(node)
+    assert f"{key} is {value}" in whole_refusal(node)
     node.properties = right
     assert read_each(cluster.start(), topic, 8) == [[b"kept"]] * 8
 
@@ -251,7 +228,7 @@ def test_a_directory_of_apache_kafka_is_refused_and_left_alone(new_cluster):
     for path, contents in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(contents)
-    assert "Apache Kafka" in refusal(node)
+    assert "Apache Kafka" in whole_refusal(node)
     assert {path: path.read_bytes() for path in files} == files
 
 

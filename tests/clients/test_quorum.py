@@ -7,6 +7,7 @@ import pytest
 
 from clients import TOPIC, alter_config, create_topic, describe_config, partition_state, read_log, send, unique
 from cluster import CLUSTER_ID, Node, eventually
+from launching import refusal
 from test_upgrade import FIXTURES, FOR_EVER, check
 from wire import Connection
 
@@ -48,12 +49,6 @@ def roles(cluster):
     """The node that leads the quorum, and then the others."""
     leader_id = quorum(cluster.live()[0]).leader_id
     return sorted(cluster.nodes.values(), key=lambda node: node.id != leader_id)
-
-
-def refusal(node):
-    node.launch()
-    assert node.process.wait(30) == 1, node.output()
-    return node.output().splitlines()[-1]
 
 
 def stop(node):

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from cluster import BOBBIN, Cluster, Node, eventually
-from test_container import RULES, launch_confined
+from seccomp import RULES, launch_confined
 
 pytestmark = pytest.mark.beyond
 

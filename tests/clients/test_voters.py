@@ -8,9 +8,10 @@ import pytest
 from clients import create_topic, numbered, partition_state, read_log, send, wait_isr
 from cluster import CLUSTER_ID, eventually
 from commands import FAILURE, run
+from launching import refusal
 from load import steady_writes
 from test_operations import reassign, wait_replicas
-from test_quorum import quorum, refusal, roles
+from test_quorum import quorum, roles
 
 pytestmark = pytest.mark.beyond
 

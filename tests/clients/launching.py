@@ -1,0 +1,44 @@
+"""Starts a node in an unusual way, or to see it refuse."""
+
+import os
+import resource
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cluster import BOBBIN, CLUSTER_ID, Node
+
+
+def launch(node: Node, wrapper: Sequence[str | Path] = (), **options: Any) -> None:
+    """Like `node.launch`, with the settings as overrides and any options of Popen."""
+    own = {"cluster.id": CLUSTER_ID, "shard.count": os.environ.get("BOBBIN_SHARDS", "2")}
+    spawn(node, own | node.properties, wrapper, **options)
+
+
+def spawn(node: Node, settings: Mapping[str, object], wrapper: Sequence[str | Path] = (), **options: Any) -> None:
+    overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
+    node.home.mkdir(parents=True, exist_ok=True)
+    with open(node.home / "output.log", "w") as out:
+        node.process = subprocess.Popen([*wrapper, BOBBIN, "serve", *overrides], stdout=out, stderr=out, **options)
+
+
+def limited(kind: int, limit: int) -> Callable[[], None]:
+    return lambda: resource.setrlimit(kind, (limit, limit))
+
+
+def refusal(node: Node) -> str:
+    """The last line of a node that declines to start."""
+    node.launch()
+    return _output_at_failure(node).splitlines()[-1]
+
+
+def whole_refusal(node: Node, **options: Any) -> str:
+    """All that it says in this start alone, with the options of `launch`."""
+    launch(node, **options)
+    return _output_at_failure(node)
+
+
+def _output_at_failure(node: Node) -> str:
+    assert node.process.wait(30) == 1, node.output()
+    return node.output()
