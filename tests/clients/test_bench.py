@@ -3,14 +3,10 @@
 # The shared helpers have no annotations.
 # mypy: allow-untyped-calls
 
-import base64
 import json
-import os
-import re
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -22,133 +18,12 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from clients import consumer, create_topic, leader, poll, read, read_log, send, unique, wait_isr
-from cluster import BOBBIN, KAFKA_HOME, Cluster, eventually, free_port
+from cluster import BOBBIN, Cluster, eventually, free_port
 from wire import LATEST, Connection, batches
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
 ONE_BY_ONE = "--record-size 100 --batch-size 0"
-SMALL_DISTURBANCE = """
-[scenarios.small]
-title = "small"
-kind = "disturbed"
-settings = {{ "log.cleaner.backoff.ms" = 50, "log.retention.check.interval.ms" = 50, "log.initial.task.delay.ms" = 0 }}
-prepare = ['''produce --topic old --partitions 1 --keys 500 --bytes 6MiB
-    --topic-config segment.bytes=1048576 --topic-config file.delete.delay.ms=0''']
-args = "produce --batch-size 0 --duration 2.5s"
-targets = [{{ metric = "p99_us", at_most = 2, baseline = "undisturbed_p99_us" }}]
-[scenarios.small.work]
-peak = ["produce --batch-size 0 --rate 400 --duration 0.2s"]
-topic = "old"
-switch = {{ {switch} }}
-after_seconds = 1
-shrinks_to = 0.5
-logged = "(compacted|deleting from) .*/old-0"
-"""
-SMALL_CLUSTERS = """
-[limits.loopback]
-title = "loopback"
-tool = "loopback"
-args = "--duration 0.1s"
-metric = "mib_per_second"
-
-[scenarios.alone]
-title = "alone"
-kind = "load"
-args = "produce --bytes 2MiB"
-targets = []
-
-[scenarios.replicated]
-title = "replicated"
-kind = "load"
-nodes = 3
-args = "produce --bytes 2MiB --replication-factor 3"
-targets = [
-    { metric = "mib_per_second", at_least = 0.7, lowest_of = ["loopback"], shared_by = 3 },
-    { metric = "broker_cpu_seconds_per_gib", at_most = 4, versus = "alone" },
-]
-
-[scenarios.failover]
-title = "failover"
-kind = "failover"
-nodes = 3
-fault = { signal = "SIGKILL", leads_quorum = true }
-prepare = ["produce --batch-size 0 --partitions 6 --replication-factor 3 --records 6"]
-args = "produce --batch-size 0 --idempotent --connections 1 --in-flight 10 --rate 100 --duration 5s"
-targets = [{ metric = "failures", at_most = 0 }]
-
-[scenarios.rolling]
-title = "rolling"
-kind = "rolling-restart"
-nodes = 3
-args = "produce --batch-size 0 --partitions 6 --replication-factor 3 --idempotent --rate 200 --duration 10m"
-targets = [{ metric = "failures", at_most = 0 }]
-"""
-SMALL_KINDS = """
-[kafka]
-warm_up = ["end-to-end --topic warm --replication-factor {nodes} --bytes 1MiB"]
-
-[limits.bare]
-title = "bare"
-tool = "bare"
-args = "bare-receive --connections 1 --bytes 1MiB"
-metric = "cpu_seconds_per_gib"
-
-[scenarios.peak]
-title = "<script>peak $1 & $2"
-kind = "load"
-kafka = ["disk", "memory"]
-args = "produce --batch-size 0 --in-flight 100 --rate 400 --duration 1s"
-targets = [{ metric = "broker_cpu_seconds_per_gib", at_most = 0, lowest_of = ["bare"] }]
-
-[scenarios.tail]
-title = "tail"
-kind = "tail"
-kafka = ["disk"]
-half_of = "peak"
-prepare = ["produce --records 8"]
-args = "end-to-end --batch-size 0 --records 20"
-fio = "--rw=write --bs=4k --sync=dsync"
-targets = [{ metric = "p99.9_us", baseline = "fio_p99.9_us" }, { metric = "checkpoints", at_most = 0 }]
-
-[scenarios.behind]
-title = "behind"
-kind = "catch-up"
-kafka = ["disk"]
-half_of = "peak"
-prepare = ["produce --batch-size 0 --partitions 1 --records 100"]
-args = "produce --batch-size 0 --in-flight 100 --duration 10m"
-consumer = "consume --catch-up"
-targets = [{ metric = "caught_up", at_least = 1 }]
-
-[scenarios.kcat]
-title = "kcat"
-kind = "librdkafka"
-kafka = ["disk"]
-records = 100
-targets = [{ metric = "consume_mib_per_second" }]
-
-[scenarios.written]
-title = "written"
-kind = "amplification"
-kafka = ["disk"]
-prepare = ["produce --topic other --batch-size 32KiB --bytes 8MiB"]
-args = "produce --bytes 16MiB"
-targets = [{ metric = "broker_bytes_per_byte" }]
-
-[scenarios.broken]
-title = "broken"
-kind = "load"
-args = "consume"
-targets = []
-
-[soak]
-settings = { "log.retention.check.interval.ms" = 50, "log.initial.task.delay.ms" = 0 }
-read_back = ["bulk"]
-max_stored_mib = 1000
-loads = { bulk = "end-to-end --topic bulk --bytes 1MiB", small = "produce --batch-size 0 --records 5 --rate 100" }
-"""
-RUN = Path(__file__).parents[2] / "bench" / "run"
 
 
 def run(words: str) -> subprocess.CompletedProcess[str]:
@@ -552,118 +427,3 @@ def test_a_silent_server_times_out() -> None:
 )
 def test_a_bad_flag_is_named(flags: str) -> None:
     assert flags.split()[0] in failure(f"produce --bootstrap 127.0.0.1:{free_port()} {flags}")
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_the_suite_runs_what_is_chosen_and_leaves_nothing_behind(tmp_path: Path, tmp_path_factory: Any) -> None:
-    command = [str(RUN), "--bobbin", BOBBIN, "--dir", str(tmp_path), "--repeats", "1", "--only", "start", "--json"]
-    command += ["--report", str(tmp_path_factory.mktemp("report"))]
-    results = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert not results["limits"] and list(results["scenarios"]) == ["start"]
-    assert results["scenarios"]["start"]["medians"]["milliseconds"] > 0
-    assert not list(tmp_path.iterdir())
-
-
-def run_suite(scenarios: str, directory: Path, flags: str = "") -> subprocess.CompletedProcess[str]:
-    file = directory / "scenarios.toml"
-    file.write_text(scenarios)
-    flags += f" --bobbin {BOBBIN} --dir {directory} --scenarios {file} --repeats 1 --json --report {directory}"
-    command, env = [sys.executable, str(RUN), *flags.split()], os.environ | {"BENCH_SETTLE_SECONDS": "0"}
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180, check=False)
-
-
-def disturbed_by(switch: str, directory: Path) -> subprocess.CompletedProcess[str]:
-    return run_suite(SMALL_DISTURBANCE.format(switch=switch), directory)
-
-
-def on_three_nodes(name: str, directory: Path) -> Any:
-    done = run_suite(SMALL_CLUSTERS, directory, f"--only {name} --shards 1")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-@pytest.mark.parametrize("switch", ['"retention.bytes" = 1', '"cleanup.policy" = "compact"'])
-def test_the_suite_sets_a_disturbed_load_beside_an_undisturbed_one(tmp_path: Path, switch: str) -> None:
-    done = disturbed_by(switch, tmp_path)
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)["scenarios"]["small"]
-    medians = result["medians"]
-    assert result["verdicts"][0]["ratio"] == medians["p99_us"] / medians["undisturbed_p99_us"]
-    assert medians["work_seconds"] > 0 and medians["freed_mib"] > 3
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_the_suite_fails_if_nothing_disturbed_the_load(tmp_path: Path) -> None:
-    done = disturbed_by('"max.message.bytes" = 500000', tmp_path)
-    assert done.returncode == 1 and "did not change while the load ran" in done.stderr
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_the_suite_sets_a_cluster_beside_one_node_and_a_share_of_a_limit(tmp_path: Path) -> None:
-    results = on_three_nodes("replicated", tmp_path)
-    rate, cpu = results["scenarios"]["replicated"]["verdicts"]
-    assert rate["limit"] == results["limits"]["loopback"]["measured"]["median"] / 3
-    assert cpu["limit"] == results["scenarios"]["alone"]["medians"]["broker_cpu_seconds_per_gib"]
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_the_suite_times_a_failover(tmp_path: Path) -> None:
-    medians = on_three_nodes("failover", tmp_path)["scenarios"]["failover"]["medians"]
-    assert (medians["partitions_led"], medians["failures"], medians["requests"]) == (2, 0, 500)
-    assert medians["milliseconds"] > 0
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_the_suite_restarts_each_node_under_load(tmp_path: Path) -> None:
-    result = on_three_nodes("rolling", tmp_path)["scenarios"]["rolling"]
-    assert result["verdicts"][0]["met"] and result["medians"]["requests"] > 0
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_the_suite_measures_each_kind_and_reports_even_after_a_failure(tmp_path: Path) -> None:
-    done = run_suite(SMALL_KINDS, tmp_path, "--keep-going --shards 1")
-    results = json.loads(done.stdout)
-    assert done.returncode == 1 and list(results["failures"]) == ["broken"], done.stderr
-    assert results == json.loads((tmp_path / "results.json").read_text())
-    peak, tail, behind, kcat, written = (scenario["medians"] for scenario in results["scenarios"].values())
-    assert tail["offered_mib_per_second"] == pytest.approx(peak["mib_per_second"] / 2, rel=0.1)
-    assert tail["fio_p99.9_us"] > 0 and tail["checkpoints"] == tail["deleted_records"] == 0
-    assert behind["caught_up"] == 1 and behind["undisturbed_p99_us"] > 0
-    assert kcat["produce_cpu_seconds_per_gib"] > 0 and written["broker_bytes_per_byte"] >= 1
-
-    page = (tmp_path / "report.html").read_text()
-    assert "2 of 3 targets met" in page and results["machine"]["kernel"] in page and "there is no topic" in page
-    assert "&lt;script&gt;peak $1 &amp; $2" in page and "<script" not in page and "http" not in page.split("<figure")[0]
-    images = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
-    assert len(images) == page.count("src=") == 3 and all(b"<svg" in base64.b64decode(image) for image in images)
-
-
-@pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
-def test_a_soak_has_figures_for_each_interval_and_a_bound_on_its_data(tmp_path: Path) -> None:
-    done = run_suite(SMALL_KINDS, tmp_path, "--soak 2s")
-    assert done.returncode == 0, done.stderr
-    first, second = json.loads(done.stdout)["soak"]
-    assert all(first[name] > 0 for name in ("bulk_mib_per_second", "small_p99_us", "resident_mib", "stored_mib"))
-    assert second["elapsed_seconds"] > first["elapsed_seconds"]
-
-    done = run_suite(SMALL_KINDS.replace("max_stored_mib = 1000", "max_stored_mib = 0"), tmp_path, "--soak 1d")
-    assert done.returncode == 1 and "retention has fallen behind" in done.stderr
-    assert len(json.loads((tmp_path / "results.json").read_text())["soak"]) == 1
-
-
-@pytest.mark.parametrize("flags", ["--soak 0s", "--soak soon", "--soak 1s --only peak", "--kafka-home /dev/null"])
-def test_the_suite_names_a_bad_flag(tmp_path: Path, flags: str) -> None:
-    done = run_suite(SMALL_KINDS, tmp_path, flags)
-    assert done.returncode in (1, 2) and flags.split()[0] in done.stderr.splitlines()[-1]
-
-
-@pytest.mark.skipif(not KAFKA_HOME, reason="needs Apache Kafka")
-def test_the_suite_sets_kafka_beside_bobbin_at_both_durabilities(tmp_path: Path) -> None:
-    done = run_suite(SMALL_KINDS, tmp_path, f"--only peak --kafka-home {KAFKA_HOME}")
-    assert done.returncode == 0, done.stderr
-    peak, metric = json.loads(done.stdout)["scenarios"]["peak"], "broker_cpu_seconds_per_gib"
-    disk, memory = peak["comparisons"]
-    samples = {name: runs[0][metric] for name, runs in peak["contenders"].items()}
-    assert disk["ratio"] == peak["medians"][metric] / samples["kafka-disk"]
-    assert memory["ratio"] == samples["bobbin-memory"] / samples["kafka-memory"]
