@@ -1,26 +1,65 @@
 """The files of the container image, without a container engine."""
 
+import os
+import shutil
 import signal
+import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from clients import create_topic, numbered, read, send
-from cluster import eventually, free_port
+from cluster import BOBBIN, eventually, free_port
 from commands import run
 from credentials import Identity
 from observing import get
-from seccomp import RULES, launch_confined
+from seccomp import RULES, launch_confined, strict_filter
 
 pytestmark = pytest.mark.beyond
 
 DOCKER = Path(__file__).parents[2] / "docker"
+IMAGE_USER = 10001
 
 
 def test_the_images_settings_draw_no_warning() -> None:
     done = run(None, "config", "check", DOCKER / "server.properties")
     assert "valid" in done.out and "warn" not in (done.out + done.err).lower()
+
+
+def test_the_images_settings_serve_as_its_user_under_the_profile(new_cluster: Any) -> None:
+    cluster, inner = new_cluster(), f"127.0.0.1:{free_port()}"
+    node, records = cluster[1], numbered(10)
+    node.home.mkdir(parents=True)
+    # That user can enter neither pytest's directories nor, perhaps, those of the binary and the settings.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as home, open(BOBBIN, "rb") as binary:
+        file = shutil.copy(DOCKER / "server.properties", home)
+        options: dict[str, Any] = {
+            "executable": f"/proc/self/fd/{binary.fileno()}",
+            "pass_fds": [binary.fileno()],
+            "preexec_fn": strict_filter(RULES),
+            "cwd": home,
+        }
+        if os.getuid() == 0:
+            for path in (home, file):
+                os.chown(path, IMAGE_USER, IMAGE_USER)
+            options |= {"user": IMAGE_USER, "group": IMAGE_USER, "extra_groups": []}
+        listeners = f"PLAINTEXT://{node.address},CONTAINERS://{inner}"
+        own = [f"listeners={listeners}", f"advertised.listeners={listeners}", "admin.listener=127.0.0.1:0"]
+        # Each shard's rings count against the user's limit on locked memory, which the test cannot raise.
+        own += [f"log.dirs={home}/data", "shard.count=2"]
+        with (node.home / "output.log").open("w") as out:
+            command = [BOBBIN, "serve", file, *(f"--override={setting}" for setting in own)]
+            node.process = subprocess.Popen(command, stdout=out, stderr=out, **options)
+        node.wait_ready()
+        topic = create_topic(cluster)
+        send(cluster, topic, records)
+        assert [message.value() for message in read(cluster, topic, len(records), bootstrap_servers=inner)] == records
+        # As `docker exec` would run it.
+        subprocess.run([BOBBIN, "cluster", "health", "-b", node.address], timeout=90, check=True, **options)
+        node.stop()
+        assert node.process.returncode == 0, node.output()
 
 
 def test_brokers_make_no_call_outside_the_profile(new_cluster: Any, tmp_path: Path) -> None:
