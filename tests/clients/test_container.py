@@ -47,7 +47,7 @@ def test_the_images_settings_serve_as_its_user_under_the_profile(new_cluster: An
             options |= {"user": IMAGE_USER, "group": IMAGE_USER, "extra_groups": []}
         listeners = f"PLAINTEXT://{node.address},CONTAINERS://{inner}"
         own = [f"listeners={listeners}", f"advertised.listeners={listeners}", "admin.listener=127.0.0.1:0"]
-        # Each shard's rings count against the user's limit on locked memory, which the test cannot raise.
+        # By default each core gets a shard, and their rings could exceed the limit on locked memory.
         own += [f"log.dirs={home}/data", "shard.count=2"]
         with (node.home / "output.log").open("w") as out:
             command = [BOBBIN, "serve", file, *(f"--override={setting}" for setting in own)]
