@@ -15,9 +15,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from . import interruption
 from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
 from .tls import make_credentials
-from .tools import BenchError, bench
+from .tools import FAILURES, BenchError, bench
 
 DELETION_SECONDS = 300
 PORTS = range(28_000, 32_000)
@@ -50,7 +51,7 @@ class Broker:
                 raise BenchError(f"the broker exited with status {self.process.returncode}")
             if time.monotonic() > deadline:
                 raise BenchError(f"the broker was not ready in {PATIENCE_SECONDS} s")
-            time.sleep(0.001)
+            interruption.pause(0.001)
 
     def await_clean_exit(self) -> None:
         if self.process.wait(PATIENCE_SECONDS) != 0:
@@ -114,7 +115,7 @@ class Broker:
         while left := replicas():
             if time.monotonic() > deadline:
                 raise BenchError(f"{left[0]} is still there {DELETION_SECONDS} s after its topic was deleted")
-            time.sleep(0.05)
+            interruption.pause(0.05)
 
     def _counter(self, file: str, name: str) -> int:
         _, found, rest = Path(f"/proc/{self.process.pid}/{file}").read_text().partition(f"\n{name}:")
@@ -127,10 +128,10 @@ Launch = Callable[[Path, Path, int, Mapping[str, object]], Broker]
 
 
 @contextmanager
-def serving(
+def until_killed(
     bobbin: Path, home: Path, settings: Mapping[str, object], tls: bool = False, launch: Launch = Broker
 ) -> Iterator[Broker]:
-    """A broker that has answered once. It must stop cleanly afterwards."""
+    """A broker that has answered once. It gets SIGKILL afterwards."""
     port, tls_port = free_ports(2)
     listeners = f"PLAINTEXT://{HOST}:{port}"
     if tls:
@@ -140,18 +141,28 @@ def serving(
     else:
         broker = launch(bobbin, home, port, {**settings, "listeners": listeners})
     try:
-        broker.await_brokers(1)
-        broker.start_seconds = time.time() - broker.spawned_at
+        with interruption.calling(broker.process.kill):
+            broker.await_brokers(1)
+            broker.start_seconds = time.time() - broker.spawned_at
+            yield broker
+    except FAILURES as error:
+        raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
+    finally:
+        broker.kill()
+
+
+@contextmanager
+def serving(
+    bobbin: Path, home: Path, settings: Mapping[str, object], tls: bool = False, launch: Launch = Broker
+) -> Iterator[Broker]:
+    """A broker that has answered once. It must stop cleanly afterwards."""
+    with until_killed(bobbin, home, settings, tls, launch) as broker:
         yield broker
         # An older broker only warns, and its figures would pass for those of memory.
         if 'unknown setting "log.ack.durability"' in broker.output():
             raise BenchError("this broker does not have log.ack.durability")
         broker.process.terminate()
         broker.await_clean_exit()
-    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
-        raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
-    finally:
-        broker.kill()
 
 
 def free_ports(count: int) -> list[int]:

@@ -3,33 +3,30 @@
 import argparse
 import re
 import shutil
-import signal
-import subprocess
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-from . import machine, report, scenarios
+from . import interruption, machine, report, scenarios
 from .kafka import Kafka
 from .results import Results, summarise
 from .scenarios import Limit, Scenario, Suite
 from .session import Session
 from .soak import soak
 from .table import render
-from .tools import BenchError, build_release
+from .tools import FAILURES, BenchError, build_release
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def main() -> int:
     args, results, status = _arguments(), Results(), 0
-    # As an exception, it lets brokers be stopped and their data deleted.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interruption.defer()
     try:
         _run(args, results)
-    except (BenchError, OSError, subprocess.TimeoutExpired) as error:
+    except FAILURES as error:
         print(f"error: {error}", file=sys.stderr)
         results.failures["the run"], status = str(error), 1
     except KeyboardInterrupt:
