@@ -1,6 +1,7 @@
 //! The trait through which the broker sees the outside. `runtime` implements it on glommio, `sim` from a seed.
 
 mod clock;
+mod copy;
 mod disk;
 mod held;
 mod link;
@@ -11,6 +12,7 @@ use std::io;
 use std::path::Path;
 
 pub use clock::{Clock, timeout};
+pub use copy::copy_past_cache;
 pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
 pub use held::HeldBytes;
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};

@@ -10,8 +10,12 @@ use bytes::Bytes;
 
 use super::records::{ReadLimit, Records};
 use super::segment::Place;
+use crate::env::copy_past_cache;
 use crate::protocol::batch::{self, Header};
 use crate::types::{LeaderEpoch, Offset};
+
+/// A run this long would not stay in the core's own cache anyway.
+const UNCACHED_FROM: usize = 512 << 10;
 
 /// Where a run of whole batches lies in a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,9 +135,10 @@ impl Tail {
 
     /// Moves a run's bytes to `out`, giving fresh batches their offsets. `restage` must follow before any await.
     pub fn copy_out(&mut self, run: &Run, mut out: &mut [u8]) {
+        let copy_bytes = if run.span.len < UNCACHED_FROM { <[u8]>::copy_from_slice } else { copy_past_cache };
         let mut copy = |piece: &Piece| {
             let target = out.split_off_mut(..piece.span.len).expect("the buffer was sized for this run");
-            target.copy_from_slice(&piece.bytes);
+            copy_bytes(target, &piece.bytes);
             target
         };
         if run.staged > 0 {
@@ -150,9 +155,9 @@ impl Tail {
 
     /// Puts back what `copy_out` took, as one piece of the buffer that it went to.
     pub fn restage(&mut self, run: &Run, bytes: Bytes) {
-        let at = if run.staged > 0 { self.written } else { self.pieces.len() };
+        let piece = Piece { span: run.span, bytes };
         self.staged_bytes += run.span.len;
-        self.pieces.insert(at, Piece { span: run.span, bytes });
+        if run.staged > 0 { self.pieces.insert(self.written, piece) } else { self.pieces.push_back(piece) }
     }
 
     /// The first staged piece has reached its segment.
