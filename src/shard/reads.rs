@@ -121,7 +121,9 @@ impl<E: Env> Shard<E> {
                     continue;
                 }
                 let read = match reading.read.reader.isolation {
-                    Isolation::Uncommitted => store.read(&log, from, limit).await.map(|records| (records, None)),
+                    Isolation::Uncommitted => {
+                        store.read_for_client(&log, from, limit).await.map(|records| (records, None))
+                    }
                     Isolation::Committed => store
                         .read_with_aborted(&log, from, limit)
                         .await

@@ -24,6 +24,9 @@ const PROVEN_SEGMENTS: usize = 16_384;
 /// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
 /// first time can cost several times what the rest of a produce does, in a virtual machine above all.
 const FIRST_TAIL_CAPACITY: usize = 32 << 20;
+/// Producers pay for that touch, so a consumer that catches up once must not cost them gigabytes of it. One that stays
+/// far behind still gets its room, only later.
+const FAR_MISSES_PER_GROWTH: usize = 32;
 
 /// A swap closes the old file itself, whereas what was read from it ages out under its generation.
 type FileKey = (PartitionId, Offset);
@@ -113,17 +116,19 @@ impl<E: Env> Caches<E> {
 }
 
 impl<E: Env> Store<E> {
-    /// Grows the tail cache by `len` bytes read from disk, if at its largest it might still have held them.
+    /// Grows the tail cache for `len` bytes read from disk, if at its largest it might still have held them.
     pub(super) fn note_miss(&self, log: &Log, from: Offset, place: Place, len: usize) {
-        let largest = self.tuning.tail_cache_bytes;
-        let is_recent = || {
-            let state = log.state.borrow();
-            let later = state.segments.iter().rev().take_while(|segment| segment.base >= place.segment);
-            later.map(|segment| segment.size).sum::<u64>() - place.position <= largest as u64
-        };
-        if from >= log.opened_at.max(log.rewritten_to.get()) && is_recent() {
-            self.caches.tail_capacity.set((self.caches.tail_capacity.get() + len).min(largest));
+        if from < log.opened_at.max(log.rewritten_to.get()) {
+            return;
         }
+        let (state, largest) = (log.state.borrow(), self.tuning.tail_cache_bytes);
+        let later = state.segments.iter().rev().take_while(|segment| segment.base >= place.segment);
+        let growth = match (later.map(|segment| segment.size).sum::<u64>() - place.position) as usize {
+            lag if lag > largest => 0,
+            lag if lag > FIRST_TAIL_CAPACITY && self.precedence.is_busy(&self.env) => len / FAR_MISSES_PER_GROWTH,
+            _ => len,
+        };
+        self.caches.tail_capacity.update(|capacity| (capacity + growth).min(largest));
     }
 
     pub(super) async fn segment_file(&self, log: &Log, segment: Offset) -> io::Result<Rc<E::File>> {

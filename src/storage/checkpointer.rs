@@ -212,11 +212,11 @@ impl<E: Env> Store<E> {
 
     /// Appends the pending index entries of `state` to their files. One that fails stays pending.
     async fn spill_indexes(&self, log: &Log, state: &mut LogState, last: bool) {
-        let active = state.segments.len().saturating_sub(1);
+        let (active, (least, shared)) = (state.segments.len().saturating_sub(1), self.tuning.index_spill_bytes);
         for (number, segment) in state.segments.iter_mut().enumerate() {
             let enough = match (number == active, last) {
                 (true, true) => 0,
-                (true, false) => self.tuning.index_spill_bytes,
+                (true, false) => (shared / self.log_count().max(1)).clamp(least, 4 * least),
                 (false, _) => 1,
             };
             if segment.pending_index_bytes() < enough {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_lite::future;
 use tokio::sync::SemaphorePermit;
 use tracing::error;
 
@@ -24,12 +25,21 @@ const SPARE_WINDOW_BYTES: usize = 12 << 20;
 /// A window that nobody has asked for in this long has lost its reader.
 const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 
+/// Whether a read gives way to synced writes. Only clients' do: the others hold up replication or a whole partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Haste {
+    Patient,
+    Prompt,
+}
+
 /// One read of a segment, in flight or done.
 pub struct Window {
     /// How much of it the segment had written when it was asked for.
     len: usize,
     bytes: Promise<io::Result<Bytes>>,
     wanted: Cell<Duration>,
+    /// Of the hastiest that has asked for it.
+    haste: Cell<Haste>,
 }
 
 pub(super) struct SegmentSource<'a, E: Env> {
@@ -37,6 +47,7 @@ pub(super) struct SegmentSource<'a, E: Env> {
     pub log: &'a Rc<Log>,
     pub segment: SegmentId,
     pub read_ahead: bool,
+    pub haste: Haste,
 }
 
 impl<E: Env> SegmentSource<'_, E> {
@@ -51,17 +62,27 @@ impl<E: Env> SegmentSource<'_, E> {
         if let Some(window) = known.filter(|window| window.len >= needed && !matches!(window.bytes.get(), Some(Err(_))))
         {
             window.wanted.set(now);
+            if self.haste == Haste::Prompt && window.haste.replace(Haste::Prompt) == Haste::Patient {
+                self.store.progress.notify();
+            }
             return window;
         }
         let len = (written - start).min(self.store.tuning.window_bytes);
-        let window = Rc::new(Window { len: len as usize, bytes: Promise::default(), wanted: Cell::new(now) });
+        let window = Rc::new(Window {
+            len: len as usize,
+            bytes: Promise::default(),
+            wanted: Cell::new(now),
+            haste: Cell::new(self.haste),
+        });
         caches.windows.borrow_mut().insert(key, window.clone(), align_up(len) as usize);
 
         let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment.base, window.clone());
         self.store.env.spawn(Rank::Background, async move {
             let read = async {
                 let _using = store.using(&log).map_err(|_| io::ErrorKind::NotFound)?;
-                let mut bytes = store.segment_file(&log, segment).await?.read(start, align_up(len) as usize).await?;
+                // Opened only in its turn, so that a queue of reads holds no descriptors.
+                let read = async { store.segment_file(&log, segment).await?.read(start, align_up(len) as usize).await };
+                let mut bytes = store.in_turn(&log, &filling, read).await?;
                 bytes.truncate(filling.len);
                 Ok(store.caches.held_windows.count(bytes))
             };
@@ -105,6 +126,16 @@ impl<E: Env> Source for SegmentSource<'_, E> {
 }
 
 impl<E: Env> Store<E> {
+    async fn in_turn<T>(&self, log: &Log, window: &Window, read: impl Future<Output = T>) -> T {
+        if window.haste.get() == Haste::Prompt {
+            return read.await;
+        }
+        // A deletion or a truncation waits for the log's reads to end.
+        let is_awaited = || window.haste.get() == Haste::Prompt || log.deleted.get() || log.cutting.get();
+        future::or(self.progress.until(is_awaited), self.precedence.await_turn(&self.env, window.len)).await;
+        self.precedence.read(&self.env, window.len, read).await
+    }
+
     /// Responses that clients leave unread hold buffers that the caches have let go of.
     fn is_short_of_memory(&self) -> bool {
         self.env.buffered_bytes() > self.tuning.buffer_limit_bytes
@@ -119,7 +150,17 @@ impl<E: Env> Store<E> {
     /// The batches from the one that holds `from`, or from the first after it if compaction has left a gap there.
     /// It stops at the staged offset. It also fails if the log's start has passed `from`, and during a truncation.
     pub async fn read(self: &Rc<Self>, log: &Rc<Log>, from: Offset, limit: ReadLimit) -> Result<Records, Unavailable> {
-        self.read_while(log, from, limit, |from| from >= log.start_offset() && !log.cutting.get()).await
+        self.read_while(log, from, limit, Haste::Prompt, |from| log.serves(from)).await
+    }
+
+    /// As `read`, but it gives way to writes.
+    pub async fn read_for_client(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<Records, Unavailable> {
+        self.read_while(log, from, limit, Haste::Patient, |from| log.serves(from)).await
     }
 
     pub(super) async fn read_while(
@@ -127,6 +168,7 @@ impl<E: Env> Store<E> {
         log: &Rc<Log>,
         mut from: Offset,
         mut limit: ReadLimit,
+        haste: Haste,
         may_read: impl Fn(Offset) -> bool,
     ) -> Result<Records, Unavailable> {
         let _using = self.using(log)?;
@@ -143,7 +185,7 @@ impl<E: Env> Store<E> {
                 records.append(cached);
                 return Ok(records);
             }
-            let (more, rest) = match self.read_segment(log, segment, from, limit).await {
+            let (more, rest) = match self.read_segment(log, segment, from, limit, haste).await {
                 Ok(read) => read,
                 Err(fault) => {
                     self.on_read_fault(log, segment, fault)?;
@@ -166,15 +208,16 @@ impl<E: Env> Store<E> {
         segment: SegmentId,
         from: Offset,
         mut limit: ReadLimit,
+        haste: Haste,
     ) -> Result<(Records, Option<(Offset, ReadLimit)>), Fault> {
-        Box::pin(self.prove_offsets(log, segment)).await?;
+        Box::pin(self.prove_offsets(log, segment, haste)).await?;
         let resumed = log.resume.get().filter(|&(offset, _)| offset == from);
         let (position, expected) = match resumed {
             Some((_, place)) if place.segment == segment.base => (place.position, Some(from)),
             _ => self.position_before(log, segment, from).await?,
         };
         let read_ahead = resumed.is_some() || limit.max_bytes as u64 > self.tuning.window_bytes;
-        let source = SegmentSource { store: self, log, segment, read_ahead };
+        let source = SegmentSource { store: self, log, segment, read_ahead, haste };
         let (largest_batch, gaps_until) = log.segment(segment).map(|s| (s.largest_batch, log.gaps_until(&s)))?;
         let written = log.written.get().filter(|written| written.end.segment == segment.base);
         let file_ends_at = gaps_until.map(|end| written.map_or(end, |written| written.next_offset));

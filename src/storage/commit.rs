@@ -162,7 +162,8 @@ impl<E: Env> Store<E> {
         let position = self.claim(len).await;
         trace!(position, len, runs = runs.len(), "commit");
         let write = async || {
-            let written = self.timed(journal.file.write_synced(position % self.tuning.journal_bytes, &commit)).await;
+            let written =
+                self.timed(batches_len, journal.file.write_synced(position % self.tuning.journal_bytes, &commit)).await;
             written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))
         };
         self.with_room(|| true, write).await?;

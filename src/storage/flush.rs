@@ -92,7 +92,8 @@ impl<E: Env> Store<E> {
         log.bypassing.set(run.has_fresh() && !is_planted(Fault::JournalPastDirectWrite));
         self.raise_staged(log, run.span.next);
         let write = async || {
-            self.timed(file.write_synced(align_down(position), &blocks)).await.or_else(|cause| Err(cause).at(&path()))
+            let written = self.timed(run.span.len, file.write_synced(align_down(position), &blocks)).await;
+            written.or_else(|cause| Err(cause).at(&path()))
         };
         self.with_room(|| !log.halted.get(), write).await?;
         log.bypassing.set(false);

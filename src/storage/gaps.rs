@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::cold::SegmentSource;
+use super::cold::{Haste, SegmentSource};
 use super::scan::{Fault, Scanner, Source};
 use super::segment::{SegmentId, digest_with};
 use super::{Log, Store};
@@ -17,7 +17,12 @@ use crate::protocol::batch::Header;
 const PROOF_TIME: Duration = Duration::from_secs(600);
 
 impl<E: Env> Store<E> {
-    pub(super) async fn prove_offsets(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId) -> Result<(), Fault> {
+    pub(super) async fn prove_offsets(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        segment: SegmentId,
+        haste: Haste,
+    ) -> Result<(), Fault> {
         let (gaps_until, size, stored) =
             log.segment(segment).map(|s| (log.gaps_until(&s), s.size, s.offsets_digest))?;
         let (key, now) = ((log.id, log.cuts.get(), segment), self.env.now());
@@ -27,7 +32,7 @@ impl<E: Env> Store<E> {
         if gaps_until.is_none() || is_proven() || log.written_len(segment)? != size {
             return Ok(());
         }
-        let source = SegmentSource { store: self, log, segment, read_ahead: true };
+        let source = SegmentSource { store: self, log, segment, read_ahead: true, haste };
         let mut scanner = Scanner::new(source, 0..size, None).with_gaps_until(gaps_until);
         let largest_batch = log.segment(segment)?.largest_batch;
         if log.verify_and_digest(&mut scanner, largest_batch, |_| {}).await? != stored {

@@ -243,6 +243,10 @@ impl Log {
         self.tail.borrow_mut().read(from, limit)
     }
 
+    pub(super) fn serves(&self, from: Offset) -> bool {
+        from >= self.start_offset() && !self.cutting.get()
+    }
+
     pub(super) fn file(&self, segment: Offset, extension: &str) -> PathBuf {
         self.dir.join(layout::segment_file_name(segment, extension))
     }

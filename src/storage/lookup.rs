@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tracing::{info, warn};
 
-use super::cold::SegmentSource;
+use super::cold::{Haste, SegmentSource};
 use super::index::{Entry, Kind};
 use super::scan::{Fault, Scanner};
 use super::segment::{Segment, SegmentId};
@@ -108,7 +108,7 @@ impl<E: Env> Store<E> {
         let (base, known) = (segment.base, log.segment(segment)?.clone());
         info!("rebuilding the indexes of {}", log.file(base, super::layout::LOG).display());
         let mut rebuilt = Segment::new(base, known.index_interval, known.created_ms);
-        let source = SegmentSource { store: self, log, segment, read_ahead: true };
+        let source = SegmentSource { store: self, log, segment, read_ahead: true, haste: Haste::Prompt };
         let mut scanner =
             Scanner::new(source, 0..log.written_len(segment)?, Some(base)).with_gaps_until(log.gaps_until(&known));
         let mut open = Open::from_list(&known.aborts.open_at_base);

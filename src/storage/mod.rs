@@ -24,6 +24,7 @@ mod lookup;
 mod lru;
 pub mod older;
 mod pace;
+pub mod precedence;
 mod producers;
 mod records;
 pub mod recovery;

@@ -1,4 +1,4 @@
-//! Makes retention and compaction give way. Ranks share out the CPU, but the disk serves whoever asks.
+//! Makes retention and compaction give way. Ranks share out only the CPU.
 
 use std::time::Duration;
 
@@ -59,6 +59,7 @@ impl<'a, E: Env> Pace<'a, E> {
             timeout(&store.env, throttle, store.progress.until(|| !store.may_change(log))).await;
         } else {
             store.env.sleep(rest.clamp(SLICE / 4, LONGEST_REST).max(throttle)).await;
+            store.precedence.await_gap(&store.env, rest.min(SLOW_SLICE)).await;
         }
         self.slice_began = store.env.now();
     }

@@ -6,9 +6,9 @@ use crate::env::Env;
 use crate::metrics::{Sheet, families};
 
 impl<E: Env> Store<E> {
-    pub(super) async fn timed<T>(&self, synced_write: impl Future<Output = T>) -> T {
+    pub(super) async fn timed<T>(&self, len: usize, synced_write: impl Future<Output = T>) -> T {
         let began = self.env.now();
-        let outcome = self.stalls.watch(synced_write).await;
+        let outcome = self.precedence.write(&self.env, len, self.stalls.watch(synced_write)).await;
         self.sync_times.record(self.env.now() - began);
         outcome
     }

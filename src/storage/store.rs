@@ -15,6 +15,7 @@ use super::commit::Committer;
 use super::compaction::Lane;
 use super::intake::Intake;
 use super::log::Written;
+use super::precedence::Precedence;
 use super::recovery::{Handover, RecoveredLog};
 use super::scrub::Scrubber;
 use super::space::Space;
@@ -62,6 +63,7 @@ pub struct Store<E: Env> {
     pub(super) failed: Cell<bool>,
     pub(super) space: Space,
     pub(super) stalls: Stalls,
+    pub(super) precedence: Precedence,
     pub(super) intake_changed: Signal,
     /// What the logs of each lane have been told.
     pub(super) spread_intake: Cell<[Intake; Lane::BOTH.len()]>,
@@ -102,6 +104,7 @@ impl<E: Env> Store<E> {
             failed: Cell::new(false),
             space: Space::default(),
             stalls: Stalls::default(),
+            precedence: Precedence::default(),
             intake_changed: Signal::default(),
             spread_intake: Cell::new([Intake::Open; _]),
             on_change: Box::new(on_change),

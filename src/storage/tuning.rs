@@ -34,8 +34,9 @@ pub struct Tuning {
     pub checkpoint_interval: Duration,
     /// From this many on, partitions that are recovered or get their first files share syncs of the whole file system.
     pub crowd_partitions: usize,
-    /// Fewer new index bytes than this stay in the checkpoint, which spares two file writes.
-    pub index_spill_bytes: usize,
+    /// A log's new index bytes stay in the checkpoint, which spares two file writes, while they are fewer than the
+    /// first number, or up to four times that within its share of the second.
+    pub index_spill_bytes: (usize, usize),
     /// How long the last write may go without a commit that vouches for it.
     pub vouch_delay: Duration,
     /// How long batches that were acknowledged from memory wait for others to share their write.
@@ -89,7 +90,7 @@ impl Tuning {
             checkpoint_partitions: 8192,
             checkpoint_interval: Duration::from_secs(30),
             crowd_partitions: 1024,
-            index_spill_bytes: KIB,
+            index_spill_bytes: (KIB, 2 * MIB),
             vouch_delay: Duration::from_millis(50),
             gather_time: Duration::from_millis(10),
             unsynced_bytes: (memory / 16).clamp(2 * MIB, 32 * MIB),

@@ -83,7 +83,7 @@ impl Partitions {
         from: Offset,
         limit: ReadLimit,
     ) -> Result<(Offset, Vec<Offset>), Unavailable> {
-        let records = self.store(id).read(&self.log(id), from, limit).await?;
+        let records = self.store(id).read_for_client(&self.log(id), from, limit).await?;
         let (is_promise, mut history) = (!records.is_empty() && !self.follows, self.history.borrow_mut());
         let (next, gaps) = history.on_read(id, from, &records.into_pieces().concat());
         // Between replicas, batches are read before they are durable.

@@ -39,7 +39,7 @@ impl Setup {
             checkpoint_partitions: 100,
             checkpoint_interval: Duration::from_secs(30),
             crowd_partitions: usize::MAX,
-            index_spill_bytes: 40,
+            index_spill_bytes: (40, 0),
             vouch_delay: Duration::from_millis(2),
             gather_time: Duration::from_millis(10),
             unsynced_bytes: 16 << 10,

@@ -6,6 +6,7 @@ mod fixture;
 mod following;
 mod planted;
 mod power_cuts;
+mod precedence;
 mod reads;
 mod rules;
 mod scrubbing;

@@ -85,7 +85,7 @@ impl<E: Env> Store<E> {
         loop {
             let changes = || (log.rewrites.get(), log.cuts.get());
             let before = changes();
-            let records = self.read(log, from, limit).await?;
+            let records = self.read_for_client(log, from, limit).await?;
             let aborted = self.aborted(log, span(from, &records)).await?;
             // Compaction drops a transaction's entry with its batches, which would then pass for committed.
             if changes() == before {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::reopen::Undo;
 use crate::env::Env;
 use crate::protocol::batch::Header;
+use crate::storage::cold::Haste;
 use crate::storage::index::Kind;
 use crate::storage::segment::{Segment, SegmentId};
 use crate::storage::state::LogState;
@@ -87,7 +88,7 @@ impl<E: Env> Store<E> {
     ) -> Result<(), Unavailable> {
         let limit = ReadLimit { below, max_bytes: self.tuning.clean_io_bytes, at_least_one: true };
         loop {
-            let records = self.read_while(log, from, limit, |_| true).await?;
+            let records = self.read_while(log, from, limit, Haste::Prompt, |_| true).await?;
             if records.is_empty() {
                 return Ok(());
             }

@@ -1,0 +1,101 @@
+//! Puts a store's synced writes before its clients' cold reads. A disk serves whoever asks, and a consumer that is far behind
+//! would ask for dozens of windows at once, with every produce queued behind them.
+//!
+//! While there are writes, reads go one at a time, in the gaps between them. That alone could starve a consumer for as
+//! long as the producers keep the disk busy, so each byte written also earns the waiting reads a right to go first.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use crate::env::{Clock, Signal, timeout};
+
+/// This long after a write, another is expected.
+const BUSY_TIME: Duration = Duration::from_millis(100);
+/// After a read that met a write, the next waits this many times as long as it took, and then up to half as long again
+/// for a gap. A crowded disk makes reads slow, and so rare.
+const REST_PER_READ: u32 = 5;
+const LONGEST_REST: Duration = Duration::from_millis(25);
+/// Reads gain on the writes by at least half, so that a consumer does catch up.
+const EARNED_PERCENT: usize = 150;
+/// How many reads' worth must be earned before one goes first. Less would turn every burst of writes into one of reads.
+const LEEWAY_READS: usize = 8;
+
+pub struct Precedence {
+    writes: Cell<u32>,
+    last_write_end: Cell<Option<Duration>>,
+    reads: Cell<u32>,
+    /// Held by the read whose turn is next.
+    front: Semaphore,
+    earned_bytes: Cell<usize>,
+    rest: Cell<Duration>,
+    last_read_end: Cell<Duration>,
+    changed: Signal,
+}
+
+impl Default for Precedence {
+    fn default() -> Self {
+        let (writes, last_write_end, reads, earned_bytes, rest, last_read_end, changed) = Default::default();
+        Self { writes, last_write_end, reads, front: Semaphore::new(1), earned_bytes, rest, last_read_end, changed }
+    }
+}
+
+impl Precedence {
+    /// Never waits. Like `read`, it must run to its end, or it stays counted.
+    pub async fn write<T>(&self, clock: &impl Clock, len: usize, write: impl Future<Output = T>) -> T {
+        self.writes.update(|count| count + 1);
+        let outcome = write.await;
+        self.writes.update(|count| count - 1);
+        self.last_write_end.set(Some(clock.now()));
+        if self.front.available_permits() == 0 {
+            self.earned_bytes.update(|bytes| bytes.saturating_add(len * EARNED_PERCENT / 100));
+        }
+        self.changed.notify();
+        outcome
+    }
+
+    /// For a read whose turn has come, or that cannot wait for it any longer.
+    pub async fn read<T>(&self, clock: &impl Clock, len: usize, read: impl Future<Output = T>) -> T {
+        self.earned_bytes.update(|bytes| bytes.saturating_sub(len));
+        self.reads.update(|count| count + 1);
+        let began = clock.now();
+        let outcome = read.await;
+        self.reads.update(|count| count - 1);
+        let now = clock.now();
+        let rest = if self.has_written_since(began) { (now - began) * REST_PER_READ } else { Duration::ZERO };
+        self.rest.set(rest.min(LONGEST_REST));
+        self.last_read_end.set(now);
+        self.changed.notify();
+        outcome
+    }
+
+    pub fn is_busy(&self, clock: &impl Clock) -> bool {
+        self.has_written_since(clock.now().saturating_sub(BUSY_TIME))
+    }
+
+    /// Returns once no write is in flight, or after `patience`.
+    pub async fn await_gap(&self, clock: &impl Clock, patience: Duration) {
+        timeout(clock, patience, self.changed.until(|| self.writes.get() == 0)).await;
+    }
+
+    /// `read` must follow at once. This may be dropped.
+    pub async fn await_turn(&self, clock: &impl Clock, len: usize) {
+        let _front = self.front.acquire().await.expect("the semaphore is never closed");
+        let goes_first = || self.earned_bytes.get() >= LEEWAY_READS * len || !self.is_busy(clock);
+        let give_way = async {
+            // One that hangs on a bad sector must not hold up the rest.
+            timeout(clock, BUSY_TIME, self.changed.until(|| self.reads.get() == 0)).await;
+            let rest = self.rest.get();
+            if let Some(left) = (self.last_read_end.get() + rest).checked_sub(clock.now()) {
+                clock.sleep(left).await;
+            }
+            self.await_gap(clock, rest / 2).await;
+        };
+        futures_lite::future::or(self.changed.until(goes_first), give_way).await;
+    }
+
+    fn has_written_since(&self, time: Duration) -> bool {
+        self.writes.get() > 0 || self.last_write_end.get() > Some(time)
+    }
+}
