@@ -11,6 +11,17 @@ pub trait Clock {
     /// Milliseconds since the Unix epoch. It may jump.
     fn wall_ms(&self) -> i64;
 
+    /// What `now` last gave on this core, for work on each record. It is only as fresh as the caller has made it, and
+    /// a tenth of a second old at most unless the core stalls.
+    fn recent(&self) -> Duration {
+        self.now()
+    }
+
+    /// `wall_ms` as of `recent`. A jump may take that tenth of a second to show.
+    fn recent_wall_ms(&self) -> i64 {
+        self.wall_ms()
+    }
+
     fn sleep(&self, time: Duration) -> impl Future<Output = ()>;
 }
 

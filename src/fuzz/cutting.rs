@@ -7,10 +7,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use bytes::{Bytes, BytesMut};
-use glommio::{LocalExecutor, LocalExecutorBuilder};
 
 use super::{Case, behind};
-use crate::runtime::{Frames, ReadError, Socket};
+use crate::runtime::{Frames, ReadError, Socket, with_sockets};
 use crate::types::codec::Codec;
 
 const LIMIT: usize = 48 << 10;
@@ -18,12 +17,6 @@ const LIMIT: usize = 48 << 10;
 const LONGEST_STREAM: usize = 64 << 10;
 
 pub(super) const CASE: Case = Case { check, seeds };
-
-thread_local! {
-    // Never dropped, as in the broker.
-    static EXECUTOR: &'static LocalExecutor =
-        Box::leak(Box::new(LocalExecutorBuilder::default().io_memory(64 << 10).make().expect("io_uring is allowed")));
-}
 
 /// The first bytes give the lengths of the first writes.
 fn check(input: &[u8]) -> Option<()> {
@@ -33,7 +26,7 @@ fn check(input: &[u8]) -> Option<()> {
     let mut writes = Vec::from_iter(lengths.iter().filter_map(|&n| rest.split_off(..1 + usize::from(n).pow(2) / 4)));
     writes.extend(Some(rest).filter(|rest| !rest.is_empty()));
 
-    let (frames, was_refused) = EXECUTOR.with(|executor| executor.run(receive(&writes)));
+    let (frames, was_refused) = with_sockets(receive(&writes));
     assert_eq!((Vec::from_iter(frames.iter().map(|frame| &frame[..])), was_refused), expected(stream));
     (!was_refused).then_some(())
 }

@@ -40,7 +40,7 @@ impl Network for Runtime {
 
 impl Runtime {
     async fn open_socket(&self, host: &str, port: u16) -> io::Result<Socket> {
-        // glommio would look a name up on the reactor, and panic if it found nothing.
+        // Looking a name up blocks.
         let address = match host.parse::<IpAddr>() {
             Ok(ip) => SocketAddr::new(ip, port),
             Err(_) => {

@@ -9,8 +9,11 @@ mod gentle;
 mod link;
 mod loans;
 mod pages;
+mod readiness;
 mod socket;
 mod splice;
+#[cfg(any(test, fuzzing))]
+mod testing;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -32,6 +35,8 @@ use self::gentle::GentleThread;
 pub use self::link::PeerLink;
 pub use self::pages::reserve as reserve_lendable_memory;
 pub use self::socket::{LooseSocket, Socket};
+#[cfg(any(test, fuzzing))]
+pub use self::testing::with_sockets;
 use crate::env::{Clock, Disk, Env, Rank};
 use crate::metrics::{Sheet, Timings, families};
 use crate::security::Security;
@@ -47,6 +52,9 @@ const MAX_FILE_JOBS: u64 = 1024;
 /// glommio can park while tasks are runnable, until its next event. This bounds such a stall.
 const TICK: Duration = Duration::from_millis(100);
 
+const LATE_TIMER: Duration = Duration::from_millis(10);
+const CLOCKS_AGREE_WITHIN: Duration = Duration::from_micros(20);
+
 /// All shards share it, so that one can compare its times with another's.
 static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -55,6 +63,8 @@ pub struct Runtime(Rc<Inner>);
 
 struct Inner {
     stalls: Timings,
+    last_reading: Cell<Duration>,
+    last_wall_reading: Cell<(Duration, Duration)>,
     control: TaskQueueHandle,
     data: TaskQueueHandle,
     background: TaskQueueHandle,
@@ -81,10 +91,11 @@ pub fn run_forever(
         .io_memory(IO_MEMORY)
         .spin_before_park(busy_poll)
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
-    match builder.make() {
-        Err(error) => error.into(),
-        Ok(executor) => executor.run(async {
+    match builder.make().map_err(io::Error::from).and_then(|executor| Ok((executor, readiness::open()?))) {
+        Err(error) => error,
+        Ok((executor, watch_sockets)) => executor.run(async {
             let runtime = Runtime::new(security);
+            runtime.spawn(Rank::Control, watch_sockets);
             runtime.spawn(Rank::Control, runtime.clone().tick_forever());
             main(runtime).await;
             std::future::pending().await
@@ -118,8 +129,17 @@ impl Runtime {
             let due = self.now() + TICK;
             Timer::new(TICK).await;
             self.0.stalls.record(self.now().saturating_sub(due));
+            self.read_wall_clock();
             loans::collect_returned();
             pages::trim();
+        }
+    }
+
+    /// A pause between the two clocks' readings would put every later time out by as much, so such a pair is left out.
+    fn read_wall_clock(&self) {
+        let (before, wall, after) = (self.now(), since_epoch(), self.now());
+        if after - before < CLOCKS_AGREE_WITHIN {
+            self.0.last_wall_reading.set((after, wall));
         }
     }
 
@@ -140,6 +160,8 @@ impl Runtime {
             |shares, name| glommio::executor().create_task_queue(Shares::Static(shares), Latency::NotImportant, name);
         Self(Rc::new(Inner {
             stalls: Timings::default(),
+            last_reading: Cell::default(),
+            last_wall_reading: Cell::new((STARTED.elapsed(), since_epoch())),
             control: queue(1000, "control"),
             data: queue(500, "data"),
             background: queue(100, "background"),
@@ -155,20 +177,38 @@ impl Runtime {
 
 impl Clock for Runtime {
     fn now(&self) -> Duration {
-        STARTED.elapsed()
+        let now = STARTED.elapsed();
+        self.0.last_reading.set(now);
+        now
     }
 
     fn wall_ms(&self) -> i64 {
         wall_ms()
     }
 
+    fn recent(&self) -> Duration {
+        self.0.last_reading.get()
+    }
+
+    fn recent_wall_ms(&self) -> i64 {
+        let (read_at, wall) = self.0.last_wall_reading.get();
+        (wall + self.recent().saturating_sub(read_at)).as_millis() as i64
+    }
+
     async fn sleep(&self, time: Duration) {
-        Timer::new(time).await;
+        // After a stall, what arrived meanwhile must be seen before a timeout decides that nothing did.
+        if Timer::new(time).await.elapsed() > LATE_TIMER {
+            self.yield_now().await;
+        }
     }
 }
 
 fn wall_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+    since_epoch().as_millis() as i64
+}
+
+fn since_epoch() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 impl Env for Runtime {

@@ -3,16 +3,15 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::AsFd;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BytesMut;
-use glommio::net::TcpStream;
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Type};
 
 use super::Runtime;
 use super::splice::Splicer;
-use super::wire::{Wire, descriptor};
+use super::wire::Stream;
 use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::security::tls::Session;
@@ -20,7 +19,7 @@ use crate::security::tls::Session;
 const SLICES_PER_SEND: usize = 128;
 
 pub struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     tls: Option<Box<Session>>,
     splicer: Splicer,
 }
@@ -39,28 +38,29 @@ impl From<std::net::TcpStream> for LooseSocket {
 
 impl Socket {
     pub fn adopt(LooseSocket { stream, tls }: LooseSocket) -> Self {
-        // SAFETY: the descriptor is an open TCP socket, and its only owner has just given it up.
-        Self { stream: unsafe { TcpStream::from_raw_fd(stream.into_raw_fd()) }, tls, splicer: Splicer::default() }
+        Self { stream: stream.into(), tls, splicer: Splicer::default() }
     }
 
     pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
-        let stream = TcpStream::connect(address).await?;
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_tcp_nodelay(true)?;
+        let mut stream = Stream::from(std::net::TcpStream::from(socket));
+        poll_fn(|cx| stream.poll(cx, |wire| wire.connect(address))).await?;
         // Dialling a local port that nobody listens on can, rarely, connect a socket to itself.
-        if stream.local_addr()? == address {
+        if SockRef::from(&stream).local_addr()?.as_socket() == Some(address) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        stream.set_nodelay(true)?;
         Ok(Self { stream, tls: None, splicer: Splicer::default() })
     }
 
     /// Does the TLS handshake, with its arithmetic on a helper thread. After an error the socket is of no more use.
     pub async fn secure(&mut self, env: &Runtime, mut session: Box<Session>) -> io::Result<&Session> {
         loop {
-            poll_fn(|cx| Wire::poll(&mut self.stream, cx, |wire| session.flush(wire))).await?;
+            poll_fn(|cx| self.stream.poll(cx, |wire| session.flush(wire))).await?;
             if !session.is_handshaking() {
                 return Ok(self.tls.insert(session));
             }
-            let mut outcome = poll_fn(|cx| Wire::poll(&mut self.stream, cx, |wire| session.listen(wire))).await;
+            let mut outcome = poll_fn(|cx| self.stream.poll(cx, |wire| session.listen(wire))).await;
             if outcome.is_ok() {
                 (outcome, session) = env.offload(move || (session.digest(), session)).await;
             }
@@ -72,17 +72,16 @@ impl Socket {
     }
 
     /// The same connection, for another shard to adopt; this end must then be dropped. After an error it is unchanged.
-    /// glommio does not give a descriptor back.
     pub fn release(&mut self) -> io::Result<LooseSocket> {
         if self.holds_pages() {
             return Err(io::Error::other("the peer has yet to take pages that this shard answers for"));
         }
-        Ok(LooseSocket { stream: descriptor(&self.stream).try_clone_to_owned()?.into(), tls: self.tls.take() })
+        Ok(LooseSocket { stream: self.stream.as_fd().try_clone_to_owned()?.into(), tls: self.tls.take() })
     }
 
     /// Whether closing it now would reset it.
     pub fn holds_pages(&mut self) -> bool {
-        self.splicer.holds_pages(descriptor(&self.stream))
+        self.splicer.holds_pages(self.stream.as_fd())
     }
 
     /// For when the process ends, and with it the need to count.
@@ -95,7 +94,7 @@ impl Socket {
         if let Some(session) = &mut self.tls {
             say_goodbye(&mut self.stream, session);
         }
-        SockRef::from(&descriptor(&self.stream)).shutdown(std::net::Shutdown::Write)
+        SockRef::from(&self.stream).shutdown(std::net::Shutdown::Write)
     }
 
     /// Appends up to `limit` bytes, within the buffer's capacity. Zero means that the peer has closed.
@@ -108,7 +107,7 @@ impl Socket {
         let spare = buffer.spare_capacity_mut();
         // SAFETY: the memory is ours and in bounds. It may be uninitialised, but recv(2) and rustls only write to it.
         let room = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast::<u8>(), spare.len().min(limit)) };
-        let received = ready!(Wire::poll(&mut self.stream, cx, |wire| match &mut self.tls {
+        let received = ready!(self.stream.poll(cx, |wire| match &mut self.tls {
             Some(session) => session.read(wire, room),
             None => io::Read::read(wire, room),
         }))?;
@@ -123,7 +122,7 @@ impl Socket {
     pub fn poll_send(&mut self, cx: &mut Context<'_>, output: &mut Output) -> Poll<io::Result<()>> {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
         let count = output.io_slices(&mut slices);
-        let sent = ready!(Wire::poll(&mut self.stream, cx, |wire| match &mut self.tls {
+        let sent = ready!(self.stream.poll(cx, |wire| match &mut self.tls {
             Some(session) => session.write(wire, &slices[..count]),
             None => self.splicer.send(wire, &slices[..count]),
         }))?;
@@ -144,11 +143,80 @@ impl Drop for Socket {
         if let Some(session) = &mut self.tls {
             say_goodbye(&mut self.stream, session);
         }
-        self.splicer.close(descriptor(&self.stream));
+        self.splicer.close(self.stream.as_fd());
     }
 }
 
 /// Clients take a close without TLS's own alert for a fault. It is sent only if the socket has room.
-fn say_goodbye(stream: &mut TcpStream, session: &mut Session) {
-    _ = Wire::poll(stream, &mut Context::from_waker(Waker::noop()), |wire| session.close(wire));
+fn say_goodbye(stream: &mut Stream, session: &mut Session) {
+    _ = stream.poll(&Context::from_waker(Waker::noop()), |wire| session.close(wire));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{Shutdown, TcpListener, TcpStream};
+
+    use futures_lite::future::{poll_once, zip};
+
+    use super::*;
+    use crate::runtime::with_sockets;
+
+    async fn pair() -> (Socket, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        (Socket::connect(listener.local_addr().unwrap()).await.unwrap(), listener.accept().unwrap().0)
+    }
+
+    async fn receive(socket: &mut Socket) -> Vec<u8> {
+        let mut buffer = BytesMut::with_capacity(64);
+        poll_fn(|cx| socket.poll_receive(cx, &mut buffer, usize::MAX)).await.unwrap();
+        buffer.to_vec()
+    }
+
+    #[test]
+    fn a_close_that_shares_its_event_with_the_last_bytes_is_seen() {
+        with_sockets(async {
+            let (mut socket, mut peer) = pair().await;
+            assert_eq!(poll_once(receive(&mut socket)).await, None);
+            peer.write_all(b"last").unwrap();
+            peer.shutdown(Shutdown::Write).unwrap();
+            assert_eq!(receive(&mut socket).await, b"last");
+            assert_eq!(receive(&mut socket).await, b"");
+        });
+    }
+
+    #[test]
+    fn a_released_socket_gets_its_events_in_its_new_place() {
+        with_sockets(async {
+            let (mut socket, mut peer) = pair().await;
+            for round in 0..3 {
+                let (received, sent) = zip(receive(&mut socket), async { peer.write_all(&[round]) }).await;
+                assert_eq!((received, sent.ok()), (vec![round], Some(())));
+                socket = Socket::adopt(socket.release().unwrap());
+            }
+        });
+    }
+
+    #[test]
+    fn a_send_that_fills_the_socket_goes_on_once_there_is_room() {
+        const LEN: usize = 32 << 20;
+        let received = with_sockets(async {
+            let (mut socket, mut peer) = pair().await;
+            let mut sending = std::pin::pin!(socket.send(Output::of_frame(vec![vec![7; LEN].into()]).unwrap()));
+            assert!(poll_once(&mut sending).await.is_none());
+            let reader = std::thread::spawn(move || peer.read_to_end(&mut Vec::new()).unwrap());
+            sending.await.unwrap();
+            reader
+        });
+        assert_eq!(received.join().unwrap(), 4 + LEN);
+    }
+
+    #[test]
+    fn a_port_that_nobody_listens_on_refuses() {
+        // Bound, so that no other test can take the port.
+        let deaf = socket2::Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        deaf.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let error = with_sockets(Socket::connect(deaf.local_addr().unwrap().as_socket().unwrap())).err();
+        assert_eq!(error.map(|error| error.kind()), Some(io::ErrorKind::ConnectionRefused));
+    }
 }

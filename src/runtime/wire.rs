@@ -1,56 +1,105 @@
-//! glommio's stream as a reader and writer that never blocks, which is what TLS is written against.
+//! A socket as a reader and writer that never blocks, which is what TLS is written against.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::mem::MaybeUninit;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::task::{Context, Poll, Waker};
 
-use futures_lite::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
 use socket2::SockRef;
 
-/// Gives `WouldBlock` only after it has arranged for the task to be woken.
-pub struct Wire<'a, 'b> {
-    stream: &'a mut TcpStream,
-    cx: &'a mut Context<'b>,
+use super::readiness::Watch;
+
+/// A socket, in blocking mode or not, on this thread.
+pub struct Stream {
+    socket: TcpStream,
+    watch: Watch,
 }
 
-impl<'a, 'b> Wire<'a, 'b> {
-    pub fn poll<T>(
-        stream: &'a mut TcpStream,
-        cx: &'a mut Context<'b>,
-        work: impl FnOnce(&mut Self) -> io::Result<T>,
-    ) -> Poll<io::Result<T>> {
-        match work(&mut Self { stream, cx }) {
+impl From<TcpStream> for Stream {
+    fn from(socket: TcpStream) -> Self {
+        Self { socket, watch: Watch::default() }
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Stream {
+    pub fn poll<T>(&mut self, cx: &Context<'_>, work: impl FnOnce(&mut Wire) -> io::Result<T>) -> Poll<io::Result<T>> {
+        match work(&mut Wire { stream: self, waker: cx.waker() }) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
             result => Poll::Ready(result),
         }
     }
+}
 
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.watch.leave(self.socket.as_fd());
+    }
+}
+
+/// Gives `WouldBlock` only after it has arranged for the task to be woken.
+pub struct Wire<'a> {
+    stream: &'a mut Stream,
+    waker: &'a Waker,
+}
+
+impl Wire<'_> {
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        descriptor(self.stream)
+        self.stream.as_fd()
     }
 
-    /// glommio's vectored write sends only the first slice, so it is used only to wait for room.
-    pub fn write_with(&mut self, slices: &[IoSlice<'_>], flags: libc::c_int) -> io::Result<usize> {
-        let flags = flags | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-        let sent = SockRef::from(&self.descriptor()).send_vectored_with_flags(slices, flags);
-        match sent {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                unless_pending(Pin::new(&mut *self.stream).poll_write(self.cx, &slices[0]))
+    /// For a socket that is not in blocking mode. A call after the first gives the outcome, once there is one.
+    pub fn connect(&mut self, address: SocketAddr) -> io::Result<()> {
+        let Stream { socket, watch } = &mut *self.stream;
+        match SockRef::from(&*socket).connect(&address.into()) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EALREADY)) => {
+                watch.wake_to_write(socket.as_fd(), self.waker)?;
+                Err(ErrorKind::WouldBlock.into())
             }
             result => result,
         }
     }
-}
 
-impl Read for Wire<'_, '_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        unless_pending(Pin::new(&mut *self.stream).poll_read(self.cx, out))
+    pub fn write_with(&mut self, slices: &[IoSlice<'_>], flags: libc::c_int) -> io::Result<usize> {
+        let (Stream { socket, watch }, flags) = (&mut *self.stream, flags | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+        let sent = match slices {
+            [only] => SockRef::from(&*socket).send_with_flags(only, flags),
+            _ => SockRef::from(&*socket).send_vectored_with_flags(slices, flags),
+        };
+        if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            watch.wake_to_write(socket.as_fd(), self.waker)?;
+        }
+        sent
     }
 }
 
-impl Write for Wire<'_, '_> {
+impl Read for Wire<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let Stream { socket, watch } = &mut *self.stream;
+        // SAFETY: the two have one layout, and recv(2) writes only initialised bytes.
+        let out = unsafe { &mut *(std::ptr::from_mut(out) as *mut [MaybeUninit<u8>]) };
+        if !watch.is_drained() {
+            match SockRef::from(&*socket).recv_with_flags(out, libc::MSG_DONTWAIT) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Ok(len) if (1..out.len()).contains(&len) => {
+                    watch.note_short_read();
+                    return Ok(len);
+                }
+                result => return result,
+            }
+        }
+        watch.wake_to_read(socket.as_fd(), self.waker)?;
+        Err(ErrorKind::WouldBlock.into())
+    }
+}
+
+impl Write for Wire<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_vectored(&[IoSlice::new(bytes)])
     }
@@ -61,17 +110,5 @@ impl Write for Wire<'_, '_> {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-pub fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
-    // SAFETY: the stream keeps the descriptor open for as long as it is borrowed.
-    unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
-}
-
-fn unless_pending(poll: Poll<io::Result<usize>>) -> io::Result<usize> {
-    match poll {
-        Poll::Ready(result) => result,
-        Poll::Pending => Err(ErrorKind::WouldBlock.into()),
     }
 }
