@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::cli::units::{duration, positive_duration, positive_size, size};
+use crate::cli::values::key_value;
 use crate::config::Compression;
 
 /// Keeps the prebuilt batches, of which there are several, within a modest amount of memory.
@@ -119,7 +120,7 @@ pub struct Produce {
     #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     pub replication_factor: Option<i16>,
     /// A setting of a new topic; may be repeated.
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     pub topic_config: Vec<(String, String)>,
 }
 
@@ -317,8 +318,4 @@ fn record_size(text: &str) -> Result<usize, String> {
 
 fn fetch_size(text: &str) -> Result<i32, String> {
     positive_size(text)?.try_into().map_err(|_| "it must be under 2GiB".to_owned())
-}
-
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }
