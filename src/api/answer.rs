@@ -91,7 +91,6 @@ answers! {
     OffsetDeleteResponse [throttle_time_ms]: error_code, topics.partitions.error_code;
     OffsetFetchResponse [throttle_time_ms]: error_code, topics.partitions.error_code, groups.error_code, groups.topics.partitions.error_code;
     OffsetForLeaderEpochResponse [throttle_time_ms]: topics.partitions.error_code;
-    ProduceResponse [throttle_time_ms]: responses.partition_responses.error_code;
     RemoveRaftVoterResponse [throttle_time_ms]: error_code;
     SaslAuthenticateResponse: error_code;
     SaslHandshakeResponse: error_code;

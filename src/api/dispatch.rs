@@ -48,6 +48,7 @@ impl<E: Env> Api<E> {
         if is_rationed {
             self.ration.charge(&caller.appetite, api, out.len(), || self.shard.env.now());
         }
+        self.shard.env.now();
         self.note_served(caller, Served { api, received, bytes: out.len(), error: out.error, milestones: None });
         Ok(out)
     }

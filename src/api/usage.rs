@@ -90,8 +90,9 @@ impl Usage {
 }
 
 impl<E: Env> Api<E> {
+    /// As of the clock's last reading.
     pub(super) fn note_served(&self, caller: &Caller, Served { api, received, bytes, error, milestones }: Served) {
-        let (usage, now) = (&self.usage.apis[api as usize], self.shard.env.now());
+        let (usage, now) = (&self.usage.apis[api as usize], self.shard.env.recent());
         let took = now - received;
         usage.served.update(|count| count + 1);
         usage.bytes_out.update(|total| total + bytes as u64);

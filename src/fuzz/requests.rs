@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Decodable;
 use kafka_protocol::protocol::buf::ByteBuf;
 
 use super::Case;
 use crate::api::{Call, SERVED};
 use crate::protocol::guard::samples::{self, Sample};
+use crate::protocol::produce::gist;
 use crate::types::codec::Codec;
 
 pub(super) const CASES: &[Case] = &[Case { check, seeds }];
@@ -31,6 +33,9 @@ impl Decodable for Body {
 fn check(frame: &[u8]) -> Option<()> {
     let call = Call::parse(Bytes::copy_from_slice(frame)).ok()?;
     let Body(body, version) = call.decode().ok()?;
+    if call.api == ApiKey::Produce {
+        assert_eq!(gist::read(&body, version).ok(), gist::decode(&body, version).ok());
+    }
     DECODERS[&(call.api as i16)](&mut &body[..], version).ok()
 }
 

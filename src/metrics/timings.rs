@@ -1,23 +1,16 @@
 //! A histogram of durations that belongs to one shard.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
-const LONGEST_MICROS: u64 = 600_000_000;
 /// The upper bounds of the buckets that are shown, in microseconds.
 pub const BOUNDS: [u64; 18] = [
     50, 100, 200, 350, 500, 1000, 2000, 3500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
     5_000_000, 30_000_000,
 ];
 
-/// Takes no memory until it is used, and then only as far as the longest time.
 #[derive(Default)]
-pub struct Timings {
-    micros: RefCell<Option<Histogram<u64>>>,
-    total: Cell<Duration>,
-}
+pub struct Timings(RefCell<Buckets>);
 
 #[derive(Clone, Default)]
 pub struct Buckets {
@@ -28,21 +21,13 @@ pub struct Buckets {
 
 impl Timings {
     pub fn record(&self, time: Duration) {
-        let mut micros = self.micros.borrow_mut();
-        let micros = micros.get_or_insert_with(|| Histogram::new(2).expect("two digits are within its range"));
-        micros.record((time.as_micros() as u64).min(LONGEST_MICROS)).expect("it grows as needed");
-        self.total.update(|total| total.saturating_add(time));
+        let (mut buckets, micros) = (self.0.borrow_mut(), u64::try_from(time.as_micros()).unwrap_or(u64::MAX));
+        buckets.counts[BOUNDS.partition_point(|&bound| bound < micros)] += 1;
+        buckets.total = buckets.total.saturating_add(time);
     }
 
     pub fn buckets(&self) -> Buckets {
-        let mut buckets = Buckets { total: self.total.get(), ..Buckets::default() };
-        for micros in self.micros.borrow().iter() {
-            for step in micros.iter_recorded() {
-                let least = micros.lowest_equivalent(step.value_iterated_to());
-                buckets.counts[BOUNDS.partition_point(|&bound| bound < least)] += step.count_at_value();
-            }
-        }
-        buckets
+        self.0.borrow().clone()
     }
 }
 

@@ -7,6 +7,7 @@ pub mod marker;
 pub mod operator;
 pub mod output;
 pub mod peer;
+pub mod produce;
 pub mod records;
 mod refusal;
 pub mod rewrite;

@@ -1,6 +1,5 @@
 //! A partition's leader: admits batches, and holds each acknowledgement until its batch is as safe as was asked.
 
-use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
@@ -163,7 +162,12 @@ impl<E: Env, Token> Leader<E, Token> {
             return answer(token, Ok(appended));
         }
         // A retry waits for its original too, and so may be due before batches that came between them.
-        queue.insert(queue.partition_point(|earlier| earlier.end <= end), Held { end, deadline, token, appended });
+        let held = Held { end, deadline, token, appended };
+        if queue.back().is_some_and(|last| last.end > end) {
+            queue.insert(queue.partition_point(|earlier| earlier.end <= end), held);
+        } else {
+            queue.push_back(held);
+        }
     }
 
     /// Appends for a coordinator, and holds no answer. The batch is committed once the high watermark reaches the
@@ -186,7 +190,7 @@ impl<E: Env, Token> Leader<E, Token> {
         batch: Checked,
         check: impl FnOnce(&Log, &Header) -> Result<Sequence, ErrorCode>,
     ) -> Result<(Offset, Appended), ErrorCode> {
-        let (Checked { bytes, header, mut log_append_time }, now, now_ms) = (batch, env.now(), env.wall_ms());
+        let (Checked { bytes, header, mut log_append_time }, now, now_ms) = (batch, env.recent(), env.recent_wall_ms());
         if !self.log.takes_batches() {
             return Err(ErrorCode::KafkaStorageError);
         }
@@ -198,7 +202,7 @@ impl<E: Env, Token> Leader<E, Token> {
             Sequence::Next => {
                 let appended = self.store.append(&self.log, bytes, header, self.epoch, now_ms);
                 let base_offset = appended.map_err(|_| ErrorCode::KafkaStorageError)?;
-                self.isr.iter_mut().for_each(|isr| isr.on_append(self.log.next_offset(), || now));
+                self.isr.iter_mut().for_each(|isr| isr.on_append(self.log.next_offset(), || env.now()));
                 base_offset
             }
             Sequence::RetryOf(original) => {
@@ -212,12 +216,12 @@ impl<E: Env, Token> Leader<E, Token> {
     }
 
     /// Answers what is now safe, and what no longer can become so.
-    pub fn release(&mut self, now: impl Fn() -> Duration, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
-        let (synced, committed, time) = (self.log.held_offset(), self.high_watermark(), LazyCell::new(now));
+    pub fn release(&mut self, now: Duration, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
+        let (synced, committed) = (self.log.held_offset(), self.high_watermark());
         let seen = std::mem::replace(&mut self.seen_synced, synced);
         for (queue, reached) in [(&mut self.until_synced, synced), (&mut self.until_committed, committed)] {
             let unsynced = queue.range_mut(queue.partition_point(|held| held.end <= seen)..);
-            unsynced.take_while(|held| held.end <= synced).for_each(|held| held.appended.synced_at = *time);
+            unsynced.take_while(|held| held.end <= synced).for_each(|held| held.appended.synced_at = now);
             while let Some(held) = queue.pop_front_if(|held| held.end <= reached) {
                 answer(held.token, Ok(held.appended));
             }

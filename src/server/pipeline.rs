@@ -58,10 +58,15 @@ impl<'a> Pipeline<'a> {
 
     /// Moves the answers that are ready to `output`.
     pub fn collect(&mut self, cx: &mut Context<'_>, caller: &Caller, output: &mut Output) -> Result<(), Fatal> {
-        let mut outcome = Ok(());
+        let (mut outcome, mut has_read_clock) = (Ok(()), false);
         while let Some((produce, read)) = self.produces.front_mut()
-            && let Poll::Ready(result) = produce.poll_finish(cx, &self.shared.api, caller, output)
+            && produce.poll_settled(cx).is_ready()
         {
+            // All that are answered together share one reading.
+            if !std::mem::replace(&mut has_read_clock, true) {
+                self.shared.env().now();
+            }
+            let result = produce.finish(&self.shared.api, caller, output);
             self.shared.budget.refund(produce.weight);
             self.answered_read = *read;
             self.produces.pop_front();

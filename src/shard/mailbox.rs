@@ -136,6 +136,8 @@ impl<E: Env> Shard<E> {
         loop {
             let (mut next, mut handled) = (Some(inbox.next().await), 0);
             while let Some(Mail { from, messages }) = next {
+                // Appends take their time from this reading.
+                self.env.now();
                 for (ticket, body) in messages {
                     self.deliver(from, ticket, body);
                     handled += 1;

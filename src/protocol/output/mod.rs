@@ -56,6 +56,19 @@ impl Output {
         self.push_frame(correlation_id, R::header_version(version), |out| body.encode(&mut out.copied, version))
     }
 
+    /// As `push_response`, for a body that `write` adds to the bytes that it is given.
+    pub fn push_written<R: HeaderVersion>(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> anyhow::Result<()> {
+        self.push_frame(correlation_id, R::header_version(version), |out| {
+            write(&mut out.copied);
+            Ok(())
+        })
+    }
+
     /// As `push_response`, but the records of the i-th partition in `body` are the pieces in `records[i]`.
     pub fn push_fetch(
         &mut self,

@@ -119,7 +119,7 @@ impl<E: Env> Shard<E> {
             }
             self.keep_time_for(leading);
         }
-        leading.leader.release(|| self.env.now(), |to, result| self.reply(to, Reply::Appended(result)));
+        leading.leader.release(self.env.recent(), |to, result| self.reply(to, Reply::Appended(result)));
     }
 
     pub(in crate::shard) fn keep_time_for(&self, leading: &mut Leading<E>) {

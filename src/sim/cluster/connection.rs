@@ -51,7 +51,8 @@ pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl F
         loop {
             changed.until(|| !produces.borrow().is_empty()).await;
             let (mut produce, mut output) = (produces.borrow_mut().pop_front().unwrap(), Output::default());
-            poll_fn(|cx| produce.poll_finish(cx, api, caller, &mut output)).await.unwrap();
+            poll_fn(|cx| produce.poll_settled(cx)).await;
+            produce.finish(api, caller, &mut output).unwrap();
             send(&link, output).await?;
             unanswered.update(|count| count - 1);
             changed.notify();

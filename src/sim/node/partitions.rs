@@ -49,7 +49,7 @@ impl Partitions {
 
     pub(super) fn release(&self, id: PartitionId) {
         if let Some(leader) = self.leaders.borrow_mut().get_mut(&id) {
-            leader.release(Default::default, |header, result| self.answer(id, header, result));
+            leader.release(Default::default(), |header, result| self.answer(id, header, result));
             // A follower reports this to its leader.
             if self.follows && self.history.borrow().ledger(id).cut.is_none() {
                 self.history.borrow_mut().promise(id, leader.log.durable_offset());

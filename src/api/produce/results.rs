@@ -1,0 +1,197 @@
+//! What has become of each partition of a request, and the response that says so.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{BrokerId, ProduceResponse};
+use smallvec::SmallVec;
+
+use crate::api::Call;
+use crate::api::hints::{Hints, deserves_hint};
+use crate::api::shapes::{text, topic_name};
+use crate::metadata::Image;
+use crate::protocol::output::Output;
+use crate::protocol::produce::{Stored, TopicKey, put_successes};
+use crate::protocol::validate::Refusal;
+use crate::replica::Appended;
+use crate::shard::Ticket;
+use crate::types::{ErrorCode, Id};
+
+const STORAGE_ERROR_FROM: i16 = 4;
+const HINTS_FROM: i16 = 10;
+const ABORTABLE_FROM: i16 = 11;
+
+/// A name is copied, so that the request's buffer can go as soon as its batches have been.
+pub enum TopicLabel {
+    Name(Box<str>),
+    Id(Id),
+}
+
+impl From<TopicKey<'_>> for TopicLabel {
+    fn from(key: TopicKey) -> Self {
+        match key {
+            TopicKey::Name(name) => Self::Name(name.into()),
+            TopicKey::Id(id) => Self::Id(id),
+        }
+    }
+}
+
+impl TopicLabel {
+    fn key(&self) -> TopicKey<'_> {
+        match self {
+            Self::Name(name) => TopicKey::Name(name),
+            Self::Id(id) => TopicKey::Id(*id),
+        }
+    }
+}
+
+/// Each with the number of its partitions.
+pub type Topics = SmallVec<[(TopicLabel, usize); 1]>;
+
+pub enum Failure {
+    Code(ErrorCode),
+    Explained(Box<Refusal>),
+}
+
+impl From<ErrorCode> for Failure {
+    fn from(code: ErrorCode) -> Self {
+        Self::Code(code)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Explained(Box::new(refusal))
+    }
+}
+
+impl Failure {
+    /// As a client of this version knows it.
+    fn code(&self, version: i16) -> ErrorCode {
+        match *self {
+            Self::Code(ErrorCode::KafkaStorageError) if version < STORAGE_ERROR_FROM => ErrorCode::NotLeaderOrFollower,
+            Self::Code(ErrorCode::TransactionAbortable) if version < ABORTABLE_FROM => ErrorCode::InvalidTxnState,
+            Self::Code(code) => code,
+            Self::Explained(ref refusal) => refusal.code,
+        }
+    }
+}
+
+pub enum Outcome {
+    Awaited(Ticket),
+    Stored(Appended),
+    Failed(Failure),
+}
+
+pub struct Results {
+    version: i16,
+    throttle_ms: i32,
+    topics: Topics,
+    /// By index, for all topics in turn.
+    pub partitions: SmallVec<[(i32, Outcome); 1]>,
+}
+
+impl Results {
+    pub fn new(call: &Call, topics: Topics, partitions: usize) -> Self {
+        let partitions = SmallVec::with_capacity(partitions);
+        Self { version: call.version, throttle_ms: call.throttle_ms, topics, partitions }
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
+    pub fn first_error(&self) -> Option<ErrorCode> {
+        self.partitions.iter().find_map(|(_, outcome)| match outcome {
+            Outcome::Failed(failure) => Some(failure.code(self.version)),
+            _ => None,
+        })
+    }
+
+    /// When the slowest batch was appended, and when the leader had synced it.
+    pub fn milestones(&self) -> Option<(Duration, Duration)> {
+        self.stored().map(|(_, batch)| (batch.appended_at, batch.synced_at)).max_by_key(|&(_, synced_at)| synced_at)
+    }
+
+    fn stored(&self) -> impl Iterator<Item = (i32, &Appended)> {
+        self.partitions.iter().filter_map(|(index, outcome)| match outcome {
+            Outcome::Stored(appended) => Some((*index, appended)),
+            _ => None,
+        })
+    }
+
+    /// For when every batch is stored.
+    pub fn push_successes(&self, correlation_id: i32, out: &mut Output) -> Result<()> {
+        let topics = self.topics.iter().map(|(label, count)| (label.key(), *count));
+        let partitions = self.stored().map(|(index, &Appended { base_offset, log_append_time, log_start, .. })| {
+            Stored { index, base_offset, log_append_time, log_start }
+        });
+        out.push_written::<ProduceResponse>(correlation_id, self.version, |body| {
+            put_successes(body, self.version, self.throttle_ms, topics, partitions);
+        })
+    }
+
+    pub fn push_with_errors(
+        &self,
+        correlation_id: i32,
+        cluster: &Image,
+        listener: &str,
+        out: &mut Output,
+    ) -> Result<()> {
+        let mut answers = self.partitions.iter().map(|(index, outcome)| self.answer(*index, outcome));
+        let topic = |(label, count): &(TopicLabel, usize)| {
+            let topic =
+                TopicProduceResponse::default().with_partition_responses(answers.by_ref().take(*count).collect());
+            match label {
+                TopicLabel::Name(name) => topic.with_name(topic_name(name)),
+                TopicLabel::Id(id) => topic.with_topic_id(id.0),
+            }
+        };
+        let mut response = ProduceResponse::default().with_responses(self.topics.iter().map(topic).collect());
+        response.throttle_time_ms = self.throttle_ms;
+        if self.version >= HINTS_FROM {
+            add_hints(&mut response, cluster, listener);
+        }
+        out.push_response(correlation_id, self.version, &response)
+    }
+
+    fn answer(&self, index: i32, outcome: &Outcome) -> PartitionProduceResponse {
+        let answer = PartitionProduceResponse::default().with_index(index);
+        let failure = match outcome {
+            Outcome::Awaited(_) => unreachable!("only a settled request is answered"),
+            Outcome::Failed(failure) => failure,
+            Outcome::Stored(batch) => {
+                let answer = answer.with_base_offset(batch.base_offset.0).with_log_start_offset(batch.log_start.0);
+                return answer.with_log_append_time_ms(batch.log_append_time.unwrap_or(-1));
+            }
+        };
+        let answer = answer.with_base_offset(-1).with_error_code(failure.code(self.version).code());
+        let Failure::Explained(refusal) = failure else { return answer };
+        let record_error = |(index, message): &(i32, String)| {
+            let error = BatchIndexAndErrorMessage::default().with_batch_index(*index);
+            error.with_batch_index_error_message(Some(text(message)))
+        };
+        let answer = answer.with_error_message(Some(text(&refusal.message)));
+        answer.with_record_errors(refusal.record_errors.iter().map(record_error).collect())
+    }
+}
+
+fn add_hints(response: &mut ProduceResponse, cluster: &Image, listener: &str) {
+    let mut hints = None;
+    for topic in &mut response.responses {
+        for answer in topic.partition_responses.iter_mut().filter(|answer| deserves_hint(answer.error_code)) {
+            let hints = hints.get_or_insert_with(|| Hints::new(cluster));
+            if let Some((leader, epoch)) = hints.leader_of(&topic.name, Id(topic.topic_id), answer.index) {
+                (answer.current_leader.leader_id, answer.current_leader.leader_epoch) = (BrokerId(leader.0), epoch.0);
+            }
+        }
+    }
+    for (broker, endpoint) in hints.into_iter().flat_map(|hints| hints.addresses(listener)) {
+        let node =
+            NodeEndpoint::default().with_node_id(BrokerId(broker.id.0)).with_rack(broker.rack.as_deref().map(text));
+        response.node_endpoints.push(node.with_host(text(&endpoint.host)).with_port(endpoint.port.into()));
+    }
+}
