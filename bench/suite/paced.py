@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from . import interruption
 from .broker import Broker
 from .disturbance import AFTERMATH_SECONDS, latency_figures, read_trace
 from .faults import TOPIC, loading
@@ -27,7 +28,7 @@ def measure_catch_up(scenario: Scenario, rate: int, broker: Broker, home: Path) 
     settle(home)
     trace, read_before = home / "trace", broker.disk_bytes_read()
     with loading(broker.bobbin, f"{at_rate(scenario.args, rate, trace)} {broker.load_flags}") as load:
-        time.sleep(scenario.seconds)
+        interruption.pause(scenario.seconds)
         began = time.time()
         read = broker.bench(scenario.consumer)
         ended = time.time()

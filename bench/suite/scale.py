@@ -90,8 +90,12 @@ MEASURES: dict[str, Callable[[Scenario, Path, Path, Settings], Sample]] = {
 
 def _grow(scenario: Scenario, bobbin: Path, home: Path, settings: Settings, mib: int) -> Sample:
     """Recovery reads what came after the last checkpoint, so each kill comes the same number of bytes after one."""
-    unchecked_mib, restarts = 64, []
+    unchecked_mib, restarts, is_empty = 64, [], not (home / "data").exists()
     with until_killed(bobbin, home, settings) as broker:
+        # Buffers take a GiB or two of traffic to reach their peak, whatever is stored.
+        if is_empty:
+            broker.bench(f"{scenario.args} --topic warm-up --bytes 2GiB")
+            broker.delete_topics()
         broker.bench(f"{scenario.args} --bytes {mib - RESTARTS * unchecked_mib}MiB")
         resident_mib = broker.resident_mib()
     for kills_left in reversed(range(RESTARTS + 1)):
