@@ -36,6 +36,7 @@ impl<'a, E: Env> Pace<'a, E> {
 
     pub async fn pause(&mut self, time: Duration) {
         self.store.env.sleep(time).await;
+        self.store.precedence.await_gap(&self.store.env, time).await;
         self.slice_began = self.store.env.now();
     }
 

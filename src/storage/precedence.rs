@@ -25,6 +25,8 @@ const LEEWAY_READS: usize = 8;
 pub struct Precedence {
     writes: Cell<u32>,
     last_write_end: Cell<Option<Duration>>,
+    /// A moving average.
+    write_time: Cell<Duration>,
     reads: Cell<u32>,
     /// Held by the read whose turn is next.
     front: Semaphore,
@@ -36,8 +38,10 @@ pub struct Precedence {
 
 impl Default for Precedence {
     fn default() -> Self {
-        let (writes, last_write_end, reads, earned_bytes, rest, last_read_end, changed) = Default::default();
-        Self { writes, last_write_end, reads, front: Semaphore::new(1), earned_bytes, rest, last_read_end, changed }
+        let (writes, last_write_end, write_time, reads, earned_bytes, rest, last_read_end, changed) =
+            Default::default();
+        let front = Semaphore::new(1);
+        Self { writes, last_write_end, write_time, reads, front, earned_bytes, rest, last_read_end, changed }
     }
 }
 
@@ -45,9 +49,12 @@ impl Precedence {
     /// Never waits. Like `read`, it must run to its end, or it stays counted.
     pub async fn write<T>(&self, clock: &impl Clock, len: usize, write: impl Future<Output = T>) -> T {
         self.writes.update(|count| count + 1);
+        let began = clock.now();
         let outcome = write.await;
         self.writes.update(|count| count - 1);
-        self.last_write_end.set(Some(clock.now()));
+        let now = clock.now();
+        self.last_write_end.set(Some(now));
+        self.write_time.update(|average| (average * 7 + (now - began)) / 8);
         if self.front.available_permits() == 0 {
             self.earned_bytes.update(|bytes| bytes.saturating_add(len * EARNED_PERCENT / 100));
         }
@@ -72,6 +79,11 @@ impl Precedence {
 
     pub fn is_busy(&self, clock: &impl Clock) -> bool {
         self.has_written_since(clock.now().saturating_sub(BUSY_TIME))
+    }
+
+    /// What a synced write takes at present, if there are any.
+    pub fn write_time(&self, clock: &impl Clock) -> Option<Duration> {
+        self.is_busy(clock).then(|| self.write_time.get())
     }
 
     /// Returns once no write is in flight, or after `patience`.

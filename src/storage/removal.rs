@@ -14,7 +14,10 @@ use crate::env::{Env, File};
 use crate::types::Offset;
 
 /// The file system discards freed space later, when it commits, so the call's own time says little of the cost.
-const FREE_STEP_PAUSE: Duration = Duration::from_millis(5);
+const PAUSE_PER_UNIT: Duration = Duration::from_micros(600);
+/// A step has a unit for each millisecond that a synced write takes, since discarding one can hold up the disk for half
+/// of that. So it is small beside quick writes, and still keeps up on a disk that is crowded anyway.
+const MOST_UNITS: u64 = 8;
 
 impl<E: Env> Store<E> {
     /// Notes that these segments have left the log.
@@ -57,7 +60,7 @@ impl<E: Env> Store<E> {
 
     /// Keeps a file's space from being freed all at once when it loses its name, which would stall every sync.
     pub(super) async fn hold_if_large(&self, path: &Path, size: u64) -> io::Result<Option<E::File>> {
-        if size <= self.tuning.free_step_bytes {
+        if size <= self.tuning.free_unit_bytes {
             return Ok(None);
         }
         if_present(patiently(&self.env, async || self.env.open(path).await).await)
@@ -68,12 +71,17 @@ impl<E: Env> Store<E> {
         let Some(file) = file.filter(File::is_unlinked) else { return };
         let mut pace = Pace::new(self, log);
         while size > 0 {
-            size = if self.may_change(log) { size.saturating_sub(self.tuning.free_step_bytes) } else { 0 };
+            let units = self
+                .precedence
+                .write_time(&self.env)
+                .map_or(MOST_UNITS, |time| time.as_millis() as u64)
+                .clamp(1, MOST_UNITS);
+            size = if self.may_change(log) { size.saturating_sub(units * self.tuning.free_unit_bytes) } else { 0 };
             if file.truncate(size).await.is_err() {
                 return;
             }
             pace.step().await;
-            pace.pause(FREE_STEP_PAUSE).await;
+            pace.pause(PAUSE_PER_UNIT * units as u32).await;
         }
     }
 }

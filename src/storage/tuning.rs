@@ -59,8 +59,8 @@ pub struct Tuning {
     pub clean_io_bytes: usize,
     /// Compacted segments are swapped in once they take this much room beside the old ones.
     pub swap_bytes: u64,
-    /// A deleted segment's space is given back this much at a time.
-    pub free_step_bytes: u64,
+    /// A deleted segment's space is given back a few of these at a time.
+    pub free_unit_bytes: u64,
     /// How many stores write to the directory.
     pub shards: u64,
     pub stall_timeout: Duration,
@@ -105,7 +105,7 @@ impl Tuning {
             cleaner: fit(cleaner, memory / 16),
             clean_io_bytes: 512 * KIB,
             swap_bytes: 256 * MIB as u64,
-            free_step_bytes: 8 * MIB as u64,
+            free_unit_bytes: MIB as u64,
             shards: 1,
             stall_timeout: Duration::MAX,
         }

@@ -63,7 +63,7 @@ impl Setup {
             },
             clean_io_bytes: 4096,
             swap_bytes: 3000,
-            free_step_bytes: 2000,
+            free_unit_bytes: 2000,
             shards: shards.into(),
             stall_timeout: Duration::from_secs(1),
         };
