@@ -24,9 +24,12 @@ const PROVEN_SEGMENTS: usize = 16_384;
 /// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
 /// first time can cost several times what the rest of a produce does, in a virtual machine above all.
 const FIRST_TAIL_CAPACITY: usize = 32 << 20;
-/// Producers pay for that touch, so a consumer that catches up once must not cost them gigabytes of it. One that stays
-/// far behind still gets its room, only later.
-const FAR_MISSES_PER_GROWTH: usize = 32;
+/// Producers pay for that touch, so a consumer that catches up once must not cost them gigabytes of it. Each byte
+/// written mutes this many bytes of far misses, up to a limit, so only a busy store is affected.
+const MUTED_PER_WRITTEN: usize = 8;
+const MOST_MUTED_BYTES: usize = 32 << 20;
+/// A consumer that stays far behind still gets its room, only later.
+const MUTED_PER_GROWTH: usize = 32;
 
 /// A swap closes the old file itself, whereas what was read from it ages out under its generation.
 type FileKey = (PartitionId, Offset);
@@ -53,6 +56,7 @@ pub struct Caches<E: Env> {
     tail_order: RefCell<VecDeque<(Weak<Log>, usize)>>,
     tail_bytes: Cell<usize>,
     tail_capacity: Cell<usize>,
+    muted_bytes: Cell<usize>,
     pub tail_cursor: E::Cursor,
 }
 
@@ -71,6 +75,7 @@ impl<E: Env> Caches<E> {
             index_work: Signal::default(),
             tail_order: RefCell::default(),
             tail_bytes: Cell::new(0),
+            muted_bytes: Cell::new(0),
             tail_cursor: E::Cursor::default(),
             tail_capacity: Cell::new(tuning.tail_cache_bytes.min(FIRST_TAIL_CAPACITY)),
         }
@@ -82,6 +87,7 @@ impl<E: Env> Caches<E> {
 
     /// Counts a log's newly written piece, and evicts the oldest of any log to make room.
     pub fn keep_written(&self, log: &Rc<Log>, buffer_len: usize) {
+        self.muted_bytes.update(|muted| (muted + buffer_len * MUTED_PER_WRITTEN).min(MOST_MUTED_BYTES));
         let mut order = self.tail_order.borrow_mut();
         order.push_back((Rc::downgrade(log), buffer_len));
         let mut total = self.tail_bytes.get() + buffer_len;
@@ -125,7 +131,11 @@ impl<E: Env> Store<E> {
         let later = state.segments.iter().rev().take_while(|segment| segment.base >= place.segment);
         let growth = match (later.map(|segment| segment.size).sum::<u64>() - place.position) as usize {
             lag if lag > largest => 0,
-            lag if lag > FIRST_TAIL_CAPACITY && self.precedence.is_busy(&self.env) => len / FAR_MISSES_PER_GROWTH,
+            lag if lag > FIRST_TAIL_CAPACITY => {
+                let muted = self.caches.muted_bytes.get().min(len);
+                self.caches.muted_bytes.update(|bytes| bytes - muted);
+                len - muted + muted / MUTED_PER_GROWTH
+            }
             _ => len,
         };
         self.caches.tail_capacity.update(|capacity| (capacity + growth).min(largest));

@@ -77,7 +77,7 @@ impl Precedence {
         outcome
     }
 
-    pub fn is_busy(&self, clock: &impl Clock) -> bool {
+    fn is_busy(&self, clock: &impl Clock) -> bool {
         self.has_written_since(clock.now().saturating_sub(BUSY_TIME))
     }
 
