@@ -11,7 +11,8 @@ use crate::security::tls::looks_like_tls;
 const PREFIX_LEN: usize = 4;
 const ARENA_LEN: usize = 128 << 10;
 const RECEIVE_LEN: usize = 32 << 10;
-/// After a large frame another is likely, and all of it that lands in the arena must be copied out again.
+/// After a large frame another is likely, and all of it that lands in the arena must be copied out again. The
+/// read that ends one also takes this much of the next, which spares a read and its acknowledgement.
 const PEEK_LEN: usize = 256;
 /// A frame gets a buffer of its whole size at once only if the client has already delivered one about as large.
 const FIRST_CAPACITY: usize = 16 << 10;
@@ -106,7 +107,12 @@ impl Frames {
 
     fn cut(&mut self) -> Result<Option<Bytes>, ReadError> {
         if self.partial.is_some() {
-            return Ok(self.partial.take_if(|(buffer, len)| buffer.len() == *len).map(|(buffer, _)| buffer.freeze()));
+            let Some((mut buffer, len)) = self.partial.take_if(|(buffer, len)| buffer.len() >= *len) else {
+                return Ok(None);
+            };
+            self.pending = Bytes::copy_from_slice(&buffer[len..]);
+            buffer.truncate(len);
+            return Ok(Some(buffer.freeze()));
         }
         let Some(&prefix) = self.pending.first_chunk::<PREFIX_LEN>() else { return Ok(None) };
         let (size, limit) = (i32::from_be_bytes(prefix), self.limit);
@@ -117,7 +123,7 @@ impl Frames {
             return Ok(Some(self.pending.split_to(len)));
         }
         let trusted = (2 * self.largest_len).clamp(FIRST_CAPACITY, MAX_TRUSTED_CAPACITY).max(2 * self.pending.len());
-        let mut buffer = BytesMut::with_capacity(len.min(trusted));
+        let mut buffer = BytesMut::with_capacity((len + PEEK_LEN).min(trusted));
         buffer.extend_from_slice(&std::mem::take(&mut self.pending));
         self.partial = Some((buffer, len));
         Ok(None)
@@ -132,11 +138,11 @@ impl Frames {
     ) -> Poll<io::Result<usize>> {
         if let Some((buffer, len)) = &mut self.partial {
             if buffer.len() == buffer.capacity() {
-                let mut larger = BytesMut::with_capacity((*len).min(2 * buffer.len()));
+                let mut larger = BytesMut::with_capacity((*len + PEEK_LEN).min(2 * buffer.len()));
                 larger.extend_from_slice(buffer);
                 *buffer = larger;
             }
-            return socket.poll_receive(cx, buffer, *len - buffer.len());
+            return socket.poll_receive(cx, buffer, *len + PEEK_LEN - buffer.len());
         }
         self.detach();
         if arena.capacity() < RECEIVE_LEN && !arena.try_reclaim(RECEIVE_LEN) {
