@@ -29,6 +29,7 @@ switch = {{ {switch} }}
 after_seconds = 1
 shrinks_to = 0.5
 logged = "(compacted|deleting from) .*/old-0"
+logged_at_start = "(compacting|deleting from) .*/old-0"
 """
 SMALL_CLUSTERS = """
 [limits.loopback]

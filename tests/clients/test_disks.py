@@ -86,7 +86,8 @@ def test_a_full_disk_refuses_writes_serves_reads_and_resumes_after_retention(on_
     node, topic = cluster[1], create_topic(cluster, 4, config=SMALL_SEGMENTS)
     stored, code = fill(node, topic, size, 4)
     assert code == STORAGE_ERROR and sum(map(len, stored)) * size > 40 * MIB
-    assert "is full" in node.output() and gauge(node, "log_dir_full") == 1
+    assert gauge(node, "log_dir_full") == 1
+    eventually(lambda: "is full" in node.output())
     assert [all_of(node, topic, partition) for partition in range(4)] == stored
 
     member = consumer(cluster, "reader")
@@ -151,7 +152,7 @@ def test_a_leader_whose_disk_hangs_gives_way_and_returns(on_disk, disk):
     subprocess.run(["fsfreeze", "--freeze", disk], check=True)
     with Connection(cluster[1].port) as c:
         assert c.produce(topic, batch([b"in doubt"]), acks=1).error_code == STORAGE_ERROR
-    assert "log.dir.stall.timeout.ms" in cluster[1].output()
+    eventually(lambda: "log.dir.stall.timeout.ms" in cluster[1].output())
     wait_isr(cluster, topic, [2, 3], ask=cluster[2])
     with Connection(leader(cluster, topic, ask=cluster[2]).port) as c:
         eventually(lambda: c.produce(topic, batch([b"after"])).error_code == 0)
