@@ -90,7 +90,8 @@ def test_a_single_node_loses_nothing_in_a_clean_stop_and_returns_by_itself_from_
     node.kill()
     node.start()
     kept = stored(single, topic)
-    assert CONFESSION in node.output() and kept == (written + numbered(50))[: max(len(kept), len(written))]
+    eventually(lambda: CONFESSION in node.output())
+    assert kept == (written + numbered(50))[: max(len(kept), len(written))]
     with Connection(node.port) as c:
         assert c.produce(topic, batch([b"new"])).base_offset == len(kept)
 

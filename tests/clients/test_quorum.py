@@ -162,7 +162,7 @@ def test_a_voter_and_a_broker_catch_up_from_a_snapshot(new_cluster):
         assert c.describe(doomed).error_code == UNKNOWN_PARTITION
     eventually(lambda: not list(broker.data.glob(f"{doomed}*")))
     assert describe_config(cluster, TOPIC, kept)["retention.ms"].value == "149"
-    assert "snapshot" in voter.output()
+    eventually(lambda: "snapshot" in voter.output())
 
 
 def test_a_node_may_be_only_a_controller_or_only_a_broker(new_cluster):

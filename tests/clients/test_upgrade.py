@@ -93,7 +93,7 @@ def add_a_topic_in_memory(cluster):
 
 
 def check_the_topic_in_memory(cluster):
-    assert "1 replicas may have lost records" in cluster[1].output()
+    eventually(lambda: "1 replicas may have lost records" in cluster[1].output())
     assert describe_config(cluster, TOPIC, "fast")["ack.durability"].value == "memory"
 
 
