@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from clients import create_topic, read, send, try_create, unique
+from clients import create_topic, read, send
 from cluster import eventually
 from launching import launch, limited
+from pressure import wide_topic
 from wire import Connection, batch, fetch_fields, frame, produce_fields, values
 
 MIB = 1 << 20
@@ -39,13 +40,6 @@ def peak_mib(node):
     """Above what it takes when idle, which in a debug build is mostly code."""
     peak_kib = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{node.process.pid}/status").read_text())[1]
     return int(peak_kib) / 1024 - node.idle_mib
-
-
-def wide_topic(cluster, partitions):
-    """One node leads them all once it answers, and asking after each would take longer than the test."""
-    topic = unique()
-    assert try_create(cluster, topic, partitions).error_code == 0
-    return topic
 
 
 def crowd(stack, node, count):
