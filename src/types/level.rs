@@ -11,8 +11,9 @@ pub enum Level {
     One = 1,
     Two = 2,
     Three = 3,
+    Four = 4,
 }
-stored_variants!(Level { 1 => One, 2 => Two, 3 => Three });
+stored_variants!(Level { 1 => One, 2 => Two, 3 => Three, 4 => Four });
 
 /// The versions that a level writes. All older ones are read. That of `meta.properties` is the level's own number.
 pub struct Formats {
@@ -26,7 +27,7 @@ pub struct Formats {
 impl Level {
     /// Its name among Kafka's features.
     pub const FEATURE: &str = "bobbin.version";
-    pub const ALL: [Self; 3] = [Self::One, Self::Two, Self::Three];
+    pub const ALL: [Self; 4] = [Self::One, Self::Two, Self::Three, Self::Four];
     pub const OLDEST: Self = Self::ALL[0];
     pub const LATEST: Self = Self::ALL[Self::ALL.len() - 1];
 
@@ -35,6 +36,7 @@ impl Level {
             Self::One => Formats { protocol: 0, snapshot: 2, checkpoint: 2 },
             Self::Two => Formats { protocol: 1, snapshot: 3, checkpoint: 3 },
             Self::Three => Formats { protocol: 2, snapshot: 4, checkpoint: 3 },
+            Self::Four => Formats { protocol: 3, snapshot: 5, checkpoint: 3 },
         }
     }
 

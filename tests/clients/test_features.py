@@ -56,26 +56,26 @@ def test_a_new_cluster_shows_the_newest_level_beside_kafkas_features(single):
     kafkas = {"group.version": 1, "kraft.version": 1, "metadata.version": 25, "transaction.version": 2}
     for port in (single[1].port, single[1].controller_port):
         supported, finalized, epoch = shown(port)
-        assert finalized == {LEVEL: 3, **kafkas} and epoch >= 0
-        assert (supported[LEVEL], supported["kraft.version"], supported.keys()) == ((1, 3), (0, 1), finalized.keys())
+        assert finalized == {LEVEL: 4, **kafkas} and epoch >= 0
+        assert (supported[LEVEL], supported["kraft.version"], supported.keys()) == ((1, 4), (0, 1), finalized.keys())
     assert all(least > 0 for least, _ in shown(single[1].port, 3)[0].values())
-    assert stored_versions(single[1]) == (3, {3, 4})
+    assert stored_versions(single[1]) == (4, {3, 5})
 
 
 @pytest.mark.parametrize("version", [0, 1, 2])
 def test_an_update_succeeds_or_fails_as_a_whole(single, version):
-    same = [(LEVEL, 3), ("metadata.version", 25), ("kraft.version", 1)]
+    same = [(LEVEL, 4), ("metadata.version", 25), ("kraft.version", 1)]
     reply = update(single, *same, version=version)
     assert reply.error_code == 0
     assert [(r.feature, r.error_code) for r in reply.results] == [(name, 0) for name, _ in same if version < 2]
-    for wrong in [(LEVEL, 4), (LEVEL, -1), ("metadata.version", 26), ("transaction.version", 1), ("other", 1)]:
+    for wrong in [(LEVEL, 5), (LEVEL, -1), ("metadata.version", 26), ("transaction.version", 1), ("other", 1)]:
         reply = update(single, ("group.version", 1), wrong, version=version)
         assert (reply.error_code, list(reply.results)) == (INVALID_UPDATE_VERSION, [])
         assert f"version {wrong[1]} for feature {wrong[0]}" in reply.error_message
     for kind in (UPGRADE, SAFE_DOWNGRADE, UNSAFE_DOWNGRADE):
         assert "cannot be taken back" in update(single, (LEVEL, 1), version=version, kind=kind).error_message
-    assert update(single, (LEVEL, 3), (LEVEL, 3), version=version).error_code == INVALID_REQUEST
-    assert update(single, (LEVEL, 3), version=version, kind=9).error_code == (INVALID_UPDATE_VERSION if version else 0)
+    assert update(single, (LEVEL, 4), (LEVEL, 4), version=version).error_code == INVALID_REQUEST
+    assert update(single, (LEVEL, 4), version=version, kind=9).error_code == (INVALID_UPDATE_VERSION if version else 0)
 
 
 def test_level_1_keeps_the_old_formats_and_refuses_what_needs_the_new(new_cluster):
@@ -98,7 +98,7 @@ def test_level_1_keeps_the_old_formats_and_refuses_what_needs_the_new(new_cluste
     assert reply.responses[0].partitions[0].error_code == UNSUPPORTED_VERSION
     dirs = [{"path": str(node.data), "topics": [{"name": topic, "partitions": [0]}]}]
     assert call(cluster, "AlterReplicaLogDirs", 2, dirs=dirs).results[0].partitions[0].error_code == UNSUPPORTED_VERSION
-    assert ask(cluster, "feature", "upgrade", "--dry-run") == {"feature": LEVEL, "level": 3, "finalized": False}
+    assert ask(cluster, "feature", "upgrade", "--dry-run") == {"feature": LEVEL, "level": 4, "finalized": False}
     assert "newer version" in update(cluster, (LEVEL, 2), kind=SAFE_DOWNGRADE).error_message
     node.stop()
     assert stored_versions(node) == (1, {2})
@@ -123,7 +123,7 @@ def test_level_1_keeps_the_old_formats_and_refuses_what_needs_the_new(new_cluste
 def test_every_node_has_a_say_and_one_that_lacks_the_level_is_refused(new_cluster):
     cluster = new_cluster(4, voters=3, per_node={3: {CAP: 1}, 4: {CAP: 1}}).start()
     rows = [row for row in ask(cluster, "feature", "describe") if row["feature"] == LEVEL]
-    assert column(rows, "broker", "max", "finalized") == [(1, 3, 1), (2, 3, 1), (3, 1, 1), (4, 1, 1)]
+    assert column(rows, "broker", "max", "finalized") == [(1, 4, 1), (2, 4, 1), (3, 1, 1), (4, 1, 1)]
 
     def refused_for(reason):
         eventually(lambda: reason in run(cluster, "feature", "upgrade", code=FAILURE).err)

@@ -98,12 +98,12 @@ fn a_cut_metadata_log_stops_start_up() {
 fn a_newer_format_is_refused_by_name() {
     let sound = stopped();
     for name in SEALED {
-        let report = format!("{name} has format version 5");
-        assert_refused(&sound, |machine| machine.drive.damage(Path::new(name), |bytes| bytes[9] = 5), &report);
+        let report = format!("{name} has format version 9");
+        assert_refused(&sound, |machine| machine.drive.damage(Path::new(name), |bytes| bytes[9] = 9), &report);
     }
     let name = "/data0/meta.properties";
     let newer = |bytes: &mut Vec<u8>| {
-        *bytes = str::from_utf8(bytes).unwrap().replace("bobbin.version=3", "bobbin.version=4").into();
+        *bytes = str::from_utf8(bytes).unwrap().replace("bobbin.version=4", "bobbin.version=5").into();
     };
-    assert_refused(&sound, |m| m.drive.damage(Path::new(name), newer), &format!("{name} has format version 4"));
+    assert_refused(&sound, |m| m.drive.damage(Path::new(name), newer), &format!("{name} has format version 5"));
 }
