@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 
 use super::shapes::{text, topic_name};
 use super::{Api, Call, Fatal};
-use crate::env::Env;
+use crate::env::{Capacity, Env};
 use crate::metadata::Image;
 use crate::protocol::output::Output;
 use crate::shard::{LogDir, Placed, Reply, Request};
@@ -86,11 +86,11 @@ impl<E: Env> Api<E> {
 
 fn describe(
     mut dir: LogDir,
-    space: Option<(u64, u64)>,
+    space: Option<Capacity>,
     asked: Option<&BTreeSet<PartitionId>>,
     image: &Image,
 ) -> DescribeLogDirsResult {
-    let (total, usable) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
+    let (total, usable) = space.map_or((-1, -1), |disk| (disk.bytes as i64, disk.free_bytes as i64));
     let result = DescribeLogDirsResult::default().with_log_dir(text(&dir.path.to_string_lossy()));
     if dir.has_failed {
         return result.with_error_code(ErrorCode::KafkaStorageError.code());

@@ -23,6 +23,16 @@ pub struct Entry {
     pub len: u64,
 }
 
+/// A file system's size, and how much of it is free for us.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub bytes: u64,
+    pub free_bytes: u64,
+    /// Zero if it has no limit.
+    pub inodes: u64,
+    pub free_inodes: u64,
+}
+
 /// An aligned buffer that no longer changes, so that the disk and any shard's sockets can read it at once.
 pub trait Frozen {
     fn bytes(&self) -> Bytes;
@@ -55,6 +65,11 @@ pub trait File: 'static {
 
     /// Whether no name leads to the file any more, not even a hard link in someone's backup.
     fn is_unlinked(&self) -> bool;
+
+    /// Whether anyone else, in any process, has the file open. Not every file system can tell.
+    fn is_open_elsewhere(&self) -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 pub trait Disk {
@@ -87,6 +102,9 @@ pub trait Disk {
         self.create(path)
     }
 
+    /// Closes a file that was opened at `path` and has lost its name. Freeing its blocks may take long.
+    async fn close_unlinked(&self, _path: &Path, _file: Self::File) {}
+
     /// Reads a whole small file through the page cache.
     fn read_small(&self, path: &Path) -> impl Future<Output = io::Result<Bytes>>;
 
@@ -100,8 +118,7 @@ pub trait Disk {
     /// A directory's entries, sorted by name.
     fn list(&self, dir: &Path) -> impl Future<Output = io::Result<Vec<Entry>>>;
 
-    /// The size of a directory's file system, and how much of it is free for us.
-    async fn space(&self, _dir: &Path) -> io::Result<(u64, u64)> {
+    async fn space(&self, _dir: &Path) -> io::Result<Capacity> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub use clock::{Clock, timeout};
 pub use copy::copy_past_cache;
-pub use disk::{BLOCK, Disk, Entry, File, Frozen, align_down, align_up};
+pub use disk::{BLOCK, Capacity, Disk, Entry, File, Frozen, align_down, align_up};
 pub use held::HeldBytes;
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
 pub use promise::Promise;

@@ -69,6 +69,8 @@ families! {
     LOG_BYTES: Gauge "log_dir_used_bytes" [dir] "The size of the replicas in a log directory.",
     LOG_DIR_SIZE: Gauge "log_dir_size_bytes" [dir] "The size of its file system.",
     LOG_DIR_FREE: Gauge "log_dir_free_bytes" [dir] "What is free of that.",
+    LOG_DIR_INODES: Gauge "log_dir_inodes" [dir] "How many files its file system can hold, if that is limited.",
+    LOG_DIR_FREE_INODES: Gauge "log_dir_free_inodes" [dir] "How many of those are free.",
     LOG_DIR_FAILED: Gauge "log_dir_failed" [dir] "1 if it is offline, or a write to it has failed.",
     LOG_DIR_FULL: Gauge "log_dir_full" [dir] "1 while it refuses writes for lack of room.",
     LOG_DIR_STALLED: Gauge "log_dir_stalled" [dir] "1 while a write to it has taken longer than log.dir.stall.timeout.ms.",

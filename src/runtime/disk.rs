@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -12,7 +12,10 @@ use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 
 use super::loans::{self, Buffer};
 use super::{Runtime, allocator, pages, splice};
-use crate::env::{self, Disk, Entry};
+use crate::env::{self, Capacity, Disk, Entry};
+
+/// The libc crate lacks it for most targets.
+const F_SETSIG: libc::c_int = 10;
 
 pub struct Frozen {
     buffer: Rc<DmaBuffer>,
@@ -81,6 +84,21 @@ impl env::File for File {
         // SAFETY: the descriptor is open, and `status` is read only if the call has filled it.
         unsafe { libc::fstat(self.0.as_raw_fd(), status.as_mut_ptr()) == 0 && status.assume_init().st_nlink == 0 }
     }
+
+    /// The kernel grants a write lease only to a file's sole user.
+    fn is_open_elsewhere(&self) -> io::Result<bool> {
+        // SAFETY: the descriptor is open, and these commands take an integer and touch no memory of ours.
+        let control = |command, value: libc::c_int| match unsafe { libc::fcntl(self.0.as_raw_fd(), command, value) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        };
+        // An open during the lease raises a signal. SIGIO would end the process, and this one is ignored.
+        control(F_SETSIG, libc::SIGURG)?;
+        match control(libc::F_SETLEASE, libc::F_WRLCK) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
+            leased => leased.and_then(|()| control(libc::F_SETLEASE, libc::F_UNLCK)).map(|()| false),
+        }
+    }
 }
 
 impl Runtime {
@@ -108,12 +126,13 @@ impl Runtime {
 }
 
 /// As `Disk::space`, but it blocks.
-pub fn space_of(dir: &Path) -> io::Result<(u64, u64)> {
+pub fn space_of(dir: &Path) -> io::Result<Capacity> {
     let (dir, mut stats) = (fs::File::open(dir)?, std::mem::MaybeUninit::<libc::statvfs>::uninit());
     // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
     let stats = unsafe { (libc::fstatvfs(dir.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) };
     let stats = stats.ok_or_else(io::Error::last_os_error)?;
-    Ok((stats.f_blocks.saturating_mul(stats.f_frsize), stats.f_bavail.saturating_mul(stats.f_frsize)))
+    let [bytes, free_bytes] = [stats.f_blocks, stats.f_bavail].map(|blocks| blocks.saturating_mul(stats.f_frsize));
+    Ok(Capacity { bytes, free_bytes, inodes: stats.f_files, free_inodes: stats.f_favail })
 }
 
 pub(super) fn list(dir: &Path) -> io::Result<Vec<Entry>> {
@@ -189,6 +208,17 @@ impl Disk for Runtime {
         OpenOptions::new().read(true).write(true).create(true).dma_open(path).await.map(File).map_err(plain)
     }
 
+    async fn close_unlinked(&self, path: &Path, file: File) {
+        // SAFETY: `file` keeps the descriptor open for as long as it is borrowed.
+        let Ok(last) = unsafe { BorrowedFd::borrow_raw(file.0.as_raw_fd()) }.try_clone_to_owned() else { return };
+        _ = file.0.close().await;
+        let close = move |_| {
+            drop(last);
+            Ok(())
+        };
+        _ = self.on_thread(path, close).await;
+    }
+
     async fn read_small(&self, path: &Path) -> io::Result<Bytes> {
         self.on_thread(path, fs::read).await.map(Bytes::from)
     }
@@ -226,7 +256,7 @@ impl Disk for Runtime {
         self.on_thread(from, move |from| fs::rename(from, to)).await
     }
 
-    async fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+    async fn space(&self, dir: &Path) -> io::Result<Capacity> {
         self.on_thread(dir, |dir| space_of(&dir)).await
     }
 

@@ -147,11 +147,13 @@ impl Admin {
         let (permit, config) = (self.disk_queries.clone().try_acquire_owned().ok()?, self.config.clone());
         let query = tokio::task::spawn_blocking(move || {
             let (mut sheet, _permit) = (Sheet::default(), permit);
-            for (dir, (size, free)) in
-                config.log_dirs.iter().filter_map(|dir| Some((dir, runtime::space_of(dir).ok()?)))
-            {
-                sheet.set(&families::LOG_DIR_SIZE, [&dir.to_string_lossy()], size);
-                sheet.set(&families::LOG_DIR_FREE, [&dir.to_string_lossy()], free);
+            for (dir, disk) in config.log_dirs.iter().filter_map(|dir| Some((dir, runtime::space_of(dir).ok()?))) {
+                sheet.set(&families::LOG_DIR_SIZE, [&dir.to_string_lossy()], disk.bytes);
+                sheet.set(&families::LOG_DIR_FREE, [&dir.to_string_lossy()], disk.free_bytes);
+                if disk.inodes > 0 {
+                    sheet.set(&families::LOG_DIR_INODES, [&dir.to_string_lossy()], disk.inodes);
+                    sheet.set(&families::LOG_DIR_FREE_INODES, [&dir.to_string_lossy()], disk.free_inodes);
+                }
             }
             sheet
         });

@@ -1,6 +1,7 @@
 //! `Disk` on a simulated drive. Each call is a few steps, with a seeded delay before each.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::panic::Location;
@@ -32,6 +33,8 @@ pub struct Device {
     /// Each step takes this much longer.
     pub delay: Cell<Duration>,
     hook: RefCell<Option<Hook>>,
+    /// How many handles each file has.
+    open_files: RefCell<BTreeMap<usize, usize>>,
     writing: RefCell<Vec<(usize, Range<u64>)>>,
     /// The kind of file that the latest step renamed. A directory sync that follows at once is for its sake.
     just_renamed: Cell<Option<&'static str>>,
@@ -47,6 +50,7 @@ impl Device {
             is_hung: Cell::default(),
             delay: Cell::default(),
             hook: RefCell::default(),
+            open_files: RefCell::default(),
             writing: RefCell::default(),
             just_renamed: Cell::default(),
             buffered: HeldBytes::default(),
@@ -113,6 +117,12 @@ pub struct SimFile {
     file: usize,
 }
 
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        self.sim.device().open_files.borrow_mut().entry(self.file).and_modify(|count| *count -= 1);
+    }
+}
+
 /// Marks blocks as having a write in flight.
 struct Writing<'a>(&'a Device, (usize, Range<u64>));
 
@@ -123,6 +133,11 @@ impl Drop for Writing<'_> {
 }
 
 impl SimFile {
+    fn new(sim: &Sim, path: &Path, file: usize) -> Self {
+        *sim.device().open_files.borrow_mut().entry(file).or_default() += 1;
+        Self { sim: sim.clone(), path: path.into(), file }
+    }
+
     fn blocks(&self, position: u64, len: usize) -> Range<u64> {
         let is_aligned = position.is_multiple_of(BLOCK) && (len as u64).is_multiple_of(BLOCK);
         assert!(is_aligned, "unaligned I/O of {len} bytes at {position} in {:?}", self.path);
@@ -197,6 +212,10 @@ impl File for SimFile {
     fn is_unlinked(&self) -> bool {
         self.sim.device().drive.borrow().find_file(&self.path).ok() != Some(self.file)
     }
+
+    fn is_open_elsewhere(&self) -> io::Result<bool> {
+        Ok(self.sim.device().open_files.borrow()[&self.file] > 1)
+    }
 }
 
 impl Disk for Sim {
@@ -220,12 +239,12 @@ impl Disk for Sim {
 
     async fn open(&self, path: &Path) -> io::Result<SimFile> {
         let file = self.step(Op::Open, path, 0).await?.find_file(path)?;
-        Ok(SimFile { sim: self.clone(), path: path.into(), file })
+        Ok(SimFile::new(self, path, file))
     }
 
     async fn create(&self, path: &Path) -> io::Result<SimFile> {
         let file = self.step(Op::Create, path, 0).await?.create(path)?;
-        Ok(SimFile { sim: self.clone(), path: path.into(), file })
+        Ok(SimFile::new(self, path, file))
     }
 
     async fn read_small(&self, path: &Path) -> io::Result<Bytes> {

@@ -18,6 +18,9 @@ const PAUSE_PER_UNIT: Duration = Duration::from_micros(600);
 /// A step has a unit for each millisecond that a synced write takes, since discarding one can hold up the disk for half
 /// of that. So it is small beside quick writes, and still keeps up on a disk that is crowded anyway.
 const MOST_UNITS: u64 = 8;
+/// Long enough for the broker's own reads of a segment to end.
+const WAITS_FOR_READERS: u32 = 10;
+const WAIT_FOR_READERS: Duration = Duration::from_millis(10);
 
 impl<E: Env> Store<E> {
     /// Notes that these segments have left the log.
@@ -47,7 +50,7 @@ impl<E: Env> Store<E> {
     pub(super) async fn remove_gently(&self, log: &Log, path: &Path, size: u64) -> Result<(), StorageError> {
         let file = self.hold_if_large(path, size).await.at(path)?;
         if_present(self.env.remove(path).await).at(path)?;
-        self.free_in_steps(log, file, size).await;
+        self.free_in_steps(log, path, file, size).await;
         Ok(())
     }
 
@@ -66,9 +69,26 @@ impl<E: Env> Store<E> {
         if_present(patiently(&self.env, async || self.env.open(path).await).await)
     }
 
-    /// Leaves nothing for the last close to free, since that runs on the reactor.
-    pub(super) async fn free_in_steps(&self, log: &Log, file: Option<E::File>, mut size: u64) {
+    /// A file that someone else has open, such as a backup, stays whole. Its space is freed when they close it.
+    pub(super) async fn free_in_steps(&self, log: &Log, path: &Path, file: Option<E::File>, size: u64) {
         let Some(file) = file.filter(File::is_unlinked) else { return };
+        if self.is_ours_alone(&file).await {
+            self.shrink_to_nothing(log, &file, size).await;
+        }
+        self.env.close_unlinked(path, file).await;
+    }
+
+    async fn is_ours_alone(&self, file: &E::File) -> bool {
+        for _ in 0..WAITS_FOR_READERS {
+            match file.is_open_elsewhere() {
+                Ok(true) => self.env.sleep(WAIT_FOR_READERS).await,
+                answer => return answer.is_ok(),
+            }
+        }
+        false
+    }
+
+    async fn shrink_to_nothing(&self, log: &Log, file: &E::File, mut size: u64) {
         let mut pace = Pace::new(self, log);
         while size > 0 {
             let units = self

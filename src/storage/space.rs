@@ -9,7 +9,7 @@ use std::time::Duration;
 use tracing::{error, info, warn};
 
 use super::{At, StorageError, Store, if_present, layout};
-use crate::env::{Env, File, Signal, align_up, timeout};
+use crate::env::{Capacity, Env, File, Signal, align_up, timeout};
 use crate::types::ShardId;
 
 /// A full journal, the produces in flight and a step of a segment's growth.
@@ -94,7 +94,7 @@ impl<E: Env> Store<E> {
         while !self.failed.get() && !self.checkpointer.is_stopping() {
             space.until_next_look.set(BYTES_BETWEEN_LOOKS.1);
             match self.env.space(&self.root).await {
-                Ok((size @ 1.., free)) => {
+                Ok(Capacity { bytes: size @ 1.., free_bytes: free, .. }) => {
                     let reserve = (size / 8).min(shards * RESERVE_PER_SHARD);
                     space.above_reserve.set(free.saturating_sub(reserve));
                     space.spare.set(space.above_reserve.get() / shards);

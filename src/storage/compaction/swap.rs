@@ -76,7 +76,7 @@ impl<E: Env> Store<E> {
             self.progress.notify();
             renamed?;
 
-            self.free_in_steps(log, old_file, old_size).await;
+            self.free_in_steps(log, &path, old_file, old_size).await;
             self.remove_doomed(log).await?;
         }
         Ok(())
