@@ -78,6 +78,24 @@ impl Cluster {
         Ok(self.metadata(Some(Vec::new()))?.brokers)
     }
 
+    /// The brokers that the last metadata calls live but that cannot be reached, with the cause. Fencing takes a while,
+    /// and never comes without a controller.
+    pub fn silent_brokers(&mut self) -> BTreeMap<Node, anyhow::Error> {
+        let (timeout, access, mut silent) = (self.timeout, &self.access, BTreeMap::new());
+        thread::scope(|scope| {
+            let dials = Vec::from_iter(self.brokers.iter().map(|(&node, broker)| {
+                (node, scope.spawn(move || Connection::open_with(&broker.address, timeout, access)))
+            }));
+            for (node, dial) in dials {
+                match dial.join().expect("a dial does not panic") {
+                    Ok(connection) => _ = self.connections.insert(Some(node), connection),
+                    Err(error) => _ = silent.insert(node, error),
+                }
+            }
+        });
+        silent
+    }
+
     /// Repeats `attempt` while leaders or coordinators change, until the timeout.
     pub fn retrying<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + self.timeout;
@@ -122,19 +140,14 @@ impl Cluster {
             Entry::Occupied(open) => return Ok(open.into_mut()),
             Entry::Vacant(vacant) => vacant,
         };
-        let open = |address: &str| Connection::open_with(address, self.timeout, &self.access);
         if let Some(node) = node {
             let broker = self.brokers.get(&node).with_context(|| format!("broker {node} is not running"));
-            return Ok(vacant.insert(broker.and_then(|broker| open(&broker.address)).map_err(Unreachable::Broker)?));
+            let opened = broker.and_then(|broker| Connection::open_with(&broker.address, self.timeout, &self.access));
+            return Ok(vacant.insert(opened.map_err(Unreachable::Broker)?));
         }
-        let mut failures = Vec::new();
         let learned = self.brokers.values().map(|broker| &broker.address).filter(|a| !self.bootstrap.contains(a));
-        for address in self.bootstrap.iter().chain(learned) {
-            match open(address) {
-                Ok(connection) => return Ok(vacant.insert(connection)),
-                Err(error) => failures.push(format!("{error:#}")),
-            }
-        }
-        Err(Unreachable::Bootstrap(anyhow!(failures.join("; "))).into())
+        let addresses = Vec::from_iter(self.bootstrap.iter().chain(learned).cloned());
+        let opened = Connection::bootstrap_with(&addresses, self.timeout, &self.access);
+        Ok(vacant.insert(opened.map_err(Unreachable::Bootstrap)?))
     }
 }

@@ -14,6 +14,7 @@ pub mod members;
 pub mod moves;
 pub mod offsets;
 pub mod producer;
+mod race;
 pub mod reader;
 pub mod records;
 pub mod settings;

@@ -1,5 +1,7 @@
 """`bobbin group`."""
 
+from datetime import datetime, timedelta, timezone
+
 import pytest
 from confluent_kafka import TopicPartition
 
@@ -60,7 +62,7 @@ def test_a_live_group_is_described_and_cannot_be_changed(single, topic, protocol
 
 def test_each_kind_of_reset_is_a_dry_run_until_executed(single, topic):
     group = unique("g")
-    assert reset(single, group, "--topic", topic, "--to-offset", 5, "--execute") == [5, 5]
+    assert reset(single, group, "--topic", topic, "--to-offset", 5, "--create", "--execute") == [5, 5]
     for options, expected in [
         (["--to-earliest"], [2, 0]),
         (["--to-latest"], [10, 10]),
@@ -68,7 +70,7 @@ def test_each_kind_of_reset_is_a_dry_run_until_executed(single, topic):
         (["--to-offset", 99], [10, 10]),
         (["--shift-by", -4], [2, 1]),
         (["--to-datetime", "2001-01-01T00:00:00.000"], [2, 0]),
-        (["--to-datetime", "2100-01-01T00:00+02:00"], [10, 10]),
+        (["--to-datetime", (datetime.now(timezone(timedelta(hours=2))) + timedelta(hours=1)).isoformat()], [10, 10]),
         (["--by-duration", "PT1H"], [2, 0]),
     ]:
         assert reset(single, group, "--all-topics", *options) == expected, options
@@ -86,7 +88,7 @@ def test_exported_offsets_come_back_also_from_a_spreadsheet(single, topic, tmp_p
     resaved = ("My offsets,,\n\nTopic,Partition,Offset\n" + exported).replace("\n", "\r\n")
     for saved in [exported.encode(), resaved.replace(",", ";").encode("utf-8-sig"), resaved.encode("utf-16")]:
         file.write_bytes(saved)
-        assert reset(single, group, "--from-file", file, "--execute") == [2, 0]
+        assert reset(single, group, "--from-file", file, "--create", "--execute") == [2, 0]
     file.write_text(f"{topic},0,9\n{topic},2,9\n")
     assert "no partition 2" in run(single, "group", "reset", group, "--from-file", file, "--execute", code=FAILURE).err
     assert offsets(single, group) == [2, 0]
@@ -94,7 +96,7 @@ def test_exported_offsets_come_back_also_from_a_spreadsheet(single, topic, tmp_p
 
 def test_offsets_and_then_the_group_are_deleted(single, topic):
     group = unique("g")
-    reset(single, group, "--topic", topic, "--to-earliest", "--execute")
+    reset(single, group, "--topic", topic, "--to-earliest", "--create", "--execute")
     run(single, "group", "delete-offsets", group, f"{topic}:0")
     assert offsets(single, group) == [0]
     assert ask(single, "group", "delete", group) == [{"group": group, "deleted": True}]

@@ -50,7 +50,8 @@ def read_each(cluster, topic, partitions):
 def test_it_needs_no_configuration(new_cluster):
     cluster = new_cluster()
     node, topic = cluster[1], unique()
-    spawn(node, {"listeners": f"PLAINTEXT://{node.address}", "log.dirs": node.data})
+    # Only what another process may have taken is set.
+    spawn(node, {"listeners": f"PLAINTEXT://{node.address}", "admin.listener": "127.0.0.1:0", "log.dirs": node.data})
     node.wait_ready()
     send(cluster, topic, [b"hello"], topic_metadata_refresh_interval_ms=200)
     assert [m.value() for m in read(cluster, topic, 1)] == [b"hello"]

@@ -59,12 +59,13 @@ pub fn run(cluster: &mut Cluster, out: Output) -> Result<()> {
 fn check_brokers(cluster: &mut Cluster, layout: &Layout, problems: &mut Problems) -> Result<()> {
     let mut nodes: BTreeSet<_> = members::registry(cluster)?.brokers.into_keys().collect();
     nodes.extend(layout.partitions().flat_map(|(_, partition)| &partition.replicas));
+    let mut silent = cluster.silent_brokers();
     for node in nodes {
         if !layout.brokers.contains_key(&node) {
             problems.add("broker-down", node, "start it, or drain and unregister it");
             continue;
         }
-        match log_dirs::describe(cluster, node) {
+        match silent.remove(&node).map_or_else(|| log_dirs::describe(cluster, node), Err) {
             Err(error) => problems.add("broker-silent", node, error),
             Ok(directories) => {
                 for directory in directories.iter().filter(|directory| directory.failure.is_some()) {
@@ -86,10 +87,10 @@ pub fn ok_to_stop(nodes: &[Node], cluster: &mut Cluster, out: Output) -> Result<
             check_majority(&quorum, nodes, &mut problems);
         }
     }
-    let durability = Durability::of(cluster, &layout)?;
+    let (durability, silent) = (Durability::of(cluster, &layout)?, cluster.silent_brokers());
+    let stays = |node: &&Node| !nodes.contains(node) && layout.brokers.contains_key(node) && !silent.contains_key(node);
     for (name, partition) in layout.partitions().filter(|(_, p)| p.isr.iter().any(|node| nodes.contains(node))) {
-        let left =
-            partition.isr.iter().filter(|node| !nodes.contains(node) && layout.brokers.contains_key(node)).count();
+        let left = partition.isr.iter().filter(stays).count();
         let needed = durability.min_isr(&name, partition);
         if left == 0 {
             problems.add("offline", name, "no other replica is in sync");

@@ -28,6 +28,8 @@ struct Load {
 
 pub fn run(cluster: &mut Cluster, out: Output) -> Result<()> {
     let (registry, layout) = (members::registry(cluster)?, cluster.layout()?);
+    let silent = cluster.silent_brokers();
+    silent.iter().for_each(|(node, error)| note(format!("warning: broker {node} does not answer: {error:#}")));
     let quorum = members::quorum(cluster).inspect_err(|error| note(format!("warning: {error:#}"))).ok();
     let mut loads: BTreeMap<_, _> = registry.brokers.keys().map(|&node| (node, Load::default())).collect();
     for (_, partition) in layout.partitions() {
@@ -41,7 +43,7 @@ pub fn run(cluster: &mut Cluster, out: Output) -> Result<()> {
     let brokers = loads.into_iter().map(|(node, load)| {
         let broker = registry.brokers.get(&node);
         let (address, rack) = (broker.map(|b| &*b.address), broker.and_then(|b| b.rack.as_deref()));
-        let state = if layout.brokers.contains_key(&node) { "up" } else { "down" };
+        let state = if layout.brokers.contains_key(&node) && !silent.contains_key(&node) { "up" } else { "down" };
         row![node, address, rack, state, load.replicas, load.leaders, load.preferred]
     });
     let report = Report::default()

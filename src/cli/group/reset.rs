@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::offsets_file;
 use crate::cli::files;
 use crate::cli::output::{Output, Table, counted, note, print, row};
-use crate::cli::values::{Selection, ago, datetime, select};
+use crate::cli::values::{Selection, ago, datetime, offsets_at, select};
 use crate::client::layout::TopicPartition;
 use crate::client::offsets::{Offsets, Point, look_up};
 use crate::client::{Cluster, coordinator};
@@ -28,6 +28,9 @@ pub struct Args {
     /// Commit the new offsets.
     #[arg(long)]
     execute: bool,
+    /// Create the group if there is none of this name.
+    #[arg(long)]
+    create: bool,
     /// Print the new offsets as CSV, which --from-file reads.
     #[arg(long, conflicts_with = "json")]
     export: bool,
@@ -76,8 +79,14 @@ pub fn run(args: Args, cluster: &mut Cluster, out: Output) -> Result<()> {
         }
         new.insert(name, within);
     }
+    let described = coordinator::describe(cluster, group)?;
+    if described.is_none() && current.is_empty() && !args.create {
+        let problem = format!("there is no group {group}; check the name, or add --create");
+        ensure!(!args.execute, problem);
+        note(format!("warning: {problem}"));
+    }
     if args.execute {
-        let members = coordinator::describe(cluster, group)?.map_or(0, |group| group.members.len());
+        let members = described.map_or(0, |group| group.members.len());
         ensure!(members == 0, "group {group} has {}; stop its consumers first", counted(members, "member"));
         coordinator::commit(cluster, group, &new)?;
     }
@@ -114,6 +123,8 @@ fn wanted(args: &Args, current: &Offsets, cluster: &mut Cluster) -> Result<Offse
         };
         return partitions.into_iter().map(shifted).collect();
     }
-    let edge = if to.to_earliest { Point::Start } else { Point::End };
-    look_up(cluster, &partitions, to.to_datetime.or(to.by_duration).map_or(edge, Point::Time))
+    match to.to_datetime.or(to.by_duration) {
+        Some(ms) => offsets_at(ms, &partitions, "--to-latest", cluster),
+        None => look_up(cluster, &partitions, if to.to_earliest { Point::Start } else { Point::End }),
+    }
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 
 use crate::cli::output::{Output, Table, note, row};
-use crate::cli::values::{Selection, datetime_or_ago, select};
+use crate::cli::values::{Selection, datetime_or_ago, offsets_at, select};
 use crate::client::Cluster;
 use crate::client::failure::accepted;
 use crate::client::layout::{TopicPartition, topic_name};
@@ -35,7 +35,10 @@ pub struct Args {
 pub fn run(args: Args, cluster: &mut Cluster, out: Output) -> Result<()> {
     let partitions = select(slice::from_ref(&args.selection), &cluster.layout_of([&args.selection.topic])?)?;
     let starts = look_up(cluster, &partitions, Point::Start)?;
-    let mut cuts = look_up(cluster, &partitions, args.before.map_or(Point::End, Point::Time))?;
+    let mut cuts = match args.before {
+        Some(ms) => offsets_at(ms, &partitions, "--all", cluster)?,
+        None => look_up(cluster, &partitions, Point::End)?,
+    };
     if let Some(offset) = args.before_offset {
         if let Some((name, end)) = cuts.iter().find(|&(_, &end)| end < offset) {
             bail!("{name} ends at offset {end}, so nothing was deleted");
