@@ -8,6 +8,7 @@ use super::Isr;
 use super::producers::{self, Sequence};
 use super::unconfirmed::Unconfirmed;
 use crate::env::Env;
+use crate::metadata::Image;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::Marker;
 use crate::protocol::validate::Checked;
@@ -92,8 +93,8 @@ impl<E: Env, Token> Leader<E, Token> {
     }
 
     /// Until then an earlier leader may have shown a higher one (KIP-207).
-    pub fn knows_high_watermark(&self) -> bool {
-        self.high_watermark() >= self.epoch_start
+    pub fn knows_high_watermark(&self, cluster: &Image) -> bool {
+        self.high_watermark() >= self.isr.as_ref().map_or(self.epoch_start, |isr| isr.earlier_commit_bound(cluster))
     }
 
     pub fn lacks_replicas(&self) -> bool {

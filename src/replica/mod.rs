@@ -8,6 +8,6 @@ pub mod producers;
 pub mod stream;
 mod unconfirmed;
 
-pub use isr::{Isr, Moment, Progress, Proposal};
+pub use isr::{Isr, Moment, Progress, Proposal, Subscribed};
 pub use leader::{Acks, Appended, Leader};
 pub use unconfirmed::{Claim, Question, Write};

@@ -56,6 +56,10 @@ pub enum Report {
     Subscribe {
         subscription: Subscription,
     },
+    /// From one whose disk takes no batches for now. It is sent only marks. Only level 4 lets it.
+    SubscribeToMarks {
+        subscription: Subscription,
+    },
     Progress {
         stored: Stored,
     },
@@ -73,6 +77,7 @@ stored_variants!(Report {
     4 => Accept {},
     5 => Subscribe { subscription },
     6 => Holds { stored, held },
+    7 => SubscribeToMarks { subscription },
 } else Report::get_earlier, unless Report::put_earlier);
 
 /// Level 1 has no portions.

@@ -41,7 +41,12 @@ impl<E: Env> Shard<E> {
     async fn find_offset(&self, query: OffsetQuery, polls_left: &mut usize) -> Result<Option<Found>, ErrorCode> {
         let state = || {
             self.with_leader(query.id, query.leader_epoch, |leader| {
-                Ok((leader.store.clone(), leader.log.clone(), leader.epoch, leader.knows_high_watermark()))
+                Ok((
+                    leader.store.clone(),
+                    leader.log.clone(),
+                    leader.epoch,
+                    leader.knows_high_watermark(&self.cluster()),
+                ))
             })
         };
         let (store, log, epoch, is_certain) = state()?;

@@ -44,7 +44,7 @@ impl<E: Env> Shard<E> {
             self.with_leader(id, None, |leader| {
                 let start = match point {
                     TrimPoint::Before(offset) if (Offset(0)..=leader.high_watermark()).contains(&offset) => offset,
-                    _ if !leader.knows_high_watermark() => return Err(ErrorCode::LeaderNotAvailable),
+                    _ if !leader.knows_high_watermark(&self.cluster()) => return Err(ErrorCode::LeaderNotAvailable),
                     TrimPoint::HighWatermark => leader.high_watermark(),
                     TrimPoint::Before(_) => return Err(ErrorCode::OffsetOutOfRange),
                 };

@@ -8,6 +8,7 @@ mod tests;
 use std::time::Duration;
 
 use self::pace::Pace;
+use super::stream::Serial;
 use crate::metadata::{Image, Partition};
 use crate::types::{NodeId, Offset};
 
@@ -36,6 +37,15 @@ pub struct Progress {
     pub log_start: Offset,
 }
 
+/// A follower's subscription, once its log is known to be a prefix of the leader's.
+#[derive(Clone, Copy)]
+pub struct Subscribed {
+    pub broker_epoch: i64,
+    pub serial: Serial,
+    /// Where its log ends, if it takes no batches.
+    pub stopped_at: Option<Offset>,
+}
+
 /// The followers of an ISR. One that is added comes with the run whose progress earned it that (KIP-903).
 pub type Proposal = Vec<(NodeId, Option<i64>)>;
 
@@ -56,6 +66,10 @@ impl Lag {
 struct Follower {
     node: NodeId,
     is_member: bool,
+    /// It is in the ISR or the eligible set, and so holds all that is committed.
+    is_counted_on: bool,
+    is_electable: bool,
+    subscribed: Option<Subscribed>,
     /// The controller may add it at any moment, so it must have all that is committed from now on.
     is_proposed: bool,
     keeps_up: bool,
@@ -84,8 +98,13 @@ impl Follower {
 
     /// Its broker epoch, if it keeps up and the controller would take it (KIP-841).
     fn candidacy(&self, cluster: &Image) -> Option<i64> {
-        let epoch = self.progress.filter(|_| self.keeps_up && !self.is_barred)?.broker_epoch;
+        let takes_batches = self.subscribed.is_none_or(|subscribed| subscribed.stopped_at.is_none());
+        let epoch = self.progress.filter(|_| self.keeps_up && !self.is_barred && takes_batches)?.broker_epoch;
         (cluster.active_epoch(self.node) == Some(epoch)).then_some(epoch)
+    }
+
+    fn stopped_at(&self, cluster: &Image) -> Option<Offset> {
+        self.subscribed.filter(|it| cluster.active_epoch(self.node) == Some(it.broker_epoch))?.stopped_at
     }
 }
 
@@ -134,6 +153,9 @@ impl Isr {
                 self.followers.push(Follower {
                     node,
                     is_member,
+                    is_counted_on: partition.counts_on(node),
+                    is_electable: partition.may_elect(node),
+                    subscribed: None,
                     is_proposed: false,
                     keeps_up: false,
                     progress: None,
@@ -150,10 +172,11 @@ impl Isr {
                 known.pace.iter_mut().for_each(|pace| pace.on_joining());
             }
             (known.is_member, known.is_proposed) = (is_member, false);
+            (known.is_counted_on, known.is_electable) = (partition.counts_on(node), partition.may_elect(node));
         }
     }
 
-    /// Whether the ISR is too small for anything to be committed.
+    /// Whether the ISR is too small for anything new to be committed.
     pub fn is_short(&self) -> bool {
         self.is_short
     }
@@ -165,6 +188,17 @@ impl Isr {
     pub fn on_append(&mut self, log_end: Offset, now: impl Fn() -> Duration) {
         for follower in &mut self.followers {
             follower.lag.get_or_insert_with(|| Lag::from(log_end, now()));
+        }
+    }
+
+    pub fn on_subscription(&mut self, node: NodeId, new: Subscribed) {
+        let Some(follower) = self.followers.iter_mut().find(|follower| follower.node == node) else { return };
+        // It may come late, over a link that has been replaced. Serials wrap around.
+        let is_newer = |known: Subscribed| {
+            (new.broker_epoch, new.serial.0.wrapping_sub(known.serial.0).cast_signed()) > (known.broker_epoch, 0)
+        };
+        if follower.subscribed.is_none_or(is_newer) {
+            follower.subscribed = Some(new);
         }
     }
 
@@ -198,10 +232,26 @@ impl Isr {
     pub fn committed(&self, synced: Offset, cluster: &Image) -> Offset {
         let counts = |follower: &&Follower| follower.is_waited_for(cluster);
         if self.is_short {
-            Offset(0)
+            self.committed_without_full_disks(synced, cluster).unwrap_or(Offset(0))
         } else {
             self.followers.iter().filter(counts).map(Follower::reached).fold(synced, Ord::min)
         }
+    }
+
+    /// Replicas that have left the ISR because they take no batches still report. What they and the ISR all hold is
+    /// on enough disks and on every possible next leader. A new leader would otherwise hide acknowledged records.
+    fn committed_without_full_disks(&self, synced: Offset, cluster: &Image) -> Option<Offset> {
+        let electable = self.followers.iter().filter(|follower| follower.is_electable);
+        let all_report = electable.clone().all(|follower| follower.is_member || follower.stopped_at(cluster).is_some());
+        let holders = self.followers.iter().filter(|follower| follower.is_electable || follower.is_waited_for(cluster));
+        (all_report && 1 + electable.count() >= self.min_size)
+            .then(|| holders.map(Follower::reached).fold(synced, Ord::min))
+    }
+
+    /// No earlier leader can have shown a high watermark above this.
+    pub fn earlier_commit_bound(&self, cluster: &Image) -> Offset {
+        let whole = self.followers.iter().filter(|follower| follower.is_counted_on);
+        whole.filter_map(|follower| follower.stopped_at(cluster)).fold(self.epoch_start, Ord::min)
     }
 
     pub fn waits_for(&self, node: NodeId, cluster: &Image) -> bool {

@@ -80,6 +80,13 @@ impl Fixture {
         self.report_as(node, RUN, synced);
     }
 
+    /// It subscribes with its log ending at `end`.
+    fn subscribe(&mut self, node: i32, serial: u32, end: i64, wants_batches: bool) {
+        let stopped_at = (!wants_batches).then_some(Offset(end));
+        self.isr.on_subscription(NodeId(node), Subscribed { broker_epoch: RUN, serial: Serial(serial), stopped_at });
+        self.report(node, end);
+    }
+
     fn review_after(&mut self, seconds: u64) -> Option<Vec<i32>> {
         self.now += Duration::from_secs(seconds);
         self.at(Isr::review).map(|followers| followers.iter().map(|(node, _)| node.0).collect())
@@ -309,4 +316,33 @@ fn lateness_under_a_throttle_does_not_keep_a_follower_out() {
         f.review_after(0) == Some(vec![2, 3])
     });
     assert!(is_proposed);
+}
+
+#[test]
+fn what_the_isr_and_all_eligible_replicas_with_full_disks_hold_is_committed() {
+    let mut f = Fixture::new(&[1, 2, 3], 3);
+    f.state.eligible = nodes(&[2, 3]);
+    f.commit(&[1]);
+    f.subscribe(2, 0, 9, false);
+    assert_eq!((f.high_watermark, f.isr.earlier_commit_bound(&f.cluster)), (5, Offset(9)));
+    f.subscribe(3, 0, 8, false);
+    assert_eq!((f.high_watermark, f.isr.earlier_commit_bound(&f.cluster)), (8, Offset(8)));
+}
+
+#[test]
+fn a_full_replica_that_is_not_eligible_says_nothing_of_what_is_committed() {
+    let mut f = Fixture::new(&[1], 2);
+    f.subscribe(2, 0, 9, false);
+    assert_eq!((f.high_watermark, f.isr.earlier_commit_bound(&f.cluster)), (5, Offset(10)));
+}
+
+#[test]
+fn a_follower_with_a_full_disk_joins_only_once_it_takes_batches_again() {
+    let mut f = Fixture::new(&[1], 1);
+    f.subscribe(2, u32::MAX, 10, false);
+    assert_eq!(f.review_after(0), None);
+    f.subscribe(2, 0, 10, true);
+    // A late copy of the first changes nothing.
+    f.subscribe(2, u32::MAX, 10, false);
+    assert_eq!(f.review_after(0), Some(vec![2]));
 }

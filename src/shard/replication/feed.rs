@@ -13,9 +13,9 @@ use super::tap::Tap;
 use super::watchdog::Watchdog;
 use crate::env::{Env, Link, Signal};
 use crate::protocol::peer::{self, Hello, Purpose};
-use crate::replica::Progress;
 use crate::replica::epochs::{Comparison, History};
 use crate::replica::stream::{Message, Notice, Parcel, Report, Stored, Subscription};
+use crate::replica::{Progress, Subscribed};
 use crate::shard::Shard;
 use crate::storage::Records;
 use crate::types::planted::{Fault, is_planted};
@@ -36,8 +36,8 @@ pub struct Feed {
     broker_epoch: i64,
     was_active: Cell<bool>,
     pub taps: RefCell<FxHashMap<PartitionId, Rc<Tap>>>,
-    /// From a follower that has heard of an election before this shard has.
-    early: RefCell<BTreeMap<PartitionId, Message<Subscription>>>,
+    /// From a follower that has heard of an election before this shard has. With whether it wants batches.
+    early: RefCell<BTreeMap<PartitionId, (Message<Subscription>, bool)>>,
     /// Taps take turns, so that a busy partition cannot starve the others.
     pub ready: RefCell<VecDeque<Rc<Tap>>>,
     /// Taps whose next batches have left the cache, and the tasks that read for them.
@@ -128,15 +128,15 @@ impl<E: Env> Shard<E> {
         {
             if let Some(tap) = feed.tap(id).filter(|tap| tap.serial == serial) {
                 self.note_stored(feed, &tap, stored, held);
-            } else if let Some(early) = feed.early.borrow_mut().get_mut(&id).filter(|early| early.serial == serial) {
+            } else if let Some((early, _)) = feed.early.borrow_mut().get_mut(&id).filter(|it| it.0.serial == serial) {
                 early.body.stored = stored;
             }
             return;
         }
         feed.early.borrow_mut().remove(&id);
         feed.tap(id).iter().for_each(|old| self.remove_tap(old));
-        if let Report::Subscribe { subscription } = body {
-            self.subscribe(feed, Message { id, serial, body: subscription });
+        if let Report::Subscribe { subscription } | Report::SubscribeToMarks { subscription } = body {
+            self.subscribe(feed, Message { id, serial, body: subscription }, matches!(body, Report::Subscribe { .. }));
         }
     }
 
@@ -147,13 +147,13 @@ impl<E: Env> Shard<E> {
     }
 
     /// One for an epoch that is over gets no answer: the follower will hear of the next from the controller.
-    fn subscribe(self: &Rc<Self>, feed: &Rc<Feed>, message: Message<Subscription>) {
-        let Message { id, serial, body: Subscription { leader_epoch, received, stored, portion } } = message;
+    fn subscribe(self: &Rc<Self>, feed: &Rc<Feed>, message: Message<Subscription>, wants_batches: bool) {
+        let Message { id, serial, body: Subscription { leader_epoch, received, stored, .. } } = message;
         let answer = |body| feed.post(Message { id, serial, body }, Records::default());
         if let Some(owner) = self.view().route(id).ok().filter(|route| route.shard != self.id) {
             return answer(Notice::Elsewhere { shard: owner.shard });
         }
-        let tap = Rc::new(Tap::new(feed, id, serial, received.offset, portion));
+        let tap = Rc::new(Tap::new(feed, message, wants_batches));
         let comparison = self.with_partition(id, |partition| {
             let is_replica = partition.state.replicas.contains(&feed.follower);
             let is_counted_on = partition.state.counts_on(feed.follower);
@@ -168,12 +168,17 @@ impl<E: Env> Shard<E> {
                 _ if skips_records => Comparison::Forgotten(log.start_offset()),
                 comparison => comparison,
             };
-            leading.taps.extend((comparison == Comparison::Prefix).then(|| tap.clone()));
+            if comparison == Comparison::Prefix {
+                let stopped_at = (!wants_batches).then_some(received.offset);
+                let subscribed = Subscribed { broker_epoch: feed.broker_epoch, serial, stopped_at };
+                leading.leader.isr.iter_mut().for_each(|isr| isr.on_subscription(feed.follower, subscribed));
+                leading.taps.push(tap.clone());
+            }
             Some(comparison)
         });
         match comparison.flatten() {
             None if self.cluster().partition(id).is_some_and(|known| known.leader_epoch > leader_epoch) => {}
-            None => drop(feed.early.borrow_mut().insert(id, message)),
+            None => drop(feed.early.borrow_mut().insert(id, (message, wants_batches))),
             Some(Comparison::Diverged(end)) => answer(Notice::Diverged { end }),
             Some(Comparison::Forgotten(at)) => answer(Notice::StartOver { at }),
             Some(Comparison::Prefix) => {
@@ -188,7 +193,10 @@ impl<E: Env> Shard<E> {
     pub(in crate::shard) fn review_feeds(self: &Rc<Self>) {
         let feeds: Vec<_> = self.replication.feeds.borrow().iter().map(|(_, feed)| feed.clone()).collect();
         for feed in feeds {
-            feed.early.take().into_values().for_each(|early| self.subscribe(&feed, early));
+            feed.early
+                .take()
+                .into_values()
+                .for_each(|(early, wants_batches)| self.subscribe(&feed, early, wants_batches));
             let is_active = self.cluster().active_epoch(feed.follower) == Some(feed.broker_epoch);
             if feed.was_active.replace(is_active) != is_active {
                 let ids: Vec<_> = feed.taps.borrow().keys().copied().collect();
@@ -201,7 +209,7 @@ impl<E: Env> Shard<E> {
     pub(super) fn review_early(self: &Rc<Self>, id: PartitionId) {
         let take = |(_, feed): (_, &Rc<Feed>)| Some((feed.clone(), feed.early.borrow_mut().remove(&id)?));
         let early: Vec<_> = self.replication.feeds.borrow().iter().filter_map(take).collect();
-        early.into_iter().for_each(|(feed, early)| self.subscribe(&feed, early));
+        early.into_iter().for_each(|(feed, (early, wants_batches))| self.subscribe(&feed, early, wants_batches));
     }
 
     async fn send_parcels(self: &Rc<Self>, feed: &Rc<Feed>, link: &E::Link) -> io::Result<()> {

@@ -14,7 +14,7 @@ use crate::replica::stream::{Marks, Message, Notice, Report, Serial, Stored, Sub
 use crate::shard::Shard;
 use crate::shard::partitions::{Partition, Role};
 use crate::storage::{Log, Store};
-use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, ShardId};
+use crate::types::{LeaderEpoch, Level, NodeId, Offset, PartitionId, ShardId};
 
 pub struct Following {
     pub(super) epoch: LeaderEpoch,
@@ -22,6 +22,7 @@ pub struct Following {
     /// `None` until it has subscribed over the present link.
     pub(super) serial: Option<Serial>,
     portion: Option<u32>,
+    wants_batches: bool,
     /// With the held offset.
     told: (Stored, Offset),
     /// They come only once the leader has found this log to be a prefix of its own.
@@ -53,6 +54,7 @@ impl<E: Env> Shard<E> {
             upstream: self.join_upstream(leader, shard, partition.log.id),
             serial: None,
             portion: self.portion_wanted(partition),
+            wants_batches: self.wants_batches(&partition.log),
             told: Default::default(),
             marks: Marks::default(),
             is_due: true,
@@ -60,11 +62,16 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    /// A subscription says how the follower is throttled, so a change of that takes a new one.
-    pub(super) fn review_portion(&self, partition: &mut Partition<E>) {
-        let (id, portion) = (partition.log.id, self.portion_wanted(partition));
-        if let Some(following) = partition.following().filter(|following| following.portion != portion) {
-            following.portion = portion;
+    /// One whose disk is full goes on hearing of its leader's start, so that it can free room. That needs level 4.
+    pub(super) fn wants_batches(&self, log: &Log) -> bool {
+        log.takes_batches() || !log.is_writable() || self.cluster().level < Level::Four
+    }
+
+    /// A subscription says whether the follower takes batches and how it is throttled, so a change takes a new one.
+    pub(super) fn review_subscription(&self, partition: &mut Partition<E>) {
+        let (id, wanted) = (partition.log.id, (self.portion_wanted(partition), self.wants_batches(&partition.log)));
+        if let Some(following) = partition.following().filter(|it| (it.portion, it.wants_batches) != wanted) {
+            (following.portion, following.wants_batches) = wanted;
             following.subscribe_again(id);
         }
     }
@@ -96,7 +103,11 @@ impl<E: Env> Shard<E> {
             let serial = *following.serial.insert(Serial(made.replace(made.get().wrapping_add(1))));
             let (leader_epoch, portion) = (following.epoch, following.portion);
             let subscription = Subscription { leader_epoch, received: follower::log_end(log), stored, portion };
-            Message { id, serial, body: Report::Subscribe { subscription } }
+            let body = match following.wants_batches {
+                true => Report::Subscribe { subscription },
+                false => Report::SubscribeToMarks { subscription },
+            };
+            Message { id, serial, body }
         })
     }
 
@@ -140,7 +151,12 @@ impl<E: Env> Shard<E> {
                 let mut copied = Ok(());
                 self.advance(id, |partition| {
                     copied = follower::copy(&partition.store, &log, epoch, batches, self.env.wall_ms());
-                    partition.following().filter(|_| copied.is_ok()).into_iter().for_each(|f| f.marks = marks);
+                    match (partition.following(), copied) {
+                        (Some(following), Ok(())) => following.marks = marks,
+                        // Later batches would pass for ones after a gap, if the log took them again by then.
+                        (Some(following), Err(CopyError::Unavailable)) => following.subscribe_again(id),
+                        _ => {}
+                    }
                 });
                 match copied {
                     Ok(()) if len > 0 => self.replication.note_copied(log, len as usize),

@@ -106,7 +106,7 @@ impl<E: Env> Shard<E> {
             self.stores.borrow().iter().for_each(|store| store.retune(cleaner, after.producer_id_expiration_ms));
         }
         if before.follower_rate != after.follower_rate {
-            self.partitions.borrow_mut().owned.values_mut().for_each(|partition| self.review_portion(partition));
+            self.partitions.borrow_mut().owned.values_mut().for_each(|partition| self.review_subscription(partition));
         }
     }
 }

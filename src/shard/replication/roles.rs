@@ -64,7 +64,7 @@ impl<E: Env> Shard<E> {
         }
         self.advance(id, |partition| {
             self.update_isr(partition);
-            self.review_portion(partition);
+            self.review_subscription(partition);
         });
         self.match_coordinator(id);
     }
@@ -85,9 +85,10 @@ impl<E: Env> Shard<E> {
                 _ => Duty::Wait,
             };
         }
+        let can_follow = partition.log.takes_batches() || !self.wants_batches(&partition.log);
         match state.leader {
             Some(leader) if leader == node => Duty::Lead,
-            Some(_) if !partition.log.takes_batches() || partition.log.is_paused() => Duty::Wait,
+            Some(_) if !can_follow || partition.log.is_paused() => Duty::Wait,
             Some(_) if partition.may_have_dead_keys && !state.may_elect(node) => Duty::Refresh,
             Some(leader) => Duty::Follow(leader),
             None => Duty::Wait,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Leading;
 use super::feed::{Feed, PARCEL_BYTES};
 use crate::env::{Env, Rank};
-use crate::replica::stream::{Marks, Message, Notice, Serial};
+use crate::replica::stream::{Marks, Message, Notice, Serial, Subscription};
 use crate::shard::Shard;
 use crate::storage::{Log, ReadLimit, Records};
 use crate::types::{Offset, PartitionId};
@@ -31,6 +31,8 @@ pub struct Tap {
     pub serial: Serial,
     /// As in its subscription.
     pub portion: Option<u32>,
+    /// Otherwise it is sent only marks.
+    wants_batches: bool,
     pub is_accepted: Cell<bool>,
     holds: Cell<u32>,
     next: Cell<Offset>,
@@ -39,10 +41,10 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn new(feed: &Rc<Feed>, id: PartitionId, serial: Serial, next: Offset, portion: Option<u32>) -> Self {
-        let (next, state) = (Cell::new(next), Cell::new(State::Resting));
+    pub fn new(feed: &Rc<Feed>, Message { id, serial, body }: Message<Subscription>, wants_batches: bool) -> Self {
+        let (next, portion, state) = (Cell::new(body.received.offset), body.portion, Cell::new(State::Resting));
         let (is_accepted, holds, told) = Default::default();
-        Self { feed: Rc::downgrade(feed), id, serial, portion, is_accepted, holds, next, told, state }
+        Self { feed: Rc::downgrade(feed), id, serial, portion, wants_batches, is_accepted, holds, next, told, state }
     }
 
     /// The follower has, or has been sent, all below this.
@@ -51,7 +53,7 @@ impl Tap {
     }
 
     pub fn is_behind(&self, staged: Offset) -> bool {
-        self.next.get() < staged
+        self.wants_batches && self.next.get() < staged
     }
 
     pub fn was_told(&self, marks: Marks) -> bool {
@@ -102,7 +104,10 @@ impl Tap {
 
     pub fn next_read(&self, log: &Log) -> (Offset, ReadLimit) {
         let limit = ReadLimit { below: log.staged_offset(), max_bytes: PARCEL_BYTES, at_least_one: true };
-        (self.next.get().max(log.start_offset()), limit)
+        match self.wants_batches {
+            true => (self.next.get().max(log.start_offset()), limit),
+            false => (self.next.get(), ReadLimit { below: self.next.get(), ..limit }),
+        }
     }
 }
 
