@@ -15,7 +15,7 @@ pub enum Command {
     Recover {
         /// The controller's server.properties.
         file: PathBuf,
-        /// A setting that wins over the file. May be repeated.
+        /// A setting that wins over the file and the KAFKA_* variables. May be repeated.
         #[arg(long = "override", value_name = "KEY=VALUE")]
         overrides: Vec<String>,
         /// Without this, nothing is changed.

@@ -10,7 +10,7 @@ use crate::{logging, runtime, server};
 pub struct Args {
     /// A Kafka server.properties file. Without one, the broker listens on localhost:9092 and stores in ./bobbin-data.
     file: Option<PathBuf>,
-    /// A setting that wins over the file. May be repeated.
+    /// A setting that wins over the file and the KAFKA_* variables. May be repeated.
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }

@@ -15,7 +15,7 @@ use super::report::{Report, quote};
 use super::resources;
 use super::security::SecurityConfig;
 use super::transaction::TransactionConfig;
-use super::values::Values;
+use super::values::{Source, Values};
 use super::voters::Address;
 use crate::types::{Id, NodeId};
 
@@ -74,6 +74,10 @@ pub struct BrokerConfig {
 impl BrokerConfig {
     pub fn shard_memory(&self) -> usize {
         self.memory_budget / self.shard_cpus.len()
+    }
+
+    pub fn sources(&self) -> &[Source] {
+        &self.values.sources
     }
 
     /// The result is fit for use only if no error was reported.

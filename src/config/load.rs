@@ -1,10 +1,11 @@
-//! From a file and overrides to a verdict. Start-up and `bobbin config check` share this path.
+//! From a file, the environment and overrides to a verdict. Start-up and `bobbin config check` share this path.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use super::broker::BrokerConfig;
+use super::environment::Environment;
 use super::machine::Machine;
 use super::properties::{self, Property};
 use super::report::{ConfigError, Origin, Report, escape, quote};
@@ -18,10 +19,10 @@ pub struct Loaded {
     pub warnings: Vec<String>,
 }
 
-/// Each override is `key=value`, taken literally, and wins over the file.
+/// Each override is `key=value`, taken literally, and wins over the environment, which wins over the file.
 pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
     let file = file.map(read).transpose()?;
-    resolve(file, overrides, &Machine::detect())
+    resolve(file, &Environment::of_process(), overrides, &Machine::detect())
 }
 
 pub struct SettingsFile {
@@ -29,9 +30,15 @@ pub struct SettingsFile {
     pub text: String,
 }
 
-pub fn resolve(file: Option<SettingsFile>, overrides: &[String], machine: &Machine) -> Result<Loaded, ConfigError> {
+pub fn resolve(
+    file: Option<SettingsFile>,
+    environment: &Environment,
+    overrides: &[String],
+    machine: &Machine,
+) -> Result<Loaded, ConfigError> {
     let mut report = Report::default();
     let mut given = file.as_ref().map(|file| properties::parse(&file.text, &mut report)).unwrap_or_default();
+    environment.lay_over(&mut given, &mut report);
     if let Some(file) = file.as_ref().filter(|_| given.is_empty() && overrides.is_empty()) {
         report.warn(Origin::Default, format!("{} sets nothing, so the node listens on every interface", file.name));
     }
@@ -52,7 +59,7 @@ impl BrokerConfig {
     pub fn for_test(settings: &[(&str, &str)]) -> Self {
         let machine = Machine { cpus: vec![0], cpu_quota: None, memory: 1 << 30, host_name: "localhost".into() };
         let overrides: Vec<_> = settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        resolve(None, &overrides, &machine).unwrap_or_else(|error| panic!("{error}")).config
+        resolve(None, &Environment::default(), &overrides, &machine).unwrap_or_else(|error| panic!("{error}")).config
     }
 
     /// May be far below what the setting allows.

@@ -1,4 +1,4 @@
-//! Settings, under Kafka's names. `table` declares them; `load` turns a file and overrides into a `BrokerConfig`.
+//! Settings, under Kafka's names. `table` declares them; `load` turns what was given into a `BrokerConfig`.
 
 mod authorizer;
 mod broker;
@@ -7,6 +7,7 @@ mod cluster;
 mod describe;
 mod dynamic;
 mod edits;
+mod environment;
 mod group;
 mod kind;
 mod listeners;
@@ -35,6 +36,7 @@ pub use cluster::ClusterConfig;
 pub use describe::{Described, Synonym};
 pub use dynamic::LiveConfig;
 pub use edits::Edit;
+pub use environment::Environment;
 pub use group::GroupConfig;
 pub use listeners::Listener;
 #[cfg(any(test, fuzzing))]

@@ -6,6 +6,7 @@ use super::report::{Origin, Report};
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 const BOM: char = '\u{feff}';
+pub const BAD_ESCAPE: &str = r"\u must be followed by four hex digits; write \\ for a backslash";
 
 #[derive(Debug)]
 pub struct Property {
@@ -29,7 +30,7 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     (!text.contains('\0')).then_some(text)
 }
 
-fn decode_line(line: &[u8]) -> String {
+pub fn decode_line(line: &[u8]) -> String {
     let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
     str::from_utf8(line).map_or_else(|_| line.iter().copied().map(char::from).collect(), str::to_owned)
 }
@@ -54,10 +55,19 @@ pub fn parse(text: &str, report: &mut Report) -> Vec<Property> {
         let (key, value) = split(&whole);
         match (unescape(key), unescape(value)) {
             (Some(key), Some(value)) => properties.push(Property { key: key.trim().to_owned(), value, origin }),
-            _ => report.error(origin, r"\u must be followed by four hex digits; write \\ for a backslash".into()),
+            _ => report.error(origin, BAD_ESCAPE.into()),
         }
     }
     properties
+}
+
+/// A value on its own, with a file's escapes. The end of a line that is not continued is part of it.
+pub fn parse_value(text: &str) -> Option<String> {
+    let mut whole = String::new();
+    for line in text.lines().map(|line| line.trim_start_matches(BLANKS)) {
+        whole.extend(if continues(line) { [&line[..line.len() - 1], ""] } else { [line, "\n"] });
+    }
+    unescape(whole.strip_suffix('\n').unwrap_or(&whole))
 }
 
 fn continues(line: &str) -> bool {

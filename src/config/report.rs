@@ -6,8 +6,20 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     Line(usize),
+    Variable(&'static str),
     Override,
     Default,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(line) => write!(f, "line {line}"),
+            Self::Variable(name) => f.write_str(name),
+            Self::Override => f.write_str("--override"),
+            Self::Default => f.write_str("default"),
+        }
+    }
 }
 
 /// Findings are collected, so that one run shows them all.
@@ -46,9 +58,8 @@ impl Report {
 fn in_order(mut findings: Vec<(Origin, String)>) -> Vec<String> {
     findings.sort_by_key(|&(origin, _)| origin);
     let place = |(origin, message)| match origin {
-        Origin::Line(line) => format!("line {line}: {message}"),
-        Origin::Override => format!("--override: {message}"),
         Origin::Default => message,
+        _ => format!("{origin}: {message}"),
     };
     findings.into_iter().map(place).collect()
 }

@@ -16,6 +16,14 @@ use super::table::{TABLE, is_protective, nearest};
 /// Stands for a secret everywhere but in `Values::security`.
 const HIDDEN: &str = "[hidden]";
 
+/// A known setting that was given, fit to be shown.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub key: String,
+    pub value: String,
+    pub origin: Origin,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Values {
     /// They win over the file: this broker's own, and then those of all brokers.
@@ -25,6 +33,8 @@ pub struct Values {
     derived: BTreeMap<&'static str, String>,
     rejected: BTreeSet<&'static str>,
     pub security: Prefixed,
+    /// In the order of their keys.
+    pub sources: Vec<Source>,
 }
 
 impl Values {
@@ -35,7 +45,11 @@ impl Values {
         let has_secrets = properties.iter().any(|property| is_secret(&property.key));
         // A key or password whose line lacks its backslash goes on in what look like settings without dots.
         let (strays, properties): (Vec<_>, _) = properties.into_iter().partition(|property| {
-            has_secrets && !property.key.contains('.') && !TABLE.broker.contains_key(property.key.as_str())
+            let is_variable = matches!(property.origin, Origin::Variable(_));
+            has_secrets
+                && !is_variable
+                && !property.key.contains('.')
+                && !TABLE.broker.contains_key(property.key.as_str())
         });
         for Property { origin, .. } in strays {
             report.slip(
@@ -66,8 +80,9 @@ impl Values {
             if security.is_some() {
                 self.security.insert(prefix, setting.name, value.clone(), *origin);
             }
+            let shown = if matches!(setting.kind, Kind::Secret) { HIDDEN.into() } else { value };
+            self.sources.push(Source { key: escape(key), value: escape(&shown), origin: *origin });
             if prefix.is_empty() {
-                let shown = if matches!(setting.kind, Kind::Secret) { HIDDEN.into() } else { value };
                 self.given.insert(setting.name, (shown, *origin));
             }
             return if let Status::NoEffect(reason) = setting.status { Some(reason) } else { None };

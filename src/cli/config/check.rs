@@ -1,4 +1,4 @@
-//! `bobbin config check`: settings files, without starting a node.
+//! `bobbin config check`: the settings of a file and the environment, without starting a node.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -9,14 +9,14 @@ use crate::security::Security;
 #[derive(clap::Args)]
 pub struct Args {
     /// A Kafka server.properties file.
-    file: PathBuf,
-    /// A setting that wins over the file. May be repeated.
+    file: Option<PathBuf>,
+    /// A setting that wins over the file and the KAFKA_* variables. May be repeated.
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }
 
 pub fn run(Args { file, overrides }: Args) -> anyhow::Result<()> {
-    let Loaded { config, warnings } = config::load(Some(&file), &overrides)?;
+    let Loaded { config, warnings } = config::load(file.as_deref(), &overrides)?;
     let warned = warnings.iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"));
     Security::load(&config.security)?;
     match warned.and_then(|()| summarize(&config, &mut io::stdout())) {
@@ -48,7 +48,9 @@ fn summarize(config: &BrokerConfig, out: &mut impl Write) -> io::Result<()> {
     }
     writeln!(out, "  directories    {:?}", config.log_dirs)?;
     writeln!(out, "  shard CPUs     {:?}", config.shard_cpus)?;
-    writeln!(out, "  memory budget  {} MiB", config.memory_budget >> 20)
+    writeln!(out, "  memory budget  {} MiB", config.memory_budget >> 20)?;
+    writeln!(out, "These were given, and all others have their defaults:")?;
+    config.sources().iter().try_for_each(|it| writeln!(out, "  {}={}  ({})", it.key, it.value, it.origin))
 }
 
 fn join(items: impl IntoIterator<Item: ToString>) -> String {

@@ -23,7 +23,7 @@ pub enum Command {
     Set(Single<Set>),
     /// Remove settings, so that the next source in line applies.
     Unset(Single<Unset>),
-    /// Give the verdict on a settings file that start-up would give on this machine.
+    /// Give the verdict on a settings file and the KAFKA_* variables that start-up would give on this machine.
     Check(check::Args),
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::cpus::{self, Cpus};
 use super::devices::{self, Disk, Mount};
 use super::host::Host;
-use crate::config::{self, BrokerConfig, Machine};
+use crate::config::{self, BrokerConfig, Environment, Machine};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -38,7 +38,8 @@ impl<'a> Site<'a> {
         let online = online.with_context(|| format!("cannot read the CPUs from {}", host.locate(ONLINE).display()))?;
         // The broker will not run under this command's affinity mask or CPU quota.
         let machine = Machine { cpus: online.iter().copied().collect(), cpu_quota: None, ..Machine::detect() };
-        let config = config::resolve(file.map(config::read_file).transpose()?, &[], &machine)?.config;
+        let file = file.map(config::read_file).transpose()?;
+        let config = config::resolve(file, &Environment::of_process(), &[], &machine)?.config;
 
         let mut dirs: Vec<(PathBuf, Option<Mount>)> = Vec::new();
         for dir in config.log_dirs.iter().chain([&config.metadata_log_dir]) {

@@ -1,4 +1,5 @@
 mod cluster;
+mod environment;
 mod security;
 
 use std::collections::BTreeMap;
@@ -21,7 +22,7 @@ fn machine() -> Machine {
 
 fn attempt(text: &str, overrides: &[&str]) -> Result<Loaded, super::report::ConfigError> {
     let overrides: Vec<_> = overrides.iter().map(|&text| text.to_owned()).collect();
-    resolve(Some(SettingsFile { name: "f".into(), text: text.into() }), &overrides, &machine())
+    resolve(Some(SettingsFile { name: "f".into(), text: text.into() }), &Environment::default(), &overrides, &machine())
 }
 
 fn config(text: &str) -> BrokerConfig {
@@ -50,7 +51,7 @@ fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
 
 #[test]
 fn without_a_file_only_localhost_is_served() {
-    let Loaded { config: bare, warnings } = resolve(None, &[], &machine()).unwrap();
+    let Loaded { config: bare, warnings } = resolve(None, &Environment::default(), &[], &machine()).unwrap();
     assert_eq!((bare.node_id, warnings), (NodeId(1), vec![]));
     assert_eq!(shown(&bare.listeners), ["PLAINTEXT://localhost:9092"]);
     assert_eq!(bare.advertised, bare.listeners);
