@@ -41,7 +41,7 @@ pub fn register(mut draft: Draft, broker: Broker) -> Result<Decision, Rejection>
 }
 
 /// For a replica that will not be whole again.
-fn write_off(seats: &mut Seats, node: NodeId) {
+pub fn write_off(seats: &mut Seats, node: NodeId) {
     seats.disqualify(node);
     seats.partition.last_known.take_if(|last| *last == node);
 }

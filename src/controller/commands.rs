@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::quorum::Status;
 use super::{
-    Configure, CredentialChange, Finalize, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment, SeedUsers,
-    TopicRef,
+    Configure, CredentialChange, Dispute, Finalize, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment,
+    SeedUsers, TopicRef,
 };
 use crate::metadata::{Broker, Controller};
 use crate::security::acl::{Acl, Filter};
@@ -91,6 +91,21 @@ pub enum Command {
     },
     /// Among the replicas that were last eligible, once no other is.
     ElectLongest(Vec<UncleanElection>),
+    /// The broker has written this count, with its epoch, into these log directories.
+    DirectoriesStamped {
+        broker: BrokerRun,
+        directories: Vec<Id>,
+        count: u64,
+    },
+    /// Their directory has been put back from an older copy. It comes before a run's first `Unfence`.
+    ReplicasRestored {
+        broker: BrokerRun,
+        ids: Vec<PartitionId>,
+    },
+    Disputes {
+        leader: BrokerRun,
+        disputes: Vec<Dispute>,
+    },
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -127,6 +142,9 @@ stored_variants!(Command {
     32 => Finalize(request),
     33 => ReplicasUnsynced { broker, ids },
     34 => ElectLongest(elections),
+    50 => DirectoriesStamped { broker, directories, count },
+    51 => ReplicasRestored { broker, ids },
+    52 => Disputes { leader, disputes },
 });
 
 #[derive(Clone, Copy, Debug)]

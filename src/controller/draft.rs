@@ -8,7 +8,7 @@ use super::seats::Seats;
 use super::{BrokerRun, Decision, Note, Outcome, Rejection};
 use crate::config::{BrokerConfig, TopicConfig};
 use crate::metadata::{Broker, Image, Record, Topic};
-use crate::types::{ErrorCode, NodeId, PartitionId};
+use crate::types::{ErrorCode, Level, NodeId, PartitionId};
 
 pub struct Draft<'a> {
     pub image: Image,
@@ -53,6 +53,13 @@ impl<'a> Draft<'a> {
     pub fn change_partitions_on(&mut self, node: NodeId, reason: &str, change: impl Fn(&mut Seats)) {
         for id in self.image.partitions_on(node).collect::<Vec<_>>() {
             self.change(id, reason, &change);
+        }
+    }
+
+    /// Lets followers cut committed records from before the partition's present leader epoch.
+    pub fn record_loss(&mut self, id: PartitionId) {
+        if let Some(partition) = self.image.partition(id).filter(|_| self.image.level >= Level::Four) {
+            self.push(Record::LossRecorded { id, leader_epoch: partition.leader_epoch });
         }
     }
 

@@ -108,6 +108,7 @@ fn elect_uncleanly(draft: &mut Draft, id: PartitionId, node: NodeId, reason: &st
         seats.partition.last_eligible.clear();
         seats.elect(node);
     });
+    draft.record_loss(id);
 }
 
 fn most_complete(image: &Image, election: &UncleanElection) -> Result<NodeId, ErrorCode> {

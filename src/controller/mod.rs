@@ -14,6 +14,7 @@ mod placement;
 pub mod quorum;
 mod quotas;
 mod reassign;
+mod restored;
 mod seats;
 pub mod service;
 mod settings;
@@ -31,6 +32,7 @@ pub use self::internal::internal_topic;
 pub use self::note::Note;
 pub use self::quotas::QuotaChange;
 pub use self::reassign::Reassignment;
+pub use self::restored::{Dispute, Finding};
 pub use self::settings::Configure;
 pub use self::topics::{MorePartitions, NewTopic, TopicRef, check_topic_name};
 pub use self::users::{CredentialChange, SeedUsers};
@@ -71,6 +73,11 @@ pub fn decide(
         Command::ReplicasLost { broker, ids } => brokers::lose_replicas(draft(), broker, ids),
         Command::ReplicasHalted { broker, ids } => brokers::halt_replicas(draft(), broker, ids),
         Command::ReplicasUnsynced { broker, ids } => brokers::doubt_replicas(draft(), broker, ids),
+        Command::DirectoriesStamped { broker, directories, count } => {
+            restored::stamp(draft(), broker, &directories, count)
+        }
+        Command::ReplicasRestored { broker, ids } => restored::write_off_replicas(draft(), broker, ids),
+        Command::Disputes { leader, disputes } => restored::settle(draft(), leader, &disputes),
         Command::AlterIsr { leader, changes } => isr::alter(draft(), leader, &changes),
         Command::ElectPreferred(None) => Ok(elections::rebalance(draft())),
         Command::ElectPreferred(Some(ids)) => Ok(elections::preferred(draft(), &ids)),

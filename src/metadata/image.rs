@@ -7,11 +7,13 @@ use imbl::{OrdMap, Vector};
 
 use super::holdings::{Holdings, Index};
 use super::users::Users;
-use super::{Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, QuotaEntity, Record};
+use super::{
+    Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, Position, QuotaEntity, Record, Stamp,
+};
 use crate::config::BrokerConfig;
 use crate::security::acl::{Acls, Filter};
 use crate::types::codec::Malformed;
-use crate::types::{Id, Level, NodeId, PartitionId};
+use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
 
 const INLINE_ITEMS: usize = 2000;
 
@@ -58,6 +60,10 @@ pub struct Image {
     pub users: Users,
     /// Whoever holds a copy can tell by the pointer whether they have changed since.
     pub acls: Arc<Acls>,
+    /// How far each voter's log is known to have come, by its directory id.
+    pub voter_positions: Arc<BTreeMap<Id, Position>>,
+    stamps: OrdMap<NodeId, BTreeMap<Id, Stamp>>,
+    losses: OrdMap<PartitionId, LeaderEpoch>,
     topics: OrdMap<Id, Arc<Topic>>,
     names: OrdMap<Arc<str>, Id>,
     /// Names that hold '.' or '_', by their spelling with '_' for both.
@@ -102,6 +108,16 @@ impl Image {
 
     pub fn is_active(&self, node: NodeId) -> bool {
         self.active_epoch(node).is_some()
+    }
+
+    /// The latest that a broker is known to have written into a log directory.
+    pub fn stamp(&self, node: NodeId, directory: Id) -> Option<Stamp> {
+        self.stamps.get(&node)?.get(&directory).copied()
+    }
+
+    /// The latest leader epoch that may have begun without all that was committed before it.
+    pub fn last_loss(&self, id: PartitionId) -> Option<LeaderEpoch> {
+        self.losses.get(&id).copied()
     }
 
     /// `None` for a broker without replicas.
@@ -163,7 +179,7 @@ impl Image {
         match record {
             Record::TopicCreated { id, .. } => self.topic(*id).is_none(),
             Record::PartitionsAdded { topic: id, .. } | Record::TopicConfigured { id, .. } => self.topic(*id).is_some(),
-            Record::PartitionChanged { id, .. } => self.partition(*id).is_some(),
+            Record::PartitionChanged { id, .. } | Record::LossRecorded { id, .. } => self.partition(*id).is_some(),
             _ => true,
         }
     }
@@ -188,7 +204,10 @@ impl Image {
             Record::TopicDeleted { id } => {
                 if let Some(topic) = self.topics.remove(id) {
                     self.partition_count -= topic.partitions.len();
-                    topic.partitions_with_ids().for_each(|(id, partition)| self.index.remove(id, partition));
+                    for (id, partition) in topic.partitions_with_ids() {
+                        self.index.remove(id, partition);
+                        self.losses.remove(&id);
+                    }
                     self.names.remove(&topic.name);
                     if let Some(key) = lookalike_key(&topic.name) {
                         self.lookalikes.remove(&key);
@@ -209,6 +228,7 @@ impl Image {
             }
             Record::BrokerUnregistered { id, next_epoch } => {
                 self.brokers.remove(id);
+                self.stamps.remove(id);
                 self.first_broker_epoch = self.first_broker_epoch.max(*next_epoch);
             }
             Record::QuotasSet { entity, limits } => {
@@ -220,6 +240,9 @@ impl Image {
             Record::AclAdded { acl } => Arc::make_mut(&mut self.acls).insert(acl),
             Record::AclRemoved { acl } => Arc::make_mut(&mut self.acls).remove(acl),
             Record::LevelFinalized { level } => self.level = *level,
+            Record::DirectoriesStamped { node, stamps } => drop(self.stamps.insert(*node, stamps.clone())),
+            Record::VotersReached { positions } => self.voter_positions = Arc::new(positions.clone()),
+            Record::LossRecorded { id, leader_epoch } => drop(self.losses.insert(*id, *leader_epoch)),
             Record::UserSeeded { user } => drop(self.users.seeded.insert(user.clone())),
         }
     }
@@ -268,6 +291,11 @@ impl Image {
             group: group.clone(),
             overrides: BTreeMap::clone(overrides),
         }));
+        records
+            .extend(self.stamps.clone().into_iter().map(|(node, stamps)| Record::DirectoriesStamped { node, stamps }));
+        let positions = BTreeMap::clone(&self.voter_positions);
+        records.extend((!positions.is_empty()).then_some(Record::VotersReached { positions }));
+        records.extend(self.losses.iter().map(|(&id, &leader_epoch)| Record::LossRecorded { id, leader_epoch }));
         records.extend(self.users.to_records());
         records.extend(self.acls.matching(&Filter::default()).cloned().map(|acl| Record::AclAdded { acl }));
         records

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::quotas::{Limits, QuotaEntity};
-use super::{Credentials, retired};
+use super::{Credentials, Position, Stamp, retired};
 use crate::security::acl::Acl;
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
@@ -86,6 +86,20 @@ pub enum Record {
     LevelFinalized {
         level: Level,
     },
+    /// All of a broker's, by directory id.
+    DirectoriesStamped {
+        node: NodeId,
+        stamps: BTreeMap<Id, Stamp>,
+    },
+    /// Of all voters, by directory id.
+    VotersReached {
+        positions: BTreeMap<Id, Position>,
+    },
+    /// Committed records of earlier leader epochs may have been given up.
+    LossRecorded {
+        id: PartitionId,
+        leader_epoch: LeaderEpoch,
+    },
 }
 stored_variants!(Record {
     1 => Founded { founding },
@@ -107,6 +121,9 @@ stored_variants!(Record {
     27 => TopicCreated { id, name, overrides, partitions },
     28 => PartitionsAdded { topic, partitions },
     29 => PartitionChanged { id, partition },
+    40 => DirectoriesStamped { node, stamps },
+    41 => VotersReached { positions },
+    42 => LossRecorded { id, leader_epoch },
 } else retired::record, unless retired::put_earlier);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -30,6 +30,12 @@ pub enum Fault {
     EligibleAfterCrash,
     /// Transactional batches and markers are acknowledged from memory, like any others.
     TransactionsFromMemory,
+    /// A broker does not compare the stamps in its directories with those on record.
+    StampsIgnored,
+    /// A voter that is told of entries that it has lost goes on voting.
+    RestoredVoterVotes,
+    /// A follower cuts whatever its leader lacks.
+    FollowerNeverObjects,
 }
 
 #[cfg(test)]

@@ -146,7 +146,7 @@ impl<E: Env> Quorum<E> {
         let Some(successor) = self.successor() else { return };
         self.node.borrow_mut().transfer_leader(successor);
         self.pump();
-        let is_replaced = || self.leader().is_some_and(|leader| leader != self.own.node);
+        let is_replaced = || self.leader().is_some_and(|leader| leader != self.settings.node);
         timeout(&self.env, self.settings.election_timeout, self.changed.until(is_replaced)).await;
     }
 

@@ -110,7 +110,7 @@ impl<E: Env> Quorum<E> {
         let voters = image.controllers.iter().filter(|(_, controller)| controller.office == Office::Voter);
         let is_member = founding.incarnation != Id::default();
         Greeting {
-            voter: self.own,
+            voter: self.own.get(),
             cluster_id: is_member.then(|| founding.cluster_id.clone()).or_else(|| self.settings.cluster_id.clone()),
             incarnation: is_member.then_some(founding.incarnation).or(self.settings.belongs_to),
             is_member,
@@ -126,7 +126,7 @@ impl<E: Env> Quorum<E> {
     /// new can still be drawn into a cluster that this node founded before it was wiped.
     pub(super) fn found_if_all_have_met(&self) {
         let is_ready = self.applied() == 0 && self.writer.takes_snapshot();
-        let Some(founders) = self.founders().filter(|founders| is_ready && founders[0] == self.own.node) else {
+        let Some(founders) = self.founders().filter(|founders| is_ready && founders[0] == self.settings.node) else {
             return;
         };
         let greetings: Option<Vec<_>> = founders[1..].iter().map(|&node| self.peer(node)?.greeting()).collect();

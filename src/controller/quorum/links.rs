@@ -43,8 +43,9 @@ impl<E: Env> Quorum<E> {
     }
 
     async fn until_failure(&self) -> io::Result<Infallible> {
-        self.changed.until(|| self.has_failed()).await;
-        Err(io::Error::other("this voter has failed"))
+        let own = self.own.get();
+        self.changed.until(|| !self.takes_part() || self.own.get() != own).await;
+        Err(io::Error::other("this voter has failed, or given up its identity"))
     }
 
     pub(super) async fn patiently<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
@@ -56,7 +57,7 @@ impl<E: Env> Quorum<E> {
         while !self.has_failed() && (self.is_expected(node) || self.env.now() < peer.unlinked_at.get() + GUEST_TIME) {
             let (calls, addresses) = (peer.calls.get(), self.addresses_of(node, &peer));
             let Some(address) = addresses.get(attempt % addresses.len().max(1)) else { break };
-            let Err(error) = self.run_link(node, address, &peer).or(self.until_failure()).await;
+            let Err(error) = self.until_failure().or(self.run_link(node, address, &peer)).await;
             debug!("the link to voter {} has ended: {error}", node.0);
             peer.outbox.take();
             if peer.greeting.take().is_some() {
@@ -85,7 +86,7 @@ impl<E: Env> Quorum<E> {
     pub(super) async fn dial(&self, address: &Address, purpose: Purpose) -> io::Result<(E::Link, Level)> {
         let oldest = if self.settings.bootstrap.is_empty() { self.level() } else { self.level().max(Level::Two) };
         let (at, levels) = ((&*address.host, address.port), oldest..=self.settings.max_level);
-        peer::dial_controller(&self.env, at, self.own.node, purpose, levels).await.inspect_err(|error| {
+        peer::dial_controller(&self.env, at, self.settings.node, purpose, levels).await.inspect_err(|error| {
             // Only a newcomer gives up. A stray node must not bring down a running cluster.
             if let Some(why @ Mismatch::WeAreOlder(_)) = Mismatch::behind(error).filter(|_| self.applied() == 0) {
                 self.fail(why.to_string());
@@ -102,6 +103,9 @@ impl<E: Env> Quorum<E> {
         self.judge(node, address, peer, &greeting).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
         if self.applied() == 0 && !greeting.is_member && greeting.founders.is_empty() {
             return Err(io::Error::other("it does not know yet with whom it would found a cluster"));
+        }
+        if level >= Level::Four {
+            self.patiently(peer::send(&link, &self.known_position(greeting.voter))).await?;
         }
         self.meet_those_named_by(&greeting);
         let id = raft_id(&greeting.voter);
@@ -134,7 +138,7 @@ impl<E: Env> Quorum<E> {
                 "controller.quorum.voters or the metadata has {expected}@{address}, but node {node} answers there"
             ));
         }
-        if [raft::INVALID_ID, raft_id(&self.own)].contains(&raft_id(&theirs.voter)) {
+        if [raft::INVALID_ID, raft_id(&self.own.get())].contains(&raft_id(&theirs.voter)) {
             return Err(format!("voter {} has the metadata directory {directory}: is it a copy?", node.0));
         }
         self.check_cluster_of(theirs)?;
@@ -173,7 +177,7 @@ impl<E: Env> Quorum<E> {
 
     /// Serves a link that another voter has made.
     pub async fn serve(self: Rc<Self>, link: E::Link, hello: Hello) {
-        let Err(error) = self.listen(&link, hello.level).or(self.until_failure()).await;
+        let Err(error) = self.until_failure().or(self.listen(&link, hello.level)).await;
         debug!("the link from voter {} has ended: {error}", hello.node.0);
     }
 
@@ -191,6 +195,9 @@ impl<E: Env> Quorum<E> {
         self.patiently(link.send(vec![ours.encode(level)])).await?;
         let (peer, call) = call.ok_or_else(|| io::Error::other("it is no voter of this cluster"))?;
         peer.changed.notify();
+        if level >= Level::Four {
+            self.check_position(self.patiently(peer::receive(link)).await?);
+        }
         let replaced = async {
             peer.changed.until(|| peer.calls.get() != call).await;
             Err(io::Error::other("it has made another"))
@@ -214,7 +221,7 @@ impl<E: Env> Quorum<E> {
                 .until(|| if snapshot.is_some() { writer.takes_snapshot() } else { writer.takes_message() })
                 .await;
             peer.heard.set(Some((from, self.env.now())));
-            (message.from, message.to) = (raft_id(&from), raft_id(&self.own));
+            (message.from, message.to) = (raft_id(&from), raft_id(&self.own.get()));
             self.step(message, snapshot).map_err(io::Error::other)?;
             self.pump();
         }
@@ -229,10 +236,18 @@ impl<E: Env> Quorum<E> {
         let ours = snapshot.as_ref().and_then(|_| self.greeting().incarnation);
         match kind {
             _ if from == raft::INVALID_ID || from == message.to => return Err("it has no identity of its own".into()),
+            _ if self.is_outdated.get() => {
+                return Err("this voter is giving up its identity".into());
+            }
             // Its acknowledgement may have made a majority, so this voter must not help to elect anyone.
             MessageType::MsgHeartbeat if term >= own_term && message.commit > last => {
+                self.give_up_identity();
+                return Ok(());
+            }
+            MessageType::MsgAppend if term >= own_term && self.contradicts_committed(&message) => {
                 self.fail(format!(
-                    "the metadata log in {} has lost entries that it acknowledged: remove it, to have it copied anew",
+                    "the quorum's leader lacks entries that are committed in {}, so a voter was put back from an \
+                     older copy: remove this metadata log to follow the others, or run `bobbin quorum recover` here",
                     self.settings.root.display()
                 ));
                 return Ok(());

@@ -6,6 +6,7 @@ mod links;
 pub mod memory;
 mod peers;
 mod recovery;
+mod restored;
 mod roster;
 mod status;
 pub mod wal;
@@ -77,7 +78,9 @@ pub struct Deposed;
 pub struct Quorum<E: Env> {
     env: E,
     settings: Settings,
-    own: Voter,
+    own: Cell<Voter>,
+    /// Its log has gone back, and it has yet to take a new identity.
+    is_outdated: Cell<bool>,
     /// `pump` follows every change.
     node: RefCell<RawNode<Memory>>,
     peers: RefCell<BTreeMap<NodeId, Rc<Peer>>>,
@@ -90,17 +93,21 @@ pub struct Quorum<E: Env> {
     changed: Signal,
 }
 
+fn raft_node(own: Voter, memory: Memory) -> raft::Result<RawNode<Memory>> {
+    let config = election::raft_config(roster::raft_id(&own), memory.applied.index);
+    RawNode::new(&config, memory, &slog::Logger::root(slog::Discard, slog::o!()))
+}
+
 impl<E: Env> Quorum<E> {
     /// Opens the log, or makes one. A sole voter founds its cluster here, and others once they have all met.
     pub async fn start(env: E, settings: Settings) -> Result<Rc<Self>, StorageError> {
         let (wal, own, memory) = founding::open(&env, &settings).await?;
-        let logger = slog::Logger::root(slog::Discard, slog::o!());
-        let config = election::raft_config(roster::raft_id(&own), memory.applied.index);
-        let node = RawNode::new(&config, memory, &logger).map_err(|error| wal.damaged(error))?;
+        let node = raft_node(own, memory).map_err(|error| wal.damaged(error))?;
         let quorum = Rc::new(Self {
             env,
             settings,
-            own,
+            own: Cell::new(own),
+            is_outdated: Cell::new(false),
             node: RefCell::new(node),
             peers: RefCell::default(),
             introduced: RefCell::default(),
@@ -157,7 +164,7 @@ impl<E: Env> Quorum<E> {
     /// The term, if this voter leads and its image holds all that earlier leaders committed.
     pub fn active_term(&self) -> Option<u64> {
         let node = self.node.borrow();
-        let leads = node.raft.state == StateRole::Leader && !self.is_resigning.get() && !self.has_failed();
+        let leads = node.raft.state == StateRole::Leader && !self.is_resigning.get() && self.takes_part();
         (leads && node.store().applied.term == node.raft.term).then_some(node.raft.term)
     }
 
@@ -185,6 +192,10 @@ impl<E: Env> Quorum<E> {
 
     fn has_failed(&self) -> bool {
         self.failure.borrow().is_some()
+    }
+
+    fn takes_part(&self) -> bool {
+        !self.has_failed() && !self.is_outdated.get()
     }
 
     fn fail(&self, why: String) {

@@ -82,13 +82,13 @@ impl<E: Env> Quorum<E> {
         let linked = peers.values().filter_map(|peer| Some((peer.voter()?.node, Some(peer.level.get()))));
         let voters = self.with_applied(|applied| applied.roster.voters.clone());
         let absent = voters.iter().filter(|voter| !self.is_linked(voter.node)).map(|voter| (voter.node, None));
-        [(self.own.node, Some(self.settings.max_level))].into_iter().chain(linked).chain(absent).collect()
+        [(self.settings.node, Some(self.settings.max_level))].into_iter().chain(linked).chain(absent).collect()
     }
 
     pub(super) fn meet(self: &Rc<Self>, node: NodeId, announced: Option<&Address>) -> Option<Rc<Peer>> {
         let announced = announced.filter(|address| address.can_be_dialled());
         let has_room = || announced.is_some() && self.peers.borrow().len() < MAX_PEERS;
-        if node != self.own.node && self.peer(node).is_none() && (self.is_expected(node) || has_room()) {
+        if node != self.settings.node && self.peer(node).is_none() && (self.is_expected(node) || has_room()) {
             let peer = Rc::new(Peer::default());
             peer.unlinked_at.set(self.env.now());
             self.peers.borrow_mut().insert(node, peer.clone());
@@ -130,7 +130,7 @@ impl<E: Env> Quorum<E> {
         // One name may stand for several controllers, and then each could take itself for the only one.
         let servers = self.settings.bootstrap.len();
         let is_whole = servers == 0 || servers > 1 && all.len() == servers;
-        (is_whole && all.contains(&self.own.node)).then(|| Vec::from_iter(all))
+        (is_whole && all.contains(&self.settings.node)).then(|| Vec::from_iter(all))
     }
 
     pub(super) async fn keep_introduced(self: Rc<Self>, server: Address) {
@@ -149,7 +149,7 @@ impl<E: Env> Quorum<E> {
     async fn ask_introduction(self: &Rc<Self>, server: &Address) -> io::Result<()> {
         let theirs: Greeting = peer::receive(&self.dial(server, Purpose::Introduction {}).await?.0).await?;
         self.check_cluster_of(&theirs).map_err(io::Error::other)?;
-        if theirs.voter.node == self.own.node && theirs.voter != self.own {
+        if theirs.voter.node == self.settings.node && theirs.voter != self.own.get() {
             return Err(io::Error::other("it has this node's id"));
         }
         self.introduced.borrow_mut().insert(server.clone(), theirs.voter.node);

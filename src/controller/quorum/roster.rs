@@ -113,7 +113,7 @@ impl<E: Env> Quorum<E> {
         }
         match self.next_amendment() {
             // Its successor takes its vote. A leader that did so itself would go on leading.
-            Some(Amendment::Admit(voter)) if voter == self.own => {
+            Some(Amendment::Admit(voter)) if voter == self.own.get() => {
                 self.successor().into_iter().for_each(|successor| self.node.borrow_mut().transfer_leader(successor));
             }
             // One that is dropped is proposed again at the next tick.
@@ -157,14 +157,14 @@ impl<E: Env> Quorum<E> {
     }
 
     pub fn is_linked(&self, node: NodeId) -> bool {
-        node == self.own.node || self.linked().iter().any(|voter| voter.node == node)
+        node == self.settings.node || self.linked().iter().any(|voter| voter.node == node)
     }
 
     /// Whether most of the other voters are there.
     pub fn can_spare(&self, node: NodeId) -> bool {
         let (voters, linked) = (self.with_applied(|applied| applied.roster.voters.clone()), self.linked());
         let others = voters.iter().filter(|voter| voter.node != node);
-        2 * others.clone().filter(|&voter| *voter == self.own || linked.contains(voter)).count() > others.count()
+        2 * others.clone().filter(|&voter| *voter == self.own.get() || linked.contains(voter)).count() > others.count()
     }
 
     /// Something that the metadata should say of a controller, and does not.
@@ -176,7 +176,7 @@ impl<E: Env> Quorum<E> {
         let greetings = Vec::from_iter(self.peers.borrow().values().filter_map(|peer| peer.greeting()));
         let present =
             greetings.into_iter().map(|greeting| (greeting.voter.node, greeting.address, greeting.wants_vote));
-        let own = (self.own.node, self.settings.address.clone(), false);
+        let own = (self.settings.node, self.settings.address.clone(), false);
         // A voter that is down has its address recorded too, or it could not be removed.
         let is_unknown_voter = |node: NodeId| !known.contains_key(&node) && self.voter_of(node).is_some();
         let absent =

@@ -47,6 +47,6 @@ impl<E: Env> Quorum<E> {
 #[cfg(test)]
 impl<E: Env> Quorum<E> {
     pub fn votes(&self) -> bool {
-        self.with_applied(|applied| applied.roster.voters.contains(&self.own))
+        self.with_applied(|applied| applied.roster.voters.contains(&self.own.get()))
     }
 }

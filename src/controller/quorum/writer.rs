@@ -70,13 +70,23 @@ impl Writer {
     pub fn install(&self, snapshot: Applied) {
         self.incoming.replace(Some(snapshot));
     }
+
+    pub fn wake(&self) {
+        self.has_work.notify();
+    }
+
+    /// Drops all that waits to be written.
+    pub fn forget(&self) {
+        self.next.take();
+        self.incoming.take();
+    }
 }
 
 impl<E: Env> Quorum<E> {
     /// Takes all that Raft has for us.
     pub(super) fn pump(&self) {
         let mut node = self.node.borrow_mut();
-        if !node.has_ready() || self.has_failed() {
+        if !node.has_ready() || !self.takes_part() {
             return;
         }
         let (mut ready, mut round) = (node.ready(), self.writer.next.borrow_mut());
@@ -104,7 +114,13 @@ impl<E: Env> Quorum<E> {
     pub(super) async fn write_until_failure(self: Rc<Self>, mut wal: Wal<E>) {
         let writer = &self.writer;
         loop {
-            writer.has_work.until(|| writer.next.borrow().number.is_some()).await;
+            writer.has_work.until(|| writer.next.borrow().number.is_some() || self.is_outdated.get()).await;
+            if self.is_outdated.get() {
+                match self.take_new_identity(&mut wal).await {
+                    Ok(()) => continue,
+                    Err(error) => return self.fail(error.to_string()),
+                }
+            }
             let mut round = writer.next.take();
             writer.busy_since.set(Some(self.env.now()));
             let written = if round.must_write { self.write(&mut wal, &mut round).await } else { Ok(()) };
@@ -134,12 +150,15 @@ impl<E: Env> Quorum<E> {
         let entries = self.node.borrow().store().after(applied.index).into_iter().flatten().map(Entry::from).collect();
         let level = applied.image.level;
         let state = self.env.offload_if(applied.image.is_large(), move || applied.pack()).await;
-        let snapshot = Snapshot { own: self.own, state, rest: Update { vote, entries } };
+        let snapshot = Snapshot { own: self.own.get(), state, rest: Update { vote, entries } };
         self.with_room(async || wal.restart(&snapshot, level, self.settings.snapshot_slack).await).await
     }
 
     /// A full disk is treated like one that hangs. Each attempt writes all its bytes anew.
-    async fn with_room(&self, mut write: impl AsyncFnMut() -> Result<(), StorageError>) -> Result<(), StorageError> {
+    pub(super) async fn with_room(
+        &self,
+        mut write: impl AsyncFnMut() -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
         let mut has_waited = false;
         loop {
             match write().await {

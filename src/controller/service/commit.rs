@@ -75,8 +75,9 @@ impl<E: Env> Term<E> {
             if is_deposed() {
                 return;
             }
-            let Batch { records, notes, outcomes } = self.decide_batch();
+            let Batch { mut records, notes, outcomes } = self.decide_batch();
             if !records.is_empty() {
+                records.extend(self.quorum.positions());
                 if self.quorum.commit(self.number, &records).await.is_err() {
                     return;
                 }

@@ -126,6 +126,9 @@ impl Lane {
             | Command::ReplicasLost { .. }
             | Command::ReplicasHalted { .. }
             | Command::ReplicasUnsynced { .. }
+            | Command::DirectoriesStamped { .. }
+            | Command::ReplicasRestored { .. }
+            | Command::Disputes { .. }
             | Command::ElectLongest(_)
             | Command::DirectoriesLost { .. }
             | Command::SetController(..)

@@ -212,7 +212,7 @@ fn an_isolated_voter_that_returns_does_not_disturb_the_leader() {
 }
 
 #[test]
-fn a_voter_restored_from_an_old_backup_stops_and_says_why() {
+fn a_voter_restored_from_an_old_backup_replaces_its_old_self() {
     scenario(Shape::new(&[1, 2, 3], &[4]), async |c| {
         c.boot().await;
         let restored = c.node(c.follower());
@@ -221,11 +221,10 @@ fn a_voter_restored_from_an_old_backup_stops_and_says_why() {
         c.until_healthy().await;
         restored.kill();
         restored.host.with_drive(|drive| *drive = backup);
-        c.audit.expect_failure_of(restored.id.0);
+        let directory = || c.node(c.controller()?).quorum()?.voter_of(restored.id).map(|voter| voter.directory);
+        let old = directory().unwrap();
         restored.start();
-        c.until("it stops", || restored.process().is_none()).await;
-        assert!(c.audit.last_words.take().unwrap().contains("has lost entries that it acknowledged: remove it"));
-        restored.wipe();
+        c.until("it votes as another", || directory().is_some_and(|new| new != old)).await;
         c.recover(id).await;
     });
 }

@@ -1,0 +1,102 @@
+//! Replicas that have lost committed records without being damaged: their directory was put back from a copy.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::brokers::write_off;
+use super::draft::Draft;
+use super::seats::Seats;
+use super::{BrokerRun, Decision, Outcome, Rejection};
+use crate::metadata::{BrokerState, Record, Stamp};
+use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
+
+/// A leader's account of a follower that will not cut its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dispute {
+    pub id: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub follower: BrokerRun,
+    pub finding: Finding,
+}
+stored_fields!(Dispute { id, leader_epoch, follower, finding });
+
+/// With the first two, the leader has stopped leading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// The follower has committed records that the leader lacks.
+    LeaderIsShort,
+    /// The follower has all that the leader has, and more, which may have been committed.
+    FollowerIsLonger,
+    /// As the first, but the leader may have committed other records in their place.
+    Conflict,
+}
+stored_variants!(Finding { 1 => LeaderIsShort, 2 => FollowerIsLonger, 3 => Conflict });
+
+/// A directory that is left out keeps the stamp that it had.
+pub fn stamp(mut draft: Draft, run: BrokerRun, directories: &[Id], count: u64) -> Result<Decision, Rejection> {
+    let (node, broker, new) = (run.node, draft.broker(run)?, Stamp { broker_epoch: run.epoch, count });
+    let stamp_of = |id: &Id| Some((*id, draft.image.stamp(node, *id).max(directories.contains(id).then_some(new))?));
+    let stamps: BTreeMap<_, _> = broker.directories.iter().filter_map(stamp_of).collect();
+    draft.push(Record::DirectoriesStamped { node, stamps });
+    Ok(draft.finish(Outcome::Done))
+}
+
+/// A partition's only replica is kept, since there is no better one to wait for.
+pub fn write_off_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+    let node = run.node;
+    // A copy of the command that comes late, after the broker has been unfenced, has nothing to add.
+    if draft.broker(run)?.state == BrokerState::Fenced {
+        for id in BTreeSet::from_iter(ids) {
+            draft.change(id, format_args!("broker {} was put back from an older copy", node.0), |seats| {
+                if seats.partition.replicas.len() > 1 {
+                    write_off(seats, node);
+                }
+            });
+        }
+    }
+    Ok(draft.finish(Outcome::Done))
+}
+
+/// Each ends the leader's epoch, whatever else comes of it, since the leader and the follower wait for that.
+pub fn settle(mut draft: Draft, leader: BrokerRun, disputes: &[Dispute]) -> Result<Decision, Rejection> {
+    draft.broker(leader)?;
+    for &Dispute { id, leader_epoch, follower, finding } in disputes {
+        let Some(partition) = draft.image.partition(id) else { continue };
+        if (partition.leader, partition.leader_epoch) != (Some(leader.node), leader_epoch) {
+            continue;
+        }
+        // A later run may have other disks.
+        let is_current = draft.broker(follower).is_ok() && partition.replicas.contains(&follower.node);
+        let (leader, follower) = (leader.node, follower.node);
+        let what = match finding {
+            Finding::LeaderIsShort => "has committed records that the leader lacks",
+            Finding::FollowerIsLonger => "has more than the leader, which had not stopped cleanly",
+            Finding::Conflict => "has committed records whose offsets have been used again: they are lost",
+        };
+        draft.change(id, format_args!("broker {} {what}", follower.0), |seats| {
+            seats.renews_leader_epoch = true;
+            match finding {
+                Finding::LeaderIsShort if is_current => replace_short_leader(seats, leader, follower),
+                Finding::FollowerIsLonger if is_current && seats.image.is_active(follower) => seats.elect(follower),
+                _ => {}
+            }
+        });
+        if is_current && finding == Finding::Conflict {
+            draft.record_loss(id);
+        }
+    }
+    Ok(draft.finish(Outcome::Done))
+}
+
+fn replace_short_leader(seats: &mut Seats, leader: NodeId, follower: NodeId) {
+    // Unless the follower is among them, the others got into the ISR by matching the short log.
+    let isr = &seats.partition.isr;
+    for node in if isr.contains(&follower) { vec![leader] } else { isr.clone() } {
+        seats.disqualify(node);
+    }
+    // A replica that is eligible has all that was committed, and this follower may have only some.
+    if seats.partition.leader.is_none() && !seats.partition.awaits_replicas() {
+        seats.partition.eligible.push(follower);
+        seats.elect_if_leaderless();
+    }
+}
