@@ -8,7 +8,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
-          action: "Read its log and start it again. Run `bobbin cluster health` to see what depends on it."
+          action: "Read the end of its log, which names a disk that has failed, and start it again. Run `bobbin cluster health` to see what depends on it."
+
+      - alert: BobbinNodeRestarting
+        expr: changes(bobbin_start_time_seconds[1h]) >= 3
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has restarted {{ $value }} times in an hour."
+          action: "Its log says why each run ended. A node exits when its last log directory, or that of its metadata, fails."
 
       - alert: BobbinNotReady
         expr: bobbin_ready == 0
@@ -99,7 +106,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.dir }} on {{ $labels.instance }} is nearly full, or will be in four hours."
-          action: "Lower retention, trim a topic, or move replicas away. A full disk takes no writes until a restart."
+          action: "Lower retention, trim a topic, or move replicas away. A full disk takes no writes until there is room."
+
+      - alert: BobbinInodesRunningOut
+        expr: bobbin_log_dir_free_inodes / bobbin_log_dir_inodes < 0.2
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} can hold few more files."
+          action: "Raise segment.bytes or segment.ms, lower retention, or move replicas away. A disk without inodes counts as full."
 
       - alert: BobbinSlowDisk
         expr: histogram_quantile(0.99, rate(bobbin_sync_seconds_bucket[5m])) > 0.1

@@ -28,6 +28,7 @@ macro_rules! families {
 
 families! {
     BUILD: Gauge "build_info" [version] "Always 1.",
+    START_TIME: Gauge "start_time_seconds" [] "When the process started, in seconds since the epoch.",
     READY: Gauge "ready" [] "1 if /readyz succeeds.",
     RESIDENT_BYTES: Gauge "resident_bytes" [] "The memory that the process has in use.",
     MEMORY_BUDGET: Gauge "memory_budget_bytes" [] "memory.budget.bytes.",

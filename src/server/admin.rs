@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -37,6 +37,7 @@ struct Admin {
     config: Arc<BrokerConfig>,
     workers: Workers,
     /// Each is held until its work has ended, even if nobody waits for that any more.
+    started: Duration,
     probes: Arc<Semaphore>,
     scrapes: Arc<Semaphore>,
     disk_queries: Arc<Semaphore>,
@@ -63,7 +64,8 @@ pub fn start(socket: TcpListener, config: Arc<BrokerConfig>, workers: Workers) -
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let socket = executor.block_on(async { tokio::net::TcpListener::from_std(socket) })?;
     let [probes, scrapes, disk_queries] = [MAX_CONNECTIONS, 1, 1].map(|permits| Arc::new(Semaphore::new(permits)));
-    let admin = Arc::new(Admin { config, workers, probes, scrapes, disk_queries });
+    let started = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let admin = Arc::new(Admin { config, workers, started, probes, scrapes, disk_queries });
     std::thread::Builder::new().name("admin".into()).spawn(move || executor.block_on(admin.accept_forever(socket)))?;
     Ok(())
 }
@@ -133,6 +135,7 @@ impl Admin {
         let mut sheet = Sheet::default();
         self.ask_all(Order::Scrape).await?.into_iter().for_each(|part| sheet.merge(part));
         sheet.set(&families::BUILD, [env!("CARGO_PKG_VERSION")], true);
+        sheet.set(&families::START_TIME, [], self.started.as_secs());
         sheet.set(&families::MEMORY_BUDGET, [], self.config.memory_budget);
         resident_bytes().into_iter().for_each(|bytes| sheet.set(&families::RESIDENT_BYTES, [], bytes));
         sheet.set(&families::CONNECTIONS, [], self.workers.connections());

@@ -146,6 +146,8 @@ def test_alerts_fire_on_what_they_describe_and_not_before(tmp_path):
         "BobbinUnderReplicated": {"bobbin_under_replicated_partitions": "0x5 4x5 0x18 4x60"},
         "BobbinIsrFlapping": {'bobbin_isr_changes_total{change="shrink"}': "0x5 500x25 500+1x60"},
         "BobbinDiskFilling": {"bobbin_log_dir_free_bytes": "900x30 900-9x60", "bobbin_log_dir_size_bytes": "1000x90"},
+        "BobbinInodesRunningOut": {"bobbin_log_dir_free_inodes": "900x30 150x60", "bobbin_log_dir_inodes": "1000x90"},
+        "BobbinNodeRestarting": {"bobbin_start_time_seconds": "1x10 2x40 3x10 4x10 5x20"},
         "BobbinConsumerFallingBehind": {"bobbin_consumer_lag": "900000-1000x30 900000+1000x60"},
     }
     tests = []
