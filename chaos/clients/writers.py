@@ -44,9 +44,7 @@ class Sender:
 
 def produce(context: Context) -> None:
     """It retries for ever, so every record must be acknowledged in the end."""
-    # With more in flight, a batch behind a refused one is out of order. librdkafka then raises its epoch and sends all
-    # that is unanswered again, in every partition, as new records. In a transaction it aborts instead.
-    own = {"enable.idempotence": True, "message.timeout.ms": 0, "max.in.flight": 1}
+    own = {"enable.idempotence": True, "message.timeout.ms": 0, "max.in.flight": 5}
     producer = Producer({**context.settings(), **own})
     sender = Sender(context)
     while context.running or len(producer):

@@ -60,7 +60,7 @@ pub use self::backlog::Backlog;
 pub use self::call::{Call, Fatal};
 pub use self::caller::{ANONYMOUS, Caller};
 pub use self::controller_listener::serve_as_controller;
-pub use self::produce::Produce;
+pub use self::produce::{Produce, Start};
 use self::producer_ids::ProducerIds;
 use self::ration::Ration;
 pub use self::served::SERVED;

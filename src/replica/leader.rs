@@ -20,6 +20,8 @@ const RETRY_HORIZON_MS: i64 = 15 * 60 * 1000;
 const SWEEP_INTERVAL_MS: i64 = 1000;
 /// Its sender then tries again.
 const MARKER_TIMEOUT: Duration = Duration::from_secs(30);
+/// Once a batch has waited this long for followers, producers' connections take over the waiting.
+const STALL_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
@@ -39,9 +41,30 @@ pub struct Appended {
     pub synced_at: Duration,
 }
 
+/// A producer's batch that is in the log, and that the leader no longer holds an answer for.
+#[derive(Clone, Copy, Debug)]
+pub struct Uncommitted {
+    end: Offset,
+    /// With the offset, it tells the batch from any that a truncation lets take its place.
+    epoch: Option<LeaderEpoch>,
+    appended: Appended,
+}
+
+impl Uncommitted {
+    fn is_in(&self, log: &Log) -> bool {
+        self.end <= log.next_offset() && log.epoch_at(self.appended.base_offset) == self.epoch
+    }
+
+    pub fn committed_in(&self, log: &Log) -> Option<Appended> {
+        (self.end <= log.committed_offset() && self.is_in(log)).then_some(self.appended)
+    }
+}
+
 struct Held<Token> {
     end: Offset,
     deadline: Duration,
+    /// Its request may not be first on its connection, so it is sent back where another would fail.
+    may_defer: bool,
     token: Token,
     appended: Appended,
 }
@@ -63,7 +86,7 @@ pub struct Leader<E: Env, Token> {
     seen_synced: Offset,
 }
 
-impl<E: Env, Token> Leader<E, Token> {
+impl<E: Env, Token: Copy> Leader<E, Token> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, epoch: LeaderEpoch) -> Self {
         let (epoch_start, until_synced, until_committed) = (log.next_offset(), VecDeque::new(), VecDeque::new());
         let (unconfirmed, seen_synced) = (Unconfirmed::new(), log.held_offset());
@@ -101,15 +124,15 @@ impl<E: Env, Token> Leader<E, Token> {
         self.isr.as_ref().is_some_and(|isr| isr.is_short())
     }
 
-    /// Calls `answer` at once, or leaves the token for `release`.
+    /// Calls `answer` at once, or leaves the token for `release`. A batch that is refused stays as it was.
     pub fn append(
         &mut self,
         env: &E,
-        batch: Checked,
+        batch: &mut Checked,
         acks: Acks,
         token: Token,
-        answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
-    ) {
+        answer: impl FnOnce(Token, Appended),
+    ) -> Result<(), ErrorCode> {
         let header = batch.header;
         let admitted = if acks != Acks::Leader && self.lacks_replicas() && self.log.takes_batches() {
             Err(ErrorCode::NotEnoughReplicas)
@@ -124,7 +147,14 @@ impl<E: Env, Token> Leader<E, Token> {
             })
         };
         self.note_fate(&header, admitted.err());
-        self.hold(env, admitted, acks, token, answer);
+        let (end, appended) = admitted?;
+        let deadline = match acks {
+            Acks::All { timeout } if self.isr.is_some() => Some(env.now() + timeout),
+            _ => None,
+        };
+        let held = Held { end, deadline: deadline.unwrap_or(Duration::MAX), may_defer: true, token, appended };
+        self.hold(held, deadline.is_some(), answer);
+        Ok(())
     }
 
     /// As `append` with acks from all.
@@ -137,33 +167,48 @@ impl<E: Env, Token> Leader<E, Token> {
     ) {
         let admitted =
             if self.lacks_replicas() { Err(ErrorCode::NotEnoughReplicas) } else { self.admit_marker(env, marker) };
-        self.hold(env, admitted, Acks::All { timeout: MARKER_TIMEOUT }, token, answer);
+        match admitted {
+            Ok((end, appended)) => {
+                let held = Held { end, deadline: env.now() + MARKER_TIMEOUT, may_defer: false, token, appended };
+                self.hold(held, self.isr.is_some(), |token, appended| answer(token, Ok(appended)));
+            }
+            Err(code) => answer(token, Err(code)),
+        }
     }
 
-    /// Answers once the batch that ends at the admitted offset is as safe as was asked.
-    pub fn hold(
+    /// Holds an answer again for a batch that `expire` has sent back, and sends it back no more.
+    pub fn await_commit(
         &mut self,
-        env: &E,
-        admitted: Result<(Offset, Appended), ErrorCode>,
-        acks: Acks,
+        now: Duration,
+        batch: Uncommitted,
+        deadline: Duration,
         token: Token,
         answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
-    ) {
-        let (end, appended) = match admitted {
-            Ok(admitted) => admitted,
-            Err(code) => return answer(token, Err(code)),
+    ) -> Result<(), ErrorCode> {
+        match () {
+            () if !batch.is_in(&self.log) => return Err(ErrorCode::NotLeaderOrFollower),
+            () if !self.log.makes_progress() => return Err(ErrorCode::KafkaStorageError),
+            () if self.lacks_replicas() => return Err(ErrorCode::NotEnoughReplicasAfterAppend),
+            () if deadline <= now => return Err(ErrorCode::RequestTimedOut),
+            () => {}
+        }
+        let held = Held { end: batch.end, deadline, may_defer: false, token, appended: batch.appended };
+        self.hold(held, self.isr.is_some(), |token, appended| answer(token, Ok(appended)));
+        Ok(())
+    }
+
+    /// Answers once the batch is held by this replica, or by all in the ISR.
+    fn hold(&mut self, held: Held<Token>, waits_for_followers: bool, answer: impl FnOnce(Token, Appended)) {
+        let (queue, reached) = if waits_for_followers {
+            (&mut self.until_committed, self.log.committed_offset())
+        } else {
+            (&mut self.until_synced, self.log.held_offset())
         };
-        let (queue, reached, deadline) = match acks {
-            Acks::All { timeout } if self.isr.is_some() => {
-                (&mut self.until_committed, self.log.committed_offset(), env.now() + timeout)
-            }
-            _ => (&mut self.until_synced, self.log.held_offset(), Duration::MAX),
-        };
+        let end = held.end;
         if end <= reached {
-            return answer(token, Ok(appended));
+            return answer(held.token, held.appended);
         }
         // A retry waits for its original too, and so may be due before batches that came between them.
-        let held = Held { end, deadline, token, appended };
         if queue.back().is_some_and(|last| last.end > end) {
             queue.insert(queue.partition_point(|earlier| earlier.end <= end), held);
         } else {
@@ -173,12 +218,12 @@ impl<E: Env, Token> Leader<E, Token> {
 
     /// Appends for a coordinator, and holds no answer. The batch is committed once the high watermark reaches the
     /// offset given.
-    pub fn admit(&mut self, env: &E, batch: Checked) -> Result<(Offset, Appended), ErrorCode> {
-        self.admit_if(env, batch, |log, header| producers::check_epoch(&log.producers(), header))
+    pub fn admit(&mut self, env: &E, mut batch: Checked) -> Result<(Offset, Appended), ErrorCode> {
+        self.admit_if(env, &mut batch, |log, header| producers::check_epoch(&log.producers(), header))
     }
 
     pub fn admit_marker(&mut self, env: &E, marker: Marker) -> Result<(Offset, Appended), ErrorCode> {
-        let admitted = self.admit_if(env, marker.batch(env.wall_ms()), |log, _| {
+        let admitted = self.admit_if(env, &mut marker.batch(env.wall_ms()), |log, _| {
             let is_open = log.open_transaction(marker.producer_id).is_some();
             producers::check_marker(&log.producers(), is_open, &marker).map(|()| Sequence::Next)
         });
@@ -188,10 +233,11 @@ impl<E: Env, Token> Leader<E, Token> {
     fn admit_if(
         &mut self,
         env: &E,
-        batch: Checked,
+        batch: &mut Checked,
         check: impl FnOnce(&Log, &Header) -> Result<Sequence, ErrorCode>,
     ) -> Result<(Offset, Appended), ErrorCode> {
-        let (Checked { bytes, header, mut log_append_time }, now, now_ms) = (batch, env.recent(), env.recent_wall_ms());
+        let (header, mut log_append_time) = (batch.header, batch.log_append_time);
+        let (now, now_ms) = (env.recent(), env.recent_wall_ms());
         if !self.log.takes_batches() {
             return Err(ErrorCode::KafkaStorageError);
         }
@@ -201,7 +247,7 @@ impl<E: Env, Token> Leader<E, Token> {
         }
         let base_offset = match check(&self.log, &header)? {
             Sequence::Next => {
-                let appended = self.store.append(&self.log, bytes, header, self.epoch, now_ms);
+                let appended = self.store.append(&self.log, &mut batch.bytes, header, self.epoch, now_ms);
                 let base_offset = appended.map_err(|_| ErrorCode::KafkaStorageError)?;
                 self.isr.iter_mut().for_each(|isr| isr.on_append(self.log.next_offset(), || env.now()));
                 base_offset
@@ -230,8 +276,9 @@ impl<E: Env, Token> Leader<E, Token> {
         if !self.log.makes_progress() {
             self.fail_all(ErrorCode::KafkaStorageError, answer);
         } else if self.lacks_replicas() {
-            let code = ErrorCode::NotEnoughReplicasAfterAppend;
-            self.until_committed.drain(..).for_each(|held| answer(held.token, Err(code)));
+            let lasting = self.until_committed.iter().filter(|held| !held.may_defer);
+            lasting.for_each(|held| answer(held.token, Err(ErrorCode::NotEnoughReplicasAfterAppend)));
+            self.until_committed.retain(|held| held.may_defer);
         }
     }
 
@@ -244,12 +291,26 @@ impl<E: Env, Token> Leader<E, Token> {
             .for_each(|held| answer(held.token, Err(code)));
     }
 
-    pub fn expire(&mut self, now: Duration, mut answer: impl FnMut(Token, Result<Appended, ErrorCode>)) {
-        if self.until_committed.iter().any(|held| held.deadline <= now) {
-            let (late, waiting) = self.until_committed.drain(..).partition(|held| held.deadline <= now);
-            self.until_committed = waiting;
-            late.into_iter().for_each(|held: Held<Token>| answer(held.token, Err(ErrorCode::RequestTimedOut)));
-        }
+    /// Ends the waits that are past their time. Producers' batches go to `defer` instead, as they do when followers are
+    /// slow: one that is on the leader's disk holds no memory, which its connection can so give to other partitions.
+    pub fn expire(
+        &mut self,
+        now: Duration,
+        mut time_out: impl FnMut(Token),
+        mut defer: impl FnMut(Token, Uncommitted),
+    ) {
+        let is_stalled = self.until_committed.front().is_some_and(|held| held.appended.appended_at + STALL_TIME <= now);
+        let (is_short, log) = (self.lacks_replicas(), &self.log);
+        self.until_committed.retain(|&Held { end, deadline, may_defer, token, appended }| {
+            if may_defer && (deadline <= now || is_short || (is_stalled && end <= log.held_offset())) {
+                defer(token, Uncommitted { end, epoch: log.epoch_at(appended.base_offset), appended });
+            } else if deadline <= now {
+                time_out(token);
+            } else {
+                return true;
+            }
+            false
+        });
     }
 
     /// Whether the mere passing of time can change anything.

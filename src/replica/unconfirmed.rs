@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Acks, Appended, Leader};
+use super::{Acks, Appended, Leader, Turn};
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::{Marker, Outcome};
@@ -27,6 +27,7 @@ pub struct Write<Token> {
     pub batch: Checked,
     pub acks: Acks,
     pub claim: Arc<Claim>,
+    pub turn: Turn,
     pub token: Token,
 }
 
@@ -94,7 +95,7 @@ impl<Token> Unconfirmed<Token> {
     }
 }
 
-impl<E: Env, Token> Leader<E, Token> {
+impl<E: Env, Token: Copy> Leader<E, Token> {
     /// Whether this producer's transaction has a batch here already, and so needs no confirming.
     pub fn is_in_transaction(&self, producer_id: i64, epoch: i16) -> bool {
         self.log.open_transaction(producer_id).is_some_and(|begun| begun.epoch == epoch)
@@ -104,16 +105,19 @@ impl<E: Env, Token> Leader<E, Token> {
     pub fn append_in_transaction(
         &mut self,
         env: &E,
-        write: Write<Token>,
-        answer: impl FnOnce(Token, Result<Appended, ErrorCode>),
+        mut write: Write<Token>,
+        answer: impl FnOnce(Token, Appended),
+        refuse: impl FnOnce(Write<Token>, ErrorCode),
     ) -> Option<Rc<Question>> {
         let Header { producer_id, producer_epoch, .. } = write.batch.header;
         if let Some((_, writes)) = self.unconfirmed.held.get_mut(&producer_id) {
             writes.push_back(write);
         } else if self.is_in_transaction(producer_id, producer_epoch) {
-            self.append(env, write.batch, write.acks, write.token, answer);
+            if let Err(code) = self.append(env, &mut write.batch, write.acks, write.token, answer) {
+                refuse(write, code);
+            }
         } else if self.is_fenced(producer_id, producer_epoch) {
-            answer(write.token, Err(ErrorCode::InvalidProducerEpoch));
+            refuse(write, ErrorCode::InvalidProducerEpoch);
         } else {
             let (claim, is_void) = (write.claim.clone(), Cell::new(false));
             let question = Rc::new(Question { claim, producer_id, producer_epoch, is_void });
@@ -129,7 +133,8 @@ impl<E: Env, Token> Leader<E, Token> {
         env: &E,
         question: &Rc<Question>,
         verdict: Result<(), ErrorCode>,
-        mut answer: impl FnMut(Token, Result<Appended, ErrorCode>),
+        mut answer: impl FnMut(Token, Appended),
+        mut refuse: impl FnMut(Write<Token>, ErrorCode),
     ) -> Option<Rc<Question>> {
         let id = question.producer_id;
         self.unconfirmed.held.get(&id).filter(|(asked, _)| Rc::ptr_eq(asked, question))?;
@@ -140,20 +145,24 @@ impl<E: Env, Token> Leader<E, Token> {
             verdict => verdict.map_err(for_producer),
         };
         let verdict = verdict.and_then(|()| self.abort_older(env, id, question.producer_epoch));
-        while let Some(write) = writes.pop_front_if(|write| question.covers(write)) {
+        while let Some(mut write) = writes.pop_front_if(|write| question.covers(write)) {
             let header = write.batch.header;
-            match verdict {
+            let admitted = match verdict {
                 Ok(()) if question.claim.adds && header.base_sequence != 0 && !self.knows_sequence(id) => {
-                    answer(write.token, Err(ErrorCode::OutOfOrderSequenceNumber));
+                    Err(ErrorCode::OutOfOrderSequenceNumber)
                 }
-                Ok(()) => self.append(env, write.batch, write.acks, write.token, &mut answer),
+                Ok(()) => self.append(env, &mut write.batch, write.acks, write.token, &mut answer),
                 Err(code) => {
                     self.note_fate(&header, Some(code));
-                    answer(write.token, Err(code));
+                    Err(code)
                 }
+            };
+            if let Err(code) = admitted {
+                refuse(write, code);
             }
         }
-        writes.into_iter().fold(None, |next, write| self.append_in_transaction(env, write, &mut answer).or(next))
+        let ask = |next, write| self.append_in_transaction(env, write, &mut answer, &mut refuse).or(next);
+        writes.into_iter().fold(None, ask)
     }
 
     /// An earlier epoch's transaction is still open only if its marker was lost, as in an unclean election. Left so,

@@ -85,6 +85,10 @@ impl Budget {
         has_room
     }
 
+    pub fn is_half_full(&self) -> bool {
+        self.in_flight.get() >= self.max_in_flight / 2
+    }
+
     pub fn charge(&self, bytes: usize) {
         self.in_flight.set(self.in_flight.get() + bytes);
     }

@@ -22,7 +22,7 @@ use super::links;
 use super::pipeline::Pipeline;
 use super::presence::{Holding, Presence};
 use super::workers::Seat;
-use crate::api::{Call, Caller, Fatal, Produce};
+use crate::api::{Call, Caller, Fatal, Produce, Start};
 use crate::env::{Clock, Env, timeout};
 use crate::protocol::operator::Question;
 use crate::protocol::output::Output;
@@ -73,6 +73,8 @@ pub enum End {
 enum Step {
     Yield,
     Alone(Call),
+    /// A produce that is to be judged again.
+    InTurn(Call),
     Operator(Question),
     /// It is over a quota until then.
     Rest(Duration),
@@ -136,6 +138,10 @@ impl<'a> Connection<'a> {
             }
             served = match poll_fn(|cx| self.poll_holding(cx, Self::poll_step)).await {
                 Ok(Step::Alone(call)) => self.serve_alone(call).await,
+                Ok(Step::InTurn(call)) => {
+                    self.serving = 0;
+                    self.start_produce(call).map(|next| self.after_produces = next.map(Ok))
+                }
                 Ok(Step::Operator(question)) => {
                     self.output = self.shared.api.answer_operator(question, &self.caller).await;
                     Ok(())
@@ -274,8 +280,11 @@ impl<'a> Connection<'a> {
 
     /// With no produce in flight it may always read a small request, so that heartbeats do not wait for slow disks.
     fn has_room(&self, cx: &Context<'_>) -> bool {
-        !self.produces.is_full()
-            && self.output.len() < MAX_UNSENT_BYTES
+        if self.produces.is_full() {
+            self.presence.is_excused.set(true);
+            return false;
+        }
+        self.output.len() < MAX_UNSENT_BYTES
             && (self.produces.is_empty() || self.shared.budget.has_room(self.presence, cx.waker()))
     }
 
@@ -332,19 +341,28 @@ impl<'a> Connection<'a> {
         if let Some(question) = Question::parse(&frame) {
             return question.map(|question| Some(Step::Operator(question))).or(Err(End::BadQuestion));
         }
-        let mut call = self.shared.api.admit(&self.caller, frame)?;
-        if call.api == ApiKey::Produce
-            && let Some(produce) = self.shared.api.start_produce(&call, &self.caller)?
-        {
-            let better = self.affinity.note(produce.owner, self.shared.api.shard.id);
-            self.track(produce);
-            let moves = better.filter(|&shard| self.shared.may_move_to(shard)).map(Step::Move);
-            return Ok(self.caller.take_rest().map(Step::Rest).or(moves));
+        let call = self.shared.api.admit(&self.caller, frame)?;
+        if call.api == ApiKey::Produce { self.start_produce(call) } else { Ok(Some(Step::Alone(self.set_aside(call)))) }
+    }
+
+    fn start_produce(&mut self, call: Call) -> Result<Option<Step>, End> {
+        match self.shared.api.start_produce(&call, &self.caller, self.produces.turn())? {
+            Start::Begun(produce) => {
+                let better = self.affinity.note(produce.owner, self.shared.api.shard.id);
+                self.track(produce);
+                let moves = better.filter(|&shard| self.shared.may_move_to(shard)).map(Step::Move);
+                Ok(self.caller.take_rest().map(Step::Rest).or(moves))
+            }
+            Start::OutOfTurn => Ok(Some(Step::InTurn(self.set_aside(call)))),
+            Start::TooSlow => Ok(Some(Step::Alone(self.set_aside(call)))),
         }
+    }
+
+    fn set_aside(&mut self, mut call: Call) -> Call {
         call.detach();
         self.frames.detach();
         self.serving = call.body_len();
-        Ok(Some(Step::Alone(call)))
+        call
     }
 
     fn track(&mut self, produce: Produce) {
@@ -381,7 +399,7 @@ impl<'a> Connection<'a> {
 
     async fn answer(&mut self, call: Call) -> Result<(), End> {
         if call.api == ApiKey::Produce {
-            let produce = self.shared.api.start_produce_slowly(&call, &self.caller).await?;
+            let produce = self.shared.api.start_produce_slowly(&call, &self.caller, self.produces.turn()).await?;
             self.track(produce);
             self.after_produces = self.caller.take_rest().map(|until| Ok(Step::Rest(until)));
             return Ok(());

@@ -2,19 +2,26 @@
 //!
 //! Those that arrived in one read are answered in one write, which then brings the next ones in one read. A send costs
 //! as much as the rest of a small produce. Several arrive together only under load, so a lone one never waits.
+//!
+//! Once the first is delayed, no more are read until all are answered. Those that wait for followers then give back the
+//! memory of their batches, so that a stalled partition holds up only the connections that write to it.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Duration;
 
 use super::connections::Connections;
 use crate::api::{Caller, Fatal, Produce};
 use crate::env::Clock;
 use crate::protocol::output::Output;
+use crate::replica::Turn;
 
 const MAX_PRODUCES: usize = 1024;
+/// A connection has more than this in flight only from the first half of the shard's room, since even produces that hold
+/// no batch take some, for as long as a partition stalls.
+const FEW_PRODUCES: usize = 32;
 /// One slow partition holds back the answers for others no longer than this.
 const LONGEST_HOLD: Duration = Duration::from_millis(2);
 
@@ -28,15 +35,29 @@ pub struct Pipeline<'a> {
     shared: &'a Connections,
     /// Each with the number of the read that completed it.
     produces: VecDeque<(Produce, u64)>,
+    first: Turn,
     reads: u64,
     /// Of the produce that was answered last.
     answered_read: u64,
     hold: Hold<'a>,
+    /// When the last was answered, and so the turn of the next began.
+    answered_at: Duration,
+    /// While one is delayed, how many of the first have nothing more to give back.
+    draining: Option<usize>,
 }
 
 impl<'a> Pipeline<'a> {
     pub fn new(shared: &'a Connections) -> Self {
-        Self { shared, produces: VecDeque::new(), reads: 0, answered_read: 0, hold: Hold::None }
+        Self {
+            shared,
+            produces: VecDeque::new(),
+            first: Turn::of_new_connection(),
+            reads: 0,
+            answered_read: 0,
+            hold: Hold::None,
+            answered_at: Duration::ZERO,
+            draining: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,7 +65,13 @@ impl<'a> Pipeline<'a> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.produces.len() >= MAX_PRODUCES
+        let len = self.produces.len();
+        self.draining.is_some() || len >= MAX_PRODUCES || (len >= FEW_PRODUCES && self.shared.budget.is_half_full())
+    }
+
+    /// Of the next produce.
+    pub fn turn(&self) -> Turn {
+        if self.is_empty() { self.first } else { self.first.behind() }
     }
 
     pub fn note_read(&mut self) {
@@ -59,18 +86,36 @@ impl<'a> Pipeline<'a> {
     /// Moves the answers that are ready to `output`.
     pub fn collect(&mut self, cx: &mut Context<'_>, caller: &Caller, output: &mut Output) -> Result<(), Fatal> {
         let (mut outcome, mut has_read_clock) = (Ok(()), false);
-        while let Some((produce, read)) = self.produces.front_mut()
-            && produce.poll_settled(cx).is_ready()
-        {
+        while let Some((produce, read)) = self.produces.front_mut() {
+            let (api, weight) = (&self.shared.api, produce.weight);
+            let is_settled = produce.poll_settled(api, self.answered_at, cx).is_ready();
+            if produce.is_delayed {
+                self.draining.get_or_insert(1);
+            }
+            if !is_settled {
+                if produce.weight < weight {
+                    self.shared.budget.refund(weight - produce.weight);
+                }
+                break;
+            }
             // All that are answered together share one reading.
             if !std::mem::replace(&mut has_read_clock, true) {
-                self.shared.env().now();
+                self.answered_at = self.shared.env().now();
             }
-            let result = produce.finish(&self.shared.api, caller, output);
-            self.shared.budget.refund(produce.weight);
+            let result = produce.finish(api, caller, output);
+            self.shared.budget.refund(weight);
             self.answered_read = *read;
             self.produces.pop_front();
+            self.draining = self.draining.filter(|_| !self.is_empty()).map(|done| (done - 1).max(1));
             outcome = outcome.and(result);
+        }
+        while let Some(done) = self.draining
+            && let Some((produce, _)) = self.produces.get_mut(done)
+            && let weight = produce.weight
+            && produce.poll_replies(cx).is_ready()
+        {
+            self.shared.budget.refund(weight - produce.weight);
+            self.draining = Some(done + 1);
         }
         outcome
     }
@@ -92,10 +137,13 @@ impl<'a> Pipeline<'a> {
 
     /// For when nobody is left to tell. The batches hold memory until they are written.
     pub async fn abandon(&mut self, caller: &Caller) {
-        poll_fn(|cx| {
-            _ = self.collect(cx, caller, &mut Output::default());
-            if self.is_empty() { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await
+        // From the end, since only the first can wait for long.
+        while let Some((mut produce, _)) = self.produces.pop_back() {
+            let weight = produce.weight;
+            poll_fn(|cx| produce.poll_replies(cx)).await;
+            produce.give_up(&self.shared.api);
+            _ = produce.finish(&self.shared.api, caller, &mut Output::default());
+            self.shared.budget.refund(weight);
+        }
     }
 }

@@ -26,11 +26,13 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) fn append_in_transaction(self: &Rc<Self>, id: PartitionId, write: Write<ReplyTo>) {
-        let (to, answer) = (write.token, |to, result| self.reply(to, Reply::Appended(result)));
-        match self.write_to(id, |leader| leader.append_in_transaction(&self.env, write, answer)) {
+        let answer = |to, appended| self.reply(to, Reply::Appended(Ok(appended)));
+        let refuse = |write, code| self.refuse_in_transaction(id, write, code);
+        let mut write = Some(write);
+        match self.write_to(id, |leader| leader.append_in_transaction(&self.env, write.take()?, answer, refuse)) {
             Ok(None) => {}
             Ok(Some(question)) => self.env.spawn(Rank::Data, self.clone().ask_coordinator(id, question)),
-            Err(code) => answer(to, Err(code)),
+            Err(code) => write.into_iter().for_each(|write| refuse(write, code)),
         }
     }
 
@@ -42,12 +44,13 @@ impl<E: Env> Shard<E> {
             let (transactional_id, adds) = (claim.transactional_id.clone(), claim.adds);
             let verdict =
                 self.confirm(Confirmation { transactional_id, producer_id, producer_epoch, partition, adds }).await;
-            let answer = |to, result| self.reply(to, Reply::Appended(result));
+            let answer = |to, appended| self.reply(to, Reply::Appended(Ok(appended)));
+            let refuse = |write, code| self.refuse_in_transaction(partition, write, code);
             next = self
                 .with_partition(partition, |partition| {
                     let leading = partition.leading()?;
                     let verdict = if self.closing.get() { Err(ErrorCode::NotLeaderOrFollower) } else { verdict };
-                    let next = leading.leader.on_confirmation(&self.env, &question, verdict, answer);
+                    let next = leading.leader.on_confirmation(&self.env, &question, verdict, answer, refuse);
                     self.keep_time_for(leading);
                     next
                 })

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::OffsetCommitRequest;
 
+use super::appends::{Append, Deferred};
 use super::meters::{Spending, Throttle};
 use super::relocation::LogDir;
 use super::transactions::Confirmation;
@@ -14,14 +15,16 @@ use crate::controller::{Command, Outcome, Rejection};
 use crate::coordinator::{group, transaction};
 use crate::protocol::marker::Marker;
 use crate::protocol::operator::{ClientUsage, ReplicaState};
-use crate::protocol::validate::Checked;
-use crate::replica::{Acks, Appended, Claim};
+use crate::replica::{Appended, Turn, Uncommitted};
 use crate::storage::{Aborted, Log, ProducerSummary, Records};
 use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 pub enum Request {
-    Append(PartitionId, Checked, Acks),
-    AppendInTransaction(PartitionId, Checked, Acks, Arc<Claim>),
+    Append(Append),
+    /// With its deadline.
+    AwaitCommit(PartitionId, Uncommitted, Duration),
+    /// The connection has gone, and will not send again the batches that were deferred.
+    Withdraw(PartitionId, Turn),
     /// Answered as an append is, once the marker is committed.
     Mark(PartitionId, Marker),
     Producers(Vec<PartitionId>),
@@ -49,6 +52,7 @@ pub enum Request {
 
 pub enum Reply {
     Appended(Result<Appended, ErrorCode>),
+    Deferred(Box<Deferred>),
     Producers(Vec<Result<Vec<ProducerSummary>, ErrorCode>>),
     Read(Vec<Result<Fetched, ErrorCode>>),
     Offsets(Vec<Result<Option<Found>, ErrorCode>>),

@@ -2,6 +2,7 @@
 
 mod access;
 mod accounts;
+mod appends;
 mod control;
 mod coordinators;
 mod groups;
@@ -35,6 +36,7 @@ use futures_util::future::join_all;
 pub use self::access::Inspected;
 use self::accounts::Accounts;
 pub use self::accounts::{Account, MAX_NAME_BYTES};
+pub use self::appends::{Append, Deferred};
 use self::control::Control;
 use self::coordinators::Coordinators;
 use self::groups::Unconfirmed;
@@ -59,7 +61,7 @@ use crate::config::BrokerConfig;
 use crate::coordinator::group::Groups;
 use crate::coordinator::transaction::Transactions;
 use crate::env::{Env, Rank, Signal};
-use crate::replica::Write;
+use crate::replica::Deferrals;
 use crate::storage::recovery::Recovered;
 use crate::storage::{StorageError, Store, Tuning};
 use crate::types::ShardId;
@@ -94,6 +96,7 @@ pub struct Shard<E: Env> {
     mailbox: Mailbox,
     stores: RefCell<Vec<Rc<Store<E>>>>,
     partitions: RefCell<Partitions<E>>,
+    deferrals: RefCell<Deferrals>,
     replication: Replication,
     coordinators: Coordinators,
     unconfirmed: Unconfirmed,
@@ -122,6 +125,7 @@ impl<E: Env> Shard<E> {
             mailbox: Mailbox::new(seed.peers),
             stores: RefCell::default(),
             partitions: RefCell::default(),
+            deferrals: RefCell::default(),
             replication: Replication::default(),
             coordinators: Coordinators::default(),
             unconfirmed: Unconfirmed::default(),
@@ -165,9 +169,11 @@ impl<E: Env> Shard<E> {
     /// Runs at once, so that requests take effect in the order in which they arrive.
     fn handle(self: &Rc<Self>, request: Request, to: ReplyTo) {
         match request {
-            Request::Append(id, batch, acks) => self.append(id, batch, acks, to),
-            Request::AppendInTransaction(id, batch, acks, claim) => {
-                self.append_in_transaction(id, Write { batch, acks, claim, token: to });
+            Request::Append(append) => self.append(append, to),
+            Request::AwaitCommit(id, batch, deadline) => self.await_commit(id, batch, deadline, to),
+            Request::Withdraw(id, turn) => {
+                self.deferrals.borrow_mut().withdraw(id, turn);
+                self.reply(to, Reply::Done);
             }
             Request::Mark(id, marker) => self.mark(id, marker, to),
             Request::Producers(ids) => {

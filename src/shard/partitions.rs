@@ -7,14 +7,13 @@ use futures_util::{StreamExt, stream};
 use rustc_hash::FxHashMap;
 
 use super::mailbox::ReplyTo;
-use super::messages::{Read, Reply};
+use super::messages::Read;
 use super::relocation::Relocation;
 use super::replication::{Following, Leading};
 use super::{Change, Shard};
 use crate::env::{Env, Promise, Rank};
 use crate::metadata;
-use crate::protocol::validate::Checked;
-use crate::replica::{Acks, Leader};
+use crate::replica::Leader;
 use crate::storage::recovery::{RecoveredLog, Wanted};
 use crate::storage::{Log, Store};
 use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
@@ -91,21 +90,6 @@ impl<E: Env> Shard<E> {
         for some in ids.chunks(CHANGES_PER_TURN) {
             some.iter().for_each(|&id| _ = self.with_partition(id, |partition| visit(partition)));
             self.env.yield_now().await;
-        }
-    }
-
-    pub(super) fn append(self: &Rc<Self>, id: PartitionId, batch: Checked, acks: Acks, to: ReplyTo) {
-        let answer = |to, result| self.reply(to, Reply::Appended(result));
-        let is_held = self.write_to(id, |leader| {
-            let held = leader.log.held_offset();
-            leader.append(&self.env, batch, acks, to, answer);
-            leader.log.held_offset() > held
-        });
-        match is_held {
-            // No write will end soon and wake its followers and readers.
-            Ok(true) => self.advance(id, |_| {}),
-            Ok(false) => {}
-            Err(code) => answer(to, Err(code)),
         }
     }
 

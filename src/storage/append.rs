@@ -13,11 +13,12 @@ use crate::protocol::marker::Marker;
 use crate::types::{LeaderEpoch, Offset};
 
 impl<E: Env> Store<E> {
-    /// Gives a checked batch its offsets. It is durable once `Log::durable_offset` has passed it.
+    /// Gives a checked batch its offsets. It is durable once `Log::durable_offset` has passed it. The bytes are
+    /// taken only if they are stored.
     pub fn append(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        batch: Bytes,
+        batch: &mut Bytes,
         mut header: Header,
         epoch: LeaderEpoch,
         now_ms: i64,
@@ -30,22 +31,28 @@ impl<E: Env> Store<E> {
     pub fn append_copy(
         self: &Rc<Self>,
         log: &Rc<Log>,
-        batch: Bytes,
+        mut batch: Bytes,
         header: Header,
         now_ms: i64,
     ) -> Result<(), Unavailable> {
         if header.base_offset < log.next_offset() || Some(header.leader_epoch) < log.last_epoch() {
             return Err(Unavailable);
         }
-        self.push(log, batch, &header, now_ms)
+        self.push(log, &mut batch, &header, now_ms)
     }
 
-    fn push(self: &Rc<Self>, log: &Rc<Log>, batch: Bytes, header: &Header, now_ms: i64) -> Result<(), Unavailable> {
+    fn push(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        batch: &mut Bytes,
+        header: &Header,
+        now_ms: i64,
+    ) -> Result<(), Unavailable> {
         // Recovery skips the journal of a store that stopped cleanly.
         if !self.may_change(log) || log.is_paused() || !log.takes_batches() {
             return Err(Unavailable);
         }
-        let marker = header.is_control().then(|| Marker::read(&batch)).flatten();
+        let marker = header.is_control().then(|| Marker::read(batch)).flatten();
         let place = {
             let (mut state, config) = (log.state.borrow_mut(), log.config.borrow());
             let has_room =
@@ -56,7 +63,7 @@ impl<E: Env> Store<E> {
                 state.roll(config.index_interval_bytes, now_ms);
             }
             let place = state.end().expect("the log has a segment");
-            log.tail.borrow_mut().push(place, state.next_offset, header, batch);
+            log.tail.borrow_mut().push(place, state.next_offset, header, std::mem::take(batch));
             state.replay(header, marker, now_ms);
             if marker.is_some() {
                 state.transactions.settle_below(log.committed_offset());

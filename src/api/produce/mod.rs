@@ -1,5 +1,6 @@
 //! Produce. Topic ids replace names in version 13. With acks=0 nothing is answered, and a failure closes the
-//! connection. Consecutive produces overlap, so this handler is split into a start and a poll.
+//! connection. Consecutive produces overlap, so this handler is split into a start and a poll. A request is
+//! refused, and its timeout runs, only once it is the first in flight on its connection.
 
 mod prepare;
 mod results;
@@ -17,8 +18,9 @@ use super::usage::Served;
 use super::{Api, Call, Caller, Fatal};
 use crate::env::Env;
 use crate::protocol::output::Output;
+use crate::replica::{Acks, Turn};
 use crate::security::audit::Occasion;
-use crate::shard::{Reply, Request};
+use crate::shard::{Append, Deferred, Reply, Request};
 use crate::types::{ErrorCode, ShardId};
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
@@ -31,9 +33,15 @@ pub struct Produce {
     correlation_id: i32,
     wants_answer: bool,
     results: Results,
-    /// The partitions from here on have their outcomes.
+    /// The owners of the partitions from here on have replied.
     unsettled: usize,
+    /// Of those replies, some are deferrals, and some of these hold their batches.
+    has_deferred: bool,
+    has_unstored: bool,
+    /// It has had to ask again, so it waits for followers or was refused.
+    pub is_delayed: bool,
     received: Duration,
+    timeout: Duration,
     /// The memory that it holds.
     pub weight: usize,
     /// The bytes that starting it took the reactor through.
@@ -42,17 +50,29 @@ pub struct Produce {
     pub owner: Option<ShardId>,
 }
 
+/// Unless the request has begun, nothing has changed.
+pub enum Start {
+    Begun(Produce),
+    /// Some of it would be refused now, so it must wait for the requests before it.
+    OutOfTurn,
+    /// It is slow to validate, and must be served alone.
+    TooSlow,
+}
+
 impl<E: Env> Api<E> {
-    /// Gives `None`, having changed nothing, if the request must be served alone because it is slow to validate.
-    pub fn start_produce(&self, call: &Call, caller: &Caller) -> Result<Option<Produce>, Fatal> {
+    pub fn start_produce(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Start, Fatal> {
         let (view, now_ms) = (self.shard.view(), self.shard.env.recent_wall_ms());
         let access = caller.access(&view, Occasion::Request(ApiKey::Produce));
         let setting = Setting { version: call.version, view: &view, access: &access, now_ms, on_reactor: true };
-        Ok(prepare(&call.body, setting).map_err(uncodable)?.map(|prepared| self.send(call, prepared)))
+        Ok(match prepare(&call.body, setting).map_err(uncodable)? {
+            None => Start::TooSlow,
+            Some(prepared) if turn.is_behind() && prepared.has_refusal() => Start::OutOfTurn,
+            Some(prepared) => Start::Begun(self.send(call, prepared, turn)),
+        })
     }
 
-    /// Validates on an ordinary thread.
-    pub async fn start_produce_slowly(&self, call: &Call, caller: &Caller) -> Result<Produce, Fatal> {
+    /// Validates on an ordinary thread. No other request may be in flight on the connection.
+    pub async fn start_produce_slowly(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Produce, Fatal> {
         let (body, version, view, now_ms) =
             (call.body.clone(), call.version, self.shard.view(), self.shard.env.wall_ms());
         let access = caller.access(&view, Occasion::Request(ApiKey::Produce)).detached();
@@ -61,29 +81,42 @@ impl<E: Env> Api<E> {
         let prepared = self.shard.env.offload(validate).await.map_err(uncodable)?;
         // Appends take their time from this reading.
         self.shard.env.now();
-        Ok(self.send(call, prepared.expect("only a reactor gives up on a request")))
+        Ok(self.send(call, prepared.expect("only a reactor gives up on a request"), turn))
     }
 
-    fn send(&self, call: &Call, prepared: Prepared) -> Produce {
+    fn send(&self, call: &Call, prepared: Prepared, turn: Turn) -> Produce {
         let Prepared { acks, claim, wants_answer, topics, partitions, rewritten_bytes, work } = prepared;
         let mut shards = partitions.iter().filter_map(|(_, batch)| Some(batch.as_ref().ok()?.0.shard));
         let owner = shards.next().filter(|&first| shards.all(|shard| shard == first));
         let (unsettled, mut results) = (partitions.len(), Results::new(call, topics, partitions.len()));
         for (index, batch) in partitions {
             let outcome = batch.map_or_else(Outcome::Failed, |(route, batch)| {
-                let request = match claim.as_ref().filter(|_| batch.header.is_transactional()) {
-                    Some(claim) => Request::AppendInTransaction(route.id, batch, acks, claim.clone()),
-                    None => Request::Append(route.id, batch, acks),
-                };
-                Outcome::Awaited(self.shard.ask(route.shard, request))
+                let claim = claim.as_ref().filter(|_| batch.header.is_transactional()).cloned();
+                let request = Request::Append(Append { id: route.id, batch, acks, claim, turn });
+                Outcome::Awaited(route.shard, self.shard.ask(route.shard, request))
             });
             results.partitions.push((index, outcome));
         }
-        let weight =
-            call.body.len() + rewritten_bytes + (1 + unsettled.max(results.topic_count())) * BYTES_PER_PARTITION;
-        let (correlation_id, received, work) = (call.correlation_id, call.received, weight + work);
-        Produce { correlation_id, wants_answer, results, unsettled, received, weight, work, owner }
+        let weight = call.body.len() + rewritten_bytes + BYTES_PER_PARTITION + tracking_bytes(&results);
+        Produce {
+            correlation_id: call.correlation_id,
+            wants_answer,
+            results,
+            unsettled,
+            has_deferred: false,
+            has_unstored: false,
+            is_delayed: false,
+            received: call.received,
+            timeout: if let Acks::All { timeout } = acks { timeout } else { Duration::ZERO },
+            weight,
+            work: weight + work,
+            owner,
+        }
     }
+}
+
+fn tracking_bytes(results: &Results) -> usize {
+    results.partitions.len().max(results.topic_count()) * BYTES_PER_PARTITION
 }
 
 fn uncodable(error: anyhow::Error) -> Fatal {
@@ -91,19 +124,68 @@ fn uncodable(error: anyhow::Error) -> Fatal {
 }
 
 impl Produce {
-    /// Ready once every partition has its outcome.
-    pub fn poll_settled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Ready once every owner has replied. No batch is in memory then, unless it was sent back, so the weight falls.
+    pub fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // From the end, which is likely to be last, so that the task is woken once.
         while let Some((_, outcome)) = self.results.partitions[..self.unsettled].last_mut() {
-            if let Outcome::Awaited(ticket) = outcome {
-                let Reply::Appended(result) = ready!(Pin::new(ticket).poll(cx)) else {
-                    unreachable!("an append's reply")
+            if let Outcome::Awaited(shard, ticket) = outcome {
+                *outcome = match ready!(Pin::new(ticket).poll(cx)) {
+                    Reply::Appended(result) => result.map_or_else(|code| Outcome::Failed(code.into()), Outcome::Stored),
+                    Reply::Deferred(deferred) => {
+                        self.has_deferred = true;
+                        self.has_unstored |= matches!(*deferred, Deferred::Unstored(_));
+                        Outcome::Deferred(*shard, deferred)
+                    }
+                    _ => unreachable!("an append's reply"),
                 };
-                *outcome = result.map_or_else(|code| Outcome::Failed(code.into()), Outcome::Stored);
             }
             self.unsettled -= 1;
         }
+        if !self.has_unstored {
+            self.weight = tracking_bytes(&self.results);
+        }
         Poll::Ready(())
+    }
+
+    /// For the first request in flight on a connection, which it became at `since`. Ready once it can be answered.
+    pub fn poll_settled<E: Env>(&mut self, api: &Api<E>, since: Duration, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            ready!(self.poll_replies(cx));
+            if !self.has_deferred {
+                return Poll::Ready(());
+            }
+            let deadline = since.max(self.received) + self.timeout;
+            // Appends take their time from this reading.
+            api.shard.env.now();
+            self.replace_deferred(|shard, deferred| {
+                let request = match deferred {
+                    Deferred::Unstored(append) => Request::Append(Append { turn: append.turn.again(), ..append }),
+                    Deferred::Uncommitted(id, batch) => Request::AwaitCommit(id, batch, deadline),
+                };
+                Outcome::Awaited(shard, api.shard.ask(shard, request))
+            });
+            (self.unsettled, self.is_delayed) = (self.results.partitions.len(), true);
+        }
+    }
+
+    /// For when nobody is left to tell, once every owner has replied. What was not stored by now never is.
+    pub fn give_up<E: Env>(&mut self, api: &Api<E>) {
+        self.replace_deferred(|shard, deferred| {
+            if let Deferred::Unstored(Append { id, turn, .. }) = deferred {
+                drop(api.shard.ask(shard, Request::Withdraw(id, turn)));
+            }
+            Outcome::Failed(ErrorCode::RequestTimedOut.into())
+        });
+    }
+
+    fn replace_deferred(&mut self, mut replace: impl FnMut(ShardId, Deferred) -> Outcome) {
+        (self.has_deferred, self.has_unstored) = (false, false);
+        for (_, outcome) in &mut self.results.partitions {
+            *outcome = match std::mem::replace(outcome, Outcome::Failed(ErrorCode::RequestTimedOut.into())) {
+                Outcome::Deferred(shard, deferred) => replace(shard, *deferred),
+                other => other,
+            };
+        }
     }
 
     /// Adds the response of a settled request to `out`.

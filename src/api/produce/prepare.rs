@@ -94,6 +94,10 @@ pub fn prepare(body: &Bytes, setting: Setting) -> anyhow::Result<Option<Prepared
 }
 
 impl Prepared {
+    pub fn has_refusal(&self) -> bool {
+        self.partitions.iter().any(|(_, judged)| judged.is_err())
+    }
+
     fn validate(&mut self, records: &Bytes, config: &TopicConfig, setting: &Setting) -> Verdict {
         if self.work > MAX_WORK || self.rewritten_bytes > MAX_REWRITTEN_BYTES {
             let message = "The batches before this one took all the decompression that one request may; send it again.";

@@ -17,8 +17,8 @@ use crate::protocol::output::Output;
 use crate::protocol::produce::{Stored, TopicKey, put_successes};
 use crate::protocol::validate::Refusal;
 use crate::replica::Appended;
-use crate::shard::Ticket;
-use crate::types::{ErrorCode, Id};
+use crate::shard::{Deferred, Ticket};
+use crate::types::{ErrorCode, Id, ShardId};
 
 const STORAGE_ERROR_FROM: i16 = 4;
 const HINTS_FROM: i16 = 10;
@@ -81,7 +81,8 @@ impl Failure {
 }
 
 pub enum Outcome {
-    Awaited(Ticket),
+    Awaited(ShardId, Ticket),
+    Deferred(ShardId, Box<Deferred>),
     Stored(Appended),
     Failed(Failure),
 }
@@ -161,7 +162,7 @@ impl Results {
     fn answer(&self, index: i32, outcome: &Outcome) -> PartitionProduceResponse {
         let answer = PartitionProduceResponse::default().with_index(index);
         let failure = match outcome {
-            Outcome::Awaited(_) => unreachable!("only a settled request is answered"),
+            Outcome::Awaited(..) | Outcome::Deferred(..) => unreachable!("only a settled request is answered"),
             Outcome::Failed(failure) => failure,
             Outcome::Stored(batch) => {
                 let answer = answer.with_base_offset(batch.base_offset.0).with_log_start_offset(batch.log_start.0);

@@ -11,9 +11,9 @@ use crate::replica::stream::Marks;
 use crate::replica::{Isr, Leader, Moment, Progress, Proposal};
 use crate::shard::mailbox::ReplyTo;
 use crate::shard::partitions::{Partition, Role};
-use crate::shard::{Reply, Shard};
+use crate::shard::{Deferred, Reply, Shard};
 use crate::storage::Log;
-use crate::types::{NodeId, PartitionId};
+use crate::types::{ErrorCode, NodeId, PartitionId};
 
 /// How late a timeout may be, and how old the high watermark of a follower that gets no batches.
 const TICK: Duration = Duration::from_millis(50);
@@ -150,7 +150,11 @@ impl<E: Env> Shard<E> {
         self.advance(id, |partition| partition.leading().into_iter().for_each(|leading| self.advance_leader(leading)));
         self.with_partition(id, |partition| {
             let Some(leading) = partition.leading() else { return };
-            leading.leader.expire(self.env.now(), |to, result| self.reply(to, Reply::Appended(result)));
+            leading.leader.expire(
+                self.env.now(),
+                |to| self.reply(to, Reply::Appended(Err(ErrorCode::RequestTimedOut))),
+                |to, batch| self.reply(to, Reply::Deferred(Box::new(Deferred::Uncommitted(id, batch)))),
+            );
             leading.spread_marks();
             leading.is_timed = false;
             if leading.leader.is_timing() {

@@ -12,10 +12,11 @@ use futures_lite::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
 use super::shape::BROKER_LISTENER;
-use crate::api::{ANONYMOUS, Api, Call, Caller, serve_as_controller};
+use crate::api::{ANONYMOUS, Api, Call, Caller, Start, serve_as_controller};
 use crate::controller::service::Service;
-use crate::env::{Link, Signal};
+use crate::env::{Clock, Link, Signal};
 use crate::protocol::output::Output;
+use crate::replica::Turn;
 use crate::sim::executor::Sim;
 use crate::sim::link::SimLink;
 
@@ -23,15 +24,22 @@ use crate::sim::link::SimLink;
 pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl Future<Output = ()>) {
     let (produces, unanswered, changed) = (RefCell::new(VecDeque::new()), Cell::new(0), Signal::default());
     let caller = &Caller::new(BROKER_LISTENER.into(), Ipv4Addr::LOCALHOST.into(), ANONYMOUS.into());
+    let first_turn = Turn::of_new_connection();
     let all_answered = || changed.until(|| unanswered.get() == 0);
     let take_requests = async {
         let (mut next, mut draining) = (Some(first), pin!(draining));
         while let Some(frame) = next {
             let call = api.admit(caller, frame).unwrap();
             if call.api == ApiKey::Produce {
-                produces
-                    .borrow_mut()
-                    .push_back(api.start_produce(&call, caller).unwrap().expect("the batches are small"));
+                let produce = loop {
+                    let turn = if unanswered.get() == 0 { first_turn } else { first_turn.behind() };
+                    match api.start_produce(&call, caller, turn).unwrap() {
+                        Start::Begun(produce) => break produce,
+                        Start::OutOfTurn => all_answered().await,
+                        Start::TooSlow => panic!("the batches are small"),
+                    }
+                };
+                produces.borrow_mut().push_back(produce);
                 unanswered.update(|count| count + 1);
                 changed.notify();
             } else {
@@ -51,7 +59,8 @@ pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl F
         loop {
             changed.until(|| !produces.borrow().is_empty()).await;
             let (mut produce, mut output) = (produces.borrow_mut().pop_front().unwrap(), Output::default());
-            poll_fn(|cx| produce.poll_settled(cx)).await;
+            let since = api.shard.env.now();
+            poll_fn(|cx| produce.poll_settled(api, since, cx)).await;
             produce.finish(api, caller, &mut output).unwrap();
             send(&link, output).await?;
             unanswered.update(|count| count - 1);

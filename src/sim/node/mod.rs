@@ -159,11 +159,14 @@ impl Node {
     fn send(&self, id: PartitionId, bytes: Bytes, header: Header) {
         let partitions = &self.partitions;
         partitions.unanswered.update(|count| count + 1);
-        let batch = Checked { bytes, header, log_append_time: None };
+        let mut batch = Checked { bytes, header, log_append_time: None };
         let mut leaders = partitions.leaders.borrow_mut();
         let leader = leaders.get_mut(&id).unwrap();
         leader.epoch = self.epoch;
-        leader.append(&self.sim, batch, Acks::Leader, header, |header, result| partitions.answer(id, header, result));
+        let answer = |header, appended| partitions.answer(id, header, Ok(appended));
+        if let Err(code) = leader.append(&self.sim, &mut batch, Acks::Leader, header, answer) {
+            partitions.answer(id, header, Err(code));
+        }
     }
 
     /// Waits until every produce has its answer.

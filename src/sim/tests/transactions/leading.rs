@@ -7,7 +7,7 @@ use super::rig::{Replica, Rig, checked, marker};
 use crate::protocol::marker::Marker;
 use crate::protocol::marker::Outcome::{Abort, Commit};
 use crate::protocol::testing::BatchBuilder;
-use crate::replica::{Acks, Claim, Question, Write};
+use crate::replica::{Acks, Claim, Question, Turn, Write};
 use crate::types::ErrorCode::{self, *};
 
 const PRODUCER: i64 = 7;
@@ -18,9 +18,10 @@ fn batch(epoch: i16, sequence: i32) -> BatchBuilder {
 
 fn write(replica: &mut Replica, epoch: i16, sequence: i32, adds: bool) -> Result<Option<Rc<Question>>, ErrorCode> {
     let claim = Arc::new(Claim { transactional_id: "id".into(), adds });
-    let write = Write { batch: checked(batch(epoch, sequence).transactional()), acks: Acks::Leader, claim, token: 0 };
+    let (batch, turn) = (checked(batch(epoch, sequence).transactional()), Turn::of_new_connection());
+    let write = Write { batch, acks: Acks::Leader, claim, turn, token: 0 };
     let mut refusal = None;
-    let question = replica.leader.append_in_transaction(&replica.sim, write, |_, result| refusal = result.err());
+    let question = replica.leader.append_in_transaction(&replica.sim, write, |_, _| {}, |_, code| refusal = Some(code));
     refusal.map_or(Ok(question), Err)
 }
 
@@ -31,7 +32,7 @@ fn ask(replica: &mut Replica, epoch: i16, sequence: i32, adds: bool) -> Rc<Quest
 /// Gives the refusals.
 fn answer(replica: &mut Replica, question: &Rc<Question>, verdict: Result<(), ErrorCode>) -> Vec<ErrorCode> {
     let mut refusals = Vec::new();
-    replica.leader.on_confirmation(&replica.sim, question, verdict, |_, result| refusals.extend(result.err()));
+    replica.leader.on_confirmation(&replica.sim, question, verdict, |_, _| {}, |_, code| refusals.push(code));
     refusals
 }
 
@@ -73,7 +74,7 @@ fn a_batch_of_another_epoch_needs_its_own_confirmation() {
     Rig::new(0).run(async |replica| {
         let question = ask(replica, 0, 0, true);
         write(replica, 1, 0, true).unwrap();
-        let next = replica.leader.on_confirmation(&replica.sim, &question, Ok(()), |_, _| {}).unwrap();
+        let next = replica.leader.on_confirmation(&replica.sim, &question, Ok(()), |_, _| {}, |_, _| {}).unwrap();
         assert_eq!((next.producer_epoch, replica.log.next_offset().0), (1, 1));
         assert_eq!(answer(replica, &question, Err(InvalidTxnState)), [], "an answer counts once");
         let mut failed = 0;

@@ -119,9 +119,8 @@ impl Replica {
     /// What a client is told at once of a batch, if anything.
     pub fn offer(&mut self, batch: BatchBuilder) -> Option<Result<i64, ErrorCode>> {
         let mut told = None;
-        let note = |_, result: Result<Appended, _>| told = Some(result.map(|a| a.base_offset.0));
-        self.leader.append(&self.sim, checked(batch), Acks::Leader, 0, note);
-        told
+        let note = |_, appended: Appended| told = Some(Ok(appended.base_offset.0));
+        self.leader.append(&self.sim, &mut checked(batch), Acks::Leader, 0, note).err().map(Err).or(told)
     }
 
     pub fn end(&mut self, producer: i64, outcome: Outcome, is_v2: bool) {
