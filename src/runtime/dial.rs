@@ -1,7 +1,6 @@
 //! Dials another node, and passes its listener's TLS and SASL.
 
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,8 @@ impl Network for Runtime {
     type Link = PeerLink;
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<PeerLink> {
-        Ok(PeerLink::new(self.open_socket(host, port).await?, Frames::new(0)))
+        let (socket, attempt) = self.open_socket(host, port).await?;
+        Ok(PeerLink::new(socket, Frames::new(0)).judging(attempt))
     }
 
     async fn connect_to(&self, role: Role, host: &str, port: u16) -> io::Result<PeerLink> {
@@ -26,7 +26,8 @@ impl Network for Runtime {
             Role::Broker => &self.0.security.to_brokers,
             Role::Controller => &self.0.security.to_controllers,
         };
-        let link = self.pass_guard(self.open_socket(host, port).await?, dialer, host).await;
+        let (socket, attempt) = self.open_socket(host, port).await?;
+        let link = self.pass_guard(socket, dialer, host).await;
         // Callers take a failure for a node that is down, and try again in silence. Wrong credentials never heal so.
         if let Err(error) = &link
             && self.0.complained.get().is_none_or(|last| self.now() > last + COMPLAINT_INTERVAL)
@@ -34,25 +35,15 @@ impl Network for Runtime {
             self.0.complained.set(Some(self.now()));
             warn!("cannot authenticate with the node at {host}:{port}: {error}");
         }
-        link
+        match role {
+            Role::Broker => link.map(|link| link.judging(attempt)),
+            // One name may stand for several controllers, and one that answers may be of no help. So they take turns.
+            Role::Controller => link,
+        }
     }
 }
 
 impl Runtime {
-    async fn open_socket(&self, host: &str, port: u16) -> io::Result<Socket> {
-        // Looking a name up blocks.
-        let address = match host.parse::<IpAddr>() {
-            Ok(ip) => SocketAddr::new(ip, port),
-            Err(_) => {
-                let name = (host.to_owned(), port);
-                // A listener binds a name's IPv4 address, if it has one.
-                let found = self.offload(move || name.to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6)));
-                found.await?.ok_or(ErrorKind::AddrNotAvailable)?
-            }
-        };
-        Socket::connect(address).await
-    }
-
     async fn pass_guard(&self, mut socket: Socket, dialer: &Dialer, host: &str) -> io::Result<PeerLink> {
         if let Some(connector) = dialer.tls.clone() {
             let host = host.to_owned();

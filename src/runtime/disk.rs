@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,6 +11,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 
+use super::directories::Directory;
 use super::loans::{self, Buffer};
 use super::{Runtime, allocator, pages, splice};
 use crate::env::{self, Capacity, Disk, Entry};
@@ -28,7 +30,10 @@ impl env::Frozen for Frozen {
     }
 }
 
-pub struct File(DmaFile);
+pub struct File {
+    file: Rc<DmaFile>,
+    directory: Rc<Directory>,
+}
 
 /// glommio's own conversion wraps the error, which hides its number.
 fn plain(error: glommio::GlommioError<()>) -> io::Error {
@@ -47,12 +52,13 @@ impl env::File for File {
     async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
         loans::collect_returned();
         // Not `read_at`, which can return stale bytes from past the end of the file.
-        let read = self.0.read_at_aligned(position, len).await.map_err(plain)?;
+        let read = self.directory.on_ring(self.file.read_at_aligned(position, len)).await.map_err(plain)?;
         Ok(if read.is_empty() { Bytes::new() } else { loans::lend(Buffer::Read(read)) })
     }
 
     async fn write_synced(&self, position: u64, data: &Frozen) -> io::Result<()> {
-        let written = self.0.write_rc_at(data.buffer.clone(), position).await.map_err(plain)?;
+        let written =
+            self.directory.on_ring(self.file.write_rc_at(data.buffer.clone(), position)).await.map_err(plain)?;
         if written < data.bytes.len() {
             let message = format!("only {written} of {} bytes were written; is the disk full?", data.bytes.len());
             return Err(io::Error::new(io::ErrorKind::WriteZero, message));
@@ -61,14 +67,14 @@ impl env::File for File {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        self.0.fdatasync().await.map_err(plain).map_err(final_word)
+        self.directory.on_ring(self.file.fdatasync()).await.map_err(plain).map_err(final_word)
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {
-        match self.0.pre_allocate(len, false).await.map_err(plain) {
+        match self.directory.on_ring(self.file.pre_allocate(len, false)).await.map_err(plain) {
             // Some file systems cannot reserve space. A hole also reads as zeros.
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-                let current = self.0.file_size().await.map_err(plain)?;
+                let current = self.directory.on_ring(self.file.file_size()).await.map_err(plain)?;
                 self.truncate(len.max(current)).await
             }
             result => result,
@@ -76,19 +82,27 @@ impl env::File for File {
     }
 
     async fn truncate(&self, len: u64) -> io::Result<()> {
-        self.0.truncate(len).await.map_err(plain)
+        // glommio would use the threads that all disks share. The task keeps the file open if the caller gives up.
+        let (file, threads) = (self.file.clone(), self.directory.threads.clone());
+        let task = glommio::spawn_local(async move {
+            let fd = file.as_raw_fd();
+            // SAFETY: `file` outlives the call, and the descriptor is not closed here.
+            threads.run(move || ManuallyDrop::new(unsafe { fs::File::from_raw_fd(fd) }).set_len(len)).await
+        });
+        task.detach().await.expect("nothing cancels the task")
     }
 
     fn is_unlinked(&self) -> bool {
         let mut status = std::mem::MaybeUninit::<libc::stat>::uninit();
         // SAFETY: the descriptor is open, and `status` is read only if the call has filled it.
-        unsafe { libc::fstat(self.0.as_raw_fd(), status.as_mut_ptr()) == 0 && status.assume_init().st_nlink == 0 }
+        unsafe { libc::fstat(self.file.as_raw_fd(), status.as_mut_ptr()) == 0 && status.assume_init().st_nlink == 0 }
     }
 
     /// The kernel grants a write lease only to a file's sole user.
     fn is_open_elsewhere(&self) -> io::Result<bool> {
         // SAFETY: the descriptor is open, and these commands take an integer and touch no memory of ours.
-        let control = |command, value: libc::c_int| match unsafe { libc::fcntl(self.0.as_raw_fd(), command, value) } {
+        let control = |command, value: libc::c_int| match unsafe { libc::fcntl(self.file.as_raw_fd(), command, value) }
+        {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         };
@@ -112,7 +126,13 @@ impl Runtime {
     async fn open_direct(&self, path: &Path, create: bool) -> io::Result<File> {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create).custom_flags(libc::O_DSYNC);
-        options.dma_open(path).await.map(File).map_err(plain)
+        self.open_with(&options, path).await
+    }
+
+    async fn open_with(&self, options: &OpenOptions, path: &Path) -> io::Result<File> {
+        let directory = self.0.directories.holding(path).clone();
+        let file = directory.on_ring(options.dma_open(path)).await.map_err(plain)?;
+        Ok(File { file: Rc::new(file), directory })
     }
 
     pub(super) async fn on_thread<T: Send + 'static>(
@@ -120,8 +140,8 @@ impl Runtime {
         path: &Path,
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let path = path.to_owned();
-        super::on_helper_thread(&self.0.file_jobs, move || work(path)).await
+        let (directory, path) = (self.0.directories.holding(path), path.to_owned());
+        directory.threads.run(move || work(path)).await
     }
 }
 
@@ -205,13 +225,15 @@ impl Disk for Runtime {
     }
 
     async fn create_draft(&self, path: &Path) -> io::Result<File> {
-        OpenOptions::new().read(true).write(true).create(true).dma_open(path).await.map(File).map_err(plain)
+        self.open_with(OpenOptions::new().read(true).write(true).create(true), path).await
     }
 
     async fn close_unlinked(&self, path: &Path, file: File) {
         // SAFETY: `file` keeps the descriptor open for as long as it is borrowed.
-        let Ok(last) = unsafe { BorrowedFd::borrow_raw(file.0.as_raw_fd()) }.try_clone_to_owned() else { return };
-        _ = file.0.close().await;
+        let Ok(last) = unsafe { BorrowedFd::borrow_raw(file.file.as_raw_fd()) }.try_clone_to_owned() else { return };
+        if let Some(file) = Rc::into_inner(file.file) {
+            _ = file.close().await;
+        }
         let close = move |_| {
             drop(last);
             Ok(())

@@ -1,26 +1,52 @@
 //! A connection to another node, on this shard's reactor.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
+use std::rc::{Rc, Weak};
 
 use bytes::{Bytes, BytesMut};
 
+use super::resolver::Attempt;
 use super::{Frames, ReadError, Socket};
 use crate::env::{Link, MAX_FRAME_BYTES};
 use crate::protocol::output::Output;
 
 pub struct PeerLink {
-    socket: RefCell<Socket>,
+    socket: Rc<RefCell<Socket>>,
     frames: RefCell<Frames>,
     arena: RefCell<BytesMut>,
+    attempt: Cell<Option<Attempt>>,
+}
+
+/// Ends a link from outside. Whoever uses it then sees what they would see if the other end had gone.
+pub struct LinkCloser(Weak<RefCell<Socket>>);
+
+impl LinkCloser {
+    pub fn is_open(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    pub fn close(&self) {
+        self.0.upgrade().inspect(|socket| socket.borrow().shut_down());
+    }
 }
 
 impl PeerLink {
     /// `frames` holds whatever has been received already.
     pub fn new(socket: Socket, mut frames: Frames) -> Self {
         frames.raise_limit(MAX_FRAME_BYTES);
-        Self { socket: RefCell::new(socket), frames: RefCell::new(frames), arena: RefCell::default() }
+        let socket = Rc::new(RefCell::new(socket));
+        Self { socket, frames: RefCell::new(frames), arena: RefCell::default(), attempt: Cell::new(None) }
+    }
+
+    /// The attempt succeeds with the first frame that is received.
+    pub(super) fn judging(self, attempt: Attempt) -> Self {
+        Self { attempt: Cell::new(Some(attempt)), ..self }
+    }
+
+    pub fn closer(&self) -> LinkCloser {
+        LinkCloser(Rc::downgrade(&self.socket))
     }
 }
 
@@ -38,7 +64,11 @@ impl Link for PeerLink {
             self.frames.borrow_mut().poll_next(cx, &mut self.socket.borrow_mut(), &mut self.arena.borrow_mut())
         });
         match next.await {
-            Ok(frame) => frame.ok_or_else(|| io::Error::new(ErrorKind::UnexpectedEof, "the other end closed it")),
+            Ok(Some(frame)) => {
+                self.attempt.take().into_iter().for_each(Attempt::succeed);
+                Ok(frame)
+            }
+            Ok(None) => Err(io::Error::new(ErrorKind::UnexpectedEof, "the other end closed it")),
             Err(ReadError::Io(error)) => Err(error),
             Err(error @ ReadError::Tls) => Err(io::Error::new(ErrorKind::InvalidData, error)),
             Err(ReadError::BadSize { size, .. }) => {

@@ -3,13 +3,16 @@
 mod allocator;
 mod bulk;
 mod dial;
+mod directories;
 mod disk;
 mod frames;
 mod gentle;
 mod link;
 mod loans;
 mod pages;
+mod pool;
 mod readiness;
+mod resolver;
 mod socket;
 mod splice;
 #[cfg(any(test, fuzzing))]
@@ -18,7 +21,7 @@ mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
@@ -29,11 +32,13 @@ use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
 pub use self::allocator::{give_back_freed_memory, keep_freed_memory, keep_small_state_out_of_huge_pages};
+use self::directories::Directories;
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 use self::gentle::GentleThread;
-pub use self::link::PeerLink;
+pub use self::link::{LinkCloser, PeerLink};
 pub use self::pages::reserve as reserve_lendable_memory;
+use self::resolver::Resolver;
 pub use self::socket::{LooseSocket, Socket};
 #[cfg(any(test, fuzzing))]
 pub use self::testing::with_sockets;
@@ -44,11 +49,9 @@ use crate::security::Security;
 /// glommio pins this three times for each executor. We do not use its registered buffers, so it gets the least that
 /// it accepts, and many shards fit the usual 8 MiB memlock limit.
 const IO_MEMORY: usize = 64 << 10;
-const BLOCKING_THREADS: usize = 4;
-/// Computation gets at most this many of those threads, so that a new segment or a checkpoint never waits for it.
+const BLOCKING_THREADS: usize = 3;
+/// Computation leaves one of those free to start the threads of the pools, so that no file or name waits for it.
 const MAX_COMPUTING: u64 = 2;
-/// Well below the length of glommio's queue, which when full would hand a task's waker to another thread.
-const MAX_FILE_JOBS: u64 = 1024;
 /// glommio can park while tasks are runnable, until its next event. This bounds such a stall.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -70,7 +73,8 @@ struct Inner {
     background: TaskQueueHandle,
     random: RefCell<fastrand::Rng>,
     computing: Semaphore,
-    file_jobs: Semaphore,
+    directories: Directories,
+    resolver: Rc<Resolver>,
     gentle: Arc<GentleThread>,
     security: Arc<Security>,
     /// When a failure to authenticate with another node was last logged.
@@ -84,6 +88,7 @@ pub fn run_forever(
     cpu: usize,
     busy_poll: Duration,
     security: Arc<Security>,
+    data_dirs: &[PathBuf],
     main: impl AsyncFnOnce(Runtime),
 ) -> io::Error {
     prefer_local_memory();
@@ -94,7 +99,7 @@ pub fn run_forever(
     match builder.make().map_err(io::Error::from).and_then(|executor| Ok((executor, readiness::open()?))) {
         Err(error) => error,
         Ok((executor, watch_sockets)) => executor.run(async {
-            let runtime = Runtime::new(security);
+            let runtime = Runtime::new(security, data_dirs);
             runtime.spawn(Rank::Control, watch_sockets);
             runtime.spawn(Rank::Control, runtime.clone().tick_forever());
             main(runtime).await;
@@ -112,15 +117,7 @@ fn prefer_local_memory() {
 
 /// Asks the kernel for a ring as glommio will, because glommio's own failure does not say why.
 pub fn probe_io_uring() -> io::Result<()> {
-    let mut params = [0_u64; 15];
-    // SAFETY: `params` is zeroed and has the size and alignment of `struct io_uring_params`.
-    let fd = unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, params.as_mut_ptr()) };
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nothing else knows of it.
-    unsafe { libc::close(fd as libc::c_int) };
-    Ok(())
+    directories::new_ring().map(drop)
 }
 
 impl Runtime {
@@ -153,21 +150,23 @@ impl Runtime {
         sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
     }
 
-    fn new(security: Arc<Security>) -> Self {
+    fn new(security: Arc<Security>, data_dirs: &[PathBuf]) -> Self {
         // No queue asks for low latency: that arms short preemption timers, with which glommio stalls. Our tasks
         // yield by themselves.
         let queue =
             |shares, name| glommio::executor().create_task_queue(Shares::Static(shares), Latency::NotImportant, name);
+        let control = queue(1000, "control");
         Self(Rc::new(Inner {
             stalls: Timings::default(),
             last_reading: Cell::default(),
             last_wall_reading: Cell::new((STARTED.elapsed(), since_epoch())),
-            control: queue(1000, "control"),
+            control,
             data: queue(500, "data"),
             background: queue(100, "background"),
             random: RefCell::new(fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1)),
             computing: Semaphore::new(MAX_COMPUTING),
-            file_jobs: Semaphore::new(MAX_FILE_JOBS),
+            directories: Directories::new(data_dirs, control),
+            resolver: Resolver::new(control),
             gentle: Arc::default(),
             security,
             complained: Cell::new(None),
@@ -238,7 +237,8 @@ impl Env for Runtime {
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        on_helper_thread(&self.0.computing, work).await
+        let _place = self.0.computing.acquire_permit(1).await.expect("the semaphore is never closed");
+        glommio::executor().spawn_blocking(work).await
     }
 
     async fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -263,9 +263,4 @@ impl Env for Runtime {
     fn secret(&self) -> [u64; 2] {
         uuid::Uuid::new_v4().as_u64_pair().into()
     }
-}
-
-async fn on_helper_thread<T: Send + 'static>(places: &Semaphore, work: impl FnOnce() -> T + Send + 'static) -> T {
-    let _place = places.acquire_permit(1).await.expect("the semaphore is never closed");
-    glommio::executor().spawn_blocking(work).await
 }

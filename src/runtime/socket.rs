@@ -97,6 +97,11 @@ impl Socket {
         SockRef::from(&self.stream).shutdown(std::net::Shutdown::Write)
     }
 
+    /// Ends both directions. It fails only if they have ended already.
+    pub(super) fn shut_down(&self) {
+        _ = SockRef::from(&self.stream).shutdown(std::net::Shutdown::Both);
+    }
+
     /// Appends up to `limit` bytes, within the buffer's capacity. Zero means that the peer has closed.
     pub fn poll_receive(
         &mut self,

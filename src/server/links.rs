@@ -12,8 +12,9 @@ use tracing::{info, warn};
 
 use super::authentication::{self, Authentication, Candidate, Users};
 use super::connections::Client;
+use super::node_links::NodeLinks;
 use super::workers::{Order, Workers};
-use crate::api::{self, Access, Call};
+use crate::api::{self, Call};
 use crate::env::{Env, timeout};
 use crate::node::Node;
 use crate::protocol::output::Output;
@@ -57,11 +58,16 @@ pub async fn serve_if_follower(env: &Runtime, node: &Node<Runtime>, workers: &Wo
     }
 }
 
-pub async fn serve_controller(env: &Runtime, node: Rc<Node<Runtime>>, client: Client) {
+pub async fn serve_controller(env: &Runtime, node: Rc<Node<Runtime>>, links: &NodeLinks, client: Client) {
     let Client { stream, peer, frames, authentication, .. } = client;
     let mut visitor = Visitor { node: &node, peer, socket: Socket::adopt(stream), frames, authentication };
     match visitor.answer_until_hello(env).await {
-        Ok(hello) => node.clone().serve(PeerLink::new(visitor.socket, visitor.frames), hello).await,
+        Ok(hello) => {
+            let link = PeerLink::new(visitor.socket, visitor.frames);
+            if links.admit(&link, visitor.authentication.user(), peer.ip(), &node.image()) {
+                node.clone().serve(link, hello).await;
+            }
+        }
         Err(error) => note_end(peer, &error),
     }
 }
@@ -90,21 +96,13 @@ impl Visitor<'_> {
             if self.authentication.is_renewal(&frame, env)? {
                 authentication::renew(env, self, frame).await?;
             } else if let Some(hello) = Hello::parse(&frame) {
-                return self.check_right().and(Ok(hello?));
+                return Ok(hello?);
             } else {
                 let response = self.answer(Call::parse(frame)?).await?;
                 timeout(env, CONTROLLER_IDLE_TIME, self.socket.send(response)).await.ok_or_else(idle)??;
             }
             env.yield_now().await;
         }
-    }
-
-    fn check_right(&self) -> Result<()> {
-        let Some(controller) = self.node.controller() else { bail!("this node is no controller") };
-        let access =
-            Access::new(&controller.config, &controller.quorum.image(), &self.authentication.user(), self.peer.ip());
-        // The audit log has it, at a rate that a flood cannot raise.
-        if access.admits_node() { Ok(()) } else { Err(io::Error::from(ErrorKind::PermissionDenied).into()) }
     }
 
     async fn answer(&self, call: Call) -> Result<Output> {

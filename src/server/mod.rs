@@ -9,6 +9,7 @@ mod connection;
 mod connections;
 mod links;
 mod listener;
+mod node_links;
 mod pipeline;
 mod preflight;
 mod presence;

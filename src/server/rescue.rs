@@ -17,7 +17,7 @@ pub fn recover_quorum(mut config: BrokerConfig, executes: bool) -> Result<Found>
     let locks = preflight::claim_directories(&mut config)?;
     let (lock_file, (results, result)) = (locks[0].path.clone(), mpsc::channel());
     std::thread::spawn(move || {
-        let failure = runtime::run_forever(config.shard_cpus[0], config.busy_poll, Arc::default(), async |env| {
+        let failure = runtime::run_forever(config.shard_cpus[0], config.busy_poll, Arc::default(), &[], async |env| {
             let recovery = async {
                 env.meet_device(&lock_file).await.context("cannot open the directory for direct I/O")?;
                 Ok(quorum::recover(&env, &Settings::new(&config, None), executes).await?)

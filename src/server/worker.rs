@@ -10,13 +10,14 @@ use anyhow::{Context, Result};
 
 use super::connections::{Client, Connections};
 use super::links;
+use super::node_links::NodeLinks;
 use super::preflight::Lock;
 use super::workers::{News, Order, Report, Reporter, Seat, Workers};
-use crate::api::{Access, Api};
+use crate::api::Api;
 use crate::config::BrokerConfig;
 use crate::controller::SeedUsers;
 use crate::env::{Env, Rank};
-use crate::metadata::Endpoint;
+use crate::metadata::{Endpoint, Image};
 use crate::metrics::Sheet;
 use crate::node::Node;
 use crate::protocol::peer::Hello;
@@ -44,6 +45,10 @@ impl Plan {
         }
         Self { config, endpoints, lock_files: locks.iter().map(|lock| lock.path.clone()).collect(), tuning }
     }
+
+    pub fn data_dirs(&self) -> Vec<PathBuf> {
+        self.lock_files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect()
+    }
 }
 
 pub struct Worker {
@@ -55,11 +60,15 @@ pub struct Worker {
     node: OnceCell<Rc<Node<Runtime>>>,
     /// On a broker, once this shard has started.
     connections: OnceCell<Rc<Connections>>,
+    broker_links: Rc<NodeLinks>,
+    controller_links: Rc<NodeLinks>,
 }
 
 impl Worker {
     pub fn new(number: usize, env: Runtime, plan: Plan, workers: Workers, reporter: Reporter) -> Rc<Self> {
-        Rc::new(Self { number, env, plan, workers, reporter, node: OnceCell::new(), connections: OnceCell::new() })
+        let [broker_links, controller_links] = [(); 2].map(|()| NodeLinks::new(plan.config.clone()));
+        let (node, connections) = Default::default();
+        Rc::new(Self { number, env, plan, workers, reporter, node, connections, broker_links, controller_links })
     }
 
     pub async fn live(self: Rc<Self>, mut orders: inbox::Receiver<Order>, seed_users: SeedUsers) -> Result<Infallible> {
@@ -73,6 +82,8 @@ impl Worker {
             let node = Node::open(self.env.clone(), self.plan.config.clone()).await?;
             if let Some(controller) = node.controller() {
                 controller.seed_users(seed_users);
+                let (links, quorum) = (self.controller_links.clone(), controller.quorum.clone());
+                self.env.spawn(Rank::Control, async move { links.watch(quorum.changed(), || quorum.image()).await });
             }
             self.node.get_or_init(|| node);
             self.spawn(async |worker| worker.run_node().await.map(|never| match never {}));
@@ -83,7 +94,8 @@ impl Worker {
                 Order::Serve(client, seat) => self.connections().adopt(*client, seat),
                 Order::ServeFollower(client, hello, seat) => self.serve_follower(*client, hello, seat),
                 Order::ServeController(client, seat) => self.spawn(async move |worker| {
-                    links::serve_controller(&worker.env, worker.node().clone(), *client).await;
+                    links::serve_controller(&worker.env, worker.node().clone(), &worker.controller_links, *client)
+                        .await;
                     drop(seat);
                     Ok(())
                 }),
@@ -147,6 +159,10 @@ impl Worker {
 
     async fn start(&self, seed: Seed) -> Result<()> {
         let shard = Shard::start(self.env.clone(), seed).await?;
+        let (links, watched) = (self.broker_links.clone(), shard.clone());
+        self.env.spawn(Rank::Control, async move {
+            links.watch(&watched.view_changed, || Image::clone(&watched.view().image)).await;
+        });
         self.connections.get_or_init(|| Connections::start(Rc::new(Api::new(shard)), self.workers.clone()));
         Ok(())
     }
@@ -175,12 +191,12 @@ impl Worker {
 
     fn serve_follower(&self, client: Client, hello: Hello, seat: Seat) {
         let Some(shard) = self.shard() else { return };
-        let user = client.authentication.user();
-        if !Access::new(&shard.config, &shard.view().image, &user, client.peer.ip()).admits_node() {
+        let link = PeerLink::new(Socket::adopt(client.stream), client.frames);
+        if !self.broker_links.admit(&link, client.authentication.user(), client.peer.ip(), &shard.view().image) {
             return;
         }
         self.env.spawn(Rank::Data, async move {
-            shard.serve_broker(PeerLink::new(Socket::adopt(client.stream), client.frames), hello).await;
+            shard.serve_broker(link, hello).await;
             drop(seat);
         });
     }

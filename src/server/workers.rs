@@ -118,7 +118,8 @@ impl Workers {
             let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
             let (security, seed_users) = (security.clone(), security.seeds.as_ref().into());
             std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
-                let failure = runtime::run_forever(cpu, plan.config.busy_poll, security, async |env| {
+                let dirs = plan.data_dirs();
+                let failure = runtime::run_forever(cpu, plan.config.busy_poll, security, &dirs, async |env| {
                     let worker = Worker::new(number, env, plan, workers, reporter.clone());
                     let Err(error) = worker.live(orders, seed_users).await;
                     reporter.send(Err(error));
