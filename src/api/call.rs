@@ -30,9 +30,14 @@ pub enum Fatal {
     Unanswerable(crate::types::ErrorCode),
 }
 
-/// The version to code a message as. ListOffsets 11 is newer than kafka-protocol, and has the fields of 10.
+/// The version to code a message as. Two are newer than kafka-protocol: ListOffsets 11 has the fields of 10, and
+/// DescribeLogDirs 5 adds only a flag to the response, which its handler writes.
 fn layout(api: ApiKey, version: i16) -> i16 {
-    if api == ApiKey::ListOffsets { version.min(10) } else { version }
+    match api {
+        ApiKey::ListOffsets => version.min(10),
+        ApiKey::DescribeLogDirs => version.min(4),
+        _ => version,
+    }
 }
 
 pub struct Call {
@@ -53,11 +58,11 @@ impl Call {
         let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
         let (api, versions) =
             SERVED.iter().find(|(api, _)| *api as i16 == key).ok_or(Fatal::NotServed { key, version })?;
-        let Measure { body_start, items } = match api {
+        let Measure { body_start, items, mended } = match api {
             _ if versions.contains(&version) => {
                 guard::measure(*api, layout(*api, version), &frame).map_err(|e| Fatal::Shape(*api, e))?
             }
-            ApiKey::ApiVersions => Measure { body_start: frame.len(), items: 0 },
+            ApiKey::ApiVersions => Measure { body_start: frame.len(), items: 0, mended: None },
             _ => return Err(Fatal::NotServed { key, version }),
         };
         let is_membership = matches!(api, ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat);
@@ -69,7 +74,7 @@ impl Call {
             version,
             correlation_id,
             client_id,
-            body: frame,
+            body: mended.map_or(frame, Bytes::from),
             items,
             received: Duration::ZERO,
             throttle_ms: 0,

@@ -3,6 +3,7 @@
 //! kafka-protocol allocates for whatever count an array claims, so four bytes could abort the process. This walk
 //! reads a request as the decoder will, and passes it only if everything that it claims is there.
 
+mod mending;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(not(test), allow(dead_code))]
 pub mod samples;
@@ -10,8 +11,11 @@ mod shapes;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 use kafka_protocol::messages::ApiKey;
 
+use self::mending::Mending;
 use self::shapes::{Field, Kind};
 use super::varint;
 
@@ -39,6 +43,8 @@ pub enum ShapeError {
     Overrun { field: &'static str, claimed: usize, left: usize },
     #[error("{0} is longer than {MAX_STRING_LEN} bytes")]
     StringTooLong(&'static str),
+    #[error("too much of the request is not UTF-8, as at {0}")]
+    NotText(&'static str),
     #[error("{0} takes the request past {MAX_ITEMS} array items and tagged fields")]
     TooManyItems(&'static str),
     #[error("the tagged field {0} does not fill the size that it declares")]
@@ -49,13 +55,16 @@ pub struct Measure {
     pub body_start: usize,
     /// As `MAX_ITEMS` counts them.
     pub items: usize,
+    /// The body to decode instead, if one of its strings is not UTF-8.
+    pub mended: Option<Vec<u8>>,
 }
 
 /// Checks a request's header and body, without the size prefix.
 ///
 /// Bytes after the body are ignored, as they are by Kafka.
 pub fn measure(api: ApiKey, version: i16, frame: &[u8]) -> Result<Measure, ShapeError> {
-    find_body(api, version, frame).map(|(body, items)| Measure { body_start: body.start, items })
+    let (body, walk) = find_body(api, version, frame)?;
+    Ok(Measure { body_start: body.start, items: MAX_ITEMS - walk.items_left, mended: walk.mending.apply(frame, body) })
 }
 
 /// As `measure`, but gives only where the body starts.
@@ -64,34 +73,39 @@ pub fn check(api: ApiKey, version: i16, frame: &[u8]) -> Result<usize, ShapeErro
     measure(api, version, frame).map(|measure| measure.body_start)
 }
 
-/// `None` if the header has none, or it is not text.
-pub fn client_id(frame: &[u8]) -> Option<&str> {
+/// `None` if the header has none.
+pub fn client_id(frame: &[u8]) -> Option<Cow<'_, str>> {
     let (len, rest) = frame.get(FIXED_HEADER_LEN..)?.split_first_chunk()?;
-    str::from_utf8(rest.get(..usize::try_from(i16::from_be_bytes(*len)).ok()?)?).ok()
+    let id = String::from_utf8_lossy(rest.get(..usize::try_from(i16::from_be_bytes(*len)).ok()?)?);
+    // Replacement characters may have made it too long to be stored or shown.
+    Some(if id.len() > MAX_STRING_LEN { id[..id.floor_char_boundary(MAX_STRING_LEN)].to_owned().into() } else { id })
 }
 
-fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<(std::ops::Range<usize>, usize), ShapeError> {
+fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<(std::ops::Range<usize>, Walk<'_>), ShapeError> {
     let (versions, fields) = shapes::request(api).ok_or(ShapeError::UnknownApi(api))?;
     if version < versions.min || version > versions.max {
         return Err(ShapeError::UnknownVersion(api, version));
     }
     // The client id is never compact.
-    let mut walk = Walk { rest: frame, version, flexible: false, items_left: MAX_ITEMS };
+    let mut walk = Walk { frame, rest: frame, version, flexible: false, items_left: MAX_ITEMS, mending: Mending::default() };
     walk.take("the header", FIXED_HEADER_LEN)?;
-    walk.value("client_id", &Kind::Text)?;
+    walk.text("client_id")?;
     walk.flexible = api.request_header_version(version) >= 2;
     walk.fields(&[])?;
-    let start = frame.len() - walk.rest.len();
+    let start = walk.position();
     walk.fields(fields)?;
-    Ok((start..frame.len() - walk.rest.len(), MAX_ITEMS - walk.items_left))
+    Ok((start..walk.position(), walk))
 }
 
 /// Recursion follows the table, so no input can deepen it.
 struct Walk<'a> {
+    frame: &'a [u8],
+    /// A part of `frame`.
     rest: &'a [u8],
     version: i16,
     flexible: bool,
     items_left: usize,
+    mending: Mending,
 }
 
 impl<'a> Walk<'a> {
@@ -113,16 +127,31 @@ impl<'a> Walk<'a> {
     fn value(&mut self, name: &'static str, kind: &Kind) -> Result<(), ShapeError> {
         let len = match *kind {
             Kind::Fixed(len) => len,
-            Kind::Text => match self.length::<2>(name)? {
-                len @ ..=MAX_STRING_LEN => len,
-                _ => return Err(ShapeError::StringTooLong(name)),
-            },
+            Kind::Text => {
+                let (start, text) = (self.position(), self.text(name)?);
+                if text.is_ascii() || str::from_utf8(text).is_ok() {
+                    return Ok(());
+                }
+                return self.mending.text(name, start..self.position(), text, self.flexible);
+            }
             Kind::Blob => self.length::<4>(name)?,
             Kind::Array(item) => return self.array(name, item),
             Kind::Struct(fields) => return self.fields(fields),
             Kind::Optional(inner) => return self.optional(name, inner),
         };
         self.take(name, len).map(drop)
+    }
+
+    #[inline(always)]
+    fn text(&mut self, name: &'static str) -> Result<&'a [u8], ShapeError> {
+        match self.length::<2>(name)? {
+            len @ ..=MAX_STRING_LEN => self.take(name, len),
+            _ => Err(ShapeError::StringTooLong(name)),
+        }
+    }
+
+    fn position(&self) -> usize {
+        self.rest.as_ptr().addr() - self.frame.as_ptr().addr()
     }
 
     fn array(&mut self, name: &'static str, item: &Kind) -> Result<(), ShapeError> {
