@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC, guarded_as};
 use super::shapes::{verdict, without_repeats};
 use super::{Access, Api};
-use crate::config::Edit;
+use crate::config::{CORDONED, Edit, cordoned_paths};
 use crate::controller::{Command, Configure, Rejection};
 use crate::env::Env;
 use crate::logging;
@@ -89,7 +89,9 @@ impl<E: Env> Api<E> {
             match resource.kind {
                 TOPIC => commands.push(change.map(Command::ConfigureTopic)),
                 GROUP => commands.push(change.map(Command::ConfigureGroup)),
-                BROKER => commands.push(change.map(Command::ConfigureBroker)),
+                BROKER => {
+                    commands.push(change.and_then(|change| self.check_cordon(change)).map(Command::ConfigureBroker))
+                }
                 LOGGERS => local.push(change.and_then(|change| self.configure_loggers(&change))),
                 other => {
                     commands.push(change.and(Err(invalid(format!("Resources of type {other} have no settings here.")))))
@@ -102,6 +104,21 @@ impl<E: Env> Api<E> {
             let outcome = if resource.kind == LOGGERS { local.next() } else { decided.next() };
             (resource, verdict(&outcome.expect("each resource has an outcome")))
         })
+    }
+
+    /// The controller knows no broker's paths.
+    fn check_cordon(&self, change: Configure) -> Result<Configure, Rejection> {
+        let (config, edit) = (&self.shard.config, change.edits.get(CORDONED));
+        let Some(Edit::Set(value) | Edit::Append(value)) = edit else { return Ok(change) };
+        if change.name.parse() == Ok(config.node_id.0) {
+            config.check_cordon(value).map_err(|why| invalid(format!("{CORDONED} {why}")))?;
+        } else if cordoned_paths(value).next().is_some() {
+            return Err(invalid(format!(
+                "This is broker {}, and each broker cordons its own paths.",
+                config.node_id.0
+            )));
+        }
+        Ok(change)
     }
 
     fn configure_loggers(&self, change: &Configure) -> Result<(), Rejection> {

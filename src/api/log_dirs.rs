@@ -14,17 +14,22 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
+use kafka_protocol::protocol::buf::ByteBufMut;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
+use super::answer::Answer;
 use super::shapes::{text, topic_name};
 use super::{Api, Call, Fatal};
 use crate::env::{Capacity, Env};
 use crate::metadata::Image;
 use crate::protocol::output::Output;
+use crate::protocol::varint;
 use crate::shard::{LogDir, Placed, Reply, Request};
 use crate::types::{ErrorCode, PartitionId};
 
-pub const DESCRIBE_VERSIONS: RangeInclusive<i16> = 1..=4;
+pub const DESCRIBE_VERSIONS: RangeInclusive<i16> = 1..=5;
 pub const ALTER_VERSIONS: RangeInclusive<i16> = 1..=2;
+const CORDON_FROM: i16 = 5;
 
 impl<E: Env> Api<E> {
     pub(super) async fn describe_log_dirs(&self, call: Call) -> Result<Output, Fatal> {
@@ -44,13 +49,15 @@ impl<E: Env> Api<E> {
             measured.push((dir, space));
         }
         let (image, entries) = (self.shard.view().image.clone(), measured.iter().map(|(dir, _)| dir.logs.len()).sum());
+        let is_cordoned = |(dir, _): &(LogDir, _)| self.shard.live().is_cordoned(&dir.path);
+        let cordoned = (call.version >= CORDON_FROM).then(|| measured.iter().map(is_cordoned).collect());
         self.respond_sized(call, entries, move || {
             let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
                 let known = topics.into_iter().filter_map(|it| Some((image.topic_named(&it.topic)?.id, it.partitions)));
                 known.flat_map(|(topic, all)| all.into_iter().map(move |index| PartitionId { topic, index })).collect()
             });
             let results = measured.into_iter().map(|(dir, space)| describe(dir, space, asked.as_ref(), &image));
-            DescribeLogDirsResponse::default().with_results(results.collect())
+            Described { response: DescribeLogDirsResponse::default().with_results(results.collect()), cordoned }
         })
         .await
     }
@@ -81,6 +88,49 @@ impl<E: Env> Api<E> {
             AlterReplicaLogDirTopicResult::default().with_partitions(partitions.collect()).with_topic_name(topic.name)
         });
         AlterReplicaLogDirsResponse::default().with_results(topics.collect())
+    }
+}
+
+/// kafka-protocol lacks version 5, in which each directory ends with a flag.
+struct Described {
+    response: DescribeLogDirsResponse,
+    cordoned: Option<Vec<bool>>,
+}
+
+impl Encodable for Described {
+    fn encode<B: ByteBufMut>(&self, out: &mut B, version: i16) -> anyhow::Result<()> {
+        const NO_TAGS: u8 = 0;
+        let Self { response, cordoned: Some(cordoned) } = self else { return self.response.encode(out, version) };
+        let mut bytes = [&response.throttle_time_ms.to_be_bytes()[..], &response.error_code.to_be_bytes()].concat();
+        varint::put_unsigned(&mut bytes, cordoned.len() as u64 + 1);
+        for (result, &is_cordoned) in response.results.iter().zip(cordoned) {
+            result.encode(&mut bytes, version)?;
+            // It goes before the count of tagged fields.
+            bytes.insert(bytes.len() - 1, is_cordoned.into());
+        }
+        out.put_slice(&bytes);
+        out.put_u8(NO_TAGS);
+        Ok(())
+    }
+
+    fn compute_size(&self, version: i16) -> anyhow::Result<usize> {
+        Ok(self.response.compute_size(version)? + self.cordoned.as_ref().map_or(0, Vec::len))
+    }
+}
+
+impl HeaderVersion for Described {
+    fn header_version(version: i16) -> i16 {
+        DescribeLogDirsResponse::header_version(version)
+    }
+}
+
+impl Answer for Described {
+    fn set_throttle(&mut self, ms: i32) {
+        self.response.set_throttle(ms);
+    }
+
+    fn first_error(&self) -> i16 {
+        self.response.first_error()
     }
 }
 

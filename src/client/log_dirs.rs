@@ -9,6 +9,8 @@ use kafka_protocol::messages::{AlterReplicaLogDirsRequest, DescribeLogDirsReques
 use super::Cluster;
 use super::failure::accepted;
 use super::layout::{Node, TopicPartition, text, topic_name};
+use super::settings::{self, Resource};
+use crate::config::{CORDONED, cordons_all};
 use crate::types::ErrorCode;
 
 pub struct LogDir {
@@ -54,6 +56,12 @@ pub fn describe(cluster: &mut Cluster, node: Node) -> Result<Vec<LogDir>> {
         LogDir { path, failure, total_bytes, usable_bytes, replicas }
     });
     Ok(directories.collect())
+}
+
+pub fn are_all_cordoned(cluster: &mut Cluster, node: Node) -> Result<bool> {
+    let settings = settings::describe(cluster, &Resource::Broker(node))?;
+    let value = |key| settings.iter().find(|it| it.key == key)?.value.as_deref().filter(|value| !value.is_empty());
+    Ok(cordons_all(value(CORDONED).unwrap_or_default(), value("log.dirs").or(value("log.dir")).unwrap_or_default()))
 }
 
 pub fn placements(cluster: &mut Cluster, node: Node) -> Result<BTreeMap<TopicPartition, Placement>> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::authorizer::AuthorizerConfig;
 use super::cluster::{self, ClusterConfig, Roles};
+use super::cordon::CORDONED;
 use super::dynamic::{self, Layers, LiveConfig};
 use super::group::GroupConfig;
 use super::listeners::{Listener, Listeners, parse_address};
@@ -153,6 +154,9 @@ impl BrokerConfig {
         }
         if let Err(why) = dynamic::parse_per_address(values.text(dynamic::PER_ADDRESS).unwrap_or_default()) {
             values.object(dynamic::PER_ADDRESS, why, report);
+        }
+        if let Err(why) = self.check_cordon(values.text(CORDONED).unwrap_or_default()) {
+            values.object(CORDONED, why, report);
         }
         if self.default_replication_factor > 1 && self.cluster.is_closed() {
             let message =

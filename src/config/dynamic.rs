@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cordon::{self, CORDONED};
 use super::kind::items;
 use super::report::quote;
 use super::setting::Status;
@@ -138,6 +139,9 @@ fn check_dynamic(key: &str, value: &str) -> Result<String, (ErrorCode, String)> 
     };
     if !setting.is_dynamic {
         return Err((ErrorCode::InvalidRequest, format!("{key} changes only in the broker's file, with a restart")));
+    }
+    if key == CORDONED {
+        cordon::check_form(value).map_err(|why| (ErrorCode::InvalidRequest, format!("{key} {why}")))?;
     }
     let is_whole =
         |value: String| if key == PER_ADDRESS { parse_per_address(&value).map(|_| value) } else { Ok(value) };

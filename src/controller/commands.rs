@@ -106,6 +106,11 @@ pub enum Command {
         leader: BrokerRun,
         disputes: Vec<Dispute>,
     },
+    /// Whether all its log directories are cordoned, which only the broker knows.
+    Cordon {
+        broker: BrokerRun,
+        is_cordoned: bool,
+    },
 }
 stored_variants!(Command {
     1 => Register(broker),
@@ -145,6 +150,7 @@ stored_variants!(Command {
     50 => DirectoriesStamped { broker, directories, count },
     51 => ReplicasRestored { broker, ids },
     52 => Disputes { leader, disputes },
+    60 => Cordon { broker, is_cordoned },
 });
 
 #[derive(Clone, Copy, Debug)]

@@ -66,6 +66,7 @@ impl Command {
             | Self::RemoveAcls(_) => Level::Two,
             Self::ReplicasUnsynced { .. } | Self::ElectLongest(_) => Level::Three,
             Self::DirectoriesStamped { .. } | Self::ReplicasRestored { .. } | Self::Disputes { .. } => Level::Four,
+            Self::Cordon { .. } => Level::Four,
             Self::Forwarded(forwarded) => forwarded.command.level(),
             Self::Finalize(finalize) => finalize.level,
         }

@@ -94,6 +94,7 @@ pub fn decide(
         Command::DirectoriesLost { broker, directories, ids } => {
             brokers::lose_directories(draft(), broker, &directories, ids)
         }
+        Command::Cordon { broker, is_cordoned } => placement::cordon(draft(), broker, is_cordoned),
         Command::Unregister(node) => brokers::unregister(draft(), node),
         Command::ConfigureBroker(change) => settings::configure_broker(image, config, change),
         Command::SetQuotas(change) => quotas::set(image, change),
@@ -108,7 +109,7 @@ pub fn decide(
         Command::ElectLongest(elections) => Ok(elections::longest(draft(), &elections)),
         Command::CreateTopic(topic) => topics::create(image, config, topic, Id::generate(random)),
         Command::CreateInternalTopic(mut topic) => {
-            let brokers = image.brokers.len().try_into().unwrap_or(i16::MAX);
+            let brokers = placement::open_brokers(image).count().max(1).try_into().unwrap_or(i16::MAX);
             topic.replication_factor = topic.replication_factor.min(brokers);
             topics::create(image, config, topic, Id::generate(random))
         }

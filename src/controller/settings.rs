@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::draft::Draft;
 use super::{Decision, Outcome, Rejection};
-use crate::config::{BrokerConfig, Edit};
+use crate::config::{BrokerConfig, CORDONED, Edit};
 use crate::metadata::{Image, Record, Topic};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Level, NodeId};
@@ -68,6 +68,9 @@ pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure)
     let overrides = edited.map_err(|(code, message)| Rejection::new(code, message))?;
     if overrides.get("log.ack.durability").is_some_and(|value| value == "memory") {
         check_level_for_memory(image)?;
+    }
+    if overrides.contains_key(CORDONED) && image.level < Level::Four {
+        return Err(invalid(Rejection::not_finalized(Level::Four).message));
     }
     if change.validate_only || overrides == before {
         return Ok(Decision::new(Vec::new(), Outcome::Done));

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 
 use super::holdings::{Holdings, Index};
 use super::users::Users;
 use super::{
     Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, Position, QuotaEntity, Record, Stamp,
 };
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, CORDONED, cordons_all};
 use crate::security::acl::{Acls, Filter};
 use crate::types::codec::Malformed;
 use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
@@ -47,6 +47,8 @@ pub struct Image {
     pub founding: Arc<Founding>,
     pub level: Level,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
+    /// The brokers that have said so themselves.
+    pub cordoned: OrdSet<NodeId>,
     pub controllers: OrdMap<NodeId, Controller>,
     pub recoveries: u32,
     /// Above every epoch of a broker that has been unregistered.
@@ -118,6 +120,12 @@ impl Image {
     /// The latest leader epoch that may have begun without all that was committed before it.
     pub fn last_loss(&self, id: PartitionId) -> Option<LeaderEpoch> {
         self.losses.get(&id).copied()
+    }
+
+    /// Whether all its log directories are cordoned. A dynamic `*` holds at once, also for a broker that is down.
+    pub fn is_cordoned(&self, node: NodeId) -> bool {
+        let dynamic = self.broker_overrides.get(&Some(node)).and_then(|own| own.get(CORDONED));
+        self.cordoned.contains(&node) || dynamic.is_some_and(|cordoned| cordons_all(cordoned, ""))
     }
 
     /// `None` for a broker without replicas.
@@ -229,8 +237,11 @@ impl Image {
             Record::BrokerUnregistered { id, next_epoch } => {
                 self.brokers.remove(id);
                 self.stamps.remove(id);
+                self.cordoned.remove(id);
                 self.first_broker_epoch = self.first_broker_epoch.max(*next_epoch);
             }
+            Record::BrokerCordoned { node, is_cordoned: true } => drop(self.cordoned.insert(*node)),
+            Record::BrokerCordoned { node, is_cordoned: false } => drop(self.cordoned.remove(node)),
             Record::QuotasSet { entity, limits } => {
                 set(&mut self.quotas, entity, (!limits.is_empty()).then(|| limits.clone()));
             }
@@ -280,6 +291,7 @@ impl Image {
         );
         records.extend(self.quotas.clone().into_iter().map(|(entity, limits)| Record::QuotasSet { entity, limits }));
         records.extend(self.brokers.values().map(|broker| Record::BrokerRegistered { broker: Broker::clone(broker) }));
+        records.extend(self.cordoned.iter().map(|&node| Record::BrokerCordoned { node, is_cordoned: true }));
         records.extend(self.deleted.iter().map(|&id| Record::TopicDeleted { id }));
         records.extend(self.topics().map(|topic| Record::TopicCreated {
             id: topic.id,

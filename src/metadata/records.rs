@@ -100,6 +100,11 @@ pub enum Record {
         id: PartitionId,
         leader_epoch: LeaderEpoch,
     },
+    /// Whether the broker has said that all its log directories are cordoned.
+    BrokerCordoned {
+        node: NodeId,
+        is_cordoned: bool,
+    },
 }
 stored_variants!(Record {
     1 => Founded { founding },
@@ -124,6 +129,7 @@ stored_variants!(Record {
     40 => DirectoriesStamped { node, stamps },
     41 => VotersReached { positions },
     42 => LossRecorded { id, leader_epoch },
+    60 => BrokerCordoned { node, is_cordoned },
 } else retired::record, unless retired::put_earlier);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 //! It lives on the first shard.
 
 mod commands;
+mod cordon;
 mod directories;
 mod health;
 mod join;

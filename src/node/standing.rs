@@ -7,6 +7,7 @@ use futures_lite::FutureExt;
 use tracing::{info, warn};
 
 use super::Node;
+use super::cordon::unreported_cordon;
 use super::mirror::News;
 use crate::controller::{BrokerRun, Command, FenceCause};
 use crate::env::{Env, Rank, timeout};
@@ -28,6 +29,7 @@ impl<E: Env> Node<E> {
         assert!(self.first_shard.set(first.clone()).is_ok(), "a node is attached once");
         self.env.spawn(Rank::Control, self.clone().show_metadata(first.clone()));
         self.env.spawn(Rank::Control, self.clone().forward_commands(first.clone()));
+        self.env.spawn(Rank::Control, self.clone().keep_cordon_known(first.clone(), broker));
         self.env.spawn(Rank::Control, self.clone().stay_unfenced(first, broker));
         self.changed.notify();
     }
@@ -102,7 +104,8 @@ impl<E: Env> Node<E> {
     /// It asks only once its shards show the fence, so they have stepped down before it can be elected again.
     async fn stay_unfenced(self: Rc<Self>, first: Rc<Shard<E>>, broker: BrokerRun) {
         loop {
-            self.changed.until(|| state_on(&first) == BrokerState::Fenced).await;
+            // An active broker would be given partitions, so its cordon must be known first.
+            self.changed.until(|| state_on(&first) == BrokerState::Fenced && unreported_cordon(&first).is_none()).await;
             let lost = self.losses(&first).await;
             if self.is_stopping.get() {
                 return;

@@ -247,11 +247,13 @@ impl<E: Env> Shard<E> {
     }
 
     fn emptiest_store(&self) -> Rc<Store<E>> {
-        let stores = self.stores.borrow();
+        let (stores, config) = (self.stores.borrow(), self.live());
         // Each shard starts with another directory, or the first partitions would all go to one.
         let in_turn = stores.iter().cycle().skip(self.id.index()).take(stores.len());
         in_turn
-            .min_by_key(|store| (store.has_failed(), store.is_refusing(), store.log_count()))
+            .min_by_key(|store| {
+                (store.has_failed(), config.is_cordoned(&store.root), store.is_refusing(), store.log_count())
+            })
             .expect("there is a log directory")
             .clone()
     }

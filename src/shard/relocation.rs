@@ -82,6 +82,9 @@ impl<E: Env> Shard<E> {
         let is_offline = self.offline_dirs.iter().any(|dir| dir == to);
         let target = self.stores.borrow().iter().find(|store| store.root == to).cloned();
         let target = target.ok_or(if is_offline { ErrorCode::KafkaStorageError } else { ErrorCode::LogDirNotFound })?;
+        if self.live().is_cordoned(to) {
+            return Err(ErrorCode::InvalidReplicaAssignment);
+        }
         while let Some(earlier) = self.with_partition(id, |partition| partition.relocation.clone()).flatten() {
             if Rc::ptr_eq(&earlier.target, &target) && !earlier.is_abandoned.get() {
                 return Ok(());

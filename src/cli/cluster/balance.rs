@@ -62,7 +62,7 @@ fn run(leaving: &[Node], scope: Scope, how: How, cluster: &mut Cluster, out: Out
     if let Some(node) = before.values().flatten().find(|node| !staying.contains(node) && !leaving.contains(node)) {
         bail!("broker {node} has replicas and is not running; start it, or drain it");
     }
-    let changes = propose(&layout, &before, &staying, scope)?;
+    let changes = propose(cluster, &layout, &before, &staying, scope)?;
     out.show(report(&before, &changes, &sizes(cluster, &layout)))?;
     if changes.is_empty() {
         return Ok(());

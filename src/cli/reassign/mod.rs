@@ -105,7 +105,7 @@ fn generate(mut args: Generate, cluster: &mut Cluster) -> Result<()> {
     let mut assignment = current(&layout, &moves::list(cluster)?);
     if !args.current {
         let brokers = if args.brokers.is_empty() { layout.brokers.keys().copied().collect() } else { args.brokers };
-        assignment.extend(propose(&layout, &assignment, &brokers, Scope::Everything)?);
+        assignment.extend(propose(cluster, &layout, &assignment, &brokers, Scope::Everything)?);
     }
     print(plan_file::write(&assignment))
 }

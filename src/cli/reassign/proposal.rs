@@ -1,6 +1,6 @@
 //! From a cluster's layout to the planner, and from its answer to what the operator is shown.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow};
 
@@ -17,15 +17,26 @@ pub fn current(layout: &Layout, ongoing: &BTreeMap<TopicPartition, Move>) -> Ass
 }
 
 /// The partitions that should change, with their new replicas.
-pub fn propose(layout: &Layout, before: &Assignment, brokers: &[Node], scope: Scope) -> Result<Assignment> {
+pub fn propose(
+    cluster: &mut Cluster,
+    layout: &Layout,
+    before: &Assignment,
+    brokers: &[Node],
+    scope: Scope,
+) -> Result<Assignment> {
     let rack = |&node: &Node| {
         let broker = layout.brokers.get(&node).with_context(|| format!("broker {node} is not running"))?;
         Ok((node, broker.rack.clone()))
     };
     let racks: BTreeMap<_, _> = brokers.iter().map(rack).collect::<Result<_>>()?;
     let (names, replicas): (Vec<_>, Vec<_>) = before.iter().map(|(name, replicas)| (name, replicas.clone())).unzip();
-    let after = plan(&racks, &replicas, scope).map_err(|TooFewBrokers { partition }| {
-        let (needed, left) = (counted(replicas[partition].len(), "replica"), counted(racks.len(), "broker"));
+    let mut cordoned = BTreeSet::new();
+    for &node in brokers {
+        cordoned.extend(log_dirs::are_all_cordoned(cluster, node)?.then_some(node));
+    }
+    let after = plan(&racks, &cordoned, &replicas, scope).map_err(|TooFewBrokers { partition }| {
+        let closed = cordoned.iter().filter(|node| !replicas[partition].contains(node)).count();
+        let (needed, left) = (counted(replicas[partition].len(), "replica"), counted(racks.len() - closed, "broker"));
         anyhow!("{} has {needed}, and only {left} could hold them", names[partition])
     })?;
     Ok(names.into_iter().cloned().zip(after).filter(|(name, after)| before[name] != *after).collect())

@@ -119,7 +119,6 @@ fn limits() -> Vec<Setting> {
         int("alter.log.dirs.replication.quota.window.size.seconds", 1).min(1),
         int("controller.quota.window.num", 11).min(1),
         int("controller.quota.window.size.seconds", 1).min(1),
-        list("cordoned.log.dirs", ""),
         long("delegation.token.expiry.check.interval.ms", HOUR).min(1),
         long("delegation.token.expiry.time.ms", DAY).min(1),
         long("delegation.token.max.lifetime.ms", 7 * DAY).min(1),

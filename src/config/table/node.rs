@@ -21,6 +21,9 @@ fn resources() -> Vec<Setting> {
     vec![
         list("log.dirs", None).means("The directories that hold partitions. Unset, log.dir is used."),
         list("log.dir", "./bobbin-data").means("The directories that hold partitions, if log.dirs is unset."),
+        list("cordoned.log.dirs", "")
+            .dynamic_per_broker()
+            .means("The entries of log.dirs that take no new replicas, or * for all."),
         list("log.dirs.lost", None)
             .means("The directory.id of each log directory that is gone for good. Its replicas are copied again."),
         int("log.dir.stall.timeout.ms", 15_000)

@@ -3,17 +3,32 @@
 mod planner;
 
 pub use self::planner::Planner;
-use super::Rejection;
-use crate::metadata::{Image, Partition, Topic};
+use super::draft::Draft;
+use super::{BrokerRun, Decision, Outcome, Rejection, internal};
+use crate::metadata::{Image, Partition, Record, Topic};
 use crate::types::{ErrorCode, NodeId};
+
+/// Those that are given new partitions unasked. As in Kafka, a manual assignment may name the others too.
+pub fn open_brokers(image: &Image) -> impl Iterator<Item = NodeId> {
+    image.brokers.keys().copied().filter(|&node| !image.is_cordoned(node))
+}
+
+pub fn cordon(mut draft: Draft, run: BrokerRun, is_cordoned: bool) -> Result<Decision, Rejection> {
+    draft.broker(run)?;
+    draft.push(Record::BrokerCordoned { node: run.node, is_cordoned });
+    internal::widen(&mut draft);
+    Ok(draft.finish(Outcome::Done))
+}
 
 /// `count` partitions for a new topic, or to add to `topic`.
 pub fn place(image: &Image, topic: Option<&Topic>, count: usize, factor: usize) -> Result<Vec<Partition>, Rejection> {
-    let registered = image.brokers.len();
+    let (registered, open) = (image.brokers.len(), open_brokers(image).count());
     let problem = if factor > registered {
         format!("Replication factor {factor} needs more brokers than the {registered} registered.")
-    } else if !image.brokers.keys().any(|&node| image.is_active(node)) {
-        "Every broker is fenced or shutting down.".to_owned()
+    } else if factor > open {
+        format!("Replication factor {factor} needs more brokers than the {open} that are not cordoned.")
+    } else if !open_brokers(image).any(|node| image.is_active(node)) {
+        "Every broker is fenced, cordoned or shutting down.".to_owned()
     } else {
         let planned = Planner::new(image, topic).plan(count, factor);
         return Ok(planned.into_iter().map(|replicas| first_state(image, replicas)).collect());

@@ -19,13 +19,16 @@ impl Tally {
     /// For what the image has counted already.
     fn claim_for_topic(&mut self) {
         self.topic += 1;
-        self.others -= 1;
+        // It has not, where a replica before this one is on a broker that has been unregistered.
+        self.others = self.others.saturating_sub(1);
     }
 }
 
 struct Candidate {
     node: NodeId,
+    /// Not while it is cordoned.
     is_active: bool,
+    is_cordoned: bool,
     /// Brokers without a rack count as one rack.
     rack: usize,
     leads: Tally,
@@ -73,10 +76,11 @@ impl<'a> Planner<'a> {
     pub fn new(image: &'a Image, topic: Option<&Topic>) -> Self {
         let mut racks = BTreeMap::new();
         let brokers = image.brokers.values().enumerate().map(|(at, broker)| {
-            let held = image.holdings(broker.id);
+            let (held, is_cordoned) = (image.holdings(broker.id), image.is_cordoned(broker.id));
             Candidate {
                 node: broker.id,
-                is_active: image.is_active(broker.id),
+                is_active: image.is_active(broker.id) && !is_cordoned,
+                is_cordoned,
                 rack: *racks.entry(&broker.rack).or_insert(at),
                 leads: Tally { topic: 0, others: held.map_or(0, |held| held.preferred) },
                 replicas: Tally { topic: 0, others: held.map_or(0, |held| held.replicas.len()) },
@@ -100,7 +104,7 @@ impl<'a> Planner<'a> {
         planner
     }
 
-    /// Needs an active broker, and `factor` brokers in all.
+    /// Needs an active broker, and `factor` brokers that are not cordoned.
     pub fn plan(mut self, count: usize, factor: usize) -> Vec<Vec<NodeId>> {
         let leaders: Vec<_> = (0..count).map(|_| self.take_leader()).collect();
         let held: Vec<_> = self.active().map(|at| self.brokers[at].replicas.topic).collect();
@@ -160,7 +164,8 @@ impl<'a> Planner<'a> {
             let distance = (at + count - leader) % count;
             (!broker.is_active, self.rack_mates(at, set), share.need_of(broker), taking_over, broker.replicas, distance)
         };
-        let follower = (0..count).filter(|at| !set.contains(at)).min_by_key(|&at| cost(at));
+        let follower =
+            (0..count).filter(|at| !set.contains(at) && !self.brokers[*at].is_cordoned).min_by_key(|&at| cost(at));
         let follower = follower.expect("the caller found enough brokers");
         let broker = &mut self.brokers[follower];
         broker.replicas.topic += 1;

@@ -19,7 +19,13 @@ pub struct Mending {
 impl Mending {
     /// `place` has the string and its length.
     #[cold]
-    pub fn text(&mut self, name: &'static str, place: Range<usize>, text: &[u8], is_compact: bool) -> Result<(), ShapeError> {
+    pub fn text(
+        &mut self,
+        name: &'static str,
+        place: Range<usize>,
+        text: &[u8],
+        is_compact: bool,
+    ) -> Result<(), ShapeError> {
         let (text, mut new) = (String::from_utf8_lossy(text), Vec::new());
         match text.len() {
             len if len > MAX_STRING_LEN => return Err(ShapeError::StringTooLong(name)),

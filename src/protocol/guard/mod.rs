@@ -87,7 +87,8 @@ fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<(std::ops::Range
         return Err(ShapeError::UnknownVersion(api, version));
     }
     // The client id is never compact.
-    let mut walk = Walk { frame, rest: frame, version, flexible: false, items_left: MAX_ITEMS, mending: Mending::default() };
+    let mut walk =
+        Walk { frame, rest: frame, version, flexible: false, items_left: MAX_ITEMS, mending: Mending::default() };
     walk.take("the header", FIXED_HEADER_LEN)?;
     walk.text("client_id")?;
     walk.flexible = api.request_header_version(version) >= 2;

@@ -8,7 +8,7 @@ mod level;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::level::{Choice, level};
 use crate::client::layout::Node;
@@ -27,18 +27,23 @@ pub struct TooFewBrokers {
 }
 
 /// Gives each partition's new replicas, all among `brokers`. A broker without a rack counts as a rack of its own.
+/// One that is `cordoned` may keep its replicas, but gains none.
 pub fn plan(
     brokers: &BTreeMap<Node, Option<String>>,
+    cordoned: &BTreeSet<Node>,
     partitions: &[Vec<Node>],
     scope: Scope,
 ) -> Result<Vec<Vec<Node>>, TooFewBrokers> {
-    if let Some(partition) = partitions.iter().position(|replicas| replicas.len() > brokers.len()) {
+    let room =
+        |replicas: &[Node]| brokers.keys().filter(|node| !cordoned.contains(node) || replicas.contains(node)).count();
+    if let Some(partition) = partitions.iter().position(|replicas| replicas.len() > room(replicas)) {
         return Err(TooFewBrokers { partition });
     }
     let (nodes, racks) = (Vec::from_iter(brokers.keys().copied()), Racks::new(brokers));
     let seats: Vec<Seats> =
         partitions.iter().map(|p| p.iter().map(|n| nodes.binary_search(n).ok()).collect()).collect();
-    let replicas = place_replicas(&seats, &racks, scope);
+    let may_hold = |origin: &[usize], broker: usize| !cordoned.contains(&nodes[broker]) || origin.contains(&broker);
+    let replicas = place_replicas(&seats, &racks, scope, may_hold);
     let leaders = place_leaders(&seats, &replicas, nodes.len(), scope);
     let ordered = seats.iter().zip(replicas).zip(leaders).map(|((seats, replicas), leader)| {
         let mut newcomers = replicas.held.iter().copied().filter(|broker| !replicas.origin.contains(broker));
@@ -71,12 +76,17 @@ impl Racks {
     }
 }
 
-fn place_replicas(seats: &[Seats], racks: &Racks, scope: Scope) -> Vec<Choice> {
+fn place_replicas(
+    seats: &[Seats],
+    racks: &Racks,
+    scope: Scope,
+    may_hold: impl Fn(&[usize], usize) -> bool,
+) -> Vec<Choice> {
     let mut choices: Vec<_> =
         seats.iter().map(|seats| Choice::new(seats.iter().flatten().copied().collect())).collect();
     let mut loads = vec![0_usize; racks.0.len()];
     choices.iter().flat_map(|choice| &choice.held).for_each(|&broker| loads[broker] += 1);
-    for (Choice { held, .. }, seats) in choices.iter_mut().zip(seats) {
+    for (Choice { held, origin }, seats) in choices.iter_mut().zip(seats) {
         // Fills the empty seats, and then trades replicas that share a rack for ones in racks that have none.
         loop {
             let is_full = held.len() == seats.len();
@@ -85,7 +95,7 @@ fn place_replicas(seats: &[Seats], racks: &Racks, scope: Scope) -> Vec<Choice> {
             if is_full && (scope == Scope::Displaced || doubled.is_none()) {
                 break;
             }
-            let free = (0..loads.len()).filter(|broker| !held.contains(broker));
+            let free = (0..loads.len()).filter(|&broker| !held.contains(&broker) && may_hold(origin, broker));
             let best = free.min_by_key(|&broker| (racks.beside(held, broker), loads[broker]));
             let Some(best) = best.filter(|&best| !is_full || racks.beside(held, best) == 0) else { break };
             if let Some(at) = doubled.filter(|_| is_full) {
@@ -96,7 +106,9 @@ fn place_replicas(seats: &[Seats], racks: &Racks, scope: Scope) -> Vec<Choice> {
         }
     }
     level(&mut choices, loads.len(), |_, choice, from, to| {
-        (scope == Scope::Everything || !choice.origin.contains(&from)) && racks.keeps_spread(&choice.held, from, to)
+        (scope == Scope::Everything || !choice.origin.contains(&from))
+            && may_hold(&choice.origin, to)
+            && racks.keeps_spread(&choice.held, from, to)
     });
     choices
 }

@@ -65,7 +65,7 @@ fn cases(most_brokers: usize, most_partitions: usize) -> impl Strategy<Value = (
 proptest! {
     #[test]
     fn no_other_plan_is_more_even_or_as_even_for_less((brokers, before, scope) in cases(5, 4)) {
-        let after = plan(&brokers, &before, scope).unwrap();
+        let after = plan(&brokers, &BTreeSet::new(), &before, scope).unwrap();
         let options: Vec<_> = before.iter().map(|old| allowed(&brokers, old, scope)).collect();
         prop_assert_eq!(score(&brokers, &before, &after), best_score(&brokers, &before, &options));
 
@@ -79,13 +79,13 @@ proptest! {
 
     #[test]
     fn a_plan_keeps_the_rules_and_leaves_nothing_to_plan((brokers, before, scope) in cases(8, 60)) {
-        let after = plan(&brokers, &before, scope).unwrap();
+        let after = plan(&brokers, &BTreeSet::new(), &before, scope).unwrap();
         for (old, new) in before.iter().zip(&after) {
             let mut sorted = new.clone();
             sorted.sort_unstable();
             prop_assert!(allowed(&brokers, old, scope).contains(&sorted), "{old:?} became {new:?}");
         }
-        prop_assert_eq!(plan(&brokers, &after, scope).unwrap(), after);
+        prop_assert_eq!(plan(&brokers, &BTreeSet::new(), &after, scope).unwrap(), after);
     }
 }
 
@@ -93,7 +93,7 @@ proptest! {
 fn a_new_broker_gets_its_share_of_each_topic_and_nothing_else_is_copied() {
     let before: Vec<_> = (0..1200).map(|p| vec![p % 3, (p + 1) % 3, (p + 2) % 3]).collect();
     let four = brokers("----");
-    let after = plan(&four, &before, Scope::Everything).unwrap();
+    let after = plan(&four, &BTreeSet::new(), &before, Scope::Everything).unwrap();
     assert_eq!((loads(&four, &after), copies(&before, &after)), (vec![900; 4], 900));
     assert_eq!(loads(&four, &leaders(&after)), [300; 4]);
     for topic in after.chunks(300) {
@@ -104,17 +104,33 @@ fn a_new_broker_gets_its_share_of_each_topic_and_nothing_else_is_copied() {
 #[test]
 fn racks_outrank_evenness() {
     let (before, brokers) = (vec![vec![0, 1]; 6], brokers("aaab"));
-    assert_eq!(loads(&brokers, &plan(&brokers, &before, Scope::Everything).unwrap()), [2, 2, 2, 6]);
+    assert_eq!(loads(&brokers, &plan(&brokers, &BTreeSet::new(), &before, Scope::Everything).unwrap()), [2, 2, 2, 6]);
 }
 
 #[test]
 fn a_drain_touches_only_what_was_on_the_drained_broker() {
     let before = [vec![0, 1], vec![0, 1], vec![1, 9]];
-    assert_eq!(plan(&brokers("---"), &before, Scope::Displaced).unwrap(), [vec![0, 1], vec![0, 1], vec![1, 2]]);
+    assert_eq!(
+        plan(&brokers("---"), &BTreeSet::new(), &before, Scope::Displaced).unwrap(),
+        [vec![0, 1], vec![0, 1], vec![1, 2]]
+    );
 }
 
 #[test]
 fn the_replication_factor_is_never_lowered() {
-    let planned = plan(&brokers("--"), &[vec![0], vec![0, 1, 2]], Scope::Displaced);
+    let planned = plan(&brokers("--"), &BTreeSet::new(), &[vec![0], vec![0, 1, 2]], Scope::Displaced);
     assert_eq!(planned, Err(TooFewBrokers { partition: 1 }));
+}
+
+#[test]
+fn a_cordoned_broker_keeps_its_replicas_and_gains_none() {
+    let (before, cordoned) = (vec![vec![0, 1], vec![0, 1], vec![0, 2], vec![1, 3]], BTreeSet::from([2]));
+    let mut staying = brokers("----");
+    for scope in [Scope::Everything, Scope::Displaced] {
+        let after = plan(&staying, &cordoned, &before, scope).unwrap();
+        assert_eq!(Vec::from_iter(after.iter().map(|replicas| replicas.contains(&2))), [false, false, true, false]);
+        staying.remove(&0);
+    }
+    staying.remove(&3);
+    assert_eq!(plan(&staying, &cordoned, &before, Scope::Displaced), Err(TooFewBrokers { partition: 0 }));
 }
