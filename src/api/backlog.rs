@@ -1,20 +1,19 @@
-//! The responses that a shard's clients have not taken. The more there are, the less a new one may hold.
+//! The responses that a shard's clients have not taken. No large one is built while there are too many.
 
 use std::cell::Cell;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::env::Signal;
+use crate::env::{MemoryUse, Signal};
 
-/// A fetch may always be answered with this much.
-const LEAST_FETCH_BYTES: usize = 16 << 10;
 const COLLECTING_AT_ONCE: usize = 8;
 
 pub struct Backlog {
     unsent: Cell<usize>,
-    /// The records of fetches that wait for more.
+    /// What fetches hold while they wait for more records.
     parked: Cell<usize>,
-    share: usize,
+    full_share: usize,
+    memory: Cell<MemoryUse>,
     relief: Signal,
     /// It serves those who wait in the order of their coming.
     building: Semaphore,
@@ -31,14 +30,24 @@ impl Drop for Parked<'_> {
 
 impl Backlog {
     pub fn new(shard_memory: usize) -> Self {
-        let (unsent, parked, relief) = Default::default();
+        let (unsent, parked, memory, relief) = Default::default();
         let (building, collecting) = (Semaphore::new(1), Semaphore::new(COLLECTING_AT_ONCE));
-        Self { unsent, parked, share: shard_memory / 4, relief, building, collecting }
+        Self { unsent, parked, full_share: shard_memory / 4, memory, relief, building, collecting }
     }
 
     /// What requests and responses may hold together before connections that stall are closed.
     pub fn share(&self) -> usize {
-        self.share
+        self.full_share / self.memory.get().divisor()
+    }
+
+    pub fn memory_use(&self) -> MemoryUse {
+        self.memory.get()
+    }
+
+    pub(super) fn note_memory_use(&self, memory: MemoryUse) {
+        if self.memory.replace(memory) > memory {
+            self.relief.notify();
+        }
     }
 
     /// One connection's part has changed.
@@ -49,18 +58,13 @@ impl Backlog {
         }
     }
 
-    /// Not even a first batch may then take a fetch past its limit.
-    pub(super) fn is_full(&self) -> bool {
-        self.unsent.get() > self.share
-    }
-
-    pub(super) fn max_fetch_bytes(&self) -> usize {
-        (self.share.saturating_sub(self.unsent.get()) / 2).max(LEAST_FETCH_BYTES)
+    fn is_full(&self) -> bool {
+        self.unsent.get() > self.share()
     }
 
     /// `None` if a fetch must be answered with the records that it has.
     pub(super) fn park(&self, bytes: usize) -> Option<Parked<'_>> {
-        (self.parked.get() + bytes <= self.share / 2).then(|| {
+        (self.parked.get() + bytes <= self.full_share / 4).then(|| {
             self.parked.update(|parked| parked + bytes);
             Parked(self, bytes)
         })

@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
-use super::ration::Appetite;
+use super::fetch::Recipient;
 use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
 use crate::metadata::QuotaKind;
@@ -33,7 +33,7 @@ pub struct Caller {
     rests_until: Cell<Option<Duration>>,
     /// How long the request that is being served has asked to wait.
     pub(super) patience: Cell<Duration>,
-    pub(super) appetite: Appetite,
+    pub fetches: Recipient,
 }
 
 impl Caller {
@@ -41,7 +41,7 @@ impl Caller {
         let (account, access, rests_until, patience) = Default::default();
         Self {
             listener,
-            appetite: Appetite::default(),
+            fetches: Recipient::default(),
             peer: peer.to_canonical(),
             user: RefCell::new(user),
             account,

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
@@ -12,13 +13,15 @@ use super::shapes::{broker_id, text, topic_name};
 use crate::config::{Address, ClusterConfig};
 use crate::controller::quorum::{Member, Status};
 use crate::controller::{Command, Outcome};
-use crate::env::Env;
+use crate::env::{Env, timeout};
 use crate::metadata::{Image, Office};
 use crate::types::{ErrorCode, NodeId};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 const TOPIC: &str = "__cluster_metadata";
 const DIRECTORIES_FROM: i16 = 2;
+/// Whoever asks wants to know if there is no controller, and the requests behind this one do not need any.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 impl<E: Env> Api<E> {
     pub(super) async fn describe_quorum(
@@ -26,8 +29,8 @@ impl<E: Env> Api<E> {
         request: &DescribeQuorumRequest,
         version: i16,
     ) -> DescribeQuorumResponse {
-        match self.shard.command(Command::DescribeQuorum).await {
-            Ok(Outcome::Quorum(status)) => {
+        match timeout(&self.shard.env, LONGEST_WAIT, self.shard.command(Command::DescribeQuorum)).await {
+            Some(Ok(Outcome::Quorum(status))) => {
                 let nodes = (&self.shard.config.cluster, &self.shard.view().image);
                 describe(request, version, nodes, Ok(&status), self.shard.env.wall_ms())
             }

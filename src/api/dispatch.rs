@@ -14,7 +14,7 @@ use crate::security::audit::Occasion;
 use crate::security::sasl::Refusal;
 
 /// A response with more entries than this is built on an ordinary thread.
-const INLINE_ENTRIES: usize = 500;
+pub(super) const INLINE_ENTRIES: usize = 500;
 const BYTES_PER_ENTRY: usize = 64;
 /// A few bytes of these can ask for megabytes that the shards hold.
 const COLLECTING: [ApiKey; 8] = {
@@ -32,22 +32,18 @@ const COLLECTING: [ApiKey; 8] = {
 };
 const COMMANDS_AT_ONCE: usize = 256;
 
+pub(super) fn in_name_of(access: &Access, command: Command) -> Command {
+    Command::Forwarded(Forwarded { principal: access.subject.principal.clone(), command: Box::new(command) })
+}
+
 impl<E: Env> Api<E> {
     /// Serves any request but Produce, alone on its connection.
     pub async fn serve(&self, call: Call, caller: &Caller) -> Result<Output, Fatal> {
         let (api, received) = (call.api, call.received);
         // A fetch says for itself how long it may wait, and a join is as slow as the group's slowest member.
         caller.patience.set(if call.may_wait() { Duration::MAX } else { Duration::ZERO });
-        let is_rationed = !call.may_wait();
-        if let Some(wait) = caller.appetite.wait(api, received) {
-            caller.patience.set(wait);
-            self.shard.env.sleep(wait).await;
-        }
         let _turn = if COLLECTING.contains(&api) { Some(self.backlog.turn_to_collect().await) } else { None };
         let out = self.dispatch(call, caller).await?;
-        if is_rationed {
-            self.ration.charge(&caller.appetite, api, out.len(), || self.shard.env.now());
-        }
         self.shard.env.now();
         self.note_served(caller, Served { api, received, bytes: out.len(), error: out.error, milestones: None });
         Ok(out)
@@ -68,7 +64,7 @@ impl<E: Env> Api<E> {
         }
         match call.api {
             ApiKey::Fetch => self.fetch(&call, caller, access).await,
-            ApiKey::Metadata => self.metadata(call, listener, access).await,
+            ApiKey::Metadata => self.metadata(call, &caller.listener, access).await,
             ApiKey::DescribeConfigs => self.describe_configs(call, access).await,
             ApiKey::SaslHandshake => sasl_handshake::serve(&call, None).map(|(out, _)| out),
             ApiKey::SaslAuthenticate => sasl_authenticate::answer(&call, Err(Refusal::OutOfTurn)),
@@ -167,8 +163,7 @@ impl<E: Env> Api<E> {
         access: &Access,
         command: Command,
     ) -> impl Future<Output = Result<Outcome, Rejection>> + use<E> {
-        let (principal, command) = (access.subject.principal.clone(), Box::new(command));
-        self.shard.command(Command::Forwarded(Forwarded { principal, command }))
+        self.shard.command(in_name_of(access, command))
     }
 
     /// Gives each command's outcome, or the rejection that stood in its place.

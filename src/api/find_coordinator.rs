@@ -77,11 +77,11 @@ impl<E: Env> Api<E> {
             return Ok(());
         }
         let topic = internal_topic(&self.shard.config, name).expect("coordinators keep their state in internal topics");
-        match self.shard.command(Command::CreateInternalTopic(topic)).await {
-            Err(Rejection { code, message }) if code != ErrorCode::TopicAlreadyExists => {
-                Err(unavailable(format!("{name} cannot be created. {message}")))
-            }
-            _ => Ok(()),
+        let creation = Ok((name.to_owned(), Command::CreateInternalTopic(topic)));
+        match self.auto_creator.create(&self.shard, [creation]).await.pop().flatten() {
+            Some(refusal) => Err(unavailable(format!("{name} cannot be created. {}", refusal.message))),
+            None if self.shard.view().image.topic_named(name).is_some() => Ok(()),
+            None => Err(unavailable(format!("{name} is being created."))),
         }
     }
 }

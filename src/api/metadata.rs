@@ -1,17 +1,22 @@
 //! Metadata. A null list of topics means all, and so does an empty one in version 0. Ids are looked up from
-//! version 12. The answer that makes a topic says that it is unknown, as Kafka's does; the next one has it.
+//! version 12. The answer that makes a topic says that it is unknown, as Kafka's does; a later one has it.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use indexmap::IndexSet;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse};
+use kafka_protocol::protocol::Encodable;
 
+use super::answer::Answer;
 use super::audience::Audience;
+use super::dispatch::{INLINE_ENTRIES, in_name_of};
+use super::metadata_cache::{Encoded, Question};
 use super::shapes::{broker_id, broker_ids, text, topic_name};
 use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, NewTopic, TopicRef, check_topic_name, internal_topic};
@@ -23,39 +28,61 @@ use crate::shard::View;
 use crate::types::{ErrorCode, Id};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=13;
+const THROTTLE_FROM: i16 = 3;
 const LISTENER_ERRORS_FROM: i16 = 6;
 const TOPIC_IDS_FROM: i16 = 12;
 
 type Lookup = Result<Arc<Topic>, (TopicRef, ErrorCode)>;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn metadata(&self, call: Call, listener: &str, access: &Access) -> Result<Output, Fatal> {
-        let mut request: MetadataRequest = call.decode()?;
-        let view = self.shard.view();
+    pub(super) async fn metadata(&self, call: Call, listener: &Arc<str>, access: &Access) -> Result<Output, Fatal> {
+        let (view, version) = (self.shard.view(), call.version);
+        let question = Question { view: &view, listener, subject: &access.subject, version, request: &call.body };
+        let encoded = match self.metadata_cache.get(&question) {
+            Some(encoded) => encoded,
+            None => self.encode_metadata(call.decode()?, &question, access).await?,
+        };
+        let (mut out, throttle) = (Output::default(), call.throttle_ms.to_be_bytes());
+        out.error = encoded.error;
+        let head = &throttle[..throttle_len(version)];
+        let pushed =
+            out.push_encoded::<MetadataResponse>(call.correlation_id, version, head, encoded.bytes, encoded.is_shared);
+        pushed.map(|()| out).map_err(|error| Fatal::Coding(ApiKey::Metadata, error))
+    }
+
+    async fn encode_metadata(
+        &self,
+        mut request: MetadataRequest,
+        question: &Question<'_>,
+        access: &Access,
+    ) -> Result<Encoded, Fatal> {
+        let (view, listener, version) = (question.view, question.listener, question.version);
         let image = view.image.clone();
         let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
-        let asks_too_early = call.version < TOPIC_IDS_FROM && request.topics.iter().flatten().any(is_by_id);
-        let asked = request.topics.take().filter(|topics| call.version > 0 || !topics.is_empty()).map(|topics| {
+        let asks_too_early = version < TOPIC_IDS_FROM && request.topics.iter().flatten().any(is_by_id);
+        let asked = request.topics.take().filter(|topics| version > 0 || !topics.is_empty()).map(|topics| {
             let refer = |topic: MetadataRequestTopic| match topic.name {
-                _ if call.version >= TOPIC_IDS_FROM && !topic.topic_id.is_nil() => TopicRef::Id(Id(topic.topic_id)),
+                _ if version >= TOPIC_IDS_FROM && !topic.topic_id.is_nil() => TopicRef::Id(Id(topic.topic_id)),
                 name => TopicRef::Name(name.unwrap_or_default().to_string()),
             };
             topics.into_iter().map(refer).collect::<IndexSet<_>>()
         });
         let look_up = |topic| {
-            if asks_too_early { Err((topic, ErrorCode::InvalidRequest)) } else { look_up(&view, access, topic) }
+            if asks_too_early { Err((topic, ErrorCode::InvalidRequest)) } else { look_up(view, access, topic) }
         };
         let mut topics: Option<Vec<Lookup>> = asked.map(|asked| asked.into_iter().map(look_up).collect());
-        if let Some(topics) = &mut topics
-            && request.allow_auto_topic_creation
-            && self.shard.config.auto_create_topics
-        {
+        let may_create = request.allow_auto_topic_creation && self.shard.config.auto_create_topics;
+        // Creations and the audit of denials must happen each time.
+        let has_effects = topics.iter().flatten().filter_map(|topic| topic.as_ref().err()).any(|(_, code)| {
+            *code == ErrorCode::TopicAuthorizationFailed || may_create && *code == ErrorCode::UnknownTopicOrPartition
+        });
+        if let Some(topics) = topics.as_mut().filter(|_| may_create && has_effects) {
             self.create_missing(topics, access).await;
         }
 
         let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
         let entries = topics.as_ref().map_or(image.partition_count(), |topics| topics.iter().map(size).sum());
-        let (audience, version) = (Audience::of(&image, listener), call.version);
+        let audience = Audience::of(&image, listener);
         let response = MetadataResponse::default()
             .with_brokers(brokers(&image, listener))
             .with_cluster_id(Some(text(&image.founding.cluster_id)))
@@ -64,15 +91,33 @@ impl<E: Env> Api<E> {
                 access.listed(request.include_cluster_authorized_operations, Resource::Cluster),
             );
         let access = access.detached();
-        self.respond_sized(call, entries, move || {
+        let encode = move || {
             let visible = image.topics().filter(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name)));
             let topics = topics.unwrap_or_else(|| visible.cloned().map(Ok).collect());
             let operations =
                 |name: &str| access.listed(request.include_topic_authorized_operations, Resource::Topic(name));
-            response
-                .with_topics(topics.into_iter().map(|topic| describe(topic, &audience, version, operations)).collect())
-        })
-        .await
+            let topics = topics.into_iter().map(|topic| describe(topic, &audience, version, operations));
+            let response = response.with_topics(topics.collect());
+            let mut bytes = Vec::with_capacity(response.compute_size(version)?);
+            response.encode(&mut bytes, version)?;
+            anyhow::Ok(Encoded {
+                bytes: Bytes::from(bytes).slice(throttle_len(version)..),
+                error: response.first_error(),
+                is_shared: false,
+            })
+        };
+        let encoded = if entries <= INLINE_ENTRIES {
+            encode()
+        } else {
+            let _turn = self.backlog.turn_to_build().await;
+            // A crowd that came together has waited for its first member.
+            if let Some(encoded) = self.metadata_cache.get(question) {
+                return Ok(encoded);
+            }
+            self.shard.env.offload_gently(encode).await
+        };
+        let encoded = encoded.map_err(|error| Fatal::Coding(ApiKey::Metadata, error))?;
+        Ok(if has_effects { encoded } else { self.metadata_cache.keep(question, encoded) })
     }
 
     async fn create_missing(&self, topics: &mut [Lookup], access: &Access) {
@@ -90,28 +135,27 @@ impl<E: Env> Api<E> {
             .collect();
         let commands = missing.iter().map(|(name, _)| {
             access.require_for_topic(Operation::Create, name)?;
-            if let Some(internal) = internal_topic(config, name) {
-                return Ok(Command::CreateInternalTopic(internal));
-            }
-            Ok(Command::CreateTopic(NewTopic {
-                name: name.clone(),
-                partitions: config.num_partitions,
-                replication_factor: config.default_replication_factor,
-                assignment: None,
-                overrides: Default::default(),
-                validate_only: false,
-            }))
+            let command = internal_topic(config, name).map(Command::CreateInternalTopic).unwrap_or_else(|| {
+                Command::CreateTopic(NewTopic {
+                    name: name.clone(),
+                    partitions: config.num_partitions,
+                    replication_factor: config.default_replication_factor,
+                    assignment: None,
+                    overrides: Default::default(),
+                    validate_only: false,
+                })
+            });
+            Ok((name.clone(), in_name_of(access, command)))
         });
-        let outcomes = self.run_commands(access, commands).await;
-        for ((_, code), outcome) in missing.into_iter().zip(outcomes) {
-            match outcome.map_err(|rejection| rejection.code) {
-                Ok(_) | Err(ErrorCode::TopicAlreadyExists) => {}
-                // Clients ask again after this one.
-                Err(ErrorCode::RequestTimedOut) => *code = ErrorCode::LeaderNotAvailable,
-                Err(refusal) => *code = refusal,
-            }
+        let refusals = self.auto_creator.create(&self.shard, commands).await;
+        for ((_, code), refusal) in missing.into_iter().zip(refusals) {
+            *code = refusal.map_or(*code, |refusal| refusal.code);
         }
     }
+}
+
+fn throttle_len(version: i16) -> usize {
+    if version >= THROTTLE_FROM { size_of::<i32>() } else { 0 }
 }
 
 fn look_up(view: &View, access: &Access, topic: TopicRef) -> Lookup {

@@ -6,6 +6,7 @@ mod alter_configs;
 mod answer;
 mod api_versions;
 mod audience;
+mod auto_create;
 mod backlog;
 mod call;
 mod caller;
@@ -32,11 +33,11 @@ mod list_config_resources;
 mod list_offsets;
 mod log_dirs;
 mod metadata;
+mod metadata_cache;
 mod offset_for_leader_epoch;
 mod operator;
 mod produce;
 mod producer_ids;
-mod ration;
 mod reassignments;
 mod refusals;
 mod rules;
@@ -56,16 +57,18 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use self::access::Access;
+use self::auto_create::AutoCreator;
 pub use self::backlog::Backlog;
 pub use self::call::{Call, Fatal};
 pub use self::caller::{ANONYMOUS, Caller};
 pub use self::controller_listener::serve_as_controller;
+pub use self::fetch::PoolId;
+use self::metadata_cache::MetadataCache;
 pub use self::produce::{Produce, Start};
 use self::producer_ids::ProducerIds;
-use self::ration::Ration;
 pub use self::served::SERVED;
 use self::usage::Usage;
-use crate::env::Env;
+use crate::env::{Env, MemoryUse};
 use crate::shard::Shard;
 
 /// What the handlers of one shard share.
@@ -73,7 +76,9 @@ pub struct Api<E: Env> {
     pub shard: Rc<Shard<E>>,
     pub usage: Usage,
     pub backlog: Rc<Backlog>,
-    ration: Ration,
+    pub pools: fetch::Pools,
+    metadata_cache: MetadataCache,
+    auto_creator: Rc<AutoCreator>,
     sessions: RefCell<fetch::Sessions>,
     producer_ids: Rc<ProducerIds>,
 }
@@ -81,15 +86,25 @@ pub struct Api<E: Env> {
 impl<E: Env> Api<E> {
     pub fn new(shard: Rc<Shard<E>>) -> Self {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
-        let sessions = RefCell::new(fetch::Sessions::new(slots));
-        let backlog = Rc::new(Backlog::new(shard.config.shard_memory()));
+        let memory = shard.config.shard_memory();
+        let sessions = RefCell::new(fetch::Sessions::new(slots, memory));
+        let backlog = Rc::new(Backlog::new(memory));
         Self {
             usage: Usage::default(),
             backlog,
-            ration: Ration::default(),
+            pools: fetch::Pools::new(memory),
+            metadata_cache: MetadataCache::new(memory),
+            auto_creator: Rc::default(),
             sessions,
             producer_ids: ProducerIds::start(&shard),
             shard,
         }
+    }
+
+    /// Fits the shares to what the process has left. Caches shrink a step with each call.
+    pub fn note_memory_use(&self, memory: MemoryUse) {
+        self.shard.fit_caches(memory);
+        self.backlog.note_memory_use(memory);
+        self.pools.note_memory_use(memory);
     }
 }

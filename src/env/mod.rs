@@ -5,6 +5,7 @@ mod copy;
 mod disk;
 mod held;
 mod link;
+mod memory;
 mod promise;
 mod signal;
 
@@ -16,6 +17,7 @@ pub use copy::copy_past_cache;
 pub use disk::{BLOCK, Capacity, Disk, Entry, File, Frozen, align_down, align_up};
 pub use held::HeldBytes;
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
+pub use memory::MemoryUse;
 pub use promise::Promise;
 pub use signal::Signal;
 

@@ -2,8 +2,6 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
-use std::time::Duration;
-use std::{io, thread};
 
 use glommio::io::DmaBuffer;
 use libmimalloc_sys::{mi_collect, mi_option_set_default, mi_option_t};
@@ -20,7 +18,6 @@ const BUFFER_ALIGN: usize = 4096;
 /// The bindings give this option no name.
 const PURGE_DELAY: mi_option_t = 15;
 const PURGE_DELAY_MS: libc::c_long = 30_000;
-const PURGE_EVERY: Duration = Duration::from_secs(10);
 const SMALL_STATE_BYTES: usize = 30 << 20;
 
 thread_local! {
@@ -78,19 +75,13 @@ pub fn keep_freed_memory() {
     unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) };
 }
 
-/// mimalloc looks at that delay only when it frees a page, so an idle broker would keep all that it ever used. What is
-/// free now goes at once: recovery has read whole journals.
-pub fn give_back_freed_memory() -> io::Result<()> {
-    let purge = || {
-        // A thread that has allocated nothing has no heap, and collects nothing.
-        drop(std::hint::black_box(Box::new(0_u8)));
-        for is_forced in std::iter::once(true).chain(std::iter::repeat(false)) {
-            // SAFETY: any thread may collect at any time.
-            unsafe { mi_collect(is_forced) };
-            thread::sleep(PURGE_EVERY);
-        }
-    };
-    thread::Builder::new().name("purge".into()).spawn(purge).map(drop)
+/// Gives back what has been free for that delay, or all that is free. mimalloc looks at the delay only when it frees
+/// a page, so an idle broker would keep all that it ever used.
+pub(super) fn purge(takes_all: bool) {
+    // A thread that has allocated nothing has no heap, and collects nothing.
+    drop(std::hint::black_box(Box::new(0_u8)));
+    // SAFETY: any thread may collect at any time.
+    unsafe { mi_collect(takes_all) };
 }
 
 /// Each thread and each size of allocation begins in a huge page of its own, so 3 MiB of small state would keep

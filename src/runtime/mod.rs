@@ -12,6 +12,7 @@ mod loans;
 mod pages;
 mod pool;
 mod readiness;
+mod resident;
 mod resolver;
 mod socket;
 mod splice;
@@ -31,18 +32,19 @@ use glommio::sync::Semaphore;
 use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 
-pub use self::allocator::{give_back_freed_memory, keep_freed_memory, keep_small_state_out_of_huge_pages};
+pub use self::allocator::{keep_freed_memory, keep_small_state_out_of_huge_pages};
 use self::directories::Directories;
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 use self::gentle::GentleThread;
 pub use self::link::{LinkCloser, PeerLink};
 pub use self::pages::reserve as reserve_lendable_memory;
+pub use self::resident::{memory_use, watch_memory};
 use self::resolver::Resolver;
 pub use self::socket::{LooseSocket, Socket};
 #[cfg(any(test, fuzzing))]
 pub use self::testing::with_sockets;
-use crate::env::{Clock, Disk, Env, Rank};
+use crate::env::{Clock, Disk, Env, MemoryUse, Rank};
 use crate::metrics::{Sheet, Timings, families};
 use crate::security::Security;
 
@@ -128,7 +130,12 @@ impl Runtime {
             self.0.stalls.record(self.now().saturating_sub(due));
             self.read_wall_clock();
             loans::collect_returned();
-            pages::trim();
+            let is_short = memory_use().0 > MemoryUse::Normal;
+            pages::trim(is_short);
+            if is_short {
+                // Only this thread can take back what others have freed of its memory.
+                allocator::purge(false);
+            }
         }
     }
 

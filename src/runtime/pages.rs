@@ -166,8 +166,9 @@ pub fn free(buffer: *mut u8, len: usize) -> bool {
     is_ours
 }
 
-pub fn trim() {
-    POOL.with_borrow_mut(|pool| pool.iter_mut().for_each(|pool| pool.trim(Instant::now())));
+pub fn trim(takes_all: bool) {
+    let now = Instant::now() + if takes_all { KEEP_TIME } else { Duration::ZERO };
+    POOL.with_borrow_mut(|pool| pool.iter_mut().for_each(|pool| pool.trim(now)));
 }
 
 /// How many pages a socket would hold for these bytes, if they may be lent at all.

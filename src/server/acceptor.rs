@@ -23,7 +23,8 @@ use super::links::MAX_GREETING_BYTES;
 use super::listener::{Audience, Bound};
 use super::workers::{Order, Seat, Workers};
 use crate::config::{BrokerConfig, LiveConfig};
-use crate::runtime::Frames;
+use crate::env::MemoryUse;
+use crate::runtime::{Frames, memory_use};
 
 const SIGNAL: Token = Token(usize::MAX);
 const OTHER: Token = Token(0);
@@ -32,6 +33,10 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 /// A client of a broker that is not ready by then is let go, so that it tries another.
 const LOBBY_TIME: Duration = Duration::from_secs(2);
 const MAX_CONTROLLER_SEATS_PER_ADDRESS: usize = 256;
+
+/// Of the memory budget. An idle connection takes much less, and one with TLS and a request more.
+const BYTES_PER_CONNECTION: usize = 16 << 10;
+const BYTES_PER_CONNECTION_WHEN_OVER: usize = 256 << 10;
 
 pub struct Acceptor {
     poll: Poll,
@@ -42,6 +47,7 @@ pub struct Acceptor {
     must_retry: bool,
     /// What the limit on open files leaves for clients.
     most_files: usize,
+    memory_budget: usize,
     pub limits: LiveConfig,
     client_seats: SeatsByAddress,
     controller_seats: SeatsByAddress,
@@ -72,6 +78,7 @@ impl Acceptor {
             lobby: Some(VecDeque::new()),
             must_retry: false,
             most_files,
+            memory_budget: config.memory_budget,
             limits: config.live.clone(),
             client_seats: SeatsByAddress::default(),
             controller_seats: SeatsByAddress::default(),
@@ -165,6 +172,11 @@ impl Acceptor {
         let open = workers.connections() + self.lobby.as_ref().map_or(0, VecDeque::len);
         if open >= self.most_files.min(self.limits.max_connections) {
             self.complain(format_args!("refusing connections: {open} are open (max.connections, ulimit -n)"));
+            return None;
+        }
+        let is_over = memory_use().0 == MemoryUse::Over;
+        if open >= self.memory_budget / if is_over { BYTES_PER_CONNECTION_WHEN_OVER } else { BYTES_PER_CONNECTION } {
+            self.complain(format_args!("refusing connections: {open} are open (memory.budget.bytes)"));
             return None;
         }
         if self.client_seats.addresses() > 2 * open {

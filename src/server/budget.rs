@@ -77,7 +77,7 @@ impl Budget {
 
     /// Whether the produces in flight leave room for more. If not, `waker` is told when that may have changed.
     pub fn has_room(&self, presence: &Presence, waker: &Waker) -> bool {
-        let has_room = self.in_flight.get() < self.max_in_flight;
+        let has_room = self.in_flight.get() < self.max_in_flight();
         if !has_room {
             presence.is_excused.set(true);
             self.room.register(waker);
@@ -85,8 +85,12 @@ impl Budget {
         has_room
     }
 
+    fn max_in_flight(&self) -> usize {
+        self.max_in_flight / self.backlog.memory_use().divisor()
+    }
+
     pub fn is_half_full(&self) -> bool {
-        self.in_flight.get() >= self.max_in_flight / 2
+        self.in_flight.get() >= self.max_in_flight() / 2
     }
 
     pub fn charge(&self, bytes: usize) {
@@ -95,7 +99,7 @@ impl Budget {
 
     pub fn refund(&self, bytes: usize) {
         self.in_flight.set(self.in_flight.get() - bytes);
-        if self.in_flight.get() < self.max_in_flight {
+        if self.in_flight.get() < self.max_in_flight() {
             self.room.notify();
         }
     }
@@ -110,6 +114,13 @@ impl Budget {
             }
             self.call_next();
         }
+    }
+
+    /// After the shares have changed.
+    pub fn review(&self) {
+        self.crowded.notify();
+        self.room.notify();
+        self.call_next();
     }
 
     pub fn excess(&self) -> usize {

@@ -236,6 +236,9 @@ impl<'a> Connection<'a> {
         let outcome = api.on_the_clock(&caller, || poll(self, cx));
         if outcome.is_pending() {
             self.frames.detach();
+            if self.presence.must_detach.take() {
+                self.output.detach();
+            }
             self.report_holding();
         }
         outcome
@@ -243,7 +246,9 @@ impl<'a> Connection<'a> {
 
     fn report_holding(&self) {
         let request = self.frames.held_len() + self.next_frame.as_ref().map_or(0, Bytes::len) + self.serving;
-        self.shared.budget.hold(self.presence, Holding { request, unsent: self.output.len() });
+        self.shared.budget.hold(self.presence, Holding { request, unsent: self.output.own_len() });
+        self.presence.reserved.set(self.caller.fetches.reserved());
+        self.presence.is_excused.update(|is_excused| is_excused || self.caller.fetches.is_waiting());
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
@@ -435,6 +440,7 @@ impl<'a> Connection<'a> {
             ready!(self.socket.poll_send(cx, &mut self.output))?;
             self.presence.note_activity();
         }
+        self.caller.fetches.note_sent();
         Poll::Ready(Ok(()))
     }
 }

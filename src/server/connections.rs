@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures_lite::future;
 use slab::Slab;
 use tracing::warn;
 
@@ -16,15 +17,16 @@ use super::budget::{Budget, SMALL_BYTES};
 use super::connection::Connection;
 use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
 use super::workers::{Seat, Workers};
-use crate::api::Api;
-use crate::env::{Clock, Env, Rank, Signal, timeout};
-use crate::runtime::{Frames, LooseSocket, Runtime};
+use crate::api::{Api, PoolId};
+use crate::env::{Clock, Env, MemoryUse, Rank, Signal, timeout};
+use crate::runtime::{Frames, LooseSocket, Runtime, memory_use};
 use crate::types::ShardId;
 
 /// How long a stopping broker waits for clients to take their last answers.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// Over the limit on held bytes, a connection that has stalled for this long is closed.
 const STALL_TIME: Duration = Duration::from_secs(1);
+const DETACH_EVERY: Duration = Duration::from_millis(100);
 const SPARE_SEATS: usize = 8;
 
 /// A connection on its way to a shard.
@@ -64,6 +66,7 @@ impl Connections {
             budget,
         });
         shard.env.spawn(Rank::Background, connections.clone().evict_forever());
+        shard.env.spawn(Rank::Control, connections.clone().follow_memory_forever());
         if let Some(idle_time) = shard.config.connections_max_idle {
             shard.env.spawn(Rank::Background, connections.clone().sweep_forever(idle_time));
         }
@@ -101,16 +104,44 @@ impl Connections {
         }
     }
 
+    async fn follow_memory_forever(self: Rc<Self>) {
+        let mut detached_at = Duration::ZERO;
+        loop {
+            let (memory, pause) = memory_use();
+            let before = self.api.backlog.memory_use();
+            self.api.note_memory_use(memory);
+            if memory != before {
+                self.budget.review();
+            }
+            if memory > MemoryUse::Normal && self.env().now() > detached_at + DETACH_EVERY {
+                detached_at = self.env().now();
+                for (_, presence) in self.open.borrow().iter().filter(|(_, it)| it.holding.get().unsent > 0) {
+                    presence.must_detach.set(true);
+                    presence.wake();
+                }
+            }
+            self.env().sleep(pause).await;
+        }
+    }
+
     /// Closes stalled connections, the greediest first. Making others wait for them would let them stop the shard.
     async fn evict_forever(self: Rc<Self>) {
         loop {
-            self.budget.crowded().await;
+            future::or(self.budget.crowded(), self.api.pools.until_queue()).await;
             self.look_for_stalls();
-            while self.budget.excess() > 0 {
+            while self.budget.excess() > 0 || self.api.pools.has_queue() {
                 self.env().sleep(STALL_TIME).await;
-                self.evict(self.look_for_stalls());
+                let stalled = self.look_for_stalls();
+                PoolId::ALL.into_iter().for_each(|pool| self.evict_readers(pool, &stalled));
+                self.evict(stalled);
             }
         }
+    }
+
+    fn evict_readers(&self, pool: PoolId, stalled: &[Rc<Presence>]) {
+        let held = |presence: &Presence| presence.reserved.get().filter(|it| it.0 == pool).map_or(0, |it| it.1);
+        let total: usize = stalled.iter().map(|presence| held(presence)).sum();
+        evict_largest(stalled.to_vec(), held, total.saturating_sub(self.api.pools.spare_for_stalled(pool)));
     }
 
     /// One that holds little may be a client's next request behind a long poll. Those go only if they are a crowd.
@@ -119,15 +150,7 @@ impl Connections {
         let is_slight = |presence: &Presence| held(presence) <= SMALL_BYTES && presence.loan.get().is_none();
         let slight: usize = stalled.iter().filter(|it| is_slight(it)).map(|it| held(it)).sum();
         stalled.retain(|it| !is_slight(it) || it.holding.get().unsent > 0 || slight > self.budget.share() / 2);
-        stalled.sort_by_key(|presence| held(presence));
-        let mut excess = self.budget.excess();
-        while excess > 0
-            && let Some(presence) = stalled.pop()
-        {
-            excess = excess.saturating_sub(held(&presence));
-            presence.evicted.set(true);
-            presence.wake();
-        }
+        evict_largest(stalled, held, self.budget.excess());
     }
 
     fn look_for_stalls(&self) -> Vec<Rc<Presence>> {
@@ -147,5 +170,16 @@ impl Connections {
                 }
             }
         }
+    }
+}
+
+fn evict_largest(mut stalled: Vec<Rc<Presence>>, held: impl Fn(&Presence) -> usize, mut excess: usize) {
+    stalled.sort_by_key(|presence| held(presence));
+    while excess > 0
+        && let Some(presence) = stalled.pop()
+    {
+        excess = excess.saturating_sub(held(&presence));
+        presence.evicted.set(true);
+        presence.wake();
     }
 }

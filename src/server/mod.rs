@@ -67,7 +67,7 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
         process.acceptor.admit_clients(&process.workers);
         info!(shards, took = ?began.elapsed(), "node {} is serving", plan.config.node_id.0);
     }
-    runtime::give_back_freed_memory().context("cannot start a thread")?;
+    runtime::watch_memory(plan.config.memory_budget, shards).context("cannot start a thread")?;
     while !process.must_stop {
         process.next_report()?;
     }

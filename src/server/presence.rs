@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::task::Waker;
 
 use super::budget::Place;
+use crate::api::PoolId;
 
 /// Idleness is measured in sweeps, so that a busy connection never reads a clock for it.
 pub const SWEEPS_PER_IDLE_TIME: u32 = 4;
@@ -35,6 +36,10 @@ pub struct Presence {
     /// In the budget's queue, with the bytes that it claims.
     pub place: Cell<Option<(Place, usize)>>,
     pub loan: Cell<Option<usize>>,
+    /// What its unsent response holds of the memory for records.
+    pub reserved: Cell<Option<(PoolId, usize)>>,
+    /// Memory is short, and its unsent response may keep buffers alive.
+    pub must_detach: Cell<bool>,
     pub evicted: Cell<bool>,
     held_at_last_look: Cell<Option<usize>>,
     looks: Cell<u32>,

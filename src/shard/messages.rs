@@ -106,6 +106,8 @@ pub struct Read {
     pub reader: Reader,
     pub partitions: Vec<PartitionRead>,
     pub max_bytes: usize,
+    /// Set once the asker has reserved the memory.
+    pub may_use_disk: bool,
     /// One high watermark for each partition. The answer waits until one of them has moved, or until a cancel.
     pub after: Option<Vec<Offset>>,
 }
@@ -129,6 +131,8 @@ pub struct Fetched {
     pub log_start: Offset,
     /// Comes in place of records.
     pub redirect: Option<Redirect>,
+    /// Comes in place of records that need the disk, with the size of the largest batch there.
+    pub on_disk: Option<usize>,
 }
 
 impl Fetched {

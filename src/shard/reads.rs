@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Shard;
 use super::mailbox::ReplyTo;
 use super::messages::{Fetched, Isolation, PartitionRead, Read, Redirect, Reply};
-use crate::env::{Env, Rank};
+use crate::env::{Env, MemoryUse, Rank};
 use crate::storage::{Log, ReadLimit, Records, Store};
 use crate::types::{ErrorCode, LogEnd, Offset};
 
@@ -45,6 +45,7 @@ fn without_records(log: &Log, isolation: Isolation) -> Fetched {
         last_stable: log.stable_offset(),
         log_start: log.start_offset(),
         redirect: None,
+        on_disk: None,
     }
 }
 
@@ -71,6 +72,10 @@ impl<E: Env> Shard<E> {
             partitions.owned.get_mut(&part.id).expect("it has just been looked at").watchers.insert(to);
         }
         partitions.parked.insert(to, read);
+    }
+
+    pub fn fit_caches(&self, memory: MemoryUse) {
+        self.stores.borrow().iter().for_each(|store| store.fit_caches(memory));
     }
 
     pub(super) fn wake_reads(self: &Rc<Self>, watchers: impl IntoIterator<Item = ReplyTo>) {
@@ -175,7 +180,7 @@ impl<E: Env> Shard<E> {
                     }
                     None if reading.is_full => reading.push(log, from, limit, fetched),
                     None => {
-                        self.tally.cache_misses.update(|count| count + 1);
+                        self.tally.cache_misses.update(|count| count + usize::from(reading.read.may_use_disk));
                         return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched }));
                     }
                 }
@@ -183,6 +188,10 @@ impl<E: Env> Shard<E> {
             });
             match outcome {
                 Ok(None) => {}
+                Ok(Some(Miss { log, from, fetched, .. })) if !reading.read.may_use_disk => {
+                    let on_disk = Some(log.largest_batch_near(from));
+                    reading.results.push(Ok(Fetched { redirect: None, on_disk, ..fetched }));
+                }
                 Ok(miss) => return miss,
                 Err(code) => reading.results.push(Err(code)),
             }

@@ -15,7 +15,7 @@ use super::layout::LOG;
 use super::lru::Lru;
 use super::segment::{Place, SegmentId};
 use super::{Log, Store, Tuning, patiently};
-use crate::env::{Env, HeldBytes, Signal};
+use crate::env::{Env, HeldBytes, MemoryUse, Signal};
 use crate::types::{Offset, PartitionId};
 
 /// Windows that a reader has passed are kept for a second reader close behind it.
@@ -57,6 +57,7 @@ pub struct Caches<E: Env> {
     tail_bytes: Cell<usize>,
     tail_capacity: Cell<usize>,
     muted_bytes: Cell<usize>,
+    is_giving_way: Cell<bool>,
     pub tail_cursor: E::Cursor,
 }
 
@@ -76,6 +77,7 @@ impl<E: Env> Caches<E> {
             tail_order: RefCell::default(),
             tail_bytes: Cell::new(0),
             muted_bytes: Cell::new(0),
+            is_giving_way: Cell::new(false),
             tail_cursor: E::Cursor::default(),
             tail_capacity: Cell::new(tuning.tail_cache_bytes.min(FIRST_TAIL_CAPACITY)),
         }
@@ -88,9 +90,13 @@ impl<E: Env> Caches<E> {
     /// Counts a log's newly written piece, and evicts the oldest of any log to make room.
     pub fn keep_written(&self, log: &Rc<Log>, buffer_len: usize) {
         self.muted_bytes.update(|muted| (muted + buffer_len * MUTED_PER_WRITTEN).min(MOST_MUTED_BYTES));
-        let mut order = self.tail_order.borrow_mut();
-        order.push_back((Rc::downgrade(log), buffer_len));
-        let mut total = self.tail_bytes.get() + buffer_len;
+        self.tail_order.borrow_mut().push_back((Rc::downgrade(log), buffer_len));
+        self.tail_bytes.update(|total| total + buffer_len);
+        self.evict_written();
+    }
+
+    fn evict_written(&self) {
+        let (mut order, mut total) = (self.tail_order.borrow_mut(), self.tail_bytes.get());
         while total > self.tail_capacity.get()
             && let Some((log, len)) = order.pop_front()
         {
@@ -121,10 +127,30 @@ impl<E: Env> Caches<E> {
     }
 }
 
+impl Log {
+    /// The most that a read from there takes if it may take only one batch.
+    pub fn largest_batch_near(&self, from: Offset) -> usize {
+        self.state.borrow().segment_reaching(from).map_or(0, |segment| segment.largest_batch as usize)
+    }
+}
+
 impl<E: Env> Store<E> {
+    /// While memory is short, each call takes an eighth off the tail cache. Misses make it grow again afterwards.
+    pub fn fit_caches(&self, memory: MemoryUse) {
+        let (caches, is_short) = (&self.caches, memory > MemoryUse::Normal);
+        caches.is_giving_way.set(is_short);
+        caches.windows.borrow_mut().set_capacity(self.tuning.cold_cache_bytes / if is_short { 4 } else { 1 });
+        caches.spent_windows.borrow_mut().set_capacity(if is_short { 1 } else { SPENT_WINDOWS });
+        if is_short {
+            let smaller = (caches.tail_bytes.get() / 8 * 7).max(self.tuning.tail_cache_bytes / 16);
+            caches.tail_capacity.update(|capacity| capacity.min(smaller));
+            caches.evict_written();
+        }
+    }
+
     /// Grows the tail cache for `len` bytes read from disk, if at its largest it might still have held them.
     pub(super) fn note_miss(&self, log: &Log, from: Offset, place: Place, len: usize) {
-        if from < log.opened_at.max(log.rewritten_to.get()) {
+        if from < log.opened_at.max(log.rewritten_to.get()) || self.caches.is_giving_way.get() {
             return;
         }
         let (state, largest) = (log.state.borrow(), self.tuning.tail_cache_bytes);

@@ -19,8 +19,8 @@ from wire import Connection, batch, fetch_fields, frame, produce_fields, values
 
 MIB = 1 << 20
 BUDGET_MIB = 256
-ALLOCATOR_SLACK = 1.4
-"""Freed memory is kept for a while, in huge pages. Unchecked, these crowds would take two to four budgets."""
+ALLOCATOR_SLACK = 1.25
+"""Unchecked, these crowds would take two to four budgets."""
 pytestmark = pytest.mark.beyond
 
 

@@ -1,11 +1,11 @@
 //! Fetch. Sessions come in version 7, and topic ids replace names in version 13. Records are never null.
 
 mod gather;
+mod pools;
 mod session;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kafka_protocol::messages::fetch_response::{
     AbortedTransaction, FetchableTopicResponse, NodeEndpoint, PartitionData,
@@ -13,6 +13,7 @@ use kafka_protocol::messages::fetch_response::{
 use kafka_protocol::messages::{ApiKey, BrokerId, FetchRequest, FetchResponse, ProducerId, TopicName};
 
 use self::gather::Limits;
+pub use self::pools::{PoolId, Pools, Recipient};
 pub use self::session::Sessions;
 use super::answer::Answer as _;
 use super::hints::{Hints, deserves_hint};
@@ -35,8 +36,6 @@ const TOPIC_IDS_FROM: i16 = 13;
 const HINTS_FROM: i16 = 16;
 /// No topic has a longer name, and a name is hashed once for each partition.
 const MAX_NAME_LEN: usize = 255;
-/// Keeps a client whose records found no room from asking for them again at once.
-const CROWDED_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum TopicKey {
@@ -90,20 +89,14 @@ impl<E: Env> Api<E> {
         let by_id = call.version >= TOPIC_IDS_FROM;
         let opened =
             self.sessions.borrow_mut().open(&request, by_id, &access.subject.principal, env.now(), || env.random());
-        let (mut response, mut records) = (FetchResponse::default(), Vec::new());
+        let (mut response, mut records, mut reservation) = (FetchResponse::default(), Vec::new(), None);
         match opened {
             Err(code) => response.error_code = code.code(),
             Ok(opened) => {
                 // A client that has come back by a new connection has not rested.
                 let is_in_debt = self.charge(caller, QuotaKind::Fetch, 0.0) > 0;
-                let most = if is_in_debt {
-                    0
-                } else {
-                    self.shard
-                        .config
-                        .fetch_max_bytes
-                        .min(self.fetch_allowance(caller).min(self.backlog.max_fetch_bytes()))
-                };
+                let most =
+                    if is_in_debt { 0 } else { self.shard.config.fetch_max_bytes.min(self.fetch_allowance(caller)) };
                 let limits = Limits {
                     max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(most),
                     min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
@@ -117,7 +110,8 @@ impl<E: Env> Api<E> {
                 let is_replica = request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0;
                 let as_node = is_replica.then(|| access.check(Operation::ClusterAction, Resource::Cluster));
                 let right = Right { access, as_node };
-                let mut results = self.gather(&opened.partitions, right, reader, limits).await;
+                let mut results;
+                (results, reservation) = self.gather(&opened.partitions, right, reader, limits, caller).await;
                 results
                     .iter_mut()
                     .flatten()
@@ -136,9 +130,7 @@ impl<E: Env> Api<E> {
             add_hints(&mut response, &self.shard.cluster(), &caller.listener);
         }
         let bytes: usize = records.iter().flatten().map(bytes::Bytes::len).sum();
-        if bytes == 0 && self.backlog.is_full() {
-            caller.rest_until(env.now() + CROWDED_PAUSE);
-        }
+        caller.fetches.note_response(bytes, reservation);
         response.set_throttle(call.throttle_ms.max(self.charge(caller, QuotaKind::Fetch, bytes as f64)));
         let mut out = Output::default();
         out.error = response.first_error();
@@ -169,7 +161,7 @@ fn add(response: &mut FetchResponse, ((topic, index), result): Answer) -> Vec<by
     let data = PartitionData::default().with_partition_index(index).with_aborted_transactions(None);
     let (data, records) = match result {
         Err(code) => (data.with_error_code(code.code()).with_high_watermark(-1), Vec::new()),
-        Ok(Fetched { records, aborted, high_watermark, last_stable, log_start, redirect }) => {
+        Ok(Fetched { records, aborted, high_watermark, last_stable, log_start, redirect, on_disk: _ }) => {
             let mut data = data.with_high_watermark(high_watermark.0).with_last_stable_offset(last_stable.0);
             data.aborted_transactions = aborted.map(|aborted| aborted.iter().map(listed).collect());
             match redirect {

@@ -1,7 +1,9 @@
 //! Incremental fetch sessions (KIP-227). A session lives on the shard of its connection; a client that comes back
 //! on another is told that it is gone, and starts a new one. So is anyone but the principal that began it.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +22,8 @@ const SESSIONLESS_EPOCH: i32 = -1;
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
 /// In all of a shard's sessions together.
 const MAX_PARTITIONS: usize = 250_000;
+/// In its session, and in a fetch that is being served from it.
+const BYTES_PER_PARTITION: usize = 768;
 const MAX_ERRORS: usize = 1000;
 
 struct Tracked {
@@ -40,17 +44,30 @@ pub struct Sessions {
     sessions: BTreeMap<i32, Session>,
     slots: usize,
     partitions: usize,
+    max_partitions: usize,
+    /// The partitions of incremental fetches in progress, which may outlive their sessions.
+    serving: Rc<Cell<usize>>,
+}
+
+struct Serving(Rc<Cell<usize>>, usize);
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.update(|partitions| partitions - self.1);
+    }
 }
 
 pub(super) struct Opened {
     pub id: i32,
     pub is_incremental: bool,
     pub partitions: Vec<(Key, Position)>,
+    _serving: Serving,
 }
 
 impl Sessions {
-    pub fn new(slots: usize) -> Self {
-        Self { sessions: BTreeMap::new(), slots, partitions: 0 }
+    pub fn new(slots: usize, shard_memory: usize) -> Self {
+        let max_partitions = MAX_PARTITIONS.min(shard_memory / 16 / BYTES_PER_PARTITION);
+        Self { sessions: BTreeMap::new(), slots, partitions: 0, max_partitions, serving: Rc::default() }
     }
 
     /// Says which partitions a request stands for.
@@ -80,20 +97,27 @@ impl Sessions {
         {
             session.partitions = old.partitions;
         }
+        // The request's size does not show these. The client will name them all in its next one.
+        let unnamed = session.partitions.len();
+        if self.serving.get() + unnamed > self.max_partitions {
+            return Err(ErrorCode::FetchSessionIdNotFound);
+        }
+        self.serving.update(|partitions| partitions + unnamed);
+        let _serving = Serving(self.serving.clone(), unnamed);
         session.update(request, is_incremental);
         let partitions = session.partitions.iter().map(|(key, tracked)| (key.clone(), tracked.position)).collect();
 
         let is_kept = epoch != SESSIONLESS_EPOCH && !session.partitions.is_empty();
         if !is_kept || !self.make_room(session.partitions.len(), now) {
             // The client takes an answer without a session id as the end of its session.
-            return Ok(Opened { id: NO_SESSION, is_incremental, partitions });
+            return Ok(Opened { id: NO_SESSION, is_incremental, partitions, _serving });
         }
         while !is_incremental && (id == request.session_id || id == NO_SESSION || self.sessions.contains_key(&id)) {
             id = (random() >> 33) as i32;
         }
         self.partitions += session.partitions.len();
         self.sessions.insert(id, session);
-        Ok(Opened { id, is_incremental, partitions })
+        Ok(Opened { id, is_incremental, partitions, _serving })
     }
 
     /// Notes what the client is told, and drops from an incremental answer what it knows already. Gives the id to
@@ -129,7 +153,7 @@ impl Sessions {
     }
 
     fn make_room(&mut self, partitions: usize, now: Duration) -> bool {
-        while self.sessions.len() >= self.slots || self.partitions + partitions > MAX_PARTITIONS {
+        while self.sessions.len() >= self.slots || self.partitions + partitions > self.max_partitions {
             match self.sessions.iter().min_by_key(|(_, session)| session.used) {
                 Some((&id, session)) if now - session.used >= EVICTABLE_AFTER => self.remove(id),
                 _ => return false,

@@ -26,6 +26,8 @@ pub struct Output {
     sent: usize,
     held: VecDeque<Held>,
     held_len: usize,
+    /// The length of a last piece that many connections share.
+    shared_len: usize,
     /// The first error code of a response that is alone in here, for the metrics.
     pub error: i16,
 }
@@ -34,6 +36,7 @@ struct Held {
     /// The piece goes out just before this byte of `copied`.
     at: usize,
     piece: Bytes,
+    is_detached: bool,
 }
 
 impl Output {
@@ -65,6 +68,23 @@ impl Output {
     ) -> anyhow::Result<()> {
         self.push_frame(correlation_id, R::header_version(version), |out| {
             write(&mut out.copied);
+            Ok(())
+        })
+    }
+
+    /// As `push_response`, for a body that is `head` and then `rest`. With `is_shared`, `own_len` leaves `rest` out.
+    pub fn push_encoded<R: HeaderVersion>(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+        head: &[u8],
+        rest: Bytes,
+        is_shared: bool,
+    ) -> anyhow::Result<()> {
+        self.shared_len = if is_shared { rest.len() } else { 0 };
+        self.push_frame(correlation_id, R::header_version(version), |out| {
+            out.copied.extend_from_slice(head);
+            out.push_piece(rest);
             Ok(())
         })
     }
@@ -114,12 +134,24 @@ impl Output {
             self.copied.extend_from_slice(&piece);
         } else {
             self.held_len += piece.len();
-            self.held.push_back(Held { at: self.copied.len(), piece });
+            self.held.push_back(Held { at: self.copied.len(), piece, is_detached: false });
         }
     }
 
     pub fn len(&self) -> usize {
         self.copied.len() - self.sent + self.held_len
+    }
+
+    /// What is unsent, apart from bytes whose memory is counted elsewhere.
+    pub fn own_len(&self) -> usize {
+        self.len() - self.shared_len.min(self.held_len)
+    }
+
+    /// Copies the pieces, since each may keep a much larger buffer that the cache has let go of.
+    pub fn detach(&mut self) {
+        for held in self.held.iter_mut().filter(|held| !held.is_detached && self.shared_len == 0) {
+            (held.piece, held.is_detached) = (Bytes::copy_from_slice(&held.piece), true);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -169,7 +201,7 @@ impl Output {
 
     fn reclaim(&mut self) {
         if self.is_empty() {
-            self.sent = 0;
+            (self.sent, self.shared_len) = (0, 0);
             self.copied.clear();
             if self.copied.capacity() > MAX_IDLE_BYTES {
                 self.copied = Vec::new();

@@ -25,7 +25,11 @@ impl Host {
 
     /// Kafka stores a host's name too, though it never resolves one.
     pub fn can_match(&self) -> bool {
-        self.network.is_some() || self.text() == WILDCARD
+        self.network.is_some() || self.is_wildcard()
+    }
+
+    pub(super) fn is_wildcard(&self) -> bool {
+        self.text() == WILDCARD
     }
 
     pub(super) fn covers(&self, peer: IpAddr) -> bool {

@@ -60,11 +60,17 @@ pub struct Acls {
     /// Those that allow writing to topics, by principal. A producer's id needs any one of them.
     writers: Shelf,
     count: usize,
+    /// Those that hold for some addresses only.
+    naming_hosts: usize,
 }
 
 impl Acls {
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    pub fn name_hosts(&self) -> bool {
+        self.naming_hosts > 0
     }
 
     pub fn contains(&self, acl: &Acl) -> bool {
@@ -81,6 +87,7 @@ impl Acls {
             self.writers.insert(&acl.principal, &acl);
         }
         self.count += 1;
+        self.naming_hosts += usize::from(!acl.host.is_wildcard());
     }
 
     pub fn remove(&mut self, acl: &Acl) {
@@ -91,6 +98,7 @@ impl Acls {
         self.by_resource.retain(|_, shelf| !shelf.0.is_empty());
         self.writers.remove(&acl.principal, acl);
         self.count -= 1;
+        self.naming_hosts -= usize::from(!acl.host.is_wildcard());
     }
 
     /// Those of one resource come together.

@@ -45,6 +45,7 @@ pub async fn serve(api: &Api<Sim>, link: SimLink, first: Bytes, draining: impl F
             } else {
                 all_answered().await;
                 send(&link, api.serve(call, caller).await.unwrap()).await?;
+                caller.fetches.note_sent();
             }
             let drained = async {
                 draining.as_mut().await;

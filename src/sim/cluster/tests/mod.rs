@@ -1,4 +1,5 @@
 mod clients;
+mod crowds;
 mod disks;
 mod failover;
 mod fixture;

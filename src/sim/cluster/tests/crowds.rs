@@ -1,0 +1,53 @@
+//! Crowds of consumers share the memory for records.
+
+use std::cell::Cell;
+
+use futures_lite::future;
+use futures_util::future::join_all;
+
+use super::fixture::scenario;
+use crate::protocol::testing::BatchBuilder;
+use crate::sim::cluster::checks::records_in;
+use crate::sim::cluster::client::Client;
+use crate::sim::cluster::shape::Shape;
+use crate::sim::cluster::workload::{Batch, fetch_request};
+use crate::types::Offset;
+
+const BATCHES: i64 = 12;
+
+#[test]
+fn a_crowd_that_catches_up_takes_turns_at_the_memory_and_all_of_it_comes_back() {
+    let settings = vec![("memory.budget.bytes", "67108864")];
+    let shape = Shape { shards: 2..=2, min_isr: 1, segment_bytes: 200_000, settings, ..Shape::new(&[1], &[1]) };
+    scenario(shape, async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        for _ in 0..BATCHES {
+            let batch = Batch::new(c, vec![c.new_entry(20_000)], BatchBuilder::new());
+            assert!(Client::new(c).produce(1, id, -1, &[batch]).await[0].is_ok());
+        }
+        c.node(1).kill();
+        c.boot().await;
+        c.leader(id).await;
+        let (apis, has_queued) = (c.node(1).process().unwrap().apis.borrow().clone(), Cell::new(false));
+        let consume = async |_| {
+            let (mut client, mut next) = (Client::new(c), Offset(0));
+            while next.0 <= BATCHES {
+                let Ok(data) = client.fetch(1, fetch_request(id, next, |_| {})).await else { continue };
+                for (batch, _) in records_in(&data.records.unwrap()) {
+                    assert_eq!(batch.base_offset, next);
+                    next = batch.next_offset();
+                }
+            }
+        };
+        let watch = async {
+            loop {
+                has_queued.update(|has| has || apis.iter().any(|api| api.pools.has_queue()));
+                c.sleep_ms(1).await;
+            }
+        };
+        future::or(join_all((0..40).map(consume)), watch).await;
+        assert!(has_queued.get());
+        c.until("nothing is reserved", || apis.iter().all(|api| api.pools.is_unused())).await;
+        c.recover(id).await;
+    });
+}
