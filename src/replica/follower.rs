@@ -26,17 +26,22 @@ pub fn log_end(log: &Log) -> LogEnd {
     LogEnd { epoch: log.last_epoch(), offset: log.next_offset() }
 }
 
-/// The batches before one that fails stay in the log. `epoch` is the one that was subscribed under.
+/// The batches before one that fails stay in the log. `epoch` is the one that was subscribed under, and
+/// `high_watermark` the source's.
 pub fn copy<E: Env>(
     store: &Rc<Store<E>>,
     log: &Rc<Log>,
     epoch: LeaderEpoch,
     mut batches: Bytes,
+    high_watermark: Offset,
     now_ms: i64,
 ) -> Result<(), CopyError> {
     while !batches.is_empty() {
         let header = check(&batches, log_end(log), epoch)?;
         store.append_copy(log, batches.split_to(header.len), header, now_ms).map_err(|_| CopyError::Unavailable)?;
+        if header.next_offset() <= high_watermark {
+            store.note_old_copy(log, &header, now_ms);
+        }
     }
     Ok(())
 }

@@ -12,12 +12,9 @@ use crate::metadata::Image;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::Marker;
 use crate::protocol::validate::Checked;
-use crate::storage::{Log, MAX_PRODUCERS, Store};
+use crate::storage::{Log, Store};
 use crate::types::{ErrorCode, LeaderEpoch, Offset};
 
-/// Far longer than clients go on retrying by default, so a producer idle for this long is safe to forget.
-const RETRY_HORIZON_MS: i64 = 15 * 60 * 1000;
-const SWEEP_INTERVAL_MS: i64 = 1000;
 /// Its sender then tries again.
 const MARKER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Once a batch has waited this long for followers, producers' connections take over the waiting.
@@ -82,7 +79,6 @@ pub struct Leader<E: Env, Token> {
     until_synced: VecDeque<Held<Token>>,
     until_committed: VecDeque<Held<Token>>,
     pub(super) unconfirmed: Unconfirmed<Token>,
-    swept_ms: i64,
     seen_synced: Offset,
 }
 
@@ -90,18 +86,7 @@ impl<E: Env, Token: Copy> Leader<E, Token> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, epoch: LeaderEpoch) -> Self {
         let (epoch_start, until_synced, until_committed) = (log.next_offset(), VecDeque::new(), VecDeque::new());
         let (unconfirmed, seen_synced) = (Unconfirmed::new(), log.held_offset());
-        Self {
-            store,
-            log,
-            epoch,
-            epoch_start,
-            isr: None,
-            until_synced,
-            until_committed,
-            unconfirmed,
-            swept_ms: 0,
-            seen_synced,
-        }
+        Self { store, log, epoch, epoch_start, isr: None, until_synced, until_committed, unconfirmed, seen_synced }
     }
 
     /// From the epoch just before, on the same log. Nobody has led between the two, so its answers still hold.
@@ -236,29 +221,33 @@ impl<E: Env, Token: Copy> Leader<E, Token> {
         batch: &mut Checked,
         check: impl FnOnce(&Log, &Header) -> Result<Sequence, ErrorCode>,
     ) -> Result<(Offset, Appended), ErrorCode> {
-        let (header, mut log_append_time) = (batch.header, batch.log_append_time);
         let (now, now_ms) = (env.recent(), env.recent_wall_ms());
         if !self.log.takes_batches() {
             return Err(ErrorCode::KafkaStorageError);
         }
-        if self.log.producers().len() >= MAX_PRODUCERS && (now_ms - self.swept_ms).abs() > SWEEP_INTERVAL_MS {
-            self.swept_ms = now_ms;
-            self.log.forget_producers_idle_since(now_ms - RETRY_HORIZON_MS);
-        }
-        let base_offset = match check(&self.log, &header)? {
-            Sequence::Next => {
-                let appended = self.store.append(&self.log, &mut batch.bytes, header, self.epoch, now_ms);
+        let base_offset = match check(&self.log, &batch.header)? {
+            Sequence::First if !self.store.admits_producer(&self.log, now_ms) => {
+                return Err(ErrorCode::ThrottlingQuotaExceeded);
+            }
+            Sequence::First | Sequence::Next => {
+                if let Some(time) = batch.log_append_time
+                    && let earliest = self.store.earliest_append_time(&self.log)
+                    && time < earliest
+                {
+                    batch.set_log_append_time(earliest.max(now_ms));
+                }
+                let appended = self.store.append(&self.log, &mut batch.bytes, batch.header, self.epoch, now_ms);
                 let base_offset = appended.map_err(|_| ErrorCode::KafkaStorageError)?;
                 self.isr.iter_mut().for_each(|isr| isr.on_append(self.log.next_offset(), || env.now()));
                 base_offset
             }
             Sequence::RetryOf(original) => {
-                log_append_time = log_append_time.and(Some(original.max_timestamp));
+                batch.log_append_time = batch.log_append_time.and(Some(original.max_timestamp));
                 original.base_offset
             }
         };
-        let end = base_offset + i64::from(header.last_offset_delta) + 1;
-        let log_start = self.log.start_offset();
+        let end = base_offset + i64::from(batch.header.last_offset_delta) + 1;
+        let (log_start, log_append_time) = (self.log.start_offset(), batch.log_append_time);
         Ok((end, Appended { base_offset, log_append_time, log_start, appended_at: now, synced_at: now }))
     }
 

@@ -13,7 +13,8 @@ use crate::protocol::marker::{Marker, Outcome};
 use crate::protocol::validate::Checked;
 use crate::types::ErrorCode;
 
-const MAX_TURNED_AWAY: usize = 1024;
+/// How many such producers a partition remembers. Within this it is its part of the memory for producers.
+const TURNED_AWAY: (usize, usize) = (16, 1024);
 
 /// What a Produce request says of its transaction.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,11 +54,12 @@ pub struct Unconfirmed<Token> {
     /// The epoch and sequence of a new producer's batch that is to be sent again. Nothing else shows that the
     /// batches behind it must wait, since a producer without state may start at any sequence.
     turned_away: BTreeMap<i64, (i16, i32)>,
+    max_turned_away: usize,
 }
 
 impl<Token> Unconfirmed<Token> {
     pub fn new() -> Self {
-        Self { held: BTreeMap::new(), turned_away: BTreeMap::new() }
+        Self { held: BTreeMap::new(), turned_away: BTreeMap::new(), max_turned_away: TURNED_AWAY.1 }
     }
 
     pub fn on_marker(&self, marker: &Marker) {
@@ -89,7 +91,7 @@ impl<Token> Unconfirmed<Token> {
         if !self.is_ahead(batch) {
             self.turned_away.insert(batch.producer_id, (batch.producer_epoch, batch.base_sequence));
         }
-        if self.turned_away.len() > MAX_TURNED_AWAY {
+        if self.turned_away.len() > self.max_turned_away {
             self.turned_away.pop_first();
         }
     }
@@ -125,6 +127,12 @@ impl<E: Env, Token: Copy> Leader<E, Token> {
             return Some(question);
         }
         None
+    }
+
+    /// Of the batches that wait for the answer to `question`.
+    pub fn unconfirmed_bytes(&self, question: &Question) -> usize {
+        let held = self.unconfirmed.held.get(&question.producer_id);
+        held.map_or(0, |(_, writes)| writes.iter().map(|write| write.batch.bytes.len()).sum())
     }
 
     /// Appends or refuses the batches that were held. Any of another epoch raise the next question.
@@ -171,7 +179,7 @@ impl<E: Env, Token: Copy> Leader<E, Token> {
         let Some(begun) = self.log.open_transaction(producer_id).filter(|begun| begun.epoch < epoch) else {
             return Ok(());
         };
-        let last = self.log.producers().get(producer_id).and_then(|producer| producer.marker);
+        let last = self.log.producers().get(producer_id).and_then(|producer| producer.marker.clone());
         let (producer_epoch, coordinator_epoch) = (begun.epoch, last.map_or(-1, |last| last.coordinator_epoch));
         let marker = Marker { producer_id, producer_epoch, coordinator_epoch, outcome: Outcome::Abort, is_v2: false };
         self.admit_marker(env, marker).map(drop)
@@ -192,6 +200,7 @@ impl<E: Env, Token: Copy> Leader<E, Token> {
             Some(ErrorCode::NotEnoughReplicas | ErrorCode::ThrottlingQuotaExceeded | ErrorCode::KafkaStorageError)
                 if batch.producer_id >= 0 && !self.knows_sequence(batch.producer_id) =>
             {
+                self.unconfirmed.max_turned_away = self.store.producers_per_log().clamp(TURNED_AWAY.0, TURNED_AWAY.1);
                 self.unconfirmed.turn_away(batch);
             }
             Some(_) => {}

@@ -1,14 +1,20 @@
 //! A leader's part in transactions: their first batches, which wait for the coordinator's word, and their markers.
 
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::mailbox::ReplyTo;
 use super::transactions::Confirmation;
 use super::{Reply, Shard};
-use crate::env::{Env, Rank};
+use crate::env::{Env, Rank, timeout};
 use crate::protocol::marker::Marker;
 use crate::replica::{Question, Write};
 use crate::types::{ErrorCode, PartitionId};
+
+const SLOW_CONFIRMATION: Duration = Duration::from_millis(250);
+/// Or a thirty-second of the shard's memory: a quarter of what produces may have in flight.
+const MOST_STALLED_BYTES: usize = 16 << 20;
 
 impl<E: Env> Shard<E> {
     pub(super) fn mark(self: &Rc<Self>, id: PartitionId, marker: Marker, to: ReplyTo) {
@@ -36,14 +42,39 @@ impl<E: Env> Shard<E> {
         }
     }
 
+    /// Batches that wait for a slow coordinator must not take all the room of produces in flight. Past their allowance,
+    /// their producers are told to retry.
+    async fn confirm_within_allowance(
+        self: &Rc<Self>,
+        asked: Confirmation,
+        question: &Question,
+    ) -> Result<(), ErrorCode> {
+        let (id, stalled, mut counted) = (asked.partition, &self.stalled_bytes, 0);
+        let mut confirmation = pin!(self.confirm(asked));
+        loop {
+            let verdict = timeout(&self.env, SLOW_CONFIRMATION, confirmation.as_mut()).await;
+            stalled.update(|bytes| bytes - counted);
+            if let Some(verdict) = verdict {
+                return verdict;
+            }
+            let held =
+                self.with_partition(id, |partition| Some(partition.leading()?.leader.unconfirmed_bytes(question)));
+            counted = held.flatten().unwrap_or(0);
+            if stalled.get() + counted > (self.config.shard_memory() / 32).min(MOST_STALLED_BYTES) {
+                return Err(ErrorCode::CoordinatorNotAvailable);
+            }
+            stalled.update(|bytes| bytes + counted);
+        }
+    }
+
     /// A leader that steps down meanwhile answers the held batches itself.
     async fn ask_coordinator(self: Rc<Self>, partition: PartitionId, question: Rc<Question>) {
         let mut next = Some(question);
         while let Some(question) = next {
             let Question { producer_id, producer_epoch, ref claim, .. } = *question;
             let (transactional_id, adds) = (claim.transactional_id.clone(), claim.adds);
-            let verdict =
-                self.confirm(Confirmation { transactional_id, producer_id, producer_epoch, partition, adds }).await;
+            let asked = Confirmation { transactional_id, producer_id, producer_epoch, partition, adds };
+            let verdict = self.confirm_within_allowance(asked, &question).await;
             let answer = |to, appended| self.reply(to, Reply::Appended(Ok(appended)));
             let refuse = |write, code| self.refuse_in_transaction(partition, write, code);
             next = self

@@ -97,6 +97,8 @@ pub struct Shard<E: Env> {
     stores: RefCell<Vec<Rc<Store<E>>>>,
     partitions: RefCell<Partitions<E>>,
     deferrals: RefCell<Deferrals>,
+    /// Of batches whose transaction's coordinator is slow to confirm them.
+    stalled_bytes: Cell<usize>,
     replication: Replication,
     coordinators: Coordinators,
     unconfirmed: Unconfirmed,
@@ -126,6 +128,7 @@ impl<E: Env> Shard<E> {
             stores: RefCell::default(),
             partitions: RefCell::default(),
             deferrals: RefCell::default(),
+            stalled_bytes: Cell::new(0),
             replication: Replication::default(),
             coordinators: Coordinators::default(),
             unconfirmed: Unconfirmed::default(),

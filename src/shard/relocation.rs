@@ -195,8 +195,15 @@ impl<E: Env> Shard<E> {
             if batches.is_empty() {
                 self.env.sleep(RETRY).await;
             }
-            follower::copy(target, copy, LeaderEpoch(i32::MAX), batches.into_bytes(), self.env.wall_ms())
-                .or(Err(Unavailable))?;
+            follower::copy(
+                target,
+                copy,
+                LeaderEpoch(i32::MAX),
+                batches.into_bytes(),
+                log.committed_offset(),
+                self.env.wall_ms(),
+            )
+            .or(Err(Unavailable))?;
             self.replication.until_synced(copy).await;
             if !copy.takes_batches() {
                 break;

@@ -144,7 +144,7 @@ pub fn check_state(node: &Node, id: PartitionId) {
     let has_last_epoch = held.last().is_none_or(|last| log.last_epoch() == Some(last.header.leader_epoch));
     assert!(has_last_epoch, "{id:?} remembers an epoch that it has no batch of");
     for producer in 0..PRODUCERS as i64 {
-        let known = log.producers().get(producer).and_then(|known| known.recent.back().copied());
+        let known = log.producers().get(producer).and_then(|known| known.recent.last().copied());
         assert!(known.is_none_or(|last| last.base_offset < log.next_offset()), "{id:?} remembers a batch that is gone");
         if let Some(last) = ledger.recent_of(producer).first() {
             assert_eq!(known.map(|known| known.base_offset), Some(last.header.base_offset), "{id:?}");

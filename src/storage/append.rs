@@ -41,6 +41,11 @@ impl<E: Env> Store<E> {
         self.push(log, &mut batch, &header, now_ms)
     }
 
+    /// No batch may get an earlier `LogAppendTime`, even if the clock says so, or another leader's was ahead.
+    pub fn earliest_append_time(&self, log: &Log) -> i64 {
+        log.state.borrow().segments.last().map_or(i64::MIN, |active| active.appended_ms)
+    }
+
     fn push(
         self: &Rc<Self>,
         log: &Rc<Log>,
@@ -53,6 +58,7 @@ impl<E: Env> Store<E> {
             return Err(Unavailable);
         }
         let marker = header.is_control().then(|| Marker::read(batch)).flatten();
+        let producers_before = log.producers().len();
         let place = {
             let (mut state, config) = (log.state.borrow_mut(), log.config.borrow());
             let has_room =
@@ -70,6 +76,7 @@ impl<E: Env> Store<E> {
             }
             place
         };
+        self.count_producers(log, log.producers().len().saturating_sub(producers_before));
         self.appended_ms.set(now_ms);
         self.space.spend(header.len as u64);
         log.room_bytes.update(|room| room.saturating_sub(header.len as u64));

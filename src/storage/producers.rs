@@ -1,7 +1,9 @@
 //! What a log remembers of its idempotent producers. `replica` decides with it; only replay and
 //! its undoing change it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
 
 use super::transactions::Open;
 use crate::protocol::batch::Header;
@@ -11,8 +13,14 @@ use crate::types::codec::stored_fields;
 
 /// Clients keep at most this many batches in flight to a partition, so a retry is always among them.
 const REMEMBERED_BATCHES: usize = 5;
-/// Past this many producers in a partition, its leader throttles new ones until others have gone idle.
-pub const MAX_PRODUCERS: usize = 50_000;
+/// Far longer than clients go on retrying by default, so a producer idle for this long is safe to forget.
+pub const RETRY_HORIZON_MS: i64 = 15 * 60 * 1000;
+/// Past this many in one partition new ones wait, whatever the memory: a checkpoint encodes them all in one turn.
+pub const MAX_PRODUCERS: usize = 250_000;
+/// With its copy for checkpoints. One that has sent a single batch takes 170 bytes, and one that has sent five 400.
+pub const BYTES_PER_PRODUCER: usize = 256;
+/// No producer has this id. Its entry has the time of the last write of any that was forgotten too early.
+const FORGOTTEN: i64 = -1;
 /// How many more a replica takes in before it looks for those that the leader must have forgotten.
 const SURPLUS: usize = MAX_PRODUCERS / 4;
 
@@ -68,8 +76,9 @@ pub struct Producer {
     pub epoch: i16,
     /// By the broker's clock, so that a producer of old timestamps is not forgotten early.
     pub last_write_ms: i64,
-    pub recent: VecDeque<RecentBatch>,
-    pub marker: Option<LastMarker>,
+    /// Oldest first. Where producers are many, most write once and use no transactions.
+    pub recent: SmallVec<[RecentBatch; 1]>,
+    pub marker: Option<Box<LastMarker>>,
 }
 stored_fields!(Producer { epoch, last_write_ms, recent } later { marker });
 
@@ -80,8 +89,8 @@ impl Producer {
 
     /// The offset and timestamp of its last batch or marker.
     fn last_write(&self) -> Option<(Offset, i64)> {
-        let batch = self.recent.back().map(|batch| (batch.base_offset, batch.max_timestamp));
-        batch.max(self.marker.map(|marker| (marker.offset, marker.timestamp)))
+        let batch = self.recent.last().map(|batch| (batch.base_offset, batch.max_timestamp));
+        batch.max(self.marker.as_ref().map(|marker| (marker.offset, marker.timestamp)))
     }
 }
 
@@ -102,25 +111,25 @@ impl Producers {
         let summary = |(&id, producer): (&i64, &Producer)| ProducerSummary {
             id,
             epoch: producer.epoch,
-            last_sequence: producer.recent.back().map(|batch| batch.last_sequence),
+            last_sequence: producer.recent.last().map(|batch| batch.last_sequence),
             last_timestamp: producer.last_write().map(|(_, timestamp)| timestamp),
-            coordinator_epoch: producer.marker.map(|marker| marker.coordinator_epoch),
+            coordinator_epoch: producer.marker.as_ref().map(|marker| marker.coordinator_epoch),
             open_since: open.get(id).map(|begun| begun.first),
         };
-        self.0.iter().map(summary).collect()
+        self.0.range(0..).map(summary).collect()
     }
 
     /// Whether this is the last batch or marker of a producer that is still known. A replica builds its state from
     /// those.
     pub fn ends_with(&self, batch: &Header) -> bool {
         self.get(batch.producer_id).is_some_and(|producer| {
-            producer.recent.back().is_some_and(|last| last.base_offset == batch.base_offset)
-                || producer.marker.is_some_and(|marker| marker.offset == batch.base_offset)
+            producer.recent.last().is_some_and(|last| last.base_offset == batch.base_offset)
+                || producer.marker.as_ref().is_some_and(|marker| marker.offset == batch.base_offset)
         })
     }
 
     pub fn replay(&mut self, batch: &Header, marker: Option<Marker>, now_ms: i64) {
-        // Markers cannot be throttled, so one for a producer that wrote nothing here gets no room in a full table.
+        // Markers cannot be refused, so one for a producer that wrote nothing here gets no room in a full table.
         let is_idle_marker =
             || batch.is_control() && self.len() >= MAX_PRODUCERS && self.get(batch.producer_id).is_none();
         if batch.producer_id < 0 || is_idle_marker() {
@@ -134,14 +143,16 @@ impl Producers {
         producer.last_write_ms = now_ms;
         if batch.is_control() {
             let coordinator_epoch = marker.map_or(-1, |marker| marker.coordinator_epoch);
-            producer.marker =
-                Some(LastMarker { offset: batch.base_offset, timestamp: batch.max_timestamp, coordinator_epoch });
+            let marker = LastMarker { offset: batch.base_offset, timestamp: batch.max_timestamp, coordinator_epoch };
+            producer.marker = Some(Box::new(marker));
             return;
         }
-        if producer.recent.len() >= REMEMBERED_BATCHES {
-            producer.recent.pop_front();
+        match producer.recent.len() {
+            REMEMBERED_BATCHES.. => _ = producer.recent.remove(0),
+            len @ 1.. => producer.recent.reserve_exact(REMEMBERED_BATCHES - len),
+            0 => {}
         }
-        producer.recent.push_back(RecentBatch {
+        producer.recent.push(RecentBatch {
             first_sequence: batch.base_sequence,
             last_sequence: batch.last_sequence(),
             base_offset: batch.base_offset,
@@ -160,7 +171,7 @@ impl Producers {
             });
             if producer.recent.is_empty() {
                 producer.epoch = epoch;
-                producer.recent.push_back(RecentBatch::ending_before(sequence));
+                producer.recent.push(RecentBatch::ending_before(sequence));
             }
         }
     }
@@ -176,7 +187,32 @@ impl Producers {
         self.0.retain(|&id, producer| producer.last_write_ms > time_ms || open.get(id).is_some());
     }
 
-    /// A follower or a recovery cannot throttle, and its clock does not say when a batch was first written. But the
+    pub fn backdate(&mut self, id: i64, written_ms: i64) {
+        self.0.entry(id).and_modify(|producer| producer.last_write_ms = written_ms);
+    }
+
+    /// If so, a batch from an unknown producer may be in the log already.
+    pub fn may_have_forgotten_a_retry(&self, now_ms: i64) -> bool {
+        self.get(FORGOTTEN).is_some_and(|forgotten| forgotten.last_write_ms > now_ms - RETRY_HORIZON_MS)
+    }
+
+    /// For when memory leaves no choice. Those go first that have no batch to retry, and then the oldest.
+    pub fn forget_a_quarter(&mut self, open: &Open) {
+        let rank = |producer: &Producer| (!producer.recent.is_empty(), producer.last_write());
+        let mut ranks: Vec<_> = self.0.values().map(rank).collect();
+        let last_to_go = *ranks.select_nth_unstable(self.len() / 4).1;
+        let mut latest_ms = None;
+        self.0.retain(|&id, producer| {
+            let stays = rank(producer) > last_to_go || open.get(id).is_some();
+            if !stays && (id == FORGOTTEN || !producer.recent.is_empty()) {
+                latest_ms = latest_ms.max(Some(producer.last_write_ms));
+            }
+            stays
+        });
+        self.0.extend(latest_ms.map(|latest_ms| (FORGOTTEN, Producer::new(0, latest_ms))));
+    }
+
+    /// A follower or a recovery cannot refuse, and its clock does not say when a batch was first written. But the
     /// leader never knew more than the limit at once, so it had forgotten all that wrote before so many others.
     pub fn shed_surplus(&mut self, open: &Open) {
         if self.len() < MAX_PRODUCERS + SURPLUS + open.len() {
@@ -184,6 +220,6 @@ impl Producers {
         }
         let mut writes: Vec<_> = self.0.values().map(Producer::last_write).collect();
         let newest_shed = *writes.select_nth_unstable(self.len() - MAX_PRODUCERS - 1).1;
-        self.0.retain(|&id, producer| producer.last_write() > newest_shed || open.get(id).is_some());
+        self.0.retain(|&id, producer| producer.last_write() > newest_shed || id == FORGOTTEN || open.get(id).is_some());
     }
 }

@@ -44,7 +44,8 @@ pub struct Segment {
     pub next_offset: Offset,
     /// Of its batches' base offsets, which their checksums do not cover and which gaps make unpredictable.
     pub offsets_digest: u64,
-    /// When the first batch came, and the last, by the broker's clock.
+    /// When the first batch came, and the last, by the broker's clock. The latter is never before the log's last
+    /// `LogAppendTime`, and is how that is remembered.
     pub created_ms: i64,
     pub appended_ms: i64,
     /// When the first of its tombstones may go, once compaction has met them.

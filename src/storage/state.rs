@@ -77,6 +77,7 @@ impl LogState {
         // Most logs have one segment, and the default growth would make room for four.
         self.segments.reserve_exact(usize::from(self.segments.is_empty()));
         let mut segment = Segment::new(base, index_interval, now_ms);
+        segment.appended_ms = self.segments.last().map_or(now_ms, |closed| closed.appended_ms.max(now_ms));
         segment.aborts = Aborts::new(self.transactions.open.to_list());
         self.segments.push(segment);
     }
@@ -87,7 +88,11 @@ impl LogState {
         if active.size == 0 {
             active.created_ms = now_ms;
         }
-        active.appended_ms = now_ms;
+        active.appended_ms = match batch {
+            _ if batch.is_log_append_time() => now_ms.max(batch.max_timestamp),
+            _ if batch.is_control() => now_ms.max(active.appended_ms),
+            _ => now_ms,
+        };
         active.push(batch);
         if self.epochs.last().is_none_or(|&(epoch, _)| epoch != batch.leader_epoch) {
             // The epoch may have begun anywhere in a gap before this batch.

@@ -16,6 +16,7 @@ use super::compaction::Lane;
 use super::intake::Intake;
 use super::log::Written;
 use super::precedence::Precedence;
+use super::producer_budget::ProducerBudget;
 use super::recovery::{Handover, RecoveredLog};
 use super::scrub::Scrubber;
 use super::space::Space;
@@ -49,6 +50,7 @@ pub struct Store<E: Env> {
     pub(super) unsynced: Unsynced,
     pub(super) caches: Caches<E>,
     pub(super) truncations: Truncations,
+    pub(super) producer_budget: ProducerBudget,
     pub(super) scrubber: Scrubber,
     pub(super) sweeper: Sweeper,
     pub(super) expiries: Agenda,
@@ -95,6 +97,7 @@ impl<E: Env> Store<E> {
             expiries: Agenda::new("delete segments of"),
             compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
             truncations: Truncations::default(),
+            producer_budget: ProducerBudget::default(),
             scrubber: Scrubber::default(),
             sweeper: Sweeper::default(),
             first_cut: Cell::new(0),
@@ -127,6 +130,7 @@ impl<E: Env> Store<E> {
         store.env.spawn(Rank::Background, store.clone().expire_forever());
         store.env.spawn(Rank::Background, store.clone().scrub_forever());
         store.env.spawn(Rank::Background, store.clone().sweep_forever());
+        store.env.spawn(Rank::Background, store.clone().sweep_producers_forever());
         store.sweeper.add(deleted);
         for lane in Lane::BOTH {
             store.env.spawn(Rank::Background, store.clone().compact_forever(lane));
@@ -158,6 +162,7 @@ impl<E: Env> Store<E> {
         log.halted.set(self.failed.get() || log.is_lost());
         log.intake.set(self.spread_intake.get()[log.lane as usize]);
         self.logs.borrow_mut().insert(id, log.clone());
+        self.count_producers(&log, log.producers().len());
         self.caches.queue_index_repairs(&log, found.stale_indexes);
         self.plan_cleaning(&log);
         log

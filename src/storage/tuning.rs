@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::producers::BYTES_PER_PRODUCER;
 use crate::config::CleanerConfig;
 use crate::env::align_down;
 use crate::types::Level;
@@ -53,6 +54,8 @@ pub struct Tuning {
     pub buffer_limit_bytes: usize,
     pub open_files: usize,
     pub producer_expiry_ms: i64,
+    /// Over all logs. A producer counts once for each that it writes to.
+    pub max_producers: usize,
     /// This store's share.
     pub cleaner: CleanerConfig,
     /// The unit of compaction's reads and writes. A commit may have to queue behind one.
@@ -102,6 +105,7 @@ impl Tuning {
             buffer_limit_bytes: shard_memory,
             open_files: (shard_files / dirs).max(4),
             producer_expiry_ms,
+            max_producers: (shard_memory / 16).max((shard_memory / 8).min(16 * MIB)) / dirs / BYTES_PER_PRODUCER,
             cleaner: fit(cleaner, memory / 16),
             clean_io_bytes: 512 * KIB,
             swap_bytes: 256 * MIB as u64,

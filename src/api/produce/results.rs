@@ -23,6 +23,8 @@ use crate::types::{ErrorCode, Id, ShardId};
 const STORAGE_ERROR_FROM: i16 = 4;
 const HINTS_FROM: i16 = 10;
 const ABORTABLE_FROM: i16 = 11;
+const CROWDED: &str =
+    "The partition has no memory for a new producer until others have gone idle; send the batch again.";
 
 /// A name is copied, so that the request's buffer can go as soon as its batches have been.
 pub enum TopicLabel {
@@ -74,6 +76,8 @@ impl Failure {
         match *self {
             Self::Code(ErrorCode::KafkaStorageError) if version < STORAGE_ERROR_FROM => ErrorCode::NotLeaderOrFollower,
             Self::Code(ErrorCode::TransactionAbortable) if version < ABORTABLE_FROM => ErrorCode::InvalidTxnState,
+            // librdkafka would not retry that.
+            Self::Code(ErrorCode::ThrottlingQuotaExceeded) => ErrorCode::NotEnoughReplicas,
             Self::Code(code) => code,
             Self::Explained(ref refusal) => refusal.code,
         }
@@ -170,7 +174,11 @@ impl Results {
             }
         };
         let answer = answer.with_base_offset(-1).with_error_code(failure.code(self.version).code());
-        let Failure::Explained(refusal) = failure else { return answer };
+        let refusal = match failure {
+            Failure::Explained(refusal) => refusal,
+            Failure::Code(ErrorCode::ThrottlingQuotaExceeded) => return answer.with_error_message(Some(text(CROWDED))),
+            Failure::Code(_) => return answer,
+        };
         let record_error = |(index, message): &(i32, String)| {
             let error = BatchIndexAndErrorMessage::default().with_batch_index(*index);
             error.with_batch_index_error_message(Some(text(message)))

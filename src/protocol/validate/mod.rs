@@ -6,7 +6,7 @@
 #[cfg(test)]
 mod tests;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::batch::{HEADER_LEN, Header, LOG_APPEND_TIME, MAGIC, MAGIC_AT, PREFIX_LEN};
 use super::compression::{self, DecompressError, Encoder};
@@ -31,6 +31,16 @@ pub struct Checked {
     pub bytes: Bytes,
     pub header: Header,
     pub log_append_time: Option<i64>,
+}
+
+impl Checked {
+    /// It takes no copy, since a batch that has this time was rewritten, and so has a buffer of its own.
+    pub fn set_log_append_time(&mut self, time: i64) {
+        let mut bytes = BytesMut::from(std::mem::take(&mut self.bytes));
+        self.header.max_timestamp = time;
+        self.header.seal(&mut bytes);
+        (self.bytes, self.log_append_time) = (bytes.freeze(), Some(time));
+    }
 }
 
 #[derive(Debug)]

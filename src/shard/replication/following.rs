@@ -150,7 +150,14 @@ impl<E: Env> Shard<E> {
             Notice::Batches { marks, len } => {
                 let mut copied = Ok(());
                 self.advance(id, |partition| {
-                    copied = follower::copy(&partition.store, &log, epoch, batches, self.env.wall_ms());
+                    copied = follower::copy(
+                        &partition.store,
+                        &log,
+                        epoch,
+                        batches,
+                        marks.high_watermark,
+                        self.env.wall_ms(),
+                    );
                     match (partition.following(), copied) {
                         (Some(following), Ok(())) => following.marks = marks,
                         // Later batches would pass for ones after a gap, if the log took them again by then.

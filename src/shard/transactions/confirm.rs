@@ -68,7 +68,7 @@ impl<E: Env> Shard<E> {
 
     /// A coordinator that has yet to hear of its replacement may vouch for a transaction which that one has ended.
     fn knows_successor(&self, partition: PartitionId, producer_id: i64, coordinator_epoch: i32) -> bool {
-        let marked = self.with_partition(partition, |found| found.log.producers().get(producer_id)?.marker);
+        let marked = self.with_partition(partition, |found| found.log.producers().get(producer_id)?.marker.clone());
         marked.flatten().is_some_and(|last| last.coordinator_epoch > coordinator_epoch)
     }
 

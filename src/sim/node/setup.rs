@@ -51,6 +51,7 @@ impl Setup {
             buffer_limit_bytes: usize::MAX,
             open_files: 2,
             producer_expiry_ms: 86_400_000,
+            max_producers: 10_000,
             cleaner: CleanerConfig {
                 initial_delay: Duration::ZERO,
                 retention_interval: Duration::from_millis(5),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use smallvec::{Array, SmallVec};
 use uuid::Uuid;
 
 use super::{Codec, Malformed, take};
@@ -193,6 +194,27 @@ macro_rules! sequences {
     )+};
 }
 sequences!(Vec, VecDeque);
+
+impl<A: Array<Item: Codec>> Codec for SmallVec<A> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_count(self.len(), out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        get_items::<A::Item, _>(input)
+    }
+}
+
+impl<T: Codec> Codec for Box<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        T::put(self, out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        T::get(input).map(Self::new)
+    }
+}
 
 impl<K: Codec + Ord, V: Codec> Codec for BTreeMap<K, V> {
     fn put(&self, out: &mut Vec<u8>) {

@@ -3,6 +3,7 @@
 mod cleaning;
 mod leading;
 mod model;
+mod producers;
 mod rig;
 mod seeded;
 mod storing;

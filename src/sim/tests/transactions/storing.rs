@@ -1,16 +1,14 @@
 //! The stable offset, the index of aborted transactions and producers' state, case by case.
 
-use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use super::rig::{NO_PRODUCER, Replica, Rig, checked};
+use super::rig::{NO_PRODUCER, Rig};
 use crate::env::Clock;
-use crate::protocol::batch::Header;
 use crate::protocol::marker::Outcome::{Abort, Commit};
 use crate::protocol::testing::BatchBuilder;
-use crate::storage::{MAX_PRODUCERS, ReadLimit};
-use crate::types::{ErrorCode, Offset};
+use crate::storage::ReadLimit;
+use crate::types::Offset;
 
 fn batch(producer: i64, epoch: i16, sequence: i32) -> BatchBuilder {
     BatchBuilder::new().record(Some(b"k"), b"v", 1).producer(producer, epoch, sequence)
@@ -174,40 +172,5 @@ fn producers_and_open_transactions_outlive_their_batches_and_a_power_cut() {
         replica.commit_all().await;
         assert_eq!(replica.log.stable_offset(), Offset(4));
         assert_eq!(replica.consume(Offset(2), Offset(4)).await, [0; 0]);
-    });
-}
-
-#[test]
-fn new_producers_are_throttled_until_old_ones_cannot_be_retrying_and_a_follower_keeps_no_more() {
-    let mut rig = Rig::new(0);
-    (rig.config.segment_bytes, rig.config.index_interval_bytes) = (1 << 30, 1 << 20);
-    rig.setup.tuning.write_bytes = 1 << 20;
-    rig.run(async |replica| {
-        let (limit, template) = (MAX_PRODUCERS as i64, checked(batch(0, 0, 0)));
-        let copy = |replica: &Replica, ids: Range<i64>| {
-            for producer_id in ids {
-                let mut header = Header { producer_id, base_offset: replica.log.next_offset(), ..template.header };
-                header.leader_epoch = replica.leader.epoch;
-                let mut bytes = template.bytes.to_vec();
-                header.seal(&mut bytes);
-                replica.store.append_copy(&replica.log, bytes.into(), header, replica.sim.wall_ms()).unwrap();
-            }
-        };
-        replica.put(0, 0);
-        copy(replica, 1..limit);
-        assert_eq!(replica.offer(batch(limit, 0, 0)), Some(Err(ErrorCode::ThrottlingQuotaExceeded)));
-        replica.end(1 << 40, Abort, true);
-        assert_eq!(replica.log.producers().len(), MAX_PRODUCERS, "a marker passes, and takes no room");
-
-        copy(replica, limit..limit * 13 / 10);
-        assert!(replica.log.producers().len() < MAX_PRODUCERS * 11 / 10);
-        let is_known = |id| replica.log.producers().get(id).is_some();
-        assert!(is_known(0) && !is_known(1) && (limit * 3 / 10..limit * 13 / 10).all(is_known));
-
-        replica.sim.sleep(Duration::from_secs(14 * 60)).await;
-        assert_eq!(replica.offer(batch(1 << 41, 0, 0)), Some(Err(ErrorCode::ThrottlingQuotaExceeded)));
-        replica.sim.sleep(Duration::from_secs(2 * 60)).await;
-        assert_eq!(replica.offer(batch(1 << 41, 0, 0)), None);
-        assert_eq!(replica.log.producers().len(), 2);
     });
 }
