@@ -29,6 +29,10 @@ pub struct Batches {
 }
 
 impl Batches {
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
     pub fn write(
         &mut self,
         records: impl Iterator<Item = impl Encode> + Clone,

@@ -1,18 +1,23 @@
 //! Coordinators: state machines whose changes are records in a partition of an internal topic.
 //!
 //! A machine changes at once, and its shard holds every answer until all records written before it are committed.
-//! So nobody sees a state that a crash could undo, and a machine needs no history of its own.
+//! So nobody sees a state that a crash could undo. While the partition has too few replicas to commit, a machine takes
+//! no changes, and answers what it can from the state that is committed.
 
 pub mod batches;
 mod fields;
 pub mod group;
 pub mod load;
 mod machine;
+pub mod memory;
+pub mod re2;
 pub mod transaction;
+mod uncommitted;
 
 use std::sync::Arc;
 
-pub use self::machine::{Effects, Machine};
+pub use self::machine::{Effects, Machine, Replicas};
+pub use self::uncommitted::Uncommitted;
 use crate::metadata::Image;
 use crate::types::PartitionId;
 use crate::types::codec::stored_fields;

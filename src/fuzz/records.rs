@@ -14,6 +14,7 @@ use crate::coordinator::group::embedded::{Share, Subscription};
 use crate::coordinator::group::records::{self as group, *};
 use crate::coordinator::group::{Client, Groups};
 use crate::coordinator::load::replay_batch;
+use crate::coordinator::memory::Budget;
 use crate::coordinator::transaction::{Phase, State, Transactions, records as transaction};
 use crate::coordinator::{Machine, Name, Producer};
 use crate::protocol::marker::Outcome;
@@ -50,7 +51,7 @@ fn groups(input: &[u8]) -> Option<()> {
         let again = group::decode(&key, Some(&value[..]).filter(|value| !value.is_empty()));
         assert_eq!(again, Some(Some((group, record))));
     }
-    load(input, Groups::new(DEFAULTS.groups.clone(), 1))
+    load(input, Groups::new(DEFAULTS.groups.clone(), &Budget::new(usize::MAX / 2), 1))
 }
 
 fn transactions(input: &[u8]) -> Option<()> {
@@ -59,7 +60,7 @@ fn transactions(input: &[u8]) -> Option<()> {
         let [key, value] = encode(transaction::Record(id, Some(&state)));
         assert_eq!(transaction::decode(&key, Some(&value)), Some(Some((id, Some(state)))));
     }
-    load(input, Transactions::new(DEFAULTS.transactions.clone(), LeaderEpoch(1)))
+    load(input, Transactions::new(DEFAULTS.transactions.clone(), &Budget::new(usize::MAX / 2), LeaderEpoch(1)))
 }
 
 /// As a coordinator takes over a partition. A commit's first record is tried within a transaction too.

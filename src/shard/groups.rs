@@ -27,7 +27,7 @@ impl Hosted for Groups {
     }
 
     fn create<E: Env>(shard: &Shard<E>, _: LeaderEpoch) -> Self {
-        Self::new(shard.config.groups.clone(), shard.env.random())
+        Self::new(shard.config.groups.clone(), shard.coordinator_budget(), shard.env.random())
     }
 
     fn log_load(Census { groups, offsets, .. }: Census, partition: i32, records: usize, ms: u128) {
@@ -72,11 +72,11 @@ impl<E: Env> Shard<E> {
         within: Confirmation,
         to: ReplyTo,
     ) {
-        let coordinator = match self.coordinator(within.partition).and_then(|found| found.check_loaded().and(Ok(found)))
-        {
-            Ok(coordinator) => coordinator,
-            Err(code) => return self.reply(to, Groups::refusal(code)),
-        };
+        let coordinator =
+            match self.coordinator(within.partition).and_then(|found| found.check_writable().and(Ok(found))) {
+                Ok(coordinator) => coordinator,
+                Err(code) => return self.reply(to, Groups::refusal(code)),
+            };
         let producer = Producer { id: within.producer_id, epoch: within.producer_epoch };
         let (shard, key) = (self.clone(), (within.partition, producer.id));
         self.unconfirmed.0.borrow_mut().entry(key).or_default().insert(to, producer.epoch);

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse
 
 use crate::api::shapes::text;
 use crate::api::{Access, Api, Call, Fatal};
-use crate::coordinator::group::compile_pattern;
+use crate::coordinator::re2::{self, Alphabet};
 use crate::coordinator::transaction::{Filter, Listed, Phase, Request, Response, TRANSACTIONS_TOPIC};
 use crate::env::Env;
 use crate::protocol::output::Output;
@@ -73,8 +73,9 @@ impl<E: Env> Api<E> {
 }
 
 fn matching(found: Vec<Listed>, pattern: Option<&str>, access: &Access) -> Result<Vec<TransactionState>, ErrorCode> {
-    let regex =
-        pattern.map(|pattern| compile_pattern(pattern).ok_or(ErrorCode::InvalidRegularExpression)).transpose()?;
+    let regex = pattern
+        .map(|pattern| re2::compile(pattern, Alphabet::Unicode).ok_or(ErrorCode::InvalidRegularExpression))
+        .transpose()?;
     let visible =
         found.into_iter().filter(|listed| access.may(Operation::Describe, Resource::TransactionalId(&listed.id)));
     let (mut passed, began) = (Vec::new(), Instant::now());
@@ -82,7 +83,7 @@ fn matching(found: Vec<Listed>, pattern: Option<&str>, access: &Access) -> Resul
         if regex.is_some() && began.elapsed() > MAX_MATCHING_TIME {
             return Err(ErrorCode::InvalidRegularExpression);
         }
-        passed.extend(regex.as_ref().is_none_or(|regex| regex.is_match(listed.id.as_bytes())).then_some(listed));
+        passed.extend(regex.as_ref().is_none_or(|regex| regex.is_match(&listed.id)).then_some(listed));
     }
     let states = passed.into_iter().map(|Listed { id, producer_id, phase }| {
         TransactionState::default()

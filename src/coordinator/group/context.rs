@@ -7,11 +7,12 @@ use kafka_protocol::messages::ApiKey;
 use tracing::warn;
 
 use super::consumer::Job;
-use super::records::{Keyed, Record};
+use super::records::{Committed, Keyed, Record};
 use super::{Answer, Name};
 use crate::config::GroupConfig;
 use crate::coordinator::batches::TooLarge;
-use crate::coordinator::{Effects, Waiter};
+use crate::coordinator::memory::{Charge, Full, Growth, allocated};
+use crate::coordinator::{Effects, Replicas, Uncommitted, Waiter};
 use crate::metadata::Image;
 use crate::security::acl::{Operation, Resource, Subject};
 use crate::security::audit::{self, Occasion};
@@ -21,17 +22,33 @@ use crate::types::ErrorCode;
 const MAX_ID_PREFIX: usize = 255;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
+pub enum Change {
+    /// `other` is the value that the group does not have now: the one before, unless the change is taken back.
+    Offset {
+        topic: Box<str>,
+        index: i32,
+        other: Option<Committed>,
+    },
+    Members,
+    /// An offset has stopped being pending.
+    Transaction,
+}
+
 pub struct Context {
     pub config: Arc<GroupConfig>,
     pub image: Image,
     /// Rises with each image, from 1. A group compares it to learn that topics may have changed.
     pub image_version: u64,
     pub max_batch_bytes: usize,
+    pub replicas: Replicas,
+    /// Stands still while nothing can be committed, since members can then neither join nor be removed.
     pub now: Duration,
     pub wall_ms: i64,
     pub random: fastrand::Rng,
     /// A group has at most one job of each kind under way.
     pub effects: Effects<Answer, Job>,
+    pub uncommitted: Uncommitted<Change>,
+    pub memory: Charge,
     /// The earliest deadline that the group in hand has set.
     pub earliest: Option<Duration>,
     pub quiet_until: Duration,
@@ -49,9 +66,30 @@ impl Context {
         self.effects.answers.push((waiter, answer));
     }
 
-    pub fn write(&mut self, group: &str, records: &[Record]) -> Result<(), TooLarge> {
+    pub fn is_read_only(&self) -> bool {
+        self.replicas == Replicas::TooFew
+    }
+
+    pub fn check_memory(&self, group: &str, growth: Growth, bytes: usize) -> Result<(), Full> {
+        self.memory.check(growth, bytes, group, self.wall_ms)
+    }
+
+    pub fn write(&mut self, group: &Name, records: &[Record]) -> Result<(), TooLarge> {
         let keyed = records.iter().map(|record| Keyed { group, record });
-        self.effects.batches.write(keyed, self.max_batch_bytes).map_err(|_| self.too_large(group))
+        self.effects.batches.write(keyed, self.max_batch_bytes).map_err(|_| self.too_large(group))?;
+        self.note_members(group, records);
+        Ok(())
+    }
+
+    fn note_members(&mut self, group: &Name, records: &[Record]) {
+        if records.iter().any(|record| !matches!(record, Record::Offset(..))) {
+            self.uncommitted.push(group, Change::Members, 0);
+        }
+    }
+
+    pub fn note_offset(&mut self, group: &Name, topic: &str, index: i32, before: Option<Committed>) {
+        let bytes = allocated(topic.len()) + before.as_ref().map_or(0, |value| allocated(value.metadata.len()));
+        self.uncommitted.push(group, Change::Offset { topic: topic.into(), index, other: before }, bytes);
     }
 
     pub fn too_large(&mut self, group: &str) -> TooLarge {
@@ -63,7 +101,13 @@ impl Context {
         TooLarge
     }
 
-    pub fn write_anyway(&mut self, group: &str, records: &[Record]) {
+    pub fn write_anyway(&mut self, group: &Name, records: &[Record]) {
+        self.write_unlisted(group, records);
+        self.note_members(group, records);
+    }
+
+    /// For records that change nothing.
+    pub fn write_unlisted(&mut self, group: &str, records: &[Record]) {
         let keyed = records.iter().map(|record| Keyed { group, record });
         self.effects.batches.write_anyway(keyed, self.max_batch_bytes);
     }

@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::context::Context;
+use super::context::{Change, Context};
 use super::pending::Claims;
 use super::records::{Record, decode};
 use super::state::{Group, Members};
 use super::sweep::Sweep;
-use super::{Answer, Denial, Finished, Job, MAX_GROUPS, Name, Request, Response, describe};
+use super::{Answer, Denial, Finished, Job, MAX_GROUPS, Name, Request, Response, describe, weights};
 use crate::config::GroupConfig;
 use crate::coordinator::load::Replay;
-use crate::coordinator::{Effects, Machine, Waiter};
+use crate::coordinator::memory::{Budget, Charge, Growth};
+use crate::coordinator::{Effects, Machine, Replicas, Uncommitted, Waiter};
 use crate::metadata::Image;
 use crate::protocol::marker::Marker;
 use crate::types::ErrorCode;
@@ -35,20 +37,15 @@ pub struct Groups {
     /// At most one for each group. A heartbeat only moves a deadline later, and so leaves the alarm alone.
     alarms: BTreeSet<(Duration, Name)>,
     pub(super) sweep: Sweep,
+    /// How far the groups' clock is behind the shard's.
+    paused_for: Duration,
     pub(super) cx: Context,
 }
 
 impl Replay for Groups {
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>, written_ms: i64) -> Option<()> {
         let Some((id, record)) = decode(key, value)? else { return Some(()) };
-        let group = match self.groups.get_mut(id) {
-            Some(group) => group,
-            None => self.groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone())),
-        };
-        group.replay(record, written_ms);
-        if group.is_vacant() {
-            self.groups.remove(id);
-        }
+        self.edit_group(id, |group, _| group.replay(record, written_ms));
         Some(())
     }
 
@@ -68,9 +65,17 @@ impl Machine for Groups {
     type Answer = Answer;
     type Job = Job;
     type Census = Census;
+    type Change = Change;
 
     fn set_time(&mut self, now: Duration, wall_ms: i64) {
-        (self.cx.now, self.cx.wall_ms) = (now, wall_ms);
+        if self.cx.is_read_only() {
+            self.paused_for = now - self.cx.now;
+        }
+        (self.cx.now, self.cx.wall_ms) = (now - self.paused_for, wall_ms);
+    }
+
+    fn set_replicas(&mut self, replicas: Replicas) {
+        self.cx.replicas = replicas;
     }
 
     /// Consumer groups notice changed topics at their next heartbeat, so this visits none.
@@ -85,7 +90,7 @@ impl Machine for Groups {
     fn resume(&mut self, census: &mut Census) -> bool {
         let (page, next) = self.page(census.reached.take());
         census.groups += page.len();
-        census.offsets += page.iter().flat_map(|group| group.offsets.values()).map(BTreeMap::len).sum::<usize>();
+        census.offsets += page.iter().map(|group| group.offsets.count()).sum::<usize>();
         let with_members = page.into_iter().filter(|group| group.has_members());
         for id in with_members.map(|group| group.id.clone()).collect::<Vec<_>>() {
             self.with_group(&id, Group::resume);
@@ -95,12 +100,19 @@ impl Machine for Groups {
         census.reached.is_some()
     }
 
-    fn abandon(&mut self) {
-        for group in self.groups.values_mut() {
-            if let Members::Classic(group) = &mut group.members {
-                group.dismiss_waiters(&mut self.cx, ErrorCode::NotCoordinator);
-            }
+    fn dismiss_waiters(&mut self, code: ErrorCode) {
+        let is_waiting = |group: &&Group| matches!(&group.members, Members::Classic(group) if group.is_rebalancing());
+        for id in Vec::from_iter(self.groups.values().filter(is_waiting).map(|group| group.id.clone())) {
+            self.with_group(&id, |group, cx| {
+                if let Members::Classic(group) = &mut group.members {
+                    group.dismiss_waiters(cx, code);
+                }
+            });
         }
+    }
+
+    fn uncommitted(&mut self) -> &mut Uncommitted<Change> {
+        &mut self.cx.uncommitted
     }
 
     fn effects(&mut self) -> &mut Effects<Answer, Job> {
@@ -108,31 +120,22 @@ impl Machine for Groups {
     }
 
     fn handle(&mut self, request: &Request, waiter: Waiter) {
-        let id = request.group();
-        let may_create =
-            matches!(request, Request::Join { .. } | Request::ConsumerHeartbeat { .. } | Request::Commit { .. });
-        let outcome = match request {
-            Request::List(filter, after) => {
-                let (page, next) = self.page(after.clone());
-                Ok(Some(Response::Listed(describe::list(page.into_iter(), filter), next)))
-            }
-            Request::Positions(after) => {
-                let (page, next) = self.page(after.clone());
-                Ok(Some(Response::Positions(describe::positions(&page, &self.cx.image), next)))
-            }
-            _ if may_create && let Err(denial) = self.check_room(id) => Err(denial),
-            _ => self.with_group(id, |group, cx| serve(group, cx, request, waiter)),
-        };
+        let outcome =
+            if self.cx.is_read_only() { self.serve_read_only(request, waiter) } else { self.serve(request, waiter) };
         if let Some(answer) = outcome.transpose() {
-            self.cx.answer(waiter, answer);
+            self.answer(request, waiter, answer);
         }
     }
 
     fn next_deadline(&self) -> Option<Duration> {
-        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep.due).min()
+        let first = self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep.due).min();
+        first.filter(|_| !self.cx.is_read_only()).map(|at| at + self.paused_for)
     }
 
     fn on_timeout(&mut self) {
+        if self.cx.is_read_only() {
+            return;
+        }
         for _ in 0..ALARMS_PER_TURN {
             let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= self.cx.now).cloned() else { break };
             self.alarms.pop_first();
@@ -146,20 +149,51 @@ impl Machine for Groups {
 }
 
 impl Groups {
-    pub fn new(config: Arc<GroupConfig>, seed: u64) -> Self {
+    pub fn new(config: Arc<GroupConfig>, budget: &Rc<Budget>, seed: u64) -> Self {
         let cx = Context {
             config,
             image: Image::default(),
             image_version: 1,
             max_batch_bytes: 0,
+            replicas: Replicas::default(),
             now: Duration::ZERO,
             wall_ms: 0,
             random: fastrand::Rng::with_seed(seed),
             effects: Effects::default(),
+            uncommitted: Uncommitted::new(budget),
+            memory: Charge::new(budget),
             earliest: None,
             quiet_until: Duration::ZERO,
         };
-        Self { groups: BTreeMap::new(), claims: Claims::new(), alarms: BTreeSet::new(), sweep: Sweep::default(), cx }
+        Self {
+            groups: BTreeMap::new(),
+            claims: Claims::new(),
+            alarms: BTreeSet::new(),
+            sweep: Sweep::default(),
+            paused_for: Duration::ZERO,
+            cx,
+        }
+    }
+
+    /// `None` means that a group has taken the waiter, and will answer it.
+    pub(super) fn serve(&mut self, request: &Request, waiter: Waiter) -> Result<Option<Response>, Denial> {
+        let may_create = match request {
+            Request::Join { .. } | Request::Commit { .. } => true,
+            Request::ConsumerHeartbeat { request, .. } => request.member_epoch == 0,
+            _ => false,
+        };
+        match request {
+            Request::List(filter, after) => {
+                let (page, next) = self.page(after.clone());
+                Ok(Some(Response::Listed(describe::list(page.into_iter(), filter), next)))
+            }
+            Request::Positions(after) => {
+                let (page, next) = self.page(after.clone());
+                Ok(Some(Response::Positions(describe::positions(&page, &self.cx.image), next)))
+            }
+            _ if may_create && let Err(denial) = self.check_room(request.group()) => Err(denial),
+            _ => self.with_group(request.group(), |group, cx| serve(group, cx, request, waiter)),
+        }
     }
 
     pub fn finish(&mut self, finished: Finished) {
@@ -175,7 +209,7 @@ impl Groups {
         let (mut page, mut work) = (Vec::new(), 0);
         for (id, group) in self.groups.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)) {
             page.push(group);
-            work += 1 + group.member_count() + group.offsets.values().map(BTreeMap::len).sum::<usize>();
+            work += 1 + group.member_count() + group.offsets.count();
             if work >= ITEMS_PER_PAGE {
                 return (page, Some(id.clone()));
             }
@@ -184,39 +218,61 @@ impl Groups {
     }
 
     pub(super) fn check_room(&self, id: &str) -> Result<(), Denial> {
-        if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(id) {
+        if self.groups.contains_key(id) {
+            return Ok(());
+        }
+        if self.groups.len() >= MAX_GROUPS {
             return Err(Denial::new(ErrorCode::PolicyViolation, "This coordinator has as many groups as it can hold."));
         }
-        Ok(())
+        Ok(self.cx.check_memory(id, Growth::New, weights::of_group(id) + weights::MEMBERSHIP)?)
     }
 
-    /// A group that does not exist is lent as a vacant one, and is kept only if `action` gives it something.
+    pub(super) fn edit_group<T>(&mut self, id: &str, action: impl FnOnce(&mut Group, &mut Context) -> T) -> T {
+        lend(&mut self.groups, &mut self.cx, id, action)
+    }
+
+    /// As `edit_group`, for an action that may change the group's members or deadlines.
     pub(super) fn with_group<T>(&mut self, id: &str, action: impl FnOnce(&mut Group, &mut Context) -> T) -> T {
         let Self { groups, alarms, sweep, cx, .. } = self;
-        let group = match groups.get_mut(id) {
-            Some(group) => group,
-            None => groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone())),
-        };
-        let result = action(group, cx);
-        group.settle_protocol(cx);
+        lend(groups, cx, id, |group, cx| {
+            let result = action(group, cx);
+            group.settle_protocol(cx);
 
-        let earliest = cx.earliest.take().into_iter().chain(group.alarm).min().filter(|_| !group.is_vacant());
-        if earliest != group.alarm {
-            if let Some(old) = std::mem::replace(&mut group.alarm, earliest) {
-                alarms.remove(&(old, group.id.clone()));
+            let earliest = cx.earliest.take().into_iter().chain(group.alarm).min().filter(|_| !group.is_vacant());
+            if earliest != group.alarm {
+                if let Some(old) = std::mem::replace(&mut group.alarm, earliest) {
+                    alarms.remove(&(old, group.id.clone()));
+                }
+                alarms.extend(earliest.map(|at| (at, group.id.clone())));
             }
-            alarms.extend(earliest.map(|at| (at, group.id.clone())));
-        }
-        if group.is_vacant() {
-            groups.remove(id);
-        } else {
-            sweep.keep_scheduled(cx);
-        }
-        result
+            if !group.is_vacant() {
+                sweep.keep_scheduled(cx);
+            }
+            result
+        })
     }
 }
 
-/// `None` means that the group has taken the waiter, and will answer it.
+/// A group that does not exist is lent as a vacant one, and is kept only if `action` gives it something.
+fn lend<T>(
+    groups: &mut BTreeMap<Name, Group>,
+    cx: &mut Context,
+    id: &str,
+    action: impl FnOnce(&mut Group, &mut Context) -> T,
+) -> T {
+    let group = match groups.get_mut(id) {
+        Some(group) => group,
+        None => groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone())),
+    };
+    let before = group.weight();
+    let result = action(group, cx);
+    cx.memory.replace(before, group.weight());
+    if group.is_vacant() {
+        groups.remove(id);
+    }
+    result
+}
+
 fn serve(group: &mut Group, cx: &mut Context, request: &Request, waiter: Waiter) -> Result<Option<Response>, Denial> {
     let response = match (request, &mut group.members) {
         (Request::Join { request, version, client, subject }, _) => {

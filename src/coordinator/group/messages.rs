@@ -10,6 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Name;
 use crate::coordinator::batches::TooLarge;
+use crate::coordinator::memory::Full;
 use crate::security::acl::Subject;
 use crate::types::{ErrorCode, PartitionId};
 
@@ -76,6 +77,10 @@ impl Request {
             Self::List(..) | Self::Positions(_) => "",
         }
     }
+
+    pub(super) fn is_about(&self, group: &str) -> bool {
+        matches!(self, Self::List(..) | Self::Positions(_)) || self.group() == group
+    }
 }
 
 #[derive(Debug)]
@@ -125,6 +130,12 @@ impl From<ErrorCode> for Denial {
 impl From<TooLarge> for Denial {
     fn from(_: TooLarge) -> Self {
         Self::new(ErrorCode::UnknownServerError, "The group's records exceed max.message.bytes of __consumer_offsets.")
+    }
+}
+
+impl From<Full> for Denial {
+    fn from(_: Full) -> Self {
+        Self::new(ErrorCode::PolicyViolation, "The coordinator has used up its share of memory.budget.bytes.")
     }
 }
 

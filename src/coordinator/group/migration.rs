@@ -15,8 +15,9 @@ use super::embedded::{PROTOCOL_TYPE, Share, encode_share, resolve};
 use super::messages::code_of;
 use super::records::{Current, Epoch, Generation, GenerationMember, Progress, Record, by_topic};
 use super::state::{Group, Members};
-use super::{Answer, Client, Denial, Name, Response};
+use super::{Answer, Client, Denial, Name, Response, weights};
 use crate::coordinator::Waiter;
+use crate::coordinator::memory::Growth;
 use crate::security::acl::Subject;
 use crate::types::ErrorCode;
 
@@ -126,6 +127,13 @@ impl Group {
                 members.extend(converted.ok_or(refuse("This classic group has its own protocol or assignor."))?);
             }
         }
+        let taken = members.iter().map(|record| match record {
+            Record::Profile(id, Some(profile)) => weights::of_consumer_member(id, profile),
+            Record::Target(_, Some(target)) => weights::of_target(target),
+            _ => 0,
+        });
+        let growth = (weights::FIRST_MEMBER + taken.sum::<usize>()).saturating_sub(self.weight().active);
+        cx.check_memory(&self.id, Growth::Active, growth)?;
         records.extend([Record::Epoch(Some(Epoch { number, topics_hash: 0 })), Record::TargetEpoch(Some(number))]);
         records.extend(members);
         cx.write(&self.id, &records)?;

@@ -1,6 +1,7 @@
 //! Consumer groups in both protocols, and their committed offsets.
 
 pub mod assignor;
+mod assurance;
 mod classic;
 mod consumer;
 mod context;
@@ -9,6 +10,7 @@ pub mod embedded;
 mod machine;
 mod messages;
 mod migration;
+mod offset_table;
 mod offsets;
 mod pending;
 pub mod records;
@@ -16,8 +18,9 @@ mod state;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod weights;
 
-pub use self::consumer::{Finished, Job, check_pattern, compile_pattern};
+pub use self::consumer::{Finished, Job, check_pattern};
 pub use self::embedded::{PROTOCOL_TYPE, Share};
 pub use self::machine::{Census, Groups};
 pub use self::messages::{Answer, Client, Denial, Filter, Position, Request, Response};

@@ -14,7 +14,8 @@ use super::context::Context;
 use super::messages::{code_of, text};
 use super::records::{Committed, Record};
 use super::state::{Group, Members};
-use super::{Answer, Response};
+use super::{Answer, Response, weights};
+use crate::coordinator::memory::Growth;
 use crate::metadata::Topic;
 use crate::types::ErrorCode;
 
@@ -39,7 +40,7 @@ impl Group {
     pub(super) fn commit(&mut self, cx: &mut Context, request: &OffsetCommitRequest, version: i16) -> Answer {
         self.check_committer(cx, request, version)?;
         self.check_keys_fit()?;
-        let (records, topics) = Self::judge_offsets(cx, request);
+        let (records, topics) = self.judge_offsets(cx, request);
         cx.write(&self.id, &records).map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
         self.replay_all(cx, records);
         Ok(Response::Committed(topics))
@@ -47,31 +48,42 @@ impl Group {
 
     /// Every offset's key repeats the group's id, and deleting the group writes them all at once.
     pub(super) fn check_keys_fit(&self) -> Result<(), ErrorCode> {
-        let offsets = || self.offsets.values().map(|partitions| partitions.len()).sum::<usize>();
-        let fit = self.id.len() <= ORDINARY_ID_BYTES || self.id.len() * offsets() <= MAX_REPEATED_ID_BYTES;
+        let fit = self.id.len() <= ORDINARY_ID_BYTES || self.id.len() * self.offsets.count() <= MAX_REPEATED_ID_BYTES;
         fit.then_some(()).ok_or(ErrorCode::InvalidCommitOffsetSize)
     }
 
     /// The records of the offsets that can be taken, and the answer for each.
     pub(super) fn judge_offsets<'a>(
+        &self,
         cx: &Context,
         request: &'a OffsetCommitRequest,
     ) -> (SmallVec<[Record<'a>; 4]>, Vec<OffsetCommitResponseTopic>) {
         let expires_ms =
             (request.retention_time_ms != -1).then(|| cx.wall_ms.saturating_add(request.retention_time_ms));
         let (mut records, mut topics) = (SmallVec::new(), Vec::with_capacity(request.topics.len()));
+        let (growth, mut grown) =
+            if self.is_vacant() { (Growth::New, weights::of_group(&self.id)) } else { (Growth::Offsets, 0) };
         for asked in &request.topics {
-            let topic = cx.image.topic_named(&asked.name);
+            let (topic, stored) = (cx.image.topic_named(&asked.name), self.offsets.get(asked.name.as_str()));
+            grown += stored.map_or_else(|| weights::of_topic(&asked.name), |_| 0);
             let partitions = asked.partitions.iter().map(|partition| {
-                let (index, metadata) = (partition.partition_index, partition.committed_metadata.as_deref());
+                let (index, metadata) =
+                    (partition.partition_index, partition.committed_metadata.as_deref().unwrap_or_default());
                 let result = holding(topic, index).and_then(|topic| {
-                    if metadata.map_or(0, str::len) > cx.config.offset_metadata_max_bytes {
+                    // Whatever the setting's name says, Kafka counts the units of a Java string.
+                    if metadata.encode_utf16().count() > cx.config.offset_metadata_max_bytes {
                         return Err(ErrorCode::OffsetMetadataTooLarge);
+                    }
+                    let before = stored.and_then(|stored| stored.get(&index));
+                    let freed = before.map_or(0, |before| weights::of_offset(&before.metadata));
+                    if let more @ 1.. = weights::of_offset(metadata).saturating_sub(freed) {
+                        cx.check_memory(&self.id, growth, grown + more).or(Err(ErrorCode::PolicyViolation))?;
+                        grown += more;
                     }
                     let value = Committed {
                         offset: partition.committed_offset,
                         leader_epoch: partition.committed_leader_epoch,
-                        metadata: metadata.unwrap_or_default().into(),
+                        metadata: metadata.into(),
                         committed_ms: cx.wall_ms,
                         expires_ms,
                         topic: topic.id,
@@ -119,12 +131,12 @@ impl Group {
         let mut with_metadata = HashSet::new();
         let topics = asked.iter().map(|asked| {
             let name = asked.name.as_str();
-            let (topic, stored) = (cx.image.topic_named(name), self.offsets.get(name));
+            let topic = cx.image.topic_named(name);
             let partitions = asked.partition_indexes.iter().filter_map(|&index| {
                 if require_stable && self.pending.has(name, index) {
                     return Some(unstable(index));
                 }
-                let value = stored.and_then(|stored| stored.get(&index)).filter(|value| value.is_of(topic));
+                let value = self.offsets.offset(name, index).filter(|value| value.is_of(topic));
                 let is_new = value.is_none_or(|value| value.metadata.is_empty() || with_metadata.insert((name, index)));
                 is_new.then(|| fetched(index, value))
             });
@@ -135,7 +147,7 @@ impl Group {
 
     fn all_offsets(&self, cx: &Context, require_stable: bool) -> Vec<OffsetFetchResponseTopics> {
         let mut topics = BTreeMap::<&str, Vec<_>>::new();
-        for (name, partitions) in &self.offsets {
+        for (name, partitions) in self.offsets.iter() {
             let topic = cx.image.topic_named(name);
             let live = partitions.iter().filter(|(_, value)| value.is_of(topic));
             let shown = live.filter(|&(&index, _)| !(require_stable && self.pending.has(name, index)));
@@ -165,7 +177,7 @@ impl Group {
                 } else {
                     Ok(())
                 });
-                let is_stored = self.offsets.get(name).is_some_and(|stored| stored.contains_key(&index));
+                let is_stored = self.offsets.offset(name, index).is_some();
                 if result.is_ok() && (is_stored || self.pending.has(name, index)) {
                     self.erase(cx, [Record::Offset(name, index, None)]);
                 }
@@ -183,8 +195,9 @@ impl Group {
         if self.has_members() {
             return Err(ErrorCode::NonEmptyGroup.into());
         }
-        for (name, partitions) in std::mem::take(&mut self.offsets) {
-            self.erase(cx, partitions.into_keys().map(|index| Record::Offset(&name, index, None)));
+        while let Some((name, partitions)) = self.offsets.first_key_value() {
+            let (name, indexes) = (name.clone(), Vec::from_iter(partitions.keys().copied()));
+            self.erase(cx, indexes.into_iter().map(|index| Record::Offset(&name, index, None)));
         }
         self.erase_pending(cx);
         self.erase(cx, self.membership_tombstones());

@@ -1,22 +1,25 @@
 //! Offsets committed within transactions. They take effect at the marker, unless a record later in the log has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use kafka_protocol::messages::OffsetCommitRequest;
 
-use super::context::Context;
+use super::assurance::READ_ONLY;
+use super::context::{Change, Context};
 use super::offsets::MEMBER_EPOCHS_FROM;
 use super::records::{Committed, Keyed, Record};
 use super::state::Group;
-use super::{Denial, Groups, Name, Response};
+use super::{Denial, Groups, Name, Response, weights};
 use crate::coordinator::Producer;
 use crate::coordinator::batches::Batches;
+use crate::coordinator::memory::{Growth, Weight};
 use crate::protocol::marker::Outcome;
 use crate::protocol::validate::Checked;
 use crate::types::ErrorCode;
 
-/// For each producer with an open transaction: the groups, topics and partitions that it has committed to.
-pub type Claims = BTreeMap<i64, BTreeSet<(Name, Name, i32)>>;
+/// For each producer with an open transaction: the groups, topics and partitions that it has committed to, and the memory
+/// that each takes.
+pub type Claims = BTreeMap<i64, BTreeMap<(Name, Name, i32), Weight>>;
 
 struct Entry {
     producer_id: i64,
@@ -86,35 +89,49 @@ impl Groups {
         request: &OffsetCommitRequest,
         producer: Producer,
     ) -> Result<(Option<Checked>, Response), Denial> {
+        if self.cx.is_read_only() {
+            return Err(READ_ONLY);
+        }
         self.check_room(&request.group_id)?;
-        self.with_group(&request.group_id, |group, cx| {
+        let proposed = self.with_group(&request.group_id, |group, cx| {
             group.check_producer(cx, request)?;
             group.check_keys_fit()?;
-            let (records, topics) = Group::judge_offsets(cx, request);
+            let (records, topics) = group.judge_offsets(cx, request);
+            let bytes = records.iter().map(|record| match record {
+                Record::Offset(topic, _, Some(value)) => weights::of_pending_offset(topic, &value.metadata),
+                _ => 0,
+            });
+            // Other transactions end before long, so this is for the client to retry.
+            cx.check_memory(&group.id, Growth::Active, bytes.sum()).or(Err(ErrorCode::CoordinatorNotAvailable))?;
             let (mut batches, group) = (Batches::default(), &*group.id);
             let written = batches.write(records.iter().map(|record| Keyed { group, record }), cx.max_batch_bytes);
             written.map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
             Ok((batches.drain_as(Some(producer), cx.wall_ms).next(), Response::Committed(topics)))
-        })
+        });
+        proposed.map_err(|denial| self.confirm_denial(denial))
     }
 
     pub(super) fn add_pending(&mut self, producer_id: i64, id: &str, topic: &str, index: i32, value: Committed) {
-        let group = self.groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone()));
-        let topic = Name::from(topic);
-        group.pending.add(topic.clone(), index, producer_id, value);
-        self.claims.entry(producer_id).or_default().insert((group.id.clone(), topic, index));
+        let (weight, topic) = (Weight::active(weights::of_pending_offset(topic, &value.metadata)), Name::from(topic));
+        let id = self.edit_group(id, |group, _| {
+            group.pending.add(topic.clone(), index, producer_id, value);
+            group.id.clone()
+        });
+        let before = self.claims.entry(producer_id).or_default().insert((id, topic, index), weight);
+        self.cx.memory.replace(before.unwrap_or_default(), weight);
         self.sweep.keep_scheduled(&self.cx);
     }
 
     pub(super) fn end_pending(&mut self, producer_id: i64, outcome: Outcome) {
-        for (id, topic, index) in self.claims.remove(&producer_id).unwrap_or_default() {
-            let Some(group) = self.groups.get_mut(&id) else { continue };
-            if let Some(value) = group.pending.end(&topic, index, producer_id, outcome) {
-                group.set_offset(&topic, index, Some(value));
-            }
-            if group.is_vacant() {
-                self.groups.remove(&id);
-            }
+        for ((id, topic, index), weight) in self.claims.remove(&producer_id).unwrap_or_default() {
+            self.cx.memory.replace(weight, Weight::default());
+            self.edit_group(&id, |group, cx| {
+                cx.uncommitted.push(&id, Change::Transaction, 0);
+                if let Some(value) = group.pending.end(&topic, index, producer_id, outcome) {
+                    let before = group.offsets.set(&topic, index, Some(value));
+                    cx.note_offset(&id, &topic, index, before);
+                }
+            });
         }
     }
 }

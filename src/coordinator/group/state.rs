@@ -1,19 +1,20 @@
 //! One group: its offsets, and its members in whichever protocol they speak.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Name;
 use super::classic::Classic;
 use super::consumer::Consumer;
-use super::context::Context;
+use super::context::{Change, Context};
+use super::offset_table::OffsetTable;
 use super::pending::Pending;
 use super::records::{Committed, Record};
+use super::{Name, weights};
+use crate::coordinator::memory::Weight;
 
 pub struct Group {
     pub id: Name,
-    /// By topic and partition. Only partitions that exist are accepted, so the cluster's size bounds this.
-    pub offsets: BTreeMap<Box<str>, BTreeMap<i32, Committed>>,
+    pub offsets: OffsetTable,
     pub pending: Pending,
     pub members: Members,
     /// Its entry among the partition's alarms. No deadline of the group is earlier.
@@ -31,13 +32,13 @@ pub enum Members {
 
 impl Group {
     pub fn new(id: Name) -> Self {
-        Self { id, offsets: BTreeMap::new(), pending: Pending::default(), members: Members::None, alarm: None }
+        Self { id, offsets: OffsetTable::default(), pending: Pending::default(), members: Members::None, alarm: None }
     }
 
     /// Compaction leaves records in any order, so one may come before that which made its subject.
     pub fn replay(&mut self, record: Record, written_ms: i64) {
         match (record, &mut self.members) {
-            (Record::Offset(topic, partition, value), _) => self.replay_offset(topic, partition, value),
+            (Record::Offset(topic, partition, value), _) => drop(self.replay_offset(topic, partition, value)),
             (Record::Classic(Some(generation)), members) => {
                 *members = Members::Classic(Box::new(Classic::restore(self.id.clone(), *generation)));
             }
@@ -62,37 +63,35 @@ impl Group {
         }
     }
 
-    fn replay_offset(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
+    /// Gives the value before.
+    fn replay_offset(&mut self, topic: &str, partition: i32, value: Option<Committed>) -> Option<Committed> {
         match value {
             Some(_) => self.pending.supersede(topic, partition),
             None => self.pending.forget(topic, partition),
         }
-        self.set_offset(topic, partition, value);
+        self.offsets.set(topic, partition, value)
     }
 
-    pub fn set_offset(&mut self, topic: &str, partition: i32, value: Option<Committed>) {
-        match (self.offsets.get_mut(topic), value) {
-            (Some(partitions), Some(value)) => drop(partitions.insert(partition, value)),
-            (None, Some(value)) => drop(self.offsets.insert(topic.into(), [(partition, value)].into())),
-            (Some(partitions), None) => {
-                partitions.remove(&partition);
-                if partitions.is_empty() {
-                    self.offsets.remove(topic);
-                }
+    /// For records that have just been written.
+    pub fn replay_all<'a>(&mut self, cx: &mut Context, records: impl IntoIterator<Item = Record<'a>>) {
+        for record in records {
+            let Record::Offset(topic, index, value) = record else {
+                self.replay(record, cx.wall_ms);
+                continue;
+            };
+            if value.is_none() && self.pending.has(topic, index) {
+                cx.uncommitted.push(&self.id, Change::Transaction, 0);
             }
-            (None, None) => {}
+            let before = self.replay_offset(topic, index, value);
+            cx.note_offset(&self.id, topic, index, before);
         }
-    }
-
-    pub fn replay_all<'a>(&mut self, cx: &Context, records: impl IntoIterator<Item = Record<'a>>) {
-        records.into_iter().for_each(|record| self.replay(record, cx.wall_ms));
     }
 
     /// Writes tombstones. They may be spread over several batches, so every prefix must leave a sound group.
     pub fn erase<'a>(&mut self, cx: &mut Context, tombstones: impl IntoIterator<Item = Record<'a>>) {
         for tombstone in tombstones {
             cx.write_anyway(&self.id, std::slice::from_ref(&tombstone));
-            self.replay(tombstone, cx.wall_ms);
+            self.replay_all(cx, [tombstone]);
         }
     }
 
@@ -120,6 +119,17 @@ impl Group {
     /// Nothing is stored for it, and nobody is on the way in.
     pub fn is_vacant(&self) -> bool {
         !self.has_offsets() && matches!(self.members, Members::None)
+    }
+
+    /// Pending offsets are counted with their transactions.
+    pub fn weight(&self) -> Weight {
+        let of_members = match &self.members {
+            Members::None if self.is_vacant() => return Weight::default(),
+            Members::None => Weight::default(),
+            Members::Classic(group) => group.weight(),
+            Members::Consumer(group) => group.weight(),
+        };
+        of_members + Weight { stored: weights::of_group(&self.id) + self.offsets.bytes(), active: 0 }
     }
 
     pub fn has_offsets(&self) -> bool {

@@ -64,7 +64,7 @@ impl Group {
         };
         let subscribed = std::cell::LazyCell::new(|| self.subscribed_topics());
         let (mut doomed, mut work) = (Vec::new(), 1);
-        for (name, partitions) in &self.offsets {
+        for (name, partitions) in self.offsets.iter() {
             let topic = cx.image.topic_named(name);
             let is_unread = || subscribed.as_ref().is_some_and(|topics| !topics.contains(&**name));
             let dead =

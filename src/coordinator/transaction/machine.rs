@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +12,12 @@ use super::records::{Record, decode};
 use super::{Answer, Filter, Listed, Marking, Phase, Request, Response, State, rules};
 use crate::config::TransactionConfig;
 use crate::coordinator::load::Replay;
-use crate::coordinator::{Effects, Machine, Name, Waiter};
+use crate::coordinator::memory::{Budget, Charge, Growth, Weight};
+use crate::coordinator::{Effects, Machine, Name, Replicas, Uncommitted, Waiter};
 use crate::metadata::Image;
 use crate::protocol::marker::{Marker, Outcome};
 use crate::types::{ErrorCode, LeaderEpoch, PartitionId};
 
-/// No id is taken on past this much memory, which is about 100,000 of them. Open transactions may take as much again.
-pub(super) const MAX_WEIGHT: usize = 32 << 20;
 /// A request waits this long for the markers of the transaction before it, and is then told to retry.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(500);
 pub(super) const MAX_WAITING: usize = 4096;
@@ -44,7 +44,10 @@ pub struct Transactions {
     epoch: LeaderEpoch,
     entries: BTreeMap<Name, Entry>,
     alarms: BTreeSet<(Duration, Name)>,
-    weight: usize,
+    memory: Charge,
+    /// Each with the state before it.
+    uncommitted: Uncommitted<Option<State>>,
+    replicas: Replicas,
     image: Image,
     max_batch_bytes: usize,
     now: Duration,
@@ -69,6 +72,7 @@ impl Machine for Transactions {
     type Answer = Answer;
     type Job = Marking;
     type Census = Census;
+    type Change = Option<State>;
 
     fn set_time(&mut self, now: Duration, wall_ms: i64) {
         (self.now, self.wall_ms) = (now, wall_ms);
@@ -76,6 +80,10 @@ impl Machine for Transactions {
 
     fn set_image(&mut self, image: Image, max_batch_bytes: usize) {
         (self.image, self.max_batch_bytes) = (image, max_batch_bytes);
+    }
+
+    fn set_replicas(&mut self, replicas: Replicas) {
+        self.replicas = replicas;
     }
 
     fn resume(&mut self, census: &mut Census) -> bool {
@@ -91,18 +99,30 @@ impl Machine for Transactions {
     }
 
     fn handle(&mut self, request: &Request, waiter: Waiter) {
-        if let Some(answer) = self.serve(request, waiter).transpose() {
-            self.effects.answers.push((waiter, answer));
+        let Some(answer) = self.serve(request, waiter).transpose() else { return };
+        match self.replicas {
+            Replicas::TooFew => {
+                let is_sure = self.uncommitted.lists_all() && !is_fatal(&answer);
+                let answer = if is_sure { answer } else { Err(ErrorCode::CoordinatorNotAvailable) };
+                return self.effects.prompt_answers.push((waiter, answer));
+            }
+            // A successor may know better. Only the true leader can commit a record, and this one changes no id.
+            Replicas::Enough if is_fatal(&answer) && self.effects.batches.is_empty() => {
+                self.effects.batches.write_anyway([Record("", None)].into_iter(), self.max_batch_bytes);
+            }
+            Replicas::Enough | Replicas::One => {}
         }
+        self.effects.answers.push((waiter, answer));
     }
 
     fn next_deadline(&self) -> Option<Duration> {
-        self.alarms.first().map(|(at, _)| *at)
+        self.alarms.first().map(|(at, _)| *at).filter(|_| !self.is_read_only())
     }
 
     fn on_timeout(&mut self) {
         for _ in 0..ALARMS_PER_TURN {
-            let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= self.now).cloned() else { break };
+            let due = self.alarms.first().filter(|(at, _)| *at <= self.now && !self.is_read_only());
+            let Some((_, id)) = due.cloned() else { break };
             self.set_alarm(&id, None);
             let state = &self.entries[&id].state;
             match state.phase {
@@ -119,9 +139,13 @@ impl Machine for Transactions {
         }
     }
 
-    fn abandon(&mut self) {
+    fn dismiss_waiters(&mut self, code: ErrorCode) {
         let waiting = self.entries.values_mut().flat_map(|entry| entry.waiting.drain(..));
-        self.effects.answers.extend(waiting.map(|(_, waiter)| (waiter, Err(ErrorCode::NotCoordinator))));
+        self.effects.answers.extend(waiting.map(|(_, waiter)| (waiter, Err(code))));
+    }
+
+    fn uncommitted(&mut self) -> &mut Uncommitted<Option<State>> {
+        &mut self.uncommitted
     }
 
     fn effects(&mut self) -> &mut Effects<Answer, Marking> {
@@ -129,15 +153,26 @@ impl Machine for Transactions {
     }
 }
 
+/// Whether a producer gives up its transaction, or gives up altogether, on this answer.
+fn is_fatal(answer: &Answer) -> bool {
+    match answer {
+        Err(ErrorCode::ProducerFenced | ErrorCode::InvalidTxnState | ErrorCode::InvalidProducerIdMapping) => true,
+        Ok(Response::Enlisted(results)) => results.contains(&Err(ErrorCode::InvalidTxnState)),
+        _ => false,
+    }
+}
+
 impl Transactions {
     /// `epoch` is that of the partition's leader. Markers carry it, and so fence earlier coordinators.
-    pub fn new(config: Arc<TransactionConfig>, epoch: LeaderEpoch) -> Self {
+    pub fn new(config: Arc<TransactionConfig>, budget: &Rc<Budget>, epoch: LeaderEpoch) -> Self {
         Self {
             config,
             epoch,
             entries: BTreeMap::new(),
             alarms: BTreeSet::new(),
-            weight: 0,
+            memory: Charge::new(budget),
+            uncommitted: Uncommitted::new(budget),
+            replicas: Replicas::default(),
             image: Image::default(),
             max_batch_bytes: 0,
             now: Duration::ZERO,
@@ -158,28 +193,43 @@ impl Transactions {
         waiting.iter().for_each(|(request, waiter)| self.handle(request, *waiter));
     }
 
+    fn is_read_only(&self) -> bool {
+        self.replicas == Replicas::TooFew
+    }
+
+    /// While nothing can be committed, the changed ids with their committed states.
+    fn hidden_changes(&self) -> impl DoubleEndedIterator<Item = (&Name, Option<&State>)> {
+        let changes = self.is_read_only().then(|| self.uncommitted.changes());
+        changes.into_iter().flatten().map(|(id, before)| (id, before.as_ref()))
+    }
+
     /// `None` means that the request waits.
     fn serve(&mut self, request: &Request, waiter: Waiter) -> Result<Option<Response>, ErrorCode> {
         let state = self.entries.get(request.id()).map(|entry| &entry.state);
+        let committed = self.hidden_changes().find(|(id, _)| ***id == *request.id()).map(|(_, before)| before);
         let known = state.ok_or(ErrorCode::InvalidProducerIdMapping);
         let (id, step) = match request {
             Request::List(filter, after) => return Ok(Some(self.list(filter, after.clone()))),
             _ if request.id().is_empty() => return Err(ErrorCode::InvalidRequest),
             Request::Describe(_) => {
-                let state = state.ok_or(ErrorCode::TransactionalIdNotFound)?;
+                let state = committed.unwrap_or(state).ok_or(ErrorCode::TransactionalIdNotFound)?;
                 return Ok(Some(Response::Described(Box::new(state.clone()))));
             }
             Request::Init(_, init) if !(1..=self.config.max_timeout_ms).contains(&init.timeout_ms) => {
                 return Err(ErrorCode::InvalidTransactionTimeout);
             }
-            Request::Init(..) if state.is_none() && self.weight >= MAX_WEIGHT => {
-                self.warn("refusing new transactional ids: reuse them, or lower transactional.id.expiration.ms");
-                return Err(ErrorCode::PolicyViolation);
+            _ if committed.is_some() => return Err(ErrorCode::CoordinatorNotAvailable),
+            Request::Init(id, init) if state.is_none() => {
+                let fits = self.memory.check(Growth::New, State::weight_of_id(id).stored, id, self.wall_ms);
+                (id, fits.or(Err(ErrorCode::PolicyViolation)).and_then(|()| rules::init(None, init))?)
             }
             Request::Init(id, init) => (id, rules::init(state, init)?),
             Request::Enlist(id, enlist) => (id, rules::enlist(known?, enlist, &self.image, self.wall_ms)?),
             Request::End(id, end) => (id, rules::end(known?, end, self.wall_ms)?),
         };
+        if self.is_read_only() && (step.next.is_some() || step.response.is_none()) {
+            return Err(ErrorCode::CoordinatorNotAvailable);
+        }
         match step.next {
             Some(next) if next.phase == Phase::Ongoing => self.grow(id, next)?,
             Some(next) => self.advance(id, next),
@@ -210,10 +260,8 @@ impl Transactions {
 
     /// Adding partitions is the only step that can be refused for its size. A transaction can always end.
     fn grow(&mut self, id: &Name, mut next: State) -> Result<(), ErrorCode> {
-        if self.weight >= 2 * MAX_WEIGHT {
-            self.warn("open transactions have as many partitions as their coordinator can hold; new ones must wait");
-            return Err(ErrorCode::ConcurrentTransactions);
-        }
+        let growth = next.weight(id).active.saturating_sub(self.entries[id].state.weight(id).active);
+        self.memory.check(Growth::Active, growth, id, self.wall_ms).or(Err(ErrorCode::ConcurrentTransactions))?;
         next.updated_ms = self.wall_ms;
         if self.effects.batches.write([Record(id, Some(&next))].into_iter(), self.max_batch_bytes).is_err() {
             self.warn("a transaction's partitions do not fit a record; raise max.message.bytes of __transaction_state");
@@ -278,18 +326,25 @@ impl Transactions {
     }
 
     fn store(&mut self, id: &Name, state: State) {
-        self.weight += state.weight();
-        if let Some(entry) = self.entries.get_mut(id) {
-            self.weight -= std::mem::replace(&mut entry.state, state).weight();
-        } else {
-            self.weight += id.len();
-            self.entries.insert(id.clone(), Entry { state, alarm: None, waiting: Vec::new() });
-        }
+        self.memory.replace(Weight::default(), state.weight(id));
+        let before = match self.entries.get_mut(id) {
+            Some(entry) => Some(std::mem::replace(&mut entry.state, state)),
+            None => self.entries.insert(id.clone(), Entry { state, alarm: None, waiting: Vec::new() }).and(None),
+        };
+        self.retire(id, before);
     }
 
     /// For an id without an alarm.
     fn remove(&mut self, id: &str) {
-        self.weight -= self.entries.remove(id).map_or(0, |entry| id.len() + entry.state.weight());
+        if let Some((id, entry)) = self.entries.remove_entry(id) {
+            self.retire(&id, Some(entry.state));
+        }
+    }
+
+    fn retire(&mut self, id: &Name, before: Option<State>) {
+        let weight = before.as_ref().map(|state| state.weight(id)).unwrap_or_default();
+        self.memory.replace(weight, Weight::default());
+        self.uncommitted.push(id, before, weight.active);
     }
 
     fn page(&self, after: Option<Name>) -> impl Iterator<Item = (&Name, &Entry)> {
@@ -302,11 +357,10 @@ impl Transactions {
                 && (filter.producer_ids.is_empty() || filter.producer_ids.contains(&state.producer.id))
                 && filter.older_than_ms.is_none_or(|age_ms| self.wall_ms.saturating_sub(state.started_ms) > age_ms)
         };
-        let found = self.page(after.clone()).filter(|(_, entry)| passes(&entry.state));
-        let listed = found.map(|(id, Entry { state, .. })| Listed {
-            id: id.clone(),
-            producer_id: state.producer.id,
-            phase: state.phase,
+        let committed = BTreeMap::from_iter(self.hidden_changes().rev());
+        let listed = self.page(after.clone()).filter_map(|(id, entry)| {
+            let state = committed.get(id).copied().unwrap_or(Some(&entry.state)).filter(|state| passes(state))?;
+            Some(Listed { id: id.clone(), producer_id: state.producer.id, phase: state.phase })
         });
         Response::Listed(listed.collect(), self.page(after).nth(IDS_PER_PAGE - 1).map(|(id, _)| id.clone()))
     }

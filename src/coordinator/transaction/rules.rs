@@ -52,10 +52,6 @@ fn check_producer(state: &State, producer: Producer) -> Result<(), ErrorCode> {
 }
 
 pub fn enlist(state: &State, request: &Enlist, image: &Image, now_ms: i64) -> Result<Step, ErrorCode> {
-    // Only a successor can have given out a later epoch, and the leader that asks has yet to hear of it.
-    if request.producer.id == state.current().id && request.producer.epoch > state.current().epoch {
-        return Err(ErrorCode::NotCoordinator);
-    }
     check_producer(state, request.producer)?;
     // A mere check does not wait: its write belongs to the transaction that is ending, and must not join the next.
     if request.adds && matches!(state.phase, Phase::Prepared(_)) {

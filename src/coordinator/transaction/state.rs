@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::coordinator::memory::{Weight, allocated_name};
 use crate::coordinator::{Name, Producer};
 use crate::protocol::marker::Outcome;
 
 /// The highest that a client is given. The one above it is kept for fencing that client.
 pub const LAST_EPOCH: i16 = i16::MAX - 1;
 
-/// What an id and a topic take beside their names, and a partition in all, roughly.
-const BYTES_PER_ID: usize = 256;
-const BYTES_PER_TOPIC: usize = 128;
-const BYTES_PER_PARTITION: usize = 8;
+/// With their entries in half-full trees, and without names. A partition is also listed for its marker.
+const BYTES_PER_ID: usize = 416;
+const BYTES_PER_OPEN_TRANSACTION: usize = 512;
+const BYTES_PER_TOPIC: usize = 160;
+const BYTES_PER_PARTITION: usize = 56;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -90,9 +92,14 @@ impl State {
         Self { producer, next_id: None, phase, partitions: BTreeMap::new(), ..*self }
     }
 
-    /// The memory that it takes, less its id's name.
-    pub fn weight(&self) -> usize {
+    /// The memory that it takes.
+    pub fn weight(&self, id: &str) -> Weight {
         let topics = self.partitions.values().map(|indexes| BYTES_PER_TOPIC + BYTES_PER_PARTITION * indexes.len());
-        BYTES_PER_ID + topics.sum::<usize>()
+        let active = topics.reduce(|a, b| a + b).map_or(0, |bytes| BYTES_PER_OPEN_TRANSACTION + bytes);
+        Self::weight_of_id(id) + Weight::active(active)
+    }
+
+    pub fn weight_of_id(id: &str) -> Weight {
+        Weight { stored: BYTES_PER_ID + allocated_name(id), active: 0 }
     }
 }

@@ -2,22 +2,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::machine::{LONGEST_WAIT, MAX_WAITING, MAX_WEIGHT};
+use super::machine::{LONGEST_WAIT, MAX_WAITING};
 use super::records::{Record, decode};
 use super::*;
 use crate::coordinator::batches::Encode;
 use crate::coordinator::load::replay_batch;
-use crate::coordinator::{Machine, Producer, Waiter};
+use crate::coordinator::memory::Budget;
+use crate::coordinator::{Machine, Producer, Replicas, Waiter};
 use crate::metadata::{self, Image, Partition};
 use crate::protocol::marker::Marker;
 use crate::protocol::marker::Outcome::{self, Abort, Commit};
 use crate::types::ErrorCode::{self, *};
-use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
+use crate::types::{Id, LeaderEpoch, NodeId, Offset, PartitionId};
 
 const ID: &str = "tx";
 const TIMEOUT_MS: i32 = 10_000;
 const EXPIRATION_MS: i32 = 100_000;
 const TOPIC: Id = Id(uuid::Uuid::from_u128(7));
+const MEMORY: usize = 4 << 20;
 const V1: bool = false;
 const V2: bool = true;
 
@@ -45,6 +47,7 @@ struct Fixture {
     now: Duration,
     wall_ms: i64,
     counter: i64,
+    is_stalled: bool,
 }
 
 impl Fixture {
@@ -63,6 +66,7 @@ impl Fixture {
             now: Duration::ZERO,
             wall_ms: 1_700_000_000_000,
             counter: 0,
+            is_stalled: false,
         };
         fixture.fail_over();
         fixture
@@ -88,7 +92,8 @@ impl Fixture {
 
     fn machine(epoch: i32) -> Transactions {
         let settings = [format!("transactional.id.expiration.ms={EXPIRATION_MS}")];
-        Transactions::new(crate::config::load(None, &settings).unwrap().config.transactions, LeaderEpoch(epoch))
+        let config = crate::config::load(None, &settings).unwrap().config.transactions;
+        Transactions::new(config, &Budget::new(MEMORY), LeaderEpoch(epoch))
     }
 
     fn drive(&mut self, call: impl FnOnce(&mut Transactions)) {
@@ -97,14 +102,15 @@ impl Fixture {
         call(&mut self.machine);
         let effects = self.machine.effects();
         self.log.extend(effects.batches.drain(self.wall_ms).map(|batch| batch.bytes));
-        for (waiter, answer) in effects.answers.drain(..) {
+        for (waiter, answer) in effects.answers.drain(..).chain(effects.prompt_answers.drain(..)) {
             assert!(self.answers.insert(waiter, answer).is_none(), "an answer comes once");
         }
         self.markings.append(&mut effects.jobs);
+        self.machine.uncommitted().on_appended(self.is_stalled.then_some(Offset(1)));
     }
 
     fn fail_over(&mut self) {
-        self.drive(Transactions::abandon);
+        self.drive(|machine| machine.dismiss_waiters(NotCoordinator));
         self.markings.clear();
         self.epoch += 1;
         self.machine = Self::machine(self.epoch);
@@ -364,7 +370,7 @@ fn only_a_partition_of_the_open_transaction_is_confirmed() {
     let results = vec![Ok(()), Err(InvalidTxnState), Err(UnknownTopicOrPartition)];
     assert_eq!(f.ask(enlist(producer, &[0, 1, 100], false)), Ok(Response::Enlisted(results)));
     assert_eq!(f.add(producer, 100), Err(UnknownTopicOrPartition));
-    assert_eq!(f.enlist(later(producer), 0, false), Err(ErrorCode::NotCoordinator));
+    assert_eq!(f.enlist(later(producer), 0, false), Err(ProducerFenced));
     assert_eq!(f.enlist(Producer::first(99), 0, false), Err(InvalidProducerIdMapping));
     f.end(producer, Commit, V1).unwrap();
     assert_eq!(f.enlist(producer, 0, false), Err(InvalidTxnState));
@@ -439,11 +445,41 @@ fn new_ids_are_refused_at_the_limit_until_others_expire() {
         let waiter = f.send_init(&format!("{number:32000}"), None);
         f.granted(waiter).unwrap().err()
     };
-    let refused = (0..=MAX_WEIGHT / 32_000).find_map(|number| Some((number, init(&mut f, number)?))).unwrap();
-    assert!(refused.0 > 1000 && refused.1 == PolicyViolation);
+    let refused = (0..=MEMORY / 32_000).find_map(|number| Some((number, init(&mut f, number)?))).unwrap();
+    assert!(refused.0 > 80 && refused.1 == PolicyViolation);
     assert_eq!((init(&mut f, 0), f.add(producer, 1)), (None, Ok(())));
     f.wait(EXPIRATION_MS);
     assert_eq!(init(&mut f, refused.0), None);
+}
+
+#[test]
+fn a_fatal_answer_comes_only_behind_a_record_that_changes_nothing() {
+    let (mut f, producer) = Fixture::open();
+    f.machine.set_replicas(Replicas::Enough);
+    let (state, records) = (f.state(), f.log.len());
+    assert_eq!((f.enlist(producer, 0, false), f.log.len()), (Ok(()), records));
+    assert_eq!(f.enlist(producer, 1, false), Err(InvalidTxnState));
+    assert_eq!(f.end(later(producer), Commit, V2), Err(ProducerFenced));
+    assert_eq!(f.add(Producer::first(99), 0), Err(InvalidProducerIdMapping));
+    f.fail_over();
+    assert_eq!((f.state(), f.log.len()), (state, records + 3));
+}
+
+#[test]
+fn without_enough_replicas_only_committed_state_is_shown_and_none_changes() {
+    let (mut f, producer) = Fixture::open();
+    let (state, records) = (f.state(), f.log.len());
+    f.machine.set_replicas(Replicas::TooFew);
+    f.wait(2 * TIMEOUT_MS);
+    assert_eq!((f.enlist(producer, 0, false), f.add(producer, 0)), (Ok(()), Ok(())));
+    let refused = [f.add(producer, 1).err(), f.end(producer, Commit, V2).err(), f.add(later(producer), 0).err()];
+    assert_eq!((refused, f.log.len()), ([Some(CoordinatorNotAvailable); 3], records));
+
+    f.machine.set_replicas(Replicas::Enough);
+    f.is_stalled = true;
+    f.end(producer, Commit, V2).unwrap();
+    f.machine.set_replicas(Replicas::TooFew);
+    assert_eq!((f.state(), f.end(producer, Commit, V2)), (state, Err(CoordinatorNotAvailable)));
 }
 
 #[test]

@@ -17,12 +17,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 
 impl<E: Env> Shard<E> {
     pub(in crate::shard) fn coordinator<M: Hosted>(&self, id: PartitionId) -> Result<Rc<Coordinator<M>>, ErrorCode> {
-        M::table(&self.coordinators).borrow().get(&id).cloned().ok_or_else(|| {
-            match self.with_leader(id, None, |leader| Ok(leader.lacks_replicas())) {
-                Ok(true) => ErrorCode::CoordinatorNotAvailable,
-                _ => ErrorCode::NotCoordinator,
-            }
-        })
+        M::table(&self.coordinators).borrow().get(&id).cloned().ok_or(ErrorCode::NotCoordinator)
     }
 
     pub(in crate::shard) fn coordinate<M: Hosted>(self: &Rc<Self>, id: PartitionId, request: &M::Request, to: ReplyTo) {
@@ -66,9 +61,11 @@ impl<E: Env> Shard<E> {
         let machine = slot.as_mut().map_err(|code| *code)?;
         let (now, wall_ms) = (self.env.now(), self.env.wall_ms());
         machine.set_time(now, wall_ms);
+        machine.set_replicas(coordinator.replicas.get());
         let result = call(machine);
 
         let effects = machine.effects();
+        effects.prompt_answers.drain(..).for_each(|(waiter, answer)| self.reply(waiter.into(), M::reply(answer)));
         if effects.batches.drain(wall_ms).try_for_each(|batch| self.append_for(coordinator, batch)).is_err() {
             drop(slot);
             self.lose::<M>(coordinator.id);
@@ -77,11 +74,16 @@ impl<E: Env> Shard<E> {
         let late_at = now + self.config.groups.commit_timeout;
         let answers = effects.answers.drain(..).map(|(waiter, answer)| Held::Answer(waiter.into(), answer, late_at));
         for held in answers.chain(effects.jobs.drain(..).map(Held::Job)) {
-            match coordinator.uncommitted.get() {
-                Some(end) => coordinator.held.borrow_mut().push_back((end, held)),
-                None => self.carry_out(coordinator, held),
+            match (coordinator.uncommitted.get(), held) {
+                // Its client's heartbeats would wait behind it, on the same connection.
+                (Some(_), Held::Answer(to, ..)) if coordinator.is_read_only() => {
+                    self.reply(to, M::refusal(ErrorCode::CoordinatorNotAvailable));
+                }
+                (Some(end), held) => coordinator.held.borrow_mut().push_back((end, held)),
+                (None, held) => self.carry_out(coordinator, held),
             }
         }
+        machine.uncommitted().on_appended(coordinator.uncommitted.get());
         let deadlines = [machine.next_deadline(), coordinator.held.borrow().back().map(|_| late_at)];
         if deadlines.into_iter().flatten().any(|at| coordinator.wakes_at.get().is_some_and(|wakes| at < wakes)) {
             coordinator.nudge();
@@ -100,6 +102,9 @@ impl<E: Env> Shard<E> {
         let coordinators = M::table(&self.coordinators).borrow();
         let Some(coordinator) = coordinators.get(&id) else { return };
         coordinator.uncommitted.set(coordinator.uncommitted.get().filter(|&end| end > committed));
+        if let Ok(machine) = &mut *coordinator.machine.borrow_mut() {
+            machine.uncommitted().on_committed(committed);
+        }
         if coordinator.wakes_at.get().is_none() {
             coordinator.nudge();
         }
@@ -132,7 +137,7 @@ impl<E: Env> Shard<E> {
     fn refuse_late_answers<M: Hosted>(&self, coordinator: &Coordinator<M>) -> Option<Duration> {
         let (now, mut next) = (self.env.now(), None);
         coordinator.held.borrow_mut().retain(|(_, held)| match *held {
-            Held::Answer(to, _, late_at) if late_at <= now => {
+            Held::Answer(to, _, late_at) if late_at <= now || coordinator.is_read_only() => {
                 self.reply(to, M::refusal(ErrorCode::CoordinatorNotAvailable));
                 false
             }

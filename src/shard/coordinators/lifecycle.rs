@@ -8,33 +8,53 @@ use tracing::error;
 
 use super::{Coordinator, Held, Hosted};
 use crate::config::TopicConfig;
-use crate::coordinator::Machine;
 use crate::coordinator::load::{LoadError, load};
-use crate::env::{Env, Rank, Signal};
+use crate::coordinator::{Machine, Replicas};
+use crate::env::{Env, Rank, Signal, timeout};
 use crate::shard::Shard;
+use crate::storage::Log;
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 
+/// Nothing wakes a coordinator when its own disk has caught up with its log.
+const SYNC_POLL: Duration = Duration::from_millis(100);
 const FIRST_LOAD_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_LOAD_RETRY: Duration = Duration::from_secs(30);
 
 impl<E: Env> Shard<E> {
     pub(super) fn match_one<M: Hosted>(self: &Rc<Self>, id: PartitionId) {
         let able = self.with_leader(id, None, |leader| {
-            Ok((leader.log.takes_batches() && !leader.lacks_replicas())
-                .then(|| (leader.epoch, leader.log.next_offset())))
+            let replicas = match leader.isr {
+                None => Replicas::One,
+                Some(_) if leader.lacks_replicas() => Replicas::TooFew,
+                Some(_) => Replicas::Enough,
+            };
+            Ok(leader.log.takes_batches().then(|| (leader.epoch, leader.log.clone(), replicas)))
         });
-        match able {
-            Ok(Some(_)) if M::table(&self.coordinators).borrow().contains_key(&id) => {}
-            Ok(Some((epoch, end))) => self.gain::<M>(id, epoch, end),
+        match (able, self.coordinator::<M>(id)) {
+            (Ok(Some((.., replicas))), Ok(coordinator)) => self.set_replicas(&coordinator, replicas),
+            (Ok(Some((epoch, log, replicas))), Err(_)) => self.gain::<M>(id, epoch, &log, replicas),
             _ => self.lose::<M>(id),
         }
     }
 
-    fn gain<M: Hosted>(self: &Rc<Self>, id: PartitionId, epoch: LeaderEpoch, end: Offset) {
+    fn set_replicas<M: Hosted>(self: &Rc<Self>, coordinator: &Rc<Coordinator<M>>, replicas: Replicas) {
+        if coordinator.replicas.replace(replicas) != replicas {
+            let _ = self.drive(coordinator, |machine| {
+                if replicas == Replicas::TooFew {
+                    machine.dismiss_waiters(ErrorCode::CoordinatorNotAvailable);
+                }
+            });
+            coordinator.nudge();
+        }
+    }
+
+    fn gain<M: Hosted>(self: &Rc<Self>, id: PartitionId, epoch: LeaderEpoch, log: &Log, replicas: Replicas) {
+        let end = log.next_offset();
         let coordinator = Rc::new(Coordinator::<M> {
             id,
             machine: RefCell::new(Err(ErrorCode::CoordinatorLoadInProgress)),
-            uncommitted: Cell::default(),
+            replicas: Cell::new(replicas),
+            uncommitted: Cell::new(Some(end).filter(|&end| end > log.committed_offset())),
             held: RefCell::default(),
             missed: RefCell::default(),
             wakes_at: Cell::default(),
@@ -66,7 +86,7 @@ impl<E: Env> Shard<E> {
             }
         }
         if let Ok(mut machine) = coordinator.machine.replace(Err(ErrorCode::NotCoordinator)) {
-            machine.abandon();
+            machine.dismiss_waiters(ErrorCode::NotCoordinator);
             machine.effects().answers.drain(..).for_each(|(waiter, _)| refuse(waiter.into()));
         }
         coordinator.nudge();
@@ -81,9 +101,18 @@ impl<E: Env> Shard<E> {
         let Ok((store, log, epoch)) = opened else { return self.lose::<M>(id) };
         let (end, mut machine) = (log.next_offset(), M::create(self, epoch));
         coordinator.missed.take();
-        // Sooner it would serve a state that may yet be cut away, or take topics that its view lacks for deleted.
+        // Sooner it would take topics that its view lacks for deleted.
         let is_shown = || self.view().image.partition(id).is_some_and(|shown| shown.leader_epoch >= epoch);
-        coordinator.nudged.until(|| coordinator.is_lost() || (log.committed_offset() >= end && is_shown())).await;
+        // Without enough replicas the end may stay uncommitted, and groups still need their heartbeats answered.
+        let has_end = || log.committed_offset() >= end || (coordinator.is_read_only() && log.durable_offset() >= end);
+        while timeout(
+            &self.env,
+            SYNC_POLL,
+            coordinator.nudged.until(|| coordinator.is_lost() || (has_end() && is_shown())),
+        )
+        .await
+        .is_none()
+        {}
         if coordinator.is_lost() {
             return;
         }

@@ -3,7 +3,7 @@
 mod driver;
 mod lifecycle;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,9 +13,10 @@ use rustc_hash::FxHashMap;
 use super::Shard;
 use super::mailbox::ReplyTo;
 use super::messages::Reply;
-use crate::coordinator::Machine;
 use crate::coordinator::group::Groups;
+use crate::coordinator::memory::Budget;
 use crate::coordinator::transaction::Transactions;
+use crate::coordinator::{Machine, Replicas};
 use crate::env::{Env, Signal};
 use crate::protocol::marker::Marker;
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
@@ -44,6 +45,7 @@ pub type Table<M> = RefCell<FxHashMap<PartitionId, Rc<Coordinator<M>>>>;
 pub struct Coordinators {
     pub groups: Table<Groups>,
     pub transactions: Table<Transactions>,
+    budget: OnceCell<Rc<Budget>>,
 }
 
 enum Held<M: Machine> {
@@ -56,6 +58,7 @@ pub struct Coordinator<M: Machine> {
     id: PartitionId,
     /// Without a machine, the error that requests get.
     machine: RefCell<Result<M, ErrorCode>>,
+    replicas: Cell<Replicas>,
     /// The end of the last batch appended, unless it is committed.
     uncommitted: Cell<Option<Offset>>,
     /// In the order of the offsets that they wait for. Tickets bound the answers, and the machine its jobs.
@@ -77,13 +80,22 @@ impl<M: Machine> Coordinator<M> {
         matches!(*self.machine.borrow(), Err(ErrorCode::NotCoordinator))
     }
 
-    pub fn check_loaded(&self) -> Result<(), ErrorCode> {
-        self.machine.borrow().as_ref().map(drop).map_err(|code| *code)
+    fn is_read_only(&self) -> bool {
+        self.replicas.get() == Replicas::TooFew
+    }
+
+    pub fn check_writable(&self) -> Result<(), ErrorCode> {
+        self.machine.borrow().as_ref().map_err(|code| *code)?;
+        if self.is_read_only() { Err(ErrorCode::CoordinatorNotAvailable) } else { Ok(()) }
     }
 }
 
 impl<E: Env> Shard<E> {
-    /// A coordinator runs while its partition is led here and can commit.
+    pub(super) fn coordinator_budget(&self) -> &Rc<Budget> {
+        self.coordinators.budget.get_or_init(|| Budget::new(self.config.shard_memory() / 4))
+    }
+
+    /// A coordinator runs while its partition is led here, on a disk that takes writes.
     pub(super) fn match_coordinator(self: &Rc<Self>, id: PartitionId) {
         match self.with_partition(id, |partition| partition.internal_topic).flatten() {
             Some(Groups::TOPIC) => self.match_one::<Groups>(id),

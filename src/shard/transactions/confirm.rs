@@ -104,8 +104,7 @@ impl<E: Env> Shard<E> {
             };
             let may_pass = match &verdict {
                 Ok(results) => results.contains(&Err(ErrorCode::UnknownTopicOrPartition)),
-                // The id may be known to a successor of the coordinator that was asked.
-                Err(code) => code.is_retriable() || *code == ErrorCode::InvalidProducerIdMapping,
+                Err(code) => code.is_retriable(),
             };
             if !may_pass || retries == MAX_RETRIES {
                 return verdict;

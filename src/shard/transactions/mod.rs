@@ -33,7 +33,7 @@ impl Hosted for Transactions {
     }
 
     fn create<E: Env>(shard: &Shard<E>, epoch: LeaderEpoch) -> Self {
-        Self::new(shard.config.transactions.clone(), epoch)
+        Self::new(shard.config.transactions.clone(), shard.coordinator_budget(), epoch)
     }
 
     fn log_load(Census { ids, prepared, .. }: Census, partition: i32, records: usize, ms: u128) {

@@ -10,7 +10,8 @@ use crate::coordinator::batches::TooLarge;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::records::{Record, Terms};
-use crate::coordinator::group::{Client, Denial, MAX_MEMBERS, MAX_PROTOCOLS, Name, Response};
+use crate::coordinator::group::{Client, Denial, MAX_MEMBERS, MAX_PROTOCOLS, Name, Response, weights};
+use crate::coordinator::memory::{Full, Growth, allocated_name};
 use crate::types::ErrorCode;
 
 const KNOWN_ID_FROM: i16 = 4;
@@ -90,6 +91,7 @@ impl Classic {
         self.check_protocols(known.as_ref(), &request.protocol_type, &joiner.terms)?;
         self.check_offers(cx, known.as_ref(), &joiner.terms)?;
         self.check_room(cx, known.as_ref())?;
+        self.check_memory(cx, known.as_ref(), &joiner, &request.protocol_type)?;
 
         let id = match known {
             Some(old) if claimed.is_empty() => {
@@ -140,6 +142,22 @@ impl Classic {
         if bytes / BATCHES_OF_OFFERS <= cx.max_batch_bytes { Ok(()) } else { Err(cx.too_large(&self.id)) }
     }
 
+    fn check_memory(
+        &self,
+        cx: &Context,
+        known: Option<&Name>,
+        joiner: &Joiner,
+        protocol_type: &str,
+    ) -> Result<(), Full> {
+        let known = known.and_then(|id| self.members.get(id));
+        let freed = known.map_or(0, |it| weights::of_classic_member(it.instance.as_ref(), &it.client, &it.terms));
+        let mut bytes = weights::of_classic_member(joiner.instance.as_ref(), &joiner.client, &joiner.terms);
+        if self.members.is_empty() {
+            bytes += weights::FIRST_MEMBER + allocated_name(protocol_type);
+        }
+        cx.check_memory(&self.id, Growth::Active, bytes.saturating_sub(freed))
+    }
+
     fn check_room(&mut self, cx: &mut Context, known: Option<&Name>) -> Result<(), ErrorCode> {
         let most = cx.config.classic_max_size.min(MAX_MEMBERS);
         match known {
@@ -172,7 +190,9 @@ impl Classic {
     fn update(&mut self, cx: &mut Context, id: &Name, joiner: Joiner) -> bool {
         let member = self.members.get_mut(id).expect("it has just been found");
         let has_changed = member.terms.protocols != joiner.terms.protocols;
+        self.member_bytes -= member.bytes();
         (member.terms, member.rebalance_timeout_ms) = (joiner.terms, joiner.rebalance_timeout_ms);
+        self.member_bytes += member.bytes();
         member.renew(cx);
         match self.phase {
             Phase::Completing => has_changed,

@@ -16,8 +16,9 @@ pub use self::join::{Joiner, common_protocol, id_required};
 use super::context::Context;
 use super::embedded::{PROTOCOL_TYPE, Subscription};
 use super::records::{Generation, GenerationMember, Terms};
-use super::{Answer, Client, Name, Response};
+use super::{Answer, Client, Name, Response, weights};
 use crate::coordinator::Waiter;
+use crate::coordinator::memory::{Weight, allocated, allocated_name};
 use crate::types::ErrorCode;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,12 +50,17 @@ pub struct Member {
 }
 
 impl Member {
+    fn bytes(&self) -> usize {
+        weights::of_classic_member(self.instance.as_ref(), &self.client, &self.terms) + allocated(self.assignment.len())
+    }
+
     fn renew(&mut self, cx: &mut Context) {
         self.expires = cx.deadline(self.terms.session_timeout_ms);
     }
 
     fn dismiss(&mut self, cx: &mut Context, code: ErrorCode) {
         for waiter in [self.joining.take(), self.syncing.take()].into_iter().flatten() {
+            self.renew(cx);
             cx.answer(waiter, Err(code.into()));
         }
     }
@@ -78,6 +84,7 @@ pub struct Classic {
     /// Members that have not asked for their share by then are removed.
     sync_by: Option<Duration>,
     is_stored: bool,
+    member_bytes: usize,
 }
 
 impl Classic {
@@ -121,7 +128,19 @@ impl Classic {
             syncing: None,
             owes_sync: false,
         };
-        self.members.insert(id, member);
+        self.member_bytes += member.bytes();
+        self.member_bytes -= self.members.insert(id, member).map_or(0, |old| old.bytes());
+    }
+
+    pub fn weight(&self) -> Weight {
+        let names: usize = self.protocol.iter().chain([&self.protocol_type]).map(|name| allocated_name(name)).sum();
+        let trees = if self.members.is_empty() { 0 } else { weights::FIRST_MEMBER };
+        let active = trees + self.member_bytes + weights::INVITATION * self.invited.len();
+        Weight { stored: weights::MEMBERSHIP + names, active }
+    }
+
+    pub fn is_rebalancing(&self) -> bool {
+        matches!(self.phase, Phase::Preparing { .. } | Phase::Completing)
     }
 
     fn remove(&mut self, cx: &mut Context, id: &str, code: ErrorCode) -> Option<Member> {
@@ -129,6 +148,11 @@ impl Classic {
         member.dismiss(cx, code);
         if let Some(instance) = &member.instance {
             self.instances.remove(instance);
+        }
+        self.member_bytes -= member.bytes();
+        if self.members.is_empty() {
+            // An emptied tree keeps its first node.
+            (self.members, self.instances) = Default::default();
         }
         Some(member)
     }

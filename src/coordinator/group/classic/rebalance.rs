@@ -38,7 +38,6 @@ impl Classic {
         info!(group = ?self.id, generation = self.generation, "rebalancing, because {reason}");
         for member in self.members.values_mut().filter(|member| member.syncing.is_some()) {
             member.dismiss(cx, ErrorCode::RebalanceInProgress);
-            member.renew(cx);
         }
         let delay_ms = cx.config.initial_rebalance_delay_ms;
         let gathering = (self.phase == Phase::Empty && delay_ms > 0).then(|| cx.deadline(delay_ms));

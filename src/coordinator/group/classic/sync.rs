@@ -12,6 +12,7 @@ use crate::coordinator::group::context::Context;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::records::Record;
 use crate::coordinator::group::{Denial, Response};
+use crate::coordinator::memory::{Growth, allocated};
 use crate::types::ErrorCode;
 
 impl Classic {
@@ -51,15 +52,19 @@ impl Classic {
         let shares: HashMap<_, _> = request.assignments.iter().map(|s| (s.member_id.as_str(), &s.assignment)).collect();
         let mut stored = self.to_stored();
         stored.changed_ms = cx.wall_ms;
+        let (mut freed, mut taken) = (0, 0);
         for member in &mut stored.members {
+            freed += allocated(member.assignment.len());
             member.assignment = shares.get(&*member.id).map_or_else(Bytes::new, |&share| share.clone());
+            taken += allocated(member.assignment.len());
         }
-        if let Err(too_large) = cx.write(&self.id, &[Record::Classic(Some(stored))]) {
-            self.dismiss_waiters(cx, Denial::from(too_large).code);
+        let fits = cx.check_memory(&self.id, Growth::Active, taken.saturating_sub(freed)).map_err(Denial::from);
+        if let Err(denial) = fits.and_then(|()| Ok(cx.write(&self.id, &[Record::Classic(Some(stored))])?)) {
+            self.dismiss_waiters(cx, denial.code);
             self.members.values_mut().for_each(|member| member.renew(cx));
             return self.start_rebalance(cx, "its assignment is too large to store");
         }
-        self.is_stored = true;
+        (self.is_stored, self.member_bytes) = (true, self.member_bytes + taken - freed);
         self.enter(cx, Phase::Stable);
         info!(group = ?self.id, generation = self.generation, members = self.members.len(), "rebalanced");
         let synced = self.synced();

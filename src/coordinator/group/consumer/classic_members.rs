@@ -129,6 +129,8 @@ impl Consumer {
         self.refresh_targets(cx)?;
         let member = &self.members[id];
         let must_rejoin = match member.current.progress {
+            // It would stop consuming, and could not join.
+            _ if cx.is_read_only() => false,
             _ if member.current.epoch != self.target_epoch => true,
             Progress::Stable => false,
             Progress::Revoking => true,

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Heartbeat, Consu
 
 use super::membership::restarted;
 use super::{Consumer, Member};
+use crate::coordinator::group::assurance::READ_ONLY;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::records::{Profile, Progress, Record, by_topic};
@@ -43,6 +44,7 @@ pub fn check_heartbeat(cx: &Context, request: &Heartbeat) -> Result<(), Denial> 
                 "The assignor is not in group.consumer.assignors.",
             ));
         }
+        ..=JOIN if cx.is_read_only() => return Err(READ_ONLY),
         _ => return Ok(()),
     };
     Err(Denial::new(ErrorCode::InvalidRequest, fault))

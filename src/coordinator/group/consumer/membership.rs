@@ -7,11 +7,13 @@ use kafka_protocol::messages::OffsetCommitRequest;
 use tracing::info;
 
 use super::{Consumer, Member, member_tombstones};
+use crate::coordinator::group::assurance::READ_ONLY;
 use crate::coordinator::group::classic::check_instance;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::offsets::MEMBER_EPOCHS_FROM;
 use crate::coordinator::group::records::{Current, Profile, Progress, Record};
-use crate::coordinator::group::{Denial, MAX_MEMBERS, MAX_PATTERNS, Name};
+use crate::coordinator::group::{Denial, MAX_MEMBERS, MAX_PATTERNS, Name, weights};
+use crate::coordinator::memory::Growth;
 use crate::types::{ErrorCode, PartitionId};
 
 impl Member {
@@ -61,6 +63,11 @@ impl Consumer {
             Some(member) if replaced.is_none() && *member.profile == profile => return Ok(()),
             Some(_) => {}
         }
+        if cx.is_read_only() {
+            return Err(READ_ONLY);
+        }
+        let freed = before.map_or(0, |member| weights::of_consumer_member(replaced.unwrap_or(id), &member.profile));
+        cx.check_memory(&self.id, Growth::Active, weights::of_consumer_member(id, &profile).saturating_sub(freed))?;
         let is_new_pattern = profile.pattern.as_ref().is_some_and(|pattern| !self.patterns.contains_key(pattern));
         if is_new_pattern && self.patterns.len() >= MAX_PATTERNS {
             return Err(Denial::new(ErrorCode::InvalidRequest, "The group has as many patterns as it may have."));

@@ -18,12 +18,13 @@ use rustc_hash::FxHashMap;
 pub use self::heartbeat::check_heartbeat;
 pub use self::jobs::{Finished, Job};
 pub use self::membership::check_room;
-pub use self::pattern::{check_pattern, compile as compile_pattern};
-use super::Name;
+pub use self::pattern::check_pattern;
 use super::assignor::Assignment;
 use super::context::Context;
 use super::records::{Current, Epoch, Matches, Profile, Record};
+use super::{Name, weights};
 use crate::coordinator::batches::TooLarge;
+use crate::coordinator::memory::Weight;
 use crate::security::acl::Subject;
 use crate::types::PartitionId;
 
@@ -54,6 +55,8 @@ pub struct Consumer {
     holders: FxHashMap<PartitionId, u32>,
     topics: BTreeMap<Name, u32>,
     patterns: BTreeMap<Name, u32>,
+    /// Of the members and the matches.
+    bytes: usize,
 
     // These are not stored.
     /// The versions of the image in which the topics were last hashed, and the patterns last matched.
@@ -67,6 +70,8 @@ pub struct Consumer {
     /// The numbers of the jobs under way.
     assigning: Option<u64>,
     matching: Option<u64>,
+    /// There was no memory for the last targets or matches, and none are worked out before this.
+    postponed_until: Duration,
     /// A member has gone or changed, so only classic ones may be left.
     pub may_downgrade: bool,
 }
@@ -78,6 +83,34 @@ impl Consumer {
 
     /// The only writer of what is stored.
     pub fn replay(&mut self, record: Record, written_ms: i64) {
+        let (name, weigh): (_, fn(&Self, &Name) -> usize) = match &record {
+            Record::Profile(id, _) | Record::Target(id, _) | Record::Current(id, _) => (id.clone(), Self::member_bytes),
+            Record::Pattern(pattern, _) => (pattern.clone(), Self::pattern_bytes),
+            _ => return self.store(record, written_ms),
+        };
+        self.bytes -= weigh(self, &name);
+        self.store(record, written_ms);
+        self.bytes += weigh(self, &name);
+    }
+
+    /// Partitions count from when they are meant for a member, so that it can always take them.
+    fn member_bytes(&self, id: &Name) -> usize {
+        self.members.get(id).map_or(0, |Member { profile, current, target, .. }| {
+            let held = weights::ASSIGNED_PARTITION * (current.assigned.len() + current.revoking.len());
+            weights::of_consumer_member(id, profile) + weights::of_target(target).max(held)
+        })
+    }
+
+    fn pattern_bytes(&self, pattern: &Name) -> usize {
+        self.matches.get(pattern).map_or(0, |matches| weights::of_matches(pattern, &matches.topics))
+    }
+
+    pub fn weight(&self) -> Weight {
+        let trees = if self.members.is_empty() { 0 } else { weights::FIRST_MEMBER };
+        Weight { stored: weights::MEMBERSHIP, active: trees + self.bytes }
+    }
+
+    fn store(&mut self, record: Record, written_ms: i64) {
         match record {
             Record::Epoch(Some(epoch)) => (self.epoch, self.changed_ms) = (epoch, written_ms),
             Record::TargetEpoch(epoch) => self.target_epoch = epoch.unwrap_or(0),
@@ -90,6 +123,10 @@ impl Consumer {
                 self.set_profile(id.clone(), Arc::default());
                 self.set_current(id.clone(), Current::default());
                 self.members.remove(&id);
+                if self.members.is_empty() {
+                    // An emptied tree keeps its first node.
+                    (self.members, self.instances, self.topics, self.patterns) = Default::default();
+                }
             }
             Record::Target(id, target) => self.members.entry(id).or_default().target = target.unwrap_or_default(),
             Record::Current(id, current) => self.set_current(id, current.unwrap_or_default()),
@@ -116,6 +153,7 @@ impl Consumer {
                 _ => drop(self.holders.remove(partition)),
             }
         }
+        self.holders.shrink_to(2 * self.holders.len());
     }
 
     fn write(&mut self, cx: &mut Context, records: Vec<Record>) -> Result<(), TooLarge> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{Consumer, Member};
-use crate::coordinator::batches::TooLarge;
-use crate::coordinator::group::Name;
+use crate::coordinator::group::assurance::READ_ONLY;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::{Current, Held, Progress, Record, flatten};
+use crate::coordinator::group::{Denial, Name};
 use crate::types::PartitionId;
 
 impl Consumer {
@@ -16,9 +16,14 @@ impl Consumer {
         cx: &mut Context,
         id: &Name,
         owned: Option<&BTreeSet<PartitionId>>,
-    ) -> Result<bool, TooLarge> {
+    ) -> Result<bool, Denial> {
         let Some(next) = self.next_step(&self.members[id], owned) else { return Ok(false) };
-        self.write(cx, vec![Record::Current(id.clone(), Some(next))]).map(|()| true)
+        if cx.is_read_only() {
+            // A member reports only once that it has let partitions go, unless it gets an error.
+            return if self.members[id].current.progress == Progress::Revoking { Err(READ_ONLY) } else { Ok(false) };
+        }
+        self.write(cx, vec![Record::Current(id.clone(), Some(next))])?;
+        Ok(true)
     }
 
     fn next_step(&self, member: &Member, owned: Option<&BTreeSet<PartitionId>>) -> Option<Current> {

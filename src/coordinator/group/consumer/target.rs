@@ -1,22 +1,28 @@
 //! Keeps the members' targets in step with their subscriptions and with the cluster's topics.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::Consumer;
 use super::jobs::{Finished, Job, Outcome, Seat, Topics, Work};
 use crate::coordinator::batches::TooLarge;
-use crate::coordinator::group::Name;
 use crate::coordinator::group::assignor::Assignor;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::{Epoch, Matches, Record};
+use crate::coordinator::group::{Name, weights};
+use crate::coordinator::memory::Growth;
 use crate::security::acl::Subject;
 
 /// An assignment of more subscriptions and partitions than this leaves the reactor.
 const INLINE_WORK: usize = 1000;
+const RETRY_WITHOUT_MEMORY: Duration = Duration::from_secs(5);
 
 impl Consumer {
     /// Costs nothing unless the group or the image has changed.
     pub(super) fn refresh_targets(&mut self, cx: &mut Context) -> Result<(), TooLarge> {
+        if cx.is_read_only() || cx.now < self.postponed_until {
+            return Ok(());
+        }
         if self.matched_in != cx.image_version && self.matching.is_none() && !self.viewers.is_empty() {
             self.matched_in = cx.image_version;
             let patterns = self.viewers.iter().map(|(pattern, (_, subject))| (pattern.clone(), subject.clone()));
@@ -104,7 +110,27 @@ impl Consumer {
         }
     }
 
+    /// The memory that an outcome would take, beyond that of what it replaces.
+    fn growth_by(&self, outcome: &Outcome) -> usize {
+        let (taken, freed): (usize, usize) = match outcome {
+            Outcome::Assigned { seats, .. } => (
+                seats.iter().map(|seat| weights::of_target(&seat.target)).sum(),
+                self.members.values().map(|member| weights::of_target(&member.target)).sum(),
+            ),
+            Outcome::Matched(found) => (
+                found.iter().map(|(pattern, topics)| weights::of_matches(pattern, topics)).sum(),
+                found.iter().map(|(pattern, _)| self.pattern_bytes(pattern)).sum(),
+            ),
+        };
+        taken.saturating_sub(freed)
+    }
+
     fn apply(&mut self, cx: &mut Context, outcome: Outcome) -> Result<(), TooLarge> {
+        // An error would end every member. They go on with the partitions that they have.
+        if cx.is_read_only() || cx.check_memory(&self.id, Growth::Active, self.growth_by(&outcome)).is_err() {
+            (self.postponed_until, self.matched_in) = (cx.now + RETRY_WITHOUT_MEMORY, 0);
+            return Ok(());
+        }
         match outcome {
             Outcome::Assigned { epoch, seats } => self.set_targets(cx, epoch, seats),
             Outcome::Matched(found) => found

@@ -114,7 +114,7 @@ impl World {
         let all = self.f.log.0.len();
         self.f.log.compact(all);
         assert_eq!((self.f.state(), self.f.log.0.len()), ("Dead", 0), "seed {seed}: an abandoned group leaves nothing");
-        assert_eq!(self.f.machine.next_deadline(), None);
+        assert_eq!((self.f.machine.next_deadline(), self.f.budget.used()), (None, 0));
     }
 }
 

@@ -1,6 +1,7 @@
 //! One partition's machine with a clock, a cluster and a log, and short ways to ask it things.
 
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,11 +16,12 @@ use crate::config::GroupConfig;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::{Answer, Census, Client, Groups, Job, Request, Response};
 use crate::coordinator::load::{Replay, replay_batch};
-use crate::coordinator::{Machine, Producer, Waiter};
+use crate::coordinator::memory::Budget;
+use crate::coordinator::{Machine, Producer, Replicas, Waiter};
 use crate::metadata::{Image, Partition, Record};
 use crate::protocol::marker::{Marker, Outcome};
 use crate::security::acl::Subject;
-use crate::types::{ErrorCode, Id, NodeId};
+use crate::types::{ErrorCode, Id, NodeId, Offset};
 
 pub const GROUP: &str = "g";
 pub const SESSION_MS: i32 = 10_000;
@@ -49,6 +51,7 @@ impl Log {
 pub struct Fixture {
     pub machine: Groups,
     pub config: Arc<GroupConfig>,
+    pub budget: Rc<Budget>,
     pub image: Image,
     pub max_batch_bytes: usize,
     /// What commits ask for.
@@ -59,6 +62,10 @@ pub struct Fixture {
     pub jobs: Vec<Job>,
     pub now: Duration,
     answers: BTreeMap<Waiter, Option<Answer>>,
+    replicas: Replicas,
+    /// Records are not committed, and this is the number that were.
+    stalled_at: Option<usize>,
+    held: Vec<(Waiter, Answer)>,
     random: fastrand::Rng,
 }
 
@@ -68,8 +75,13 @@ impl Fixture {
         let usual = ["group.initial.rebalance.delay.ms=0", "group.consumer.session.timeout.ms=10000"];
         let settings: Vec<_> = usual.iter().chain(settings).map(|&setting| setting.to_owned()).collect();
         let config = crate::config::load(None, &settings).unwrap().config.groups;
+        let budget = Budget::new(1 << 30);
         let mut fixture = Self {
-            machine: Groups::new(config.clone(), 0),
+            machine: Groups::new(config.clone(), &budget, 0),
+            budget,
+            replicas: Replicas::One,
+            stalled_at: None,
+            held: Vec::new(),
             config,
             image: Image::default(),
             max_batch_bytes: 1 << 20,
@@ -107,17 +119,42 @@ impl Fixture {
     fn drive(&mut self, call: impl FnOnce(&mut Groups)) {
         let wall_ms = self.wall_ms();
         self.machine.set_time(self.now, wall_ms);
+        self.machine.set_replicas(self.replicas);
         call(&mut self.machine);
         let effects = self.machine.effects();
         for batch in effects.batches.drain(wall_ms) {
             assert!(batch.bytes.len() <= self.max_batch_bytes);
             replay_batch(&mut &batch.bytes[..], &mut self.log).unwrap();
         }
-        for (waiter, answer) in effects.answers.drain(..) {
+        let is_ahead = self.stalled_at.is_some_and(|at| self.log.0.len() + self.transactional.len() > at);
+        let mut ready = std::mem::take(&mut effects.prompt_answers);
+        self.held.append(&mut effects.answers);
+        if !is_ahead {
+            ready.append(&mut self.held);
+        } else if self.replicas == Replicas::TooFew {
+            ready.extend(self.held.drain(..).map(|(to, _)| (to, Err(ErrorCode::CoordinatorNotAvailable.into()))));
+        }
+        for (waiter, answer) in ready {
             let earlier = self.answers.get_mut(&waiter).expect("an answer comes once").replace(answer);
             assert!(earlier.is_none(), "an answer comes once");
         }
         self.jobs.append(&mut effects.jobs);
+        self.machine.uncommitted().on_appended(is_ahead.then_some(Offset(1)));
+    }
+
+    pub fn set_replicas(&mut self, replicas: Replicas) {
+        self.replicas = replicas;
+        self.drive(|_| {});
+    }
+
+    /// Nothing more is committed until `catch_up`.
+    pub fn stall(&mut self) {
+        self.stalled_at = Some(self.log.0.len() + self.transactional.len());
+    }
+
+    pub fn catch_up(&mut self) {
+        self.stalled_at = None;
+        self.drive(|_| {});
     }
 
     pub fn send(&mut self, request: Request) -> Waiter {
@@ -157,10 +194,10 @@ impl Fixture {
     }
 
     pub fn reload(&mut self) {
-        self.drive(Groups::abandon);
+        self.drive(|machine| machine.dismiss_waiters(ErrorCode::NotCoordinator));
         assert!(self.answers.values().all(Option::is_some), "a request was forgotten");
         self.jobs.clear();
-        self.machine = Groups::new(self.config.clone(), self.random.u64(..));
+        self.machine = Groups::new(self.config.clone(), &self.budget, self.random.u64(..));
         for at in 0..=self.log.0.len() {
             for (_, batch) in self.transactional.iter().filter(|(after, _)| *after == at) {
                 replay_batch(&mut &batch[..], &mut self.machine).unwrap();
@@ -186,6 +223,10 @@ impl Fixture {
         }
     }
 
+    pub fn send_commit(&mut self, member: &str, generation: i32, topic: &str) {
+        self.send(Request::Commit { request: commit_request(member, generation, topic, 0, 7), version: 9 });
+    }
+
     /// Commits an offset of the first partition of `t` within a transaction of that producer.
     pub fn commit_within(&mut self, producer_id: i64, offset: i64) {
         assert_eq!(self.propose(producer_id, commit_request("", -1, "t", 0, offset)), None);
@@ -209,6 +250,7 @@ impl Fixture {
     fn append(&mut self, batch: Bytes) {
         replay_batch(&mut &batch[..], &mut self.machine).unwrap();
         self.transactional.push((self.log.0.len(), batch));
+        self.drive(|_| {});
     }
 
     /// Of the first partition of `t`, from a fetch of all offsets.

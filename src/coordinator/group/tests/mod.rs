@@ -3,5 +3,7 @@ mod classic;
 mod clients;
 mod consumer;
 mod fixture;
+mod memory;
 mod offsets;
 mod pending;
+mod replicas;

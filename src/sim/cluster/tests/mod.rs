@@ -1,4 +1,5 @@
 mod clients;
+mod coordinators;
 mod crowds;
 mod disks;
 mod failover;

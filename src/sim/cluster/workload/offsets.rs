@@ -24,10 +24,18 @@ pub async fn commit_offsets(load: Rc<Load>, mut client: Client) {
             doubtful.push(sent);
             client.back_off().await;
         }
+        if load.cluster.one_in(3)
+            && let Ok(found) = client.stable_offset_of(GROUP).await
+        {
+            check(found, acknowledged, &doubtful);
+        }
     }
     let fetch =
         async || client.stable_offset_of(GROUP).await.map_err(|code| format!("the group's offsets give {code:?}"));
-    let found = load.cluster.eventually(fetch).await;
+    check(load.cluster.eventually(fetch).await, acknowledged, &doubtful);
+}
+
+fn check(found: Option<i64>, acknowledged: Option<i64>, doubtful: &[i64]) {
     let is_right = found == acknowledged || found.is_some_and(|found| doubtful.contains(&found));
     assert!(is_right, "lost: the group's offset is {found:?}, but {acknowledged:?} was acknowledged");
 }

@@ -49,6 +49,15 @@ impl Batch {
 }
 
 impl Cluster {
+    /// Such a coordinator can commit nothing to check its lead, and so may answer with older offsets.
+    fn is_deposed_below_minimum_isr(&self, node: i32, group: &str) -> bool {
+        let Some(home) = home_of(&self.audit.image(), Topic::OFFSETS, group) else { return false };
+        let apis = self.node(node).process().map(|it| it.apis.borrow().clone()).unwrap_or_default();
+        let mut known = apis.iter().filter_map(|api| api.shard.cluster().partition(home).cloned());
+        self.state(home).leader != Some(NodeId(node))
+            && known.any(|state| state.isr.len() < self.shape.min_isr || state.awaits_replicas())
+    }
+
     pub fn new_entry(&self, padding: usize) -> Entry {
         let value = self.audit.ledger.borrow_mut().unique_value(padding);
         Entry { key: format!("k{}", self.below(6)).into(), value: Some(value), role: Role::Plain }
@@ -110,16 +119,15 @@ impl Client {
     /// The group's one offset, unless a transaction may yet change it.
     pub async fn stable_offset_of(&mut self, group: &str) -> Result<Option<i64>, ErrorCode> {
         let node = self.coordinator(GROUP_KEY, group).await?;
-        // As in Kafka, a coordinator that has not heard of its successor answers with older offsets.
-        let home = home_of(&self.cluster.audit.image(), Topic::OFFSETS, group);
-        if home.is_some_and(|id| self.cluster.state(id).leader != Some(NodeId(node))) {
+        let was_excused = self.cluster.is_deposed_below_minimum_isr(node, group);
+        let asked = OffsetFetchRequestGroup::default().with_group_id(StrBytes::from_string(group.into()).into());
+        let request = OffsetFetchRequest::default().with_groups(vec![asked.with_topics(None)]);
+        let answer = &self.call(node, request.with_require_stable(true)).await?.groups[0];
+        verdict(answer.error_code)?;
+        if was_excused || self.cluster.is_deposed_below_minimum_isr(node, group) {
             return Err(ErrorCode::NotCoordinator);
         }
-        let group = OffsetFetchRequestGroup::default().with_group_id(StrBytes::from_string(group.into()).into());
-        let request = OffsetFetchRequest::default().with_groups(vec![group.with_topics(None)]);
-        let group = &self.call(node, request.with_require_stable(true)).await?.groups[0];
-        verdict(group.error_code)?;
-        let found = group.topics.first().map(|topic| &topic.partitions[0]);
+        let found = answer.topics.first().map(|topic| &topic.partitions[0]);
         found.map(|partition| verdict(partition.error_code).map(|()| partition.committed_offset)).transpose()
     }
 
