@@ -14,7 +14,7 @@ use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC, guarded_as};
 use super::shapes::{verdict, without_repeats};
 use super::{Access, Api};
 use crate::config::{CORDONED, Edit, cordoned_paths};
-use crate::controller::{Command, Configure, Rejection};
+use crate::controller::{Command, Configure, Rejection, check_topic_name};
 use crate::env::Env;
 use crate::logging;
 use crate::security::acl::Operation;
@@ -87,7 +87,7 @@ impl<E: Env> Api<E> {
             let (name, edits) = (resource.name.to_string(), allowed.and(unique.clone()).and_then(|()| edits(resource)));
             let change = edits.map(|edits| Configure { name, replaces, edits, validate_only });
             match resource.kind {
-                TOPIC => commands.push(change.map(Command::ConfigureTopic)),
+                TOPIC => commands.push(change.and_then(check_topic).map(Command::ConfigureTopic)),
                 GROUP => commands.push(change.map(Command::ConfigureGroup)),
                 BROKER => {
                     commands.push(change.and_then(|change| self.check_cordon(change)).map(Command::ConfigureBroker))
@@ -123,7 +123,7 @@ impl<E: Env> Api<E> {
 
     fn configure_loggers(&self, change: &Configure) -> Result<(), Rejection> {
         let node = self.shard.config.node_id.0;
-        if change.name != node.to_string() {
+        if change.name.parse() != Ok(node) {
             return Err(invalid(format!("This is broker {node}, and each broker sets its own loggers.")));
         }
         if change.replaces || change.edits.values().any(|edit| matches!(edit, Edit::Append(_) | Edit::Subtract(_))) {
@@ -139,6 +139,13 @@ impl<E: Env> Api<E> {
 
 fn invalid(message: String) -> Rejection {
     Rejection::new(ErrorCode::InvalidRequest, message)
+}
+
+fn check_topic(change: Configure) -> Result<Configure, Rejection> {
+    if change.name.is_empty() {
+        return Err(invalid("Topics have no defaults of their own: change those of the brokers.".to_owned()));
+    }
+    check_topic_name(&change.name).map(|()| change)
 }
 
 fn edits(resource: &Resource) -> Result<BTreeMap<String, Edit>, Rejection> {

@@ -85,6 +85,8 @@ fn entity_of(entry: &EntryData) -> Result<QuotaEntity, Rejection> {
             &mut scopes[TYPES.iter().position(|&kind| part.entity_type.as_str() == kind).ok_or_else(unknown)?];
         *scope = match part.entity_name.as_deref() {
             _ if *scope != Scope::Absent => return Err(invalid("The entity names a type twice.")),
+            // An earlier release could store one.
+            Some("") if entry.ops.iter().any(|op| !op.remove) => return Err(invalid("A name is empty.")),
             Some(name) if name.len() > MAX_NAME_BYTES => {
                 return Err(invalid(format!("A name has at most {MAX_NAME_BYTES} bytes.")));
             }
@@ -122,11 +124,12 @@ fn matching(request: &DescribeClientQuotasRequest, image: &Image) -> Result<Vec<
             }
             Some(_) => {}
             None if component.entity_type.as_str() == ADDRESS && request.components.len() == 1 => return Ok(Vec::new()),
+            None if [ADDRESS, ""].contains(&component.entity_type.as_str()) => {
+                return Err(invalid(format!("{:?} goes with no other type of entity.", component.entity_type)));
+            }
             None => {
-                return Err(invalid(format!(
-                    "{:?} is no type of entity, or goes with no other.",
-                    component.entity_type
-                )));
+                let message = format!("{:?} is no type of entity.", component.entity_type);
+                return Err(Rejection::new(ErrorCode::UnsupportedVersion, message));
             }
         }
     }

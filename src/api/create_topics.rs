@@ -24,7 +24,8 @@ const MAX_TOPICS: usize = 10_000;
 impl<E: Env> Api<E> {
     pub(super) async fn create_topics(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
         let request: CreateTopicsRequest = call.decode()?;
-        let (config, is_too_many) = (self.shard.view().config.clone(), request.topics.len() > MAX_TOPICS);
+        let (view, is_too_many) = (self.shard.view(), request.topics.len() > MAX_TOPICS);
+        let config = view.config.clone();
         let mut topics = Vec::new();
         for (topic, unique) in without_repeats(request.topics, |topic| topic.name.clone()) {
             let checked = match is_too_many {
@@ -32,9 +33,13 @@ impl<E: Env> Api<E> {
                     ErrorCode::PolicyViolation,
                     format!("A request makes at most {MAX_TOPICS} topics."),
                 )),
-                false => unique
-                    .and_then(|()| access.require_for_topic(Operation::Create, &topic.name))
-                    .and_then(|()| check(&topic, &config, request.validate_only)),
+                false => {
+                    unique.and_then(|()| access.require_for_topic(Operation::Create, &topic.name)).and_then(|()| {
+                        // Clients that create what may exist look for this error, whatever else is wrong.
+                        let taken = view.image.topic_named(&topic.name).map(|_| Rejection::topic_exists(&topic.name));
+                        check(&topic, &config, request.validate_only).map_err(|other| taken.unwrap_or(other))
+                    })
+                }
             };
             topics.push((topic.name, checked));
         }
@@ -54,6 +59,9 @@ impl<E: Env> Api<E> {
 
 fn check(topic: &CreatableTopic, config: &BrokerConfig, validate_only: bool) -> Result<NewTopic, Rejection> {
     let invalid_config = |message: String| Rejection::new(ErrorCode::InvalidConfig, message);
+    if topic.name.as_str() == "__cluster_metadata" {
+        return Err(Rejection::new(ErrorCode::InvalidRequest, "This name is reserved for the metadata log."));
+    }
     let mut overrides = BTreeMap::new();
     for setting in &topic.configs {
         let value =

@@ -1,11 +1,12 @@
-//! DeleteRecords. Offset -1 stands for the high watermark. Each partition succeeds or fails alone.
+//! DeleteRecords. Offset -1 stands for the high watermark. Each partition succeeds or fails alone, and
+//! only its last mention counts.
 
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
-use super::shapes::millis;
+use super::shapes::{millis, once_each};
 use super::{Access, Api};
 use crate::env::Env;
 use crate::metadata::Topic;
@@ -16,8 +17,17 @@ use crate::types::{ErrorCode, Offset};
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn delete_records(&self, request: DeleteRecordsRequest, access: &Access) -> DeleteRecordsResponse {
-        let view = self.shard.view();
+    pub(super) async fn delete_records(
+        &self,
+        mut request: DeleteRecordsRequest,
+        access: &Access,
+    ) -> DeleteRecordsResponse {
+        let (view, mut is_last) = (self.shard.view(), once_each());
+        for topic in request.topics.iter_mut().rev() {
+            topic.partitions.reverse();
+            topic.partitions.retain(|partition| is_last(&topic.name, partition.partition_index));
+            topic.partitions.reverse();
+        }
         let trims = request.topics.iter().flat_map(|asked| {
             let topic = access.topic_named(Operation::Delete, &view, &asked.name);
             asked.partitions.iter().map(move |partition| {

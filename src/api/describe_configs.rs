@@ -85,8 +85,8 @@ fn settings_of(
         GROUP if name.is_empty() => Err(Rejection::new(ErrorCode::InvalidRequest, "The group id is empty.")),
         GROUP => Ok(config.describe_group(image.group_overrides.get(name).map(AsRef::as_ref))),
         BROKER if name.is_empty() => Ok(config.describe_cluster_defaults()),
-        BROKER if name == node.to_string() => Ok(config.describe_broker()),
-        LOGGERS if name == node.to_string() => Ok(logging::levels().into_iter().map(Described::logger).collect()),
+        BROKER if name.parse() == Ok(node) => Ok(config.describe_broker()),
+        LOGGERS if name.parse() == Ok(node) => Ok(logging::levels().into_iter().map(Described::logger).collect()),
         BROKER | LOGGERS => {
             Err(Rejection::new(ErrorCode::InvalidRequest, format!("This is broker {node}, not {name:?}.")))
         }

@@ -1,12 +1,13 @@
 //! DescribeProducers. Any replica answers, with what its own log says.
 
-use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, ProducerId};
 
+use super::shapes::once_each;
 use super::{Access, Api, Call, Fatal};
+use crate::controller::check_topic_name;
 use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::security::acl::Operation;
@@ -18,16 +19,14 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 impl<E: Env> Api<E> {
     pub(super) async fn describe_producers(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let (request, view): (DescribeProducersRequest, _) = (call.decode()?, self.shard.view());
-        let routes = request.topics.iter().flat_map(|asked| {
-            let topic = access.topic_named(Operation::Read, &view, &asked.name);
-            asked.partition_indexes.iter().map(move |&index| topic?.route(index))
-        });
+        let (mut request, view): (DescribeProducersRequest, _) = (call.decode()?, self.shard.view());
         // Or a short request could ask for a long list again and again.
-        let mut seen = HashSet::new();
-        let queries = routes.map(|route| {
-            let route = route?;
-            if seen.insert(route.id) { Ok((route.shard, route.id)) } else { Err(ErrorCode::InvalidRequest) }
+        let mut is_first = once_each();
+        request.topics.iter_mut().for_each(|it| it.partition_indexes.retain(|&index| is_first(&it.name, index)));
+        let queries = request.topics.iter().flat_map(|asked| {
+            let named = check_topic_name(&asked.name).map_err(|rejection| rejection.code);
+            let topic = named.and_then(|()| access.topic_named(Operation::Read, &view, &asked.name));
+            asked.partition_indexes.iter().map(move |&index| topic?.route(index).map(|route| (route.shard, route.id)))
         });
         let lists = |reply| if let Reply::Producers(lists) = reply { Some(lists) } else { None };
         let lists: Vec<_> = self.scatter(queries, Request::Producers, lists).await.collect();

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use super::shapes::known_epoch;
+use super::shapes::{known_epoch, once_each};
 use super::{Access, Api};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
@@ -18,9 +18,15 @@ pub const VERSIONS: RangeInclusive<i16> = 2..=4;
 impl<E: Env> Api<E> {
     pub(super) async fn offset_for_leader_epoch(
         &self,
-        request: OffsetForLeaderEpochRequest,
+        mut request: OffsetForLeaderEpochRequest,
         access: &Access,
     ) -> OffsetForLeaderEpochResponse {
+        let mut is_first = once_each();
+        for asked in &mut request.topics {
+            asked
+                .partitions
+                .retain(|it| is_first(&asked.topic, (it.partition, it.leader_epoch, it.current_leader_epoch)));
+        }
         let (view, is_node) = (self.shard.view(), access.may(Operation::ClusterAction, Resource::Cluster));
         let queries = request.topics.iter().flat_map(|asked| {
             let topic = match is_node {

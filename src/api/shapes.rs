@@ -1,6 +1,6 @@
 //! Conversions between Kafka's wire types and ours, for all handlers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::time::Duration;
 
@@ -48,6 +48,14 @@ pub fn verdict<T>(result: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
     // A message may quote the client, and must still fit a string of the old versions.
     let shortened = |message: &str| text(&message[..message.floor_char_boundary(2000)]);
     result.as_ref().err().map_or((0, None), |rejection| (rejection.code.code(), Some(shortened(&rejection.message))))
+}
+
+/// A filter for the partitions of a request, which passes each once. `key` tells those of one topic apart.
+pub fn once_each<K: Eq + Hash>() -> impl FnMut(&TopicName, K) -> bool {
+    // A name is hashed once for each partition, and no topic has a longer one.
+    const MAX_NAME_LEN: usize = 255;
+    let mut seen = HashSet::new();
+    move |topic, key| topic.len() > MAX_NAME_LEN || seen.insert((topic.clone(), key))
 }
 
 /// Keeps the first item with each key, and refuses it if its key came again.

@@ -41,6 +41,12 @@ pub enum TopicRef {
 }
 stored_variants!(TopicRef { 1 => Name(name), 2 => Id(id) });
 
+impl Rejection {
+    pub fn topic_exists(name: &str) -> Self {
+        Self::new(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists."))
+    }
+}
+
 pub fn check_topic_name(name: &str) -> Result<(), Rejection> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     let problem = match name {
@@ -60,7 +66,7 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
     let NewTopic { name, overrides, .. } = topic;
     check_topic_name(&name)?;
     if image.topic_named(&name).is_some() {
-        return Err(Rejection::new(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists.")));
+        return Err(Rejection::topic_exists(&name));
     }
     // The other is not named, since the asker may have no right to see it.
     if image.topic_colliding_with(&name).is_some() {
@@ -143,7 +149,7 @@ fn check_count(image: &Image, had: usize, total: usize) -> Result<(), Rejection>
             (ErrorCode::InvalidPartitions, format!("The topic has {had} partitions, and can only gain."))
         }
         _ if total > MAX_PARTITIONS_PER_TOPIC => {
-            (ErrorCode::InvalidPartitions, format!("A topic has at most {MAX_PARTITIONS_PER_TOPIC} partitions."))
+            (ErrorCode::PolicyViolation, format!("A topic has at most {MAX_PARTITIONS_PER_TOPIC} partitions."))
         }
         _ if image.partition_count() + total - had > MAX_PARTITIONS => {
             (ErrorCode::PolicyViolation, format!("A cluster has at most {MAX_PARTITIONS} partitions."))

@@ -65,6 +65,7 @@ impl<E: Env> Shard<E> {
         action: impl FnOnce(&Partition<E>) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
         self.with_replica(part.id, part.leader_epoch, |partition| match partition.role {
+            _ if part.last_epoch > Some(partition.state.leader_epoch) => Err(ErrorCode::OffsetOutOfRange),
             Role::Leading(_) => action(partition),
             Role::Following(_) if reader.takes_followers && partition.state.isr.contains(&self.config.node_id) => {
                 action(partition)

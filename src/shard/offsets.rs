@@ -56,7 +56,7 @@ impl<E: Env> Shard<E> {
         let timestamp = match query.wanted {
             Wanted::Earliest => return Ok(Some(found(log.start_offset(), None))),
             Wanted::Tiered => return Ok(None),
-            Wanted::EndOfEpoch(asked) if asked.0 < 0 || asked > epoch => return Ok(None),
+            Wanted::EndOfEpoch(asked) if asked.0 == -1 || asked > epoch => return Ok(None),
             Wanted::EndOfEpoch(asked) if asked == epoch => return in_epoch(epoch, log.next_offset()),
             Wanted::EndOfEpoch(asked) => {
                 let end = History { epochs: &log.epochs(), end: log.next_offset() }.end_of(asked);

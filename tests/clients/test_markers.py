@@ -100,7 +100,7 @@ def test_an_operator_finds_an_open_transaction_and_aborts_it_by_hand(single):
     with Connection(node.port) as c:
         fetched = c.fetch(topic, 0, isolation_level=1)
     assert (fetched.last_stable_offset, listed(fetched)) == (5, [(writer.id, 2)])
-    assert [p.error_code for p in describe(node, topic, [0, 0, 1])] == [0, INVALID_REQUEST, UNKNOWN_TOPIC_OR_PARTITION]
+    assert [p.error_code for p in describe(node, topic, [0, 0, 1])] == [0, UNKNOWN_TOPIC_OR_PARTITION]
 
 
 def test_followers_know_what_the_leader_knew_of_transactions(trio):

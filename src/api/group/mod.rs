@@ -52,7 +52,10 @@ impl<E: Env> Api<E> {
     async fn ask_coordinators(&self, requests: impl Iterator<Item = Request>, access: &Access) -> Vec<Answer> {
         let (mut requests, mut answers) = (requests.peekable(), Vec::new());
         loop {
-            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(|request| self.ask_coordinator(request, access));
+            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(async |request| match request {
+                Request::DescribeConsumer(_) => self.ask_named_group(request, access).await,
+                _ => self.ask_coordinator(request, access).await,
+            });
             answers.extend(join_all(asked).await);
             if requests.peek().is_none() {
                 return answers;

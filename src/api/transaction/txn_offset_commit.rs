@@ -55,9 +55,13 @@ impl<E: Env> Api<E> {
         offsets: OffsetCommitRequest,
         version: i16,
     ) -> Answer {
-        if request.producer_id.0 < 0 || request.producer_epoch < 0 {
-            return Err(ErrorCode::InvalidProducerIdMapping.into());
-        }
+        match request {
+            _ if request.group_id.is_empty() => Err(ErrorCode::InvalidGroupId),
+            _ if request.transactional_id.is_empty() => Err(ErrorCode::InvalidRequest),
+            _ if request.producer_id.0 < 0 => Err(ErrorCode::InvalidProducerIdMapping),
+            _ if request.producer_epoch < 0 => Err(ErrorCode::InvalidProducerEpoch),
+            _ => Ok(()),
+        }?;
         let route = self.coordinator_route(OFFSETS_TOPIC, &request.group_id)?;
         let within = Confirmation {
             transactional_id: request.transactional_id.as_str().into(),

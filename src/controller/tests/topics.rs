@@ -25,9 +25,10 @@ fn manual_assignments_name_registered_brokers_once_each_and_one_that_is_active()
 fn partition_counts_only_rise_and_have_limits() {
     let mut c = Cluster::of(1);
     c.create(new_topic("t", 3, 1)).unwrap();
-    for total in [-1, 2, 3, 100_001] {
+    for total in [-1, 2, 3] {
         assert_eq!(c.grow("t", total), Err(ErrorCode::InvalidPartitions));
     }
+    assert_eq!(c.grow("t", 100_001), Err(ErrorCode::PolicyViolation));
     assert_eq!(c.grow("t", 100_000), Ok(Outcome::Done));
     c.create(new_topic("u", 100_000, 1)).unwrap();
     assert_eq!(c.create(new_topic("v", 1, 1)), Err(ErrorCode::PolicyViolation));

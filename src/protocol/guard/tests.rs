@@ -128,3 +128,16 @@ fn a_known_tag_must_have_its_true_size() {
     assert!(fetch(1).is_err());
     assert_eq!(fetch(3), Err(ShapeError::TagSize("cluster_id")));
 }
+
+#[test]
+fn strings_that_are_not_utf8_are_mended_in_both_encodings_and_within_a_bound() {
+    let mended = |version, rest: &[&[u8]]| measure(ApiKey::Metadata, version, &frame(rest)).map(|it| it.mended);
+    assert_eq!(mended(1, &[b"\0\0\0\x01\0\x02\xc3\xa9"]), Ok(None));
+    let two = b"\0\0\0\x02\0\x04a\xef\xbf\xbd\0\x01b".to_vec();
+    assert_eq!(mended(1, &[b"\0\0\0\x02\0\x02a\xff\0\x01b"]), Ok(Some(two)));
+    assert_eq!(mended(9, &[b"\0\x02\x02\xff\0\0\0\0\0"]), Ok(Some(b"\x02\x04\xef\xbf\xbd\0\0\0\0\0".to_vec())));
+
+    let name = |len: u16| [&len.to_be_bytes()[..], &vec![0xff; len.into()]].concat();
+    assert!(matches!(mended(1, &[b"\0\0\0\x01", &name(11_000)]), Err(ShapeError::StringTooLong(_))));
+    assert!(matches!(mended(1, &[b"\0\0\0\x20", &name(10_000).repeat(32)]), Err(ShapeError::NotText(_))));
+}
