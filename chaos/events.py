@@ -118,7 +118,7 @@ class Committed(Event):
 
 @dataclass(slots=True)
 class Straggling(Event):
-    """A commit that failed or was slow, so that a copy of its request may yet arrive."""
+    """A commit that was slow, or failed and was not fenced, so that a copy of its request may yet arrive."""
 
     group: str
     offsets: dict[str, int]
@@ -166,6 +166,8 @@ class Replica(Event):
     """The offset and checksum of each batch, or of each record if the log is compacted."""
     compacted: bool = False
     damage: str | None = None
+    lasting: list[int] = field(default_factory=list)
+    """The offsets of a compacted log's records that no compaction may drop."""
 
 
 @dataclass(slots=True)

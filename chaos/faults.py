@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,6 +21,8 @@ Steps = Iterator[None]
 FAULTS_IN_A_ROUND = (2, 3, 3)
 GAP_SECONDS = (0.0, 3.0)
 HOLD_SECONDS = (1.0, 9.0)
+SETTLING_SECONDS = 0.3
+"""For the writes that a stopped process has left with the kernel."""
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Round:
         self._untouched = list(stage.nodes)
         """No process is given two faults at once."""
         self._kind = ""
+        self._has_lost_a_disk = False
 
     def play(self, kinds: list[str]) -> None:
         struck = []
@@ -73,7 +77,7 @@ class Round:
             yield
 
     def wipe(self) -> Steps:
-        for node in self._take(1):
+        for node in self._take_disk():
             self._announce(node.name)
             node.kill()
             shutil.rmtree(node.data)
@@ -82,6 +86,27 @@ class Round:
             yield
             if not returns_at_once:
                 self._start(node)
+
+    def restore(self) -> Steps:
+        """The copy is a backup of the stopped node, or a snapshot of the running one. The node runs on in between."""
+        for node in self._take_disk():
+            is_snapshot, copy = self._random.random() < 0.5, node.data.with_suffix(".copy")
+            self._announce(f"{node.name} from a {'snapshot' if is_snapshot else 'backup'}")
+            node.signal(signal.SIGSTOP if is_snapshot else signal.SIGTERM)
+            if is_snapshot:
+                time.sleep(SETTLING_SECONDS)
+            else:
+                node.await_stop(self._stage.patience)
+            subprocess.run(["cp", "--archive", node.data, copy], check=True)
+            if is_snapshot:
+                node.signal(signal.SIGCONT)
+            else:
+                self._start(node)
+            yield
+            node.kill()
+            shutil.rmtree(node.data)
+            copy.rename(node.data)
+            self._start(node)
 
     def restart(self) -> Steps:
         for node in self._take(1):
@@ -173,6 +198,11 @@ class Round:
         self._untouched = ranked[count:]
         return ranked[:count]
 
+    def _take_disk(self) -> list[Node]:
+        """The guarantees allow for one at a time."""
+        count, self._has_lost_a_disk = int(not self._has_lost_a_disk), True
+        return self._take(count)
+
     def _one_and_others(self) -> tuple[str, list[str]]:
         first, *others = (node.host for node in self._ranked(self._stage.nodes))
         return first, others
@@ -190,6 +220,7 @@ KINDS: dict[str, Callable[[Round], Steps]] = {
     "kill-all": Round.kill_all,
     "kill-repeatedly": Round.kill_repeatedly,
     "wipe": Round.wipe,
+    "restore": Round.restore,
     "restart": Round.restart,
     "pause": Round.pause,
     "pause-clients": Round.pause_clients,

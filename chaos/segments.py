@@ -14,13 +14,15 @@ LENGTH_START, LENGTH_END, HEADER_BYTES = 8, 12, 61
 
 def read_replica(node: int, directory: Path) -> Replica:
     replica = Replica(node, directory.name, 0, [], compacted=directory.name.startswith("__"))
+    latest: dict[bytes, int | None] = {}
     for segment in sorted(directory.glob("*.log")):
         try:
             for raw in _batches(segment.read_bytes()):
-                _add(replica, raw)
+                _add(replica, raw, latest)
         except CorruptRecordError as error:
             replica.damage = f"{segment.name}, after offset {replica.end}: {error}"
             break
+    replica.lasting = sorted(offset for offset in latest.values() if offset is not None)
     return replica
 
 
@@ -34,7 +36,8 @@ def _batches(data: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _add(replica: Replica, raw: bytes) -> None:
+def _add(replica: Replica, raw: bytes, latest: dict[bytes, int | None]) -> None:
+    """`latest` has the last record of each key, unless that is a tombstone or may have been aborted."""
     batch = DefaultRecordBatch(raw)
     if not batch.validate_crc():
         raise CorruptRecordError("a wrong checksum")
@@ -48,3 +51,5 @@ def _add(replica: Replica, raw: bytes) -> None:
     for record in batch:
         content = repr(record if batch.is_control_batch else (record.key, record.value))
         replica.digests.append([record.offset, zlib.crc32(content.encode())])
+        if not batch.is_control_batch:
+            latest[record.key] = None if record.value is None or batch.is_transactional else record.offset

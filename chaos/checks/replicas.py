@@ -29,5 +29,7 @@ def agreement(facts: Facts) -> Iterator[Anomaly]:
 def _first_difference(one: Replica, other: Replica, end: int) -> int | None:
     """A coordinator may write past `end` while the nodes stop."""
     these, those = ({offset: digest for offset, digest in r.digests if offset < end} for r in (one, other))
-    offsets = these.keys() & those.keys() if one.compacted else these.keys() | those.keys()
+    offsets = these.keys() | those.keys()
+    if one.compacted:
+        offsets &= (these.keys() & those.keys()) | {*one.lasting, *other.lasting}
     return min((offset for offset in offsets if these.get(offset) != those.get(offset)), default=None)

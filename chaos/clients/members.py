@@ -14,6 +14,8 @@ from .writers import Transactor
 CLASSIC = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 1000}
 BATCH_SECONDS = 1.0
 MEMBERSHIP_SECONDS = (20, 90)
+FENCED = (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION, KafkaError.STALE_MEMBER_EPOCH)
+"""Any copy of a commit that gets one of these must be refused too."""
 BAD_DATA = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._LOG_TRUNCATION)
 
 
@@ -83,15 +85,15 @@ def _commit(context: Context, consumer: Consumer, offsets: dict[str, int]) -> bo
     began = time.monotonic()
     try:
         answers = consumer.commit(offsets=listed(offsets), asynchronous=False)
-        taken = not any(answer.error for answer in answers)
+        errors = [answer.error for answer in answers if answer.error]
     except KafkaException as error:
         log(f"could not commit {offsets}: {error}")
-        taken = False
-    if not taken or time.monotonic() - began > SLOW_SECONDS:
+        errors = [error.args[0]]
+    if any(error.code() not in FENCED for error in errors) or time.monotonic() - began > SLOW_SECONDS:
         context.history.add(Straggling(context.client.group, offsets))
-    if taken:
+    if not errors:
         context.history.add(Committed(context.client.group, offsets))
-    return taken
+    return not errors
 
 
 def copy(context: Context) -> None:

@@ -222,6 +222,9 @@ def test_only_a_compacted_replica_may_lack_records(history: Patient) -> None:
     for each in history.all(Replica, partition="plain-0"):
         each.compacted = True
     history.shows()
+    history.all(Replica, partition="plain-0")[0].lasting = [0]
+    history.shows(("diverged", "differs at offset 0"))
+    history.all(Replica, partition="plain-0")[0].lasting = []
     replica.digests[0][1] += 1
     history.shows(("diverged", "differs at offset 1"))
 

@@ -40,6 +40,7 @@ def test_digests_of_a_compacted_log_follow_its_records(tmp_path: Path) -> None:
     whole = replica(tmp_path / "1/__consumer_offsets-0", batch(0, b"a", b"b"))
     assert replica(tmp_path / "2/__consumer_offsets-0", batch(1, b"b")).digests == whole.digests[1:]
     assert replica(tmp_path / "3/__consumer_offsets-0", batch(1, b"c")).digests != whole.digests[1:]
+    assert whole.lasting == [1], "both have the same key"
 
 
 @pytest.mark.parametrize(
