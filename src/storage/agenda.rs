@@ -59,6 +59,14 @@ impl Agenda {
         self.troubles.borrow_mut().remove(&log);
     }
 
+    /// Ends the wait of the logs that are put off after a failure.
+    pub fn retry_now(&self) {
+        self.troubles.borrow_mut().values_mut().for_each(|trouble| trouble.retry_ms = 0);
+        let is_waiting = |log: &PartitionId| self.by_log.borrow().contains_key(log);
+        let put_off = Vec::from_iter(self.troubles.borrow().keys().copied().filter(is_waiting));
+        put_off.into_iter().for_each(|log| self.set(log, Some(0)));
+    }
+
     /// How many logs are due, and how many are put off after a failure.
     pub fn census(&self, now_ms: i64) -> (usize, usize) {
         let due = self.by_time.borrow().iter().take_while(|(due_ms, _)| *due_ms <= now_ms).count();

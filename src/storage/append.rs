@@ -54,7 +54,7 @@ impl<E: Env> Store<E> {
         now_ms: i64,
     ) -> Result<(), Unavailable> {
         // Recovery skips the journal of a store that stopped cleanly.
-        if !self.may_change(log) || log.is_paused() || !log.takes_batches() {
+        if !self.may_change(log) || log.is_paused() || !self.takes_batches(log) {
             return Err(Unavailable);
         }
         let marker = header.is_control().then(|| Marker::read(batch)).flatten();
@@ -78,7 +78,7 @@ impl<E: Env> Store<E> {
         };
         self.count_producers(log, log.producers().len().saturating_sub(producers_before));
         self.appended_ms.set(now_ms);
-        self.space.spend(header.len as u64);
+        self.promise_batch(log, place, header.len);
         log.room_bytes.update(|room| room.saturating_sub(header.len as u64));
         if place.position == 0 || log.room_bytes.get() == 0 {
             self.plan_cleaning(log);

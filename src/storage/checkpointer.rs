@@ -10,9 +10,10 @@ use tracing::{debug, warn};
 use super::checkpoint::{Encoded, ShardHead, seal_shard};
 use super::index::Kind;
 use super::log::Checkpointed;
+use super::space::{Priority, Room};
 use super::state::LogState;
 use super::{Log, StorageError, Store, Unavailable, layout, sealed};
-use crate::env::{Env, Rank, Signal, timeout};
+use crate::env::{Env, Rank, Signal, align_up, timeout};
 use crate::types::PartitionId;
 
 /// Few enough that commits still find the disk responsive.
@@ -193,6 +194,7 @@ impl<E: Env> Store<E> {
         let is_flushed = || log.is_written_to(state.end()) && !(last && log.flushing.get());
         self.progress.until(|| log.halted.get() || is_flushed()).await;
         log.tail.borrow_mut().shrink();
+        self.review_promise(log);
 
         if !log.halted.get() && !state.has_uncut_files {
             self.spill_indexes(log, &mut state, last).await;
@@ -210,7 +212,7 @@ impl<E: Env> Store<E> {
         Checkpointed::of(&state)
     }
 
-    /// Appends the pending index entries of `state` to their files. One that fails stays pending.
+    /// Appends the pending index entries of `state` to their files. One that fails, or finds no room, stays pending.
     async fn spill_indexes(&self, log: &Log, state: &mut LogState, last: bool) {
         let (active, (least, shared)) = (state.segments.len().saturating_sub(1), self.tuning.index_spill_bytes);
         for (number, segment) in state.segments.iter_mut().enumerate() {
@@ -231,6 +233,8 @@ impl<E: Env> Store<E> {
                 if !kind.is_kept_at(len) {
                     continue;
                 }
+                let room = Room { bytes: align_up(len as u64), inodes: (index.stored_len == 0).into() };
+                let Some(_room) = self.take_room(room, Priority::Optional) else { continue };
                 if let Err(error) =
                     self.env.write_small(&path, index.stored_len.into(), index.pending.clone().into()).await
                 {

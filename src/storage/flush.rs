@@ -38,6 +38,7 @@ impl<E: Env> Store<E> {
                     Ok(()) => store.schedule(&log),
                     Err(error) => store.on_write_error(&log, &error),
                 }
+                store.review_promise(&log);
                 store.progress.notify();
             }
             log.flushing.set(false);
@@ -72,7 +73,7 @@ impl<E: Env> Store<E> {
             let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
             // In this order, or growth would hide with zeros that someone has cut the file.
             let head = self.partial_block(log, &file, span.place).await?;
-            let file_len = self.grow(log, &file, span.end().position).await;
+            let file_len = self.grow(log, &file, span).await;
             Ok::<_, StorageError>((file, head, file_len))
         };
         let (file, head, file_len) = self.stalls.watch(make_ready).await?;
@@ -157,35 +158,6 @@ impl<E: Env> Store<E> {
         }
         let create = async || layout::create_partition_dir(&self.env, &log.dir, log.id.topic).await;
         patiently(&self.env, create).await.at(&log.dir)
-    }
-
-    /// Cuts the last file to its data. No sync is needed: recovery cuts any padding that comes back.
-    pub(super) async fn trim(&self, log: &Log) -> Result<(), StorageError> {
-        let Some(written) = log.written.get().filter(Written::is_padded) else {
-            return Ok(());
-        };
-        let Place { segment, position } = written.end;
-        let path = log.file(segment, LOG);
-        self.segment_file(log, segment).await.at(&path)?.truncate(position).await.at(&path)?;
-        log.written.set(Some(Written { file_len: position, ..written }));
-        Ok(())
-    }
-
-    /// Reserves room ahead, because a write that extends a file is several times slower. Gives the file's length.
-    async fn grow(&self, log: &Log, file: &E::File, needed: u64) -> u64 {
-        let len = log.written.get().map_or(0, |written| written.file_len);
-        let (smallest, largest_step) = self.tuning.growth_bytes;
-        if needed <= len || needed < smallest {
-            return len;
-        }
-        let step = (3 * needed).min(largest_step).min(self.space.largest_growth());
-        let ahead = (needed + step).min(log.config.borrow().segment_bytes.into());
-        self.space.spend(step);
-        let target = align_up(ahead.max(needed));
-        // The write may fit where the step does not, and if it does not it fails with the right error. The length
-        // counts either way, since a failed call may have grown the file in part.
-        let _ = file.allocate(target).await;
-        target
     }
 
     /// The bytes of the block that `place` lies in, up to `place`. The next write repeats them unchanged.

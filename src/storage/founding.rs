@@ -30,6 +30,7 @@ impl<E: Env> Store<E> {
             }
             for log in logs {
                 log.flushing.set(false);
+                self.review_promise(log);
                 self.schedule(log);
             }
         }

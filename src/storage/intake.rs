@@ -39,6 +39,11 @@ impl<E: Env> Store<E> {
         self.intake_of(Lane::Ordinary) != Intake::Open
     }
 
+    /// Knows of a full disk at once, before the log has been told.
+    pub(super) fn takes_batches(&self, log: &Log) -> bool {
+        log.takes_batches() && self.intake_of(log.lane) == Intake::Open
+    }
+
     pub async fn until_stuck(&self) {
         self.intake_changed.until(|| self.intake_of(Lane::Ordinary) == Intake::Stuck).await;
     }

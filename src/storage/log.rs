@@ -14,6 +14,7 @@ use super::producers::{ProducerSummary, Producers};
 use super::records::{ReadLimit, Records};
 use super::scan::{Fault, Scanner, Source};
 use super::segment::{Place, Segment, SegmentId};
+use super::space::{Growth, Room};
 use super::state::LogState;
 use super::tail::Tail;
 use super::transactions::Begun;
@@ -80,6 +81,9 @@ pub struct Log {
     pub(super) checkpointed: Cell<Checkpointed>,
     /// `None` until the first segment file exists. Every segment write is synced.
     pub(super) written: Cell<Option<Written>>,
+    /// What the disk's ledger counts for its batches and files that are not written yet.
+    pub(super) promised: Cell<Room>,
+    pub(super) growth: Cell<Growth>,
     /// The bytes of the last block, if it is partly filled and still cached.
     pub(super) partial_block: RefCell<Option<Bytes>>,
     /// A checkpoint waits for the segments to reach this place.
@@ -143,6 +147,8 @@ impl Log {
             written: Cell::new(Written::all_of(&state)),
             state: RefCell::new(state),
             tail: RefCell::default(),
+            promised: Cell::default(),
+            growth: Cell::default(),
             partial_block: RefCell::default(),
             flush_target: Cell::default(),
             resume: Cell::default(),

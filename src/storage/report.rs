@@ -1,7 +1,6 @@
 //! What a store shows in the metrics.
 
 use super::Store;
-use super::space::Level;
 use crate::env::Env;
 use crate::metrics::{Sheet, families};
 
@@ -17,7 +16,7 @@ impl<E: Env> Store<E> {
         let dir = self.root.to_string_lossy();
         sheet.time(&families::SYNC_SECONDS, [&dir], &self.sync_times);
         sheet.set(&families::LOG_DIR_FAILED, [&dir], self.failed.get());
-        sheet.set(&families::LOG_DIR_FULL, [&dir], self.space.level() != Level::Enough);
+        sheet.set(&families::LOG_DIR_FULL, [&dir], self.space.is_full());
         sheet.set(&families::LOG_DIR_STALLED, [&dir], self.stalls.is_stalled());
         sheet.add(&families::JOURNAL_BYTES, [&dir], self.committer.used_bytes());
         sheet.add(&families::CHECKPOINTS, [&dir], self.checkpointer.finished());

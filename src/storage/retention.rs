@@ -5,6 +5,7 @@ use std::rc::Rc;
 use tracing::info;
 
 use super::log::Checkpointed;
+use super::space::{Priority, Room};
 use super::state::LogState;
 use super::{Log, Store};
 use crate::config::TopicConfig;
@@ -44,7 +45,7 @@ impl<E: Env> Store<E> {
     }
 
     pub(super) async fn expire_forever(self: Rc<Self>) {
-        self.env.sleep(self.tuning.cleaner.initial_delay).await;
+        self.rest_unless_full(self.tuning.cleaner.initial_delay).await;
         loop {
             let (logs, mut needs_checkpoint) = (self.logs_among(self.expiries.next(&self.env).await), false);
             for some in logs.chunks(LOGS_PER_TURN) {
@@ -61,7 +62,7 @@ impl<E: Env> Store<E> {
                     self.env.yield_now().await;
                 }
             }
-            self.env.sleep(self.tuning.cleaner.retention_interval).await;
+            self.rest_unless_full(self.tuning.cleaner.retention_interval).await;
         }
     }
 
@@ -71,7 +72,9 @@ impl<E: Env> Store<E> {
             |&(end, due_ms): &(Offset, i64)| end <= log.committed_offset() && due_ms <= self.env.wall_ms();
         let last = expiries(&log.state.borrow(), &log.config.borrow()).take_while(has_expired).last();
         let Some((end, _)) = last.filter(|&(end, _)| self.raise_start(log, end).is_ok()) else { return false };
-        if end > log.state.borrow().active_base() {
+        // The new file comes before the old ones go. If inodes are short, those of other logs go first.
+        let has_room_to_roll = || self.has_room(Room { bytes: 0, inodes: 1 }, Priority::Freeing);
+        if end > log.state.borrow().active_base() && has_room_to_roll() {
             self.roll(log);
         }
         if is_planted(Fault::RetentionWithoutCheckpoint) {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::error;
 
@@ -63,6 +64,8 @@ pub struct Store<E: Env> {
     pub(super) progress: Signal,
     /// A write has failed. What the disk holds is then unknown, so nothing more is written in this run.
     pub(super) failed: Cell<bool>,
+    cause_of_failure: RefCell<String>,
+    has_failed_on_any_shard: Arc<AtomicBool>,
     pub(super) space: Space,
     pub(super) stalls: Stalls,
     pub(super) precedence: Precedence,
@@ -81,7 +84,7 @@ impl<E: Env> Store<E> {
         tuning: Tuning,
         on_change: impl Fn(&Log) + 'static,
     ) -> Result<Rc<Self>, StorageError> {
-        let Handover { root, shard, run, deleted } = handover;
+        let Handover { root, shard, run, deleted, space, has_failed } = handover;
         let path = layout::journal(&root, shard);
         let journal = env.open(&path).await.at(&path)?;
         let store = Rc::new(Self {
@@ -105,7 +108,9 @@ impl<E: Env> Store<E> {
             logs: RefCell::default(),
             progress: Signal::default(),
             failed: Cell::new(false),
-            space: Space::default(),
+            cause_of_failure: RefCell::default(),
+            has_failed_on_any_shard: has_failed,
+            space: Space::new(space),
             stalls: Stalls::default(),
             precedence: Precedence::default(),
             intake_changed: Signal::default(),
@@ -121,7 +126,10 @@ impl<E: Env> Store<E> {
         store.env.spawn(Rank::Data, store.clone().gather_forever());
         store.env.spawn(Rank::Data, store.clone().keep_register_forever());
         store.env.spawn(Rank::Data, store.clone().truncate_forever());
-        store.env.spawn(Rank::Data, store.clone().watch_space_forever());
+        if store.measure_space().await {
+            store.env.spawn(Rank::Data, store.clone().watch_space_forever());
+        }
+        store.env.spawn(Rank::Background, store.clone().give_back_forever());
         store.env.spawn(Rank::Data, store.clone().spread_intake_forever());
         store.env.spawn(Rank::Background, store.clone().watch_stalls_forever());
         store.env.spawn(Rank::Background, store.clone().vouch_forever());
@@ -144,6 +152,16 @@ impl<E: Env> Store<E> {
 
     pub fn has_failed(&self) -> bool {
         self.failed.get()
+    }
+
+    pub fn has_failed_on_any_shard(&self) -> bool {
+        self.has_failed_on_any_shard.load(Ordering::SeqCst)
+    }
+
+    /// Waits until a write has failed, and gives the cause.
+    pub async fn failure(&self) -> String {
+        self.intake_changed.until(|| self.failed.get()).await;
+        self.cause_of_failure.borrow().clone()
     }
 
     /// `cleaner` is this store's share.
@@ -199,6 +217,7 @@ impl<E: Env> Store<E> {
     /// Closes the active segment, which must hold something. The next checkpoint makes the new one's file.
     pub(super) fn roll(&self, log: &Rc<Log>) {
         log.state.borrow_mut().roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+        self.review_promise(log);
         self.mark_dirty(log, 0);
         self.plan_cleaning(log);
     }
@@ -229,6 +248,7 @@ impl<E: Env> Store<E> {
         log.deleted.set(true);
         self.ack_from_memory(log, false);
         log.halted.set(true);
+        self.review_promise(log);
         self.expiries.forget(log.id);
         self.compactions[log.lane as usize].forget(log.id);
         self.progress.notify();
@@ -261,6 +281,9 @@ impl<E: Env> Store<E> {
             return;
         }
         error!("shard {} takes no more writes in {} until a restart: {cause}", self.shard.0, self.root.display());
+        self.cause_of_failure.replace(cause.to_string());
+        self.has_failed_on_any_shard.store(true, Ordering::SeqCst);
+        self.intake_changed.notify();
         let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
         for log in logs {
             log.halted.set(true);

@@ -27,8 +27,13 @@ pub struct Tuning {
     pub write_behind_bytes: usize,
     /// A segment write takes no further batch once it is this large.
     pub write_bytes: usize,
-    /// A segment of at least the first size is grown ahead of its writes, by at most the second.
-    pub growth_bytes: (u64, u64),
+    /// A segment is grown ahead by what its log writes in this time, and that is given back after as long unused.
+    pub growth_time: Duration,
+    /// It grows by at most this much, and by at most this part of the log's size.
+    pub growth_bytes: u64,
+    pub growth_percent: u64,
+    /// How often the disk's free space is measured, if the broker's own writes do not call for it sooner.
+    pub space_interval: Duration,
     /// A checkpoint starts after this many appended bytes, dirty partitions or this long, to bound recovery.
     pub checkpoint_bytes: u64,
     pub checkpoint_partitions: usize,
@@ -88,7 +93,10 @@ impl Tuning {
             bulk_bytes: 64 * KIB,
             write_behind_bytes: MIB,
             write_bytes: 2 * MIB,
-            growth_bytes: (256 * KIB as u64, 64 * MIB as u64),
+            growth_time: Duration::from_secs(10),
+            growth_bytes: 64 * MIB as u64,
+            growth_percent: 12,
+            space_interval: Duration::from_secs(5),
             checkpoint_bytes: 512 * MIB as u64,
             checkpoint_partitions: 8192,
             checkpoint_interval: Duration::from_secs(30),

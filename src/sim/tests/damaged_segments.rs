@@ -56,8 +56,8 @@ fn assert_flips_are_reported(sound: &Machine, id: PartitionId, batches: &[usize]
     for position in batches.iter().map(|&batch| sound.positions(id)[batch]) {
         for bit in bits_of_a_batch() {
             // A base offset that is a little too high looks like a gap, and shows only at the next batch.
-            let place = if (56..64).contains(&bit) { String::new() } else { position.to_string() };
-            let report = format!("{} is damaged at position {place}", path.display());
+            let place = if (56..64).contains(&bit) { String::new() } else { format!(" at position {position}") };
+            let report = format!("{} is damaged{place}", path.display());
             assert_lost(sound, &path, |machine| machine.flip(&path, position * 8 + bit), &[id], &report);
         }
     }

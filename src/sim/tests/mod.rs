@@ -11,6 +11,7 @@ mod reads;
 mod rules;
 mod scrubbing;
 mod simulator;
+mod space;
 mod syncs;
 mod transactions;
 mod truncation;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::env::{Env, File, align_up};
 use crate::protocol::batch::Header;
 use crate::storage::segment::Segment;
+use crate::storage::space::{Priority, Room};
 use crate::storage::{At, StorageError, Store, patiently};
 
 pub struct Draft<'a, E: Env> {
@@ -44,6 +45,8 @@ impl<'a, E: Env> Draft<'a, E> {
     }
 
     async fn write(&mut self, buffer: E::Buffer) -> Result<(), StorageError> {
+        let room = self.store.take_room(Room::bytes(self.filled as u64), Priority::Freeing);
+        let _room = room.ok_or_else(|| io::ErrorKind::StorageFull.into()).at(&self.path)?;
         self.file.write(self.position, &self.store.env.freeze(buffer)).await.at(&self.path)?;
         self.position += std::mem::take(&mut self.filled) as u64;
         Ok(())

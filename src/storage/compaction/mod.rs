@@ -81,7 +81,7 @@ impl<E: Env> Store<E> {
 
     pub(super) async fn compact_forever(self: Rc<Self>, lane: Lane) {
         let agenda = &self.compactions[lane as usize];
-        self.env.sleep(self.tuning.cleaner.initial_delay).await;
+        self.rest_unless_full(self.tuning.cleaner.initial_delay).await;
         loop {
             let logs = self.logs_among(agenda.next(&self.env).await);
             let is_due =
@@ -103,7 +103,7 @@ impl<E: Env> Store<E> {
                 self.plan_cleaning(log);
                 self.env.yield_now().await;
             }
-            self.env.sleep(self.cleaner.get().backoff).await;
+            self.rest_unless_full(self.cleaner.get().backoff).await;
         }
     }
 

@@ -122,7 +122,8 @@ impl<'a, E: Env> Pass<'a, E> {
                 self.draft(group).await?;
             }
             let drafted: u64 = self.swaps.iter().map(|swap| swap.segment.size).sum();
-            if !rest.is_empty() && (drafted >= tuning.swap_bytes || self.swaps.len() >= MAX_DRAFTS) {
+            let needs_the_room = !self.swaps.is_empty() && self.store.space.is_full();
+            if !rest.is_empty() && (drafted >= tuning.swap_bytes || self.swaps.len() >= MAX_DRAFTS || needs_the_room) {
                 self.commit(Offset(0)).await?;
             }
         }

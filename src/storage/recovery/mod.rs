@@ -10,6 +10,7 @@ mod survey;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tracing::{error, info};
 
@@ -18,6 +19,7 @@ use self::leftovers::Leftovers;
 use self::survey::{Evidence, Survey};
 use super::checkpoint::{Base, seal_base};
 use super::segment::SegmentId;
+use super::space::SharedSpace;
 use super::state::LogState;
 use super::{At, StorageError, Tuning, if_present, layout, sealed};
 use crate::config::TopicConfig;
@@ -48,6 +50,9 @@ pub struct Handover {
     pub(super) run: u64,
     /// Directories of deleted partitions, left for it to remove.
     pub(super) deleted: Vec<PathBuf>,
+    /// These two are the directory's, and the same for every shard.
+    pub(super) space: Arc<SharedSpace>,
+    pub(super) has_failed: Arc<AtomicBool>,
 }
 
 #[derive(Debug, Default)]
@@ -107,7 +112,9 @@ pub async fn recover(
         let (partitions, took) = (logs.len(), env.now() - began);
         info!(partitions, clean_stop = survey.stopped_cleanly, ?took, "opened {}", root.display());
 
-        let handover = |shard| Handover { root: root.clone(), shard: ShardId(shard), run, deleted: Vec::new() };
+        let (deleted, space, has_failed) = Default::default();
+        let first = Handover { root: root.clone(), shard: ShardId(0), run, deleted, space, has_failed };
+        let handover = |shard| Handover { shard: ShardId(shard), ..first.clone() };
         let mut shares: Vec<_> =
             (0..shards).map(|s| Recovered { handover: handover(s), logs: BTreeMap::new() }).collect();
         shares[0].handover.deleted = survey.deleted;

@@ -1,0 +1,127 @@
+//! Grows a busy log's last file ahead of its writes, because a write that extends a file is slower. The room is given
+//! back when the log goes idle or the disk gets tight.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use super::{Priority, Room};
+use crate::env::{Env, File, Signal, align_up};
+use crate::storage::layout::LOG;
+use crate::storage::log::Written;
+use crate::storage::segment::Place;
+use crate::storage::tail::Span;
+use crate::storage::{At, Log, StorageError, Store};
+use crate::types::PartitionId;
+
+/// Another shard may fill the disk, and cannot wake this one.
+const CHECKS_PER_GROWTH_TIME: u32 = 40;
+
+/// When a write to a log last passed the end of its file, and how much has been written since.
+#[derive(Clone, Copy, Default)]
+pub struct Growth {
+    at: Option<Duration>,
+    bytes_since: u64,
+}
+
+/// The logs that may hold room, each with where it ended when it was last looked at.
+#[derive(Default)]
+pub struct Preallocations {
+    logs: RefCell<BTreeMap<PartitionId, (Weak<Log>, Option<Place>)>>,
+    added: Signal,
+}
+
+impl<E: Env> Store<E> {
+    /// Before `span` is written. Gives the file's length.
+    pub(in crate::storage) async fn grow(&self, log: &Rc<Log>, file: &E::File, span: Span) -> u64 {
+        let (len, needed) = (log.written.get().map_or(0, |written| written.file_len), span.end().position);
+        log.growth.update(|growth| Growth { bytes_since: growth.bytes_since + span.len as u64, ..growth });
+        if needed <= len {
+            return len;
+        }
+        let target = align_up(needed + self.next_step(log, needed));
+        // A step that the next write would pass costs a call and spares none.
+        if target < align_up(needed) + span.len as u64 {
+            return len;
+        }
+        let Some(_room) = self.take_room(Room::bytes(target - needed), Priority::Optional) else { return len };
+        self.space.preallocations.logs.borrow_mut().insert(log.id, (Rc::downgrade(log), None));
+        self.space.preallocations.added.notify();
+        // The write may fit where the step does not, and if it does not it fails with the right error. The length
+        // counts either way, since a failed call may have grown the file in part.
+        let _ = file.allocate(target).await;
+        target
+    }
+
+    fn next_step(&self, log: &Log, needed: u64) -> u64 {
+        let (tuning, now) = (&self.tuning, self.env.now());
+        let Growth { at, bytes_since } = log.growth.replace(Growth { at: Some(now), bytes_since: 0 });
+        let Some(at) = at.filter(|_| !self.is_tight()) else { return 0 };
+        let at_its_rate = bytes_since as f64 * tuning.growth_time.div_duration_f64(now - at);
+        (at_its_rate as u64)
+            .min(tuning.growth_bytes)
+            .min(log.size() * tuning.growth_percent / 100)
+            .min(self.space.above_reserve().bytes / (16 * tuning.shards))
+            .min(u64::from(log.config.borrow().segment_bytes).saturating_sub(needed))
+    }
+
+    fn is_tight(&self) -> bool {
+        self.space.above_reserve().bytes < self.space.ledger().reserve().bytes / 4
+    }
+
+    pub(in crate::storage) async fn give_back_forever(self: Rc<Self>) {
+        let Preallocations { logs, added } = &self.space.preallocations;
+        loop {
+            added.until(|| !logs.borrow().is_empty()).await;
+            for _ in 0..CHECKS_PER_GROWTH_TIME {
+                self.env.sleep(self.tuning.growth_time / CHECKS_PER_GROWTH_TIME).await;
+                if self.is_tight() {
+                    break;
+                }
+            }
+            let is_tight = self.is_tight();
+            for (id, (known, last_end)) in logs.take() {
+                let Some(log) = known.upgrade().filter(|log| log.is_writable()) else { continue };
+                let end = log.written.get().map(|written| written.end);
+                if !((is_tight || end == last_end) && self.give_back(&log).await) {
+                    logs.borrow_mut().entry(id).or_insert((known, end));
+                }
+            }
+            if is_tight {
+                self.space.look_now();
+            }
+        }
+    }
+
+    /// Says whether it has, which it cannot while another task changes the file.
+    async fn give_back(self: &Rc<Self>, log: &Rc<Log>) -> bool {
+        let (Ok(_using), true) = (self.using(log), self.may_change(log) && !log.flushing.get()) else { return false };
+        log.flushing.set(true);
+        // Cutting within a block would cost a write.
+        if let Err(error) = self.stalls.watch(self.trim_to(log, align_up)).await
+            && !error.is_lack_of_room()
+        {
+            self.on_write_error(log, &error);
+        }
+        log.flushing.set(false);
+        self.schedule(log);
+        true
+    }
+
+    /// Cuts the last file to its data. No sync is needed: recovery cuts any padding that comes back.
+    pub(in crate::storage) async fn trim(&self, log: &Log) -> Result<(), StorageError> {
+        self.trim_to(log, std::convert::identity).await
+    }
+
+    async fn trim_to(&self, log: &Log, len_for: fn(u64) -> u64) -> Result<(), StorageError> {
+        let Some(written) = log.written.get().filter(|it| it.file_len > len_for(it.end.position)) else {
+            return Ok(());
+        };
+        let (segment, file_len) = (written.end.segment, len_for(written.end.position));
+        let path = log.file(segment, LOG);
+        self.segment_file(log, segment).await.at(&path)?.truncate(file_len).await.at(&path)?;
+        log.written.set(Some(Written { file_len, ..written }));
+        Ok(())
+    }
+}
