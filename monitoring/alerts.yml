@@ -33,6 +33,21 @@ groups:
           summary: "No controller leads the quorum, so no leader can be replaced."
           action: "Start a majority of the voters. If they are gone for good, see `bobbin quorum recover --help`."
 
+      - alert: BobbinControllerUnreachable
+        expr: bobbin_controller_connected == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has no session with a controller, and serves from metadata that may be stale."
+          action: "Its log says what each voter answers. If the other brokers have a controller, check this one's network."
+
+      - alert: BobbinAcknowledgedRecordsCut
+        expr: increase(bobbin_truncated_offsets_total[1h]) > 0 or bobbin_truncated_kept_bytes > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has cut records that may have been acknowledged."
+          action: "Its log names the partitions. Read the files in truncated/ with `bobbin log dump --records`, produce again what is needed, and delete them."
+
       - alert: BobbinVoterDown
         expr: bobbin_quorum_live_voters < bobbin_quorum_voters and bobbin_active_controller == 1
         for: 5m

@@ -76,7 +76,8 @@ impl<E: Env> Api<E> {
         if self.shard.view().image.topic_named(name).is_some() {
             return Ok(());
         }
-        let topic = internal_topic(&self.shard.config, name).expect("coordinators keep their state in internal topics");
+        let topic =
+            internal_topic(&self.shard.view().config, name).expect("coordinators keep their state in internal topics");
         let creation = Ok((name.to_owned(), Command::CreateInternalTopic(topic)));
         match self.auto_creator.create(&self.shard, [creation]).await.pop().flatten() {
             Some(refusal) => Err(unavailable(format!("{name} cannot be created. {}", refusal.message))),

@@ -121,7 +121,7 @@ impl<E: Env> Api<E> {
     }
 
     async fn create_missing(&self, topics: &mut [Lookup], access: &Access) {
-        let config = &self.shard.config;
+        let config = &self.shard.view().config.clone();
         let missing: Vec<_> = topics
             .iter_mut()
             .filter_map(|topic| match topic {

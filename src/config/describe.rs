@@ -96,7 +96,7 @@ impl BrokerConfig {
     fn synonyms(&self, names: impl Iterator<Item = &'static str> + Clone) -> Vec<Synonym> {
         let given = names.clone().flat_map(|name| {
             let [own, cluster] = self.values.dynamic.each_ref().map(|layer| layer.get(name).map(String::as_str));
-            let in_file = self.values.in_file(name);
+            let in_file = self.values.in_files(name);
             [(name, own, DYNAMIC_BROKER), (name, cluster, DYNAMIC_CLUSTER), (name, in_file, STATIC_BROKER)]
         });
         let defaults = names.map(|name| (name, self.values.default_of(name), DEFAULT));

@@ -9,6 +9,7 @@ use super::cordon::{self, CORDONED};
 use super::kind::items;
 use super::report::quote;
 use super::setting::Status;
+use super::shared::{OFFSETS_FACTOR, Shared, TRANSACTIONS_FACTOR};
 use super::table::{TABLE, nearest};
 use super::values::Values;
 use super::{BrokerConfig, CleanerConfig, Edit};
@@ -75,13 +76,16 @@ pub(super) fn parse_per_address(list: &str) -> Result<BTreeMap<IpAddr, usize>, S
 
 impl BrokerConfig {
     /// A stored value that is not allowed, as another version might have written, counts as unset.
-    pub fn with_dynamic(self: &Arc<Self>, stored: Layers) -> Arc<Self> {
-        if self.stored_layers == stored {
+    pub fn with_dynamic(self: &Arc<Self>, stored: Layers, shared: &Arc<Shared>) -> Arc<Self> {
+        if self.stored_layers == stored && self.values.shared == *shared {
             return self.clone();
         }
         let allowed = |(key, value): (&String, &String)| Some((key.clone(), check_dynamic(key, value).ok()?));
         let mut config = Self::clone(self);
         config.values.dynamic = stored.each_ref().map(|layer| Arc::new(layer.iter().filter_map(allowed).collect()));
+        config.values.shared = shared.clone();
+        Arc::make_mut(&mut config.groups).topic_replication_factor = config.values.get(OFFSETS_FACTOR);
+        Arc::make_mut(&mut config.transactions).topic_replication_factor = config.values.get(TRANSACTIONS_FACTOR);
         (config.live, config.stored_layers) = (LiveConfig::new(&config.values), stored);
         Arc::new(config)
     }

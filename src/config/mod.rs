@@ -22,6 +22,7 @@ mod resources;
 mod security;
 mod security_scope;
 mod setting;
+mod shared;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,7 @@ pub use properties::{decode as decode_text, parse as parse_properties};
 pub use report::Report;
 pub use security::{LinkSecurity, ListenerSecurity, SecurityConfig};
 pub use security_scope::{Protocol, Scope};
+pub use shared::{Shared, safest};
 pub use topic::{Compression, TopicConfig};
 pub use transaction::TransactionConfig;
 pub use voters::{Address, VoterAddress};

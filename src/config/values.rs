@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::dynamic::Layers;
 use super::kind::{Kind, items};
@@ -11,6 +12,7 @@ use super::report::{Origin, Report, escape, quote};
 use super::security::Prefixed;
 use super::security_scope::ROWS;
 use super::setting::{Reason, Setting, Status};
+use super::shared::Shared;
 use super::table::{TABLE, is_protective, nearest};
 
 /// Stands for a secret everywhere but in `Values::security`.
@@ -28,6 +30,8 @@ pub struct Source {
 pub struct Values {
     /// They win over the file: this broker's own, and then those of all brokers.
     pub dynamic: Layers,
+    /// They stand in for the file's, since they must be the same on all nodes.
+    pub shared: Arc<Shared>,
     given: BTreeMap<&'static str, (String, Origin)>,
     /// Defaults that depend on the machine, or on how the node was started.
     derived: BTreeMap<&'static str, String>,
@@ -122,7 +126,12 @@ impl Values {
     }
 
     pub fn given(&self, key: &str) -> Option<&str> {
-        self.dynamic.iter().find_map(|layer| layer.get(key)).map(String::as_str).or_else(|| self.in_file(key))
+        self.dynamic.iter().find_map(|layer| layer.get(key)).map(String::as_str).or_else(|| self.in_files(key))
+    }
+
+    /// In this node's file, unless another node's overrules that.
+    pub fn in_files(&self, key: &str) -> Option<&str> {
+        self.shared.get(key).map(String::as_str).or_else(|| self.in_file(key))
     }
 
     pub fn in_file(&self, key: &str) -> Option<&str> {

@@ -114,7 +114,7 @@ pub fn unfence(mut draft: Draft, run: BrokerRun, lost: Option<Vec<PartitionId>>)
     }
     let broker = Broker { state: BrokerState::Active, ..broker };
     draft.change_broker(broker, &format!("broker {} is unfenced", node.0), |seats| {
-        // The controller's own min.insync.replicas may have been lowered by a restart.
+        // min.insync.replicas may have been lowered without a record, by a restart or with a broker's unregistering.
         seats.clear_eligible_if_isr_suffices();
         seats.elect_if_leaderless();
     });

@@ -7,6 +7,7 @@ use super::{
     Configure, CredentialChange, Dispute, Finalize, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment,
     SeedUsers, TopicRef,
 };
+use crate::config::Shared;
 use crate::metadata::{Broker, Controller};
 use crate::security::acl::{Acl, Filter};
 use crate::types::codec::{stored_fields, stored_variants};
@@ -106,6 +107,11 @@ pub enum Command {
         leader: BrokerRun,
         disputes: Vec<Dispute>,
     },
+    /// From a broker's file, or with `None` from the active controller's.
+    ShareSettings {
+        node: Option<NodeId>,
+        settings: Shared,
+    },
     /// Whether all its log directories are cordoned, which only the broker knows.
     Cordon {
         broker: BrokerRun,
@@ -150,6 +156,7 @@ stored_variants!(Command {
     50 => DirectoriesStamped { broker, directories, count },
     51 => ReplicasRestored { broker, ids },
     52 => Disputes { leader, disputes },
+    53 => ShareSettings { node, settings },
     60 => Cordon { broker, is_cordoned },
 });
 

@@ -65,7 +65,10 @@ impl Command {
             | Self::AddAcls(_)
             | Self::RemoveAcls(_) => Level::Two,
             Self::ReplicasUnsynced { .. } | Self::ElectLongest(_) => Level::Three,
-            Self::DirectoriesStamped { .. } | Self::ReplicasRestored { .. } | Self::Disputes { .. } => Level::Four,
+            Self::DirectoriesStamped { .. }
+            | Self::ReplicasRestored { .. }
+            | Self::Disputes { .. }
+            | Self::ShareSettings { .. } => Level::Four,
             Self::Cordon { .. } => Level::Four,
             Self::Forwarded(forwarded) => forwarded.command.level(),
             Self::Finalize(finalize) => finalize.level,

@@ -32,7 +32,7 @@ pub use self::internal::internal_topic;
 pub use self::note::Note;
 pub use self::quotas::QuotaChange;
 pub use self::reassign::Reassignment;
-pub use self::restored::{Dispute, Finding};
+pub use self::restored::Dispute;
 pub use self::settings::Configure;
 pub use self::topics::{MorePartitions, NewTopic, TopicRef, check_topic_name};
 pub use self::users::{CredentialChange, SeedUsers};
@@ -97,6 +97,7 @@ pub fn decide(
         Command::Cordon { broker, is_cordoned } => placement::cordon(draft(), broker, is_cordoned),
         Command::Unregister(node) => brokers::unregister(draft(), node),
         Command::ConfigureBroker(change) => settings::configure_broker(image, config, change),
+        Command::ShareSettings { node, settings } => Ok(settings::share(image, config, node, settings)),
         Command::SetQuotas(change) => quotas::set(image, change),
         Command::SetCredential(change) => users::set(image, change),
         Command::SeedUsers(seeds) => Ok(users::seed(image, seeds)),

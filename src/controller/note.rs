@@ -93,6 +93,10 @@ fn describe(before: &Image, record: &Record) -> Option<String> {
         Record::BrokerConfigured { node: Some(node), overrides } => {
             format!("broker {} now has the settings {overrides:?}", node.0)
         }
+        Record::SettingsShared { node, settings } => {
+            let who = node.map_or("the active controller".to_owned(), |node| format!("broker {}", node.0));
+            format!("{who} has {settings:?} in its file; of each, the safest on any node holds")
+        }
         Record::QuotasSet { entity, limits } => {
             let set = QuotaKind::ALL.into_iter().filter_map(|kind| Some((kind.key(), limits.get(kind)?)));
             format!(

@@ -7,7 +7,8 @@ use super::draft::Draft;
 use super::seats::Seats;
 use super::{BrokerRun, Decision, Outcome, Rejection};
 use crate::metadata::{BrokerState, Record, Stamp};
-use crate::types::codec::{stored_fields, stored_variants};
+use crate::replica::objection::Finding;
+use crate::types::codec::stored_fields;
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
 
 /// A leader's account of a follower that will not cut its log.
@@ -19,18 +20,6 @@ pub struct Dispute {
     pub finding: Finding,
 }
 stored_fields!(Dispute { id, leader_epoch, follower, finding });
-
-/// With the first two, the leader has stopped leading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
-    /// The follower has committed records that the leader lacks.
-    LeaderIsShort,
-    /// The follower has all that the leader has, and more, which may have been committed.
-    FollowerIsLonger,
-    /// As the first, but the leader may have committed other records in their place.
-    Conflict,
-}
-stored_variants!(Finding { 1 => LeaderIsShort, 2 => FollowerIsLonger, 3 => Conflict });
 
 /// A directory that is left out keeps the stamp that it had.
 pub fn stamp(mut draft: Draft, run: BrokerRun, directories: &[Id], count: u64) -> Result<Decision, Rejection> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::draft::Draft;
-use super::{Decision, Outcome, Rejection};
-use crate::config::{BrokerConfig, CORDONED, Edit};
+use super::{Decision, Outcome, Rejection, internal};
+use crate::config::{BrokerConfig, CORDONED, Edit, Shared};
 use crate::metadata::{Image, Record, Topic};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Level, NodeId};
@@ -79,7 +79,19 @@ pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure)
     if !idle.is_empty() {
         warn!("these dynamic settings have no effect: {idle}");
     }
-    let (record, mut after) = (Record::BrokerConfigured { node, overrides }, image.clone());
+    Ok(change_defaults(image, config, Record::BrokerConfigured { node, overrides }))
+}
+
+pub fn share(image: &Image, config: &BrokerConfig, node: Option<NodeId>, settings: Shared) -> Decision {
+    if node.is_some_and(|node| !image.brokers.contains_key(&node)) || !image.lacks_shared(node, &settings) {
+        return Decision::new(Vec::new(), Outcome::Done);
+    }
+    change_defaults(image, config, Record::SettingsShared { node, settings })
+}
+
+/// For a record that may change the settings under which the controller decides.
+fn change_defaults(image: &Image, config: &BrokerConfig, record: Record) -> Decision {
+    let mut after = image.clone();
     after.replay(&record);
     let changed = after.settings_over(&Arc::new(config.clone()));
     let mut draft = Draft::new(image, &changed);
@@ -87,7 +99,10 @@ pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure)
     if changed.default_min_isr() < config.default_min_isr() {
         image.topics().for_each(|topic| follow_min_isr(&mut draft, topic));
     }
-    Ok(draft.finish(Outcome::Done))
+    if changed.internal_factors() != config.internal_factors() {
+        internal::widen(&mut draft);
+    }
+    draft.finish(Outcome::Done)
 }
 
 /// The group need not exist, and its settings outlive it.

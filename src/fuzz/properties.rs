@@ -57,7 +57,7 @@ fn pairs(lines: &[u8]) -> Option<BTreeMap<String, String>> {
 fn dynamic(lines: &[u8]) -> Option<()> {
     let edits = pairs(lines)?.into_iter().map(|(key, value)| (key, Edit::Set(value))).collect();
     let stored = DEFAULTS.edit_dynamic(BTreeMap::new(), edits, false).ok()?;
-    DEFAULTS.with_dynamic([Default::default(), stored.into()]).topic_config(&BTreeMap::new());
+    DEFAULTS.with_dynamic([Default::default(), stored.into()], &Default::default()).topic_config(&BTreeMap::new());
     Some(())
 }
 

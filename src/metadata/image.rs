@@ -10,7 +10,7 @@ use super::users::Users;
 use super::{
     Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, Position, QuotaEntity, Record, Stamp,
 };
-use crate::config::{BrokerConfig, CORDONED, cordons_all};
+use crate::config::{BrokerConfig, CORDONED, Shared, cordons_all, safest};
 use crate::security::acl::{Acls, Filter};
 use crate::types::codec::Malformed;
 use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
@@ -64,6 +64,10 @@ pub struct Image {
     pub acls: Arc<Acls>,
     /// How far each voter's log is known to have come, by its directory id.
     pub voter_positions: Arc<BTreeMap<Id, Position>>,
+    /// What each broker's file has of the settings that hold for all nodes. `None` is the active controller.
+    shared_by_node: Arc<BTreeMap<Option<NodeId>, Shared>>,
+    /// The safest of those.
+    shared: Arc<Shared>,
     stamps: OrdMap<NodeId, BTreeMap<Id, Stamp>>,
     losses: OrdMap<PartitionId, LeaderEpoch>,
     topics: OrdMap<Id, Arc<Topic>>,
@@ -153,7 +157,12 @@ impl Image {
     /// `config` under this image's dynamic settings. It is the same `Arc` if it has them already.
     pub fn settings_over(&self, config: &Arc<BrokerConfig>) -> Arc<BrokerConfig> {
         let layer = |node| self.broker_overrides.get(&node).cloned().unwrap_or_default();
-        config.with_dynamic([layer(Some(config.node_id)), layer(None)])
+        config.with_dynamic([layer(Some(config.node_id)), layer(None)], &self.shared)
+    }
+
+    /// Whether a node has yet to publish what its file has, and can.
+    pub fn lacks_shared(&self, node: Option<NodeId>, settings: &Shared) -> bool {
+        self.level >= Level::Four && self.shared_by_node.get(&node).unwrap_or(&Shared::new()) != settings
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
@@ -237,6 +246,7 @@ impl Image {
             Record::BrokerUnregistered { id, next_epoch } => {
                 self.brokers.remove(id);
                 self.stamps.remove(id);
+                self.share(Some(*id), &Shared::new());
                 self.cordoned.remove(id);
                 self.first_broker_epoch = self.first_broker_epoch.max(*next_epoch);
             }
@@ -252,10 +262,18 @@ impl Image {
             Record::AclRemoved { acl } => Arc::make_mut(&mut self.acls).remove(acl),
             Record::LevelFinalized { level } => self.level = *level,
             Record::DirectoriesStamped { node, stamps } => drop(self.stamps.insert(*node, stamps.clone())),
+            Record::SettingsShared { node, settings } => self.share(*node, settings),
             Record::VotersReached { positions } => self.voter_positions = Arc::new(positions.clone()),
             Record::LossRecorded { id, leader_epoch } => drop(self.losses.insert(*id, *leader_epoch)),
             Record::UserSeeded { user } => drop(self.users.seeded.insert(user.clone())),
         }
+    }
+
+    fn share(&mut self, node: Option<NodeId>, settings: &Shared) {
+        let files = Arc::make_mut(&mut self.shared_by_node);
+        files.insert(node, settings.clone());
+        files.retain(|_, settings| !settings.is_empty());
+        self.shared = Arc::new(safest(files.values()));
     }
 
     fn add_partitions(&mut self, topic: Id, partitions: &[Partition]) {
@@ -305,6 +323,8 @@ impl Image {
         }));
         records
             .extend(self.stamps.clone().into_iter().map(|(node, stamps)| Record::DirectoriesStamped { node, stamps }));
+        let files = BTreeMap::clone(&self.shared_by_node);
+        records.extend(files.into_iter().map(|(node, settings)| Record::SettingsShared { node, settings }));
         let positions = BTreeMap::clone(&self.voter_positions);
         records.extend((!positions.is_empty()).then_some(Record::VotersReached { positions }));
         records.extend(self.losses.iter().map(|(&id, &leader_epoch)| Record::LossRecorded { id, leader_epoch }));

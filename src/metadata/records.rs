@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::quotas::{Limits, QuotaEntity};
 use super::{Credentials, Position, Stamp, retired};
+use crate::config::Shared;
 use crate::security::acl::Acl;
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
@@ -95,6 +96,11 @@ pub enum Record {
     VotersReached {
         positions: BTreeMap<Id, Position>,
     },
+    /// From a broker's file, or with `None` from the active controller's.
+    SettingsShared {
+        node: Option<NodeId>,
+        settings: Shared,
+    },
     /// Committed records of earlier leader epochs may have been given up.
     LossRecorded {
         id: PartitionId,
@@ -129,6 +135,7 @@ stored_variants!(Record {
     40 => DirectoriesStamped { node, stamps },
     41 => VotersReached { positions },
     42 => LossRecorded { id, leader_epoch },
+    43 => SettingsShared { node, settings },
     60 => BrokerCordoned { node, is_cordoned },
 } else retired::record, unless retired::put_earlier);
 

@@ -44,6 +44,7 @@ families! {
     CONNECTIONS: Gauge "connections" [] "Open connections of clients.",
     CONNECTIONS_REFUSED: Counter "connections_refused_total" [] "Connections that were closed at once, for a limit.",
 
+    CONTROLLER_CONNECTED: Gauge "controller_connected" [] "1 while this broker has a session with the active controller.",
     ACTIVE_CONTROLLER: Gauge "active_controller" [] "1 on the controller that leads the quorum.",
     QUORUM_TERM: Gauge "quorum_term" [] "Rises with each election of the quorum.",
     QUORUM_VOTERS: Gauge "quorum_voters" [] "The quorum's voters.",
@@ -59,6 +60,8 @@ families! {
     UNDER_MIN_ISR: Gauge "under_min_isr_partitions" [] "Of those, the ones that refuse acks=all.",
     OFFLINE_REPLICAS: Gauge "offline_replicas" [] "Replicas on this broker that are damaged, or take no writes.",
     ISR_CHANGES: Counter "isr_changes_total" [change] "Followers that left (shrink) or joined (expand) an ISR that this broker leads.",
+    TRUNCATED_OFFSETS: Counter "truncated_offsets_total" [] "Offsets that replicas have cut although they may have been acknowledged, as after an unclean election.",
+    TRUNCATED_BYTES: Gauge "truncated_kept_bytes" [] "The size of the files in which their records are kept.",
     THROTTLED_BYTES: Counter "throttled_copy_bytes_total" [throttle] "Bytes copied under the leader, follower and directory throttles.",
 
     PARTITION_BYTES: Gauge "partition_bytes" [topic, partition] "The size of this broker's replica.",

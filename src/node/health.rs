@@ -12,7 +12,7 @@ impl<E: Env> Node<E> {
             _ if self.is_stopping.get() => "it is stopping",
             _ if !self.is_ready.get() => "it is starting",
             None => self.quorum().and_then(|quorum| quorum.leader()).map_or("the quorum has no leader", |_| ""),
-            Some(_) if self.commands.borrow().away_since().is_some() => "it has no session with a controller",
+            // Leaders serve on without a controller, and all brokers would leave a load balancer at once.
             Some(shard) => return shard.unreadiness(),
         };
         (!problem.is_empty()).then(|| problem.to_owned())
@@ -32,6 +32,7 @@ impl<E: Env> Node<E> {
             }
         }
         if self.config.cluster.is_broker {
+            sheet.set(&families::CONTROLLER_CONNECTED, [], self.commands.borrow().away_since().is_none());
             report_cluster(self.mirror.borrow().image(), sheet);
         }
     }

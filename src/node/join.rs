@@ -21,6 +21,7 @@ use crate::storage::unsynced::register;
 use crate::types::planted::{Fault, is_planted};
 use crate::types::{ErrorCode, Level, ShardId};
 
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
 
 impl<E: Env> Node<E> {
@@ -33,10 +34,21 @@ impl<E: Env> Node<E> {
         let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(self.describe_search())))?;
         self.registration.set(Some(broker));
         self.env.spawn(Rank::Control, self.clone().mark_brokers_level());
+        self.env.spawn(Rank::Control, self.clone().share_settings());
         if self.directories.has_lost_a_journal(&self.env).await {
             self.renounce_eligibility(broker).await?;
         }
         self.recover(broker, missing, tuning).await
+    }
+
+    async fn share_settings(self: Rc<Self>) {
+        let (node, settings) = (Some(self.config.node_id), self.config.shared_in_file());
+        loop {
+            self.changed.until(|| self.mirror.borrow().image().lacks_shared(node, &settings)).await;
+            if self.command(Command::ShareSettings { node, settings: settings.clone() }).await.is_err() {
+                self.env.sleep(RETRY_PAUSE).await;
+            }
+        }
     }
 
     /// For logs that may be short without showing it. It comes before recovery, which would erase the evidence.
@@ -75,7 +87,7 @@ impl<E: Env> Node<E> {
     }
 
     /// Returns only once the controller has committed it.
-    async fn confess(&self, command: Command) -> Result<(), NodeError> {
+    pub(super) async fn confess(&self, command: Command) -> Result<(), NodeError> {
         let attempts = async {
             loop {
                 match self.command(command.clone()).await {
@@ -166,7 +178,12 @@ impl<E: Env> Node<E> {
         }
     }
 
-    async fn recover(&self, broker: BrokerRun, missing: Missing, tuning: &Tuning) -> Result<Vec<Seed>, NodeError> {
+    async fn recover(
+        self: &Rc<Self>,
+        broker: BrokerRun,
+        missing: Missing,
+        tuning: &Tuning,
+    ) -> Result<Vec<Seed>, NodeError> {
         let (config, shards) = (&self.config, self.config.shard_cpus.len());
         let image = self.mirror.borrow_mut().seed();
         let tuning = &Tuning { level: image.level, ..tuning.clone() };
@@ -177,6 +194,7 @@ impl<E: Env> Node<E> {
         });
         let (wanted, (mut used, mut offline_dirs)): (Vec<_>, _) = (opened.collect(), self.directories.split(&missing));
         let recovered = self.recover_from((&mut used, &mut offline_dirs), &wanted, &view.image, tuning).await?;
+        let continuity = self.check_stamps(broker, &used, (&wanted, &recovered), &view.image).await?;
         self.report_unsynced(broker, &used, &view.image).await?;
         let logs = recovered.iter().flatten().flat_map(|share| &share.logs);
         let mut lost: Vec<_> = logs.clone().filter(|(_, log)| log.is_lost()).map(|(&id, _)| id).collect();
@@ -207,6 +225,7 @@ impl<E: Env> Node<E> {
             config: config.clone(),
             tuning: tuning.clone(),
             broker_epoch: broker.epoch,
+            continuity: continuity.clone(),
             view: view.clone(),
             changes,
             recovered,

@@ -11,6 +11,7 @@ mod mirror;
 mod pipe;
 mod search;
 mod session;
+mod stamps;
 mod standing;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -24,6 +25,7 @@ use tracing::{debug, error, info};
 use self::commands::Commands;
 use self::directories::Directories;
 use self::mirror::Mirror;
+use self::stamps::Stamps;
 use crate::config::{Address, BrokerConfig};
 use crate::controller::BrokerRun;
 use crate::controller::quorum::{self, Quorum};
@@ -54,6 +56,7 @@ pub struct Node<E: Env> {
     /// Tells this process from any other with the same node id.
     run: Id,
     directories: Directories,
+    stamps: Stamps,
     /// On a voter.
     controller: Option<Rc<Service<E>>>,
     /// Why each voter was last found not to be the active controller.
@@ -86,6 +89,7 @@ impl<E: Env> Node<E> {
             env,
             config,
             directories,
+            stamps: Stamps::default(),
             controller,
             obstacles: RefCell::default(),
             mirror: RefCell::default(),

@@ -139,7 +139,7 @@ impl<E: Env> Node<E> {
                 if let Some(controller) = controller.or(expected) =>
             {
                 self.check_cluster(&cluster_id, incarnation).map_err(Obstacle::Foreign)?;
-                if min_isr != self.config.default_min_isr() {
+                if min_isr != self.config.default_min_isr() && level < Level::Four {
                     warn!(
                         "min.insync.replicas is {min_isr} on the controller but not here: set one value on all nodes"
                     );

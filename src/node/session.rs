@@ -201,11 +201,11 @@ impl<E: Env> Node<E> {
         if image.level > self.config.cluster.max_level {
             return Err(unsupported(image.level, self.config.cluster.max_level));
         }
-        let Some(BrokerRun { node, .. }) = self.registration.get() else { return Ok(()) };
+        let Some(broker @ BrokerRun { node, .. }) = self.registration.get() else { return Ok(()) };
         let unregistered = || format!("broker {} has been unregistered, or else {DIVERGED}", node.0);
         let registered = image.brokers.get(&node).ok_or_else(unregistered)?;
         if registered.run == self.run {
-            return Ok(());
+            return self.check_run_has_not_gone_back(broker, image);
         }
         if registered.run == Id::default() {
             return Err("the quorum has been recovered from one voter: start this broker again".to_owned());

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_lite::FutureExt;
+use futures_lite::{FutureExt, future};
 use tracing::{info, warn};
 
 use super::Node;
@@ -53,7 +53,11 @@ impl<E: Env> Node<E> {
     pub async fn leave(&self) {
         self.is_stopping.set(true);
         if let Some(broker) = self.registration.get() {
-            self.insist(Command::Fence { broker, cause: FenceCause::Stopped }, LEAVE_TIME).await;
+            let stamp = async {
+                let Some(Some(command)) = timeout(&self.env, LEAVE_TIME, self.stamp(true)).await else { return };
+                self.insist(command, LEAVE_TIME).await;
+            };
+            future::zip(stamp, self.insist(Command::Fence { broker, cause: FenceCause::Stopped }, LEAVE_TIME)).await;
         }
         if let Some(quorum) = self.quorum() {
             quorum.resign().await;

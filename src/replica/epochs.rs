@@ -39,9 +39,10 @@ impl History<'_> {
         }
     }
 
-    /// On a follower that has diverged. If it lacks the leader's epoch, what is left must be compared again.
-    pub fn cut_for(&self, leader: LogEnd) -> Offset {
-        leader.epoch.map_or(leader.offset, |epoch| self.end_of(epoch).offset.min(leader.offset))
+    /// Where a follower that has diverged must end. If it lacks the leader's epoch, what is left must be compared again.
+    pub fn shared_with(&self, leader: LogEnd) -> LogEnd {
+        let own = leader.epoch.map_or(leader, |epoch| self.end_of(epoch));
+        LogEnd { offset: own.offset.min(leader.offset), ..own }
     }
 }
 
@@ -65,7 +66,7 @@ mod tests {
                 LogEnd { epoch: follower.last().copied().map(LeaderEpoch), offset: Offset(follower.len() as i64) };
             let cut = match with_history(leader, |history| history.compare(end)) {
                 Comparison::Prefix => return (follower, cuts),
-                Comparison::Diverged(end) => with_history(&follower, |history| history.cut_for(end)),
+                Comparison::Diverged(end) => with_history(&follower, |history| history.shared_with(end).offset),
                 Comparison::Forgotten(start) => start,
             };
             assert!(cut < end.offset, "a cut that removes nothing would be repeated for ever");

@@ -4,6 +4,7 @@ pub mod epochs;
 pub mod follower;
 mod isr;
 mod leader;
+pub mod objection;
 pub mod producers;
 pub mod stream;
 mod turns;

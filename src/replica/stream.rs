@@ -6,6 +6,7 @@
 
 use bytes::{Buf, Bytes};
 
+use super::objection::Objection;
 use crate::storage::Records;
 use crate::types::codec::{Codec, Earlier, Grown, Malformed, stored_fields, stored_variants};
 use crate::types::{LeaderEpoch, LogEnd, Offset, PartitionId, ShardId};
@@ -70,6 +71,10 @@ pub enum Report {
     },
     Forget {},
     Accept {},
+    /// To a notice that would have it cut records. Only level 4 lets it.
+    Object {
+        objection: Objection,
+    },
 }
 stored_variants!(Report {
     2 => Progress { stored },
@@ -78,6 +83,7 @@ stored_variants!(Report {
     5 => Subscribe { subscription },
     6 => Holds { stored, held },
     7 => SubscribeToMarks { subscription },
+    20 => Object { objection },
 } else Report::get_earlier, unless Report::put_earlier);
 
 /// Level 1 has no portions.
@@ -129,6 +135,8 @@ pub enum Notice {
     Elsewhere {
         shard: ShardId,
     },
+    /// The follower must cut as it was told, despite its objection.
+    Overruled {},
 }
 stored_variants!(Notice {
     1 => Batches { len, marks },
@@ -136,6 +144,7 @@ stored_variants!(Notice {
     3 => StartOver { at },
     4 => Elsewhere { shard },
     5 => Offer { len },
+    20 => Overruled {},
 });
 
 /// A leader's frame in the making.

@@ -49,6 +49,7 @@ use self::meters::Meters;
 use self::partitions::Partitions;
 use self::relocation::Relocations;
 pub use self::relocation::{LogDir, Placed};
+pub use self::replication::Continuity;
 use self::replication::Replication;
 use self::report::Tally;
 pub use self::tickets::Ticket;
@@ -73,6 +74,7 @@ pub struct Seed {
     pub tuning: Tuning,
     /// Of this run's registration.
     pub broker_epoch: i64,
+    pub continuity: Arc<Continuity>,
     pub view: Arc<View>,
     /// The partitions to open.
     pub changes: Vec<Change>,
@@ -129,7 +131,7 @@ impl<E: Env> Shard<E> {
             partitions: RefCell::default(),
             deferrals: RefCell::default(),
             stalled_bytes: Cell::new(0),
-            replication: Replication::default(),
+            replication: Replication::new(seed.continuity),
             coordinators: Coordinators::default(),
             unconfirmed: Unconfirmed::default(),
             traffic: Traffic::default(),

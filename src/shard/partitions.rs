@@ -16,7 +16,7 @@ use crate::metadata;
 use crate::replica::Leader;
 use crate::storage::recovery::{RecoveredLog, Wanted};
 use crate::storage::{Log, Store};
-use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
+use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 const CHANGES_PER_TURN: usize = 512;
 const DELETIONS_AT_ONCE: usize = 16;
@@ -43,8 +43,12 @@ pub struct Partition<E: Env> {
     pub role: Role<E>,
     /// The controller has committed that this replica has lost its data.
     pub is_known_lost: bool,
-    /// It is compacted, and may have missed tombstones while it was no replica.
+    /// It is compacted, and may have missed tombstones while it was no replica, or since it was copied.
     pub may_have_dead_keys: bool,
+    /// Where its log ended when it was opened, if the last run did not stop cleanly.
+    pub unproven_end: Option<LogEnd>,
+    /// It led in this epoch, until it met a follower that should lead instead.
+    pub resigned_in: Option<LeaderEpoch>,
     pub relocation: Option<Rc<Relocation<E>>>,
     /// Keys of `Partitions::parked`.
     pub watchers: BTreeSet<ReplyTo>,
@@ -226,7 +230,10 @@ impl<E: Env> Shard<E> {
         if is_new && self.stores.borrow().len() + self.offline_dirs.len() > 1 {
             store.announce(&log, state.epoch);
         }
-        let may_have_dead_keys = state.is_adding(node) && !state.may_elect(node) && log.is_compacted() && !is_new;
+        let continuity = &self.replication.continuity;
+        let (was_away, unproven_end) =
+            (state.is_adding(node) || continuity.is_catching_up, continuity.unproven_end(&log));
+        let may_have_dead_keys = was_away && !state.may_elect(node) && log.is_compacted() && !is_new;
         // All of a sole replica is committed, and must stay so if it gains followers before its next write.
         store.share(&log, state.replicas.len() > 1);
         let partition = Partition {
@@ -238,6 +245,8 @@ impl<E: Env> Shard<E> {
             role: Role::Idle,
             is_known_lost: false,
             may_have_dead_keys,
+            unproven_end,
+            resigned_in: None,
             relocation: None,
             watchers: BTreeSet::new(),
             announced: Offset(-1),

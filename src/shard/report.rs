@@ -44,6 +44,7 @@ impl<E: Env> Shard<E> {
         for (throttle, bytes) in ["leader", "follower", "directory"].into_iter().zip(&self.meters.copied_bytes) {
             sheet.add(&families::THROTTLED_BYTES, [throttle], bytes.get());
         }
+        self.replication.set_aside.report(sheet);
         self.offline_dirs.iter().for_each(|dir| sheet.set(&families::LOG_DIR_FAILED, [&dir.to_string_lossy()], true));
         let stores = self.stores.borrow().clone();
         stores.iter().for_each(|store| store.report(sheet));

@@ -134,6 +134,17 @@ impl Drive {
         self.dirs.iter_mut().for_each(|dir| dir.cut_power(&mut luck));
     }
 
+    /// Gives a directory what it held in `earlier`, which is a clone of this drive.
+    pub fn put_back(&mut self, dir: &Path, earlier: &Self) {
+        match earlier.find(dir).unwrap() {
+            Inode::File(file) => self.files[file] = earlier.files[file].clone(),
+            Inode::Dir(index) => {
+                self.dirs[index] = earlier.dirs[index].clone();
+                earlier.list(dir).unwrap().iter().for_each(|entry| self.put_back(&dir.join(&entry.name), earlier));
+            }
+        }
+    }
+
     /// Changes stored bytes behind the program's back, for good.
     pub fn damage(&mut self, path: &Path, harm: impl FnOnce(&mut Vec<u8>)) {
         let file = self.find_file(path).unwrap();

@@ -88,8 +88,12 @@ def test_lag_replication_and_readiness_follow_a_cluster(new_cluster):
 
     cluster[2].kill()
     cluster[3].kill()
-    eventually(lambda: get(cluster[1], "/readyz") == (503, "it has no session with a controller\n"))
-    assert [get(cluster[1], path)[0] for path in ("/healthz", "/metrics", "/")] == [200, 200, 404]
+    eventually(lambda: metrics(cluster[1])["controller_connected"] == 0)
+    assert [get(cluster[1], path)[0] for path in ("/readyz", "/healthz", "/metrics", "/")] == [200, 200, 200, 404]
+    # A rolling restart that waits for readiness gets no further than one broker.
+    cluster[1].stop()
+    cluster[1].launch()
+    eventually(lambda: get(cluster[1], "/readyz")[0] == 503)
 
 
 def test_a_taken_admin_port_stops_a_node_that_names_it(new_cluster):

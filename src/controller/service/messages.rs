@@ -129,6 +129,7 @@ impl Lane {
             | Command::DirectoriesStamped { .. }
             | Command::ReplicasRestored { .. }
             | Command::Disputes { .. }
+            | Command::ShareSettings { .. }
             | Command::ElectLongest(_)
             | Command::DirectoriesLost { .. }
             | Command::SetController(..)

@@ -164,6 +164,7 @@ impl<E: Env> Service<E> {
         term.spawn(term.clone().fence_the_silent());
         term.spawn(term.clone().elect_uncleanly());
         term.spawn(term.clone().record_controllers());
+        term.spawn(term.clone().share_settings());
         if let Some(interval) = self.config.cluster.leader_rebalance_interval {
             term.spawn(term.clone().rebalance_leaders(interval));
         }
@@ -199,6 +200,14 @@ impl<E: Env> Term<E> {
         let command = Command::SeedUsers(seeds);
         self.changed.until(|| command.check_level(self.quorum.level()).is_ok()).await;
         self.agenda.add(command, None);
+    }
+
+    async fn share_settings(self: Rc<Self>) {
+        let settings = self.config.shared_in_file();
+        self.changed.until(|| self.quorum.level() >= Level::Four).await;
+        if self.quorum.image().lacks_shared(None, &settings) {
+            self.agenda.add(Command::ShareSettings { node: None, settings }, None);
+        }
     }
 
     async fn rebalance_leaders(self: Rc<Self>, interval: Duration) {

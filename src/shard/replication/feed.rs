@@ -11,9 +11,11 @@ use tracing::{debug, warn};
 
 use super::tap::Tap;
 use super::watchdog::Watchdog;
+use crate::controller::BrokerRun;
 use crate::env::{Env, Link, Signal};
 use crate::protocol::peer::{self, Hello, Purpose};
 use crate::replica::epochs::{Comparison, History};
+use crate::replica::objection::Objection;
 use crate::replica::stream::{Message, Notice, Parcel, Report, Stored, Subscription};
 use crate::replica::{Progress, Subscribed};
 use crate::shard::Shard;
@@ -38,6 +40,8 @@ pub struct Feed {
     pub taps: RefCell<FxHashMap<PartitionId, Rc<Tap>>>,
     /// From a follower that has heard of an election before this shard has. With whether it wants batches.
     early: RefCell<BTreeMap<PartitionId, (Message<Subscription>, bool)>>,
+    /// They wait for the follower to be unfenced. Each is of a partition that this shard led.
+    pub objections: RefCell<BTreeMap<PartitionId, Message<Objection>>>,
     /// Taps take turns, so that a busy partition cannot starve the others.
     pub ready: RefCell<VecDeque<Rc<Tap>>>,
     /// Taps whose next batches have left the cache, and the tasks that read for them.
@@ -62,6 +66,10 @@ impl Feed {
 
     pub fn is_full(&self) -> bool {
         self.parcel.borrow().weight() >= PARCEL_BYTES
+    }
+
+    pub fn run(&self) -> BrokerRun {
+        BrokerRun { node: self.follower, epoch: self.broker_epoch }
     }
 
     fn tap(&self, id: PartitionId) -> Option<Rc<Tap>> {
@@ -134,7 +142,11 @@ impl<E: Env> Shard<E> {
             return;
         }
         feed.early.borrow_mut().remove(&id);
+        feed.objections.borrow_mut().remove(&id);
         feed.tap(id).iter().for_each(|old| self.remove_tap(old));
+        if let Report::Object { objection } = body {
+            self.judge(feed, Message { id, serial, body: objection });
+        }
         if let Report::Subscribe { subscription } | Report::SubscribeToMarks { subscription } = body {
             self.subscribe(feed, Message { id, serial, body: subscription }, matches!(body, Report::Subscribe { .. }));
         }
@@ -197,6 +209,7 @@ impl<E: Env> Shard<E> {
                 .take()
                 .into_values()
                 .for_each(|(early, wants_batches)| self.subscribe(&feed, early, wants_batches));
+            feed.objections.take().into_values().for_each(|objection| self.judge(&feed, objection));
             let is_active = self.cluster().active_epoch(feed.follower) == Some(feed.broker_epoch);
             if feed.was_active.replace(is_active) != is_active {
                 let ids: Vec<_> = feed.taps.borrow().keys().copied().collect();

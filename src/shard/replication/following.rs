@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::disputes::Cut;
 use super::roles::Mend;
 use super::upstream::Upstream;
 use crate::env::{Env, Rank};
@@ -14,7 +15,7 @@ use crate::replica::stream::{Marks, Message, Notice, Report, Serial, Stored, Sub
 use crate::shard::Shard;
 use crate::shard::partitions::{Partition, Role};
 use crate::storage::{Log, Store};
-use crate::types::{LeaderEpoch, Level, NodeId, Offset, PartitionId, ShardId};
+use crate::types::{LeaderEpoch, Level, LogEnd, NodeId, Offset, PartitionId, ShardId};
 
 pub struct Following {
     pub(super) epoch: LeaderEpoch,
@@ -27,6 +28,8 @@ pub struct Following {
     told: (Stored, Offset),
     /// They come only once the leader has found this log to be a prefix of its own.
     marks: Marks,
+    /// What the leader has asked for, and this follower has objected to.
+    pub(super) disputed: Option<Cut>,
     is_due: bool,
     is_trimming: bool,
 }
@@ -57,6 +60,7 @@ impl<E: Env> Shard<E> {
             wants_batches: self.wants_batches(&partition.log),
             told: Default::default(),
             marks: Marks::default(),
+            disputed: None,
             is_due: true,
             is_trimming: false,
         }
@@ -180,13 +184,22 @@ impl<E: Env> Shard<E> {
             }
             Notice::Offer { len } => upstream.note_offer(Message { id, serial, body: len })?,
             Notice::Diverged { end } => {
-                let cut = History { epochs: &log.epochs(), end: log.next_offset() }.cut_for(end);
+                let shared = History { epochs: &log.epochs(), end: log.next_offset() }.shared_with(end);
+                let cut = shared.offset;
                 // A compacted leader's epochs can seem to start early. The cut could take a tombstone and leave its key.
                 let is_counted_on = self.with_partition(id, |partition| partition.state.may_elect(self.config.node_id));
                 let starts_over = cut < log.committed_offset() && log.is_compacted() && is_counted_on == Some(false);
-                self.mend(id, if starts_over { Mend::StartOver(Offset(0)) } else { Mend::Truncate(cut) });
+                let mend = if starts_over { Mend::StartOver(Offset(0)) } else { Mend::Truncate(cut) };
+                self.mend_or_object((upstream, serial), &log, Cut { shared, mend });
             }
-            Notice::StartOver { at } => self.mend(id, Mend::StartOver(at)),
+            Notice::StartOver { at } => {
+                let cut = Cut { shared: LogEnd { epoch: None, offset: at }, mend: Mend::StartOver(at) };
+                self.mend_or_object((upstream, serial), &log, cut);
+            }
+            Notice::Overruled {} => {
+                let disputed = self.with_follower(upstream, id, |following, _| following.disputed.take());
+                disputed.flatten().into_iter().for_each(|cut| self.cut(&log, cut));
+            }
             Notice::Elsewhere { shard } => {
                 upstream.leave(id, None);
                 self.with_partition(id, |partition| {

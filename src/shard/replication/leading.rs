@@ -134,6 +134,7 @@ impl<E: Env> Shard<E> {
         loop {
             self.replication.timing.until(|| !timed.borrow().is_empty()).await;
             self.env.sleep(TICK).await;
+            self.replication.continuity.note_write();
             let mut ids = timed.take();
             // A partition that was elected again is here twice.
             ids.sort_unstable();

@@ -1,12 +1,14 @@
 //! A shard's part in replication. It has one link to each shard that leads partitions it follows, so batches go from
 //! the core that owns them to the core that owns their copy, through no mailbox.
 
+mod disputes;
 mod feed;
 mod following;
 mod leading;
 mod pacing;
 mod reports;
 mod roles;
+mod set_aside;
 mod tap;
 mod upstream;
 mod watchdog;
@@ -18,10 +20,12 @@ use std::sync::Arc;
 
 use slab::Slab;
 
+pub use self::disputes::Continuity;
 use self::feed::Feed;
 pub use self::following::Following;
 pub use self::leading::Leading;
 use self::reports::Reports;
+use self::set_aside::SetAside;
 use self::upstream::Upstream;
 use super::Shard;
 use crate::config::BrokerConfig;
@@ -45,9 +49,15 @@ pub struct Replication {
     timed: RefCell<Vec<PartitionId>>,
     timing: Signal,
     reports: Reports,
+    pub continuity: Arc<Continuity>,
+    pub set_aside: SetAside,
 }
 
 impl Replication {
+    pub fn new(continuity: Arc<Continuity>) -> Self {
+        Self { continuity, ..Self::default() }
+    }
+
     pub fn on_log_change(&self) {
         self.synced.notify();
     }
@@ -58,6 +68,7 @@ impl Replication {
 
     fn note_copied(&self, log: Rc<Log>, bytes: usize) {
         let end = log.next_offset();
+        self.continuity.note_write();
         self.unsynced.borrow_mut().push_back((log, end, bytes));
         self.unsynced_bytes.update(|total| total + bytes);
     }
@@ -82,6 +93,9 @@ impl<E: Env> Shard<E> {
     pub(super) fn start_replication(self: &Rc<Self>) {
         self.env.spawn(Rank::Data, self.clone().keep_time_forever());
         self.env.spawn(Rank::Control, self.clone().report_forever());
+        if self.id == ShardId(0) {
+            self.env.spawn(Rank::Background, self.clone().sweep_set_aside_forever());
+        }
     }
 
     /// The newest image that this shard has heard of. Requests are routed by the view, which follows it.

@@ -1,11 +1,11 @@
-//! What a shard's replicas ask of the controller, in batches: changes of an ISR, and that a failed log be left out.
+//! What a shard's replicas ask of the controller, in batches: changes of an ISR, verdicts on disputes, and that a failed log be left out.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::controller::{BrokerRun, Command, IsrChange, Outcome};
+use crate::controller::{BrokerRun, Command, Dispute, IsrChange, Outcome};
 use crate::env::{Env, Signal};
 use crate::shard::Shard;
 use crate::types::{ErrorCode, PartitionId};
@@ -19,6 +19,7 @@ pub struct Reports {
     changes: RefCell<BTreeMap<PartitionId, IsrChange>>,
     losses: RefCell<Vec<PartitionId>>,
     halts: RefCell<BTreeSet<PartitionId>>,
+    disputes: RefCell<BTreeMap<PartitionId, Dispute>>,
     waiting: Signal,
 }
 
@@ -38,8 +39,16 @@ impl Reports {
         self.waiting.notify();
     }
 
+    pub fn report_dispute(&self, dispute: Dispute) {
+        self.disputes.borrow_mut().insert(dispute.id, dispute);
+        self.waiting.notify();
+    }
+
     fn is_empty(&self) -> bool {
-        self.changes.borrow().is_empty() && self.losses.borrow().is_empty() && self.halts.borrow().is_empty()
+        self.disputes.borrow().is_empty()
+            && self.changes.borrow().is_empty()
+            && self.losses.borrow().is_empty()
+            && self.halts.borrow().is_empty()
     }
 }
 
@@ -56,6 +65,12 @@ impl<E: Env> Shard<E> {
             for ids in Vec::from_iter(reports.halts.take()).chunks(PARTITIONS_PER_COMMAND) {
                 if self.command(Command::ReplicasHalted { broker: run, ids: ids.to_vec() }).await.is_err() {
                     reports.halts.borrow_mut().extend(ids);
+                    went_well = false;
+                }
+            }
+            for disputes in Vec::from_iter(reports.disputes.take().into_values()).chunks(PARTITIONS_PER_COMMAND) {
+                if self.command(Command::Disputes { leader: run, disputes: disputes.to_vec() }).await.is_err() {
+                    disputes.iter().for_each(|&sent| _ = reports.disputes.borrow_mut().entry(sent.id).or_insert(sent));
                     went_well = false;
                 }
             }

@@ -87,6 +87,7 @@ impl<E: Env> Shard<E> {
         }
         let can_follow = partition.log.takes_batches() || !self.wants_batches(&partition.log);
         match state.leader {
+            Some(_) if partition.resigned_in == Some(state.leader_epoch) => Duty::Wait,
             Some(leader) if leader == node => Duty::Lead,
             Some(_) if !can_follow || partition.log.is_paused() => Duty::Wait,
             Some(_) if partition.may_have_dead_keys && !state.may_elect(node) => Duty::Refresh,
@@ -135,10 +136,18 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) fn mend(self: &Rc<Self>, id: PartitionId, mend: Mend) {
+        self.mend_after_keeping(id, mend, None);
+    }
+
+    /// First sets aside the records from `kept` on.
+    pub(super) fn mend_after_keeping(self: &Rc<Self>, id: PartitionId, mend: Mend, kept: Option<Offset>) {
         self.end_role(id, Role::Mending, ErrorCode::NotLeaderOrFollower);
         let Some((store, log)) = self.with_partition(id, |p| (p.store.clone(), p.log.clone())) else { return };
         let (shard, end) = (self.clone(), log.next_offset());
         self.env.spawn(Rank::Data, async move {
+            if let Some(from) = kept {
+                shard.set_aside(&store, &log, from).await;
+            }
             let (outcome, what, offset) = match mend {
                 Mend::Truncate(to) => (store.truncate(&log, to).await, "is cut back from where it diverged, at", to),
                 Mend::StartOver(at) => (store.restart_at(&log, at).await, "starts again from", at),

@@ -12,6 +12,7 @@ use super::Cluster;
 use super::member::Member;
 use super::shape::DATA;
 use super::workload::Load;
+use crate::metadata::{Position, Stamp};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::sim::drive::Drive;
 use crate::sim::link::LinkFault;
@@ -31,19 +32,53 @@ pub enum Fault {
     Blackout,
     Stop,
     Wipe,
+    RestoreBackup,
+    RestoreSnapshot,
     Damage,
     FullDisk,
     HungDisk,
     SlowDisk,
 }
 
-pub const FAULTS: [Fault; 17] = {
+pub const FAULTS: [Fault; 19] = {
     use Fault::*;
     [
-        Stall, Reset, Silence, Isolate, Split, CutOneWay, Pause, ClockJump, Kill, PowerCut, Blackout, Stop, Wipe,
-        Damage, FullDisk, HungDisk, SlowDisk,
+        Stall,
+        Reset,
+        Silence,
+        Isolate,
+        Split,
+        CutOneWay,
+        Pause,
+        ClockJump,
+        Kill,
+        PowerCut,
+        Blackout,
+        Stop,
+        Wipe,
+        RestoreBackup,
+        RestoreSnapshot,
+        Damage,
+        FullDisk,
+        HungDisk,
+        SlowDisk,
     ]
 };
+
+const RESTORE_LOOKS: usize = 60;
+
+/// Each is `None` for a node without that role.
+struct Progress {
+    stamp: Option<Stamp>,
+    position: Option<Position>,
+}
+
+impl Progress {
+    fn follows(&self, earlier: &Self) -> bool {
+        (self.stamp.is_none() || self.stamp > earlier.stamp)
+            && (self.position.is_none() || self.position > earlier.position)
+    }
+}
 
 struct Nemesis {
     cluster: Rc<Cluster>,
@@ -105,13 +140,9 @@ impl Nemesis {
             Fault::Kill => victim.kill(),
             Fault::PowerCut => victim.cut_power(),
             Fault::Blackout => cluster.members.iter().for_each(|member| member.cut_power()),
-            Fault::Stop => {
-                let stopping = victim.process()?;
-                victim.stop();
-                let has_stopped = || victim.process().is_none_or(|process| !Rc::ptr_eq(&process, &stopping));
-                cluster.until("a node has stopped", has_stopped).await;
-            }
-            Fault::Wipe => self.wipe(&victim)?,
+            Fault::Stop => self.stop(&victim).await?,
+            Fault::Wipe => self.give_up_disks_of(node).then(|| victim.wipe())?,
+            Fault::RestoreBackup | Fault::RestoreSnapshot => self.restore(&victim, fault).await?,
             Fault::Damage => self.damage(&victim)?,
             // Start-up is refused on a full disk, which a process test covers.
             Fault::FullDisk => victim.is_serving().then(|| victim.fill_disk(true))?,
@@ -130,6 +161,7 @@ impl Nemesis {
             Fault::HungDisk => victim.hang_disk(false),
             Fault::SlowDisk => victim.slow_disk(Duration::ZERO),
             Fault::Kill | Fault::PowerCut | Fault::Stop | Fault::Wipe | Fault::Damage => victim.start_if_down(),
+            Fault::RestoreBackup | Fault::RestoreSnapshot => victim.start_if_down(),
             Fault::Blackout => {
                 for member in &cluster.members {
                     cluster.world.sleep(cluster.some_ms(0..100)).await;
@@ -165,16 +197,59 @@ impl Nemesis {
         shape.brokers.iter().filter(|&broker| *broker == node || lost.contains(broker)).count() < shape.min_isr
     }
 
-    fn wipe(&self, victim: &Member) -> Option<()> {
-        let (node, voters) = (victim.id.0, &self.cluster.shape.voters);
+    async fn stop(&self, victim: &Member) -> Option<()> {
+        let stopping = victim.process()?;
+        victim.stop();
+        let has_stopped = || victim.process().is_none_or(|process| !Rc::ptr_eq(&process, &stopping));
+        self.cluster.until("a node has stopped", has_stopped).await;
+        Some(())
+    }
+
+    /// Says whether the cluster can bear that.
+    fn give_up_disks_of(&self, node: i32) -> bool {
+        let voters = &self.cluster.shape.voters;
         let may_be_out = usize::from(self.cluster.shape.is_operated && voters.len() == 5);
         let lost_votes = voters.iter().filter(|&voter| *voter == node || self.wiped.borrow().contains(voter)).count();
         // Until all have adopted the founding record, its one copy may be on this disk. A scenario covers that.
         let is_founded = self.cluster.audit.image().topics().next().is_some();
-        (is_founded && self.may_lose_replicas_of(node) && 2 * lost_votes < voters.len() - may_be_out).then(|| {
-            self.wiped.borrow_mut().insert(node);
-            victim.wipe();
-        })
+        let can_bear = is_founded && self.may_lose_replicas_of(node) && 2 * lost_votes < voters.len() - may_be_out;
+        self.wiped.borrow_mut().extend(can_bear.then_some(node));
+        can_bear
+    }
+
+    /// Copies the node, lets it run on, and puts the copy back. Scenarios cover a copy that is too new to be known for one.
+    async fn restore(&self, victim: &Rc<Member>, fault: Fault) -> Option<()> {
+        let cluster = &self.cluster;
+        if matches!(fault, Fault::RestoreBackup) {
+            self.stop(victim).await?;
+        }
+        let copy = victim.copy();
+        victim.start_if_down();
+        // Whatever is recorded from here on was first written after the copy, but for one that may be on its way.
+        let mut marks = Vec::new();
+        for _ in 0..RESTORE_LOOKS {
+            cluster.world.sleep(cluster.some_ms(20..100)).await;
+            marks.extend(self.progress_of(victim).filter(|now| marks.last().is_none_or(|last| now.follows(last))));
+            if marks.len() == 3 {
+                return self.give_up_disks_of(victim.id.0).then(|| victim.put_back(copy));
+            }
+        }
+        None
+    }
+
+    /// What all other voters have on record of the node.
+    fn progress_of(&self, victim: &Member) -> Option<Progress> {
+        let (shape, image) = (&self.cluster.shape, self.cluster.audit.image());
+        let mut progress = Progress { stamp: None, position: None };
+        if let Some(broker) = image.brokers.get(&victim.id) {
+            progress.stamp = Some(broker.directories.iter().map(|&dir| image.stamp(broker.id, dir)).min()??);
+        }
+        if shape.voters.contains(&victim.id.0) {
+            let directory = victim.quorum()?.voter_of(victim.id)?.directory;
+            let known_to = |&voter| self.cluster.node(voter).quorum()?.image().voter_positions.get(&directory).copied();
+            progress.position = Some(shape.voters.iter().map(known_to).min()??);
+        }
+        Some(progress)
     }
 
     /// The node may or may not go on running.

@@ -87,6 +87,17 @@ impl Member {
         self.end("is wiped", Host::wipe);
     }
 
+    /// As a snapshot of the disks would show them.
+    pub fn copy(&self) -> Drive {
+        info!("SIM node {} is copied", self.id.0);
+        self.host.with_drive(|drive| drive.clone())
+    }
+
+    pub fn put_back(&self, copy: Drive) {
+        self.end("is put back from a copy", Host::kill);
+        self.host.with_drive(|drive| *drive = copy);
+    }
+
     /// Until the process ends, each write of a batch or a checkpoint fails.
     pub fn fail_disk(&self) {
         info!("SIM node {} can write no logs", self.id.0);

@@ -14,7 +14,7 @@ use super::{Cluster, faults};
 use crate::sim::logs;
 
 /// What the nodes go through, by the words that they log.
-const EVENTS: [(&str, &str); 12] = [
+const EVENTS: [(&str, &str); 14] = [
     ("controller elected", "is the active controller"),
     ("leader changed", ": leader "),
     ("follower dropped for lag", "found a follower lagging"),
@@ -26,6 +26,8 @@ const EVENTS: [(&str, &str); 12] = [
     ("unsynced records forfeited", "SIM forfeits"),
     ("longest log elected", "it has the longest log"),
     ("snapshot installed", "continues from a snapshot"),
+    ("restored directory noticed", "is older than when this broker last used it"),
+    ("restored voter noticed", "has lost entries that it acknowledged"),
     ("voter replaced", "has caught up, and votes"),
 ];
 
@@ -72,7 +74,7 @@ pub fn run(seed: u64, shape: Shape, script: impl AsyncFnOnce(&Rc<Cluster>)) -> R
 
 /// The seed picks the cluster, the load and the faults. Then the faults stop, and the cluster must recover.
 pub fn run_seed(seed: u64) -> Result<Trace, Box<Failure>> {
-    run(seed, Shape::from_seed(seed), async |cluster| {
+    let trace = run(seed, Shape::from_seed(seed), async |cluster| {
         cluster.start_all();
         let load = Load::start(cluster);
         if !cluster.one_in(8) {
@@ -82,5 +84,18 @@ pub fn run_seed(seed: u64) -> Result<Trace, Box<Failure>> {
         cluster.until_healthy().await;
         load.finish().await;
         cluster.check_all().await;
-    })
+    })?;
+    match false_alarm(&trace.log) {
+        Some(what) => Err(Box::new(Failure { seed, what, shape: Shape::from_seed(seed), log: trace.log })),
+        None => Ok(trace),
+    }
+}
+
+/// A node that takes itself for restored gives up its replicas or its vote, which no other fault may cost it.
+fn false_alarm(log: &str) -> Option<String> {
+    let is_founded = |line: &&str| {
+        let node = line.split_whitespace().find_map(|word| word.strip_prefix("node")).unwrap_or_default();
+        log.contains(&format!("SIM node {node} is put back"))
+    };
+    log.lines().filter(|line| line.contains("as if it was put back")).find(|line| !is_founded(line)).map(str::to_owned)
 }

@@ -31,6 +31,7 @@ pub struct Audit {
     /// The highest that any leader has had.
     high_watermarks: RefCell<BTreeMap<PartitionId, Offset>>,
     shortfalls: RefCell<shortfalls::Shortfalls>,
+    excused: Cell<Option<NodeId>>,
     doomed: Cell<Option<NodeId>>,
     pub last_words: RefCell<Option<String>>,
 }
@@ -38,6 +39,11 @@ pub struct Audit {
 impl Audit {
     pub fn image(&self) -> Image {
         self.newest.borrow().1.clone()
+    }
+
+    /// For a snapshot that nothing can tell from a crash. Its replicas may be elected, and must still cost no record.
+    pub fn excuse_short_replica(&self, node: i32) {
+        self.excused.set(Some(NodeId(node)));
     }
 
     /// Lets one node give up. For any other that is a violation.

@@ -86,7 +86,7 @@ impl Audit {
             *committed = replica.high_watermark.max(*committed);
         }
         let (node, held) = (run.0, replica.log.held_offset());
-        let may_be_elected = newest.counts_on(node);
+        let may_be_elected = newest.counts_on(node) && self.excused.get() != Some(node);
         assert!(
             held >= history.kept_of(*committed) || !may_be_elected || !replica.log.is_readable() || history.may_lose,
             "electable: node {} has {history} only up to {held} of {committed}, in {newest:?}",

@@ -50,9 +50,17 @@ impl Cluster {
     /// Starts all nodes, and makes a partition that broker 1 leads and the next two follow, with one record.
     pub async fn boot_with_topic(self: &Rc<Self>, settings: &[(&'static str, &'static str)]) -> PartitionId {
         self.boot().await;
+        self.add_topic(TOPIC, settings).await
+    }
+
+    pub async fn add_topic(
+        self: &Rc<Self>,
+        name: &'static str,
+        settings: &[(&'static str, &'static str)],
+    ) -> PartitionId {
         let replicas = &self.shape.brokers[..self.shape.replication_factor()];
-        Client::new(self).create_topic(TOPIC, 1, replicas, settings).await.unwrap();
-        let id = PartitionId { topic: self.audit.image().topic_named(TOPIC).unwrap().id, index: 0 };
+        Client::new(self).create_topic(name, 1, replicas, settings).await.unwrap();
+        let id = PartitionId { topic: self.audit.image().topic_named(name).unwrap().id, index: 0 };
         self.commit(id, 1).await;
         id
     }

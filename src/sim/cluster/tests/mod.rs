@@ -7,5 +7,6 @@ mod fixture;
 mod memory;
 mod moves;
 mod quorum;
+mod restores;
 mod sweep;
 mod transactions;

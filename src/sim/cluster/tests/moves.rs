@@ -24,6 +24,8 @@ async fn fill(c: &Rc<Cluster>, brokers: &[i32]) -> (Vec<PartitionId>, u64) {
     let mut client = Client::new(c);
     client.create_topic(TOPIC, 4, &brokers[..1], &THROTTLED).await.unwrap();
     let ids = Vec::from_iter(c.audit.image().topic_named(TOPIC).unwrap().partitions_with_ids().map(|(id, _)| id));
+    // Any broker may be asked next, so all must have heard of the topic.
+    c.sleep_ms(50).await;
     let mut bytes = 0;
     for (&id, &broker) in ids.iter().zip(brokers.iter().cycle()) {
         client.reassign(TOPIC, id.index, Some(&[broker])).await.unwrap();

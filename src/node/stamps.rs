@@ -1,0 +1,155 @@
+//! Tells a log directory that has been put back from a copy. The broker writes a rising stamp into each, and then has
+//! the controller record it: when it starts, while it writes replicated logs, and when it stops. So a directory is
+//! never behind the record unless it has gone back in time.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tracing::{debug, warn};
+
+use super::{Node, NodeError};
+use crate::controller::{BrokerRun, Command};
+use crate::env::{Env, Rank};
+use crate::metadata::{Image, Stamp};
+use crate::shard::Continuity;
+use crate::storage::directory::Identity;
+use crate::storage::recovery::{Recovered, Wanted};
+use crate::storage::sealed::{self, Format};
+use crate::types::codec::{Codec, stored_fields};
+use crate::types::planted::{Fault, is_planted};
+use crate::types::{Id, Level, PartitionId};
+
+const FILE: &str = "run.stamp";
+const FORMAT: Format = Format { magic: b"BOBBINRS", version: 1 };
+
+#[derive(Clone, Copy)]
+struct StampFile {
+    stamp: Stamp,
+    /// Nothing was acknowledged after it.
+    is_last_of_run: bool,
+    /// The directory was put back, and some of the broker's replicas have not caught up since.
+    is_catching_up: bool,
+}
+stored_fields!(StampFile { stamp, is_last_of_run, is_catching_up });
+
+#[derive(Default)]
+pub struct Stamps {
+    /// Empty until what they held has been judged, since a new stamp erases the evidence.
+    directories: RefCell<Vec<(PathBuf, Id)>>,
+    count: Cell<u64>,
+    is_catching_up: Cell<bool>,
+    is_writing: Cell<bool>,
+}
+
+impl<E: Env> Node<E> {
+    /// Has the controller count no more on replicas that have gone back. `recovered` has each shard's share of `dirs`.
+    pub(super) async fn check_stamps(
+        self: &Rc<Self>,
+        broker: BrokerRun,
+        dirs: &[PathBuf],
+        (wanted, recovered): (&[Wanted], &[Vec<Recovered>]),
+        image: &Image,
+    ) -> Result<Arc<Continuity>, NodeError> {
+        let (mut directories, mut stopped_cleanly, mut has_gone_back) = (Vec::new(), true, false);
+        // A replica that no directory has may have been made after the copy.
+        let mut restored = BTreeSet::from_iter(wanted.iter().map(|wanted| wanted.id));
+        for (at, dir) in dirs.iter().enumerate() {
+            let Some(Identity { directory, .. }) = Identity::read(&self.env, dir).await? else { continue };
+            // One that cannot be read vouches for nothing.
+            let file =
+                FORMAT.read(&self.env, &dir.join(FILE), |_, body| StampFile::from_bytes(body)).await.ok().flatten();
+            let recorded = image.stamp(broker.node, directory).filter(|_| !is_planted(Fault::StampsIgnored));
+            if file.map(|file| file.stamp) < recorded {
+                has_gone_back = true;
+                warn!(
+                    "{} is older than when this broker last used it, as if it was put back from a copy: its replicas \
+                     lead only once they have caught up, unless they are a partition's only one",
+                    dir.display()
+                );
+            } else {
+                recovered.iter().flat_map(|shares| shares[at].logs.keys()).for_each(|id| _ = restored.remove(id));
+            }
+            stopped_cleanly &= file.is_some_and(|file| file.is_last_of_run);
+            self.stamps.is_catching_up.update(|it| it || has_gone_back || file.is_some_and(|file| file.is_catching_up));
+            directories.push((dir.clone(), directory));
+        }
+        if has_gone_back {
+            self.confess(Command::ReplicasRestored { broker, ids: Vec::from_iter(restored) }).await?;
+        }
+        self.stamps.directories.replace(directories);
+        if let Some(command) = self.stamp(false).await {
+            self.confess(command).await?;
+        }
+        let continuity = Arc::new(Continuity::new(stopped_cleanly, self.stamps.is_catching_up.get()));
+        self.env.spawn(Rank::Control, self.clone().keep_stamping(continuity.clone()));
+        Ok(continuity)
+    }
+
+    async fn keep_stamping(self: Rc<Self>, continuity: Arc<Continuity>) {
+        // An idle broker stamps nothing. One stamp more than there were writes covers those that were still in flight.
+        let (mut was_writing, mut is_due) = (false, self.level() < Level::Four);
+        self.changed.until(|| self.level() >= Level::Four).await;
+        loop {
+            let is_writing = continuity.take_writes();
+            is_due |= is_writing | std::mem::replace(&mut was_writing, is_writing) | self.ends_catching_up();
+            if self.is_stopping.get() {
+                return;
+            }
+            if is_due && let Some(command) = self.stamp(false).await {
+                is_due = self.command(command).await.is_err();
+            }
+            self.env.sleep(self.stamp_interval()).await;
+        }
+    }
+
+    fn stamp_interval(&self) -> Duration {
+        self.config.cluster.session_timeout / 3
+    }
+
+    fn level(&self) -> Level {
+        self.mirror.borrow().image().level
+    }
+
+    fn ends_catching_up(&self) -> bool {
+        let (mirror, node) = (self.mirror.borrow(), self.config.node_id);
+        let is_whole = |id: PartitionId| mirror.image().partition(id).is_some_and(|it| it.may_elect(node));
+        self.stamps.is_catching_up.get()
+            && mirror.image().partitions_on(node).all(is_whole)
+            && self.stamps.is_catching_up.take()
+    }
+
+    /// Writes the next stamp, and gives the command that records it for the directories that have taken it.
+    pub(super) async fn stamp(&self, is_last_of_run: bool) -> Option<Command> {
+        let (stamps, broker) = (&self.stamps, self.registration.get().filter(|_| self.level() >= Level::Four)?);
+        self.changed.until(|| !stamps.is_writing.get()).await;
+        stamps.is_writing.set(true);
+        stamps.count.update(|count| count + 1);
+        let stamp = Stamp { broker_epoch: broker.epoch, count: stamps.count.get() };
+        let file = StampFile { stamp, is_last_of_run, is_catching_up: stamps.is_catching_up.get() };
+        let write = async |(dir, id): (PathBuf, Id)| {
+            let written = sealed::replace(&self.env, &dir.join(FILE), FORMAT.seal(|out| file.put(out))).await;
+            // The directory's store reports a disk that is full or has failed.
+            written.inspect_err(|error| debug!("cannot stamp a log directory: {error}")).ok().map(|()| id)
+        };
+        let all = stamps.directories.borrow().clone();
+        let directories = Vec::from_iter(join_all(all.into_iter().map(write)).await.into_iter().flatten());
+        stamps.is_writing.set(false);
+        self.changed.notify();
+        (!directories.is_empty()).then_some(Command::DirectoriesStamped { broker, directories, count: stamp.count })
+    }
+
+    /// A machine that is resumed from a snapshot with its memory goes on in the same run.
+    pub(super) fn check_run_has_not_gone_back(&self, broker: BrokerRun, image: &Image) -> Result<(), String> {
+        let own = Some(Stamp { broker_epoch: broker.epoch, count: self.stamps.count.get() });
+        if self.stamps.directories.borrow().iter().all(|&(_, id)| image.stamp(broker.node, id) <= own) {
+            return Ok(());
+        }
+        self.stamps.directories.take();
+        Err("this process has gone back in time, as if it was resumed from a snapshot: start it again".to_owned())
+    }
+}

@@ -1,0 +1,58 @@
+//! Decides between a leader and a follower that it has told to cut its log.
+
+use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::{LeaderEpoch, LogEnd, Offset};
+
+/// What the follower says of its own log, which goes on past `shared`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Objection {
+    pub leader_epoch: LeaderEpoch,
+    /// Where its log would end after the cut.
+    pub shared: LogEnd,
+    pub start: Offset,
+    pub synced: Offset,
+    pub committed: Offset,
+}
+stored_fields!(Objection { leader_epoch, shared, start, synced, committed });
+
+/// What the leader knows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tenure {
+    pub start: Offset,
+    pub epoch_start: Offset,
+    pub high_watermark: Offset,
+    /// Its log's end, if nothing has been added to it since an unclean stop.
+    pub unproven_end: Option<LogEnd>,
+    pub is_compacted: bool,
+    pub counts_on_follower: bool,
+}
+
+/// With the first two, the leader stops leading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// The follower has committed records that the leader lacks.
+    LeaderIsShort,
+    /// The follower has all that the leader has, and more, which may have been committed.
+    FollowerIsLonger,
+    /// As the first, but the leader may have committed other records in their place.
+    Conflict,
+}
+stored_variants!(Finding { 1 => LeaderIsShort, 2 => FollowerIsLonger, 3 => Conflict });
+
+impl Objection {
+    /// `None` if the follower must cut.
+    pub fn judge(&self, leader: Tenure) -> Option<Finding> {
+        let cut = self.shared.offset;
+        // A leader has all that was committed before its epoch. But a compacted log's epochs can seem to end early.
+        let is_short = self.committed > if leader.is_compacted { leader.epoch_start } else { cut };
+        let has_committed_no_more = leader.epoch_start.max(leader.high_watermark) <= cut;
+        // With an earlier start, it would bring deleted records back.
+        let has_it_all = leader.unproven_end == Some(self.shared) && self.synced >= cut && self.start >= leader.start;
+        match is_short {
+            true if has_committed_no_more || leader.counts_on_follower => Some(Finding::LeaderIsShort),
+            true => Some(Finding::Conflict),
+            // The follower may not have heard how far its records were committed. Electing it loses nothing.
+            false => has_it_all.then_some(Finding::FollowerIsLonger),
+        }
+    }
+}
