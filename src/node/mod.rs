@@ -169,8 +169,9 @@ impl<E: Env> Node<E> {
         }
         quorum.changed().until(has_failed).await;
         let why = quorum.failure().unwrap_or_default();
-        // A broker that is serving can go on without its voter, as it would with the whole quorum down.
-        if is_broker && self.is_ready.get() {
+        // A broker that is serving can go on without its voter, as it would with the whole quorum down. A failed
+        // disk is different, since a restart may mend it.
+        if is_broker && self.is_ready.get() && !quorum.has_failed_disk() {
             error!("this node takes no part in the quorum until a restart: {why}");
         } else {
             self.fail(NodeError::Quorum(why));

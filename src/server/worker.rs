@@ -163,6 +163,8 @@ impl Worker {
         self.env.spawn(Rank::Control, async move {
             links.watch(&watched.view_changed, || Image::clone(&watched.view().image)).await;
         });
+        let (watched, reporter) = (shard.clone(), self.reporter.clone());
+        self.env.spawn(Rank::Control, async move { reporter.send(Err(watched.failed().await.into())) });
         self.connections.get_or_init(|| Connections::start(Rc::new(Api::new(shard)), self.workers.clone()));
         Ok(())
     }

@@ -5,6 +5,7 @@ mod accounts;
 mod appends;
 mod control;
 mod coordinators;
+mod failure;
 mod groups;
 pub mod inbox;
 mod lag;

@@ -15,13 +15,34 @@ use super::contents::{FileChange, Inode, Standing};
 use super::drive::Drive;
 use super::executor::Sim;
 use super::step::{Op, Site, Step, kind_of};
-use crate::env::{BLOCK, Clock, Disk, Entry, File, Frozen, HeldBytes};
+use crate::env::{BLOCK, Capacity, Clock, Disk, Entry, File, Frozen, HeldBytes};
 
 /// Sees each step before it happens, and may fail it with an `errno`.
 type Hook = Box<dyn FnMut(&Step, &Drive) -> Option<i32>>;
 
 /// Syncs that have yet to take effect. Nothing else is made durable with them, though a real disk would do so.
 pub type Deferred = RefCell<Vec<(Inode, RangeInclusive<u64>, Standing)>>;
+
+/// A file system's size, and how much of it others leave to the drive's files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Size {
+    pub total: u64,
+    pub usable: u64,
+}
+
+impl Size {
+    pub const AMPLE: Self = Self { total: 1 << 40, usable: 1 << 40 };
+
+    /// One that counts as full once `spare` more bytes are written.
+    pub fn nearly_filled_by(drive: &Drive, spare: u64) -> Self {
+        let total = 8 << 20;
+        Self { total, usable: drive.bytes_used(Path::new("/")) + total / 8 + spare }
+    }
+
+    fn free(self, drive: &Drive) -> u64 {
+        if self == Self::AMPLE { self.usable } else { self.usable.saturating_sub(drive.bytes_used(Path::new("/"))) }
+    }
+}
 
 pub struct Device {
     pub drive: RefCell<Drive>,
@@ -32,6 +53,8 @@ pub struct Device {
     pub is_hung: Cell<bool>,
     /// Each step takes this much longer.
     pub delay: Cell<Duration>,
+    /// Without one, it cannot tell what is free.
+    pub size: Cell<Option<Size>>,
     hook: RefCell<Option<Hook>>,
     /// How many handles each file has.
     open_files: RefCell<BTreeMap<usize, usize>>,
@@ -49,6 +72,7 @@ impl Device {
             removed_sync: Cell::default(),
             is_hung: Cell::default(),
             delay: Cell::default(),
+            size: Cell::default(),
             hook: RefCell::default(),
             open_files: RefCell::default(),
             writing: RefCell::default(),
@@ -81,6 +105,9 @@ impl Sim {
         }
         let (device, step) = (self.device(), Step { time: self.now(), op, path: path.into(), position });
         let errno = device.hook.borrow_mut().as_mut().and_then(|hook| hook(&step, &device.drive.borrow()));
+        let is_out_of_room = |size: Size| size.free(&device.drive.borrow()) == 0;
+        let finds_no_room = matches!(op, Op::Write | Op::Allocate) && device.size.get().is_some_and(is_out_of_room);
+        let errno = errno.or(finds_no_room.then_some(libc::ENOSPC));
         device.trace.borrow_mut().push(step);
         errno.map_or_else(|| Ok(device.drive.borrow_mut()), |errno| Err(io::Error::from_raw_os_error(errno)))
     }
@@ -274,6 +301,13 @@ impl Disk for Sim {
 
     async fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
         self.step(Op::List, dir, 0).await?.list(dir)
+    }
+
+    async fn space(&self, _: &Path) -> io::Result<Capacity> {
+        let size = self.device().size.get().ok_or(io::ErrorKind::Unsupported)?;
+        let free_bytes = size.free(&self.device().drive.borrow());
+        self.latency().await;
+        Ok(Capacity { bytes: size.total, free_bytes, inodes: 0, free_inodes: 0 })
     }
 
     async fn create_dir(&self, path: &Path) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::contents::{Contents, DirChange, FileChange, Inode, Luck, Standing};
-use crate::env::Entry;
+use crate::env::{BLOCK, Entry, align_up};
 
 #[derive(Clone)]
 pub struct Drive {
@@ -64,6 +64,12 @@ impl Drive {
             Inode::Dir(_) => Entry { name: String::from(&**name), is_dir: true, len: 0 },
         };
         Ok(self.dirs[self.find_dir(dir)?].visible.iter().map(entry).collect())
+    }
+
+    /// What a directory and all in it take, in whole blocks.
+    pub fn bytes_used(&self, dir: &Path) -> u64 {
+        let used = |it: Entry| if it.is_dir { self.bytes_used(&dir.join(it.name)) } else { align_up(it.len) };
+        BLOCK + self.list(dir).into_iter().flatten().map(used).sum::<u64>()
     }
 
     pub fn change_file(&mut self, file: usize, change: FileChange) -> u64 {

@@ -1,5 +1,6 @@
 """Real file systems that fill up, freeze and fail. Each is a small ext4 image on a loop device, which takes root."""
 
+import contextlib
 import os
 import resource
 import subprocess
@@ -116,6 +117,16 @@ def test_a_broker_restarts_on_a_full_disk_and_resumes_after_a_topic_is_deleted(o
     assert all_of(node, kept) == [*numbered(100), b"again"]
 
 
+def test_a_stop_is_clean_on_a_disk_that_a_stranger_has_just_filled(on_disk, disk):
+    cluster = on_disk()
+    node, topic = cluster[1], create_topic(cluster)
+    send(cluster, topic, numbered(100))
+    eventually((node.data / ".reserve").exists)
+    take_all_room(disk)
+    node.stop()
+    assert node.process.returncode == 0
+
+
 def test_retention_frees_a_disk_that_a_stranger_has_filled_to_the_last_block(on_disk, disk):
     cluster = on_disk()
     node, old, new = cluster[1], create_topic(cluster, config=SMALL_SEGMENTS), create_topic(cluster)
@@ -169,14 +180,12 @@ def test_a_failed_write_moves_leadership_and_is_not_made_again(new_cluster):
     cluster = new_cluster(4, voters=1).start()
     node, topic = cluster[2], create_topic(cluster, assignment=[[2, 3, 4]])
     send(cluster, topic, numbered(100))
-    limits = resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-    with Connection(node.port) as c:
+    resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    with contextlib.suppress(OSError), Connection(node.port) as c:
         assert c.produce(topic, batch([b"in doubt"]), acks=1).error_code == STORAGE_ERROR
-    resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, limits)
+    assert node.process.wait(30) == 1
     send(cluster, topic, numbered(100, 100), enable_idempotence=True)
     wait_isr(cluster, topic, [3, 4])
-    assert gauge(node, "log_dir_failed") == 1
-    node.kill()
     node.start()
     wait_isr(cluster, topic, [2, 3, 4])
     assert [value for value in all_of(leader(cluster, topic), topic) if value != b"in doubt"] == numbered(200)

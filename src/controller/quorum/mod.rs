@@ -90,6 +90,7 @@ pub struct Quorum<E: Env> {
     timer: Timer,
     is_resigning: Cell<bool>,
     failure: RefCell<Option<String>>,
+    has_failed_disk: Cell<bool>,
     changed: Signal,
 }
 
@@ -115,6 +116,7 @@ impl<E: Env> Quorum<E> {
             timer: Timer::default(),
             is_resigning: Cell::new(false),
             failure: RefCell::default(),
+            has_failed_disk: Cell::new(false),
             changed: Signal::default(),
         });
         quorum.env.spawn(Rank::Control, quorum.clone().write_until_failure(wal));
@@ -135,6 +137,11 @@ impl<E: Env> Quorum<E> {
     /// Why this voter has stopped taking part.
     pub fn failure(&self) -> Option<String> {
         self.failure.borrow().clone()
+    }
+
+    /// Whether that is because its log cannot be written.
+    pub fn has_failed_disk(&self) -> bool {
+        self.has_failed_disk.get()
     }
 
     /// Holds committed records only.

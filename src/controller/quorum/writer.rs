@@ -118,14 +118,14 @@ impl<E: Env> Quorum<E> {
             if self.is_outdated.get() {
                 match self.take_new_identity(&mut wal).await {
                     Ok(()) => continue,
-                    Err(error) => return self.fail(error.to_string()),
+                    Err(error) => return self.fail_on_disk(&error),
                 }
             }
             let mut round = writer.next.take();
             writer.busy_since.set(Some(self.env.now()));
             let written = if round.must_write { self.write(&mut wal, &mut round).await } else { Ok(()) };
             if let Err(error) = written.and_then(|()| self.finish(round).map_err(|error| wal.damaged(error))) {
-                return self.fail(error.to_string());
+                return self.fail_on_disk(&error);
             }
             if self.level() > self.settings.max_level {
                 return self.fail(unsupported(self.level(), self.settings.max_level));
@@ -135,6 +135,11 @@ impl<E: Env> Quorum<E> {
             self.pump();
             self.changed.notify();
         }
+    }
+
+    fn fail_on_disk(&self, error: &StorageError) {
+        self.has_failed_disk.set(true);
+        self.fail(format!("the metadata log has failed: {error}"));
     }
 
     async fn write(&self, wal: &mut Wal<E>, round: &mut Round) -> Result<(), StorageError> {

@@ -36,11 +36,13 @@ pub enum Fault {
     RestoreSnapshot,
     Damage,
     FullDisk,
+    EveryDiskFull,
+    FailedDisk,
     HungDisk,
     SlowDisk,
 }
 
-pub const FAULTS: [Fault; 19] = {
+pub const FAULTS: [Fault; 21] = {
     use Fault::*;
     [
         Stall,
@@ -60,6 +62,8 @@ pub const FAULTS: [Fault; 19] = {
         RestoreSnapshot,
         Damage,
         FullDisk,
+        EveryDiskFull,
+        FailedDisk,
         HungDisk,
         SlowDisk,
     ]
@@ -144,8 +148,12 @@ impl Nemesis {
             Fault::Wipe => self.give_up_disks_of(node).then(|| victim.wipe())?,
             Fault::RestoreBackup | Fault::RestoreSnapshot => self.restore(&victim, fault).await?,
             Fault::Damage => self.damage(&victim)?,
-            // Start-up is refused on a full disk, which a process test covers.
+            // Start-up needs a little room, which this leaves nothing of.
             Fault::FullDisk => victim.is_serving().then(|| victim.fill_disk(true))?,
+            Fault::EveryDiskFull => {
+                cluster.members.iter().for_each(|member| member.limit_disk(Some(cluster.below(20_000) as u64)));
+            }
+            Fault::FailedDisk => victim.is_serving().then(|| victim.fail_disk())?,
             Fault::HungDisk => victim.hang_disk(true),
             Fault::SlowDisk => victim.slow_disk(cluster.some_ms(5..120)),
         }
@@ -158,6 +166,17 @@ impl Nemesis {
             }
             Fault::Pause => victim.host.resume(),
             Fault::FullDisk => victim.fill_disk(false),
+            Fault::EveryDiskFull => {
+                for member in &cluster.members {
+                    cluster.world.sleep(cluster.some_ms(0..300)).await;
+                    member.limit_disk(None);
+                }
+            }
+            // It is still running if it has another directory, or has written nothing since.
+            Fault::FailedDisk => {
+                victim.kill();
+                victim.start();
+            }
             Fault::HungDisk => victim.hang_disk(false),
             Fault::SlowDisk => victim.slow_disk(Duration::ZERO),
             Fault::Kill | Fault::PowerCut | Fault::Stop | Fault::Wipe | Fault::Damage => victim.start_if_down(),

@@ -13,6 +13,7 @@ use super::shape::{BOTH_DIRS, DATA, Shape, host_of};
 use crate::controller::quorum::Quorum;
 use crate::env::{Env, Rank};
 use crate::shard::Inspected;
+use crate::sim::disk::Size;
 use crate::sim::drive::Drive;
 use crate::sim::executor::Sim;
 use crate::sim::step::Op;
@@ -27,7 +28,10 @@ pub struct Member {
     pub shape: RefCell<Shape>,
     audit: Rc<Audit>,
     process: RefCell<Option<Rc<Process>>>,
-    is_full: Cell<bool>,
+    disk_size: Cell<Size>,
+    /// Another program has taken the last block.
+    has_no_room: Cell<bool>,
+    has_failed_disk: Cell<bool>,
 }
 
 impl Member {
@@ -39,7 +43,9 @@ impl Member {
             shape: RefCell::new(shape),
             audit,
             process: RefCell::default(),
-            is_full: Cell::new(false),
+            disk_size: Cell::new(Size::AMPLE),
+            has_no_room: Cell::new(false),
+            has_failed_disk: Cell::new(false),
         })
     }
 
@@ -49,17 +55,21 @@ impl Member {
         info!(shards, "SIM node {} starts", self.id.0);
         let process = Process::new(sim.clone(), shape.config(self.id.0, shards), shape.tuning());
         self.process.replace(Some(process.clone()));
-        self.is_full.set(false);
+        sim.device().size.set(Some(self.disk_size.get()));
+        self.has_no_room.set(false);
+        self.has_failed_disk.set(false);
         let member = self.clone();
         sim.spawn(Rank::Control, async move {
-            // With no room for its last checkpoint, a stop ends in an error, and the next start recovers.
-            if let Err(error) = process.live(&member.audit).await
-                && !(process.is_told_to_stop() && member.is_full.get())
-            {
+            let Err(error) = process.live(&member.audit).await else {
+                member.process.take();
+                return member.host.kill();
+            };
+            // A stop that can write nothing is not clean, and must say so. A disk that is merely full is no excuse.
+            let cannot_stop = process.is_told_to_stop() && member.has_no_room.get();
+            if !cannot_stop && !member.has_failed_disk.get() {
                 member.audit.note_failure(member.id, format!("{error:#}"));
             }
-            member.process.take();
-            member.host.kill();
+            member.end(&format!("exits: {error:#}"), Host::kill);
         });
     }
 
@@ -102,6 +112,7 @@ impl Member {
     pub fn fail_disk(&self) {
         info!("SIM node {} can write no logs", self.id.0);
         let Some(sim) = self.host.sim() else { return };
+        self.has_failed_disk.set(true);
         sim.device().before_each_step(|step, _| {
             let is_metadata = step.path.starts_with(Path::new(DATA).join(METADATA_LOG));
             (step.op == Op::Write && !is_metadata).then_some(libc::EIO)
@@ -113,8 +124,17 @@ impl Member {
         info!(is_full, "SIM the disk of node {}", self.id.0);
         let Some(sim) = self.host.sim() else { return };
         // Room that comes during a stop may come too late for it.
-        self.is_full.set(is_full || self.is_full.get() && self.process().is_some_and(|it| it.is_told_to_stop()));
+        self.has_no_room
+            .set(is_full || self.has_no_room.get() && self.process().is_some_and(|it| it.is_told_to_stop()));
         sim.device().before_each_step(move |step, _| (is_full && step.op == Op::Write).then_some(libc::ENOSPC));
+    }
+
+    /// The disk counts as full after `spare` more bytes, also across restarts. `None` makes it ample again.
+    pub fn limit_disk(&self, spare: Option<u64>) {
+        info!(spare, "SIM the disk of node {}", self.id.0);
+        let limited = |spare| self.host.with_drive(|drive| Size::nearly_filled_by(drive, spare));
+        self.disk_size.set(spare.map_or(Size::AMPLE, limited));
+        self.host.sim().into_iter().for_each(|sim| sim.device().size.set(Some(self.disk_size.get())));
     }
 
     pub fn hang_disk(&self, hangs: bool) {

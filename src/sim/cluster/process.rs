@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_lite::FutureExt;
+use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 
 use super::checks::{self, Audit};
 use super::connection;
@@ -83,7 +85,16 @@ impl Process {
         let started = async { Some(self.start_shards(node, audit).await) };
         let Some(started) = started.or(stopped_early).await else { return Ok(()) };
         started?;
-        self.serve(node).or(async { Err(node.failed().await.into()) }).await
+        self.serve(node).or(async { Err(node.failed().await.into()) }).or(self.watch_disks()).await
+    }
+
+    async fn watch_disks(&self) -> Result<()> {
+        let apis = self.apis.borrow().clone();
+        let mut failures = FuturesUnordered::from_iter(apis.iter().map(|api| api.shard.failed()));
+        match failures.next().await {
+            Some(failure) => Err(failure.into()),
+            None => std::future::pending().await,
+        }
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {

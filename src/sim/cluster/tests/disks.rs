@@ -1,12 +1,15 @@
 //! Disks that are full, hang or turn slow, and then recover.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::fixture::{ids, patient_quartet, scenario};
+use super::fixture::{TOPIC, ids, patient_quartet, scenario};
 use crate::protocol::testing::BatchBuilder;
+use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::Client;
 use crate::sim::cluster::member::Member;
-use crate::types::{ErrorCode, NodeId};
+use crate::sim::cluster::shape::{BOTH_DIRS, Shape};
+use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
 
 #[test]
 fn a_leader_whose_disk_is_full_or_hangs_gives_way_and_returns_without_a_restart() {
@@ -43,6 +46,90 @@ fn when_every_disk_is_full_the_last_replica_goes_on_leading() {
         assert_eq!(c.state(id).leader, Some(NodeId(last)));
         (1..=3).for_each(|node| c.node(node).fill_disk(false));
         c.until_isr(id, &[1, 2, 3]).await;
+        c.recover(id).await;
+    });
+}
+
+/// Writes until only the last leader is in the ISR. Gives the end of what was acknowledged.
+async fn fill_every_disk(c: &Rc<Cluster>, id: PartitionId) -> Offset {
+    c.commit(id, 60).await;
+    let mut end = Offset(0);
+    (1..=3).for_each(|node| c.node(node).limit_disk(Some(20_000 + c.below(8000) as u64)));
+    c.sleep_ms(300).await;
+    loop {
+        match c.write(c.leader(id).await.node, id, -1).await {
+            Ok(offset) => end = offset + 1,
+            Err(_) if c.state(id).isr.len() == 1 => return end,
+            Err(_) => c.sleep_ms(20).await,
+        }
+    }
+}
+
+#[test]
+fn when_every_disk_is_full_all_that_was_acknowledged_shows_and_a_deletion_makes_room() {
+    scenario(Shape { segment_bytes: 4000, ..patient_quartet() }, async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        let acknowledged = fill_every_disk(c, id).await;
+        let ask_end = async || Client::new(c).list_offset(c.leader(id).await, TOPIC, 0, -1).await;
+        let end = c.eventually(async || ask_end().await.map_err(|code| code.to_string())).await;
+        assert!(acknowledged > Offset(60) && end >= acknowledged.0, "{end} of {acknowledged} show");
+
+        let (settled, leader) = (c.state(id), c.leader(id).await);
+        c.sleep_ms(2000).await;
+        assert_eq!(c.state(id), settled, "full replicas do not join and leave again");
+        Client::new(c).trim(leader, TOPIC, id, acknowledged + -5).await.unwrap();
+        let starts_there = |node| c.node(node).replica(id).unwrap().log.start_offset() == acknowledged + -5;
+        c.until("every replica has taken the start", || (1..=3).all(starts_there)).await;
+        (1..=3).for_each(|node| c.node(node).limit_disk(None));
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn nodes_stop_cleanly_and_start_again_on_full_disks() {
+    scenario(patient_quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        let acknowledged = fill_every_disk(c, id).await;
+        (1..=3).for_each(|node| c.node(node).stop());
+        c.until("all have stopped", || (1..=3).all(|node| c.node(node).process().is_none())).await;
+        c.start_all();
+        let shows_all = |node| c.node(node).replica(id).is_some_and(|it| it.high_watermark >= acknowledged);
+        c.until("a leader shows all", || c.state(id).leader.is_some_and(|node| shows_all(node.0))).await;
+        (1..=3).for_each(|node| c.node(node).limit_disk(None));
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn a_broker_exits_when_its_last_log_directory_fails() {
+    scenario(patient_quartet(), async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.node(1).fail_disk();
+        assert!(c.write(1, id, -1).await.is_err());
+        c.until("it has exited", || c.node(1).process().is_none()).await;
+        c.until_isr(id, &[2, 3]).await;
+        c.recover(id).await;
+    });
+}
+
+#[test]
+fn a_replica_in_one_failed_directory_of_two_leaves_the_isr_at_once_and_stays_eligible() {
+    scenario(Shape { log_dirs: &BOTH_DIRS, ..patient_quartet() }, async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.node(1).fail_disk();
+        assert!(c.write(1, id, -1).await.is_err());
+        c.until_isr(id, &[2, 3]).await;
+        c.commit(id, 1).await;
+        c.node(3).fail_disk();
+        assert_ne!(c.write(2, id, -1).await, Err(ErrorCode::RequestTimedOut));
+        c.until_isr(id, &[2]).await;
+        assert_eq!(c.state(id).eligible, [NodeId(3)]);
+        // The last one goes on serving reads.
+        c.node(2).fail_disk();
+        assert_eq!(c.write(2, id, 1).await, Err(ErrorCode::KafkaStorageError));
+        c.sleep_ms(500).await;
+        assert_eq!(c.leader(id).await.node, 2);
+        [1, 2, 3].into_iter().for_each(|node| c.node(node).kill());
         c.recover(id).await;
     });
 }

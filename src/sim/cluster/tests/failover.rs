@@ -226,28 +226,6 @@ fn a_damaged_leader_steps_down_and_copies_its_log_again() {
 }
 
 #[test]
-fn a_replica_whose_disk_takes_no_writes_leaves_the_isr_at_once_and_stays_eligible() {
-    scenario(patient_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
-        c.node(1).fail_disk();
-        assert!(c.write(1, id, -1).await.is_err());
-        c.until_isr(id, &[2, 3]).await;
-        c.commit(id, 1).await;
-        c.node(3).fail_disk();
-        assert_ne!(c.write(2, id, -1).await, Err(ErrorCode::RequestTimedOut));
-        c.until_isr(id, &[2]).await;
-        assert_eq!(c.state(id).eligible, [NodeId(3)]);
-        // The last one goes on serving reads.
-        c.node(2).fail_disk();
-        assert_eq!(c.write(2, id, 1).await, Err(ErrorCode::KafkaStorageError));
-        c.sleep_ms(500).await;
-        assert_eq!(c.leader(id).await.node, 2);
-        [1, 2, 3].into_iter().for_each(|node| c.node(node).kill());
-        c.recover(id).await;
-    });
-}
-
-#[test]
 fn a_late_registration_of_a_dead_run_does_not_replace_the_live_one() {
     scenario(patient_quartet(), async |c| {
         let id = c.boot_with_topic(&[]).await;
