@@ -8,18 +8,19 @@ from typing import Any
 
 import pytest
 
-from clients import TOPIC, alter_config, create_topic, producer, read_log, try_create, unique, wait_isr
+from clients import TOPIC, alter_config, coordinator, create_topic, producer, read_log, try_create, unique, wait_isr
 from cluster import Cluster, eventually
+from transactor import ADDING_PRODUCE, TRANSACTIONAL, Writer
 from wire import Connection, batch, frame, produce_fields
 
 REQUEST_TIMED_OUT, NOT_ENOUGH_REPLICAS = 7, 19
+PATIENT = {"broker.session.timeout.ms": 60000, "replica.lag.time.max.ms": 60000}
+"""A paused follower stays in the ISR."""
 
 
 @pytest.fixture
 def patient(new_cluster: Callable[..., Cluster]) -> Cluster:
-    """A paused follower stays in the ISR here."""
-    settings = {"broker.session.timeout.ms": 60000, "replica.lag.time.max.ms": 60000}
-    return new_cluster(3, voters=1, settings=settings).start()
+    return new_cluster(3, voters=1, settings=PATIENT).start()
 
 
 @pytest.fixture
@@ -142,3 +143,25 @@ def test_a_paused_follower_does_not_hold_up_a_topic_that_it_has_no_part_in(patie
                 assert c.produce(own, batch([bytes(50_000)])).error_code == 0
             assert not any(answer.done() for answer in answers)
         assert {answer.result() for answer in answers} == {0}
+
+
+def test_batches_that_wait_for_a_coordinator_do_not_hold_up_plain_ones(new_cluster: Callable[..., Cluster]) -> None:
+    small = {"memory.budget.bytes": 128 << 20, "transaction.state.log.num.partitions": 1}
+    cluster = new_cluster(3, voters=1, settings=PATIENT | small).start()
+    topic = create_topic(cluster, assignment=[[1]])
+    writers = [Writer(cluster, topic) for _ in range(40)]
+    follower = 3 if coordinator(cluster, writers[0].name, key_type=1).id == 2 else 2
+    port = cluster[1].port
+
+    def write(writer: Writer, size: int) -> int:
+        records = batch([bytes(size)], producer=(writer.id, writer.epoch, 0), attributes=TRANSACTIONAL)
+        with Connection(port) as c:
+            return c.produce(topic, records, version=ADDING_PRODUCE, transactional_id=writer.name).error_code
+
+    with ThreadPoolExecutor(len(writers)) as pool, paused(cluster, follower), Connection(port) as c:
+        first = pool.submit(write, writers[0], 1)
+        crowd = [pool.submit(write, writer, 900_000) for writer in writers[1:]]
+        eventually(lambda: sum(answer.done() for answer in crowd) > 30)
+        assert c.produce(topic, batch([bytes(50_000)])).error_code == 0
+        assert not first.done(), "it is within the allowance, and waits for 5 s"
+        assert {answer.result() for answer in crowd if answer.done()} == {NOT_ENOUGH_REPLICAS}
