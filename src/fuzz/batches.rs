@@ -67,7 +67,8 @@ fn config(choice: u8) -> TopicConfig {
 fn produced(input: &[u8], prepare: impl FnOnce(&[u8]) -> Vec<u8>) -> Option<()> {
     let (&choice, batch) = input.split_first()?;
     let config = config(choice);
-    let Verdict::Accepted(checked) = validate(&prepare(batch).into(), &config, PRODUCE_VERSION, NOW_MS, &mut { WORK })
+    let Verdict::Accepted(checked) =
+        validate(&prepare(batch).into(), &config, PRODUCE_VERSION, NOW_MS, usize::MAX, &mut { WORK })
     else {
         return None;
     };

@@ -21,8 +21,8 @@ const MAX_TRUSTED_CAPACITY: usize = 2 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error(
-        "a request claims {size} bytes, but socket.request.max.bytes, or before authentication \
-         sasl.server.max.receive.size, allows {limit}; is this a Kafka client?"
+        "a request claims {size} bytes, but socket.request.max.bytes, a shard's part of memory.budget.bytes, \
+         or before authentication sasl.server.max.receive.size, allows {limit}; is this a Kafka client?"
     )]
     BadSize { size: i32, limit: usize },
     #[error("the other end speaks TLS, and this end does not; check security.protocol")]

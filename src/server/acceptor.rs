@@ -82,7 +82,7 @@ impl Acceptor {
             limits: config.live.clone(),
             client_seats: SeatsByAddress::default(),
             controller_seats: SeatsByAddress::default(),
-            max_request_bytes: config.socket_request_max_bytes,
+            max_request_bytes: config.socket_request_max_bytes.min(config.shard_memory() / 4),
             complained: None,
             _signals: signals,
         })

@@ -52,6 +52,8 @@ pub enum End {
     Idle,
     #[error("it stalled while unfinished requests and unread responses were over their share of memory.budget.bytes")]
     Stalled,
+    #[error("a {0:?} request has more items than a shard's part of memory.budget.bytes can hold")]
+    TooHeavy(ApiKey),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -389,6 +391,9 @@ impl<'a> Connection<'a> {
     async fn make_room_for(&mut self, call: &Call) -> Result<(), End> {
         self.serving = 0;
         if call.weight() > SMALL_BYTES {
+            if call.weight() > self.shared.api.shard.config.shard_memory() / 2 {
+                return Err(End::TooHeavy(call.api));
+            }
             self.serving = call.body_len();
             let claim = Claim { standing: Standing::Whole, bytes: call.weight() };
             let grow =
@@ -404,6 +409,11 @@ impl<'a> Connection<'a> {
 
     async fn answer(&mut self, call: Call) -> Result<(), End> {
         if call.api == ApiKey::Produce {
+            // A few bytes may be rewritten as megabytes, so room is looked for only once those before it are counted.
+            let shared = self.shared;
+            let _turn = shared.inflating.acquire().await;
+            let has_room = |cx: &Context<'_>| shared.budget.has_room(self.presence, cx.waker());
+            poll_fn(|cx| if has_room(cx) { Poll::Ready(()) } else { Poll::Pending }).await;
             let produce = self.shared.api.start_produce_slowly(&call, &self.caller, self.produces.turn()).await?;
             self.track(produce);
             self.after_produces = self.caller.take_rest().map(|until| Ok(Step::Rest(until)));

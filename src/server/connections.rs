@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures_lite::future;
 use slab::Slab;
+use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::affinity::Affinity;
@@ -27,6 +28,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// Over the limit on held bytes, a connection that has stalled for this long is closed.
 const STALL_TIME: Duration = Duration::from_secs(1);
 const DETACH_EVERY: Duration = Duration::from_millis(100);
+const INFLATING_AT_ONCE: usize = 2;
 const SPARE_SEATS: usize = 8;
 
 /// A connection on its way to a shard.
@@ -50,6 +52,8 @@ pub struct Connections {
     open: RefCell<Slab<Rc<Presence>>>,
     closed: Signal,
     pub budget: Budget,
+    /// For produces that are decompressed on other threads.
+    pub inflating: Semaphore,
 }
 
 impl Connections {
@@ -64,6 +68,7 @@ impl Connections {
             open: RefCell::default(),
             closed: Signal::default(),
             budget,
+            inflating: Semaphore::new(INFLATING_AT_ONCE),
         });
         shard.env.spawn(Rank::Background, connections.clone().evict_forever());
         shard.env.spawn(Rank::Control, connections.clone().follow_memory_forever());

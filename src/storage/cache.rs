@@ -20,6 +20,7 @@ use crate::types::{Offset, PartitionId};
 
 /// Windows that a reader has passed are kept for a second reader close behind it.
 const SPENT_WINDOWS: usize = 8;
+const SEARCHES_AT_ONCE: usize = 4;
 const PROVEN_SEGMENTS: usize = 16_384;
 /// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
 /// first time can cost several times what the rest of a produce does, in a virtual machine above all.
@@ -44,6 +45,8 @@ pub struct Caches<E: Env> {
     /// In these caches or not.
     pub held_windows: HeldBytes,
     pub readers: Semaphore,
+    /// Each search by time holds a window and a batch.
+    pub searchers: Semaphore,
     /// Segments with gaps, each with when its offsets were last found right.
     pub proven: RefCell<Lru<SegmentKey, Duration>>,
     pub indexes: RefCell<Lru<(SegmentKey, Kind), Bytes>>,
@@ -67,6 +70,7 @@ impl<E: Env> Caches<E> {
             held_windows: HeldBytes::default(),
             proven: RefCell::new(Lru::new(PROVEN_SEGMENTS)),
             readers: Semaphore::new((tuning.cold_cache_bytes / (4 * tuning.window_bytes as usize)).clamp(4, 64)),
+            searchers: Semaphore::new(SEARCHES_AT_ONCE),
             files: RefCell::new(Lru::new(tuning.open_files)),
             windows: RefCell::new(Lru::new(tuning.cold_cache_bytes)),
             spent_windows: RefCell::new(Lru::new(SPENT_WINDOWS)),

@@ -22,6 +22,7 @@ impl<E: Env> Store<E> {
         timestamp: i64,
         below: Offset,
     ) -> Result<Option<(Offset, i64)>, Unavailable> {
+        let _turn = self.caches.searchers.acquire().await;
         let _using = self.using(log)?;
         let mut from = log.start_offset();
         while from < below {
@@ -74,6 +75,7 @@ impl<E: Env> Store<E> {
             return Ok(Some(bound));
         }
         while let Some((_, below)) = cut.filter(|&(bound, below)| bound > largest && from < below) {
+            let _turn = self.caches.searchers.acquire().await;
             let records = self.read_on(log, &mut from, below).await?;
             if records.is_empty() {
                 break;

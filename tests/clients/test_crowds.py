@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from clients import create_topic, read, send
+from clients import create_topic, leader, read, send
 from cluster import eventually
 from launching import launch, limited
 from pressure import wide_topic
 from wire import Connection, batch, fetch_fields, frame, produce_fields, values
 
 MIB = 1 << 20
+MESSAGE_TOO_LARGE = 10
 BUDGET_MIB = 256
 ALLOCATOR_SLACK = 1.25
 """Unchecked, these crowds would take two to four budgets."""
@@ -120,6 +121,56 @@ def test_large_requests_of_twice_the_budget_all_get_through(cluster):
     with ThreadPoolExecutor(64) as pool:
         assert sorted(pool.map(produce, range(64))) == list(range(64))
     others_are_served(cluster)
+
+
+def test_requests_and_batches_that_no_shard_could_hold_are_refused(cluster):
+    node, topic = cluster[1], create_topic(cluster)
+    bomb = frame("Produce", 9, **produce_fields(topic, batch([bytes(60 * MIB)], attributes=1)))
+
+    def produce(_):
+        with Connection(node.port, timeout=120) as c:
+            c.socket.sendall(bomb)
+            return c.receive("Produce", 9).responses[0].partition_responses[0].error_code
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(produce, range(8))) == {MESSAGE_TOO_LARGE}
+    with Connection(node.port) as c:
+        c.socket.sendall(struct.pack(">i", 90 * MIB))
+        assert c.is_closed()
+    eventually(lambda: "memory.budget.bytes" in node.output())
+    others_are_served(cluster)
+
+
+def test_a_crowd_that_searches_cold_records_by_time(cluster):
+    node, topic = cluster[1], create_topic(cluster, config={"retention.ms": -1})
+    with Connection(node.port) as c:
+        for number in range(300):
+            assert c.produce(topic, batch([bytes(1_000_000)], timestamps=[1000 + number])).error_code == 0
+    node.stop()
+    node.start()
+    leader(cluster, topic)
+    with contextlib.ExitStack() as stack:
+        searchers = [stack.enter_context(Connection(node.port, timeout=120)) for _ in range(300)]
+        for number, c in enumerate(searchers):
+            topics = [{"name": topic, "partitions": [{"partition_index": 0, "timestamp": 1000 + number}]}]
+            c.send("ListOffsets", 7, replica_id=-1, isolation_level=0, topics=topics)
+        assert [c.receive("ListOffsets", 7).topics[0].partitions[0].offset for c in searchers] == list(range(300))
+    others_are_served(cluster)
+
+
+def test_connections_beyond_what_the_budget_holds_are_refused(cluster):
+    node = cluster[1]
+    node.stop()
+    node.properties |= {"shard.count": 1, "memory.budget.bytes": 32 * MIB}
+    node.start()
+    with contextlib.ExitStack() as stack:
+        links = []
+        with pytest.raises(ConnectionError):
+            while len(links) < 2100:
+                links.append(stack.enter_context(Connection(node.port)))
+                links[-1].call("ApiVersions", 0)
+        eventually(lambda: "are open (memory.budget.bytes)" in node.output())
+        assert links[0].call("ApiVersions", 0).error_code == 0
 
 
 def test_slow_readers_of_cold_records(cluster):

@@ -99,13 +99,14 @@ impl Prepared {
     }
 
     fn validate(&mut self, records: &Bytes, config: &TopicConfig, setting: &Setting) -> Verdict {
-        if self.work > MAX_WORK || self.rewritten_bytes > MAX_REWRITTEN_BYTES {
+        let memory = setting.view.config.shard_memory() / 8;
+        if self.work > MAX_WORK || self.rewritten_bytes > MAX_REWRITTEN_BYTES.min(memory) {
             let message = "The batches before this one took all the decompression that one request may; send it again.";
             return Verdict::Refused(Refusal::new(ErrorCode::RequestTimedOut, message));
         }
         let allowed = if setting.on_reactor { INLINE_WORK - self.work } else { usize::MAX };
         let mut left = allowed;
-        let verdict = validate(records, config, setting.version, setting.now_ms, &mut left);
+        let verdict = validate(records, config, setting.version, setting.now_ms, memory, &mut left);
         self.work += allowed - left;
         if let Verdict::Accepted(batch) = &verdict {
             self.rewritten_bytes += if batch.bytes.as_ptr() == records.as_ptr() { 0 } else { batch.bytes.len() };

@@ -55,7 +55,15 @@ pub enum Verdict {
 ///
 /// `work` is a budget, which this call reduces: one unit for each byte into or out of a decompressor, and several
 /// for each byte into a compressor. A batch that stays uncompressed costs nothing. `usize::MAX` always suffices.
-pub fn validate(records: &Bytes, config: &TopicConfig, produce_version: i16, now_ms: i64, work: &mut usize) -> Verdict {
+/// `memory` lowers the limit on what a batch may decompress to.
+pub fn validate(
+    records: &Bytes,
+    config: &TopicConfig,
+    produce_version: i16,
+    now_ms: i64,
+    memory: usize,
+    work: &mut usize,
+) -> Verdict {
     let (header, codec) = match check_header(records, config, produce_version) {
         Ok(found) => found,
         Err(refusal) => return Verdict::Refused(refusal),
@@ -69,7 +77,7 @@ pub fn validate(records: &Bytes, config: &TopicConfig, produce_version: i16, now
     if !spend(work, CODEC_START_WORK + payload.len()) {
         return Verdict::TooSlow;
     }
-    let allowed = MAX_DECOMPRESSED_BYTES.max(config.max_message_bytes);
+    let allowed = MAX_DECOMPRESSED_BYTES.min(memory).max(config.max_message_bytes);
     let limit = allowed.min(*work);
     let verdict = compression::with_decompressed(codec, payload, limit, |plain| {
         *work -= plain.len();

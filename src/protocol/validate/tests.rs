@@ -13,7 +13,7 @@ const NOW: i64 = 1_700_000_000_000;
 const HOUR: i64 = 3_600_000;
 
 fn verdict(batch: &Bytes, config: &TopicConfig) -> Result<Checked, Refusal> {
-    match validate(batch, config, 9, NOW, &mut { usize::MAX }) {
+    match validate(batch, config, 9, NOW, usize::MAX, &mut { usize::MAX }) {
         Verdict::Accepted(checked) => Ok(checked),
         Verdict::Refused(refusal) => Err(refusal),
         Verdict::TooSlow => panic!("too slow with no limit on work"),
@@ -148,11 +148,11 @@ proptest! {
     ) {
         let batch = build(&sent, codec).build();
         let mut left = usize::MAX;
-        validate(&batch, &config, 9, NOW, &mut left);
+        validate(&batch, &config, 9, NOW, usize::MAX, &mut left);
         let cost = usize::MAX - left;
 
         left = budget;
-        match validate(&batch, &config, 9, NOW, &mut left) {
+        match validate(&batch, &config, 9, NOW, usize::MAX, &mut left) {
             Verdict::Accepted(_) => prop_assert_eq!(left + cost, budget),
             Verdict::TooSlow => prop_assert!(cost > budget),
             Verdict::Refused(refusal) => prop_assert!(false, "{refusal:?}"),
@@ -202,7 +202,8 @@ fn each_bad_batch_gets_its_error_code() {
 
 #[test]
 fn zstd_needs_produce_version_seven() {
-    let judge = |version| validate(&zeros(1, Compression::Zstd), &TopicConfig::default(), version, NOW, &mut 9999);
+    let judge =
+        |version| validate(&zeros(1, Compression::Zstd), &TopicConfig::default(), version, NOW, usize::MAX, &mut 9999);
     assert!(matches!(judge(6), Verdict::Refused(Refusal { code: ErrorCode::UnsupportedCompressionType, .. })));
     assert!(matches!(judge(7), Verdict::Accepted(_)));
 }
@@ -262,14 +263,14 @@ fn a_compacted_topic_needs_keys_and_names_only_the_first_few_records() {
 
 #[test]
 fn an_uncompressed_batch_needs_no_budget() {
-    let verdict = validate(&zeros(100_000, Compression::None), &TopicConfig::default(), 9, NOW, &mut 0);
+    let verdict = validate(&zeros(100_000, Compression::None), &TopicConfig::default(), 9, NOW, usize::MAX, &mut 0);
     assert!(matches!(verdict, Verdict::Accepted(_)));
 }
 
 #[test]
 fn a_bomb_is_too_slow_for_a_shard_and_then_too_large() {
     let (bomb, config) = (zeros(MAX_DECOMPRESSED_BYTES, Compression::Zstd), TopicConfig::default());
-    assert!(matches!(validate(&bomb, &config, 9, NOW, &mut (1 << 20)), Verdict::TooSlow));
+    assert!(matches!(validate(&bomb, &config, 9, NOW, usize::MAX, &mut (1 << 20)), Verdict::TooSlow));
     assert_eq!(code(&bomb, &config), Some(ErrorCode::MessageTooLarge));
     assert_eq!(code(&bomb, &TopicConfig { max_message_bytes: MAX_DECOMPRESSED_BYTES + 100, ..config }), None);
 }

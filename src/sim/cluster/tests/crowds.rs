@@ -1,4 +1,4 @@
-//! Crowds of consumers share the memory for records.
+//! Crowds of consumers share the memory for records, while the process goes over its budget and back.
 
 use std::cell::Cell;
 
@@ -6,6 +6,7 @@ use futures_lite::future;
 use futures_util::future::join_all;
 
 use super::fixture::scenario;
+use crate::env::MemoryUse;
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::checks::records_in;
 use crate::sim::cluster::client::Client;
@@ -41,6 +42,8 @@ fn a_crowd_that_catches_up_takes_turns_at_the_memory_and_all_of_it_comes_back() 
         };
         let watch = async {
             loop {
+                let memory = c.pick(&[MemoryUse::Normal, MemoryUse::High, MemoryUse::Over]);
+                apis.iter().for_each(|api| api.note_memory_use(memory));
                 has_queued.update(|has| has || apis.iter().any(|api| api.pools.has_queue()));
                 c.sleep_ms(1).await;
             }

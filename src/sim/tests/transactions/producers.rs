@@ -94,7 +94,8 @@ fn a_follower_that_had_to_forget_live_producers_takes_no_retry_for_a_new_batch()
 fn stamp(replica: &mut Replica, age_ms: i64) -> i64 {
     let config = TopicConfig { log_append_time: true, ..TopicConfig::default() };
     let (bytes, now_ms) = (batch(-1, -1).build(), replica.sim.wall_ms());
-    let Verdict::Accepted(checked) = validate(&bytes, &config, 9, now_ms - age_ms, &mut { usize::MAX }) else {
+    let Verdict::Accepted(checked) = validate(&bytes, &config, 9, now_ms - age_ms, usize::MAX, &mut { usize::MAX })
+    else {
         panic!("the batch is sound")
     };
     replica.leader.admit(&replica.sim, checked).unwrap().1.log_append_time.unwrap()
