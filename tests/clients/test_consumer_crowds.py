@@ -9,6 +9,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,11 @@ def with_cold_topic(new_cluster: Callable[..., Cluster], partitions: int, batche
     with Connection(node.port) as c:
         eventually(lambda: not any(c.fetch(topic, batches, p).error_code for p in range(partitions)))
     return node, topic
+
+
+def connections_to(node: Node) -> int:
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return sum(remote.endswith(f":{node.port:04X}") and state == "01" for _, _, remote, state, *_ in rows)
 
 
 def assert_within_budget(node: Node, idle_mib: float) -> None:
@@ -60,17 +66,21 @@ def test_a_crowd_of_consumers_that_catch_up_stays_near_the_memory_budget(new_clu
 
 
 def test_a_crowd_of_kcats_all_read_to_the_end_within_the_memory_budget(new_cluster):
-    node, topic = with_cold_topic(new_cluster, 50, 2, 250_000)
+    node, topic = with_cold_topic(new_cluster, 50, 2, 500_000)
     idle_mib = node.rss_mib()
     command = ["kcat", "-C", "-q", "-e", "-m", "60", "-b", f"127.0.0.1:{node.port}", "-t", topic, "-f", "%p %o %S\n"]
     with contextlib.ExitStack() as stack:
         crowd = []
+        node.pause()
         for _ in range(120):
             crowd.append(stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True)))
             stack.callback(crowd[-1].kill)
+        # So that all begin at once.
+        eventually(lambda: connections_to(node) >= len(crowd), 60)
+        node.resume()
         for kcat in crowd:
             lines = kcat.communicate(timeout=150)[0].splitlines()
-            assert sorted(lines) == sorted(f"{p} {offset} 250000" for p in range(50) for offset in range(2))
+            assert sorted(lines) == sorted(f"{p} {offset} 500000" for p in range(50) for offset in range(2))
     assert "it stalled" not in node.output()
     assert_within_budget(node, idle_mib)
 
