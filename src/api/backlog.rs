@@ -64,7 +64,7 @@ impl Backlog {
 
     /// `None` if a fetch must be answered with the records that it has.
     pub(super) fn park(&self, bytes: usize) -> Option<Parked<'_>> {
-        (self.parked.get() + bytes <= self.full_share / 4).then(|| {
+        (self.parked.get() + bytes <= self.share() / 4).then(|| {
             self.parked.update(|parked| parked + bytes);
             Parked(self, bytes)
         })

@@ -40,7 +40,7 @@ fn resources() -> Vec<Setting> {
             .max(10_000)
             .means("How long a shard with no work polls before it sleeps. Only for cores that run nothing else."),
         long("memory.budget.bytes", None).min(32 * MIB).means(
-            "Memory for caches and buffers, at least 32 MiB for each shard. \
+            "Memory for caches, buffers and clients' state, at least 32 MiB for each shard. \
              Unset, a quarter of RAM or of the cgroup limit, whichever is less.",
         ),
     ]
