@@ -93,7 +93,7 @@ impl<E: Env> Api<E> {
             ApiKey::OffsetFetch => self.offset_fetch(call, access).await,
             ApiKey::OffsetDelete => call.answer(self.offset_delete(call.decode()?, access).await),
             ApiKey::JoinGroup => call.answer(self.join_group(&call, access).await?),
-            ApiKey::SyncGroup => call.answer(self.sync_group(call.decode()?, access).await),
+            ApiKey::SyncGroup => call.answer(self.sync_group(call.decode()?, version, access).await),
             ApiKey::Heartbeat => call.answer(self.heartbeat(call.decode()?, access).await),
             ApiKey::LeaveGroup => call.answer(self.leave_group(call.decode()?, version, access).await),
             ApiKey::ListGroups => self.list_groups(call, access).await,

@@ -1,12 +1,12 @@
 //! ListOffsets. Negative timestamps are requests by name, each from the version that brought it.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
-use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
-use super::shapes::{isolation, known_epoch};
+use super::shapes::{MAX_TOPIC_LEN, isolation, known_epoch, once_each};
 use super::{Access, Api};
 use crate::env::Env;
 use crate::security::acl::Operation;
@@ -14,6 +14,9 @@ use crate::shard::{Found, OffsetQuery, Reply, Request, Route, Wanted};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=11;
+/// Replica ids. Any but a consumer's sees to the log's end, and a debugger may ask a follower.
+const CONSUMER: i32 = -1;
+const DEBUGGER: i32 = -2;
 const LEADER_EPOCH_FROM: i16 = 4;
 const OFFSET_NOT_AVAILABLE_FROM: i16 = 5;
 
@@ -35,21 +38,27 @@ impl<E: Env> Api<E> {
         version: i16,
         access: &Access,
     ) -> ListOffsetsResponse {
+        let isolation = (request.replica_id.0 == CONSUMER).then(|| isolation(request.isolation_level));
+        let takes_followers = request.replica_id.0 == DEBUGGER;
+        let (mut is_first, mut repeated) = (once_each(), HashSet::new());
+        for topic in &request.topics {
+            let again = topic.partitions.iter().map(|it| it.partition_index).filter(|&it| !is_first(&topic.name, it));
+            repeated.extend(again.map(|index| (&topic.name, index)));
+        }
+        let is_repeated = &|name: &TopicName, index| name.len() <= MAX_TOPIC_LEN && repeated.contains(&(name, index));
         let view = self.shard.view();
-        let routes = request.topics.iter().flat_map(|asked| {
-            let topic = access.topic_named(Operation::Describe, &view, &asked.name);
-            asked.partitions.iter().map(move |asked| Ok((topic?.route(asked.partition_index)?, asked)))
-        });
-        let (routes, mut mentions): (Vec<Result<_, ErrorCode>>, _) = (routes.collect(), HashMap::new());
-        routes.iter().flatten().for_each(|(route, _)| *mentions.entry(route.id).or_insert(0) += 1);
-        let queries = routes.into_iter().map(|route| {
-            let (Route { id, shard }, asked) = route?;
-            let (wanted, leader_epoch) = (wanted(asked.timestamp, version)?, known_epoch(asked.current_leader_epoch));
-            if mentions[&id] > 1 {
-                Err(ErrorCode::InvalidRequest)
-            } else {
-                Ok((shard, OffsetQuery { id, wanted, isolation: isolation(request.isolation_level), leader_epoch }))
-            }
+        let queries = request.topics.iter().flat_map(|named| {
+            let topic = access.topic_named(Operation::Describe, &view, &named.name);
+            named.partitions.iter().map(move |asked| {
+                let wanted = match topic {
+                    Err(code @ ErrorCode::TopicAuthorizationFailed) => Err(code),
+                    _ if is_repeated(&named.name, asked.partition_index) => Err(ErrorCode::InvalidRequest),
+                    _ => wanted(asked.timestamp, version),
+                }?;
+                let Route { id, shard } = topic?.route(asked.partition_index)?;
+                let leader_epoch = known_epoch(asked.current_leader_epoch);
+                Ok((shard, OffsetQuery { id, wanted, isolation, takes_followers, leader_epoch }))
+            })
         });
         let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;
         let topics = request.topics.iter().map(|topic| {

@@ -10,7 +10,7 @@ use super::shapes::{known_epoch, once_each};
 use super::{Access, Api};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::{Isolation, OffsetQuery, Reply, Request, Route, Wanted};
+use crate::shard::{OffsetQuery, Reply, Request, Route, Wanted};
 use crate::types::{ErrorCode, LeaderEpoch};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -41,7 +41,8 @@ impl<E: Env> Api<E> {
                     OffsetQuery {
                         id,
                         wanted,
-                        isolation: Isolation::Uncommitted,
+                        isolation: None,
+                        takes_followers: false,
                         leader_epoch: known_epoch(asked.current_leader_epoch),
                     },
                 ))

@@ -11,6 +11,9 @@ use crate::controller::Rejection;
 use crate::shard::Isolation;
 use crate::types::{ErrorCode, LeaderEpoch, NodeId};
 
+/// No topic has a longer name, so one that is longer need not be hashed for each of its partitions.
+pub const MAX_TOPIC_LEN: usize = 255;
+
 pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
@@ -52,10 +55,8 @@ pub fn verdict<T>(result: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
 
 /// A filter for the partitions of a request, which passes each once. `key` tells those of one topic apart.
 pub fn once_each<K: Eq + Hash>() -> impl FnMut(&TopicName, K) -> bool {
-    // A name is hashed once for each partition, and no topic has a longer one.
-    const MAX_NAME_LEN: usize = 255;
     let mut seen = HashSet::new();
-    move |topic, key| topic.len() > MAX_NAME_LEN || seen.insert((topic.clone(), key))
+    move |topic, key| topic.len() > MAX_TOPIC_LEN || seen.insert((topic.clone(), key))
 }
 
 /// Keeps the first item with each key, and refuses it if its key came again.

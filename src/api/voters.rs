@@ -34,6 +34,9 @@ pub async fn serve(
     let ours = &image.founding.cluster_id;
     let (code, message) = verdict(&match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
         Some(_) => Err(Rejection::new(ErrorCode::InconsistentClusterId, format!("This is cluster {ours}."))),
+        None if matches!(change, VoterChange::Remove(NodeId(..0), _)) => {
+            Err(Rejection::new(ErrorCode::InvalidRequest, "A voter's id is not negative."))
+        }
         None => carry_out(change).await,
     });
     match change {

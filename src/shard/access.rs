@@ -13,7 +13,7 @@ use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 impl<E: Env> Shard<E> {
     /// `known` is the epoch that a client believes in, if it names one (KIP-320).
-    fn with_replica<T>(
+    pub(super) fn with_replica<T>(
         &self,
         id: PartitionId,
         known: Option<LeaderEpoch>,
@@ -64,8 +64,17 @@ impl<E: Env> Shard<E> {
         reader: &Reader,
         action: impl FnOnce(&Partition<E>) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
+        let is_follower =
+            |partition: &Partition<E>, node| node != self.config.node_id && partition.state.replicas.contains(&node);
         self.with_replica(part.id, part.leader_epoch, |partition| match partition.role {
             _ if part.last_epoch > Some(partition.state.leader_epoch) => Err(ErrorCode::OffsetOutOfRange),
+            Role::Leading(_) if reader.follower.is_some_and(|node| !is_follower(partition, node)) => {
+                Err(if part.leader_epoch.is_some() {
+                    ErrorCode::UnknownLeaderEpoch
+                } else {
+                    ErrorCode::NotLeaderOrFollower
+                })
+            }
             Role::Leading(_) => action(partition),
             Role::Following(_) if reader.takes_followers && partition.state.isr.contains(&self.config.node_id) => {
                 action(partition)

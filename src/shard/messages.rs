@@ -99,6 +99,8 @@ pub struct Reader {
     pub takes_followers: bool,
     /// Given if it should be sent to a replica in its own rack.
     pub rack: Option<Arc<str>>,
+    /// The follower that it claims to be. Real ones do not fetch, so it gets only what is committed and moves nothing.
+    pub follower: Option<NodeId>,
 }
 
 #[derive(Clone)]
@@ -151,7 +153,9 @@ pub enum Redirect {
 pub struct OffsetQuery {
     pub id: PartitionId,
     pub wanted: Wanted,
-    pub isolation: Isolation,
+    /// `None` for an asker that is no consumer, and sees to the log's end.
+    pub isolation: Option<Isolation>,
+    pub takes_followers: bool,
     pub leader_epoch: Option<LeaderEpoch>,
 }
 

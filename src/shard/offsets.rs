@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 
 use super::Shard;
 use super::messages::{Found, OffsetQuery, Reply, Request, Wanted};
+use super::partitions::Role;
 use crate::env::Env;
 use crate::replica::epochs::History;
 use crate::types::{ErrorCode, LogEnd, PartitionId, ShardId};
@@ -40,16 +41,17 @@ impl<E: Env> Shard<E> {
 
     async fn find_offset(&self, query: OffsetQuery, polls_left: &mut usize) -> Result<Option<Found>, ErrorCode> {
         let state = || {
-            self.with_leader(query.id, query.leader_epoch, |leader| {
-                Ok((
-                    leader.store.clone(),
-                    leader.log.clone(),
-                    leader.epoch,
-                    leader.knows_high_watermark(&self.cluster()),
-                ))
+            self.with_replica(query.id, query.leader_epoch, |partition| {
+                let (epoch, is_certain) = match &partition.role {
+                    Role::Leading(it) => (it.leader.epoch, it.leader.knows_high_watermark(&self.cluster())),
+                    _ if query.takes_followers => (partition.state.leader_epoch, false),
+                    _ => return Err(ErrorCode::NotLeaderOrFollower),
+                };
+                Ok((partition.store.clone(), partition.log.clone(), epoch, is_certain || query.isolation.is_none()))
             })
         };
         let (store, log, epoch, is_certain) = state()?;
+        let visible_end = || query.isolation.map(|isolation| isolation.end_of(&log));
         let found =
             |offset, timestamp| Found { offset, timestamp, leader_epoch: log.epoch_at(offset).unwrap_or(epoch) };
         let in_epoch = |leader_epoch, offset| Ok(Some(Found { offset, timestamp: None, leader_epoch }));
@@ -63,7 +65,7 @@ impl<E: Env> Shard<E> {
                 return in_epoch(end.epoch.unwrap_or(asked), store.resumes_at(&log, end.offset).await);
             }
             Wanted::Latest | Wanted::MaxTimestamp if !is_certain => return Err(ErrorCode::OffsetNotAvailable),
-            Wanted::Latest => return in_epoch(epoch, query.isolation.end_of(&log)),
+            Wanted::Latest => return in_epoch(epoch, visible_end().unwrap_or(log.next_offset())),
             Wanted::AtOrAfter(timestamp) => timestamp,
             Wanted::MaxTimestamp => {
                 let largest = store.max_timestamp(&log).await.map_err(|_| ErrorCode::KafkaStorageError)?;
@@ -77,7 +79,7 @@ impl<E: Env> Shard<E> {
                 timestamp
             }
         };
-        let record = store.find_by_time(&log, timestamp, query.isolation.end_of(&log)).await;
+        let record = store.find_by_time(&log, timestamp, visible_end().unwrap_or(log.staged_offset())).await;
         // A follower's log may have been cut meanwhile.
         state()?;
         let is_hiding_records = || log.committed_offset() < log.next_offset();

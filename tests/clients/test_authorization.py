@@ -36,7 +36,7 @@ from tenants import (
     error_codes,
     guard,
 )
-from wire import Connection, batch, fetch_fields, produce_fields, schema, values
+from wire import Connection, batch, fetch_fields, produce_fields, schema
 
 UNKNOWN_TOPIC, SECURITY_DISABLED, SESSION_NOT_FOUND, UNKNOWN_TOPIC_ID = 3, 54, 70, 100
 HELLO, OPERATOR = 0x0B0B, 0x0B0C
@@ -124,7 +124,7 @@ def cases(n):
         *(("IncrementalAlterConfigs", settings_of(*owner), (ALTER_CONFIGS, kind)) for *owner, kind in owners),
         ("FindCoordinator", {"key": n, "coordinator_keys": [n]}, (DESCRIBE, GROUP)),
         ("JoinGroup", member, consume),
-        ("SyncGroup", member, consume),
+        ("SyncGroup", member | {"protocol_type": "consumer", "protocol_name": "range"}, consume),
         ("Heartbeat", member, consume),
         ("LeaveGroup", member, consume),
         ("OffsetCommit", {"group_id": n, "topics": offsets(n)}, consume, (READ, TOPIC)),
@@ -396,7 +396,8 @@ def test_a_fetch_as_a_replica_needs_cluster_action(admin, tenant):
     admin.produce(name, batch([b"v"]))
     assert tenant.grant(READ, TOPIC, name).fetch(name, 0, replica_id=2).error_code == REFUSAL[TOPIC]
     tenant.revoke()
-    assert values(tenant.grant(CLUSTER_ACTION, CLUSTER).fetch(name, 0, replica_id=2).records) == [b"v"]
+    not_a_follower = 6
+    assert tenant.grant(CLUSTER_ACTION, CLUSTER).fetch(name, 0, replica_id=2).error_code == not_a_follower
 
 
 def test_hosts_count_and_any_writable_topic_earns_a_producer_id(admin, tenant):

@@ -7,6 +7,7 @@ import pytest
 
 from clients import BROKER, call, coordinator, create_topic, try_create, unique
 from cluster import Cluster, Node, eventually
+from commands import ask
 from wire import Connection
 
 NewCluster = Callable[..., Cluster]
@@ -52,6 +53,15 @@ def test_a_cordon_in_the_file_holds_from_the_start_and_internal_topics_widen_aft
     assert holders(cluster, topic) == holders(cluster, "__consumer_offsets") == {1}
     assert cordon(cluster[2], "") == 0
     eventually(lambda: holders(cluster, "__consumer_offsets") == {1, 2})
+
+
+@pytest.mark.beyond
+def test_a_plan_gives_a_cordoned_broker_nothing(new_cluster: NewCluster) -> None:
+    cluster = new_cluster(3, voters=1).start()
+    create_topic(cluster, assignment=[[1]] * 4 + [[3]])
+    assert cordon(cluster[3], cluster[3].data) == 0
+    assert [move["to"] for move in ask(cluster, "cluster", "drain", 1)["moves"]] == [[2]] * 4
+    assert [move["to"] for move in ask(cluster, "cluster", "rebalance")["moves"]] == [[2]] * 2
 
 
 def test_a_cordoned_directory_is_neither_chosen_nor_moved_to(new_cluster: NewCluster, tmp_path: Path) -> None:

@@ -116,7 +116,7 @@ def test_a_session_of_unknown_partitions_is_not_kept(single):
 
 
 def test_the_end_of_an_epoch_is_looked_up_once_for_a_partition(single):
-    asked = [{"partition": 0, "current_leader_epoch": -1, "leader_epoch": 0}] * 2
+    asked = [{"partition": 0, "current_leader_epoch": -1, "leader_epoch": epoch} for epoch in (0, 0, 1)]
     topics = [{"topic": create_topic(single), "partitions": asked}]
     send(single, topics[0]["topic"], [b"x"])
     with Connection(single[1].port) as c:

@@ -61,6 +61,38 @@ def test_the_end_of_each_epoch_is_told_by_the_leader_alone(trio):
     assert (reply.diverging_epoch.epoch, reply.diverging_epoch.end_offset, values(reply.records)) == (0, 3, [])
 
 
+@pytest.mark.beyond
+def test_special_replica_ids_see_what_kafka_shows_them(new_cluster):
+    cluster = new_cluster(2, voters=1, settings=PATIENT).start()
+    topic = create_topic(cluster, assignment=[[1, 2]])
+    send(cluster, topic, numbered(2))
+
+    def latest(node, replica_id):
+        topics = [{"name": topic, "partitions": [{"partition_index": 0, "timestamp": LATEST}]}]
+        with Connection(node.port) as c:
+            found = c.call("ListOffsets", 7, replica_id=replica_id, topics=topics).topics[0].partitions[0]
+        return found.error_code, found.offset
+
+    assert [latest(cluster[2], replica_id) for replica_id in (-1, -2, 1)] == [
+        (NOT_LEADER, -1),
+        (0, 2),
+        (NOT_LEADER, -1),
+    ]
+    with Connection(cluster[2].port) as c:
+        assert [c.fetch(topic, 0, version=10, replica_id=it).error_code for it in (-2, -3, 1)] == [
+            NOT_LEADER,
+            0,
+            NOT_LEADER,
+        ]
+    cluster[2].pause()
+    with Connection(cluster[1].port) as c:
+        assert c.produce(topic, batch([b"uncommitted"]), acks=1).error_code == 0
+        assert [latest(cluster[1], replica_id) for replica_id in (-1, -2, 2)] == [(0, 2), (0, 3), (0, 3)]
+        # Unlike in Kafka, nobody can pass for a follower and so commit records that it lacks.
+        assert values(c.fetch(topic, 0, replica_id=2).records) == numbered(2)
+        assert c.fetch(topic, 3, replica_id=2).high_watermark == 2
+
+
 def test_the_wrong_broker_says_who_leads(trio):
     topic = create_topic(trio, assignment=[[1, 2]])
 

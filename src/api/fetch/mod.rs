@@ -17,7 +17,7 @@ pub use self::pools::{PoolId, Pools, Recipient};
 pub use self::session::Sessions;
 use super::answer::Answer as _;
 use super::hints::{Hints, deserves_hint};
-use super::shapes::{isolation, millis, text};
+use super::shapes::{MAX_TOPIC_LEN, isolation, millis, text};
 use super::{Access, Api, Call, Caller, Fatal};
 use crate::config::Compression;
 use crate::env::Env;
@@ -26,7 +26,7 @@ use crate::protocol::output::Output;
 use crate::security::acl::{Operation, Resource};
 use crate::shard::{Fetched, Reader, Redirect, TopicView, View};
 use crate::storage::Aborted;
-use crate::types::{ErrorCode, Id, LeaderEpoch, Offset};
+use crate::types::{ErrorCode, Id, LeaderEpoch, NodeId, Offset};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 const STORAGE_ERROR_FROM: i16 = 6;
@@ -34,8 +34,8 @@ const ZSTD_FROM: i16 = 10;
 const FOLLOWERS_FROM: i16 = 11;
 const TOPIC_IDS_FROM: i16 = 13;
 const HINTS_FROM: i16 = 16;
-/// No topic has a longer name, and a name is hashed once for each partition.
-const MAX_NAME_LEN: usize = 255;
+/// The replica id of Kafka's copy between two directories. Any other negative one is a consumer's.
+const FUTURE_REPLICA: i32 = -3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum TopicKey {
@@ -80,10 +80,10 @@ impl<E: Env> Api<E> {
     pub(super) async fn fetch(&self, call: &Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
         let (request, env): (FetchRequest, _) = (call.decode()?, &self.shard.env);
         let forgotten = request.forgotten_topics_data.iter().map(|topic| &topic.topic);
-        if request.topics.iter().map(|topic| &topic.topic).chain(forgotten).any(|name| name.len() > MAX_NAME_LEN) {
+        if request.topics.iter().map(|topic| &topic.topic).chain(forgotten).any(|name| name.len() > MAX_TOPIC_LEN) {
             return Err(Fatal::Coding(
                 ApiKey::Fetch,
-                anyhow::anyhow!("a topic's name is over {MAX_NAME_LEN} bytes long"),
+                anyhow::anyhow!("a topic's name is over {MAX_TOPIC_LEN} bytes long"),
             ));
         }
         let by_id = call.version >= TOPIC_IDS_FROM;
@@ -103,12 +103,8 @@ impl<E: Env> Api<E> {
                     max_wait: millis(if is_in_debt { 0 } else { request.max_wait_ms }),
                 };
                 caller.patience.set(limits.max_wait);
-                let has_rack = self.shard.config.cluster.reads_by_rack && !request.rack_id.is_empty();
-                let rack = has_rack.then(|| Arc::from(request.rack_id.as_str()));
-                let isolation = isolation(request.isolation_level);
-                let reader = Reader { isolation, takes_followers: call.version >= FOLLOWERS_FROM, rack };
-                let is_replica = request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0;
-                let as_node = is_replica.then(|| access.check(Operation::ClusterAction, Resource::Cluster));
+                let reader = reader(&request, call.version, self.shard.config.cluster.reads_by_rack);
+                let as_node = reader.follower.map(|_| access.check(Operation::ClusterAction, Resource::Cluster));
                 let right = Right { access, as_node };
                 let mut results;
                 (results, reservation) = self.gather(&opened.partitions, right, reader, limits, caller).await;
@@ -136,6 +132,20 @@ impl<E: Env> Api<E> {
         out.error = response.first_error();
         let pushed = out.push_fetch(call.correlation_id, call.version, &response, records);
         pushed.map(|()| out).map_err(|error| Fatal::Coding(ApiKey::Fetch, error))
+    }
+}
+
+fn reader(request: &FetchRequest, version: i16, reads_by_rack: bool) -> Reader {
+    // The id has moved in version 15, and the place that a version lacks holds -1.
+    match if request.replica_id.0 == -1 { request.replica_state.replica_id.0 } else { request.replica_id.0 } {
+        FUTURE_REPLICA => Reader { takes_followers: true, ..Reader::default() },
+        id @ 0.. => Reader { follower: Some(NodeId(id)), ..Reader::default() },
+        _ => Reader {
+            isolation: isolation(request.isolation_level),
+            takes_followers: version >= FOLLOWERS_FROM,
+            rack: (reads_by_rack && !request.rack_id.is_empty()).then(|| Arc::from(request.rack_id.as_str())),
+            follower: None,
+        },
     }
 }
 

@@ -12,8 +12,8 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 use uuid::Uuid;
 
 use super::{Answer, Key, Position, TopicKey};
-use crate::api::shapes::{known_epoch, topic_name};
-use crate::types::{ErrorCode, Id, Offset};
+use crate::api::shapes::topic_name;
+use crate::types::{ErrorCode, Id, LeaderEpoch, Offset};
 
 const NO_SESSION: i32 = 0;
 const NEW_SESSION_EPOCH: i32 = 0;
@@ -175,8 +175,8 @@ impl Session {
                 let position = Position {
                     from: Offset(partition.fetch_offset),
                     max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
-                    leader_epoch: known_epoch(partition.current_leader_epoch),
-                    last_epoch: known_epoch(partition.last_fetched_epoch),
+                    leader_epoch: named(partition.current_leader_epoch),
+                    last_epoch: named(partition.last_fetched_epoch),
                 };
                 let entry = self.partitions.entry((topic_key.clone(), partition.partition));
                 entry.or_insert(Tracked { position, told: None }).position = position;
@@ -200,4 +200,9 @@ impl Session {
             self.partitions.sort_by_cached_key(was_served);
         }
     }
+}
+
+/// A fetch takes any negative epoch for none, and other requests only -1.
+fn named(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch >= 0).then_some(LeaderEpoch(epoch))
 }
