@@ -144,10 +144,11 @@ fn check_dynamic(key: &str, value: &str) -> Result<String, (ErrorCode, String)> 
     if !setting.is_dynamic {
         return Err((ErrorCode::InvalidRequest, format!("{key} changes only in the broker's file, with a restart")));
     }
-    if key == CORDONED {
-        cordon::check_form(value).map_err(|why| (ErrorCode::InvalidRequest, format!("{key} {why}")))?;
-    }
-    let is_whole =
-        |value: String| if key == PER_ADDRESS { parse_per_address(&value).map(|_| value) } else { Ok(value) };
-    setting.check(value).and_then(is_whole).map_err(|why| (ErrorCode::InvalidConfig, format!("{key} {why}")))
+    let is_whole = |value: String| match key {
+        PER_ADDRESS => parse_per_address(&value).map(|_| value),
+        CORDONED => cordon::check_form(&value).map(|()| value),
+        _ => Ok(value),
+    };
+    // Kafka keeps INVALID_CONFIG for the values of topics and groups.
+    setting.check(value).and_then(is_whole).map_err(|why| (ErrorCode::InvalidRequest, format!("{key} {why}")))
 }

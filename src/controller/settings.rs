@@ -58,7 +58,7 @@ pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure)
         _ if change.name.is_empty() => None,
         Ok(node) if is_known(&node) => Some(node),
         Ok(NodeId(node)) => {
-            return Err(Rejection::new(ErrorCode::BrokerIdNotRegistered, format!("Broker {node} is not registered.")));
+            return Err(Rejection::new(ErrorCode::InvalidRequest, format!("Broker {node} is not registered.")));
         }
         Err(_) => return Err(Rejection::new(ErrorCode::InvalidRequest, "A broker is named by its node id.")),
     };

@@ -148,8 +148,9 @@ def test_dynamic_settings_are_described_with_their_sources_and_checked(single):
     assert sorted(describe_config(single, BROKER, "")) == ["log.retention.ms", "num.io.threads"]
     own = describe_config(single, BROKER, 1)
     assert (own["log.retention.ms"].read_only, own["log.dirs"].read_only) == (False, True)
-    for bad in ({"log.retention.ms": "soon"}, {"max.connections.per.ip.overrides": "a:b"}, {"max.connections": 0}):
-        assert alter_config(single, BROKER, 1, bad) == INVALID_CONFIG
+    for bad in ({"log.retention.ms": "soon"}, {"max.connections.per.ip.overrides": "a:b"}):
+        assert alter_config(single, BROKER, 1, bad) == INVALID_REQUEST
+    assert alter_config(single, BROKER, 1, {"max.connections": 0}) == INVALID_CONFIG
     for name in ("", "1"):
         reply = call(
             single, "AlterConfigs", 2, resources=[{"resource_type": BROKER, "resource_name": name, "configs": []}]

@@ -108,10 +108,11 @@ impl Group {
         if request.generation_id_or_member_epoch < 0 && !self.has_members() {
             return Ok(());
         }
+        let has_offsets = self.has_offsets();
         match &mut self.members {
             Members::Classic(group) => group.check_commit(cx, request),
             Members::Consumer(group) => group.check_commit(cx, request, version),
-            Members::None if !self.offsets.is_empty() => Err(ErrorCode::UnknownMemberId),
+            Members::None if has_offsets => Err(ErrorCode::UnknownMemberId),
             Members::None if version >= MEMBER_EPOCHS_FROM => Err(ErrorCode::GroupIdNotFound),
             Members::None => Err(ErrorCode::IllegalGeneration),
         }

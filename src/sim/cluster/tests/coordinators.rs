@@ -47,7 +47,7 @@ struct Members {
 impl Members {
     async fn join(c: &Rc<Cluster>, node: i32) -> Self {
         let (mut client, group) = (Client::new(c), GroupId("classic".into()));
-        client.versions = &[(ApiKey::JoinGroup, 3)];
+        client.versions = &[(ApiKey::JoinGroup, 3), (ApiKey::SyncGroup, 3)];
         let offer = JoinGroupRequestProtocol::default().with_name("any".into());
         let join = JoinGroupRequest::default().with_group_id(group.clone()).with_session_timeout_ms(6000);
         let joined =
