@@ -31,7 +31,8 @@ impl<E: Env> Node<E> {
         self.env.spawn(Rank::Control, self.clone().expire_commands());
         let registration = self.register(endpoints).or(async { Err(self.failed().await) });
         let broker = timeout(&self.env, self.config.cluster.registration_timeout, registration).await;
-        let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(self.describe_search())))?;
+        let why = || self.stamps.obstacle().unwrap_or_else(|| self.describe_search());
+        let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(why())))?;
         self.registration.set(Some(broker));
         self.env.spawn(Rank::Control, self.clone().mark_brokers_level());
         self.env.spawn(Rank::Control, self.clone().share_settings());
@@ -104,6 +105,7 @@ impl<E: Env> Node<E> {
         endpoints.sort_by_key(|endpoint| endpoint.listener != self.config.cluster.peer_listener);
         let (node, rack) = (self.config.node_id, self.config.rack.clone());
         self.changed.until(|| self.mirror.borrow().index().is_some()).await;
+        self.until_controller_remembers().await;
         let image = self.mirror.borrow().image().clone();
         let missing = self
             .directories

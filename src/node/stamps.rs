@@ -4,7 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::storage::recovery::{Recovered, Wanted};
 use crate::storage::sealed::{self, Format};
 use crate::types::codec::{Codec, stored_fields};
 use crate::types::planted::{Fault, is_planted};
-use crate::types::{Id, Level, PartitionId};
+use crate::types::{Id, Level, NodeId, PartitionId};
 
 const FILE: &str = "run.stamp";
 const FORMAT: Format = Format { magic: b"BOBBINRS", version: 1 };
@@ -30,12 +30,35 @@ const FORMAT: Format = Format { magic: b"BOBBINRS", version: 1 };
 #[derive(Clone, Copy)]
 struct StampFile {
     stamp: Stamp,
+    /// The count of this run that the controller had recorded by then, or 0.
+    recorded: u64,
     /// Nothing was acknowledged after it.
     is_last_of_run: bool,
     /// The directory was put back, and some of the broker's replicas have not caught up since.
     is_catching_up: bool,
 }
-stored_fields!(StampFile { stamp, is_last_of_run, is_catching_up });
+stored_fields!(StampFile { stamp, recorded, is_last_of_run, is_catching_up });
+
+impl StampFile {
+    /// One that cannot be read vouches for nothing.
+    async fn read(env: &impl Env, dir: &Path) -> Option<Self> {
+        FORMAT.read(env, &dir.join(FILE), |_, body| Self::from_bytes(body)).await.ok()?
+    }
+
+    /// Whether `image` lacks something that the broker had seen committed.
+    fn is_ahead_of(&self, image: &Image, node: NodeId, directory: Id) -> bool {
+        let broker_epoch = self.stamp.broker_epoch;
+        match image.brokers.get(&node) {
+            None => image.first_broker_epoch <= broker_epoch,
+            Some(broker) if broker.epoch != broker_epoch => broker.epoch < broker_epoch,
+            Some(_) => self.recorded > recorded_count(image, BrokerRun { node, epoch: broker_epoch }, directory),
+        }
+    }
+}
+
+fn recorded_count(image: &Image, run: BrokerRun, directory: Id) -> u64 {
+    image.stamp(run.node, directory).filter(|stamp| stamp.broker_epoch == run.epoch).map_or(0, |stamp| stamp.count)
+}
 
 #[derive(Default)]
 pub struct Stamps {
@@ -44,9 +67,38 @@ pub struct Stamps {
     count: Cell<u64>,
     is_catching_up: Cell<bool>,
     is_writing: Cell<bool>,
+    obstacle: RefCell<Option<String>>,
+}
+
+impl Stamps {
+    /// Why the broker has not asked to be registered, if it is for their sake.
+    pub fn obstacle(&self) -> Option<String> {
+        self.obstacle.borrow().clone()
+    }
 }
 
 impl<E: Env> Node<E> {
+    /// Metadata that has gone back would give out epochs again, and take newer topics for strays. This waits and does
+    /// not refuse, since the image may be that of a controller which has been deposed and does not know it yet.
+    pub(super) async fn until_controller_remembers(&self) {
+        for dir in &self.config.log_dirs {
+            let identity = Identity::read(&self.env, dir).await.ok().flatten();
+            let Some((identity, file)) = identity.zip(StampFile::read(&self.env, dir).await) else { continue };
+            let is_ahead = || file.is_ahead_of(self.mirror.borrow().image(), identity.node, identity.directory);
+            if is_ahead() {
+                let why = format!(
+                    "the controller's metadata is older than {}. If it has come from a backup, stop the controller \
+                     and run `bobbin quorum recover` on it; to follow it as it is, remove {FILE} from that directory",
+                    dir.display()
+                );
+                warn!("{why}");
+                self.stamps.obstacle.replace(Some(why));
+                self.changed.until(|| !is_ahead()).await;
+                self.stamps.obstacle.take();
+            }
+        }
+    }
+
     /// Has the controller count no more on replicas that have gone back. `recovered` has each shard's share of `dirs`.
     pub(super) async fn check_stamps(
         self: &Rc<Self>,
@@ -60,9 +112,7 @@ impl<E: Env> Node<E> {
         let mut restored = BTreeSet::from_iter(wanted.iter().map(|wanted| wanted.id));
         for (at, dir) in dirs.iter().enumerate() {
             let Some(Identity { directory, .. }) = Identity::read(&self.env, dir).await? else { continue };
-            // One that cannot be read vouches for nothing.
-            let file =
-                FORMAT.read(&self.env, &dir.join(FILE), |_, body| StampFile::from_bytes(body)).await.ok().flatten();
+            let file = StampFile::read(&self.env, dir).await;
             let recorded = image.stamp(broker.node, directory).filter(|_| !is_planted(Fault::StampsIgnored));
             if file.map(|file| file.stamp) < recorded {
                 has_gone_back = true;
@@ -130,8 +180,9 @@ impl<E: Env> Node<E> {
         stamps.is_writing.set(true);
         stamps.count.update(|count| count + 1);
         let stamp = Stamp { broker_epoch: broker.epoch, count: stamps.count.get() };
-        let file = StampFile { stamp, is_last_of_run, is_catching_up: stamps.is_catching_up.get() };
         let write = async |(dir, id): (PathBuf, Id)| {
+            let recorded = recorded_count(self.mirror.borrow().image(), broker, id);
+            let file = StampFile { stamp, recorded, is_last_of_run, is_catching_up: stamps.is_catching_up.get() };
             let written = sealed::replace(&self.env, &dir.join(FILE), FORMAT.seal(|out| file.put(out))).await;
             // The directory's store reports a disk that is full or has failed.
             written.inspect_err(|error| debug!("cannot stamp a log directory: {error}")).ok().map(|()| id)

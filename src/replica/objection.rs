@@ -56,3 +56,46 @@ impl Objection {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHARED: LogEnd = LogEnd { epoch: Some(LeaderEpoch(3)), offset: Offset(10) };
+
+    fn objection(committed: i64) -> Objection {
+        let (start, synced, committed) = (Offset(0), Offset(20), Offset(committed));
+        Objection { leader_epoch: LeaderEpoch(5), shared: SHARED, start, synced, committed }
+    }
+
+    fn leader(epoch_start: i64, high_watermark: i64) -> Tenure {
+        Tenure { epoch_start: Offset(epoch_start), high_watermark: Offset(high_watermark), ..Tenure::default() }
+    }
+
+    #[test]
+    fn a_short_leader_gives_way_unless_it_may_have_committed_other_records() {
+        let counting = Tenure { counts_on_follower: true, ..leader(12, 10) };
+        let findings = [leader(10, 10), counting, leader(10, 11), leader(12, 10)].map(|it| objection(15).judge(it));
+        assert_eq!(
+            findings,
+            [Finding::LeaderIsShort, Finding::LeaderIsShort, Finding::Conflict, Finding::Conflict].map(Some)
+        );
+    }
+
+    #[test]
+    fn a_gap_in_a_compacted_leader_is_no_loss() {
+        let compacted = |epoch_start| Tenure { is_compacted: true, ..leader(epoch_start, epoch_start) };
+        assert_eq!([30, 10].map(|it| objection(15).judge(compacted(it))), [None, Some(Finding::LeaderIsShort)]);
+    }
+
+    #[test]
+    fn an_uncommitted_tail_wins_only_if_it_continues_all_that_a_crashed_leader_has() {
+        let crashed = Tenure { unproven_end: Some(SHARED), ..leader(10, 10) };
+        assert_eq!(objection(10).judge(crashed), Some(Finding::FollowerIsLonger));
+        let other_history = Tenure { unproven_end: Some(LogEnd { epoch: Some(LeaderEpoch(4)), ..SHARED }), ..crashed };
+        for leader in [leader(10, 10), other_history, Tenure { start: Offset(2), ..crashed }] {
+            assert_eq!(objection(10).judge(leader), None);
+        }
+        assert_eq!(Objection { synced: Offset(9), ..objection(9) }.judge(crashed), None);
+    }
+}

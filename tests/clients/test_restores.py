@@ -114,3 +114,45 @@ def test_a_restored_last_leader_waits_for_the_operator_and_what_is_then_cut_is_k
     dumped = ask_lines(None, "log", "dump", "--records", kept)
     assert [line["offset"] for line in dumped if "value" in line] == list(range(3, 10))
     eventually(lambda: metrics(cluster[2])["truncated_kept_bytes"] == kept.stat().st_size)
+
+
+def test_brokers_do_not_join_a_sole_voter_that_was_put_back_until_it_is_recovered(new_cluster, tmp_path):
+    cluster = new_cluster(2, voters=1, per_node={2: {"initial.broker.registration.timeout.ms": 8000}}).start()
+    topic = create_topic(cluster, assignment=[[1, 2]])
+    cluster[1].stop()
+    shutil.copytree(cluster[1].data, tmp_path / "copy")
+    cluster[2].stop()
+    cluster.start()
+    wait_isr(cluster, topic, [1, 2])
+    send(cluster, topic, numbered(10))
+    cluster[2].stop()
+    cluster[1].stop()
+    put_back(cluster[1], tmp_path / "copy")
+
+    cluster[1].start()
+    cluster[2].launch()
+    assert cluster[2].process.wait(60) == 1
+    assert "the controller's metadata is older than" in cluster[2].output().splitlines()[-1]
+    cluster[1].stop()
+    run(None, "quorum", "recover", cluster[1].home / "server.properties", "--execute")
+    cluster.start()
+    run(cluster, "partition", "recover", topic, 0, "--elect", 2)
+    wait_isr(cluster, topic, [1, 2])
+    assert [r.value for r in read_log(cluster, topic)] == numbered(10)
+
+
+def test_a_voter_whose_committed_entries_the_others_have_replaced_stops_and_says_why(new_cluster, tmp_path):
+    cluster = new_cluster(3).start()
+    cluster[3].stop()
+    create_topic(cluster, assignment=[[1, 2]])
+    snapshot(cluster[1], tmp_path / "copy")
+    for _ in range(10):
+        create_topic(cluster, assignment=[[1, 2]])
+    cluster.kill()
+    put_back(cluster[1], tmp_path / "copy")
+
+    cluster[3].launch()
+    cluster[1].start()
+    cluster[2].launch()
+    eventually(lambda: "the quorum's leader lacks entries that are committed" in cluster[2].output())
+    assert cluster[1].running and cluster[3].running
