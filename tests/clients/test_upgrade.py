@@ -17,7 +17,7 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 # Nothing in a fixture may expire, however old it gets.
 FOR_EVER = {"log.retention.ms": -1, "offsets.retention.minutes": 2**31 - 1}
 FOR_EVER |= {"transaction.max.timeout.ms": 2**31 - 1, "transactional.id.expiration.ms": 2**31 - 1}
-NEWEST = 4
+NEWEST = 5
 SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required"
 BULK = b"b" * 100_000
 pytestmark = pytest.mark.beyond
@@ -145,7 +145,10 @@ def test_a_released_format_opens(new_cluster, version):
         check_transactions(cluster)
     # Opening it has finalized nothing, and all that came since works once that is done.
     assert newest_version(cluster[1]) == max(version, 2)
+    assert (cluster[1].data / "run.stamp").exists() == (version > 4)
     run(cluster, "feature", "upgrade")
+    eventually((cluster[1].data / "run.stamp").exists)
+    assert "put back" not in cluster[1].output()
     if version > 3:
         check_the_topic_in_memory(cluster)
     else:
