@@ -10,6 +10,7 @@ import pytest
 from clients import alter_config, call, consumer, create_topic, leader, numbered, poll, read, send, wait_isr
 from cluster import eventually
 from observing import metrics
+from pressure import produce_to_each, wide_topic
 from wire import Connection, batch, values
 
 MIB = 1 << 20
@@ -119,8 +120,9 @@ def test_a_broker_restarts_on_a_full_disk_and_resumes_after_a_topic_is_deleted(o
 
 def test_a_stop_is_clean_on_a_disk_that_a_stranger_has_just_filled(on_disk, disk):
     cluster = on_disk()
-    node, topic = cluster[1], create_topic(cluster)
-    send(cluster, topic, numbered(100))
+    node, topic = cluster[1], wide_topic(cluster, 300)
+    with Connection(node.port) as c:
+        assert produce_to_each(c, topic, range(300), batch([b"only in the journal"])) == {0}
     eventually((node.data / ".reserve").exists)
     take_all_room(disk)
     node.stop()
