@@ -25,10 +25,12 @@ pub struct Growth {
     bytes_since: u64,
 }
 
-/// The logs that may hold room, each with where it ended when it was last looked at.
+/// A log that may hold room, and where it ended when it was last looked at.
+type Holder = (Weak<Log>, Option<Place>);
+
 #[derive(Default)]
 pub struct Preallocations {
-    logs: RefCell<BTreeMap<PartitionId, (Weak<Log>, Option<Place>)>>,
+    logs: RefCell<BTreeMap<PartitionId, Holder>>,
     added: Signal,
 }
 
