@@ -119,12 +119,8 @@ pub fn unfence(mut draft: Draft, run: BrokerRun, lost: Option<Vec<PartitionId>>)
         seats.elect_if_leaderless();
     });
     if let Some(lost) = lost {
-        let was_lost_here = |&id: &_| draft.image.partition(id).is_some_and(|it| it.last_known == Some(node));
-        let restored: Vec<_> = draft.image.leaderless().filter(was_lost_here).filter(|id| !lost.contains(id)).collect();
-        for id in restored {
-            draft
-                .change(id, format_args!("the replica on broker {} is whole again", node.0), |seats| seats.elect(node));
-        }
+        let restored: Vec<_> = draft.image.leaderless().filter(|id| !lost.contains(id)).collect();
+        restored.into_iter().for_each(|id| regain(&mut draft, node, id));
     }
     internal::widen(&mut draft);
     Ok(draft.finish(Outcome::Done))
@@ -163,6 +159,24 @@ pub fn lose_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) ->
     draft.broker(run)?;
     BTreeSet::from_iter(ids).into_iter().for_each(|id| lose(&mut draft, run.node, id));
     Ok(draft.finish(Outcome::Done))
+}
+
+/// Only a replica that was the last to have all committed records becomes eligible by this. Any other catches up.
+pub fn regain_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+    draft.broker(run)?;
+    BTreeSet::from_iter(ids).into_iter().for_each(|id| regain(&mut draft, run.node, id));
+    Ok(draft.finish(Outcome::Done))
+}
+
+/// Nothing has been committed since the last replica that had it all was found damaged.
+fn regain(draft: &mut Draft, node: NodeId, id: PartitionId) {
+    if draft.image.partition(id).is_some_and(|it| it.last_known == Some(node)) {
+        draft.change(id, format_args!("the replica on broker {} is whole again", node.0), |seats| {
+            seats.partition.last_known = None;
+            seats.partition.eligible.insert(0, node);
+            seats.elect_if_leaderless();
+        });
+    }
 }
 
 pub fn doubt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {

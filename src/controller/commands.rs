@@ -32,6 +32,11 @@ pub enum Command {
         broker: BrokerRun,
         ids: Vec<PartitionId>,
     },
+    /// They were reported lost, and have all again that they had before.
+    ReplicasRepaired {
+        broker: BrokerRun,
+        ids: Vec<PartitionId>,
+    },
     /// They take no more writes, but have all that they acknowledged.
     ReplicasHalted {
         broker: BrokerRun,
@@ -158,6 +163,7 @@ stored_variants!(Command {
     52 => Disputes { leader, disputes },
     53 => ShareSettings { node, settings },
     60 => Cordon { broker, is_cordoned },
+    70 => ReplicasRepaired { broker, ids },
 });
 
 #[derive(Clone, Copy, Debug)]

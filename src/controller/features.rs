@@ -70,6 +70,7 @@ impl Command {
             | Self::Disputes { .. }
             | Self::ShareSettings { .. } => Level::Four,
             Self::Cordon { .. } => Level::Four,
+            Self::ReplicasRepaired { .. } => Level::Four,
             Self::Forwarded(forwarded) => forwarded.command.level(),
             Self::Finalize(finalize) => finalize.level,
         }

@@ -70,6 +70,7 @@ pub fn decide(
         Command::Unfence { broker, lost } => brokers::unfence(draft(), broker, lost),
         Command::Retire(broker) => brokers::retire(draft(), broker),
         Command::Fence { broker, cause } => brokers::fence(draft(), broker, cause),
+        Command::ReplicasRepaired { broker, ids } => brokers::regain_replicas(draft(), broker, ids),
         Command::ReplicasLost { broker, ids } => brokers::lose_replicas(draft(), broker, ids),
         Command::ReplicasHalted { broker, ids } => brokers::halt_replicas(draft(), broker, ids),
         Command::ReplicasUnsynced { broker, ids } => brokers::doubt_replicas(draft(), broker, ids),

@@ -43,13 +43,15 @@ pub enum Purpose {
     Introduction {},
     /// From a broker that works out consumers' lag.
     Watermarks { to: NodeId, incarnation: Id },
+    /// From a damaged replica to one shard that has another. It needs level 4.
+    Repair { to: NodeId, incarnation: Id, shard: ShardId },
 }
 
 impl Purpose {
     /// The shard that serves it, if it is meant for a broker.
     pub fn shard(self) -> Option<ShardId> {
         match self {
-            Self::Replicate { shard, .. } | Self::Transact { shard, .. } => Some(shard),
+            Self::Replicate { shard, .. } | Self::Transact { shard, .. } | Self::Repair { shard, .. } => Some(shard),
             Self::Watermarks { .. } => Some(ShardId(0)),
             Self::Quorum {} | Self::Session {} | Self::Introduction {} => None,
         }
@@ -62,6 +64,7 @@ stored_variants!(Purpose {
     4 => Transact { to, incarnation, broker_epoch, shard, serial },
     5 => Introduction {},
     6 => Watermarks { to, incarnation },
+    7 => Repair { to, incarnation, shard },
 });
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -23,6 +23,7 @@ impl<E: Env> Shard<E> {
     pub async fn serve_broker(self: Rc<Self>, link: E::Link, hello: Hello) {
         let (Purpose::Replicate { to, incarnation, .. }
         | Purpose::Transact { to, incarnation, .. }
+        | Purpose::Repair { to, incarnation, .. }
         | Purpose::Watermarks { to, incarnation }) = hello.purpose
         else {
             return;
@@ -36,6 +37,7 @@ impl<E: Env> Shard<E> {
         match hello.purpose {
             Purpose::Transact { .. } => self.serve_errands(link, hello).await,
             Purpose::Watermarks { .. } => self.serve_watermarks(link).await,
+            Purpose::Repair { .. } => self.serve_repair(link).await,
             _ => self.serve_follower(link, hello).await,
         }
     }

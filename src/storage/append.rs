@@ -69,6 +69,11 @@ impl<E: Env> Store<E> {
                 state.roll(config.index_interval_bytes, now_ms);
             }
             let place = state.end().expect("the log has a segment");
+            if let Some(active) = state.segments.last()
+                && (state.gaps_below > active.base || header.base_offset > state.next_offset)
+            {
+                self.note_digest(log, active, header);
+            }
             log.tail.borrow_mut().push(place, state.next_offset, header, std::mem::take(batch));
             state.replay(header, marker, now_ms);
             if marker.is_some() {

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
@@ -21,7 +20,6 @@ use crate::types::{Offset, PartitionId};
 /// Windows that a reader has passed are kept for a second reader close behind it.
 const SPENT_WINDOWS: usize = 8;
 const SEARCHES_AT_ONCE: usize = 4;
-const PROVEN_SEGMENTS: usize = 16_384;
 /// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
 /// first time can cost several times what the rest of a produce does, in a virtual machine above all.
 const FIRST_TAIL_CAPACITY: usize = 32 << 20;
@@ -47,8 +45,6 @@ pub struct Caches<E: Env> {
     pub readers: Semaphore,
     /// Each search by time holds a window and a batch.
     pub searchers: Semaphore,
-    /// Segments with gaps, each with when its offsets were last found right.
-    pub proven: RefCell<Lru<SegmentKey, Duration>>,
     pub indexes: RefCell<Lru<(SegmentKey, Kind), Bytes>>,
     /// Segments whose index files recovery found missing or short.
     pub index_repairs: RefCell<VecDeque<(Rc<Log>, SegmentId)>>,
@@ -68,7 +64,6 @@ impl<E: Env> Caches<E> {
     pub fn new(tuning: &Tuning) -> Self {
         Self {
             held_windows: HeldBytes::default(),
-            proven: RefCell::new(Lru::new(PROVEN_SEGMENTS)),
             readers: Semaphore::new((tuning.cold_cache_bytes / (4 * tuning.window_bytes as usize)).clamp(4, 64)),
             searchers: Semaphore::new(SEARCHES_AT_ONCE),
             files: RefCell::new(Lru::new(tuning.open_files)),

@@ -36,13 +36,16 @@ pub struct ShardHead {
     pub stopped_cleanly: bool,
     /// Logs of the base that have been removed. Any state that follows is of a later log of that partition.
     pub removed: Vec<PartitionId>,
+    /// Counts the shard's checkpoints in this run, from 1. Older versions do not have it.
+    pub number: Option<u64>,
 }
-stored_fields!(ShardHead { run, replay_from, stopped_cleanly } later { removed });
+stored_fields!(ShardHead { run, replay_from, stopped_cleanly } later { removed, number });
 
 pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
 
 /// The first version with ranks and removals. Only moves of replicas need them.
 const WITH_MOVES: u16 = 3;
+const WITH_NUMBER: u16 = 4;
 
 /// A log's state, encoded once for a checkpoint of either version.
 pub struct Encoded {
@@ -79,11 +82,14 @@ pub fn seal_base(base: &Base, level: Level) -> Bytes {
 pub fn seal_shard(head: &ShardHead, logs: &BTreeMap<PartitionId, Encoded>, level: Level) -> Bytes {
     let version = level.formats().checkpoint;
     Format { version, ..SHARD }.seal(|out| {
+        head.put_earlier(out);
         if version >= WITH_MOVES {
-            head.put(out);
+            head.removed.put(out);
         } else {
             assert!(head.removed.is_empty(), "no replica leaves a store at {level}");
-            head.put_earlier(out);
+        }
+        if version >= WITH_NUMBER {
+            head.number.put(out);
         }
         (logs.len() as u32).put(out);
         for (id, state) in logs {
@@ -113,6 +119,10 @@ pub fn decode_shard(version: u16, body: &[u8]) -> Result<ShardCheckpoint, Malfor
     match version {
         ..=1 => older_shard(body, |OlderState(state)| state),
         2 => older_shard(body, |Earlier(state)| state),
+        3 => {
+            let ((Earlier(head), removed), logs) = Codec::from_bytes(body)?;
+            Ok((ShardHead { removed, ..head }, logs))
+        }
         _ => Codec::from_bytes(body),
     }
 }

@@ -34,6 +34,8 @@ pub struct Checkpointer {
     requested: Cell<bool>,
     running: Cell<bool>,
     finished: Cell<u64>,
+    /// As `finished`, without any that failed, and with the last.
+    written: Cell<u64>,
     stopping: Cell<bool>,
     changed: Signal,
 }
@@ -46,6 +48,10 @@ impl Checkpointer {
 
     pub fn finished(&self) -> u64 {
         self.finished.get()
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written.get()
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -166,7 +172,8 @@ impl<E: Env> Store<E> {
         }
 
         let removed = checkpointer.removed.borrow().iter().copied().collect();
-        let head = ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed };
+        let number = checkpointer.written() + 1;
+        let head = ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed, number: Some(number) };
         let contents = seal_shard(&head, &checkpointer.saved.borrow(), self.level.get());
         let path = layout::shard_checkpoint(&self.root, self.shard);
         self.with_room(|| true, async || self.stalls.watch(sealed::replace(&self.env, &path, contents.clone())).await)
@@ -176,6 +183,8 @@ impl<E: Env> Store<E> {
         for (log, checkpointed) in saved {
             log.checkpointed.set(checkpointed);
         }
+        checkpointer.written.set(number);
+        self.note_latest().await;
         debug!(shard = self.shard.0, logs = dirty.len(), took = ?(self.env.now() - began), "checkpoint");
         Ok(())
     }
@@ -198,6 +207,7 @@ impl<E: Env> Store<E> {
 
         if !log.halted.get() && !state.has_uncut_files {
             self.spill_indexes(log, &mut state, last).await;
+            Box::pin(self.spill_digests(log, &state, last)).await;
             if last && let Err(error) = self.trim(log).await {
                 self.on_write_error(log, &error);
             }

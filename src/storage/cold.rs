@@ -11,9 +11,10 @@ use tokio::sync::SemaphorePermit;
 use tracing::error;
 
 use super::cache::WindowKey;
+use super::digests::{Start, Walk};
 use super::layout::LOG;
 use super::lru::Lru;
-use super::scan::{Fault, Scanner, Source};
+use super::scan::{Fault, Source};
 use super::segment::{Place, SegmentId};
 use super::{Log, ReadLimit, Records, Store, Unavailable};
 use crate::env::{Env, File, Promise, Rank, align_up};
@@ -142,6 +143,11 @@ impl<E: Env> Store<E> {
             || self.caches.held_windows.get() > self.tuning.cold_cache_bytes * 5 / 4 + SPARE_WINDOW_BYTES
     }
 
+    /// The memory for a client's read is reserved before it starts.
+    fn must_read_little(&self, haste: Haste) -> bool {
+        haste == Haste::Prompt && self.is_short_of_memory()
+    }
+
     /// Each of a crowd's reads would hold windows of its own, so clients take turns.
     pub async fn turn_to_read(&self) -> SemaphorePermit<'_> {
         self.caches.readers.acquire().await.expect("the semaphore is never closed")
@@ -195,7 +201,9 @@ impl<E: Env> Store<E> {
             // A slice keeps its whole window.
             records.append(if self.is_short_of_memory() { more.copied() } else { more });
             match rest {
-                Some((next, rest)) if rest.at_least_one || !self.is_short_of_memory() => (from, limit) = (next, rest),
+                Some((next, rest)) if rest.at_least_one || !self.must_read_little(haste) => {
+                    (from, limit) = (next, rest)
+                }
                 _ => return Ok(records),
             }
         }
@@ -210,51 +218,51 @@ impl<E: Env> Store<E> {
         mut limit: ReadLimit,
         haste: Haste,
     ) -> Result<(Records, Option<(Offset, ReadLimit)>), Fault> {
-        Box::pin(self.prove_offsets(log, segment, haste)).await?;
         let resumed = log.resume.get().filter(|&(offset, _)| offset == from);
-        let (position, expected) = match resumed {
-            Some((_, place)) if place.segment == segment.base => (place.position, Some(from)),
-            _ => self.position_before(log, segment, from).await?,
+        let start = match resumed {
+            Some((_, place)) if place.segment == segment.base && !log.has_gaps_in(segment)? => {
+                Start::at(place.position..log.written_len(segment)?, Some(from))
+            }
+            _ => self.start_of_walk(log, segment, from).await?,
         };
+        let indexed = start.expected.is_none().then_some(start.bytes.start);
         let read_ahead = resumed.is_some() || limit.max_bytes as u64 > self.tuning.window_bytes;
         let source = SegmentSource { store: self, log, segment, read_ahead, haste };
-        let (largest_batch, gaps_until) = log.segment(segment).map(|s| (s.largest_batch, log.gaps_until(&s)))?;
-        let written = log.written.get().filter(|written| written.end.segment == segment.base);
-        let file_ends_at = gaps_until.map(|end| written.map_or(end, |written| written.next_offset));
-        let mut scanner =
-            Scanner::new(source, position..log.written_len(segment)?, expected).with_gaps_until(gaps_until);
+        let mut walk = Walk::new(log, segment, source, start)?;
         let (mut taken, mut next) = (0, from);
         let reached_end = loop {
-            let Some(header) = log.peek_checked(&mut scanner, largest_batch).await? else { break true };
-            let is_indexed = expected.is_none() && scanner.position() == position;
-            if (header.base_offset > next && gaps_until.is_none()) || (is_indexed && header.next_offset() > from) {
-                return Err(scanner.invalid("the batch there has the wrong offset"));
+            let Some(header) = walk.peek().await? else { break true };
+            let is_indexed = indexed == Some(walk.scanner.position());
+            if (header.base_offset > next && !walk.has_gaps()) || (is_indexed && header.next_offset() > from) {
+                return Err(walk.scanner.invalid("the batch there has the wrong offset"));
             }
             if header.next_offset() > from {
                 if taken == 0 && header.next_offset() > limit.below {
                     // Limits fall between batches, so this header is suspect, and stopping would stall the reader.
-                    scanner.verify(&header).await?;
-                    return Ok((Records::default(), None));
-                }
-                if !limit.admits(0, &header) || (taken > 0 && !limit.at_least_one && self.is_short_of_memory()) {
+                    walk.verify(&header).await?;
                     break false;
                 }
-                scanner.keep();
+                if !limit.admits(0, &header) || (taken > 0 && !limit.at_least_one && self.must_read_little(haste)) {
+                    break false;
+                }
+                walk.scanner.keep();
                 (taken, next, limit) = (taken + header.len, header.next_offset(), limit.after(&header));
             }
-            scanner.verify(&header).await?;
+            walk.verify(&header).await?;
         };
-        if reached_end && (taken == 0 || file_ends_at.is_some_and(|end| end != next)) {
-            return Err(scanner.invalid("the segment ends there, before its last offset"));
+        if reached_end && taken == 0 {
+            return Err(walk.scanner.invalid("the segment ends there, before its last offset"));
         }
+        let (records, end) =
+            (walk.scanner.take_kept(), Place { segment: segment.base, position: walk.scanner.position() });
+        walk.finish(self).await?;
         // If it has been replaced meanwhile, these bytes may have come from both files.
         log.segment(segment)?;
         if taken > 0 {
-            let end = Place { segment: segment.base, position: scanner.position() };
             log.resume.set(Some((next, end)));
             self.note_miss(log, from, end, taken);
         }
-        Ok((scanner.take_kept(), reached_end.then_some((next, limit))))
+        Ok((records, reached_end.then_some((next, limit))))
     }
 
     /// Wrong or missing bytes take the log offline. An error from the device may pass, so it fails only this read.

@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 use tracing::{debug, trace};
 
-use super::journal::{self, ENTRY_LEN, Entry, Mark};
+use super::journal::{self, DIGEST_LEN, ENTRY_LEN, Entry, Mark};
 use super::segment::Place;
 use super::tail::Run;
 use super::{At, Log, StorageError, Store, frame, layout};
 use crate::env::{Env, File, Frozen, Rank, Signal};
-use crate::types::Offset;
 use crate::types::codec::Codec;
 use crate::types::planted::{Fault, is_planted};
+use crate::types::{Level, Offset};
 
 /// How many prefill steps are kept ahead of the commits.
 const PREFILL_STEPS_AHEAD: u64 = 4;
@@ -209,8 +209,11 @@ impl<E: Env> Store<E> {
     /// Also gives the logs whose durable offsets wait for their notes in it.
     fn build_commit(&self, runs: &[(Rc<Log>, Run)], batches_len: usize, sequence: u64) -> (E::Frozen, Noted) {
         let mut notes = self.committer.notes.borrow_mut();
-        let note_count = notes.len().min(self.tuning.bulk_bytes / ENTRY_LEN);
-        let payload_len = batches_len + note_count * ENTRY_LEN;
+        let note_count = notes.len().min(self.tuning.bulk_bytes / (ENTRY_LEN + DIGEST_LEN));
+        // A journal has the version of the level at which its run began.
+        let digest_of = |log: &Rc<Log>| log.written_digest().filter(|_| self.tuning.level >= Level::Four);
+        let digest_count = notes.range(..note_count).filter_map(digest_of).count();
+        let payload_len = batches_len + note_count * ENTRY_LEN + digest_count * DIGEST_LEN;
         let mut buffer = self.env.buffer(frame::padded_len(payload_len));
         let mut out = &mut buffer.as_mut()[frame::HEADER_LEN..];
         let mut scratch = Vec::with_capacity(ENTRY_LEN);
@@ -229,7 +232,9 @@ impl<E: Env> Store<E> {
         for log in notes.drain(..note_count) {
             log.awaits_note.set(false);
             let written = log.written.get().expect("a note follows a segment write");
-            put(entry_for(&log, written.end, written.next_offset, 0));
+            let digest = digest_of(&log).map(u64::to_be_bytes);
+            let digest = digest.as_ref().map_or(&[][..], |digest| digest);
+            put(entry_for(&log, written.end, written.next_offset, digest.len())).copy_from_slice(digest);
             if written.next_offset > log.durable_offset() {
                 noted.push((log, written.next_offset));
             }

@@ -21,6 +21,8 @@ pub struct Entry {
 stored_fields!(Entry { partition, place, next_offset, epoch, len });
 
 pub const ENTRY_LEN: usize = 60;
+/// From level 4, a note on a segment with gaps is followed by the digest of its offsets up to `place`. No batch is as short.
+pub const DIGEST_LEN: usize = size_of::<u64>();
 
 /// Where a commit goes. `position` counts on through the laps of the ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +47,8 @@ pub struct Replay {
     pub damage: Option<usize>,
 }
 
-/// Reads the commits from `start` on.
-pub fn replay(ring: &Bytes, salt: u64, start: Mark) -> Replay {
+/// Reads the commits from `start` on. All before the sequence number `synced_below` are known to have been synced.
+pub fn replay(ring: &Bytes, salt: u64, start: Mark, synced_below: u64) -> Replay {
     let mut replay = Replay::default();
     let mut position = start.position.checked_rem(ring.len() as u64).unwrap_or(0) as usize;
     let mut sequence = start.sequence;
@@ -59,7 +61,10 @@ pub fn replay(ring: &Bytes, salt: u64, start: Mark) -> Replay {
         }
         (position, sequence) = (commit.end(), sequence + 1);
     }
-    Replay { damage: frame::was_synced(ring, salt, sequence).then_some(position), ..replay }
+    Replay {
+        damage: (sequence < synced_below || frame::was_synced(ring, salt, sequence)).then_some(position),
+        ..replay
+    }
 }
 
 fn read_entries(ring: &Bytes, mut payload: &[u8], out: &mut Vec<(Entry, Bytes)>) -> Result<(), Malformed> {

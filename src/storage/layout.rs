@@ -3,11 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::index::Kind;
 use super::segment::SegmentId;
 use crate::env::Disk;
 use crate::types::{Id, Offset, ShardId};
 
 pub const LOG: &str = "log";
+/// The extension of the file by which the offsets of a segment with gaps are checked.
+pub const DIGESTS: &str = "digests";
 pub const JOURNALS: &str = "journal";
 pub const METADATA_LOG: &str = "__cluster_metadata-0";
 pub const PARTITION_METADATA: &str = "partition.metadata";
@@ -49,6 +52,11 @@ pub fn draft_file_name(segment: SegmentId) -> String {
     format!("{:020}.{:016x}{DRAFT}", segment.base.0, segment.generation)
 }
 
+/// Of the files beside a segment, all of which can be made again from it.
+pub fn index_extensions() -> impl Iterator<Item = &'static str> {
+    Kind::ALL.into_iter().map(Kind::extension).chain([DIGESTS])
+}
+
 pub fn segment_base(file_name: &str) -> Option<Offset> {
     base_and_extension(file_name).filter(|&(_, extension)| extension == LOG).map(|(base, _)| base)
 }
@@ -81,6 +89,10 @@ pub fn base_checkpoint(root: &Path) -> PathBuf {
 
 pub fn shard_checkpoint(root: &Path, shard: ShardId) -> PathBuf {
     root.join(JOURNALS).join(format!("shard-{}.checkpoint", shard.0))
+}
+
+pub fn latest(root: &Path) -> PathBuf {
+    root.join("journal.latest")
 }
 
 /// Holds room that is given back when the disk is full.

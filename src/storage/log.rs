@@ -271,6 +271,10 @@ impl Log {
         (segment.is_compacted() || segment.base < self.state.borrow().gaps_below).then_some(segment.next_offset)
     }
 
+    pub(super) fn has_gaps_in(&self, segment: SegmentId) -> Result<bool, Fault> {
+        Ok(self.gaps_until(&*self.segment(segment)?).is_some())
+    }
+
     /// As `Scanner::peek`. Neither a batch's length nor its epoch is under its checksum, so both are checked against
     /// what the log knows.
     pub(super) async fn peek_checked(

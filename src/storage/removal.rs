@@ -5,8 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::index::Kind;
-use super::layout::LOG;
+use super::layout::{LOG, index_extensions};
 use super::pace::Pace;
 use super::segment::Segment;
 use super::{At, Log, StorageError, Store, if_present, patiently};
@@ -55,7 +54,7 @@ impl<E: Env> Store<E> {
     }
 
     pub(super) async fn remove_indexes(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
-        for path in Kind::ALL.map(|kind| log.file(base, kind.extension())) {
+        for path in index_extensions().map(|extension| log.file(base, extension)) {
             if_present(self.env.remove(&path).await).at(&path)?;
         }
         Ok(())

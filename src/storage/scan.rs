@@ -16,6 +16,8 @@ const CHECKED_FROM: usize = 21;
 /// Several times a marker's length, so that a damaged header cannot make us hold much.
 const MAX_MARKER_LEN: usize = 1024;
 
+pub const WRONG_DIGEST: &str = "a batch before it has the wrong offset";
+
 pub trait Source {
     /// Some of the file's bytes from `position` on, or none if it ends there.
     async fn bytes_at(&mut self, position: u64) -> Result<Bytes, Fault>;
@@ -53,7 +55,7 @@ pub enum Fault {
 impl Fault {
     /// For a segment of `len` bytes whose base offsets do not give the digest that the log has.
     pub fn wrong_digest(len: u64) -> Self {
-        Self::Invalid { position: len, offset: None, why: "a batch before it has the wrong offset" }
+        Self::Invalid { position: len, offset: None, why: WRONG_DIGEST }
     }
 }
 

@@ -8,15 +8,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use tracing::{debug, warn};
 
+use super::digests::Walk;
 use super::index::Kind;
 use super::layout::{self, LOG};
-use super::scan::{Direct, Fault, Scanner, Source};
+use super::scan::{Direct, Fault, Source};
 use super::sealed::Format;
 use super::segment::{Segment, SegmentId};
 use super::{Log, Store, patiently};
 use crate::env::{Env, align_down, align_up};
 use crate::metrics::{Sheet, families};
-use crate::protocol::batch::Header;
 use crate::types::codec::{Codec, stored_fields};
 use crate::types::{Id, Offset, PartitionId};
 
@@ -162,23 +162,23 @@ impl<E: Env> Store<E> {
     }
 
     async fn scrub_segment(self: &Rc<Self>, log: &Rc<Log>, known: &Segment, from: Offset) -> Result<(), Fault> {
-        let (segment, gaps_until) = (known.id(), log.gaps_until(known));
-        let len = log.written_len(segment)?;
-        let source = Paced { store: self, log, segment, cuts: log.cuts.get(), len };
+        let segment = known.id();
+        let source = Paced { store: self, log, segment, cuts: log.cuts.get(), len: log.written_len(segment)? };
         source.check_indexes(known).await?;
         let start = {
             let _using = self.using(log).or(Err(Fault::Gone))?;
-            self.position_before(log, segment, from).await
+            self.start_of_walk(log, segment, from).await
         };
         source.check()?;
-        let (position, expected) = start?;
-        let mut scanner = Scanner::new(source, position..len, expected).with_gaps_until(gaps_until);
-        let advance = |header: &Header| self.scrubber.advance_to(log.id, header.next_offset());
-        let digest = log.verify_and_digest(&mut scanner, known.largest_batch, advance).await?;
-        if (position, len) == (0, known.size) && digest != known.offsets_digest {
-            return Err(Fault::wrong_digest(len));
+        let mut walk = Walk::new(log, segment, source, start?)?;
+        while let Some(header) = walk.peek().await? {
+            walk.verify(&header).await?;
+            if walk.is_proven() {
+                self.scrubber.advance_to(log.id, header.next_offset());
+            }
         }
-        Ok(())
+        let _using = self.using(log).or(Err(Fault::Gone))?;
+        walk.finish(self).await
     }
 
     /// Comes before a read of so many bytes.

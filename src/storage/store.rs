@@ -14,6 +14,7 @@ use super::cache::Caches;
 use super::checkpointer::Checkpointer;
 use super::commit::Committer;
 use super::compaction::Lane;
+use super::digests::DigestCache;
 use super::intake::Intake;
 use super::log::Written;
 use super::precedence::Precedence;
@@ -50,6 +51,7 @@ pub struct Store<E: Env> {
     pub(super) checkpointer: Checkpointer,
     pub(super) unsynced: Unsynced,
     pub(super) caches: Caches<E>,
+    pub(super) digests: DigestCache,
     pub(super) truncations: Truncations,
     pub(super) producer_budget: ProducerBudget,
     pub(super) scrubber: Scrubber,
@@ -92,6 +94,7 @@ impl<E: Env> Store<E> {
             checkpointer: Checkpointer::default(),
             unsynced: Unsynced::default(),
             caches: Caches::new(&tuning),
+            digests: DigestCache::new(&tuning),
             level: Cell::new(tuning.level),
             cleaner: Cell::new(tuning.cleaner),
             producer_expiry_ms: Cell::new(tuning.producer_expiry_ms),
@@ -134,6 +137,7 @@ impl<E: Env> Store<E> {
         store.env.spawn(Rank::Background, store.clone().watch_stalls_forever());
         store.env.spawn(Rank::Background, store.clone().vouch_forever());
         store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
+        store.env.spawn(Rank::Background, store.clone().note_latest_forever());
         store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
         store.env.spawn(Rank::Background, store.clone().expire_forever());
         store.env.spawn(Rank::Background, store.clone().scrub_forever());
@@ -265,11 +269,11 @@ impl<E: Env> Store<E> {
         }
     }
 
-    /// Takes a log offline for good, since serving it would hide that records are missing.
+    /// Takes a log offline until it is repaired or salvaged, since serving it would hide that records are missing.
     pub(super) fn mark_lost(&self, log: &Rc<Log>, why: String) {
         if log.is_readable() {
             error!("partition {} is offline: {why}; {}", log.dir.display(), super::salvage::advice(&log.dir));
-            log.state.borrow_mut().lost = Some(why);
+            log.state.borrow_mut().lost = Some(super::repair::reason::with_known_end(&why));
             self.mark_dirty(log, 0);
             self.checkpointer.request();
             (self.on_change)(log);

@@ -36,7 +36,7 @@ impl Level {
             Self::One => Formats { protocol: 0, snapshot: 2, checkpoint: 2 },
             Self::Two => Formats { protocol: 1, snapshot: 3, checkpoint: 3 },
             Self::Three => Formats { protocol: 2, snapshot: 4, checkpoint: 3 },
-            Self::Four => Formats { protocol: 3, snapshot: 5, checkpoint: 3 },
+            Self::Four => Formats { protocol: 3, snapshot: 5, checkpoint: 4 },
         }
     }
 

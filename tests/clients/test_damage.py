@@ -1,19 +1,22 @@
 """Flipped bits on a real disk: who finds them, and the ways back."""
 
 import shutil
+import struct
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from clients import create_topic, numbered, producer, read, read_log, send, wait_isr
+from clients import create_topic, leader, numbered, partition_state, producer, read, read_log, send, wait_isr
 from cluster import Cluster, Node, eventually
 from commands import FAILURE, ask, column, run
 from launching import refusal
 from observing import metrics
+from pressure import counter, delete_records
 from test_transactions import begin, transactional, visible
-from wire import Connection, batches
+from wire import Connection, batch, batches, records
 
 pytestmark = pytest.mark.beyond
 
@@ -33,9 +36,9 @@ def flip(path: Path, position: int) -> None:
 def positions(segment: Path) -> dict[int, int]:
     """Of each batch, by its first offset."""
     found, position = {}, 0
-    for batch in batches(segment.read_bytes()):
-        found[batch.base_offset] = position
-        position += batch.size_in_bytes
+    for one in batches(segment.read_bytes()):
+        found[one.base_offset] = position
+        position += one.size_in_bytes
     return found
 
 
@@ -151,10 +154,85 @@ def test_a_running_leader_and_follower_repair_what_the_scrubber_finds(new_cluste
     for victim, other in [(cluster[3], cluster[2]), (cluster[2], cluster[3])]:
         whole = other.segments(topic)[0].read_bytes()
         flip(segment := victim.segments(topic)[0], 200_000)
-        eventually(lambda victim=victim: "copying the damaged partition" in victim.output())
+        eventually(lambda victim=victim: "is repaired" in victim.output())
         eventually(lambda segment=segment, whole=whole: segment.exists() and segment.read_bytes() == whole)
         wait_isr(cluster, topic, [2, 3])
     assert [record.value for record in read_log(cluster, topic)] == sent
+
+
+def is_read_whole(cluster: Cluster, topic: str, sent: list[bytes]) -> bool:
+    assert partition_state(cluster, topic).leader_id > 0, "the partition is offline"
+    return [record.value for record in read_log(cluster, topic)] == sent
+
+
+def test_damage_at_a_different_place_in_each_replica_loses_nothing(new_cluster: NewCluster) -> None:
+    cluster = new_cluster(3, settings={"min.insync.replicas": 2}).start()
+    topic, sent = create_topic(cluster, 1, 3, {"segment.bytes": 1 << 20}), numbered(100, size=50_000)
+    send(cluster, topic, sent, batch_num_messages=1)
+    for node in cluster.live():
+        node.stop()
+        node.start()
+        wait_isr(cluster, topic, [1, 2, 3])
+    first = leader(cluster, topic).id
+    order = sorted(partition_state(cluster, topic).replica_nodes, key=lambda node: node != first)
+    for place, node in enumerate(order):
+        with open(cluster[node].segments(topic)[place], "r+b") as file:
+            file.seek(5000)
+            file.write(b"!")
+    eventually(lambda: is_read_whole(cluster, topic, sent))
+
+
+def test_replicas_that_all_start_without_a_different_segment_repair_each_other(new_cluster: NewCluster) -> None:
+    cluster = new_cluster(3, settings={"min.insync.replicas": 2}).start()
+    topic, sent = create_topic(cluster, 1, 3, {"segment.bytes": 1 << 20}), numbered(35, size=100_000)
+    send(cluster, topic, sent, batch_num_messages=1)
+    wait_isr(cluster, topic, [1, 2, 3])
+    eventually(lambda: all(len(node.segments(topic)) == 4 for node in cluster.live()))
+    cluster.kill()
+    for place, node in enumerate(cluster.nodes.values()):
+        node.segments(topic)[place].unlink()
+    cluster.start()
+    eventually(lambda: is_read_whole(cluster, topic, sent))
+    eventually(lambda: all("is repaired" in node.output() for node in cluster.live()))
+    wait_isr(cluster, topic, [1, 2, 3])
+    for node in cluster.live():
+        node.stop()
+    copies = {b"".join(path.read_bytes() for path in node.segments(topic)) for node in cluster.nodes.values()}
+    assert len(copies) == 1
+
+
+def test_a_compacted_record_is_never_served_under_a_damaged_offset(new_cluster: NewCluster) -> None:
+    cluster = new_cluster(settings={"memory.budget.bytes": 32 << 20, "shard.count": 1}).start()
+    config = {"cleanup.policy": "compact", "segment.bytes": 64 << 20, "max.compaction.lag.ms": 3000}
+    topic, node = create_topic(cluster, config=config), cluster[1]
+    with Connection(node.port) as c:
+        now = [int(time.time() * 1000) + 10_000]
+        for offset in range(200):
+            key = str(offset // 2).encode()
+            assert c.produce(topic, batch([str(offset).encode().ljust(300_000)], [key], now)).error_code == 0
+        eventually(lambda: records(c.fetch(topic, 0).records)[0].offset == 1, 60)
+        data = node.segments(topic)[0].read_bytes()
+        with open(node.segments(topic)[0], "r+b") as segment:
+            segment.seek(data.index(b"61 " + b" " * 100) - 100)
+            segment.seek(segment.tell() + segment.read(100).index(struct.pack(">q", 61)))
+            segment.write(struct.pack(">q", 60))
+        before = counter(node, "io", "read_bytes")
+        assert records(c.fetch(topic, 150).records)[0].offset == 151
+        assert counter(node, "io", "read_bytes") - before < len(data) / 2
+        assert all(r.offset == int(r.value) for r in records(c.fetch(topic, 58).records))
+
+
+def test_a_missing_checkpoint_does_not_bring_deleted_records_back_in_silence(new_cluster: NewCluster) -> None:
+    cluster = new_cluster().start()
+    node, topic = cluster[1], create_topic(cluster)
+    send(cluster, topic, numbered(10))
+    with Connection(node.port) as c:
+        assert delete_records(c, topic, 8) == 0
+    node.stop()
+    for checkpoint in (node.data / "journal").glob("shard-*.checkpoint"):
+        checkpoint.unlink()
+    with pytest.raises(RuntimeError, match="checkpoint is damaged: it is missing"):
+        node.start()
 
 
 def test_a_voter_with_a_damaged_metadata_log_copies_it_again(new_cluster: NewCluster) -> None:

@@ -234,7 +234,7 @@ def test_a_damaged_replica_repairs_itself(quartet, victim):
     # Only a read finds this damage.
     with Connection(cluster[victim].port) as c:
         assert c.fetch(topic, 0).error_code != 0
-    eventually(lambda: "copying the damaged partition" in cluster[victim].output())
+    eventually(lambda: "is repaired" in cluster[victim].output())
     wait_isr(cluster, topic, [2, 3])
     cluster[5 - victim].stop()
     wait_leader(cluster, topic, victim)

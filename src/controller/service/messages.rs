@@ -124,6 +124,7 @@ impl Lane {
             | Command::Retire(_)
             | Command::Fence { .. }
             | Command::ReplicasLost { .. }
+            | Command::ReplicasRepaired { .. }
             | Command::ReplicasHalted { .. }
             | Command::ReplicasUnsynced { .. }
             | Command::DirectoriesStamped { .. }

@@ -6,6 +6,7 @@ mod feed;
 mod following;
 mod leading;
 mod pacing;
+mod repairing;
 mod reports;
 mod roles;
 mod set_aside;
@@ -24,6 +25,7 @@ pub use self::disputes::Continuity;
 use self::feed::Feed;
 pub use self::following::Following;
 pub use self::leading::Leading;
+use self::repairing::Repairs;
 use self::reports::Reports;
 use self::set_aside::SetAside;
 use self::upstream::Upstream;
@@ -49,6 +51,7 @@ pub struct Replication {
     timed: RefCell<Vec<PartitionId>>,
     timing: Signal,
     reports: Reports,
+    repairs: Repairs,
     pub continuity: Arc<Continuity>,
     pub set_aside: SetAside,
 }

@@ -19,6 +19,9 @@ pub struct Reports {
     changes: RefCell<BTreeMap<PartitionId, IsrChange>>,
     losses: RefCell<Vec<PartitionId>>,
     halts: RefCell<BTreeSet<PartitionId>>,
+    repairs: RefCell<BTreeSet<PartitionId>>,
+    /// Replicas that have all again that they had when they were last lost.
+    repaired: RefCell<BTreeSet<PartitionId>>,
     disputes: RefCell<BTreeMap<PartitionId, Dispute>>,
     waiting: Signal,
 }
@@ -30,6 +33,7 @@ impl Reports {
     }
 
     pub fn report_loss(&self, id: PartitionId) {
+        self.repaired.borrow_mut().remove(&id);
         self.losses.borrow_mut().push(id);
         self.waiting.notify();
     }
@@ -44,11 +48,22 @@ impl Reports {
         self.waiting.notify();
     }
 
+    pub fn note_repair(&self, id: PartitionId) {
+        self.repaired.borrow_mut().insert(id);
+    }
+
+    /// Whenever the partition waits for this replica, since a report of its loss may arrive after its repair.
+    pub fn report_any_repair(&self, id: PartitionId) {
+        self.repairs.borrow_mut().extend(self.repaired.borrow().get(&id));
+        self.waiting.notify();
+    }
+
     fn is_empty(&self) -> bool {
         self.disputes.borrow().is_empty()
             && self.changes.borrow().is_empty()
             && self.losses.borrow().is_empty()
             && self.halts.borrow().is_empty()
+            && self.repairs.borrow().is_empty()
     }
 }
 
@@ -74,6 +89,9 @@ impl<E: Env> Shard<E> {
                     went_well = false;
                 }
             }
+            for ids in Vec::from_iter(reports.repairs.take()).chunks(PARTITIONS_PER_COMMAND) {
+                went_well &= self.send_repairs(run, ids).await;
+            }
             let changes: Vec<_> = reports.changes.take().into_values().collect();
             for changes in changes.chunks(PARTITIONS_PER_COMMAND) {
                 went_well &= self.send_changes(run, changes).await;
@@ -87,6 +105,14 @@ impl<E: Env> Shard<E> {
     async fn send_losses(self: &Rc<Self>, broker: BrokerRun, ids: &[PartitionId]) -> bool {
         let is_known = self.command(Command::ReplicasLost { broker, ids: ids.to_vec() }).await.is_ok();
         ids.iter().for_each(|&id| self.resume_after_mending(id, |partition| partition.is_known_lost = is_known));
+        is_known
+    }
+
+    async fn send_repairs(self: &Rc<Self>, broker: BrokerRun, ids: &[PartitionId]) -> bool {
+        let is_whole = |id: &PartitionId| self.replication.reports.repaired.borrow().contains(id);
+        let ids = Vec::from_iter(ids.iter().copied().filter(is_whole));
+        let is_known = self.command(Command::ReplicasRepaired { broker, ids: ids.clone() }).await.is_ok();
+        self.replication.reports.repairs.borrow_mut().extend(ids.into_iter().filter(|_| !is_known));
         is_known
     }
 

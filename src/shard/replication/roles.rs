@@ -20,6 +20,8 @@ enum Duty {
     Follow(NodeId),
     ReportLoss,
     Repair,
+    /// Before level 4, when no replica answers one that is being repaired.
+    CopyAgain,
     Refresh,
     Wait,
 }
@@ -48,6 +50,9 @@ impl<E: Env> Shard<E> {
             let (log, isr) = (&partition.log, &partition.state.isr);
             if log.is_readable() && !log.takes_batches() && isr.len() > 1 && isr.contains(&self.config.node_id) {
                 self.replication.reports.report_halt(id);
+            }
+            if log.is_readable() && partition.state.last_known == Some(self.config.node_id) {
+                self.replication.reports.report_any_repair(id);
             }
             let (duty, epoch) = (self.duty_of(partition), partition.state.leader_epoch);
             match (&partition.role, duty) {
@@ -78,10 +83,11 @@ impl<E: Env> Shard<E> {
     fn duty_of(&self, partition: &Partition<E>) -> Duty {
         let (node, state) = (self.config.node_id, &partition.state);
         if partition.log.is_lost() {
-            // What is left is given up only once nobody counts on it, and there is a better copy.
             return match state.leader {
                 _ if !partition.is_known_lost => Duty::ReportLoss,
-                Some(_) if !state.counts_on(node) => Duty::Repair,
+                _ if state.replicas.len() > 1 && self.cluster().level >= Level::Four => Duty::Repair,
+                // What is left is given up only once nobody counts on it, and there is a better copy.
+                Some(_) if !state.counts_on(node) => Duty::CopyAgain,
                 _ => Duty::Wait,
             };
         }
@@ -101,7 +107,7 @@ impl<E: Env> Shard<E> {
             self.with_partition(id, |partition| partition.may_have_dead_keys = false);
             return self.mend(id, Mend::StartOver(Offset(0)));
         }
-        if let Duty::Repair = duty {
+        if let Duty::CopyAgain = duty {
             warn!("copying the damaged partition {} from its leader", self.name_of(id));
             return self.mend(id, Mend::StartOver(Offset(0)));
         }
@@ -113,7 +119,12 @@ impl<E: Env> Shard<E> {
                     self.replication.reports.report_loss(id);
                     Role::Mending
                 }
-                Duty::Repair | Duty::Refresh | Duty::Wait => Role::Idle,
+                Duty::Repair => {
+                    self.env
+                        .spawn(Rank::Background, self.clone().repair(partition.store.clone(), partition.log.clone()));
+                    Role::Mending
+                }
+                Duty::CopyAgain | Duty::Refresh | Duty::Wait => Role::Idle,
             };
         });
     }

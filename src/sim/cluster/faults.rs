@@ -1,7 +1,7 @@
 //! The faults of a seeded run. Each ends by itself, and they overlap.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,11 +11,12 @@ use tracing::info;
 use super::Cluster;
 use super::member::Member;
 use super::shape::DATA;
-use super::workload::Load;
+use super::workload::{Load, PLAIN};
 use crate::metadata::{Position, Stamp};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::sim::drive::Drive;
 use crate::sim::link::LinkFault;
+use crate::types::{Level, PartitionId};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -35,6 +36,7 @@ pub enum Fault {
     RestoreBackup,
     RestoreSnapshot,
     Damage,
+    DamageEach,
     FullDisk,
     EveryDiskFull,
     FailedDisk,
@@ -42,7 +44,7 @@ pub enum Fault {
     SlowDisk,
 }
 
-pub const FAULTS: [Fault; 21] = {
+pub const FAULTS: [Fault; 22] = {
     use Fault::*;
     [
         Stall,
@@ -61,6 +63,7 @@ pub const FAULTS: [Fault; 21] = {
         RestoreBackup,
         RestoreSnapshot,
         Damage,
+        DamageEach,
         FullDisk,
         EveryDiskFull,
         FailedDisk,
@@ -148,6 +151,7 @@ impl Nemesis {
             Fault::Wipe => self.give_up_disks_of(node).then(|| victim.wipe())?,
             Fault::RestoreBackup | Fault::RestoreSnapshot => self.restore(&victim, fault).await?,
             Fault::Damage => self.damage(&victim)?,
+            Fault::DamageEach => self.damage_each()?,
             // Start-up needs a little room, which this leaves nothing of.
             Fault::FullDisk => victim.is_serving().then(|| victim.fill_disk(true))?,
             Fault::EveryDiskFull => {
@@ -181,7 +185,7 @@ impl Nemesis {
             Fault::SlowDisk => victim.slow_disk(Duration::ZERO),
             Fault::Kill | Fault::PowerCut | Fault::Stop | Fault::Wipe | Fault::Damage => victim.start_if_down(),
             Fault::RestoreBackup | Fault::RestoreSnapshot => victim.start_if_down(),
-            Fault::Blackout => {
+            Fault::Blackout | Fault::DamageEach => {
                 for member in &cluster.members {
                     cluster.world.sleep(cluster.some_ms(0..100)).await;
                     member.start_if_down();
@@ -271,6 +275,24 @@ impl Nemesis {
         Some(progress)
     }
 
+    /// Every batch keeps a good copy, so nothing may be lost, but no disk may be lost either from then on.
+    fn damage_each(&self) -> Option<()> {
+        let (cluster, image) = (&self.cluster, self.cluster.audit.image());
+        let topic = image.topic_named(PLAIN)?;
+        let (id, state) = topic.partitions_with_ids().nth(cluster.below(topic.partitions.len()))?;
+        // A move may remove a good copy, and a damaged replica is not compared with those that acknowledged from memory.
+        let is_still = !cluster.shape.is_operated && !cluster.shape.uses_memory;
+        let has_all_disks = self.wiped.borrow().is_empty() && self.damaged.borrow().is_empty();
+        if image.level < Level::Four || !is_still || !has_all_disks || state.replicas.len() < 2 {
+            return None;
+        }
+        let members = Vec::from_iter(state.replicas.iter().map(|node| cluster.node(node.0).clone()));
+        damage_different_batches(cluster, &members, id, &format!("{PLAIN}-{}", id.index))?;
+        self.damaged.borrow_mut().extend(&cluster.shape.brokers);
+        members.iter().filter(|_| cluster.one_in(2)).for_each(|member| member.kill());
+        Some(())
+    }
+
     /// The node may or may not go on running.
     fn damage(&self, victim: &Member) -> Option<()> {
         let cluster = &self.cluster;
@@ -287,6 +309,37 @@ impl Nemesis {
         }
         Some(())
     }
+}
+
+/// Changes a byte of another committed batch in each of these replicas. It spares each log's last batches, where
+/// damage together with a crash would look like a torn write.
+pub fn damage_different_batches(cluster: &Cluster, members: &[Rc<Member>], id: PartitionId, name: &str) -> Option<()> {
+    let places_on = |member: &Rc<Member>| {
+        let (log, dir, mut places) = (member.replica(id)?.log, Path::new(DATA).join(name), BTreeMap::new());
+        member.host.with_drive(|drive| {
+            let segments = drive.list(&dir).ok()?.into_iter().filter(|file| file.name.ends_with(".log"));
+            for path in segments.rev().skip(1).map(|file| dir.join(file.name)) {
+                let (bytes, mut position) = (drive.read(&path).ok()?, 0);
+                while let Some(header) = bytes.get(position..).and_then(Header::parse) {
+                    places.insert(header.base_offset, (path.clone(), position..position + header.len));
+                    position += header.len;
+                }
+            }
+            Some(())
+        })?;
+        places.retain(|offset, _| (log.start_offset()..log.committed_offset()).contains(offset));
+        Some(places)
+    };
+    let places: Vec<_> = members.iter().map(places_on).collect::<Option<_>>()?;
+    let mut common = Vec::from_iter(places[0].keys().filter(|offset| places.iter().all(|it| it.contains_key(offset))));
+    (common.len() >= members.len()).then_some(())?;
+    for (member, places) in members.iter().zip(&places) {
+        let (path, batch) = &places[common.swap_remove(cluster.below(common.len()))];
+        let at = batch.start + HEADER_LEN + cluster.below(batch.len() - HEADER_LEN);
+        info!("SIM damages {} on node {} at position {at}", path.display(), member.id.0);
+        member.host.with_drive(|drive| drive.damage(path, |bytes| bytes[at] ^= 0x40));
+    }
+    Some(())
 }
 
 /// Changes a byte in the first batch of the partition's last closed segment.

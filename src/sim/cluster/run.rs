@@ -21,7 +21,7 @@ const EVENTS: [(&str, &str); 14] = [
     ("log truncated", "is cut back from where it diverged"),
     ("log started over", "starts again from"),
     ("log compacted", "compacted /"),
-    ("damaged log repaired", "copying the damaged partition"),
+    ("damaged log repaired", "is repaired, up to"),
     ("death with unsynced records", "dies with unsynced records"),
     ("unsynced records forfeited", "SIM forfeits"),
     ("longest log elected", "it has the longest log"),

@@ -14,7 +14,7 @@ use crate::env::{Clock, Disk, Env, Rank};
 use crate::protocol::testing::{BatchBuilder, with_header};
 use crate::sim::executor::Executor;
 use crate::sim::node::Node;
-use crate::sim::step::Op;
+use crate::sim::step::{Op, Step};
 use crate::sim::{logs, model, workload};
 use crate::storage::ReadLimit;
 use crate::types::{Offset, PartitionId};
@@ -469,7 +469,8 @@ fn a_leftover_that_cannot_be_removed_does_not_stop_the_start() {
     let ((), log) = logs::during(|| {
         executor.run(async {
             sim.write_small(draft, 0, Bytes::new()).await.unwrap();
-            sim.device().before_each_step(move |step, _| (step.op == Op::Remove).then_some(libc::EPERM));
+            let is_removed = move |step: &Step| step.op == Op::Remove && *step.path == *draft;
+            sim.device().before_each_step(move |step, _| is_removed(step).then_some(libc::EPERM));
             let node = Node::start(&sim, &machine.setup, &history).await.unwrap();
             assert_eq!(offsets(&node, id).await, [0]);
         })

@@ -2,9 +2,13 @@
 
 use std::path::Path;
 
+use super::damaged_segments::JOURNAL;
 use super::fixture::{BULK, Machine, SMALL, fill, idle};
 use crate::env::BLOCK;
 use crate::metadata::Record;
+use crate::sim::drive::Drive;
+use crate::storage::unsynced::register::Left;
+use crate::types::Offset;
 
 const BASE: &str = "/data0/journal/base.checkpoint";
 const SNAPSHOT: &str = "/data0/__cluster_metadata-0/snapshot";
@@ -59,10 +63,68 @@ fn a_damaged_checkpoint_or_snapshot_stops_start_up() {
 }
 
 #[test]
-fn a_missing_base_checkpoint_snapshot_or_metadata_log_stops_start_up() {
-    for name in [BASE, SNAPSHOT, WAL] {
+fn a_missing_checkpoint_snapshot_or_metadata_log_stops_start_up() {
+    for name in SEALED.into_iter().chain([WAL]) {
         assert_refused(&stopped(), |machine| machine.drive.unlink(Path::new(name)).unwrap(), name);
     }
+}
+
+fn put_back(machine: &mut Machine, older: &Drive, name: &str) {
+    machine.drive.damage(Path::new(name), |bytes| *bytes = older.read(Path::new(name)).unwrap().to_vec());
+}
+
+#[test]
+fn an_older_copy_of_a_checkpoint_or_of_their_directory_stops_start_up() {
+    const SHARD: &str = "/data0/journal/shard-0.checkpoint";
+    let mut machine = stopped();
+    let last_run = machine.drive.clone();
+    // The journal takes nothing, so only the checkpoints differ.
+    let this_run = machine.run(async |node| {
+        let id = node.partitions.ids()[0];
+        node.partitions.trim(id, Offset(1)).await.unwrap();
+        let earlier = node.sim.device().drive.borrow().clone();
+        node.partitions.trim(id, node.partitions.log(id).next_offset()).await.unwrap();
+        earlier
+    });
+    let older = |name| format!("{name} is damaged: a later one has been written");
+    assert_refused(&machine, |machine| put_back(machine, &this_run, SHARD), &older(SHARD));
+    assert_refused(&machine, |machine| put_back(machine, &last_run, SHARD), &older(SHARD));
+    assert_refused(&machine, |machine| put_back(machine, &last_run, BASE), &older(BASE));
+    let both = |machine: &mut Machine| [BASE, SHARD].into_iter().for_each(|name| put_back(machine, &last_run, name));
+    assert_refused(&machine, both, &older(BASE));
+    assert_refused(&machine, |machine| machine.drive.unlink(Path::new(SHARD)).unwrap(), SHARD);
+    machine.verify();
+}
+
+#[test]
+fn an_older_copy_of_a_journal_takes_the_partitions_of_its_shard_offline() {
+    let mut machine = stopped();
+    let last_run = machine.drive.clone();
+    let (id, this_run) = machine.run(async |node| {
+        fill(node, &[SMALL]).await;
+        let earlier = node.sim.device().drive.borrow().clone();
+        fill(node, &[SMALL]).await;
+        idle(node).await;
+        (node.partitions.ids()[0], earlier)
+    });
+    for older in [last_run, this_run] {
+        let mut machine = machine.clone();
+        put_back(&mut machine, &older, JOURNAL);
+        assert_eq!(machine.offline(), [id]);
+    }
+}
+
+#[test]
+fn a_missing_list_of_topics_acknowledged_from_memory_counts_as_listing_all() {
+    let mut machine = stopped();
+    let id = machine.run(async |node| {
+        let id = node.partitions.ids()[0];
+        node.partitions.store(id).ack_from_memory(&node.partitions.log(id), true);
+        idle(node).await;
+        id
+    });
+    machine.drive.unlink(Path::new("/data0/journal/unsynced-0")).unwrap();
+    machine.run(async |node| assert!(Left::find(&node.sim, &["/data0".into()]).await.unwrap().lists(id.topic)));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 mod cleaning;
 mod crowds;
 mod damaged_metadata;
+mod damaged_offsets;
 mod damaged_segments;
 mod fixture;
 mod following;
@@ -8,6 +9,7 @@ mod planted;
 mod power_cuts;
 mod precedence;
 mod reads;
+mod repairing;
 mod rules;
 mod scrubbing;
 mod simulator;

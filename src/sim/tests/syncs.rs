@@ -54,6 +54,8 @@ fn the_workloads_reach_every_sync_in_the_source() -> Result<(), Failure> {
     let (of_register, written): (BTreeSet<_>, BTreeSet<_>) =
         written.into_iter().partition(|(file, _)| file == REGISTER);
     assert_eq!(of_register.len(), 1);
+    // These workloads damage nothing. The tests of repairs cut the power at each step of one.
+    let written = BTreeSet::from_iter(written.into_iter().filter(|(file, _)| !file.contains("/repair")));
     let reached: BTreeSet<_> =
         sites_reached()?.keys().map(|site| (site.call.file().to_owned(), site.call.line())).collect();
     assert_eq!(written, reached);

@@ -3,17 +3,29 @@
 use std::io;
 use std::path::PathBuf;
 
+use bytes::Bytes;
+
 use crate::env::{Env, File, align_up};
 use crate::protocol::batch::Header;
+use crate::storage::digests::Digests;
 use crate::storage::segment::Segment;
 use crate::storage::space::{Priority, Room};
+use crate::storage::state::Swap;
 use crate::storage::{At, StorageError, Store, patiently};
+use crate::types::Offset;
+
+pub struct Drafted {
+    pub swap: Swap,
+    /// The contents of the file by which its offsets are checked.
+    pub digests: Option<Bytes>,
+}
 
 pub struct Draft<'a, E: Env> {
     store: &'a Store<E>,
     path: PathBuf,
     file: E::File,
     pub segment: Segment,
+    digests: Digests,
     buffer: Option<E::Buffer>,
     filled: usize,
     position: u64,
@@ -22,7 +34,7 @@ pub struct Draft<'a, E: Env> {
 impl<'a, E: Env> Draft<'a, E> {
     pub async fn create(store: &'a Store<E>, path: PathBuf, segment: Segment) -> Result<Self, StorageError> {
         let file = patiently(&store.env, async || store.env.create_draft(&path).await).await.at(&path)?;
-        Ok(Self { store, path, file, segment, buffer: None, filled: 0, position: 0 })
+        Ok(Self { store, path, file, segment, digests: Digests::default(), buffer: None, filled: 0, position: 0 })
     }
 
     pub async fn push(&mut self, header: &Header, mut batch: &[u8]) -> Result<(), StorageError> {
@@ -30,6 +42,7 @@ impl<'a, E: Env> Draft<'a, E> {
         if self.segment.size > u32::MAX.into() {
             return Err(io::ErrorKind::FileTooLarge.into()).at(&self.path);
         }
+        self.digests.note(&self.segment, header);
         self.segment.push(header);
         let capacity = self.store.tuning.clean_io_bytes;
         while !batch.is_empty() {
@@ -52,8 +65,8 @@ impl<'a, E: Env> Draft<'a, E> {
         Ok(())
     }
 
-    /// Makes the contents durable, though not yet the name.
-    pub async fn finish(mut self) -> Result<Segment, StorageError> {
+    /// Makes the contents durable, though not yet the name. It is to replace the segments from its base to `end`.
+    pub async fn finish(mut self, end: Offset) -> Result<Drafted, StorageError> {
         if let Some(mut partial) = self.buffer.take() {
             let mut blocks = self.store.env.buffer(align_up(self.filled as u64) as usize);
             blocks.as_mut()[..self.filled].copy_from_slice(&partial.as_mut()[..self.filled]);
@@ -63,6 +76,6 @@ impl<'a, E: Env> Draft<'a, E> {
         }
         self.file.sync().await.at(&self.path)?;
         self.segment.index_max_timestamp();
-        Ok(self.segment)
+        Ok(Drafted { digests: self.digests.file_for(&self.segment), swap: Swap { segment: self.segment, end } })
     }
 }

@@ -4,7 +4,7 @@
 //! there without the records that the map supersedes.
 
 mod aborted;
-mod draft;
+pub(super) mod draft;
 mod key_map;
 mod pass;
 mod plan;
@@ -45,7 +45,7 @@ impl Lane {
 
 /// Why a cleaning ended early.
 #[derive(Debug, thiserror::Error)]
-enum Halt {
+pub(super) enum Halt {
     /// The log is lost or deleted, its settings have changed, or the store is stopping.
     #[error("it is no longer in service")]
     Interrupted,

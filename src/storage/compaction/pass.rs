@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::aborted::AbortedBatches;
-use super::draft::Draft;
+use super::draft::{Draft, Drafted};
 use super::key_map::KeyMap;
 use super::sieve::Sieve;
 use super::{Halt, plan};
@@ -23,7 +23,6 @@ use crate::storage::layout::{self, LOG};
 use crate::storage::pace::Pace;
 use crate::storage::scan::{Direct, Fault, Scanner};
 use crate::storage::segment::{Segment, digest_with};
-use crate::storage::state::Swap;
 use crate::storage::transactions::Open;
 use crate::storage::{Log, Store};
 use crate::types::Offset;
@@ -45,7 +44,7 @@ pub struct Pass<'a, E: Env> {
     sieve: Option<Box<Sieve>>,
     /// The files that no checkpoint may yet know of, with their rough sizes, and the finished ones among them.
     drafts: Vec<(PathBuf, u64)>,
-    swaps: Vec<Swap>,
+    swaps: Vec<Drafted>,
     /// The transactions of which a batch has been kept, and whose markers are yet to come.
     kept: Open,
 }
@@ -121,7 +120,7 @@ impl<'a, E: Env> Pass<'a, E> {
                 self.kept = kept_before;
                 self.draft(group).await?;
             }
-            let drafted: u64 = self.swaps.iter().map(|swap| swap.segment.size).sum();
+            let drafted: u64 = self.swaps.iter().map(|drafted| drafted.swap.segment.size).sum();
             let needs_the_room = !self.swaps.is_empty() && self.store.space.is_full();
             if !rest.is_empty() && (drafted >= tuning.swap_bytes || self.swaps.len() >= MAX_DRAFTS || needs_the_room) {
                 self.commit(Offset(0)).await?;
@@ -171,7 +170,7 @@ impl<'a, E: Env> Pass<'a, E> {
             };
             let _ = self.walk(source, copy).await?;
         }
-        self.swaps.push(Swap { segment: draft.finish().await?, end: *end });
+        self.swaps.push(draft.finish(*end).await?);
         Ok(())
     }
 

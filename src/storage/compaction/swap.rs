@@ -6,17 +6,17 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::Halt;
+use super::draft::Drafted;
 use crate::env::Env;
 use crate::storage::index::Kind;
 use crate::storage::layout::{self, LOG};
 use crate::storage::segment::SegmentId;
-use crate::storage::state::Swap;
 use crate::storage::{At, Log, StorageError, Store, patiently};
 use crate::types::Offset;
 use crate::types::planted::{Fault, is_planted};
 
-/// The contents of new segments' index files. They stay out of the checkpoint, since they can be rebuilt.
-type Indexes = Vec<(SegmentId, Kind, Bytes)>;
+/// The contents of new segments' index files, by extension. They stay out of the checkpoint, since they can be rebuilt.
+type Indexes = Vec<(SegmentId, &'static str, Bytes)>;
 
 impl<E: Env> Store<E> {
     /// Leaves the file that allows for gaps. Syncing its name also makes the names of drafts durable.
@@ -26,12 +26,21 @@ impl<E: Env> Store<E> {
         patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)
     }
 
-    pub(super) async fn swap(&self, log: &Rc<Log>, mut swaps: Vec<Swap>, cleaned_to: Offset) -> Result<(), Halt> {
-        let mut indexes = Indexes::new();
-        for Swap { segment, .. } in &mut swaps {
+    pub(in crate::storage) async fn swap(
+        &self,
+        log: &Rc<Log>,
+        drafts: Vec<Drafted>,
+        cleaned_to: Offset,
+    ) -> Result<(), Halt> {
+        let (mut indexes, mut swaps) = (Indexes::new(), Vec::new());
+        for Drafted { mut swap, digests } in drafts {
+            let id = swap.segment.id();
             for kind in Kind::ALL {
-                indexes.push((segment.id(), kind, segment.index_mut(kind).take_pending().into()));
+                let entries = swap.segment.index_mut(kind).take_pending();
+                indexes.extend(kind.is_kept_at(entries.len()).then(|| (id, kind.extension(), entries.into())));
             }
+            indexes.extend(digests.map(|digests| (id, layout::DIGESTS, digests)));
+            swaps.push(swap);
         }
         let has_swaps = !swaps.is_empty();
         {
@@ -54,7 +63,7 @@ impl<E: Env> Store<E> {
         log: &Rc<Log>,
         mut indexes: Indexes,
     ) -> Result<(), StorageError> {
-        while self.is_in_service(log) {
+        while self.is_in_service(log) || (log.is_lost() && !self.has_stopped_for(log)) {
             let Some((id, end)) = log.state.borrow().swaps.first().map(|s| (s.segment.id(), s.end)) else { break };
             let old_size = log.state.borrow().segment_holding(id.base).map_or(0, |old| old.size);
             let (draft, path) = (log.dir.join(layout::draft_file_name(id)), log.file(id.base, LOG));
@@ -86,8 +95,8 @@ impl<E: Env> Store<E> {
     async fn replace_indexes(&self, log: &Log, segment: SegmentId, indexes: Indexes) {
         let replaced = async {
             self.remove_indexes(log, segment.base).await?;
-            for (_, kind, entries) in indexes.into_iter().filter(|(_, kind, entries)| kind.is_kept_at(entries.len())) {
-                let path = log.file(segment.base, kind.extension());
+            for (_, extension, entries) in indexes {
+                let path = log.file(segment.base, extension);
                 self.env.write_small(&path, 0, entries).await.at(&path)?;
             }
             Ok::<_, StorageError>(())

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use tracing::warn;
 
 use crate::env::Env;
-use crate::storage::index::Kind;
 use crate::storage::layout::{self, LOG};
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError};
@@ -22,11 +21,11 @@ impl Leftovers {
     pub fn find(dir: &Path, state: &LogState, files: &BTreeMap<String, u64>) -> Self {
         let mut found = Self::default();
         found.removals.extend(files.contains_key(layout::SALVAGED).then(|| dir.join(layout::SALVAGED)));
-        // Someone may want to salvage a lost log.
-        for name in files.keys().filter(|_| state.lost.is_none()) {
+        // Someone may want to salvage a lost log. Its repair, like a compaction, leaves drafts.
+        for name in files.keys().filter(|name| state.lost.is_none() || name.ends_with(layout::DRAFT)) {
             let Some((base, extension)) = layout::base_and_extension(name) else { continue };
             let holder = state.segment_holding(base);
-            let is_index = Kind::of_extension(extension).is_some();
+            let is_index = layout::index_extensions().any(|known| known == extension);
             let is_doomed = if name.ends_with(layout::DRAFT) {
                 let is_committed = holder.is_some_and(|holder| layout::draft_file_name(holder.id()) == *name);
                 if is_committed {

@@ -16,8 +16,10 @@ use tracing::{error, info};
 
 use self::home::home_of;
 use self::leftovers::Leftovers;
+pub(super) use self::partition::repaired::read_on;
 use self::survey::{Evidence, Survey};
 use super::checkpoint::{Base, seal_base};
+use super::latest::Latest;
 use super::segment::SegmentId;
 use super::space::SharedSpace;
 use super::state::LogState;
@@ -66,7 +68,7 @@ pub struct RecoveredLog {
 }
 
 impl RecoveredLog {
-    /// It may hold less than was synced. Only `Store::restart_at` brings it back into service.
+    /// It may hold less than was synced. Only a repair or `Store::restart_at` brings it back into service.
     pub fn is_lost(&self) -> bool {
         self.state.lost.is_some()
     }
@@ -146,6 +148,8 @@ async fn begin_run(
 ) -> Result<u64, StorageError> {
     let dir = root.join(layout::JOURNALS);
     env.create_dir(&dir).await.at(&dir)?;
+    // It must not outlive its run, or the new base would look like a stale one.
+    if_present(env.remove(&layout::latest(root)).await).at(&layout::latest(root))?;
     // Also covers partition directories that a killed process made or renamed but had not yet synced.
     env.sync_dir(root).await.at(root)?;
     for shard in 0..shards {
@@ -160,6 +164,7 @@ async fn begin_run(
     let logs = logs.iter().map(|(wanted, log)| (wanted.id, (wanted.shard, log.state.clone()))).collect();
     let base = Base { run: env.random(), shards, journal_bytes: tuning.journal_bytes, logs };
     sealed::replace(env, &layout::base_checkpoint(root), seal_base(&base, tuning.level)).await?;
+    Latest::new(base.run, tuning.level).write(env, root, ShardId(0)).await;
 
     for entry in env.list(&dir).await.at(&dir)? {
         if layout::shard_of_file(&entry.name).is_some_and(|shard| shard.0 >= shards) {

@@ -8,13 +8,17 @@ use tracing::{error, warn};
 
 use super::{Wanted, crowd};
 use crate::env::{Disk, Env, File};
-use crate::storage::checkpoint::{self, Base};
+use crate::storage::checkpoint::{self, Base, ShardHead};
 use crate::storage::journal::{self, Entry, Mark};
+use crate::storage::latest::Latest;
+use crate::storage::repair::reason::has_known_end;
+use crate::storage::segment::Place;
 use crate::storage::state::LogState;
 use crate::storage::sweeper::remove_set_aside;
-use crate::storage::{At, StorageError, if_present, layout};
+use crate::storage::{At, StorageError, if_present, layout, sealed};
+use crate::types::codec::Codec;
 use crate::types::planted::{Fault, is_planted};
-use crate::types::{Id, PartitionId, ShardId};
+use crate::types::{Id, Level, PartitionId, ShardId};
 
 /// These go at once, since a full disk may need their room. The rest must not hold up the start.
 const DELETED_DIRS_AT_START: usize = 64;
@@ -23,6 +27,8 @@ const DELETED_DIRS_AT_START: usize = 64;
 pub struct Evidence {
     pub checkpointed: LogState,
     pub entries: Vec<(Entry, Bytes)>,
+    /// Of the offsets up to these places in segments with gaps.
+    pub digests: BTreeMap<Place, u64>,
     pub has_dir: bool,
     /// The directory has no checkpoint at all, so nothing says what retention and compaction have done.
     /// The number seeds the generations of its compacted segments.
@@ -31,6 +37,7 @@ pub struct Evidence {
     pub is_in_crowd: bool,
     /// The run that wrote the checkpoints.
     pub run: Option<u64>,
+    pub stopped_cleanly: bool,
     shard: Option<ShardId>,
 }
 
@@ -62,8 +69,14 @@ impl Survey {
             for (id, (shard, checkpointed)) in std::mem::take(&mut base.logs) {
                 survey.evidence.insert(id, Evidence { checkpointed, shard: Some(shard), ..Evidence::default() });
             }
-            for shard in 0..base.shards {
-                survey.read_shard(env, &base, ShardId(shard)).await.map_err(with_way_out)?;
+            let mut latest = Latest::read_all(env, root).await?;
+            if latest.values().any(|latest| latest.is_binding && latest.run != base.run) {
+                return Err(with_way_out(stale(layout::base_checkpoint(root))));
+            }
+            latest.retain(|_, latest| latest.run == base.run);
+            for shard in (0..base.shards).map(ShardId) {
+                let latest = latest.remove(&shard).unwrap_or(Latest::new(base.run, Level::OLDEST));
+                survey.read_shard(env, &base, shard, latest).await.map_err(with_way_out)?;
             }
         } else if !wanted.is_empty() {
             survey.allow_for_no_base(env).await?;
@@ -94,36 +107,51 @@ impl Survey {
 
     pub fn evidence_for(&mut self, id: PartitionId) -> Evidence {
         let mut evidence = self.evidence.remove(&id).unwrap_or_default();
-        (evidence.adoption, evidence.run) = (self.adoption, self.run);
+        (evidence.adoption, evidence.run, evidence.stopped_cleanly) = (self.adoption, self.run, self.stopped_cleanly);
         let damage = match evidence.shard {
             Some(shard) => self.damaged_journals.get(&shard),
             None => self.damaged_journals.values().next(),
         };
-        if evidence.checkpointed.lost.is_none() {
+        if damage.is_some() && evidence.checkpointed.lost.as_deref().is_none_or(has_known_end) {
             evidence.checkpointed.lost = damage.cloned();
         }
         evidence
     }
 
-    /// Without a base, a journal that has been written to cannot be read, and must not be passed over in silence.
+    /// Without a base, what the shards have written cannot be read, and must not be passed over in silence.
     async fn allow_for_no_base(&self, env: &impl Env) -> Result<(), StorageError> {
         let path = layout::journal(&self.root, ShardId(0));
         let dir = self.root.join(layout::JOURNALS);
         for entry in if_present(env.list(&dir).await).at(&dir)?.unwrap_or_default() {
             let Some(shard) = layout::shard_of_file(&entry.name) else { continue };
-            let Some(file) = if_present(env.open(&layout::journal(&self.root, shard)).await).at(&path)? else {
-                continue;
+            let first_block = match if_present(env.open(&layout::journal(&self.root, shard)).await).at(&path)? {
+                Some(file) => file.read(0, crate::env::BLOCK as usize).await.at(&path)?,
+                None => Bytes::new(),
             };
-            if file.read(0, crate::env::BLOCK as usize).await.at(&path)?.iter().any(|&byte| byte != 0) {
-                let path = layout::base_checkpoint(&self.root);
-                return Err(with_way_out(StorageError::Damaged { path, what: "it is missing".to_owned() }));
+            let is_checkpoint = dir.join(&entry.name) == layout::shard_checkpoint(&self.root, shard);
+            if is_checkpoint || first_block.iter().any(|&byte| byte != 0) {
+                return Err(with_way_out(missing(layout::base_checkpoint(&self.root))));
             }
         }
         Ok(())
     }
 
-    async fn read_shard(&mut self, env: &impl Env, base: &Base, shard: ShardId) -> Result<(), StorageError> {
-        let checkpoint = checkpoint::read_shard(env, &layout::shard_checkpoint(&self.root, shard)).await?;
+    async fn read_shard(
+        &mut self,
+        env: &impl Env,
+        base: &Base,
+        shard: ShardId,
+        latest: Latest,
+    ) -> Result<(), StorageError> {
+        let path = layout::shard_checkpoint(&self.root, shard);
+        let checkpoint = checkpoint::read_shard(env, &path).await?;
+        let is_current =
+            |head: &ShardHead| head.run == base.run && head.number.is_none_or(|it| it >= latest.checkpoints);
+        match &checkpoint {
+            None if latest.checkpoints > 0 => return Err(missing(path)),
+            Some((head, _)) if latest.checkpoints > 0 && !is_current(head) => return Err(stale(path)),
+            _ => {}
+        }
         let mut replay_from = Mark::FIRST;
         if let Some((head, logs)) = checkpoint.filter(|(head, _)| head.run == base.run) {
             head.removed.iter().for_each(|id| drop(self.evidence.remove(id)));
@@ -136,17 +164,25 @@ impl Survey {
             replay_from = head.replay_from;
         }
         self.stopped_cleanly = false;
+        let path = layout::register(&self.root, shard);
+        if latest.has_register && if_present(env.read_small(&path).await).at(&path)?.is_none() {
+            warn!("{} is missing", path.display());
+            // An empty file counts as damaged, and so as listing every topic.
+            sealed::replace(env, &path, Bytes::new()).await?;
+        }
 
         let path = layout::journal(&self.root, shard);
         let ring = match if_present(env.open(&path).await).at(&path)? {
             Some(file) => file.read(0, base.journal_bytes as usize).await.at(&path)?,
             None => Bytes::new(),
         };
-        let replay = journal::replay(&ring, journal::salt(base.run, shard), replay_from);
+        let replay = journal::replay(&ring, journal::salt(base.run, shard), replay_from, latest.sequence);
         for (entry, batches) in
             replay.entries.into_iter().filter(|_| shard.0 == 0 || !is_planted(Fault::OnlyFirstJournal))
         {
-            self.evidence_on(shard, entry.partition).entries.push((entry, batches));
+            let (evidence, digest) = (self.evidence_on(shard, entry.partition), u64::from_bytes(&batches).ok());
+            evidence.digests.extend(digest.map(|digest| (entry.place, digest)));
+            evidence.entries.push((entry, if digest.is_some() { Bytes::new() } else { batches }));
         }
         if let Some(position) = replay.damage.or(((ring.len() as u64) < base.journal_bytes).then_some(ring.len())) {
             let damage = format!("the journal {} is damaged or cut short at position {position}", path.display());
@@ -221,10 +257,19 @@ async fn topic_of(env: &impl Disk, dir: &Path) -> Result<Option<Id>, StorageErro
     Ok(if_present(env.read_small(&path).await).at(&path)?.and_then(|file| layout::topic_in_partition_metadata(&file)))
 }
 
+fn missing(path: PathBuf) -> StorageError {
+    StorageError::Damaged { path, what: "it is missing".to_owned() }
+}
+
+fn stale(path: PathBuf) -> StorageError {
+    StorageError::Damaged { path, what: "a later one has been written, so this is an older copy".to_owned() }
+}
+
 fn with_way_out(error: StorageError) -> StorageError {
     match error {
         StorageError::Damaged { path, what } => {
-            let way_out = "to start from the segments alone, giving up any records that only the journal holds, \
+            let way_out = "to start from the segments alone, giving up any records that only the journal holds \
+                           and perhaps bringing back some that were deleted, \
                            move the directory that holds this file away";
             StorageError::Damaged { path, what: format!("{what}; {way_out}") }
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::env::{Clock, Disk, File};
 use crate::storage::index::Kind;
-use crate::storage::layout::{self, LOG};
+use crate::storage::layout::{self, DIGESTS, LOG};
 use crate::storage::segment::Segment;
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError, if_present, patiently};
@@ -23,7 +23,9 @@ pub async fn cut(env: &(impl Disk + Clock), dir: &Path, topic: Id, state: &LogSt
         let index = Kind::of_extension(extension);
         let path = dir.join(&file.name);
         match (state.segment_holding(base).filter(|segment| segment.base == base), index) {
-            (None, _) if index.is_some() || extension == LOG => drop(if_present(env.remove(&path).await).at(&path)?),
+            (None, _) if index.is_some() || [LOG, DIGESTS].contains(&extension) => {
+                if_present(env.remove(&path).await).at(&path)?;
+            }
             (Some(segment), Some(kind)) if file.len > segment.index(kind).stored_len.into() => {
                 let file = patiently(env, async || env.open(&path).await).await.at(&path)?;
                 file.truncate(segment.index(kind).stored_len.into()).await.at(&path)?;

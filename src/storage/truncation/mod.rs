@@ -26,6 +26,8 @@ const LOGS_AT_ONCE: usize = 64;
 enum Cut {
     To(Offset),
     RestartAt(Offset),
+    /// Whatever the files of a lost log hold past its known end.
+    Unknown,
 }
 
 struct Request {
@@ -64,6 +66,12 @@ impl<E: Env> Store<E> {
     pub async fn restart_at(self: &Rc<Self>, log: &Rc<Log>, start: Offset) -> Result<(), Unavailable> {
         self.progress.until(|| !log.cutting.get()).await;
         self.request(log, Cut::RestartAt(start)).await
+    }
+
+    /// Brings a lost log back into service, durably, once all of its segments are whole.
+    pub async fn resume(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), Unavailable> {
+        self.progress.until(|| !log.cutting.get()).await;
+        self.request(log, Cut::Unknown).await
     }
 
     async fn request(&self, log: &Rc<Log>, cut: Cut) -> Result<(), Unavailable> {
@@ -125,6 +133,7 @@ impl<E: Env> Store<E> {
                 })?;
                 self.rewound(log, to).await?
             }
+            Cut::Unknown => LogState { lost: None, ..log.state.borrow().clone() },
             Cut::RestartAt(start) => {
                 if log.written.get().is_none() && !log.is_lost() {
                     self.steadily(log, async || self.make_dir(log).await)
@@ -140,7 +149,9 @@ impl<E: Env> Store<E> {
         if self.has_stopped_for(log) || (log.is_lost() && matches!(cut, Cut::To(_))) {
             return Err(Unavailable);
         }
-        info!(from = log.next_offset().0, to = state.next_offset.0, "truncating {}", log.dir.display());
+        if !matches!(cut, Cut::Unknown) {
+            info!(from = log.next_offset().0, to = state.next_offset.0, "truncating {}", log.dir.display());
+        }
         self.install(log, state);
         Ok(using)
     }
@@ -161,7 +172,7 @@ impl<E: Env> Store<E> {
         if self.has_stopped_for(log) { Err(Unavailable) } else { Ok(()) }
     }
 
-    fn has_stopped_for(&self, log: &Log) -> bool {
+    pub(super) fn has_stopped_for(&self, log: &Log) -> bool {
         self.failed.get() || self.checkpointer.is_stopping() || log.deleted.get()
     }
 

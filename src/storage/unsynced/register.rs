@@ -51,6 +51,10 @@ impl<E: Env> Store<E> {
         }
     }
 
+    pub(in crate::storage) fn has_register(&self) -> bool {
+        !self.unsynced.register.listed.borrow().is_empty()
+    }
+
     fn admit_listed(&self) {
         let (listed, logs) = (self.unsynced.register.listed.borrow(), self.logs.borrow());
         for log in logs.values().filter(|log| log.ahead.mode.get() == Mode::Asked && listed.contains(&log.id.topic)) {
@@ -73,6 +77,11 @@ impl<E: Env> Store<E> {
         if topics == *self.unsynced.register.listed.borrow() {
             return Ok(());
         }
+        if topics.is_empty() {
+            // First, or a start might take the file for lost.
+            self.unsynced.register.listed.take();
+            self.note_latest().await;
+        }
         let path = layout::register(&self.root, self.shard);
         let contents = FORMAT.seal(|out| Vec::from_iter(topics.iter().copied()).put(out));
         let write = async || match topics.is_empty() {
@@ -81,6 +90,7 @@ impl<E: Env> Store<E> {
         };
         self.with_room(|| true, async || self.stalls.watch(write()).await).await?;
         self.unsynced.register.listed.replace(topics);
+        self.note_latest().await;
         Ok(())
     }
 }

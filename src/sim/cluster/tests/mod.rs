@@ -1,6 +1,7 @@
 mod clients;
 mod coordinators;
 mod crowds;
+mod damage;
 mod disks;
 mod failover;
 mod fixture;

@@ -23,7 +23,7 @@ use crate::metadata::Topic;
 use crate::types::{Offset, PartitionId};
 
 /// Is trimmed.
-const PLAIN: &str = "plain";
+pub const PLAIN: &str = "plain";
 /// Is compacted.
 const KEYED: &str = "keyed";
 /// Is deleted and made again.

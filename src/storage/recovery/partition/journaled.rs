@@ -35,7 +35,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
     }
 
     /// Keeps the bytes on both sides, since those after `data` may have been written directly and acknowledged.
-    async fn overwrite(&mut self, place: Place, data: &[u8]) -> io::Result<()> {
+    pub(super) async fn overwrite(&mut self, place: Place, data: &[u8]) -> io::Result<()> {
         if !self.lengths.is_empty() && !self.lengths.contains_key(&place.segment) {
             // A segment's name must be durable before a later one exists, even if a killed process made it.
             self.env.sync_dir(&self.dir).await?;

@@ -2,6 +2,7 @@
 //! tail, and marks the log lost if it holds less than was known to be synced.
 
 mod journaled;
+pub(super) mod repaired;
 mod replay;
 
 use std::collections::BTreeMap;
@@ -13,10 +14,12 @@ use tracing::warn;
 use super::leftovers::Leftovers;
 use super::survey::Evidence;
 use super::{RecoveredLog, Wanted};
+use crate::config::TopicConfig;
 use crate::env::{Clock, Disk, File, align_up};
 use crate::storage::index::Kind;
 use crate::storage::journal::Entry;
 use crate::storage::layout::{self, LOG};
+use crate::storage::repair::reason::{Vouched, has_known_end, with_known_end, with_vouched};
 use crate::storage::segment::{Place, Segment};
 use crate::storage::state::LogState;
 use crate::storage::truncation;
@@ -50,16 +53,22 @@ pub async fn recover(
         evidence.checkpointed = state;
     }
     let lengths = files.iter().filter_map(|(name, &len)| Some((layout::segment_base(name)?, len))).collect();
-    let mut log = Recovery { env, dir, wanted, state: evidence.checkpointed, lengths, ends_in_zeros: false };
+    let mut log = Recovery {
+        env,
+        dir,
+        config: &wanted.config,
+        state: evidence.checkpointed,
+        lengths,
+        digests: evidence.digests,
+        ends_in_zeros: false,
+    };
 
     let has_gap_marker = files.contains_key(layout::COMPACTED);
     if let Some(seed) = evidence.adoption {
         log.adopt(has_gap_marker, fastrand::Rng::with_seed(seed)).await?;
     }
-    if log.state.lost.is_none() {
-        log.catch_up_with_cleaning(&files);
-        log.state.lost = log.missing_checkpointed_data();
-    }
+    log.catch_up_with_cleaning(&files);
+    let damage = log.look_for_damage(evidence.stopped_cleanly, &evidence.entries);
     let point = log.state.end();
     // Until a checkpoint has segments, the file that says whose they are may be torn.
     let needs_dir = if evidence.has_dir { point.is_none() } else { !evidence.entries.is_empty() };
@@ -73,13 +82,16 @@ pub async fn recover(
         // Without a journal, only the marker can speak for gaps in the last segment.
         let gaps_until =
             (evidence.adoption.is_some() && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
-        log.state.lost = log.read_on(&vouched, gaps_until).await?.or_else(|| log.cut_short(point, &evidence.entries));
+        let stop = log.read_on(&vouched, gaps_until).await?;
+        let has_journal = evidence.adoption.is_none();
+        let stop = stop.map(|why| if has_journal { with_vouched(&why, last_of(&evidence.entries)) } else { why });
+        log.state.lost = stop.or_else(|| log.cut_short(point, &evidence.entries));
     }
     log.state.lost.take_if(|_| is_planted(planted::Fault::LossUnmarked));
     // Cutting it would cost each idle partition a write.
     let padding = if evidence.is_in_crowd { log.padding_of_last_block() } else { 0 };
     if log.state.lost.is_none() {
-        log.cut_and_sync(point, padding).await?;
+        log.cut_and_sync(point, padding, damage.is_some()).await?;
         log.state.drop_below(log.state.start_offset);
         // No sync is needed: each start looks again.
         if !has_gap_marker && log.state.segments.first().is_some_and(|first| first.base < log.state.gaps_below) {
@@ -87,6 +99,7 @@ pub async fn recover(
             env.write_small(&marker, 0, Bytes::new()).await.at(&marker)?;
         }
     }
+    log.state.lost = log.state.lost.or(damage.filter(|_| !is_planted(planted::Fault::LossUnmarked)));
     // It may take writes that a copy in an absent directory lacks, which a move cut short has left one rank higher.
     log.state.rank = log.state.rank.saturating_add(2);
     log.state.committed = log.state.committed.min(log.state.next_offset);
@@ -106,13 +119,20 @@ pub async fn recover(
     Ok(RecoveredLog { state: log.state, stale_indexes, is_in_base: true, padding, leftovers })
 }
 
+fn last_of(entries: &[(Entry, Bytes)]) -> Vouched {
+    let vouched = entries.iter().map(|&(Entry { next_offset, epoch, .. }, _)| Vouched { next_offset, epoch });
+    vouched.max_by_key(|vouched| vouched.next_offset).unwrap_or_default()
+}
+
 struct Recovery<'a, E> {
     env: &'a E,
     dir: PathBuf,
-    wanted: &'a Wanted,
+    config: &'a TopicConfig,
     state: LogState,
     /// The length of each segment file.
     lengths: BTreeMap<Offset, u64>,
+    /// As in `Evidence`.
+    digests: BTreeMap<Place, u64>,
     /// The block in which the batches end has nothing after them.
     ends_in_zeros: bool,
 }
@@ -149,6 +169,25 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         })
     }
 
+    /// Gives any damage that leaves the log's end to be read as usual, so that a repair can make it whole. Any other
+    /// marks the log as lost at once.
+    fn look_for_damage(&mut self, stopped_cleanly: bool, entries: &[(Entry, Bytes)]) -> Option<String> {
+        let earlier = self.state.lost.take_if(|why| has_known_end(why));
+        if self.state.lost.is_some() {
+            return None;
+        }
+        // A log takes nothing while it is lost, but the checkpoint may have described it as it was just before.
+        let has_not_grown = (stopped_cleanly || earlier.is_some())
+            && entries.iter().all(|(entry, _)| entry.next_offset <= self.state.next_offset)
+            && self.lengths.keys().all(|&base| base <= self.state.active_base());
+        let why = earlier.or_else(|| self.missing_checkpointed_data())?;
+        if self.state.end().is_none_or(|end| self.lengths.get(&end.segment) >= Some(&end.position)) {
+            return Some(with_known_end(&why));
+        }
+        self.state.lost = Some(if has_not_grown { with_known_end(&why) } else { with_vouched(&why, last_of(entries)) });
+        None
+    }
+
     /// Says why the log is lost if the journal vouches for bytes that were passed over as if they were a gap.
     fn cut_short(&self, point: Option<Place>, entries: &[(Entry, Bytes)]) -> Option<String> {
         let is_held = |end: &Place| self.state.segment_holding(end.segment).is_some_and(|holder| holder.end() >= *end);
@@ -164,8 +203,10 @@ impl<E: Disk + Clock> Recovery<'_, E> {
     }
 
     /// After `kill -9` the files can hold writes that were never synced. They are about to be served as durable.
-    async fn cut_and_sync(&self, point: Option<Place>, padding: u64) -> Result<(), StorageError> {
-        for segment in &self.state.segments {
+    async fn cut_and_sync(&self, point: Option<Place>, padding: u64, is_damaged: bool) -> Result<(), StorageError> {
+        // A compacted segment's file that is too long may be another file, and stays as it is.
+        let is_spared = |it: &Segment| is_damaged && (it.is_compacted() || !self.lengths.contains_key(&it.base));
+        for segment in self.state.segments.iter().filter(|segment| !is_spared(segment)) {
             let is_new = Some(segment.end()) > point;
             if is_planted(planted::Fault::RecoveryWithoutSync) {
                 continue;

@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::{IO_BYTES, Recovery};
 use crate::env::{BLOCK, Clock, Disk};
-use crate::storage::scan::{Direct, Fault, Scanner};
+use crate::storage::scan::{Direct, Fault, Scanner, WRONG_DIGEST};
 use crate::storage::segment::Place;
 use crate::storage::state::LONGEST_GAP;
 use crate::storage::{At, StorageError};
@@ -41,7 +41,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
                 continue;
             }
             self.state.next_offset = base;
-            self.state.roll(self.wanted.config.index_interval_bytes, self.env.wall_ms());
+            self.state.roll(self.config.index_interval_bytes, self.env.wall_ms());
             if base == last {
                 break;
             }
@@ -71,7 +71,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
                 stop = self.replay_segment(end, vouched, gaps_until).await?;
             }
             let Some(base) = self.following_segment(stop) else { break };
-            self.state.roll_at(base, self.wanted.config.index_interval_bytes, self.env.wall_ms());
+            self.state.roll_at(base, self.config.index_interval_bytes, self.env.wall_ms());
         }
         // The first batch after a long gap may not have reached the file that was made for it.
         self.state.next_offset = self.state.next_offset.max(self.state.active_base());
@@ -80,7 +80,8 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         let synced = vouched.last_key_value().map(|(&offset, _)| offset).unwrap_or_default();
         // A segment is begun only after the one before it is synced.
         let synced = synced.max(self.lengths.last_key_value().map(|(&base, _)| base).unwrap_or_default());
-        if next < synced || self.lengths.range(next..).any(|(&base, _)| base > end.segment) {
+        let has_wrong_offset = stop.is_some_and(|stop| stop.why == WRONG_DIGEST);
+        if has_wrong_offset || next < synced || self.lengths.range(next..).any(|(&base, _)| base > end.segment) {
             return Ok(Some(format!(
                 "{} is damaged at position {} ({}): the log ends at offset {next}, but was synced up to {synced}",
                 path.display(),
@@ -119,7 +120,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         let mut scanner = Scanner::new(Direct(&file, IO_BYTES), from.position..len, Some(self.state.next_offset))
             .with_gaps_until(gaps_until.or(Some(Offset(i64::MAX))));
         let next_file = self.lengths.range(from.segment + 1..).next().map(|(&base, _)| base);
-        let (state, now_ms) = (&mut self.state, self.env.wall_ms());
+        let (state, digests, now_ms) = (&mut self.state, &self.digests, self.env.wall_ms());
         let replayed = async {
             while let Some(header) = scanner.peek().await? {
                 // A torn base offset can look like a gap, so one counts only in what is known to be synced.
@@ -139,6 +140,11 @@ impl<E: Disk + Clock> Recovery<'_, E> {
                 }
                 let marker = scanner.verify_for_replay(&header).await?;
                 state.replay(&header, marker, now_ms);
+                let active = state.segments.last().expect("the log has a segment");
+                if digests.get(&active.end()).is_some_and(|&digest| digest != active.offsets_digest) {
+                    state.gaps_below = state.next_offset;
+                    return Err(Fault::Invalid { position: scanner.position(), offset: None, why: WRONG_DIGEST });
+                }
             }
             Ok(())
         };
@@ -149,7 +155,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
             Err(Fault::Invalid { why, .. }) => {
                 let position = self.state.end().expect("the log has a segment").position;
                 let rest = Direct(&file, BLOCK as usize).read_from(position).await.at(&path)?;
-                Ok(Some(Stop { why, is_padding: rest.iter().all(|&byte| byte == 0) }))
+                Ok(Some(Stop { why, is_padding: why != WRONG_DIGEST && rest.iter().all(|&byte| byte == 0) }))
             }
         }
     }

@@ -1,0 +1,205 @@
+//! A damaged replica while it is repaired, and the links over which replicas give each other batches for that. They
+//! need no leader, and the replica that gives may be damaged itself.
+
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tracing::{debug, info, warn};
+
+use super::roles::Mend;
+use super::watchdog;
+use crate::env::{Env, timeout};
+use crate::protocol::peer::{self, Purpose};
+use crate::shard::Shard;
+use crate::storage::repair::{self, Excerpt, Peer, Repair};
+use crate::storage::{Log, Store};
+use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::{NodeId, Offset, PartitionId, ShardId};
+
+const ATTEMPTS_AT_ONCE: usize = 4;
+const ANSWERS_AT_ONCE: usize = 4;
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// An attempt may write a large draft before it fails, so a longer rest follows a slow one.
+const LONGEST_REST: Duration = Duration::from_secs(60);
+const NEEDS_LEADER: &str = "its end may be missing, which only an intact leader can make up for";
+
+/// Bounds a shard's memory for repairs. Answers have turns of their own, or two damaged shards would wait for ever.
+pub struct Repairs {
+    attempts: Semaphore,
+    answers: Semaphore,
+}
+
+impl Default for Repairs {
+    fn default() -> Self {
+        Self { attempts: Semaphore::new(ATTEMPTS_AT_ONCE), answers: Semaphore::new(ANSWERS_AT_ONCE) }
+    }
+}
+
+struct Question {
+    id: PartitionId,
+    offsets: Range<Offset>,
+    max_bytes: u32,
+}
+stored_fields!(Question { id, offsets, max_bytes });
+
+enum Answer {
+    Read(Option<Excerpt>),
+    Elsewhere(ShardId),
+}
+stored_variants!(Answer { 1 => Read(excerpt), 2 => Elsewhere(shard) });
+
+/// Another replica, for one attempt. It is not asked again once it has failed to answer.
+struct Remote<'a, E: Env> {
+    shard: &'a Shard<E>,
+    id: PartitionId,
+    node: NodeId,
+    /// A guess, which the other node corrects.
+    owner: ShardId,
+    link: Option<E::Link>,
+    has_failed: bool,
+}
+
+impl<E: Env> Remote<'_, E> {
+    async fn ask(&mut self, question: &Question) -> io::Result<Option<Excerpt>> {
+        for _ in 0..2 {
+            let incarnation = self.shard.cluster().founding.incarnation;
+            let purpose = Purpose::Repair { to: self.node, incarnation, shard: self.owner };
+            let link = match self.link.take() {
+                Some(link) => link,
+                None => self.shard.dial_broker(self.node, purpose).await?,
+            };
+            peer::send(&link, question).await?;
+            match peer::receive(&link).await? {
+                Answer::Elsewhere(owner) => self.owner = owner,
+                Answer::Read(excerpt) => {
+                    self.link = Some(link);
+                    return Ok(excerpt);
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl<E: Env> Peer for Remote<'_, E> {
+    async fn read(&mut self, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
+        let (shard, question) = (self.shard, Question { id: self.id, offsets, max_bytes: max_bytes as u32 });
+        while !self.has_failed {
+            // The other end closes a link that has been idle, so that one gets a second chance.
+            let was_open = self.link.is_some();
+            let answer = timeout(&shard.env, shard.repair_patience(), self.ask(&question)).await;
+            match answer.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
+                Ok(excerpt) => return excerpt,
+                Err(cause) => debug!("broker {} gives nothing for a repair: {cause}", self.node.0),
+            }
+            self.has_failed = !was_open;
+        }
+        None
+    }
+}
+
+/// What lies past the known end of a log is cut once it resumes, so the leader must first show that it can read that.
+async fn attempt<E: Env>(
+    repair: &mut Repair<E>,
+    log: &Log,
+    peers: &mut [impl Peer],
+    leader: Option<usize>,
+) -> Result<(), String> {
+    let found = repair.find_end(peers).await;
+    if log.may_be_short() {
+        let why = || found.clone().err().unwrap_or_else(|| NEEDS_LEADER.to_owned());
+        if !repair::is_whole_from(&mut peers[leader.ok_or_else(why)?], log.next_offset()).await {
+            return Err(why());
+        }
+    }
+    repair.attempt(peers).await
+}
+
+impl<E: Env> Shard<E> {
+    fn repair_patience(&self) -> Duration {
+        watchdog::patience(self.config.cluster.replica_lag_time)
+    }
+
+    fn remote(&self, id: PartitionId, node: NodeId) -> Remote<'_, E> {
+        Remote { shard: self, id, node, owner: self.id, link: None, has_failed: false }
+    }
+
+    /// The other replicas that are up, and the leader if nobody counts on this one. `None` once the log is not in use.
+    fn sources_for(&self, log: &Rc<Log>) -> Option<(Vec<NodeId>, Option<NodeId>)> {
+        let own = self.config.node_id;
+        self.with_partition(log.id, |partition| {
+            let state = &partition.state;
+            let is_up = |&node: &NodeId| node != own && self.cluster().is_active(node);
+            let mut others = Vec::from_iter(state.replicas.iter().copied().filter(is_up));
+            others.sort_by_key(|&node| !state.counts_on(node));
+            let leader = state.leader.filter(|_| !state.counts_on(own));
+            (Rc::ptr_eq(&partition.log, log) && !self.closing.get()).then_some((others, leader))
+        })?
+    }
+
+    /// Runs while the replica's role is `Mending`, until it is whole or gone.
+    pub(super) async fn repair(self: Rc<Self>, store: Rc<Store<E>>, log: Rc<Log>) {
+        let (id, name, mut repair) = (log.id, self.name_of(log.id), Repair::new(store.clone(), log.clone()));
+        warn!("repairing the damaged partition {name} from its other replicas");
+        let (mut retry, mut reported, mut whole_leader) = (FIRST_RETRY, None, None);
+        while let Some((others, leader)) = self.sources_for(&log) {
+            let turn = self.replication.repairs.attempts.acquire().await;
+            let began = self.env.now();
+            let mut peers = Vec::from_iter(others.into_iter().map(|node| self.remote(id, node)));
+            let leader = peers.iter().position(|peer| Some(peer.node) == leader);
+            let outcome = attempt(&mut repair, &log, &mut peers, leader).await;
+            // A log is given up only if the leader can read all of its own, and an attempt after that has failed too.
+            let (leader, was_whole) =
+                (leader.map(|at| &mut peers[at]).filter(|_| outcome.is_err()), whole_leader.take());
+            let gives_up = leader.as_ref().is_some_and(|leader| was_whole == Some(leader.node));
+            if let Some(leader) = leader.filter(|_| !gives_up) {
+                whole_leader = repair::is_whole_from(leader, Offset(0)).await.then_some(leader.node);
+            }
+            drop((peers, turn));
+            let has_leader = self.sources_for(&log).is_some_and(|(_, leader)| leader.is_some());
+            let may_be_short = log.may_be_short();
+            let why = match outcome {
+                Err(why) if gives_up && has_leader => {
+                    warn!("copying the damaged partition {name} from its leader, which has read all of its own: {why}");
+                    return self.mend(id, Mend::StartOver(Offset(0)));
+                }
+                Err(why) => why,
+                Ok(()) if may_be_short && !has_leader => NEEDS_LEADER.to_owned(),
+                Ok(()) if store.resume(&log).await.is_err() => "its directory takes no writes".to_owned(),
+                Ok(()) => {
+                    info!("partition {name} is repaired, up to offset {}", log.next_offset());
+                    if !may_be_short {
+                        self.replication.reports.note_repair(id);
+                    }
+                    return self.resume_after_mending(id, |partition| partition.is_known_lost = false);
+                }
+            };
+            if reported.replace(why.clone()).is_none_or(|reported| reported != why) {
+                warn!("partition {name} cannot be repaired yet: {why}");
+            }
+            let rest = if whole_leader.is_some() { FIRST_RETRY } else { (4 * (self.env.now() - began)).max(retry) };
+            self.env.sleep(rest.min(LONGEST_REST)).await;
+            retry = LONGEST_RETRY.min(2 * retry);
+        }
+    }
+
+    pub(in crate::shard) async fn serve_repair(self: &Rc<Self>, link: E::Link) {
+        let patience = self.repair_patience();
+        while let Some(Ok(Question { id, offsets, max_bytes })) =
+            timeout(&self.env, patience, peer::receive(&link)).await
+        {
+            let _turn = self.replication.repairs.answers.acquire().await;
+            let answer = match self.with_partition(id, |partition| (partition.store.clone(), partition.log.clone())) {
+                Some((store, log)) => Answer::Read(store.excerpt(&log, offsets, max_bytes as usize).await),
+                None => self.view().route(id).map_or(Answer::Read(None), |route| Answer::Elsewhere(route.shard)),
+            };
+            if !matches!(timeout(&self.env, patience, peer::send(&link, &answer)).await, Some(Ok(()))) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Finds the end of a log whose recovery stopped at damage after the last checkpoint. The damaged batch is written over
+//! with another replica's, and recovery reads on from there.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::info;
+
+use super::excerpt::EXCERPT_BYTES;
+use super::reason::{self, Vouched};
+use super::rules::Compacted;
+use super::{Peer, Repair};
+use crate::env::{BLOCK, Env};
+use crate::protocol::batch::{HEADER_LEN, Header};
+use crate::storage::compaction::Halt;
+use crate::storage::layout::LOG;
+use crate::storage::log::Written;
+use crate::storage::scan::Direct;
+use crate::storage::state::LogState;
+use crate::storage::{At, Log, Store, if_present, patiently, recovery};
+use crate::types::Offset;
+
+/// A damaged header that differs from another replica's in no more bytes than this is of the same batch.
+const MOST_DAMAGED_BYTES: usize = 4;
+const EPOCH_BYTES: std::ops::Range<usize> = 12..16;
+
+impl<E: Env> Repair<E> {
+    /// Does nothing for a log whose end is known, or of whose end no journal has spoken.
+    pub async fn find_end(&mut self, peers: &mut [impl Peer]) -> Result<(), String> {
+        let (store, log) = (self.store.clone(), self.log.clone());
+        let Some(vouched) = log.state.borrow().lost.as_deref().and_then(reason::vouched_in) else { return Ok(()) };
+        let _using = store.using(&log).map_err(|_| Halt::Interrupted.to_string())?;
+        let outcome = self.read_on(vouched, peers).await;
+        self.remove_drafts().await;
+        outcome.map_err(|halt| halt.to_string())
+    }
+
+    async fn read_on(&mut self, vouched: Vouched, peers: &mut [impl Peer]) -> Result<(), Halt> {
+        let (store, log) = (self.store.clone(), self.log.clone());
+        let lengths = self.settle().await?;
+        if let Some((active, end)) = self.spans().pop().filter(|(it, _)| lengths.get(&it.base) < Some(&it.size)) {
+            let compacted = Compacted::of(&log.state.borrow(), store.horizon_ms(&log));
+            self.mend(&active, end, compacted, peers).await?;
+        }
+        let (mut patch, mut max_bytes) = (Bytes::new(), 1);
+        loop {
+            let (state, config) = (log.state.borrow().clone(), log.config.borrow().clone());
+            let (state, is_at_end) = recovery::read_on(&store.env, &log.dir, &config, state, &patch, vouched).await?;
+            self.check()?;
+            let (from, has_met_own) =
+                (state.next_offset, state.end() != log.state.borrow().end().map(|it| it.after(patch.len())));
+            if from == log.next_offset() && !patch.is_empty() {
+                return Err(Halt::Failed(format!("another replica's batch does not fit at offset {from}")));
+            }
+            store.extend(&log, state, is_at_end);
+            if is_at_end {
+                info!("{} has been read to its end, at offset {from}", log.dir.display());
+                return Ok(());
+            }
+            let next_file = self.settle().await?.into_keys().find(|&base| base > from);
+            let offsets = from..next_file.unwrap_or(Offset(i64::MAX));
+            max_bytes = if has_met_own { 1 } else { EXCERPT_BYTES.min(2 * max_bytes) };
+            let remains = self.remains().await?;
+            patch.clear();
+            for peer in peers.iter_mut() {
+                if patch.is_empty()
+                    && let Some(excerpt) = self.ask(peer, offsets.clone(), max_bytes).await
+                {
+                    patch = as_written(&log, vouched, &remains, excerpt.batches);
+                }
+            }
+            if patch.is_empty() {
+                return Err(Halt::Failed(format!("no replica that answers has offset {from} as it was written here")));
+            }
+        }
+    }
+
+    /// What the file has where the next batch's header should be.
+    async fn remains(&self) -> Result<Bytes, Halt> {
+        let Some(end) = self.log.state.borrow().end() else { return Ok(Bytes::new()) };
+        let (env, path) = (&self.store.env, self.log.file(end.segment, LOG));
+        let read = async || Direct(&env.open(&path).await?, 2 * BLOCK as usize).read_from(end.position).await;
+        let mut bytes = if_present(patiently(env, read).await).at(&path)?.unwrap_or_default();
+        bytes.truncate(HEADER_LEN);
+        Ok(bytes)
+    }
+}
+
+/// The leading batches that are certain to be those that the log took next, so that they fit in their place.
+fn as_written(log: &Log, vouched: Vouched, remains: &[u8], batches: Bytes) -> Bytes {
+    let (mut len, mut next) = (0, log.next_offset());
+    let room = u64::from(u32::MAX).saturating_sub(log.state.borrow().end().unwrap_or_default().position);
+    while let Some(header) = Header::parse(&batches[len..])
+        && let Some(batch) = batches.get(len..len + header.len).filter(|&batch| header.crc_matches([batch]))
+    {
+        // One leader writes all of an epoch, but each replica's compaction changes its batches.
+        let is_vouched =
+            header.leader_epoch == vouched.epoch.0 && (vouched.epoch.1..vouched.next_offset).contains(&next);
+        let resembles = len == 0
+            && remains.len() == HEADER_LEN
+            && remains.iter().zip(batch).filter(|(own, other)| own != other).count() <= MOST_DAMAGED_BYTES
+            && (is_vouched || remains[EPOCH_BYTES] == batch[EPOCH_BYTES]);
+        let is_certain = resembles || (is_vouched && !log.is_compacted());
+        if header.base_offset != next || !is_certain || (len + header.len) as u64 > room {
+            break;
+        }
+        (len, next) = (len + header.len, header.next_offset());
+    }
+    batches.slice(..len)
+}
+
+impl<E: Env> Store<E> {
+    /// Gives a lost log a state that has more of what its files hold.
+    fn extend(&self, log: &Rc<Log>, mut state: LogState, is_at_end: bool) {
+        state.lost = state.lost.map(|why| if is_at_end { reason::with_known_end(&why) } else { why });
+        log.cuts.update(|count| count + 1);
+        log.written.set(Written::all_of(&state));
+        log.marks.reset(state.next_offset, log.marks.committed.get());
+        log.state.replace(state);
+        self.mark_dirty(log, 0);
+    }
+}

@@ -1,0 +1,344 @@
+//! Makes a lost log whole again with batches from the partition's other replicas, which may be damaged elsewhere.
+//!
+//! A damaged segment is written again as a draft, from its own intact batches and from theirs. Its file stays until the
+//! draft is whole and synced, and the log stays lost until all segments are, so a crash only repeats work.
+
+mod ending;
+mod excerpt;
+pub(super) mod reason;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::{info, warn};
+
+use self::excerpt::EXCERPT_BYTES;
+pub use self::excerpt::Excerpt;
+use self::rules::Compacted;
+use super::aborted::Aborts;
+use super::compaction::Halt;
+use super::compaction::draft::{Draft, Drafted};
+use super::index::Kind;
+use super::layout::{self, LOG};
+use super::segment::Segment;
+use super::transactions::Open;
+use super::{At, Log, ReadLimit, Store, if_present, patiently};
+use crate::env::Env;
+use crate::protocol::batch::Header;
+use crate::protocol::marker::Marker;
+use crate::types::Offset;
+
+/// After so many excerpts in a row from others, the damaged file is tried ever more rarely.
+const EAGER_TRIES: u32 = 32;
+
+impl Log {
+    /// Whether it may have taken records past the end that it knows of, as when its journal is damaged.
+    pub fn may_be_short(&self) -> bool {
+        self.state.borrow().lost.as_deref().is_some_and(|why| !reason::has_known_end(why))
+    }
+
+    /// Recovery may have taken a damaged offset for a gap, before it met the damage that stopped it.
+    fn has_doubtful_offsets(&self) -> bool {
+        let state = self.state.borrow();
+        self.may_be_short() && state.gaps_below > state.committed
+    }
+}
+
+impl<E: Env> Store<E> {
+    /// No replica has yet dropped a tombstone or a marker that was written after this time.
+    fn horizon_ms(&self, log: &Log) -> i64 {
+        self.env.wall_ms().saturating_sub(log.config.borrow().delete_retention_ms)
+    }
+}
+
+/// Another replica of the partition.
+pub trait Peer {
+    /// What `Store::excerpt` gives there, or `None` if it does not answer.
+    async fn read(&mut self, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt>;
+}
+
+/// Whether a replica that is in service can read all that it has from `from` on.
+pub async fn is_whole_from(peer: &mut impl Peer, mut from: Offset) -> bool {
+    let mut goal = None;
+    while let Some(Excerpt { end, log, is_lost: false, .. }) = peer.read(from..Offset(i64::MAX), EXCERPT_BYTES).await {
+        let reached = end.max(log.start);
+        if reached >= *goal.get_or_insert(log.end) {
+            return true;
+        }
+        if reached <= from {
+            break;
+        }
+        from = reached;
+    }
+    false
+}
+
+/// The repair of one log, over as many attempts as it takes.
+pub struct Repair<E: Env> {
+    store: Rc<Store<E>>,
+    log: Rc<Log>,
+    /// The bases of the segments that have been read whole, or written again.
+    whole: BTreeSet<Offset>,
+    /// The files that no checkpoint knows of.
+    drafts: Vec<PathBuf>,
+    /// The highest start of another replica. A lost log hears of no deletions, and its retention rests.
+    others_start: Offset,
+}
+
+/// A draft while it is filled.
+struct Rewrite<'a, E: Env> {
+    draft: Draft<'a, E>,
+    open: Open,
+}
+
+impl<E: Env> Rewrite<'_, E> {
+    async fn push(&mut self, batches: &[(Header, Bytes)]) -> Result<(), Halt> {
+        for (header, batch) in batches {
+            self.draft.push(header, batch).await?;
+            if let Some(ended) = self.open.replay(header) {
+                self.draft.segment.aborts.note_end(header, Marker::read(batch), ended, &self.open);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<E: Env> Repair<E> {
+    pub fn new(store: Rc<Store<E>>, log: Rc<Log>) -> Self {
+        Self { store, log, whole: BTreeSet::new(), drafts: Vec::new(), others_start: Offset(0) }
+    }
+
+    /// Repairs each segment that it can. Once all are whole, `Store::resume` may follow.
+    pub async fn attempt(&mut self, peers: &mut [impl Peer]) -> Result<(), String> {
+        let (store, log) = (self.store.clone(), self.log.clone());
+        let _using = store.using(&log).map_err(|_| Halt::Interrupted.to_string())?;
+        let lengths = self.settle().await.map_err(|halt| halt.to_string())?;
+        if log.state.borrow().segments.is_empty() {
+            return Err("nothing is known of its segments".to_owned());
+        }
+        let (compacted, mut outcome) = (Compacted::of(&log.state.borrow(), store.horizon_ms(&log)), Ok(()));
+        for (segment, end) in self.spans() {
+            if self.whole.contains(&segment.base) || self.is_whole(&segment, lengths.get(&segment.base)).await {
+                self.whole.insert(segment.base);
+                continue;
+            }
+            let mut mended = self.mend(&segment, end, compacted, peers).await;
+            self.remove_drafts().await;
+            for peer in peers.iter_mut().filter(|_| log.is_compacted()) {
+                if matches!(mended, Err(Halt::Failed(_))) {
+                    let copied = self.copy_below(end.max(compacted.complete_from), peer).await;
+                    mended = copied.or(mended);
+                    self.remove_drafts().await;
+                }
+            }
+            match mended {
+                Ok(()) => _ = self.whole.insert(segment.base),
+                Err(Halt::Failed(why)) => outcome = outcome.and(Err(why)),
+                Err(halt) => return Err(halt.to_string()),
+            }
+        }
+        outcome
+    }
+
+    fn spans(&self) -> Vec<(Segment, Offset)> {
+        self.log.state.borrow().spans().map(|(segment, end)| (segment.clone(), end)).collect()
+    }
+
+    fn check(&self) -> Result<(), Halt> {
+        if self.store.has_stopped_for(&self.log) { Err(Halt::Interrupted) } else { Ok(()) }
+    }
+
+    /// Ends all writing to the log. Gives the length of each segment's file.
+    async fn settle(&self) -> Result<BTreeMap<Offset, u64>, Halt> {
+        let Self { store, log, .. } = self;
+        self.check()?;
+        if log.has_doubtful_offsets() {
+            return Err(Halt::Failed("its last offsets may be wrong".to_owned()));
+        }
+        store.progress.until(|| !log.compacting.get()).await;
+        if !log.halted.get() || !log.state.borrow().swaps.is_empty() {
+            store.checkpoint_for(log).await?;
+        }
+        log.halted.set(true);
+        store.progress.until(|| !log.flushing.get()).await;
+        store.finish_swaps(log, Vec::new()).await?;
+        let (env, dir) = (&store.env, &log.dir);
+        let listing = if_present(patiently(env, async || env.list(dir).await).await).at(dir)?;
+        if listing.is_none() {
+            patiently(env, async || layout::create_partition_dir(env, dir, log.id.topic).await).await.at(dir)?;
+        }
+        Ok(listing.iter().flatten().filter_map(|file| Some((layout::segment_base(&file.name)?, file.len))).collect())
+    }
+
+    async fn is_whole(&self, segment: &Segment, file_len: Option<&u64>) -> bool {
+        let limit = ReadLimit { below: segment.next_offset, max_bytes: EXCERPT_BYTES, at_least_one: true };
+        let fits = |&len: &u64| len == segment.size || (len > segment.size && !segment.is_compacted());
+        let (mut from, mut len) = (segment.base, 0);
+        while len < segment.size && self.check().is_ok() {
+            let records = self.store.read_intact(&self.log, segment.id(), from, limit).await;
+            let Some(last) = records.headers().last() else { break };
+            (from, len) = (last.next_offset(), len + records.len() as u64);
+        }
+        len == segment.size && file_len.is_some_and(fits)
+    }
+
+    async fn begin<'a>(&mut self, store: &'a Store<E>, old: &Segment, open: Open) -> Result<Rewrite<'a, E>, Halt> {
+        if store.space.would_be_filled_by(old.size) {
+            return Err(Halt::Failed(format!("a draft of {} bytes might fill the disk", old.size)));
+        }
+        let mut segment = Segment::new(old.base, old.index_interval, old.created_ms);
+        (segment.generation, segment.appended_ms) = (store.env.random() | 1, old.appended_ms);
+        segment.aborts = Aborts::new(open.to_list());
+        let path = self.log.dir.join(layout::draft_file_name(segment.id()));
+        self.drafts.push(path.clone());
+        Ok(Rewrite { draft: Draft::create(store, path, segment).await?, open })
+    }
+
+    async fn remove_drafts(&mut self) {
+        for path in self.drafts.drain(..) {
+            if let Err(error) = if_present(self.store.env.remove(&path).await).at(&path) {
+                warn!("a draft stays until the next start: {error}");
+            }
+        }
+    }
+
+    /// A deletion or a stop does not wait for the answer.
+    async fn ask(&mut self, peer: &mut impl Peer, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
+        let stop = async {
+            self.store.progress.until(|| self.check().is_err()).await;
+            None
+        };
+        let excerpt = futures_lite::future::or(stop, peer.read(offsets.clone(), max_bytes)).await?;
+        self.others_start = self.others_start.max(excerpt.log.start);
+        (offsets.start < excerpt.end && excerpt.end <= offsets.end).then_some(excerpt)
+    }
+
+    /// Writes a segment again, taking from others only what its own file cannot give.
+    async fn mend(
+        &mut self,
+        old: &Segment,
+        end: Offset,
+        compacted: Compacted,
+        peers: &mut [impl Peer],
+    ) -> Result<(), Halt> {
+        let (store, log) = (self.store.clone(), self.log.clone());
+        let (path, mut rewrite) =
+            (log.file(old.base, LOG), self.begin(&store, old, Open::from_list(&old.aborts.open_at_base)).await?);
+        let (mut from, mut in_a_row, mut fetched, mut is_safe) = (old.base, 0_u32, 0, true);
+        let mut start = log.start_offset();
+        while from < old.next_offset {
+            self.check()?;
+            let (offsets, next) = (from..old.next_offset, rewrite.draft.segment.next_offset);
+            let own = async || {
+                let excerpt = store.excerpt_below(&log, offsets.clone(), EXCERPT_BYTES, offsets.end).await?;
+                Some((rules::batches_of(&log, &excerpt, next)?, excerpt.end)).filter(|&(_, end)| end > from)
+            };
+            let tries_own = in_a_row < EAGER_TRIES || in_a_row.is_power_of_two();
+            let mut found = if tries_own { own().await } else { None };
+            in_a_row = if found.is_some() { 0 } else { in_a_row + 1 };
+            let mut is_admitted = found.is_some();
+            for peer in peers.iter_mut() {
+                // Damage is mostly small, so the first request is for one batch.
+                let max_bytes = 2_usize.saturating_pow(in_a_row).min(EXCERPT_BYTES);
+                if !is_admitted
+                    && let Some(excerpt) = self.ask(peer, offsets.clone(), max_bytes).await
+                    && let Some(batches) = rules::batches_of(&log, &excerpt, next)
+                {
+                    is_admitted = compacted.admits(old, from, &excerpt, &batches);
+                    found = Some((batches, excerpt.end));
+                }
+            }
+            if found.is_none() && !tries_own {
+                (found, in_a_row, is_admitted) = (own().await, 0, true);
+            }
+            let Some((batches, reached)) = found else {
+                start = start.max(self.others_start);
+                if from >= start || start > log.next_offset() {
+                    return Err(Halt::Failed(format!("no replica that answers has offset {from} intact")));
+                }
+                from = start;
+                continue;
+            };
+            rewrite.push(&batches).await?;
+            fetched += if in_a_row > 0 { batches.iter().map(|(header, _)| header.len).sum() } else { 0 };
+            (from, is_safe) = (reached, is_safe && is_admitted);
+        }
+        let (drafted, open) = (rewrite.draft.finish(end).await?, rewrite.open);
+        self.check()?;
+        if is_same(old, &drafted.swap.segment) {
+            let draft = log.dir.join(layout::draft_file_name(drafted.swap.segment.id()));
+            store.env.rename(&draft, &path).await.at(&draft)?;
+            store.caches.forget_file(&log, old.base);
+            log.cuts.update(|count| count + 1);
+            patiently(&store.env, async || store.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
+        } else if is_safe && rules::ends_transactions(&log.state.borrow(), start..end, &open) {
+            self.swap_in(vec![drafted], start).await?;
+        } else {
+            return Err(Halt::Failed(format!("the other replicas have compacted {} differently", path.display())));
+        }
+        info!(fetched_bytes = fetched, "repaired {}", path.display());
+        Ok(())
+    }
+
+    /// Replaces the segments below `bound` with what one replica has there. All that follows must be as it was
+    /// written. The result is a log that this replica's compaction could have left.
+    async fn copy_below(&mut self, bound: Offset, peer: &mut impl Peer) -> Result<(), Halt> {
+        let (store, log) = (self.store.clone(), self.log.clone());
+        let (mut drafts, mut open, mut cleaned_to) = (Vec::new(), Open::default(), None);
+        let refusal = || Halt::Failed("the replica cannot give all that has been compacted".to_owned());
+        for (old, end) in self.spans().into_iter().filter(|(old, end)| old.base < bound.min(*end)) {
+            let (mut rewrite, mut from) = (self.begin(&store, &old, open).await?, old.base.max(log.start_offset()));
+            while from < end {
+                let excerpt = self.ask(peer, from..end, EXCERPT_BYTES).await.ok_or_else(refusal)?;
+                let batches = rules::batches_of(&log, &excerpt, rewrite.draft.segment.next_offset);
+                // A pass in between might drop the tombstone of a key that has been fetched.
+                let is_unchanged = *cleaned_to.get_or_insert(excerpt.cleaned_to) == excerpt.cleaned_to;
+                rewrite.push(&batches.filter(|_| is_unchanged).ok_or_else(refusal)?).await?;
+                from = excerpt.end;
+            }
+            drafts.push(rewrite.draft.finish(end).await?);
+            open = rewrite.open;
+        }
+        let end = drafts.last().ok_or_else(refusal)?.swap.end;
+        if !rules::ends_transactions(&log.state.borrow(), Offset(0)..end, &open) {
+            return Err(refusal());
+        }
+        let bases = Vec::from_iter(drafts.iter().map(|drafted| drafted.swap.segment.base));
+        self.swap_in(drafts, Offset(0)).await?;
+        self.whole.extend(bases);
+        info!("repaired {} with another replica's compaction of the offsets below {end}", log.dir.display());
+        Ok(())
+    }
+
+    /// As compaction does, since the drafts hold other batches than the segments did.
+    async fn swap_in(&mut self, drafts: Vec<Drafted>, start: Offset) -> Result<(), Halt> {
+        let Self { store, log, .. } = &*self;
+        store.mark_gaps(log).await?;
+        self.check()?;
+        let (first, end) = (drafts[0].swap.segment.base, drafts[drafts.len() - 1].swap.end);
+        {
+            let mut state = log.state.borrow_mut();
+            (state.cleaned_to, state.start_offset) = (state.cleaned_to.min(first), state.start_offset.max(start));
+            if end > state.active_base() {
+                state.roll(log.config.borrow().index_interval_bytes, store.env.wall_ms());
+            }
+        }
+        self.drafts.clear();
+        self.store.swap(&self.log, drafts, Offset(0)).await
+    }
+}
+
+/// Whether all that the log knows of `old` is true of `new`.
+fn is_same(old: &Segment, new: &Segment) -> bool {
+    let has_entries = |kind| {
+        let (old, new) = (old.index(kind), &new.index(kind).pending);
+        old.is_stored_in(new) && new[old.stored_len as usize..].starts_with(&old.pending)
+    };
+    (old.size, old.next_offset, old.offsets_digest) == (new.size, new.next_offset, new.offsets_digest)
+        && old.largest_batch >= new.largest_batch
+        && Kind::ALL.into_iter().all(has_entries)
+}
