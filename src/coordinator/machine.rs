@@ -16,7 +16,7 @@ pub enum Replicas {
     One,
     /// Another replica may have been elected, unknown to this one. A record that is committed shows that none had been.
     Enough,
-    /// Nothing can be committed.
+    /// Too few are in sync and take writes, so nothing can be committed.
     TooFew,
 }
 

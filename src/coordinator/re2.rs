@@ -58,7 +58,7 @@ impl<'a> Rewriter<'a> {
     fn run(mut self) -> Option<String> {
         let mut follows_repeat = false;
         while !self.rest.is_empty() {
-            let repeat = self.repeat();
+            let (is_brace, repeat) = (self.rest.starts_with('{'), self.repeat());
             match repeat {
                 Some((least, most)) => {
                     let is_sound = most.unwrap_or(least) <= MAX_REPEATS && most.is_none_or(|most| least <= most);
@@ -69,7 +69,8 @@ impl<'a> Rewriter<'a> {
                 }
                 None => self.item()?,
             }
-            follows_repeat = repeat.is_some();
+            // RE2/J does not let a literal brace be repeated either.
+            follows_repeat = repeat.is_some() || is_brace;
         }
         self.outer.is_empty().then_some(self.out)
     }
@@ -320,7 +321,7 @@ mod tests {
 
     #[test]
     fn malformed_and_huge_patterns_are_refused() {
-        let malformed = r"a)|(b [ [] [b-a] [[:x:]] a\ (a)\1 \8 \e \C \x1 \x{110000} \p{letter} \u0061 * a** a*+ (*) a{1001}
+        let malformed = r"a)|(b [ [] [b-a] [[:x:]] a\ (a)\1 \8 \e \C \x1 \x{110000} \p{letter} \u0061 * a** a*+ a{+ (*) a{1001}
             a{2,1} (?x)a (?-)a (?=a) (?P<a>)(?P<a>) ((a{1000}){1000}){1000}";
         for pattern in malformed.split_whitespace() {
             assert!(compile(pattern, Alphabet::Ascii).is_none(), "{pattern}");

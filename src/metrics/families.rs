@@ -32,6 +32,7 @@ families! {
     READY: Gauge "ready" [] "1 if /readyz succeeds.",
     RESIDENT_BYTES: Gauge "resident_bytes" [] "The memory that the process has in use.",
     MEMORY_BUDGET: Gauge "memory_budget_bytes" [] "memory.budget.bytes.",
+    COORDINATOR_MEMORY: Gauge "coordinator_memory_bytes" [] "What groups, offsets and transactional ids take of that.",
 
     REQUESTS: Counter "requests_total" [api] "Requests that have been served.",
     REQUEST_ERRORS: Counter "request_errors_total" [api, error] "Responses with an error, by the first that they hold.",

@@ -217,7 +217,9 @@ fn for_producer(code: ErrorCode) -> ErrorCode {
     use ErrorCode::*;
     match code {
         ProducerFenced => InvalidProducerEpoch,
-        InvalidTxnState | TransactionAbortable | InvalidProducerEpoch | InvalidProducerIdMapping => code,
+        InvalidTxnState | TransactionAbortable | InvalidProducerEpoch | InvalidProducerIdMapping | InvalidRequest => {
+            code
+        }
         _ => NotEnoughReplicas,
     }
 }

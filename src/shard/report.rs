@@ -39,6 +39,7 @@ impl<E: Env> Shard<E> {
         let tally = &self.tally;
         sheet.add(&families::ISR_CHANGES, ["shrink"], tally.isr_shrinks.get());
         sheet.add(&families::ISR_CHANGES, ["expand"], tally.isr_expands.get());
+        sheet.add(&families::COORDINATOR_MEMORY, [], self.coordinator_budget().used());
         sheet.add(&families::READS, ["hit"], tally.cache_hits.get());
         sheet.add(&families::READS, ["miss"], tally.cache_misses.get());
         for (throttle, bytes) in ["leader", "follower", "directory"].into_iter().zip(&self.meters.copied_bytes) {

@@ -13,7 +13,7 @@ use crate::types::ErrorCode;
 
 pub const READ_ONLY: Denial = Denial::new(
     ErrorCode::CoordinatorNotAvailable,
-    "The group's partition of __consumer_offsets has too few replicas in sync.",
+    "The group's partition of __consumer_offsets has too few replicas that take writes.",
 );
 
 impl Groups {

@@ -268,9 +268,9 @@ impl Isr {
         self.followers.iter().filter(|follower| follower.is_member).map(|follower| (follower.node, follower.progress))
     }
 
-    /// Whether every follower that is in the ISR, or may be at any moment, has stored this start.
+    /// Whether every follower that may be elected, now or at any moment, has stored this start.
     pub fn all_start_at(&self, start: Offset) -> bool {
-        let mut counted = self.followers.iter().filter(|follower| follower.is_member || follower.is_proposed);
+        let mut counted = self.followers.iter().filter(|follower| follower.is_electable || follower.is_proposed);
         counted.all(|follower| follower.progress.is_some_and(|progress| progress.log_start >= start))
     }
 

@@ -23,12 +23,17 @@ const LONGEST_LOAD_RETRY: Duration = Duration::from_secs(30);
 impl<E: Env> Shard<E> {
     pub(super) fn match_one<M: Hosted>(self: &Rc<Self>, id: PartitionId) {
         let able = self.with_leader(id, None, |leader| {
+            let has_successor = leader.isr.as_ref().is_some_and(|isr| isr.members().next().is_some());
             let replicas = match leader.isr {
+                _ if !leader.log.is_writable() => return Ok(None),
+                _ if !leader.log.takes_batches() && has_successor => return Ok(None),
+                // Its disk is full or slow, and no other replica could serve its clients.
+                _ if !leader.log.takes_batches() => Replicas::TooFew,
                 None => Replicas::One,
                 Some(_) if leader.lacks_replicas() => Replicas::TooFew,
                 Some(_) => Replicas::Enough,
             };
-            Ok(leader.log.takes_batches().then(|| (leader.epoch, leader.log.clone(), replicas)))
+            Ok(Some((leader.epoch, leader.log.clone(), replicas)))
         });
         match (able, self.coordinator::<M>(id)) {
             (Ok(Some((.., replicas))), Ok(coordinator)) => self.set_replicas(&coordinator, replicas),

@@ -95,7 +95,7 @@ impl<E: Env> Shard<E> {
         self.coordinators.budget.get_or_init(|| Budget::new(self.config.shard_memory() / 4))
     }
 
-    /// A coordinator runs while its partition is led here, on a disk that takes writes.
+    /// A coordinator runs while its partition is led here, unless its disk has failed or it is about to hand over.
     pub(super) fn match_coordinator(self: &Rc<Self>, id: PartitionId) {
         match self.with_partition(id, |partition| partition.internal_topic).flatten() {
             Some(Groups::TOPIC) => self.match_one::<Groups>(id),

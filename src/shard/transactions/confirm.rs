@@ -58,9 +58,8 @@ impl<E: Env> Shard<E> {
                     Ok(())
                 }
                 Some(Err(ErrorCode::ProducerFenced)) => Err(ErrorCode::InvalidProducerEpoch),
-                Some(Err(ErrorCode::InvalidRequest)) => Err(ErrorCode::InvalidProducerIdMapping),
                 Some(Err(ErrorCode::InvalidTxnState)) => Err(ErrorCode::TransactionAbortable),
-                Some(Err(ErrorCode::InvalidProducerIdMapping)) => Err(ErrorCode::InvalidProducerIdMapping),
+                Some(Err(code @ (ErrorCode::InvalidProducerIdMapping | ErrorCode::InvalidRequest))) => Err(code),
                 _ => Err(ErrorCode::CoordinatorNotAvailable),
             }
         }

@@ -161,11 +161,10 @@ impl Consumer {
 
     /// Tools, and clients before the consumer protocol, name no member.
     pub fn check_fetch(&self, id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
-        let id = id.unwrap_or_default();
-        if id.is_empty() && epoch < 0 {
+        if id.is_none() && epoch < 0 {
             return Ok(());
         }
-        let (_, member) = self.member(id, None)?;
+        let (_, member) = self.member(id.unwrap_or_default(), None)?;
         if epoch == member.current.epoch { Ok(()) } else { Err(member.wrong_epoch()) }
     }
 }

@@ -120,6 +120,26 @@ fn a_coordinator_that_is_elected_below_the_minimum_isr_keeps_its_groups_alive() 
 }
 
 #[test]
+fn groups_live_on_while_the_only_replica_is_on_a_full_disk() {
+    let shape = Shape { min_isr: 1, settings: strict_quartet().settings, ..Shape::new(&[2], &[1]) };
+    scenario(shape, async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        commit(c, 7).await;
+        let mut members = Members::join(c, 1).await;
+        c.node(1).fill_disk(true);
+        let mut offset = 7;
+        while Client::new(c).commit_offset(NAME, TOPIC, offset + 1).await.is_ok() {
+            offset += 1;
+        }
+        c.sleep_ms(2000).await;
+        assert_eq!((members.beat(1).await, offset_on(c, 1).await), (Ok(()), Ok(offset)));
+        c.node(1).fill_disk(false);
+        commit(c, 0).await;
+        c.recover(id).await;
+    });
+}
+
+#[test]
 fn a_transaction_is_shown_and_stays_open_below_the_minimum_isr() {
     scenario(strict_quartet(), async |c| {
         let id = c.boot_with_topic(&[]).await;

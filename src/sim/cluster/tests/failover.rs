@@ -249,6 +249,20 @@ fn a_late_registration_of_a_dead_run_does_not_replace_the_live_one() {
 }
 
 #[test]
+fn a_deletion_of_records_is_not_confirmed_while_an_eligible_replica_could_bring_them_back() {
+    scenario(Shape { min_isr: 3, ..quartet() }, async |c| {
+        let id = c.boot_with_topic(&[]).await;
+        c.node(2).kill();
+        c.until_isr(id, &[1, 3]).await;
+        let trim = async || Client::new(c).trim(c.leader(id).await, TOPIC, id, Offset(1)).await;
+        assert_eq!(trim().await, Err(ErrorCode::RequestTimedOut));
+        c.node(2).start();
+        c.eventually(async || trim().await.map_err(|code| code.to_string())).await;
+        c.recover(id).await;
+    });
+}
+
+#[test]
 fn a_follower_joins_only_once_it_has_stored_the_start_of_the_log() {
     scenario(quartet(), async |c| {
         let id = c.boot_with_topic(&[]).await;

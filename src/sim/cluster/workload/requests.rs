@@ -154,11 +154,8 @@ impl Client {
         let topic = DeleteRecordsTopic::default().with_name(topic_name(name)).with_partitions(vec![partition]);
         let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
         verdict(self.call(at.node, request).await?.topics[0].partitions[0].error_code)?;
-        // An eligible replica is not waited for, and brings the records back if it is elected.
-        if audit.image().partition(id).is_some_and(|it| !it.awaits_replicas() && it.leader_epoch.0 == at.epoch) {
-            let promised = audit.ledger.borrow_mut().of(id).trim_promised;
-            audit.ledger.borrow_mut().of(id).trim_promised = promised.max(before);
-        }
+        let promised = audit.ledger.borrow_mut().of(id).trim_promised;
+        audit.ledger.borrow_mut().of(id).trim_promised = promised.max(before);
         Ok(())
     }
 

@@ -224,6 +224,7 @@ impl Transactor {
         for _ in 0..ATTEMPTS {
             match attempt(&mut self.client).await {
                 Err(code) if code.is_retriable() => self.has_stragglers |= code == ErrorCode::NetworkException,
+                Err(ErrorCode::InvalidProducerIdMapping) => panic!("stale: a coordinator does not know {}", self.name),
                 result => return result,
             }
             self.client.back_off().await;
