@@ -1,5 +1,5 @@
-//! AddRaftVoter and RemoveRaftVoter. A controller is added by its node id alone: it has told the quorum its address and
-//! its directory itself.
+//! AddRaftVoter and RemoveRaftVoter. A controller has told the quorum its address and its directory itself, so those
+//! of a request are only compared with them.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -26,12 +26,13 @@ pub async fn serve(
 ) -> Result<Output, Fatal> {
     let (cluster_id, change) = if call.api == ApiKey::AddRaftVoter {
         let request: AddRaftVoterRequest = call.decode()?;
-        (request.cluster_id, VoterChange::Add(NodeId(request.voter_id)))
+        let addresses = request.listeners.iter().map(|it| (it.host.as_str(), it.port).into()).collect();
+        (request.cluster_id, VoterChange::AddAt(NodeId(request.voter_id), Id(request.voter_directory_id), addresses))
     } else {
         let request: RemoveRaftVoterRequest = call.decode()?;
         (request.cluster_id, VoterChange::Remove(NodeId(request.voter_id), Id(request.voter_directory_id)))
     };
-    let ours = &image.founding.cluster_id;
+    let (ours, is_removal) = (&image.founding.cluster_id, change.is_removal());
     let (code, message) = verdict(&match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
         Some(_) => Err(Rejection::new(ErrorCode::InconsistentClusterId, format!("This is cluster {ours}."))),
         None if matches!(change, VoterChange::Remove(NodeId(..0), _)) => {
@@ -39,13 +40,10 @@ pub async fn serve(
         }
         None => carry_out(change).await,
     });
-    match change {
-        VoterChange::Add(_) => {
-            call.answer(AddRaftVoterResponse::default().with_error_code(code).with_error_message(message))
-        }
-        VoterChange::Remove(..) => {
-            call.answer(RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message))
-        }
+    if is_removal {
+        call.answer(RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+    } else {
+        call.answer(AddRaftVoterResponse::default().with_error_code(code).with_error_message(message))
     }
 }
 
@@ -54,9 +52,10 @@ impl<E: Env> Api<E> {
     pub(super) async fn change_voters(&self, change: VoterChange, access: &Access) -> Result<(), Rejection> {
         let (deadline, mut is_again) = (self.shard.env.now() + PATIENCE, false);
         loop {
-            let Err(rejection) = self.forward(access, Command::ChangeVoters(change)).await else { return Ok(()) };
-            let (VoterChange::Add(node) | VoterChange::Remove(node, _)) = change;
-            let office = self.shard.view().image.controllers.get(&node).map(|controller| controller.office);
+            let Err(rejection) = self.forward(access, Command::ChangeVoters(change.clone())).await else {
+                return Ok(());
+            };
+            let office = self.shard.view().image.controllers.get(&change.node()).map(|controller| controller.office);
             match rejection.code {
                 ErrorCode::DuplicateVoter if is_again => return Ok(()),
                 ErrorCode::VoterNotFound if is_again && office == Some(Office::Dismissed) => return Ok(()),

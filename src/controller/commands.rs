@@ -7,9 +7,11 @@ use super::{
     Configure, CredentialChange, Dispute, Finalize, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment,
     SeedUsers, TopicRef,
 };
+use crate::config::Address;
 use crate::config::Shared;
 use crate::metadata::{Broker, Controller};
 use crate::security::acl::{Acl, Filter};
+use crate::security::scram::DecoyKey;
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, PartitionId};
 
@@ -86,6 +88,7 @@ pub enum Command {
     SetController(NodeId, Option<Controller>),
     SetCredential(CredentialChange),
     SeedUsers(SeedUsers),
+    OfferDecoyKey(DecoyKey),
     AddAcls(Vec<Acl>),
     RemoveAcls(Filter),
     Forwarded(Forwarded),
@@ -164,15 +167,30 @@ stored_variants!(Command {
     53 => ShareSettings { node, settings },
     60 => Cordon { broker, is_cordoned },
     70 => ReplicasRepaired { broker, ids },
+    80 => OfferDecoyKey(key),
 });
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum VoterChange {
+    /// Whatever its directory and address. A link below level 4 can say no more.
     Add(NodeId),
+    /// Only if it has this directory, and one of these addresses.
+    AddAt(NodeId, Id, Vec<Address>),
     /// The nil id stands for whichever directory the node votes with.
     Remove(NodeId, Id),
 }
-stored_variants!(VoterChange { 1 => Add(node), 2 => Remove(node, directory) });
+stored_variants!(VoterChange { 1 => Add(node), 2 => Remove(node, directory), 3 => AddAt(node, directory, addresses) });
+
+impl VoterChange {
+    pub fn node(&self) -> NodeId {
+        let (Self::Add(node) | Self::AddAt(node, ..) | Self::Remove(node, _)) = self;
+        *node
+    }
+
+    pub fn is_removal(&self) -> bool {
+        matches!(self, Self::Remove(..))
+    }
+}
 
 /// One life of a broker's process. A command from an earlier one is rejected with `StaleBrokerEpoch`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! Raising the cluster's level, and what has to wait for that.
 
-use super::{Command, Decision, Outcome, Rejection};
+use super::{Command, Decision, Forwarded, Outcome, Rejection, VoterChange};
 use crate::metadata::{Image, Record};
 use crate::types::codec::stored_fields;
 use crate::types::{ErrorCode, Level};
@@ -71,6 +71,7 @@ impl Command {
             | Self::ShareSettings { .. } => Level::Four,
             Self::Cordon { .. } => Level::Four,
             Self::ReplicasRepaired { .. } => Level::Four,
+            Self::OfferDecoyKey(_) => Level::Four,
             Self::Forwarded(forwarded) => forwarded.command.level(),
             Self::Finalize(finalize) => finalize.level,
         }
@@ -90,6 +91,13 @@ impl Command {
         match self {
             Self::Forwarded(forwarded) if spoken == Level::One || forwarded.command.level() > spoken => {
                 forwarded.command.spoken_at(spoken)
+            }
+            Self::Forwarded(forwarded) if matches!(*forwarded.command, Self::ChangeVoters(_)) => {
+                let command = Box::new(forwarded.command.spoken_at(spoken)?);
+                Ok(Self::Forwarded(Forwarded { command, ..forwarded }))
+            }
+            Self::ChangeVoters(VoterChange::AddAt(node, ..)) if spoken < Level::Four => {
+                Self::ChangeVoters(VoterChange::Add(node)).spoken_at(spoken)
             }
             Self::Finalize(finalize) if spoken == Level::One || finalize.level > spoken => {
                 Err(finalize.refused(&format!("This broker or the active controller supports only up to {spoken}.")))

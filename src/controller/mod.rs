@@ -101,6 +101,7 @@ pub fn decide(
         Command::ShareSettings { node, settings } => Ok(settings::share(image, config, node, settings)),
         Command::SetQuotas(change) => quotas::set(image, change),
         Command::SetCredential(change) => users::set(image, change),
+        Command::OfferDecoyKey(key) => Ok(users::offer_decoy_key(image, key)),
         Command::SeedUsers(seeds) => Ok(users::seed(image, seeds)),
         Command::AddAcls(new) => Ok(acls::add(image, new)),
         Command::RemoveAcls(filter) => acls::remove(image, &filter),

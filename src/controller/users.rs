@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Decision, Outcome, Rejection};
 use crate::metadata::{Credentials, Image, Record};
-use crate::security::scram::{Credential, ITERATIONS, Mechanism, Seeds};
+use crate::security::scram::{Credential, DecoyKey, ITERATIONS, Mechanism, Seeds};
 use crate::types::ErrorCode;
 use crate::types::codec::stored_fields;
 
@@ -62,6 +62,12 @@ pub fn set(image: &Image, change: CredentialChange) -> Result<Decision, Rejectio
         Some(new) => credentials.insert(mechanism, new),
     };
     Ok(Decision::new(vec![Record::CredentialsSet { user, credentials }], Outcome::Done))
+}
+
+/// The first one stays.
+pub fn offer_decoy_key(image: &Image, key: DecoyKey) -> Decision {
+    let record = image.users.decoy_key.is_none().then_some(Record::DecoyKeyDrawn { key });
+    Decision::new(Vec::from_iter(record), Outcome::Done)
 }
 
 /// A name is seeded once in a cluster's life, so that a restart neither revives a user nor resets a password.

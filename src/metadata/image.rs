@@ -265,6 +265,7 @@ impl Image {
             Record::SettingsShared { node, settings } => self.share(*node, settings),
             Record::VotersReached { positions } => self.voter_positions = Arc::new(positions.clone()),
             Record::LossRecorded { id, leader_epoch } => drop(self.losses.insert(*id, *leader_epoch)),
+            Record::DecoyKeyDrawn { key } => self.users.decoy_key = Some(*key),
             Record::UserSeeded { user } => drop(self.users.seeded.insert(user.clone())),
         }
     }

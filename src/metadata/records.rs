@@ -7,6 +7,7 @@ use super::quotas::{Limits, QuotaEntity};
 use super::{Credentials, Position, Stamp, retired};
 use crate::config::Shared;
 use crate::security::acl::Acl;
+use crate::security::scram::DecoyKey;
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
 
@@ -78,6 +79,9 @@ pub enum Record {
     UserSeeded {
         user: Arc<str>,
     },
+    DecoyKeyDrawn {
+        key: DecoyKey,
+    },
     AclAdded {
         acl: Acl,
     },
@@ -137,6 +141,7 @@ stored_variants!(Record {
     42 => LossRecorded { id, leader_epoch },
     43 => SettingsShared { node, settings },
     60 => BrokerCordoned { node, is_cordoned },
+    70 => DecoyKeyDrawn { key },
 } else retired::record, unless retired::put_earlier);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

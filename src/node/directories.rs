@@ -21,6 +21,8 @@ pub struct Directories {
     found: Vec<(PathBuf, Option<Identity>)>,
     /// Log directories that cannot be used, each with the reason.
     failed: Vec<(PathBuf, String)>,
+    /// For `metadata.log.dir`, if that is new. The quorum is told before it is written.
+    new_metadata_id: Id,
 }
 
 /// The log directories that a broker has registered and does not find.
@@ -56,7 +58,7 @@ impl Directories {
                 }
             }
         }
-        let directories = Self { config, found, failed };
+        let directories = Self { config, found, failed, new_metadata_id: Id::generate(|| env.random()) };
         directories.check_among_themselves()?;
         Ok(directories)
     }
@@ -68,6 +70,11 @@ impl Directories {
     /// Of the cluster that they belong to, if any has been used.
     pub fn incarnation(&self) -> Option<Id> {
         self.named().next().map(|(_, identity)| identity.incarnation)
+    }
+
+    pub fn metadata_id(&self) -> Id {
+        let known = self.named().find(|(dir, _)| **dir == self.config.metadata_log_dir);
+        known.map_or(self.new_metadata_id, |(_, identity)| identity.directory)
     }
 
     fn check_among_themselves(&self) -> Result<(), StorageError> {
@@ -190,7 +197,11 @@ impl Directories {
     pub async fn name(&self, env: &impl Env, image: &Image, takes_new: bool) -> Result<Vec<Id>, StorageError> {
         let mut ids = Vec::new();
         for (dir, known) in self.found.iter().filter(|(_, known)| known.is_some() || takes_new) {
-            let directory = known.as_ref().map_or_else(|| Id::generate(|| env.random()), |known| known.directory);
+            let directory = match known {
+                Some(known) => known.directory,
+                None if *dir == self.config.metadata_log_dir => self.new_metadata_id,
+                None => Id::generate(|| env.random()),
+            };
             if known.is_none() {
                 let (cluster_id, incarnation) = (image.founding.cluster_id.clone(), image.founding.incarnation);
                 Identity { directory, node: self.config.node_id, cluster_id, incarnation, level: image.level }

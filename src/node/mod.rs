@@ -80,7 +80,9 @@ impl<E: Env> Node<E> {
         let directories = Directories::read(&env, config.clone()).await?;
         let mut controller = None;
         if config.cluster.is_controller {
-            let quorum = Quorum::start(env.clone(), quorum::Settings::new(&config, directories.incarnation())).await?;
+            let settings = quorum::Settings::new(&config, directories.incarnation());
+            let settings = quorum::Settings { properties_id: directories.metadata_id(), ..settings };
+            let quorum = Quorum::start(env.clone(), settings).await?;
             controller = Some(Service::start(env.clone(), config.clone(), quorum));
         }
         let node = Rc::new(Self {

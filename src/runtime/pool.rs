@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use glommio::TaskQueueHandle;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -38,6 +38,8 @@ struct State {
     threads: usize,
     /// The threads that are inside a call.
     busy: usize,
+    /// When all threads were last busy at once.
+    fully_used_at: Option<Instant>,
 }
 
 impl Pool {
@@ -106,12 +108,20 @@ impl Shared {
             state = waited.expect("a panic ends the process").0;
             let Some(call) = state.calls.pop_front() else { break };
             state.busy += 1;
+            if state.busy == state.threads {
+                state.fully_used_at = Some(Instant::now());
+            }
             drop(state);
             let delivery = call();
             // Before the caller hears of it, or its next call would start another thread.
             self.lock().busy -= 1;
             _ = self.deliveries.send(delivery);
             state = self.lock();
+            // Threads are woken in turn, so a trickle of calls would keep them all from ever being idle for long.
+            let is_spare = state.threads > 1 && state.fully_used_at.is_none_or(|at| at.elapsed() > IDLE_TIME);
+            if is_spare && state.calls.is_empty() {
+                break;
+            }
         }
         state.threads -= 1;
     }

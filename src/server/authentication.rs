@@ -111,10 +111,13 @@ impl Authentication {
         let work = move || {
             let look_up = |user: &str, mechanism| {
                 let is_unstored = users.takes_unstored_seeds && !users.image.was_seeded(user);
+                // It is made for a real user too, or the time taken would tell.
+                let decoy = users.image.decoy(user, mechanism);
                 users
                     .image
                     .credential(user, mechanism)
                     .or_else(|| guard.seeds.credential(user, mechanism).filter(|_| is_unstored))
+                    .or(decoy)
             };
             (session.answer(&message, now_ms, look_up), session)
         };

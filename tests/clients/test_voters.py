@@ -1,19 +1,27 @@
 """A quorum that is found through bootstrap servers, gains and loses voters, and is rebuilt from one."""
 
+import base64
 import json
+import re
 import shutil
+import struct
+from collections.abc import Callable
 
 import pytest
 
 from clients import create_topic, numbered, partition_state, read_log, send, wait_isr
-from cluster import CLUSTER_ID, eventually
+from cluster import CLUSTER_ID, Cluster, Node, eventually, free_port
 from commands import FAILURE, run
 from launching import refusal
 from load import steady_writes
+from tenants import compact
 from test_operations import reassign, wait_replicas
 from test_quorum import quorum, roles
+from wire import Connection
 
 pytestmark = pytest.mark.beyond
+
+INVALID_REQUEST = 42
 
 
 def bootstrap_from(cluster, *servers):
@@ -31,6 +39,43 @@ def voters(cluster):
 def add(cluster, node):
     eventually(lambda: any(o.replica_id == node.id and o.replica_directory_id for o in quorum(node).observers))
     run(cluster, "cluster", "voters", "add", node.id)
+
+
+def add_raft_voter(port: int, node: Node, directory: bytes, host: str, controller_port: int) -> int:
+    listener = compact("CONTROLLER") + compact(host) + struct.pack(">Hb", controller_port, 0)
+    request = struct.pack(">hhihbbii", 80, 0, 1, -1, 0, 0, 9000, node.id) + directory + b"\2" + listener + b"\0"
+    with Connection(port) as c:
+        c.socket.sendall(struct.pack(">i", len(request)) + request)
+        return struct.unpack_from(">h", c.read_frame(), 9)[0]
+
+
+def id_in_meta_properties(node: Node) -> bytes:
+    """Kafka's add-controller sends this one."""
+    text = re.search(r"directory\.id=(.*)", (node.data / "meta.properties").read_text())[1]
+    return base64.urlsafe_b64decode(text + "==")
+
+
+def test_a_voter_is_not_added_under_a_wrong_directory_and_address(new_cluster: Callable[..., Cluster]) -> None:
+    cluster = bootstrap_from(new_cluster(3), 1).start()
+    first, second, third = cluster.nodes.values()
+    right, wrong = id_in_meta_properties(second), b"not a directory!"
+    for port in first.port, first.controller_port:
+        for directory, host, controller_port in [
+            (wrong, "127.0.0.1", free_port()),
+            (wrong, "127.0.0.1", second.controller_port),
+            (bytes(16), "127.0.0.1", second.controller_port),
+            (id_in_meta_properties(third), "127.0.0.1", second.controller_port),
+            (right, "127.0.0.1", third.controller_port),
+            (right, "127.0.0.2", second.controller_port),
+        ]:
+            assert add_raft_voter(port, second, directory, host, controller_port) == INVALID_REQUEST
+    assert voters(cluster) == [1]
+    eventually(lambda: add_raft_voter(first.port, second, right, "127.0.0.1", second.controller_port) == 0)
+    third.stop()
+    third.start()
+    own = id_in_meta_properties(third)
+    eventually(lambda: add_raft_voter(first.port, third, own, "localhost", third.controller_port) == 0)
+    assert voters(cluster) == [1, 2, 3]
 
 
 def test_one_node_grows_into_three_and_outlives_the_first(new_cluster):

@@ -73,10 +73,12 @@ fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<(Snapshot, Leve
 }
 
 fn founded(env: &impl Env, cluster_id: Option<String>, voters: Vec<Voter>, level: Level) -> Applied {
-    let new_id = || Id::generate(|| env.random());
-    let cluster_id = cluster_id.unwrap_or_else(|| new_id().to_string());
+    let cluster_id = cluster_id.unwrap_or_else(|| Id::generate(|| env.random()).to_string());
+    // Clients see ids that `random` gave, and must not be able to work this one out.
+    let mut secret = std::iter::repeat_with(|| env.secret()).flatten();
+    let incarnation = Id::generate(|| secret.next().expect("it has no end"));
     let (mut image, roster) = (Image::default(), Roster { voters: voters.clone(), learners: Vec::new() });
-    image.replay(&Record::Founded { founding: Founding { cluster_id, incarnation: new_id(), voters } });
+    image.replay(&Record::Founded { founding: Founding { cluster_id, incarnation, voters } });
     image.replay(&Record::LevelFinalized { level });
     Applied { index: 1, term: 1, roster, image }
 }

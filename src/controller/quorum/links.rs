@@ -30,6 +30,23 @@ const MAX_QUEUED_MESSAGES: usize = 256;
 /// A larger frame is decoded on an ordinary thread.
 const INLINE_BYTES: usize = 256 << 10;
 
+/// Counts in `Peer::open_calls` while it lives.
+struct OpenCall<'a>(&'a Peer);
+
+impl<'a> OpenCall<'a> {
+    fn new(peer: &'a Peer) -> Self {
+        peer.open_calls.update(|calls| calls + 1);
+        peer.changed.notify();
+        Self(peer)
+    }
+}
+
+impl Drop for OpenCall<'_> {
+    fn drop(&mut self) {
+        self.0.open_calls.update(|calls| calls - 1);
+    }
+}
+
 impl<E: Env> Quorum<E> {
     pub(super) fn post(&self, message: Message, applied: &Applied) {
         let is_addressee = |peer: &&Rc<Peer>| peer.voter().is_some_and(|voter| raft_id(&voter) == message.to);
@@ -106,6 +123,7 @@ impl<E: Env> Quorum<E> {
         }
         if level >= Level::Four {
             self.patiently(peer::send(&link, &self.known_position(greeting.voter))).await?;
+            self.patiently(peer::send(&link, &self.settings.properties_id)).await?;
         }
         self.meet_those_named_by(&greeting);
         let id = raft_id(&greeting.voter);
@@ -162,7 +180,8 @@ impl<E: Env> Quorum<E> {
 
     async fn send_messages(&self, link: &E::Link, peer: &Peer) -> io::Result<Infallible> {
         loop {
-            peer.changed.until(|| !peer.outbox.borrow().is_empty()).await;
+            // One that may not link to us, such as for want of ClusterAction, must not be sent the log either.
+            peer.changed.until(|| !peer.outbox.borrow().is_empty() && peer.open_calls.get() > 0).await;
             let (message, snapshot) = peer.outbox.borrow_mut().pop_front().expect("one is waiting");
             let (to, is_snapshot, is_large) =
                 (message.to, snapshot.is_some(), snapshot.as_ref().is_some_and(|applied| applied.image.is_large()));
@@ -197,7 +216,9 @@ impl<E: Env> Quorum<E> {
         peer.changed.notify();
         if level >= Level::Four {
             self.check_position(self.patiently(peer::receive(link)).await?);
+            peer.properties_id.set(Some(self.patiently(peer::receive(link)).await?));
         }
+        let _open = OpenCall::new(peer);
         let replaced = async {
             peer.changed.until(|| peer.calls.get() != call).await;
             Err(io::Error::other("it has made another"))

@@ -49,6 +49,8 @@ pub struct Settings {
     pub snapshot_slack: u64,
     /// The incarnation that this node's directories name, if any has been used.
     pub belongs_to: Option<Id>,
+    /// In the `meta.properties` beside the log. Kafka's tools name a controller by it, and not by its log's own id.
+    pub properties_id: Id,
 }
 
 impl Settings {
@@ -67,6 +69,7 @@ impl Settings {
             fetch_timeout: cluster.fetch_timeout,
             snapshot_slack: cluster.snapshot_slack,
             belongs_to,
+            properties_id: Id::default(),
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::config::Address;
 use crate::env::{Env, Rank, Signal};
 use crate::metadata::{Controller, Office, Voter};
 use crate::protocol::peer::{self, Purpose};
-use crate::types::{Level, NodeId};
+use crate::types::{Id, Level, NodeId};
 
 const MAX_PEERS: usize = 64;
 const INTRODUCTION_PAUSE: Duration = Duration::from_millis(200);
@@ -34,6 +34,10 @@ pub struct Peer {
     pub outbox: RefCell<VecDeque<(Message, Option<Applied>)>>,
     /// Counts the links that it has made to us. Only the latest is listened to.
     pub calls: Cell<u64>,
+    /// How many of them are open.
+    pub open_calls: Cell<usize>,
+    /// Its `Settings::properties_id`, which it says from level 4 on.
+    pub properties_id: Cell<Option<Id>>,
     pub heard: Cell<Option<(Voter, Duration)>>,
     /// What was last logged against it.
     complaint: RefCell<String>,
@@ -74,6 +78,21 @@ impl<E: Env> Quorum<E> {
     /// Those to whom our link is up.
     pub(super) fn linked(&self) -> Vec<Voter> {
         self.peers.borrow().values().filter_map(|peer| peer.voter()).collect()
+    }
+
+    /// Whether `id` is that of its log or, as far as it has said, that of its `meta.properties`.
+    pub fn has_directory(&self, voter: Voter, id: Id) -> bool {
+        let peer = self.peer(voter.node).filter(|peer| peer.voter() == Some(voter));
+        let own = (voter == self.own.get()).then_some(self.settings.properties_id);
+        id == voter.directory || own.or_else(|| peer?.properties_id.get()) == Some(id)
+    }
+
+    /// As `has_directory`, of the process that is linked. One of an earlier release cannot be held to it.
+    pub fn may_have_directory(&self, node: NodeId, id: Id) -> bool {
+        match self.peer(node) {
+            Some(peer) => peer.level.get() < Level::Four || peer.voter().is_some_and(|it| self.has_directory(it, id)),
+            None => node == self.settings.node && self.has_directory(self.own.get(), id),
+        }
     }
 
     /// What this controller supports, then each that is linked, and `None` for each voter that is not.

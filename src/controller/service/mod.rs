@@ -164,6 +164,7 @@ impl<E: Env> Service<E> {
         term.spawn(term.clone().fence_the_silent());
         term.spawn(term.clone().elect_uncleanly());
         term.spawn(term.clone().record_controllers());
+        term.spawn(term.clone().draw_decoy_key());
         term.spawn(term.clone().share_settings());
         if let Some(interval) = self.config.cluster.leader_rebalance_interval {
             term.spawn(term.clone().rebalance_leaders(interval));
@@ -207,6 +208,13 @@ impl<E: Env> Term<E> {
         self.changed.until(|| self.quorum.level() >= Level::Four).await;
         if self.quorum.image().lacks_shared(None, &settings) {
             self.agenda.add(Command::ShareSettings { node: None, settings }, None);
+        }
+    }
+
+    async fn draw_decoy_key(self: Rc<Self>) {
+        self.changed.until(|| self.quorum.level() >= Level::Four).await;
+        if self.quorum.image().users.decoy_key.is_none() {
+            self.agenda.add(Command::OfferDecoyKey(self.env.secret().into()), None);
         }
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 
 use super::Term;
+use crate::config::Address;
 use crate::controller::{Command, Rejection, VoterChange};
 use crate::env::{Env, Promise, timeout};
 use crate::metadata::{Controller, Office};
@@ -30,7 +31,7 @@ impl<E: Env> Term<E> {
                 self.record(node, controller).await;
             }
             let Some((change, verdict)) = self.voter_changes.borrow_mut().pop_front() else { continue };
-            match self.check(change) {
+            match self.check(&change) {
                 Ok((node, controller)) => {
                     self.record(node, Some(controller)).await;
                     verdict.keep(Ok(()));
@@ -48,23 +49,26 @@ impl<E: Env> Term<E> {
         }
     }
 
-    fn check(&self, change: VoterChange) -> Result<(NodeId, Controller), Rejection> {
-        let (VoterChange::Add(node) | VoterChange::Remove(node, _)) = change;
+    fn check(&self, change: &VoterChange) -> Result<(NodeId, Controller), Rejection> {
+        let node = change.node();
         let (known, voter) = (self.quorum.image().controllers.get(&node).cloned(), self.quorum.voter_of(node));
         let is_meant_to_vote = known.as_ref().is_some_and(|known| known.office == Office::Voter);
-        let is_another = |id| id != Id::default() && voter.is_some_and(|voter| voter.directory != id);
+        let is_another = |id| id != Id::default() && voter.is_some_and(|voter| !self.quorum.has_directory(voter, id));
         let (code, problem) = match (change, known) {
-            (VoterChange::Add(_), _) if voter.is_some() && is_meant_to_vote => {
+            (VoterChange::Add(_) | VoterChange::AddAt(..), _) if voter.is_some() && is_meant_to_vote => {
                 (ErrorCode::DuplicateVoter, "votes already")
             }
-            (VoterChange::Add(_), Some(known)) if self.quorum.is_linked(node) => {
+            (VoterChange::Add(_) | VoterChange::AddAt(..), Some(known)) if self.quorum.is_linked(node) => {
+                if let VoterChange::AddAt(_, directory, addresses) = change {
+                    self.check_identity(node, &known, *directory, addresses)?;
+                }
                 return Ok((node, Controller { office: Office::Voter, ..known }));
             }
-            (VoterChange::Add(_), _) => (
+            (VoterChange::Add(_) | VoterChange::AddAt(..), _) => (
                 ErrorCode::InvalidRequest,
                 "is not an observer: start it with the controller role, and with controller.quorum.bootstrap.servers",
             ),
-            (VoterChange::Remove(_, id), _) if is_another(id) => {
+            (VoterChange::Remove(_, id), _) if is_another(*id) => {
                 (ErrorCode::VoterNotFound, "votes with another directory")
             }
             (VoterChange::Remove(..), _) if voter.is_none() && !is_meant_to_vote => {
@@ -82,10 +86,26 @@ impl<E: Env> Term<E> {
         Err(Rejection::new(code, format!("Node {} {problem}.", node.0)))
     }
 
+    fn check_identity(&self, node: NodeId, known: &Controller, directory: Id, addresses: &[Address]) -> Verdict {
+        // Kafka's tool sends such a host for a listener on every interface, whose name only the node itself knows.
+        let is_any_host = |at: &Address| at.host == "localhost" || !at.can_be_dialled();
+        let is_its_own = |at: &Address| at.port == known.port && (at.host == known.host || is_any_host(at));
+        // DescribeQuorum gives no address for one that was removed.
+        let needs_no_address = addresses.is_empty() && known.office == Office::Dismissed;
+        let problem = if !self.quorum.may_have_directory(node, directory) {
+            format!("does not have the directory {directory}")
+        } else if !needs_no_address && !addresses.iter().any(is_its_own) {
+            format!("is at {}, which is not among the given listeners", known.address())
+        } else {
+            return Ok(());
+        };
+        Err(Rejection::new(ErrorCode::InvalidRequest, format!("Node {} {problem}.", node.0)))
+    }
+
     /// Returns once the quorum has changed, which may be under another leader.
     pub(super) async fn change_voters(&self, change: VoterChange) -> Verdict {
-        Command::ChangeVoters(change).check_level(self.quorum.level())?;
-        let verdict = Rc::new(Promise::default());
+        Command::ChangeVoters(change.clone()).check_level(self.quorum.level())?;
+        let (node, is_removal, verdict) = (change.node(), change.is_removal(), Rc::new(Promise::default()));
         self.voter_changes.borrow_mut().push_back((change, verdict.clone()));
         self.changed.notify();
         let deposed = async {
@@ -93,10 +113,7 @@ impl<E: Env> Term<E> {
             Err(Rejection::new(ErrorCode::NotLeaderOrFollower, "The quorum has another leader now."))
         };
         async { verdict.wait().await.clone() }.or(deposed).await?;
-        let is_done = || match change {
-            VoterChange::Add(node) => self.quorum.voter_of(node).is_some(),
-            VoterChange::Remove(node, _) => self.quorum.voter_of(node).is_none(),
-        };
+        let is_done = || self.quorum.voter_of(node).is_none() == is_removal;
         let late = || Rejection::new(ErrorCode::RequestTimedOut, "The change is recorded, and has yet to take effect.");
         timeout(&self.env, PATIENCE, self.quorum.changed().until(is_done)).await.ok_or_else(late)
     }

@@ -1,6 +1,7 @@
 //! SCRAM (RFC 5802 and 7677) without channel binding. As in Kafka, names and passwords are not normalised.
 
 mod client;
+mod decoy;
 mod seeds;
 mod server;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use bytes::Bytes;
 use ring::{digest, hmac, pbkdf2};
 
 pub use self::client::Client;
+pub use self::decoy::{DecoyKey, Shape};
 pub use self::seeds::Seeds;
 pub use self::server::Server;
 use crate::types::codec::{stored_fields, stored_variants};

@@ -1,21 +1,15 @@
 //! The server's half. It only signs and hashes a few short messages, so it may run on a reactor.
 
-use std::sync::LazyLock;
-
 use subtle::ConstantTimeEq;
 
-use super::{Credential, ITERATIONS, Mechanism, SALT_LEN, decode, encode, xor};
-use crate::security::random;
+use super::{Credential, DecoyKey, Mechanism, decode, encode, xor};
 use crate::security::sasl::{Failure, authorization_id, unescape_name};
-
-static DECOY_KEY: LazyLock<[u8; 32]> = LazyLock::new(random);
 
 /// An exchange that waits for the client's proof.
 pub struct Server {
     mechanism: Mechanism,
     user: String,
     credential: Credential,
-    is_known: bool,
     header: String,
     nonce: String,
     /// The first two messages, which both proofs cover.
@@ -23,7 +17,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Answers the client's first message. An unknown user is answered like any other, and fails at the proof.
+    /// Answers the client's first message. An unknown user gets a decoy, from `look_up` or else from here, and
+    /// fails at the proof.
     pub fn begin(
         mechanism: Mechanism,
         message: &str,
@@ -34,12 +29,12 @@ impl Server {
         if first.acts_as.is_some_and(|other| other != first.user) {
             return Err(Failure::OtherIdentity);
         }
-        let (decoy, found) = (decoy(mechanism, &first.user), look_up(&first.user, mechanism));
-        let (is_known, credential) = (found.is_some(), found.unwrap_or(decoy));
+        let decoy = DecoyKey::of_process().decoy(&first.user, mechanism, std::iter::empty());
+        let credential = look_up(&first.user, mechanism).unwrap_or(decoy);
         let nonce = format!("{}{own_nonce}", first.nonce);
         let reply = format!("r={nonce},s={},i={}", encode(&credential.salt), credential.iterations);
         let (header, transcript) = (first.header.to_owned(), format!("{},{reply}", first.bare));
-        Ok((Self { mechanism, user: first.user, credential, is_known, header, nonce, transcript }, reply))
+        Ok((Self { mechanism, user: first.user, credential, header, nonce, transcript }, reply))
     }
 
     /// Checks the proof, and gives the user and the server's own proof.
@@ -55,18 +50,12 @@ impl Server {
         }
         let signed = format!("{},{unproven}", self.transcript);
         let client_key = xor(&proof, &mechanism.sign(&credential.stored_key, signed.as_bytes()));
-        if !(bool::from(mechanism.hash(&client_key).ct_eq(&credential.stored_key)) & self.is_known) {
+        if !bool::from(mechanism.hash(&client_key).ct_eq(&credential.stored_key)) {
             return Err(Failure::BadCredentials);
         }
         let reply = format!("v={}", encode(&mechanism.sign(&credential.server_key, signed.as_bytes())));
         Ok((self.user, reply))
     }
-}
-
-/// The same name always gets the same salt, as a real user does.
-fn decoy(mechanism: Mechanism, user: &str) -> Credential {
-    let noise = mechanism.sign(&*DECOY_KEY, user.as_bytes());
-    Credential::from_salted_password(mechanism, &*DECOY_KEY, &noise[..SALT_LEN], *ITERATIONS.start())
 }
 
 struct ClientFirst<'a> {

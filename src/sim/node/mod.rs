@@ -196,6 +196,7 @@ async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Re
         fetch_timeout: Duration::ZERO,
         snapshot_slack: SNAPSHOT_SLACK,
         belongs_to: None,
+        properties_id: Id::default(),
     };
     let quorum = Quorum::start(sim.clone(), settings).await?;
     if is_new {
