@@ -7,6 +7,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::env::{MemoryUse, Signal};
 
 const COLLECTING_AT_ONCE: usize = 8;
+/// The most offsets that a request may name and still count by their number.
+const FEW_OFFSETS: usize = 1000;
 
 pub struct Backlog {
     unsent: Cell<usize>,
@@ -18,6 +20,8 @@ pub struct Backlog {
     /// It serves those who wait in the order of their coming.
     building: Semaphore,
     collecting: Semaphore,
+    /// A permit stands for one offset.
+    named_offsets: Semaphore,
 }
 
 pub(super) struct Parked<'a>(&'a Backlog, usize);
@@ -32,7 +36,8 @@ impl Backlog {
     pub fn new(shard_memory: usize) -> Self {
         let (unsent, parked, memory, relief) = Default::default();
         let (building, collecting) = (Semaphore::new(1), Semaphore::new(COLLECTING_AT_ONCE));
-        Self { unsent, parked, full_share: shard_memory / 4, memory, relief, building, collecting }
+        let named_offsets = Semaphore::new(COLLECTING_AT_ONCE * FEW_OFFSETS);
+        Self { unsent, parked, full_share: shard_memory / 4, memory, relief, building, collecting, named_offsets }
     }
 
     /// What requests and responses may hold together before connections that stall are closed.
@@ -73,6 +78,17 @@ impl Backlog {
     /// For a request that gathers its answer from the shards before its size is known.
     pub(super) async fn turn_to_collect(&self) -> SemaphorePermit<'_> {
         self.collecting.acquire().await.expect("the semaphore is never closed")
+    }
+
+    /// `None` stands for all of a group's offsets. A consumer names a few, and its answer waits for a commit, so a
+    /// handful whose coordinator has stalled must not take every turn.
+    pub(super) async fn turn_to_collect_offsets(&self, count: Option<usize>) -> SemaphorePermit<'_> {
+        match count {
+            Some(count @ ..=FEW_OFFSETS) => {
+                self.named_offsets.acquire_many(count as u32).await.expect("the semaphore is never closed")
+            }
+            _ => self.turn_to_collect().await,
+        }
     }
 
     /// Large responses are built one at a time, and only while there is room.

@@ -15,12 +15,11 @@ use crate::security::sasl::Refusal;
 
 /// A response with more entries than this is built on an ordinary thread.
 pub(super) const INLINE_ENTRIES: usize = 500;
-const BYTES_PER_ENTRY: usize = 64;
-/// A few bytes of these can ask for megabytes that the shards hold.
-const COLLECTING: [ApiKey; 8] = {
+pub(super) const BYTES_PER_ENTRY: usize = 64;
+/// A few bytes of these can ask for megabytes that the shards hold. OffsetFetch takes its turn by itself.
+const COLLECTING: [ApiKey; 7] = {
     use ApiKey::*;
     [
-        OffsetFetch,
         ListGroups,
         DescribeGroups,
         ConsumerGroupDescribe,

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from clients import create_topic, leader, read, send
+from clients import coordinator, create_topic, leader, read, send
 from cluster import eventually
 from launching import launch, limited
 from pressure import wide_topic
+from test_coordinators import commit
 from wire import Connection, batch, fetch_fields, frame, produce_fields, values
 
 MIB = 1 << 20
@@ -186,6 +187,17 @@ def test_slow_readers_of_cold_records(cluster):
         for offset, link in enumerate(crowd(stack, node, 400)):
             offer([link], frame("Fetch", 12, **fetch_fields(topic, {0: offset}, 20 * MIB)) * 10)
         eventually(lambda: "it stalled" in node.output())
+        others_are_served(cluster)
+
+
+def test_unread_offsets_with_long_metadata(cluster):
+    node, topic = cluster[1], create_topic(cluster, 240)
+    coordinator(cluster, "g")
+    eventually(lambda: commit(node, "g", topic, "m" * 4000, 240) == 0)
+    request = frame("OffsetFetch", 7, group_id="g", topics=[{"name": topic, "partition_indexes": list(range(240))}])
+    with contextlib.ExitStack() as stack:
+        offer(crowd(stack, node, 800), request * 8)
+        eventually(lambda: "it stalled" in node.output(), 60)
         others_are_served(cluster)
 
 

@@ -12,6 +12,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
+use crate::api::dispatch::BYTES_PER_ENTRY;
 use crate::api::shapes::without_repeats;
 use crate::api::{Access, Api, Call, Fatal};
 use crate::coordinator::group::{Answer, Request, Response};
@@ -30,6 +31,7 @@ impl<E: Env> Api<E> {
         if version < BATCHED_FROM {
             request.groups = vec![only_group(&request)];
         }
+        let _turn = self.backlog.turn_to_collect_offsets(request.groups.iter().map(named_offsets).sum()).await;
         let mut asked = without_repeats(request.groups, |group| group.group_id.clone());
         let set_aside = asked.iter_mut().map(|(group, _)| {
             let take = |topics| {
@@ -52,7 +54,8 @@ impl<E: Env> Api<E> {
             .map(|(answer, (id, forbidden))| fetched(answer, forbidden, access).with_group_id(id))
             .collect();
 
-        let entries = groups.iter().flat_map(|group| &group.topics).map(|topic| topic.partitions.len()).sum();
+        let offsets = groups.iter().flat_map(|group| &group.topics).flat_map(|topic| &topic.partitions);
+        let entries = offsets.map(|it| 1 + it.metadata.as_ref().map_or(0, |text| text.len()) / BYTES_PER_ENTRY).sum();
         self.respond_sized(call, entries, move || {
             let response = OffsetFetchResponse::default();
             match groups.pop_if(|_| version < BATCHED_FROM) {
@@ -68,6 +71,10 @@ impl<E: Env> Api<E> {
         })
         .await
     }
+}
+
+fn named_offsets(group: &OffsetFetchRequestGroup) -> Option<usize> {
+    Some(group.topics.as_ref()?.iter().map(|topic| topic.partition_indexes.len()).sum())
 }
 
 fn only_group(request: &OffsetFetchRequest) -> OffsetFetchRequestGroup {
