@@ -288,6 +288,8 @@ impl<'a> Connection<'a> {
     /// With no produce in flight it may always read a small request, so that heartbeats do not wait for slow disks.
     fn has_room(&self, cx: &Context<'_>) -> bool {
         if self.produces.is_full() {
+            // It may wait for as long as a partition stalls, and others need the loan meanwhile.
+            self.shared.budget.repay(self.presence);
             self.presence.is_excused.set(true);
             return false;
         }

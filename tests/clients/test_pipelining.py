@@ -165,3 +165,25 @@ def test_batches_that_wait_for_a_coordinator_do_not_hold_up_plain_ones(new_clust
         assert c.produce(topic, batch([bytes(50_000)])).error_code == 0
         assert not first.done(), "it is within the allowance, and waits for 5 s"
         assert {answer.result() for answer in crowd if answer.done()} == {NOT_ENOUGH_REPLICAS}
+
+
+def test_half_read_requests_behind_stalled_writes_hold_up_no_other_topic(new_cluster: Callable[..., Cluster]) -> None:
+    small = {"memory.budget.bytes": 64 << 20, "shard.count": 1}
+    cluster = new_cluster(2, voters=1, settings=PATIENT | small).start()
+    shared, own = create_topic(cluster, assignment=[[1, 2]]), create_topic(cluster, assignment=[[1]])
+    wait_isr(cluster, shared, [1, 2])
+    short, long = (
+        frame("Produce", 9, **produce_fields(shared, batch([bytes(size)]), timeout_ms=50000)) for size in (1, 900_000)
+    )
+    with contextlib.ExitStack() as stack:
+        crowd = [stack.enter_context(Connection(cluster[1].port, timeout=60)) for _ in range(32)]
+        with ThreadPoolExecutor(len(crowd)) as pool, paused(cluster, 2), Connection(cluster[1].port, 10) as other:
+            for c in crowd:
+                pool.submit(c.socket.sendall, short + long[:800_000])
+            # Nothing shows that their connections have stopped reading.
+            time.sleep(1)
+            for _ in range(5):
+                assert other.produce(own, batch([bytes(900_000)])).error_code == 0
+        for c in crowd:
+            c.socket.sendall(long[800_000:])
+        assert [codes(c, 2) for c in crowd] == [[0, 0]] * len(crowd)
