@@ -30,7 +30,7 @@ impl Peer for Twin<'_> {
 }
 
 async fn send_to_both(node: &Node, batch: Bytes) {
-    node.partitions.ids().into_iter().for_each(|id| _ = node.produce(id, batch.clone()));
+    node.partitions.ids().into_iter().for_each(|id| node.produce(id, batch.clone()));
     node.settle().await;
 }
 

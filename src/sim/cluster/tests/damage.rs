@@ -8,7 +8,7 @@ use crate::sim::cluster::shape::{DATA, Shape};
 
 #[test]
 fn replicas_that_are_all_damaged_at_different_places_repair_each_other() {
-    // After a power cut the damage lies past the last checkpoint.
+    // After the short rest, the damage may lie past the last checkpoint.
     for (cuts_power, rest_ms) in [(false, 3000), (true, 3000), (true, 100)] {
         let traces = scenario(Shape { segment_bytes: 2000, scrubs: true, shards: 1..=2, ..quartet() }, async |c| {
             let id = c.boot_with_topic(&[]).await;
@@ -21,6 +21,8 @@ fn replicas_that_are_all_damaged_at_different_places_repair_each_other() {
                 c.start_all();
                 c.world.sleep(c.some_ms(0..1000)).await;
             }
+            // Reads may come from the caches, so the scrubber gets its time.
+            c.sleep_ms(3000).await;
             c.recover(id).await;
         });
         assert!(traces.iter().all(|trace| trace.tally["log started over"] == 0));

@@ -30,9 +30,9 @@ pub(in crate::storage) async fn read_on(
     let path = log.path(end.segment);
     if !patch.is_empty() {
         log.overwrite(end, patch).await.at(&path)?;
-    } else if !log.lengths.contains_key(&end.segment) {
+    } else {
         env.create(&path).await.at(&path)?;
-        log.lengths.insert(end.segment, 0);
+        log.lengths.entry(end.segment).or_default();
     }
     if log.lengths[&end.segment] < end.position {
         return Err(StorageError::Damaged { path, what: format!("it ends before position {}", end.position) });
