@@ -16,7 +16,7 @@ pub enum Command {
     Recover {
         topic: String,
         partition: i32,
-        /// Make this replica the leader. The others drop whatever it lacks, for good.
+        /// Make this replica the leader. The others drop whatever it lacks, and keep a copy for a week.
         #[arg(long, value_name = "NODE")]
         elect: Option<Node>,
     },

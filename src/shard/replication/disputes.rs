@@ -87,7 +87,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// Whether the controller has recorded that committed records may be gone, since this log's last was written.
-    fn follows_a_loss(&self, log: &Log) -> bool {
+    pub(super) fn follows_a_loss(&self, log: &Log) -> bool {
         self.cluster().last_loss(log.id) > log.last_epoch()
     }
 

@@ -104,8 +104,15 @@ impl<E: Env> Shard<E> {
 
     fn begin(self: &Rc<Self>, id: PartitionId, duty: Duty, heir: Option<Leading<E>>) {
         if let Duty::Refresh = duty {
-            self.with_partition(id, |partition| partition.may_have_dead_keys = false);
-            return self.mend(id, Mend::StartOver(Offset(0)));
+            let is_loss = self.with_partition(id, |partition| {
+                partition.may_have_dead_keys = false;
+                partition.log.size() > 0 && self.follows_a_loss(&partition.log)
+            });
+            return self.mend_after_keeping(
+                id,
+                Mend::StartOver(Offset(0)),
+                is_loss.and_then(|it| it.then_some(Offset(0))),
+            );
         }
         if let Duty::CopyAgain = duty {
             warn!("copying the damaged partition {} from its leader", self.name_of(id));

@@ -86,6 +86,10 @@ fn a_snapshot_from_the_last_run_does_not_lead() {
     for shape in [trio(), quartet()] {
         scenario(shape, async |c| {
             let id = c.boot_with_topic(&[]).await;
+            // The last voter to stop has no controller to record its last stamp.
+            if c.shape.voters.contains(&1) {
+                c.audit.excuse_short_replica(1);
+            }
             last_leader_returns_from(c, id, c.node(1).copy()).await;
         });
     }
