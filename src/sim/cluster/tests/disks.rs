@@ -53,7 +53,7 @@ fn when_every_disk_is_full_the_last_replica_goes_on_leading() {
 /// Writes until only the last leader is in the ISR. Gives the end of what was acknowledged.
 async fn fill_every_disk(c: &Rc<Cluster>, id: PartitionId) -> Offset {
     c.commit(id, 60).await;
-    let mut end = Offset(0);
+    let mut end = c.node(1).replica(id).unwrap().high_watermark;
     (1..=3).for_each(|node| c.node(node).limit_disk(Some(20_000 + c.below(8000) as u64)));
     c.sleep_ms(300).await;
     loop {

@@ -95,7 +95,9 @@ fn after_unclean_stops_the_longest_log_leads_and_not_the_first_to_return() {
 #[test]
 fn the_checker_catches_a_replica_that_stays_eligible_after_a_crash() {
     plant(Fault::EligibleAfterCrash);
-    let failure = run(0, quartet(), return_first_with_a_short_log).err().expect("nothing has noticed");
+    // From level 4, the follower with the longer log would take over and hide the fault.
+    let shape = Shape { settings: vec![("bobbin.version.max", "3")], ..quartet() };
+    let failure = run(0, shape, return_first_with_a_short_log).err().expect("nothing has noticed");
     assert!(["electable: ", "changed: "].iter().any(|kind| failure.what.starts_with(kind)), "{failure:?}");
 }
 
