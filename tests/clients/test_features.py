@@ -59,7 +59,7 @@ def test_a_new_cluster_shows_the_newest_level_beside_kafkas_features(single):
         assert finalized == {LEVEL: 4, **kafkas} and epoch >= 0
         assert (supported[LEVEL], supported["kraft.version"], supported.keys()) == ((1, 4), (0, 1), finalized.keys())
     assert all(least > 0 for least, _ in shown(single[1].port, 3)[0].values())
-    assert stored_versions(single[1]) == (4, {3, 5})
+    assert stored_versions(single[1]) == (4, {4, 5})
 
 
 @pytest.mark.parametrize("version", [0, 1, 2])

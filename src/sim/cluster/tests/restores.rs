@@ -56,6 +56,8 @@ impl Cluster {
 async fn last_leader_returns_from(c: &Rc<Cluster>, id: PartitionId, copy: Drive) {
     c.until_healthy().await;
     c.commit(id, 5).await;
+    // The checkers look at the high watermark only now and then.
+    c.sleep_ms(100).await;
     for node in [3, 2, 1] {
         c.stop(node).await;
     }
