@@ -35,7 +35,6 @@ DIFFERENCES: dict[str, list[str]] = {
     "A topic asked for by name is not dropped because another is asked for by id": [r"^Metadata .*an id and a name"],
     "A fetch of nothing takes no session's slot": [r"^Fetch .*a session of nothing"],
     "A member of a group that is gone is told to join again": [r"^ConsumerGroupHeartbeat .*'member_epoch': -?1}"],
-    "An empty member id in OffsetFetch is taken for none": [r"^OffsetFetch 9: member '' at epoch -1"],
     "A repeated batch gets an append time only if its topic has them": [r"^Produce 9: the same again"],
     "A repeated InitProducerId for an expired id is a retry, and fences nobody": [r"^InitProducerId 5: .*unheard-of"],
     "There are no share groups, and no quotas on changes of metadata": [

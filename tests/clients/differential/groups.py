@@ -164,6 +164,7 @@ def consumer_members(p: Probe) -> None:
         p.ask(f"member {member!r} at epoch {epoch}", "OffsetCommit", [8, 9], **group, **fields, topics=topics)
         asked = [{**group, "member_id": member, "member_epoch": epoch, "topics": []}]
         p.ask(f"member {member!r} at epoch {epoch}", "OffsetFetch", 9, groups=asked)
+    p.ask("no member", "OffsetFetch", [1, 8, 9], **group, topics=[], groups=[{**group, "topics": []}])
     p.ask("a subscribed topic", "OffsetDelete", **group, topics=topics)
     p.ask("a member of the other protocol", "Heartbeat", **group, member_id="m", generation_id=1)
     p.ask("another type of protocol", "JoinGroup", **group, **OFFER)
