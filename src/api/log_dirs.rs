@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
@@ -20,7 +21,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use super::answer::Answer;
 use super::shapes::{text, topic_name};
 use super::{Api, Call, Fatal};
-use crate::env::{Capacity, Env};
+use crate::env::{Capacity, Env, timeout};
 use crate::metadata::Image;
 use crate::protocol::output::Output;
 use crate::protocol::varint;
@@ -30,6 +31,8 @@ use crate::types::{ErrorCode, PartitionId};
 pub const DESCRIBE_VERSIONS: RangeInclusive<i16> = 1..=5;
 pub const ALTER_VERSIONS: RangeInclusive<i16> = 1..=2;
 const CORDON_FROM: i16 = 5;
+/// Then a disk is described without its size, since one that hangs would hold up other requests.
+const SPACE_TIME: Duration = Duration::from_secs(2);
 
 impl<E: Env> Api<E> {
     pub(super) async fn describe_log_dirs(&self, call: Call) -> Result<Output, Fatal> {
@@ -44,8 +47,9 @@ impl<E: Env> Api<E> {
         }
         let mut measured = Vec::new();
         for dir in dirs.into_values() {
-            // A disk that has failed may not answer.
-            let space = if dir.has_failed { None } else { self.shard.env.space(&dir.path).await.ok() };
+            let env = &self.shard.env;
+            let space = if dir.has_failed { None } else { timeout(env, SPACE_TIME, env.space(&dir.path)).await };
+            let space = space.and_then(Result::ok);
             measured.push((dir, space));
         }
         let (image, entries) = (self.shard.view().image.clone(), measured.iter().map(|(dir, _)| dir.logs.len()).sum());

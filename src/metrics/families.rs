@@ -78,7 +78,7 @@ families! {
     LOG_DIR_FREE_INODES: Gauge "log_dir_free_inodes" [dir] "How many of those are free.",
     LOG_DIR_FAILED: Gauge "log_dir_failed" [dir] "1 if it is offline, or a write to it has failed.",
     LOG_DIR_FULL: Gauge "log_dir_full" [dir] "1 while it refuses writes for lack of room.",
-    LOG_DIR_STALLED: Gauge "log_dir_stalled" [dir] "1 while a write to it has taken longer than log.dir.stall.timeout.ms.",
+    LOG_DIR_STALLED: Gauge "log_dir_stalled" [dir] "1 while a read or write there has taken longer than log.dir.stall.timeout.ms.",
     SYNC_SECONDS: Histogram "sync_seconds" [dir] "Synced writes to journals and segments.",
     JOURNAL_BYTES: Gauge "journal_used_bytes" [dir] "What the journals hold that no checkpoint covers.",
     CHECKPOINTS: Counter "checkpoints_total" [dir] "Checkpoints that have ended. Each shard takes its own.",

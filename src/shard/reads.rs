@@ -1,13 +1,17 @@
 //! Fetches, on the shard that owns their partitions.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::Shard;
 use super::mailbox::ReplyTo;
 use super::messages::{Fetched, Isolation, PartitionRead, Read, Redirect, Reply};
 use crate::env::{Env, MemoryUse, Rank};
-use crate::storage::{Log, ReadLimit, Records, Store};
+use crate::storage::{Log, ReadLimit, Records, Store, Unavailable};
 use crate::types::{ErrorCode, LogEnd, Offset};
+
+/// How long one fetch waits for disks that have stalled.
+const STALL_GRACE: Duration = Duration::from_secs(1);
 
 /// A read in progress. Partitions share its bytes in order, and the first to have records gets at least one batch.
 struct Reading {
@@ -112,28 +116,33 @@ impl<E: Env> Shard<E> {
             return self.reply(to, Reply::Read(reading.results));
         };
         self.answer_later(Rank::Background, to, async move |shard| {
-            let _turn = first_store.turn_to_read().await;
+            let mut grace = STALL_GRACE;
+            let _turn = first_store.unless_stalled(&mut grace, first_store.turn_to_read()).await;
             while let Some(Miss { store, log, from, limit, fetched }) = miss {
                 if let Some(Redirect::Diverged(end)) = fetched.redirect {
-                    let base = store.resumes_at(&log, end.offset).await;
-                    if base >= from {
-                        reading.read.partitions[reading.results.len()].last_epoch = None;
-                    } else {
-                        let redirect = Some(Redirect::Diverged(LogEnd { offset: base, ..end }));
-                        reading.results.push(Ok(Fetched { redirect, ..fetched }));
+                    match store.unless_stalled(&mut grace, store.resumes_at(&log, end.offset)).await {
+                        None => reading.results.push(Err(ErrorCode::KafkaStorageError)),
+                        Some(base) if base >= from => reading.read.partitions[reading.results.len()].last_epoch = None,
+                        Some(base) => {
+                            let redirect = Some(Redirect::Diverged(LogEnd { offset: base, ..end }));
+                            reading.results.push(Ok(Fetched { redirect, ..fetched }));
+                        }
                     }
                     miss = shard.read_cached(&mut reading);
                     continue;
                 }
-                let read = match reading.read.reader.isolation {
-                    Isolation::Uncommitted => {
-                        store.read_for_client(&log, from, limit).await.map(|records| (records, None))
+                let read = async {
+                    match reading.read.reader.isolation {
+                        Isolation::Uncommitted => {
+                            store.read_for_client(&log, from, limit).await.map(|records| (records, None))
+                        }
+                        Isolation::Committed => store
+                            .read_with_aborted(&log, from, limit)
+                            .await
+                            .map(|(records, aborted)| (records, Some(aborted))),
                     }
-                    Isolation::Committed => store
-                        .read_with_aborted(&log, from, limit)
-                        .await
-                        .map(|(records, aborted)| (records, Some(aborted))),
                 };
+                let read = store.unless_stalled(&mut grace, read).await.unwrap_or(Err(Unavailable));
                 match read {
                     _ if fetched.high_watermark > log.committed_offset() => {
                         reading.results.push(Err(ErrorCode::NotLeaderOrFollower))

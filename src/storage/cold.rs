@@ -83,7 +83,7 @@ impl<E: Env> SegmentSource<'_, E> {
                 let _using = store.using(&log).map_err(|_| io::ErrorKind::NotFound)?;
                 // Opened only in its turn, so that a queue of reads holds no descriptors.
                 let read = async { store.segment_file(&log, segment).await?.read(start, align_up(len) as usize).await };
-                let mut bytes = store.in_turn(&log, &filling, read).await?;
+                let mut bytes = store.in_turn(&log, &filling, store.stalls.watch(read)).await?;
                 bytes.truncate(filling.len);
                 Ok(store.caches.held_windows.count(bytes))
             };

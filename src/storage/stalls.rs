@@ -2,7 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
+use futures_lite::future;
 use slab::Slab;
 use tracing::{error, info};
 
@@ -42,6 +44,18 @@ impl Stalls {
 }
 
 impl<E: Env> Store<E> {
+    /// Gives up on a client's read once the disk has stalled and `grace` is spent, since the read holds memory that
+    /// readers of other disks need. The grace is for a disk on which only writes hang.
+    pub async fn unless_stalled<T>(&self, grace: &mut Duration, read: impl Future<Output = T>) -> Option<T> {
+        let give_up = async {
+            self.intake_changed.until(|| self.stalls.is_stalled()).await;
+            self.env.sleep(*grace).await;
+            *grace = Duration::ZERO;
+            None
+        };
+        future::or(async { Some(read.await) }, give_up).await
+    }
+
     pub(super) async fn watch_stalls_forever(self: Rc<Self>) {
         let (stalls, timeout) = (&self.stalls, self.tuning.stall_timeout);
         loop {
@@ -56,8 +70,8 @@ impl<E: Env> Store<E> {
             let (shard, dir) = (self.shard.0, self.root.display());
             if is_stalled {
                 error!(
-                    "a write to {dir} has not ended within log.dir.stall.timeout.ms. Until it does, shard {shard} \
-                     refuses writes there and leaves its partitions to other replicas"
+                    "a read or write in {dir} has not ended within log.dir.stall.timeout.ms. Until it does, shard \
+                     {shard} refuses writes there and leaves its partitions to other replicas"
                 );
             } else {
                 info!("the disk of {dir} answers again, and shard {shard} takes writes");

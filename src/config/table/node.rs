@@ -26,9 +26,9 @@ fn resources() -> Vec<Setting> {
             .means("The entries of log.dirs that take no new replicas, or * for all."),
         list("log.dirs.lost", None)
             .means("The directory.id of each log directory that is gone for good. Its replicas are copied again."),
-        int("log.dir.stall.timeout.ms", 15_000)
-            .min(100)
-            .means("How long a write may take before its directory's replicas give way to others, until it ends."),
+        int("log.dir.stall.timeout.ms", 15_000).min(100).means(
+            "How long a read or write may take before its directory's replicas give way to others, until it ends.",
+        ),
         text("metadata.log.dir", None).means("The directory of the metadata log. Unset, the first log directory."),
         int("shard.count", None)
             .min(1)
