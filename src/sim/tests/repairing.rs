@@ -17,7 +17,7 @@ use crate::sim::contents::Luck;
 use crate::sim::node::Node;
 use crate::sim::workload;
 use crate::storage::ReadLimit;
-use crate::storage::repair::{Excerpt, Peer, Repair};
+use crate::storage::repair::{Excerpt, Peer, Repair, is_whole_from};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 struct Twin<'a>(&'a Node, PartitionId);
@@ -91,6 +91,20 @@ fn two_logs_that_are_damaged_in_neighbouring_batches_repair_each_other() {
         machine.cut_power();
         machine.verify();
     }
+}
+
+#[test]
+fn a_replica_whose_last_segment_has_no_file_yet_gives_its_batches_and_stays_in_service() {
+    let (mut machine, [id, _]) = Machine::with_topic("plain");
+    machine.run(async |node| {
+        let log = node.partitions.log(id);
+        while log.size() < 3 * u64::from(log.config().segment_bytes) {
+            send_to_both(node, workload::records(&node.sim, SMALL).build()).await;
+            assert!(is_whole_from(&mut Twin(node, id), Offset(0)).await, "up to offset {}", log.next_offset());
+            assert!(!log.is_lost());
+        }
+    });
+    machine.verify();
 }
 
 #[test]

@@ -96,6 +96,10 @@ impl<E: Env> Store<E> {
         let (mut intact, cuts, path) = (Records::default(), log.cuts.get(), log.file(segment.base, LOG));
         let report = |fault| _ = (log.cuts.get() == cuts).then(|| self.on_read_fault(log, segment, fault));
         let outcome = async {
+            // A segment whose batches are all in the journal or in memory may have no file yet.
+            if log.written_len(segment)? == 0 {
+                return Ok(());
+            }
             let file = patiently(&self.env, async || self.env.open(&path).await).await?;
             let len = log.written_len(segment)?;
             // A wrong offset in the walk's first batch shows only at the second, so that must not be the wanted one.
