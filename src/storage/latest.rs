@@ -1,7 +1,8 @@
 //! The file `journal.latest`, which says how far each shard's checkpoint and journal have come. It lies outside their
 //! directory, so recovery can tell when one of them is missing or has been put back from an older copy.
 //!
-//! It is written after what it speaks of and never synced. So it may say too little, or nothing, but never too much.
+//! It is written after what it speaks of, and synced only when it takes something back. So it may say too little, or
+//! nothing, but never too much.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use super::damaged_segments::JOURNAL;
 use super::fixture::{BULK, Machine, SMALL, fill, idle};
-use crate::env::BLOCK;
+use crate::env::{BLOCK, Disk, File};
 use crate::metadata::Record;
 use crate::sim::drive::Drive;
 use crate::storage::unsynced::register::Left;
 use crate::types::Offset;
 
 const BASE: &str = "/data0/journal/base.checkpoint";
+const LATEST: &str = "/data0/journal.latest";
 const SNAPSHOT: &str = "/data0/__cluster_metadata-0/snapshot";
 const SEALED: [&str; 3] = [BASE, "/data0/journal/shard-1.checkpoint", SNAPSHOT];
 const WAL: &str = "/data0/__cluster_metadata-0/quorum.wal";
@@ -125,6 +126,25 @@ fn a_missing_list_of_topics_acknowledged_from_memory_counts_as_listing_all() {
     });
     machine.drive.unlink(Path::new("/data0/journal/unsynced-0")).unwrap();
     machine.run(async |node| assert!(Left::find(&node.sim, &["/data0".into()]).await.unwrap().lists(id.topic)));
+}
+
+#[test]
+fn a_power_cut_after_the_last_topic_has_left_that_list_casts_no_doubt() {
+    let mut machine = stopped();
+    let id = machine.run(async |node| {
+        let id = node.partitions.ids()[0];
+        let (store, log) = (node.partitions.store(id), node.partitions.log(id));
+        store.ack_from_memory(&log, true);
+        idle(node).await;
+        // As the kernel would in time.
+        node.sim.open(Path::new(LATEST)).await.unwrap().sync().await.unwrap();
+        node.sim.sync_dir(Path::new("/data0")).await.unwrap();
+        store.ack_from_memory(&log, false);
+        idle(node).await;
+        id
+    });
+    machine.cut_power();
+    machine.run(async |node| assert!(!Left::find(&node.sim, &["/data0".into()]).await.unwrap().lists(id.topic)));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::sim::explore::{CLEANING, CROWDED, Crash, FOLLOWING, Failure, Life, Wo
 use crate::sim::step::{OF_MOVES, Op, Site, Step};
 
 const SYNC_CALLS: [&str; 4] = [".write_synced(", ".write_whole_synced(", ".sync(", ".sync_dir("];
-/// No record depends on its one sync. Without that, a power cut could make a clean stop pass for a crash.
+/// No record depends on its two syncs. Without them, a power cut could cast doubt on replicas that are whole.
 const REGISTER: &str = "src/storage/unsynced/register.rs";
 const SEARCH_SEEDS: u64 = 40;
 
@@ -53,7 +53,7 @@ fn the_workloads_reach_every_sync_in_the_source() -> Result<(), Failure> {
     ["src/storage", "src/controller/quorum"].iter().for_each(|dir| calls_in(Path::new(dir), &mut written));
     let (of_register, written): (BTreeSet<_>, BTreeSet<_>) =
         written.into_iter().partition(|(file, _)| file == REGISTER);
-    assert_eq!(of_register.len(), 1);
+    assert_eq!(of_register.len(), 2);
     // These workloads damage nothing. The tests of repairs cut the power at each step of one.
     let written = BTreeSet::from_iter(written.into_iter().filter(|(file, _)| !file.contains("/repair")));
     let reached: BTreeSet<_> =

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use tracing::warn;
 
 use super::Mode;
-use crate::env::{Env, Signal};
+use crate::env::{Env, File, Signal};
 use crate::storage::sealed::{self, Format};
 use crate::storage::{At, Log, StorageError, Store, if_present, layout, patiently};
 use crate::types::Id;
@@ -78,9 +78,14 @@ impl<E: Env> Store<E> {
             return Ok(());
         }
         if topics.is_empty() {
-            // First, or a start might take the file for lost.
+            // First and durably, or a start might take the file for lost.
             self.unsynced.register.listed.take();
             self.note_latest().await;
+            let latest = layout::latest(&self.root);
+            let sync = async { self.env.open(&latest).await?.sync().await };
+            if let Err(error) = if_present(self.stalls.watch(sync).await).at(&latest) {
+                warn!("after a power cut, any topic may seem to have been acknowledged from memory: {error}");
+            }
         }
         let path = layout::register(&self.root, self.shard);
         let contents = FORMAT.seal(|out| Vec::from_iter(topics.iter().copied()).put(out));
