@@ -46,6 +46,10 @@ impl<E: Env> Quorum<E> {
 
 #[cfg(test)]
 impl<E: Env> Quorum<E> {
+    pub fn directory(&self) -> Id {
+        self.own.get().directory
+    }
+
     pub fn votes(&self) -> bool {
         self.with_applied(|applied| applied.roster.voters.contains(&self.own.get()))
     }

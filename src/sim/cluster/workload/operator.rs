@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
+use kafka_protocol::messages::add_raft_voter_request::Listener;
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
 use kafka_protocol::messages::alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
@@ -14,6 +15,7 @@ use kafka_protocol::messages::{
 
 use super::Load;
 use crate::sim::cluster::client::{Client, topic_name, verdict};
+use crate::sim::cluster::shape::{CONTROLLER_PORT, host_of};
 use crate::types::{ErrorCode, NodeId};
 
 const TOPIC: i8 = 2;
@@ -60,7 +62,13 @@ impl Client {
     }
 
     pub async fn add_voter(&mut self, node: i32) -> Result<(), ErrorCode> {
-        verdict(self.call_any(AddRaftVoterRequest::default().with_voter_id(node)).await?.error_code)
+        let directory = self.cluster.node(node).quorum().map(|quorum| quorum.directory()).unwrap_or_default();
+        let listener = Listener::default().with_host(host_of(node).into()).with_port(CONTROLLER_PORT);
+        let request = AddRaftVoterRequest::default()
+            .with_voter_id(node)
+            .with_voter_directory_id(directory.0)
+            .with_listeners(vec![listener.with_name("CONTROLLER".into())]);
+        verdict(self.call_any(request).await?.error_code)
     }
 
     pub async fn remove_voter(&mut self, node: i32) -> Result<(), ErrorCode> {
