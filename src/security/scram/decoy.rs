@@ -10,6 +10,7 @@ use crate::security::random;
 use crate::types::codec::{Codec, stored_fields};
 
 const BASE_36: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
+const TWO_TO_THE_130: &[u8] = b"1omfro7zwmumr3umxudzyj6scg";
 
 /// Nobody knows it, so no proof fits a decoy.
 static PASSWORD: LazyLock<[u8; 32]> = LazyLock::new(random);
@@ -36,15 +37,15 @@ impl Shape {
         if !self.is_base_36 {
             return noise.take(self.salt_len).collect();
         }
-        // The highest digits of such a number do not take every value.
-        let digits_at = |place| match (self.salt_len, place) {
-            (26, 0) => &BASE_36[1..2],
-            (26, 1) => &BASE_36[..24],
-            (_, 0) => &BASE_36[1..],
-            _ => &BASE_36[..],
-        };
-        let digit = |(place, byte): (usize, u8)| digits_at(place)[usize::from(byte) % digits_at(place).len()];
-        noise.filter(|&byte| byte < 7 * 36).take(self.salt_len).enumerate().map(digit).collect()
+        // Every such number must be as likely as it is for a real user, or some salts would give their users away.
+        let mut digits = noise.filter(|&byte| byte < 7 * 36).map(|byte| BASE_36[usize::from(byte % 36)]);
+        let is_longest = self.salt_len == TWO_TO_THE_130.len();
+        loop {
+            let salt = Vec::from_iter(is_longest.then_some(b'1').into_iter().chain(&mut digits).take(self.salt_len));
+            if !salt.starts_with(b"0") && (!is_longest || salt.as_slice() < TWO_TO_THE_130) {
+                return salt;
+            }
+        }
     }
 }
 
@@ -107,5 +108,19 @@ mod tests {
             assert_eq!(made_up, decoy(1, name, &[Shape::of(&made_up)]));
             assert_ne!(made_up.salt, decoy(2, name, &shapes).salt);
         }
+    }
+
+    #[test]
+    fn decoys_begin_in_every_way_that_the_salts_of_kafkas_tools_do() {
+        let salts = |salt_len| {
+            let shape = Shape { iterations: 4096, salt_len, is_base_36: true };
+            let decoy = |name: u32| DecoyKey(1, 2).decoy(&name.to_string(), Mechanism::Sha256, [shape].into_iter());
+            Vec::from_iter((0..1000).map(|name| decoy(name).salt))
+        };
+        let digits = |salts: &[bytes::Bytes], at| Vec::from_iter(BTreeSet::from_iter(salts.iter().map(|it| it[at])));
+        let (longest, shorter) = (salts(26), salts(25));
+        assert_eq!(digits(&shorter, 0), BASE_36[1..]);
+        assert_eq!((digits(&longest, 0), digits(&longest, 1)), (b"1".to_vec(), BASE_36[..25].to_vec()));
+        assert!(longest.iter().all(|salt| salt.len() == 26 && **salt < *TWO_TO_THE_130));
     }
 }
