@@ -6,14 +6,14 @@ use std::ops::Range;
 use super::{MAX_STRING_LEN, ShapeError};
 use crate::protocol::varint;
 
-/// Each bad byte becomes three, for which no memory has been set aside.
-const MAX_GROWTH: usize = 256 << 10;
+/// Of all rewritten strings together. No memory has been set aside for them, and each bad byte may become three.
+const MAX_BYTES: usize = 256 << 10;
 
 /// Parts of a frame, each with what replaces it.
 #[derive(Default)]
 pub struct Mending {
     edits: Vec<(Range<usize>, Vec<u8>)>,
-    growth: usize,
+    bytes: usize,
 }
 
 impl Mending {
@@ -33,15 +33,15 @@ impl Mending {
             len => new.extend((len as i16).to_be_bytes()),
         }
         new.extend(text.as_bytes());
-        self.growth += new.len().saturating_sub(place.len());
+        self.bytes += new.len();
         self.edits.push((place, new));
-        if self.growth > MAX_GROWTH { Err(ShapeError::NotText(name)) } else { Ok(()) }
+        if self.bytes > MAX_BYTES { Err(ShapeError::NotText(name)) } else { Ok(()) }
     }
 
     /// The mended `body` of `frame`, if it needs mending.
     pub fn apply(self, frame: &[u8], body: Range<usize>) -> Option<Vec<u8>> {
         self.edits.first()?;
-        let (mut mended, mut done) = (Vec::with_capacity(body.len() + self.growth), body.start);
+        let (mut mended, mut done) = (Vec::with_capacity(body.len() + self.bytes), body.start);
         for (place, new) in self.edits {
             mended.extend(&frame[done..place.start]);
             mended.extend(new);

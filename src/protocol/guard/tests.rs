@@ -140,4 +140,8 @@ fn strings_that_are_not_utf8_are_mended_in_both_encodings_and_within_a_bound() {
     let name = |len: u16| [&len.to_be_bytes()[..], &vec![0xff; len.into()]].concat();
     assert!(matches!(mended(1, &[b"\0\0\0\x01", &name(11_000)]), Err(ShapeError::StringTooLong(_))));
     assert!(matches!(mended(1, &[b"\0\0\0\x20", &name(10_000).repeat(32)]), Err(ShapeError::NotText(_))));
+    // A cut character of three bytes is as long as what replaces it.
+    let cut = [&30_000_u16.to_be_bytes()[..], &b"\xf0\x90\x80".repeat(10_000)].concat();
+    assert!(matches!(mended(1, &[b"\0\0\0\x01", &cut]), Ok(Some(_))));
+    assert!(matches!(mended(1, &[b"\0\0\0\x20", &cut.repeat(32)]), Err(ShapeError::NotText(_))));
 }
