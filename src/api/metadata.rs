@@ -73,9 +73,14 @@ impl<E: Env> Api<E> {
         let mut topics: Option<Vec<Lookup>> = asked.map(|asked| asked.into_iter().map(look_up).collect());
         let may_create = request.allow_auto_topic_creation && self.shard.config.auto_create_topics;
         // Creations and the audit of denials must happen each time.
-        let has_effects = topics.iter().flatten().filter_map(|topic| topic.as_ref().err()).any(|(_, code)| {
-            *code == ErrorCode::TopicAuthorizationFailed || may_create && *code == ErrorCode::UnknownTopicOrPartition
-        });
+        let has_effect = |(_, code): &(TopicRef, ErrorCode)| match code {
+            ErrorCode::TopicAuthorizationFailed => true,
+            // A hidden topic's id is refused as unknown.
+            ErrorCode::UnknownTopicId => access.subject.is_restricted,
+            ErrorCode::UnknownTopicOrPartition => may_create,
+            _ => false,
+        };
+        let has_effects = topics.iter().flatten().filter_map(|topic| topic.as_ref().err()).any(has_effect);
         if let Some(topics) = topics.as_mut().filter(|_| may_create && has_effects) {
             self.create_missing(topics, access).await;
         }

@@ -1,3 +1,4 @@
+mod audit;
 mod clients;
 mod coordinators;
 mod crowds;
