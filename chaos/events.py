@@ -46,6 +46,18 @@ class Recovered(Event):
 
 
 @dataclass(slots=True)
+class Crowded(Event):
+    """A crowd has left a node. Memory is in bytes."""
+
+    node: str
+    visitors: int
+    fetchers: int
+    idle: int
+    peak: int
+    budget: int
+
+
+@dataclass(slots=True)
 class Died(Event):
     process: str
     how: str

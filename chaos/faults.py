@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 from . import network
 from .admin import Admin, Refused
-from .events import Event, Fault, Undone
-from .layout import BROKER_PORT, CLIENT_HOSTS, CONTROLLER_PORT, NODE_HOSTS, NODES, REPLICAS
+from .crowd import Crowd
+from .events import Crowded, Event, Fault, Undone
+from .layout import BROKER_PORT, CLIENT_HOSTS, CONTROLLER_PORT, MEMORY_BUDGET, NODE_HOSTS, NODES, REPLICAS
+from .names import Names, await_failure
 from .network import Link
 from .processes import Node, Process
 
@@ -21,6 +23,8 @@ Steps = Iterator[None]
 FAULTS_IN_A_ROUND = (2, 3, 3)
 GAP_SECONDS = (0.0, 3.0)
 HOLD_SECONDS = (1.0, 9.0)
+CROWDING_SECONDS = 3
+"""For a crowd to gather, before the next fault can keep the node from serving it."""
 SETTLING_SECONDS = 0.3
 """For the writes that a stopped process has left with the kernel."""
 
@@ -30,7 +34,10 @@ class Stage:
     nodes: list[Node]
     clients: list[Process]
     admin: Admin
+    names: Names
     note: Callable[[Event], None]
+    await_writes: Callable[[str], None]
+    idle_memory: int
     patience: int
 
 
@@ -165,6 +172,28 @@ class Round:
             with suppress(Refused):
                 self._stage.admin.ask("reassign", "cancel", "--all")
 
+    def slow_name(self) -> Steps:
+        """The first of its round, so nothing else excuses the live nodes. By the wait's end look-ups have piled up."""
+        for node in self._take(1):
+            # Look-ups that are under way keep the others from the node after its return, and it may be the controller.
+            self._announce(node.name, silent=True)
+            with self._stage.names.withdrawn(node.host):
+                node.kill()
+                await_failure(node.host)
+                self._stage.await_writes(f"while the name of {node.name} is slow")
+                yield
+            self._start(node)
+
+    def crowd(self) -> Steps:
+        for node in self._take(1):
+            self._announce(node.name)
+            crowd = Crowd(node.host)
+            time.sleep(CROWDING_SECONDS)
+            yield
+            visitors, fetchers = crowd.disperse()
+            idle, peak = self._stage.idle_memory, node.peak_memory()
+            self._stage.note(Crowded(node.name, visitors, fetchers, idle, peak, MEMORY_BUDGET))
+
     def _kill(self, nodes: list[Node]) -> Steps:
         if nodes:
             self._announce(" ".join(node.name for node in nodes))
@@ -229,6 +258,8 @@ KINDS: dict[str, Callable[[Round], Steps]] = {
     "cut-one-way": Round.cut_one_way,
     "block-port": Round.block_port,
     "reassign": Round.reassign,
+    "slow-name": Round.slow_name,
+    "crowd": Round.crowd,
 }
 
 
@@ -239,8 +270,8 @@ def deal(seed: int) -> Iterator[list[str]]:
         deck = dice.sample(list(KINDS), len(KINDS))
         while deck:
             count = dice.choice(FAULTS_IN_A_ROUND)
-            # Last, or it would leave no node for the others.
-            yield sorted(deck[:count], key=lambda kind: kind == "kill-all")
+            # slow-name needs a whole cluster, and kill-all would leave no node for the others.
+            yield sorted(deck[:count], key=lambda kind: (kind != "slow-name", kind == "kill-all"))
             del deck[:count]
 
 

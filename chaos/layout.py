@@ -7,12 +7,14 @@ NODES = (1, 2, 3, 4, 5)
 VOTERS = (1, 2, 3)
 BROKER_PORT, CONTROLLER_PORT, ADMIN_PORT = 9092, 9093, 9644
 REPLICAS = 3
+MEMORY_BUDGET = 128 << 20
 
 NODE_HOSTS = {node: f"node{node}" for node in NODES}
 CLIENT_HOSTS = ("clients1", "clients2")
 # A range that is reserved for documentation. The namespaces have no way out either.
 SUBNET = "192.0.2"
 ADDRESSES = {host: f"{SUBNET}.{n}" for n, host in enumerate([*NODE_HOSTS.values(), *CLIENT_HOSTS], 1)}
+NAMES = {host: f"{host}.chaos.test" for host in NODE_HOSTS.values()}
 BOOTSTRAP = ",".join(f"{ADDRESSES[host]}:{BROKER_PORT}" for host in NODE_HOSTS.values())
 
 PLAIN, LEDGER, COPIES = TOPICS = ("plain", "ledger", "copies")

@@ -29,6 +29,7 @@ class Link(NamedTuple):
 def create() -> None:
     assert os.getpid() == 1, "outside the sandbox this would change the machine's network"
     _ip("link add name bridge0 type bridge", f"address add {OPERATOR}/24 dev bridge0", "link set dev bridge0 up")
+    _ip(f"neighbour add {NOWHERE} lladdr {NOWHERE_MAC} dev bridge0 nud permanent")
     for host, address in ADDRESSES.items():
         _ip(f"netns add {host}")
         _ip(f"link add name {host} type veth peer name eth0 netns {host}", f"link set dev {host} master bridge0 up")

@@ -1,5 +1,6 @@
 """The nodes and the clients, as processes on their hosts."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from .layout import (
     ADMIN_PORT,
     BROKER_PORT,
     CONTROLLER_PORT,
+    MEMORY_BUDGET,
+    NAMES,
     NODE_HOSTS,
     REPLICAS,
     VOTERS,
@@ -21,8 +24,8 @@ from .tools import Stalled
 
 SETTINGS = {
     "controller.listener.names": "CONTROLLER",
-    "controller.quorum.voters": ",".join(f"{n}@{ADDRESSES[NODE_HOSTS[n]]}:{CONTROLLER_PORT}" for n in VOTERS),
-    "memory.budget.bytes": 128 << 20,
+    "controller.quorum.voters": ",".join(f"{n}@{NAMES[NODE_HOSTS[n]]}:{CONTROLLER_PORT}" for n in VOTERS),
+    "memory.budget.bytes": MEMORY_BUDGET,
     "auto.create.topics.enable": "false",
     "default.replication.factor": REPLICAS,
     "min.insync.replicas": 2,
@@ -88,6 +91,16 @@ class Process:
                 last_words = self.log.read_text(errors="replace").splitlines()[-3:]
                 raise Death(self.name, f"exit status {status}; its log ends: {' | '.join(last_words)}")
 
+    def peak_memory(self) -> int:
+        """The most bytes that were resident since its start, less the code, of which a debug build has much."""
+        assert self._running, f"{self.name} is not running"
+        status = Path(f"/proc/{self._running.pid}/status").read_text()
+        # One that has ended has no such lines.
+        if not (kib := dict(re.findall(r"(VmHWM|RssFile):\s+(\d+)", status))):
+            self._running.wait()
+            self.check()
+        return (int(kib["VmHWM"]) - int(kib["RssFile"])) << 10
+
     def abandon(self) -> None:
         if self._running:
             self._running.kill()
@@ -107,7 +120,7 @@ class Node(Process):
         own = {
             "node.id": node_id,
             "process.roles": "broker,controller" if node_id in VOTERS else "broker",
-            "listeners": ",".join(f"{name}://{address}:{port}" for name, port in listeners.items()),
+            "listeners": ",".join(f"{name}://{NAMES[host]}:{port}" for name, port in listeners.items()),
             "admin.listener": f"{address}:{ADMIN_PORT}",
             "log.dirs": self.data,
         }

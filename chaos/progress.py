@@ -3,9 +3,11 @@
 from .events import Acked, Committed, Decided, Event
 from .layout import CLIENTS, GROUPS, PLAIN, partitions
 
-STREAMS = frozenset(
-    [f"{name} writing to {p}" for name, c in CLIENTS.items() if c.role == "producer" for p in partitions(PLAIN)]
-    + [f"{name} committing" for name, client in CLIENTS.items() if client.role == "transactor"]
+WRITES = frozenset(
+    f"{name} writing to {p}" for name, c in CLIENTS.items() if c.role == "producer" for p in partitions(PLAIN)
+)
+STREAMS = WRITES.union(
+    [f"{name} committing" for name, client in CLIENTS.items() if client.role == "transactor"]
     + [f"{group} consuming {p}" for group, topics in GROUPS.items() for p in partitions(*topics)]
 )
 

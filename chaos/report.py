@@ -6,7 +6,21 @@ from collections import Counter
 
 from .checks.facts import Anomaly, Facts
 from .checks.liveness import recoveries
-from .events import Acked, Assigned, Committed, Event, Fault, Finished, Healed, Hung, Observed, Read, Replica, Stored
+from .events import (
+    Acked,
+    Assigned,
+    Committed,
+    Crowded,
+    Event,
+    Fault,
+    Finished,
+    Healed,
+    Hung,
+    Observed,
+    Read,
+    Replica,
+    Stored,
+)
 
 EXAMPLES = 5
 
@@ -42,6 +56,10 @@ def _counts(facts: Facts) -> dict[str, object]:
     }
     if waits := [wait for _, wait, _ in recoveries(facts.events) if wait < math.inf]:
         counts["from healing to full work"] = f"median {statistics.median(waits):.1f} s, at most {max(waits):.1f} s"
+    if crowds := facts.all(Crowded):
+        visitors, fetchers = sum(crowd.visitors for crowd in crowds), sum(crowd.fetchers for crowd in crowds)
+        counts["connections in crowds"] = f"{visitors} short-lived, {fetchers} that never read"
+        counts["memory in crowds"] = f"at most {max(crowd.peak - crowd.idle for crowd in crowds) >> 20} MiB above idle"
     for finished in facts.all(Finished):
         counts["CPU time"] = f"{finished.cpu_seconds} s"
     return counts

@@ -15,8 +15,9 @@ from .events import Began, Committed, Died, Event, Fault, Finished, GaveUp, Heal
 from .faults import Round, Stage, deal, shard_count
 from .history import History
 from .layout import CLIENTS, COPIES, GROUPS, LEDGER, NODES, PARTITION_COUNT, PLAIN, TOPICS, WRITERS, partitions
+from .names import Names
 from .processes import Death, Node, Process, client_process, data_directory
-from .progress import STREAMS, moved_by
+from .progress import STREAMS, WRITES, moved_by
 from .readback import read_back
 from .segments import read_replica
 from .tools import Stalled, await_none
@@ -38,17 +39,21 @@ class Run:
         self._options, self._began = options, time.monotonic()
         self.history = History(options.home / HISTORY)
         self._admin = Admin(options.bobbin)
+        self._names = Names(options.home)
         self._nodes = [Node(node_id, options.bobbin, options.home) for node_id in NODES]
         self._clients = [client_process(client, self.history.path, options.seed) for client in CLIENTS.values()]
         self.processes: list[Process] = [*self._nodes, *self._clients]
         self._still = set(STREAMS)
         self._committed: dict[tuple[str, str], int] = {}
+        self._idle_memory = 0
 
     def start(self) -> None:
         dice = random.Random(self._options.seed)
         for node in self._nodes:
             node.start_with(shard_count(dice))
         self._await(self._admin.ailment)
+        # The largest, since a node may start again with more shards.
+        self._idle_memory = max(node.peak_memory() for node in self._nodes)
         for topic in TOPICS:
             create = ("topic", "create", topic, "--partitions", str(PARTITION_COUNT))
             self._admin.ask(*create, seconds=self._options.patience)
@@ -59,7 +64,16 @@ class Run:
 
     def strike(self) -> None:
         seed, deadline = self._options.seed, time.monotonic() + self._options.seconds
-        stage = Stage(self._nodes, self._clients, self._admin, self._note, self._options.patience)
+        stage = Stage(
+            self._nodes,
+            self._clients,
+            self._admin,
+            self._names,
+            self._note,
+            self._await_writes,
+            self._idle_memory,
+            self._options.patience,
+        )
         for number, kinds in enumerate(deal(seed)):
             Round(stage, f"{seed}/{number}").play(kinds)
             self._note(Healed())
@@ -103,6 +117,11 @@ class Run:
             return obstacle()
 
         await_none(watchful, self._options.patience)
+
+    def _await_writes(self, circumstance: str) -> None:
+        self._follow()
+        self._still = set(WRITES)
+        self._await(lambda: (still := self._standstill()) and f"{still} {circumstance}")
 
     def _follow(self) -> None:
         for event in self.history.news():

@@ -17,7 +17,7 @@ from . import interruption
 from .tools import ChaosError
 
 NEW_MOUNTS, NEW_PIDS, NEW_NETWORK = 0x20000, 0x20000000, 0x40000000
-RECURSIVE, PRIVATE = 1 << 14, 1 << 18
+BIND, RECURSIVE, PRIVATE = 1 << 12, 1 << 14, 1 << 18
 SET_PARENT_DEATH_SIGNAL = 1
 CAP_NET_ADMIN, CAP_SYS_ADMIN = 1 << 12, 1 << 21
 NAMESPACE_NAMES = Path("/run/netns")
@@ -52,6 +52,13 @@ def call(function: Callable[[], None]) -> None:
     interruption.check()
     if status != 0:
         raise ChaosError("the run broke off")
+
+
+def cover(target: Path, source: Path) -> None:
+    """Inside the sandbox, and only there, `target` shows `source` from now on."""
+    assert os.getpid() == 1, "outside the sandbox this would change the machine's files"
+    if _libc.mount(bytes(source), bytes(target), None, ctypes.c_ulong(BIND), None) != 0:
+        raise ChaosError(f"cannot mount {source} on {target}: {os.strerror(ctypes.get_errno())}")
 
 
 def _inside(function: Callable[[], None]) -> int:

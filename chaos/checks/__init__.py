@@ -1,10 +1,10 @@
 """Judges a history. It needs nothing else."""
 
 from ..events import Event
-from . import liveness, offsets, reads, records, replicas
+from . import liveness, memory, offsets, reads, records, replicas
 from .facts import Anomaly, Facts
 
-AT_ANY_TIME = (liveness.deaths, liveness.stalls, offsets.floors, offsets.positions, reads.aborted)
+AT_ANY_TIME = (liveness.deaths, liveness.stalls, memory.within_budget, offsets.floors, offsets.positions, reads.aborted)
 # These need the last read and the files, which a run that broke off lacks.
 AT_THE_END = (
     records.acknowledged,

@@ -17,6 +17,7 @@ Kind = Literal[
     "diverged",
     "stall",
     "died",
+    "over-budget",
     "too-little",
 ]
 E = TypeVar("E", bound=Event)

@@ -13,6 +13,7 @@ from ..events import (
     Assigned,
     Began,
     Committed,
+    Crowded,
     Decided,
     Died,
     Event,
@@ -252,6 +253,14 @@ def test_the_run_gives_up(history: Patient) -> None:
 def test_a_node_dies(history: Patient) -> None:
     history.insert(Died("node4", "exit status -6"), after=history.last(Recovered))
     history.shows(("died", "node4: exit status -6"))
+
+
+def test_a_crowd_takes_too_much_memory(history: Patient) -> None:
+    crowded = Crowded("node2", visitors=500, fetchers=300, idle=40 << 20, peak=200 << 20, budget=128 << 20)
+    history.insert(crowded, after=history.last(Fault))
+    history.shows()
+    crowded.peak += 1 << 20
+    history.shows(("over-budget", "node2 took 161 MiB above idle"))
 
 
 def test_no_fault_happens(history: Patient) -> None:

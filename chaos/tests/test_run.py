@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ..layout import NODES
+from ..layout import ADDRESSES, NAMES, NODES
+from ..network import NOWHERE
 from ..tools import await_none
 from .test_files import SCRIPT, chaos
 
@@ -49,6 +50,15 @@ def test_nothing_outlives_a_run(tmp_path: Path, number: signal.Signals) -> None:
             run.send_signal(number)
     assert run.returncode == (-number if number == signal.SIGKILL else 130)
     await_none(lambda: "nodes are left" if nodes_running(bobbin) else None, 30)
+
+
+def test_only_the_run_knows_the_names_of_its_nodes(tmp_path: Path) -> None:
+    files = [Path("/etc", name) for name in ("hosts", "resolv.conf", "nsswitch.conf")]
+    before = [file.read_bytes() for file in files]
+    script = f"echo $(getent ahostsv4 {NAMES['node2']} | head -1) $(grep nameserver /etc/resolv.conf)"
+    _, output = chaos("--bobbin", stand_in(tmp_path, script), "--dir", tmp_path / "run")
+    assert f"{ADDRESSES['node2']} STREAM {NAMES['node2']} nameserver {NOWHERE}" in output
+    assert [file.read_bytes() for file in files] == before
 
 
 def test_a_run_says_which_rights_it_lacks(tmp_path: Path) -> None:
