@@ -138,7 +138,8 @@ fn match_listeners(given: &mut Vec<Property>, report: &mut Report) {
         (None, Some(Property { value, origin, .. })) => {
             let controllers = names("controller.listener.names");
             if !advertised.is_subset(&bound) || !bound.is_subset(&(&advertised | &controllers)) {
-                let value = items(value).map(on_every_interface).collect::<Vec<_>>().join(",");
+                let of_file = last(BOUND).map_or("", |it| &it.value);
+                let value = Vec::from_iter(items(value).map(|listener| to_bind(listener, of_file))).join(",");
                 given.push(Property { key: BOUND.into(), value, origin: *origin });
             }
         }
@@ -150,9 +151,14 @@ fn match_listeners(given: &mut Vec<Property>, report: &mut Report) {
     }
 }
 
-fn on_every_interface(listener: &str) -> String {
-    match listener.split_once("://").and_then(|(name, address)| Some((name, address.rsplit_once(':')?.1))) {
-        Some((name, port)) => format!("{name}://:{port}"),
-        None => listener.into(),
-    }
+/// Every interface, unless the file keeps a listener of that name to one.
+fn to_bind(advertised: &str, of_file: &str) -> String {
+    let Some((name, _, port)) = parts(advertised) else { return advertised.into() };
+    let namesake = items(of_file).filter_map(parts).find(|(other, ..)| other.eq_ignore_ascii_case(name));
+    format!("{name}://{}:{port}", namesake.map_or("", |(_, host, _)| host))
+}
+
+fn parts(listener: &str) -> Option<(&str, &str, &str)> {
+    let (name, address) = listener.split_once("://")?;
+    address.rsplit_once(':').map(|(host, port)| (name, host, port))
 }

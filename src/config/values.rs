@@ -91,7 +91,11 @@ impl Values {
             }
             return if let Status::NoEffect(reason) = setting.status { Some(reason) } else { None };
         }
-        if is_protective(key) {
+        // Other images have prefixes of their own, as in KAFKA_CFG_SASL_ENABLED_MECHANISMS.
+        let asks_for_security = || key.split('.').any(|word| ["ssl", "sasl", "security", "authorizer"].contains(&word));
+        if is_protective(key)
+            || matches!(origin, Origin::Variable(_)) && !key.starts_with("zookeeper.") && asks_for_security()
+        {
             let own = key.rmatch_indices("ssl.").chain(key.rmatch_indices("sasl.")).map(|(at, _)| at).max();
             let (name, _) = nearest(&key[own.unwrap_or(0)..], ROWS.keys().copied());
             report.error(*origin, format!("unknown setting {}; the nearest known one is {name}", quote(key)));

@@ -3,7 +3,7 @@
 //! never behind the record unless it has gone back in time.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use tracing::{debug, warn};
 
 use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command};
-use crate::env::{Env, Rank};
+use crate::env::{Env, Promise, Rank, timeout};
 use crate::metadata::{Image, Stamp};
 use crate::shard::Continuity;
 use crate::storage::directory::Identity;
@@ -67,6 +67,8 @@ pub struct Stamps {
     count: Cell<u64>,
     is_catching_up: Cell<bool>,
     is_writing: Cell<bool>,
+    /// Each directory's latest, and whether it succeeded.
+    writes: RefCell<BTreeMap<Id, Rc<Promise<bool>>>>,
     obstacle: RefCell<Option<String>>,
 }
 
@@ -88,7 +90,8 @@ impl<E: Env> Node<E> {
             if is_ahead() {
                 let why = format!(
                     "the controller's metadata is older than {}. If it has come from a backup, stop the controller \
-                     and run `bobbin quorum recover` on it; to follow it as it is, remove {FILE} from that directory",
+                     and run `bobbin quorum recover` on it; to follow it as it is, remove {FILE} from that directory, \
+                     whose replicas then count as put back from a copy and may need an unclean election",
                     dir.display()
                 );
                 warn!("{why}");
@@ -181,14 +184,26 @@ impl<E: Env> Node<E> {
         stamps.count.update(|count| count + 1);
         let stamp = Stamp { broker_epoch: broker.epoch, count: stamps.count.get() };
         let write = async |(dir, id): (PathBuf, Id)| {
+            let earlier = stamps.writes.borrow().get(&id).cloned();
+            if let Some(earlier) = earlier {
+                earlier.wait().await;
+            }
             let recorded = recorded_count(self.mirror.borrow().image(), broker, id);
             let file = StampFile { stamp, recorded, is_last_of_run, is_catching_up: stamps.is_catching_up.get() };
-            let written = sealed::replace(&self.env, &dir.join(FILE), FORMAT.seal(|out| file.put(out))).await;
-            // The directory's store reports a disk that is full or has failed.
-            written.inspect_err(|error| debug!("cannot stamp a log directory: {error}")).ok().map(|()| id)
+            let (env, done) = (self.env.clone(), Rc::new(Promise::default()));
+            stamps.writes.borrow_mut().insert(id, done.clone());
+            let outcome = done.clone();
+            self.env.spawn(Rank::Control, async move {
+                let written = sealed::replace(&env, &dir.join(FILE), FORMAT.seal(|out| file.put(out))).await;
+                // The directory's store reports a disk that is full or has failed.
+                outcome.keep(written.inspect_err(|error| debug!("cannot stamp a log directory: {error}")).is_ok());
+            });
+            done.wait().await.then_some(id)
         };
+        // A directory that hangs must not keep the others from being recorded.
+        let in_time = async |directory| timeout(&self.env, self.stamp_interval(), write(directory)).await.flatten();
         let all = stamps.directories.borrow().clone();
-        let directories = Vec::from_iter(join_all(all.into_iter().map(write)).await.into_iter().flatten());
+        let directories = Vec::from_iter(join_all(all.into_iter().map(in_time)).await.into_iter().flatten());
         stamps.is_writing.set(false);
         self.changed.notify();
         (!directories.is_empty()).then_some(Command::DirectoriesStamped { broker, directories, count: stamp.count })

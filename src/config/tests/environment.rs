@@ -105,7 +105,9 @@ fn stores_and_their_passwords_are_found_among_the_secrets() {
 fn one_list_of_listeners_follows_the_other_unless_the_files_fits() {
     let image = "listeners=PLAINTEXT://:1,SSL://:2\nadvertised.listeners=PLAINTEXT://a:1,SSL://a:2";
     let own = "listeners=PLAINTEXT://a:1,C://a:2\ncontroller.listener.names=C";
+    let private = "listeners=PLAINTEXT://127.0.0.1:1,SSL://:2";
     for (file, variable, bound, advertised) in [
+        (private, ("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://b:3"), "PLAINTEXT://127.0.0.1:3", "PLAINTEXT://b:3"),
         (image, ("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://b:3"), "PLAINTEXT://:3", "PLAINTEXT://b:3"),
         (image, ("KAFKA_LISTENERS", "PLAINTEXT://b:3"), "PLAINTEXT://b:3", "PLAINTEXT://b:3"),
         (own, ("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://b:3"), "PLAINTEXT://a:1", "PLAINTEXT://b:3"),
@@ -115,5 +117,15 @@ fn one_list_of_listeners_follows_the_other_unless_the_files_fits() {
             (shown(&config.listeners).concat(), shown(&config.advertised).concat()),
             (bound.into(), advertised.into())
         );
+    }
+}
+
+#[test]
+fn an_unknown_variable_that_asks_for_security_stops_the_start() {
+    for name in
+        ["KAFKA_CFG_SASL_ENABLED_MECHANISMS", "KAFKA_AUTHORIZER_CLASS", "KAFKA_CFG_LISTENER_SECURITY_PROTOCOL_MAP"]
+    {
+        let refusal = load_in(&environment(&[(name, "hunter2")]), "", &[]).err().unwrap();
+        assert!(refusal.contains(name) && !refusal.contains("hunter2"), "{refusal}");
     }
 }
