@@ -88,10 +88,10 @@ pub const FOLLOWING: u64 = 2_000_000;
 /// Two lives in five share their syncs as thousands of partitions would. This is the first seed that begins so.
 pub const CROWDED: u64 = 3;
 
-/// Twice as many plain seeds as cleaning ones, and twice as many of those as following ones.
+/// Half of the seeds are plain, a quarter clean, and a quarter follow.
 pub fn mixed_seeds(plain: u64) -> impl Iterator<Item = u64> {
     let from = |first: u64, usual| seeds(usual).map(move |seed| first + seed);
-    from(0, plain).chain(from(CLEANING, plain / 2)).chain(from(FOLLOWING, plain / 4))
+    from(0, plain).chain(from(CLEANING, plain / 2)).chain(from(FOLLOWING, plain / 2))
 }
 
 fn dirs(seed: u64) -> usize {

@@ -182,12 +182,16 @@ def test_damage_at_a_different_place_in_each_replica_loses_nothing(new_cluster: 
     eventually(lambda: is_read_whole(cluster, topic, sent))
 
 
-def test_replicas_that_all_start_without_a_different_segment_repair_each_other(new_cluster: NewCluster) -> None:
+@pytest.mark.parametrize("pause", [0, 1], ids=["before the journal knows", "after"])
+def test_replicas_that_all_start_without_a_different_segment_repair_each_other(
+    new_cluster: NewCluster, pause: int
+) -> None:
     cluster = new_cluster(3, settings={"min.insync.replicas": 2}).start()
     topic, sent = create_topic(cluster, 1, 3, {"segment.bytes": 1 << 20}), numbered(35, size=100_000)
     send(cluster, topic, sent, batch_num_messages=1)
     wait_isr(cluster, topic, [1, 2, 3])
     eventually(lambda: all(len(node.segments(topic)) == 4 for node in cluster.live()))
+    time.sleep(pause)
     cluster.kill()
     for place, node in enumerate(cluster.nodes.values()):
         node.segments(topic)[place].unlink()

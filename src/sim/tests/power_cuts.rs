@@ -118,7 +118,7 @@ fn one_seed_gives_one_trace() -> Result<(), Failure> {
 #[test]
 fn the_workloads_reach_every_path() -> Result<(), Failure> {
     let mut reached = BTreeMap::new();
-    for seed in (0..SEEDS).chain(CLEANING..CLEANING + SEEDS / 2).chain(FOLLOWING..FOLLOWING + SEEDS / 4) {
+    for seed in (0..SEEDS).chain(CLEANING..CLEANING + SEEDS / 2).chain(FOLLOWING..FOLLOWING + SEEDS / 2) {
         let first = World::new(seed, None).live(ACTIONS)?;
         let second = first.crash(first.points.len() - 1, Crash::PowerCut(1)).live(0)?;
         let restarts = [

@@ -16,6 +16,7 @@ use crate::storage::compaction::Halt;
 use crate::storage::layout::LOG;
 use crate::storage::log::Written;
 use crate::storage::scan::Direct;
+use crate::storage::segment::Place;
 use crate::storage::state::LogState;
 use crate::storage::{At, Log, Store, if_present, patiently, recovery};
 use crate::types::Offset;
@@ -60,13 +61,15 @@ impl<E: Env> Repair<E> {
             let next_file = self.settle().await?.into_keys().find(|&base| base > from);
             let offsets = from..next_file.unwrap_or(Offset(i64::MAX));
             max_bytes = if has_met_own { 1 } else { EXCERPT_BYTES.min(2 * max_bytes) };
-            let remains = self.remains().await?;
+            let end = log.state.borrow().end();
+            let remains = self.header_at(end).await?;
+            let witnesses = Vec::from_iter(self.vouched_by_file(next_file).await?.into_iter().chain([vouched]));
             patch.clear();
             for peer in peers.iter_mut() {
                 if patch.is_empty()
                     && let Some(excerpt) = self.ask(peer, offsets.clone(), max_bytes).await
                 {
-                    patch = as_written(&log, vouched, &remains, excerpt.batches);
+                    patch = as_written(&log, &witnesses, &remains, excerpt.batches);
                 }
             }
             if patch.is_empty() {
@@ -75,11 +78,19 @@ impl<E: Env> Repair<E> {
         }
     }
 
-    /// What the file has where the next batch's header should be.
-    async fn remains(&self) -> Result<Bytes, Halt> {
-        let Some(end) = self.log.state.borrow().end() else { return Ok(Bytes::new()) };
-        let (env, path) = (&self.store.env, self.log.file(end.segment, LOG));
-        let read = async || Direct(&env.open(&path).await?, 2 * BLOCK as usize).read_from(end.position).await;
+    /// A later file's first batch shows that the log held all that the leader of its epoch wrote before it. The journal
+    /// may not have heard of those yet.
+    async fn vouched_by_file(&self, base: Option<Offset>) -> Result<Option<Vouched>, Halt> {
+        let bytes = self.header_at(base.map(|segment| Place { segment, position: 0 })).await?;
+        let first = Header::parse(&bytes).filter(|header| Some(header.base_offset) == base);
+        Ok(first.map(|header| Vouched { next_offset: header.base_offset, epoch: (header.leader_epoch, Offset(0)) }))
+    }
+
+    /// What a file has where a batch's header should be.
+    async fn header_at(&self, place: Option<Place>) -> Result<Bytes, Halt> {
+        let Some(place) = place else { return Ok(Bytes::new()) };
+        let (env, path) = (&self.store.env, self.log.file(place.segment, LOG));
+        let read = async || Direct(&env.open(&path).await?, 2 * BLOCK as usize).read_from(place.position).await;
         let mut bytes = if_present(patiently(env, read).await).at(&path)?.unwrap_or_default();
         bytes.truncate(HEADER_LEN);
         Ok(bytes)
@@ -87,15 +98,16 @@ impl<E: Env> Repair<E> {
 }
 
 /// The leading batches that are certain to be those that the log took next, so that they fit in their place.
-fn as_written(log: &Log, vouched: Vouched, remains: &[u8], batches: Bytes) -> Bytes {
+fn as_written(log: &Log, witnesses: &[Vouched], remains: &[u8], batches: Bytes) -> Bytes {
     let (mut len, mut next) = (0, log.next_offset());
     let room = u64::from(u32::MAX).saturating_sub(log.state.borrow().end().unwrap_or_default().position);
     while let Some(header) = Header::parse(&batches[len..])
         && let Some(batch) = batches.get(len..len + header.len).filter(|&batch| header.crc_matches([batch]))
     {
         // One leader writes all of an epoch, but each replica's compaction changes its batches.
-        let is_vouched =
-            header.leader_epoch == vouched.epoch.0 && (vouched.epoch.1..vouched.next_offset).contains(&next);
+        let is_vouched = witnesses
+            .iter()
+            .any(|it| header.leader_epoch == it.epoch.0 && (it.epoch.1..it.next_offset).contains(&next));
         let resembles = len == 0
             && remains.len() == HEADER_LEN
             && remains.iter().zip(batch).filter(|(own, other)| own != other).count() <= MOST_DAMAGED_BYTES

@@ -275,6 +275,8 @@ fn a_follower_joins_only_once_it_has_stored_the_start_of_the_log() {
         controller.changed().until(|| controller.image().partition(id).unwrap().isr.len() == 3).await;
         [1, 2].into_iter().for_each(|node| c.node(node).cut_power());
         c.node(3).kill();
+        // Only a replica that leaves an ISR which is too small without it stays eligible.
+        controller.changed().until(|| controller.image().partition(id).unwrap().isr.len() == 2).await;
         c.node(2).start();
         c.until_isr(id, &[2]).await;
         c.recover(id).await;
