@@ -12,6 +12,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use super::fetch::Recipient;
+use super::metadata_rate::MetadataRate;
 use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
 use crate::metadata::QuotaKind;
@@ -34,6 +35,7 @@ pub struct Caller {
     /// How long the request that is being served has asked to wait.
     pub(super) patience: Cell<Duration>,
     pub fetches: Recipient,
+    pub(super) metadata_rate: MetadataRate,
 }
 
 impl Caller {
@@ -42,6 +44,7 @@ impl Caller {
         Self {
             listener,
             fetches: Recipient::default(),
+            metadata_rate: MetadataRate::default(),
             peer: peer.to_canonical(),
             user: RefCell::new(user),
             account,

@@ -63,7 +63,7 @@ impl<E: Env> Api<E> {
         }
         match call.api {
             ApiKey::Fetch => self.fetch(&call, caller, access).await,
-            ApiKey::Metadata => self.metadata(call, &caller.listener, access).await,
+            ApiKey::Metadata => self.metadata(call, caller, access).await,
             ApiKey::DescribeConfigs => self.describe_configs(call, access).await,
             ApiKey::SaslHandshake => sasl_handshake::serve(&call, None).map(|(out, _)| out),
             ApiKey::SaslAuthenticate => sasl_authenticate::answer(&call, Err(Refusal::OutOfTurn)),

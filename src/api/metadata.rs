@@ -18,7 +18,7 @@ use super::audience::Audience;
 use super::dispatch::{INLINE_ENTRIES, in_name_of};
 use super::metadata_cache::{Encoded, Question};
 use super::shapes::{broker_id, broker_ids, text, topic_name};
-use super::{Access, Api, Call, Fatal};
+use super::{Access, Api, Call, Caller, Fatal};
 use crate::controller::{Command, NewTopic, TopicRef, check_topic_name, internal_topic};
 use crate::env::Env;
 use crate::metadata::{Image, Topic};
@@ -35,13 +35,16 @@ const TOPIC_IDS_FROM: i16 = 12;
 type Lookup = Result<Arc<Topic>, (TopicRef, ErrorCode)>;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn metadata(&self, call: Call, listener: &Arc<str>, access: &Access) -> Result<Output, Fatal> {
-        let (view, version) = (self.shard.view(), call.version);
+    pub(super) async fn metadata(&self, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (view, version, listener) = (self.shard.view(), call.version, &caller.listener);
         let question = Question { view: &view, listener, subject: &access.subject, version, request: &call.body };
         let encoded = match self.metadata_cache.get(&question) {
             Some(encoded) => encoded,
             None => self.encode_metadata(call.decode()?, &question, access).await?,
         };
+        if let Some(until) = caller.metadata_rate.charge(encoded.bytes.len(), self.shard.env.recent()) {
+            caller.rest_until(until);
+        }
         let (mut out, throttle) = (Output::default(), call.throttle_ms.to_be_bytes());
         out.error = encoded.error;
         let head = &throttle[..throttle_len(version)];

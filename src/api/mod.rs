@@ -34,6 +34,7 @@ mod list_offsets;
 mod log_dirs;
 mod metadata;
 mod metadata_cache;
+mod metadata_rate;
 mod offset_for_leader_epoch;
 mod operator;
 mod produce;
