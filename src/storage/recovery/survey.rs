@@ -229,16 +229,22 @@ impl Survey {
             env.in_bulk(&self.root, crowd::THREADS, dirs, async |disk, dir: PathBuf| topic_of(disk, &dir).await);
         for ((name, id), owner) in unproven.into_iter().zip(owners.await.at(&self.root)?) {
             let (dir, owner) = (self.root.join(&name), owner?);
+            // A power cut can keep the name of a first, empty segment and lose the file that says whose it is. Its base
+            // offset would look like damage to a later topic of this name.
+            let is_unfinished = owner.is_none() && self.run.is_some() && has_only_empty_segments(env, &dir).await?;
+            if is_unfinished
+                || owner.is_some_and(|topic| id.is_none_or(|id| id.topic != topic) && is_obsolete(topic, &name))
+            {
+                let doomed = layout::set_aside(&dir, Id::generate(|| env.random()), layout::DELETED);
+                env.rename(&dir, &doomed).await.at(&dir)?;
+                self.deleted.push(doomed);
+                continue;
+            }
             match (id, owner) {
                 // Its making was cut short, perhaps for an earlier topic of this name. It is no sign of a home.
                 (Some(id), None) if !self.knows(id) && !layout::has_segments(env, &dir).await.at(&dir)? => {}
                 (Some(id), _) if owner.is_none_or(|topic| topic == id.topic) => {
                     self.evidence.entry(id).or_default().has_dir = true;
-                }
-                (_, Some(topic)) if is_obsolete(topic, &name) => {
-                    let doomed = layout::set_aside(&dir, Id::generate(|| env.random()), layout::DELETED);
-                    env.rename(&dir, &doomed).await.at(&dir)?;
-                    self.deleted.push(doomed);
                 }
                 _ => {
                     let stray = layout::set_aside(&dir, Id::generate(|| env.random()), layout::STRAY);
@@ -255,6 +261,11 @@ impl Survey {
 async fn topic_of(env: &impl Disk, dir: &Path) -> Result<Option<Id>, StorageError> {
     let path = dir.join(layout::PARTITION_METADATA);
     Ok(if_present(env.read_small(&path).await).at(&path)?.and_then(|file| layout::topic_in_partition_metadata(&file)))
+}
+
+async fn has_only_empty_segments(env: &impl Disk, dir: &Path) -> Result<bool, StorageError> {
+    let files = env.list(dir).await.at(dir)?;
+    Ok(files.iter().filter(|file| layout::segment_base(&file.name).is_some()).map(|file| file.len).max() == Some(0))
 }
 
 fn missing(path: PathBuf) -> StorageError {
