@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+use smallvec::SmallVec;
 use tracing::{debug, trace};
 
 use super::journal::{self, DIGEST_LEN, ENTRY_LEN, Entry, Mark};
@@ -212,7 +213,9 @@ impl<E: Env> Store<E> {
         let note_count = notes.len().min(self.tuning.bulk_bytes / (ENTRY_LEN + DIGEST_LEN));
         // A journal has the version of the level at which its run began.
         let digest_of = |log: &Rc<Log>| log.written_digest().filter(|_| self.tuning.level >= Level::Four);
-        let digest_count = notes.range(..note_count).filter_map(digest_of).count();
+        // Before the runs leave their tails, since a digest is worked out from the batches that are there.
+        let digests = SmallVec::<[_; 16]>::from_iter(notes.range(..note_count).map(digest_of));
+        let digest_count = digests.iter().flatten().count();
         let payload_len = batches_len + note_count * ENTRY_LEN + digest_count * DIGEST_LEN;
         let mut buffer = self.env.buffer(frame::padded_len(payload_len));
         let mut out = &mut buffer.as_mut()[frame::HEADER_LEN..];
@@ -229,10 +232,10 @@ impl<E: Env> Store<E> {
             log.tail.borrow_mut().copy_out(run, put(entry));
         }
         let mut noted = Noted::new();
-        for log in notes.drain(..note_count) {
+        for (log, digest) in notes.drain(..note_count).zip(digests) {
             log.awaits_note.set(false);
             let written = log.written.get().expect("a note follows a segment write");
-            let digest = digest_of(&log).map(u64::to_be_bytes);
+            let digest = digest.map(u64::to_be_bytes);
             let digest = digest.as_ref().map_or(&[][..], |digest| digest);
             put(entry_for(&log, written.end, written.next_offset, digest.len())).copy_from_slice(digest);
             if written.next_offset > log.durable_offset() {
