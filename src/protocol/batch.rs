@@ -3,7 +3,7 @@
 use bytes::BufMut;
 
 use crate::config::Compression;
-use crate::types::{LeaderEpoch, Offset};
+use crate::types::{LeaderEpoch, Offset, checksum};
 
 pub const HEADER_LEN: usize = 61;
 /// The base offset and the length field, which that length does not count.
@@ -80,7 +80,7 @@ impl Header {
         out.put_i16(self.producer_epoch);
         out.put_i32(self.base_sequence);
         out.put_i32(self.count);
-        self.crc = crc32c::crc32c(&batch[ATTRIBUTES_AT..]);
+        self.crc = checksum::append(0, &batch[ATTRIBUTES_AT..]);
         batch[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&self.crc.to_be_bytes());
     }
 
@@ -147,7 +147,7 @@ impl Header {
         let (mut crc, mut seen) = (0, 0);
         for piece in pieces {
             if let Some(covered) = piece.get(ATTRIBUTES_AT.saturating_sub(seen)..) {
-                crc = crc32c::crc32c_append(crc, covered);
+                crc = checksum::append(crc, covered);
             }
             seen += piece.len();
         }

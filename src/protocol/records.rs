@@ -27,11 +27,15 @@ impl<'a> Record<'a> {
         let offset_delta = varint::read_i32(body)?;
         let key = nullable_bytes(body)?;
         let value = nullable_bytes(body)?;
+        let record = Self { timestamp_delta, offset_delta, key, value };
+        if let [0] = body {
+            return Some(record);
+        }
         for _ in 0..u32::try_from(varint::read_i32(body)?).ok()? {
             let _name = nullable_bytes(body)??;
             let _value = nullable_bytes(body)?;
         }
-        body.is_empty().then_some(Self { timestamp_delta, offset_delta, key, value })
+        body.is_empty().then_some(record)
     }
 
     /// The producer's time. The sum wraps, as it will in the consumer.
@@ -51,9 +55,11 @@ impl<'a> Record<'a> {
 
 #[inline(always)]
 pub fn nullable_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match varint::read_i32(input)? {
-        -1 => Some(None),
-        len => input.split_off(..usize::try_from(len).ok()?).map(Some),
+    // Zigzag doubles a length, and makes the negative ones odd.
+    match varint::read_u32(input)? {
+        doubled if doubled % 2 == 0 => input.split_off(..doubled as usize / 2).map(Some),
+        1 => Some(None),
+        _ => None,
     }
 }
 

@@ -8,8 +8,13 @@ fn read<const BITS: u32>(input: &mut &[u8]) -> Option<u64> {
     if first < 0x80 {
         return Some(u64::from(first));
     }
-    let mut value = u64::from(first & 0x7f);
-    let mut shift = 7;
+    // Most lengths and deltas of records end here.
+    let second = *input.split_off_first()?;
+    if second < 0x80 {
+        return Some(u64::from(first) - 0x80 + (u64::from(second) << 7));
+    }
+    let mut value = u64::from(first & 0x7f) | u64::from(second & 0x7f) << 7;
+    let mut shift = 14;
     loop {
         let byte = *input.split_off_first()?;
         if shift + 7 > BITS && byte >> (BITS - shift) != 0 {

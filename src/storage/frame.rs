@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use crate::env::{BLOCK, align_up};
+use crate::types::checksum;
 use crate::types::codec::Codec;
 
 pub const HEADER_LEN: usize = 28;
@@ -34,7 +35,7 @@ pub fn finish(buffer: &mut [u8], payload_len: usize, salt: u64, sequence: u64) {
     header[4..12].copy_from_slice(&sequence.to_be_bytes());
     header[12..20].copy_from_slice(&(sequence - 1).to_be_bytes());
     header[20..24].copy_from_slice(&(payload_len as u32).to_be_bytes());
-    header[24..].copy_from_slice(&crc32c::crc32c(payload).to_be_bytes());
+    header[24..].copy_from_slice(&checksum::append(0, payload).to_be_bytes());
     let crc = salted(salt, &header[4..]);
     header[..4].copy_from_slice(&crc.to_be_bytes());
 }
@@ -49,7 +50,7 @@ impl Frame {
         let ((sequence, synced), (len, crc)) = <((u64, u64), (u32, u32))>::get(&mut header).ok()?;
         let start = position + HEADER_LEN;
         let payload = start..start + len as usize;
-        (crc32c::crc32c(file.get(payload.clone())?) == crc).then_some(Self { sequence, synced, payload })
+        (checksum::append(0, file.get(payload.clone())?) == crc).then_some(Self { sequence, synced, payload })
     }
 
     /// Where the frame after this one starts.

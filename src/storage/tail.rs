@@ -14,8 +14,9 @@ use crate::env::copy_past_cache;
 use crate::protocol::batch::{self, Header};
 use crate::types::{LeaderEpoch, Offset};
 
-/// A run this long would not stay in the core's own cache anyway.
-const UNCACHED_FROM: usize = 512 << 10;
+/// A run this long goes to memory that was last used long ago. Fetching that into the core's cache only to overwrite it
+/// costs as much as a reader could gain from finding it there.
+const UNCACHED_FROM: usize = 64 << 10;
 
 /// Where a run of whole batches lies in a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

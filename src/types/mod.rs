@@ -1,5 +1,6 @@
 //! The words that every folder shares.
 
+pub mod checksum;
 pub mod codec;
 mod ids;
 pub mod level;

@@ -17,6 +17,8 @@ use crate::types::PartitionId;
 
 /// Another shard may fill the disk, and cannot wake this one.
 const CHECKS_PER_GROWTH_TIME: u32 = 40;
+/// A step is at most a segment, so the share of this many already allows the largest, however long the log is.
+const SEGMENTS_COUNTED: usize = 10;
 
 /// When a write to a log last passed the end of its file, and how much has been written since.
 #[derive(Clone, Copy, Default)]
@@ -61,9 +63,10 @@ impl<E: Env> Store<E> {
         let Growth { at, bytes_since } = log.growth.replace(Growth { at: Some(now), bytes_since: 0 });
         let Some(at) = at.filter(|_| !self.is_tight()) else { return 0 };
         let at_its_rate = bytes_since as f64 * tuning.growth_time.div_duration_f64(now - at);
+        let recent_size: u64 = log.state.borrow().segments.iter().rev().take(SEGMENTS_COUNTED).map(|it| it.size).sum();
         (at_its_rate as u64)
             .min(tuning.growth_bytes)
-            .min(log.size() * tuning.growth_percent / 100)
+            .min(recent_size * tuning.growth_percent / 100)
             .min(self.space.above_reserve().bytes / (16 * tuning.shards))
             .min(u64::from(log.config.borrow().segment_bytes).saturating_sub(needed))
     }
