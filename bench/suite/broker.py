@@ -18,7 +18,7 @@ from typing import Any
 from . import interruption
 from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
 from .tls import make_credentials
-from .tools import FAILURES, BenchError, bench
+from .tools import FAILURES, BenchError, PreconditionError, bench
 
 DELETION_SECONDS = 300
 PORTS = range(28_000, 32_000)
@@ -26,6 +26,7 @@ PORTS = range(28_000, 32_000)
 
 
 class Broker:
+    reads_from_page_cache = False
     _process_group: int | None = None
 
     def __init__(self, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
@@ -74,6 +75,10 @@ class Broker:
         if ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)) != 0:
             raise BenchError("the broker has gone")
         return time.clock_gettime(clock.value)
+
+    def compiler_seconds(self) -> float:
+        """The part of its CPU that went into compiling its own code."""
+        return 0
 
     def resident_mib(self) -> float:
         return self._counter("status", "VmRSS") / 1024
@@ -146,6 +151,8 @@ def until_killed(
             broker.start_seconds = time.time() - broker.spawned_at
             yield broker
     except FAILURES as error:
+        if isinstance(error, PreconditionError):
+            raise
         raise BenchError(f"{error}\nThe broker's output ends:\n{broker.output()[-2000:]}") from error
     finally:
         broker.kill()

@@ -8,7 +8,7 @@ from typing import Any
 from . import interruption
 from .broker import Broker, Launch, free_ports
 from .requests import HOST
-from .tools import FAILURES, BenchError, bench
+from .tools import FAILURES, BenchError, PreconditionError, bench
 
 
 class Cluster:
@@ -72,6 +72,10 @@ class Cluster:
         return self._launch(self.bobbin, home, port, {**self._settings, **own})
 
 
+def nodes_of(brokers: Broker | Cluster) -> list[Broker]:
+    return list(brokers.nodes.values()) if isinstance(brokers, Cluster) else [brokers]
+
+
 @contextmanager
 def clustered(
     bobbin: Path, home: Path, settings: Mapping[str, object], size: int, launch: Launch = Broker
@@ -84,6 +88,8 @@ def clustered(
             yield cluster
             cluster.stop(*cluster.nodes)
     except FAILURES as error:
+        if isinstance(error, PreconditionError):
+            raise
         ends = [f"The output of node {n} ends:\n{node.output()[-1000:]}" for n, node in cluster.nodes.items()]
         raise BenchError("\n".join([str(error), *ends])) from error
     finally:

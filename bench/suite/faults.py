@@ -14,7 +14,7 @@ from . import interruption
 from .cluster import Cluster
 from .requests import PATIENCE_SECONDS, partitions_of, quorum_leader
 from .scenarios import Fault, Sample, Scenario
-from .tools import BenchError
+from .tools import BenchError, PreconditionError
 
 TOPIC = "bobbin-bench"
 """What `bobbin bench` writes to unless it is told otherwise."""
@@ -53,7 +53,7 @@ def measure_failover(scenario: Scenario, fault: Fault, cluster: Cluster, home: P
         victim = controller if fault.leads_quorum else max(cluster.nodes.keys() - {controller})
         led = sum(partition.leader == victim for partition in partitions_of(port, TOPIC))
         if quorum_leader(port) != controller:
-            raise BenchError("the quorum changed its leader with no fault")
+            raise PreconditionError("the quorum changed its leader with no fault")
         struck = time.time()
         cluster.nodes[victim].process.send_signal(signal.Signals[fault.signal])
         report = load.report()

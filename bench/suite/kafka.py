@@ -8,18 +8,18 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from .broker import Broker, free_ports, serving
-from .cluster import Cluster, clustered
+from .cluster import Cluster, clustered, nodes_of
 from .measure import measure_idle, measure_running
 from .requests import HOST, configure_brokers
 from .scenarios import Durability, Sample, Scenario
 from .scratch import evict, scratch, settle
-from .tools import BenchError, output_of
+from .tools import BenchError, PreconditionError, output_of
 
 CLUSTER_ID = "Ym9iYmluLWJlbmNobWFyaw"
 FLUSH_MESSAGES: dict[Durability, int] = {"disk": 1, "memory": 2**63 - 1}
@@ -35,8 +35,9 @@ SETTINGS = {
     # Deleted data must go at once, as it does in bobbin's scenarios.
     "log.initial.task.delay.ms": 0,
     "log.segment.delete.delay.ms": 200,
-    "log.retention.check.interval.ms": 500,
 }
+RETENTION_CHECK = "log.retention.check.interval.ms"
+"""The one setting that it takes from a scenario. Frequent checks would cost it CPU in all the others."""
 ALONE = {
     "node.id": 1,
     "offsets.topic.replication.factor": 1,
@@ -47,6 +48,7 @@ ALONE = {
 
 
 class KafkaBroker(Broker):
+    reads_from_page_cache = True
     _process_group = 0
     """One of its own. A group with a frozen member is sent SIGHUP when the shell that started it exits."""
 
@@ -71,6 +73,14 @@ class KafkaBroker(Broker):
         """Its stop is not under test."""
         self.kill()
 
+    def compiler_seconds(self) -> float:
+        nanoseconds = 0
+        for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if "CompilerThre" in (thread / "comm").read_text():
+                    nanoseconds += int((thread / "schedstat").read_text().split()[0])
+        return nanoseconds / 1e9
+
     def checkpoints(self) -> None:
         return None
 
@@ -86,8 +96,8 @@ class Kafka(ExitStack):
             raise BenchError(f"--kafka-home {kafka_home} has no bin/kafka-server-start.sh")
         self._launch = partial(KafkaBroker, kafka_home.resolve())
         self._bobbin, self._directory, self._warm_up = bobbin, directory, warm_up
-        self._running: dict[tuple[int, bool], tuple[ExitStack, Broker | Cluster]] = {}
-        """By the number of nodes, and whether the load uses TLS."""
+        self._running: dict[tuple[int, bool, int | str | None], tuple[ExitStack, Broker | Cluster]] = {}
+        """By the number of nodes, whether the load uses TLS, and how often retention is checked."""
         self._rehearsed: set[str] = set()
 
     def measure(self, scenario: Scenario, durability: Durability, rate: int) -> Sample:
@@ -100,24 +110,26 @@ class Kafka(ExitStack):
         # The other kinds warm up as they prepare.
         if scenario.kind in ("load", "librdkafka") and scenario.name not in self._rehearsed:
             self._rehearsed.add(scenario.name)
-            self._measure_once(scenario, "memory", rate)
+            with suppress(PreconditionError):
+                self._measure_once(scenario, "memory", rate)
         return self._measure_once(scenario, durability, rate)
 
     def _measure_once(self, scenario: Scenario, durability: Durability, rate: int) -> Sample:
         with scratch(self._directory) as home, self._thawed(scenario) as kafka:
-            configure_brokers(_nodes(kafka)[0].port, {"log.flush.interval.messages": FLUSH_MESSAGES[durability]})
+            configure_brokers(nodes_of(kafka)[0].port, {"log.flush.interval.messages": FLUSH_MESSAGES[durability]})
             for command in scenario.prepare:
                 kafka.bench(command)
             # A restart would leave its page cache warm and its JVM cold, which is the opposite of what is meant.
-            for node in _nodes(kafka) if scenario.restart else []:
+            for node in nodes_of(kafka) if scenario.restart else []:
                 evict(node.data)
             return measure_running(scenario, kafka, home, rate)
 
     @contextmanager
     def _thawed(self, scenario: Scenario) -> Iterator[Broker | Cluster]:
-        key = (scenario.nodes, scenario.tls)
+        key = (scenario.nodes, scenario.tls, scenario.settings.get(RETENTION_CHECK))
         is_new = key not in self._running
         owner, kafka = self._start(*key) if is_new else self._running.pop(key)
+        unmet = None
         # After a failure it is stopped, and the next scenario gets a new one.
         with owner:
             _signal(kafka, signal.SIGCONT)
@@ -125,32 +137,34 @@ class Kafka(ExitStack):
                 for command in self._warm_up:
                     kafka.bench(command.format(nodes=scenario.nodes))
                 self._empty(kafka)
-            yield kafka
+            try:
+                yield kafka
+            except PreconditionError as error:
+                unmet = error
             self._empty(kafka)
             _signal(kafka, signal.SIGSTOP)
             self._running[key] = (self.enter_context(owner.pop_all()), kafka)
+        if unmet:
+            raise unmet
 
-    def _start(self, nodes: int, tls: bool) -> tuple[ExitStack, Broker | Cluster]:
+    def _start(self, nodes: int, tls: bool, retention_check: int | str | None) -> tuple[ExitStack, Broker | Cluster]:
         print(f"starting and warming up Kafka on {nodes} node{'s' * (nodes > 1)}", file=sys.stderr)
+        settings = {RETENTION_CHECK: retention_check} if retention_check else {}
         with ExitStack() as stack:
             home = stack.enter_context(scratch(self._directory))
             kafka: Broker | Cluster
             if nodes > 1:
-                kafka = stack.enter_context(clustered(self._bobbin, home, {}, nodes, self._launch))
+                kafka = stack.enter_context(clustered(self._bobbin, home, settings, nodes, self._launch))
             else:
-                kafka = stack.enter_context(serving(self._bobbin, home, {}, tls, self._launch))
+                kafka = stack.enter_context(serving(self._bobbin, home, settings, tls, self._launch))
             return stack.pop_all(), kafka
 
     def _empty(self, kafka: Broker | Cluster) -> None:
-        for node in _nodes(kafka):
+        for node in nodes_of(kafka):
             node.delete_topics()
         settle(self._directory)
 
 
-def _nodes(kafka: Broker | Cluster) -> list[Broker]:
-    return list(kafka.nodes.values()) if isinstance(kafka, Cluster) else [kafka]
-
-
 def _signal(kafka: Broker | Cluster, number: signal.Signals) -> None:
-    for node in _nodes(kafka):
+    for node in nodes_of(kafka):
         node.process.send_signal(number)

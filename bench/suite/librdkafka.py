@@ -1,16 +1,16 @@
 """A produce and a consume by librdkafka, through kcat, so that not every figure rests on our own client."""
 
-import os
-import shlex
-import time
+from functools import partial
 from pathlib import Path
 
+from . import kcat
 from .broker import Broker
 from .faults import TOPIC
+from .meter import Meter
 from .requests import HOST
 from .scenarios import Sample, Scenario
 from .scratch import settle
-from .tools import BenchError, output_of
+from .tools import output_of
 
 RECORD_BYTES = 1024
 PARTITIONS = 8
@@ -20,21 +20,15 @@ def measure_librdkafka(scenario: Scenario, broker: Broker, home: Path) -> Sample
     """The times include kcat's start, and the sizes count only the records' values."""
     address, lines = f"{HOST}:{broker.port}", home / "records"
     output_of(broker.bobbin, "topic", "create", TOPIC, "--partitions", str(PARTITIONS), "--bootstrap-server", address)
-    with lines.open("w") as file:
-        file.writelines(f"{os.urandom(RECORD_BYTES // 2).hex()}\n" for _ in range(scenario.records))
+    kcat.write_lines(lines, scenario.records, RECORD_BYTES)
     mib, sample = scenario.records * RECORD_BYTES / 2**20, {}
-
-    def run(name: str, *flags: str | Path) -> str:
+    for name, run in {
+        "produce": partial(kcat.produce, address, TOPIC, lines, scenario.args),
+        "consume": partial(kcat.consume, address, TOPIC, scenario.records, RECORD_BYTES, scenario.consumer),
+    }.items():
         settle(home)
-        cpu_before, began = broker.cpu_seconds(), time.monotonic()
-        output = output_of("kcat", "-q", "-b", address, "-t", TOPIC, *flags)
-        sample[f"{name}_mib_per_second"] = mib / (time.monotonic() - began)
-        sample[f"{name}_cpu_seconds_per_gib"] = (broker.cpu_seconds() - cpu_before) * 1024 / mib
-        return output
-
-    run("produce", "-P", *shlex.split(scenario.args), "-l", lines)
-    count = str(scenario.records)
-    sizes = run("consume", "-C", *shlex.split(scenario.consumer), "-o", "beginning", "-e", "-c", count, "-f", "%S\n")
-    if (whole := sizes.split().count(str(RECORD_BYTES))) != scenario.records:
-        raise BenchError(f"librdkafka wrote {count} records, and read {whole} of the right size")
+        with Meter([broker]).window() as used:
+            run()
+        sample[f"{name}_mib_per_second"] = mib / used.seconds
+        sample[f"{name}_cpu_seconds_per_gib"] = used.cpu_seconds * 1024 / mib
     return sample

@@ -7,19 +7,16 @@ from typing import Any
 from .broker import Broker
 from .cluster import Cluster
 from .scenarios import Sample, Scenario
-from .scratch import device_bytes_written, settle
+from .scratch import check_from_memory, device_bytes_written, settle
 from .tools import BenchError
-
-MAX_SHARE_FROM_DISK = 0.01
 
 
 def measure_load(scenario: Scenario, broker: Broker | Cluster, home: Path, rate: int = 0) -> Sample:
     settle(home)
     read_before, checkpoints_before = broker.disk_bytes_read(), broker.checkpoints()
     report = broker.bench(f"{scenario.args} --rate {rate}" if rate else scenario.args)
-    read = broker.disk_bytes_read() - read_before
-    if scenario.from_memory and read > MAX_SHARE_FROM_DISK * report["bytes"]:
-        raise BenchError(f"{scenario.name} does not fit the cache: the broker read {read >> 20} MiB from disk")
+    if scenario.from_memory:
+        check_from_memory(broker.disk_bytes_read() - read_before, report["bytes"])
     if report["retries"] or report["failures"]:
         raise BenchError(f"{scenario.name} had no fault, yet {report['retries']} batches had to be sent again")
     if report["broker_cpu_seconds"] == 0:

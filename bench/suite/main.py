@@ -1,18 +1,21 @@
 """Measure bobbin beside this machine's limits, over interleaved repeats, and print ratios of medians."""
 
 import argparse
+import json
 import re
 import shutil
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from . import interruption, machine, report, scenarios
 from .kafka import Kafka
 from .results import Results, summarise
-from .scenarios import Limit, Scenario, Suite
+from .rounds import find_load
+from .scenarios import Limit, Parameters, Scenario, Suite
 from .session import Session
 from .soak import soak
 from .table import render
@@ -47,6 +50,9 @@ def _arguments() -> argparse.Namespace:
     add("--dir", type=Path, default=ROOT / "target", help="a directory on the disk to measure (default: target)")
     add("--repeats", type=_positive, default=5, metavar="N", help="how often to measure everything (default: 5)")
     add("--only", action="extend", type=lambda text: text.split(","), metavar="NAME,...", help="scenarios or groups")
+    add("--alone", action="store_true", help="leave out the limits and scenarios that those are compared with")
+    add("--set", action="append", type=_parameter, default=[], metavar="KEY=VALUE", help="a parameter of their loads")
+    add("--perf", type=Path, metavar="DIR", help="record bobbin with perf while a load in rounds is measured")
     add("--shards", type=_positive, metavar="N", help="the broker's shard.count")
     add("--override", action="append", type=_setting, default=[], metavar="KEY=VALUE", help="a setting of the broker")
     add("--scenarios", type=Path, default=ROOT / "bench/scenarios.toml", metavar="FILE", help="other scenarios")
@@ -84,9 +90,18 @@ def _setting(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _parameter(text: str) -> tuple[str, int | float | str]:
+    key, value = _setting(text)
+    try:
+        return key, json.loads(value)
+    except ValueError:
+        return key, value
+
+
 def _run(args: argparse.Namespace, results: Results) -> None:
     suite = scenarios.load(args.scenarios)
-    steps = [] if args.soak else _steps(suite.limits, suite.scenarios, args.only)
+    steps = [] if args.soak else _steps(suite.limits, suite.scenarios, args.only, args.alone)
+    steps = _with_parameters(steps, dict(args.set))
     _check_tools(steps)
     if not args.bobbin:
         print("building a release", file=sys.stderr)
@@ -97,6 +112,10 @@ def _run(args: argparse.Namespace, results: Results) -> None:
     args.report.mkdir(parents=True, exist_ok=True)
     results.machine.update(machine.describe(bobbin, args.dir, args.kafka_home))
     results.machine["overrides"] = " ".join(f"{key}={value}" for key, value in overrides.items()) or "none"
+    if args.set:
+        results.machine["parameters"] = " ".join(f"{key}={value}" for key, value in args.set)
+    if args.perf:
+        args.perf.mkdir(parents=True, exist_ok=True)
     if not args.soak:
         results.machine["repeats"] = str(args.repeats)
         _repeat(args, suite, steps, bobbin, overrides, results)
@@ -116,12 +135,34 @@ def _repeat(
     results: Results,
 ) -> None:
     with Kafka(args.kafka_home, bobbin, args.dir, suite.kafka_warm_up) if args.kafka_home else nullcontext() as kafka:
-        session = Session(bobbin, args.dir, overrides, kafka, args.keep_going, failures=results.failures)
+        session = Session(
+            bobbin,
+            args.dir,
+            overrides,
+            kafka,
+            args.keep_going,
+            args.perf,
+            failures=results.failures,
+            marks=results.marks,
+        )
         try:
             for repeat in range(1, args.repeats + 1):
                 session.repeat(steps, f"{repeat}/{args.repeats}")
         finally:
             summarise(session.measured.values(), results)
+
+
+def _with_parameters(steps: list[Limit | Scenario], changes: Parameters) -> list[Limit | Scenario]:
+    """Also finds a bad parameter or a missing library before anything is measured."""
+    changed: list[Limit | Scenario] = []
+    for step in steps:
+        if isinstance(step, Scenario) and step.load:
+            step = replace(step, parameters=step.parameters | changes)
+            find_load(step.load, step.parameters)
+        elif isinstance(step, Scenario) and changes:
+            raise BenchError(f"--set does not apply to {step.name}, whose load has no parameters")
+        changed.append(step)
+    return changed
 
 
 def _check_tools(steps: list[Limit | Scenario]) -> None:
@@ -134,7 +175,7 @@ def _check_tools(steps: list[Limit | Scenario]) -> None:
 
 
 def _steps(
-    limits: Mapping[str, Limit], known: Mapping[str, Scenario], only: list[str] | None
+    limits: Mapping[str, Limit], known: Mapping[str, Scenario], only: list[str] | None, alone: bool
 ) -> list[Limit | Scenario]:
     """One repeat. A limit comes just before the first scenario that needs it, since disks drift within minutes."""
     names = [*known, *sorted({scenario.group for scenario in known.values() if scenario.group})]
@@ -143,10 +184,11 @@ def _steps(
     chosen = {name for name, scenario in known.items() if not only or name in only or scenario.group in only}
     for scenario in reversed(list(known.values())):
         if scenario.name in chosen:
-            chosen |= {scenario.half_of, *(target.versus for target in scenario.targets)}
+            chosen |= {scenario.half_of, *(target.versus for target in scenario.targets if not alone)}
     steps: list[Limit | Scenario] = []
     for scenario in known.values():
         if scenario.name in chosen:
-            steps += [limits[name] for name in dict.fromkeys(scenario.limits) if limits[name] not in steps]
+            needed = [] if alone else dict.fromkeys(scenario.limits)
+            steps += [limits[name] for name in needed if limits[name] not in steps]
             steps.append(scenario)
     return steps

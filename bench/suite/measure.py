@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import acls, interruption, scale
 from .broker import Broker, serving
-from .cluster import Cluster, clustered
+from .cluster import Cluster, clustered, nodes_of
 from .disturbance import Trace, measure_disturbed, peak_rate, trace_undisturbed
 from .faults import measure_failover, measure_rolling_restart
 from .flood import measure_flooded
@@ -14,6 +14,7 @@ from .limits import measure_paced_writes
 from .load import measure_amplification, measure_load
 from .paced import measure_catch_up, measure_tail
 from .requests import HOST
+from .rounds import Site, find_load, measure_rounds
 from .scenarios import Sample, Scenario, profile_settings
 from .scratch import scratch, settle
 from .tools import BenchError, bench
@@ -23,10 +24,13 @@ START_UP_SECONDS = 1
 
 
 def measure_scenario(
-    scenario: Scenario, bobbin: Path, directory: Path, overrides: Mapping[str, str], rate: int
+    scenario: Scenario, bobbin: Path, directory: Path, overrides: Mapping[str, str], rate: int, profiles: Path | None
 ) -> Sample:
     """The rate is in records a second, for a scenario that has `half_of`."""
-    sample = _on_new_broker(scenario, bobbin, directory, overrides, rate)
+    settings = _settings(scenario, overrides)
+    if scenario.kind == "rounds":
+        return _in_rounds(scenario, bobbin, directory, settings, profiles and profiles / scenario.name)
+    sample = _on_new_broker(scenario, bobbin, directory, settings, rate)
     if scenario.fio:
         sample |= measure_paced_writes(scenario.fio, sample["offered_mib_per_second"], sample["seconds"], directory)
     return sample
@@ -36,6 +40,8 @@ def measure_running(scenario: Scenario, broker: Broker | Cluster, home: Path, ra
     """The kinds that any broker can take, once it has been prepared."""
     if scenario.kind == "load":
         return measure_load(scenario, broker, home, rate)
+    if scenario.kind == "rounds":
+        return measure_rounds(find_load(scenario.load, scenario.parameters), Site(nodes_of(broker), home))
     if isinstance(broker, Broker):
         match scenario.kind:
             case "tail":
@@ -49,13 +55,33 @@ def measure_running(scenario: Scenario, broker: Broker | Cluster, home: Path, ra
     raise BenchError(f"{scenario.name}: these brokers cannot take a scenario of kind {scenario.kind}")
 
 
-def _on_new_broker(
-    scenario: Scenario, bobbin: Path, directory: Path, overrides: Mapping[str, str], rate: int
-) -> Sample:
+def _settings(scenario: Scenario, overrides: Mapping[str, str]) -> dict[str, object]:
     profile = profile_settings(scenario.profile) if scenario.profile else {}
-    settings = {**profile, **(acls.SETTINGS if scenario.acls else {}), **scenario.settings, **overrides}
+    settings: dict[str, object] = {
+        **profile,
+        **(acls.SETTINGS if scenario.acls else {}),
+        **scenario.settings,
+        **overrides,
+    }
     if scenario.shards:
         settings["shard.count"] = scenario.shards
+    return settings
+
+
+def _in_rounds(
+    scenario: Scenario, bobbin: Path, directory: Path, settings: Mapping[str, object], profiles: Path | None
+) -> Sample:
+    load, nodes = find_load(scenario.load, scenario.parameters), scenario.nodes
+    with (
+        scratch(directory) as home,
+        clustered(bobbin, home, settings, nodes) if nodes > 1 else serving(bobbin, home, settings) as brokers,
+    ):
+        return measure_rounds(load, Site(nodes_of(brokers), home), profiles)
+
+
+def _on_new_broker(
+    scenario: Scenario, bobbin: Path, directory: Path, settings: Mapping[str, object], rate: int
+) -> Sample:
     if scenario.kind == "scale":
         return scale.MEASURES[scenario.name](scenario, bobbin, directory, settings)
     if scenario.kind == "assign":

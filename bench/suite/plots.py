@@ -14,7 +14,8 @@ from .table import in_words, number, unit
 PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
 COLOURS = dict(zip(CONTENDERS.values(), ["#0b62a4", "#c8501e", "#6fb1e0", "#f0a868"], strict=True))
 REFERENCE = "#777777"
-RATES = ("mib_per_second", "requests_per_second", "requests_per_cpu_second", "cpu_seconds_per_gib")
+COSTS = ("cpu_seconds_per_gib", "cpu_seconds_per_million", "cpu_us_per_record", "cpu_us_per_request", "core_percent")
+RATES = ("mib_per_second", "requests_per_second", "requests_per_cpu_second", *COSTS)
 TICKS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 matplotlib.rcParams.update(
@@ -28,7 +29,7 @@ def throughput(results: Results) -> Iterator[tuple[str, str]]:
         for metric in scenario.shown:
             bars = {name: Spread.of(runs, metric) for name, runs in _runs(scenario).items() if metric in runs[0]}
             for verdict in scenario.verdicts:
-                if verdict.target.metric == metric and verdict.limit is not None:
+                if verdict.target.metric == metric and verdict.limit is not None and not verdict.target.kafka:
                     bars[" + ".join(verdict.limited_by)] = Spread(verdict.limit, verdict.limit, verdict.limit)
             if metric.endswith(RATES) and (len(bars) > 1 or metric not in scenario.also):
                 yield scenario.title, _bars(bars, metric)
@@ -71,7 +72,7 @@ def _bars(bars: Mapping[str, Spread], metric: str) -> str:
     colours = [COLOURS.get(name, REFERENCE) for name in bars]
     drawn = axes.barh(list(bars), [s.median for s in spreads], xerr=ranges, color=colours)
     axes.bar_label(drawn, [number(s.median) for s in spreads], padding=4)
-    axes.set_xlabel(f"{in_words(metric)} ({'less' if metric.endswith('_per_gib') else 'more'} is better)")
+    axes.set_xlabel(f"{in_words(metric)} ({'less' if metric.endswith(COSTS) else 'more'} is better)")
     axes.xaxis.set_major_formatter(TICKS)
     axes.locator_params(axis="x", nbins=5)
     axes.margins(x=0.18)

@@ -37,7 +37,8 @@ def write(results: Results, directory: Path) -> None:
 
 
 def _page(results: Results) -> str:
-    verdicts = [v.met for scenario in results.scenarios.values() for v in scenario.verdicts if v.target.is_bound]
+    every = (verdict for scenario in results.scenarios.values() for verdict in scenario.verdicts)
+    verdicts = [v.met for v in every if v.target.is_bound and v.met is not None and not v.excused]
     machine = Table("Machine", [], [list(fact) for fact in results.machine.items()])
     parts = [
         '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',

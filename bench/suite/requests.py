@@ -10,11 +10,11 @@ from .tools import BenchError
 
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 60
-LIST_OFFSETS, METADATA, DELETE_TOPICS, INCREMENTAL_ALTER_CONFIGS, DESCRIBE_QUORUM = 2, 3, 20, 44, 55
+LIST_OFFSETS, METADATA, CREATE_TOPICS, DELETE_TOPICS, INCREMENTAL_ALTER_CONFIGS, DESCRIBE_QUORUM = 2, 3, 19, 20, 44, 55
 METADATA_LOG = b"__cluster_metadata"
 TOPIC_RESOURCE, BROKER_RESOURCE = b"\2", b"\4"
 ALL_TOPICS = NO_REPLICA = -1
-EARLIEST = -2
+EARLIEST, LATEST = -2, -1
 SET = FOR_REAL = NO_TAGS = b"\0"
 COMPACT_ARRAY_OF_ONE = b"\2"
 
@@ -26,7 +26,7 @@ class Partition:
     in_sync: list[int]
 
 
-class _Answer(io.BytesIO):
+class Answer(io.BytesIO):
     def number(self, size: int) -> int:
         if len(field := self.read(size)) < size:
             raise BenchError("the broker's answer is cut short")
@@ -37,6 +37,20 @@ class _Answer(io.BytesIO):
 
     def string(self) -> str:
         return self.read(max(self.number(2), 0)).decode()
+
+    def varint(self) -> int:
+        value = shift = 0
+        while (byte := self.number(1)) < 0:
+            value, shift = value | (byte & 0x7F) << shift, shift + 7
+        return value | byte << shift
+
+    def compact(self) -> bytes:
+        return self.read(max(self.varint() - 1, 0))
+
+    def skip_tags(self) -> None:
+        for _ in range(self.varint()):
+            self.varint()
+            self.read(self.varint())
 
 
 def count_brokers(port: int) -> int:
@@ -71,15 +85,30 @@ def _describe(port: int, wanted: bytes) -> dict[str, list[Partition]]:
 def count_deleted_records(port: int, topic: str) -> int:
     """The sum of its partitions' first offsets. This broker must lead them all."""
     count = len(partitions_of(port, topic))
-    wanted = b"".join(struct.pack(">iq", partition, EARLIEST) for partition in range(count))
+    if len(offsets := list_offsets(port, topic, count, EARLIEST)) < count:
+        raise BenchError(f"cannot list the offsets of topic {topic}")
+    return sum(offsets.values())
+
+
+def list_offsets(port: int, topic: str, count: int, timestamp: int) -> dict[int, int]:
+    """Of those of the first partitions that this broker serves."""
+    wanted = b"".join(struct.pack(">iq", partition, timestamp) for partition in range(count))
     answer = _call(port, LIST_OFFSETS, 1, _count(NO_REPLICA) + _count(1) + _string(topic) + _count(count) + wanted)
-    _topics, _name, deleted = answer.number(4), answer.string(), 0
+    _topics, _name, offsets = answer.number(4), answer.string(), {}
     for _ in range(answer.number(4)):
-        _index, code, _time, offset = answer.number(4), answer.number(2), answer.number(8), answer.number(8)
-        if code:
-            raise BenchError(f"cannot list the offsets of topic {topic}: error {code}")
-        deleted += offset
-    return deleted
+        index, code, _time, offset = answer.number(4), answer.number(2), answer.number(8), answer.number(8)
+        if not code:
+            offsets[index] = offset
+    return offsets
+
+
+def create_topic(port: int, topic: str, partitions: int, replicas: int, settings: Mapping[str, object]) -> None:
+    pairs = b"".join(_string(key) + _string(str(value)) for key, value in settings.items())
+    wanted = _string(topic) + struct.pack(">ihii", partitions, replicas, 0, len(settings)) + pairs
+    answer = _call(port, CREATE_TOPICS, 4, _count(1) + wanted + _count(PATIENCE_SECONDS * 1000) + FOR_REAL)
+    _throttle_time, _topics, _name, code = answer.number(4), answer.number(4), answer.string(), answer.number(2)
+    if code:
+        raise BenchError(f"cannot create topic {topic}: error {code} {answer.string()}")
 
 
 def delete_topics(port: int) -> None:
@@ -117,16 +146,24 @@ def _configure(port: int, resource: bytes, title: str, settings: Mapping[str, ob
         raise BenchError(f"cannot change {title}: error {code} {answer.string()}")
 
 
-def _call(port: int, api_key: int, version: int, body: bytes) -> _Answer:
+def _call(port: int, api_key: int, version: int, body: bytes) -> Answer:
     """What follows the answer's correlation id."""
     correlation_id, no_client_id = 1, -1
     request = struct.pack(">hhih", api_key, version, correlation_id, no_client_id) + body
     with socket.create_connection((HOST, port), PATIENCE_SECONDS) as link, link.makefile("rb") as stream:
         link.sendall(_count(len(request)) + request)
-        answer = _Answer(stream.read(int.from_bytes(stream.read(4))))
+        answer = Answer(stream.read(int.from_bytes(stream.read(4))))
     if answer.number(4) != correlation_id:
         raise BenchError("the broker's answer belongs to another request")
     return answer
+
+
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+def compact(data: bytes) -> bytes:
+    return varint(len(data) + 1) + data
 
 
 def _count(number: int) -> bytes:

@@ -1,7 +1,7 @@
 """From samples to medians, ratios and verdicts."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from .scenarios import Limit, Sample, Scenario, Target
@@ -12,6 +12,8 @@ CONTENDERS = {
     "bobbin-memory": "bobbin, memory",
     "kafka-memory": "Kafka, defaults",
 }
+KAFKA = {"disk": "kafka-disk", "memory": "kafka-memory", "defaults": "kafka-memory"}
+"""The contender of each pairing."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,10 @@ class Verdict:
     limit: float | None
     limited_by: list[str]
     ratio: float | None
-    met: bool
+    met: bool | None
+    """None if what it is compared with was not measured."""
+    excused: bool = False
+    """An alternative to it was met."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,8 @@ class Results:
     soak: list[Sample] = field(default_factory=list)
     """One for each interval."""
     failures: dict[str, str] = field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)
+    """Measurements that were left out of a repeat since their precondition failed each time, and why."""
 
 
 def summarise(measurements: Iterable[Measured], results: Results) -> None:
@@ -103,14 +110,17 @@ def _conclude(scenario: Scenario, measured: Measured, results: Results) -> Scena
     samples, verdicts = measured.samples, []
     for target in scenario.targets:
         try:
-            verdicts.append(_judge(target, samples, results))
+            verdicts.append(_judge(target, measured, results))
         except KeyError as missing:
             results.failures[f"{scenario.name} {target.metric}"] = f"no verdict, since {missing} was not measured"
+    if any(verdict.target.alternative and verdict.met for verdict in verdicts):
+        verdicts = [replace(verdict, excused=verdict.target.alternative and not verdict.met) for verdict in verdicts]
     medians = {metric: Spread.of(samples, metric).median for metric in samples[0]}
     also = {metric: Spread.of(samples, metric) for metric in scenario.also if metric in medians}
     result = ScenarioResult(scenario.name, scenario.title, verdicts, also, medians, samples, measured.contenders, [])
-    for durability, ours in (("disk", samples), ("memory", measured.contenders.get("bobbin-memory"))):
-        if ours and (theirs := measured.contenders.get(f"kafka-{durability}")):
+    for durability in scenario.kafka:
+        ours = measured.contenders.get("bobbin-memory") if durability == "memory" else samples
+        if ours and (theirs := measured.contenders.get(KAFKA[durability])):
             for metric in (metric for metric in result.shown if metric in ours[0] and metric in theirs[0]):
                 bobbin, kafka = Spread.of(ours, metric), Spread.of(theirs, metric)
                 ratio = bobbin.median / kafka.median if kafka.median else None
@@ -118,16 +128,30 @@ def _conclude(scenario: Scenario, measured: Measured, results: Results) -> Scena
     return result
 
 
-def _judge(target: Target, samples: list[Sample], results: Results) -> Verdict:
-    measured, limits = Spread.of(samples, target.metric), results.limits
+def _judge(target: Target, measured: Measured, results: Results) -> Verdict:
+    spread = Spread.of(measured.samples, target.metric)
+    worst = spread.lowest if target.at_most is None else spread.highest
+    value = worst if target.worst else spread.median
+    if not (target.baseline or target.versus or target.kafka or target.limits):
+        return Verdict(target, spread, None, [], None, target.is_met_by(value))
+    if not (reference := _reference(target, measured, results)):
+        return Verdict(target, spread, None, [], None, None)
+    names, limit = reference
+    return Verdict(target, spread, limit, names, value / limit, target.is_met_by(value / limit))
+
+
+def _reference(target: Target, measured: Measured, results: Results) -> tuple[list[str], float] | None:
+    """What the target compares with, and its figure, if the run has measured it."""
     if target.baseline:
-        names, limit = [target.baseline], Spread.of(samples, target.baseline).median
-    elif target.versus:
-        names, limit = [target.versus], results.scenarios[target.versus].medians[target.metric]
-    elif target.limits:
-        names = target.sum_of or [min(target.lowest_of, key=lambda name: limits[name].measured.median)]
-        limit = sum(limits[name].measured.median for name in names) / target.shared_by
-    else:
-        return Verdict(target, measured, None, [], None, target.is_met_by(measured.median))
-    ratio = measured.median / limit
-    return Verdict(target, measured, limit, names, ratio, target.is_met_by(ratio))
+        return [target.baseline], Spread.of(measured.samples, target.baseline).median
+    if target.versus:
+        other = results.scenarios.get(target.versus)
+        return ([target.versus], other.medians[target.metric]) if other else None
+    if target.kafka:
+        theirs = measured.contenders.get(contender := KAFKA[target.kafka])
+        return ([CONTENDERS[contender]], Spread.of(theirs, target.metric).median) if theirs else None
+    if not set(target.limits) <= results.limits.keys():
+        return None
+    medians = {name: results.limits[name].measured.median for name in target.limits}
+    names = target.sum_of or [min(medians, key=medians.__getitem__)]
+    return names, sum(medians[name] for name in names) / target.shared_by

@@ -10,6 +10,9 @@ PROFILES = Path(__file__).resolve().parents[2] / "tuning"
 Sample = dict[str, float]
 """The figures of one measurement, by metric."""
 Durability = Literal["disk", "memory"]
+Pairing = Durability | Literal["defaults"]
+"""Both brokers at one durability, or Kafka with its defaults, which do not sync, beside bobbin with its own."""
+Parameters = dict[str, int | float | str]
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,12 @@ class Target:
     """Another metric of the same scenario."""
     versus: str = ""
     """An earlier scenario, for the same metric. It runs whenever this one does."""
+    kafka: Literal["disk", "defaults", ""] = ""
+    """Kafka's figure in the same run, at that durability. Without --kafka-home there is no verdict."""
+    worst: bool = False
+    """Judge the worst sample and not the median."""
+    alternative: bool = False
+    """It is enough that one of a scenario's alternatives is met."""
     shared_by: int = 1
     """The limit is divided by this, as when several nodes write to one disk."""
 
@@ -108,9 +117,16 @@ class Scenario:
         "catch-up",
         "amplification",
         "librdkafka",
+        "rounds",
     ]
     targets: list[Target]
     nodes: int = 1
+    load: str = ""
+    """For the kind `rounds`, a module in loads/."""
+    parameters: Parameters = field(default_factory=dict)
+    """The fields of that load. --set changes them."""
+    runs: int = 1
+    """How often it is measured in each repeat."""
     args: str = ""
     """The `bobbin bench` command that is measured, or kcat's flags for producing."""
     consumer: str = ""
@@ -121,7 +137,7 @@ class Scenario:
     """An earlier scenario, at half of whose rate this one's load runs. It runs whenever this one does."""
     fio: str = ""
     """A job to set beside a tail, at the same rate and for as long."""
-    kafka: list[Durability] = field(default_factory=list)
+    kafka: list[Pairing] = field(default_factory=list)
     """With --kafka-home, compare at these durabilities. Kafka does not get `settings`."""
     prepare: list[str] = field(default_factory=list)
     """Unmeasured `bobbin bench` commands before it."""

@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .tools import PreconditionError
+
+MAX_SHARE_FROM_DISK = 0.01
 QUIET_SECONDS = 0.3
 MAX_SETTLE_SECONDS = float(os.environ.get("BENCH_SETTLE_SECONDS", 5))
 """A disk that others use never goes quiet, so tests set 0."""
@@ -43,6 +46,11 @@ def evict(directory: Path) -> None:
     for path in directory.rglob("*.log"):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def check_from_memory(from_disk: float, served: float) -> None:
+    if from_disk > MAX_SHARE_FROM_DISK * served:
+        raise PreconditionError(f"the load was not in the cache: the broker read {from_disk / 2**20:.0f} MiB from disk")
 
 
 def device_bytes_written(directory: Path) -> int:

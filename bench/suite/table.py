@@ -7,6 +7,7 @@ from .results import Results, ScenarioResult, Spread, Verdict
 from .scenarios import Sample
 
 MET, MISSED = "met", "**missed**"
+AGAINST_KAFKA = "Against Kafka: at disk both sync, at memory neither does, and with the defaults only bobbin"
 SPELLINGS = {"cpu": "CPU", "kib": "KiB", "mib": "MiB", "gib": "GiB", "us": "µs"}
 UNITS = {
     "mib_per_second": "MiB/s",
@@ -17,6 +18,8 @@ UNITS = {
     "requests_per_second": "requests/s",
     "requests_per_cpu_second": "requests/CPU-s",
     "cpu_us_per_request": "CPU-µs/request",
+    "cpu_us_per_record": "CPU-µs/record",
+    "cpu_seconds_per_million": "CPU-s/million",
     "broker_cpu_seconds_per_gib": "CPU-s/GiB",
     "cpu_seconds_per_gib": "CPU-s/GiB",
     "failures": "failed batches",
@@ -62,8 +65,9 @@ def tables(results: Results) -> list[Table]:
     failures = [[name, " ".join(error.splitlines()[:2])] for name, error in results.failures.items()]
     every = [
         Table("Failures", ["failed", "why"], failures),
+        Table("Preconditions that failed", ["left out", "why"], [list(mark) for mark in results.marks.items()]),
         Table("Targets", header, rows),
-        Table("Against Kafka: disk is its flush.messages=1, and memory its defaults", versus_header, versus),
+        Table(AGAINST_KAFKA, versus_header, versus),
         Table("Also measured", ["scenario", "also measured", "median", "spread"], others),
         Table("The machine's limits", ["limit", "measured by", "median", "spread"], limits),
         Table("Soak", ["soak", "first third", "last third", "ratio", "spread"], _drift(results.soak)),
@@ -99,11 +103,17 @@ def _row(scenario: ScenarioResult, verdict: Verdict) -> list[str]:
         _range(verdict.measured),
         "" if verdict.limit is None else f"{_amount(verdict.limit, target.metric)} ({source})",
         _ratio(verdict.ratio),
-        ", ".join(f"{sign} {bound:,}" for sign, bound in bounds),
-        "" if not bounds else MET if verdict.met else MISSED,
+        ", ".join(f"{sign} {bound:,}" for sign, bound in bounds) + " at worst" * target.worst,
+        _result(verdict) if bounds else "",
         _cpu(scenario, "broker"),
         _cpu(scenario, "generator"),
     ]
+
+
+def _result(verdict: Verdict) -> str:
+    if verdict.met is None:
+        return "not compared"
+    return MET if verdict.met else "missed, but its alternative is met" if verdict.excused else MISSED
 
 
 def _cpu(scenario: ScenarioResult, who: str) -> str:

@@ -13,6 +13,10 @@ class BenchError(Exception):
     """Something that makes the figures worthless, told in words for the user."""
 
 
+class PreconditionError(BenchError):
+    """The machine or the broker was not in the state that a scenario is about. Another try may find it so."""
+
+
 FAILURES = (BenchError, OSError, subprocess.TimeoutExpired)
 """What a measurement can end in without a bug in the suite."""
 
