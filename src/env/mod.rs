@@ -1,4 +1,4 @@
-//! The trait through which the broker sees the outside. `runtime` implements it on glommio, `sim` from a seed.
+//! The trait through which the broker sees the outside. `runtime` implements it on Linux, `sim` from a seed.
 
 mod clock;
 mod copy;
@@ -28,7 +28,7 @@ pub enum Rank {
     Control,
     /// Produce and tail reads.
     Data,
-    /// Cold reads and checkpoints.
+    /// Cold reads, checkpoints and new connections.
     Background,
 }
 
@@ -38,7 +38,7 @@ pub trait Env: Disk + Clock + Network + Clone + 'static {
 
     fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static);
 
-    /// Lets every other task run and the reactor collect its events. Long work calls this between slices.
+    /// Lets other tasks run, and the reactor collect its events if it is time. Long work calls this between slices.
     fn yield_now(&self) -> impl Future<Output = ()>;
 
     /// Runs work that cannot be sliced on an ordinary thread.

@@ -1,16 +1,17 @@
-//! `env` on glommio. Each way around one of that library's faults lives in this folder, with its reason.
+//! `env` on Linux: a reactor on io_uring, and threads for what it cannot do.
 
 mod allocator;
+mod buffer;
 mod bulk;
 mod dial;
 mod directories;
 mod disk;
+mod file;
 mod frames;
-mod gentle;
 mod link;
-mod loans;
 mod pages;
 mod pool;
+mod reactor;
 mod readiness;
 mod resident;
 mod resolver;
@@ -27,18 +28,15 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use futures_lite::future::poll_once;
-use glommio::sync::Semaphore;
-use glommio::timer::Timer;
-use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
-
 pub use self::allocator::{keep_freed_memory, keep_small_state_out_of_huge_pages};
 use self::directories::Directories;
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
-use self::gentle::GentleThread;
 pub use self::link::{LinkCloser, PeerLink};
 pub use self::pages::reserve as reserve_lendable_memory;
+use self::pool::{Pool, Purpose};
+pub use self::reactor::probe as probe_io_uring;
+use self::reactor::{Kernel, Reactor};
 pub use self::resident::{memory_use, watch_memory};
 use self::resolver::Resolver;
 pub use self::socket::{LooseSocket, Socket};
@@ -48,16 +46,15 @@ use crate::env::{Clock, Disk, Env, MemoryUse, Rank};
 use crate::metrics::{Sheet, Timings, families};
 use crate::security::Security;
 
-/// glommio pins this three times for each executor. We do not use its registered buffers, so it gets the least that
-/// it accepts, and many shards fit the usual 8 MiB memlock limit.
-const IO_MEMORY: usize = 64 << 10;
-const BLOCKING_THREADS: usize = 3;
-/// Computation leaves one of those free to start the threads of the pools, so that no file or name waits for it.
-const MAX_COMPUTING: u64 = 2;
-/// glommio can park while tasks are runnable, until its next event. This bounds such a stall.
+/// Few calls are queued, so that work whose caller gives up meanwhile is never done.
+const COMPUTING: Purpose = Purpose { name: "compute", max_threads: 2, max_calls: 4, niceness: 0 };
+/// Beside a busy shard this still gets a tenth of the core. With the idle policy it could wait for many seconds.
+const GENTLE: Purpose = Purpose { name: "gentle", max_threads: 1, max_calls: 2, niceness: 10 };
 const TICK: Duration = Duration::from_millis(100);
 
 const LATE_TIMER: Duration = Duration::from_millis(10);
+/// Time for the tasks of every rank to take what arrived during a stall.
+const CATCHING_UP: Duration = Duration::from_millis(1);
 const CLOCKS_AGREE_WITHIN: Duration = Duration::from_micros(20);
 
 /// All shards share it, so that one can compare its times with another's.
@@ -67,44 +64,35 @@ static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 pub struct Runtime(Rc<Inner>);
 
 struct Inner {
+    reactor: &'static Reactor,
     stalls: Timings,
     last_reading: Cell<Duration>,
     last_wall_reading: Cell<(Duration, Duration)>,
-    control: TaskQueueHandle,
-    data: TaskQueueHandle,
-    background: TaskQueueHandle,
     random: RefCell<fastrand::Rng>,
-    computing: Semaphore,
+    computing: Pool,
+    gentle: Pool,
     directories: Directories,
     resolver: Rc<Resolver>,
-    gentle: Arc<GentleThread>,
     security: Arc<Security>,
     /// When a failure to authenticate with another node was last logged.
     complained: Cell<Option<Duration>>,
 }
 
-/// Turns the calling thread into an executor pinned to `cpu`. It returns only if that fails.
-///
-/// An executor is never dropped, since other threads may hold its buffers and wakers until the process ends.
+/// Turns the calling thread into a reactor pinned to `cpu`. It returns only if that fails.
 pub fn run_forever(
     cpu: usize,
     busy_poll: Duration,
     security: Arc<Security>,
     data_dirs: &[PathBuf],
-    main: impl AsyncFnOnce(Runtime),
+    main: impl AsyncFnOnce(Runtime) + 'static,
 ) -> io::Error {
     prefer_local_memory();
-    let builder = LocalExecutorBuilder::new(Placement::Fixed(cpu))
-        .io_memory(IO_MEMORY)
-        .spin_before_park(busy_poll)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
-    match builder.make().map_err(io::Error::from).and_then(|executor| Ok((executor, readiness::open()?))) {
+    match pool::prepare().and_then(|()| Reactor::start(Some(cpu), busy_poll, Kernel::Recent)) {
         Err(error) => error,
-        Ok((executor, watch_sockets)) => executor.run(async {
-            let runtime = Runtime::new(security, data_dirs);
-            runtime.spawn(Rank::Control, watch_sockets);
+        Ok(reactor) => reactor.block_on(async {
+            let runtime = Runtime::new(reactor, security, data_dirs);
             runtime.spawn(Rank::Control, runtime.clone().tick_forever());
-            main(runtime).await;
+            runtime.clone().spawn(Rank::Control, async move { main(runtime).await });
             std::future::pending().await
         }),
     }
@@ -117,19 +105,12 @@ fn prefer_local_memory() {
     unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_LOCAL, std::ptr::null::<libc::c_ulong>(), 0) };
 }
 
-/// Asks the kernel for a ring as glommio will, because glommio's own failure does not say why.
-pub fn probe_io_uring() -> io::Result<()> {
-    directories::new_ring().map(drop)
-}
-
 impl Runtime {
     async fn tick_forever(self) {
         loop {
-            let due = self.now() + TICK;
-            Timer::new(TICK).await;
-            self.0.stalls.record(self.now().saturating_sub(due));
+            self.0.stalls.record(self.0.reactor.sleep(TICK).await.elapsed());
             self.read_wall_clock();
-            loans::collect_returned();
+            buffer::collect_returned();
             let is_short = memory_use().0 > MemoryUse::Normal;
             pages::trim(is_short);
             if is_short {
@@ -157,24 +138,22 @@ impl Runtime {
         sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
     }
 
-    fn new(security: Arc<Security>, data_dirs: &[PathBuf]) -> Self {
-        // No queue asks for low latency: that arms short preemption timers, with which glommio stalls. Our tasks
-        // yield by themselves.
-        let queue =
-            |shares, name| glommio::executor().create_task_queue(Shares::Static(shares), Latency::NotImportant, name);
-        let control = queue(1000, "control");
+    /// Moves the running task to another rank, from its next poll on.
+    pub fn change_rank(&self, rank: Rank) {
+        self.0.reactor.change_rank(rank);
+    }
+
+    fn new(reactor: &'static Reactor, security: Arc<Security>, data_dirs: &[PathBuf]) -> Self {
         Self(Rc::new(Inner {
+            reactor,
             stalls: Timings::default(),
             last_reading: Cell::default(),
             last_wall_reading: Cell::new((STARTED.elapsed(), since_epoch())),
-            control,
-            data: queue(500, "data"),
-            background: queue(100, "background"),
             random: RefCell::new(fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1)),
-            computing: Semaphore::new(MAX_COMPUTING),
-            directories: Directories::new(data_dirs, control),
-            resolver: Resolver::new(control),
-            gentle: Arc::default(),
+            computing: Pool::new(COMPUTING),
+            gentle: Pool::new(GENTLE),
+            directories: Directories::new(data_dirs),
+            resolver: Resolver::new(),
             security,
             complained: Cell::new(None),
         }))
@@ -203,8 +182,8 @@ impl Clock for Runtime {
 
     async fn sleep(&self, time: Duration) {
         // After a stall, what arrived meanwhile must be seen before a timeout decides that nothing did.
-        if Timer::new(time).await.elapsed() > LATE_TIMER {
-            self.yield_now().await;
+        if self.0.reactor.sleep(time).await.elapsed() > LATE_TIMER {
+            self.0.reactor.sleep(CATCHING_UP).await;
         }
     }
 }
@@ -221,36 +200,20 @@ impl Env for Runtime {
     type Bulk = bulk::Bulk;
 
     fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static) {
-        let queue = match rank {
-            Rank::Control => self.0.control,
-            Rank::Data => self.0.data,
-            Rank::Background => self.0.background,
-        };
-        glommio::spawn_local_into(task, queue).expect("the queues live as long as the executor").detach();
+        self.0.reactor.spawn(rank, Box::pin(task));
     }
 
-    /// glommio's own yield leaves the task runnable, and the reactor does not get a turn while any task is. A timer
-    /// that is still pending when first polled can only be fired by the reactor.
+    /// The task stays runnable, so its rank goes on being charged for it.
     async fn yield_now(&self) {
-        let mut delay = Duration::from_nanos(500);
-        loop {
-            let mut timer = Timer::new(delay);
-            if poll_once(&mut timer).await.is_none() {
-                timer.await;
-                return;
-            }
-            delay *= 2;
-        }
+        futures_lite::future::yield_now().await;
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _place = self.0.computing.acquire_permit(1).await.expect("the semaphore is never closed");
-        glommio::executor().spawn_blocking(work).await
+        self.0.computing.run(work).await
     }
 
     async fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let gentle = self.0.gentle.clone();
-        self.offload(move || gentle.run(work)).await
+        self.0.gentle.run(work).await
     }
 
     async fn in_bulk<J: Send + 'static, T: Send + 'static>(

@@ -157,13 +157,8 @@ pub fn allocate(cursor: &Cursor, len: usize) -> Option<*mut u8> {
     })
 }
 
-/// Does nothing, and says so, for memory that is not from `allocate`.
-pub fn free(buffer: *mut u8, len: usize) -> bool {
-    let is_ours = REGION.get().is_some_and(|region| region.pages_of(buffer.addr(), len).is_some());
-    if is_ours {
-        POOL.with_borrow_mut(|pool| pool.as_mut().expect("a buffer stays on its thread").free(buffer.addr(), len));
-    }
-    is_ours
+pub fn free(address: usize, len: usize) {
+    POOL.with_borrow_mut(|pool| pool.as_mut().expect("a buffer comes back to its thread").free(address, len));
 }
 
 pub fn trim(takes_all: bool) {

@@ -2,34 +2,39 @@
 //! Threads start when there is work for them, and end when there has been none for a while.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::thread;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, mpsc};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use glommio::TaskQueueHandle;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, oneshot};
 
-/// Further callers wait. A call counts until it has ended, even if its caller has given up.
-const MAX_CALLS: usize = 1024;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
-/// Hands a result to its caller. It runs on the shard, so that the caller's waker stays there.
+/// Starts the threads of all pools. One that a shard started itself would be pinned to the shard's CPU.
+static STARTER: OnceLock<mpsc::Sender<Arc<Shared>>> = OnceLock::new();
+
+/// Hands a result to its caller.
 type Delivery = Box<dyn FnOnce() + Send>;
 type Call = Box<dyn FnOnce() -> Delivery + Send>;
 
+#[derive(Clone, Copy)]
+pub struct Purpose {
+    pub name: &'static str,
+    pub max_threads: usize,
+    /// Further callers wait. A call counts until it has ended, even if its caller has given up.
+    pub max_calls: usize,
+    pub niceness: libc::c_int,
+}
+
 pub struct Pool {
-    name: &'static str,
-    max_threads: usize,
     room: Arc<Semaphore>,
     shared: Arc<Shared>,
-    task_queue: TaskQueueHandle,
 }
 
 struct Shared {
+    purpose: Purpose,
     state: Mutex<State>,
     has_calls: Condvar,
-    deliveries: mpsc::UnboundedSender<Delivery>,
 }
 
 #[derive(Default)]
@@ -42,20 +47,19 @@ struct State {
     fully_used_at: Option<Instant>,
 }
 
+/// A thread must call this before it is pinned, and before it uses a pool.
+pub fn prepare() -> io::Result<()> {
+    let (requests, pools) = mpsc::channel();
+    if STARTER.set(requests).is_ok() {
+        thread::Builder::new().name("starter".into()).spawn(move || pools.into_iter().for_each(Shared::start))?;
+    }
+    Ok(())
+}
+
 impl Pool {
-    /// It lasts as long as the shard: glommio frees a task wrongly when another thread drops its last waker.
-    pub fn new(name: &'static str, max_threads: usize, task_queue: TaskQueueHandle) -> Rc<Self> {
-        let (deliveries, mut delivered) = mpsc::unbounded_channel::<Delivery>();
-        let shared = Arc::new(Shared { state: Mutex::default(), has_calls: Condvar::new(), deliveries });
-        let pool = Rc::new(Self { name, max_threads, room: Arc::new(Semaphore::new(MAX_CALLS)), shared, task_queue });
-        let kept = pool.clone();
-        pool.spawn(async move {
-            let _kept = kept;
-            while let Some(delivery) = delivered.recv().await {
-                delivery();
-            }
-        });
-        pool
+    pub fn new(purpose: Purpose) -> Self {
+        let shared = Arc::new(Shared { purpose, state: Mutex::default(), has_calls: Condvar::new() });
+        Self { room: Arc::new(Semaphore::new(purpose.max_calls)), shared }
     }
 
     /// Once it has been queued, the work is done even if this future is dropped.
@@ -72,19 +76,14 @@ impl Pool {
     fn queue(&self, call: Call) {
         let mut state = self.shared.lock();
         state.calls.push_back(call);
-        let needs_thread = state.threads < self.max_threads.min(state.busy + state.calls.len());
+        let needs_thread = state.threads < self.shared.purpose.max_threads.min(state.busy + state.calls.len());
         state.threads += usize::from(needs_thread);
         drop(state);
         self.shared.has_calls.notify_one();
         if needs_thread {
-            // A thread that the shard started itself would be pinned to the shard's CPU.
-            let (name, shared) = (self.name, self.shared.clone());
-            self.spawn(async move { glommio::executor().spawn_blocking(move || shared.start(name)).await });
+            let starter = STARTER.get().expect("a shard has prepared");
+            starter.send(self.shared.clone()).expect("the starter never ends");
         }
-    }
-
-    fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        glommio::spawn_local_into(task, self.task_queue).expect("the queues live as long as the executor").detach();
     }
 }
 
@@ -94,9 +93,14 @@ impl Shared {
     }
 
     /// If the system has no thread to spare, the calling one does what is queued.
-    fn start(self: Arc<Self>, name: &str) {
+    fn start(self: Arc<Self>) {
         let shared = self.clone();
-        if thread::Builder::new().name(name.into()).spawn(move || shared.serve(IDLE_TIME)).is_err() {
+        let serve = move || {
+            // SAFETY: the call takes no memory. On Linux it concerns only the calling thread.
+            unsafe { libc::nice(shared.purpose.niceness) };
+            shared.serve(IDLE_TIME);
+        };
+        if thread::Builder::new().name(self.purpose.name.into()).spawn(serve).is_err() {
             self.serve(Duration::ZERO);
         }
     }
@@ -115,7 +119,7 @@ impl Shared {
             let delivery = call();
             // Before the caller hears of it, or its next call would start another thread.
             self.lock().busy -= 1;
-            _ = self.deliveries.send(delivery);
+            delivery();
             state = self.lock();
             // Threads are woken in turn, so a trickle of calls would keep them all from ever being idle for long.
             let is_spare = state.threads > 1 && state.fully_used_at.is_none_or(|at| at.elapsed() > IDLE_TIME);

@@ -1,33 +1,18 @@
-//! Tells a shard's tasks when their sockets are ready, through one epoll set that the reactor waits for.
+//! Tells a shard's tasks when their sockets are ready, through polls on the ring.
 //!
-//! glommio would arm a poll on the ring after every read, and each one that fires interrupts the shard, however busy
-//! it is. Here a socket is registered once, and a turn of the reactor collects all events with one call.
+//! The poll for reading stays armed where the kernel allows it. A socket is seldom full, so that for writing fires once.
 
-use std::cell::{Cell, RefCell};
-use std::io::{self, ErrorKind};
-use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
+use std::cell::Cell;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::rc::Rc;
 use std::task::Waker;
-use std::time::Duration;
 
-use futures_lite::AsyncReadExt;
-use mio::event::Event;
-use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
-use slab::Slab;
+use io_uring::opcode;
+use io_uring::types::Fd;
 
-/// Any more are collected in the next turn.
-const EVENTS_PER_TURN: usize = 1024;
+use super::reactor::{self, Completion, Kernel, Token};
 
-thread_local! {
-    static SET: Cell<Option<&'static Set>> = const { Cell::new(None) };
-}
-
-struct Set {
-    poll: RefCell<Poll>,
-    sockets: RefCell<Slab<Rc<State>>>,
-}
+const ENDED: u32 = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as u32;
 
 #[derive(Default)]
 struct State {
@@ -35,105 +20,79 @@ struct State {
     is_drained: Cell<bool>,
     /// No further event comes, so only reads can find the end.
     has_ended: Cell<bool>,
-    reader: Cell<Option<Waker>>,
-    writer: Cell<Option<Waker>>,
+    reader: Side,
+    writer: Side,
 }
 
-/// Gives this thread its set. The future must then run on the thread's executor for as long as there are sockets.
-pub fn open() -> io::Result<impl Future<Output = ()>> {
-    let set = &*Box::leak(Box::new(Set { poll: RefCell::new(Poll::new()?), sockets: RefCell::default() }));
-    SET.set(Some(set));
-    Ok(set.dispatch_forever())
-}
-
-impl Set {
-    async fn dispatch_forever(&self) {
-        let (mut events, descriptor) = (Events::with_capacity(EVENTS_PER_TURN), self.poll.borrow().as_raw_fd());
-        loop {
-            until_readable(descriptor).await;
-            match self.poll.borrow_mut().poll(&mut events, Some(Duration::ZERO)) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                polled => polled.expect("the set is open"),
-            }
-            let sockets = self.sockets.borrow();
-            events.iter().for_each(|event| sockets[event.token().0].note(event));
-        }
-    }
-}
-
-/// glommio polls no descriptor but a socket's. A new stream waits for its descriptor before its first read, and that
-/// read fails, since this is no socket.
-async fn until_readable(descriptor: RawFd) {
-    // SAFETY: the descriptor is open for good, and the stream is never dropped, so it does not close it. After the
-    // failed read it owns no memory.
-    let mut stream = ManuallyDrop::new(unsafe { glommio::net::TcpStream::from_raw_fd(descriptor) });
-    _ = stream.read(&mut [0]).await;
-}
-
-impl State {
-    fn note(&self, event: &Event) {
-        self.has_ended.update(|has_ended| has_ended || event.is_read_closed() || event.is_error());
-        if event.is_readable() || self.has_ended.get() {
-            self.is_drained.set(false);
-            self.reader.take().into_iter().for_each(Waker::wake);
-        }
-        if event.is_writable() || event.is_write_closed() || event.is_error() {
-            self.writer.take().into_iter().for_each(Waker::wake);
-        }
-    }
-}
-
-/// A socket's place in its thread's set, which it takes when it first has to wait.
 #[derive(Default)]
-pub struct Watch {
-    state: Rc<State>,
-    place: Option<(&'static Set, usize)>,
+struct Side {
+    poll: Cell<Option<Token>>,
+    waker: Cell<Option<Waker>>,
 }
+
+/// The polls of one socket, on the thread that uses it.
+#[derive(Default)]
+pub struct Watch(Rc<State>);
 
 impl Watch {
     pub fn is_drained(&self) -> bool {
-        self.state.is_drained.get()
+        self.0.is_drained.get()
     }
 
     /// A read has given less than it had room for, so the next can wait for an event instead of failing first.
     pub fn note_short_read(&self) {
-        self.state.is_drained.set(!self.state.has_ended.get());
+        self.0.is_drained.set(!self.0.has_ended.get());
     }
 
-    pub fn wake_to_read(&mut self, socket: BorrowedFd, waker: &Waker) -> io::Result<()> {
-        self.state.is_drained.set(true);
-        keep(&self.state.reader, waker);
-        self.join(socket)
-    }
-
-    /// A write must just have found no room, or no event follows.
-    pub fn wake_to_write(&mut self, socket: BorrowedFd, waker: &Waker) -> io::Result<()> {
-        keep(&self.state.writer, waker);
-        self.join(socket)
-    }
-
-    /// A socket that is ready already gets its event at once.
-    fn join(&mut self, socket: BorrowedFd) -> io::Result<()> {
-        if self.place.is_none() {
-            let set = SET.get().expect("a thread with sockets has a set");
-            let (mut sockets, both) = (set.sockets.borrow_mut(), Interest::READABLE | Interest::WRITABLE);
-            let token = Token(sockets.vacant_key());
-            set.poll.borrow().registry().register(&mut SourceFd(&socket.as_raw_fd()), token, both)?;
-            self.place = Some((set, sockets.insert(self.state.clone())));
+    pub fn wake_to_read(&self, socket: BorrowedFd, waker: &Waker) {
+        self.0.is_drained.set(true);
+        if self.0.reader.needs_poll_for(waker) {
+            let (state, stays) = (self.0.clone(), reactor::current().kernel() == Kernel::Recent);
+            self.0.reader.arm(socket, libc::POLLIN | libc::POLLRDHUP, stays, move |event| {
+                state.has_ended.update(|has_ended| has_ended || event.outcome().is_ok_and(|it| it & ENDED != 0));
+                state.is_drained.set(false);
+                state.reader.wake(event);
+            });
         }
-        Ok(())
     }
 
-    /// Must come before the socket is closed. Closing does not end its events while another descriptor has it.
-    pub fn leave(&mut self, socket: BorrowedFd) {
-        if let Some((set, key)) = self.place.take() {
-            let left = set.poll.borrow().registry().deregister(&mut SourceFd(&socket.as_raw_fd()));
-            left.expect("the socket is open and in the set");
-            set.sockets.borrow_mut().remove(key);
+    pub fn wake_to_write(&self, socket: BorrowedFd, waker: &Waker) {
+        if self.0.writer.needs_poll_for(waker) {
+            let state = self.0.clone();
+            self.0.writer.arm(socket, libc::POLLOUT, false, move |event| state.writer.wake(event));
         }
     }
 }
 
-fn keep(slot: &Cell<Option<Waker>>, waker: &Waker) {
-    slot.set(Some(slot.take().filter(|known| known.will_wake(waker)).unwrap_or_else(|| waker.clone())));
+impl Drop for Watch {
+    /// A poll keeps its socket open.
+    fn drop(&mut self) {
+        for side in [&self.0.reader, &self.0.writer] {
+            side.waker.take();
+            side.poll.take().into_iter().for_each(|poll| reactor::current().cancel(poll));
+        }
+    }
+}
+
+impl Side {
+    fn needs_poll_for(&self, waker: &Waker) -> bool {
+        self.waker.set(Some(self.waker.take().filter(|known| known.will_wake(waker)).unwrap_or_else(|| waker.clone())));
+        self.poll.get().is_none()
+    }
+
+    /// A socket that is ready already gets its event at once.
+    fn arm(&self, socket: BorrowedFd, events: libc::c_short, stays: bool, listener: impl Fn(Completion) + 'static) {
+        let poll = opcode::PollAdd::new(Fd(socket.as_raw_fd()), events as u32).multi(stays).build();
+        // SAFETY: a poll refers to no memory. If the descriptor is closed before the poll is submitted, the
+        // cancellation follows at once, and whatever had that number meanwhile was only looked at.
+        self.poll.set(Some(unsafe { reactor::current().listen(poll, listener) }));
+    }
+
+    /// A poll that has ended, for whatever reason, is armed again when its task next finds the socket not ready.
+    fn wake(&self, event: Completion) {
+        if event.is_last() {
+            self.poll.set(None);
+        }
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
 }

@@ -9,15 +9,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use glommio::TaskQueueHandle;
 use indexmap::IndexSet;
 
-use super::pool::Pool;
+use super::pool::{Pool, Purpose};
 use super::{Runtime, Socket};
 use crate::env::{Env, Promise, Rank, timeout};
 
-/// A name takes one at most, so only this many slow names together delay another.
-const MAX_THREADS: usize = 128;
+/// A name takes one thread at most, so only that many slow names together delay another.
+const LOOKUPS: Purpose = Purpose { name: "resolver", max_threads: 128, max_calls: 1024, niceness: 0 };
 /// An address has this long to itself before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(100);
 const MAX_REMEMBERED_ADDRESSES: usize = 1024;
@@ -25,7 +24,7 @@ const MAX_REMEMBERED_ADDRESSES: usize = 1024;
 type Lookup = Promise<Result<Vec<SocketAddr>, String>>;
 
 pub struct Resolver {
-    threads: Rc<Pool>,
+    threads: Pool,
     /// Those that have not ended. Their names are nodes', from the settings and the metadata.
     lookups: RefCell<HashMap<String, Rc<Lookup>>>,
     /// Addresses that took a connection which then came to nothing, the latest last. They are tried in that order.
@@ -33,9 +32,8 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn new(task_queue: TaskQueueHandle) -> Rc<Self> {
-        let threads = Pool::new("resolver", MAX_THREADS, task_queue);
-        Rc::new(Self { threads, lookups: RefCell::default(), fruitless: RefCell::default() })
+    pub fn new() -> Rc<Self> {
+        Rc::new(Self { threads: Pool::new(LOOKUPS), lookups: RefCell::default(), fruitless: RefCell::default() })
     }
 }
 
@@ -88,8 +86,6 @@ impl Runtime {
         }
         let (resolver, host, lookup) = (self.0.resolver.clone(), host.to_owned(), Rc::<Lookup>::default());
         lookups.insert(host.clone(), lookup.clone());
-        // The task may run before `spawn` returns.
-        drop(lookups);
         let (name, promised) = ((host.clone(), 0), lookup.clone());
         self.spawn(Rank::Control, async move {
             let found = resolver.threads.run(move || name.to_socket_addrs().map(Vec::from_iter)).await;

@@ -37,12 +37,6 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
-    fn drop(&mut self) {
-        self.watch.leave(self.socket.as_fd());
-    }
-}
-
 /// Gives `WouldBlock` only after it has arranged for the task to be woken.
 pub struct Wire<'a> {
     stream: &'a mut Stream,
@@ -59,7 +53,7 @@ impl Wire<'_> {
         let Stream { socket, watch } = &mut *self.stream;
         match SockRef::from(&*socket).connect(&address.into()) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EALREADY)) => {
-                watch.wake_to_write(socket.as_fd(), self.waker)?;
+                watch.wake_to_write(socket.as_fd(), self.waker);
                 Err(ErrorKind::WouldBlock.into())
             }
             result => result,
@@ -73,7 +67,7 @@ impl Wire<'_> {
             _ => SockRef::from(&*socket).send_vectored_with_flags(slices, flags),
         };
         if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            watch.wake_to_write(socket.as_fd(), self.waker)?;
+            watch.wake_to_write(socket.as_fd(), self.waker);
         }
         sent
     }
@@ -94,7 +88,7 @@ impl Read for Wire<'_> {
                 result => return result,
             }
         }
-        watch.wake_to_read(socket.as_fd(), self.waker)?;
+        watch.wake_to_read(socket.as_fd(), self.waker);
         Err(ErrorKind::WouldBlock.into())
     }
 }

@@ -85,7 +85,7 @@ impl Connections {
     pub fn adopt(self: &Rc<Self>, client: Client, seat: Seat) {
         let (connections, presence) = (self.clone(), Rc::new(Presence::default()));
         let place = self.open.borrow_mut().insert(presence.clone());
-        self.env().spawn(Rank::Data, async move {
+        self.env().spawn(Rank::Background, async move {
             Connection::new(&connections, &presence, client).serve().await;
             connections.budget.forget(&presence);
             connections.open.borrow_mut().remove(place);

@@ -1,6 +1,4 @@
 //! Binds the listeners.
-//!
-//! glommio's listener is not used: it sets SO_REUSEPORT, with which a second broker would share the port in silence.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};

@@ -150,7 +150,7 @@ fn lock(dir: &Path) -> Result<Lock> {
     })?;
     // A start on a full disk needs the room. It is set aside again once there is enough.
     _ = std::fs::remove_file(crate::storage::ballast(dir));
-    // The runtime needs a file with real blocks to probe each device with.
+    // This also shows that the disk takes writes.
     writeln!(file, "{:<10}", std::process::id()).and_then(|()| file.sync_all()).with_context(cannot_write)?;
     if let Err(error) = File::options().read(true).custom_flags(libc::O_DIRECT).open(&path) {
         bail!("the file system of {} refuses direct I/O ({error}): put log.dirs on XFS or ext4", dir.display());

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::preflight;
 use crate::config::BrokerConfig;
@@ -14,15 +14,13 @@ pub fn recover_quorum(mut config: BrokerConfig, executes: bool) -> Result<Found>
     ensure!(config.metadata_log_dir.is_dir(), "{} is not a directory", config.metadata_log_dir.display());
     config.log_dirs = vec![config.metadata_log_dir.clone()];
     preflight::check_io_uring()?;
-    let locks = preflight::claim_directories(&mut config)?;
-    let (lock_file, (results, result)) = (locks[0].path.clone(), mpsc::channel());
+    let _locks = preflight::claim_directories(&mut config)?;
+    let (results, result) = mpsc::channel();
     std::thread::spawn(move || {
-        let failure = runtime::run_forever(config.shard_cpus[0], config.busy_poll, Arc::default(), &[], async |env| {
-            let recovery = async {
-                env.meet_device(&lock_file).await.context("cannot open the directory for direct I/O")?;
-                Ok(quorum::recover(&env, &Settings::new(&config, None), executes).await?)
-            };
-            _ = results.send(recovery.await);
+        let (cpu, outcome) = (config.shard_cpus[0], results.clone());
+        let failure = runtime::run_forever(cpu, config.busy_poll, Arc::default(), &[], async move |env| {
+            let found = quorum::recover(&env, &Settings::new(&config, None), executes).await;
+            _ = outcome.send(found.map_err(Into::into));
         });
         _ = results.send(Err(anyhow!("cannot start an executor: {failure}")));
     });

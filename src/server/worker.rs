@@ -29,7 +29,7 @@ use crate::storage::Tuning;
 pub struct Plan {
     pub config: Arc<BrokerConfig>,
     endpoints: Vec<Endpoint>,
-    lock_files: Vec<PathBuf>,
+    pub data_dirs: Vec<PathBuf>,
     tuning: Tuning,
 }
 
@@ -43,11 +43,8 @@ impl Plan {
         if let Some(smallest) = log_dirs.filter_map(|lock| lock.disk_bytes).min() {
             tuning.fit_disk(smallest / config.shard_cpus.len() as u64);
         }
-        Self { config, endpoints, lock_files: locks.iter().map(|lock| lock.path.clone()).collect(), tuning }
-    }
-
-    pub fn data_dirs(&self) -> Vec<PathBuf> {
-        self.lock_files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect()
+        let data_dirs = locks.iter().filter_map(|lock| Some(lock.path.parent()?.to_owned())).collect();
+        Self { config, endpoints, data_dirs, tuning }
     }
 }
 
@@ -72,12 +69,6 @@ impl Worker {
     }
 
     pub async fn live(self: Rc<Self>, mut orders: inbox::Receiver<Order>, seed_users: SeedUsers) -> Result<Infallible> {
-        for file in &self.plan.lock_files {
-            self.env
-                .meet_device(file)
-                .await
-                .with_context(|| format!("cannot open {} for direct I/O", file.display()))?;
-        }
         if self.number == 0 {
             let node = Node::open(self.env.clone(), self.plan.config.clone()).await?;
             if let Some(controller) = node.controller() {

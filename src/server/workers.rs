@@ -118,11 +118,12 @@ impl Workers {
             let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
             let (security, seed_users) = (security.clone(), security.seeds.as_ref().into());
             std::thread::Builder::new().name(format!("shard-{number}")).spawn(move || {
-                let dirs = plan.data_dirs();
-                let failure = runtime::run_forever(cpu, plan.config.busy_poll, security, &dirs, async |env| {
-                    let worker = Worker::new(number, env, plan, workers, reporter.clone());
+                let dirs = plan.data_dirs.clone();
+                let its_reporter = reporter.clone();
+                let failure = runtime::run_forever(cpu, plan.config.busy_poll, security, &dirs, async move |env| {
+                    let worker = Worker::new(number, env, plan, workers, its_reporter.clone());
                     let Err(error) = worker.live(orders, seed_users).await;
-                    reporter.send(Err(error));
+                    its_reporter.send(Err(error));
                 });
                 let advice = "if memory cannot be locked, raise the memlock limit (ulimit -l) or lower shard.count";
                 reporter.send(Err(anyhow!("cannot start shard {number} on CPU {cpu}: {failure}; {advice}")));

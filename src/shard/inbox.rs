@@ -14,8 +14,6 @@ struct Shared<T> {
 
 pub struct Sender<T>(Arc<Shared<T>>);
 
-/// Only a task that lives as long as its shard may wait on this: glommio frees a task wrongly when another thread
-/// drops its last waker.
 pub struct Receiver<T>(Arc<Shared<T>>);
 
 pub fn channel<T>() -> (Sender<T>, Receiver<T>) {

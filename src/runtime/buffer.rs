@@ -1,0 +1,107 @@
+//! Aligned buffers for direct I/O. Once frozen, any thread may hold and drop one.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use concurrent_queue::ConcurrentQueue;
+
+use super::pages::{self, Cursor};
+use crate::env::BLOCK;
+
+/// What a thread's buffers tell it when they go.
+struct Account {
+    frozen_bytes: AtomicUsize,
+    /// Addresses and lengths in its pool, which only it may free.
+    returned: ConcurrentQueue<(usize, usize)>,
+}
+
+thread_local! {
+    // Leaked, so that a buffer may outlive its thread.
+    static ACCOUNT: &'static Account =
+        Box::leak(Box::new(Account { frozen_bytes: AtomicUsize::new(0), returned: ConcurrentQueue::unbounded() }));
+}
+
+pub struct Buffer {
+    memory: NonNull<[u8]>,
+    home: &'static Account,
+    is_pooled: bool,
+    is_frozen: bool,
+}
+
+// SAFETY: it is the only owner of its memory, and a pool's is handed back to the pool's thread.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    /// Its contents are arbitrary.
+    pub fn new(len: usize) -> Self {
+        // SAFETY: the layout's size is not zero.
+        Self::at(unsafe { alloc::alloc(layout(len)) }, len, false)
+    }
+
+    /// In this thread's pool of pages, if that has room.
+    pub fn pooled(cursor: &Cursor, len: usize) -> Self {
+        collect_returned();
+        pages::allocate(cursor, len).map_or_else(|| Self::new(len), |memory| Self::at(memory, len, true))
+    }
+
+    fn at(start: *mut u8, len: usize, is_pooled: bool) -> Self {
+        let start = NonNull::new(start).unwrap_or_else(|| alloc::handle_alloc_error(layout(len)));
+        Self {
+            memory: NonNull::slice_from_raw_parts(start, len),
+            home: ACCOUNT.with(|it| *it),
+            is_pooled,
+            is_frozen: false,
+        }
+    }
+
+    pub fn freeze(mut self) -> Bytes {
+        self.home.frozen_bytes.fetch_add(self.memory.len(), Relaxed);
+        self.is_frozen = true;
+        Bytes::from_owner(self)
+    }
+}
+
+fn layout(len: usize) -> Layout {
+    Layout::from_size_align(len.max(1), BLOCK as usize).expect("no buffer takes half of all addresses")
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the memory is ours until we are dropped. Users read only what they or the kernel have written.
+        unsafe { self.memory.as_ref() }
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and nobody else has it before it is frozen.
+        unsafe { self.memory.as_mut() }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let (start, len) = (self.memory.cast::<u8>().as_ptr(), self.memory.len());
+        if self.is_frozen {
+            self.home.frozen_bytes.fetch_sub(len, Relaxed);
+        }
+        match self.is_pooled {
+            true => self.home.returned.push((start.addr(), len)).expect("the queue is never closed"),
+            // SAFETY: it was allocated with this layout.
+            false => unsafe { alloc::dealloc(start, layout(len)) },
+        }
+    }
+}
+
+/// Gives this thread's pool what has been dropped of it.
+pub fn collect_returned() {
+    ACCOUNT.with(|account| account.returned.try_iter().for_each(|(address, len)| pages::free(address, len)));
+}
+
+/// Of the buffers that this thread has made.
+pub fn frozen_bytes() -> usize {
+    ACCOUNT.with(|account| account.frozen_bytes.load(Relaxed))
+}
