@@ -47,6 +47,8 @@ impl Size {
 pub struct Device {
     pub drive: RefCell<Drive>,
     pub trace: RefCell<Vec<Step>>,
+    /// With direct I/O.
+    pub read_bytes: Cell<usize>,
     /// This sync does nothing.
     pub removed_sync: Cell<Option<Site>>,
     /// No step ends while this is set.
@@ -69,6 +71,7 @@ impl Device {
         Self {
             drive: RefCell::new(drive),
             trace: RefCell::default(),
+            read_bytes: Cell::default(),
             removed_sync: Cell::default(),
             is_hung: Cell::default(),
             delay: Cell::default(),
@@ -202,6 +205,7 @@ impl File for SimFile {
             let rest = drive.bytes(self.file).get(position as usize..).unwrap_or_default();
             rest[..len.min(rest.len())].to_vec()
         };
+        self.sim.device().read_bytes.update(|total| total + bytes.len());
         // What was read may be stale by the time that it arrives.
         self.sim.latency().await;
         Ok(self.sim.device().buffered.count(bytes.into()))

@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::cold::Window;
+use super::cold::{Bookmarks, Windows};
 use super::index::Kind;
 use super::layout::LOG;
 use super::lru::Lru;
@@ -17,8 +17,6 @@ use super::{Log, Store, Tuning, patiently};
 use crate::env::{Env, HeldBytes, MemoryUse, Signal};
 use crate::types::{Offset, PartitionId};
 
-/// Windows that a reader has passed are kept for a second reader close behind it.
-const SPENT_WINDOWS: usize = 8;
 const SEARCHES_AT_ONCE: usize = 4;
 /// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
 /// first time can cost several times what the rest of a produce does, in a virtual machine above all.
@@ -34,12 +32,11 @@ const MUTED_PER_GROWTH: usize = 32;
 type FileKey = (PartitionId, Offset);
 /// The number counts the log's truncations.
 pub type SegmentKey = (PartitionId, u32, SegmentId);
-pub type WindowKey = (SegmentKey, u64);
 
 pub struct Caches<E: Env> {
     files: RefCell<Lru<FileKey, Rc<E::File>>>,
-    pub windows: RefCell<Lru<WindowKey, Rc<Window>>>,
-    pub spent_windows: RefCell<Lru<WindowKey, Rc<Window>>>,
+    pub windows: RefCell<Windows>,
+    pub bookmarks: Bookmarks,
     /// In these caches or not.
     pub held_windows: HeldBytes,
     pub readers: Semaphore,
@@ -67,8 +64,8 @@ impl<E: Env> Caches<E> {
             readers: Semaphore::new((tuning.cold_cache_bytes / (4 * tuning.window_bytes as usize)).clamp(4, 64)),
             searchers: Semaphore::new(SEARCHES_AT_ONCE),
             files: RefCell::new(Lru::new(tuning.open_files)),
-            windows: RefCell::new(Lru::new(tuning.cold_cache_bytes)),
-            spent_windows: RefCell::new(Lru::new(SPENT_WINDOWS)),
+            windows: RefCell::new(Windows::new(tuning)),
+            bookmarks: Bookmarks::new(tuning),
             indexes: RefCell::new(Lru::new(tuning.index_cache_bytes)),
             index_repairs: RefCell::default(),
             loading_index: Cell::new(false),
@@ -127,6 +124,10 @@ impl<E: Env> Caches<E> {
 }
 
 impl Log {
+    pub(super) fn cache_key(&self, segment: SegmentId) -> SegmentKey {
+        (self.id, self.cuts.get(), segment)
+    }
+
     /// The most that a read from there takes if it may take only one batch.
     pub fn largest_batch_near(&self, from: Offset) -> usize {
         self.state.borrow().segment_reaching(from).map_or(0, |segment| segment.largest_batch as usize)
@@ -138,8 +139,7 @@ impl<E: Env> Store<E> {
     pub fn fit_caches(&self, memory: MemoryUse) {
         let (caches, is_short) = (&self.caches, memory > MemoryUse::Normal);
         caches.is_giving_way.set(is_short);
-        caches.windows.borrow_mut().set_capacity(self.tuning.cold_cache_bytes / if is_short { 4 } else { 1 });
-        caches.spent_windows.borrow_mut().set_capacity(if is_short { 1 } else { SPENT_WINDOWS });
+        caches.windows.borrow_mut().fit(is_short);
         if is_short {
             let smaller = (caches.tail_bytes.get() / 8 * 7).max(self.tuning.tail_cache_bytes / 16);
             caches.tail_capacity.update(|capacity| capacity.min(smaller));

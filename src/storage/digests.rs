@@ -147,6 +147,15 @@ impl Check {
     }
 }
 
+/// Where a walk has stopped, for another to go on from.
+#[derive(Clone, Copy)]
+pub struct Stop {
+    pub position: u64,
+    expected: Option<Offset>,
+    /// Of the offsets before it, if the segment had gaps.
+    digest: Option<u64>,
+}
+
 /// Where a walk through a segment starts.
 pub(super) struct Start {
     /// It ends with what was written when the segment was looked at for gaps.
@@ -194,18 +203,39 @@ impl<'a, S: Source> Walk<'a, S> {
         self.check.as_mut().map_or(Ok(()), |check| check.pass(header))
     }
 
+    /// As `verify`, for a batch that is not wanted. Without gaps the next one's offset vouches for its header, so
+    /// the rest of it need not be read.
+    pub async fn skip(&mut self, header: &Header) -> Result<(), Fault> {
+        if self.has_gaps() || !self.scanner.skip_unread(header) { self.verify(header).await } else { Ok(()) }
+    }
+
+    /// It counts only once `finish` has passed.
+    pub fn stop(&self) -> Stop {
+        let digest = self.check.as_ref().map(|check| check.reached.digest);
+        Stop { position: self.scanner.position(), expected: self.scanner.expected(), digest }
+    }
+
+    /// How far the walk must go to prove the batches before `position`.
+    pub fn proving_end(&self, position: u64) -> u64 {
+        self.check.as_ref().map_or(position, |check| {
+            let points = &check.digests.borrow().points;
+            let next = points.get(points.partition_point(|point| point.position < position));
+            next.map_or(check.end.position, |point| point.position)
+        })
+    }
+
     /// Whether all batches so far are known to have their right offsets. Nothing may be served before that.
     pub fn is_proven(&self) -> bool {
         self.check.as_ref().is_none_or(|check| check.reached == check.proven)
     }
 
     /// Walks on until all is proven, and keeps the points that were missing.
-    pub async fn finish<E: Env>(mut self, store: &Store<E>) -> Result<(), Fault> {
+    pub async fn finish<E: Env>(&mut self, store: &Store<E>) -> Result<(), Fault> {
         while !self.is_proven() {
             let header = self.peek().await?.ok_or_else(|| self.scanner.invalid("the segment ends there"))?;
             self.verify(&header).await?;
         }
-        if let Some(Check { digests, found, end, .. }) = self.check.filter(|check| !check.found.is_empty()) {
+        if let Some(Check { digests, found, end, .. }) = self.check.take().filter(|check| !check.found.is_empty()) {
             digests.borrow_mut().add(found);
             Box::pin(store.save_digests(self.log, self.segment, &digests, end)).await;
         }
@@ -244,26 +274,43 @@ impl<E: Env> Store<E> {
         segment: SegmentId,
         from: Offset,
     ) -> Result<Start, Fault> {
+        self.resumed_walk(log, segment, from, None).await
+    }
+
+    /// As `start_of_walk`, given where an earlier walk has stopped before that batch.
+    pub(super) async fn resumed_walk(
+        self: &Rc<Self>,
+        log: &Rc<Log>,
+        segment: SegmentId,
+        from: Offset,
+        stop: Option<Stop>,
+    ) -> Result<Start, Fault> {
         if !log.has_gaps_in(segment)? {
             let len = log.written_len(segment)?;
-            let (position, expected) = self.position_before(log, segment, from).await?;
+            let (position, expected) = match stop {
+                Some(stop) => (stop.position, stop.expected),
+                None => self.position_before(log, segment, from).await?,
+            };
             return Ok(Start::at(position..len, expected));
         }
         let digests = Box::pin(self.loaded_digests(log, segment)).await?;
         let end = log.written_point(segment)?;
         let first = Point { position: 0, next_offset: segment.base, digest: 0 };
-        let start = {
+        let resumed = stop.and_then(|stop| {
+            Some(Point { position: stop.position, next_offset: stop.expected?, digest: stop.digest? })
+        });
+        let start = resumed.unwrap_or_else(|| {
             let points = &digests.borrow().points;
             let before = points.partition_point(|point| point.next_offset <= from && point.position <= end.position);
             points[..before].last().copied().unwrap_or(first)
-        };
+        });
         let check = Check { digests, proven: start, reached: start, end, found: Vec::new() };
         Ok(Start { bytes: start.position..end.position, expected: Some(start.next_offset), check: Some(check) })
     }
 
     /// Comes before the active segment takes `batch`, if that has gaps or is about to.
     pub(super) fn note_digest(&self, log: &Log, active: &Segment, batch: &Header) {
-        let key = key_of(log, active.id());
+        let key = log.cache_key(active.id());
         let digests = self.cached_digests(key);
         if digests.borrow_mut().note(active, batch) {
             self.cache_digests(key, &digests);
@@ -274,7 +321,7 @@ impl<E: Env> Store<E> {
     pub(super) async fn spill_digests(&self, log: &Log, state: &LogState, last: bool) {
         let segments = state.segments.iter().take_while(|segment| segment.base < state.gaps_below);
         for segment in segments.filter(|it| !it.is_compacted() && (last || it.base < state.active_base())) {
-            let cached = self.digests.0.borrow_mut().get(key_of(log, segment.id()));
+            let cached = self.digests.0.borrow_mut().get(log.cache_key(segment.id()));
             if cached.is_some_and(|digests| digests.borrow().is_changed)
                 && let Ok(digests) = self.loaded_digests(log, segment.id()).await
             {
@@ -292,7 +339,7 @@ impl<E: Env> Store<E> {
     }
 
     async fn loaded_digests(&self, log: &Log, segment: SegmentId) -> Result<Rc<RefCell<Digests>>, Fault> {
-        let key = key_of(log, segment);
+        let key = log.cache_key(segment);
         let digests = self.cached_digests(key);
         if digests.borrow().is_loaded {
             return Ok(digests);
@@ -316,8 +363,8 @@ impl<E: Env> Store<E> {
         let Ok(size) = log.segment(segment).map(|segment| segment.size) else { return };
         digests.borrow_mut().is_changed = size > end.position;
         let Some(contents) = digests.borrow().file(segment, end) else { return };
-        if self.digests.0.borrow_mut().get(key_of(log, segment)).is_some_and(|it| Rc::ptr_eq(&it, digests)) {
-            self.cache_digests(key_of(log, segment), digests);
+        if self.digests.0.borrow_mut().get(log.cache_key(segment)).is_some_and(|it| Rc::ptr_eq(&it, digests)) {
+            self.cache_digests(log.cache_key(segment), digests);
         }
         if log.halted.get() || log.cutting.get() {
             return;
@@ -331,8 +378,4 @@ impl<E: Env> Store<E> {
             warn!("cannot write {}: {error}", path.display());
         }
     }
-}
-
-fn key_of(log: &Log, segment: SegmentId) -> SegmentKey {
-    (log.id, log.cuts.get(), segment)
 }

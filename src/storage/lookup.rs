@@ -74,7 +74,7 @@ impl<E: Env> Store<E> {
     }
 
     pub(super) fn cached_index(&self, log: &Log, segment: SegmentId, kind: Kind) -> Option<Bytes> {
-        self.caches.indexes.borrow_mut().get(((log.id, log.cuts.get(), segment), kind))
+        self.caches.indexes.borrow_mut().get((log.cache_key(segment), kind))
     }
 
     /// At least `len` bytes of an index file.
@@ -85,7 +85,7 @@ impl<E: Env> Store<E> {
         kind: Kind,
         len: usize,
     ) -> Result<Bytes, Fault> {
-        let (caches, key) = (&self.caches, ((log.id, log.cuts.get(), segment), kind));
+        let (caches, key) = (&self.caches, (log.cache_key(segment), kind));
         let cached = || self.cached_index(log, segment, kind).filter(|bytes| bytes.len() >= len);
         caches.index_work.until(|| !caches.loading_index.get() || cached().is_some()).await;
         if let Some(bytes) = cached() {
@@ -108,7 +108,7 @@ impl<E: Env> Store<E> {
         let (base, known) = (segment.base, log.segment(segment)?.clone());
         info!("rebuilding the indexes of {}", log.file(base, super::layout::LOG).display());
         let mut rebuilt = Segment::new(base, known.index_interval, known.created_ms);
-        let source = SegmentSource { store: self, log, segment, read_ahead: true, haste: Haste::Prompt };
+        let source = SegmentSource::new(self, log, segment, Haste::Prompt);
         let mut scanner =
             Scanner::new(source, 0..log.written_len(segment)?, Some(base)).with_gaps_until(log.gaps_until(&known));
         let mut open = Open::from_list(&known.aborts.open_at_base);

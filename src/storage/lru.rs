@@ -24,14 +24,6 @@ impl<K: Copy + Eq + Hash, V: Clone> Lru<K, V> {
         Self { entries: FxHashMap::default(), by_use: BTreeMap::new(), clock: 0, weight: 0, capacity }
     }
 
-    pub fn room(&self) -> usize {
-        self.capacity.saturating_sub(self.weight)
-    }
-
-    pub fn oldest(&self) -> Option<&V> {
-        self.by_use.first_key_value().map(|(_, key)| &self.entries[key].value)
-    }
-
     pub fn get(&mut self, key: K) -> Option<V> {
         let entry = self.entries.get_mut(&key)?;
         self.clock += 1;
@@ -49,11 +41,6 @@ impl<K: Copy + Eq + Hash, V: Clone> Lru<K, V> {
         self.weight += weight;
         self.by_use.insert(self.clock, key);
         self.entries.insert(key, Entry { value, weight, used: self.clock });
-    }
-
-    pub fn set_capacity(&mut self, capacity: usize) {
-        self.capacity = capacity;
-        self.make_room(0);
     }
 
     fn make_room(&mut self, weight: usize) {

@@ -9,7 +9,7 @@ use super::records::{Records, header_across};
 use crate::env::{BLOCK, File, align_down};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::protocol::marker::Marker;
-use crate::types::Offset;
+use crate::types::{Offset, checksum};
 
 /// A batch's checksum covers its bytes from here on.
 const CHECKED_FROM: usize = 21;
@@ -96,6 +96,15 @@ impl<S: Source> Scanner<S> {
         self.range.start
     }
 
+    /// Where the batches so far end, if that is known.
+    pub fn expected(&self) -> Option<Offset> {
+        self.expected
+    }
+
+    pub fn source(&mut self) -> &mut S {
+        &mut self.source
+    }
+
     pub fn invalid(&self, why: &'static str) -> Fault {
         Fault::Invalid { position: self.position(), offset: self.expected, why }
     }
@@ -131,7 +140,7 @@ impl<S: Source> Scanner<S> {
         let position = self.position();
         let mut crc = 0;
         self.advance(CHECKED_FROM, |_| {}).await?;
-        self.advance(header.len - CHECKED_FROM, |bytes| crc = crc32c::crc32c_append(crc, bytes)).await?;
+        self.advance(header.len - CHECKED_FROM, |bytes| crc = checksum::append(crc, bytes)).await?;
         self.expected = Some(header.next_offset());
         if crc == header.crc {
             Ok(())
@@ -142,6 +151,17 @@ impl<S: Source> Scanner<S> {
                 why: "the batch there fails its checksum",
             })
         }
+    }
+
+    /// Moves past the batch that `peek` gave without checking it, if that spares a read. Nothing may be being kept.
+    pub fn skip_unread(&mut self, header: &Header) -> bool {
+        let is_unread = header.len > self.window.len() - self.at;
+        if is_unread {
+            (self.window, self.at, self.following) = (Bytes::new(), 0, None);
+            self.range.start += header.len as u64;
+            self.expected = Some(header.next_offset());
+        }
+        is_unread
     }
 
     /// As `verify`, and gives what the batch says if it is a marker. Nothing else may be being kept.

@@ -28,7 +28,7 @@ impl Place {
 }
 
 /// Tells a segment from those that compaction puts under the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SegmentId {
     pub base: Offset,
     pub generation: u64,

@@ -198,6 +198,11 @@ impl Tail {
         self.pieces.front().or(self.fresh.front().map(|fresh| &fresh.piece)).map(|piece| piece.span.first)
     }
 
+    /// Where the batch with that offset lies, unless it is fresh.
+    pub fn first_place(&self) -> Option<Place> {
+        self.pieces.front().map(|piece| piece.span.place)
+    }
+
     /// The batches from the one that holds `from`, or `None` if that has been evicted.
     pub fn read(&mut self, from: Offset, limit: ReadLimit) -> Option<Records> {
         self.first_offset().filter(|&first| first <= from)?;

@@ -8,6 +8,7 @@ mod following;
 mod planted;
 mod power_cuts;
 mod precedence;
+mod read_sizes;
 mod reads;
 mod repairing;
 mod rules;

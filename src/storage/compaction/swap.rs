@@ -77,7 +77,6 @@ impl<E: Env> Store<E> {
                 let replaced = log.state.borrow_mut().apply_swap();
                 self.caches.forget_file(log, id.base);
                 self.doom(log, &replaced[1..]);
-                log.resume.take();
                 log.rewrites.update(|count| count.wrapping_add(1));
                 log.rewritten_to.update(|offset| offset.max(end));
             }

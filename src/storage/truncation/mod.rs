@@ -188,7 +188,6 @@ impl<E: Env> Store<E> {
         log.cuts.update(|count| count + 1);
         log.tail.borrow_mut().clear();
         log.partial_block.take();
-        log.resume.take();
         log.rewritten_to.take();
         log.flush_target.take();
         log.doomed.take();

@@ -1,0 +1,156 @@
+//! Gives a scan the bytes of a segment. It reads what the scan is expected to take, and little more.
+
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_lite::future;
+
+use super::Haste;
+use super::windows::Window;
+use crate::env::{BLOCK, Env, File, Rank, align_down, align_up};
+use crate::storage::cache::SegmentKey;
+use crate::storage::scan::{Fault, Source};
+use crate::storage::segment::SegmentId;
+use crate::storage::{Log, Store};
+
+const WINDOWS_AHEAD: u64 = 3;
+/// A reader must have taken this many bytes for each that is read ahead, which bounds the waste if it never returns.
+const TAKEN_PER_AHEAD: u64 = 6;
+
+pub struct SegmentSource<'a, E: Env> {
+    store: &'a Rc<Store<E>>,
+    log: &'a Rc<Log>,
+    segment: SegmentId,
+    key: SegmentKey,
+    haste: Haste,
+    expected_end: u64,
+    current: Option<Rc<Window>>,
+}
+
+impl<'a, E: Env> SegmentSource<'a, E> {
+    /// The scan is expected to go to the segment's end, until `expect_until` says otherwise.
+    pub fn new(store: &'a Rc<Store<E>>, log: &'a Rc<Log>, segment: SegmentId, haste: Haste) -> Self {
+        Self { store, log, segment, key: log.cache_key(segment), haste, expected_end: u64::MAX, current: None }
+    }
+
+    pub fn expect_until(&mut self, end: u64) {
+        self.expected_end = end;
+    }
+
+    /// For a scan that has stopped at `position` after `taken` bytes, and whose reader has taken `streak` without a
+    /// jump. Says whether the bytes that follow are kept for it.
+    pub fn read_ahead(&mut self, position: u64, taken: u64, streak: u64) -> bool {
+        let (windows, size, now) = (&self.store.caches.windows, self.store.tuning.window_bytes, self.store.env.now());
+        let Ok(written) = self.log.written_len(self.segment) else { return false };
+        let cached_from = self.log.tail.borrow().first_place().filter(|place| place.segment == self.segment.base);
+        let last = cached_from.map_or(written, |place| place.position.min(written));
+
+        // The next read looks at one header more than it takes.
+        let next_read = (taken + BLOCK).min(WINDOWS_AHEAD * size);
+        let most = if windows.borrow().has_ample_room_ahead() { WINDOWS_AHEAD * size } else { next_read + BLOCK };
+        let reach = most.min(streak / TAKEN_PER_AHEAD);
+        let reads_ahead = taken > 0 && reach >= next_read && !self.store.is_short_of_memory();
+        let mut end = position;
+        while end < last.min(position + reach.max(next_read)) {
+            let known = windows.borrow().holding(self.key, end).map(|window| window.range.end);
+            // Few large reads cost less than many small ones.
+            let len = align_down((position + reach).saturating_sub(end)).min(size);
+            let is_due = reads_ahead && len > 0 && (len == size || end < position + next_read);
+            end = match known {
+                Some(end) => end,
+                None if is_due && windows.borrow_mut().make_room_ahead(len as usize, now) => {
+                    self.window_at(end, (end + len).min(last), written).range.end
+                }
+                None => break,
+            };
+        }
+
+        // A small rest costs less to read again than its window does to keep.
+        let ahead = end - position;
+        let is_kept = ahead > taken / 4 && (ahead >= next_read || windows.borrow_mut().make_room_ahead(0, now));
+        self.current.take_if(|window| is_kept && window.range.end > position);
+        is_kept && ahead >= next_read
+    }
+
+    /// The window that holds `position`. If there is none, one is read from there towards `end`.
+    fn window_at(&self, position: u64, end: u64, written: u64) -> Rc<Window> {
+        let (mut windows, now) = (self.store.caches.windows.borrow_mut(), self.store.env.now());
+        if let Some(window) = windows.holding(self.key, position).cloned() {
+            windows.note_wanted(&window, now);
+            if self.haste == Haste::Prompt && window.haste.replace(Haste::Prompt) == Haste::Patient {
+                self.store.progress.notify();
+            }
+            return window;
+        }
+        let (start, size) = (align_down(position), self.store.tuning.window_bytes);
+        let end = align_up(end.clamp(position + 1, written)).min(written);
+        // A small rest is not worth a read of its own.
+        let end = if end - start > size + size / 4 { start + size } else { end };
+        let window = windows.add(self.key, start..end, self.haste, now);
+        drop(windows);
+
+        let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment, window.clone());
+        self.store.env.spawn(Rank::Background, async move {
+            filling.bytes.keep(store.fill(&log, segment, &filling).await);
+        });
+        window
+    }
+
+    fn pass_current(&mut self) {
+        if let Some(window) = self.current.take() {
+            self.store.caches.windows.borrow_mut().note_served(&window);
+        }
+    }
+}
+
+impl<E: Env> Drop for SegmentSource<'_, E> {
+    fn drop(&mut self) {
+        self.pass_current();
+    }
+}
+
+impl<E: Env> Source for SegmentSource<'_, E> {
+    async fn bytes_at(&mut self, position: u64) -> Result<Bytes, Fault> {
+        let written = self.log.written_len(self.segment)?;
+        if position >= written {
+            return Ok(Bytes::new());
+        }
+        self.pass_current();
+        let window = self.window_at(position, self.expected_end, written);
+        let (mut end, reach) = (window.range.end, WINDOWS_AHEAD * self.store.tuning.window_bytes);
+        while end < self.expected_end.min(written).min(window.range.end + reach)
+            && self.store.caches.windows.borrow().has_room()
+            && !self.store.is_short_of_memory()
+        {
+            end = self.window_at(end, self.expected_end, written).range.end;
+        }
+        let window = self.current.insert(window);
+        match window.bytes.wait().await {
+            Ok(bytes) => Ok(bytes.slice(((position - window.range.start) as usize).min(bytes.len())..)),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string()).into()),
+        }
+    }
+}
+
+impl<E: Env> Store<E> {
+    async fn fill(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId, window: &Window) -> io::Result<Bytes> {
+        let _using = self.using(log).map_err(|_| io::ErrorKind::NotFound)?;
+        // Opened only in its turn, so that a queue of reads holds no descriptors.
+        let read =
+            async { self.segment_file(log, segment.base).await?.read(window.range.start, window.buffer_len()).await };
+        let mut bytes = self.caches.held_windows.count(self.in_turn(log, window, self.stalls.watch(read)).await?);
+        bytes.truncate((window.range.end - window.range.start) as usize);
+        Ok(bytes)
+    }
+
+    async fn in_turn<T>(&self, log: &Log, window: &Window, read: impl Future<Output = T>) -> T {
+        if window.haste.get() == Haste::Prompt {
+            return read.await;
+        }
+        // A deletion or a truncation waits for the log's reads to end.
+        let is_awaited = || window.haste.get() == Haste::Prompt || log.deleted.get() || log.cutting.get();
+        future::or(self.progress.until(is_awaited), self.precedence.await_turn(&self.env, window.buffer_len())).await;
+        self.precedence.read(&self.env, window.buffer_len(), read).await
+    }
+}
