@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use raft::eraftpb::MessageType;
+use raft::eraftpb::{Message, MessageType};
 use raft::{Raft, StateRole};
 use tracing::warn;
 
@@ -12,6 +12,7 @@ use super::Quorum;
 use super::memory::Memory;
 use super::roster::raft_id;
 use crate::env::{Env, Signal, timeout};
+use crate::metadata::Voter;
 use crate::types::NodeId;
 
 const TICKS_PER_FETCH_TIMEOUT: u32 = 10;
@@ -99,8 +100,13 @@ impl<E: Env> Quorum<E> {
         if may_lead && !self.has_hung_disk() && node.raft.state != StateRole::Leader {
             node.campaign().expect("a campaign is never refused");
         }
-        let campaigns = self.timer.campaigns.replace(self.timer.campaigns.get().saturating_add(1));
-        let pause = (FIRST_PAUSE * 2u32.pow(campaigns.min(20) + 1)).min(self.settings.election_timeout / 2);
+        self.timer.campaigns.update(|campaigns| campaigns.saturating_add(1));
+        self.back_off();
+    }
+
+    fn back_off(&self) {
+        let pause = FIRST_PAUSE * 2u32.pow(self.timer.campaigns.get().min(20));
+        let pause = pause.min(self.settings.election_timeout / 2);
         self.campaign_in(pause, pause);
     }
 
@@ -108,6 +114,13 @@ impl<E: Env> Quorum<E> {
         let at = self.env.now() + least + spread * (self.env.random() % 1024) as u32 / 1024;
         if at < self.timer.campaign_at.replace(at) {
             self.timer.moved_forward.notify();
+        }
+    }
+
+    /// Never puts a campaign off.
+    fn campaign_soon(&self, pause: Duration) {
+        if self.env.now() + 2 * pause < self.timer.campaign_at.get() {
+            self.campaign_in(pause, pause);
         }
     }
 
@@ -119,14 +132,51 @@ impl<E: Env> Quorum<E> {
         }
     }
 
-    /// After Raft has taken a message.
-    pub(super) fn note_message(&self, kind: MessageType, from: u64, term: u64) {
+    /// Before Raft takes a request for a pre-vote. Two voters that granted each other's would split the vote, and one
+    /// whose log is too short cannot win. So the better placed goes on, and soon.
+    pub(super) fn meet_rival(&self, request: &Message) {
+        let mut node = self.node.borrow_mut();
+        let raft = &mut node.raft;
+        if raft.state != StateRole::PreCandidate || request.term <= raft.term {
+            return;
+        }
+        if !raft.raft_log.is_up_to_date(request.index, request.log_term) {
+            self.campaign_soon(FIRST_PAUSE);
+        } else if request.from < raft.id {
+            step_down(raft);
+            // Long enough for the rival's answer to our request to come and be ignored.
+            self.campaign_in(self.settings.election_timeout / 4, FIRST_PAUSE);
+        }
+    }
+
+    /// After Raft has taken a message, which found it in the role `before`.
+    pub(super) fn note_message(&self, kind: MessageType, from: u64, term: u64, before: StateRole) {
         let (raft, Self { settings, .. }) = (&self.node.borrow().raft, self);
-        if kind == MessageType::MsgTimeoutNow || kind == MessageType::MsgRequestVote && raft.vote == from {
-            self.campaign_in(settings.election_timeout / 2, settings.election_timeout / 2);
+        let has_stood = raft.state == StateRole::Candidate && before != StateRole::Candidate;
+        if has_stood || kind == MessageType::MsgRequestVote && raft.vote == from {
+            // Each vote waits for a disk, and a new campaign would throw it away.
+            self.campaign_in(settings.election_timeout * 3 / 4, settings.election_timeout / 4);
         } else if (raft.leader_id, raft.term) == (from, term) {
             self.timer.campaigns.set(0);
             self.campaign_in(settings.fetch_timeout, settings.election_timeout / 4);
+        } else if kind == MessageType::MsgRequestVoteResponse && before == StateRole::Candidate && self.has_lost(raft) {
+            self.back_off();
+        }
+    }
+
+    /// Raft would wait for the votes of the dead too.
+    fn has_lost(&self, raft: &Raft<Memory>) -> bool {
+        let (granted, refused, _) = raft.prs().tally_votes();
+        let linked = self.linked_voters().len();
+        raft.state == StateRole::Follower || raft.state == StateRole::Candidate && granted + refused > linked
+    }
+
+    /// The link that it had made has ended. A leader that lives makes another at once, and a call to one that is dying
+    /// may be neither answered nor refused. Nothing is at risk, since only a majority of pre-votes deposes it.
+    pub(super) fn note_hung_up(&self, voter: NodeId) {
+        if self.leader() == Some(voter) {
+            self.node.borrow_mut().raft.election_elapsed = LEASE_TICKS;
+            self.campaign_soon(self.settings.election_timeout / 4);
         }
     }
 
@@ -152,9 +202,12 @@ impl<E: Env> Quorum<E> {
 
     pub(super) fn successor(&self) -> Option<u64> {
         let node = self.node.borrow();
-        let voters = &node.store().applied.roster.voters;
-        let linked = self.linked().into_iter().filter(|voter| voters.contains(voter));
         let matched = |id: &u64| node.raft.prs().get(*id).map(|progress| progress.matched);
-        linked.map(|voter| raft_id(&voter)).max_by_key(matched).filter(|_| node.raft.state == StateRole::Leader)
+        self.linked_voters().iter().map(raft_id).max_by_key(matched).filter(|_| node.raft.state == StateRole::Leader)
+    }
+
+    fn linked_voters(&self) -> Vec<Voter> {
+        let votes = |voter: &Voter| self.with_applied(|applied| applied.roster.voters.contains(voter));
+        self.linked().into_iter().filter(votes).collect()
     }
 }

@@ -229,7 +229,11 @@ impl<E: Env> Quorum<E> {
                 peer::send(link, &0_u8).await?;
             }
         };
-        replaced.or(self.take_messages(link, peer, theirs.voter)).or(signs_of_life).await
+        let end = replaced.or(self.take_messages(link, peer, theirs.voter)).or(signs_of_life).await;
+        if peer.calls.get() == call {
+            self.note_hung_up(theirs.voter.node);
+        }
+        end
     }
 
     async fn take_messages(&self, link: &E::Link, peer: &Peer, from: Voter) -> io::Result<Infallible> {
@@ -250,9 +254,9 @@ impl<E: Env> Quorum<E> {
 
     fn step(&self, message: Message, snapshot: Option<Applied>) -> Result<(), String> {
         let Message { msg_type: kind, from, term, .. } = message;
-        let (last, own_term) = {
+        let (last, own_term, role) = {
             let raft = &self.node.borrow().raft;
-            (raft.raft_log.last_index(), raft.term)
+            (raft.raft_log.last_index(), raft.term, raft.state)
         };
         let ours = snapshot.as_ref().and_then(|_| self.greeting().incarnation);
         match kind {
@@ -279,6 +283,7 @@ impl<E: Env> Quorum<E> {
             _ if ours.is_some() && ours != snapshot.as_ref().map(|theirs| theirs.image.founding.incarnation) => {
                 return Err("its snapshot is of another cluster".into());
             }
+            MessageType::MsgRequestPreVote => self.meet_rival(&message),
             _ => {}
         }
         // It refuses only the answers of nodes that have left the roster.
@@ -286,7 +291,7 @@ impl<E: Env> Quorum<E> {
         if let Some(snapshot) = snapshot.filter(|_| self.node.borrow().snap().is_some()) {
             self.writer.install(snapshot);
         }
-        self.note_message(kind, from, term);
+        self.note_message(kind, from, term, role);
         Ok(())
     }
 }

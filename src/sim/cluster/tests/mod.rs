@@ -4,6 +4,7 @@ mod coordinators;
 mod crowds;
 mod damage;
 mod disks;
+mod elections;
 mod failover;
 mod fixture;
 mod memory;
