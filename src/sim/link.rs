@@ -40,6 +40,7 @@ struct Pipe {
     /// Each with the time from which it can be read.
     frames: RefCell<VecDeque<(Duration, Bytes)>>,
     unread_bytes: Cell<usize>,
+    frames_sent: Cell<usize>,
     sender: Cell<Sender>,
     stalled_until: Cell<Duration>,
     /// The receiver has met a cut route, so what waits must be sent again once that heals.
@@ -79,6 +80,10 @@ impl Connection {
     pub fn joins(&self, one: &str, other: &str) -> bool {
         let hosts = [&*self.ends[0].host, &*self.ends[1].host];
         hosts == [one, other] || hosts == [other, one]
+    }
+
+    pub fn frames_from(&self, host: &str) -> usize {
+        self.pipes[usize::from(*self.ends[0].host != *host)].frames_sent.get()
     }
 
     pub fn suffer(&self, fault: LinkFault) {
@@ -162,6 +167,7 @@ impl SimLink {
         let (outbound, inbound) = (&pipes[self.side], &pipes[1 - self.side]);
         net.scheduler.note(crc32c::crc32c(&frame).into());
         outbound.unread_bytes.update(|bytes| bytes + frame.len());
+        outbound.frames_sent.update(|frames| frames + 1);
         if outbound.sender.get() != Sender::Open {
             return;
         }

@@ -83,6 +83,11 @@ impl Net {
         self.open_connections().iter().filter(|open| open.joins(one, other)).for_each(|open| open.suffer(fault));
     }
 
+    /// Over the connections that are still open.
+    pub fn frames_sent(&self, from: &str, to: &str) -> usize {
+        self.open_connections().iter().filter(|open| open.joins(from, to)).map(|open| open.frames_from(from)).sum()
+    }
+
     fn open_connections(&self) -> Vec<Rc<Connection>> {
         self.connections.borrow_mut().retain(|known| known.strong_count() > 0);
         self.connections.borrow().iter().filter_map(Weak::upgrade).filter(|known| known.is_open()).collect()

@@ -44,6 +44,8 @@ pub struct Feed {
     pub objections: RefCell<BTreeMap<PartitionId, Message<Objection>>>,
     /// Taps take turns, so that a busy partition cannot starve the others.
     pub ready: RefCell<VecDeque<Rc<Tap>>>,
+    /// Taps with only marks to tell, which wait a tick for a parcel that goes anyway.
+    pub unhurried: RefCell<Vec<Rc<Tap>>>,
     /// Taps whose next batches have left the cache, and the tasks that read for them.
     pub cold: RefCell<VecDeque<Rc<Tap>>>,
     pub readers: Cell<usize>,
@@ -62,6 +64,10 @@ impl Feed {
     pub fn post(&self, notice: Message<Notice>, batches: Records) {
         self.parcel.borrow_mut().push(notice, batches);
         self.has_work.notify();
+    }
+
+    pub fn wake_unhurried(&self) {
+        self.unhurried.borrow_mut().drain(..).for_each(|tap| tap.wake());
     }
 
     pub fn is_full(&self) -> bool {
@@ -230,6 +236,7 @@ impl<E: Env> Shard<E> {
         loop {
             let is_due = || !feed.parcel.borrow().is_empty() || feed.watchdog.owes_beat();
             feed.has_work.until(|| is_due() || !feed.ready.borrow().is_empty()).await;
+            feed.wake_unhurried();
             for tap in std::iter::from_fn(|| feed.ready.borrow_mut().pop_front()) {
                 self.draw(feed, tap);
                 if feed.is_full() {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::Replication;
 use super::tap::Tap;
 use crate::controller::IsrChange;
 use crate::env::Env;
@@ -15,7 +16,7 @@ use crate::shard::{Deferred, Reply, Shard};
 use crate::storage::Log;
 use crate::types::{ErrorCode, NodeId, PartitionId};
 
-/// How late a timeout may be, and how old the high watermark of a follower that gets no batches.
+/// How late a timeout may be. A follower's high watermark is at most two of these old.
 const TICK: Duration = Duration::from_millis(50);
 const PARTITIONS_PER_TURN: usize = 1024;
 
@@ -40,8 +41,12 @@ impl<E: Env> Leading<E> {
 
     /// Has every follower sent the marks that it lacks, even with no batch to carry them.
     pub fn spread_marks(&self) {
+        self.untold().for_each(Tap::wake);
+    }
+
+    fn untold(&self) -> impl Iterator<Item = &Rc<Tap>> {
         let marks = self.marks();
-        self.taps.iter().filter(|tap| !tap.was_told(marks)).for_each(Tap::wake);
+        self.taps.iter().filter(move |tap| !tap.was_told(marks))
     }
 
     pub(super) fn isr_change(&self, node: NodeId, followers: Proposal) -> Option<IsrChange> {
@@ -130,10 +135,12 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) async fn keep_time_forever(self: Rc<Self>) {
-        let timed = &self.replication.timed;
+        let Replication { timed, feeds, .. } = &self.replication;
+        let owes_marks = || feeds.borrow().iter().any(|(_, feed)| !feed.unhurried.borrow().is_empty());
         loop {
-            self.replication.timing.until(|| !timed.borrow().is_empty()).await;
+            self.replication.timing.until(|| !timed.borrow().is_empty() || owes_marks()).await;
             self.env.sleep(TICK).await;
+            feeds.borrow().iter().for_each(|(_, feed)| feed.wake_unhurried());
             self.replication.continuity.note_write();
             let mut ids = timed.take();
             // A partition that was elected again is here twice.
@@ -147,8 +154,14 @@ impl<E: Env> Shard<E> {
     }
 
     fn tick(self: &Rc<Self>, id: PartitionId) {
-        // Twice, since the first may give up on a follower that the high watermark was waiting for.
-        self.advance(id, |partition| partition.leading().into_iter().for_each(|leading| self.advance_leader(leading)));
+        if self.with_partition(id, |partition| partition.leading().is_some_and(|it| it.leader.is_timing()))
+            == Some(true)
+        {
+            // Twice, since the first may give up on a follower that the high watermark was waiting for.
+            self.advance(id, |partition| {
+                partition.leading().into_iter().for_each(|leading| self.advance_leader(leading))
+            });
+        }
         self.with_partition(id, |partition| {
             let Some(leading) = partition.leading() else { return };
             leading.leader.expire(
@@ -156,7 +169,7 @@ impl<E: Env> Shard<E> {
                 |to| self.reply(to, Reply::Appended(Err(ErrorCode::RequestTimedOut))),
                 |to, batch| self.reply(to, Reply::Deferred(Box::new(Deferred::Uncommitted(id, batch)))),
             );
-            leading.spread_marks();
+            leading.untold().for_each(Tap::wake_with_next_parcel);
             leading.is_timed = false;
             if leading.leader.is_timing() {
                 self.keep_time_for(leading);

@@ -68,6 +68,10 @@ impl Tap {
         }
     }
 
+    pub fn wake_with_next_parcel(self: &Rc<Self>) {
+        self.feed().inspect(|feed| feed.unhurried.borrow_mut().push(self.clone()));
+    }
+
     pub fn hold(&self) -> u32 {
         self.holds.update(|holds| holds.wrapping_add(1));
         self.state.set(State::Held(self.holds.get()));

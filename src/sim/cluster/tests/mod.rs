@@ -12,4 +12,5 @@ mod moves;
 mod quorum;
 mod restores;
 mod sweep;
+mod traffic;
 mod transactions;
