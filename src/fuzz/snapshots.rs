@@ -9,7 +9,8 @@ use super::{Case, behind};
 use crate::controller::quorum::memory::{Applied, amendment_in, records_in};
 use crate::controller::quorum::wal::{self, SNAPSHOT, Snapshot, Update, Vote};
 use crate::metadata::{Founding, Image, Partition, Record, Voter};
-use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint, older_base, older_shard};
+use crate::storage::changes::Change;
+use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint, decode_states, older_base, older_shard};
 use crate::storage::older::OlderState;
 use crate::storage::sealed::Format;
 use crate::types::codec::{Codec, Earlier, Malformed};
@@ -21,6 +22,7 @@ pub(super) const CASES: &[Case] = &[
     Case { check: |input| replay(&round_trip::<Vec<Record>>(input)?), seeds: histories },
     Case { check: |input| checkpoint(BASE, input, base), seeds: || checkpoints::<Base>(18, base) },
     Case { check: |input| checkpoint(SHARD, input, shard), seeds: || checkpoints::<ShardCheckpoint>(25, shard) },
+    Case { check: |input| decode_states(input, &[]).ok().map(drop), seeds: states },
     Case {
         check: |file| BASE.unseal(file, Path::new(""), |_, _| Ok(())).ok(),
         seeds: || vec![BASE.seal(|_| ()).into()],
@@ -65,6 +67,12 @@ fn checkpoints<T: Codec>(older_head_len: usize, decode: Decode<T>) -> Vec<Vec<u8
         seeds.extend(behind(&[version as u8], [body]));
     }
     seeds
+}
+
+/// No states and no removals, and then one change.
+fn states() -> Vec<Vec<u8>> {
+    let is_valid = |file: &Vec<u8>| decode_states(file, &[]).is_ok();
+    behind(&[0; 8], codecs::seeds::<Change>()).into_iter().filter(is_valid).collect()
 }
 
 fn snapshot(input: &[u8]) -> Option<()> {

@@ -69,7 +69,7 @@ impl Step {
 }
 
 pub fn kind_of(path: &Path) -> &'static str {
-    const KINDS: [&str; 12] = [
+    const KINDS: [&str; 13] = [
         ".cleaned",
         ".log",
         "index",
@@ -77,6 +77,7 @@ pub fn kind_of(path: &Path) -> &'static str {
         "/journal",
         "base.checkpoint",
         ".checkpoint",
+        ".states",
         "partition.metadata",
         "meta.properties",
         "quorum.wal",

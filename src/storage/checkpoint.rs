@@ -6,11 +6,11 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::StorageError;
 use super::journal::Mark;
 use super::older::OlderState;
 use super::sealed::Format;
 use super::state::LogState;
+use super::{At, StorageError, changes, if_present};
 use crate::env::Env;
 use crate::types::codec::{Codec, Earlier, Grown, Malformed, stored_fields};
 use crate::types::{Level, PartitionId, ShardId};
@@ -45,27 +45,70 @@ pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
 
 /// The first version with ranks and removals. Only moves of replicas need them.
 const WITH_MOVES: u16 = 3;
+/// The first version with numbers and increments.
 const WITH_NUMBER: u16 = 4;
 
-/// A log's state, encoded once for a checkpoint of either version.
-pub struct Encoded {
-    earlier: Vec<u8>,
-    rank: i64,
+/// The part of a file of states that a checkpoint covers. The file begins with a map of states and a list of removed
+/// logs, and goes on with changes.
+#[derive(Clone, Copy)]
+pub struct StatesFile {
+    /// That of the checkpoint that began it.
+    pub number: u64,
+    pub len: u64,
+    pub crc: u32,
+}
+stored_fields!(StatesFile { number, len, crc });
+
+impl StatesFile {
+    pub fn extended_by(self, bytes: &[u8]) -> Self {
+        Self { len: self.len + bytes.len() as u64, crc: crc32c::crc32c_append(self.crc, bytes), ..self }
+    }
 }
 
-impl Encoded {
-    pub fn new(state: &LogState) -> Self {
-        let mut earlier = Vec::new();
-        state.put_earlier(&mut earlier);
-        Self { earlier, rank: state.rank }
-    }
+/// Ends a shard's checkpoint that has no states or removals of its own.
+pub struct Increment {
+    pub file: StatesFile,
+    /// Those that follow the file's.
+    pub changes: Bytes,
+}
+stored_fields!(Increment { file, changes });
 
-    fn put(&self, version: u16, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.earlier);
-        if version >= WITH_MOVES {
-            self.rank.put(out);
+impl Increment {
+    pub async fn read(
+        &self,
+        env: &impl Env,
+        path: &Path,
+        head: &mut ShardHead,
+    ) -> Result<BTreeMap<PartitionId, LogState>, StorageError> {
+        let damaged = |what: &str| StorageError::Damaged { path: path.to_owned(), what: what.to_owned() };
+        let file = if_present(env.read_small(path).await).at(path)?.ok_or_else(|| damaged("it is missing"))?;
+        // What follows was written for a checkpoint that never ended.
+        let covered = file.get(..self.file.len as usize).ok_or_else(|| damaged("it is too short"))?;
+        if crc32c::crc32c(covered) != self.file.crc {
+            return Err(damaged("its checksum is wrong"));
         }
+        let logs;
+        (logs, head.removed) = decode_states(covered, &self.changes).map_err(|error| damaged(&error.to_string()))?;
+        Ok(logs)
     }
+}
+
+/// Also gives the removed logs.
+pub fn decode_states(
+    mut file: &[u8],
+    later: &[u8],
+) -> Result<(BTreeMap<PartitionId, LogState>, Vec<PartitionId>), Malformed> {
+    let (mut logs, mut removed) = Codec::get(&mut file)?;
+    [file, later].into_iter().try_for_each(|some| changes::replay(some, &mut logs, &mut removed))?;
+    Ok((logs, removed))
+}
+
+pub fn has_increments(level: Level) -> bool {
+    level.formats().checkpoint >= WITH_NUMBER
+}
+
+pub fn put_state(state: &LogState, level: Level, out: &mut Vec<u8>) {
+    if level.formats().checkpoint >= WITH_MOVES { state.put(out) } else { state.put_earlier(out) }
 }
 
 pub fn seal_base(base: &Base, level: Level) -> Bytes {
@@ -74,12 +117,13 @@ pub fn seal_base(base: &Base, level: Level) -> Bytes {
         ((base.run, base.shards), (base.journal_bytes, base.logs.len() as u32)).put(out);
         for (&id, (shard, state)) in &base.logs {
             (id, *shard).put(out);
-            Encoded::new(state).put(version, out);
+            put_state(state, level, out);
         }
     })
 }
 
-pub fn seal_shard(head: &ShardHead, logs: &BTreeMap<PartitionId, Encoded>, level: Level) -> Bytes {
+/// `logs` is an encoded map of states.
+pub fn seal_shard(head: &ShardHead, logs: &[u8], increment: Option<Increment>, level: Level) -> Bytes {
     let version = level.formats().checkpoint;
     Format { version, ..SHARD }.seal(|out| {
         head.put_earlier(out);
@@ -91,10 +135,9 @@ pub fn seal_shard(head: &ShardHead, logs: &BTreeMap<PartitionId, Encoded>, level
         if version >= WITH_NUMBER {
             head.number.put(out);
         }
-        (logs.len() as u32).put(out);
-        for (id, state) in logs {
-            id.put(out);
-            state.put(version, out);
+        out.extend_from_slice(logs);
+        if let Some(increment) = increment {
+            increment.put(out);
         }
     })
 }
@@ -111,20 +154,24 @@ pub fn decode_base(version: u16, body: &[u8]) -> Result<Base, Malformed> {
     }
 }
 
-pub async fn read_shard(env: &impl Env, path: &Path) -> Result<Option<ShardCheckpoint>, StorageError> {
+pub async fn read_shard(
+    env: &impl Env,
+    path: &Path,
+) -> Result<Option<(ShardCheckpoint, Option<Increment>)>, StorageError> {
     SHARD.read(env, path, decode_shard).await
 }
 
-pub fn decode_shard(version: u16, body: &[u8]) -> Result<ShardCheckpoint, Malformed> {
-    match version {
-        ..=1 => older_shard(body, |OlderState(state)| state),
-        2 => older_shard(body, |Earlier(state)| state),
+pub fn decode_shard(version: u16, mut body: &[u8]) -> Result<(ShardCheckpoint, Option<Increment>), Malformed> {
+    let whole = match version {
+        ..=1 => older_shard(body, |OlderState(state)| state)?,
+        2 => older_shard(body, |Earlier(state)| state)?,
         3 => {
             let ((Earlier(head), removed), logs) = Codec::from_bytes(body)?;
-            Ok((ShardHead { removed, ..head }, logs))
+            (ShardHead { removed, ..head }, logs)
         }
-        _ => Codec::from_bytes(body),
-    }
+        _ => return Ok((Codec::get(&mut body)?, (!body.is_empty()).then(|| Codec::from_bytes(body)).transpose()?)),
+    };
+    Ok((whole, None))
 }
 
 pub fn older_base<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<Base, Malformed> {

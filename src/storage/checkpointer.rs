@@ -1,18 +1,19 @@
 //! Takes checkpoints: moves journaled batches to their segments, records each log's state and frees the journal.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
 use tracing::{debug, warn};
 
-use super::checkpoint::{Encoded, ShardHead, seal_shard};
+use super::checkpoint::ShardHead;
 use super::index::Kind;
 use super::log::Checkpointed;
+use super::saved::Saved;
 use super::space::{Priority, Room};
 use super::state::LogState;
-use super::{Log, StorageError, Store, Unavailable, layout, sealed};
+use super::{Log, StorageError, Store, Unavailable};
 use crate::env::{Env, Rank, Signal, align_up, timeout};
 use crate::types::PartitionId;
 
@@ -25,10 +26,7 @@ const LOGS_AT_ONCE_IN_HASTE: usize = 64;
 pub struct Checkpointer {
     dirty: RefCell<Vec<Rc<Log>>>,
     appended_bytes: Cell<u64>,
-    /// The encoded state of each log that has changed in this run, as of its last checkpoint.
-    saved: RefCell<BTreeMap<PartitionId, Encoded>>,
-    /// The logs that the base checkpoint has and this store no longer does.
-    removed: RefCell<BTreeSet<PartitionId>>,
+    saved: Saved,
     /// Removed logs that recovery would still find, until a checkpoint has ended. With whether the base has each.
     pub leaving: RefCell<BTreeMap<PartitionId, bool>>,
     requested: Cell<bool>,
@@ -59,7 +57,7 @@ impl Checkpointer {
     }
 
     pub fn forget(&self, log: PartitionId) {
-        self.saved.borrow_mut().remove(&log);
+        self.saved.forget(log);
     }
 
     /// No commit may name the log from now on.
@@ -143,7 +141,7 @@ impl<E: Env> Store<E> {
         for log in self.logs.borrow().values() {
             let has_pending_index = log.state.borrow().segments.iter().any(|segment| segment.pending_index_bytes() > 0);
             let is_padded = log.written.get().is_some_and(|written| written.is_padded());
-            if has_pending_index || is_padded || checkpointer.saved.borrow().contains_key(&log.id) {
+            if has_pending_index || is_padded || checkpointer.saved.has(log.id) {
                 self.mark_dirty(log, 0);
             }
         }
@@ -159,7 +157,9 @@ impl<E: Env> Store<E> {
         // No sooner: a checkpoint that replays from further back must still say what those entries belong to.
         for (&id, &is_in_base) in &leaving {
             checkpointer.forget(id);
-            checkpointer.removed.borrow_mut().extend(is_in_base.then_some(id));
+            if is_in_base {
+                checkpointer.saved.remove_from_base(id);
+            }
         }
         checkpointer.requested.set(false);
         checkpointer.appended_bytes.set(0);
@@ -171,13 +171,9 @@ impl<E: Env> Store<E> {
             return Err(StorageError::Halted { path: self.root.clone() });
         }
 
-        let removed = checkpointer.removed.borrow().iter().copied().collect();
-        let number = checkpointer.written() + 1;
+        let (number, removed) = (checkpointer.written() + 1, Vec::new());
         let head = ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed, number: Some(number) };
-        let contents = seal_shard(&head, &checkpointer.saved.borrow(), self.level.get());
-        let path = layout::shard_checkpoint(&self.root, self.shard);
-        self.with_room(|| true, async || self.stalls.watch(sealed::replace(&self.env, &path, contents.clone())).await)
-            .await?;
+        Box::pin(self.write_saved(&checkpointer.saved, head)).await?;
         self.committer.release_before(replay_from);
         checkpointer.leaving.borrow_mut().retain(|id, _| !leaving.contains_key(id));
         for (log, checkpointed) in saved {
@@ -193,7 +189,7 @@ impl<E: Env> Store<E> {
     async fn save(self: &Rc<Self>, log: &Rc<Log>, last: bool) -> Checkpointed {
         let Ok(_using) = self.using(log) else { return log.checkpointed.get() };
         log.awaits_checkpoint.set(false);
-        log.forget_producers_idle_since(self.env.wall_ms().saturating_sub(self.producer_expiry_ms.get()));
+        log.expire_producers(self.env.wall_ms(), self.producer_expiry_ms.get());
         log.state.borrow_mut().transactions.settle_below(log.committed_offset());
         let mut state = LogState { rank: log.rank.get(), ..log.state.borrow().clone() };
         log.flush_target.set(state.end());
@@ -216,10 +212,11 @@ impl<E: Env> Store<E> {
         state.lost.clone_from(&log.state.borrow().lost);
         let committed = if log.marks.is_shared.get() { log.marks.committed.get() } else { log.durable_offset() };
         state.committed = committed.min(state.next_offset);
+        let checkpointed = Checkpointed::of(&state);
         if !log.deleted.get() {
-            self.checkpointer.saved.borrow_mut().insert(log.id, Encoded::new(&state));
+            self.checkpointer.saved.insert(log.id, state);
         }
-        Checkpointed::of(&state)
+        checkpointed
     }
 
     /// Appends the pending index entries of `state` to their files. One that fails, or finds no room, stays pending.

@@ -91,6 +91,15 @@ pub fn shard_checkpoint(root: &Path, shard: ShardId) -> PathBuf {
     root.join(JOURNALS).join(format!("shard-{}.checkpoint", shard.0))
 }
 
+/// `number` is that of the checkpoint that began it.
+pub fn states(root: &Path, shard: ShardId, number: u64) -> PathBuf {
+    root.join(JOURNALS).join(format!("shard-{}.{number}.states", shard.0))
+}
+
+pub fn is_states(file_name: &str) -> bool {
+    file_name.ends_with(".states")
+}
+
 pub fn latest(root: &Path) -> PathBuf {
     root.join("journal.latest")
 }

@@ -200,9 +200,9 @@ impl Log {
         Ref::map(self.state.borrow(), |state| &state.producers)
     }
 
-    pub fn forget_producers_idle_since(&self, time_ms: i64) {
+    pub(super) fn expire_producers(&self, now_ms: i64, expiry_ms: i64) {
         let LogState { producers, transactions, .. } = &mut *self.state.borrow_mut();
-        producers.forget_idle_since(time_ms, &transactions.open);
+        producers.expire(now_ms, expiry_ms, &transactions.open);
     }
 
     pub fn describe_producers(&self) -> Vec<ProducerSummary> {

@@ -1,6 +1,6 @@
 //! A log's state as checkpoints of version 1 stored it.
 
-use super::producers::{Producer, Producers};
+use super::producers::Producer;
 use super::segment::Segment;
 use super::state::{LogState, Swap};
 use crate::types::Offset;
@@ -24,7 +24,7 @@ impl Codec for OlderState {
             cleaned_to: Codec::get(input)?,
             swaps: Vec::get(input)?.into_iter().map(swap).collect(),
             epochs: Codec::get(input)?,
-            producers: Producers(Vec::get(input)?.into_iter().map(producer).collect()),
+            producers: Vec::get(input)?.into_iter().map(producer).collect(),
             lost: Codec::get(input)?,
             committed: Offset(i64::MAX),
             ..LogState::default()

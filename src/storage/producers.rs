@@ -3,13 +3,15 @@
 
 use std::collections::BTreeMap;
 
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use smallvec::SmallVec;
 
 use super::transactions::Open;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::Marker;
 use crate::types::Offset;
-use crate::types::codec::stored_fields;
+use crate::types::codec::{Codec, Malformed, stored_fields};
 
 /// Clients keep at most this many batches in flight to a partition, so a retry is always among them.
 const REMEMBERED_BATCHES: usize = 5;
@@ -19,6 +21,9 @@ pub const RETRY_HORIZON_MS: i64 = 15 * 60 * 1000;
 pub const MAX_PRODUCERS: usize = 250_000;
 /// With its copy for checkpoints. One that has sent a single batch takes 170 bytes, and one that has sent five 400.
 pub const BYTES_PER_PRODUCER: usize = 256;
+/// A log with more than this many looks for expired ones only now and then: as often as Kafka, or ten times in their life.
+const FEW: usize = 256;
+const EXPIRY_INTERVAL_MS: i64 = 10 * 60 * 1000;
 /// No producer has this id. Its entry has the time of the last write of any that was forgotten too early.
 const FORGOTTEN: i64 = -1;
 /// How many more a replica takes in before it looks for those that the leader must have forgotten.
@@ -94,17 +99,49 @@ impl Producer {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Producers(pub(super) BTreeMap<i64, Producer>);
-stored_fields!(Producers { 0 });
+/// A copy shares all that does not change afterwards, so a checkpoint finds the changes without looking at the rest.
+#[derive(Clone, Debug, Default)]
+pub struct Producers {
+    by_id: OrdMap<i64, Producer>,
+    /// When `expire` last looked at them all.
+    expired_ms: i64,
+}
+
+impl PartialEq for Producers {
+    fn eq(&self, other: &Self) -> bool {
+        self.by_id == other.by_id
+    }
+}
+
+impl Eq for Producers {}
+
+impl FromIterator<(i64, Producer)> for Producers {
+    fn from_iter<I: IntoIterator<Item = (i64, Producer)>>(producers: I) -> Self {
+        Self { by_id: producers.into_iter().collect(), expired_ms: 0 }
+    }
+}
+
+impl Codec for Producers {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u32).put(out);
+        for (id, producer) in &self.by_id {
+            id.put(out);
+            producer.put(out);
+        }
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        (0..u32::get(input)?).map(|_| <(i64, Producer)>::get(input)).collect()
+    }
+}
 
 impl Producers {
     pub fn get(&self, id: i64) -> Option<&Producer> {
-        self.0.get(&id)
+        self.by_id.get(&id)
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.by_id.len()
     }
 
     pub fn summaries(&self, open: &Open) -> Vec<ProducerSummary> {
@@ -116,7 +153,7 @@ impl Producers {
             coordinator_epoch: producer.marker.as_ref().map(|marker| marker.coordinator_epoch),
             open_since: open.get(id).map(|begun| begun.first),
         };
-        self.0.range(0..).map(summary).collect()
+        self.by_id.range(0..).map(summary).collect()
     }
 
     /// Whether this is the last batch or marker of a producer that is still known. A replica builds its state from
@@ -135,7 +172,7 @@ impl Producers {
         if batch.producer_id < 0 || is_idle_marker() {
             return;
         }
-        let producer = self.0.entry(batch.producer_id).or_default();
+        let producer = self.by_id.entry(batch.producer_id).or_default();
         if producer.epoch != batch.producer_epoch {
             producer.epoch = batch.producer_epoch;
             producer.recent.clear();
@@ -164,7 +201,7 @@ impl Producers {
     /// producer had its answers before it sent so many more, and will not retry them.
     pub fn rewind(&mut self, to: Offset, Dropped(dropped): Dropped) {
         for (id, (epoch, sequence)) in dropped {
-            let Some(producer) = self.0.get_mut(&id) else { continue };
+            let Some(producer) = self.by_id.get_mut(&id) else { continue };
             producer.recent.retain(|batch| {
                 let last_offset_delta = batch.last_sequence.wrapping_sub(batch.first_sequence) & i32::MAX;
                 batch.first_sequence >= 0 && batch.base_offset + last_offset_delta.into() < to
@@ -178,17 +215,43 @@ impl Producers {
 
     pub fn restore(&mut self, id: i64, producer: Option<Producer>) {
         match producer {
-            Some(producer) => self.0.insert(id, producer),
-            None => self.0.remove(&id),
+            Some(producer) => self.by_id.insert(id, producer),
+            None => self.by_id.remove(&id),
         };
     }
 
+    /// What `restore` needs to make these of `old`.
+    pub fn changes_since(&self, old: &Self) -> Vec<(i64, Option<Producer>)> {
+        let change = |item: DiffItem<i64, Producer>| match item {
+            DiffItem::Add(&id, new) | DiffItem::Update { new: (&id, new), .. } => (id, Some(new.clone())),
+            DiffItem::Remove(&id, _) => (id, None),
+        };
+        old.by_id.diff(&self.by_id).map(change).collect()
+    }
+
+    fn retain(&mut self, mut stays: impl FnMut(i64, &Producer) -> bool) {
+        let gone: Vec<_> = self.by_id.iter().filter(|&(&id, it)| !stays(id, it)).map(|(&id, _)| id).collect();
+        if gone.len() == self.len() {
+            self.by_id.clear();
+        } else {
+            gone.iter().for_each(|id| drop(self.by_id.remove(id)));
+        }
+    }
+
+    pub fn expire(&mut self, now_ms: i64, expiry_ms: i64, open: &Open) {
+        let is_due = now_ms.abs_diff(self.expired_ms) >= EXPIRY_INTERVAL_MS.min(expiry_ms / 10).unsigned_abs();
+        if is_due || self.len() <= FEW {
+            self.expired_ms = now_ms;
+            self.forget_idle_since(now_ms.saturating_sub(expiry_ms), open);
+        }
+    }
+
     pub fn forget_idle_since(&mut self, time_ms: i64, open: &Open) {
-        self.0.retain(|&id, producer| producer.last_write_ms > time_ms || open.get(id).is_some());
+        self.retain(|id, producer| producer.last_write_ms > time_ms || open.get(id).is_some());
     }
 
     pub fn backdate(&mut self, id: i64, written_ms: i64) {
-        self.0.entry(id).and_modify(|producer| producer.last_write_ms = written_ms);
+        self.by_id.entry(id).and_modify(|producer| producer.last_write_ms = written_ms);
     }
 
     /// If so, a batch from an unknown producer may be in the log already.
@@ -199,17 +262,17 @@ impl Producers {
     /// For when memory leaves no choice. Those go first that have no batch to retry, and then the oldest.
     pub fn forget_a_quarter(&mut self, open: &Open) {
         let rank = |producer: &Producer| (!producer.recent.is_empty(), producer.last_write());
-        let mut ranks: Vec<_> = self.0.values().map(rank).collect();
+        let mut ranks: Vec<_> = self.by_id.values().map(rank).collect();
         let last_to_go = *ranks.select_nth_unstable(self.len() / 4).1;
         let mut latest_ms = None;
-        self.0.retain(|&id, producer| {
+        self.retain(|id, producer| {
             let stays = rank(producer) > last_to_go || open.get(id).is_some();
             if !stays && (id == FORGOTTEN || !producer.recent.is_empty()) {
                 latest_ms = latest_ms.max(Some(producer.last_write_ms));
             }
             stays
         });
-        self.0.extend(latest_ms.map(|latest_ms| (FORGOTTEN, Producer::new(0, latest_ms))));
+        self.by_id.extend(latest_ms.map(|latest_ms| (FORGOTTEN, Producer::new(0, latest_ms))));
     }
 
     /// A follower or a recovery cannot refuse, and its clock does not say when a batch was first written. But the
@@ -218,8 +281,8 @@ impl Producers {
         if self.len() < MAX_PRODUCERS + SURPLUS + open.len() {
             return;
         }
-        let mut writes: Vec<_> = self.0.values().map(Producer::last_write).collect();
+        let mut writes: Vec<_> = self.by_id.values().map(Producer::last_write).collect();
         let newest_shed = *writes.select_nth_unstable(self.len() - MAX_PRODUCERS - 1).1;
-        self.0.retain(|&id, producer| producer.last_write() > newest_shed || id == FORGOTTEN || open.get(id).is_some());
+        self.retain(|id, producer| producer.last_write() > newest_shed || id == FORGOTTEN || open.get(id).is_some());
     }
 }

@@ -38,6 +38,8 @@ pub struct Tuning {
     pub checkpoint_bytes: u64,
     pub checkpoint_partitions: usize,
     pub checkpoint_interval: Duration,
+    /// A shard's checkpoint holds at most this much of states or their changes. More goes to its file of states.
+    pub inline_state_bytes: usize,
     /// From this many on, partitions that are recovered or get their first files share syncs of the whole file system.
     pub crowd_partitions: usize,
     /// A log's new index bytes stay in the checkpoint, which spares two file writes, while they are fewer than the
@@ -100,6 +102,7 @@ impl Tuning {
             checkpoint_bytes: 512 * MIB as u64,
             checkpoint_partitions: 8192,
             checkpoint_interval: Duration::from_secs(30),
+            inline_state_bytes: 32 * KIB,
             crowd_partitions: 1024,
             index_spill_bytes: (KIB, 2 * MIB),
             vouch_delay: Duration::from_millis(50),

@@ -41,6 +41,7 @@ impl Setup {
             checkpoint_bytes: 1 << 20,
             checkpoint_partitions: 100,
             checkpoint_interval: Duration::from_secs(30),
+            inline_state_bytes: 500,
             crowd_partitions: usize::MAX,
             index_spill_bytes: (40, 0),
             vouch_delay: Duration::from_millis(2),

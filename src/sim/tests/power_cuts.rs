@@ -160,6 +160,8 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         ("growth ahead of writes", has(Op::Allocate, ".log")),
         ("new logs that share their syncs", has(Op::SyncDeferred, "log directory")),
         ("a checkpoint", has(Op::Rename, ".checkpoint")),
+        ("changes added to a file of states", steps(Op::Write, ".states").any(|step| step.position > 0)),
+        ("a file of states written anew", has(Op::Remove, ".states")),
         ("an index spill onto an earlier one", steps(Op::Write, "index").any(|step| step.position > 0)),
         ("an index load", has(Op::Open, "index")),
         ("eviction from the tail cache", has(Op::Read, ".log")),

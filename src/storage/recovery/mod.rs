@@ -167,7 +167,7 @@ async fn begin_run(
     Latest::new(base.run, tuning.level).write(env, root, ShardId(0)).await;
 
     for entry in env.list(&dir).await.at(&dir)? {
-        if layout::shard_of_file(&entry.name).is_some_and(|shard| shard.0 >= shards) {
+        if layout::shard_of_file(&entry.name).is_some_and(|shard| shard.0 >= shards || layout::is_states(&entry.name)) {
             let path = dir.join(entry.name);
             env.remove(&path).await.at(&path)?;
         }

@@ -149,11 +149,15 @@ impl Survey {
             |head: &ShardHead| head.run == base.run && head.number.is_none_or(|it| it >= latest.checkpoints);
         match &checkpoint {
             None if latest.checkpoints > 0 => return Err(missing(path)),
-            Some((head, _)) if latest.checkpoints > 0 && !is_current(head) => return Err(stale(path)),
+            Some(((head, _), _)) if latest.checkpoints > 0 && !is_current(head) => return Err(stale(path)),
             _ => {}
         }
         let mut replay_from = Mark::FIRST;
-        if let Some((head, logs)) = checkpoint.filter(|(head, _)| head.run == base.run) {
+        if let Some(((mut head, mut logs), increment)) = checkpoint.filter(|((head, _), _)| head.run == base.run) {
+            if let Some(increment) = increment {
+                let path = layout::states(&self.root, shard, increment.file.number);
+                logs = increment.read(env, &path, &mut head).await?;
+            }
             head.removed.iter().for_each(|id| drop(self.evidence.remove(id)));
             for (id, state) in logs {
                 self.evidence_on(shard, id).checkpointed = state;

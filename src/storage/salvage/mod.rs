@@ -94,7 +94,7 @@ fn checkpointed(dir: &Path) -> Result<(u64, LogState), StorageError> {
     let mut state = base.logs.remove(&id).map(|(_, state)| state);
     for path in (0..base.shards).map(|shard| layout::shard_checkpoint(root, ShardId(shard))) {
         let file = if_present(fs::read(&path)).at(&path)?.ok_or_else(unsettled)?;
-        let (head, mut logs) = SHARD.unseal(&file, &path, decode_shard)?;
+        let ((head, mut logs), _) = SHARD.unseal(&file, &path, decode_shard)?;
         if head.run != base.run || !head.stopped_cleanly {
             return Err(unsettled());
         }

@@ -1,0 +1,159 @@
+//! The states that a shard's checkpoint holds, and the writing of them.
+//!
+//! While they are few, each checkpoint has them all. Then they move to a file of states, and a checkpoint names that
+//! file and adds what has changed. The changes join the file when they are many, and it is written anew once it has
+//! doubled. The checkpoint's rename commits all of that: no byte of the file counts until a checkpoint covers it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tracing::warn;
+
+use super::changes::{Change, LogChange};
+use super::checkpoint::{Increment, ShardHead, StatesFile, has_increments, put_state, seal_shard};
+use super::state::LogState;
+use super::{At, StorageError, Store, layout, patiently, sealed};
+use crate::env::{Env, File};
+use crate::types::codec::Codec;
+use crate::types::{Level, PartitionId};
+
+const BYTES_PER_TURN: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Saved {
+    /// Each log that has changed in this run, as of its last checkpoint. It shares unchanged producers with the log.
+    logs: RefCell<BTreeMap<PartitionId, Rc<LogState>>>,
+    /// The logs that the base checkpoint has and this store no longer does.
+    removed: RefCell<BTreeSet<PartitionId>>,
+    /// With the length that it began with.
+    file: Cell<Option<(StatesFile, u64)>>,
+    /// What the file lacks, if there is one or one is being made.
+    changes: RefCell<Option<Vec<u8>>>,
+}
+
+impl Saved {
+    pub fn has(&self, id: PartitionId) -> bool {
+        self.logs.borrow().contains_key(&id)
+    }
+
+    pub fn insert(&self, id: PartitionId, mut state: LogState) {
+        let old = self.logs.borrow().get(&id).cloned().unwrap_or_default();
+        self.note(|| Change::Log(id, Box::new(LogChange::between(&old, &mut state))));
+        self.logs.borrow_mut().insert(id, Rc::new(state));
+    }
+
+    pub fn forget(&self, id: PartitionId) {
+        if self.logs.borrow_mut().remove(&id).is_some() {
+            self.note(|| Change::Forgotten(id));
+        }
+    }
+
+    pub fn remove_from_base(&self, id: PartitionId) {
+        if self.removed.borrow_mut().insert(id) {
+            self.note(|| Change::Removed(id));
+        }
+    }
+
+    fn note(&self, change: impl FnOnce() -> Change) {
+        if let Some(changes) = &mut *self.changes.borrow_mut() {
+            change().put(changes);
+        }
+    }
+
+    /// Gives all states as they are at the call. Changes count from then on.
+    async fn encode(&self, env: &impl Env, level: Level) -> Vec<u8> {
+        let logs = self.logs.borrow().clone();
+        self.changes.replace(Some(Vec::new()));
+        let (mut out, mut turns) = ((logs.len() as u32).to_bytes(), 0);
+        for (id, state) in logs {
+            id.put(&mut out);
+            put_state(&state, level, &mut out);
+            if out.len() / BYTES_PER_TURN > turns {
+                turns = out.len() / BYTES_PER_TURN;
+                env.yield_now().await;
+            }
+        }
+        out
+    }
+}
+
+impl<E: Env> Store<E> {
+    /// Replaces the shard's checkpoint with one of the saved states. It fills in the head's removals.
+    pub(super) async fn write_saved(&self, saved: &Saved, mut head: ShardHead) -> Result<(), StorageError> {
+        let (level, inline_bytes, old) = (self.level.get(), self.tuning.inline_state_bytes, saved.file.get());
+        // A clean stop leaves one file, so that a salvage needs no other.
+        let may_refer = has_increments(level) && !head.stopped_cleanly;
+        let changed = saved.changes.borrow().as_ref().map_or(0, Vec::len);
+        let is_worth_keeping =
+            |&(file, first_len): &(StatesFile, u64)| may_refer && file.len + changed as u64 <= 2 * first_len;
+        let no_logs = 0_u32.to_bytes();
+        let contents = if let Some((mut file, first_len)) = old.filter(is_worth_keeping) {
+            let mut changes = saved.changes.borrow().clone().unwrap_or_default();
+            if changed > inline_bytes {
+                saved.changes.replace(Some(Vec::new()));
+                file = self.extend_states(file, std::mem::take(&mut changes).into()).await?;
+                saved.file.set(Some((file, first_len)));
+            }
+            seal_shard(&head, &no_logs, Some(Increment { file, changes: changes.into() }), level)
+        } else {
+            let removed: Vec<_> = saved.removed.borrow().iter().copied().collect();
+            let mut states = saved.encode(&self.env, level).await;
+            if may_refer && states.len() + size_of_val(&removed[..]) > inline_bytes {
+                removed.put(&mut states);
+                let file = self.begin_states(head.number.unwrap_or_default(), states.into()).await?;
+                saved.file.set(Some((file, file.len)));
+                seal_shard(&head, &no_logs, Some(Increment { file, changes: Bytes::new() }), level)
+            } else {
+                saved.file.set(None);
+                saved.changes.replace(None);
+                head.removed = removed;
+                seal_shard(&head, &states, None, level)
+            }
+        };
+        let path = layout::shard_checkpoint(&self.root, self.shard);
+        self.write_patiently(async || sealed::replace(&self.env, &path, contents.clone()).await).await?;
+
+        let current = saved.file.get().map(|(file, _)| file.number);
+        if let Some(path) = old.filter(|(old, _)| Some(old.number) != current).map(|(old, _)| self.path_of(old))
+            && let Err(error) = self.stalls.watch(self.env.remove(&path)).await.at(&path)
+        {
+            warn!("a file that is no longer needed stays until the next start: {error}");
+        }
+        Ok(())
+    }
+
+    async fn begin_states(&self, number: u64, states: Bytes) -> Result<StatesFile, StorageError> {
+        let (env, file) = (&self.env, StatesFile { number, len: 0, crc: 0 }.extended_by(&states));
+        let (path, dir) = (self.path_of(file), self.root.join(layout::JOURNALS));
+        self.write_patiently(async || {
+            patiently(env, async || env.write_whole_synced(&path, states.clone()).await).await.at(&path)?;
+            // Or a power cut could keep the checkpoint's new name and lose this one.
+            patiently(env, async || env.sync_dir(&dir).await).await.at(&dir)
+        })
+        .await?;
+        Ok(file)
+    }
+
+    async fn extend_states(&self, file: StatesFile, changes: Bytes) -> Result<StatesFile, StorageError> {
+        let (env, path) = (&self.env, self.path_of(file));
+        let append = async || {
+            // Opened first, so that its sync reports whatever goes wrong with the write.
+            let opened = env.open(&path).await?;
+            env.write_small(&path, file.len, changes.clone()).await?;
+            opened.sync().await
+        };
+        self.write_patiently(async || patiently(env, &append).await.at(&path)).await?;
+        Ok(file.extended_by(&changes))
+    }
+
+    async fn write_patiently(&self, write: impl AsyncFn() -> Result<(), StorageError>) -> Result<(), StorageError> {
+        self.with_room(|| true, async || self.stalls.watch(write()).await).await
+    }
+
+    fn path_of(&self, file: StatesFile) -> PathBuf {
+        layout::states(&self.root, self.shard, file.number)
+    }
+}
