@@ -25,7 +25,8 @@ pub struct Topic {
     pub id: Id,
     pub name: Arc<str>,
     pub overrides: Arc<BTreeMap<String, String>>,
-    pub partitions: Vector<Partition>,
+    /// A vector makes room for 64 items at a time, so they must be small.
+    pub partitions: Vector<Arc<Partition>>,
 }
 
 impl Topic {
@@ -38,7 +39,7 @@ impl Topic {
     }
 
     pub fn partitions_with_ids(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
-        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(self.partitions.iter().map(Arc::as_ref))
     }
 }
 
@@ -166,7 +167,7 @@ impl Image {
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
-        self.topic(id.topic)?.partitions.get(usize::try_from(id.index).ok()?)
+        self.topic(id.topic)?.partitions.get(usize::try_from(id.index).ok()?).map(Arc::as_ref)
     }
 
     pub fn partition_count(&self) -> usize {
@@ -215,7 +216,7 @@ impl Image {
             }
             Record::PartitionsAdded { topic, partitions } => self.add_partitions(*topic, partitions),
             Record::PartitionChanged { id, partition } => {
-                let before = self.topic_mut(id.topic).partitions.set(id.index as usize, partition.clone());
+                let before = self.topic_mut(id.topic).partitions.set(id.index as usize, Arc::new(partition.clone()));
                 self.index.change(*id, &before, partition);
             }
             Record::TopicDeleted { id } => {
@@ -280,7 +281,7 @@ impl Image {
     fn add_partitions(&mut self, topic: Id, partitions: &[Partition]) {
         let all = &mut self.topic_mut(topic).partitions;
         let first = all.len() as i32;
-        all.extend(partitions.iter().cloned());
+        all.extend(partitions.iter().cloned().map(Arc::new));
         self.partition_count += partitions.len();
         (first..).zip(partitions).for_each(|(index, new)| self.index.add(PartitionId { topic, index }, new));
     }
@@ -316,7 +317,7 @@ impl Image {
             id: topic.id,
             name: topic.name.to_string(),
             overrides: BTreeMap::clone(&topic.overrides),
-            partitions: topic.partitions.iter().cloned().collect(),
+            partitions: topic.partitions.iter().map(|partition| Partition::clone(partition)).collect(),
         }));
         records.extend(self.group_overrides.iter().map(|(group, overrides)| Record::GroupConfigured {
             group: group.clone(),

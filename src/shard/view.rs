@@ -150,7 +150,7 @@ impl View {
         for index in touched.range(..had).copied().chain(had..has) {
             let (id, partition) = (id_of(index), &topic.partitions[index]);
             match (homes[index], partition.replicas.contains(&node)) {
-                (Home::Here(shard), true) => changes[shard.index()].push(Change::Update(id, partition.clone())),
+                (Home::Here(shard), true) => changes[shard.index()].push(Change::Update(id, Partition::clone(partition))),
                 (Home::Here(shard), false) => {
                     (self.loads[shard.index()], homes[index]) = (self.loads[shard.index()] - 1, Home::Formerly(shard));
                     changes[shard.index()].push(Change::Leave(id));
@@ -167,7 +167,7 @@ impl View {
             let shard = if let Home::Formerly(shard) = homes[index] { shard } else { ShardId(next as u16) };
             (self.loads[shard.index()], homes[index]) = (self.loads[shard.index()] + 1, Home::Here(shard));
             let wanted = Wanted { id: id_of(index), topic: topic.name.clone(), config: config.clone(), shard };
-            changes[shard.index()].push(Change::Open(wanted, topic.partitions[index].clone()));
+            changes[shard.index()].push(Change::Open(wanted, Partition::clone(&topic.partitions[index])));
         }
         TopicView { topic, config, homes }
     }
