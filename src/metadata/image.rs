@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, Vector};
 
 use super::holdings::{Holdings, Index};
@@ -180,6 +181,19 @@ impl Image {
 
     pub fn last_deleted(&self) -> Option<Id> {
         self.deleted.last().copied()
+    }
+
+    /// If so, no topic has been created or deleted between the two.
+    pub fn shares_names_with(&self, other: &Self) -> bool {
+        self.names.ptr_eq(&other.names)
+    }
+
+    /// The names of its topics that `later` lacks. What the two images share is not looked at.
+    pub fn topics_gone_in<'a>(&'a self, later: &'a Self) -> impl Iterator<Item = &'a Arc<str>> {
+        self.names.diff(&later.names).filter_map(|change| match change {
+            DiffItem::Remove(name, _) | DiffItem::Update { old: (name, _), .. } => Some(name),
+            DiffItem::Add(..) => None,
+        })
     }
 
     /// Whether encoding it is work for an ordinary thread.

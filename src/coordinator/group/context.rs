@@ -7,6 +7,7 @@ use kafka_protocol::messages::ApiKey;
 use tracing::warn;
 
 use super::consumer::Job;
+use super::offset_table::Committers;
 use super::records::{Committed, Keyed, Record};
 use super::{Answer, Name};
 use crate::config::GroupConfig;
@@ -39,6 +40,8 @@ pub struct Context {
     pub image: Image,
     /// Rises with each image, from 1. A group compares it to learn that topics may have changed.
     pub image_version: u64,
+    /// The same, but only for images that may have other names of topics or other ACLs.
+    pub names_version: u64,
     pub max_batch_bytes: usize,
     pub replicas: Replicas,
     /// Stands still while nothing can be committed, since members can then neither join nor be removed.
@@ -49,6 +52,7 @@ pub struct Context {
     pub effects: Effects<Answer, Job>,
     pub uncommitted: Uncommitted<Change>,
     pub memory: Charge,
+    pub committers: Committers,
     /// The earliest deadline that the group in hand has set.
     pub earliest: Option<Duration>,
     pub quiet_until: Duration,
@@ -58,8 +62,12 @@ impl Context {
     /// The time `ms` from now, by which the group in hand will be woken.
     pub fn deadline(&mut self, ms: i32) -> Duration {
         let at = self.now + Duration::from_millis(ms.max(0) as u64);
-        self.earliest = Some(self.earliest.map_or(at, |earliest| earliest.min(at)));
+        self.wake_at(at);
         at
+    }
+
+    pub fn wake_at(&mut self, at: Duration) {
+        self.earliest = Some(self.earliest.map_or(at, |earliest| earliest.min(at)));
     }
 
     pub fn answer(&mut self, waiter: Waiter, answer: Answer) {

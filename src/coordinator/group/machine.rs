@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::{Change, Context};
+use super::offset_table::Committers;
 use super::pending::Claims;
 use super::records::{Record, decode};
 use super::state::{Group, Members};
 use super::sweep::Sweep;
-use super::{Answer, Denial, Finished, Job, MAX_GROUPS, Name, Request, Response, describe, weights};
+use super::{Answer, Denial, Finished, Job, MAX_GROUPS, Name, Request, Response, count_visits, describe, weights};
 use crate::config::GroupConfig;
 use crate::coordinator::load::Replay;
 use crate::coordinator::memory::{Budget, Charge, Growth};
@@ -45,7 +46,7 @@ pub struct Groups {
 impl Replay for Groups {
     fn replay(&mut self, key: &[u8], value: Option<&[u8]>, written_ms: i64) -> Option<()> {
         let Some((id, record)) = decode(key, value)? else { return Some(()) };
-        self.edit_group(id, |group, _| group.replay(record, written_ms));
+        self.edit_group(id, |group, cx| group.replay(cx, record, written_ms));
         Some(())
     }
 
@@ -81,8 +82,10 @@ impl Machine for Groups {
     /// Consumer groups notice changed topics at their next heartbeat, so this visits none.
     fn set_image(&mut self, image: Image, max_batch_bytes: usize) {
         if image.last_deleted() != self.cx.image.last_deleted() {
-            self.sweep.request();
+            self.cx.image.topics_gone_in(&image).for_each(|topic| self.sweep.request_for(topic, &self.cx));
         }
+        let is_alike = image.shares_names_with(&self.cx.image) && Arc::ptr_eq(&image.acls, &self.cx.image.acls);
+        self.cx.names_version += u64::from(!is_alike);
         (self.cx.image, self.cx.max_batch_bytes) = (image, max_batch_bytes);
         self.cx.image_version += 1;
     }
@@ -128,7 +131,7 @@ impl Machine for Groups {
     }
 
     fn next_deadline(&self) -> Option<Duration> {
-        let first = self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep.due).min();
+        let first = self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep.due()).min();
         first.filter(|_| !self.cx.is_read_only()).map(|at| at + self.paused_for)
     }
 
@@ -154,6 +157,7 @@ impl Groups {
             config,
             image: Image::default(),
             image_version: 1,
+            names_version: 1,
             max_batch_bytes: 0,
             replicas: Replicas::default(),
             now: Duration::ZERO,
@@ -162,6 +166,7 @@ impl Groups {
             effects: Effects::default(),
             uncommitted: Uncommitted::new(budget),
             memory: Charge::new(budget),
+            committers: Committers::default(),
             earliest: None,
             quiet_until: Duration::ZERO,
         };
@@ -264,6 +269,7 @@ fn lend<T>(
         Some(group) => group,
         None => groups.entry(id.into()).or_insert_with_key(|id| Group::new(id.clone())),
     };
+    count_visits(1);
     let before = group.weight();
     let result = action(group, cx);
     cx.memory.replace(before, group.weight());

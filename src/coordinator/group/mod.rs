@@ -10,6 +10,7 @@ pub mod embedded;
 mod machine;
 mod messages;
 mod migration;
+mod offers;
 mod offset_table;
 mod offsets;
 mod pending;
@@ -27,6 +28,12 @@ pub use self::messages::{Answer, Client, Denial, Filter, Position, Request, Resp
 use super::Name;
 
 pub const OFFSETS_TOPIC: &str = crate::metadata::Topic::OFFSETS;
+
+/// Tests judge costs by how many groups and members are looked at.
+fn count_visits(_visits: usize) {
+    #[cfg(test)]
+    tests::VISITS.set(tests::VISITS.get() + _visits);
+}
 
 /// In one partition of the offsets topic.
 const MAX_GROUPS: usize = 200_000;

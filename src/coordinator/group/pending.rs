@@ -128,7 +128,7 @@ impl Groups {
             self.edit_group(&id, |group, cx| {
                 cx.uncommitted.push(&id, Change::Transaction, 0);
                 if let Some(value) = group.pending.end(&topic, index, producer_id, outcome) {
-                    let before = group.offsets.set(&topic, index, Some(value));
+                    let before = cx.committers.set((&id, &mut group.offsets), &topic, index, Some(value));
                     cx.note_offset(&id, &topic, index, before);
                 }
             });

@@ -9,15 +9,18 @@ use super::context::{Change, Context};
 use super::offset_table::OffsetTable;
 use super::pending::Pending;
 use super::records::{Committed, Record};
-use super::{Name, weights};
+use super::{Name, count_visits, weights};
 use crate::coordinator::memory::Weight;
+
+/// A timeout looks at every member. So a large group rests after one, and deadlines that are close share the next.
+const MEMBERS_PER_MS_OF_REST: usize = 32;
 
 pub struct Group {
     pub id: Name,
     pub offsets: OffsetTable,
     pub pending: Pending,
     pub members: Members,
-    /// Its entry among the partition's alarms. No deadline of the group is earlier.
+    /// Its entry among the partition's alarms. No deadline of the group is earlier, but for a large group's rest.
     pub alarm: Option<Duration>,
 }
 
@@ -36,9 +39,9 @@ impl Group {
     }
 
     /// Compaction leaves records in any order, so one may come before that which made its subject.
-    pub fn replay(&mut self, record: Record, written_ms: i64) {
+    pub fn replay(&mut self, cx: &mut Context, record: Record, written_ms: i64) {
         match (record, &mut self.members) {
-            (Record::Offset(topic, partition, value), _) => drop(self.replay_offset(topic, partition, value)),
+            (Record::Offset(topic, partition, value), _) => drop(self.replay_offset(cx, topic, partition, value)),
             (Record::Classic(Some(generation)), members) => {
                 *members = Members::Classic(Box::new(Classic::restore(self.id.clone(), *generation)));
             }
@@ -64,25 +67,31 @@ impl Group {
     }
 
     /// Gives the value before.
-    fn replay_offset(&mut self, topic: &str, partition: i32, value: Option<Committed>) -> Option<Committed> {
+    fn replay_offset(
+        &mut self,
+        cx: &mut Context,
+        topic: &str,
+        partition: i32,
+        value: Option<Committed>,
+    ) -> Option<Committed> {
         match value {
             Some(_) => self.pending.supersede(topic, partition),
             None => self.pending.forget(topic, partition),
         }
-        self.offsets.set(topic, partition, value)
+        cx.committers.set((&self.id, &mut self.offsets), topic, partition, value)
     }
 
     /// For records that have just been written.
     pub fn replay_all<'a>(&mut self, cx: &mut Context, records: impl IntoIterator<Item = Record<'a>>) {
         for record in records {
             let Record::Offset(topic, index, value) = record else {
-                self.replay(record, cx.wall_ms);
+                self.replay(cx, record, cx.wall_ms);
                 continue;
             };
             if value.is_none() && self.pending.has(topic, index) {
                 cx.uncommitted.push(&self.id, Change::Transaction, 0);
             }
-            let before = self.replay_offset(topic, index, value);
+            let before = self.replay_offset(cx, topic, index, value);
             cx.note_offset(&self.id, topic, index, before);
         }
     }
@@ -156,10 +165,13 @@ impl Group {
 
     /// Gives the next deadline.
     pub fn on_timeout(&mut self, cx: &mut Context) -> Option<Duration> {
-        match &mut self.members {
-            Members::None => None,
-            Members::Classic(group) => group.on_timeout(cx),
-            Members::Consumer(group) => group.on_timeout(cx),
-        }
+        let (next, visits) = match &mut self.members {
+            Members::None => (None, 0),
+            Members::Classic(group) => (group.on_timeout(cx), group.members.len() + group.invited.len()),
+            Members::Consumer(group) => (group.on_timeout(cx), group.members.len()),
+        };
+        count_visits(visits);
+        let rest = Duration::from_millis((visits / MEMBERS_PER_MS_OF_REST) as u64);
+        next.map(|at| at.max(cx.now + rest))
     }
 }

@@ -1,5 +1,6 @@
 //! Walks the groups in slices, to drop expired offsets, offsets of deleted topics and groups with nothing left.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::time::Duration;
 
@@ -14,17 +15,26 @@ const ITEMS_PER_TURN: usize = 4096;
 #[derive(Default)]
 pub struct Sweep {
     /// `None` while there are no groups.
-    pub due: Option<Duration>,
+    due: Option<Duration>,
     /// The last group visited by the walk under way.
     reached: Option<Name>,
-    /// A topic was deleted behind the walk.
-    again: bool,
+    /// Deleted topics that groups have offsets of, each with the last of those groups that has been visited.
+    deleted: BTreeMap<Name, Option<Name>>,
 }
 
 impl Sweep {
+    pub fn due(&self) -> Option<Duration> {
+        if self.deleted.is_empty() { self.due } else { Some(Duration::ZERO) }
+    }
+
     pub fn request(&mut self) {
-        self.due = Some(Duration::ZERO);
-        self.again = self.reached.is_some();
+        (self.due, self.reached) = (Some(Duration::ZERO), None);
+    }
+
+    pub fn request_for(&mut self, deleted: &Name, cx: &Context) {
+        if cx.committers.next(deleted, None).is_some() {
+            self.deleted.insert(deleted.clone(), None);
+        }
     }
 
     pub fn keep_scheduled(&mut self, cx: &Context) {
@@ -35,12 +45,20 @@ impl Sweep {
 impl Groups {
     pub(super) fn sweep_if_due(&mut self) {
         let mut work = 0;
+        while work < ITEMS_PER_TURN
+            && let Some((topic, after)) = self.sweep.deleted.pop_first()
+        {
+            if let Some(id) = self.cx.committers.next(&topic, after).cloned() {
+                work += self.with_group(&id, |group, cx| group.sweep(cx, Some(&topic)));
+                self.sweep.deleted.insert(topic, Some(id));
+            }
+        }
         while work < ITEMS_PER_TURN && self.sweep.due.is_some_and(|due| due <= self.cx.now) {
             let after = self.sweep.reached.take().map_or(Bound::Unbounded, Bound::Excluded);
             self.sweep.reached = self.groups.range((after, Bound::Unbounded)).next().map(|(id, _)| id.clone());
             if let Some(id) = self.sweep.reached.clone() {
-                work += self.with_group(&id, Group::sweep);
-            } else if !std::mem::take(&mut self.sweep.again) {
+                work += self.with_group(&id, |group, cx| group.sweep(cx, None));
+            } else {
                 self.sweep.due = None;
                 if !self.groups.is_empty() {
                     self.sweep.keep_scheduled(&self.cx);
@@ -51,8 +69,8 @@ impl Groups {
 }
 
 impl Group {
-    /// Gives the work that it took.
-    fn sweep(&mut self, cx: &mut Context) -> usize {
+    /// Looks at the offsets of one topic, or of all. Gives the work that it took.
+    fn sweep(&mut self, cx: &mut Context, only: Option<&str>) -> usize {
         let emptied_ms = match &self.members {
             Members::Classic(group) if group.members.is_empty() => group.changed_ms,
             Members::Consumer(group) if group.members.is_empty() => group.changed_ms,
@@ -64,7 +82,8 @@ impl Group {
         };
         let subscribed = std::cell::LazyCell::new(|| self.subscribed_topics());
         let (mut doomed, mut work) = (Vec::new(), 1);
-        for (name, partitions) in self.offsets.iter() {
+        let bound = only.map_or(Bound::Unbounded, Bound::Included);
+        for (name, partitions) in self.offsets.range::<str, _>((bound, bound)) {
             let topic = cx.image.topic_named(name);
             let is_unread = || subscribed.as_ref().is_some_and(|topics| !topics.contains(&**name));
             let dead =

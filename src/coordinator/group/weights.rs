@@ -8,13 +8,13 @@ use super::{Client, Name};
 use crate::coordinator::memory::{allocated, allocated_name};
 
 const GROUP: usize = 832;
-const TOPIC: usize = 256;
+const TOPIC: usize = 336;
 const OFFSET: usize = 112;
 const PENDING_OFFSET: usize = 768;
 /// Of a group that has, or has had, members.
 pub const MEMBERSHIP: usize = 1024;
 /// The first nodes of the trees that hold members.
-pub const FIRST_MEMBER: usize = 3072;
+pub const FIRST_MEMBER: usize = 3328;
 /// With the longest id.
 pub const INVITATION: usize = 384;
 const CLASSIC_MEMBER: usize = 640;

@@ -126,19 +126,19 @@ impl Classic {
         Ok(None)
     }
 
+    fn terms_of(&self, id: Option<&Name>) -> Option<&Terms> {
+        self.members.get(id?).map(|member| &member.terms)
+    }
+
     /// Keeps it true that some protocol suits every member.
     fn check_protocols(&self, known: Option<&Name>, protocol_type: &str, terms: &Terms) -> Result<(), ErrorCode> {
-        let others = self.members.iter().filter(|(id, _)| Some(*id) != known);
-        let suits_all = |name| others.clone().all(|(_, other)| other.terms.metadata(name).is_some());
-        let fits = *self.protocol_type == *protocol_type && terms.protocols.iter().any(|(name, _)| suits_all(name));
+        let fits = *self.protocol_type == *protocol_type && self.offers.allow(self.terms_of(known), terms);
         if fits || self.members.is_empty() { Ok(()) } else { Err(ErrorCode::InconsistentGroupProtocol) }
     }
 
     /// Bounds the group's memory, and the answer to its leader.
     fn check_offers(&self, cx: &mut Context, known: Option<&Name>, terms: &Terms) -> Result<(), TooLarge> {
-        let others = self.members.iter().filter(|(id, _)| Some(*id) != known).map(|(_, member)| &member.terms);
-        let offers = others.chain([terms]).flat_map(|terms| &terms.protocols);
-        let bytes: usize = offers.map(|(name, metadata)| name.len() + metadata.len()).sum();
+        let bytes = self.offers.bytes_with(self.terms_of(known), terms);
         if bytes / BATCHES_OF_OFFERS <= cx.max_batch_bytes { Ok(()) } else { Err(cx.too_large(&self.id)) }
     }
 
@@ -191,6 +191,7 @@ impl Classic {
         let member = self.members.get_mut(id).expect("it has just been found");
         let has_changed = member.terms.protocols != joiner.terms.protocols;
         self.member_bytes -= member.bytes();
+        self.offers.replace(Some(&member.terms), Some(&joiner.terms));
         (member.terms, member.rebalance_timeout_ms) = (joiner.terms, joiner.rebalance_timeout_ms);
         self.member_bytes += member.bytes();
         member.renew(cx);

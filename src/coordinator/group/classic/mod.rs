@@ -15,6 +15,7 @@ use kafka_protocol::messages::{HeartbeatRequest, OffsetCommitRequest};
 pub use self::join::{Joiner, common_protocol, id_required};
 use super::context::Context;
 use super::embedded::{PROTOCOL_TYPE, Subscription};
+use super::offers::Offers;
 use super::records::{Generation, GenerationMember, Terms};
 use super::{Answer, Client, Name, Response, weights};
 use crate::coordinator::Waiter;
@@ -85,6 +86,9 @@ pub struct Classic {
     sync_by: Option<Duration>,
     is_stored: bool,
     member_bytes: usize,
+    offers: Offers,
+    /// The last member that was found not to have rejoined. The search for another goes on from there.
+    awaited: Option<Name>,
 }
 
 impl Classic {
@@ -129,6 +133,7 @@ impl Classic {
             owes_sync: false,
         };
         self.member_bytes += member.bytes();
+        self.offers.replace(self.members.get(&id).map(|old| &old.terms), Some(&member.terms));
         self.member_bytes -= self.members.insert(id, member).map_or(0, |old| old.bytes());
     }
 
@@ -150,9 +155,10 @@ impl Classic {
             self.instances.remove(instance);
         }
         self.member_bytes -= member.bytes();
+        self.offers.replace(Some(&member.terms), None);
         if self.members.is_empty() {
             // An emptied tree keeps its first node.
-            (self.members, self.instances) = Default::default();
+            (self.members, self.instances, self.awaited) = Default::default();
         }
         Some(member)
     }

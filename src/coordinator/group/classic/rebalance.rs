@@ -7,7 +7,7 @@ use tracing::info;
 use super::{Classic, Member, Phase, common_protocol};
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::Record;
-use crate::coordinator::group::{Name, Response};
+use crate::coordinator::group::{Name, Response, count_visits};
 use crate::types::ErrorCode;
 
 /// How long a join phase that only absent static members are left in goes on, at least.
@@ -56,9 +56,17 @@ impl Classic {
     pub fn complete_join_if_ready(&mut self, cx: &mut Context) {
         let Phase::Preparing { gathering, .. } = self.phase else { return };
         let expects_more = gathering.is_some() || !self.invited.is_empty();
-        if self.members.is_empty() || (!expects_more && self.members.values().all(|member| member.joining.is_some())) {
+        if self.members.is_empty() || (!expects_more && self.have_all_joined()) {
             self.complete_join(cx);
         }
+    }
+
+    fn have_all_joined(&mut self) -> bool {
+        let from = self.awaited.take().unwrap_or_default();
+        let in_turn = self.members.range(from.clone()..).chain(self.members.range(..from));
+        let awaited = in_turn.inspect(|_| count_visits(1)).find(|(_, member)| member.joining.is_none());
+        self.awaited = awaited.map(|(id, _)| id.clone());
+        self.awaited.is_none()
     }
 
     /// Static members that have not rejoined keep their place until their sessions end.

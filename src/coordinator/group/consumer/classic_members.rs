@@ -60,11 +60,8 @@ impl Consumer {
         };
         let id = if claimed.is_empty() { joiner.new_id(cx) } else { claimed.into() };
         // The group must be able to return to the classic protocol.
-        let others = self.members.iter().filter(|(other, _)| *other != replaced.as_ref().unwrap_or(&id));
-        let others = others.filter_map(|(_, member)| member.profile.classic.as_ref());
-        let suits_all = |name| others.clone().all(|terms| terms.metadata(name).is_some());
-        let fits = request.protocol_type.as_str() == PROTOCOL_TYPE
-            && joiner.terms.protocols.iter().any(|(name, _)| suits_all(name));
+        let old = self.members.get(replaced.as_ref().unwrap_or(&id)).and_then(|member| member.profile.classic.as_ref());
+        let fits = request.protocol_type.as_str() == PROTOCOL_TYPE && self.offers.allow(old, &joiner.terms);
         let subscription = joiner.terms.subscription().filter(|_| fits).ok_or(ErrorCode::InconsistentGroupProtocol)?;
         cx.check_visible(subject, ApiKey::JoinGroup, subscription.topics.iter().copied())?;
         if claimed.is_empty() && joiner.needs_invitation(version) {

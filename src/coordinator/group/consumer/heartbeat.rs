@@ -71,7 +71,8 @@ impl Consumer {
         self.note_viewer(&id, subject);
         self.refresh_targets(cx)?;
         let has_moved = self.reconcile(cx, &id, owned.as_ref())?;
-        let is_busy = self.assigning.or(self.matching).is_some();
+        let is_behind = self.has_deferred_changes && self.target_epoch != self.epoch.number;
+        let is_busy = is_behind || self.assigning.or(self.matching).is_some();
         let member = self.admitted(&id);
         match member.current.progress {
             Progress::Revoking if has_moved => member.hurry(cx),

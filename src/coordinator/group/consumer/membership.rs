@@ -133,7 +133,12 @@ impl Consumer {
         for (id, is_silent) in late.map(|(id, member)| (id.clone(), member.expires <= cx.now)).collect::<Vec<_>>() {
             self.remove(cx, &id, if is_silent { "sent no heartbeat" } else { "did not rebalance in time" });
         }
-        self.members.values().map(Member::deadline).min()
+        if self.has_deferred_changes {
+            // What is too large has been logged, and heartbeats try again.
+            let _ = self.refresh_targets(cx);
+        }
+        let assignment = self.has_deferred_changes.then_some(self.next_assignment);
+        self.members.values().map(Member::deadline).chain(assignment).min()
     }
 
     /// A commit may race with a rise of the epoch, so an older one counts for partitions held ever since.

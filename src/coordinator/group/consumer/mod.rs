@@ -21,6 +21,7 @@ pub use self::membership::check_room;
 pub use self::pattern::check_pattern;
 use super::assignor::Assignment;
 use super::context::Context;
+use super::offers::{Offers, recount};
 use super::records::{Current, Epoch, Matches, Profile, Record};
 use super::{Name, weights};
 use crate::coordinator::batches::TooLarge;
@@ -55,11 +56,12 @@ pub struct Consumer {
     holders: FxHashMap<PartitionId, u32>,
     topics: BTreeMap<Name, u32>,
     patterns: BTreeMap<Name, u32>,
+    offers: Offers,
     /// Of the members and the matches.
     bytes: usize,
 
     // These are not stored.
-    /// The versions of the image in which the topics were last hashed, and the patterns last matched.
+    /// The version of the image in which the topics were last hashed, and of the names that patterns last matched.
     hashed_in: u64,
     matched_in: u64,
     /// For each pattern, the member by whose rights it is matched.
@@ -72,6 +74,9 @@ pub struct Consumer {
     matching: Option<u64>,
     /// There was no memory for the last targets or matches, and none are worked out before this.
     postponed_until: Duration,
+    /// A large group's targets are not worked out again before this.
+    next_assignment: Duration,
+    has_deferred_changes: bool,
     /// A member has gone or changed, so only classic ones may be left.
     pub may_downgrade: bool,
 }
@@ -142,6 +147,7 @@ impl Consumer {
         self.instances.extend(new.instance.clone().map(|instance| (instance, id)));
         recount(&mut self.topics, old.topics.iter(), new.topics.iter());
         recount(&mut self.patterns, old.pattern.iter(), new.pattern.iter());
+        self.offers.replace(old.classic.as_ref(), new.classic.as_ref());
     }
 
     fn set_current(&mut self, id: Name, new: Current) {
@@ -191,18 +197,4 @@ impl Consumer {
 
 fn member_tombstones(id: &Name) -> [Record<'static>; 3] {
     [Record::Current(id.clone(), None), Record::Target(id.clone(), None), Record::Profile(id.clone(), None)]
-}
-
-fn recount<'a>(
-    counts: &mut BTreeMap<Name, u32>,
-    old: impl Iterator<Item = &'a Name>,
-    new: impl Iterator<Item = &'a Name>,
-) {
-    new.for_each(|name| *counts.entry(name.clone()).or_default() += 1);
-    for name in old {
-        match counts.get_mut(name) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(counts.remove(name)),
-        }
-    }
 }

@@ -9,26 +9,37 @@ use crate::coordinator::batches::TooLarge;
 use crate::coordinator::group::assignor::Assignor;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::{Epoch, Matches, Record};
-use crate::coordinator::group::{Name, weights};
+use crate::coordinator::group::{Name, count_visits, weights};
 use crate::coordinator::memory::Growth;
 use crate::security::acl::Subject;
 
 /// An assignment of more subscriptions and partitions than this leaves the reactor.
 const INLINE_WORK: usize = 1000;
+/// An assignment looks at every member. So in a larger group than this, the changes of an interval share one.
+const SMALL_GROUP: usize = 32;
+const ASSIGNMENT_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_WITHOUT_MEMORY: Duration = Duration::from_secs(5);
 
 impl Consumer {
     /// Costs nothing unless the group or the image has changed.
     pub(super) fn refresh_targets(&mut self, cx: &mut Context) -> Result<(), TooLarge> {
+        self.has_deferred_changes = false;
         if cx.is_read_only() || cx.now < self.postponed_until {
             return Ok(());
         }
-        if self.matched_in != cx.image_version && self.matching.is_none() && !self.viewers.is_empty() {
-            self.matched_in = cx.image_version;
+        if self.matched_in != cx.names_version && self.matching.is_none() && !self.viewers.is_empty() {
+            self.matched_in = cx.names_version;
             let patterns = self.viewers.iter().map(|(pattern, (_, subject))| (pattern.clone(), subject.clone()));
             let job = self.job(cx, Work::Match(patterns.collect()));
             self.matching = Some(job.number);
             cx.effects.jobs.push(job);
+        }
+        if self.members.len() > SMALL_GROUP && cx.now < self.next_assignment {
+            if self.hashed_in != cx.image_version || self.target_epoch != self.epoch.number {
+                self.has_deferred_changes = true;
+                cx.wake_at(self.next_assignment);
+            }
+            return Ok(());
         }
         if self.hashed_in != cx.image_version {
             self.hash_topics(cx);
@@ -36,6 +47,8 @@ impl Consumer {
         if self.target_epoch == self.epoch.number || self.assigning.is_some() {
             return Ok(());
         }
+        self.next_assignment = cx.now + ASSIGNMENT_INTERVAL;
+        count_visits(self.members.len());
         let seats = self.members.iter().map(|(id, member)| Seat {
             id: id.clone(),
             profile: member.profile.clone(),

@@ -108,6 +108,7 @@ pub struct Terms {
 
 impl Terms {
     pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        super::count_visits(1);
         self.protocols.iter().find(|(name, _)| **name == *protocol).map(|(_, metadata)| metadata)
     }
 }

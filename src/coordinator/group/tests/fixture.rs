@@ -275,7 +275,7 @@ pub fn group_id() -> GroupId {
     GroupId(GROUP.into())
 }
 
-fn commit_request(member: &str, generation: i32, topic: &str, index: i32, offset: i64) -> OffsetCommitRequest {
+pub fn commit_request(member: &str, generation: i32, topic: &str, index: i32, offset: i64) -> OffsetCommitRequest {
     let partition = OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset);
     let topic = OffsetCommitRequestTopic::default().with_name(TopicName(text(topic))).with_partitions(vec![partition]);
     OffsetCommitRequest::default()
