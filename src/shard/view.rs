@@ -150,7 +150,9 @@ impl View {
         for index in touched.range(..had).copied().chain(had..has) {
             let (id, partition) = (id_of(index), &topic.partitions[index]);
             match (homes[index], partition.replicas.contains(&node)) {
-                (Home::Here(shard), true) => changes[shard.index()].push(Change::Update(id, Partition::clone(partition))),
+                (Home::Here(shard), true) => {
+                    changes[shard.index()].push(Change::Update(id, Partition::clone(partition)))
+                }
                 (Home::Here(shard), false) => {
                     (self.loads[shard.index()], homes[index]) = (self.loads[shard.index()] - 1, Home::Formerly(shard));
                     changes[shard.index()].push(Change::Leave(id));

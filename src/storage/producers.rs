@@ -251,7 +251,9 @@ impl Producers {
     }
 
     pub fn backdate(&mut self, id: i64, written_ms: i64) {
-        self.by_id.entry(id).and_modify(|producer| producer.last_write_ms = written_ms);
+        if let Some(producer) = self.by_id.get_mut(&id) {
+            producer.last_write_ms = written_ms;
+        }
     }
 
     /// If so, a batch from an unknown producer may be in the log already.

@@ -1,5 +1,6 @@
 //! A partition's side of transactions, on the simulated disk.
 
+mod checkpoints;
 mod cleaning;
 mod leading;
 mod model;
