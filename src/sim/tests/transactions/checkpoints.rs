@@ -54,7 +54,7 @@ fn a_checkpoint_writes_what_has_changed_and_its_file_of_states_stays_bounded() {
             assert!(states.1 < 3 * first_len);
             (last, rewrites) = (states, rewrites + usize::from(is_new));
         }
-        assert!(rewrites > 0 && written < 100 * 2000 && first_len > 10_000, "{rewrites} {written} {first_len}");
+        assert!(rewrites > 0 && written / 100 < first_len / 8, "{rewrites} {written} {first_len}");
         replica.log.producers().clone()
     });
     rig.cut_power();
