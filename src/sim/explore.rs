@@ -146,6 +146,8 @@ impl World {
         if (self.seed + self.legs.len() as u64) % 5 >= CROWDED {
             setup.tuning.crowd_partitions = 1;
         }
+        // From a file of states at every checkpoint to none at any.
+        setup.tuning.inline_state_bytes = [0, 200, 500, usize::MAX][(self.seed as usize + self.legs.len()) % 4];
         let setup = Setup { follows: self.seed >= FOLLOWING, ..setup };
         let life = AssertUnwindSafe(|| executor.run(workload::live(&sim, &setup, &history, actions)));
         let (outcome, log) = logs::during(|| catch_unwind(life));
