@@ -41,6 +41,7 @@ pub struct BrokerConfig {
     pub shard_cpus: Vec<usize>,
     /// Bytes, for all shards together.
     pub memory_budget: usize,
+    pub min_cache_bytes: Option<usize>,
     /// As in the file, unless this comes from `with_dynamic`.
     pub live: LiveConfig,
     pub auto_create_topics: bool,
@@ -109,6 +110,7 @@ impl BrokerConfig {
             metadata_log_dir,
             shard_cpus,
             memory_budget,
+            min_cache_bytes: values.optional("log.cache.min.bytes"),
             live: LiveConfig::new(&values),
             auto_create_topics: values.get("auto.create.topics.enable"),
             delete_topic_enable: values.get("delete.topic.enable"),

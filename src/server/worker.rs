@@ -39,6 +39,9 @@ impl Plan {
         let (dirs, cleaner) = (config.log_dirs.len(), config.live.cleaner.shared_by(config.shard_cpus.len()));
         let mut tuning = Tuning::new(memory, files_per_shard, dirs, config.live.producer_id_expiration_ms, cleaner);
         (tuning.shards, tuning.stall_timeout) = (config.shard_cpus.len() as u64, config.stall_timeout);
+        if let Some(bytes) = config.min_cache_bytes {
+            tuning.least_tail_cache_bytes = bytes / config.shard_cpus.len() / dirs;
+        }
         let log_dirs = locks.iter().filter(|lock| config.log_dirs.iter().any(|dir| lock.path.parent() == Some(dir)));
         if let Some(smallest) = log_dirs.filter_map(|lock| lock.disk_bytes).min() {
             tuning.fit_disk(smallest / config.shard_cpus.len() as u64);

@@ -12,21 +12,13 @@ use super::cold::{Bookmarks, Windows};
 use super::index::Kind;
 use super::layout::LOG;
 use super::lru::Lru;
-use super::segment::{Place, SegmentId};
+use super::segment::SegmentId;
+use super::tail_limit::TailLimit;
 use super::{Log, Store, Tuning, patiently};
-use crate::env::{Env, HeldBytes, MemoryUse, Signal};
+use crate::env::{Env, HeldBytes, MemoryUse, Rank, Signal};
 use crate::types::{Offset, PartitionId};
 
 const SEARCHES_AT_ONCE: usize = 4;
-/// The tail cache starts this large and grows only by what consumers miss. Memory that a process touches for the
-/// first time can cost several times what the rest of a produce does, in a virtual machine above all.
-const FIRST_TAIL_CAPACITY: usize = 32 << 20;
-/// Producers pay for that touch, so a consumer that catches up once must not cost them gigabytes of it. Each byte
-/// written mutes this many bytes of far misses, up to a limit, so only a busy store is affected.
-const MUTED_PER_WRITTEN: usize = 8;
-const MOST_MUTED_BYTES: usize = 32 << 20;
-/// A consumer that stays far behind still gets its room, only later.
-const MUTED_PER_GROWTH: usize = 32;
 
 /// A swap closes the old file itself, whereas what was read from it ages out under its generation.
 type FileKey = (PartitionId, Offset);
@@ -51,9 +43,7 @@ pub struct Caches<E: Env> {
     /// Written pieces of all logs, oldest first, with the size of the buffer that each holds.
     tail_order: RefCell<VecDeque<(Weak<Log>, usize)>>,
     tail_bytes: Cell<usize>,
-    tail_capacity: Cell<usize>,
-    muted_bytes: Cell<usize>,
-    is_giving_way: Cell<bool>,
+    tail_limit: RefCell<TailLimit>,
     pub tail_cursor: E::Cursor,
 }
 
@@ -72,10 +62,8 @@ impl<E: Env> Caches<E> {
             index_work: Signal::default(),
             tail_order: RefCell::default(),
             tail_bytes: Cell::new(0),
-            muted_bytes: Cell::new(0),
-            is_giving_way: Cell::new(false),
             tail_cursor: E::Cursor::default(),
-            tail_capacity: Cell::new(tuning.tail_cache_bytes.min(FIRST_TAIL_CAPACITY)),
+            tail_limit: RefCell::new(TailLimit::new(tuning.least_tail_cache_bytes, tuning.tail_cache_bytes)),
         }
     }
 
@@ -85,7 +73,8 @@ impl<E: Env> Caches<E> {
 
     /// Counts a log's newly written piece, and evicts the oldest of any log to make room.
     pub fn keep_written(&self, log: &Rc<Log>, buffer_len: usize) {
-        self.muted_bytes.update(|muted| (muted + buffer_len * MUTED_PER_WRITTEN).min(MOST_MUTED_BYTES));
+        log.tail.borrow_mut().note_period(self.tail_limit.borrow().period());
+        self.tail_limit.borrow_mut().note_write(buffer_len);
         self.tail_order.borrow_mut().push_back((Rc::downgrade(log), buffer_len));
         self.tail_bytes.update(|total| total + buffer_len);
         self.evict_written();
@@ -93,7 +82,7 @@ impl<E: Env> Caches<E> {
 
     fn evict_written(&self) {
         let (mut order, mut total) = (self.tail_order.borrow_mut(), self.tail_bytes.get());
-        while total > self.tail_capacity.get()
+        while total > self.tail_limit.borrow().bytes()
             && let Some((log, len)) = order.pop_front()
         {
             total -= len;
@@ -135,35 +124,25 @@ impl Log {
 }
 
 impl<E: Env> Store<E> {
-    /// While memory is short, each call takes an eighth off the tail cache. Misses make it grow again afterwards.
+    /// While memory is short, each call makes the tail cache smaller.
     pub fn fit_caches(&self, memory: MemoryUse) {
         let (caches, is_short) = (&self.caches, memory > MemoryUse::Normal);
-        caches.is_giving_way.set(is_short);
         caches.windows.borrow_mut().fit(is_short);
-        if is_short {
-            let smaller = (caches.tail_bytes.get() / 8 * 7).max(self.tuning.tail_cache_bytes / 16);
-            caches.tail_capacity.update(|capacity| capacity.min(smaller));
-            caches.evict_written();
-        }
+        caches.tail_limit.borrow_mut().fit(is_short, caches.tail_bytes.get());
+        caches.evict_written();
     }
 
-    /// Grows the tail cache for `len` bytes read from disk, if at its largest it might still have held them.
-    pub(super) fn note_miss(&self, log: &Log, from: Offset, place: Place, len: usize) {
-        if from < log.opened_at.max(log.rewritten_to.get()) || self.caches.is_giving_way.get() {
+    /// For `len` bytes that were read from disk. They count if the tail cache at its largest would have held them.
+    pub(super) fn note_miss(self: &Rc<Self>, log: &Log, from: Offset, len: usize) {
+        let period = self.caches.tail_limit.borrow().period();
+        if from < log.rewritten_to.get() || !log.tail.borrow().recent_writes().include(from, period) {
             return;
         }
-        let (state, largest) = (log.state.borrow(), self.tuning.tail_cache_bytes);
-        let later = state.segments.iter().rev().take_while(|segment| segment.base >= place.segment);
-        let growth = match (later.map(|segment| segment.size).sum::<u64>() - place.position) as usize {
-            lag if lag > largest => 0,
-            lag if lag > FIRST_TAIL_CAPACITY => {
-                let muted = self.caches.muted_bytes.get().min(len);
-                self.caches.muted_bytes.update(|bytes| bytes - muted);
-                len - muted + muted / MUTED_PER_GROWTH
-            }
-            _ => len,
-        };
-        self.caches.tail_capacity.update(|capacity| (capacity + growth).min(largest));
+        let Some(step) = self.caches.tail_limit.borrow_mut().note_miss(len) else { return };
+        let store = self.clone();
+        self.env.spawn(Rank::Background, async move {
+            store.caches.tail_limit.borrow_mut().grow(step);
+        });
     }
 
     pub(super) async fn segment_file(&self, log: &Log, segment: Offset) -> io::Result<Rc<E::File>> {

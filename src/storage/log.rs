@@ -74,8 +74,6 @@ pub struct Log {
     pub(super) lane: Lane,
     pub(super) state: RefCell<LogState>,
     pub(super) tail: RefCell<Tail>,
-    /// The first offset of this run.
-    pub(super) opened_at: Offset,
     pub(super) marks: Watermarks,
     pub(super) ahead: Ahead,
     pub(super) checkpointed: Cell<Checkpointed>,
@@ -88,8 +86,6 @@ pub struct Log {
     pub(super) partial_block: RefCell<Option<Bytes>>,
     /// A checkpoint waits for the segments to reach this place.
     pub(super) flush_target: Cell<Option<Place>>,
-    /// Where the latest cold read stopped. A consumer that carries on from there needs no index.
-    pub(super) resume: Cell<Option<(Offset, Place)>>,
     /// The tail's copies of batches below this offset are from before a compaction.
     pub(super) rewritten_to: Cell<Offset>,
     /// Counts the segments that compaction has put in place.
@@ -137,7 +133,6 @@ impl Log {
             config: RefCell::new(config),
             dir,
             lane,
-            opened_at: state.next_offset,
             rank: Cell::new(state.rank),
             is_in_base: Cell::default(),
             is_paused: Cell::default(),
@@ -151,7 +146,6 @@ impl Log {
             growth: Cell::default(),
             partial_block: RefCell::default(),
             flush_target: Cell::default(),
-            resume: Cell::default(),
             rewritten_to: Cell::default(),
             rewrites: Cell::default(),
             swapping: Cell::default(),

@@ -48,6 +48,7 @@ pub mod state;
 mod store;
 mod sweeper;
 mod tail;
+mod tail_limit;
 mod transactions;
 mod truncation;
 mod tuning;

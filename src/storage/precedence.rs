@@ -1,10 +1,13 @@
-//! Puts a store's synced writes before its clients' cold reads. A disk serves whoever asks, and a consumer that is far behind
-//! would ask for dozens of windows at once, with every produce queued behind them.
+//! Puts a directory's synced writes before clients' cold reads. A disk serves whoever asks, and a consumer that is far
+//! behind would ask for dozens of windows at once, with every produce queued behind them.
 //!
 //! While there are writes, reads go one at a time, in the gaps between them. That alone could starve a consumer for as
 //! long as the producers keep the disk busy, so each byte written also earns the waiting reads a right to go first.
 
 use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -19,10 +22,27 @@ const REST_PER_READ: u32 = 5;
 const LONGEST_REST: Duration = Duration::from_millis(25);
 /// Reads gain on the writes by at least half, so that a consumer does catch up.
 const EARNED_PERCENT: usize = 150;
-/// How many reads' worth must be earned before one goes first. Less would turn every burst of writes into one of reads.
-const LEEWAY_READS: usize = 8;
+/// So much must be earned before a read goes first. Less would turn every burst of writes into one of reads.
+const LEEWAY_BYTES: usize = 8 << 20;
+/// And so much more for each read in flight, so that what a large write earns is spent one read after another.
+const LEEWAY_PER_READ: usize = 2 << 20;
+
+/// The synced writes of all shards to one directory.
+#[derive(Debug, Default)]
+pub struct SharedWrites {
+    in_flight: AtomicU32,
+    /// In microseconds, and zero before the first.
+    last_end: AtomicU64,
+}
+
+impl SharedWrites {
+    fn any_since(&self, time: Duration) -> bool {
+        self.in_flight.load(Relaxed) > 0 || u128::from(self.last_end.load(Relaxed)) > time.as_micros()
+    }
+}
 
 pub struct Precedence {
+    shared: Arc<SharedWrites>,
     writes: Cell<u32>,
     last_write_end: Cell<Option<Duration>>,
     /// A moving average.
@@ -36,24 +56,25 @@ pub struct Precedence {
     changed: Signal,
 }
 
-impl Default for Precedence {
-    fn default() -> Self {
+impl Precedence {
+    pub fn new(shared: Arc<SharedWrites>) -> Self {
         let (writes, last_write_end, write_time, reads, earned_bytes, rest, last_read_end, changed) =
             Default::default();
         let front = Semaphore::new(1);
-        Self { writes, last_write_end, write_time, reads, front, earned_bytes, rest, last_read_end, changed }
+        Self { shared, writes, last_write_end, write_time, reads, front, earned_bytes, rest, last_read_end, changed }
     }
-}
 
-impl Precedence {
     /// Never waits. Like `read`, it must run to its end, or it stays counted.
     pub async fn write<T>(&self, clock: &impl Clock, len: usize, write: impl Future<Output = T>) -> T {
         self.writes.update(|count| count + 1);
+        self.shared.in_flight.fetch_add(1, Relaxed);
         let began = clock.now();
         let outcome = write.await;
         self.writes.update(|count| count - 1);
         let now = clock.now();
         self.last_write_end.set(Some(now));
+        self.shared.last_end.store(now.as_micros() as u64, Relaxed);
+        self.shared.in_flight.fetch_sub(1, Relaxed);
         self.write_time.update(|average| (average * 7 + (now - began)) / 8);
         if self.front.available_permits() == 0 {
             self.earned_bytes.update(|bytes| bytes.saturating_add(len * EARNED_PERCENT / 100));
@@ -70,7 +91,7 @@ impl Precedence {
         let outcome = read.await;
         self.reads.update(|count| count - 1);
         let now = clock.now();
-        let rest = if self.has_written_since(began) { (now - began) * REST_PER_READ } else { Duration::ZERO };
+        let rest = if self.shared.any_since(began) { (now - began) * REST_PER_READ } else { Duration::ZERO };
         self.rest.set(rest.min(LONGEST_REST));
         self.last_read_end.set(now);
         self.changed.notify();
@@ -78,23 +99,25 @@ impl Precedence {
     }
 
     fn is_busy(&self, clock: &impl Clock) -> bool {
-        self.has_written_since(clock.now().saturating_sub(BUSY_TIME))
+        self.shared.any_since(clock.now().saturating_sub(BUSY_TIME))
     }
 
-    /// What a synced write takes at present, if there are any.
+    /// What this shard's synced writes take at present, if it has any.
     pub fn write_time(&self, clock: &impl Clock) -> Option<Duration> {
-        self.is_busy(clock).then(|| self.write_time.get())
+        let is_recent = self.last_write_end.get() > Some(clock.now().saturating_sub(BUSY_TIME));
+        (self.writes.get() > 0 || is_recent).then(|| self.write_time.get())
     }
 
-    /// Returns once no write is in flight, or after `patience`.
+    /// Returns once this shard has no write in flight, or after `patience`.
     pub async fn await_gap(&self, clock: &impl Clock, patience: Duration) {
         timeout(clock, patience, self.changed.until(|| self.writes.get() == 0)).await;
     }
 
     /// `read` must follow at once. This may be dropped.
-    pub async fn await_turn(&self, clock: &impl Clock, len: usize) {
+    pub async fn await_turn(&self, clock: &impl Clock) {
         let _front = self.front.acquire().await.expect("the semaphore is never closed");
-        let goes_first = || self.earned_bytes.get() >= LEEWAY_READS * len || !self.is_busy(clock);
+        let has_earned = || self.earned_bytes.get() >= LEEWAY_BYTES + LEEWAY_PER_READ * self.reads.get() as usize;
+        let goes_first = || has_earned() || !self.is_busy(clock);
         let give_way = async {
             // One that hangs on a bad sector must not hold up the rest.
             timeout(clock, BUSY_TIME, self.changed.until(|| self.reads.get() == 0)).await;
@@ -105,9 +128,5 @@ impl Precedence {
             self.await_gap(clock, rest / 2).await;
         };
         futures_lite::future::or(self.changed.until(goes_first), give_way).await;
-    }
-
-    fn has_written_since(&self, time: Duration) -> bool {
-        self.writes.get() > 0 || self.last_write_end.get() > Some(time)
     }
 }

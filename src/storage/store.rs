@@ -86,7 +86,7 @@ impl<E: Env> Store<E> {
         tuning: Tuning,
         on_change: impl Fn(&Log) + 'static,
     ) -> Result<Rc<Self>, StorageError> {
-        let Handover { root, shard, run, deleted, space, has_failed } = handover;
+        let Handover { root, shard, run, deleted, space, has_failed, writes } = handover;
         let path = layout::journal(&root, shard);
         let journal = env.open(&path).await.at(&path)?;
         let store = Rc::new(Self {
@@ -115,7 +115,7 @@ impl<E: Env> Store<E> {
             has_failed_on_any_shard: has_failed,
             space: Space::new(space),
             stalls: Stalls::default(),
-            precedence: Precedence::default(),
+            precedence: Precedence::new(writes),
             intake_changed: Signal::default(),
             spread_intake: Cell::new([Intake::Open; _]),
             on_change: Box::new(on_change),

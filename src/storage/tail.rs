@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use super::records::{ReadLimit, Records};
 use super::segment::Place;
+use super::tail_limit::RecentWrites;
 use crate::env::copy_past_cache;
 use crate::protocol::batch::{self, Header};
 use crate::types::{LeaderEpoch, Offset};
@@ -86,6 +87,7 @@ pub struct Tail {
     fresh: VecDeque<Fresh>,
     staged_bytes: usize,
     fresh_bytes: usize,
+    recent_writes: RecentWrites,
 }
 
 impl Tail {
@@ -165,6 +167,15 @@ impl Tail {
     pub fn mark_written(&mut self) {
         self.staged_bytes -= self.pieces[self.written].span.len;
         self.written += 1;
+    }
+
+    /// Follows `mark_written`.
+    pub fn note_period(&mut self, period: u64) {
+        self.recent_writes.note(period, self.pieces[self.written - 1].span.first);
+    }
+
+    pub fn recent_writes(&self) -> &RecentWrites {
+        &self.recent_writes
     }
 
     /// Drops the oldest written piece, and says how many are left.

@@ -52,8 +52,10 @@ pub struct Tuning {
     /// No more are acknowledged from memory while this much is unsynced, or anything for this long.
     pub unsynced_bytes: usize,
     pub unsynced_time: Duration,
-    /// The unit of cold reads.
+    /// The usual size of a large cold read.
     pub window_bytes: u64,
+    /// The cache of recent batches starts at the first size, and may grow to the second.
+    pub least_tail_cache_bytes: usize,
     pub tail_cache_bytes: usize,
     pub cold_cache_bytes: usize,
     pub index_cache_bytes: usize,
@@ -110,6 +112,7 @@ impl Tuning {
             unsynced_bytes: (memory / 16).clamp(2 * MIB, 32 * MIB),
             unsynced_time: Duration::from_millis(500),
             window_bytes: MIB as u64,
+            least_tail_cache_bytes: 32 * MIB,
             tail_cache_bytes: memory / 2,
             cold_cache_bytes: memory / 8,
             index_cache_bytes: memory / 32,

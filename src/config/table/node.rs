@@ -43,6 +43,10 @@ fn resources() -> Vec<Setting> {
             "Memory for caches, buffers and clients' state, at least 32 MiB for each shard. \
              Unset, a quarter of RAM or of the cgroup limit, whichever is less.",
         ),
+        long("log.cache.min.bytes", None).min(0).means(
+            "What the cache of recent batches may hold before it has grown, over all shards, and at most half of \
+             memory.budget.bytes. Unset, 32 MiB for each shard and log directory.",
+        ),
     ]
 }
 

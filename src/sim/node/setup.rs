@@ -49,6 +49,7 @@ impl Setup {
             unsynced_bytes: 16 << 10,
             unsynced_time: Duration::from_millis(200),
             window_bytes: 4096,
+            least_tail_cache_bytes: 32 << 20,
             tail_cache_bytes: 20 << 10,
             cold_cache_bytes: 16 << 10,
             index_cache_bytes: 64,

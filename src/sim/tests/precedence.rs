@@ -1,6 +1,7 @@
 //! Cold reads beside writes, on a disk that serves one call at a time and in order.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::or;
@@ -11,7 +12,7 @@ use crate::env::Clock;
 use crate::sim::drive::Drive;
 use crate::sim::executor::{Executor, Sim};
 use crate::storage::ReadLimit;
-use crate::storage::precedence::Precedence;
+use crate::storage::precedence::{Precedence, SharedWrites};
 use crate::types::Offset;
 
 const KIB: usize = 1 << 10;
@@ -33,8 +34,14 @@ fn service_time(len: usize) -> Duration {
 
 /// Each writer pauses for so long after each write.
 fn run(writers: usize, write_len: usize, pause: Duration) -> Tally {
+    run_on(1, writers, write_len, pause)
+}
+
+/// The first shard writes, and the last reads.
+fn run_on(shards: usize, writers: usize, write_len: usize, pause: Duration) -> Tally {
     let mut executor = Executor::new(1, Drive::with_dirs(&[]));
-    let (sim, precedence, tally): (Sim, _, _) = (executor.sim.clone(), Precedence::default(), Tally::default());
+    let (sim, shared, tally): (Sim, _, _) = (executor.sim.clone(), Arc::<SharedWrites>::default(), Tally::default());
+    let stores = Vec::from_iter((0..shards).map(|_| Precedence::new(shared.clone())));
     let busy_until = Cell::new(Duration::ZERO);
     let disk = async |len| {
         busy_until.set(busy_until.get().max(sim.now()) + service_time(len));
@@ -42,7 +49,7 @@ fn run(writers: usize, write_len: usize, pause: Duration) -> Tally {
     };
     let write = async |_| loop {
         let began = sim.now();
-        precedence.write(&sim, write_len, disk(write_len)).await;
+        stores[0].write(&sim, write_len, disk(write_len)).await;
         tally.write_times.borrow_mut().push(sim.now() - began);
         tally.written_bytes.update(|bytes| bytes + write_len);
         sim.sleep(pause).await;
@@ -50,8 +57,8 @@ fn run(writers: usize, write_len: usize, pause: Duration) -> Tally {
     let read = async |_| {
         sim.sleep(Duration::from_micros(1)).await;
         loop {
-            precedence.await_turn(&sim, WINDOW).await;
-            precedence.read(&sim, WINDOW, disk(WINDOW)).await;
+            stores[shards - 1].await_turn(&sim).await;
+            stores[shards - 1].read(&sim, WINDOW, disk(WINDOW)).await;
             tally.read_bytes.update(|bytes| bytes + WINDOW);
         }
     };
@@ -63,11 +70,13 @@ fn run(writers: usize, write_len: usize, pause: Duration) -> Tally {
 }
 
 #[test]
-fn a_write_waits_for_one_read_at_most() {
-    let tally = run(1, 64 * KIB, Duration::from_micros(700));
-    let slowest = tally.write_times.borrow().iter().copied().max().unwrap();
-    assert!(slowest <= service_time(WINDOW + 64 * KIB), "{slowest:?}");
-    assert!(service_time(tally.read_bytes.get()) > RUN_TIME / 8, "{} bytes", tally.read_bytes.get());
+fn a_write_waits_for_one_read_at_most_on_whichever_shard() {
+    for shards in [1, 2] {
+        let tally = run_on(shards, 1, 64 * KIB, Duration::from_micros(700));
+        let slowest = tally.write_times.borrow().iter().copied().max().unwrap();
+        assert!(slowest <= service_time(WINDOW + 64 * KIB), "{slowest:?}");
+        assert!(service_time(tally.read_bytes.get()) > RUN_TIME / 8, "{} bytes", tally.read_bytes.get());
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub(super) use self::windows::Windows;
 use super::digests::Walk;
 use super::layout::LOG;
 use super::scan::Fault;
-use super::segment::{Place, SegmentId};
+use super::segment::SegmentId;
 use super::{Log, ReadLimit, Records, Store, Unavailable};
 use crate::env::Env;
 use crate::protocol::batch::HEADER_LEN;
@@ -195,7 +195,7 @@ impl<E: Env> Store<E> {
             self.caches.bookmarks.put(log, cuts, next, Bookmark { segment, stop, next_len, streak, has_read_ahead });
         }
         if taken > 0 {
-            self.note_miss(log, from, Place { segment: segment.base, position: stop.position }, taken);
+            self.note_miss(log, from, taken);
         }
         Ok((records, reached_end.then_some((next, limit))))
     }

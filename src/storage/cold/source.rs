@@ -15,6 +15,7 @@ use crate::storage::segment::SegmentId;
 use crate::storage::{Log, Store};
 
 const WINDOWS_AHEAD: u64 = 3;
+const YIELD_FROM: u64 = 256 << 10;
 /// A reader must have taken this many bytes for each that is read ahead, which bounds the waste if it never returns.
 const TAKEN_PER_AHEAD: u64 = 6;
 
@@ -126,6 +127,10 @@ impl<E: Env> Source for SegmentSource<'_, E> {
             end = self.window_at(end, self.expected_end, written).range.end;
         }
         let window = self.current.insert(window);
+        // A read that finds all its windows ready would otherwise check them all before a produce gets its turn.
+        if window.bytes.get().is_some() && window.range.end.min(self.expected_end) > position + YIELD_FROM {
+            self.store.env.yield_now().await;
+        }
         match window.bytes.wait().await {
             Ok(bytes) => Ok(bytes.slice(((position - window.range.start) as usize).min(bytes.len())..)),
             Err(error) => Err(io::Error::new(error.kind(), error.to_string()).into()),
@@ -150,7 +155,7 @@ impl<E: Env> Store<E> {
         }
         // A deletion or a truncation waits for the log's reads to end.
         let is_awaited = || window.haste.get() == Haste::Prompt || log.deleted.get() || log.cutting.get();
-        future::or(self.progress.until(is_awaited), self.precedence.await_turn(&self.env, window.buffer_len())).await;
+        future::or(self.progress.until(is_awaited), self.precedence.await_turn(&self.env)).await;
         self.precedence.read(&self.env, window.buffer_len(), read).await
     }
 }

@@ -20,6 +20,7 @@ pub(super) use self::partition::repaired::read_on;
 use self::survey::{Evidence, Survey};
 use super::checkpoint::{Base, seal_base};
 use super::latest::Latest;
+use super::precedence::SharedWrites;
 use super::segment::SegmentId;
 use super::space::SharedSpace;
 use super::state::LogState;
@@ -52,9 +53,10 @@ pub struct Handover {
     pub(super) run: u64,
     /// Directories of deleted partitions, left for it to remove.
     pub(super) deleted: Vec<PathBuf>,
-    /// These two are the directory's, and the same for every shard.
+    /// These three are the directory's, and the same for every shard.
     pub(super) space: Arc<SharedSpace>,
     pub(super) has_failed: Arc<AtomicBool>,
+    pub(super) writes: Arc<SharedWrites>,
 }
 
 #[derive(Debug, Default)]
@@ -114,8 +116,8 @@ pub async fn recover(
         let (partitions, took) = (logs.len(), env.now() - began);
         info!(partitions, clean_stop = survey.stopped_cleanly, ?took, "opened {}", root.display());
 
-        let (deleted, space, has_failed) = Default::default();
-        let first = Handover { root: root.clone(), shard: ShardId(0), run, deleted, space, has_failed };
+        let (deleted, space, has_failed, writes) = Default::default();
+        let first = Handover { root: root.clone(), shard: ShardId(0), run, deleted, space, has_failed, writes };
         let handover = |shard| Handover { shard: ShardId(shard), ..first.clone() };
         let mut shares: Vec<_> =
             (0..shards).map(|s| Recovered { handover: handover(s), logs: BTreeMap::new() }).collect();
