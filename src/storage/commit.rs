@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 use tracing::{debug, trace};
 
@@ -12,7 +13,7 @@ use super::journal::{self, DIGEST_LEN, ENTRY_LEN, Entry, Mark};
 use super::segment::Place;
 use super::tail::Run;
 use super::{At, Log, StorageError, Store, frame, layout};
-use crate::env::{Env, File, Frozen, Rank, Signal};
+use crate::env::{BLOCK, Env, File, Frozen, Rank, Signal};
 use crate::types::codec::Codec;
 use crate::types::planted::{Fault, is_planted};
 use crate::types::{Level, Offset};
@@ -164,7 +165,7 @@ impl<E: Env> Store<E> {
         trace!(position, len, runs = runs.len(), "commit");
         let write = async || {
             let written =
-                self.timed(batches_len, journal.file.write_synced(position % self.tuning.journal_bytes, &commit)).await;
+                self.timed(batches_len, journal.file.commit(position % self.tuning.journal_bytes, &commit)).await;
             written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))
         };
         self.with_room(|| true, write).await?;
@@ -206,7 +207,7 @@ impl<E: Env> Store<E> {
         len
     }
 
-    /// The commit's buffer also becomes the logs' copy of their batches, so they are copied only once.
+    /// The commit's buffer also becomes the logs' copy of their batches, unless they are few.
     /// Also gives the logs whose durable offsets wait for their notes in it.
     fn build_commit(&self, runs: &[(Rc<Log>, Run)], batches_len: usize, sequence: u64) -> (E::Frozen, Noted) {
         let mut notes = self.committer.notes.borrow_mut();
@@ -245,7 +246,11 @@ impl<E: Env> Store<E> {
         frame::finish(buffer.as_mut(), payload_len, journal::salt(self.run, self.shard), sequence);
 
         let commit = self.env.freeze(buffer);
-        let mut rest = commit.bytes().slice(frame::HEADER_LEN..);
+        let mut rest = commit.bytes().slice(frame::HEADER_LEN..frame::HEADER_LEN + batches_len);
+        // Kept until a checkpoint, a block that is mostly padding would make each commit touch new memory.
+        if batches_len < BLOCK as usize / 2 {
+            rest = Bytes::copy_from_slice(&rest);
+        }
         for (log, run) in runs {
             log.tail.borrow_mut().restage(run, rest.slice(ENTRY_LEN..ENTRY_LEN + run.span.len));
             bytes::Buf::advance(&mut rest, ENTRY_LEN + run.span.len);
