@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from cluster import BOBBIN, CLUSTER_ID, Node
 
 
@@ -21,6 +23,13 @@ def spawn(node: Node, settings: Mapping[str, object], wrapper: Sequence[str | Pa
     node.home.mkdir(parents=True, exist_ok=True)
     with open(node.home / "output.log", "w") as out:
         node.process = subprocess.Popen([*wrapper, BOBBIN, "serve", *overrides], stdout=out, stderr=out, **options)
+
+
+def preload(source: str, home: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Puts these C functions in place of the system's, for all processes that the test starts from now on."""
+    library = home / "preloaded.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
 
 
 def limited(kind: int, limit: int) -> Callable[[], None]:

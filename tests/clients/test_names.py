@@ -1,7 +1,6 @@
 """Host names that are slow to look up, or have several addresses. A preloaded library stands in for the resolver."""
 
 import socket
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ import pytest
 
 from clients import create_topic, wait_isr
 from cluster import Cluster, eventually
+from launching import preload
 from wire import Connection, batch
 
 pytestmark = pytest.mark.beyond
@@ -48,9 +48,7 @@ int getaddrinfo(const char *name, const char *port, const struct addrinfo *hints
 @pytest.fixture
 def zone(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """A folder in which each file NAME.test lists that name's addresses. Look-ups of other such names hang."""
-    library = tmp_path / "resolver.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=RESOLVER, text=True, check=True)
-    monkeypatch.setenv("LD_PRELOAD", str(library))
+    preload(RESOLVER, tmp_path, monkeypatch)
     monkeypatch.setenv("ZONE", str(tmp_path))
     return tmp_path
 
