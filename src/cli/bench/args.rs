@@ -284,6 +284,25 @@ pub struct BareSend {
     pub json: bool,
 }
 
+#[derive(Args)]
+pub struct BareBroker {
+    /// A directory on the disk to write to. Nothing is left in it.
+    #[arg(long, default_value = ".")]
+    pub dir: PathBuf,
+    /// Where to listen, on loopback.
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    pub port: u16,
+}
+
+#[derive(Args)]
+pub struct BareJournal {
+    #[command(flatten)]
+    pub broker: BareBroker,
+    /// Each has a CPU and a journal, and its share of the connections and of the partitions.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=MAX_BARE))]
+    pub threads: u16,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Acks {
     #[value(name = "0")]

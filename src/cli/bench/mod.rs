@@ -66,6 +66,10 @@ pub enum Command {
     BareReceive(args::BareReceive),
     /// Measure the CPU of a bare program that sends bytes from the page cache with sendfile.
     BareSend(args::BareSend),
+    /// Stand in for a broker that only checksums, syncs, acknowledges and delivers small batches, until killed.
+    BareJournal(args::BareJournal),
+    /// Stand in for a broker that only answers fetches with sendfile from the page cache, until killed.
+    BareFiles(args::BareBroker),
 }
 
 impl Command {
@@ -76,6 +80,7 @@ impl Command {
             Self::Commit(args) => args.common.command_config.as_deref(),
             Self::Committed(args) => args.command_config.as_deref(),
             Self::Assign(_) | Self::Loopback(_) | Self::BareReceive(_) | Self::BareSend(_) => None,
+            Self::BareJournal(_) | Self::BareFiles(_) => None,
         }
     }
 }
@@ -97,5 +102,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Loopback(args) => report::print(&loopback::run(&args)?, args.json),
         Command::BareReceive(args) => report::print(&bare::receive(&args)?, args.json),
         Command::BareSend(args) => report::print(&bare::send(&args)?, args.json),
+        Command::BareJournal(args) => bare::serve_journal(&args),
+        Command::BareFiles(args) => bare::serve_files(&args),
     }
 }

@@ -1,9 +1,13 @@
-//! The least CPU that a broker's two bulk jobs can cost: programs that move the bytes and do nothing else.
+//! The least CPU that a broker's jobs can cost: programs that move the bytes and do nothing else.
 //!
-//! Each connection has a thread at either end, which makes ordinary blocking calls.
+//! `receive` and `send` bring their own peers, with a thread at either end of each connection. `journal` and `files`
+//! speak just enough of Kafka's protocol to take the very client that a broker is measured with.
 
+mod files;
+mod journal;
 mod receive;
 mod send;
+mod topics;
 
 use std::fs::{self, File, OpenOptions};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -14,11 +18,40 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+pub use self::files::serve_files;
+pub use self::journal::serve_journal;
 pub use self::receive::receive;
 pub use self::send::send;
 use super::cpu::CpuClock;
 use super::report::BareReport;
 use crate::cli::units::MIB;
+
+/// What direct I/O needs on any disk.
+const BLOCK: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// It is in huge pages if the kernel gives any, which makes a direct write cheaper, and has been touched.
+struct DirectBuffer {
+    memory: Vec<u8>,
+    /// Where in `memory` it starts.
+    start: usize,
+}
+
+impl DirectBuffer {
+    fn new(len: usize) -> Self {
+        let pages_len = len.next_multiple_of(HUGE_PAGE);
+        let mut memory = Vec::<u8>::with_capacity(pages_len + HUGE_PAGE);
+        let start = memory.as_ptr().align_offset(HUGE_PAGE);
+        // SAFETY: the range lies within the allocation, and this advice changes no contents.
+        unsafe { libc::madvise(memory.as_mut_ptr().add(start).cast(), pages_len, libc::MADV_HUGEPAGE) };
+        memory.resize(start + len, 1);
+        Self { memory, start }
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..]
+    }
+}
 
 /// Runs `measured` on each of `jobs`, which gives the bytes that it moved, with `peer` at the other end of its socket.
 ///

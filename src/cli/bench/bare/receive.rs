@@ -7,19 +7,13 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{noise, run, scratch_file};
+use super::{BLOCK, DirectBuffer, noise, run, scratch_file};
 use crate::cli::bench::args::BareReceive;
 use crate::cli::bench::report::BareReport;
 
-/// What direct I/O needs on any disk.
-const BLOCK: usize = 4096;
-const HUGE_PAGE: usize = 2 << 20;
-
 struct Sink {
     file: File,
-    memory: Vec<u8>,
-    /// Where in `memory` the aligned buffer starts.
-    start: usize,
+    buffer: DirectBuffer,
 }
 
 pub fn receive(args: &BareReceive) -> Result<BareReport> {
@@ -28,14 +22,19 @@ pub fn receive(args: &BareReceive) -> Result<BareReport> {
     ensure!(write_size.is_multiple_of(batch_size), "--write-size must be a multiple of --batch-size");
     let writes = args.bytes.div_ceil(u64::from(args.connections) * write_size as u64);
     let bytes = writes.saturating_mul(write_size as u64);
-    let sink = |_| Ok(Sink::new(scratch_file(&args.dir, libc::O_DIRECT | libc::O_DSYNC)?, write_size));
+    let sink = |_| {
+        Ok(Sink {
+            file: scratch_file(&args.dir, libc::O_DIRECT | libc::O_DSYNC)?,
+            buffer: DirectBuffer::new(write_size),
+        })
+    };
     let mut sinks: Vec<_> = (0..args.connections).map(sink).collect::<Result<_>>()?;
     let batch = noise(batch_size);
     let checksum = crc32c::crc32c(&batch);
 
     let store = |sink: &mut Sink, mut socket: TcpStream| {
         reserve(&sink.file, bytes).context("reserving room for --bytes")?;
-        let buffer = &mut sink.memory[sink.start..][..write_size];
+        let buffer = sink.buffer.bytes();
         for _ in 0..writes {
             for batch in buffer.chunks_mut(batch_size) {
                 socket.read_exact(batch).context("receiving")?;
@@ -49,19 +48,6 @@ pub fn receive(args: &BareReceive) -> Result<BareReport> {
         (0..bytes / batch_size as u64).try_for_each(|_| socket.write_all(&batch)).context("sending")
     };
     run("bare-receive", &mut sinks, store, produce)
-}
-
-impl Sink {
-    /// The buffer is in huge pages if the kernel gives any, which makes a direct write cheaper, and has been touched.
-    fn new(file: File, len: usize) -> Self {
-        let len = len.next_multiple_of(HUGE_PAGE);
-        let mut memory = Vec::<u8>::with_capacity(len + HUGE_PAGE);
-        let start = memory.as_ptr().align_offset(HUGE_PAGE);
-        // SAFETY: the range lies within the allocation, and this advice changes no contents.
-        unsafe { libc::madvise(memory.as_mut_ptr().add(start).cast(), len, libc::MADV_HUGEPAGE) };
-        memory.resize(start + len, 1);
-        Self { file, memory, start }
-    }
 }
 
 /// As the broker does for its segments, so that a write need not extend the file.

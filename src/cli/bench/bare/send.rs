@@ -53,7 +53,7 @@ pub fn send(args: &BareSend) -> Result<BareReport> {
     run("bare-send", &mut files, serve, consume)
 }
 
-fn send_file(file: &File, mut position: i64, mut left: usize, socket: &TcpStream) -> io::Result<()> {
+pub(super) fn send_file(file: &File, mut position: i64, mut left: usize, socket: &TcpStream) -> io::Result<()> {
     while left > 0 {
         // SAFETY: both descriptors are open, and `position` is a live value of the type that the call updates.
         match unsafe { libc::sendfile(socket.as_raw_fd(), file.as_raw_fd(), &mut position, left) } {
