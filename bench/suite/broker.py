@@ -35,11 +35,14 @@ class Broker:
         self.data = home / "data"
         self.port = port
         self.load_flags = f"--bootstrap {HOST}:{port}"
-        command = self._command(home, {**settings, "log.dirs": self.data})
-        with self.log.open("w") as output:
-            self.spawned_at = time.time()
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, process_group=self._process_group)
+        self._words = self._command(home, {**settings, "log.dirs": self.data})
+        self._spawn()
         self.start_seconds = 0.0
+
+    def _spawn(self) -> None:
+        with self.log.open("w") as log:
+            self.spawned_at = time.time()
+            self.process = subprocess.Popen(self._words, stdout=log, stderr=log, process_group=self._process_group)
 
     def _command(self, home: Path, settings: Mapping[str, object]) -> list[str | Path]:
         pairs = {"admin.listener": f"{HOST}:0", **settings}.items()
@@ -57,6 +60,13 @@ class Broker:
     def await_clean_exit(self) -> None:
         if self.process.wait(PATIENCE_SECONDS) != 0:
             raise BenchError(f"the broker stopped with status {self.process.returncode}")
+
+    def empty_cache(self) -> None:
+        """By a restart."""
+        self.process.terminate()
+        self.await_clean_exit()
+        self._spawn()
+        self.await_brokers(1)
 
     def kill(self) -> None:
         self.process.kill()
@@ -146,7 +156,7 @@ def until_killed(
     else:
         broker = launch(bobbin, home, port, {**settings, "listeners": listeners})
     try:
-        with interruption.calling(broker.process.kill):
+        with interruption.calling(lambda: broker.process.kill()):
             broker.await_brokers(1)
             broker.start_seconds = time.time() - broker.spawned_at
             yield broker

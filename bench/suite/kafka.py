@@ -16,8 +16,10 @@ from pathlib import Path
 from .broker import Broker, free_ports, serving
 from .cluster import Cluster, clustered, nodes_of
 from .measure import measure_idle, measure_running
+from .meter import Meter, until_warm
 from .requests import HOST, configure_brokers
-from .scenarios import Durability, Sample, Scenario
+from .rounds import Site, measure_rounds
+from .scenarios import Durability, KafkaWarmUp, Sample, Scenario
 from .scratch import evict, scratch, settle
 from .tools import BenchError, PreconditionError, output_of
 
@@ -81,6 +83,10 @@ class KafkaBroker(Broker):
                     nanoseconds += int((thread / "schedstat").read_text().split()[0])
         return nanoseconds / 1e9
 
+    def empty_cache(self) -> None:
+        """A restart would leave its page cache warm and its JVM cold, which is the opposite of what is meant."""
+        evict(self.data)
+
     def checkpoints(self) -> None:
         return None
 
@@ -90,7 +96,7 @@ class KafkaBroker(Broker):
 
 
 class Kafka(ExitStack):
-    def __init__(self, kafka_home: Path, bobbin: Path, directory: Path, warm_up: list[str]) -> None:
+    def __init__(self, kafka_home: Path, bobbin: Path, directory: Path, warm_up: KafkaWarmUp) -> None:
         super().__init__()
         if not (kafka_home / "bin/kafka-server-start.sh").is_file():
             raise BenchError(f"--kafka-home {kafka_home} has no bin/kafka-server-start.sh")
@@ -98,31 +104,35 @@ class Kafka(ExitStack):
         self._bobbin, self._directory, self._warm_up = bobbin, directory, warm_up
         self._running: dict[tuple[int, bool, int | str | None], tuple[ExitStack, Broker | Cluster]] = {}
         """By the number of nodes, whether the load uses TLS, and how often retention is checked."""
-        self._rehearsed: set[str] = set()
 
     def measure(self, scenario: Scenario, durability: Durability, rate: int) -> Sample:
         if scenario.kind in ("start", "idle"):
             with scratch(self._directory) as home, serving(self._bobbin, home, {}, launch=self._launch) as broker:
                 return measure_idle(scenario, broker)
+        seconds = self._warm_up.rehearsal_seconds * scenario.nodes
+        if scenario.kind == "rounds":
+            with self._prepared(scenario, durability) as (kafka, home):
+                return measure_rounds(scenario, Site(nodes_of(kafka), home), jvm_seconds=seconds)
         if scenario.kind != "librdkafka":
             # It makes a partition's files before it serves it, which takes a while for a thousand.
             scenario = replace(scenario, args=f"{scenario.args} --timeout 5m")
-        # The other kinds warm up as they prepare.
-        if scenario.kind in ("load", "librdkafka") and scenario.name not in self._rehearsed:
-            self._rehearsed.add(scenario.name)
-            with suppress(PreconditionError):
-                self._measure_once(scenario, "memory", rate)
-        return self._measure_once(scenario, durability, rate)
 
-    def _measure_once(self, scenario: Scenario, durability: Durability, rate: int) -> Sample:
+        def measure_once() -> tuple[Sample, Meter]:
+            with self._prepared(scenario, durability) as (kafka, home), (meter := Meter(nodes_of(kafka))).window():
+                return measure_running(scenario, kafka, home, rate), meter
+
+        # The other kinds are long, and warm up as they prepare.
+        return until_warm(measure_once, seconds if scenario.kind in ("load", "librdkafka") else 0)
+
+    @contextmanager
+    def _prepared(self, scenario: Scenario, durability: Durability) -> Iterator[tuple[Broker | Cluster, Path]]:
         with scratch(self._directory) as home, self._thawed(scenario) as kafka:
             configure_brokers(nodes_of(kafka)[0].port, {"log.flush.interval.messages": FLUSH_MESSAGES[durability]})
             for command in scenario.prepare:
                 kafka.bench(command)
-            # A restart would leave its page cache warm and its JVM cold, which is the opposite of what is meant.
             for node in nodes_of(kafka) if scenario.restart else []:
-                evict(node.data)
-            return measure_running(scenario, kafka, home, rate)
+                node.empty_cache()
+            yield kafka, home
 
     @contextmanager
     def _thawed(self, scenario: Scenario) -> Iterator[Broker | Cluster]:
@@ -134,7 +144,7 @@ class Kafka(ExitStack):
         with owner:
             _signal(kafka, signal.SIGCONT)
             if is_new:
-                for command in self._warm_up:
+                for command in self._warm_up.warm_up:
                     kafka.bench(command.format(nodes=scenario.nodes))
                 self._empty(kafka)
             try:

@@ -50,7 +50,7 @@ def _arguments() -> argparse.Namespace:
     add("--dir", type=Path, default=ROOT / "target", help="a directory on the disk to measure (default: target)")
     add("--repeats", type=_positive, default=5, metavar="N", help="how often to measure everything (default: 5)")
     add("--only", action="extend", type=lambda text: text.split(","), metavar="NAME,...", help="scenarios or groups")
-    add("--alone", action="store_true", help="leave out the limits and scenarios that those are compared with")
+    add("--alone", action="store_true", help="leave out the limits, bare brokers and scenarios that they bring")
     add("--set", action="append", type=_parameter, default=[], metavar="KEY=VALUE", help="a parameter of their loads")
     add("--perf", type=Path, metavar="DIR", help="record bobbin with perf while a load in rounds is measured")
     add("--shards", type=_positive, metavar="N", help="the broker's shard.count")
@@ -134,7 +134,7 @@ def _repeat(
     overrides: Mapping[str, str],
     results: Results,
 ) -> None:
-    with Kafka(args.kafka_home, bobbin, args.dir, suite.kafka_warm_up) if args.kafka_home else nullcontext() as kafka:
+    with Kafka(args.kafka_home, bobbin, args.dir, suite.kafka) if args.kafka_home else nullcontext() as kafka:
         session = Session(
             bobbin,
             args.dir,
@@ -190,5 +190,5 @@ def _steps(
         if scenario.name in chosen:
             needed = [] if alone else dict.fromkeys(scenario.limits)
             steps += [limits[name] for name in needed if limits[name] not in steps]
-            steps.append(scenario)
+            steps.append(replace(scenario, bare="") if alone else scenario)
     return steps

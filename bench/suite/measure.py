@@ -14,7 +14,7 @@ from .limits import measure_paced_writes
 from .load import measure_amplification, measure_load
 from .paced import measure_catch_up, measure_tail
 from .requests import HOST
-from .rounds import Site, find_load, measure_rounds
+from .rounds import Site, measure_rounds
 from .scenarios import Sample, Scenario, profile_settings
 from .scratch import scratch, settle
 from .tools import BenchError, bench
@@ -41,7 +41,7 @@ def measure_running(scenario: Scenario, broker: Broker | Cluster, home: Path, ra
     if scenario.kind == "load":
         return measure_load(scenario, broker, home, rate)
     if scenario.kind == "rounds":
-        return measure_rounds(find_load(scenario.load, scenario.parameters), Site(nodes_of(broker), home))
+        return measure_rounds(scenario, Site(nodes_of(broker), home))
     if isinstance(broker, Broker):
         match scenario.kind:
             case "tail":
@@ -71,12 +71,12 @@ def _settings(scenario: Scenario, overrides: Mapping[str, str]) -> dict[str, obj
 def _in_rounds(
     scenario: Scenario, bobbin: Path, directory: Path, settings: Mapping[str, object], profiles: Path | None
 ) -> Sample:
-    load, nodes = find_load(scenario.load, scenario.parameters), scenario.nodes
+    nodes = scenario.nodes
     with (
         scratch(directory) as home,
         clustered(bobbin, home, settings, nodes) if nodes > 1 else serving(bobbin, home, settings) as brokers,
     ):
-        return measure_rounds(load, Site(nodes_of(brokers), home), profiles)
+        return measure_rounds(scenario, Site(nodes_of(brokers), home), profiles)
 
 
 def _on_new_broker(

@@ -3,16 +3,21 @@
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import interruption
 from .broker import Broker
-from .tools import BenchError
+from .scenarios import Sample
+from .tools import BenchError, PreconditionError
 
 PERF_START_SECONDS = 0.5
+WARM_COMPILER_SHARE = 0.05
+"""A JVM is warm once its compiler takes less of its CPU."""
+COLD_COMPILER_SHARE = 0.2
+"""With more, its figures would flatter bobbin."""
 
 
 @dataclass
@@ -66,3 +71,15 @@ class Meter:
                 yield
             finally:
                 perf.send_signal(signal.SIGINT)
+
+
+def until_warm(measure: Callable[[], tuple[Sample, Meter]], seconds: float) -> Sample:
+    """Measures again while a JVM is still compiling the load's code, for that long. With 0 it is taken as it is."""
+    deadline = time.monotonic() + seconds
+    while True:
+        sample, meter = measure()
+        if meter.compiler_share < WARM_COMPILER_SHARE or time.monotonic() > deadline:
+            break
+    if seconds and meter.compiler_share > COLD_COMPILER_SHARE:
+        raise PreconditionError(f"the JVM is not warm: compiling still took {meter.compiler_share:.0%} of its CPU")
+    return sample | {"compiler_percent": 100 * meter.compiler_share}

@@ -12,7 +12,7 @@ from .scenarios import Sample
 from .table import in_words, number, unit
 
 PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
-COLOURS = dict(zip(CONTENDERS.values(), ["#0b62a4", "#c8501e", "#6fb1e0", "#f0a868"], strict=True))
+COLOURS = dict(zip(CONTENDERS.values(), ["#0b62a4", "#777777", "#c8501e", "#6fb1e0", "#f0a868"], strict=True))
 REFERENCE = "#777777"
 COSTS = ("cpu_seconds_per_gib", "cpu_seconds_per_million", "cpu_us_per_record", "cpu_us_per_request", "core_percent")
 RATES = ("mib_per_second", "requests_per_second", "requests_per_cpu_second", *COSTS)
@@ -29,7 +29,7 @@ def throughput(results: Results) -> Iterator[tuple[str, str]]:
         for metric in scenario.shown:
             bars = {name: Spread.of(runs, metric) for name, runs in _runs(scenario).items() if metric in runs[0]}
             for verdict in scenario.verdicts:
-                if verdict.target.metric == metric and verdict.limit is not None and not verdict.target.kafka:
+                if verdict.target.metric == metric and verdict.limit is not None and verdict.limited_by[0] not in bars:
                     bars[" + ".join(verdict.limited_by)] = Spread(verdict.limit, verdict.limit, verdict.limit)
             if metric.endswith(RATES) and (len(bars) > 1 or metric not in scenario.also):
                 yield scenario.title, _bars(bars, metric)

@@ -8,6 +8,7 @@ from .scenarios import Limit, Sample, Scenario, Target
 
 CONTENDERS = {
     "": "bobbin",
+    "bare": "bare broker",
     "kafka-disk": "Kafka, flush.messages=1",
     "bobbin-memory": "bobbin, memory",
     "kafka-memory": "Kafka, defaults",
@@ -132,7 +133,7 @@ def _judge(target: Target, measured: Measured, results: Results) -> Verdict:
     spread = Spread.of(measured.samples, target.metric)
     worst = spread.lowest if target.at_most is None else spread.highest
     value = worst if target.worst else spread.median
-    if not (target.baseline or target.versus or target.kafka or target.limits):
+    if not (target.baseline or target.versus or target.kafka or target.bare or target.limits):
         return Verdict(target, spread, None, [], None, target.is_met_by(value))
     if not (reference := _reference(target, measured, results)):
         return Verdict(target, spread, None, [], None, None)
@@ -144,12 +145,20 @@ def _reference(target: Target, measured: Measured, results: Results) -> tuple[li
     """What the target compares with, and its figure, if the run has measured it."""
     if target.baseline:
         return [target.baseline], Spread.of(measured.samples, target.baseline).median
+    other = results.scenarios.get(target.versus)
+    if target.kafka or target.bare:
+        contender = KAFKA[target.kafka] if target.kafka else "bare"
+        if not (theirs := measured.contenders.get(contender)):
+            return None
+        figure = Spread.of(theirs, target.metric).median
+        if not target.versus:
+            return [CONTENDERS[contender]], figure
+        if not other or not (theirs_before := other.contenders.get(contender)):
+            return None
+        ratio = figure / Spread.of(theirs_before, target.metric).median
+        return [f"{other.name} × {ratio:.2f}, as for the {CONTENDERS[contender]}"], other.medians[target.metric] * ratio
     if target.versus:
-        other = results.scenarios.get(target.versus)
-        return ([target.versus], other.medians[target.metric]) if other else None
-    if target.kafka:
-        theirs = measured.contenders.get(contender := KAFKA[target.kafka])
-        return ([CONTENDERS[contender]], Spread.of(theirs, target.metric).median) if theirs else None
+        return ([other.name], other.medians[target.metric]) if other else None
     if not set(target.limits) <= results.limits.keys():
         return None
     medians = {name: results.limits[name].measured.median for name in target.limits}

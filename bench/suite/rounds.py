@@ -1,6 +1,5 @@
 """Loads that are set up once and then run in equal rounds, of which the last is measured."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -10,16 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from .broker import Broker
-from .meter import Meter
+from .meter import Meter, until_warm
 from .requests import HOST
-from .scenarios import Parameters, Sample
-from .tools import BenchError, PreconditionError
+from .scenarios import Parameters, Sample, Scenario
+from .tools import BenchError
 
 Round = Callable[[Meter], Sample]
-WARM_COMPILER_SHARE = 0.05
-"""A JVM is warm once its compiler takes less of its CPU."""
-COLD_COMPILER_SHARE = 0.25
-"""With more, its figures would flatter bobbin, even though the compiler's own time is left out."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +40,6 @@ class Load(ABC):
 
     warm_up_rounds: int = 1
     """Unmeasured ones, on any broker."""
-    jvm_warm_up_seconds: float = 20
-    """For how long a JVM gets further rounds while it is still compiling."""
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self:
@@ -69,16 +62,10 @@ def find_load(name: str, parameters: Parameters) -> Load:
     return kind.of(parameters)
 
 
-def measure_rounds(load: Load, site: Site, profiles: Path | None = None) -> Sample:
+def measure_rounds(scenario: Scenario, site: Site, profiles: Path | None = None, jvm_seconds: float = 0) -> Sample:
+    """A JVM gets further rounds for up to `jvm_seconds`, until it is warm."""
+    load = find_load(scenario.load, scenario.parameters)
     with load.set_up(site) as run_round:
-        deadline = time.monotonic() + load.jvm_warm_up_seconds
         for _ in range(load.warm_up_rounds):
             run_round(Meter(site.nodes))
-        while True:
-            meter = Meter(site.nodes, profiles)
-            sample = run_round(meter)
-            if meter.compiler_share < WARM_COMPILER_SHARE or time.monotonic() > deadline:
-                break
-    if meter.compiler_share > COLD_COMPILER_SHARE:
-        raise PreconditionError(f"the JVM is not warm: compiling still took {meter.compiler_share:.0%} of its CPU")
-    return sample | {"compiler_percent": 100 * meter.compiler_share}
+        return until_warm(lambda: (run_round(meter := Meter(site.nodes, profiles)), meter), jvm_seconds)

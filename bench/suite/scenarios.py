@@ -47,6 +47,8 @@ class Target:
     """An earlier scenario, for the same metric. It runs whenever this one does."""
     kafka: Literal["disk", "defaults", ""] = ""
     """Kafka's figure in the same run, at that durability. Without --kafka-home there is no verdict."""
+    bare: bool = False
+    """The figure of the scenario's bare broker. With `versus`, that scenario's times the bare brokers' own ratio."""
     worst: bool = False
     """Judge the worst sample and not the median."""
     alternative: bool = False
@@ -139,6 +141,8 @@ class Scenario:
     """A job to set beside a tail, at the same rate and for as long."""
     kafka: list[Pairing] = field(default_factory=list)
     """With --kafka-home, compare at these durabilities. Kafka does not get `settings`."""
+    bare: str = ""
+    """A bare broker of `bobbin bench`, with its flags, which takes the same load straight after bobbin."""
     prepare: list[str] = field(default_factory=list)
     """Unmeasured `bobbin bench` commands before it."""
     restart: bool = False
@@ -172,6 +176,12 @@ class Scenario:
     def limits(self) -> list[str]:
         return [name for target in self.targets for name in target.limits]
 
+    @property
+    def metrics(self) -> list[str]:
+        """All that it names."""
+        judged = [metric for target in self.targets for metric in (target.metric, target.baseline) if metric]
+        return list(dict.fromkeys([*judged, *self.also]))
+
 
 @dataclass(frozen=True)
 class Soak:
@@ -185,12 +195,19 @@ class Soak:
 
 
 @dataclass(frozen=True)
+class KafkaWarmUp:
+    warm_up: list[str] = field(default_factory=list)
+    """`bobbin bench` commands for a new JVM, in which {nodes} stands for the size of its cluster."""
+    rehearsal_seconds: float = 0
+    """For how long a load is repeated while a JVM is still compiling, for each of its nodes."""
+
+
+@dataclass(frozen=True)
 class Suite:
     limits: dict[str, Limit]
     scenarios: dict[str, Scenario]
     soak: Soak | None
-    kafka_warm_up: list[str]
-    """`bobbin bench` commands for a new JVM, in which {nodes} stands for the size of its cluster."""
+    kafka: KafkaWarmUp
 
 
 def profile_settings(name: str) -> dict[str, str]:
@@ -210,5 +227,5 @@ def load(path: Path) -> Suite:
         {name: Limit(name, **fields) for name, fields in data.get("limits", {}).items()},
         {name: scenario(name, **fields) for name, fields in data.get("scenarios", {}).items()},
         Soak(**data["soak"]) if "soak" in data else None,
-        data.get("kafka", {}).get("warm_up", []),
+        KafkaWarmUp(**data.get("kafka", {})),
     )

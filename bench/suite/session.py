@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from .bare import measure_bare
 from .kafka import Kafka
 from .limits import measure_limit
 from .measure import measure_scenario
@@ -51,9 +52,8 @@ class Session:
                     print(f"{label} {name} failed: {error}", file=sys.stderr)
                     continue
                 (measured.contenders.setdefault(contender, []) if contender else measured.samples).append(sample)
-                metrics = [step.metric] if isinstance(step, Limit) else [target.metric for target in step.targets]
-                shown = dict.fromkeys([*metrics, *(step.also if isinstance(step, Scenario) else [])])
-                figures = ", ".join(f"{metric} {sample[metric]:,.2f}" for metric in shown if metric in sample)
+                metrics = [step.metric] if isinstance(step, Limit) else step.metrics
+                figures = ", ".join(f"{metric} {sample[metric]:,.2f}" for metric in metrics if metric in sample)
                 print(f"{label} {name}: {figures} ({time.monotonic() - began:.0f} s)", file=sys.stderr)
 
     def _measures(self, step: Limit | Scenario) -> dict[str, Callable[[], Sample]]:
@@ -61,6 +61,8 @@ class Session:
         if isinstance(step, Limit):
             return {"": lambda: measure_limit(step, self.bobbin, self.directory)}
         measures: dict[str, Callable[[], Sample]] = {"": lambda: self._on_bobbin(step, {})}
+        if step.bare:
+            measures["bare"] = lambda: measure_bare(step, self.bobbin, self.directory)
         if (kafka := self.kafka) and "disk" in step.kafka:
             measures["kafka-disk"] = lambda: kafka.measure(step, "disk", self._rate(step))
         if kafka and "memory" in step.kafka:

@@ -19,6 +19,7 @@ UNITS = {
     "requests_per_cpu_second": "requests/CPU-s",
     "cpu_us_per_request": "CPU-µs/request",
     "cpu_us_per_record": "CPU-µs/record",
+    "cpu_us_per_member": "CPU-µs/member",
     "cpu_seconds_per_million": "CPU-s/million",
     "broker_cpu_seconds_per_gib": "CPU-s/GiB",
     "cpu_seconds_per_gib": "CPU-s/GiB",

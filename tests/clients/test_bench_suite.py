@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import pytest
@@ -134,6 +135,74 @@ read_back = ["bulk"]
 max_stored_mib = 1000
 loads = { bulk = "end-to-end --topic bulk --bytes 1MiB", small = "produce --batch-size 0 --records 5 --rate 100" }
 """
+SMALL_ROUNDS = """
+[scenarios.trickle]
+title = "trickle"
+kind = "rounds"
+kafka = ["defaults"]
+load = "trickle"
+parameters = { rate = 100, seconds = 0.2, partitions = 4, groups = 2 }
+targets = [{ metric = "core_percent", at_most = 0.25, kafka = "defaults" }]
+
+[scenarios.delivery]
+title = "delivery"
+kind = "rounds"
+load = "delivery"
+bare = "bare-journal"
+runs = 2
+parameters = { seconds = 0.1 }
+targets = [
+    { metric = "cpu_us_per_record", at_most = 0, alternative = true },
+    { metric = "cpu_us_per_record", at_least = 0, bare = true, worst = true, alternative = true },
+]
+
+[scenarios.bulk]
+title = "bulk"
+kind = "rounds"
+load = "bulk"
+bare = "bare-files"
+parameters = { mib = 4, partitions = 2 }
+targets = [{ metric = "consume_cpu_seconds_per_gib", bare = true }]
+
+[scenarios.one-thread]
+title = "one thread"
+kind = "rounds"
+load = "prebuilt"
+bare = "bare-journal"
+parameters = { rate = 1000, seconds = 0.1, partitions = 4, connections = 4 }
+targets = []
+
+[scenarios.two-threads]
+title = "two threads"
+kind = "load"
+bare = "bare-journal --threads 2"
+args = "produce --batch-size 0 --partitions 4 --records 500"
+targets = [{ metric = "requests_per_cpu_second", versus = "one-thread", bare = true }]
+"""
+ONE_LOAD = """
+[scenarios.small]
+title = "small"
+kind = "rounds"
+load = "{load}"
+nodes = {nodes}
+targets = []
+"""
+NEVER_CACHED = """
+[scenarios.cold]
+title = "cold"
+kind = "load"
+prepare = ["produce --bytes 4MiB"]
+restart = true
+from_memory = true
+args = "consume"
+targets = []
+
+[scenarios.next]
+title = "next"
+kind = "load"
+args = "produce --bytes 1MiB"
+targets = [{ metric = "mib_per_second", at_least = 1, versus = "cold" }]
+"""
 RUN = Path(__file__).parents[2] / "bench" / "run"
 
 only_bobbin = pytest.mark.skipif(bool(KAFKA_HOME), reason="bench/run starts only bobbin")
@@ -225,6 +294,91 @@ def test_the_suite_measures_each_kind_and_reports_even_after_a_failure(tmp_path:
 
 
 @only_bobbin
+@pytest.mark.parametrize(
+    ("load", "nodes", "parameters", "metric"),
+    [
+        ("trickle", 3, "rate=100 seconds=0.2 partitions=4", "p50_us"),
+        ("stream", 1, "records=2000 keyed=true idempotent=true", "cpu_seconds_per_million"),
+        ("stream", 1, "records=2000 keyed=true client=kcat values=json compression=zstd", "cpu_seconds_per_million"),
+        ("backlog", 1, "mib=2 consumers=3", "disk_bytes_per_byte_served"),
+        ("waiting", 1, "produces=30 consumers=2", "tenth_cpu_us_per_record"),
+        ("joining", 1, "members=20 partitions=4", "cpu_us_per_member"),
+    ],
+)
+def test_a_load_in_rounds_takes_its_parameters_from_the_command_line(
+    tmp_path: Path, load: str, nodes: int, parameters: str, metric: str
+) -> None:
+    flags = " ".join(f"--set {parameter}" for parameter in parameters.split())
+    done = run_suite(ONE_LOAD.format(load=load, nodes=nodes), tmp_path, f"{flags} --shards 1")
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout)
+    assert results["scenarios"]["small"]["medians"][metric] > 0 and not results["marks"]
+
+
+@only_bobbin
+def test_a_load_fails_if_its_records_are_refused(tmp_path: Path) -> None:
+    flags = "--set records=10 --set record_size=5000 --override message.max.bytes=1000"
+    done = run_suite(ONE_LOAD.format(load="stream", nodes=1), tmp_path, flags)
+    assert done.returncode == 1 and "10 records were refused" in done.stderr
+
+
+@only_bobbin
+def test_bare_brokers_take_the_same_loads_and_are_judged_against(tmp_path: Path) -> None:
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("a bare broker has a CPU for each thread")
+    done = run_suite(SMALL_ROUNDS, tmp_path)
+    assert done.returncode == 0, done.stderr
+    trickle, delivery, bulk, one, two = json.loads(done.stdout)["scenarios"].values()
+
+    def bare(scenario: Any, metric: str) -> float:
+        return float(median(sample[metric] for sample in scenario["contenders"]["bare"]))
+
+    assert trickle["verdicts"][0]["met"] is None
+
+    missed, met = delivery["verdicts"]
+    assert (missed["met"], missed["excused"], met["met"]) == (False, True, True)
+    first, second = (sample["cpu_us_per_record"] for sample in delivery["samples"])
+    assert met["ratio"] == min(first, second) / bare(delivery, "cpu_us_per_record")
+    assert bulk["verdicts"][0]["limit"] == bare(bulk, "consume_cpu_seconds_per_gib")
+
+    metric = "requests_per_cpu_second"
+    ours, theirs = two["medians"][metric] / one["medians"][metric], bare(two, metric) / bare(one, metric)
+    assert two["verdicts"][0]["ratio"] == pytest.approx(ours / theirs)
+    assert "1 of 1 targets met" in (tmp_path / "report.html").read_text()
+
+
+@only_bobbin
+def test_a_failed_precondition_is_tried_again_and_marked_and_the_run_goes_on(tmp_path: Path) -> None:
+    done = run_suite(NEVER_CACHED, tmp_path)
+    assert done.returncode == 0 and "cold is tried again" in done.stderr, done.stderr
+    results = json.loads(done.stdout)
+    assert "was not in the cache" in results["marks"]["cold, repeat 1/1"] and not results["failures"]
+    assert list(results["scenarios"]) == ["next"] and results["scenarios"]["next"]["verdicts"][0]["met"] is None
+    assert "was not in the cache" in (tmp_path / "report.html").read_text()
+
+
+def test_the_suite_names_an_unknown_parameter(tmp_path: Path) -> None:
+    done = run_suite(SMALL_ROUNDS, tmp_path, "--only trickle --set speed=1")
+    assert done.returncode == 1 and "no parameter speed" in done.stderr
+
+
+def test_the_shipped_scenarios_name_only_what_exists() -> None:
+    check = """
+from pathlib import Path
+from suite import rounds, scenarios
+suite, earlier = scenarios.load(Path("scenarios.toml")), {""}
+for scenario in suite.scenarios.values():
+    assert scenario.load == "" or rounds.find_load(scenario.load, scenario.parameters), scenario.name
+    for target in scenario.targets:
+        assert target.versus in earlier and set(target.limits) <= suite.limits.keys(), scenario.name
+        assert scenario.bare or not target.bare, scenario.name
+        assert target.kafka in ["", *scenario.kafka] or "memory" in scenario.kafka, scenario.name
+    earlier.add(scenario.name)
+"""
+    subprocess.run([sys.executable, "-c", check], cwd=RUN.parent, check=True)
+
+
+@only_bobbin
 def test_a_soak_has_figures_for_each_interval_and_a_bound_on_its_data(tmp_path: Path) -> None:
     done = run_suite(SMALL_KINDS, tmp_path, "--soak 2s")
     assert done.returncode == 0, done.stderr
@@ -237,7 +391,9 @@ def test_a_soak_has_figures_for_each_interval_and_a_bound_on_its_data(tmp_path: 
     assert len(json.loads((tmp_path / "results.json").read_text())["soak"]) == 1
 
 
-@pytest.mark.parametrize("flags", ["--soak 0s", "--soak soon", "--soak 1s --only peak", "--kafka-home /dev/null"])
+@pytest.mark.parametrize(
+    "flags", ["--soak 0s", "--soak soon", "--soak 1s --only peak", "--kafka-home /dev/null", "--set rate=1"]
+)
 def test_the_suite_names_a_bad_flag(tmp_path: Path, flags: str) -> None:
     done = run_suite(SMALL_KINDS, tmp_path, flags)
     assert done.returncode in (1, 2) and flags.split()[0] in done.stderr.splitlines()[-1]
@@ -252,3 +408,13 @@ def test_the_suite_sets_kafka_beside_bobbin_at_both_durabilities(tmp_path: Path)
     samples = {name: runs[0][metric] for name, runs in peak["contenders"].items()}
     assert disk["ratio"] == peak["medians"][metric] / samples["kafka-disk"]
     assert memory["ratio"] == samples["bobbin-memory"] / samples["kafka-memory"]
+
+
+@pytest.mark.skipif(not KAFKA_HOME, reason="needs Apache Kafka")
+def test_the_suite_judges_a_syncing_bobbin_by_kafka_with_its_defaults(tmp_path: Path) -> None:
+    done = run_suite(SMALL_ROUNDS, tmp_path, f"--only trickle --kafka-home {KAFKA_HOME}")
+    assert done.returncode == 0, done.stderr
+    trickle = json.loads(done.stdout)["scenarios"]["trickle"]
+    [(contender, [kafka])] = trickle["contenders"].items()
+    assert contender == "kafka-memory" and kafka["compiler_percent"] > 0
+    assert trickle["verdicts"][0]["ratio"] == trickle["medians"]["core_percent"] / kafka["core_percent"]
