@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
-use super::fetch::Recipient;
+use super::fetch::{Recipient, Subscription};
 use super::metadata_rate::MetadataRate;
 use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
@@ -35,6 +35,8 @@ pub struct Caller {
     /// How long the request that is being served has asked to wait.
     pub(super) patience: Cell<Duration>,
     pub fetches: Recipient,
+    /// Of its latest fetch without a session.
+    pub(super) subscription: Cell<Option<Subscription>>,
     pub(super) metadata_rate: MetadataRate,
 }
 
@@ -44,6 +46,7 @@ impl Caller {
         Self {
             listener,
             fetches: Recipient::default(),
+            subscription: Cell::default(),
             metadata_rate: MetadataRate::default(),
             peer: peer.to_canonical(),
             user: RefCell::new(user),

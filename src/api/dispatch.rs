@@ -62,7 +62,7 @@ impl<E: Env> Api<E> {
             return Ok(refusal);
         }
         match call.api {
-            ApiKey::Fetch => self.fetch(&call, caller, access).await,
+            ApiKey::Fetch => self.fetch(&call, caller).await,
             ApiKey::Metadata => self.metadata(call, caller, access).await,
             ApiKey::DescribeConfigs => self.describe_configs(call, access).await,
             ApiKey::SaslHandshake => sasl_handshake::serve(&call, None).map(|(out, _)| out),

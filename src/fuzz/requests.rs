@@ -10,6 +10,7 @@ use kafka_protocol::protocol::buf::ByteBuf;
 
 use super::Case;
 use crate::api::{Call, SERVED};
+use crate::protocol::fetch::comparison;
 use crate::protocol::guard::samples::{self, Sample};
 use crate::protocol::produce::gist;
 use crate::types::codec::Codec;
@@ -35,6 +36,9 @@ fn check(frame: &[u8]) -> Option<()> {
     let Body(body, version) = call.decode().ok()?;
     if call.api == ApiKey::Produce {
         assert_eq!(gist::read(&body, version).ok(), gist::decode(&body, version).ok());
+    }
+    if call.api == ApiKey::Fetch {
+        assert_eq!(comparison::read(&body, version).ok(), comparison::decode(&body, version).ok());
     }
     DECODERS[&(call.api as i16)](&mut &body[..], version).ok()
 }

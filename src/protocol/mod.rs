@@ -2,6 +2,8 @@
 
 pub mod batch;
 pub mod compression;
+pub mod cursor;
+pub mod fetch;
 pub mod guard;
 pub mod marker;
 pub mod operator;

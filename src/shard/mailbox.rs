@@ -10,6 +10,7 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use super::messages::{Reply, Request};
+use super::subscriptions::Notice;
 use super::tickets::{Ticket, Tickets};
 use super::{Shard, inbox};
 use crate::coordinator::Waiter;
@@ -39,7 +40,7 @@ impl From<Waiter> for ReplyTo {
 enum Body {
     Request(Request),
     Reply(Reply),
-    Cancel,
+    Notice(Notice),
 }
 
 pub struct Mail {
@@ -84,11 +85,14 @@ impl<E: Env> Shard<E> {
         join_all((0..self.shard_count() as u16).map(|shard| self.ask(ShardId(shard), request()))).await
     }
 
-    /// Lets `shard` forget a read that is waiting for records.
-    pub fn cancel(self: &Rc<Self>, shard: ShardId, ticket: Ticket) {
-        if let Some(number) = ticket.open_number() {
-            self.send(shard, number, Body::Cancel);
-        }
+    /// A ticket without a request. Whoever is given its address must answer it.
+    pub(super) fn expect_reply(&self) -> (ReplyTo, Ticket) {
+        let (number, ticket) = self.mailbox.tickets.issue();
+        (ReplyTo { shard: self.id, ticket: number }, ticket)
+    }
+
+    pub(super) fn notify(self: &Rc<Self>, shard: ShardId, notice: Notice) {
+        self.send(shard, 0, Body::Notice(notice));
     }
 
     pub(super) fn reply(&self, to: ReplyTo, reply: Reply) {
@@ -114,7 +118,7 @@ impl<E: Env> Shard<E> {
         match body {
             Body::Request(request) => self.handle(request, ReplyTo { shard: from, ticket }),
             Body::Reply(reply) => self.mailbox.tickets.answer(ticket, reply),
-            Body::Cancel => self.cancel_read(ReplyTo { shard: from, ticket }),
+            Body::Notice(notice) => self.hear_subscriber(notice),
         }
     }
 

@@ -9,6 +9,7 @@ use kafka_protocol::messages::OffsetCommitRequest;
 use super::appends::{Append, Deferred};
 use super::meters::{Spending, Throttle};
 use super::relocation::LogDir;
+use super::subscriptions::{Look, News};
 use super::transactions::Confirmation;
 use super::view::{Change, View};
 use crate::controller::{Command, Outcome, Rejection};
@@ -29,6 +30,7 @@ pub enum Request {
     Mark(PartitionId, Marker),
     Producers(Vec<PartitionId>),
     Read(Read),
+    Look(Box<Look>),
     FindOffsets(Vec<OffsetQuery>),
     /// With how long to wait for followers.
     Trim(Vec<(PartitionId, TrimPoint)>, Duration),
@@ -55,6 +57,7 @@ pub enum Reply {
     Deferred(Box<Deferred>),
     Producers(Vec<Result<Vec<ProducerSummary>, ErrorCode>>),
     Read(Vec<Result<Fetched, ErrorCode>>),
+    News(News),
     Offsets(Vec<Result<Option<Found>, ErrorCode>>),
     Trimmed(Vec<Result<Offset, ErrorCode>>),
     LogEnds(Vec<Option<LogEnd>>),
@@ -93,7 +96,7 @@ impl Isolation {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Reader {
     pub isolation: Isolation,
     pub takes_followers: bool,
@@ -103,18 +106,15 @@ pub struct Reader {
     pub follower: Option<NodeId>,
 }
 
-#[derive(Clone)]
 pub struct Read {
     pub reader: Reader,
     pub partitions: Vec<PartitionRead>,
     pub max_bytes: usize,
     /// Set once the asker has reserved the memory.
     pub may_use_disk: bool,
-    /// One high watermark for each partition. The answer waits until one of them has moved, or until a cancel.
-    pub after: Option<Vec<Offset>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PartitionRead {
     pub id: PartitionId,
     pub from: Offset,

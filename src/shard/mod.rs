@@ -20,6 +20,7 @@ mod reads;
 mod relocation;
 mod replication;
 mod report;
+mod subscriptions;
 mod tickets;
 mod transactions;
 mod trim;
@@ -53,6 +54,8 @@ pub use self::relocation::{LogDir, Placed};
 pub use self::replication::Continuity;
 use self::replication::Replication;
 use self::report::Tally;
+use self::subscriptions::Subscriptions;
+pub use self::subscriptions::{News, Seen, Slot, Subscriber};
 pub use self::tickets::Ticket;
 pub use self::transactions::Confirmation;
 use self::transactions::Traffic;
@@ -99,6 +102,7 @@ pub struct Shard<E: Env> {
     mailbox: Mailbox,
     stores: RefCell<Vec<Rc<Store<E>>>>,
     partitions: RefCell<Partitions<E>>,
+    subscriptions: Subscriptions,
     deferrals: RefCell<Deferrals>,
     /// Of batches whose transaction's coordinator is slow to confirm them.
     stalled_bytes: Cell<usize>,
@@ -130,6 +134,7 @@ impl<E: Env> Shard<E> {
             mailbox: Mailbox::new(seed.peers),
             stores: RefCell::default(),
             partitions: RefCell::default(),
+            subscriptions: Subscriptions::default(),
             deferrals: RefCell::default(),
             stalled_bytes: Cell::new(0),
             replication: Replication::new(seed.continuity),
@@ -158,6 +163,7 @@ impl<E: Env> Shard<E> {
         shard.start_settling();
         shard.env.spawn(Rank::Control, shard.clone().receive_forever(seed.inbox));
         shard.env.spawn(Rank::Data, shard.clone().post_forever());
+        shard.env.spawn(Rank::Data, shard.clone().answer_subscribers_forever());
         Ok(shard)
     }
 
@@ -186,6 +192,7 @@ impl<E: Env> Shard<E> {
                 self.answer_later(Rank::Background, to, async |shard| Reply::Producers(shard.producers_of(ids).await));
             }
             Request::Read(read) => self.read(read, to),
+            Request::Look(look) => self.look(*look, to),
             Request::FindOffsets(queries) => {
                 self.answer_later(Rank::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
             }

@@ -1,15 +1,15 @@
 //! The replicas that a shard owns: opening, dropping and appending.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
 use rustc_hash::FxHashMap;
 
 use super::mailbox::ReplyTo;
-use super::messages::Read;
 use super::relocation::Relocation;
 use super::replication::{Following, Leading};
+use super::subscriptions::Watchers;
 use super::{Change, Shard};
 use crate::env::{Env, Promise, Rank};
 use crate::metadata;
@@ -50,10 +50,9 @@ pub struct Partition<E: Env> {
     /// It led in this epoch, until it met a follower that should lead instead.
     pub resigned_in: Option<LeaderEpoch>,
     pub relocation: Option<Rc<Relocation<E>>>,
-    /// Keys of `Partitions::parked`.
-    pub watchers: BTreeSet<ReplyTo>,
-    /// The high watermark that they have seen.
-    announced: Offset,
+    pub watchers: Watchers,
+    /// The high watermark and the log start that they have seen. The last stable offset follows from these.
+    announced: (Offset, Offset),
 }
 
 impl<E: Env> Partition<E> {
@@ -73,13 +72,11 @@ impl<E: Env> Partition<E> {
 
 pub struct Partitions<E: Env> {
     pub owned: FxHashMap<PartitionId, Partition<E>>,
-    /// Reads that wait for a high watermark to move.
-    pub parked: FxHashMap<ReplyTo, Read>,
 }
 
 impl<E: Env> Default for Partitions<E> {
     fn default() -> Self {
-        Self { owned: FxHashMap::default(), parked: FxHashMap::default() }
+        Self { owned: FxHashMap::default() }
     }
 }
 
@@ -122,23 +119,22 @@ impl<E: Env> Shard<E> {
 
     /// Makes a change to a partition, and then does all that its offsets now allow.
     pub(super) fn advance(self: &Rc<Self>, id: PartitionId, change: impl FnOnce(&mut Partition<E>)) {
-        let watchers = self.with_partition(id, |partition| {
+        self.with_partition(id, |partition| {
             change(partition);
             match &mut partition.role {
                 Role::Leading(leading) => self.advance_leader(leading),
                 Role::Following(following) => self.advance_follower(following, &partition.store, &partition.log),
                 Role::Idle | Role::Mending => {}
             }
-            let committed = partition.log.committed_offset();
-            if std::mem::replace(&mut partition.announced, committed) == committed {
-                return BTreeSet::new();
-            }
-            if partition.internal_topic.is_some() {
+            let (committed, start) = (partition.log.committed_offset(), partition.log.start_offset());
+            let before = std::mem::replace(&mut partition.announced, (committed, start));
+            if before.0 != committed && partition.internal_topic.is_some() {
                 self.release_coordinator(id, committed);
             }
-            std::mem::take(&mut partition.watchers)
+            if before != (committed, start) {
+                self.mark_changed(&mut partition.watchers);
+            }
         });
-        self.wake_reads(watchers.unwrap_or_default());
     }
 
     /// `found` is what recovery found of the partitions that are opened.
@@ -175,7 +171,6 @@ impl<E: Env> Shard<E> {
                         if is_deleted { ErrorCode::UnknownTopicOrPartition } else { ErrorCode::NotLeaderOrFollower };
                     self.end_role(id, Role::Idle, code);
                     let Some(partition) = self.partitions.borrow_mut().owned.remove(&id) else { continue };
-                    self.wake_reads(partition.watchers);
                     dropped.push((partition.store, partition.log, partition.relocation, is_deleted));
                 }
             }
@@ -220,6 +215,7 @@ impl<E: Env> Shard<E> {
             state.is_adding(node) && !before.is_adding(node) && partition.log.is_compacted();
         partition.may_have_dead_keys &= !state.may_elect(node);
         partition.state = state;
+        self.mark_changed(&mut partition.watchers);
     }
 
     fn open(self: &Rc<Self>, wanted: Wanted, state: metadata::Partition, found: Option<(Rc<Store<E>>, RecoveredLog)>) {
@@ -248,8 +244,8 @@ impl<E: Env> Shard<E> {
             unproven_end,
             resigned_in: None,
             relocation: None,
-            watchers: BTreeSet::new(),
-            announced: Offset(-1),
+            watchers: Watchers::default(),
+            announced: (Offset(-1), Offset(-1)),
         };
         self.partitions.borrow_mut().owned.insert(id, partition);
         self.take_role(id);

@@ -23,6 +23,10 @@ struct Reading {
 }
 
 impl Reading {
+    fn new(read: Read) -> Self {
+        Self { results: Vec::with_capacity(read.partitions.len()), read, taken: 0, is_full: false }
+    }
+
     fn next(&self) -> Option<PartitionRead> {
         self.read.partitions.get(self.results.len()).copied()
     }
@@ -64,53 +68,19 @@ struct Miss<E: Env> {
 }
 
 impl<E: Env> Shard<E> {
-    pub(super) fn read(self: &Rc<Self>, read: Read, to: ReplyTo) {
-        let is_unchanged = |(part, &seen): (&PartitionRead, &Offset)| {
-            self.with_readable(part, &read.reader, |partition| Ok(partition.log.committed_offset())) == Ok(seen)
-        };
-        if !read.after.as_ref().is_some_and(|after| read.partitions.iter().zip(after).all(is_unchanged)) {
-            return self.read_now(read, to);
-        }
-        let mut partitions = self.partitions.borrow_mut();
-        for part in &read.partitions {
-            partitions.owned.get_mut(&part.id).expect("it has just been looked at").watchers.insert(to);
-        }
-        partitions.parked.insert(to, read);
-    }
-
     pub fn fit_caches(&self, memory: MemoryUse) {
         self.stores.borrow().iter().for_each(|store| store.fit_caches(memory));
     }
 
-    pub(super) fn wake_reads(self: &Rc<Self>, watchers: impl IntoIterator<Item = ReplyTo>) {
-        for to in watchers {
-            if let Some(read) = self.unpark(to) {
-                self.read_now(read, to);
-            }
-        }
-    }
-
-    pub(super) fn cancel_read(&self, to: ReplyTo) {
-        if self.unpark(to).is_some() {
-            self.reply(to, Reply::Done);
-        }
-    }
-
-    fn unpark(&self, to: ReplyTo) -> Option<Read> {
-        let mut partitions = self.partitions.borrow_mut();
-        let read = partitions.parked.remove(&to)?;
-        for part in &read.partitions {
-            if let Some(partition) = partitions.owned.get_mut(&part.id) {
-                partition.watchers.remove(&to);
-            }
-        }
-        Some(read)
+    pub(super) fn read_without_disk(&self, read: Read) -> Vec<Result<Fetched, ErrorCode>> {
+        let mut reading = Reading::new(Read { may_use_disk: false, ..read });
+        self.read_cached(&mut reading);
+        reading.results
     }
 
     /// Takes a task only if the disk is needed.
-    fn read_now(self: &Rc<Self>, read: Read, to: ReplyTo) {
-        let mut reading =
-            Reading { results: Vec::with_capacity(read.partitions.len()), read, taken: 0, is_full: false };
+    pub(super) fn read(self: &Rc<Self>, read: Read, to: ReplyTo) {
+        let mut reading = Reading::new(read);
         let mut miss = self.read_cached(&mut reading);
         let Some(first_store) = miss.as_ref().map(|miss| miss.store.clone()) else {
             return self.reply(to, Reply::Read(reading.results));

@@ -225,6 +225,7 @@ impl<E: Env> Shard<E> {
             store.commit_to(copy, partition.log.committed_offset());
             store.share(copy, partition.state.replicas.len() > 1);
             (partition.store, partition.log) = (store.clone(), copy.clone());
+            self.mark_changed(&mut partition.watchers);
             if let Some(leading) = partition.leading() {
                 (leading.leader.store, leading.leader.log) = (store.clone(), copy.clone());
             }

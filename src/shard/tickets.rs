@@ -41,13 +41,6 @@ impl Tickets {
     }
 }
 
-impl Ticket {
-    /// The ticket's number, unless its reply has come.
-    pub(super) fn open_number(&self) -> Option<usize> {
-        self.number.filter(|&number| matches!(self.tickets.0.borrow()[number], Slot::Waiting(_)))
-    }
-}
-
 impl Future for Ticket {
     type Output = Reply;
 

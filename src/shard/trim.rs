@@ -14,14 +14,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 impl<E: Env> Shard<E> {
     /// Gives each partition's start, once that is durable on every replica that could lead next.
     pub(super) async fn trim(
-        &self,
+        self: &Rc<Self>,
         trims: Vec<(PartitionId, TrimPoint)>,
         patience: Duration,
     ) -> Vec<Result<Offset, ErrorCode>> {
         let deadline = self.env.now() + patience.min(LONGEST_WAIT);
         let mut starts = self.raise_starts(&trims).await;
         for &(id, _) in &trims {
-            self.with_partition(id, |partition| partition.leading().map(|leading| leading.spread_marks()));
+            self.advance(id, |partition| partition.leading().into_iter().for_each(|leading| leading.spread_marks()));
         }
         for (start, (id, _)) in starts.iter_mut().zip(trims) {
             while let Ok(offset) = *start {

@@ -46,6 +46,10 @@ impl Records {
         self.len == 0
     }
 
+    pub fn pieces(&self) -> &[Bytes] {
+        &self.pieces
+    }
+
     pub fn into_pieces(self) -> Vec<Bytes> {
         self.pieces
     }

@@ -55,6 +55,10 @@ impl<E: Env> Store<E> {
             if needs_checkpoint && self.checkpoint_now().await.is_err() {
                 return;
             }
+            for some in logs.chunks(LOGS_PER_TURN) {
+                some.iter().for_each(|log| (self.on_change)(log));
+                self.env.yield_now().await;
+            }
             for (count, log) in (1..).zip(&logs) {
                 self.drop_expired(log).await;
                 self.plan_cleaning(log);

@@ -19,6 +19,11 @@ def counter(node: Node, file: str, name: str) -> int:
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 
 
+def cpu_seconds(node: Node) -> float:
+    fields = Path(f"/proc/{node.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def wide_topic(cluster: Cluster, partitions: int, **options: Any) -> str:
     """Creates a topic and waits until node 1 serves all of it, asking about every partition in one request."""
     name = unique()

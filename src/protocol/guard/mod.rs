@@ -116,6 +116,11 @@ impl<'a> Walk<'a> {
                 self.value(field.name, &field.kind)?;
             }
         }
+        self.tagged_fields(fields)
+    }
+
+    #[inline(always)]
+    fn tagged_fields(&mut self, fields: &[Field]) -> Result<(), ShapeError> {
         if self.flexible {
             for _ in 0..self.varint("the tagged fields")? {
                 self.tagged_field(fields)?;
@@ -158,7 +163,22 @@ impl<'a> Walk<'a> {
     fn array(&mut self, name: &'static str, item: &Kind) -> Result<(), ShapeError> {
         let count = self.length::<4>(name)?;
         self.count_items(name, count)?;
+        if let (Kind::Struct(fields), 2..) = (item, count)
+            && let Some(len) = self.fixed_len(fields)
+        {
+            // The partitions of a fetch are such, and there may be thousands.
+            return (0..count).try_for_each(|_| match self.rest.split_off(..len) {
+                Some(_) => self.tagged_fields(fields),
+                None => self.fields(fields),
+            });
+        }
         (0..count).try_for_each(|_| self.value(name, item))
+    }
+
+    /// What the untagged fields take, if that is always the same.
+    fn fixed_len(&self, fields: &[Field]) -> Option<usize> {
+        let present = fields.iter().filter(|field| field.tag.is_none() && field.is_in(self.version));
+        present.map(|field| if let Kind::Fixed(len) = field.kind { Some(len) } else { None }).sum()
     }
 
     fn optional(&mut self, name: &'static str, inner: &Kind) -> Result<(), ShapeError> {

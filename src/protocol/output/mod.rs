@@ -9,8 +9,9 @@ use std::io::IoSlice;
 
 use anyhow::Context;
 use bytes::{Buf, BufMut, Bytes};
-use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
+
+pub use self::fetch::{FetchHead, FetchWriter, PartitionBody, PartitionHead};
 
 /// A smaller piece is cheaper to copy than to give a slice of its own.
 const MIN_HELD_LEN: usize = 2 << 10;
@@ -87,20 +88,6 @@ impl Output {
             out.push_piece(rest);
             Ok(())
         })
-    }
-
-    /// As `push_response`, but the records of the i-th partition in `body` are the pieces in `records[i]`.
-    pub fn push_fetch(
-        &mut self,
-        correlation_id: i32,
-        version: i16,
-        body: &FetchResponse,
-        records: Vec<Vec<Bytes>>,
-    ) -> anyhow::Result<()> {
-        // Growing step by step would copy the small pieces a second time.
-        self.copied.reserve(records.iter().flatten().map(Bytes::len).filter(|&len| len < MIN_HELD_LEN).sum());
-        let header_version = FetchResponse::header_version(version);
-        self.push_frame(correlation_id, header_version, |out| fetch::encode(out, version, body, records))
     }
 
     fn push_frame(

@@ -1,13 +1,12 @@
-use std::collections::BTreeMap;
-
 use fastrand::Rng;
 use kafka_protocol::messages::fetch_response::*;
-use kafka_protocol::messages::{ApiVersionsResponse, MetadataResponse, ResponseHeader};
+use kafka_protocol::messages::{ApiVersionsResponse, FetchResponse, MetadataResponse, ResponseHeader};
 use kafka_protocol::protocol::{Message, StrBytes};
 use proptest::prelude::*;
 use uuid::Uuid;
 
 use super::*;
+use crate::protocol::produce::gist::key_of;
 
 /// The frame as kafka-protocol alone would write it.
 fn framed<R: Encodable + HeaderVersion>(correlation_id: i32, version: i16, body: &R) -> Vec<u8> {
@@ -46,56 +45,77 @@ fn piece(rng: &mut Rng) -> Bytes {
     piece.into()
 }
 
-fn tags(rng: &mut Rng) -> BTreeMap<i32, Bytes> {
-    some(rng, |rng| (rng.i32(3..300), Bytes::from_static(b"tag"))).into_iter().collect()
-}
-
-fn partition(rng: &mut Rng, version: i16) -> PartitionData {
+/// Writes any partition, and gives it as kafka-protocol would have it.
+fn write_any_partition(writer: &mut FetchWriter, rng: &mut Rng, version: i16) -> PartitionData {
+    let (high_watermark, last_stable, log_start) = (rng.i64(..), rng.i64(..), rng.i64(..));
+    let head = PartitionHead { index: rng.i32(..), error: rng.i16(..), high_watermark, last_stable, log_start };
+    let data = PartitionData::default()
+        .with_partition_index(head.index)
+        .with_error_code(head.error)
+        .with_high_watermark(high_watermark)
+        .with_last_stable_offset(last_stable)
+        .with_log_start_offset(log_start);
+    if rng.u8(..3) == 0 {
+        let lists_aborted = rng.bool();
+        writer.empty_partition(head, lists_aborted);
+        return data.with_aborted_transactions(lists_aborted.then(Vec::new)).with_records(Some(Bytes::new()));
+    }
     let aborted =
         |rng: &mut Rng| AbortedTransaction::default().with_producer_id(7.into()).with_first_offset(rng.i64(..));
-    PartitionData::default()
-        .with_partition_index(rng.i32(..))
-        .with_error_code(rng.i16(..))
-        .with_high_watermark(rng.i64(..))
-        .with_last_stable_offset(rng.i64(..))
-        .with_log_start_offset(rng.i64(..))
-        .with_aborted_transactions(rng.bool().then(|| some(rng, aborted)))
-        .with_preferred_read_replica(if version >= 11 { rng.i32(..) } else { -1 }.into())
-        .with_diverging_epoch(EpochEndOffset::default().with_epoch(rng.i32(-1..1)))
-        .with_current_leader(LeaderIdAndEpoch::default().with_leader_epoch(rng.i32(-1..1)))
-        .with_snapshot_id(SnapshotId::default().with_epoch(rng.i32(-1..1)))
-        .with_records(rng.bool().then_some(Bytes::from_static(b"ignored")))
-        .with_unknown_tagged_fields(tags(rng))
+    let body = PartitionBody {
+        aborted: rng.bool().then(|| some(rng, aborted)),
+        preferred_replica: (version >= 11 && rng.bool()).then(|| rng.i32(..)),
+        records: some(rng, piece),
+        diverging_epoch: rng.bool().then(|| EpochEndOffset::default().with_epoch(rng.i32(-1..1))),
+        current_leader: rng.bool().then(|| LeaderIdAndEpoch::default().with_leader_epoch(rng.i32(-1..1))),
+    };
+    let data = data
+        .with_aborted_transactions(body.aborted.clone())
+        .with_preferred_read_replica(body.preferred_replica.unwrap_or(-1).into())
+        .with_records(Some(body.records.concat().into()))
+        .with_diverging_epoch(body.diverging_epoch.clone().unwrap_or_default())
+        .with_current_leader(body.current_leader.clone().unwrap_or_default());
+    writer.partition(head, body).unwrap();
+    data
 }
 
 /// Pushes a Fetch response with every field in use, and returns what it should put on the wire.
 fn push_any_fetch(output: &mut Output, rng: &mut Rng, version: i16) -> Vec<u8> {
-    let topic = |rng: &mut Rng| {
-        FetchableTopicResponse::default()
-            .with_topic(StrBytes::from("t".repeat(rng.usize(..250))).into())
-            .with_topic_id(Uuid::from_u128(rng.u128(..)))
-            .with_partitions(some(rng, |rng| partition(rng, version)))
-            .with_unknown_tagged_fields(tags(rng))
-    };
+    let session_id = if version >= 7 { rng.i32(..) } else { 0 };
+    let head = FetchHead { throttle_ms: rng.i32(..), error: rng.i16(..), session_id };
     let mut body = FetchResponse::default()
-        .with_throttle_time_ms(rng.i32(..))
-        .with_error_code(rng.i16(..))
-        .with_session_id(if version >= 7 { rng.i32(..) } else { 0 })
-        .with_responses(some(rng, topic))
-        .with_node_endpoints(some(rng, |rng| NodeEndpoint::default().with_host("host".into()).with_port(rng.i32(..))))
-        .with_unknown_tagged_fields(tags(rng));
-    let records: Vec<_> = body.responses.iter().flat_map(|topic| &topic.partitions).map(|_| some(rng, piece)).collect();
-    output.push_fetch(9, version, &body, records.clone()).unwrap();
-
-    for (partition, pieces) in body.responses.iter_mut().flat_map(|topic| &mut topic.partitions).zip(records) {
-        partition.records = Some(pieces.concat().into());
-    }
+        .with_throttle_time_ms(head.throttle_ms)
+        .with_error_code(head.error)
+        .with_session_id(session_id)
+        .with_node_endpoints(some(rng, |rng| NodeEndpoint::default().with_host("host".into()).with_port(rng.i32(..))));
+    let pushed = output.push_fetch(9, version, head, |writer| {
+        let counts = some(rng, |rng| rng.usize(..4));
+        writer.topics(counts.len());
+        for count in counts {
+            let (name, id) = ("t".repeat(rng.usize(..250)), Uuid::from_u128(rng.u128(..)));
+            writer.topic(key_of(version, &name, id), count)?;
+            let partitions = (0..count).map(|_| write_any_partition(writer, rng, version)).collect();
+            writer.end_topic();
+            let topic = FetchableTopicResponse::default().with_topic(StrBytes::from(name).into()).with_topic_id(id);
+            body.responses.push(topic.with_partitions(partitions));
+        }
+        Ok(body.node_endpoints.clone())
+    });
+    pushed.unwrap();
     framed(9, version, &body)
 }
 
-fn one_partition() -> FetchResponse {
-    let topic = FetchableTopicResponse::default().with_partitions(vec![PartitionData::default()]);
-    FetchResponse::default().with_responses(vec![topic])
+/// Pushes a Fetch response with these records. It fails at its end if it is too old for the preferred replica.
+fn push_records(output: &mut Output, version: i16, records: Vec<Bytes>) -> anyhow::Result<()> {
+    output.push_fetch(1, version, FetchHead::default(), |writer| {
+        let head = PartitionHead { index: 0, error: 0, high_watermark: 0, last_stable: 0, log_start: 0 };
+        writer.topics(1);
+        writer.topic(key_of(version, "topic", Uuid::nil()), 2)?;
+        writer.partition(head, PartitionBody { records, ..PartitionBody::default() })?;
+        writer.partition(head, PartitionBody { preferred_replica: Some(1), ..PartitionBody::default() })?;
+        writer.end_topic();
+        Ok(Vec::new())
+    })
 }
 
 proptest! {
@@ -123,8 +143,7 @@ proptest! {
                     pushed.extend(framed(step, version, &body));
                 }
                 2 => {
-                    let one_too_many = vec![vec![piece(&mut rng)]; 2];
-                    prop_assert!(output.push_fetch(step, 12, &one_partition(), one_too_many).is_err());
+                    prop_assert!(push_records(&mut output, 10, vec![piece(&mut rng)]).is_err());
                 }
                 _ => {
                     let most = rng.choice([0, 1, 50, MIN_HELD_LEN, usize::MAX]).unwrap();
@@ -143,7 +162,7 @@ proptest! {
 fn a_large_piece_is_sent_from_where_it_lies() {
     let (small, large) = (Bytes::from(vec![1; MIN_HELD_LEN - 1]), Bytes::from(vec![2; MIN_HELD_LEN]));
     let mut output = Output::default();
-    output.push_fetch(1, 12, &one_partition(), vec![vec![small.clone(), large.clone(), small]]).unwrap();
+    push_records(&mut output, 12, vec![small.clone(), large.clone(), small]).unwrap();
     let mut slices = [IoSlice::new(&[]); 8];
     assert_eq!(output.io_slices(&mut slices), 3);
     assert_eq!(slices[1].as_ptr(), large.as_ptr());
@@ -153,10 +172,10 @@ fn a_large_piece_is_sent_from_where_it_lies() {
 fn a_failed_push_leaves_nothing_behind() {
     let (mut output, body) = (Output::default(), ApiVersionsResponse::default());
     output.push_response(1, 3, &body).unwrap();
-    assert!(output.push_response(2, 4, &one_partition().with_session_id(1)).is_err());
-    assert!(output.push_fetch(3, 12, &one_partition(), Vec::new()).is_err());
+    assert!(output.push_response(2, 4, &FetchResponse::default().with_session_id(1)).is_err());
+    assert!(push_records(&mut output, 10, Vec::new()).is_err());
     let two_gibibytes = vec![Bytes::from(vec![0; 1 << 20]); 2048];
-    assert!(output.push_fetch(4, 11, &one_partition(), vec![two_gibibytes]).is_err());
+    assert!(push_records(&mut output, 11, two_gibibytes).is_err());
     assert_eq!(send_all(&mut output), framed(1, 3, &body));
 }
 

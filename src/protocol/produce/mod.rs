@@ -10,8 +10,10 @@ mod tests;
 use anyhow::{Context, Result};
 use bytes::BufMut;
 
+use super::cursor::Cursor;
+pub use super::cursor::TopicKey;
 use super::varint;
-use crate::types::{Id, Offset};
+use crate::types::Offset;
 
 const FLEXIBLE_FROM: i16 = 9;
 const TOPIC_IDS_FROM: i16 = 13;
@@ -25,84 +27,38 @@ pub struct Head<'a> {
     pub topics: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TopicKey<'a> {
-    Name(&'a str),
-    Id(Id),
-}
-
 /// The calls follow the request's layout: `head`, and for each topic `topic`, its `partition`s and `end_topic`.
 pub struct Reader<'a> {
-    rest: &'a [u8],
+    cursor: Cursor<'a>,
     version: i16,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(body: &'a [u8], version: i16) -> Self {
-        Self { rest: body, version }
+        Self { cursor: Cursor::new(body, version >= FLEXIBLE_FROM), version }
     }
 
     pub fn head(&mut self) -> Result<Head<'a>> {
-        let (transactional_id, acks, timeout_ms) = (self.text()?, self.fixed()?, self.fixed()?);
-        let (acks, timeout_ms) = (i16::from_be_bytes(acks), i32::from_be_bytes(timeout_ms));
-        Ok(Head { transactional_id, acks, timeout_ms, topics: self.length()?.context("the topics are null")? })
+        let cursor = &mut self.cursor;
+        let (transactional_id, acks, timeout_ms) = (cursor.text()?, i16::from_be_bytes(cursor.fixed()?), cursor.i32()?);
+        Ok(Head { transactional_id, acks, timeout_ms, topics: cursor.length()?.context("the topics are null")? })
     }
 
     /// Also gives the number of its partitions.
     pub fn topic(&mut self) -> Result<(TopicKey<'a>, usize)> {
-        let key = match self.version {
-            TOPIC_IDS_FROM.. => TopicKey::Id(Id(uuid::Uuid::from_bytes(self.fixed()?))),
-            _ => TopicKey::Name(self.text()?.context("a topic's name is null")?),
-        };
-        Ok((key, self.length()?.context("a topic's partitions are null")?))
+        let key = self.cursor.topic_key(self.version >= TOPIC_IDS_FROM)?;
+        Ok((key, self.cursor.length()?.context("a topic's partitions are null")?))
     }
 
     /// Its index and its records. Null ones are empty.
     pub fn partition(&mut self) -> Result<(i32, &'a [u8])> {
-        let (index, len) = (i32::from_be_bytes(self.fixed()?), self.length()?);
-        let records = self.take(len.unwrap_or(0))?;
-        self.skip_tags().map(|()| (index, records))
+        let (index, len) = (self.cursor.i32()?, self.cursor.length()?);
+        let records = self.cursor.take(len.unwrap_or(0))?;
+        self.cursor.skip_tags().map(|()| (index, records))
     }
 
     pub fn end_topic(&mut self) -> Result<()> {
-        self.skip_tags()
-    }
-
-    fn skip_tags(&mut self) -> Result<()> {
-        let count = if self.version >= FLEXIBLE_FROM { self.varint()? } else { 0 };
-        for _ in 0..count {
-            let (_tag, len) = (self.varint()?, self.varint()?);
-            self.take(len)?;
-        }
-        Ok(())
-    }
-
-    fn text(&mut self) -> Result<Option<&'a str>> {
-        let len = match self.version {
-            FLEXIBLE_FROM.. => self.length()?,
-            _ => usize::try_from(i16::from_be_bytes(self.fixed()?)).ok(),
-        };
-        len.map(|len| str::from_utf8(self.take(len)?).context("a string is not UTF-8")).transpose()
-    }
-
-    /// `None` for null.
-    fn length(&mut self) -> Result<Option<usize>> {
-        Ok(match self.version {
-            FLEXIBLE_FROM.. => self.varint()?.checked_sub(1),
-            _ => usize::try_from(i32::from_be_bytes(self.fixed()?)).ok(),
-        })
-    }
-
-    fn varint(&mut self) -> Result<usize> {
-        varint::read_u32(&mut self.rest).map(|value| value as usize).context("a length is unreadable")
-    }
-
-    fn fixed<const LEN: usize>(&mut self) -> Result<[u8; LEN]> {
-        Ok(self.take(LEN)?.try_into()?)
-    }
-
-    fn take(&mut self, len: usize) -> Result<&'a [u8]> {
-        self.rest.split_off(..len).context("the request is cut short")
+        self.cursor.skip_tags()
     }
 }
 

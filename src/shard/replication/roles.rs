@@ -139,7 +139,7 @@ impl<E: Env> Shard<E> {
     /// Whoever waits on the old role is told `code`, or looks again.
     pub(in crate::shard) fn end_role(self: &Rc<Self>, id: PartitionId, next: Role<E>, code: ErrorCode) {
         self.lose_coordinator(id);
-        let watchers = self.with_partition(id, |partition| {
+        self.with_partition(id, |partition| {
             match std::mem::replace(&mut partition.role, next) {
                 Role::Leading(mut leading) => {
                     leading.leader.fail_all(code, |to, result| self.reply(to, Reply::Appended(result)));
@@ -148,9 +148,8 @@ impl<E: Env> Shard<E> {
                 Role::Following(following) => following.end(id),
                 Role::Idle | Role::Mending => {}
             }
-            std::mem::take(&mut partition.watchers)
+            self.mark_changed(&mut partition.watchers);
         });
-        self.wake_reads(watchers.unwrap_or_default());
     }
 
     pub(super) fn mend(self: &Rc<Self>, id: PartitionId, mend: Mend) {

@@ -1,5 +1,7 @@
 //! Crowds of consumers share the memory for records, while the process goes over its budget and back.
 
+mod subscriptions;
+
 use std::cell::Cell;
 use std::rc::Rc;
 

@@ -1,0 +1,224 @@
+//! Subscriptions, on a shard that owns some of their partitions.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Look, News, Notice, Seen, Shared, Slot, SubscriptionId};
+use crate::env::{Env, Signal};
+use crate::shard::mailbox::ReplyTo;
+use crate::shard::{Fetched, PartitionRead, Read, Reader, Reply, Shard};
+use crate::storage::{ReadLimit, Records};
+use crate::types::{ErrorCode, Offset, PartitionId};
+
+const ANSWERS_PER_TURN: usize = 256;
+/// Finding the end of more records than this costs more than being told of it by the next fetch.
+const FOLLOWED_BYTES: usize = 32 << 10;
+
+/// Those to tell of a partition's next change. Each is told once, so one that has stopped fetching costs appends nothing.
+#[derive(Default)]
+pub struct Watchers(BTreeSet<(SubscriptionId, Slot)>);
+
+struct Watched {
+    part: PartitionRead,
+    is_changed: bool,
+    is_uncounted: bool,
+    /// How far its bytes have been counted towards a fetch's least size, and how many those are.
+    counted: (Offset, usize),
+}
+
+struct Subscription {
+    reader: Reader,
+    shared: Arc<Shared>,
+    watched: FxHashMap<Slot, Watched>,
+    /// Since they were last read.
+    changed: Vec<Slot>,
+    /// Those of them that have changed since they were last counted.
+    uncounted: Vec<Slot>,
+    is_due: bool,
+}
+
+/// The subscribers' shards count these in their memory, and so bound them.
+#[derive(Default)]
+pub struct Subscriptions {
+    all: RefCell<FxHashMap<SubscriptionId, Subscription>>,
+    /// Those that have changed while a fetch waits.
+    due: RefCell<Vec<SubscriptionId>>,
+    became_due: Signal,
+    /// How many this shard has begun as a subscriber.
+    begun: Cell<u64>,
+    #[cfg(test)]
+    answered: Cell<(usize, usize)>,
+}
+
+impl Subscriptions {
+    pub(super) fn next_number(&self) -> u64 {
+        self.begun.replace(self.begun.get() + 1)
+    }
+
+    fn make_due(&self, id: SubscriptionId, subscription: &mut Subscription) {
+        if !std::mem::replace(&mut subscription.is_due, true) {
+            self.due.borrow_mut().push(id);
+            self.became_due.notify();
+        }
+    }
+}
+
+impl<E: Env> Shard<E> {
+    /// For any change that a fetch of the partition could show. It reads nothing, so the partition may be borrowed.
+    pub(in crate::shard) fn mark_changed(&self, watchers: &mut Watchers) {
+        if watchers.0.is_empty() {
+            return;
+        }
+        let mut all = self.subscriptions.all.borrow_mut();
+        // Unlike `take`, this keeps the set's node for the next watcher.
+        while let Some((id, slot)) = watchers.0.pop_first() {
+            let subscription = all.get_mut(&id).expect("a subscription leaves its partitions when it ends");
+            let watched = subscription.watched.get_mut(&slot).expect("a forgotten partition is left");
+            subscription.changed.extend((!std::mem::replace(&mut watched.is_changed, true)).then_some(slot));
+            subscription.uncounted.extend((!std::mem::replace(&mut watched.is_uncounted, true)).then_some(slot));
+            if subscription.shared.note_change(self.id) {
+                self.subscriptions.make_due(id, subscription);
+            }
+        }
+    }
+
+    pub(in crate::shard) fn look(&self, Look { id, registration, forgotten, named }: Look, to: ReplyTo) {
+        let mut all = self.subscriptions.all.borrow_mut();
+        let subscription = all.entry(id).or_insert_with(|| {
+            let (reader, shared) = registration.expect("the first look registers");
+            let (watched, changed, uncounted) = Default::default();
+            Subscription { reader, shared, watched, changed, uncounted, is_due: false }
+        });
+        for slot in forgotten {
+            subscription.watched.remove(&slot).into_iter().for_each(|old| self.remove_watcher(old.part.id, id, slot));
+        }
+        for &(slot, part) in &named {
+            let watched = Watched { part, is_changed: false, is_uncounted: false, counted: (part.from, 0) };
+            subscription.watched.insert(slot, watched);
+        }
+        self.reply(to, Reply::News(self.read_news(id, subscription, named)));
+    }
+
+    pub(in crate::shard) fn hear_subscriber(&self, notice: Notice) {
+        let mut all = self.subscriptions.all.borrow_mut();
+        match notice {
+            Notice::Waiting(id) => all.get_mut(&id).into_iter().for_each(|it| self.subscriptions.make_due(id, it)),
+            Notice::Ended(id) => {
+                for (slot, watched) in all.remove(&id).into_iter().flat_map(|ended| ended.watched) {
+                    self.remove_watcher(watched.part.id, id, slot);
+                }
+            }
+        }
+    }
+
+    /// Runs after the task that made the changes, so one answer has all the partitions of a commit.
+    pub(in crate::shard) async fn answer_subscribers_forever(self: Rc<Self>) {
+        let (subscriptions, mut due) = (&self.subscriptions, Vec::new());
+        loop {
+            subscriptions.became_due.until(|| !subscriptions.due.borrow().is_empty()).await;
+            std::mem::swap(&mut due, &mut subscriptions.due.borrow_mut());
+            for (count, id) in (1..).zip(due.drain(..)) {
+                self.answer_if_enough(id);
+                if count % ANSWERS_PER_TURN == 0 {
+                    self.env.yield_now().await;
+                }
+            }
+        }
+    }
+
+    fn answer_if_enough(&self, id: SubscriptionId) {
+        let mut all = self.subscriptions.all.borrow_mut();
+        let Some(subscription) = all.get_mut(&id) else { return };
+        subscription.is_due = false;
+        if subscription.shared.has_ticket(self.id)
+            && self.count_new_bytes(id, subscription)
+            && let Some(to) = subscription.shared.take_ticket(self.id)
+        {
+            self.reply(to, Reply::News(self.read_news(id, subscription, Vec::new())));
+        }
+    }
+
+    /// Says whether the wait is over: there are enough bytes, or a partition has more than it may give, or something
+    /// that is answered at once.
+    fn count_new_bytes(&self, id: SubscriptionId, subscription: &mut Subscription) -> bool {
+        let Subscription { reader, shared, watched, uncounted, .. } = subscription;
+        while let Some(&slot) = uncounted.last() {
+            let Watched { part, counted, is_uncounted, .. } = watched.get_mut(&slot).expect("it has been marked");
+            let may_wait = self.with_readable(part, reader, |partition| {
+                let (log, from) = (&partition.log, counted.0);
+                let below = reader.isolation.end_of(log);
+                if from < log.start_offset() || self.redirect(partition, part, reader).is_some() {
+                    return Ok(false);
+                }
+                if from >= below || shared.takes_any_batch() {
+                    return Ok(from >= below);
+                }
+                let limit = ReadLimit { below, max_bytes: part.max_bytes, at_least_one: true };
+                let Some(new) = log.read_cached(from, limit) else { return Ok(false) };
+                *counted = (new.headers().last().map_or(from, |last| last.next_offset()), counted.1 + new.len());
+                Ok(!shared.count(new.len()) && counted.0 >= below && counted.1 <= part.max_bytes)
+            });
+            if may_wait != Ok(true) {
+                return true;
+            }
+            (*is_uncounted, _) = (false, uncounted.pop());
+            self.add_watcher(part.id, id, slot);
+        }
+        false
+    }
+
+    /// Reads `named` and then the other partitions that have changed, and watches each from the end of what it gave.
+    fn read_news(
+        &self,
+        id: SubscriptionId,
+        subscription: &mut Subscription,
+        named: Vec<(Slot, PartitionRead)>,
+    ) -> News {
+        let Subscription { reader, shared, watched, changed, uncounted, .. } = subscription;
+        shared.note_read(self.id);
+        uncounted.clear();
+        let others =
+            changed.drain(..).filter_map(|slot| Some((slot, watched.get(&slot).filter(|it| it.is_changed)?.part)));
+        let (slots, partitions): (Vec<_>, _) = named.into_iter().chain(others).unzip();
+        #[cfg(test)]
+        self.subscriptions.answered.update(|(answers, read)| (answers + 1, read + slots.len()));
+        let read = Read { reader: reader.clone(), partitions, max_bytes: shared.max_bytes(), may_use_disk: false };
+        let follow = |(slot, result): (Slot, Result<Fetched, ErrorCode>)| {
+            let Watched { part, is_changed, is_uncounted, counted } = watched.get_mut(&slot).expect("it has been read");
+            let records = result.as_ref().ok().map(|fetched| &fetched.records);
+            let followed = records.filter(|records| records.len() <= FOLLOWED_BYTES.max(shared.min_bytes()));
+            if let Some(last) = followed.and_then(|records| records.headers().last()) {
+                (part.from, part.last_epoch) = (last.next_offset(), part.last_epoch.and(Some(last.leader_epoch)));
+            }
+            (*is_changed, *is_uncounted, *counted) = (false, false, (part.from, followed.map_or(0, Records::len)));
+            self.add_watcher(part.id, id, slot);
+            Seen { slot, result, next: *part }
+        };
+        slots.into_iter().zip(self.read_without_disk(read)).map(follow).collect()
+    }
+
+    fn add_watcher(&self, partition: PartitionId, id: SubscriptionId, slot: Slot) {
+        self.with_partition(partition, |partition| partition.watchers.0.insert((id, slot)));
+    }
+
+    fn remove_watcher(&self, partition: PartitionId, id: SubscriptionId, slot: Slot) {
+        self.with_partition(partition, |partition| partition.watchers.0.remove(&(id, slot)));
+    }
+
+    /// The answers since the last call, and the partitions that were read for them.
+    #[cfg(test)]
+    pub fn take_answered(&self) -> (usize, usize) {
+        self.subscriptions.answered.take()
+    }
+
+    /// The subscriptions that this shard serves, and the places that they hold in partitions' lists.
+    #[cfg(test)]
+    pub fn subscribed(&self) -> (usize, usize) {
+        let watchers = self.partitions.borrow().owned.values().map(|partition| partition.watchers.0.len()).sum();
+        (self.subscriptions.all.borrow().len(), watchers)
+    }
+}
