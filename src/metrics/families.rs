@@ -92,7 +92,8 @@ families! {
     COMPACTIONS: Counter "compactions_total" [] "Compactions that have ended.",
 
     SHARD_CPU: Counter "shard_cpu_seconds_total" [shard] "The CPU time of a shard's thread. Its rate is the shard's load.",
-    ZERO_COPY_BYTES: Counter "zero_copy_bytes_total" [] "Bytes that sockets took from the cache without a copy.",
+    ZERO_COPY_BYTES: Counter "zero_copy_bytes_total" [] "Bytes that sockets took without a copy, by either path.",
+    SOCKET_SENT_BYTES: Counter "socket_sent_bytes_total" [path] "Bytes sent to clients and other nodes: by copy, msg_zerocopy, vmsplice or tls.",
     SHARD_BUFFERS: Gauge "shard_buffer_bytes" [shard] "The batches that a shard holds in memory.",
     SHARD_STALLS: Histogram "shard_stall_seconds" [shard] "How late a shard runs its most urgent task, sampled ten times a second.",
 }

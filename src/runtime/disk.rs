@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::buffer::{self, Buffer};
 use super::file::{File, Frozen};
-use super::{Runtime, pages, splice};
+use super::{Runtime, pages, zero_copy};
 use crate::env::{Capacity, Disk, Entry};
 
 /// After a failed sync the kernel may drop what it could not write and let the next one pass. So no caller may take
@@ -88,7 +88,7 @@ impl Disk for Runtime {
     }
 
     fn cache_buffer(&self, cursor: &pages::Cursor, len: usize) -> Buffer {
-        if len < splice::MIN_LEN { Buffer::new(len) } else { Buffer::pooled(cursor, len) }
+        if len < zero_copy::MIN_LEN { Buffer::new(len) } else { Buffer::pooled(cursor, len) }
     }
 
     fn freeze(&self, buffer: Buffer) -> Frozen {

@@ -16,10 +16,10 @@ mod readiness;
 mod resident;
 mod resolver;
 mod socket;
-mod splice;
 #[cfg(any(test, fuzzing))]
 mod testing;
 mod wire;
+mod zero_copy;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -33,7 +33,6 @@ use self::directories::Directories;
 pub use self::disk::space_of;
 pub use self::frames::{Frames, ReadError};
 pub use self::link::{LinkCloser, PeerLink};
-pub use self::pages::reserve as reserve_lendable_memory;
 use self::pool::{Pool, Purpose};
 pub use self::reactor::probe as probe_io_uring;
 use self::reactor::{Kernel, Reactor};
@@ -42,6 +41,7 @@ use self::resolver::Resolver;
 pub use self::socket::{LooseSocket, Socket};
 #[cfg(any(test, fuzzing))]
 pub use self::testing::with_sockets;
+pub use self::zero_copy::enable as enable_zero_copy;
 use crate::env::{Clock, Disk, Env, MemoryUse, Rank};
 use crate::metrics::{Sheet, Timings, families};
 use crate::security::Security;
@@ -110,6 +110,7 @@ impl Runtime {
         loop {
             self.0.stalls.record(self.0.reactor.sleep(TICK).await.elapsed());
             self.read_wall_clock();
+            zero_copy::settle_all(Instant::now());
             buffer::collect_returned();
             let is_short = memory_use().0 > MemoryUse::Normal;
             pages::trim(is_short);
@@ -134,7 +135,7 @@ impl Runtime {
         unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
         sheet.add(&families::SHARD_CPU, [shard], Duration::new(time.tv_sec as u64, time.tv_nsec as u32));
         sheet.add(&families::SHARD_BUFFERS, [shard], self.buffered_bytes());
-        sheet.add(&families::ZERO_COPY_BYTES, [], splice::spliced_bytes());
+        zero_copy::report(sheet);
         sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
     }
 

@@ -1,4 +1,4 @@
-//! The memory of cached batches, in huge pages that sockets may borrow.
+//! The memory of large batches, in huge pages that `vmsplice` may lend to sockets.
 //!
 //! Nothing tells when a socket is done with a page: on loopback it lies in the receiver's queue long after it was
 //! acknowledged. So a page that was lent is never written again. Its address gets a fresh page from the kernel, which
@@ -31,13 +31,13 @@ thread_local! {
     static POOL: RefCell<Option<Pool>> = const { RefCell::new(None) };
 }
 
-/// Takes addresses only. Without huge pages there are no pools, and every send copies.
+/// Takes addresses only. Without huge pages there are no pools, and nothing is spliced.
 pub fn reserve(shards: usize, shard_memory: usize) -> bool {
     let setting = |name| std::fs::read_to_string(format!("/sys/kernel/mm/transparent_hugepage/{name}"));
     let is_possible = setting("enabled").is_ok_and(|mode| !mode.contains("[never]"))
         && setting("hpage_pmd_size").is_ok_and(|size| size.trim().parse() == Ok(PAGE));
-    // Half is cached at most, and an eighth being written.
-    is_possible && Region::map(shards, shard_memory / 8 * 5 / PAGE).is_some_and(|region| REGION.set(region).is_ok())
+    // Half is cached at most, an eighth being written, and an eighth read from disk.
+    is_possible && Region::map(shards, shard_memory / 8 * 6 / PAGE).is_some_and(|region| REGION.set(region).is_ok())
 }
 
 impl Region {
@@ -59,7 +59,7 @@ impl Region {
     }
 }
 
-fn pages_under(offset: usize, len: usize) -> Range<usize> {
+pub fn pages_under(offset: usize, len: usize) -> Range<usize> {
     offset / PAGE..(offset + len).div_ceil(PAGE)
 }
 
@@ -136,12 +136,13 @@ impl Pool {
         (self.pages[number].is_resident, self.pages[number].freed_at) = (false, None);
     }
 
-    fn trim(&mut self, now: Instant) {
+    fn trim(&mut self, now: Instant, most: usize) {
         let is_old = |page: &Page| page.freed_at.is_some_and(|at| now > at + KEEP_TIME);
-        // A few at a time, since each takes the reactor some microseconds.
-        for _ in 0..16 {
-            let Some(number) = self.pages.iter().rposition(is_old) else { return };
+        let mut end = self.pages.len();
+        for _ in 0..most {
+            let Some(number) = self.pages[..end].iter().rposition(is_old) else { return };
             self.give_back(number);
+            end = number;
         }
     }
 }
@@ -162,24 +163,20 @@ pub fn free(address: usize, len: usize) {
 }
 
 pub fn trim(takes_all: bool) {
-    let now = Instant::now() + if takes_all { KEEP_TIME } else { Duration::ZERO };
-    POOL.with_borrow_mut(|pool| pool.iter_mut().for_each(|pool| pool.trim(now)));
+    // A few at a time, since each takes the reactor some microseconds.
+    let (now, most) = if takes_all { (Instant::now() + KEEP_TIME, 128) } else { (Instant::now(), 16) };
+    POOL.with_borrow_mut(|pool| pool.iter_mut().for_each(|pool| pool.trim(now, most)));
 }
 
-/// How many pages a socket would hold for these bytes, if they may be lent at all.
-pub fn count_under(bytes: &[u8]) -> Option<usize> {
-    REGION.get()?.pages_of(bytes.as_ptr().addr(), bytes.len()).map(|pages| pages.len())
+/// Whether these bytes may be marked as lent.
+pub fn contains(bytes: &[u8]) -> bool {
+    REGION.get().is_some_and(|region| region.pages_of(bytes.as_ptr().addr(), bytes.len()).is_some())
 }
 
 pub fn mark_lent(bytes: &[u8]) {
     let region = REGION.get().expect("only a pool's bytes are lent");
     let pages = region.pages_of(bytes.as_ptr().addr(), bytes.len()).expect("only a pool's bytes are lent");
     region.is_lent[pages].iter().for_each(|flag| flag.store(true, Relaxed));
-}
-
-/// How many pages one shard's sockets may hold: an eighth of its memory.
-pub fn most_lent() -> usize {
-    REGION.get().map_or(0, |region| region.pages_per_pool / 5)
 }
 
 #[cfg(test)]
@@ -237,7 +234,7 @@ mod tests {
         let resident = |pool: &Pool| pool.pages.iter().filter(|page| page.is_resident).count();
         assert!(resident(&pool) <= 44, "{} pages for 32 of buffers", resident(&pool));
         writers.into_iter().flat_map(|(_, all)| all).for_each(|buffer| pool.free(buffer.start, buffer.len()));
-        (0..3).for_each(|_| pool.trim(Instant::now() + 2 * KEEP_TIME));
+        (0..3).for_each(|_| pool.trim(Instant::now() + 2 * KEEP_TIME, 16));
         assert_eq!(resident(&pool), 0);
     }
 }

@@ -12,7 +12,8 @@ use io_uring::types::Fd;
 
 use super::reactor::{self, Completion, Kernel, Token};
 
-const ENDED: u32 = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as u32;
+/// POLLERR alone is a notification of MSG_ZEROCOPY. A connection that fails also hangs up.
+const ENDED: u32 = (libc::POLLRDHUP | libc::POLLHUP) as u32;
 
 #[derive(Default)]
 struct State {

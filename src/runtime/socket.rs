@@ -3,15 +3,14 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BytesMut;
 use socket2::{Domain, SockRef, Type};
 
 use super::Runtime;
-use super::splice::Splicer;
 use super::wire::Stream;
+use super::zero_copy::{History, Lender, Path};
 use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::security::tls::Session;
@@ -21,24 +20,26 @@ const SLICES_PER_SEND: usize = 128;
 pub struct Socket {
     stream: Stream,
     tls: Option<Box<Session>>,
-    splicer: Splicer,
+    lender: Lender,
 }
 
 /// A connection that belongs to no reactor, and may go to another thread.
 pub struct LooseSocket {
     stream: std::net::TcpStream,
     tls: Option<Box<Session>>,
+    lending: Option<History>,
 }
 
 impl From<std::net::TcpStream> for LooseSocket {
     fn from(stream: std::net::TcpStream) -> Self {
-        Self { stream, tls: None }
+        Self { stream, tls: None, lending: None }
     }
 }
 
 impl Socket {
-    pub fn adopt(LooseSocket { stream, tls }: LooseSocket) -> Self {
-        Self { stream: stream.into(), tls, splicer: Splicer::default() }
+    pub fn adopt(LooseSocket { stream, tls, lending }: LooseSocket) -> Self {
+        let stream = Stream::from(stream);
+        Self { lender: Lender::resume(stream.socket(), lending), stream, tls }
     }
 
     pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
@@ -50,7 +51,7 @@ impl Socket {
         if SockRef::from(&stream).local_addr()?.as_socket() == Some(address) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        Ok(Self { stream, tls: None, splicer: Splicer::default() })
+        Ok(Self { stream, tls: None, lender: Lender::default() })
     }
 
     /// Does the TLS handshake, with its arithmetic on a helper thread. After an error the socket is of no more use.
@@ -73,20 +74,8 @@ impl Socket {
 
     /// The same connection, for another shard to adopt; this end must then be dropped. After an error it is unchanged.
     pub fn release(&mut self) -> io::Result<LooseSocket> {
-        if self.holds_pages() {
-            return Err(io::Error::other("the peer has yet to take pages that this shard answers for"));
-        }
-        Ok(LooseSocket { stream: self.stream.as_fd().try_clone_to_owned()?.into(), tls: self.tls.take() })
-    }
-
-    /// Whether closing it now would reset it.
-    pub fn holds_pages(&mut self) -> bool {
-        self.splicer.holds_pages(self.stream.as_fd())
-    }
-
-    /// For when the process ends, and with it the need to count.
-    pub fn leave_pages_to_kernel(&mut self) {
-        self.splicer.forget();
+        let (lending, stream) = (self.lender.hand_over()?, self.stream.socket().try_clone()?);
+        Ok(LooseSocket { stream, tls: self.tls.take(), lending })
     }
 
     /// Tells the peer that nothing follows what has been sent.
@@ -112,12 +101,12 @@ impl Socket {
         let spare = buffer.spare_capacity_mut();
         // SAFETY: the memory is ours and in bounds. It may be uninitialised, but recv(2) and rustls only write to it.
         let room = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast::<u8>(), spare.len().min(limit)) };
+        self.lender.take_notifications();
         let received = ready!(self.stream.poll(cx, |wire| match &mut self.tls {
             Some(session) => session.read(wire, room),
             None => io::Read::read(wire, room),
         }))?;
-        // A request shows that the response before it has arrived, and its pages can go to other connections.
-        self.holds_pages();
+        self.lender.note_received();
         // SAFETY: that many bytes of the spare capacity have been filled.
         unsafe { buffer.set_len(buffer.len() + received) };
         Poll::Ready(Ok(received))
@@ -128,8 +117,8 @@ impl Socket {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
         let count = output.io_slices(&mut slices);
         let sent = ready!(self.stream.poll(cx, |wire| match &mut self.tls {
-            Some(session) => session.write(wire, &slices[..count]),
-            None => self.splicer.send(wire, &slices[..count]),
+            Some(session) => session.write(wire, &slices[..count]).inspect(|&len| Path::Tls.count(len)),
+            None => self.lender.send(wire, output, &slices[..count]),
         }))?;
         output.advance(sent);
         Poll::Ready(Ok(()))
@@ -148,7 +137,6 @@ impl Drop for Socket {
         if let Some(session) = &mut self.tls {
             say_goodbye(&mut self.stream, session);
         }
-        self.splicer.close(self.stream.as_fd());
     }
 }
 

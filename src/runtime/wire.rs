@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use socket2::SockRef;
@@ -12,13 +13,14 @@ use super::readiness::Watch;
 
 /// A socket, in blocking mode or not, on this thread.
 pub struct Stream {
-    socket: TcpStream,
+    /// Shared with the account of its lent pages, which may outlast this.
+    socket: Rc<TcpStream>,
     watch: Watch,
 }
 
 impl From<TcpStream> for Stream {
     fn from(socket: TcpStream) -> Self {
-        Self { socket, watch: Watch::default() }
+        Self { socket: Rc::new(socket), watch: Watch::default() }
     }
 }
 
@@ -29,6 +31,10 @@ impl AsFd for Stream {
 }
 
 impl Stream {
+    pub fn socket(&self) -> &Rc<TcpStream> {
+        &self.socket
+    }
+
     pub fn poll<T>(&mut self, cx: &Context<'_>, work: impl FnOnce(&mut Wire) -> io::Result<T>) -> Poll<io::Result<T>> {
         match work(&mut Wire { stream: self, waker: cx.waker() }) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
@@ -44,8 +50,8 @@ pub struct Wire<'a> {
 }
 
 impl Wire<'_> {
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+    pub fn socket(&self) -> &Rc<TcpStream> {
+        self.stream.socket()
     }
 
     /// For a socket that is not in blocking mode. A call after the first gives the outcome, once there is one.

@@ -40,7 +40,6 @@ const WORK_PER_CODED_BYTE: usize = 32;
 /// Other tasks get a turn after each piece of this size in a frame.
 const FRAME_PIECE_BYTES: usize = 2 << 20;
 const LINGER_TIME: Duration = Duration::from_millis(250);
-const LAST_READ_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum End {
@@ -176,20 +175,8 @@ impl<'a> Connection<'a> {
         self.shared.budget.step_out(self.presence);
         self.shared.budget.repay(self.presence);
         self.produces.abandon(&self.caller).await;
-        match end {
-            End::Stopping => {
-                self.socket.leave_pages_to_kernel();
-                timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
-            }
-            // It may have closed only its own half, and still be reading.
-            End::Closed => _ = timeout(self.shared.env(), LAST_READ_TIME, self.until_pages_are_taken()).await,
-            _ => {}
-        }
-    }
-
-    async fn until_pages_are_taken(&mut self) {
-        while self.socket.holds_pages() && !self.shared.draining.get() {
-            self.shared.env().sleep(LINGER_TIME).await;
+        if matches!(end, End::Stopping) {
+            timeout(self.shared.env(), LINGER_TIME, self.linger()).await;
         }
     }
 

@@ -45,8 +45,8 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
     let admin = admin::bind(&config)?;
 
     let shards = config.shard_cpus.len();
-    if config.zero_copy && !runtime::reserve_lendable_memory(shards, config.shard_memory()) {
-        info!("socket.zero.copy.enable has no effect without transparent huge pages of 2 MiB");
+    if config.zero_copy && !runtime::enable_zero_copy(shards, config.shard_memory()) {
+        info!("without transparent huge pages of 2 MiB, fetches over loopback and veth are copied");
     }
 
     let (reporter, reports) = Reporter::new(acceptor.waker()?);

@@ -74,8 +74,8 @@ fn network() -> Vec<Setting> {
             .min(1)
             .or(-1)
             .means("Each connection's SO_RCVBUF. -1 lets the kernel tune it."),
-        flag("socket.zero.copy.enable", false)
-            .means("Whether sockets without TLS take cached batches of 64 KiB or more without a copy."),
+        flag("socket.zero.copy.enable", true)
+            .means("Whether sockets without TLS borrow the pages of large fetches where that is cheaper than a copy."),
         int("socket.request.max.bytes", 100 * MIB).min(1).means("The largest request."),
         long("connections.max.idle.ms", 10 * MINUTE)
             .means("How long a connection may be idle before it is closed. 0 or less means for ever."),

@@ -40,6 +40,13 @@ struct Held {
     is_detached: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub bytes: &'a [u8],
+    /// What keeps the bytes as they are after the output has gone on. Copied ones have none.
+    pub owner: Option<&'a Bytes>,
+}
+
 impl Output {
     /// The size prefix and the pieces, unless they are too long for a frame.
     pub fn of_frame(pieces: Vec<Bytes>) -> Option<Self> {
@@ -145,25 +152,28 @@ impl Output {
         self.len() == 0
     }
 
-    /// Fills the start of `into` with what is to be sent next, and returns how many slices that took. None is empty.
-    pub fn io_slices<'a>(&'a self, into: &mut [IoSlice<'a>]) -> usize {
-        let mut filled = 0;
-        let mut add = |bytes: &'a [u8]| {
-            if !bytes.is_empty() {
-                *into.get_mut(filled)? = IoSlice::new(bytes);
-                filled += 1;
-            }
-            Some(())
-        };
-        let tail = self.held.iter().try_fold(self.sent, |from, held| {
-            add(&self.copied[from..held.at])?;
-            add(&held.piece)?;
-            Some(held.at)
+    /// How much of what is unsent is held by reference.
+    pub fn held_len(&self) -> usize {
+        self.held_len
+    }
+
+    /// What is to be sent, in order. None is empty.
+    pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        let copied = |from, to| Part { bytes: &self.copied[from..to], owner: None };
+        let mut from = self.sent;
+        let up_to_last_piece = self.held.iter().flat_map(move |held| {
+            [
+                copied(std::mem::replace(&mut from, held.at), held.at),
+                Part { bytes: &held.piece, owner: Some(&held.piece) },
+            ]
         });
-        if let Some(from) = tail {
-            add(&self.copied[from..]);
-        }
-        filled
+        let rest = copied(self.held.back().map_or(self.sent, |held| held.at), self.copied.len());
+        up_to_last_piece.chain([rest]).filter(|part| !part.bytes.is_empty())
+    }
+
+    /// Fills the start of `into` with the first parts, and returns how many slices that took.
+    pub fn io_slices<'a>(&'a self, into: &mut [IoSlice<'a>]) -> usize {
+        into.iter_mut().zip(self.parts()).map(|(slice, part)| *slice = IoSlice::new(part.bytes)).count()
     }
 
     /// Drops the first `sent` bytes.
