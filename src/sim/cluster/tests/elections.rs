@@ -93,6 +93,15 @@ fn a_call_that_a_dying_controller_leaves_unanswered_does_not_hold_up_the_electio
 }
 
 #[test]
+fn a_controller_that_is_started_again_before_its_port_has_refused_is_replaced_too() {
+    let (times, _) = fail_over(trio(), async |c, victim| {
+        c.node(victim).kill();
+        c.node(victim).start();
+    });
+    assert_within(1000, &times);
+}
+
+#[test]
 fn links_that_are_reset_cost_a_live_controller_nothing() {
     let (_, terms) = fail_over(trio(), async |c, leader| {
         c.shape.nodes().for_each(|other| c.world.net.harm_between(&host_of(leader), &host_of(other), LinkFault::Reset));
