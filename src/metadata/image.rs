@@ -183,16 +183,10 @@ impl Image {
         self.deleted.last().copied()
     }
 
-    /// If so, no topic has been created or deleted between the two.
-    pub fn shares_names_with(&self, other: &Self) -> bool {
-        self.names.ptr_eq(&other.names)
-    }
-
-    /// The names of its topics that `later` lacks. What the two images share is not looked at.
-    pub fn topics_gone_in<'a>(&'a self, later: &'a Self) -> impl Iterator<Item = &'a Arc<str>> {
-        self.names.diff(&later.names).filter_map(|change| match change {
-            DiffItem::Remove(name, _) | DiffItem::Update { old: (name, _), .. } => Some(name),
-            DiffItem::Add(..) => None,
+    /// The names that `later` has gained, lost or given to another topic. What the two images share is not looked at.
+    pub fn names_changed_in<'a>(&'a self, later: &'a Self) -> impl Iterator<Item = &'a Arc<str>> {
+        self.names.diff(&later.names).map(|change| match change {
+            DiffItem::Add(name, _) | DiffItem::Remove(name, _) | DiffItem::Update { old: (name, _), .. } => name,
         })
     }
 

@@ -91,12 +91,14 @@ impl<E: Env> Store<E> {
             |&(file, first_len): &(StatesFile, u64)| may_refer && file.len + changed as u64 <= 2 * first_len;
         let no_logs = 0_u32.to_bytes();
         let contents = if let Some((mut file, first_len)) = old.filter(is_worth_keeping) {
-            let mut changes = saved.changes.borrow().clone().unwrap_or_default();
-            if changed > inline_bytes {
-                saved.changes.replace(Some(Vec::new()));
-                file = self.extend_states(file, std::mem::take(&mut changes).into()).await?;
+            let changes = if changed > inline_bytes {
+                let changes = saved.changes.replace(Some(Vec::new())).unwrap_or_default();
+                file = self.extend_states(file, changes.into()).await?;
                 saved.file.set(Some((file, first_len)));
-            }
+                Vec::new()
+            } else {
+                saved.changes.borrow().clone().unwrap_or_default()
+            };
             seal_shard(&head, &no_logs, Some(Increment { file, changes: changes.into() }), level)
         } else {
             let removed: Vec<_> = saved.removed.borrow().iter().copied().collect();

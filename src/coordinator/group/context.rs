@@ -9,6 +9,7 @@ use tracing::warn;
 use super::consumer::Job;
 use super::offset_table::Committers;
 use super::records::{Committed, Keyed, Record};
+use super::topic_names::TopicNames;
 use super::{Answer, Name};
 use crate::config::GroupConfig;
 use crate::coordinator::batches::TooLarge;
@@ -40,8 +41,7 @@ pub struct Context {
     pub image: Image,
     /// Rises with each image, from 1. A group compares it to learn that topics may have changed.
     pub image_version: u64,
-    /// The same, but only for images that may have other names of topics or other ACLs.
-    pub names_version: u64,
+    pub topic_names: TopicNames,
     pub max_batch_bytes: usize,
     pub replicas: Replicas,
     /// Stands still while nothing can be committed, since members can then neither join nor be removed.

@@ -12,6 +12,7 @@ use super::pending::Claims;
 use super::records::{Record, decode};
 use super::state::{Group, Members};
 use super::sweep::Sweep;
+use super::topic_names::TopicNames;
 use super::{Answer, Denial, Finished, Job, MAX_GROUPS, Name, Request, Response, count_visits, describe, weights};
 use crate::config::GroupConfig;
 use crate::coordinator::load::Replay;
@@ -81,12 +82,19 @@ impl Machine for Groups {
 
     /// Consumer groups notice changed topics at their next heartbeat, so this visits none.
     fn set_image(&mut self, image: Image, max_batch_bytes: usize) {
-        if image.last_deleted() != self.cx.image.last_deleted() {
-            self.cx.image.topics_gone_in(&image).for_each(|topic| self.sweep.request_for(topic, &self.cx));
+        let old = std::mem::replace(&mut self.cx.image, image);
+        let image = &self.cx.image;
+        if image.last_deleted() != old.last_deleted() {
+            let gone = old.names_changed_in(image).filter(|name| old.topic_named(name).is_some());
+            gone.for_each(|topic| self.sweep.request_for(topic, &self.cx));
         }
-        let is_alike = image.shares_names_with(&self.cx.image) && Arc::ptr_eq(&image.acls, &self.cx.image.acls);
-        self.cx.names_version += u64::from(!is_alike);
-        (self.cx.image, self.cx.max_batch_bytes) = (image, max_batch_bytes);
+        // Matches that were too large to store may fit under another limit.
+        if Arc::ptr_eq(&image.acls, &old.acls) && max_batch_bytes == self.cx.max_batch_bytes {
+            self.cx.topic_names.note(old.names_changed_in(image));
+        } else {
+            self.cx.topic_names.note_all();
+        }
+        self.cx.max_batch_bytes = max_batch_bytes;
         self.cx.image_version += 1;
     }
 
@@ -157,7 +165,7 @@ impl Groups {
             config,
             image: Image::default(),
             image_version: 1,
-            names_version: 1,
+            topic_names: TopicNames::default(),
             max_batch_bytes: 0,
             replicas: Replicas::default(),
             now: Duration::ZERO,

@@ -19,6 +19,7 @@ mod state;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod topic_names;
 mod weights;
 
 pub use self::consumer::{Finished, Job, check_pattern};

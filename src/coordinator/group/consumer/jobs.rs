@@ -20,8 +20,17 @@ pub struct Job {
 }
 
 pub(super) enum Work {
-    Assign { epoch: i32, assignor: Assignor, seats: Vec<Seat>, matches: BTreeMap<Name, Matches> },
-    Match(Vec<(Name, Subject)>),
+    Assign {
+        epoch: i32,
+        assignor: Assignor,
+        seats: Vec<Seat>,
+        matches: BTreeMap<Name, Matches>,
+    },
+    /// Each pattern with what it last matched. Only the `changed` names can differ from that, if they are known.
+    Match {
+        patterns: Vec<(Name, Subject, Option<Topics>)>,
+        changed: Option<Vec<Name>>,
+    },
 }
 
 pub(super) struct Seat {
@@ -53,10 +62,11 @@ impl Job {
                 }
                 Outcome::Assigned { epoch, seats }
             }
-            Work::Match(patterns) => {
-                let found = patterns
-                    .into_iter()
-                    .map(|(text, subject)| (text.clone(), Arc::new(pattern::matches(&text, &image, &subject))));
+            Work::Match { patterns, changed } => {
+                let found = patterns.into_iter().map(|(text, subject, known)| {
+                    let topics = pattern::matches(&text, &image, &subject, known.zip(changed.as_deref()));
+                    (text, topics)
+                });
                 Outcome::Matched(found.collect())
             }
         };

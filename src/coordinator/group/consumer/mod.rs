@@ -64,6 +64,7 @@ pub struct Consumer {
     /// The version of the image in which the topics were last hashed, and of the names that patterns last matched.
     hashed_in: u64,
     matched_in: u64,
+    has_stored_matches: bool,
     /// For each pattern, the member by whose rights it is matched.
     viewers: BTreeMap<Name, (Name, Subject)>,
     /// Roughly what working out the targets costs for each member, and for the partitions.

@@ -27,10 +27,13 @@ impl Consumer {
         if cx.is_read_only() || cx.now < self.postponed_until {
             return Ok(());
         }
-        if self.matched_in != cx.names_version && self.matching.is_none() && !self.viewers.is_empty() {
-            self.matched_in = cx.names_version;
-            let patterns = self.viewers.iter().map(|(pattern, (_, subject))| (pattern.clone(), subject.clone()));
-            let job = self.job(cx, Work::Match(patterns.collect()));
+        if self.matched_in != cx.topic_names.version() && self.matching.is_none() && !self.viewers.is_empty() {
+            let changed = cx.topic_names.changed_since(self.matched_in).filter(|_| self.has_stored_matches);
+            (self.matched_in, self.has_stored_matches) = (cx.topic_names.version(), false);
+            let patterns = self.viewers.iter().map(|(pattern, (_, subject))| {
+                (pattern.clone(), subject.clone(), self.matches.get(pattern).map(|known| known.topics.clone()))
+            });
+            let job = self.job(cx, Work::Match { patterns: patterns.collect(), changed });
             self.matching = Some(job.number);
             cx.effects.jobs.push(job);
         }
@@ -146,10 +149,10 @@ impl Consumer {
         }
         match outcome {
             Outcome::Assigned { epoch, seats } => self.set_targets(cx, epoch, seats),
-            Outcome::Matched(found) => found
-                .into_iter()
-                .map(|(pattern, topics)| self.set_matches(cx, pattern, topics))
-                .fold(Ok(()), Result::and),
+            Outcome::Matched(found) => {
+                let stored = found.into_iter().map(|(pattern, topics)| self.set_matches(cx, pattern, topics));
+                stored.fold(Ok(()), Result::and).inspect(|()| self.has_stored_matches = true)
+            }
         }
     }
 

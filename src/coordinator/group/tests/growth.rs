@@ -8,7 +8,7 @@ use crate::coordinator::group::messages::text;
 use crate::coordinator::group::{Request, Response};
 use crate::metadata::Record;
 use crate::protocol::marker::Outcome;
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, Id};
 
 fn visits(work: impl FnOnce()) -> usize {
     let before = VISITS.get();
@@ -149,19 +149,49 @@ fn classic_members_join_a_consumer_group_at_the_same_cost_each() {
     });
 }
 
+/// A heartbeat of a member that subscribes to `t.*`. Gives how many topics the group then reads.
+fn matched(f: &mut Fixture) -> usize {
+    let request = full_heartbeat("a", 0, Id::default(), Vec::new()).with_subscribed_topic_names(None);
+    assert_eq!(f.error(consumer_heartbeat(request.with_subscribed_topic_regex(Some("t.*".into())))), None);
+    f.run_jobs();
+    f.machine.groups[GROUP].subscribed_topics().map_or(0, |topics| topics.len())
+}
+
 #[test]
-fn a_pattern_is_not_matched_again_for_a_change_that_renames_nothing() {
+fn a_pattern_is_matched_only_against_the_topics_that_have_changed() {
     let mut f = Fixture::new(&[]);
-    let request = full_heartbeat("a", 0, f.topic_id("t"), Vec::new()).with_subscribed_topic_regex(Some("t.*".into()));
-    let jobs_after_a_heartbeat = |f: &mut Fixture| {
-        assert_eq!(f.error(consumer_heartbeat(request.clone())), None);
-        let jobs = f.jobs.len();
-        f.run_jobs();
-        jobs
-    };
-    assert_eq!(jobs_after_a_heartbeat(&mut f), 1);
+    assert_eq!(matched(&mut f), 1);
+    // More than are remembered.
+    f.create_topic("t1", 1);
+    (0..1000).for_each(|number| f.create_topic(&format!("other{number}"), 1));
+    assert_eq!(matched(&mut f), 2);
+    let few = visits(|| {
+        f.change_cluster(Record::ProducerIdsTaken { next: 1 });
+        assert_eq!(matched(&mut f), 2);
+        ["t2", "t3", "u"].into_iter().for_each(|name| f.create_topic(name, 1));
+        assert_eq!(matched(&mut f), 4);
+        ["t1", "t2", "t3"].into_iter().for_each(|name| delete_topic(&mut f, name));
+        f.create_topic("t2", 1);
+        assert_eq!(matched(&mut f), 2);
+    });
+    assert!(few < 50, "{few} visits");
+}
+
+#[test]
+fn matches_that_were_too_large_to_store_are_found_again() {
+    let mut f = Fixture::new(&[]);
+    f.max_batch_bytes = 1000;
+    let long = |number| format!("t{number:0200}");
+    f.create_topic(&long(0), 1);
+    assert_eq!(matched(&mut f), 2);
+    (1..6).for_each(|number| f.create_topic(&long(number), 1));
+    assert_eq!(matched(&mut f), 2);
+    (2..6).for_each(|number| delete_topic(&mut f, &long(number)));
+    assert_eq!(matched(&mut f), 3);
+
+    (2..6).for_each(|number| f.create_topic(&long(number), 1));
+    assert_eq!(matched(&mut f), 3);
+    f.max_batch_bytes = 1 << 20;
     f.change_cluster(Record::ProducerIdsTaken { next: 1 });
-    assert_eq!(jobs_after_a_heartbeat(&mut f), 0);
-    f.create_topic("t2", 1);
-    assert_eq!(jobs_after_a_heartbeat(&mut f), 1);
+    assert_eq!(matched(&mut f), 7);
 }
