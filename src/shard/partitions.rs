@@ -170,6 +170,7 @@ impl<E: Env> Shard<E> {
                     let code =
                         if is_deleted { ErrorCode::UnknownTopicOrPartition } else { ErrorCode::NotLeaderOrFollower };
                     self.end_role(id, Role::Idle, code);
+                    self.replication.forget(id);
                     let Some(partition) = self.partitions.borrow_mut().owned.remove(&id) else { continue };
                     dropped.push((partition.store, partition.log, partition.relocation, is_deleted));
                 }

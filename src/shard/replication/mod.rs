@@ -65,6 +65,10 @@ impl Replication {
         self.synced.notify();
     }
 
+    pub fn forget(&self, id: PartitionId) {
+        self.reports.forget(id);
+    }
+
     pub async fn until_synced(&self, log: &Log) {
         self.synced.until(|| log.durable_offset() >= log.next_offset() || !log.makes_progress()).await;
     }

@@ -52,6 +52,11 @@ impl Reports {
         self.repaired.borrow_mut().insert(id);
     }
 
+    /// For a replica that has left this broker.
+    pub fn forget(&self, id: PartitionId) {
+        self.repaired.borrow_mut().remove(&id);
+    }
+
     /// Whenever the partition waits for this replica, since a report of its loss may arrive after its repair.
     pub fn report_any_repair(&self, id: PartitionId) {
         self.repairs.borrow_mut().extend(self.repaired.borrow().get(&id));
