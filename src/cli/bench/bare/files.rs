@@ -57,7 +57,8 @@ struct Broker<'a> {
 
 pub fn serve_files(args: &BareBroker) -> Result<()> {
     scratch_file(&args.dir, 0)?;
-    let (topics, listener) = Topics::listen(args.port, 3..=9, FETCH_VERSION)?;
+    // librdkafka writes the present format of batches only to a broker that lists Produce v3 and Fetch v4.
+    let (topics, listener) = Topics::listen(args.port, 3..=9, 4..=FETCH_VERSION)?;
     let broker = &Broker { dir: &args.dir, topics, logs: Mutex::default() };
     thread::scope(|scope| {
         for socket in listener.incoming() {

@@ -67,9 +67,9 @@ pub struct Topics {
 
 impl Topics {
     /// It trusts its clients, so it listens only on loopback.
-    pub fn listen(port: u16, produce: RangeInclusive<i16>, fetch: i16) -> Result<(Self, TcpListener)> {
+    pub fn listen(port: u16, produce: RangeInclusive<i16>, fetch: RangeInclusive<i16>) -> Result<(Self, TcpListener)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| format!("--port {port}"))?;
-        Ok((Self { port, versions: [produce, fetch..=fetch], all: Mutex::default() }, listener))
+        Ok((Self { port, versions: [produce, fetch], all: Mutex::default() }, listener))
     }
 
     pub fn find(&self, name: &[u8]) -> Result<&'static Topic> {

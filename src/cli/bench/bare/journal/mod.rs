@@ -23,6 +23,7 @@ use kafka_protocol::messages::ApiKey;
 use self::client::Client;
 use self::inbox::Inbox;
 use self::ring::{Event, Ring};
+use self::wire::{FETCH_VERSION, PRODUCE_VERSION};
 use super::topics::{Topic, Topics, api_key};
 use crate::cli::bench::args::BareJournal;
 use crate::config::Machine;
@@ -80,7 +81,7 @@ struct Shard {
 /// Runs until the process is ended, or a thread fails.
 pub fn serve_journal(args: &BareJournal) -> Result<()> {
     let (topics, listener) =
-        Topics::listen(args.broker.port, wire::PRODUCE_VERSION..=wire::PRODUCE_VERSION, wire::FETCH_VERSION)?;
+        Topics::listen(args.broker.port, PRODUCE_VERSION..=PRODUCE_VERSION, FETCH_VERSION..=FETCH_VERSION)?;
     let topics = &*Box::leak(Box::new(topics));
     let inboxes = &*(0..args.threads).map(|_| Inbox::new()).collect::<Result<Vec<_>, _>>()?.leak();
     let mut cpus = Machine::detect().cpus;
