@@ -352,6 +352,11 @@ def test_a_bare_program_counts_its_own_cpu_apart_from_its_peers(tmp_path: Path, 
     assert "--dir" in failure(f"{program} --dir {tmp_path}/missing")
 
 
+@pytest.mark.parametrize("program", ["bare-journal", "bare-files"])
+def test_a_bare_broker_names_a_bad_directory(tmp_path: Path, program: str) -> None:
+    assert "--dir" in failure(f"{program} --port {free_port()} --dir {tmp_path}/missing")
+
+
 def test_a_bare_write_must_hold_whole_batches_and_blocks() -> None:
     assert "multiple of --batch-size" in failure("bare-receive --batch-size 300KiB")
     assert "multiple of 4096" in failure("bare-receive --batch-size 100 --write-size 1000")

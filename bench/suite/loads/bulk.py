@@ -31,7 +31,8 @@ class Bulk(Load):
 
     @contextmanager
     def set_up(self, site: Site) -> Iterator[Round]:
-        lines, passes, names = site.home / "records", -(-self.mib // FILE_MIB), itertools.count()
+        lines, passes = site.home / "records", -(-self.mib // FILE_MIB)
+        names, rounds = itertools.count(), itertools.count()
         in_file = (self.mib << 20) // passes // self.record_size
         kcat.write_lines(lines, in_file, self.record_size)
         mib = passes * in_file * self.record_size / 2**20
@@ -58,6 +59,12 @@ class Bulk(Load):
             from_disk = {f"{prefix}read_from_disk_mib": reading.disk_bytes_read / 2**20}
             return figures(f"{prefix}produce", writing) | figures(f"{prefix}consume", reading) | from_disk
 
+        def run_round(meter: Meter) -> Sample:
+            # Or a JVM's rounds would fill the page cache.
+            for node in site.nodes if next(rounds) else []:
+                node.delete_topics()
+            return write_and_read(meter, "first_") | write_and_read(meter, "")
+
         # Otherwise the figure from before the consumer would include the first touch of the broker's buffers.
         kcat.produce(site.bootstrap, new_topic().name, lines, self.producer)
-        yield lambda meter: write_and_read(meter, "first_") | write_and_read(meter, "")
+        yield run_round
