@@ -52,9 +52,6 @@ const COMPUTING: Purpose = Purpose { name: "compute", max_threads: 2, max_calls:
 const GENTLE: Purpose = Purpose { name: "gentle", max_threads: 1, max_calls: 2, niceness: 10 };
 const TICK: Duration = Duration::from_millis(100);
 
-const LATE_TIMER: Duration = Duration::from_millis(10);
-/// Time for the tasks of every rank to take what arrived during a stall.
-const CATCHING_UP: Duration = Duration::from_millis(1);
 const CLOCKS_AGREE_WITHIN: Duration = Duration::from_micros(20);
 
 /// All shards share it, so that one can compare its times with another's.
@@ -182,10 +179,7 @@ impl Clock for Runtime {
     }
 
     async fn sleep(&self, time: Duration) {
-        // After a stall, what arrived meanwhile must be seen before a timeout decides that nothing did.
-        if self.0.reactor.sleep(time).await.elapsed() > LATE_TIMER {
-            self.0.reactor.sleep(CATCHING_UP).await;
-        }
+        self.0.reactor.sleep(time).await;
     }
 }
 

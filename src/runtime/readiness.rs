@@ -7,13 +7,15 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::rc::Rc;
 use std::task::Waker;
 
-use io_uring::opcode;
-use io_uring::types::Fd;
+use io_uring::types::{Fd, Timespec};
+use io_uring::{opcode, squeue};
 
 use super::reactor::{self, Completion, Kernel, Token};
 
 /// POLLERR alone is a notification of MSG_ZEROCOPY. A connection that fails also hangs up.
 const ENDED: u32 = (libc::POLLRDHUP | libc::POLLHUP) as u32;
+/// Many kernels end any poll at once on a socket whose peer has closed its half. Its writer tries this often instead.
+static WRITE_PAUSE: Timespec = Timespec::new().nsec(10_000_000);
 
 #[derive(Default)]
 struct State {
@@ -21,6 +23,8 @@ struct State {
     is_drained: Cell<bool>,
     /// No further event comes, so only reads can find the end.
     has_ended: Cell<bool>,
+    /// A poll for writing has ended though there was no room.
+    must_pause: Cell<bool>,
     reader: Side,
     writer: Side,
 }
@@ -49,7 +53,7 @@ impl Watch {
         self.0.is_drained.set(true);
         if self.0.reader.needs_poll_for(waker) {
             let (state, stays) = (self.0.clone(), reactor::current().kernel() == Kernel::Recent);
-            self.0.reader.arm(socket, libc::POLLIN | libc::POLLRDHUP, stays, move |event| {
+            self.0.reader.arm(poll(socket, libc::POLLIN | libc::POLLRDHUP, stays), move |event| {
                 state.has_ended.update(|has_ended| has_ended || event.outcome().is_ok_and(|it| it & ENDED != 0));
                 state.is_drained.set(false);
                 state.reader.wake(event);
@@ -60,7 +64,14 @@ impl Watch {
     pub fn wake_to_write(&self, socket: BorrowedFd, waker: &Waker) {
         if self.0.writer.needs_poll_for(waker) {
             let state = self.0.clone();
-            self.0.writer.arm(socket, libc::POLLOUT, false, move |event| state.writer.wake(event));
+            let wait = match self.0.must_pause.take() {
+                true => opcode::Timeout::new(&raw const WRITE_PAUSE).build(),
+                false => poll(socket, libc::POLLOUT, false),
+            };
+            self.0.writer.arm(wait, move |event| {
+                state.must_pause.set(event.outcome().is_ok_and(|events| events & libc::POLLOUT as u32 == 0));
+                state.writer.wake(event);
+            });
         }
     }
 }
@@ -81,12 +92,10 @@ impl Side {
         self.poll.get().is_none()
     }
 
-    /// A socket that is ready already gets its event at once.
-    fn arm(&self, socket: BorrowedFd, events: libc::c_short, stays: bool, listener: impl Fn(Completion) + 'static) {
-        let poll = opcode::PollAdd::new(Fd(socket.as_raw_fd()), events as u32).multi(stays).build();
-        // SAFETY: a poll refers to no memory. If the descriptor is closed before the poll is submitted, the
+    fn arm(&self, wait: squeue::Entry, listener: impl Fn(Completion) + 'static) {
+        // SAFETY: it refers to no memory but a static. If the descriptor is closed before a poll is submitted, the
         // cancellation follows at once, and whatever had that number meanwhile was only looked at.
-        self.poll.set(Some(unsafe { reactor::current().listen(poll, listener) }));
+        self.poll.set(Some(unsafe { reactor::current().listen(wait, listener) }));
     }
 
     /// A poll that has ended, for whatever reason, is armed again when its task next finds the socket not ready.
@@ -96,4 +105,9 @@ impl Side {
         }
         self.waker.take().into_iter().for_each(Waker::wake);
     }
+}
+
+/// A socket that is ready already gets its event at once.
+fn poll(socket: BorrowedFd, events: libc::c_short, stays: bool) -> squeue::Entry {
+    opcode::PollAdd::new(Fd(socket.as_raw_fd()), events as u32).multi(stays).build()
 }

@@ -289,7 +289,8 @@ impl<E: Env> Store<E> {
         }
         journal.prefilling.replace(Some(start..end));
         let store = self.clone();
-        self.env.spawn(Rank::Background, async move {
+        // A commit may have to wait for it.
+        self.env.spawn(Rank::Data, async move {
             let journal = &store.committer;
             let mut zeros = store.env.buffer((end - start) as usize);
             zeros.as_mut().fill(0);

@@ -33,7 +33,8 @@ impl<E: Env> Store<E> {
         let Ok(using) = self.using(log) else { return };
         let (store, log) = (self.clone(), log.clone());
         self.env.spawn(rank, async move {
-            while store.wants_flush(&log) {
+            let is_awaited = || log.tail.borrow().fresh_bytes() >= store.tuning.bulk_bytes;
+            while store.wants_flush(&log) && !(rank == Rank::Background && is_awaited()) {
                 match store.flush_once(&log).await {
                     Ok(()) => store.schedule(&log),
                     Err(error) => store.on_write_error(&log, &error),
@@ -42,6 +43,10 @@ impl<E: Env> Store<E> {
                 store.progress.notify();
             }
             log.flushing.set(false);
+            // Producers wait for these batches, so they do not queue behind cold reads.
+            if store.wants_flush(&log) {
+                store.start_flush(&log, Rank::Data);
+            }
             drop(using);
         });
     }

@@ -159,7 +159,7 @@ impl Reactor {
         }
         self.doorbell.answer();
         let now = Instant::now();
-        self.timers.fire(now);
+        self.timers.fire(now, self.tasks.are_idle());
         self.slice_end.set(now + SLICE);
     }
 }

@@ -11,6 +11,8 @@ use io_uring::{EnterFlags, IoUring, cqueue, squeue};
 const SUBMISSIONS: u32 = 256;
 /// The kernel keeps any more aside, and ends the polls that they come from.
 const COMPLETIONS: u32 = 4096;
+/// From Linux 6.13 on, one call posts as few as 20 of the completions that are waiting.
+const MAX_EXTRA_CALLS: u32 = COMPLETIONS / 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
@@ -90,6 +92,12 @@ impl Ring {
             }
         }
         call(&mut ring, wait);
+        for _ in 0..MAX_EXTRA_CALLS {
+            if !ring.submission().taskrun() {
+                break;
+            }
+            call(&mut ring, Wait::No);
+        }
     }
 
     pub fn next_completion(&self) -> Option<cqueue::Entry> {

@@ -1,5 +1,5 @@
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::thread;
@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::*;
 use crate::env::Rank;
+use crate::protocol::output::Output;
 use crate::runtime::Socket;
 
 fn on_each_kernel(test: impl AsyncFn(&'static Reactor) + Sync) {
@@ -28,6 +29,12 @@ fn spawn<T: 'static>(rank: Rank, work: impl Future<Output = T> + 'static) -> one
     let (answer, result) = oneshot::channel();
     current().spawn(rank, Box::pin(async move { drop(answer.send(work.await)) }));
     result
+}
+
+fn pair() -> (Socket, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    (Socket::adopt(listener.accept().unwrap().0.into()), peer)
 }
 
 /// Takes turns of a fixed length until `is_over`, and counts them.
@@ -171,9 +178,7 @@ fn more_operations_than_the_ring_holds_all_complete() {
 #[test]
 fn a_socket_is_heard_each_time_and_closes_though_it_is_polled() {
     on_each_kernel(async |reactor| {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let mut socket = Socket::adopt(listener.accept().unwrap().0.into());
+        let (mut socket, mut peer) = pair();
         let mut buffer = bytes::BytesMut::with_capacity(64);
         for round in 0..4 {
             let mut receive = poll_fn(|cx| socket.poll_receive(cx, &mut buffer, usize::MAX));
@@ -188,5 +193,52 @@ fn a_socket_is_heard_each_time_and_closes_though_it_is_polled() {
         let (answer, result) = oneshot::channel();
         thread::spawn(move || answer.send(peer.read(&mut [0]).unwrap()));
         assert_eq!((&buffer[..], result.await.unwrap()), (&[0, 1, 2][..], 0));
+    });
+}
+
+#[test]
+fn a_peer_that_has_closed_its_half_and_does_not_read_costs_few_polls() {
+    on_each_kernel(async |reactor| {
+        const LEN: usize = 32 << 20;
+        let ((mut socket, mut peer), mut polls) = (pair(), 0);
+        peer.shutdown(Shutdown::Write).unwrap();
+        let mut sending = pin!(socket.send(Output::of_frame(vec![vec![7; LEN].into()]).unwrap()));
+        let counted = poll_fn(|cx| {
+            polls += 1;
+            sending.as_mut().poll(cx).map(|_| panic!("the socket has no room for all that"))
+        });
+        future::or(counted, reactor.sleep(Duration::from_millis(100))).await;
+        assert!(polls < 50, "{polls}");
+        let reader = thread::spawn(move || peer.read_exact(&mut vec![0; LEN]));
+        sending.await.unwrap();
+        reader.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn after_a_stall_all_that_has_arrived_is_seen_before_a_timeout() {
+    on_each_kernel(async |reactor| {
+        let (sockets, peers): (Vec<_>, Vec<_>) = (0..200).map(|_| pair()).unzip();
+        let heard = Rc::new(Cell::new(0));
+        for (mut socket, heard) in sockets.into_iter().zip(std::iter::repeat(heard.clone())) {
+            spawn(Rank::Data, async move {
+                let mut buffer = bytes::BytesMut::with_capacity(1);
+                poll_fn(|cx| socket.poll_receive(cx, &mut buffer, 1)).await.unwrap();
+                heard.update(|count| count + 1);
+            });
+        }
+        reactor.sleep(Duration::from_millis(5)).await;
+        let stall = async move {
+            let mut timeout = pin!(reactor.sleep(Duration::from_millis(1)));
+            assert!(poll_once(&mut timeout).await.is_none());
+            peers.iter().for_each(|mut peer| peer.write_all(b"x").unwrap());
+            thread::sleep(Duration::from_millis(20));
+            let began = Instant::now();
+            timeout.await;
+            (heard.get(), began.elapsed())
+        };
+        let (heard, waited) = spawn(Rank::Control, stall).await.unwrap();
+        // A crowded machine may use up the time that timers wait.
+        assert!(heard == 200 || waited >= Duration::from_millis(30), "{heard} after {waited:?}");
     });
 }

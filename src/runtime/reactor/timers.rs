@@ -15,12 +15,18 @@ use super::{Kernel, NEVER, Reactor, Wait};
 /// one alarm serves all the waits until then. It cannot be taken back, so it may wake the shard for nothing.
 const NEAR: Duration = Duration::from_millis(20);
 
+/// A timer that is this late shows that the shard has stalled.
+const LATE: Duration = Duration::from_millis(10);
+/// The longest that timers then wait for the tasks to take what arrived meanwhile.
+const CATCHING_UP: Duration = Duration::from_millis(30);
+
 type Key = (Instant, u64);
 
 #[derive(Default)]
 pub struct Timers {
     pending: RefCell<BTreeMap<Key, Waker>>,
     serial: Cell<u64>,
+    held_until: Cell<Option<Instant>>,
     /// When the timeouts that are on the ring end.
     alarms: RefCell<BTreeSet<Instant>>,
 }
@@ -37,8 +43,16 @@ impl Drop for Timer<'_> {
 }
 
 impl Timers {
-    pub fn fire(&self, now: Instant) {
+    /// After a stall, what has arrived must be seen before a timeout decides that nothing did.
+    pub fn fire(&self, now: Instant, is_idle: bool) {
         let mut pending = self.pending.borrow_mut();
+        match self.held_until.get() {
+            None if pending.keys().next().is_some_and(|&(due, _)| due + LATE < now) => {
+                return self.held_until.set(Some(now + CATCHING_UP));
+            }
+            Some(end) if !is_idle && now < end => return,
+            _ => self.held_until.set(None),
+        }
         while let Some(timer) = pending.first_entry().filter(|timer| timer.key().0 <= now) {
             timer.remove().wake();
         }

@@ -92,7 +92,8 @@ impl<'a, E: Env> SegmentSource<'a, E> {
         drop(windows);
 
         let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment, window.clone());
-        self.store.env.spawn(Rank::Background, async move {
+        let rank = if self.haste == Haste::Prompt { Rank::Data } else { Rank::Background };
+        self.store.env.spawn(rank, async move {
             filling.bytes.keep(store.fill(&log, segment, &filling).await);
         });
         window
