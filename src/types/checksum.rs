@@ -24,6 +24,8 @@ mod fused {
     const FOLDED_LEN: usize = (ROUNDS + 1) * FOLDED_STEP;
     const STREAM_LEN: usize = ROUNDS * STREAM_STEP;
     pub const BLOCK_LEN: usize = FOLDED_LEN + 3 * STREAM_LEN;
+    const LINE: usize = 64;
+    const LINES_PER_ROUND: usize = BLOCK_LEN.div_ceil(ROUNDS * LINE);
 
     pub fn is_supported() -> bool {
         is_x86_feature_detected!("avx2") && is_x86_feature_detected!("vpclmulqdq")
@@ -48,6 +50,11 @@ mod fused {
 
         let (mut sums, mut streams) = ([load(0), load(1), load(2), load(3)], [0; 3]);
         for round in 0..ROUNDS {
+            // The processor does not foresee four short streams, so bytes outside its caches would take twice as long.
+            for line in 0..LINES_PER_ROUND {
+                let next = block.as_ptr().wrapping_add(BLOCK_LEN + (round * LINES_PER_ROUND + line) * LINE);
+                _mm_prefetch::<_MM_HINT_T0>(next.cast());
+            }
             for (at, sum) in sums.iter_mut().enumerate() {
                 let (low, high) = (
                     _mm256_clmulepi64_epi128::<0x00>(*sum, one_step),
