@@ -12,6 +12,9 @@ use crate::types::{ErrorCode, LogEnd, Offset};
 
 /// How long one fetch waits for disks that have stalled.
 const STALL_GRACE: Duration = Duration::from_secs(1);
+/// While one partition is read from disk, so are up to this many that follow, with limits of about this much in all.
+const PREFETCHED_PARTITIONS: usize = 16;
+const PREFETCHED_BYTES: usize = 3 << 20;
 
 /// A read in progress. Partitions share its bytes in order, and the first to have records gets at least one batch.
 struct Reading {
@@ -20,11 +23,13 @@ struct Reading {
     taken: usize,
     /// The limit of the whole has refused a batch, so the disk is not worth reading for what might still fit.
     is_full: bool,
+    /// The partitions before this one have had their chance of a prefetch.
+    prefetched: usize,
 }
 
 impl Reading {
     fn new(read: Read) -> Self {
-        Self { results: Vec::with_capacity(read.partitions.len()), read, taken: 0, is_full: false }
+        Self { results: Vec::with_capacity(read.partitions.len()), read, taken: 0, is_full: false, prefetched: 0 }
     }
 
     fn next(&self) -> Option<PartitionRead> {
@@ -101,6 +106,7 @@ impl<E: Env> Shard<E> {
                     miss = shard.read_cached(&mut reading);
                     continue;
                 }
+                shard.prefetch(&mut reading);
                 let read = async {
                     match reading.read.reader.isolation {
                         Isolation::Uncommitted => {
@@ -125,6 +131,31 @@ impl<E: Env> Shard<E> {
             }
             Reply::Read(reading.results)
         });
+    }
+
+    /// Only for partitions that are sure of their whole limit, so that nothing is read in vain.
+    fn prefetch(&self, reading: &mut Reading) {
+        let Reading { read, results, taken, prefetched, .. } = reading;
+        // Several at once, which takes one call into the kernel.
+        if *prefetched > results.len() + PREFETCHED_PARTITIONS / 2 {
+            return;
+        }
+        let mut before = 0;
+        for (place, part) in read.partitions.iter().enumerate().skip(results.len()).take(PREFETCHED_PARTITIONS) {
+            if before > PREFETCHED_BYTES || *taken + before + part.max_bytes > read.max_bytes {
+                return;
+            }
+            before += part.max_bytes;
+            if place >= *prefetched {
+                *prefetched = place + 1;
+                _ = self.with_readable(part, &read.reader, |partition| {
+                    let below = without_records(&partition.log, read.reader.isolation).end();
+                    let limit = ReadLimit { below, max_bytes: part.max_bytes, at_least_one: false };
+                    partition.store.prefetch(&partition.log, part.from, limit);
+                    Ok(())
+                });
+            }
+        }
     }
 
     fn read_cached(&self, reading: &mut Reading) -> Option<Miss<E>> {

@@ -1,9 +1,11 @@
 //! How much of the disk consumers' reads take.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 
 use super::fixture::{Machine, fill};
-use crate::env::Clock;
+use crate::env::{Clock, Disk};
 use crate::sim::node::Node;
 use crate::storage::ReadLimit;
 use crate::types::{Offset, PartitionId};
@@ -41,7 +43,7 @@ fn measure<T>(machine: &Machine, script: impl AsyncFnOnce(&Node) -> T) -> (usize
     machine.clone().run(async |node| {
         let before = node.sim.device().read_bytes.get();
         let outcome = script(node).await;
-        node.sim.sleep(std::time::Duration::from_millis(500)).await;
+        node.sim.sleep(Duration::from_millis(500)).await;
         (node.sim.device().read_bytes.get() - before, outcome)
     })
 }
@@ -67,6 +69,19 @@ fn a_read_from_the_middle_passes_over_the_batch_before_it() {
 }
 
 #[test]
+fn a_read_that_was_prefetched_needs_no_more_of_the_disk() {
+    let (machine, id, _) = with_batches(&[2500; 100], 1 << 20);
+    let (read, (prefetched, served)) = measure(&machine, async |node| {
+        let (log, before) = (node.partitions.log(id), node.sim.device().read_bytes.get());
+        let limit = ReadLimit { below: log.next_offset(), max_bytes: 50 * KIB, at_least_one: false };
+        node.partitions.store(id).prefetch(&log, Offset(0), limit);
+        node.sim.sleep(Duration::from_millis(100)).await;
+        (node.sim.device().read_bytes.get() - before, consume(node, id, Offset(0), 50 * KIB, 1).await)
+    });
+    assert!(read == prefetched && read * 10 <= served * 13, "{read} read, {prefetched} prefetched, {served} served");
+}
+
+#[test]
 fn consumers_that_read_together_share_each_read() {
     let (machine, id, size) = with_batches(&[9000; 150], 4 << 20);
     let (read, served) = measure(&machine, async |node| {
@@ -84,7 +99,7 @@ fn more_is_kept_only_once_a_second_consumer_has_missed_it() {
             for _ in 0..count {
                 consume(node, id, Offset(0), 64 * KIB, 1000).await;
             }
-            crate::env::Disk::buffered_bytes(&node.sim)
+            node.sim.buffered_bytes()
         })
     };
     let ((_, held), (read, _)) = (passes(1), passes(6));

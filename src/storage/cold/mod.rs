@@ -81,6 +81,26 @@ impl<E: Env> Store<E> {
         self.read_while(log, from, limit, Haste::Patient, |from| log.serves(from)).await
     }
 
+    /// Begins the disk's part of a `read_for_client` that is about to follow, if its place is known without an index.
+    pub fn prefetch(self: &Rc<Self>, log: &Rc<Log>, from: Offset, limit: ReadLimit) {
+        let is_cached = from >= log.rewritten_to.get() && log.tail.borrow().first_offset().is_some_and(|it| it <= from);
+        if is_cached || from >= limit.below || !log.is_readable() || !log.serves(from) {
+            return;
+        }
+        let Some(segment) = log.state.borrow().segment_reaching(from).map(|segment| segment.id()) else { return };
+        let (position, next_len) = match self.caches.bookmarks.get(log, from).filter(|it| it.segment == segment) {
+            Some(bookmark) if !bookmark.has_read_ahead => (bookmark.stop.position, bookmark.next_len),
+            None if from <= segment.base => (0, None),
+            _ => return,
+        };
+        let Ok(written) = log.written_len(segment) else { return };
+        if next_len.is_none_or(|len| len <= limit.max_bytes) {
+            let mut source = SegmentSource::new(self, log, segment, Haste::Patient);
+            source.expect_until(position + expected_len(limit, next_len, log.largest_batch_near(from)));
+            source.request(position, 1, written);
+        }
+    }
+
     pub(super) async fn read_while(
         self: &Rc<Self>,
         log: &Rc<Log>,

@@ -74,6 +74,17 @@ impl<'a, E: Env> SegmentSource<'a, E> {
         is_kept && ahead >= next_read
     }
 
+    /// Begins to read what the scan is expected to take from `position` on, up to about so many windows.
+    pub fn request(&self, position: u64, windows: u64, written: u64) {
+        let (mut end, reach) = (position, windows * self.store.tuning.window_bytes);
+        while end < self.expected_end.min(written).min(position + reach)
+            && self.store.caches.windows.borrow().has_room()
+            && !self.store.is_short_of_memory()
+        {
+            end = self.window_at(end, self.expected_end, written).range.end;
+        }
+    }
+
     /// The window that holds `position`. If there is none, one is read from there towards `end`.
     fn window_at(&self, position: u64, end: u64, written: u64) -> Rc<Window> {
         let (mut windows, now) = (self.store.caches.windows.borrow_mut(), self.store.env.now());
@@ -120,13 +131,7 @@ impl<E: Env> Source for SegmentSource<'_, E> {
         }
         self.pass_current();
         let window = self.window_at(position, self.expected_end, written);
-        let (mut end, reach) = (window.range.end, WINDOWS_AHEAD * self.store.tuning.window_bytes);
-        while end < self.expected_end.min(written).min(window.range.end + reach)
-            && self.store.caches.windows.borrow().has_room()
-            && !self.store.is_short_of_memory()
-        {
-            end = self.window_at(end, self.expected_end, written).range.end;
-        }
+        self.request(window.range.end, WINDOWS_AHEAD, written);
         let window = self.current.insert(window);
         // A read that finds all its windows ready would otherwise check them all before a produce gets its turn.
         if window.bytes.get().is_some() && window.range.end.min(self.expected_end) > position + YIELD_FROM {
