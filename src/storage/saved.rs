@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tracing::warn;
@@ -15,12 +16,14 @@ use tracing::warn;
 use super::changes::{Change, LogChange};
 use super::checkpoint::{Increment, ShardHead, StatesFile, has_increments, put_state, seal_shard};
 use super::state::LogState;
-use super::{At, StorageError, Store, layout, patiently, sealed};
+use super::{At, StorageError, Store, if_present, layout, patiently, sealed};
 use crate::env::{Env, File};
 use crate::types::codec::Codec;
 use crate::types::{Level, PartitionId};
 
 const BYTES_PER_TURN: usize = 256 << 10;
+/// Only a start reads a file of states. Writing it anew from memory keeps damage from lying there until then.
+const LONGEST_USE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Saved {
@@ -30,6 +33,7 @@ pub struct Saved {
     removed: RefCell<BTreeSet<PartitionId>>,
     /// With the length that it began with.
     file: Cell<Option<(StatesFile, u64)>>,
+    file_begun: Cell<Duration>,
     /// What the file lacks, if there is one or one is being made.
     changes: RefCell<Option<Vec<u8>>>,
 }
@@ -86,14 +90,19 @@ impl<E: Env> Store<E> {
         let (level, inline_bytes, old) = (self.level.get(), self.tuning.inline_state_bytes, saved.file.get());
         // A clean stop leaves one file, so that a salvage needs no other.
         let may_refer = has_increments(level) && !head.stopped_cleanly;
+        let is_young = self.env.now() < saved.file_begun.get() + LONGEST_USE;
+        // One that is gone is written anew.
+        let opened = match old.filter(|_| may_refer && is_young) {
+            Some((file, _)) => self.stalls.watch(self.env.open(&self.path_of(file))).await.ok(),
+            None => None,
+        };
         let changed = saved.changes.borrow().as_ref().map_or(0, Vec::len);
-        let is_worth_keeping =
-            |&(file, first_len): &(StatesFile, u64)| may_refer && file.len + changed as u64 <= 2 * first_len;
+        let is_worth_keeping = |&(file, first_len): &(StatesFile, u64)| file.len + changed as u64 <= 2 * first_len;
         let no_logs = 0_u32.to_bytes();
-        let contents = if let Some((mut file, first_len)) = old.filter(is_worth_keeping) {
+        let contents = if let Some(((mut file, first_len), opened)) = old.filter(is_worth_keeping).zip(opened) {
             let changes = if changed > inline_bytes {
                 let changes = saved.changes.replace(Some(Vec::new())).unwrap_or_default();
-                file = self.extend_states(file, changes.into()).await?;
+                file = self.extend_states(file, &opened, changes.into()).await?;
                 saved.file.set(Some((file, first_len)));
                 Vec::new()
             } else {
@@ -107,6 +116,7 @@ impl<E: Env> Store<E> {
                 removed.put(&mut states);
                 let file = self.begin_states(head.number.unwrap_or_default(), states.into()).await?;
                 saved.file.set(Some((file, file.len)));
+                saved.file_begun.set(self.env.now());
                 seal_shard(&head, &no_logs, Some(Increment { file, changes: Bytes::new() }), level)
             } else {
                 saved.file.set(None);
@@ -120,7 +130,7 @@ impl<E: Env> Store<E> {
 
         let current = saved.file.get().map(|(file, _)| file.number);
         if let Some(path) = old.filter(|(old, _)| Some(old.number) != current).map(|(old, _)| self.path_of(old))
-            && let Err(error) = self.stalls.watch(self.env.remove(&path)).await.at(&path)
+            && let Err(error) = if_present(self.stalls.watch(self.env.remove(&path)).await).at(&path)
         {
             warn!("a file that is no longer needed stays until the next start: {error}");
         }
@@ -139,11 +149,15 @@ impl<E: Env> Store<E> {
         Ok(file)
     }
 
-    async fn extend_states(&self, file: StatesFile, changes: Bytes) -> Result<StatesFile, StorageError> {
+    /// The file was opened before the write, so its sync reports whatever goes wrong with that.
+    async fn extend_states(
+        &self,
+        file: StatesFile,
+        opened: &E::File,
+        changes: Bytes,
+    ) -> Result<StatesFile, StorageError> {
         let (env, path) = (&self.env, self.path_of(file));
         let append = async || {
-            // Opened first, so that its sync reports whatever goes wrong with the write.
-            let opened = env.open(&path).await?;
             env.write_small(&path, file.len, changes.clone()).await?;
             opened.sync().await
         };

@@ -1,8 +1,10 @@
 //! Checkpoints of a log with many producers, whose state is in a file of its own.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::rig::{Replica, Rig};
+use crate::env::Clock;
 use crate::protocol::marker::Outcome::Commit;
 use crate::sim::drive::Drive;
 use crate::sim::executor::Executor;
@@ -97,4 +99,28 @@ fn damage_to_a_file_of_states_stops_start_up_but_a_torn_end_does_not() {
         assert_eq!(replica.log.describe_producers().len() as i64, PRODUCERS);
         replica.check().await;
     });
+}
+
+#[test]
+fn a_file_of_states_is_written_anew_if_it_is_gone_or_an_hour_old() {
+    for is_gone in [true, false] {
+        let mut rig = Rig::new(0);
+        rig.setup.tuning.space_interval = Duration::from_secs(3600);
+        rig.setup.tuning.cleaner.backoff = Duration::from_secs(3600);
+        rig.setup.tuning.cleaner.retention_interval = Duration::from_secs(3600);
+        rig.run(async |replica| {
+            transact(replica, 0..PRODUCERS).await;
+            let sim = replica.sim.clone();
+            let (path, _) = files(&sim.device().drive.borrow(), ".states").remove(0);
+            if is_gone {
+                sim.device().drive.borrow_mut().unlink(&path).unwrap();
+            } else {
+                sim.device().drive.borrow_mut().damage(&path, |bytes| bytes[100] ^= 1);
+                sim.sleep(Duration::from_secs(3600)).await;
+            }
+            transact(replica, 0..1).await;
+        });
+        rig.cut_power();
+        rig.run(async |replica| assert_eq!(replica.log.describe_producers().len() as i64, PRODUCERS));
+    }
 }
