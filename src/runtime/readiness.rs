@@ -23,7 +23,7 @@ struct State {
     is_drained: Cell<bool>,
     /// No further event comes, so only reads can find the end.
     has_ended: Cell<bool>,
-    /// A poll for writing has ended though there was no room.
+    /// A poll for writing has ended for the peer's close, though there was no room.
     must_pause: Cell<bool>,
     reader: Side,
     writer: Side,
@@ -69,7 +69,8 @@ impl Watch {
                 false => poll(socket, libc::POLLOUT, false),
             };
             self.0.writer.arm(wait, move |event| {
-                state.must_pause.set(event.outcome().is_ok_and(|events| events & libc::POLLOUT as u32 == 0));
+                let is_only_the_end = |events| events & libc::POLLOUT as u32 == 0 && events & ENDED != 0;
+                state.must_pause.set(event.outcome().is_ok_and(is_only_the_end));
                 state.writer.wake(event);
             });
         }
