@@ -107,5 +107,6 @@ impl<E: Env> Api<E> {
         self.shard.fit_caches(memory);
         self.backlog.note_memory_use(memory);
         self.pools.note_memory_use(memory);
+        self.sessions.borrow_mut().note_memory_use(memory);
     }
 }

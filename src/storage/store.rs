@@ -78,8 +78,8 @@ pub struct Store<E: Env> {
 }
 
 impl<E: Env> Store<E> {
-    /// `on_change` is called when a log's durable offset rises, when a replicated log's staged offset does, and when
-    /// a log stops or starts to take batches.
+    /// `on_change` is called when a log's durable offset rises, when a replicated log's staged offset does, when
+    /// retention may have moved its start, and when a log stops or starts to take batches.
     pub async fn start(
         env: E,
         handover: Handover,

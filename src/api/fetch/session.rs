@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::subscription::Subscription;
+use crate::env::MemoryUse;
 use crate::protocol::fetch::Head;
 use crate::types::ErrorCode;
 
@@ -38,6 +39,8 @@ struct Session {
 struct Allowance {
     used: Rc<Cell<usize>>,
     most: usize,
+    /// Over the budget each partition counts several times.
+    scale: usize,
 }
 
 /// Counts a subscription's partitions for as long as it lives, which may be longer than its session.
@@ -51,11 +54,11 @@ impl Drop for Charge {
 
 impl Allowance {
     fn new(bytes: usize) -> Self {
-        Self { used: Rc::default(), most: MAX_PARTITIONS.min(bytes / BYTES_PER_PARTITION) }
+        Self { used: Rc::default(), most: MAX_PARTITIONS.min(bytes / BYTES_PER_PARTITION), scale: 1 }
     }
 
     fn has_room(&self, partitions: usize) -> bool {
-        self.used.get() + partitions <= self.most
+        (self.used.get() + partitions) * self.scale <= self.most
     }
 
     fn charge(&self, partitions: usize) -> Charge {
@@ -79,6 +82,11 @@ impl Sessions {
     pub fn new(slots: usize, shard_memory: usize) -> Self {
         let (in_sessions, in_connections) = (Allowance::new(shard_memory / 16), Allowance::new(shard_memory / 32));
         Self { sessions: BTreeMap::new(), slots, in_sessions, in_connections }
+    }
+
+    /// A connection gives up its subscription at its next fetch if there is no longer room for it.
+    pub fn note_memory_use(&mut self, memory: MemoryUse) {
+        self.in_connections.scale = memory.divisor();
     }
 
     /// Takes out the session that a request names. Gives its subscription if the request is incremental.

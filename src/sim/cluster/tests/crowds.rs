@@ -1,7 +1,5 @@
 //! Crowds of consumers share the memory for records, while the process goes over its budget and back.
 
-mod subscriptions;
-
 use std::cell::Cell;
 use std::rc::Rc;
 

@@ -11,6 +11,7 @@ mod memory;
 mod moves;
 mod quorum;
 mod restores;
+mod subscriptions;
 mod sweep;
 mod traffic;
 mod transactions;

@@ -3,16 +3,18 @@
 use std::rc::Rc;
 
 use futures_lite::future;
+use futures_util::future::join_all;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 
+use super::fixture::{TOPIC, scenario, trio};
+use crate::env::MemoryUse;
 use crate::protocol::testing::BatchBuilder;
 use crate::shard::Shard;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::checks::{Entry, records_in};
 use crate::sim::cluster::client::Client;
 use crate::sim::cluster::shape::Shape;
-use crate::sim::cluster::tests::fixture::{TOPIC, scenario, trio};
 use crate::sim::cluster::workload::{Batch, fetch_request};
 use crate::sim::executor::Sim;
 use crate::types::{Offset, PartitionId};
@@ -141,4 +143,22 @@ fn a_subscription_ends_with_its_connection_or_its_session() {
             c.until("nothing is subscribed", || sum_over_shards(c, Shard::subscribed) == (0, 0)).await;
         });
     }
+}
+
+#[test]
+fn connections_keep_subscriptions_only_within_their_share_of_the_memory_and_are_served_without() {
+    let settings = vec![("memory.budget.bytes", "67108864")];
+    scenario(Shape { shards: 1..=1, settings, ..one_node() }, async |c| {
+        let Consumer { first, offsets, named, session, .. } = Consumer::start(c, false).await;
+        let join =
+            |_| Consumer { client: Client::new(c), first, offsets: offsets.clone(), named: named.clone(), session };
+        let mut crowd = Vec::from_iter((0..120).map(join));
+        let api = c.node(1).process().unwrap().apis.borrow()[0].clone();
+        for (memory, kept) in [(MemoryUse::Normal, 90..=110), (MemoryUse::Over, 20..=30)] {
+            api.note_memory_use(memory);
+            let served = join_all(crowd.iter_mut().map(|consumer| consumer.fetch(1, 1200)));
+            assert!(future::zip(served, c.commit(first, 1)).await.0.iter().all(|served| *served == [0]));
+            assert!(kept.contains(&api.shard.subscribed().0), "{:?}", api.shard.subscribed());
+        }
+    });
 }
