@@ -243,13 +243,14 @@ impl<E: Env> Gathering<'_, E> {
     }
 
     fn is_enough(&self) -> bool {
-        // Waiting cannot add to a partition that a limit has cut short.
+        // Waiting cannot add to a partition that a limit has cut short, or has left no room for.
         let is_cut_short =
             |fetched: &Fetched| fetched.records.headers().last().is_some_and(|last| last.next_offset() < fetched.end());
         self.subscription.len() == 0
             || self.readings.iter().any(|reading| reading.result.is_err())
             || self.len() >= self.limits.min_bytes
             || fetched(&self.readings).any(|it| it.on_disk.is_some() || is_cut_short(it) || it.redirect.is_some())
+            || (self.len() > 0 && self.has_left_records())
     }
 
     /// Whether a partition has records and got none.
