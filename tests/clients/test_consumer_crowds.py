@@ -23,6 +23,8 @@ pytestmark = pytest.mark.beyond
 
 def with_cold_topic(new_cluster: Callable[..., Cluster], partitions: int, batches: int, size: int) -> tuple[Node, str]:
     settings = {"memory.budget.bytes": BUDGET_MIB * MIB, "socket.listen.backlog.size": 1000}
+    # The cache is at its largest from the start.
+    settings["log.cache.min.bytes"] = BUDGET_MIB * MIB
     cluster = new_cluster(settings=settings).start()
     node, topic = cluster[1], wide_topic(cluster, partitions)
     with Connection(node.port) as c:
@@ -123,7 +125,6 @@ def test_the_cache_gives_way_when_all_kinds_of_clients_crowd_in_at_once(new_clus
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(60) as pool:
         write(600)
-        # Their misses make the cache grow to its largest.
         readers = [pool.submit(read, offset) for offset in range(20)]
         try:
             write(600)
