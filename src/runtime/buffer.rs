@@ -19,7 +19,6 @@ struct Account {
 }
 
 thread_local! {
-    static READS: Cursor = Cursor::default();
     // Leaked, so that a buffer may outlive its thread.
     static ACCOUNT: &'static Account =
         Box::leak(Box::new(Account { frozen_bytes: AtomicUsize::new(0), returned: ConcurrentQueue::unbounded() }));
@@ -48,9 +47,8 @@ impl Buffer {
         pages::allocate(cursor, len).map_or_else(|| Self::new(len), |memory| Self::at(memory, len, true))
     }
 
-    /// A long read is likely to go to a socket. A short one that outlived its neighbours would waste most of a page.
     pub fn for_reading(len: usize) -> Self {
-        if len < pages::PAGE / 4 { Self::new(len) } else { READS.with(|cursor| Self::pooled(cursor, len)) }
+        Self::new(len)
     }
 
     fn at(start: *mut u8, len: usize, is_pooled: bool) -> Self {

@@ -1,4 +1,4 @@
-//! The memory of large batches, in huge pages that `vmsplice` may lend to sockets.
+//! The memory of cached batches, in huge pages that `vmsplice` may lend to sockets.
 //!
 //! Nothing tells when a socket is done with a page: on loopback it lies in the receiver's queue long after it was
 //! acknowledged. So a page that was lent is never written again. Its address gets a fresh page from the kernel, which
@@ -36,8 +36,8 @@ pub fn reserve(shards: usize, shard_memory: usize) -> bool {
     let setting = |name| std::fs::read_to_string(format!("/sys/kernel/mm/transparent_hugepage/{name}"));
     let is_possible = setting("enabled").is_ok_and(|mode| !mode.contains("[never]"))
         && setting("hpage_pmd_size").is_ok_and(|size| size.trim().parse() == Ok(PAGE));
-    // Half is cached at most, an eighth being written, and an eighth read from disk.
-    is_possible && Region::map(shards, shard_memory / 8 * 6 / PAGE).is_some_and(|region| REGION.set(region).is_ok())
+    // Half is cached at most, and an eighth being written.
+    is_possible && Region::map(shards, shard_memory / 8 * 5 / PAGE).is_some_and(|region| REGION.set(region).is_ok())
 }
 
 impl Region {

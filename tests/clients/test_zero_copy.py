@@ -129,20 +129,22 @@ def test_a_response_outlasts_a_close_by_the_broker(new_cluster: Any) -> None:
         assert c.is_closed()
 
 
-def test_batches_from_disk_are_lent_and_outlast_later_reads(new_cluster: Any) -> None:
-    node, topic = start(new_cluster)
+def test_batches_from_disk_are_lent_only_to_another_host_and_outlast_later_reads(far: int, new_cluster: Any) -> None:
+    node, topic = start_for_both_hosts(new_cluster)
     value = random.Random(1).randbytes(900_000)
     write(node, topic, value)
     write(node, topic, bytes(900_000), times=60)
     node.stop()
     node.start()
-    with Connection(node.port) as late, Connection(node.port) as reader:
+    before = sent(node, "copy")
+    with connect_from(far, node, receive_buffer=4096) as late, Connection(node.port) as reader:
         late.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
-        eventually(lambda: lent(node) > 0)
+        late.socket.recv(1, socket.MSG_PEEK)
+        assert sent(node, "copy") - before < 20_000
         for offset in range(1, 61):
             assert values(reader.fetch(topic, offset).records)[0] == bytes(900_000)
         assert values(late.receive("Fetch", 12).responses[0].partitions[0].records)[0] == value
-    assert sent(node, "vmsplice") > sent(node, "copy")
+    assert sent(node, "vmsplice") == 0
 
 
 def test_another_host_is_lent_any_memory_and_what_it_has_not_read_is_kept(far: int, new_cluster: Any) -> None:

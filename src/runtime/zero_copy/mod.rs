@@ -2,11 +2,12 @@
 //!
 //! To another host that is MSG_ZEROCOPY, which takes any memory and says when it is done with it. The kernel copies
 //! such pages after all once they come back into its own stack, as on loopback and veth, and that costs more than a
-//! plain send. There, `vmsplice` is used, on pages that are never written again.
+//! plain send. There, `vmsplice` is used, on pages of the cache that are never written again. Reads from disk are not
+//! in those: their checksum has just warmed them, and a fresh page for each would cost as much as the copy.
 
 mod account;
+mod local_rate;
 mod notified;
-mod pace;
 mod run;
 mod splice;
 #[cfg(test)]
@@ -89,8 +90,20 @@ impl History {
         SockRef::from(socket).set_nonblocking(true)?;
         let (here, there) = (socket.local_addr()?.ip(), socket.peer_addr()?.ip());
         let is_local = here == there || there.to_canonical().is_loopback();
+        if is_local {
+            stop_pacing(socket);
+        }
         let path = if !is_local && notified::allow(socket).is_ok() { Path::Notified } else { Path::Splice };
         Ok(Self { path, is_local, next_number: 0 })
+    }
+}
+
+/// BBR spaces packets by timers, which spare no network on loopback and take a seventh of a lending send's CPU.
+fn stop_pacing(socket: &TcpStream) {
+    let socket = SockRef::from(socket);
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+        // Every kernel has this one, and lets any user choose it.
+        _ = socket.set_tcp_congestion(b"reno");
     }
 }
 
@@ -118,11 +131,11 @@ impl Lender {
         if is_large && self.0.is_none() {
             *self = Self::resume(wire.socket(), History::begin(wire.socket()).ok());
         }
-        let is_paced = is_large && self.0.as_ref().is_some_and(|account| account.borrow().history().is_local);
-        let lent = if is_large && !(is_paced && pace::is_fast()) { self.lend(wire, output)? } else { None };
+        let is_local = is_large && self.0.as_ref().is_some_and(|account| account.borrow().history().is_local);
+        let lent = if is_large && !(is_local && local_rate::is_fast()) { self.lend(wire, output)? } else { None };
         let sent = lent.map_or_else(|| self.copy(wire, slices), Ok)?;
-        if is_paced {
-            pace::note_sent(sent);
+        if is_local {
+            local_rate::note_sent(sent);
         }
         Ok(sent)
     }

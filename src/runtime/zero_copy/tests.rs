@@ -111,6 +111,14 @@ fn notifications_free_only_their_own_sends_in_any_order_and_past_the_last_number
 }
 
 #[test]
+fn a_peer_on_this_host_is_spliced_to_and_not_paced() {
+    let pair = Pair::new();
+    let history = History::begin(&pair.peer).unwrap();
+    assert_eq!((history.path, history.is_local), (Path::Splice, true));
+    assert!(!SockRef::from(&pair.peer).tcp_congestion().unwrap().starts_with(b"bbr"));
+}
+
+#[test]
 fn a_run_keeps_within_its_bounds_and_is_mostly_lent() {
     let choose = |lens: &[usize], room, pages| {
         let memory = Bytes::from(vec![0; (lens.len() + 1) * pages::PAGE]);

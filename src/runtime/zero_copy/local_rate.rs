@@ -17,17 +17,17 @@ const VERDICT_TIME: Duration = Duration::from_millis(500);
 static SENT_BYTES: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    static PACE: Cell<Pace> = Cell::new(Pace::new(Instant::now(), SENT_BYTES.load(Relaxed)));
+    static WINDOW: Cell<Window> = Cell::new(Window::new(Instant::now(), SENT_BYTES.load(Relaxed)));
 }
 
 #[derive(Clone, Copy)]
-struct Pace {
+struct Window {
     began: Instant,
     bytes_before: u64,
     fast_until: Instant,
 }
 
-impl Pace {
+impl Window {
     fn new(now: Instant, bytes: u64) -> Self {
         Self { began: now, bytes_before: bytes, fast_until: now }
     }
@@ -47,20 +47,20 @@ pub fn note_sent(len: usize) {
 }
 
 pub fn is_fast() -> bool {
-    let mut pace = PACE.get();
-    let is_fast = pace.is_fast(Instant::now(), SENT_BYTES.load(Relaxed));
-    PACE.set(pace);
+    let mut window = WINDOW.get();
+    let is_fast = window.is_fast(Instant::now(), SENT_BYTES.load(Relaxed));
+    WINDOW.set(window);
     is_fast
 }
 
 #[test]
 fn only_a_rate_that_lasts_is_fast_and_a_pause_ends_that() {
     let (mut now, mut bytes) = (Instant::now(), 0);
-    let mut pace = Pace::new(now, bytes);
+    let mut window = Window::new(now, bytes);
     let mut send = |mib: u64, micros_each| {
         let mut one = |_: &u64| {
             (now, bytes) = (now + Duration::from_micros(micros_each), bytes + (1 << 20));
-            pace.is_fast(now, bytes)
+            window.is_fast(now, bytes)
         };
         (0..mib).filter(&mut one).count()
     };
