@@ -137,6 +137,15 @@ def test_a_fetch_waits_for_no_more_than_its_limit(single: Cluster, c: Connection
     assert [it[4] for it in shown(reader.receive("Fetch", 12)).values()] == [[0], []]
 
 
+@pytest.mark.parametrize("large", [1, 2])
+def test_a_batch_over_its_partitions_limit_counts_towards_min_bytes(single: Cluster, c: Connection, large: int) -> None:
+    topic = create_topic(single, 3)
+    c.produce(topic, batch([b"x" * 100]), 0)
+    c.produce(topic, batch([b"x" * 5000]), large)
+    fields = fetch_fields(topic, dict.fromkeys(range(3), 0), 2000, **FOR_EVER | {"min_bytes": 1000})
+    assert [it[4] for it in shown(c.call("Fetch", 12, **fields)).values()] == [[0], [], []]
+
+
 def test_a_remembered_name_stands_for_the_topic_that_has_it_now(
     single: Cluster, c: Connection, reader: Connection
 ) -> None:
