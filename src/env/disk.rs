@@ -49,11 +49,6 @@ pub trait File: 'static {
     #[track_caller]
     fn write_synced(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>>;
 
-    /// As `write_synced`, for a write that later produces queue behind. While many come, the core sees them in groups.
-    fn commit(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>> {
-        self.write_synced(position, data)
-    }
-
     /// Writes whole blocks that need not survive a power cut. Syncing them all the same does no harm.
     fn write(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>> {
         self.write_synced(position, data)

@@ -148,10 +148,6 @@ impl env::File for File {
         Ok(())
     }
 
-    async fn commit(&self, position: u64, data: &Frozen) -> io::Result<()> {
-        reactor::current().coalescing_wakes(self.write_synced(position, data)).await
-    }
-
     async fn sync(&self) -> io::Result<()> {
         let entry = opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build();
         // Only a sync that never began is tried again.

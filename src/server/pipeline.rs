@@ -25,8 +25,6 @@ const FEW_PRODUCES: usize = 32;
 /// One slow partition holds back the answers for others no longer than this.
 const LONGEST_HOLD: Duration = Duration::from_millis(2);
 
-static G: std::sync::LazyLock<[u64; 2]> =
-    std::sync::LazyLock::new(|| ["NGROUP", "NBURST"].map(|n| std::env::var(n).map_or(0, |v| v.parse().unwrap())));
 enum Hold<'a> {
     None,
     Until(Pin<Box<dyn Future<Output = ()> + 'a>>),
@@ -39,8 +37,6 @@ pub struct Pipeline<'a> {
     produces: VecDeque<(Produce, u64)>,
     first: Turn,
     reads: u64,
-    group_began: Duration,
-    answers: u32,
     /// Of the produce that was answered last.
     answered_read: u64,
     hold: Hold<'a>,
@@ -57,8 +53,6 @@ impl<'a> Pipeline<'a> {
             produces: VecDeque::new(),
             first: Turn::of_new_connection(),
             reads: 0,
-            group_began: Duration::ZERO,
-            answers: 0,
             answered_read: 0,
             hold: Hold::None,
             answered_at: Duration::ZERO,
@@ -81,12 +75,7 @@ impl<'a> Pipeline<'a> {
     }
 
     pub fn note_read(&mut self) {
-        self.shared.env().now();
-        let now = self.shared.env().recent();
-        if G[0] == 0 || now > self.group_began + Duration::from_micros(G[0]) {
-            self.reads += 1;
-            self.group_began = now;
-        }
+        self.reads += 1;
     }
 
     pub fn push(&mut self, produce: Produce) {
@@ -115,7 +104,6 @@ impl<'a> Pipeline<'a> {
             }
             let result = produce.finish(api, caller, output);
             self.shared.budget.refund(weight);
-            self.answers += 1;
             self.answered_read = *read;
             self.produces.pop_front();
             self.draining = self.draining.filter(|_| !self.is_empty()).map(|done| (done - 1).max(1));
@@ -143,10 +131,6 @@ impl<'a> Pipeline<'a> {
             && end.as_mut().poll(cx).is_ready()
         {
             self.hold = Hold::Over;
-        }
-        if !matches!(self.hold, Hold::Until(_)) && std::mem::take(&mut self.answers) > 1 && G[1] > 0 && self.is_empty()
-        {
-            self.shared.env().expect_burst(Duration::from_micros(G[1]));
         }
         matches!(self.hold, Hold::Until(_))
     }

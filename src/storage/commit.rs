@@ -165,7 +165,7 @@ impl<E: Env> Store<E> {
         trace!(position, len, runs = runs.len(), "commit");
         let write = async || {
             let written =
-                self.timed(batches_len, journal.file.commit(position % self.tuning.journal_bytes, &commit)).await;
+                self.timed(batches_len, journal.file.write_synced(position % self.tuning.journal_bytes, &commit)).await;
             written.or_else(|cause| Err(cause).at(&layout::journal(&self.root, self.shard)))
         };
         self.with_room(|| true, write).await?;

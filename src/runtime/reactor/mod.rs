@@ -4,7 +4,6 @@
 //! task: when the last one has been polled, a task of ours blocks in the ring. glommio's reactor then gets no turn,
 //! and its timers, files and sockets would never complete. clippy.toml bans them.
 
-mod coalescing;
 mod doorbell;
 mod operations;
 mod ring;
@@ -22,7 +21,6 @@ use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 
-use self::coalescing::Coalescing;
 use self::doorbell::Doorbell;
 use self::operations::Operations;
 pub use self::operations::{Completion, Token};
@@ -48,7 +46,6 @@ pub struct Reactor {
     operations: Operations,
     timers: Timers,
     tasks: Tasks,
-    coalescing: Coalescing,
     doorbell: &'static Doorbell,
     busy_poll: Duration,
     slice_end: Cell<Instant>,
@@ -81,7 +78,6 @@ impl Reactor {
             ring: Ring::open(at_most)?,
             operations: Operations::default(),
             timers: Timers::default(),
-            coalescing: Coalescing::default(),
             doorbell: Box::leak(Box::new(Doorbell::new()?)),
             busy_poll,
             slice_end: Cell::new(Instant::now()),
@@ -141,11 +137,7 @@ impl Reactor {
             }
         }
         while self.tasks.are_idle() {
-            self.turn(match self.coalescing.nap() {
-                Some(time) => Wait::Exactly(time),
-                None if self.doorbell.fall_asleep() => self.wait_for_next_timer(),
-                None => Wait::No,
-            });
+            self.turn(if self.doorbell.fall_asleep() { self.wait_for_next_timer() } else { Wait::No });
         }
     }
 
@@ -154,7 +146,6 @@ impl Reactor {
         self.ring.enter(wait);
         self.doorbell.wake_up();
         while let Some(entry) = self.ring.next_completion() {
-            self.coalescing.count_event();
             self.operations.complete(&entry);
         }
         self.doorbell.answer();

@@ -28,8 +28,6 @@ pub enum Wait {
     No,
     /// Only on a recent kernel.
     AtMost(Duration),
-    /// Whatever completes meanwhile. Only on a recent kernel.
-    Exactly(Duration),
     ForCompletion,
 }
 
@@ -117,10 +115,9 @@ fn call(ring: &mut IoUring, wait: Wait) {
             Wait::No if count == 0 && !queue.taskrun() && !queue.cq_overflow() => return,
             Wait::No => submitter.enter::<libc::sigset_t>(count, 0, flags.bits(), None),
             Wait::ForCompletion => submitter.enter::<libc::sigset_t>(count, 1, flags.bits(), None),
-            Wait::AtMost(time) | Wait::Exactly(time) => {
-                let wanted = if matches!(wait, Wait::Exactly(_)) { COMPLETIONS } else { 1 };
+            Wait::AtMost(time) => {
                 let (time, flags) = (Timespec::from(time), flags | EnterFlags::EXT_ARG);
-                submitter.enter(count, wanted, flags.bits(), Some(&SubmitArgs::new().timespec(&time)))
+                submitter.enter(count, 1, flags.bits(), Some(&SubmitArgs::new().timespec(&time)))
             }
         }
     };
