@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle, send};
-use crate::env::Clock;
+use crate::env::{Clock, Disk};
 use crate::metadata::Record;
 use crate::sim::explore::{Crash, Failure, Life, World};
 use crate::sim::node::Node;
@@ -256,5 +256,21 @@ fn running_out_of_file_descriptors_is_waited_out() {
         // The hook holds the simulator that holds it.
         fail_steps(node, 0, |_| false);
     });
+    machine.verify();
+}
+
+#[test]
+fn a_small_commit_does_not_keep_its_block_in_memory() {
+    let (mut machine, [id, _]) = Machine::with_topic("plain");
+    machine.run(async |node| {
+        for _ in 0..2 {
+            let before = node.sim.buffered_bytes();
+            send(node, id, SMALL);
+            node.settle().await;
+            node.sim.sleep(Duration::from_millis(200)).await;
+            assert!(node.sim.buffered_bytes() <= before);
+        }
+    });
+    machine.cut_power();
     machine.verify();
 }
