@@ -87,6 +87,9 @@ pub trait Disk {
         self.buffer(len)
     }
 
+    /// Takes the first touch of about `len` more bytes away from later calls of `cache_buffer`, and from this core.
+    async fn prepare_cache(&self, _len: usize) {}
+
     fn freeze(&self, buffer: Self::Buffer) -> Self::Frozen;
 
     /// The bytes of this core's frozen buffers and finished reads that someone still holds.

@@ -51,6 +51,11 @@ impl Buffer {
         Self::new(len)
     }
 
+    /// A page that the pool has not used yet. Without a pool, the allocator may give one that it has.
+    pub fn untouched_page() -> Self {
+        pages::allocate_untouched().map_or_else(|| Self::new(pages::PAGE), |memory| Self::at(memory, pages::PAGE, true))
+    }
+
     fn at(start: *mut u8, len: usize, is_pooled: bool) -> Self {
         let start = NonNull::new(start).unwrap_or_else(|| alloc::handle_alloc_error(layout(len)));
         Self {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::buffer::{self, Buffer};
 use super::file::{File, Frozen};
 use super::{Runtime, pages, zero_copy};
-use crate::env::{Capacity, Disk, Entry};
+use crate::env::{BLOCK, Capacity, Disk, Entry, Env};
 
 /// After a failed sync the kernel may drop what it could not write and let the next one pass. So no caller may take
 /// this error for one that can be waited out.
@@ -89,6 +89,17 @@ impl Disk for Runtime {
 
     fn cache_buffer(&self, cursor: &pages::Cursor, len: usize) -> Buffer {
         if len < zero_copy::MIN_LEN { Buffer::new(len) } else { Buffer::pooled(cursor, len) }
+    }
+
+    async fn prepare_cache(&self, len: usize) {
+        for _ in 0..len.div_ceil(pages::PAGE) {
+            let mut page = Buffer::untouched_page();
+            let touch = move || {
+                page.as_mut().iter_mut().step_by(BLOCK as usize).for_each(|byte| *byte = 0);
+                drop(std::hint::black_box(page));
+            };
+            self.offload(touch).await;
+        }
     }
 
     fn freeze(&self, buffer: Buffer) -> Frozen {

@@ -120,6 +120,12 @@ impl Pool {
         Some(pointer_to(self.start + offset))
     }
 
+    fn allocate_untouched(&mut self) -> Option<*mut u8> {
+        let (number, page) = self.pages.iter_mut().enumerate().find(|(_, page)| !page.is_resident)?;
+        *page = Page { buffers: 1, turn: page.turn + 1, is_resident: true, freed_at: None };
+        Some(pointer_to(self.start + number * PAGE))
+    }
+
     fn free(&mut self, address: usize, len: usize) {
         for page in &mut self.pages[pages_under(address - self.start, len)] {
             page.buffers -= 1;
@@ -145,6 +151,11 @@ impl Pool {
             end = number;
         }
     }
+}
+
+/// As `allocate`, for a whole page that is not resident.
+pub fn allocate_untouched() -> Option<*mut u8> {
+    POOL.with_borrow_mut(|pool| pool.as_mut()?.allocate_untouched())
 }
 
 /// An aligned buffer for `free`, unless this thread's pool has no room.
@@ -212,6 +223,17 @@ mod tests {
             reader.read_exact(&mut read).unwrap();
             assert!(read.iter().all(|&byte| byte == expected));
         }
+    }
+
+    #[test]
+    fn a_page_that_was_touched_ahead_is_used_before_a_new_one() {
+        let (Some(mut pool), cursor) = (pool(4), Cursor::default()) else { return };
+        let first = pool.allocate(&cursor, PAGE).unwrap();
+        pool.free(first.addr(), PAGE);
+        let touched = pool.allocate_untouched().unwrap();
+        pool.free(touched.addr(), PAGE);
+        assert_ne!(first, touched);
+        assert_eq!([(); 2].map(|()| pool.allocate(&cursor, PAGE)), [Some(first), Some(touched)]);
     }
 
     #[test]

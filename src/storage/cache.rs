@@ -141,6 +141,7 @@ impl<E: Env> Store<E> {
         let Some(step) = self.caches.tail_limit.borrow_mut().note_miss(len) else { return };
         let store = self.clone();
         self.env.spawn(Rank::Background, async move {
+            store.env.prepare_cache(step).await;
             store.caches.tail_limit.borrow_mut().grow(step);
         });
     }
