@@ -23,7 +23,7 @@ use crate::types::{Level, PartitionId};
 
 const BYTES_PER_TURN: usize = 256 << 10;
 /// Only a start reads a file of states. Writing it anew from memory keeps damage from lying there until then.
-const LONGEST_USE: Duration = Duration::from_secs(3600);
+const LONGEST_USE: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
 pub struct Saved {

@@ -102,7 +102,7 @@ fn damage_to_a_file_of_states_stops_start_up_but_a_torn_end_does_not() {
 }
 
 #[test]
-fn a_file_of_states_is_written_anew_if_it_is_gone_or_an_hour_old() {
+fn a_file_of_states_is_written_anew_if_it_is_gone_or_half_an_hour_old() {
     for is_gone in [true, false] {
         let mut rig = Rig::new(0);
         rig.setup.tuning.space_interval = Duration::from_secs(3600);
@@ -116,7 +116,7 @@ fn a_file_of_states_is_written_anew_if_it_is_gone_or_an_hour_old() {
                 sim.device().drive.borrow_mut().unlink(&path).unwrap();
             } else {
                 sim.device().drive.borrow_mut().damage(&path, |bytes| bytes[100] ^= 1);
-                sim.sleep(Duration::from_secs(3600)).await;
+                sim.sleep(Duration::from_secs(30 * 60)).await;
             }
             transact(replica, 0..1).await;
         });
