@@ -108,8 +108,10 @@ impl<E: Env> Shard<E> {
         if let Some(isr) = isr {
             let cluster = self.cluster();
             store.commit_to(log, isr.committed(log.held_offset(), &cluster));
-            store.note_replicated(log, isr.replicated(log.committed_offset()));
             let (proposal, staged) = (isr.review(self.moment(log, &cluster)), log.staged_offset());
+            // The review may have given up on a follower that the high watermark was waiting for.
+            store.commit_to(log, isr.committed(log.held_offset(), &cluster));
+            store.note_replicated(log, isr.replicated(log.committed_offset()));
             if let Some(change) = proposal.and_then(|followers| leading.isr_change(self.config.node_id, followers)) {
                 self.replication.reports.propose(change);
             }
@@ -157,10 +159,7 @@ impl<E: Env> Shard<E> {
         if self.with_partition(id, |partition| partition.leading().is_some_and(|it| it.leader.is_timing()))
             == Some(true)
         {
-            // Twice, since the first may give up on a follower that the high watermark was waiting for.
-            self.advance(id, |partition| {
-                partition.leading().into_iter().for_each(|leading| self.advance_leader(leading))
-            });
+            self.advance(id, |_| ());
         }
         self.with_partition(id, |partition| {
             let Some(leading) = partition.leading() else { return };

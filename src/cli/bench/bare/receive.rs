@@ -30,7 +30,7 @@ pub fn receive(args: &BareReceive) -> Result<BareReport> {
     };
     let mut sinks: Vec<_> = (0..args.connections).map(sink).collect::<Result<_>>()?;
     let batch = noise(batch_size);
-    let checksum = crc32c::crc32c(&batch);
+    let checksum = crate::types::checksum::append(0, &batch);
 
     let store = |sink: &mut Sink, mut socket: TcpStream| {
         reserve(&sink.file, bytes).context("reserving room for --bytes")?;
@@ -38,7 +38,7 @@ pub fn receive(args: &BareReceive) -> Result<BareReport> {
         for _ in 0..writes {
             for batch in buffer.chunks_mut(batch_size) {
                 socket.read_exact(batch).context("receiving")?;
-                ensure!(crc32c::crc32c(batch) == checksum, "a batch changed on its way");
+                ensure!(crate::types::checksum::append(0, batch) == checksum, "a batch changed on its way");
             }
             sink.file.write_all(buffer).context("writing")?;
         }
