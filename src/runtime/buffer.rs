@@ -47,10 +47,6 @@ impl Buffer {
         pages::allocate(cursor, len).map_or_else(|| Self::new(len), |memory| Self::at(memory, len, true))
     }
 
-    pub fn for_reading(len: usize) -> Self {
-        Self::new(len)
-    }
-
     /// A page that the pool has not used yet. Without a pool, the allocator may give one that it has.
     pub fn untouched_page() -> Self {
         pages::allocate_untouched().map_or_else(|| Self::new(pages::PAGE), |memory| Self::at(memory, pages::PAGE, true))

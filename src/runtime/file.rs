@@ -128,7 +128,7 @@ impl env::File for File {
     type Frozen = Frozen;
 
     async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
-        let mut buffer = Buffer::for_reading(len);
+        let mut buffer = Buffer::new(len);
         let entry = opcode::Read::new(self.fd(), buffer.as_mut().as_mut_ptr(), ring_len(len)?).offset(position).build();
         let held = (self.descriptor.clone(), buffer);
         // SAFETY: the descriptor and the buffer's memory are held.
