@@ -45,7 +45,7 @@ fn written(input: &[u8]) -> Option<()> {
     }
     ring[usize::from(u16::from_be_bytes([high, low])) % RING_LEN] ^= flip;
 
-    let replayed = replay(&ring.into(), SALT, start, 0);
+    let replayed = replay(&ring.into(), SALT, start, 0, &Default::default());
     let entries = replayed.entries.iter().flat_map(|(entry, batches)| [entry.to_bytes(), batches.to_vec()]);
     let (read, written) = (Vec::from_iter(entries).concat(), commits.concat());
     assert!(written.starts_with(&read), "the replay holds something that was not written");
@@ -60,7 +60,7 @@ fn claimed(ring: &[u8]) -> Option<()> {
     let mut ring = ring.to_vec();
     let crc = crc32c::crc32c(&[&SALT.to_be_bytes(), ring.get(4..HEADER_LEN)?].concat());
     ring[..4].copy_from_slice(&crc.to_be_bytes());
-    let replayed = replay(&ring.into(), SALT, Mark::FIRST, 0);
+    let replayed = replay(&ring.into(), SALT, Mark::FIRST, 0, &Default::default());
     assert!(replayed.entries.iter().all(|(entry, batches)| entry.len as usize == batches.len()));
     (!replayed.entries.is_empty()).then_some(())
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::journal::Mark;
+use super::journal::{Mark, Truncated};
 use super::older::OlderState;
 use super::sealed::Format;
 use super::state::LogState;
@@ -38,14 +38,16 @@ pub struct ShardHead {
     pub removed: Vec<PartitionId>,
     /// Counts the shard's checkpoints in this run, from 1. Older versions do not have it.
     pub number: Option<u64>,
+    /// Since the checkpoint that set `replay_from`.
+    pub truncated: Truncated,
 }
-stored_fields!(ShardHead { run, replay_from, stopped_cleanly } later { removed, number });
+stored_fields!(ShardHead { run, replay_from, stopped_cleanly } later { removed, number, truncated });
 
 pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
 
 /// The first version with ranks and removals. Only moves of replicas need them.
 const WITH_MOVES: u16 = 3;
-/// The first version with numbers and increments.
+/// The first version with numbers, increments and truncated logs.
 const WITH_NUMBER: u16 = 4;
 
 /// The part of a file of states that a checkpoint covers. The file begins with a map of states and a list of removed
@@ -107,6 +109,10 @@ pub fn has_increments(level: Level) -> bool {
     level.formats().checkpoint >= WITH_NUMBER
 }
 
+pub fn lists_truncated(level: Level) -> bool {
+    level.formats().checkpoint >= WITH_NUMBER
+}
+
 pub fn put_state(state: &LogState, level: Level, out: &mut Vec<u8>) {
     if level.formats().checkpoint >= WITH_MOVES { state.put(out) } else { state.put_earlier(out) }
 }
@@ -134,6 +140,7 @@ pub fn seal_shard(head: &ShardHead, logs: &[u8], increment: Option<Increment>, l
         }
         if version >= WITH_NUMBER {
             head.number.put(out);
+            head.truncated.put(out);
         }
         out.extend_from_slice(logs);
         if let Some(increment) = increment {

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
+use tokio::sync::Mutex;
 use tracing::{debug, warn};
 
-use super::checkpoint::ShardHead;
+use super::checkpoint::{ShardHead, lists_truncated};
 use super::index::Kind;
+use super::journal::{Mark, Truncated};
 use super::log::Checkpointed;
 use super::saved::Saved;
 use super::space::{Priority, Room};
@@ -29,13 +31,28 @@ pub struct Checkpointer {
     saved: Saved,
     /// Removed logs that recovery would still find, until a checkpoint has ended. With whether the base has each.
     pub leaving: RefCell<BTreeMap<PartitionId, bool>>,
+    /// Whoever writes a checkpoint holds this.
+    replay: Mutex<Replay>,
     requested: Cell<bool>,
     running: Cell<bool>,
     finished: Cell<u64>,
-    /// As `finished`, without any that failed, and with the last.
+    /// As `finished`, without any that failed, and with the last and those of truncations.
     written: Cell<u64>,
     stopping: Cell<bool>,
     changed: Signal,
+}
+
+/// Which of the journal's entries count, by the last checkpoint.
+#[derive(Clone)]
+struct Replay {
+    from: Mark,
+    truncated: Truncated,
+}
+
+impl Default for Replay {
+    fn default() -> Self {
+        Self { from: Mark::FIRST, truncated: Truncated::new() }
+    }
 }
 
 impl Checkpointer {
@@ -98,17 +115,17 @@ impl<E: Env> Store<E> {
             checkpointer.changed.until(|| self.checkpoint_is_due() || !checkpointer.dirty.borrow().is_empty()).await;
             let due = checkpointer.changed.until(|| self.checkpoint_is_due());
             timeout(&self.env, self.tuning.checkpoint_interval, due).await;
+            let mut replay = checkpointer.replay.lock().await;
             if checkpointer.stopping.get() || self.failed.get() {
                 return;
             }
             checkpointer.running.set(true);
-            if let Err(error) = self.checkpoint(false).await {
+            if let Err(error) = self.checkpoint(&mut replay, false).await {
                 self.fail(&error);
             }
             checkpointer.running.set(false);
             checkpointer.finished.set(checkpointer.finished.get() + 1);
             self.progress.notify();
-            checkpointer.changed.notify();
         }
     }
 
@@ -121,6 +138,30 @@ impl<E: Env> Store<E> {
         let has_ended = || self.failed.get() || checkpointer.stopping.get();
         self.progress.until(|| checkpointer.finished.get() >= target || has_ended()).await;
         if has_ended() { Err(Unavailable) } else { Ok(()) }
+    }
+
+    /// Makes the states of these logs durable, and their journal entries void. No commit may name them meanwhile.
+    ///
+    /// A failover waits for this, so the shard's other logs stay as the last checkpoint has them.
+    pub(super) async fn checkpoint_truncated(self: &Rc<Self>, logs: &[Rc<Log>]) -> Result<(), Unavailable> {
+        let checkpointer = &self.checkpointer;
+        let mut replay = checkpointer.replay.lock().await;
+        // A log that has left may have had the same id, and only a whole checkpoint drops that one.
+        if !lists_truncated(self.level.get()) || !checkpointer.leaving.borrow().is_empty() {
+            drop(replay);
+            return self.checkpoint_now().await;
+        }
+        if self.failed.get() || checkpointer.stopping.get() {
+            return Err(Unavailable);
+        }
+        logs.iter().for_each(|log| log.awaits_checkpoint.set(false));
+        checkpointer.dirty.borrow_mut().retain(|log| log.awaits_checkpoint.get());
+        let first = self.committer.head.get().sequence;
+        replay.truncated.extend(logs.iter().map(|log| (log.id, first)));
+        self.write_checkpoint(logs, replay.clone(), false).await.map_err(|error| {
+            self.fail(&error);
+            Unavailable
+        })
     }
 
     /// Gives up once the log is deleted, since the checkpoint may be waiting for the room that this frees.
@@ -137,7 +178,7 @@ impl<E: Env> Store<E> {
         let checkpointer = &self.checkpointer;
         checkpointer.stopping.set(true);
         self.progress.notify();
-        checkpointer.changed.until(|| !checkpointer.running.get()).await;
+        let mut replay = checkpointer.replay.lock().await;
         for log in self.logs.borrow().values() {
             let has_pending_index = log.state.borrow().segments.iter().any(|segment| segment.pending_index_bytes() > 0);
             let is_padded = log.written.get().is_some_and(|written| written.is_padded());
@@ -145,14 +186,15 @@ impl<E: Env> Store<E> {
                 self.mark_dirty(log, 0);
             }
         }
-        self.checkpoint(true).await?;
+        self.checkpoint(&mut replay, true).await?;
+        drop(replay);
         self.close_register().await
     }
 
-    async fn checkpoint(self: &Rc<Self>, last: bool) -> Result<(), StorageError> {
-        let (checkpointer, began) = (&self.checkpointer, self.env.now());
+    async fn checkpoint(self: &Rc<Self>, replay: &mut Replay, last: bool) -> Result<(), StorageError> {
+        let checkpointer = &self.checkpointer;
         // Each log with an entry before this mark is in the dirty list, or was saved after that entry.
-        let replay_from = self.committer.head.get();
+        *replay = Replay { from: self.committer.head.get(), ..Replay::default() };
         let (dirty, leaving) = (checkpointer.dirty.take(), checkpointer.leaving.borrow().clone());
         // No sooner: a checkpoint that replays from further back must still say what those entries belong to.
         for (&id, &is_in_base) in &leaving {
@@ -164,18 +206,31 @@ impl<E: Env> Store<E> {
         checkpointer.requested.set(false);
         checkpointer.appended_bytes.set(0);
         self.found_together(&dirty).await;
+        self.write_checkpoint(&dirty, replay.clone(), last).await?;
+        checkpointer.leaving.borrow_mut().retain(|id, _| !leaving.contains_key(id));
+        Ok(())
+    }
+
+    async fn write_checkpoint(
+        self: &Rc<Self>,
+        dirty: &[Rc<Log>],
+        replay: Replay,
+        last: bool,
+    ) -> Result<(), StorageError> {
+        let (checkpointer, began) = (&self.checkpointer, self.env.now());
+        let Replay { from: replay_from, truncated } = replay;
         let at_once = if last || self.truncations.are_running.get() { LOGS_AT_ONCE_IN_HASTE } else { LOGS_AT_ONCE };
-        let saves = stream::iter(&dirty).map(async |log| (log, self.save(log, last).await));
+        let saves = stream::iter(dirty).map(async |log| (log, self.save(log, last).await));
         let saved: Vec<_> = saves.buffer_unordered(at_once).collect().await;
         if self.failed.get() {
             return Err(StorageError::Halted { path: self.root.clone() });
         }
 
         let (number, removed) = (checkpointer.written() + 1, Vec::new());
-        let head = ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed, number: Some(number) };
+        let head =
+            ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed, number: Some(number), truncated };
         Box::pin(self.write_saved(&checkpointer.saved, head)).await?;
         self.committer.release_before(replay_from);
-        checkpointer.leaving.borrow_mut().retain(|id, _| !leaving.contains_key(id));
         for (log, checkpointed) in saved {
             log.checkpointed.set(checkpointed);
         }

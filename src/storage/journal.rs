@@ -1,5 +1,7 @@
 //! The journal's format: a ring of frames, each a commit of entries from any of a shard's partitions.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
 use super::frame::{self, Frame};
@@ -36,6 +38,9 @@ impl Mark {
     pub const FIRST: Self = Self { position: 0, sequence: 1 };
 }
 
+/// For logs that were truncated, the sequence number of the first commit whose entries count.
+pub type Truncated = BTreeMap<PartitionId, u64>;
+
 pub fn salt(run: u64, shard: ShardId) -> u64 {
     run.wrapping_add(shard.0.into())
 }
@@ -48,7 +53,7 @@ pub struct Replay {
 }
 
 /// Reads the commits from `start` on. All before the sequence number `synced_below` are known to have been synced.
-pub fn replay(ring: &Bytes, salt: u64, start: Mark, synced_below: u64) -> Replay {
+pub fn replay(ring: &Bytes, salt: u64, start: Mark, synced_below: u64, truncated: &Truncated) -> Replay {
     let mut replay = Replay::default();
     let mut position = start.position.checked_rem(ring.len() as u64).unwrap_or(0) as usize;
     let mut sequence = start.sequence;
@@ -56,7 +61,8 @@ pub fn replay(ring: &Bytes, salt: u64, start: Mark, synced_below: u64) -> Replay
     while let Some(commit) =
         [position, 0].into_iter().find_map(|at| Frame::at(ring, at, salt).filter(|frame| frame.sequence == sequence))
     {
-        if read_entries(ring, &ring[commit.payload.clone()], &mut replay.entries).is_err() {
+        let counts = |entry: &Entry| truncated.get(&entry.partition).is_none_or(|&first| first <= sequence);
+        if read_entries(ring, &ring[commit.payload.clone()], counts, &mut replay.entries).is_err() {
             return Replay { damage: Some(position), ..replay };
         }
         (position, sequence) = (commit.end(), sequence + 1);
@@ -67,10 +73,16 @@ pub fn replay(ring: &Bytes, salt: u64, start: Mark, synced_below: u64) -> Replay
     }
 }
 
-fn read_entries(ring: &Bytes, mut payload: &[u8], out: &mut Vec<(Entry, Bytes)>) -> Result<(), Malformed> {
+fn read_entries(
+    ring: &Bytes,
+    mut payload: &[u8],
+    counts: impl Fn(&Entry) -> bool,
+    out: &mut Vec<(Entry, Bytes)>,
+) -> Result<(), Malformed> {
     while !payload.is_empty() {
         let entry = Entry::get(&mut payload)?;
-        out.push((entry, ring.slice_ref(take(&mut payload, entry.len as usize)?)));
+        let batches = take(&mut payload, entry.len as usize)?;
+        out.extend(counts(&entry).then(|| (entry, ring.slice_ref(batches))));
     }
     Ok(())
 }

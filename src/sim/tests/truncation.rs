@@ -261,3 +261,19 @@ fn logs_that_are_cut_together_share_two_checkpoints() {
     machine.cut_power();
     machine.verify();
 }
+
+#[test]
+fn a_truncation_leaves_the_other_logs_in_the_journal() {
+    let (mut machine, [id, other]) = Machine::following("long");
+    machine.setup.shards = 1;
+    machine.run(async |node| {
+        copy_each(node, other, 1, None, &[SMALL, SMALL]).await;
+        copy_each(node, id, 1, None, &[SMALL, SMALL, SMALL]).await;
+        cut(node, id, Cut::To(Offset(1))).await;
+        copy_each(node, id, 2, None, &[SMALL]).await;
+    });
+    assert!(machine.len(&first_segment("long-0")) > 0);
+    assert!(machine.drive.read(&first_segment("long-1")).is_err());
+    machine.cut_power();
+    machine.verify();
+}

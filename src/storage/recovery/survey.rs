@@ -9,7 +9,7 @@ use tracing::{error, warn};
 use super::{Wanted, crowd};
 use crate::env::{Disk, Env, File};
 use crate::storage::checkpoint::{self, Base, ShardHead};
-use crate::storage::journal::{self, Entry, Mark};
+use crate::storage::journal::{self, Entry, Mark, Truncated};
 use crate::storage::latest::Latest;
 use crate::storage::repair::reason::has_known_end;
 use crate::storage::segment::Place;
@@ -152,7 +152,7 @@ impl Survey {
             Some(((head, _), _)) if latest.checkpoints > 0 && !is_current(head) => return Err(stale(path)),
             _ => {}
         }
-        let mut replay_from = Mark::FIRST;
+        let (mut replay_from, mut truncated) = (Mark::FIRST, Truncated::new());
         if let Some(((mut head, mut logs), increment)) = checkpoint.filter(|((head, _), _)| head.run == base.run) {
             if let Some(increment) = increment {
                 let path = layout::states(&self.root, shard, increment.file.number);
@@ -165,7 +165,7 @@ impl Survey {
             if head.stopped_cleanly {
                 return Ok(());
             }
-            replay_from = head.replay_from;
+            (replay_from, truncated) = (head.replay_from, head.truncated);
         }
         self.stopped_cleanly = false;
         let path = layout::register(&self.root, shard);
@@ -180,7 +180,7 @@ impl Survey {
             Some(file) => file.read(0, base.journal_bytes as usize).await.at(&path)?,
             None => Bytes::new(),
         };
-        let replay = journal::replay(&ring, journal::salt(base.run, shard), replay_from, latest.sequence);
+        let replay = journal::replay(&ring, journal::salt(base.run, shard), replay_from, latest.sequence, &truncated);
         for (entry, batches) in
             replay.entries.into_iter().filter(|_| shard.0 == 0 || !is_planted(Fault::OnlyFirstJournal))
         {

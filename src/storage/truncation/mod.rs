@@ -102,7 +102,8 @@ impl<E: Env> Store<E> {
                 round.extend(prepared.buffer_unordered(LOGS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());
             }
             if !round.is_empty() {
-                let outcome = self.carry_out(round.iter().map(|(request, _)| &request.log)).await;
+                let outcome =
+                    self.carry_out(&Vec::from_iter(round.iter().map(|(request, _)| request.log.clone()))).await;
                 for (request, _) in &round {
                     // A log whose files may be half cut must take no append.
                     let log = &request.log;
@@ -201,9 +202,9 @@ impl<E: Env> Store<E> {
         self.mark_dirty(log, 0);
     }
 
-    async fn carry_out(&self, logs: impl Iterator<Item = &Rc<Log>>) -> Result<(), Unavailable> {
+    async fn carry_out(self: &Rc<Self>, logs: &[Rc<Log>]) -> Result<(), Unavailable> {
         // This commits the truncation: from here on, recovery would finish it.
-        self.checkpoint_now().await?;
+        self.checkpoint_truncated(logs).await?;
         let cut = async |log: &Rc<Log>| {
             if log.deleted.get() {
                 return;
@@ -220,7 +221,7 @@ impl<E: Env> Store<E> {
         if is_planted(Fault::AppendDuringTruncation) {
             return Ok(());
         }
-        // Or recovery would cut new records too. Its replay starts after every older journal entry of these logs.
-        self.checkpoint_now().await
+        // Or recovery would cut new records too.
+        self.checkpoint_truncated(logs).await
     }
 }
