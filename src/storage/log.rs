@@ -237,10 +237,11 @@ impl Log {
         if from >= limit.below || (limit.max_bytes == 0 && !limit.at_least_one) {
             return Some(Records::default());
         }
-        if from < self.rewritten_to.get() {
-            return None;
-        }
-        self.tail.borrow_mut().read(from, limit)
+        if self.is_cached(from) { self.tail.borrow_mut().read(from, limit) } else { None }
+    }
+
+    pub(super) fn is_cached(&self, offset: Offset) -> bool {
+        offset >= self.rewritten_to.get() && self.tail.borrow().holds(offset)
     }
 
     pub(super) fn serves(&self, from: Offset) -> bool {

@@ -27,24 +27,36 @@ const LEEWAY_BYTES: usize = 8 << 20;
 /// And so much more for each read in flight, so that what a large write earns is spent one read after another.
 const LEEWAY_PER_READ: usize = 2 << 20;
 
-/// The synced writes of all shards to one directory.
+/// Synced writes to one directory, which any shard may count.
 #[derive(Debug, Default)]
-pub struct SharedWrites {
+pub struct Writes {
     in_flight: AtomicU32,
     /// In microseconds, and zero before the first.
     last_end: AtomicU64,
 }
 
-impl SharedWrites {
+impl Writes {
+    fn begin(&self) {
+        self.in_flight.fetch_add(1, Relaxed);
+    }
+
+    fn end(&self, now: Duration) {
+        self.last_end.store(now.as_micros() as u64, Relaxed);
+        self.in_flight.fetch_sub(1, Relaxed);
+    }
+
+    fn any_lately(&self, clock: &impl Clock) -> bool {
+        self.any_since(clock.now().saturating_sub(BUSY_TIME))
+    }
+
     fn any_since(&self, time: Duration) -> bool {
         self.in_flight.load(Relaxed) > 0 || u128::from(self.last_end.load(Relaxed)) > time.as_micros()
     }
 }
 
 pub struct Precedence {
-    shared: Arc<SharedWrites>,
-    writes: Cell<u32>,
-    last_write_end: Cell<Option<Duration>>,
+    shared: Arc<Writes>,
+    own: Writes,
     /// A moving average.
     write_time: Cell<Duration>,
     reads: Cell<u32>,
@@ -57,24 +69,21 @@ pub struct Precedence {
 }
 
 impl Precedence {
-    pub fn new(shared: Arc<SharedWrites>) -> Self {
-        let (writes, last_write_end, write_time, reads, earned_bytes, rest, last_read_end, changed) =
-            Default::default();
+    pub fn new(shared: Arc<Writes>) -> Self {
+        let (own, write_time, reads, earned_bytes, rest, last_read_end, changed) = Default::default();
         let front = Semaphore::new(1);
-        Self { shared, writes, last_write_end, write_time, reads, front, earned_bytes, rest, last_read_end, changed }
+        Self { shared, own, write_time, reads, front, earned_bytes, rest, last_read_end, changed }
     }
 
     /// Never waits. Like `read`, it must run to its end, or it stays counted.
     pub async fn write<T>(&self, clock: &impl Clock, len: usize, write: impl Future<Output = T>) -> T {
-        self.writes.update(|count| count + 1);
-        self.shared.in_flight.fetch_add(1, Relaxed);
+        self.own.begin();
+        self.shared.begin();
         let began = clock.now();
         let outcome = write.await;
-        self.writes.update(|count| count - 1);
         let now = clock.now();
-        self.last_write_end.set(Some(now));
-        self.shared.last_end.store(now.as_micros() as u64, Relaxed);
-        self.shared.in_flight.fetch_sub(1, Relaxed);
+        self.own.end(now);
+        self.shared.end(now);
         self.write_time.update(|average| (average * 7 + (now - began)) / 8);
         if self.front.available_permits() == 0 {
             self.earned_bytes.update(|bytes| bytes.saturating_add(len * EARNED_PERCENT / 100));
@@ -98,26 +107,21 @@ impl Precedence {
         outcome
     }
 
-    fn is_busy(&self, clock: &impl Clock) -> bool {
-        self.shared.any_since(clock.now().saturating_sub(BUSY_TIME))
-    }
-
     /// What this shard's synced writes take at present, if it has any.
     pub fn write_time(&self, clock: &impl Clock) -> Option<Duration> {
-        let is_recent = self.last_write_end.get() > Some(clock.now().saturating_sub(BUSY_TIME));
-        (self.writes.get() > 0 || is_recent).then(|| self.write_time.get())
+        self.own.any_lately(clock).then(|| self.write_time.get())
     }
 
     /// Returns once this shard has no write in flight, or after `patience`.
     pub async fn await_gap(&self, clock: &impl Clock, patience: Duration) {
-        timeout(clock, patience, self.changed.until(|| self.writes.get() == 0)).await;
+        timeout(clock, patience, self.changed.until(|| self.own.in_flight.load(Relaxed) == 0)).await;
     }
 
     /// `read` must follow at once. This may be dropped.
     pub async fn await_turn(&self, clock: &impl Clock) {
         let _front = self.front.acquire().await.expect("the semaphore is never closed");
         let has_earned = || self.earned_bytes.get() >= LEEWAY_BYTES + LEEWAY_PER_READ * self.reads.get() as usize;
-        let goes_first = || has_earned() || !self.is_busy(clock);
+        let goes_first = || has_earned() || !self.shared.any_lately(clock);
         let give_way = async {
             // One that hangs on a bad sector must not hold up the rest.
             timeout(clock, BUSY_TIME, self.changed.until(|| self.reads.get() == 0)).await;

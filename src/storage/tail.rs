@@ -214,9 +214,15 @@ impl Tail {
         self.pieces.front().map(|piece| piece.span.place)
     }
 
+    pub fn holds(&self, offset: Offset) -> bool {
+        self.first_offset().is_some_and(|first| first <= offset)
+    }
+
     /// The batches from the one that holds `from`, or `None` if that has been evicted.
     pub fn read(&mut self, from: Offset, limit: ReadLimit) -> Option<Records> {
-        self.first_offset().filter(|&first| first <= from)?;
+        if !self.holds(from) {
+            return None;
+        }
         let mut records = Records::default();
         for Piece { span, bytes } in self.pieces.range(self.pieces.partition_point(|piece| piece.span.next <= from)..) {
             if from <= span.first && span.next <= limit.below && records.len() + span.len <= limit.max_bytes {

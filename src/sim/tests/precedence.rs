@@ -12,7 +12,7 @@ use crate::env::Clock;
 use crate::sim::drive::Drive;
 use crate::sim::executor::{Executor, Sim};
 use crate::storage::ReadLimit;
-use crate::storage::precedence::{Precedence, SharedWrites};
+use crate::storage::precedence::{Precedence, Writes};
 use crate::types::Offset;
 
 const KIB: usize = 1 << 10;
@@ -40,7 +40,7 @@ fn run(writers: usize, write_len: usize, pause: Duration) -> Tally {
 /// The first shard writes, and the last reads.
 fn run_on(shards: usize, writers: usize, write_len: usize, pause: Duration) -> Tally {
     let mut executor = Executor::new(1, Drive::with_dirs(&[]));
-    let (sim, shared, tally): (Sim, _, _) = (executor.sim.clone(), Arc::<SharedWrites>::default(), Tally::default());
+    let (sim, shared, tally): (Sim, _, _) = (executor.sim.clone(), Arc::<Writes>::default(), Tally::default());
     let stores = Vec::from_iter((0..shards).map(|_| Precedence::new(shared.clone())));
     let busy_until = Cell::new(Duration::ZERO);
     let disk = async |len| {

@@ -83,8 +83,7 @@ impl<E: Env> Store<E> {
 
     /// Begins the disk's part of a `read_for_client` that is about to follow, if its place is known without an index.
     pub fn prefetch(self: &Rc<Self>, log: &Rc<Log>, from: Offset, limit: ReadLimit) {
-        let is_cached = from >= log.rewritten_to.get() && log.tail.borrow().first_offset().is_some_and(|it| it <= from);
-        if is_cached || from >= limit.below || !log.is_readable() || !log.serves(from) {
+        if log.is_cached(from) || from >= limit.below || !log.is_readable() || !log.serves(from) {
             return;
         }
         let Some(segment) = log.state.borrow().segment_reaching(from).map(|segment| segment.id()) else { return };

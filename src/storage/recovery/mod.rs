@@ -20,7 +20,7 @@ pub(super) use self::partition::repaired::read_on;
 use self::survey::{Evidence, Survey};
 use super::checkpoint::{Base, seal_base};
 use super::latest::Latest;
-use super::precedence::SharedWrites;
+use super::precedence::Writes;
 use super::segment::SegmentId;
 use super::space::SharedSpace;
 use super::state::LogState;
@@ -56,7 +56,7 @@ pub struct Handover {
     /// These three are the directory's, and the same for every shard.
     pub(super) space: Arc<SharedSpace>,
     pub(super) has_failed: Arc<AtomicBool>,
-    pub(super) writes: Arc<SharedWrites>,
+    pub(super) writes: Arc<Writes>,
 }
 
 #[derive(Debug, Default)]
