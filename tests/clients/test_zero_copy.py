@@ -137,7 +137,7 @@ def test_batches_from_disk_are_lent_only_to_another_host_and_outlast_later_reads
     node.stop()
     node.start()
     before = sent(node, "copy")
-    with connect_from(far, node, receive_buffer=4096) as late, Connection(node.port) as reader:
+    with connect_from(far, node, receive_buffer=16384) as late, Connection(node.port) as reader:
         late.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
         late.socket.recv(1, socket.MSG_PEEK)
         assert sent(node, "copy") - before < 20_000
@@ -153,7 +153,7 @@ def test_another_host_is_lent_any_memory_and_what_it_has_not_read_is_kept(far: i
     for value in written:
         write(node, topic, value)
     before = sent(node, "copy")
-    with connect_from(far, node, receive_buffer=4096) as late:
+    with connect_from(far, node, receive_buffer=16384) as late:
         late.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
         late.socket.recv(1, socket.MSG_PEEK)
         # Bytes sent with MSG_ZEROCOPY count only once the kernel has given them back.
@@ -179,7 +179,7 @@ def test_hosts_that_die_with_pages_leave_room_for_others(far: int, new_cluster: 
     with Connection(node.port) as reader:
         with contextlib.ExitStack() as stack:
             for _ in range(10):
-                stalled = stack.enter_context(connect_from(far, node, receive_buffer=4096))
+                stalled = stack.enter_context(connect_from(far, node, receive_buffer=16384))
                 stalled.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
                 stalled.socket.recv(1)
             before = lent(node)
@@ -195,7 +195,7 @@ def test_past_the_memlock_limit_it_copies(far: int, new_cluster: Any) -> None:
     value = random.Random(1).randbytes(1_000_000)
     write(node, topic, value)
     before = sent(node, "copy")
-    with connect_from(far, node, receive_buffer=4096) as c:
+    with connect_from(far, node, receive_buffer=16384) as c:
         c.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
         c.socket.recv(1, socket.MSG_PEEK)
         assert sent(node, "copy") - before > 20_000
