@@ -95,7 +95,7 @@ def test_readers_that_stall_are_lent_only_so_much_and_nothing_of_theirs_reaches_
     with contextlib.ExitStack() as stack, Connection(node.port) as reader:
         for offset in range(20):
             stalled = stack.enter_context(socket.socket())
-            stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
             stalled.connect(("127.0.0.1", node.port))
             stalled.sendall(frame("Fetch", 12, **fetch_fields(topic, {0: offset}, 300_000)))
             stalled.recv(1)
@@ -200,6 +200,15 @@ def test_past_the_memlock_limit_it_copies(far: int, new_cluster: Any) -> None:
         c.socket.recv(1, socket.MSG_PEEK)
         assert sent(node, "copy") - before > 20_000
         assert values(c.receive("Fetch", 12).responses[0].partitions[0].records) == [value]
+
+
+def test_a_peer_with_a_tiny_receive_buffer_gets_copies(far: int, new_cluster: Any) -> None:
+    node, topic = start_for_both_hosts(new_cluster)
+    write(node, topic, bytes(200_000))
+    with connect_from(far, node, receive_buffer=4096) as c:
+        for _ in range(2):
+            assert values(c.fetch(topic, 0).records) == [bytes(200_000)]
+    assert lent(node) == 0
 
 
 def test_it_can_be_turned_off(new_cluster: Any) -> None:

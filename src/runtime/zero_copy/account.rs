@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::notified::{self, Notification};
+use super::options::send_queue;
 use super::run::Size;
 use super::{History, PAGES_PER_SHARD, Path};
 
@@ -196,14 +197,4 @@ fn reset(socket: &TcpStream) {
     let nobody = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
     // SAFETY: the call reads only that address.
     unsafe { libc::connect(socket.as_raw_fd(), &raw const nobody, size_of_val(&nobody) as libc::socklen_t) };
-}
-
-/// The size of a socket's send buffer, and how much of it is in use, the kernel's own overhead included. A kernel that
-/// will not say gives no room, and so is lent nothing.
-fn send_queue(socket: &TcpStream) -> (usize, usize) {
-    let mut info = [0_u32; libc::SK_MEMINFO_WMEM_QUEUED as usize + 1];
-    let (mut len, into) = (size_of_val(&info) as libc::socklen_t, info.as_mut_ptr().cast());
-    // SAFETY: the call writes at most `len` bytes, which `info` has.
-    unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, into, &raw mut len) };
-    (info[libc::SK_MEMINFO_SNDBUF as usize] as usize, info[libc::SK_MEMINFO_WMEM_QUEUED as usize] as usize)
 }

@@ -8,6 +8,7 @@
 mod account;
 mod local_rate;
 mod notified;
+mod options;
 mod run;
 mod splice;
 #[cfg(test)]
@@ -34,6 +35,9 @@ use crate::protocol::output::Output;
 pub const MIN_LEN: usize = 64 << 10;
 /// The most that one call lends. It is what a pipe holds, and all that is offered counts against the memlock limit.
 const MAX_LEN: usize = 1 << 20;
+
+/// A peer on this host charges lent pages more to its receive buffer, and a tiny one then drops most packets.
+const MIN_WINDOW: usize = 12 << 10;
 
 /// How many huge pages one shard's sockets may keep alive. With none, every send copies.
 static PAGES_PER_SHARD: AtomicUsize = AtomicUsize::new(0);
@@ -128,7 +132,7 @@ impl Lender {
     pub fn send(&mut self, wire: &mut Wire, output: &Output, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.take_notifications();
         let is_large = output.held_len() >= MIN_LEN && PAGES_PER_SHARD.load(Relaxed) > 0;
-        if is_large && self.0.is_none() {
+        if is_large && self.0.is_none() && options::peer_window(wire.socket()) >= MIN_WINDOW {
             *self = Self::resume(wire.socket(), History::begin(wire.socket()).ok());
         }
         let is_local = is_large && self.0.as_ref().is_some_and(|account| account.borrow().history().is_local);
