@@ -129,9 +129,10 @@ impl Check {
         if self.reached.is_due(last, batch) {
             self.found.push(self.reached);
         }
-        self.reached = self.reached.after(batch);
         let points = &self.digests.borrow().points;
-        let next = points.get(points.partition_point(|point| point.position <= self.proven.position));
+        // Not the first after what is proven: another walk may have added points that this one has passed.
+        let next = points.get(points.partition_point(|point| point.position <= self.reached.position));
+        self.reached = self.reached.after(batch);
         let next = next.map_or(self.end, |&next| next.min(self.end));
         if self.reached == next {
             self.proven = next;
@@ -377,5 +378,27 @@ impl<E: Env> Store<E> {
         if let Err(error) = replace.await {
             warn!("cannot write {}: {error}", path.display());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::testing::BatchBuilder;
+
+    #[test]
+    fn points_that_another_walk_adds_behind_this_one_are_no_damage() {
+        let header = Header::parse(&BatchBuilder::new().record(None, b"x", 0).build()).unwrap();
+        let batches = [0, 5, 9].map(|base| Header { base_offset: Offset(base), ..header });
+        let first = Point { position: 0, next_offset: Offset(0), digest: 0 };
+        let end = batches.iter().fold(first, Point::after);
+        let walk = |middle: Header| {
+            let mut check = Check { digests: Rc::default(), proven: first, reached: first, end, found: Vec::new() };
+            [batches[0], middle].iter().try_for_each(|batch| check.pass(batch)).ok()?;
+            check.digests.borrow_mut().add(vec![first.after(&batches[0])]);
+            check.pass(&batches[2]).ok().map(|()| check.proven)
+        };
+        assert_eq!(walk(batches[1]), Some(end));
+        assert_eq!(walk(Header { base_offset: Offset(6), ..header }), None);
     }
 }
