@@ -20,7 +20,7 @@ def measure_flooded(scenario: Scenario, broker: Broker, home: Path) -> Sample:
     settle(home)
     quiet, stop = broker.bench(scenario.args), threading.Event()
     with ThreadPoolExecutor(scenario.flooders) as pool:
-        floods = [pool.submit(_flood, broker.port, stop) for _ in range(scenario.flooders)]
+        floods = [pool.submit(_flood, broker.port, scenario.reconnects, stop) for _ in range(scenario.flooders)]
         try:
             flooded = broker.bench(scenario.args)
         finally:
@@ -35,16 +35,23 @@ def measure_flooded(scenario: Scenario, broker: Broker, home: Path) -> Sample:
     }
 
 
-def _flood(port: int, stop: threading.Event) -> int:
-    """The kernel discards the answers, so that the flood costs this machine little but the broker's own work."""
+def _flood(port: int, reconnects: bool, stop: threading.Event) -> int:
     answers, nowhere = 0, bytearray(1 << 20)
-    with socket.create_connection((HOST, port), PATIENCE_SECONDS) as link:
-        while not stop.is_set():
-            link.sendall(REQUEST)
-            left = int.from_bytes(link.recv(4, socket.MSG_WAITALL))
-            while left and (got := link.recv_into(nowhere, min(left, len(nowhere)), socket.MSG_TRUNC)):
-                left -= got
-            if left:
-                raise BenchError("the broker closed a connection of the flood")
-            answers += 1
+    while not stop.is_set():
+        with socket.create_connection((HOST, port), PATIENCE_SECONDS) as link:
+            while not stop.is_set():
+                _ask(link, nowhere)
+                answers += 1
+                if reconnects:
+                    break
     return answers
+
+
+def _ask(link: socket.socket, nowhere: bytearray) -> None:
+    """The kernel discards the answer, so that the flood costs this machine little but the broker's own work."""
+    link.sendall(REQUEST)
+    left = int.from_bytes(link.recv(4, socket.MSG_WAITALL))
+    while left and (got := link.recv_into(nowhere, min(left, len(nowhere)), socket.MSG_TRUNC)):
+        left -= got
+    if left:
+        raise BenchError("the broker closed a connection of the flood")

@@ -169,6 +169,8 @@ class Scenario:
     fault: Fault | None = None
     flooders: int = 0
     """How many connections ask for all metadata, without pause."""
+    reconnects: bool = False
+    """Whether they open a new connection for each request."""
     also: list[str] = field(default_factory=list)
     """Metrics with no target that the tables show too."""
 
