@@ -18,7 +18,7 @@ from typing import Any
 from . import interruption
 from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
 from .tls import make_credentials
-from .tools import FAILURES, BenchError, PreconditionError, bench
+from .tools import FAILURES, BenchError, PreconditionError, bench, polls
 
 DELETION_SECONDS = 300
 PORTS = range(28_000, 32_000)
@@ -49,13 +49,12 @@ class Broker:
         return [self.bobbin, "serve", *(word for key, value in pairs for word in ("--override", f"{key}={value}"))]
 
     def await_brokers(self, count: int) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while count_brokers(self.port) < count:
+        for _ in polls(PATIENCE_SECONDS, 0.001):
+            if count_brokers(self.port) >= count:
+                return
             if self.process.poll() is not None:
                 raise BenchError(f"the broker exited with status {self.process.returncode}")
-            if time.monotonic() > deadline:
-                raise BenchError(f"the broker was not ready in {PATIENCE_SECONDS} s")
-            interruption.pause(0.001)
+        raise BenchError(f"the broker was not ready in {PATIENCE_SECONDS} s")
 
     def await_clean_exit(self) -> None:
         if self.process.wait(PATIENCE_SECONDS) != 0:
@@ -126,11 +125,10 @@ class Broker:
             return [path.name for path in self.data.glob("[!_]*-[0-9]*") if path.is_dir()]
 
         delete_topics(self.port)
-        deadline = time.monotonic() + DELETION_SECONDS
-        while left := replicas():
-            if time.monotonic() > deadline:
-                raise BenchError(f"{left[0]} is still there {DELETION_SECONDS} s after its topic was deleted")
-            interruption.pause(0.05)
+        for _ in polls(DELETION_SECONDS, 0.05):
+            if not (left := replicas()):
+                return
+        raise BenchError(f"{left[0]} is still there {DELETION_SECONDS} s after its topic was deleted")
 
     def _counter(self, file: str, name: str) -> int:
         _, found, rest = Path(f"/proc/{self.process.pid}/{file}").read_text().partition(f"\n{name}:")

@@ -14,7 +14,7 @@ from . import interruption
 from .cluster import Cluster
 from .requests import PATIENCE_SECONDS, partitions_of, quorum_leader
 from .scenarios import Fault, Sample, Scenario
-from .tools import BenchError, PreconditionError
+from .tools import BenchError, PreconditionError, polls
 
 TOPIC = "bobbin-bench"
 """What `bobbin bench` writes to unless it is told otherwise."""
@@ -101,11 +101,10 @@ def loading(bobbin: Path, args: str) -> Iterator[Load]:
 
 
 def _await_in_sync(port: int) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while behind := sum(len(p.in_sync) < len(p.replicas) for p in partitions_of(port, TOPIC)):
-        if time.monotonic() > deadline:
-            raise BenchError(f"{behind} partitions still lack a replica {PATIENCE_SECONDS} s after a restart")
-        interruption.pause(POLL_SECONDS)
+    for _ in polls(PATIENCE_SECONDS, POLL_SECONDS):
+        if not (behind := sum(len(p.in_sync) < len(p.replicas) for p in partitions_of(port, TOPIC))):
+            return
+    raise BenchError(f"{behind} partitions still lack a replica {PATIENCE_SECONDS} s after a restart")
 
 
 def _all_written_at(trace: Path, struck: float, partitions: int) -> float:

@@ -3,6 +3,8 @@
 import json
 import shlex
 import subprocess
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,15 @@ class PreconditionError(BenchError):
 
 FAILURES = (BenchError, OSError, subprocess.TimeoutExpired)
 """What a measurement can end in without a bug in the suite."""
+
+
+def polls(patience_seconds: float, pause_seconds: float) -> Iterator[None]:
+    """Yields at once, and then after each pause until the time is up."""
+    deadline = time.monotonic() + patience_seconds
+    yield
+    while time.monotonic() <= deadline:
+        interruption.pause(pause_seconds)
+        yield
 
 
 def output_of(*command: str | Path, cwd: Path | None = None) -> str:

@@ -1,11 +1,9 @@
 """A load's topic, and how many records it holds."""
 
-import time
 from collections.abc import Mapping, Sequence
 
-from . import interruption
 from .requests import LATEST, create_topic, list_offsets
-from .tools import BenchError
+from .tools import BenchError, polls
 
 PATIENCE_SECONDS = 300
 """Kafka makes a partition's files before it serves it."""
@@ -24,15 +22,12 @@ class Topic:
         self.end_offsets()
 
     def end_offsets(self) -> dict[int, int]:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
+        for _ in polls(PATIENCE_SECONDS, POLL_SECONDS):
             answers = [list_offsets(port, self.name, self.partitions, LATEST) for port in self._ports]
             offsets = {partition: offset for answer in answers for partition, offset in answer.items()}
             if len(offsets) == self.partitions:
                 return offsets
-            if time.monotonic() > deadline:
-                raise BenchError(f"only {len(offsets)} of {self.partitions} partitions of {self.name} have a leader")
-            interruption.pause(POLL_SECONDS)
+        raise BenchError(f"only {len(offsets)} of {self.partitions} partitions of {self.name} have a leader")
 
     def check_holds(self, records: int) -> None:
         if (stored := sum(self.end_offsets().values())) != records:

@@ -1,6 +1,5 @@
 """Members that join a group of the consumer protocol one after another: some, and then ten times as many."""
 
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from .. import interruption, wire
 from ..meter import Meter
 from ..requests import PATIENCE_SECONDS, compact, varint
 from ..rounds import Load, Round, Site
-from ..tools import BenchError
+from ..tools import BenchError, polls
 from ..topics import Topic
 
 FIND_COORDINATOR, CONSUMER_GROUP_HEARTBEAT = 10, 68
@@ -55,11 +54,10 @@ class _Group:
         self._link, self._topic, self._id = link, topic, compact(uuid.uuid4().hex.encode())
         link.send(wire.frame(FIND_COORDINATOR, 3, self._id + GROUP_KEY))
         link.receive()
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._call("nobody", LEAVE) in COORDINATOR_NOT_READY:
-            if time.monotonic() > deadline:
-                raise BenchError(f"the coordinator was not ready in {PATIENCE_SECONDS} s")
-            interruption.pause(0.05)
+        for _ in polls(PATIENCE_SECONDS, 0.05):
+            if self._call("nobody", LEAVE) not in COORDINATOR_NOT_READY:
+                return
+        raise BenchError(f"the coordinator was not ready in {PATIENCE_SECONDS} s")
 
     def heartbeat(self, member: str, epoch: int) -> None:
         interruption.check()

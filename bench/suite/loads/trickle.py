@@ -19,7 +19,7 @@ from ..meter import Meter
 from ..requests import PATIENCE_SECONDS
 from ..rounds import Load, Round, Site
 from ..scenarios import Sample
-from ..tools import BenchError
+from ..tools import BenchError, polls
 from ..topics import Topic
 
 STAMP = struct.Struct(">qd")
@@ -88,10 +88,9 @@ def _read(client: Consumer, arrivals: list[tuple[int, float]], stop: threading.E
 
 
 def _await_arrivals(arrivals: list[tuple[int, float]], count: int, readers: list[Future[None]]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while len(arrivals) < count:
+    for _ in polls(PATIENCE_SECONDS, 0.005):
+        if len(arrivals) >= count:
+            return
         for failed in filter(Future.done, readers):
             failed.result()
-        if time.monotonic() > deadline:
-            raise BenchError(f"only {len(arrivals)} of {count} records reached the consumers")
-        interruption.pause(0.005)
+    raise BenchError(f"only {len(arrivals)} of {count} records reached the consumers")
