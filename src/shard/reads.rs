@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Shard;
 use super::mailbox::ReplyTo;
-use super::messages::{Fetched, Isolation, PartitionRead, Read, Redirect, Reply};
+use super::messages::{Fetched, Isolation, PartitionRead, Read, Reader, Redirect, Reply};
 use crate::env::{Env, MemoryUse, Rank};
 use crate::storage::{Log, ReadLimit, Records, Store, Unavailable};
 use crate::types::{ErrorCode, LogEnd, Offset};
@@ -77,8 +77,13 @@ impl<E: Env> Shard<E> {
         self.stores.borrow().iter().for_each(|store| store.fit_caches(memory));
     }
 
-    pub(super) fn read_without_disk(&self, read: Read) -> Vec<Result<Fetched, ErrorCode>> {
-        let mut reading = Reading::new(Read { may_use_disk: false, ..read });
+    pub(super) fn read_without_disk(
+        &self,
+        reader: Reader,
+        partitions: Vec<PartitionRead>,
+        max_bytes: usize,
+    ) -> Vec<Result<Fetched, ErrorCode>> {
+        let mut reading = Reading::new(Read { reader, partitions, max_bytes, may_use_disk: false });
         self.read_cached(&mut reading);
         reading.results
     }

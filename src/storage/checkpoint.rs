@@ -13,7 +13,7 @@ use super::state::LogState;
 use super::{At, StorageError, changes, if_present};
 use crate::env::Env;
 use crate::types::codec::{Codec, Earlier, Grown, Malformed, stored_fields};
-use crate::types::{Level, PartitionId, ShardId};
+use crate::types::{Level, PartitionId, ShardId, checksum};
 
 /// Its version also covers the journals of its run.
 pub const BASE: Format = Format { magic: b"BOBBINCB", version: Level::LATEST.formats().checkpoint };
@@ -63,7 +63,7 @@ stored_fields!(StatesFile { number, len, crc });
 
 impl StatesFile {
     pub fn extended_by(self, bytes: &[u8]) -> Self {
-        Self { len: self.len + bytes.len() as u64, crc: crc32c::crc32c_append(self.crc, bytes), ..self }
+        Self { len: self.len + bytes.len() as u64, crc: checksum::append(self.crc, bytes), ..self }
     }
 }
 
@@ -86,7 +86,7 @@ impl Increment {
         let file = if_present(env.read_small(path).await).at(path)?.ok_or_else(|| damaged("it is missing"))?;
         // What follows was written for a checkpoint that never ended.
         let covered = file.get(..self.file.len as usize).ok_or_else(|| damaged("it is too short"))?;
-        if crc32c::crc32c(covered) != self.file.crc {
+        if checksum::append(0, covered) != self.file.crc {
             return Err(damaged("its checksum is wrong"));
         }
         let logs;
@@ -105,11 +105,8 @@ pub fn decode_states(
     Ok((logs, removed))
 }
 
+/// Whether a checkpoint may write only part of the state: what has changed, or only the logs that were truncated.
 pub fn has_increments(level: Level) -> bool {
-    level.formats().checkpoint >= WITH_NUMBER
-}
-
-pub fn lists_truncated(level: Level) -> bool {
     level.formats().checkpoint >= WITH_NUMBER
 }
 

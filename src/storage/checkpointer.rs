@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::Mutex;
 use tracing::{debug, warn};
 
-use super::checkpoint::{ShardHead, lists_truncated};
+use super::checkpoint::{ShardHead, has_increments};
 use super::index::Kind;
 use super::journal::{Mark, Truncated};
 use super::log::Checkpointed;
@@ -147,7 +147,7 @@ impl<E: Env> Store<E> {
         let checkpointer = &self.checkpointer;
         let mut replay = checkpointer.replay.lock().await;
         // A log that has left may have had the same id, and only a whole checkpoint drops that one.
-        if !lists_truncated(self.level.get()) || !checkpointer.leaving.borrow().is_empty() {
+        if !has_increments(self.level.get()) || !checkpointer.leaving.borrow().is_empty() {
             drop(replay);
             return self.checkpoint_now().await;
         }

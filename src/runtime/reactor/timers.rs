@@ -68,8 +68,7 @@ impl Reactor {
         }
         timers.serial.update(|serial| serial + 1);
         let timer = Timer { timers, key: (due, timers.serial.get()) };
-        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        timers.pending.borrow_mut().insert(timer.key, waker);
+        timers.pending.borrow_mut().insert(timer.key, Waker::noop().clone());
         poll_fn(|cx| match timers.pending.borrow_mut().get_mut(&timer.key) {
             None => Poll::Ready(due),
             Some(waker) => {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Look, News, Notice, Seen, Shared, Slot, SubscriptionId};
 use crate::env::{Env, Signal};
 use crate::shard::mailbox::ReplyTo;
-use crate::shard::{Fetched, PartitionRead, Read, Reader, Reply, Shard};
+use crate::shard::{Fetched, PartitionRead, Reader, Reply, Shard};
 use crate::storage::{ReadLimit, Records};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
@@ -186,7 +186,7 @@ impl<E: Env> Shard<E> {
         let (slots, partitions): (Vec<_>, _) = named.into_iter().chain(others).unzip();
         #[cfg(test)]
         self.subscriptions.answered.update(|(answers, read)| (answers + 1, read + slots.len()));
-        let read = Read { reader: reader.clone(), partitions, max_bytes: shared.max_bytes(), may_use_disk: false };
+        let results = self.read_without_disk(reader.clone(), partitions, shared.max_bytes());
         let follow = |(slot, result): (Slot, Result<Fetched, ErrorCode>)| {
             let Watched { part, is_changed, is_uncounted, counted } = watched.get_mut(&slot).expect("it has been read");
             let records = result.as_ref().ok().map(|fetched| &fetched.records);
@@ -198,7 +198,7 @@ impl<E: Env> Shard<E> {
             self.add_watcher(part.id, id, slot);
             Seen { slot, result, next: *part }
         };
-        slots.into_iter().zip(self.read_without_disk(read)).map(follow).collect()
+        slots.into_iter().zip(results).map(follow).collect()
     }
 
     fn add_watcher(&self, partition: PartitionId, id: SubscriptionId, slot: Slot) {
