@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use crate::controller::{Command, Rejection};
-use crate::env::{Env, Promise, Rank, timeout};
+use crate::env::{Env, Priority, Promise, timeout};
 use crate::shard::Shard;
 use crate::types::ErrorCode;
 
@@ -57,7 +57,7 @@ impl AutoCreator {
         let verdict = Rc::new(Promise::default());
         pending.insert(name.clone(), verdict.clone());
         let (this, outcome, promise) = (self.clone(), shard.command(command), verdict.clone());
-        shard.env.spawn(Rank::Data, async move {
+        shard.env.spawn(Priority::Data, async move {
             let rejection = outcome.await.err().filter(|it| it.code != ErrorCode::TopicAlreadyExists);
             let has_timed_out = rejection.as_ref().is_some_and(|it| it.code == ErrorCode::RequestTimedOut);
             this.is_controller_slow.set(has_timed_out);

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::controller::{Command, Outcome};
-use crate::env::{Env, Rank, Signal, timeout};
+use crate::env::{Env, Priority, Signal, timeout};
 use crate::shard::Shard;
 
 const LOW_STOCK: i64 = 500;
@@ -25,7 +25,7 @@ pub struct ProducerIds {
 impl ProducerIds {
     pub fn start<E: Env>(shard: &Rc<Shard<E>>) -> Rc<Self> {
         let ids = Rc::new(Self::default());
-        shard.env.spawn(Rank::Data, ids.clone().restock_forever(shard.clone()));
+        shard.env.spawn(Priority::Data, ids.clone().restock_forever(shard.clone()));
         ids
     }
 

@@ -23,7 +23,7 @@ pub use signal::Signal;
 
 /// How urgent a task is when the core is busy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rank {
+pub enum Priority {
     /// The metadata quorum and the mailbox.
     Control,
     /// Produce and tail reads.
@@ -36,7 +36,7 @@ pub enum Rank {
 pub trait Env: Disk + Clock + Network + Clone + 'static {
     type Bulk: Disk + Clock;
 
-    fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static);
+    fn spawn(&self, priority: Priority, task: impl Future<Output = ()> + 'static);
 
     /// Lets other tasks run, and the reactor collect its events if it is time. Long work calls this between slices.
     fn yield_now(&self) -> impl Future<Output = ()>;

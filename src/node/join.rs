@@ -12,7 +12,7 @@ use tracing::{error, warn};
 use super::directories::Missing;
 use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command, Outcome};
-use crate::env::{Env, Rank, timeout};
+use crate::env::{Env, Priority, timeout};
 use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition, Topic};
 use crate::shard::{Change, Seed, View, inbox};
 use crate::storage::Tuning;
@@ -27,15 +27,15 @@ const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
 impl<E: Env> Node<E> {
     /// Gives one seed for each shard. The broker stays fenced until `attach`.
     pub async fn join(self: &Rc<Self>, endpoints: Vec<Endpoint>, tuning: &Tuning) -> Result<Vec<Seed>, NodeError> {
-        self.env.spawn(Rank::Control, self.clone().keep_session());
-        self.env.spawn(Rank::Control, self.clone().expire_commands());
+        self.env.spawn(Priority::Control, self.clone().keep_session());
+        self.env.spawn(Priority::Control, self.clone().expire_commands());
         let registration = self.register(endpoints).or(async { Err(self.failed().await) });
         let broker = timeout(&self.env, self.config.cluster.registration_timeout, registration).await;
         let why = || self.stamps.obstacle().unwrap_or_else(|| self.describe_search());
         let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(why())))?;
         self.registration.set(Some(broker));
-        self.env.spawn(Rank::Control, self.clone().mark_brokers_level());
-        self.env.spawn(Rank::Control, self.clone().share_settings());
+        self.env.spawn(Priority::Control, self.clone().mark_brokers_level());
+        self.env.spawn(Priority::Control, self.clone().share_settings());
         if self.directories.has_lost_a_journal(&self.env).await {
             self.renounce_eligibility(broker).await?;
         }

@@ -30,7 +30,7 @@ use crate::config::{Address, BrokerConfig};
 use crate::controller::BrokerRun;
 use crate::controller::quorum::{self, Quorum};
 use crate::controller::service::Service;
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::metadata::Image;
 use crate::protocol::peer::{Hello, Purpose};
 use crate::shard::Shard;
@@ -104,7 +104,7 @@ impl<E: Env> Node<E> {
             changed: Signal::default(),
         });
         if let Some(quorum) = node.quorum() {
-            node.env.spawn(Rank::Control, node.clone().watch_quorum(quorum.clone()));
+            node.env.spawn(Priority::Control, node.clone().watch_quorum(quorum.clone()));
         }
         Ok(node)
     }

@@ -14,7 +14,7 @@ use super::pipe::{AnyLink, pipe};
 use super::{Node, NodeError};
 use crate::config::Address;
 use crate::controller::service::messages::{Down, STANDBY_TIME};
-use crate::env::{Env, Rank, timeout};
+use crate::env::{Env, Priority, timeout};
 use crate::metadata::Office;
 use crate::protocol::peer::{self, Mismatch, Purpose};
 use crate::types::{Id, Level, NodeId};
@@ -122,7 +122,7 @@ impl<E: Env> Node<E> {
         let (link, level) = match self.controller.clone().filter(|_| expected == Some(node)) {
             Some(controller) => {
                 let (ours, theirs) = pipe();
-                self.env.spawn(Rank::Control, controller.serve(theirs, node, newest));
+                self.env.spawn(Priority::Control, controller.serve(theirs, node, newest));
                 (AnyLink::Local(ours), newest)
             }
             None => {

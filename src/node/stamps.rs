@@ -14,7 +14,7 @@ use tracing::{debug, warn};
 
 use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command};
-use crate::env::{Env, Promise, Rank, timeout};
+use crate::env::{Env, Priority, Promise, timeout};
 use crate::metadata::{Image, Stamp};
 use crate::shard::Continuity;
 use crate::storage::directory::Identity;
@@ -139,7 +139,7 @@ impl<E: Env> Node<E> {
             self.confess(command).await?;
         }
         let continuity = Arc::new(Continuity::new(stopped_cleanly, self.stamps.is_catching_up.get()));
-        self.env.spawn(Rank::Control, self.clone().keep_stamping(continuity.clone()));
+        self.env.spawn(Priority::Control, self.clone().keep_stamping(continuity.clone()));
         Ok(continuity)
     }
 
@@ -193,7 +193,7 @@ impl<E: Env> Node<E> {
             let (env, done) = (self.env.clone(), Rc::new(Promise::default()));
             stamps.writes.borrow_mut().insert(id, done.clone());
             let outcome = done.clone();
-            self.env.spawn(Rank::Control, async move {
+            self.env.spawn(Priority::Control, async move {
                 let written = sealed::replace(&env, &dir.join(FILE), FORMAT.seal(|out| file.put(out))).await;
                 // The directory's store reports a disk that is full or has failed.
                 outcome.keep(written.inspect_err(|error| debug!("cannot stamp a log directory: {error}")).is_ok());

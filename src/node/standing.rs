@@ -10,7 +10,7 @@ use super::Node;
 use super::cordon::unreported_cordon;
 use super::mirror::News;
 use crate::controller::{BrokerRun, Command, FenceCause};
-use crate::env::{Env, Rank, timeout};
+use crate::env::{Env, Priority, timeout};
 use crate::metadata::BrokerState;
 use crate::shard::Shard;
 use crate::types::{ErrorCode, PartitionId};
@@ -27,10 +27,10 @@ impl<E: Env> Node<E> {
     pub fn attach(self: &Rc<Self>, first: Rc<Shard<E>>) {
         let broker = self.registration.get().expect("shards start from the seeds of a join");
         assert!(self.first_shard.set(first.clone()).is_ok(), "a node is attached once");
-        self.env.spawn(Rank::Control, self.clone().show_metadata(first.clone()));
-        self.env.spawn(Rank::Control, self.clone().forward_commands(first.clone()));
-        self.env.spawn(Rank::Control, self.clone().keep_cordon_known(first.clone(), broker));
-        self.env.spawn(Rank::Control, self.clone().stay_unfenced(first, broker));
+        self.env.spawn(Priority::Control, self.clone().show_metadata(first.clone()));
+        self.env.spawn(Priority::Control, self.clone().forward_commands(first.clone()));
+        self.env.spawn(Priority::Control, self.clone().keep_cordon_known(first.clone(), broker));
+        self.env.spawn(Priority::Control, self.clone().stay_unfenced(first, broker));
         self.changed.notify();
     }
 

@@ -42,7 +42,7 @@ pub use self::socket::{LooseSocket, Socket};
 #[cfg(any(test, fuzzing))]
 pub use self::testing::with_sockets;
 pub use self::zero_copy::enable as enable_zero_copy;
-use crate::env::{Clock, Disk, Env, MemoryUse, Rank};
+use crate::env::{Clock, Disk, Env, MemoryUse, Priority};
 use crate::metrics::{Sheet, Timings, families};
 use crate::security::Security;
 
@@ -88,8 +88,8 @@ pub fn run_forever(
         Err(error) => error,
         Ok(reactor) => reactor.block_on(async {
             let runtime = Runtime::new(reactor, security, data_dirs);
-            runtime.spawn(Rank::Control, runtime.clone().tick_forever());
-            runtime.clone().spawn(Rank::Control, async move { main(runtime).await });
+            runtime.spawn(Priority::Control, runtime.clone().tick_forever());
+            runtime.clone().spawn(Priority::Control, async move { main(runtime).await });
             std::future::pending().await
         }),
     }
@@ -136,9 +136,9 @@ impl Runtime {
         sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
     }
 
-    /// Moves the running task to another rank, from its next poll on.
-    pub fn change_rank(&self, rank: Rank) {
-        self.0.reactor.change_rank(rank);
+    /// Moves the running task to another priority, from its next poll on.
+    pub fn change_priority(&self, priority: Priority) {
+        self.0.reactor.change_priority(priority);
     }
 
     fn new(reactor: &'static Reactor, security: Arc<Security>, data_dirs: &[PathBuf]) -> Self {
@@ -194,11 +194,11 @@ fn since_epoch() -> Duration {
 impl Env for Runtime {
     type Bulk = bulk::Bulk;
 
-    fn spawn(&self, rank: Rank, task: impl Future<Output = ()> + 'static) {
-        self.0.reactor.spawn(rank, Box::pin(task));
+    fn spawn(&self, priority: Priority, task: impl Future<Output = ()> + 'static) {
+        self.0.reactor.spawn(priority, Box::pin(task));
     }
 
-    /// The task stays runnable, so its rank goes on being charged for it.
+    /// The task stays runnable, so its priority goes on being charged for it.
     async fn yield_now(&self) {
         futures_lite::future::yield_now().await;
     }

@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 
 use super::pool::{Pool, Purpose};
 use super::{Runtime, Socket};
-use crate::env::{Env, Promise, Rank, timeout};
+use crate::env::{Env, Priority, Promise, timeout};
 
 /// A name takes one thread at most, so only that many slow names together delay another.
 const LOOKUPS: Purpose = Purpose { name: "resolver", max_threads: 128, max_calls: 1024, niceness: 0 };
@@ -87,7 +87,7 @@ impl Runtime {
         let (resolver, host, lookup) = (self.0.resolver.clone(), host.to_owned(), Rc::<Lookup>::default());
         lookups.insert(host.clone(), lookup.clone());
         let (name, promised) = ((host.clone(), 0), lookup.clone());
-        self.spawn(Rank::Control, async move {
+        self.spawn(Priority::Control, async move {
             let found = resolver.threads.run(move || name.to_socket_addrs().map(Vec::from_iter)).await;
             resolver.lookups.borrow_mut().remove(&host);
             promised.keep(found.map_err(|error| error.to_string()));

@@ -23,7 +23,7 @@ use super::pipeline::Pipeline;
 use super::presence::{Holding, Presence};
 use super::workers::Seat;
 use crate::api::{Call, Caller, Fatal, Produce, Start};
-use crate::env::{Clock, Env, Rank, timeout};
+use crate::env::{Clock, Env, Priority, timeout};
 use crate::protocol::operator::Question;
 use crate::protocol::output::Output;
 use crate::protocol::peer::{BadHello, Hello};
@@ -340,7 +340,7 @@ impl<'a> Connection<'a> {
         let call = self.shared.api.admit(&self.caller, frame)?;
         // Every client begins with these, so a crowd that comes and goes gives way to those at work.
         if !matches!(call.api, ApiKey::ApiVersions | ApiKey::Metadata) {
-            self.shared.env().change_rank(Rank::Data);
+            self.shared.env().change_priority(Priority::Data);
         }
         if call.api == ApiKey::Produce { self.start_produce(call) } else { Ok(Some(Step::Alone(self.set_aside(call)))) }
     }

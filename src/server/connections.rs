@@ -19,7 +19,7 @@ use super::connection::Connection;
 use super::presence::{Presence, SWEEPS_PER_IDLE_TIME};
 use super::workers::{Seat, Workers};
 use crate::api::{Api, PoolId};
-use crate::env::{Clock, Env, MemoryUse, Rank, Signal, timeout};
+use crate::env::{Clock, Env, MemoryUse, Priority, Signal, timeout};
 use crate::runtime::{Frames, LooseSocket, Runtime, memory_use};
 use crate::types::ShardId;
 
@@ -70,10 +70,10 @@ impl Connections {
             budget,
             inflating: Semaphore::new(INFLATING_AT_ONCE),
         });
-        shard.env.spawn(Rank::Background, connections.clone().evict_forever());
-        shard.env.spawn(Rank::Control, connections.clone().follow_memory_forever());
+        shard.env.spawn(Priority::Background, connections.clone().evict_forever());
+        shard.env.spawn(Priority::Control, connections.clone().follow_memory_forever());
         if let Some(idle_time) = shard.config.connections_max_idle {
-            shard.env.spawn(Rank::Background, connections.clone().sweep_forever(idle_time));
+            shard.env.spawn(Priority::Background, connections.clone().sweep_forever(idle_time));
         }
         connections
     }
@@ -85,7 +85,7 @@ impl Connections {
     pub fn adopt(self: &Rc<Self>, client: Client, seat: Seat) {
         let (connections, presence) = (self.clone(), Rc::new(Presence::default()));
         let place = self.open.borrow_mut().insert(presence.clone());
-        self.env().spawn(Rank::Background, async move {
+        self.env().spawn(Priority::Background, async move {
             Connection::new(&connections, &presence, client).serve().await;
             connections.budget.forget(&presence);
             connections.open.borrow_mut().remove(place);

@@ -16,7 +16,7 @@ use super::workers::{News, Order, Report, Reporter, Seat, Workers};
 use crate::api::Api;
 use crate::config::BrokerConfig;
 use crate::controller::SeedUsers;
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 use crate::metadata::{Endpoint, Image};
 use crate::metrics::Sheet;
 use crate::node::Node;
@@ -77,7 +77,8 @@ impl Worker {
             if let Some(controller) = node.controller() {
                 controller.seed_users(seed_users);
                 let (links, quorum) = (self.controller_links.clone(), controller.quorum.clone());
-                self.env.spawn(Rank::Control, async move { links.watch(quorum.changed(), || quorum.image()).await });
+                self.env
+                    .spawn(Priority::Control, async move { links.watch(quorum.changed(), || quorum.image()).await });
             }
             self.node.get_or_init(|| node);
             self.spawn(async |worker| worker.run_node().await.map(|never| match never {}));
@@ -101,7 +102,7 @@ impl Worker {
                 // The admin thread may have given up on either.
                 Order::Scrape(asker) => {
                     let worker = self.clone();
-                    self.env.spawn(Rank::Background, async move { _ = asker.send(worker.scrape().await) });
+                    self.env.spawn(Priority::Background, async move { _ = asker.send(worker.scrape().await) });
                 }
                 Order::Probe(asker) => _ = asker.send(self.node.get().and_then(|node| node.unreadiness())),
                 Order::Start(seed) => self.step(Report::Started, async |worker| worker.start(*seed).await),
@@ -117,7 +118,7 @@ impl Worker {
     /// An error ends the process.
     fn spawn(self: &Rc<Self>, work: impl AsyncFnOnce(&Self) -> Result<()> + 'static) {
         let worker = self.clone();
-        self.env.spawn(Rank::Control, async move {
+        self.env.spawn(Priority::Control, async move {
             if let Err(error) = work(&worker).await {
                 worker.reporter.send(Err(error));
             }
@@ -154,11 +155,11 @@ impl Worker {
     async fn start(&self, seed: Seed) -> Result<()> {
         let shard = Shard::start(self.env.clone(), seed).await?;
         let (links, watched) = (self.broker_links.clone(), shard.clone());
-        self.env.spawn(Rank::Control, async move {
+        self.env.spawn(Priority::Control, async move {
             links.watch(&watched.view_changed, || Image::clone(&watched.view().image)).await;
         });
         let (watched, reporter) = (shard.clone(), self.reporter.clone());
-        self.env.spawn(Rank::Control, async move { reporter.send(Err(watched.failed().await.into())) });
+        self.env.spawn(Priority::Control, async move { reporter.send(Err(watched.failed().await.into())) });
         self.connections.get_or_init(|| Connections::start(Rc::new(Api::new(shard)), self.workers.clone()));
         Ok(())
     }
@@ -166,7 +167,7 @@ impl Worker {
     async fn attach(&self) -> Result<()> {
         if let Some(shard) = self.shard() {
             self.node().attach(shard.clone());
-            self.env.spawn(Rank::Control, pass_limits_on(shard, self.reporter.clone()));
+            self.env.spawn(Priority::Control, pass_limits_on(shard, self.reporter.clone()));
         }
         self.node().ready().await;
         Ok(())
@@ -191,7 +192,7 @@ impl Worker {
         if !self.broker_links.admit(&link, client.authentication.user(), client.peer.ip(), &shard.view().image) {
             return;
         }
-        self.env.spawn(Rank::Data, async move {
+        self.env.spawn(Priority::Data, async move {
             shard.serve_broker(link, hello).await;
             drop(seat);
         });

@@ -15,7 +15,7 @@ use super::transactions::Confirmation;
 use crate::coordinator::group::{Answer, Census, Groups, Job, OFFSETS_TOPIC};
 use crate::coordinator::load::replay_batch;
 use crate::coordinator::{Machine, Producer};
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 use crate::protocol::marker::Marker;
 use crate::types::{ErrorCode, LeaderEpoch, PartitionId};
 
@@ -80,7 +80,7 @@ impl<E: Env> Shard<E> {
         let producer = Producer { id: within.producer_id, epoch: within.producer_epoch };
         let (shard, key) = (self.clone(), (within.partition, producer.id));
         self.unconfirmed.0.borrow_mut().entry(key).or_default().insert(to, producer.epoch);
-        self.env.spawn(Rank::Data, async move {
+        self.env.spawn(Priority::Data, async move {
             let confirmed = shard.confirm(within).await;
             // After its marker nothing would ever end it. A retry learns from the coordinator what has happened.
             let stands = shard.unconfirmed.withdraw(key, to).then_some(()).ok_or(ErrorCode::CoordinatorLoadInProgress);

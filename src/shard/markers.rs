@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::mailbox::ReplyTo;
 use super::transactions::Confirmation;
 use super::{Reply, Shard};
-use crate::env::{Env, Rank, timeout};
+use crate::env::{Env, Priority, timeout};
 use crate::protocol::marker::Marker;
 use crate::replica::{Question, Write};
 use crate::types::{ErrorCode, PartitionId};
@@ -37,7 +37,7 @@ impl<E: Env> Shard<E> {
         let mut write = Some(write);
         match self.write_to(id, |leader| leader.append_in_transaction(&self.env, write.take()?, answer, refuse)) {
             Ok(None) => {}
-            Ok(Some(question)) => self.env.spawn(Rank::Data, self.clone().ask_coordinator(id, question)),
+            Ok(Some(question)) => self.env.spawn(Priority::Data, self.clone().ask_coordinator(id, question)),
             Err(code) => write.into_iter().for_each(|write| refuse(write, code)),
         }
     }

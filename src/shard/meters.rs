@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Reply, Request, Shard};
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::metadata::{QuotaEntity, QuotaKind, Scope};
 use crate::types::ShardId;
 
@@ -158,7 +158,7 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn start_settling(self: &Rc<Self>) {
         let shard = self.clone();
-        self.env.spawn(Rank::Data, async move {
+        self.env.spawn(Priority::Data, async move {
             let Meters { used, has_use, .. } = &shard.meters;
             loop {
                 has_use.until(|| !used.borrow().is_empty()).await;

@@ -65,7 +65,7 @@ pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
 use crate::coordinator::group::Groups;
 use crate::coordinator::transaction::Transactions;
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::replica::Deferrals;
 use crate::storage::recovery::Recovered;
 use crate::storage::{StorageError, Store, Tuning};
@@ -161,9 +161,9 @@ impl<E: Env> Shard<E> {
         shard.start_replication();
         shard.start_relocations();
         shard.start_settling();
-        shard.env.spawn(Rank::Control, shard.clone().receive_forever(seed.inbox));
-        shard.env.spawn(Rank::Data, shard.clone().post_forever());
-        shard.env.spawn(Rank::Data, shard.clone().answer_subscribers_forever());
+        shard.env.spawn(Priority::Control, shard.clone().receive_forever(seed.inbox));
+        shard.env.spawn(Priority::Data, shard.clone().post_forever());
+        shard.env.spawn(Priority::Data, shard.clone().answer_subscribers_forever());
         Ok(shard)
     }
 
@@ -189,15 +189,17 @@ impl<E: Env> Shard<E> {
             }
             Request::Mark(id, marker) => self.mark(id, marker, to),
             Request::Producers(ids) => {
-                self.answer_later(Rank::Background, to, async |shard| Reply::Producers(shard.producers_of(ids).await));
+                self.answer_later(Priority::Background, to, async |shard| {
+                    Reply::Producers(shard.producers_of(ids).await)
+                });
             }
             Request::Read(read) => self.read(read, to),
             Request::Look(look) => self.look(*look, to),
             Request::FindOffsets(queries) => {
-                self.answer_later(Rank::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
+                self.answer_later(Priority::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
             }
             Request::Trim(trims, wait) => {
-                self.answer_later(Rank::Data, to, async move |shard| Reply::Trimmed(shard.trim(trims, wait).await));
+                self.answer_later(Priority::Data, to, async move |shard| Reply::Trimmed(shard.trim(trims, wait).await));
             }
             Request::LogEnds(ids) => {
                 self.reply(to, Reply::LogEnds(ids.iter().map(|&id| self.own_log_end(id)).collect()))
@@ -207,9 +209,9 @@ impl<E: Env> Shard<E> {
             Request::Transaction(id, request) => self.coordinate::<Transactions>(id, &request, to),
             Request::Inspect(id) => self.reply(to, Reply::Replica(self.inspect(id))),
             Request::LogDirs => {
-                self.answer_later(Rank::Background, to, async |shard| Reply::LogDirs(shard.log_dirs().await))
+                self.answer_later(Priority::Background, to, async |shard| Reply::LogDirs(shard.log_dirs().await))
             }
-            Request::Relocate(moves) => self.answer_later(Rank::Background, to, async |shard| {
+            Request::Relocate(moves) => self.answer_later(Priority::Background, to, async |shard| {
                 let mut results = Vec::new();
                 for (id, dir) in moves {
                     results.push(shard.begin_relocation(id, &dir).await);
@@ -220,7 +222,7 @@ impl<E: Env> Shard<E> {
             Request::Draw(throttle, rate, bytes) => self.reply(to, Reply::Wait(self.grant(throttle, rate, bytes))),
             Request::Settle(spendings) => self.reply(to, Reply::Balances(self.settle_tabs(spendings))),
             Request::Command(command) => self.control.queue(command, to),
-            Request::Apply(changes) => self.answer_later(Rank::Control, to, async |shard| {
+            Request::Apply(changes) => self.answer_later(Priority::Control, to, async |shard| {
                 shard.apply(changes, BTreeMap::new()).await;
                 Reply::Done
             }),
@@ -235,9 +237,14 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    fn answer_later(self: &Rc<Self>, rank: Rank, to: ReplyTo, work: impl AsyncFnOnce(&Rc<Self>) -> Reply + 'static) {
+    fn answer_later(
+        self: &Rc<Self>,
+        priority: Priority,
+        to: ReplyTo,
+        work: impl AsyncFnOnce(&Rc<Self>) -> Reply + 'static,
+    ) {
         let shard = self.clone();
-        self.env.spawn(rank, async move {
+        self.env.spawn(priority, async move {
             let reply = work(&shard).await;
             shard.reply(to, reply);
         });

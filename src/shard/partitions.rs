@@ -11,7 +11,7 @@ use super::relocation::Relocation;
 use super::replication::{Following, Leading};
 use super::subscriptions::Watchers;
 use super::{Change, Shard};
-use crate::env::{Env, Promise, Rank};
+use crate::env::{Env, Priority, Promise};
 use crate::metadata;
 use crate::replica::Leader;
 use crate::storage::recovery::{RecoveredLog, Wanted};
@@ -182,7 +182,7 @@ impl<E: Env> Shard<E> {
         let delete = async |(count, (store, log, relocation, is_deleted)): (usize, Dropped<E>)| {
             let (done, owner) = (Rc::new(Promise::default()), store.clone());
             let keeper = done.clone();
-            self.env.spawn(Rank::Control, async move {
+            self.env.spawn(Priority::Control, async move {
                 if let Some(relocation) = relocation {
                     relocation.abandon().await;
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Shard;
 use super::mailbox::ReplyTo;
 use super::messages::{Fetched, Isolation, PartitionRead, Read, Reader, Redirect, Reply};
-use crate::env::{Env, MemoryUse, Rank};
+use crate::env::{Env, MemoryUse, Priority};
 use crate::storage::{Log, ReadLimit, Records, Store, Unavailable};
 use crate::types::{ErrorCode, LogEnd, Offset};
 
@@ -95,7 +95,7 @@ impl<E: Env> Shard<E> {
         let Some(first_store) = miss.as_ref().map(|miss| miss.store.clone()) else {
             return self.reply(to, Reply::Read(reading.results));
         };
-        self.answer_later(Rank::Background, to, async move |shard| {
+        self.answer_later(Priority::Background, to, async move |shard| {
             let mut grace = STALL_GRACE;
             let _turn = first_store.unless_stalled(&mut grace, first_store.turn_to_read()).await;
             while let Some(Miss { store, log, from, limit, fetched }) = miss {

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::Shard;
 use super::meters::{Throttle, portion_at};
 use super::partitions::Role;
-use crate::env::{Env, Promise, Rank, Signal};
+use crate::env::{Env, Priority, Promise, Signal};
 use crate::replica::follower;
 use crate::storage::recovery::RecoveredLog;
 use crate::storage::{Log, ReadLimit, Store, Unavailable};
@@ -64,7 +64,7 @@ impl<E: Env> Relocation<E> {
 impl<E: Env> Shard<E> {
     pub(super) fn start_relocations(self: &Rc<Self>) {
         let shard = self.clone();
-        self.env.spawn(Rank::Background, async move {
+        self.env.spawn(Priority::Background, async move {
             let Relocations { waiting, added } = &shard.relocations;
             loop {
                 added.until(|| !waiting.borrow().is_empty()).await;

@@ -9,7 +9,7 @@ use super::cuts::Cut;
 use super::history::LONG_GAP;
 use super::node::{Node, Partitions};
 use super::workload::{self, PRODUCERS};
-use crate::env::{Clock, Env, Rank};
+use crate::env::{Clock, Env, Priority};
 use crate::storage::{ReadLimit, StorageError, Unavailable};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
@@ -118,13 +118,13 @@ pub fn cut(
 /// A stop or a deletion may fail it.
 fn cut_in_background(node: &Node, id: PartitionId, how: Cut) {
     let cutting = cut(&node.partitions, id, how);
-    node.sim.spawn(Rank::Data, async move { _ = cutting.await });
+    node.sim.spawn(Priority::Data, async move { _ = cutting.await });
 }
 
 /// Reads as a leader does for its followers, batches that are not yet durable included.
 fn read_in_background(node: &Node, id: PartitionId, from: Offset) {
     let (partitions, max_bytes) = (node.partitions.clone(), node.sim.below(20_000));
-    node.sim.spawn(Rank::Data, async move {
+    node.sim.spawn(Priority::Data, async move {
         let is_settled = || partitions.history.borrow().ledger(id).cut.is_none();
         let exists = || partitions.ids().contains(&id) && from >= partitions.log(id).start_offset();
         let limit = ReadLimit { below: Offset(i64::MAX), max_bytes, at_least_one: true };

@@ -13,7 +13,7 @@ use super::drive::Drive;
 use super::link::SimLink;
 use super::network::{Listener, Net};
 use super::scheduler::{Process, Scheduler};
-use crate::env::{Clock, Env, Network, Rank};
+use crate::env::{Clock, Env, Network, Priority};
 
 const WALL_START_MS: i64 = 1_700_000_000_000;
 
@@ -122,8 +122,8 @@ impl Network for Sim {
 impl Env for Sim {
     type Bulk = Self;
 
-    /// Ranks are ignored, since nothing may depend on them for being right.
-    fn spawn(&self, _: Rank, task: impl Future<Output = ()> + 'static) {
+    /// Priorities are ignored, since nothing may depend on them for being right.
+    fn spawn(&self, _: Priority, task: impl Future<Output = ()> + 'static) {
         self.scheduler().spawn(self.process(), task);
     }
 

@@ -10,7 +10,7 @@ use super::copying;
 use super::executor::Sim;
 use super::history::History;
 use super::node::{Node, Setup};
-use crate::env::{Clock, Env, Rank};
+use crate::env::{Clock, Env, Priority};
 use crate::metadata::Record;
 use crate::protocol::testing::{BatchBuilder, CODECS};
 use crate::storage::{ReadLimit, StorageError};
@@ -139,7 +139,7 @@ async fn act_on_cleaned(node: &mut Node) -> Result<(), StorageError> {
         75..78 => {
             let (partitions, start) =
                 (node.partitions.clone(), Offset(sim.below(log.durable_offset().0 as usize + 1) as i64));
-            sim.spawn(Rank::Data, async move {
+            sim.spawn(Priority::Data, async move {
                 if partitions.ids().contains(&id) {
                     let _ = partitions.trim(id, start).await;
                 }
@@ -227,7 +227,7 @@ fn read_in_background(node: &Node, id: PartitionId) {
     let (start, below) = (partitions.start_offset(id), partitions.log(id).durable_offset());
     let from = start + sim.below((below - start) as usize + 1) as i64;
     let limit = ReadLimit { below, max_bytes: sim.below(20_000), at_least_one: true };
-    sim.spawn(Rank::Data, async move {
+    sim.spawn(Priority::Data, async move {
         let exists = || partitions.ids().contains(&id) && from >= partitions.start_offset(id);
         if exists() && partitions.read(id, from, limit).await.is_err() && exists() {
             partitions.errors.update(|count| count + 1);

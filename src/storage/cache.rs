@@ -15,7 +15,7 @@ use super::lru::Lru;
 use super::segment::SegmentId;
 use super::tail_limit::TailLimit;
 use super::{Log, Store, Tuning, patiently};
-use crate::env::{Env, HeldBytes, MemoryUse, Rank, Signal};
+use crate::env::{Env, HeldBytes, MemoryUse, Priority, Signal};
 use crate::types::{Offset, PartitionId};
 
 const SEARCHES_AT_ONCE: usize = 4;
@@ -140,7 +140,7 @@ impl<E: Env> Store<E> {
         }
         let Some(step) = self.caches.tail_limit.borrow_mut().note_miss(len) else { return };
         let store = self.clone();
-        self.env.spawn(Rank::Background, async move {
+        self.env.spawn(Priority::Background, async move {
             store.env.prepare_cache(step).await;
             store.caches.tail_limit.borrow_mut().grow(step);
         });

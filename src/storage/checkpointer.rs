@@ -13,10 +13,10 @@ use super::index::Kind;
 use super::journal::{Mark, Truncated};
 use super::log::Checkpointed;
 use super::saved::Saved;
-use super::space::{Priority, Room};
+use super::space::{Room, Urgency};
 use super::state::LogState;
 use super::{Log, StorageError, Store, Unavailable};
-use crate::env::{Env, Rank, Signal, align_up, timeout};
+use crate::env::{Env, Priority, Signal, align_up, timeout};
 use crate::types::PartitionId;
 
 /// Few enough that commits still find the disk responsive.
@@ -249,7 +249,7 @@ impl<E: Env> Store<E> {
         let mut state = LogState { rank: log.rank.get(), ..log.state.borrow().clone() };
         log.flush_target.set(state.end());
         if self.wants_flush(log) {
-            self.start_flush(log, Rank::Background);
+            self.start_flush(log, Priority::Background);
         }
         let is_flushed = || log.is_written_to(state.end()) && !(last && log.flushing.get());
         self.progress.until(|| log.halted.get() || is_flushed()).await;
@@ -296,7 +296,7 @@ impl<E: Env> Store<E> {
                     continue;
                 }
                 let room = Room { bytes: align_up(len as u64), inodes: (index.stored_len == 0).into() };
-                let Some(_room) = self.take_room(room, Priority::Optional) else { continue };
+                let Some(_room) = self.take_room(room, Urgency::Optional) else { continue };
                 if let Err(error) =
                     self.env.write_small(&path, index.stored_len.into(), index.pending.clone().into()).await
                 {

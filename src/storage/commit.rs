@@ -13,7 +13,7 @@ use super::journal::{self, DIGEST_LEN, ENTRY_LEN, Entry, Mark};
 use super::segment::Place;
 use super::tail::Run;
 use super::{At, Log, StorageError, Store, frame, layout};
-use crate::env::{BLOCK, Env, File, Frozen, Rank, Signal};
+use crate::env::{BLOCK, Env, File, Frozen, Priority, Signal};
 use crate::types::codec::Codec;
 use crate::types::planted::{Fault, is_planted};
 use crate::types::{Level, Offset};
@@ -179,7 +179,7 @@ impl<E: Env> Store<E> {
         for (log, run) in runs.drain(..) {
             self.raise_durable(&log, run.span.next);
             if self.wants_flush(&log) {
-                self.start_flush(&log, Rank::Background);
+                self.start_flush(&log, Priority::Background);
             }
         }
         self.checkpoint_if_due();
@@ -290,7 +290,7 @@ impl<E: Env> Store<E> {
         journal.prefilling.replace(Some(start..end));
         let store = self.clone();
         // A commit may have to wait for it.
-        self.env.spawn(Rank::Data, async move {
+        self.env.spawn(Priority::Data, async move {
             let journal = &store.committer;
             let mut zeros = store.env.buffer((end - start) as usize);
             zeros.as_mut().fill(0);

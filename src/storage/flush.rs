@@ -11,7 +11,7 @@ use super::layout::{self, LOG};
 use super::log::Written;
 use super::segment::Place;
 use super::{At, Log, StorageError, Store, patiently};
-use crate::env::{BLOCK, Env, File, Frozen, Rank, align_down, align_up};
+use crate::env::{BLOCK, Env, File, Frozen, Priority, align_down, align_up};
 use crate::types::Offset;
 use crate::types::planted::{Fault, is_planted};
 
@@ -26,15 +26,15 @@ impl<E: Env> Store<E> {
         is_due && !log.halted.get()
     }
 
-    pub(super) fn start_flush(self: &Rc<Self>, log: &Rc<Log>, rank: Rank) {
+    pub(super) fn start_flush(self: &Rc<Self>, log: &Rc<Log>, priority: Priority) {
         if log.flushing.replace(true) {
             return;
         }
         let Ok(using) = self.using(log) else { return };
         let (store, log) = (self.clone(), log.clone());
-        self.env.spawn(rank, async move {
+        self.env.spawn(priority, async move {
             let is_awaited = || log.tail.borrow().fresh_bytes() >= store.tuning.bulk_bytes;
-            while store.wants_flush(&log) && !(rank == Rank::Background && is_awaited()) {
+            while store.wants_flush(&log) && !(priority == Priority::Background && is_awaited()) {
                 match store.flush_once(&log).await {
                     Ok(()) => store.schedule(&log),
                     Err(error) => store.on_write_error(&log, &error),
@@ -45,7 +45,7 @@ impl<E: Env> Store<E> {
             log.flushing.set(false);
             // Producers wait for these batches, so they do not queue behind cold reads.
             if store.wants_flush(&log) {
-                store.start_flush(&log, Rank::Data);
+                store.start_flush(&log, Priority::Data);
             }
             drop(using);
         });

@@ -1,4 +1,4 @@
-//! Makes retention and compaction give way. Ranks share out only the CPU.
+//! Makes retention and compaction give way. Priorities share out only the CPU.
 
 use std::time::Duration;
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tracing::info;
 
 use super::log::Checkpointed;
-use super::space::{Priority, Room};
+use super::space::{Room, Urgency};
 use super::state::LogState;
 use super::{Log, Store};
 use crate::config::TopicConfig;
@@ -77,7 +77,7 @@ impl<E: Env> Store<E> {
         let last = expiries(&log.state.borrow(), &log.config.borrow()).take_while(has_expired).last();
         let Some((end, _)) = last.filter(|&(end, _)| self.raise_start(log, end).is_ok()) else { return false };
         // The new file comes before the old ones go. If inodes are short, those of other logs go first.
-        let has_room_to_roll = || self.has_room(Room { bytes: 0, inodes: 1 }, Priority::Freeing);
+        let has_room_to_roll = || self.has_room(Room { bytes: 0, inodes: 1 }, Urgency::Freeing);
         if end > log.state.borrow().active_base() && has_room_to_roll() {
             self.roll(log);
         }

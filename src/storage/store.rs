@@ -28,7 +28,7 @@ use super::truncation::Truncations;
 use super::unsynced::Unsynced;
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::{CleanerConfig, TopicConfig};
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::metrics::Timings;
 use crate::types::{Id, Level, Offset, PartitionId, ShardId};
 
@@ -125,27 +125,27 @@ impl<E: Env> Store<E> {
             run,
             tuning,
         });
-        store.env.spawn(Rank::Data, store.clone().commit_forever());
-        store.env.spawn(Rank::Data, store.clone().gather_forever());
-        store.env.spawn(Rank::Data, store.clone().keep_register_forever());
-        store.env.spawn(Rank::Data, store.clone().truncate_forever());
+        store.env.spawn(Priority::Data, store.clone().commit_forever());
+        store.env.spawn(Priority::Data, store.clone().gather_forever());
+        store.env.spawn(Priority::Data, store.clone().keep_register_forever());
+        store.env.spawn(Priority::Data, store.clone().truncate_forever());
         if store.measure_space().await {
-            store.env.spawn(Rank::Data, store.clone().watch_space_forever());
+            store.env.spawn(Priority::Data, store.clone().watch_space_forever());
         }
-        store.env.spawn(Rank::Background, store.clone().give_back_forever());
-        store.env.spawn(Rank::Data, store.clone().spread_intake_forever());
-        store.env.spawn(Rank::Background, store.clone().watch_stalls_forever());
-        store.env.spawn(Rank::Background, store.clone().vouch_forever());
-        store.env.spawn(Rank::Background, store.clone().checkpoint_forever());
-        store.env.spawn(Rank::Background, store.clone().note_latest_forever());
-        store.env.spawn(Rank::Background, store.clone().repair_indexes_forever());
-        store.env.spawn(Rank::Background, store.clone().expire_forever());
-        store.env.spawn(Rank::Background, store.clone().scrub_forever());
-        store.env.spawn(Rank::Background, store.clone().sweep_forever());
-        store.env.spawn(Rank::Background, store.clone().sweep_producers_forever());
+        store.env.spawn(Priority::Background, store.clone().give_back_forever());
+        store.env.spawn(Priority::Data, store.clone().spread_intake_forever());
+        store.env.spawn(Priority::Background, store.clone().watch_stalls_forever());
+        store.env.spawn(Priority::Background, store.clone().vouch_forever());
+        store.env.spawn(Priority::Background, store.clone().checkpoint_forever());
+        store.env.spawn(Priority::Background, store.clone().note_latest_forever());
+        store.env.spawn(Priority::Background, store.clone().repair_indexes_forever());
+        store.env.spawn(Priority::Background, store.clone().expire_forever());
+        store.env.spawn(Priority::Background, store.clone().scrub_forever());
+        store.env.spawn(Priority::Background, store.clone().sweep_forever());
+        store.env.spawn(Priority::Background, store.clone().sweep_producers_forever());
         store.sweeper.add(deleted);
         for lane in Lane::BOTH {
-            store.env.spawn(Rank::Background, store.clone().compact_forever(lane));
+            store.env.spawn(Priority::Background, store.clone().compact_forever(lane));
         }
         Ok(store)
     }
@@ -234,7 +234,7 @@ impl<E: Env> Store<E> {
     /// Sends a log's waiting batches on their way: much goes straight to the segment, little to the journal.
     pub(super) fn schedule(self: &Rc<Self>, log: &Rc<Log>) {
         if self.wants_flush(log) {
-            self.start_flush(log, Rank::Data);
+            self.start_flush(log, Priority::Data);
         }
         if self.belongs_in_journal(log) {
             if log.held_offset() < log.next_offset() { self.committer.queue(log) } else { self.gather(log) }

@@ -12,7 +12,7 @@ use super::fetched;
 use super::pools::{Demand, Reservation};
 use super::subscription::{Reading, Subscription};
 use crate::api::{Api, Caller};
-use crate::env::{Env, Rank, timeout};
+use crate::env::{Env, Priority, timeout};
 use crate::shard::{Fetched, News, PartitionRead, Read, Reply, Request, Shard, Ticket};
 use crate::storage::Records;
 use crate::types::ShardId;
@@ -61,7 +61,7 @@ impl<E: Env> Drop for Gathering<'_, E> {
     fn drop(&mut self) {
         if let Some(reservation) = self.reservation.take() {
             let reads = join_all(self.reads.drain(..));
-            self.asker.env.spawn(Rank::Background, async move { drop((reads.await, reservation)) });
+            self.asker.env.spawn(Priority::Background, async move { drop((reads.await, reservation)) });
         }
     }
 }

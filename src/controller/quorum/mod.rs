@@ -28,7 +28,7 @@ pub use self::recovery::{Found, recover};
 pub use self::status::{Member, Status};
 use self::writer::Writer;
 use crate::config::{Address, BrokerConfig, VoterAddress};
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::metadata::{Image, Record, Voter};
 use crate::storage::StorageError;
 use crate::types::codec::Codec;
@@ -122,11 +122,11 @@ impl<E: Env> Quorum<E> {
             has_failed_disk: Cell::new(false),
             changed: Signal::default(),
         });
-        quorum.env.spawn(Rank::Control, quorum.clone().write_until_failure(wal));
+        quorum.env.spawn(Priority::Control, quorum.clone().write_until_failure(wal));
         quorum.meet_the_known();
-        quorum.env.spawn(Rank::Control, quorum.clone().keep_time());
+        quorum.env.spawn(Priority::Control, quorum.clone().keep_time());
         for server in &quorum.settings.bootstrap {
-            quorum.env.spawn(Rank::Control, quorum.clone().keep_introduced(server.clone()));
+            quorum.env.spawn(Priority::Control, quorum.clone().keep_introduced(server.clone()));
         }
         quorum.pump();
         Ok(quorum)

@@ -14,7 +14,7 @@ use super::Quorum;
 use super::memory::Applied;
 use super::wire::Greeting;
 use crate::config::Address;
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::metadata::{Controller, Office, Voter};
 use crate::protocol::peer::{self, Purpose};
 use crate::types::{Id, Level, NodeId};
@@ -111,7 +111,7 @@ impl<E: Env> Quorum<E> {
             let peer = Rc::new(Peer::default());
             peer.unlinked_at.set(self.env.now());
             self.peers.borrow_mut().insert(node, peer.clone());
-            self.env.spawn(Rank::Control, self.clone().keep_linked(node, peer));
+            self.env.spawn(Priority::Control, self.clone().keep_linked(node, peer));
             self.changed.notify();
         }
         self.peer(node)

@@ -30,7 +30,7 @@ use self::unclean::Inquiries;
 use super::quorum::{Quorum, Status};
 use super::{Command, Rejection, SeedUsers, VoterChange};
 use crate::config::BrokerConfig;
-use crate::env::{Env, Link, Rank, Signal, timeout};
+use crate::env::{Env, Link, Priority, Signal, timeout};
 use crate::metadata::Image;
 use crate::protocol::peer;
 use crate::types::{ErrorCode, Id, Level, NodeId};
@@ -69,7 +69,7 @@ impl<E: Env> Service<E> {
     pub fn start(env: E, config: Arc<BrokerConfig>, quorum: Rc<Quorum<E>>) -> Rc<Self> {
         let (active, activated, swept_at, seeds) = Default::default();
         let service = Rc::new(Self { env, config, quorum, active, activated, swept_at, seeds });
-        service.env.spawn(Rank::Control, service.clone().lead_when_elected());
+        service.env.spawn(Priority::Control, service.clone().lead_when_elected());
         service
     }
 
@@ -177,7 +177,8 @@ impl<E: Env> Term<E> {
     /// Runs `work` until the term is over.
     fn spawn(self: &Rc<Self>, work: impl Future<Output = ()> + 'static) {
         let term = self.clone();
-        self.env.spawn(Rank::Control, async move { future::or(term.changed.until(|| term.is_over.get()), work).await });
+        self.env
+            .spawn(Priority::Control, async move { future::or(term.changed.until(|| term.is_over.get()), work).await });
     }
 
     fn end(&self) {

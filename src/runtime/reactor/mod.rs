@@ -29,7 +29,7 @@ use self::ring::{Ring, Wait};
 use self::tasks::Tasks;
 use self::timers::Timers;
 
-/// A busy shard looks at its ring and timers, and chooses among the ranks again, this often.
+/// A busy shard looks at its ring and timers, and chooses among the priorities again, this often.
 const SLICE: Duration = Duration::from_micros(200);
 /// A preemption would send glommio to its own reactor, where it can park for good.
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -125,7 +125,7 @@ impl Reactor {
     fn keep_slice(&'static self) {
         if !self.tasks.are_idle() && Instant::now() >= self.slice_end.get() {
             self.turn(Wait::No);
-            tasks::choose_rank_again();
+            tasks::choose_priority_again();
         }
     }
 

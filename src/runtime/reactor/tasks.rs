@@ -17,7 +17,7 @@ use slab::Slab;
 
 use super::doorbell::Doorbell;
 use super::{Reactor, current, try_current};
-use crate::env::Rank;
+use crate::env::Priority;
 
 pub struct Task {
     home: &'static Doorbell,
@@ -41,7 +41,7 @@ pub struct Tasks {
     wakers: RefCell<Slab<Option<Waker>>>,
     runnable: Cell<usize>,
     /// What the running task has asked for.
-    next_rank: Cell<Option<Rank>>,
+    next_priority: Cell<Option<Priority>>,
 }
 
 impl Tasks {
@@ -56,7 +56,7 @@ impl Tasks {
             background: queue(50, "background"),
             wakers: RefCell::default(),
             runnable: Cell::new(0),
-            next_rank: Cell::new(None),
+            next_priority: Cell::new(None),
         }
     }
 
@@ -64,11 +64,11 @@ impl Tasks {
         self.runnable.get() == 0
     }
 
-    fn queue_of(&self, rank: Rank) -> TaskQueueHandle {
-        match rank {
-            Rank::Control => self.control,
-            Rank::Data => self.data,
-            Rank::Background => self.background,
+    fn queue_of(&self, priority: Priority) -> TaskQueueHandle {
+        match priority {
+            Priority::Control => self.control,
+            Priority::Data => self.data,
+            Priority::Background => self.background,
         }
     }
 
@@ -117,21 +117,21 @@ impl Handle {
 }
 
 impl Reactor {
-    pub fn spawn(&'static self, rank: Rank, future: LocalBoxFuture<'static, ()>) {
-        self.schedule(rank, self.enlist(), future);
+    pub fn spawn(&'static self, priority: Priority, future: LocalBoxFuture<'static, ()>) {
+        self.schedule(priority, self.enlist(), future);
     }
 
-    /// Moves the running task to another rank, from its next poll on.
-    pub fn change_rank(&self, rank: Rank) {
-        self.tasks.next_rank.set(Some(rank));
+    /// Moves the running task to another priority, from its next poll on.
+    pub fn change_priority(&self, priority: Priority) {
+        self.tasks.next_priority.set(Some(priority));
     }
 
-    fn schedule(&'static self, rank: Rank, handle: Handle, future: LocalBoxFuture<'static, ()>) {
+    fn schedule(&'static self, priority: Priority, handle: Handle, future: LocalBoxFuture<'static, ()>) {
         let mut held = Some((handle, future));
         let driver = poll_fn(move |cx| {
             let (handle, mut future) = held.take().expect("a future ends once");
             let poll = self.poll_task(&handle, cx, future.as_mut());
-            match (poll, self.tasks.next_rank.take().filter(|&next| next != rank)) {
+            match (poll, self.tasks.next_priority.take().filter(|&next| next != priority)) {
                 (Poll::Ready(()), _) => {
                     // What it holds may wake tasks as it goes, so this comes before they are counted.
                     drop(future);
@@ -148,7 +148,7 @@ impl Reactor {
             if held.is_some() { Poll::Pending } else { Poll::Ready(()) }
         });
         #[expect(clippy::disallowed_methods, reason = "the one place that counts what it spawns")]
-        let spawned = glommio::spawn_local_into(driver, self.tasks.queue_of(rank));
+        let spawned = glommio::spawn_local_into(driver, self.tasks.queue_of(priority));
         spawned.expect("the queues live as long as the executor").detach();
     }
 
@@ -179,7 +179,7 @@ impl Reactor {
 }
 
 /// Makes glommio charge the running queue for its time, and choose again by shares. One poll marks the queue.
-pub fn choose_rank_again() {
+pub fn choose_priority_again() {
     let executor = glommio::executor();
     _ = pin!(executor.yield_task_queue_now()).poll(&mut Context::from_waker(Waker::noop()));
 }

@@ -11,7 +11,7 @@ use io_uring::types::Fd;
 use tokio::sync::{mpsc, oneshot};
 
 use super::*;
-use crate::env::Rank;
+use crate::env::Priority;
 use crate::protocol::output::Output;
 use crate::runtime::Socket;
 
@@ -25,9 +25,9 @@ fn on_each_kernel(test: impl AsyncFn(&'static Reactor) + Sync) {
     }
 }
 
-fn spawn<T: 'static>(rank: Rank, work: impl Future<Output = T> + 'static) -> oneshot::Receiver<T> {
+fn spawn<T: 'static>(priority: Priority, work: impl Future<Output = T> + 'static) -> oneshot::Receiver<T> {
     let (answer, result) = oneshot::channel();
-    current().spawn(rank, Box::pin(async move { drop(answer.send(work.await)) }));
+    current().spawn(priority, Box::pin(async move { drop(answer.send(work.await)) }));
     result
 }
 
@@ -73,7 +73,7 @@ fn no_wake_from_another_thread_is_lost() {
                 answers.blocking_send(number).unwrap();
             }
         });
-        let rally = spawn(Rank::Data, async move {
+        let rally = spawn(Priority::Data, async move {
             for number in 0..3000 {
                 questions.send(number).await.unwrap();
                 assert_eq!(answered.recv().await, Some(number));
@@ -90,7 +90,7 @@ fn the_waker_of_a_task_that_has_ended_does_nothing_on_any_thread() {
             cx.waker().wake_by_ref();
             Poll::Ready(cx.waker().clone())
         });
-        let waker = spawn(Rank::Data, own_waker).await.unwrap();
+        let waker = spawn(Priority::Data, own_waker).await.unwrap();
         let polls = Rc::new(Cell::new(0));
         let counted = polls.clone();
         // It takes the other's place.
@@ -98,7 +98,7 @@ fn the_waker_of_a_task_that_has_ended_does_nothing_on_any_thread() {
             counted.update(|polls| polls + 1);
             Poll::<()>::Pending
         });
-        let _pending = spawn(Rank::Data, count);
+        let _pending = spawn(Priority::Data, count);
         reactor.sleep(SLICE).await;
         waker.wake_by_ref();
         thread::spawn(move || waker.wake()).join().unwrap();
@@ -112,9 +112,9 @@ fn a_shard_that_is_never_idle_still_has_timers_and_wakes() {
     on_each_kernel(async |reactor| {
         let is_over = Rc::new(Cell::new(false));
         let flag = is_over.clone();
-        let busy = spawn(Rank::Data, toil(move |_| flag.get()));
+        let busy = spawn(Priority::Data, toil(move |_| flag.get()));
         let (answer, result) = oneshot::channel();
-        let waiting = spawn(Rank::Background, async move {
+        let waiting = spawn(Priority::Background, async move {
             reactor.sleep(Duration::from_millis(2)).await;
             thread::spawn(move || answer.send(()));
             is_over.set(result.await.is_ok());
@@ -125,28 +125,28 @@ fn a_shard_that_is_never_idle_still_has_timers_and_wakes() {
 }
 
 /// The turns that another task gets while a data task takes 2,000.
-async fn turns_beside_data(first: Rank, then: Rank) -> usize {
+async fn turns_beside_data(first: Priority, then: Priority) -> usize {
     let is_over = Rc::new(Cell::new(false));
     let flag = is_over.clone();
     let other = spawn(first, async move {
-        current().change_rank(then);
+        current().change_priority(then);
         toil(move |_| flag.get()).await
     });
-    spawn(Rank::Data, toil(|turns| turns == 2000)).await.unwrap();
+    spawn(Priority::Data, toil(|turns| turns == 2000)).await.unwrap();
     is_over.set(true);
     other.await.unwrap()
 }
 
 #[test]
-fn ranks_share_a_busy_shard_and_a_task_can_change_its_own() {
+fn priorities_share_a_busy_shard_and_a_task_can_change_its_own() {
     // Time off the CPU is charged too, which on a crowded machine spoils single rounds.
     on_each_kernel(async |_| {
         let mut rounds = Vec::new();
         while rounds.len() < 50 && !rounds.last().is_some_and(|turns| (20..600).contains(turns)) {
-            rounds.push(turns_beside_data(Rank::Data, Rank::Background).await);
+            rounds.push(turns_beside_data(Priority::Data, Priority::Background).await);
         }
         assert!(rounds.len() < 50, "{rounds:?}");
-        assert!((1990..2010).contains(&turns_beside_data(Rank::Background, Rank::Data).await));
+        assert!((1990..2010).contains(&turns_beside_data(Priority::Background, Priority::Data).await));
     });
 }
 
@@ -221,7 +221,7 @@ fn after_a_stall_all_that_has_arrived_is_seen_before_a_timeout() {
         let (sockets, peers): (Vec<_>, Vec<_>) = (0..200).map(|_| pair()).unzip();
         let heard = Rc::new(Cell::new(0));
         for (mut socket, heard) in sockets.into_iter().zip(std::iter::repeat(heard.clone())) {
-            spawn(Rank::Data, async move {
+            spawn(Priority::Data, async move {
                 let mut buffer = bytes::BytesMut::with_capacity(1);
                 poll_fn(|cx| socket.poll_receive(cx, &mut buffer, 1)).await.unwrap();
                 heard.update(|count| count + 1);
@@ -237,7 +237,7 @@ fn after_a_stall_all_that_has_arrived_is_seen_before_a_timeout() {
             timeout.await;
             (heard.get(), began.elapsed())
         };
-        let (heard, waited) = spawn(Rank::Control, stall).await.unwrap();
+        let (heard, waited) = spawn(Priority::Control, stall).await.unwrap();
         // A crowded machine may use up the time that timers wait.
         assert!(heard == 200 || waited >= Duration::from_millis(30), "{heard} after {waited:?}");
     });

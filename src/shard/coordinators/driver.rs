@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Coordinator, Held, Hosted};
-use crate::env::{Env, Rank, timeout};
+use crate::env::{Env, Priority, timeout};
 use crate::protocol::marker::Marker;
 use crate::protocol::validate::Checked;
 use crate::shard::Shard;
@@ -94,7 +94,7 @@ impl<E: Env> Shard<E> {
     fn carry_out<M: Hosted>(self: &Rc<Self>, coordinator: &Rc<Coordinator<M>>, held: Held<M>) {
         match held {
             Held::Answer(to, answer, _) => self.reply(to, M::reply(answer)),
-            Held::Job(job) => self.env.spawn(Rank::Data, M::run(self.clone(), coordinator.clone(), job)),
+            Held::Job(job) => self.env.spawn(Priority::Data, M::run(self.clone(), coordinator.clone(), job)),
         }
     }
 

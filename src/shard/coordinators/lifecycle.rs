@@ -10,7 +10,7 @@ use super::{Coordinator, Held, Hosted};
 use crate::config::TopicConfig;
 use crate::coordinator::load::{LoadError, load};
 use crate::coordinator::{Machine, Replicas};
-use crate::env::{Env, Rank, Signal, timeout};
+use crate::env::{Env, Priority, Signal, timeout};
 use crate::shard::Shard;
 use crate::storage::Log;
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
@@ -71,7 +71,7 @@ impl<E: Env> Shard<E> {
             self.install(&coordinator, M::create(self, epoch));
         }
         let shard = self.clone();
-        self.env.spawn(Rank::Data, async move {
+        self.env.spawn(Priority::Data, async move {
             let mut retry = FIRST_LOAD_RETRY;
             while coordinator.machine.borrow().is_err() && !coordinator.is_lost() {
                 shard.load_machine(&coordinator, retry).await;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::disputes::Cut;
 use super::roles::Mend;
 use super::upstream::Upstream;
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 use crate::replica::epochs::History;
 use crate::replica::follower::{self, CopyError};
 use crate::replica::stream::{Marks, Message, Notice, Report, Serial, Stored, Subscription};
@@ -131,7 +131,7 @@ impl<E: Env> Shard<E> {
         if start > log.start_offset() && !following.is_trimming && store.raise_start(log, start).is_ok() {
             following.is_trimming = true;
             let (shard, store, id) = (self.clone(), store.clone(), log.id);
-            self.env.spawn(Rank::Background, async move {
+            self.env.spawn(Priority::Background, async move {
                 if store.checkpoint_now().await.is_ok() {
                     shard
                         .advance(id, |partition| partition.following().into_iter().for_each(|f| f.is_trimming = false));

@@ -31,7 +31,7 @@ use self::set_aside::SetAside;
 use self::upstream::Upstream;
 use super::Shard;
 use crate::config::BrokerConfig;
-use crate::env::{Env, Rank, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::metadata::Image;
 use crate::storage::Log;
 use crate::types::{NodeId, Offset, PartitionId, ShardId};
@@ -98,10 +98,10 @@ impl Replication {
 
 impl<E: Env> Shard<E> {
     pub(super) fn start_replication(self: &Rc<Self>) {
-        self.env.spawn(Rank::Data, self.clone().keep_time_forever());
-        self.env.spawn(Rank::Control, self.clone().report_forever());
+        self.env.spawn(Priority::Data, self.clone().keep_time_forever());
+        self.env.spawn(Priority::Control, self.clone().report_forever());
         if self.id == ShardId(0) {
-            self.env.spawn(Rank::Background, self.clone().sweep_set_aside_forever());
+            self.env.spawn(Priority::Background, self.clone().sweep_set_aside_forever());
         }
     }
 

@@ -12,7 +12,7 @@ use super::Leading;
 use super::feed::{Feed, PARCEL_BYTES};
 use super::tap::{RETRY_READ, Tap, pour};
 use super::upstream::Upstream;
-use crate::env::{Env, Promise, Rank};
+use crate::env::{Env, Priority, Promise};
 use crate::replica::stream::{Message, Notice, Report};
 use crate::shard::Shard;
 use crate::shard::meters::{Throttle, portion_at};
@@ -51,7 +51,7 @@ impl<E: Env> Shard<E> {
         if feed.pacers.get() < READERS {
             feed.pacers.update(|pacers| pacers + 1);
             let (shard, feed) = (self.clone(), feed.clone());
-            self.env.spawn(Rank::Background, async move {
+            self.env.spawn(Priority::Background, async move {
                 for (turn, tap) in std::iter::from_fn(|| feed.paced.borrow_mut().pop_front()) {
                     let is_void = || !tap.is_held_for(turn);
                     feed.turn_changed.until(is_void).or(shard.send_portion(&feed, &tap, is_void)).await;
@@ -75,7 +75,7 @@ impl<E: Env> Shard<E> {
         // In a task of its own, since a read from the disk must not be dropped midway.
         let (read, limit) = (Rc::new(Promise::default()), ReadLimit { max_bytes, ..limit });
         let result = read.clone();
-        self.env.spawn(Rank::Background, async move { result.keep(store.read(&log, from, limit).await) });
+        self.env.spawn(Priority::Background, async move { result.keep(store.read(&log, from, limit).await) });
         let Ok(batches) = read.wait().await.clone() else { return self.env.sleep(RETRY_READ).await };
         if tap.portion.is_some() {
             let body = Notice::Offer { len: batches.len() as u32 };

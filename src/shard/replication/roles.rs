@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::Leading;
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 use crate::replica::follower;
 use crate::shard::partitions::{Partition, Role};
 use crate::shard::{Reply, Shard};
@@ -127,8 +127,10 @@ impl<E: Env> Shard<E> {
                     Role::Mending
                 }
                 Duty::Repair => {
-                    self.env
-                        .spawn(Rank::Background, self.clone().repair(partition.store.clone(), partition.log.clone()));
+                    self.env.spawn(
+                        Priority::Background,
+                        self.clone().repair(partition.store.clone(), partition.log.clone()),
+                    );
                     Role::Mending
                 }
                 Duty::CopyAgain | Duty::Refresh | Duty::Wait => Role::Idle,
@@ -161,7 +163,7 @@ impl<E: Env> Shard<E> {
         self.end_role(id, Role::Mending, ErrorCode::NotLeaderOrFollower);
         let Some((store, log)) = self.with_partition(id, |p| (p.store.clone(), p.log.clone())) else { return };
         let (shard, end) = (self.clone(), log.next_offset());
-        self.env.spawn(Rank::Data, async move {
+        self.env.spawn(Priority::Data, async move {
             if let Some(from) = kept {
                 shard.set_aside(&store, &log, from).await;
             }

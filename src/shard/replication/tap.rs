@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Leading;
 use super::feed::{Feed, PARCEL_BYTES};
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 use crate::replica::stream::{Marks, Message, Notice, Serial, Subscription};
 use crate::shard::Shard;
 use crate::storage::{Log, ReadLimit, Records};
@@ -142,7 +142,7 @@ impl<E: Env> Shard<E> {
             feed.cold.borrow_mut().push_back(tap);
             if feed.readers.get() < COLD_READS_AT_ONCE {
                 feed.readers.update(|readers| readers + 1);
-                self.env.spawn(Rank::Background, self.clone().read_cold(feed.clone()));
+                self.env.spawn(Priority::Background, self.clone().read_cold(feed.clone()));
             }
         }
     }

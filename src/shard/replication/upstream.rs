@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 
 use super::feed::Turn;
 use super::watchdog::{self, Watchdog};
-use crate::env::{Env, Link, Rank, Signal, timeout};
+use crate::env::{Env, Link, Priority, Signal, timeout};
 use crate::protocol::peer::{self, Purpose};
 use crate::replica::stream::{Message, Parcel, Report, Serial};
 use crate::shard::Shard;
@@ -76,7 +76,7 @@ impl<E: Env> Shard<E> {
         let mut upstreams = self.replication.upstreams.borrow_mut();
         let upstream = upstreams.entry((leader, shard)).or_insert_with(|| {
             let upstream = Rc::new(Upstream { leader, shard, ..Upstream::default() });
-            self.env.spawn(Rank::Data, self.clone().keep_linked(upstream.clone()));
+            self.env.spawn(Priority::Data, self.clone().keep_linked(upstream.clone()));
             upstream
         });
         upstream.members.borrow_mut().insert(id);

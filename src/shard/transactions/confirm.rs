@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::errands::{Task, Verdict, retry_pause};
 use crate::coordinator::transaction::{Enlist, TRANSACTIONS_TOPIC};
 use crate::coordinator::{Name, Producer, home_of};
-use crate::env::{Env, Promise, Rank, timeout};
+use crate::env::{Env, Priority, Promise, timeout};
 use crate::shard::Shard;
 use crate::types::{ErrorCode, PartitionId};
 
@@ -75,7 +75,7 @@ impl<E: Env> Shard<E> {
         let key = (asked.transactional_id, Producer { id: asked.producer_id, epoch: asked.producer_epoch }, asked.adds);
         let mut gatherings = self.traffic.gatherings.0.borrow_mut();
         let gathering = gatherings.entry(key).or_insert_with_key(|key| {
-            self.env.spawn(Rank::Data, self.clone().settle(key.clone()));
+            self.env.spawn(Priority::Data, self.clone().settle(key.clone()));
             Rc::default()
         });
         let mut partitions = gathering.partitions.borrow_mut();

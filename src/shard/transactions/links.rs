@@ -13,7 +13,7 @@ use futures_util::{FutureExt, StreamExt};
 use tracing::debug;
 
 use super::errands::{Errand, Verdict};
-use crate::env::{Env, Link, Promise, Rank, Signal, timeout};
+use crate::env::{Env, Link, Priority, Promise, Signal, timeout};
 use crate::protocol::peer::{self, Hello, Purpose};
 use crate::shard::Shard;
 use crate::types::{ErrorCode, LeaderEpoch, NodeId, PartitionId, ShardId};
@@ -98,7 +98,7 @@ impl<E: Env> Shard<E> {
         let mut all = self.traffic.links.outgoing.borrow_mut();
         let outgoing = all.entry(node).or_insert_with(|| {
             let outgoing = Rc::<Outgoing>::default();
-            self.env.spawn(Rank::Data, self.clone().carry(node, outgoing.clone()));
+            self.env.spawn(Priority::Data, self.clone().carry(node, outgoing.clone()));
             outgoing
         });
         outgoing.queue(errand, awaited.clone());

@@ -11,7 +11,7 @@ use super::checks::Audit;
 use super::process::Process;
 use super::shape::{BOTH_DIRS, DATA, Shape, host_of};
 use crate::controller::quorum::Quorum;
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 use crate::shard::Inspected;
 use crate::sim::disk::Size;
 use crate::sim::drive::Drive;
@@ -59,7 +59,7 @@ impl Member {
         self.has_no_room.set(false);
         self.has_failed_disk.set(false);
         let member = self.clone();
-        sim.spawn(Rank::Control, async move {
+        sim.spawn(Priority::Control, async move {
             let Err(error) = process.live(&member.audit).await else {
                 member.process.take();
                 return member.host.kill();

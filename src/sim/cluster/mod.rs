@@ -24,7 +24,7 @@ use self::shape::Shape;
 use super::drive::Drive;
 use super::executor::Sim;
 use super::world::{Host, World};
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 
 /// Simulated time. With no fault in force, whatever takes longer than this is stuck.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.sim().spawn(Rank::Data, task);
+        self.sim().spawn(Priority::Data, task);
     }
 
     pub fn cut(&self, one: i32, other: i32) {

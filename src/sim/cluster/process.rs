@@ -16,7 +16,7 @@ use super::connection;
 use super::shape::{BROKER_LISTENER, BROKER_PORT, CONTROLLER_PORT};
 use crate::api::Api;
 use crate::config::BrokerConfig;
-use crate::env::{Env, Link, Rank, Signal, timeout};
+use crate::env::{Env, Link, Priority, Signal, timeout};
 use crate::metadata::Endpoint;
 use crate::node::Node;
 use crate::protocol::peer::Hello;
@@ -73,13 +73,13 @@ impl Process {
         let roles = &self.config.cluster;
         let for_nodes = roles.is_controller.then(|| self.sim.listen(CONTROLLER_PORT));
         if roles.is_broker {
-            self.sim.spawn(Rank::Control, self.clone().accept_clients(self.sim.listen(BROKER_PORT)));
+            self.sim.spawn(Priority::Control, self.clone().accept_clients(self.sim.listen(BROKER_PORT)));
         }
         let node = Node::open(self.sim.clone(), self.config.clone()).await?;
         let node = self.node.get_or_init(|| node);
         if let Some((listener, quorum)) = for_nodes.zip(node.quorum()) {
-            self.sim.spawn(Rank::Control, accept_nodes(self.sim.clone(), node.clone(), listener));
-            self.sim.spawn(Rank::Control, checks::watch_voter(audit.clone(), self.config.node_id, quorum.clone()));
+            self.sim.spawn(Priority::Control, accept_nodes(self.sim.clone(), node.clone(), listener));
+            self.sim.spawn(Priority::Control, checks::watch_voter(audit.clone(), self.config.node_id, quorum.clone()));
         }
         let stopped_early = self.unless_stopped(std::future::pending());
         let started = async { Some(self.start_shards(node, audit).await) };
@@ -115,7 +115,7 @@ impl Process {
         let shards = try_join_all(seeds.into_iter().map(|seed| Shard::start(self.sim.clone(), seed))).await?;
         self.apis.replace(shards.iter().map(|shard| Rc::new(Api::new(shard.clone()))).collect());
         node.attach(shards[0].clone());
-        self.sim.spawn(Rank::Background, checks::watch_replicas(audit.clone(), shards));
+        self.sim.spawn(Priority::Background, checks::watch_replicas(audit.clone(), shards));
         Ok(())
     }
 
@@ -147,7 +147,7 @@ impl Process {
             self.reaches(Phase::Serving).await;
             loop {
                 let link = listener.accept().await;
-                self.sim.spawn(Rank::Data, self.clone().greet(link));
+                self.sim.spawn(Priority::Data, self.clone().greet(link));
             }
         };
         self.reaches(Phase::Draining).or(accept).await;
@@ -176,7 +176,7 @@ impl Process {
 async fn accept_nodes(sim: Sim, node: Rc<Node<Sim>>, listener: Listener) {
     loop {
         let (link, node) = (listener.accept().await, node.clone());
-        sim.spawn(Rank::Control, async move {
+        sim.spawn(Priority::Control, async move {
             let Ok(()) = connection::tell_versions(node.controller().unwrap(), &link).await else { return };
             let Ok(first) = link.receive().await else { return };
             node.serve(link, Hello::parse(&first).expect("only nodes come here").unwrap()).await;

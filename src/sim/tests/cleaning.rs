@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle};
 use crate::config::TopicConfig;
-use crate::env::{Clock, Disk, Env, Rank};
+use crate::env::{Clock, Disk, Env, Priority};
 use crate::protocol::testing::{BatchBuilder, with_header};
 use crate::sim::executor::Executor;
 use crate::sim::node::Node;
@@ -229,7 +229,7 @@ fn reads_in_flight_never_notice_a_swap() {
             churn(node, id, 60).await;
             for _ in 0..4 {
                 let (sim, partitions) = (node.sim.clone(), node.partitions.clone());
-                node.sim.spawn(Rank::Data, async move {
+                node.sim.spawn(Priority::Data, async move {
                     loop {
                         let below = partitions.log(id).durable_offset();
                         let limit = ReadLimit { below, max_bytes: sim.below(3000), at_least_one: true };

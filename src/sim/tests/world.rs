@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_lite::future;
 
-use crate::env::{Clock, Disk, Env, Link, Network, Rank, timeout};
+use crate::env::{Clock, Disk, Env, Link, Network, Priority, timeout};
 use crate::sim::drive::Drive;
 use crate::sim::link::{LinkFault, SimLink};
 use crate::sim::network::Listener;
@@ -151,7 +151,7 @@ fn a_paused_process_runs_nothing_while_its_clock_goes_on() {
     Pair::run(0, async |pair| {
         let (sim, slept) = (pair.server.sim().unwrap(), Rc::new(Cell::new(None)));
         let (clock, result, start) = (sim.clone(), slept.clone(), sim.now());
-        sim.spawn(Rank::Data, async move { result.set(Some(clock.now() - start)) });
+        sim.spawn(Priority::Data, async move { result.set(Some(clock.now() - start)) });
         pair.server.pause();
         pair.world.sleep(LONG).await;
         pair.server.resume();

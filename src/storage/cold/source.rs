@@ -8,7 +8,7 @@ use futures_lite::future;
 
 use super::Haste;
 use super::windows::Window;
-use crate::env::{BLOCK, Env, File, Rank, align_down, align_up};
+use crate::env::{BLOCK, Env, File, Priority, align_down, align_up};
 use crate::storage::cache::SegmentKey;
 use crate::storage::scan::{Fault, Source};
 use crate::storage::segment::SegmentId;
@@ -103,8 +103,8 @@ impl<'a, E: Env> SegmentSource<'a, E> {
         drop(windows);
 
         let (store, log, segment, filling) = (self.store.clone(), self.log.clone(), self.segment, window.clone());
-        let rank = if self.haste == Haste::Prompt { Rank::Data } else { Rank::Background };
-        self.store.env.spawn(rank, async move {
+        let priority = if self.haste == Haste::Prompt { Priority::Data } else { Priority::Background };
+        self.store.env.spawn(priority, async move {
             filling.bytes.keep(store.fill(&log, segment, &filling).await);
         });
         window

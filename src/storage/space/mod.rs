@@ -19,7 +19,7 @@ use self::ledger::Ledger;
 pub use self::ledger::Room;
 pub use self::preallocation::Growth;
 use self::preallocation::Preallocations;
-pub use self::promises::Priority;
+pub use self::promises::Urgency;
 use super::{At, StorageError, Store, if_present, layout};
 use crate::env::{Env, File, Signal, align_up, timeout};
 use crate::types::ShardId;
@@ -183,7 +183,7 @@ impl<E: Env> Store<E> {
             return;
         }
         let bytes = align_up(reserve.bytes / 2);
-        let Some(_room) = self.take_room(Room { bytes, inodes: 1 }, Priority::Optional) else { return };
+        let Some(_room) = self.take_room(Room { bytes, inodes: 1 }, Urgency::Optional) else { return };
         let make = async { self.env.create(&path).await?.allocate(bytes).await };
         if let Err(error) = make.await.at(&path) {
             warn!("cannot set room aside for a full disk: {error}");

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::{Priority, Room};
+use super::{Room, Urgency};
 use crate::env::{Env, File, Signal, align_up};
 use crate::storage::layout::LOG;
 use crate::storage::log::Written;
@@ -49,7 +49,7 @@ impl<E: Env> Store<E> {
         if target < align_up(needed) + span.len as u64 {
             return len;
         }
-        let Some(_room) = self.take_room(Room::bytes(target - needed), Priority::Optional) else { return len };
+        let Some(_room) = self.take_room(Room::bytes(target - needed), Urgency::Optional) else { return len };
         self.space.preallocations.logs.borrow_mut().insert(log.id, (Rc::downgrade(log), None));
         self.space.preallocations.added.notify();
         // The write may fit where the step does not, and if it does not it fails with the right error. The length

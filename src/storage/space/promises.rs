@@ -11,7 +11,7 @@ const LARGEST_CREDIT: u64 = 1 << 20;
 const DIRECTORY: Room = Room { bytes: 3 * BLOCK, inodes: 2 };
 
 #[derive(Clone, Copy)]
-pub enum Priority {
+pub enum Urgency {
     /// The work can be done without, so it leaves the reserve alone.
     Optional,
     /// The work makes room, so it may use all of the reserve but what checkpoints need.
@@ -68,17 +68,17 @@ impl<E: Env> Store<E> {
         self.review_level();
     }
 
-    pub(in crate::storage) fn has_room(&self, room: Room, priority: Priority) -> bool {
+    pub(in crate::storage) fn has_room(&self, room: Room, urgency: Urgency) -> bool {
         let (left, reserve) = (self.space.ledger().left(), self.space.ledger().reserve());
-        let kept = match priority {
-            Priority::Optional => reserve,
-            Priority::Freeing => Room { bytes: reserve.bytes / 8, inodes: reserve.inodes / 8 },
+        let kept = match urgency {
+            Urgency::Optional => reserve,
+            Urgency::Freeing => Room { bytes: reserve.bytes / 8, inodes: reserve.inodes / 8 },
         };
         room.beyond(left.beyond(kept)) == Room::default()
     }
 
-    pub(in crate::storage) fn take_room(&self, room: Room, priority: Priority) -> Option<Taken<'_>> {
-        self.has_room(room, priority).then(|| {
+    pub(in crate::storage) fn take_room(&self, room: Room, urgency: Urgency) -> Option<Taken<'_>> {
+        self.has_room(room, urgency).then(|| {
             self.promise(room);
             Taken(self.space.ledger(), room)
         })

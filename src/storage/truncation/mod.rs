@@ -16,7 +16,7 @@ use super::log::Written;
 use super::state::LogState;
 use super::store::Using;
 use super::{Log, Store, Unavailable};
-use crate::env::{Env, Promise, Rank, Signal};
+use crate::env::{Env, Priority, Promise, Signal};
 use crate::types::Offset;
 use crate::types::planted::{Fault, is_planted};
 
@@ -166,7 +166,7 @@ impl<E: Env> Store<E> {
         log.halted.update(|halted| halted || log.is_lost());
         log.flush_target.set(end);
         if self.wants_flush(log) {
-            self.start_flush(log, Rank::Data);
+            self.start_flush(log, Priority::Data);
         }
         self.progress.until(|| log.users.get() == 1 && (log.halted.get() || log.is_written_to(end))).await;
         self.withdraw_from_journal(log).await;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::fixture::*;
 use crate::controller::{BrokerRun, Command};
-use crate::env::{Env, Rank};
+use crate::env::{Env, Priority};
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::{BOTH_DIRS, DATA, Shape};
@@ -296,7 +296,7 @@ fn a_broker_that_meets_a_later_stamp_of_its_own_run_exits() {
             (BrokerRun { node: NodeId(1), epoch: registered.epoch }, registered.directories.clone());
         let messenger = c.node(2).process().unwrap().apis.borrow()[0].shard.clone();
         c.audit.expect_failure_of(1);
-        messenger.env.clone().spawn(Rank::Control, async move {
+        messenger.env.clone().spawn(Priority::Control, async move {
             messenger.command(Command::DirectoriesStamped { broker, directories, count: 1000 }).await.unwrap();
         });
         c.until("it exits", || c.node(1).process().is_none()).await;
