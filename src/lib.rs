@@ -10,6 +10,7 @@ mod env;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+mod legacy;
 mod logging;
 mod metadata;
 mod metrics;

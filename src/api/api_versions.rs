@@ -41,7 +41,7 @@ pub fn serve(
     } else {
         response.api_keys = served.iter().map(|(api, versions)| advertised(*api, versions)).collect();
         // Clients keep the levels with the highest epoch that they have seen. Only ours changes without a restart.
-        response.finalized_features_epoch = (level.number() - Level::OLDEST.number()).into();
+        response.finalized_features_epoch = (level.number() - 1).into();
         match listener {
             Listener::Broker { epoch } => response.finalized_features_epoch += epoch,
             Listener::Controller => {

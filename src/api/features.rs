@@ -33,12 +33,12 @@ pub struct Feature {
 
 pub fn features(config: &BrokerConfig, level: Level) -> [Feature; 5] {
     let feature = |name, supported, finalized, fixed_by| Feature { name, supported, finalized, fixed_by };
-    let (newest, changes_voters) = (config.cluster.max_level, |level| i16::from(level >= Level::Two));
+    let newest = config.cluster.max_level;
     let (constant, setting) = (Some("It has one level here."), Some("It is a setting of each broker here."));
     [
         feature(Level::FEATURE, Level::OLDEST.number()..=newest.number(), level.number(), None),
         feature("group.version", 1..=1, 1, constant),
-        feature("kraft.version", 0..=changes_voters(newest), changes_voters(level), Some("It follows bobbin.version.")),
+        feature("kraft.version", 0..=1, 1, constant),
         feature("metadata.version", METADATA_VERSION..=METADATA_VERSION, METADATA_VERSION, constant),
         feature("transaction.version", 1..=2, config.transactions.version, setting),
     ]
@@ -89,6 +89,9 @@ fn wanted_level(updates: &[FeatureUpdateKey], version: i16, known: &[Feature]) -
         };
         match fixed_by {
             _ if level == *finalized => {}
+            None if (1..*supported.start()).contains(&level) => {
+                return refused("This release does not write that level, and a finalized one cannot be taken back.");
+            }
             _ if !supported.contains(&level) => {
                 return refused(&format!("This broker supports {} to {}.", supported.start(), supported.end()));
             }

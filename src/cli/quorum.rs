@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use crate::controller::quorum::Found;
-use crate::types::Level;
 use crate::{config, server};
 
 #[derive(clap::Subcommand)]
@@ -39,9 +38,6 @@ pub fn run(Command::Recover { file, overrides, execute, json }: Command) -> anyh
         println!(
             "The log of node {node} ends at term {term}, index {index}. It has {topics} topics and the voters {voters:?}."
         );
-    }
-    if image.level < Level::Two {
-        eprintln!("A recovery also finalizes {}, so every node needs a release that supports it.", Level::Two);
     }
     if execute {
         eprintln!(

@@ -100,8 +100,10 @@ impl ClusterConfig {
             (config.voters, config.bootstrap) = (voters, bootstrap);
             config.settle_peer_listener(values, listeners, report);
         }
-        if config.max_level == Level::One && !config.bootstrap.is_empty() {
-            values.object(MAX_LEVEL, "level 1 finds the quorum only by controller.quorum.voters", report);
+        if values.get::<i16>(MAX_LEVEL) < Level::OLDEST.number() {
+            let why = "this release writes no level below 3. Take the setting out: a cluster that it held lower is \
+                       raised to 3 once all its nodes have been stopped and started on this release";
+            values.object(MAX_LEVEL, why, report);
         }
         if config.session_timeout <= config.heartbeat_interval && values.all_valid(&[SESSION, HEARTBEAT]) {
             let interval = config.heartbeat_interval.as_millis();

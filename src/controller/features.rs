@@ -51,8 +51,8 @@ impl Command {
             | Self::ConfigureGroup(_)
             | Self::DeleteTopic(_)
             | Self::TakeProducerIds
-            | Self::DescribeQuorum => Level::One,
-            Self::Reassign { .. }
+            | Self::DescribeQuorum
+            | Self::Reassign { .. }
             | Self::DirectoriesLost { .. }
             | Self::Unregister(_)
             | Self::ConfigureBroker(_)
@@ -63,15 +63,16 @@ impl Command {
             | Self::SetCredential(_)
             | Self::SeedUsers(_)
             | Self::AddAcls(_)
-            | Self::RemoveAcls(_) => Level::Two,
-            Self::ReplicasUnsynced { .. } | Self::ElectLongest(_) => Level::Three,
+            | Self::RemoveAcls(_)
+            | Self::ReplicasUnsynced { .. }
+            | Self::ElectLongest(_) => Level::Three,
             Self::DirectoriesStamped { .. }
             | Self::ReplicasRestored { .. }
             | Self::Disputes { .. }
-            | Self::ShareSettings { .. } => Level::Four,
-            Self::Cordon { .. } => Level::Four,
-            Self::ReplicasRepaired { .. } => Level::Four,
-            Self::OfferDecoyKey(_) => Level::Four,
+            | Self::ShareSettings { .. }
+            | Self::Cordon { .. }
+            | Self::ReplicasRepaired { .. }
+            | Self::OfferDecoyKey(_) => Level::Four,
             Self::Forwarded(forwarded) => forwarded.command.level(),
             Self::Finalize(finalize) => finalize.level,
         }
@@ -89,9 +90,7 @@ impl Command {
     /// As it can be sent over a link whose ends have agreed on `spoken`.
     pub fn spoken_at(self, spoken: Level) -> Result<Self, Rejection> {
         match self {
-            Self::Forwarded(forwarded) if spoken == Level::One || forwarded.command.level() > spoken => {
-                forwarded.command.spoken_at(spoken)
-            }
+            Self::Forwarded(forwarded) if forwarded.command.level() > spoken => forwarded.command.spoken_at(spoken),
             Self::Forwarded(forwarded) if matches!(*forwarded.command, Self::ChangeVoters(_)) => {
                 let command = Box::new(forwarded.command.spoken_at(spoken)?);
                 Ok(Self::Forwarded(Forwarded { command, ..forwarded }))
@@ -99,7 +98,7 @@ impl Command {
             Self::ChangeVoters(VoterChange::AddAt(node, ..)) if spoken < Level::Four => {
                 Self::ChangeVoters(VoterChange::Add(node)).spoken_at(spoken)
             }
-            Self::Finalize(finalize) if spoken == Level::One || finalize.level > spoken => {
+            Self::Finalize(finalize) if finalize.level > spoken => {
                 Err(finalize.refused(&format!("This broker or the active controller supports only up to {spoken}.")))
             }
             command => command.check_level(spoken).map(|()| command),

@@ -1,7 +1,7 @@
 //! Who leads one partition, who is in sync, and who else may lead: the steps that every rule is made of.
 
 use crate::metadata::{Image, Partition};
-use crate::types::{Level, NodeId};
+use crate::types::NodeId;
 
 /// A partition while it is being changed.
 pub struct Seats<'a> {
@@ -74,11 +74,7 @@ impl<'a> Seats<'a> {
 
     pub fn note_offline(&mut self, node: NodeId) {
         let Partition { replicas, isr, offline, .. } = &mut self.partition;
-        if self.image.level >= Level::Two
-            && replicas.contains(&node)
-            && !isr.contains(&node)
-            && !offline.contains(&node)
-        {
+        if replicas.contains(&node) && !isr.contains(&node) && !offline.contains(&node) {
             offline.push(node);
         }
     }

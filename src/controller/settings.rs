@@ -34,16 +34,12 @@ pub fn configure_topic(mut draft: Draft, change: Configure) -> Result<Decision, 
         (draft.config, draft.image.topic_named(&change.name).ok_or_else(Rejection::unknown_topic)?.clone());
     let kept = if change.replaces { BTreeMap::new() } else { BTreeMap::clone(&topic.overrides) };
     let overrides = config.edit_topic_overrides(kept, change.edits).map_err(invalid)?;
-    check_topic_overrides(&draft.image, config, &topic.name, &overrides, change.validate_only)?;
+    check_topic_overrides(config, &topic.name, &overrides, change.validate_only)?;
     if !change.validate_only && overrides != *topic.overrides {
         draft.push(Record::TopicConfigured { id: topic.id, overrides });
         follow_min_isr(&mut draft, &topic);
     }
     Ok(draft.finish(Outcome::Done))
-}
-
-fn check_level_for_memory(image: &Image) -> Result<(), Rejection> {
-    if image.level < Level::Three { Err(Rejection::not_finalized(Level::Three)) } else { Ok(()) }
 }
 
 fn follow_min_isr(draft: &mut Draft, topic: &Topic) {
@@ -66,9 +62,6 @@ pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure)
     let kept = if change.replaces { BTreeMap::new() } else { before.clone() };
     let edited = config.edit_dynamic(kept, change.edits, node.is_some());
     let overrides = edited.map_err(|(code, message)| Rejection::new(code, message))?;
-    if overrides.get("log.ack.durability").is_some_and(|value| value == "memory") {
-        check_level_for_memory(image)?;
-    }
     if overrides.contains_key(CORDONED) && image.level < Level::Four {
         return Err(invalid(Rejection::not_finalized(Level::Four).message));
     }
@@ -124,18 +117,14 @@ pub fn configure_group(image: &Image, config: &BrokerConfig, change: Configure) 
 }
 
 pub fn check_topic_overrides(
-    image: &Image,
     config: &BrokerConfig,
     topic: &str,
     overrides: &BTreeMap<String, String>,
     validate_only: bool,
 ) -> Result<(), Rejection> {
     let idle = config.check_topic_overrides(overrides).map_err(invalid)?;
-    if BrokerConfig::asks_for_memory(overrides) {
-        if Topic::is_internal(topic) {
-            return Err(invalid("ack.durability must be disk for an internal topic".into()));
-        }
-        check_level_for_memory(image)?;
+    if BrokerConfig::asks_for_memory(overrides) && Topic::is_internal(topic) {
+        return Err(invalid("ack.durability must be disk for an internal topic".into()));
     }
     // The settings of an internal topic are the broker's own choice, which an operator cannot act on.
     if !idle.is_empty() && !validate_only && !Topic::is_internal(topic) {

@@ -73,7 +73,7 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
         let message = format!("Topic '{name}' collides with another: metric names do not tell '.' from '_'.");
         return Err(Rejection::new(ErrorCode::InvalidTopicException, message));
     }
-    settings::check_topic_overrides(image, config, &name, &overrides, topic.validate_only)?;
+    settings::check_topic_overrides(config, &name, &overrides, topic.validate_only)?;
     let partitions = match topic.assignment {
         Some(assignment) => {
             check_count(image, 0, assignment.len())?;

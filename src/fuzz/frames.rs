@@ -14,7 +14,7 @@ use crate::protocol::peer::Hello;
 use crate::replica::stream::{self, Notice, Parcel, Report};
 use crate::shard::{Errand, Verdict};
 use crate::types::codec::Codec;
-use crate::types::{Level, Offset, PartitionId};
+use crate::types::{Offset, PartitionId};
 
 pub(super) const CASES: &[Case] = &[
     cutting::CASE,
@@ -27,10 +27,6 @@ pub(super) const CASES: &[Case] = &[
     Case { check: letter, seeds: letters },
     Case { check: parcel, seeds: parcels },
     case::<Greeting>(),
-    Case {
-        check: |frame| Greeting::decode(frame, Level::One).ok().map(|it| assert_stable(&it)),
-        seeds: || framed(|it: &Greeting| it.encode(Level::One)),
-    },
     case::<Up>(),
     case::<Down>(),
     case::<Vec<stream::Message<Report>>>(),

@@ -10,17 +10,16 @@ use crate::controller::quorum::memory::{Applied, amendment_in, records_in};
 use crate::controller::quorum::wal::{self, SNAPSHOT, Snapshot, Update, Vote};
 use crate::metadata::{Founding, Image, Partition, Record, Voter};
 use crate::storage::changes::Change;
-use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint, decode_states, older_base, older_shard};
-use crate::storage::older::OlderState;
+use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint, decode_base, decode_shard, decode_states};
 use crate::storage::sealed::Format;
-use crate::types::codec::{Codec, Earlier, Malformed};
+use crate::types::codec::{Codec, Malformed};
 use crate::types::{Id, NodeId};
 
 pub(super) const CASES: &[Case] = &[
     Case { check: snapshot, seeds: snapshots },
     Case { check: |input| round_trip(input).and_then(update), seeds: updates },
     Case { check: |input| replay(&round_trip::<Vec<Record>>(input)?), seeds: histories },
-    Case { check: |input| checkpoint(BASE, input, base), seeds: || checkpoints::<Base>(18, base) },
+    Case { check: |input| checkpoint(BASE, input, decode_base), seeds: || checkpoints::<Base>(18, decode_base) },
     Case { check: |input| checkpoint(SHARD, input, shard), seeds: || checkpoints::<ShardCheckpoint>(25, shard) },
     Case { check: |input| decode_states(input, &[]).ok().map(drop), seeds: states },
     Case {
@@ -38,20 +37,8 @@ fn open<T>(format: Format, input: &[u8], decode: Decode<T>) -> Option<T> {
     format.unseal(&file, Path::new(""), decode).ok()
 }
 
-fn base(version: u16, body: &[u8]) -> Result<Base, Malformed> {
-    match version {
-        ..=1 => older_base(body, |OlderState(state)| state),
-        2 => older_base(body, |Earlier(state)| state),
-        _ => Codec::from_bytes(body),
-    }
-}
-
 fn shard(version: u16, body: &[u8]) -> Result<ShardCheckpoint, Malformed> {
-    match version {
-        ..=1 => older_shard(body, |OlderState(state)| state),
-        2 => older_shard(body, |Earlier(state)| state),
-        _ => Codec::from_bytes(body),
-    }
+    decode_shard(version, body).map(|(checkpoint, _)| checkpoint)
 }
 
 fn checkpoint<T: Codec>(format: Format, input: &[u8], decode: Decode<T>) -> Option<()> {

@@ -304,9 +304,8 @@ impl Image {
             Record::Founded { founding: Founding::clone(&self.founding) },
             Record::ProducerIdsTaken { next: self.next_producer_id },
         ];
-        // Level 1 has none of these records, and needs none.
         let (level, times, next_epoch) = (self.level, self.recoveries, self.first_broker_epoch);
-        records.extend((level > Level::One).then_some(Record::LevelFinalized { level }));
+        records.push(Record::LevelFinalized { level });
         records.extend((times > 0).then_some(Record::QuorumRecovered { times }));
         records.extend((next_epoch > 0).then_some(Record::BrokerUnregistered { id: NodeId(-1), next_epoch }));
         let controller =

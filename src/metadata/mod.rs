@@ -5,7 +5,6 @@ mod image;
 mod progress;
 mod quotas;
 mod records;
-mod retired;
 mod users;
 
 pub use image::{Image, Topic};

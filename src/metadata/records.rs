@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::quotas::{Limits, QuotaEntity};
-use super::{Credentials, Position, Stamp, retired};
+use super::{Credentials, Position, Stamp};
 use crate::config::Shared;
 use crate::security::acl::Acl;
 use crate::security::scram::DecoyKey;
@@ -142,7 +142,7 @@ stored_variants!(Record {
     43 => SettingsShared { node, settings },
     60 => BrokerCordoned { node, is_cordoned },
     70 => DecoyKeyDrawn { key },
-} else retired::record, unless retired::put_earlier);
+} else Legacy);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Founding {

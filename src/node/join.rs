@@ -19,7 +19,7 @@ use crate::storage::Tuning;
 use crate::storage::recovery::{self, Recovered, Wanted};
 use crate::storage::unsynced::register;
 use crate::types::planted::{Fault, is_planted};
-use crate::types::{ErrorCode, Level, ShardId};
+use crate::types::{ErrorCode, ShardId};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
@@ -81,7 +81,7 @@ impl<E: Env> Node<E> {
         }
         // A sole replica would be elected again at once.
         ids.retain(|&id| image.partition(id).is_some_and(|partition| partition.replicas.len() > 1));
-        if !ids.is_empty() && image.level >= Level::Three && !is_planted(Fault::EligibleAfterCrash) {
+        if !ids.is_empty() && !is_planted(Fault::EligibleAfterCrash) {
             self.confess(Command::ReplicasUnsynced { broker, ids }).await?;
         }
         Ok(left.clear(&self.env).await?)

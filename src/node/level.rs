@@ -9,7 +9,7 @@ use crate::types::Level;
 impl<E: Env> Node<E> {
     /// Begins once the directories have their identities. `changed` is notified when `level` may have risen.
     pub(super) async fn keep_level_marked(&self, changed: &Signal, level: impl Fn() -> Level) {
-        let mut marked = Level::OLDEST;
+        let mut marked = Level::default();
         while marked < Level::LATEST {
             changed.until(|| level() > marked).await;
             marked = level();

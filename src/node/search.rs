@@ -126,18 +126,14 @@ impl<E: Env> Node<E> {
                 (AnyLink::Local(ours), newest)
             }
             None => {
-                // A controller of level 1 does not say who it is.
-                let oldest =
-                    self.mirror.borrow().image().level.max(if expected.is_some() { Level::One } else { Level::Two });
+                let oldest = self.mirror.borrow().image().level;
                 let (at, purpose) = ((&*address.host, address.port), Purpose::Session {});
                 let (link, level) = peer::dial_controller(&self.env, at, node, purpose, oldest..=newest).await?;
                 (AnyLink::Remote(link), level)
             }
         };
         let why = match peer::receive(&link).await? {
-            Down::Welcome { controller, cluster_id, incarnation, applied, min_isr }
-                if let Some(controller) = controller.or(expected) =>
-            {
+            Down::Welcome { controller: Some(controller), cluster_id, incarnation, applied, min_isr } => {
                 self.check_cluster(&cluster_id, incarnation).map_err(Obstacle::Foreign)?;
                 if min_isr != self.config.default_min_isr() && level < Level::Four {
                     warn!(

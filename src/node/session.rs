@@ -201,6 +201,14 @@ impl<E: Env> Node<E> {
         if image.level > self.config.cluster.max_level {
             return Err(unsupported(image.level, self.config.cluster.max_level));
         }
+        if image.level < Level::OLDEST {
+            return Err(format!(
+                "the cluster is at {}, and a rolling upgrade starts from {}: finalize that on the old release, or \
+                 stop all nodes and start them on this one",
+                image.level,
+                Level::OLDEST
+            ));
+        }
         let Some(broker @ BrokerRun { node, .. }) = self.registration.get() else { return Ok(()) };
         let unregistered = || format!("broker {} has been unregistered, or else {DIVERGED}", node.0);
         let registered = image.brokers.get(&node).ok_or_else(unregistered)?;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use crate::env::{Env, Link, Role};
-use crate::types::codec::{Codec, Earlier, Grown, stored_fields, stored_variants};
+use crate::types::codec::{Codec, stored_fields, stored_variants};
 use crate::types::level::unsupported;
 use crate::types::{Id, Level, NodeId, ShardId};
 
@@ -27,7 +27,7 @@ pub struct Hello {
     /// It travels as the request's version.
     pub level: Level,
 }
-stored_fields!(Hello { node, purpose } later { level });
+stored_fields!(Hello { node, purpose, level });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -79,7 +79,7 @@ impl Hello {
     pub fn frame(&self) -> Bytes {
         let mut frame = (API_KEY, self.level.formats().protocol).to_bytes();
         frame.extend(HEADER_END);
-        self.put_earlier(&mut frame);
+        (self.node, self.purpose).put(&mut frame);
         frame.into()
     }
 
@@ -87,10 +87,10 @@ impl Hello {
     pub fn parse(frame: &[u8]) -> Option<Result<Self, BadHello>> {
         let mut rest = frame.strip_prefix(&API_KEY.to_be_bytes())?;
         Some(i16::get(&mut rest).or(Err(BadHello::Malformed)).and_then(|version| {
-            let level = Level::ALL.into_iter().find(|level| level.formats().protocol == version);
+            let level = Level::SUPPORTED.into_iter().find(|level| level.formats().protocol == version);
             let level = level.ok_or(BadHello::Version(version))?;
-            let body = rest.strip_prefix(&HEADER_END).and_then(|body| Earlier::<Self>::from_bytes(body).ok());
-            body.map(|Earlier(hello)| Self { level, ..hello }).ok_or(BadHello::Malformed)
+            let body = rest.strip_prefix(&HEADER_END).and_then(|body| Codec::from_bytes(body).ok());
+            body.map(|(node, purpose)| Self { node, purpose, level }).ok_or(BadHello::Malformed)
         }))
     }
 }
@@ -100,7 +100,7 @@ impl Hello {
 pub enum Mismatch {
     #[error("{}", unsupported(format_args!("a newer {}", Level::FEATURE), *.0))]
     WeAreOlder(Level),
-    #[error("it does not support {0}, which is finalized or which this node's settings need")]
+    #[error("it does not support {0}, which is finalized or is the oldest that this release speaks")]
     TheyAreOlder(Level),
 }
 
@@ -127,7 +127,7 @@ pub async fn dial_controller<E: Env>(
     let link = env.connect_to(Role::Controller, host, port).await?;
     send(&link, &((ApiKey::ApiVersions as i16, 0_i16), (0_i32, -1_i16))).await?;
     let (_correlation_and_error, served): ((i32, i16), Vec<(i16, _)>) = receive(&link).await?;
-    // The release that has only level 1 does not list the key.
+    // Builds from before feature levels do not list the key.
     let (oldest, newest): (i16, i16) = served.into_iter().find(|&(key, _)| key == API_KEY).unwrap_or_default().1;
     let level = agree(levels, oldest..=newest).map_err(io::Error::other)?;
     link.send(vec![Hello { node, purpose, level }.frame()]).await?;
@@ -135,10 +135,10 @@ pub async fn dial_controller<E: Env>(
 }
 
 fn agree(ours: RangeInclusive<Level>, theirs: RangeInclusive<i16>) -> Result<Level, Mismatch> {
-    let common = Level::ALL.into_iter().rfind(|it| ours.contains(it) && theirs.contains(&it.formats().protocol));
+    let common = Level::SUPPORTED.into_iter().rfind(|it| ours.contains(it) && theirs.contains(&it.formats().protocol));
     common.ok_or(match ours.end().formats().protocol < *theirs.start() {
         true => Mismatch::WeAreOlder(*ours.end()),
-        false => Mismatch::TheyAreOlder(*ours.start()),
+        false => Mismatch::TheyAreOlder(Level::OLDEST.max(*ours.start())),
     })
 }
 
@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_hello_is_told_from_a_kafka_request_and_from_a_newer_one() {
-        let hello = Hello { node: NodeId(7), purpose: Purpose::Session {}, level: Level::Two };
+        let hello = Hello { node: NodeId(7), purpose: Purpose::Session {}, level: Level::Three };
         let mut frame = hello.frame().to_vec();
         assert_eq!(Hello::parse(&frame), Some(Ok(hello)));
         assert_eq!(Hello::parse(&[0, 18, 0, 0, 0, 0, 0, 1]), None);
@@ -169,10 +169,12 @@ mod tests {
 
     #[test]
     fn a_link_speaks_the_newest_level_that_both_ends_have() {
-        use Level::{One, Two};
-        assert_eq!([0..=0, 0..=1, 1..=7].map(|theirs| agree(One..=Two, theirs)), [Ok(One), Ok(Two), Ok(Two)]);
-        assert_eq!(agree(One..=One, 0..=1), Ok(One));
-        assert_eq!(agree(One..=Two, 2..=3), Err(Mismatch::WeAreOlder(Two)));
-        assert_eq!(agree(Two..=Two, 0..=0), Err(Mismatch::TheyAreOlder(Two)));
+        use Level::{Four, One, Three};
+        let agreed = [0..=2, 2..=3, 3..=7].map(|theirs| agree(Three..=Four, theirs));
+        assert_eq!(agreed, [Ok(Three), Ok(Four), Ok(Four)]);
+        assert_eq!(agree(Three..=Three, 2..=3), Ok(Three));
+        assert_eq!(agree(Three..=Four, 4..=5), Err(Mismatch::WeAreOlder(Four)));
+        assert_eq!(agree(Four..=Four, 2..=2), Err(Mismatch::TheyAreOlder(Four)));
+        assert_eq!(agree(One..=Four, 0..=1), Err(Mismatch::TheyAreOlder(Three)));
     }
 }

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 
 use super::objection::Objection;
 use crate::storage::Records;
-use crate::types::codec::{Codec, Earlier, Grown, Malformed, stored_fields, stored_variants};
+use crate::types::codec::{Codec, Malformed, stored_fields, stored_variants};
 use crate::types::{LeaderEpoch, LogEnd, Offset, PartitionId, ShardId};
 
 /// Tells a partition's subscription from its earlier ones, whose messages may still be on their way.
@@ -64,7 +64,7 @@ pub enum Report {
     Progress {
         stored: Stored,
     },
-    /// As `Progress`, from one that has more in memory. Only level 3 lets it.
+    /// As `Progress`, from one that has more in memory.
     Holds {
         stored: Stored,
         held: Offset,
@@ -84,26 +84,7 @@ stored_variants!(Report {
     6 => Holds { stored, held },
     7 => SubscribeToMarks { subscription },
     20 => Object { objection },
-} else Report::get_earlier, unless Report::put_earlier);
-
-/// Level 1 has no portions.
-impl Report {
-    const UNPACED: u8 = 1;
-
-    fn get_earlier(tag: u8, input: &mut &[u8]) -> Result<Self, Malformed> {
-        let Self::UNPACED = tag else { return Err(Malformed) };
-        Earlier::get(input).map(|Earlier(subscription)| Self::Subscribe { subscription })
-    }
-
-    fn put_earlier(&self, out: &mut Vec<u8>) -> bool {
-        let Self::Subscribe { subscription: subscription @ Subscription { portion: None, .. } } = self else {
-            return false;
-        };
-        out.push(Self::UNPACED);
-        subscription.put_earlier(out);
-        true
-    }
-}
+} else Legacy);
 
 /// The offsets that a follower takes from its leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

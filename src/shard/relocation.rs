@@ -16,7 +16,7 @@ use crate::env::{Env, Priority, Promise, Signal};
 use crate::replica::follower;
 use crate::storage::recovery::RecoveredLog;
 use crate::storage::{Log, ReadLimit, Store, Unavailable};
-use crate::types::{ErrorCode, LeaderEpoch, Level, Offset, PartitionId};
+use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 
 const PORTION: usize = 2 << 20;
 const RETRY: Duration = Duration::from_millis(2);
@@ -76,9 +76,6 @@ impl<E: Env> Shard<E> {
 
     /// Naming the directory that the replica is in cancels a move.
     pub(super) async fn begin_relocation(&self, id: PartitionId, to: &Path) -> Result<(), ErrorCode> {
-        if self.cluster().level < Level::Two {
-            return Err(ErrorCode::UnsupportedVersion);
-        }
         let is_offline = self.offline_dirs.iter().any(|dir| dir == to);
         let target = self.stores.borrow().iter().find(|store| store.root == to).cloned();
         let target = target.ok_or(if is_offline { ErrorCode::KafkaStorageError } else { ErrorCode::LogDirNotFound })?;

@@ -7,12 +7,11 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::journal::{Mark, Truncated};
-use super::older::OlderState;
 use super::sealed::Format;
 use super::state::LogState;
 use super::{At, StorageError, changes, if_present};
 use crate::env::Env;
-use crate::types::codec::{Codec, Earlier, Grown, Malformed, stored_fields};
+use crate::types::codec::{Codec, Earlier, Legacy, Malformed, stored_fields};
 use crate::types::{Level, PartitionId, ShardId, checksum};
 
 /// Its version also covers the journals of its run.
@@ -45,8 +44,6 @@ stored_fields!(ShardHead { run, replay_from, stopped_cleanly } later { removed, 
 
 pub type ShardCheckpoint = (ShardHead, BTreeMap<PartitionId, LogState>);
 
-/// The first version with ranks and removals. Only moves of replicas need them.
-const WITH_MOVES: u16 = 3;
 /// The first version with numbers, increments and truncated logs.
 const WITH_NUMBER: u16 = 4;
 
@@ -110,34 +107,19 @@ pub fn has_increments(level: Level) -> bool {
     level.formats().checkpoint >= WITH_NUMBER
 }
 
-pub fn put_state(state: &LogState, level: Level, out: &mut Vec<u8>) {
-    if level.formats().checkpoint >= WITH_MOVES { state.put(out) } else { state.put_earlier(out) }
-}
-
 pub fn seal_base(base: &Base, level: Level) -> Bytes {
-    let version = level.formats().checkpoint;
-    Format { version, ..BASE }.seal(|out| {
-        ((base.run, base.shards), (base.journal_bytes, base.logs.len() as u32)).put(out);
-        for (&id, (shard, state)) in &base.logs {
-            (id, *shard).put(out);
-            put_state(state, level, out);
-        }
-    })
+    Format { version: level.formats().checkpoint, ..BASE }.seal(|out| base.put(out))
 }
 
 /// `logs` is an encoded map of states.
 pub fn seal_shard(head: &ShardHead, logs: &[u8], increment: Option<Increment>, level: Level) -> Bytes {
     let version = level.formats().checkpoint;
     Format { version, ..SHARD }.seal(|out| {
-        head.put_earlier(out);
-        if version >= WITH_MOVES {
-            head.removed.put(out);
-        } else {
-            assert!(head.removed.is_empty(), "no replica leaves a store at {level}");
-        }
         if version >= WITH_NUMBER {
-            head.number.put(out);
-            head.truncated.put(out);
+            head.put(out);
+        } else {
+            ((head.run, head.replay_from), head.stopped_cleanly).put(out);
+            head.removed.put(out);
         }
         out.extend_from_slice(logs);
         if let Some(increment) = increment {
@@ -151,11 +133,7 @@ pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, Stor
 }
 
 pub fn decode_base(version: u16, body: &[u8]) -> Result<Base, Malformed> {
-    match version {
-        ..=1 => older_base(body, |OlderState(state)| state),
-        2 => older_base(body, |Earlier(state)| state),
-        _ => Base::from_bytes(body),
-    }
+    if version < 3 { Base::from_legacy_bytes(version, body) } else { Base::from_bytes(body) }
 }
 
 pub async fn read_shard(
@@ -167,8 +145,7 @@ pub async fn read_shard(
 
 pub fn decode_shard(version: u16, mut body: &[u8]) -> Result<(ShardCheckpoint, Option<Increment>), Malformed> {
     let whole = match version {
-        ..=1 => older_shard(body, |OlderState(state)| state)?,
-        2 => older_shard(body, |Earlier(state)| state)?,
+        ..=2 => Legacy::from_legacy_bytes(version, body)?,
         3 => {
             let ((Earlier(head), removed), logs) = Codec::from_bytes(body)?;
             (ShardHead { removed, ..head }, logs)
@@ -176,15 +153,4 @@ pub fn decode_shard(version: u16, mut body: &[u8]) -> Result<(ShardCheckpoint, O
         _ => return Ok((Codec::get(&mut body)?, (!body.is_empty()).then(|| Codec::from_bytes(body)).transpose()?)),
     };
     Ok((whole, None))
-}
-
-pub fn older_base<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<Base, Malformed> {
-    let (((run, shards), journal_bytes), logs): (_, BTreeMap<_, (_, S)>) = Codec::from_bytes(body)?;
-    let logs = logs.into_iter().map(|(id, (shard, state))| (id, (shard, upgrade(state)))).collect();
-    Ok(Base { run, shards, journal_bytes, logs })
-}
-
-pub fn older_shard<S: Codec>(body: &[u8], upgrade: fn(S) -> LogState) -> Result<ShardCheckpoint, Malformed> {
-    let (Earlier(head), logs): (_, BTreeMap<_, S>) = Codec::from_bytes(body)?;
-    Ok((head, logs.into_iter().map(|(id, state)| (id, upgrade(state))).collect()))
 }

@@ -24,7 +24,6 @@ mod layout;
 mod log;
 mod lookup;
 mod lru;
-pub mod older;
 mod pace;
 pub mod precedence;
 mod producer_budget;

@@ -14,12 +14,12 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::changes::{Change, LogChange};
-use super::checkpoint::{Increment, ShardHead, StatesFile, has_increments, put_state, seal_shard};
+use super::checkpoint::{Increment, ShardHead, StatesFile, has_increments, seal_shard};
 use super::state::LogState;
 use super::{At, StorageError, Store, if_present, layout, patiently, sealed};
 use crate::env::{Env, File};
+use crate::types::PartitionId;
 use crate::types::codec::Codec;
-use crate::types::{Level, PartitionId};
 
 const BYTES_PER_TURN: usize = 256 << 10;
 /// Only a start reads a file of states. Writing it anew from memory keeps damage from lying there until then.
@@ -68,13 +68,13 @@ impl Saved {
     }
 
     /// Gives all states as they are at the call. Changes count from then on.
-    async fn encode(&self, env: &impl Env, level: Level) -> Vec<u8> {
+    async fn encode(&self, env: &impl Env) -> Vec<u8> {
         let logs = self.logs.borrow().clone();
         self.changes.replace(Some(Vec::new()));
         let (mut out, mut turns) = ((logs.len() as u32).to_bytes(), 0);
         for (id, state) in logs {
             id.put(&mut out);
-            put_state(&state, level, &mut out);
+            state.put(&mut out);
             if out.len() / BYTES_PER_TURN > turns {
                 turns = out.len() / BYTES_PER_TURN;
                 env.yield_now().await;
@@ -111,7 +111,7 @@ impl<E: Env> Store<E> {
             seal_shard(&head, &no_logs, Some(Increment { file, changes: changes.into() }), level)
         } else {
             let removed: Vec<_> = saved.removed.borrow().iter().copied().collect();
-            let mut states = saved.encode(&self.env, level).await;
+            let mut states = saved.encode(&self.env).await;
             if may_refer && states.len() + size_of_val(&removed[..]) > inline_bytes {
                 removed.put(&mut states);
                 let file = self.begin_states(head.number.unwrap_or_default(), states.into()).await?;

@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::codec::stored_variants;
 
-/// A cluster that has recorded none is at the first.
+/// A cluster that has recorded none is at the first. Those below `OLDEST` are only found in stored data: nothing is
+/// written or spoken at them, and a controller raises them before it decides anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     #[default]
@@ -27,15 +28,13 @@ pub struct Formats {
 impl Level {
     /// Its name among Kafka's features.
     pub const FEATURE: &str = "bobbin.version";
-    pub const ALL: [Self; 4] = [Self::One, Self::Two, Self::Three, Self::Four];
-    pub const OLDEST: Self = Self::ALL[0];
-    pub const LATEST: Self = Self::ALL[Self::ALL.len() - 1];
+    pub const SUPPORTED: [Self; 2] = [Self::Three, Self::Four];
+    pub const OLDEST: Self = Self::SUPPORTED[0];
+    pub const LATEST: Self = Self::SUPPORTED[Self::SUPPORTED.len() - 1];
 
     pub const fn formats(self) -> Formats {
         match self {
-            Self::One => Formats { protocol: 0, snapshot: 2, checkpoint: 2 },
-            Self::Two => Formats { protocol: 1, snapshot: 3, checkpoint: 3 },
-            Self::Three => Formats { protocol: 2, snapshot: 4, checkpoint: 3 },
+            Self::One | Self::Two | Self::Three => Formats { protocol: 2, snapshot: 4, checkpoint: 3 },
             Self::Four => Formats { protocol: 3, snapshot: 5, checkpoint: 4 },
         }
     }
@@ -45,7 +44,7 @@ impl Level {
     }
 
     pub fn numbered(number: i16) -> Option<Self> {
-        Self::ALL.into_iter().find(|level| level.number() == number)
+        [Self::One, Self::Two].into_iter().chain(Self::SUPPORTED).find(|level| level.number() == number)
     }
 }
 

@@ -11,11 +11,10 @@ from clients import call, create_topic, numbered, read_log, send
 from cluster import BOBBIN, eventually, free_ports
 from commands import FAILURE, ask, column, run
 from launching import refusal
-from tenants import OPEN_AUTHORIZER
 from wire import Connection
 
 LEVEL, CAP = "bobbin.version", "bobbin.version.max"
-INVALID_REQUEST, UNSUPPORTED_VERSION, INVALID_UPDATE_VERSION = 42, 35, 95
+INVALID_REQUEST, INVALID_UPDATE_VERSION = 42, 95
 UPGRADE, SAFE_DOWNGRADE, UNSAFE_DOWNGRADE = 1, 2, 3
 pytestmark = pytest.mark.beyond
 
@@ -46,9 +45,9 @@ def uncap(node):
     node.start()
 
 
-def refusal_at_level_1(node):
-    """Starts it as a release that has only level 1."""
-    node.properties[CAP] = 1
+def refusal_at_level_3(node):
+    """Starts it as a release that has only level 3."""
+    node.properties[CAP] = 3
     return refusal(node)
 
 
@@ -57,7 +56,7 @@ def test_a_new_cluster_shows_the_newest_level_beside_kafkas_features(single):
     for port in (single[1].port, single[1].controller_port):
         supported, finalized, epoch = shown(port)
         assert finalized == {LEVEL: 4, **kafkas} and epoch >= 0
-        assert (supported[LEVEL], supported["kraft.version"], supported.keys()) == ((1, 4), (0, 1), finalized.keys())
+        assert (supported[LEVEL], supported["kraft.version"], supported.keys()) == ((3, 4), (0, 1), finalized.keys())
     assert all(least > 0 for least, _ in shown(single[1].port, 3)[0].values())
     assert stored_versions(single[1]) == (4, {4, 5})
 
@@ -73,79 +72,71 @@ def test_an_update_succeeds_or_fails_as_a_whole(single, version):
         assert (reply.error_code, list(reply.results)) == (INVALID_UPDATE_VERSION, [])
         assert f"version {wrong[1]} for feature {wrong[0]}" in reply.error_message
     for kind in (UPGRADE, SAFE_DOWNGRADE, UNSAFE_DOWNGRADE):
-        assert "cannot be taken back" in update(single, (LEVEL, 1), version=version, kind=kind).error_message
+        for level in (1, 2, 3):
+            assert "cannot be taken back" in update(single, (LEVEL, level), version=version, kind=kind).error_message
     assert update(single, (LEVEL, 4), (LEVEL, 4), version=version).error_code == INVALID_REQUEST
     assert update(single, (LEVEL, 4), version=version, kind=9).error_code == (INVALID_UPDATE_VERSION if version else 0)
 
 
-def test_level_1_keeps_the_old_formats_and_refuses_what_needs_the_new(new_cluster):
-    seeds = "SCRAM-SHA-512=[name=seeded,password=secret]"
-    cluster = new_cluster(settings={CAP: 1, "sasl.scram.seed.users": seeds, **OPEN_AUTHORIZER}).start()
+def test_level_3_keeps_the_old_formats_and_refuses_what_needs_the_new(new_cluster):
+    cluster = new_cluster(settings={CAP: 3}).start()
     node = cluster[1]
     uncap(node)
     topic = create_topic(cluster)
     send(cluster, topic, numbered(5))
-    gated = [
-        ("quota", "set", "--user", "ann", "producer_byte_rate=1MiB"),
-        ("config", "set", "--cluster", "log.retention.ms=86400000"),
-        ("acl", "add", "--principal", "User:ann", "--operation", "read", "--topic", topic),
-        ("user", "set", "ann", "--iterations", 4096),
-    ]
-    for command in gated:
-        assert "bobbin feature upgrade" in run(cluster, *command, stdin=b"secret\n", code=FAILURE).err
-    move = [{"name": topic, "partitions": [{"partition_index": 0, "replicas": [1]}]}]
-    reply = call(cluster, "AlterPartitionReassignments", 0, timeout_ms=10000, topics=move)
-    assert reply.responses[0].partitions[0].error_code == UNSUPPORTED_VERSION
-    dirs = [{"path": str(node.data), "topics": [{"name": topic, "partitions": [0]}]}]
-    assert call(cluster, "AlterReplicaLogDirs", 2, dirs=dirs).results[0].partitions[0].error_code == UNSUPPORTED_VERSION
+    gated = ("config", "set", "--broker", 1, "cordoned.log.dirs=*")
+    assert "bobbin feature upgrade" in run(cluster, *gated, code=FAILURE).err
     assert ask(cluster, "feature", "upgrade", "--dry-run") == {"feature": LEVEL, "level": 4, "finalized": False}
-    assert "newer version" in update(cluster, (LEVEL, 2), kind=SAFE_DOWNGRADE).error_message
+    assert "newer version" in update(cluster, (LEVEL, 4), kind=SAFE_DOWNGRADE).error_message
     node.stop()
-    assert stored_versions(node) == (1, {2})
+    assert stored_versions(node) == (3, {3, 4})
 
     node.start()
     _, finalized, epoch = shown(node.port)
-    assert finalized[LEVEL] == 1 and "kraft.version" not in finalized and ask(cluster, "user", "list") == []
-    assert ask(cluster, "feature", "upgrade", "--to", 2)["finalized"]
-    assert shown(node.port)[1][LEVEL] == 2 and shown(node.port)[2] > epoch
-    for command in gated:
-        run(cluster, *command, stdin=b"secret\n")
-    assert set(column(ask(cluster, "user", "list"), "user")) == {"ann", "seeded"}
+    assert finalized[LEVEL] == 3
+    assert ask(cluster, "feature", "upgrade", "--to", 4)["finalized"]
+    assert shown(node.port)[1][LEVEL] == 4 and shown(node.port)[2] > epoch
+    run(cluster, *gated)
     send(cluster, topic, numbered(5, 5))
     node.kill()
     node.start()
     node.stop()
-    assert stored_versions(node) == (2, {3})
+    assert stored_versions(node) == (4, {4, 5})
     node.start()
     assert [record.value for record in read_log(cluster, topic)] == numbered(10)
 
 
+def test_a_node_cannot_be_held_below_level_3(new_cluster):
+    node = new_cluster(settings={CAP: 2})[1]
+    assert "this release writes no level below 3. Take the setting out" in refusal(node)
+
+
 def test_every_node_has_a_say_and_one_that_lacks_the_level_is_refused(new_cluster):
-    cluster = new_cluster(4, voters=3, per_node={3: {CAP: 1}, 4: {CAP: 1}}).start()
+    cluster = new_cluster(4, voters=3, per_node={3: {CAP: 3}, 4: {CAP: 3}}).start()
     rows = [row for row in ask(cluster, "feature", "describe") if row["feature"] == LEVEL]
-    assert column(rows, "broker", "max", "finalized") == [(1, 4, 1), (2, 4, 1), (3, 1, 1), (4, 1, 1)]
+    assert column(rows, "broker", "max", "finalized") == [(1, 4, 3), (2, 4, 3), (3, 3, 3), (4, 3, 3)]
 
     def refused_for(reason):
         eventually(lambda: reason in run(cluster, "feature", "upgrade", code=FAILURE).err)
 
-    refused_for(f"supports only up to {LEVEL} 1")
+    refused_for(f"supports only up to {LEVEL} 3")
     cluster[3].stop()
     refused_for("Controller 3 is down")
     del cluster[3].properties[CAP]
     cluster[3].start()
-    refused_for(f"Broker 4 supports only up to {LEVEL} 1")
+    refused_for(f"Broker 4 supports only up to {LEVEL} 3")
     cluster[4].stop()
     refused_for("Broker 4 is down")
     del cluster[4].properties[CAP]
     cluster[4].start()
-    run(cluster, "feature", "upgrade", "--to", 2)
-    eventually(lambda: [stored_versions(node)[0] for node in cluster.live()] == [2] * 4)
+    run(cluster, "feature", "upgrade", "--to", 4)
+    eventually(lambda: [stored_versions(node)[0] for node in cluster.live()] == [4] * 4)
 
     for node in (cluster[4], cluster[3]):
         node.stop()
-        assert f"{LEVEL} 2 is finalized, but this node supports only up to {LEVEL} 1" in refusal_at_level_1(node)
+        assert f"{LEVEL} 4 is finalized, but this node supports only up to {LEVEL} 3" in refusal_at_level_3(node)
         shutil.rmtree(node.data)
-        assert f"a newer {LEVEL} is finalized" in refusal_at_level_1(node)
+        assert f"a newer {LEVEL} is finalized" in refusal_at_level_3(node)
         assert not (node.data / "meta.properties").exists()
 
 
@@ -153,7 +144,7 @@ def test_every_node_has_a_say_and_one_that_lacks_the_level_is_refused(new_cluste
 def test_a_cluster_under_load_rolls_forward_and_back(tmp_path):
     port = free_ports(range(6))
     script = Path(__file__).parents[2] / "scripts" / "upgrade-test"
-    command = [script, BOBBIN, BOBBIN, "--old-override", f"{CAP}=1", "--dir", tmp_path, "--port", str(port)]
+    command = [script, BOBBIN, BOBBIN, "--old-override", f"{CAP}=3", "--dir", tmp_path, "--port", str(port)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0 and "the old build is refused" in done.stdout, done.stdout + done.stderr
     for data in tmp_path.glob("*/node?"):

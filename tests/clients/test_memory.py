@@ -3,7 +3,6 @@
 import pytest
 
 from clients import (
-    BROKER,
     TOPIC,
     alter_config,
     coordinator,
@@ -18,10 +17,9 @@ from clients import (
     wait_isr,
 )
 from cluster import Cluster, Node, eventually
-from commands import run
 from wire import Connection, batch
 
-KEY, INVALID_CONFIG, UNSUPPORTED_VERSION = "ack.durability", 40, 35
+KEY, INVALID_CONFIG = "ack.durability", 40
 MEMORY = {KEY: "memory"}
 CONFESSION = "may have lost records that they acknowledged from memory"
 pytestmark = pytest.mark.beyond
@@ -54,18 +52,11 @@ def test_only_its_own_setting_switches_it_on(single):
     assert stored(single, topic) == numbered(10) and CONFESSION not in single[1].output()
 
 
-def test_the_default_waits_for_its_level_and_spares_internal_topics(new_cluster):
-    cluster = new_cluster(settings={"log.ack.durability": "memory", "bobbin.version.max": 2}).start()
+def test_the_default_spares_internal_topics(new_cluster):
+    cluster = new_cluster(settings={"log.ack.durability": "memory"}).start()
     node, topic = cluster[1], create_topic(cluster)
     coordinator(cluster, "readers")
     send(cluster, topic, numbered(5))
-    assert try_create(cluster, unique(), config=MEMORY).error_code == UNSUPPORTED_VERSION
-    assert alter_config(cluster, BROKER, "", {"log.ack.durability": "memory"}) == UNSUPPORTED_VERSION
-    assert not is_in_memory(node)
-    node.stop()
-    del node.properties["bobbin.version.max"]
-    node.start()
-    run(cluster, "feature", "upgrade")
     eventually(lambda: is_in_memory(node))
 
     assert describe_config(cluster, TOPIC, "__consumer_offsets")[KEY].value == "disk"

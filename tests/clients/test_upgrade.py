@@ -143,8 +143,9 @@ def test_a_released_format_opens(new_cluster, version):
     check(cluster)
     if version > 1:
         check_transactions(cluster)
-    # Opening it has finalized nothing, and all that came since works once that is done.
-    assert newest_version(cluster[1]) == max(version, 2)
+    # Opening it has finalized no more than level 3, and all that came since works once that is done.
+    assert newest_version(cluster[1]) == max(version, 4)
+    assert ("finalized bobbin.version 3, since" in cluster[1].output()) == (version < 4)
     assert (cluster[1].data / "run.stamp").exists() == (version > 4)
     run(cluster, "feature", "upgrade")
     eventually((cluster[1].data / "run.stamp").exists)

@@ -101,8 +101,7 @@ impl<E: Env> Quorum<E> {
     }
 
     pub(super) async fn dial(&self, address: &Address, purpose: Purpose) -> io::Result<(E::Link, Level)> {
-        let oldest = if self.settings.bootstrap.is_empty() { self.level() } else { self.level().max(Level::Two) };
-        let (at, levels) = ((&*address.host, address.port), oldest..=self.settings.max_level);
+        let (at, levels) = ((&*address.host, address.port), self.level()..=self.settings.max_level);
         peer::dial_controller(&self.env, at, self.settings.node, purpose, levels).await.inspect_err(|error| {
             // Only a newcomer gives up. A stray node must not bring down a running cluster.
             if let Some(why @ Mismatch::WeAreOlder(_)) = Mismatch::behind(error).filter(|_| self.applied() == 0) {
@@ -115,8 +114,8 @@ impl<E: Env> Quorum<E> {
         let (link, level) = self.patiently(self.dial(address, Purpose::Quorum {})).await.inspect_err(|error| {
             Mismatch::behind(error).inspect(|why| peer.complain(&format!("no link to controller {}: {why}", node.0)));
         })?;
-        self.patiently(link.send(vec![self.greeting().encode(level)])).await?;
-        let greeting = Greeting::decode(&self.patiently(link.receive()).await?, level)?;
+        self.patiently(peer::send(&link, &self.greeting())).await?;
+        let greeting: Greeting = self.patiently(peer::receive(&link)).await?;
         self.judge(node, address, peer, &greeting).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
         if self.applied() == 0 && !greeting.is_member && greeting.founders.is_empty() {
             return Err(io::Error::other("it does not know yet with whom it would found a cluster"));
@@ -201,7 +200,7 @@ impl<E: Env> Quorum<E> {
     }
 
     async fn listen(self: &Rc<Self>, link: &E::Link, level: Level) -> io::Result<Infallible> {
-        let (theirs, ours) = (Greeting::decode(&self.patiently(link.receive()).await?, level)?, self.greeting());
+        let (theirs, ours): (Greeting, _) = (self.patiently(peer::receive(link)).await?, self.greeting());
         let is_of_this_cluster = ours.check(&theirs).is_ok();
         let is_rival = |voter: &Voter| voter.node == theirs.voter.node && *voter != theirs.voter;
         if is_of_this_cluster && self.linked().iter().any(is_rival) {
@@ -211,7 +210,7 @@ impl<E: Env> Quorum<E> {
         // It comes before the answer, which promises that no earlier link will be heeded.
         let call = peer.as_deref().map(|peer| (peer, peer.calls.replace(peer.calls.get() + 1) + 1));
         // A stranger is answered too, so that it can say what is wrong.
-        self.patiently(link.send(vec![ours.encode(level)])).await?;
+        self.patiently(peer::send(link, &ours)).await?;
         let (peer, call) = call.ok_or_else(|| io::Error::other("it is no voter of this cluster"))?;
         peer.changed.notify();
         if level >= Level::Four {

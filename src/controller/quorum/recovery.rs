@@ -2,7 +2,6 @@
 //!
 //! Its log may lack what was committed last. So every counter jumps past whatever the lost entries could have given
 //! out, and every broker must register again, and replicated partitions wait for an unclean election.
-//! Level 1 cannot record a recovery, and without a quorum it cannot be raised, so this raises it.
 
 use super::memory::{self, Applied};
 use super::roster::Roster;
@@ -11,7 +10,8 @@ use super::{Settings, founding};
 use crate::env::Env;
 use crate::metadata::{Broker, BrokerState, Image, Office, Partition, Record};
 use crate::storage::{METADATA_LOG, StorageError};
-use crate::types::{Id, Level, NodeId};
+use crate::types::level::unsupported;
+use crate::types::{Id, NodeId};
 
 const EPOCH_JUMP: i32 = 100_000;
 const JUMP: i64 = 1_000_000_000;
@@ -40,14 +40,13 @@ pub async fn recover(env: &impl Env, settings: &Settings, executes: bool) -> Res
         (index, term) = (entry.index, entry.term);
     }
     let found = Found { term, index, voters: roster.voters.iter().map(|voter| voter.node).collect(), image };
-    let level = found.image.level.max(Level::Two);
+    let level = found.image.level;
     if level > settings.max_level {
-        return Err(StorageError::Mismatch(format!("a recovery finalizes {level}: raise bobbin.version.max")));
+        return Err(StorageError::Mismatch(unsupported(level, settings.max_level)));
     }
     if executes {
         let mut image = Image::default();
         found.image.to_records().into_iter().for_each(|record| image.replay(&started_anew(record, own.node)));
-        image.replay(&Record::LevelFinalized { level });
         image.replay(&Record::QuorumRecovered { times: image.recoveries + 1 });
         image.replay(&Record::BrokerUnregistered { id: NodeId(-1), next_epoch: image.first_broker_epoch + JUMP });
         let (index, term) = (index + JUMP as u64, log.vote.term + EPOCH_JUMP as u64);

@@ -9,8 +9,8 @@ use raft::eraftpb::{ConfChange, ConfChangeType, ConfState};
 use super::Quorum;
 use crate::env::Env;
 use crate::metadata::{Controller, Office, Voter};
+use crate::types::NodeId;
 use crate::types::codec::{Codec, stored_fields, stored_variants};
-use crate::types::{Level, NodeId};
 
 /// An observer that is away for this long is forgotten. It is admitted again should it return.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(60);
@@ -127,11 +127,7 @@ impl<E: Env> Quorum<E> {
     fn next_amendment(&self) -> Option<Amendment> {
         let node = self.node.borrow();
         let (raft, applied, linked) = (&node.raft, &node.store().applied, self.linked());
-        let office = |voter: &Voter| match applied.image.level {
-            // The metadata has no controllers yet, so the settings say who votes.
-            Level::One => self.settings.voters.iter().any(|listed| listed.node == voter.node).then_some(Office::Voter),
-            _ => applied.image.controllers.get(&voter.node).map(|controller| controller.office),
-        };
+        let office = |voter: &Voter| applied.image.controllers.get(&voter.node).map(|controller| controller.office);
         let step_in = |present: &Voter| {
             let matched = raft.prs().get(raft_id(present)).map_or(0, |progress| progress.matched);
             applied.roster.next_for(*present, matched >= applied.index && office(present) == Some(Office::Voter))
@@ -169,9 +165,6 @@ impl<E: Env> Quorum<E> {
 
     /// Something that the metadata should say of a controller, and does not.
     pub fn unrecorded_controller(&self) -> Option<(NodeId, Option<Controller>)> {
-        if self.level() == Level::One {
-            return None;
-        }
         let (known, roster) = self.with_applied(|applied| (applied.image.controllers.clone(), applied.roster.clone()));
         let greetings = Vec::from_iter(self.peers.borrow().values().filter_map(|peer| peer.greeting()));
         let present =

@@ -8,14 +8,13 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::memory::{Entry, Packed};
-use super::roster::Roster;
 use crate::env::{Env, File, align_up};
-use crate::metadata::{Record, Voter};
+use crate::metadata::Voter;
 use crate::storage::frame::{self, Frame};
 use crate::storage::sealed::{self, Format};
 use crate::storage::{At, StorageError, if_present};
 use crate::types::Level;
-use crate::types::codec::{Codec, Malformed, stored_fields};
+use crate::types::codec::{Codec, Legacy, Malformed, stored_fields};
 
 /// Its version also covers the frames.
 pub const SNAPSHOT: Format = Format { magic: b"BOBBINMS", version: Level::LATEST.formats().snapshot };
@@ -49,16 +48,8 @@ stored_fields!(Frames { salt, log_len });
 
 pub fn decode(version: u16, mut body: &[u8]) -> Result<(u16, Frames, Snapshot), Malformed> {
     let frames = Frames::get(&mut body)?;
-    if version > 1 {
-        return Ok((version, frames, Snapshot::from_bytes(body)?));
-    }
-    // Version 1 had one voter, whom the first record names.
-    let ((index, term), vote, _raft_ids) = (Codec::get(&mut body)?, Vote::get(&mut body)?, Vec::<u64>::get(&mut body)?);
-    let Some(Record::Founded { founding }) = Vec::from_bytes(body)?.into_iter().next() else { return Err(Malformed) };
-    let own = *founding.voters.first().ok_or(Malformed)?;
-    let roster = Roster { voters: vec![own], learners: Vec::new() };
-    let state = Packed { index, term, roster, records: Bytes::copy_from_slice(body) };
-    Ok((version, frames, Snapshot { own, state, rest: Update { vote, entries: Vec::new() } }))
+    let snapshot = if version < 2 { Snapshot::from_legacy_bytes(version, body) } else { Snapshot::from_bytes(body) };
+    Ok((version, frames, snapshot?))
 }
 
 fn seal(frames: Frames, snapshot: &Snapshot, level: Level) -> Bytes {

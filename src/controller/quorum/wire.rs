@@ -8,7 +8,7 @@ use crate::config::Address;
 use crate::metadata::Voter;
 use crate::storage::METADATA_LOG;
 use crate::types::codec::{Codec, Malformed, stored_fields};
-use crate::types::{Id, Level, NodeId};
+use crate::types::{Id, NodeId};
 
 /// On the wire, a kind is its place in this list.
 const KINDS: [MessageType; 10] = [
@@ -55,25 +55,6 @@ stored_fields!(Greeting {
 });
 
 impl Greeting {
-    /// Level 1 has the voters of the settings where `founders` is, and nothing after them.
-    pub fn encode(&self, level: Level) -> Bytes {
-        if level >= Level::Two {
-            return self.to_bytes().into();
-        }
-        let Self { voter, cluster_id, incarnation, is_member, founders, .. } = self.clone();
-        (((voter, cluster_id), (incarnation, is_member)), founders).to_bytes().into()
-    }
-
-    pub fn decode(frame: &[u8], level: Level) -> Result<Self, Malformed> {
-        if level >= Level::Two {
-            return Self::from_bytes(frame);
-        }
-        let (((voter, cluster_id), (incarnation, is_member)), mut founders): (_, Vec<_>) = Codec::from_bytes(frame)?;
-        founders.sort();
-        let (recoveries, address, wants_vote, known_voters) = Default::default();
-        Ok(Self { voter, cluster_id, incarnation, is_member, recoveries, founders, address, wants_vote, known_voters })
-    }
-
     /// Says why this voter must not talk to the other.
     pub fn check(&self, other: &Self) -> Result<(), String> {
         let node = other.voter.node.0;

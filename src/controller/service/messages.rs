@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::config::Address;
 use crate::controller::{Command, Outcome, Rejection};
 use crate::metadata::Record;
-use crate::types::codec::{Codec, Malformed, stored_variants};
+use crate::types::codec::stored_variants;
 use crate::types::{Id, LogEnd, NodeId, PartitionId};
 
 /// How long a voter that is not active keeps a broker waiting, in case it becomes so.
@@ -41,7 +41,7 @@ stored_variants!(Up {
 
 pub enum Down {
     Welcome {
-        /// Level 1 does not say it, and has no `address` in `Standby`.
+        /// Always given, though the layout lets it be absent.
         controller: Option<NodeId>,
         cluster_id: String,
         incarnation: Id,
@@ -83,31 +83,7 @@ stored_variants!(Down {
     7 => AskLogEnds { question, ids },
     8 => Welcome { controller, cluster_id, incarnation, applied, min_isr },
     9 => Standby { leader, address },
-} else Down::get_earlier, unless Down::put_earlier);
-
-impl Down {
-    fn get_earlier(tag: u8, input: &mut &[u8]) -> Result<Self, Malformed> {
-        match tag {
-            1 => {
-                let ((cluster_id, incarnation), (applied, min_isr)) = Codec::get(input)?;
-                Ok(Self::Welcome { controller: None, cluster_id, incarnation, applied, min_isr })
-            }
-            2 => Ok(Self::Standby { leader: Codec::get(input)?, address: None }),
-            _ => Err(Malformed),
-        }
-    }
-
-    fn put_earlier(&self, out: &mut Vec<u8>) -> bool {
-        match self {
-            Self::Welcome { controller: None, cluster_id, incarnation, applied, min_isr } => {
-                (1_u8, ((cluster_id.clone(), *incarnation), (*applied, *min_isr))).put(out);
-            }
-            Self::Standby { leader, address: None } => (2_u8, *leader).put(out),
-            _ => return false,
-        }
-        true
-    }
-}
+} else Legacy);
 
 /// Commands wait in two queues, at both ends, so that no flood of admin requests delays a failover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

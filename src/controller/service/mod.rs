@@ -27,11 +27,11 @@ use self::messages::{Down, STANDBY_TIME};
 use self::session::Session;
 use self::summary::Summary;
 use self::unclean::Inquiries;
-use super::quorum::{Quorum, Status};
+use super::quorum::{Deposed, Quorum, Status};
 use super::{Command, Rejection, SeedUsers, VoterChange};
 use crate::config::BrokerConfig;
 use crate::env::{Env, Link, Priority, Signal, timeout};
-use crate::metadata::Image;
+use crate::metadata::{Image, Record};
 use crate::protocol::peer;
 use crate::types::{ErrorCode, Id, Level, NodeId};
 
@@ -75,7 +75,7 @@ impl<E: Env> Service<E> {
 
     /// Has the users of `sasl.scram.seed.users` stored, whenever this is the active controller.
     pub fn seed_users(&self, seeds: SeedUsers) {
-        self.active.borrow().iter().for_each(|term| term.spawn(term.clone().seed_users(seeds.clone())));
+        self.active.borrow().iter().for_each(|term| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
         self.seeds.replace(Some(seeds));
     }
 
@@ -125,6 +125,10 @@ impl<E: Env> Service<E> {
             };
             quorum.changed().until(is_elected).await;
             let Some(number) = quorum.active_term() else { continue };
+            if self.raise_to_oldest_level(number).await.is_err() {
+                quorum.changed().until(|| quorum.active_term() != Some(number)).await;
+                continue;
+            }
             info!(term = number, "node {} is the active controller", node.0);
             let term = self.begin_term(number, predecessor);
             self.active.replace(Some(term.clone()));
@@ -136,6 +140,17 @@ impl<E: Env> Service<E> {
             info!(term = number, "node {} is no longer the active controller", node.0);
             quorum.changed().until(|| quorum.active_term() != Some(number)).await;
         }
+    }
+
+    /// For a cluster that an earlier release held lower. No node is asked: the voters that commit it support it, and
+    /// nodes that do not cannot link to this release at all.
+    async fn raise_to_oldest_level(&self, term: u64) -> Result<(), Deposed> {
+        let (found, level) = (self.quorum.level(), Level::OLDEST);
+        if found < level {
+            self.quorum.commit(term, &vec![Record::LevelFinalized { level }]).await?;
+            info!("finalized {level}, since this release does not write {found}");
+        }
+        Ok(())
     }
 
     fn begin_term(&self, number: u64, predecessor: Option<NodeId>) -> Rc<Term<E>> {
@@ -157,7 +172,7 @@ impl<E: Env> Service<E> {
         // Its death is the likely cause of this term. The others get time to connect, since a firewall may refuse too.
         predecessor.into_iter().for_each(|node| term.probe(node, Duration::ZERO));
         term.watch_brokers();
-        self.seeds.borrow().iter().for_each(|seeds| term.spawn(term.clone().seed_users(seeds.clone())));
+        self.seeds.borrow().iter().for_each(|seeds| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
         if let Some(predecessor) = predecessor {
             term.backdate_silence(predecessor);
         }
@@ -196,12 +211,6 @@ impl<E: Env> Term<E> {
 
     fn session(&self, node: NodeId, run: Id) -> Option<Rc<Session>> {
         self.sessions.borrow().get(&(node, run)).cloned()
-    }
-
-    async fn seed_users(self: Rc<Self>, seeds: SeedUsers) {
-        let command = Command::SeedUsers(seeds);
-        self.changed.until(|| command.check_level(self.quorum.level()).is_ok()).await;
-        self.agenda.add(command, None);
     }
 
     async fn share_settings(self: Rc<Self>) {

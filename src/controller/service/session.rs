@@ -97,7 +97,7 @@ impl<E: Env> Term<E> {
         let founding = self.quorum.image().founding;
         let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
         let (applied, min_isr) = (self.quorum.applied(), self.config.default_min_isr());
-        let controller = (level >= Level::Two).then_some(self.config.node_id);
+        let controller = Some(self.config.node_id);
         peer::send(link, &Down::Welcome { controller, cluster_id, incarnation, applied, min_isr }).await?;
         let Up::Open { run, holds } = self.receive(link).await? else { return Err(breach("it was never opened")) };
         if self.is_over.get() || self.sessions.borrow().len() >= MAX_SESSIONS || holds > Some(self.quorum.applied()) {

@@ -104,7 +104,6 @@ impl<E: Env> Term<E> {
 
     /// Returns once the quorum has changed, which may be under another leader.
     pub(super) async fn change_voters(&self, change: VoterChange) -> Verdict {
-        Command::ChangeVoters(change.clone()).check_level(self.quorum.level())?;
         let (node, is_removal, verdict) = (change.node(), change.is_removal(), Rc::new(Promise::default()));
         self.voter_changes.borrow_mut().push_back((change, verdict.clone()));
         self.changed.notify();

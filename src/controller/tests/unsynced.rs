@@ -65,10 +65,8 @@ fn one_that_is_wiped_or_damaged_is_not_waited_for() {
 }
 
 #[test]
-fn memory_needs_its_level_and_is_refused_for_internal_topics() {
+fn memory_is_refused_for_internal_topics() {
     let (mut c, memory) = (Cluster::of(1), [("ack.durability", "memory")]);
     assert_eq!(c.assign("__consumer_offsets", &[&[1]], &memory), Err(ErrorCode::InvalidConfig));
-    c.image.level = Level::Two;
-    assert_eq!(c.assign("early", &[&[1]], &memory), Err(ErrorCode::UnsupportedVersion));
     c.assign("plain", &[&[1]], &[("ack.durability", "disk")]).unwrap();
 }

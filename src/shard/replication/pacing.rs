@@ -18,7 +18,6 @@ use crate::shard::Shard;
 use crate::shard::meters::{Throttle, portion_at};
 use crate::shard::partitions::Partition;
 use crate::storage::{ReadLimit, Records};
-use crate::types::Level;
 
 /// One reads while the other waits.
 const READERS: usize = 2;
@@ -43,7 +42,7 @@ impl<E: Env> Shard<E> {
         let (node, log) = (self.config.node_id, &partition.log);
         let rate = self.live().live.follower_rate.filter(|_| !partition.state.isr.contains(&node))?;
         let is_throttled = log.config().throttled_followers.contains(log.id.index, node);
-        (is_throttled && self.cluster().level >= Level::Two).then(|| portion_at(rate))
+        is_throttled.then(|| portion_at(rate))
     }
 
     pub(super) fn pace(self: &Rc<Self>, feed: &Rc<Feed>, tap: Rc<Tap>) {

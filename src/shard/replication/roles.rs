@@ -76,8 +76,7 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn review_durability(&self, partition: &Partition<E>) {
         let is_wanted = partition.log.config().acks_from_memory && partition.internal_topic.is_none();
-        // Before that level, no controller could be told of an unclean stop.
-        partition.store.ack_from_memory(&partition.log, is_wanted && self.cluster().level >= Level::Three);
+        partition.store.ack_from_memory(&partition.log, is_wanted);
     }
 
     fn duty_of(&self, partition: &Partition<E>) -> Duty {

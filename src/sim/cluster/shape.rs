@@ -92,7 +92,7 @@ impl Shape {
         let log_dirs: &[_] = if is_operated && rng.bool() { &BOTH_DIRS } else { &[DATA] };
         let bootstraps = voters.len() > 1 && rng.u8(..4) == 0;
         let is_held_back = !is_operated && !bootstraps && seed.is_multiple_of(3);
-        settings.extend(is_held_back.then_some(("bobbin.version.max", if seed % 8 == 1 { "2" } else { "1" })));
+        settings.extend(is_held_back.then_some(("bobbin.version.max", "3")));
         settings.extend((seed % 8 == 1).then_some(("log.ack.durability", "memory")));
         Self {
             is_operated,

@@ -5,12 +5,6 @@ macro_rules! stored_fields {
     ($name:ident { $($field:tt),+ $(,)? } later { $($later:tt),+ }) => {
         $crate::types::codec::stored_fields!($name { $($field),+, $($later),+ });
 
-        impl $crate::types::codec::Grown for $name {
-            fn put_earlier(&self, out: &mut Vec<u8>) {
-                $($crate::types::codec::Codec::put(&self.$field, out);)+
-            }
-        }
-
         impl $crate::types::codec::Codec for $crate::types::codec::Earlier<$name> {
             fn put(&self, _: &mut Vec<u8>) {
                 unreachable!("an earlier layout is only read");
@@ -35,18 +29,14 @@ macro_rules! stored_fields {
 }
 pub(crate) use stored_fields;
 
-/// Stores an enum as a one-byte tag and then the variant's fields. A tag is never given a new meaning:
-/// a function named after `else` decodes earlier layouts. One named after `unless` writes such a layout whenever that
-/// can hold the value, so that older releases read all that they can, and says whether it has.
+/// Stores an enum as a one-byte tag and then the variant's fields. A tag is never given a new meaning.
+/// With `else Legacy`, that trait reads the tags that are no longer written.
 macro_rules! stored_variants {
     ($name:ident {
         $($tag:literal => $variant:ident $({ $($field:ident),* $(,)? })? $(($($item:ident),+))?),+ $(,)?
-    } $(else $retired:path $(, unless $earlier:path)?)?) => {
+    } $(else $legacy:ident)?) => {
         impl $crate::types::codec::Codec for $name {
             fn put(&self, out: &mut Vec<u8>) {
-                $($(if $earlier(self, out) {
-                    return;
-                })?)?
                 match self {
                     $(Self::$variant $({ $($field),* })? $(($($item),+))? => {
                         out.push($tag);
@@ -64,7 +54,8 @@ macro_rules! stored_variants {
                         $($(let $item = $crate::types::codec::Codec::get(input)?;)+)?
                         Ok(Self::$variant $({ $($field),* })? $(($($item),+))?)
                     })+
-                    _ => Err($crate::types::codec::Malformed)$(.or_else(|_| $retired(tag, input)))?,
+                    _ => Err($crate::types::codec::Malformed)
+                        $(.or_else(|_| <Self as $crate::types::codec::$legacy>::get_legacy(tag.into(), input)))?,
                 }
             }
         }

@@ -42,9 +42,14 @@ pub fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], Malformed>
 /// A struct as it was stored before it gained its later fields. It is only read.
 pub struct Earlier<T>(pub T);
 
-/// Writes what `Earlier` reads, for a level that has none of the later fields.
-pub trait Grown {
-    fn put_earlier(&self, out: &mut Vec<u8>);
+/// Reads a layout that is no longer written, by its tag or its file's version. The module `legacy` has them all.
+pub trait Legacy: Sized {
+    fn get_legacy(layout: u16, input: &mut &[u8]) -> Result<Self, Malformed>;
+
+    fn from_legacy_bytes(layout: u16, mut input: &[u8]) -> Result<Self, Malformed> {
+        let value = Self::get_legacy(layout, &mut input)?;
+        if input.is_empty() { Ok(value) } else { Err(Malformed) }
+    }
 }
 
 stored_fields!(Id { 0 });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Audit;
 use crate::metadata::Topic;
-use crate::types::{Level, NodeId, Offset, PartitionId};
+use crate::types::{NodeId, Offset, PartitionId};
 
 /// A replica that has died with more acknowledged than synced, and has not been back in the ISR since.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ impl Audit {
         let image = self.image();
         let name = &image.topic(id.topic).expect("the image has the partition").name;
         let is_set = is_default || self.ledger.borrow_mut().of(id).has_asked_for_memory;
-        let is_allowed = is_set && !Topic::is_internal(name) && image.level >= Level::Three;
+        let is_allowed = is_set && !Topic::is_internal(name);
         assert!(is_allowed, "unsynced: node {} has acknowledged {name}-{} from memory", node.0, id.index);
 
         let broker_epoch = image.brokers[&node].epoch;

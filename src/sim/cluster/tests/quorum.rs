@@ -91,8 +91,8 @@ fn a_wiped_voter_is_replaced_through_a_learner() {
 }
 
 #[test]
-fn a_wiped_voter_is_replaced_at_level_1_too() {
-    replace_a_wiped_voter(Shape { settings: vec![("bobbin.version.max", "1")], ..trio() });
+fn a_wiped_voter_is_replaced_at_level_3_too() {
+    replace_a_wiped_voter(Shape { settings: vec![("bobbin.version.max", "3")], ..trio() });
 }
 
 fn replace_a_wiped_voter(shape: Shape) {
