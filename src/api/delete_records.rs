@@ -11,7 +11,7 @@ use super::{Access, Api};
 use crate::env::Env;
 use crate::metadata::Topic;
 use crate::security::acl::Operation;
-use crate::shard::{Reply, Request, TrimPoint};
+use crate::shard::{Trim, TrimPoint};
 use crate::types::{ErrorCode, Offset};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -41,8 +41,7 @@ impl<E: Env> Api<E> {
                 Ok((route.shard, (route.id, point)))
             })
         });
-        let starts = |reply| if let Reply::Trimmed(starts) = reply { Some(starts) } else { None };
-        let mut starts = self.scatter(trims, |trims| Request::Trim(trims, millis(request.timeout_ms)), starts).await;
+        let mut starts = self.scatter(trims, |trims| Trim(trims, millis(request.timeout_ms))).await;
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
                 DeleteRecordsPartitionResult::default()

@@ -11,7 +11,7 @@ use crate::controller::check_topic_name;
 use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::security::acl::Operation;
-use crate::shard::{Reply, Request};
+use crate::shard::ListProducers;
 use crate::storage::ProducerSummary;
 use crate::types::ErrorCode;
 
@@ -28,8 +28,7 @@ impl<E: Env> Api<E> {
             let topic = named.and_then(|()| access.topic_named(Operation::Read, &view, &asked.name));
             asked.partition_indexes.iter().map(move |&index| topic?.route(index).map(|route| (route.shard, route.id)))
         });
-        let lists = |reply| if let Reply::Producers(lists) = reply { Some(lists) } else { None };
-        let lists: Vec<_> = self.scatter(queries, Request::Producers, lists).await.collect();
+        let lists: Vec<_> = self.scatter(queries, ListProducers).await.collect();
         let entries = lists.len() + lists.iter().flatten().map(Vec::len).sum::<usize>();
         let build = move || {
             let mut lists = lists.into_iter();

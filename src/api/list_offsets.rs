@@ -10,7 +10,7 @@ use super::shapes::{MAX_TOPIC_LEN, isolation, known_epoch, once_each};
 use super::{Access, Api};
 use crate::env::Env;
 use crate::security::acl::Operation;
-use crate::shard::{Found, OffsetQuery, Reply, Request, Route, Wanted};
+use crate::shard::{FindOffsets, Found, OffsetQuery, Route, Wanted};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=11;
@@ -60,7 +60,7 @@ impl<E: Env> Api<E> {
                 Ok((shard, OffsetQuery { id, wanted, isolation, takes_followers, leader_epoch }))
             })
         });
-        let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;
+        let mut results = self.scatter(queries, FindOffsets).await;
         let topics = request.topics.iter().map(|topic| {
             let results = topic.partitions.iter().zip(&mut results);
             let partitions = results.map(|(asked, result)| answer(asked.partition_index, result, version));

@@ -25,7 +25,7 @@ use crate::env::{Capacity, Env, timeout};
 use crate::metadata::Image;
 use crate::protocol::output::Output;
 use crate::protocol::varint;
-use crate::shard::{LogDir, Placed, Reply, Request};
+use crate::shard::{ListLogDirs, LogDir, Placed, Relocate};
 use crate::types::{ErrorCode, PartitionId};
 
 pub const DESCRIBE_VERSIONS: RangeInclusive<i16> = 1..=5;
@@ -37,8 +37,7 @@ const SPACE_TIME: Duration = Duration::from_secs(2);
 impl<E: Env> Api<E> {
     pub(super) async fn describe_log_dirs(&self, call: Call) -> Result<Output, Fatal> {
         let (request, mut dirs): (DescribeLogDirsRequest, _) = (call.decode()?, BTreeMap::<PathBuf, LogDir>::new());
-        for reply in self.shard.ask_all(|| Request::LogDirs).await {
-            let Reply::LogDirs(shares) = reply else { unreachable!("a reply is of its request's kind") };
+        for shares in self.shard.ask_all(|| ListLogDirs).await {
             for LogDir { path, has_failed, logs } in shares {
                 let dir = dirs.entry(path.clone()).or_insert(LogDir { path, has_failed, logs: Vec::new() });
                 dir.has_failed |= has_failed;
@@ -82,8 +81,7 @@ impl<E: Env> Api<E> {
                 }));
             }
         }
-        let answers = |reply| if let Reply::Relocated(results) = reply { Some(results) } else { None };
-        let mut results = self.scatter(moves, Request::Relocate, answers).await;
+        let mut results = self.scatter(moves, Relocate).await;
         let topics = request.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
             let partitions = topic.partitions.into_iter().zip(&mut results).map(|(index, result)| {
                 let code = result.err().map_or(0, |code| code.code());

@@ -10,7 +10,7 @@ use super::shapes::{known_epoch, once_each};
 use super::{Access, Api};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::{OffsetQuery, Reply, Request, Route, Wanted};
+use crate::shard::{FindOffsets, OffsetQuery, Route, Wanted};
 use crate::types::{ErrorCode, LeaderEpoch};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -53,7 +53,7 @@ impl<E: Env> Api<E> {
         let queries = queries.map(|query: Result<(_, OffsetQuery), _>| {
             query.and_then(|query| asked.insert(query.1.id).then_some(query).ok_or(ErrorCode::InvalidRequest))
         });
-        let mut results = self.scatter(queries, Request::FindOffsets, Reply::into_offsets).await;
+        let mut results = self.scatter(queries, FindOffsets).await;
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
                 let answer = EpochEndOffset::default().with_partition(asked.partition);

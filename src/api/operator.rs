@@ -9,7 +9,7 @@ use crate::protocol::operator::{Answer, ClientUsage, Question};
 use crate::protocol::output::Output;
 use crate::security::acl::{Operation, Resource};
 use crate::security::audit::Occasion;
-use crate::shard::{Reply, Request};
+use crate::shard::{Inspect, ListClients};
 use crate::types::PartitionId;
 
 impl<E: Env> Api<E> {
@@ -38,16 +38,13 @@ impl<E: Env> Api<E> {
     async fn inspect(&self, id: PartitionId) -> Result<Answer, Rejection> {
         let refusal = |code| Rejection::new(code, "This broker has no replica of it that can be read.");
         let route = self.shard.view().route(id).map_err(refusal)?;
-        let Reply::Replica(found) = self.shard.ask(route.shard, Request::Inspect(id)).await else {
-            unreachable!("a reply is of its request's kind")
-        };
+        let found = self.shard.ask(route.shard, Inspect(id)).await;
         found.map(|replica| Answer::Replica { replica }).map_err(refusal)
     }
 
     async fn clients(&self) -> Vec<ClientUsage> {
         let mut all = BTreeMap::<_, ClientUsage>::new();
-        for reply in self.shard.ask_all(|| Request::Clients).await {
-            let Reply::Clients(clients) = reply else { unreachable!("a reply is of its request's kind") };
+        for clients in self.shard.ask_all(|| ListClients).await {
             for ClientUsage { user, client_id, connections, requests, bytes_in, bytes_out, throttled_ms } in clients {
                 let sum = all.entry((user, client_id)).or_default();
                 sum.connections += connections;

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use super::Api;
 use crate::env::Env;
 use crate::protocol::marker::{Marker, Outcome};
-use crate::shard::{Reply, Request};
+use crate::shard::Mark;
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=1;
@@ -44,9 +44,7 @@ impl<E: Env> Api<E> {
                 return Err(ErrorCode::InvalidRequest);
             }
             let route = self.shard.view().by_name(&topic.name)?.route(index)?;
-            let reply = self.shard.ask(route.shard, Request::Mark(route.id, marker)).await;
-            let Reply::Appended(result) = reply else { unreachable!("a marker's reply") };
-            result
+            self.shard.ask(route.shard, Mark(route.id, marker)).await.or_timed_out()
         };
         let mut partitions = Vec::new();
         for indexes in topic.partition_indexes.chunks(MARKERS_AT_ONCE) {

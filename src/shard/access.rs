@@ -1,15 +1,49 @@
 //! Whether this node's replica may serve a client, and where to send the client if another should.
 
+use std::rc::Rc;
+
 use super::Shard;
-use super::mailbox::ReplyTo;
+use super::appends::AppendReply;
+use super::mailbox::{Message, ReplyTo};
 use super::messages::{PartitionRead, Reader, Redirect};
 use super::partitions::{Partition, Role};
-use crate::env::Env;
+use crate::env::{Env, Priority};
 use crate::protocol::operator::ReplicaState;
 use crate::replica::epochs::{Comparison, History};
 use crate::replica::{Leader, follower};
 use crate::storage::ProducerSummary;
 use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
+
+pub struct ListProducers(pub Vec<PartitionId>);
+
+impl Message for ListProducers {
+    type Reply = Vec<Result<Vec<ProducerSummary>, ErrorCode>>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.answer_later(Priority::Background, to, async move |shard| {
+            let mut lists = Vec::with_capacity(self.0.len());
+            for id in self.0 {
+                lists.push(shard.with_replica(id, None, |partition| Ok(partition.log.describe_producers())));
+                shard.env.yield_now().await;
+            }
+            lists
+        });
+    }
+}
+
+pub struct Inspect(pub PartitionId);
+
+impl Message for Inspect {
+    type Reply = Result<ReplicaState, ErrorCode>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let state = shard.with_replica(self.0, None, |Partition { log, .. }| {
+            let (start, committed, epochs) = (log.start_offset(), log.committed_offset(), log.epochs().to_vec());
+            Ok(ReplicaState { start, end: follower::log_end(log), committed, epochs })
+        });
+        shard.reply(to, state);
+    }
+}
 
 impl<E: Env> Shard<E> {
     /// `known` is the epoch that a client believes in, if it names one (KIP-320).
@@ -33,27 +67,11 @@ impl<E: Env> Shard<E> {
         &self,
         id: PartitionId,
         known: Option<LeaderEpoch>,
-        action: impl FnOnce(&Leader<E, ReplyTo>) -> Result<T, ErrorCode>,
+        action: impl FnOnce(&Leader<E, ReplyTo<AppendReply>>) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
         self.with_replica(id, known, |partition| match &partition.role {
             Role::Leading(leading) => action(&leading.leader),
             _ => Err(ErrorCode::NotLeaderOrFollower),
-        })
-    }
-
-    pub(super) async fn producers_of(&self, ids: Vec<PartitionId>) -> Vec<Result<Vec<ProducerSummary>, ErrorCode>> {
-        let mut lists = Vec::with_capacity(ids.len());
-        for id in ids {
-            lists.push(self.with_replica(id, None, |partition| Ok(partition.log.describe_producers())));
-            self.env.yield_now().await;
-        }
-        lists
-    }
-
-    pub(super) fn inspect(&self, id: PartitionId) -> Result<ReplicaState, ErrorCode> {
-        self.with_replica(id, None, |Partition { log, .. }| {
-            let (start, committed, epochs) = (log.start_offset(), log.committed_offset(), log.epochs().to_vec());
-            Ok(ReplicaState { start, end: follower::log_end(log), committed, epochs })
         })
     }
 
@@ -96,7 +114,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// The follower of that rack that is furthest along, unless the leader is in it too (KIP-392).
-    fn replica_in(&self, rack: &str, leader: &Leader<E, ReplyTo>, from: Offset) -> Option<NodeId> {
+    fn replica_in(&self, rack: &str, leader: &Leader<E, ReplyTo<AppendReply>>, from: Offset) -> Option<NodeId> {
         let (cluster, isr) = (self.cluster(), leader.isr.as_ref()?);
         let is_there = |node| cluster.brokers.get(&node).is_some_and(|broker| broker.rack.as_deref() == Some(rack));
         let near = isr.members().filter(|&(node, _)| is_there(node) && !is_there(self.config.node_id));

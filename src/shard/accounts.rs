@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Shard;
+use super::mailbox::{Message, ReplyTo};
 use super::meters::Tab;
 use crate::env::Env;
 use crate::metadata::QuotaKind;
@@ -39,6 +40,25 @@ pub struct Accounts {
     sweeps_at_len: Cell<usize>,
 }
 
+pub struct ListClients;
+
+impl Message for ListClients {
+    type Reply = Vec<ClientUsage>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let usage = |account: &Rc<Account>| ClientUsage {
+            user: account.user.to_string(),
+            client_id: account.client_id.to_string(),
+            connections: Rc::strong_count(account) as u32 - 1,
+            requests: account.requests.get(),
+            bytes_in: account.bytes_in.get(),
+            bytes_out: account.bytes_out.get(),
+            throttled_ms: account.throttled.get().as_millis() as u64,
+        };
+        shard.reply(to, shard.accounts.by_name.borrow().values().map(usage).collect());
+    }
+}
+
 impl<E: Env> Shard<E> {
     pub fn account(&self, user: &Arc<str>, client_id: &str) -> Rc<Account> {
         let mut all = self.accounts.by_name.borrow_mut();
@@ -63,18 +83,5 @@ impl<E: Env> Shard<E> {
             }));
         }
         account.tabs.borrow()[kind as usize].clone()
-    }
-
-    pub(super) fn clients(&self) -> Vec<ClientUsage> {
-        let usage = |account: &Rc<Account>| ClientUsage {
-            user: account.user.to_string(),
-            client_id: account.client_id.to_string(),
-            connections: Rc::strong_count(account) as u32 - 1,
-            requests: account.requests.get(),
-            bytes_in: account.bytes_in.get(),
-            bytes_out: account.bytes_out.get(),
-            throttled_ms: account.throttled.get().as_millis() as u64,
-        };
-        self.accounts.by_name.borrow().values().map(usage).collect()
     }
 }

@@ -4,11 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::mailbox::ReplyTo;
-use super::{Reply, Shard};
+use super::Shard;
+use super::envelope::AnyMessage;
+use super::mailbox::{Message, ReplyTo};
 use crate::env::Env;
 use crate::protocol::validate::Checked;
-use crate::replica::{Acks, Claim, Turn, Uncommitted, Write};
+use crate::replica::{Acks, Appended, Claim, Turn, Uncommitted, Write};
 use crate::types::{ErrorCode, PartitionId};
 
 pub struct Append {
@@ -20,17 +21,71 @@ pub struct Append {
     pub turn: Turn,
 }
 
+pub enum AppendReply {
+    Done(Result<Appended, ErrorCode>),
+    Deferred(Box<Deferred>),
+}
+
+impl AppendReply {
+    /// For an asker that does not ask again.
+    pub fn or_timed_out(self) -> Result<Appended, ErrorCode> {
+        if let Self::Done(result) = self { result } else { Err(ErrorCode::RequestTimedOut) }
+    }
+}
+
 /// What a connection must ask about again, once the requests before this one are answered.
 pub enum Deferred {
     Unstored(Append),
     Uncommitted(PartitionId, Uncommitted),
 }
 
+impl Message for Append {
+    type Reply = AppendReply;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.append(self, to);
+    }
+
+    fn seal<E: Env>(self) -> AnyMessage {
+        AnyMessage::Append(self)
+    }
+}
+
+pub struct AwaitCommit {
+    pub id: PartitionId,
+    pub batch: Uncommitted,
+    pub deadline: Duration,
+}
+
+impl Message for AwaitCommit {
+    type Reply = AppendReply;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.await_commit(self, to);
+    }
+
+    fn seal<E: Env>(self) -> AnyMessage {
+        AnyMessage::AwaitCommit(self)
+    }
+}
+
+/// The connection has gone, and will not send again the batches that were deferred.
+pub struct Withdraw(pub PartitionId, pub Turn);
+
+impl Message for Withdraw {
+    type Reply = ();
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.deferrals.borrow_mut().withdraw(self.0, self.1);
+        shard.reply(to, ());
+    }
+}
+
 impl<E: Env> Shard<E> {
-    pub(super) fn append(self: &Rc<Self>, mut append: Append, to: ReplyTo) {
+    fn append(self: &Rc<Self>, mut append: Append, to: ReplyTo<AppendReply>) {
         let (id, acks) = (append.id, append.acks);
         if !self.deferrals.borrow_mut().admit(id, &mut append.turn) {
-            return self.reply(to, Reply::Deferred(Box::new(Deferred::Unstored(append))));
+            return self.reply(to, AppendReply::Deferred(Box::new(Deferred::Unstored(append))));
         }
         if let Some(claim) = append.claim {
             return self
@@ -38,8 +93,9 @@ impl<E: Env> Shard<E> {
         }
         let is_held = self.write_to(id, |leader| {
             let held = leader.log.held_offset();
-            leader
-                .append(&self.env, &mut append.batch, acks, to, |to, done| self.reply(to, Reply::Appended(Ok(done))))?;
+            leader.append(&self.env, &mut append.batch, acks, to, |to, done| {
+                self.reply(to, AppendReply::Done(Ok(done)))
+            })?;
             Ok(leader.log.held_offset() > held)
         });
         match is_held.flatten() {
@@ -50,23 +106,23 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    pub(super) fn refuse_in_transaction(&self, id: PartitionId, write: Write<ReplyTo>, code: ErrorCode) {
+    pub(super) fn refuse_in_transaction(&self, id: PartitionId, write: Write<ReplyTo<AppendReply>>, code: ErrorCode) {
         let Write { batch, acks, claim, turn, token } = write;
         self.refuse(Append { id, batch, acks, claim: Some(claim), turn }, code, token);
     }
 
     #[cold]
-    fn refuse(&self, append: Append, code: ErrorCode, to: ReplyTo) {
+    fn refuse(&self, append: Append, code: ErrorCode, to: ReplyTo<AppendReply>) {
         let answer = self.deferrals.borrow_mut().refuse(append.id, append.turn, code);
         match answer {
-            Some(code) => self.reply(to, Reply::Appended(Err(code))),
-            None => self.reply(to, Reply::Deferred(Box::new(Deferred::Unstored(append)))),
+            Some(code) => self.reply(to, AppendReply::Done(Err(code))),
+            None => self.reply(to, AppendReply::Deferred(Box::new(Deferred::Unstored(append)))),
         }
     }
 
     /// The batch may have been committed, and this broker have ceased to lead, since it was sent back.
-    pub(super) fn await_commit(&self, id: PartitionId, batch: Uncommitted, deadline: Duration, to: ReplyTo) {
-        let answer = |to, result| self.reply(to, Reply::Appended(result));
+    fn await_commit(&self, AwaitCommit { id, batch, deadline }: AwaitCommit, to: ReplyTo<AppendReply>) {
+        let answer = |to, result| self.reply(to, AppendReply::Done(result));
         if let Some(Some(appended)) = self.with_partition(id, |partition| batch.committed_in(&partition.log)) {
             return answer(to, Ok(appended));
         }

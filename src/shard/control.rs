@@ -2,17 +2,16 @@
 //! and from there every shard is brought up to date.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::mailbox::ReplyTo;
-use super::messages::{Reply, Request};
+use super::mailbox::{Message, ReplyTo};
 use super::{Change, Shard, View};
 use crate::controller::{Command, Outcome, Rejection};
-use crate::env::{Env, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::metadata::{Image, Record};
 use crate::types::ShardId;
 
@@ -20,14 +19,42 @@ const FIRST_SHARD: ShardId = ShardId(0);
 
 #[derive(Default)]
 pub struct Control {
-    waiting: RefCell<VecDeque<(Box<Command>, ReplyTo)>>,
+    waiting: RefCell<VecDeque<(Command, ReplyTo<Result<Outcome, Rejection>>)>>,
     arrived: Signal,
 }
 
-impl Control {
-    pub fn queue(&self, command: Box<Command>, to: ReplyTo) {
-        self.waiting.borrow_mut().push_back((command, to));
-        self.arrived.notify();
+impl Message for Command {
+    type Reply = Result<Outcome, Rejection>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.control.waiting.borrow_mut().push_back((self, to));
+        shard.control.arrived.notify();
+    }
+}
+
+/// Opens and drops partitions. No shard routes by the new view until all have done so.
+struct Apply(Vec<Change>);
+
+impl Message for Apply {
+    type Reply = ();
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.answer_later(Priority::Control, to, async |shard| shard.apply(self.0, BTreeMap::new()).await);
+    }
+}
+
+struct Publish(Arc<View>);
+
+impl Message for Publish {
+    type Reply = ();
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.view.replace(self.0);
+        shard.views_shown.update(|count| count + 1);
+        shard.view_changed.notify();
+        shard.review_feeds();
+        shard.show_view_to_coordinators();
+        shard.reply(to, ());
     }
 }
 
@@ -35,11 +62,7 @@ impl<E: Env> Shard<E> {
     /// Sends the command now. When the future ends, every shard of this node shows its effect. It ends in
     /// `RequestTimedOut` if there is no controller, or if the command's fate is unknown.
     pub fn command(self: &Rc<Self>, command: Command) -> impl Future<Output = Result<Outcome, Rejection>> + use<E> {
-        let ticket = self.ask(FIRST_SHARD, Request::Command(Box::new(command)));
-        async {
-            let Reply::Outcome(outcome) = ticket.await else { unreachable!("a command gets an outcome") };
-            outcome
-        }
+        self.ask(FIRST_SHARD, command)
     }
 
     /// On the first shard: the next command of any shard, and the way to answer it.
@@ -47,7 +70,7 @@ impl<E: Env> Shard<E> {
         let waiting = &self.control.waiting;
         self.control.arrived.until(|| !waiting.borrow().is_empty()).await;
         let ((command, to), shard) = (waiting.borrow_mut().pop_front().expect("one has arrived"), self.clone());
-        (*command, move |outcome| shard.reply(to, Reply::Outcome(outcome)))
+        (command, move |outcome| shard.reply(to, outcome))
     }
 
     /// Makes every shard show `image`. `records` led to it from the last one, if they are known. One call at a time.
@@ -61,10 +84,10 @@ impl<E: Env> Shard<E> {
             changes.into_iter().map(|all| all.into_iter().partition(is_drop)).unzip();
         for changes in [drops, rest] {
             let changed = shards().zip(changes).filter(|(_, changes)| !changes.is_empty());
-            join_all(changed.map(|(shard, changes)| self.ask(shard, Request::Apply(changes)))).await;
+            join_all(changed.map(|(shard, changes)| self.ask(shard, Apply(changes)))).await;
         }
         // Last, or a shard could refuse a producer's first batch and then accept its second.
         let view = Arc::new(view);
-        self.ask_all(|| Request::Publish(view.clone())).await;
+        self.ask_all(|| Publish(view.clone())).await;
     }
 }

@@ -9,8 +9,7 @@ use tracing::info;
 
 use super::Shard;
 use super::coordinators::{Coordinator, Coordinators, Hosted, Table};
-use super::mailbox::ReplyTo;
-use super::messages::Reply;
+use super::mailbox::{Address, Message, ReplyTo};
 use super::transactions::Confirmation;
 use crate::coordinator::group::{Answer, Census, Groups, Job, OFFSETS_TOPIC};
 use crate::coordinator::load::replay_batch;
@@ -34,12 +33,8 @@ impl Hosted for Groups {
         info!(partition, groups, offsets, records, ms, "loaded __consumer_offsets");
     }
 
-    fn reply(answer: Answer) -> Reply {
-        Reply::Group(answer)
-    }
-
-    fn refusal(code: ErrorCode) -> Reply {
-        Reply::Group(Err(code.into()))
+    fn refusal(code: ErrorCode) -> Answer {
+        Err(code.into())
     }
 
     async fn run<E: Env>(shard: Rc<Shard<E>>, coordinator: Rc<Coordinator<Self>>, job: Job) {
@@ -50,11 +45,11 @@ impl Hosted for Groups {
 
 /// The commits that are being confirmed, by partition and producer id. Each has its epoch, until a marker voids it.
 #[derive(Default)]
-pub struct Unconfirmed(RefCell<BTreeMap<(PartitionId, i64), BTreeMap<ReplyTo, i16>>>);
+pub struct Unconfirmed(RefCell<BTreeMap<(PartitionId, i64), BTreeMap<Address, i16>>>);
 
 impl Unconfirmed {
     /// Says whether it still stood.
-    fn withdraw(&self, key: (PartitionId, i64), to: ReplyTo) -> bool {
+    fn withdraw(&self, key: (PartitionId, i64), to: Address) -> bool {
         let mut all = self.0.borrow_mut();
         let Some(commits) = all.get_mut(&key) else { return false };
         let stood = commits.remove(&to).is_some();
@@ -65,13 +60,19 @@ impl Unconfirmed {
     }
 }
 
+/// For the group coordinator of the confirmation's partition.
+pub struct CommitInTransaction(pub OffsetCommitRequest, pub Confirmation);
+
+impl Message for CommitInTransaction {
+    type Reply = Answer;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.commit_in_transaction(self.0, self.1, to);
+    }
+}
+
 impl<E: Env> Shard<E> {
-    pub(super) fn commit_in_transaction(
-        self: &Rc<Self>,
-        request: OffsetCommitRequest,
-        within: Confirmation,
-        to: ReplyTo,
-    ) {
+    fn commit_in_transaction(self: &Rc<Self>, request: OffsetCommitRequest, within: Confirmation, to: ReplyTo<Answer>) {
         let coordinator =
             match self.coordinator(within.partition).and_then(|found| found.check_writable().and(Ok(found))) {
                 Ok(coordinator) => coordinator,
@@ -79,11 +80,12 @@ impl<E: Env> Shard<E> {
             };
         let producer = Producer { id: within.producer_id, epoch: within.producer_epoch };
         let (shard, key) = (self.clone(), (within.partition, producer.id));
-        self.unconfirmed.0.borrow_mut().entry(key).or_default().insert(to, producer.epoch);
+        self.unconfirmed.0.borrow_mut().entry(key).or_default().insert(to.address(), producer.epoch);
         self.env.spawn(Priority::Data, async move {
             let confirmed = shard.confirm(within).await;
             // After its marker nothing would ever end it. A retry learns from the coordinator what has happened.
-            let stands = shard.unconfirmed.withdraw(key, to).then_some(()).ok_or(ErrorCode::CoordinatorLoadInProgress);
+            let stands =
+                shard.unconfirmed.withdraw(key, to.address()).then_some(()).ok_or(ErrorCode::CoordinatorLoadInProgress);
             let written = confirmed.and(stands).and_then(|()| {
                 shard.drive(&coordinator, |groups| {
                     let answer = shard.write_pending(&coordinator, groups, &request, producer);

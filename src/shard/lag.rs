@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::{Reply, Request, Shard};
-use crate::coordinator::group::{self, OFFSETS_TOPIC, Position};
+use super::{Coordinate, Inspect, Shard};
+use crate::coordinator::group::{self, Groups, OFFSETS_TOPIC, Position};
 use crate::env::{Env, timeout};
 use crate::metrics::{Sheet, families};
 use crate::protocol::peer::{self, Purpose};
@@ -62,9 +62,8 @@ impl<E: Env> Shard<E> {
         for route in view.by_name(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()) {
             let mut page = Some(None);
             while let Some(after) = page.take().filter(|_| positions.len() < MAX_POSITIONS) {
-                let request = Request::Group(route.id, Box::new(group::Request::Positions(after)));
-                if let Reply::Group(Ok(group::Response::Positions(found, next))) = self.ask(route.shard, request).await
-                {
+                let request = Coordinate::<Groups>(route.id, group::Request::Positions(after));
+                if let Ok(group::Response::Positions(found, next)) = self.ask(route.shard, request).await {
                     positions.extend(found);
                     page = next.map(Some);
                     self.env.yield_now().await;
@@ -100,10 +99,10 @@ impl<E: Env> Shard<E> {
         let mut ends = Vec::new();
         for some in ids.chunks(PER_TURN) {
             let view = self.view();
-            let ask = |&id| view.route(id).ok().map(|route| self.ask(route.shard, Request::Inspect(id)));
+            let ask = |&id| view.route(id).ok().map(|route| self.ask(route.shard, Inspect(id)));
             for ticket in Vec::from_iter(some.iter().map(ask)) {
-                let reply = if let Some(ticket) = ticket { ticket.await } else { Reply::Done };
-                ends.push(if let Reply::Replica(Ok(replica)) = reply { Some(replica.committed) } else { None });
+                let replica = if let Some(ticket) = ticket { ticket.await.ok() } else { None };
+                ends.push(replica.map(|replica| replica.committed));
             }
             self.env.yield_now().await;
         }

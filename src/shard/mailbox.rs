@@ -1,45 +1,80 @@
-//! Carries requests and replies between shards, in batches.
+//! Carries messages and replies between shards, in batches.
 //!
 //! The bound is on the asking side: every message belongs to a ticket, produces take tickets only within the
 //! shard's budget of bytes in flight, and any other request is alone on its connection. So a reply always has room,
 //! and two busy shards never wait for each other.
 
 use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
 
-use super::messages::{Reply, Request};
+use super::envelope::{AnyMessage, AnyReply};
 use super::subscriptions::Notice;
 use super::tickets::{Ticket, Tickets};
 use super::{Shard, inbox};
 use crate::coordinator::Waiter;
-use crate::env::{Env, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::types::ShardId;
 
 const MESSAGES_PER_TURN: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ReplyTo {
+/// What one shard asks of another, or of itself. Each is declared beside the code that handles it.
+pub trait Message: Send + Sized + 'static {
+    type Reply: Send + 'static;
+
+    /// Runs on arrival, so that messages take effect in order. `to` must get one reply, now or later.
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>);
+
+    /// Only the messages of produces and fetches replace this, to save the allocation.
+    fn seal<E: Env>(self) -> AnyMessage {
+        AnyMessage::boxed::<E>(self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
     shard: ShardId,
     ticket: usize,
 }
 
-impl From<ReplyTo> for Waiter {
-    fn from(to: ReplyTo) -> Self {
+/// The address of a ticket that waits for an `R`.
+pub struct ReplyTo<R>(Address, PhantomData<fn(R)>);
+
+impl<R> ReplyTo<R> {
+    pub(super) fn new(address: Address) -> Self {
+        Self(address, PhantomData)
+    }
+
+    pub(super) fn address(self) -> Address {
+        self.0
+    }
+}
+
+impl<R> Copy for ReplyTo<R> {}
+
+impl<R> Clone for ReplyTo<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> From<ReplyTo<R>> for Waiter {
+    fn from(ReplyTo(to, _): ReplyTo<R>) -> Self {
         Self((to.ticket as u64) << u16::BITS | u64::from(to.shard.0))
     }
 }
 
-impl From<Waiter> for ReplyTo {
+impl<R> From<Waiter> for ReplyTo<R> {
     fn from(Waiter(packed): Waiter) -> Self {
-        Self { shard: ShardId(packed as u16), ticket: (packed >> u16::BITS) as usize }
+        Self::new(Address { shard: ShardId(packed as u16), ticket: (packed >> u16::BITS) as usize })
     }
 }
 
 enum Body {
-    Request(Request),
-    Reply(Reply),
+    Message(AnyMessage),
+    Reply(AnyReply),
     Notice(Notice),
 }
 
@@ -74,33 +109,48 @@ impl<E: Env> Shard<E> {
         self.mailbox.peers.len()
     }
 
-    /// Requests to one shard are handled in the order of these calls.
-    pub fn ask(self: &Rc<Self>, shard: ShardId, request: Request) -> Ticket {
+    /// Messages to one shard are handled in the order of these calls.
+    pub fn ask<M: Message>(self: &Rc<Self>, shard: ShardId, message: M) -> Ticket<M::Reply> {
         let (number, ticket) = self.mailbox.tickets.issue();
-        self.send(shard, number, Body::Request(request));
+        self.send(shard, number, Body::Message(message.seal::<E>()));
         ticket
     }
 
-    pub async fn ask_all(self: &Rc<Self>, request: impl Fn() -> Request) -> Vec<Reply> {
-        join_all((0..self.shard_count() as u16).map(|shard| self.ask(ShardId(shard), request()))).await
+    pub async fn ask_all<M: Message>(self: &Rc<Self>, message: impl Fn() -> M) -> Vec<M::Reply> {
+        join_all((0..self.shard_count() as u16).map(|shard| self.ask(ShardId(shard), message()))).await
     }
 
-    /// A ticket without a request. Whoever is given its address must answer it.
-    pub(super) fn expect_reply(&self) -> (ReplyTo, Ticket) {
+    /// A ticket without a message. Whoever is given its address must answer it.
+    pub(super) fn expect_reply<R>(&self) -> (ReplyTo<R>, Ticket<R>) {
         let (number, ticket) = self.mailbox.tickets.issue();
-        (ReplyTo { shard: self.id, ticket: number }, ticket)
+        (ReplyTo::new(Address { shard: self.id, ticket: number }), ticket)
     }
 
     pub(super) fn notify(self: &Rc<Self>, shard: ShardId, notice: Notice) {
         self.send(shard, 0, Body::Notice(notice));
     }
 
-    pub(super) fn reply(&self, to: ReplyTo, reply: Reply) {
+    pub(super) fn reply<R: Send + 'static>(&self, ReplyTo(to, _): ReplyTo<R>, reply: R) {
+        let reply = AnyReply::new(reply);
         if to.shard == self.id {
             self.mailbox.tickets.answer(to.ticket, reply);
         } else {
             self.queue(to.shard, to.ticket, Body::Reply(reply));
         }
+    }
+
+    /// Replies with what `work` gives, from a task of its own.
+    pub(super) fn answer_later<R: Send + 'static>(
+        self: &Rc<Self>,
+        priority: Priority,
+        to: ReplyTo<R>,
+        work: impl AsyncFnOnce(&Rc<Self>) -> R + 'static,
+    ) {
+        let shard = self.clone();
+        self.env.spawn(priority, async move {
+            let reply = work(&shard).await;
+            shard.reply(to, reply);
+        });
     }
 
     fn send(self: &Rc<Self>, shard: ShardId, ticket: usize, body: Body) {
@@ -116,7 +166,7 @@ impl<E: Env> Shard<E> {
 
     fn deliver(self: &Rc<Self>, from: ShardId, ticket: usize, body: Body) {
         match body {
-            Body::Request(request) => self.handle(request, ReplyTo { shard: from, ticket }),
+            Body::Message(message) => message.handle(self, Address { shard: from, ticket }),
             Body::Reply(reply) => self.mailbox.tickets.answer(ticket, reply),
             Body::Notice(notice) => self.hear_subscriber(notice),
         }

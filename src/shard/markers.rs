@@ -4,9 +4,9 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::mailbox::ReplyTo;
+use super::mailbox::{Message, ReplyTo};
 use super::transactions::Confirmation;
-use super::{Reply, Shard};
+use super::{AppendReply, Shard};
 use crate::env::{Env, Priority, timeout};
 use crate::protocol::marker::Marker;
 use crate::replica::{Question, Write};
@@ -16,23 +16,31 @@ const SLOW_CONFIRMATION: Duration = Duration::from_millis(250);
 /// Or a thirty-second of the shard's memory: a quarter of what produces may have in flight.
 const MOST_STALLED_BYTES: usize = 16 << 20;
 
-impl<E: Env> Shard<E> {
-    pub(super) fn mark(self: &Rc<Self>, id: PartitionId, marker: Marker, to: ReplyTo) {
-        let answer = |to, result| self.reply(to, Reply::Appended(result));
-        let is_appended = self.write_to(id, |leader| {
+/// Answered as an append is, once the marker is committed.
+pub struct Mark(pub PartitionId, pub Marker);
+
+impl Message for Mark {
+    type Reply = AppendReply;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let Self(id, marker) = self;
+        let answer = |to, result| shard.reply(to, AppendReply::Done(result));
+        let is_appended = shard.write_to(id, |leader| {
             let end = leader.log.next_offset();
-            leader.append_marker(&self.env, marker, to, answer);
+            leader.append_marker(&shard.env, marker, to, answer);
             leader.log.next_offset() > end
         });
         match is_appended {
-            Ok(true) => self.show_marker(id, &marker),
+            Ok(true) => shard.show_marker(id, &marker),
             Ok(false) => {}
             Err(code) => answer(to, Err(code)),
         }
     }
+}
 
-    pub(super) fn append_in_transaction(self: &Rc<Self>, id: PartitionId, write: Write<ReplyTo>) {
-        let answer = |to, appended| self.reply(to, Reply::Appended(Ok(appended)));
+impl<E: Env> Shard<E> {
+    pub(super) fn append_in_transaction(self: &Rc<Self>, id: PartitionId, write: Write<ReplyTo<AppendReply>>) {
+        let answer = |to, appended| self.reply(to, AppendReply::Done(Ok(appended)));
         let refuse = |write, code| self.refuse_in_transaction(id, write, code);
         let mut write = Some(write);
         match self.write_to(id, |leader| leader.append_in_transaction(&self.env, write.take()?, answer, refuse)) {
@@ -75,7 +83,7 @@ impl<E: Env> Shard<E> {
             let (transactional_id, adds) = (claim.transactional_id.clone(), claim.adds);
             let asked = Confirmation { transactional_id, producer_id, producer_epoch, partition, adds };
             let verdict = self.confirm_within_allowance(asked, &question).await;
-            let answer = |to, appended| self.reply(to, Reply::Appended(Ok(appended)));
+            let answer = |to, appended| self.reply(to, AppendReply::Done(Ok(appended)));
             let refuse = |write, code| self.refuse_in_transaction(partition, write, code);
             next = self
                 .with_partition(partition, |partition| {

@@ -1,83 +1,9 @@
-//! What shards ask of each other. A shard asks itself in the same way.
+//! What readers ask of the shard that owns a partition, and what they get.
 
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use kafka_protocol::messages::OffsetCommitRequest;
-
-use super::appends::{Append, Deferred};
-use super::meters::{Spending, Throttle};
-use super::relocation::LogDir;
-use super::subscriptions::{Look, News};
-use super::transactions::Confirmation;
-use super::view::{Change, View};
-use crate::controller::{Command, Outcome, Rejection};
-use crate::coordinator::{group, transaction};
-use crate::protocol::marker::Marker;
-use crate::protocol::operator::{ClientUsage, ReplicaState};
-use crate::replica::{Appended, Turn, Uncommitted};
-use crate::storage::{Aborted, Log, ProducerSummary, Records};
-use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
-
-pub enum Request {
-    Append(Append),
-    /// With its deadline.
-    AwaitCommit(PartitionId, Uncommitted, Duration),
-    /// The connection has gone, and will not send again the batches that were deferred.
-    Withdraw(PartitionId, Turn),
-    /// Answered as an append is, once the marker is committed.
-    Mark(PartitionId, Marker),
-    Producers(Vec<PartitionId>),
-    Read(Read),
-    Look(Box<Look>),
-    FindOffsets(Vec<OffsetQuery>),
-    /// With how long to wait for followers.
-    Trim(Vec<(PartitionId, TrimPoint)>, Duration),
-    LogEnds(Vec<PartitionId>),
-    Group(PartitionId, Box<group::Request>),
-    /// For the group coordinator of the confirmation's partition.
-    CommitInTransaction(Box<(OffsetCommitRequest, Confirmation)>),
-    Transaction(PartitionId, Box<transaction::Request>),
-    Command(Box<Command>),
-    /// Open and drop partitions. No shard routes by the new view until all have done so.
-    Apply(Vec<Change>),
-    Publish(Arc<View>),
-    Inspect(PartitionId),
-    LogDirs,
-    Relocate(Vec<(PartitionId, Arc<Path>)>),
-    Clients,
-    /// With its rate, and the bytes wanted.
-    Draw(Throttle, u64, usize),
-    Settle(Vec<Spending>),
-}
-
-pub enum Reply {
-    Appended(Result<Appended, ErrorCode>),
-    Deferred(Box<Deferred>),
-    Producers(Vec<Result<Vec<ProducerSummary>, ErrorCode>>),
-    Read(Vec<Result<Fetched, ErrorCode>>),
-    News(News),
-    Offsets(Vec<Result<Option<Found>, ErrorCode>>),
-    Trimmed(Vec<Result<Offset, ErrorCode>>),
-    LogEnds(Vec<Option<LogEnd>>),
-    Group(group::Answer),
-    Transaction(transaction::Answer),
-    Outcome(Result<Outcome, Rejection>),
-    Replica(Result<ReplicaState, ErrorCode>),
-    LogDirs(Vec<LogDir>),
-    Relocated(Vec<Result<(), ErrorCode>>),
-    Clients(Vec<ClientUsage>),
-    Wait(Duration),
-    Balances(Vec<f64>),
-    Done,
-}
-
-impl Reply {
-    pub fn into_offsets(self) -> Option<Vec<Result<Option<Found>, ErrorCode>>> {
-        if let Self::Offsets(offsets) = self { Some(offsets) } else { None }
-    }
-}
+use crate::storage::{Aborted, Log, Records};
+use crate::types::{LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Isolation {
@@ -174,10 +100,4 @@ pub struct Found {
     pub offset: Offset,
     pub timestamp: Option<i64>,
     pub leader_epoch: LeaderEpoch,
-}
-
-#[derive(Clone, Copy)]
-pub enum TrimPoint {
-    HighWatermark,
-    Before(Offset),
 }

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Reply, Request, Shard};
+use super::Shard;
+use super::mailbox::{Message, ReplyTo};
 use crate::env::{Env, Priority, Signal};
 use crate::metadata::{QuotaEntity, QuotaKind, Scope};
 use crate::types::ShardId;
@@ -84,6 +85,43 @@ pub struct Meters {
     has_use: Signal,
 }
 
+/// For the keeper, which takes the bytes only if there is no debt, and otherwise says how long that will last.
+struct Draw {
+    throttle: Throttle,
+    rate: u64,
+    bytes: usize,
+}
+
+impl Message for Draw {
+    type Reply = Duration;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let Self { throttle, rate, bytes } = self;
+        let (slot, rate) = (&shard.meters.throttles[throttle as usize], rate as f64);
+        let mut balance = slot.get().refilled(rate, COPY_BURST, shard.env.now());
+        let wait = if rate > 0.0 { balance.wait(rate) } else { LONGEST_SLEEP };
+        balance.amount -= if wait.is_zero() { bytes as f64 } else { 0.0 };
+        slot.set(balance);
+        shard.reply(to, wait);
+    }
+}
+
+/// For the keeper, which gives the balance of each.
+struct Settle(Vec<Spending>);
+
+impl Message for Settle {
+    type Reply = Vec<f64>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let settle = |Spending { meter, rate, amount }| {
+            let tab = shard.tab(meter, rate);
+            shard.charge(&tab, amount);
+            tab.balance.get().amount
+        };
+        shard.reply(to, self.0.into_iter().map(settle).collect());
+    }
+}
+
 impl<E: Env> Shard<E> {
     fn keeper(&self) -> ShardId {
         ShardId(self.shard_count() as u16 - 1)
@@ -92,23 +130,12 @@ impl<E: Env> Shard<E> {
     /// Returns once `bytes` may be copied, or `rate` gives none.
     pub(super) async fn draw_from(self: &Rc<Self>, throttle: Throttle, bytes: usize, rate: impl Fn() -> Option<u64>) {
         while let Some(rate) = rate() {
-            let reply = self.ask(self.keeper(), Request::Draw(throttle, rate, bytes)).await;
-            let Reply::Wait(wait) = reply else { unreachable!("a draw is told how long to wait") };
+            let wait = self.ask(self.keeper(), Draw { throttle, rate, bytes }).await;
             if wait.is_zero() {
                 return self.meters.copied_bytes[throttle as usize].update(|total| total + bytes as u64);
             }
             self.env.sleep(wait.min(LONGEST_SLEEP)).await;
         }
-    }
-
-    /// On the keeper. Takes the bytes only if there is no debt, and otherwise says how long that will last.
-    pub(super) fn grant(&self, throttle: Throttle, rate: u64, bytes: usize) -> Duration {
-        let (slot, rate) = (&self.meters.throttles[throttle as usize], rate as f64);
-        let mut balance = slot.get().refilled(rate, COPY_BURST, self.env.now());
-        let wait = if rate > 0.0 { balance.wait(rate) } else { LONGEST_SLEEP };
-        balance.amount -= if wait.is_zero() { bytes as f64 } else { 0.0 };
-        slot.set(balance);
-        wait
     }
 
     fn savings_time(&self) -> Duration {
@@ -146,16 +173,6 @@ impl<E: Env> Shard<E> {
         balance.wait(tab.rate())
     }
 
-    /// On the keeper. Gives the balance of each.
-    pub(super) fn settle_tabs(&self, spendings: Vec<Spending>) -> Vec<f64> {
-        let settle = |Spending { meter, rate, amount }| {
-            let tab = self.tab(meter, rate);
-            self.charge(&tab, amount);
-            tab.balance.get().amount
-        };
-        spendings.into_iter().map(settle).collect()
-    }
-
     pub(super) fn start_settling(self: &Rc<Self>) {
         let shard = self.clone();
         self.env.spawn(Priority::Data, async move {
@@ -168,8 +185,7 @@ impl<E: Env> Shard<E> {
                     rate: tab.rate(),
                     amount: tab.unsettled.take(),
                 };
-                let reply = shard.ask(shard.keeper(), Request::Settle(tabs.iter().map(spending).collect())).await;
-                let Reply::Balances(balances) = reply else { unreachable!("settling gives balances") };
+                let balances = shard.ask(shard.keeper(), Settle(tabs.iter().map(spending).collect())).await;
                 for (tab, amount) in tabs.iter().zip(balances) {
                     tab.balance.set(Balance { amount: amount - tab.unsettled.get(), at: shard.env.now() });
                 }

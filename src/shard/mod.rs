@@ -5,6 +5,7 @@ mod accounts;
 mod appends;
 mod control;
 mod coordinators;
+mod envelope;
 mod failure;
 mod groups;
 pub mod inbox;
@@ -36,21 +37,24 @@ use futures_util::future::join_all;
 
 #[cfg(test)]
 pub use self::access::Inspected;
+pub use self::access::{Inspect, ListProducers};
 use self::accounts::Accounts;
-pub use self::accounts::{Account, MAX_NAME_BYTES};
-pub use self::appends::{Append, Deferred};
+pub use self::accounts::{Account, ListClients, MAX_NAME_BYTES};
+pub use self::appends::{Append, AppendReply, AwaitCommit, Deferred, Withdraw};
 use self::control::Control;
+pub use self::coordinators::Coordinate;
 use self::coordinators::Coordinators;
+pub use self::groups::CommitInTransaction;
 use self::groups::Unconfirmed;
-pub use self::mailbox::Mail;
-use self::mailbox::{Mailbox, ReplyTo};
-pub use self::messages::{
-    Fetched, Found, Isolation, OffsetQuery, PartitionRead, Read, Reader, Redirect, Reply, Request, TrimPoint, Wanted,
-};
+use self::mailbox::Mailbox;
+pub use self::mailbox::{Mail, Message};
+pub use self::markers::Mark;
+pub use self::messages::{Fetched, Found, Isolation, OffsetQuery, PartitionRead, Read, Reader, Redirect, Wanted};
 use self::meters::Meters;
+pub use self::offsets::FindOffsets;
 use self::partitions::Partitions;
 use self::relocation::Relocations;
-pub use self::relocation::{LogDir, Placed};
+pub use self::relocation::{ListLogDirs, LogDir, Placed, Relocate};
 pub use self::replication::Continuity;
 use self::replication::Replication;
 use self::report::Tally;
@@ -61,10 +65,9 @@ pub use self::transactions::Confirmation;
 use self::transactions::Traffic;
 #[cfg(any(test, fuzzing))]
 pub use self::transactions::errands::{Errand, Verdict};
+pub use self::trim::{Trim, TrimPoint};
 pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
-use crate::coordinator::group::Groups;
-use crate::coordinator::transaction::Transactions;
 use crate::env::{Env, Priority, Signal};
 use crate::replica::Deferrals;
 use crate::storage::recovery::Recovered;
@@ -176,77 +179,5 @@ impl<E: Env> Shard<E> {
         self.closing.set(true);
         let stores = self.stores.borrow().clone();
         join_all(stores.iter().map(Store::close)).await.into_iter().collect()
-    }
-
-    /// Runs at once, so that requests take effect in the order in which they arrive.
-    fn handle(self: &Rc<Self>, request: Request, to: ReplyTo) {
-        match request {
-            Request::Append(append) => self.append(append, to),
-            Request::AwaitCommit(id, batch, deadline) => self.await_commit(id, batch, deadline, to),
-            Request::Withdraw(id, turn) => {
-                self.deferrals.borrow_mut().withdraw(id, turn);
-                self.reply(to, Reply::Done);
-            }
-            Request::Mark(id, marker) => self.mark(id, marker, to),
-            Request::Producers(ids) => {
-                self.answer_later(Priority::Background, to, async |shard| {
-                    Reply::Producers(shard.producers_of(ids).await)
-                });
-            }
-            Request::Read(read) => self.read(read, to),
-            Request::Look(look) => self.look(*look, to),
-            Request::FindOffsets(queries) => {
-                self.answer_later(Priority::Data, to, async |shard| Reply::Offsets(shard.find_offsets(queries).await));
-            }
-            Request::Trim(trims, wait) => {
-                self.answer_later(Priority::Data, to, async move |shard| Reply::Trimmed(shard.trim(trims, wait).await));
-            }
-            Request::LogEnds(ids) => {
-                self.reply(to, Reply::LogEnds(ids.iter().map(|&id| self.own_log_end(id)).collect()))
-            }
-            Request::Group(id, request) => self.coordinate::<Groups>(id, &request, to),
-            Request::CommitInTransaction(commit) => self.commit_in_transaction(commit.0, commit.1, to),
-            Request::Transaction(id, request) => self.coordinate::<Transactions>(id, &request, to),
-            Request::Inspect(id) => self.reply(to, Reply::Replica(self.inspect(id))),
-            Request::LogDirs => {
-                self.answer_later(Priority::Background, to, async |shard| Reply::LogDirs(shard.log_dirs().await))
-            }
-            Request::Relocate(moves) => self.answer_later(Priority::Background, to, async |shard| {
-                let mut results = Vec::new();
-                for (id, dir) in moves {
-                    results.push(shard.begin_relocation(id, &dir).await);
-                }
-                Reply::Relocated(results)
-            }),
-            Request::Clients => self.reply(to, Reply::Clients(self.clients())),
-            Request::Draw(throttle, rate, bytes) => self.reply(to, Reply::Wait(self.grant(throttle, rate, bytes))),
-            Request::Settle(spendings) => self.reply(to, Reply::Balances(self.settle_tabs(spendings))),
-            Request::Command(command) => self.control.queue(command, to),
-            Request::Apply(changes) => self.answer_later(Priority::Control, to, async |shard| {
-                shard.apply(changes, BTreeMap::new()).await;
-                Reply::Done
-            }),
-            Request::Publish(view) => {
-                self.view.replace(view);
-                self.views_shown.update(|count| count + 1);
-                self.view_changed.notify();
-                self.review_feeds();
-                self.show_view_to_coordinators();
-                self.reply(to, Reply::Done);
-            }
-        }
-    }
-
-    fn answer_later(
-        self: &Rc<Self>,
-        priority: Priority,
-        to: ReplyTo,
-        work: impl AsyncFnOnce(&Rc<Self>) -> Reply + 'static,
-    ) {
-        let shard = self.clone();
-        self.env.spawn(priority, async move {
-            let reply = work(&shard).await;
-            shard.reply(to, reply);
-        });
     }
 }

@@ -3,40 +3,55 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-
 use super::Shard;
-use super::messages::{Found, OffsetQuery, Reply, Request, Wanted};
+use super::mailbox::{Message, ReplyTo};
+use super::messages::{Found, OffsetQuery, Wanted};
 use super::partitions::Role;
-use crate::env::Env;
+use crate::env::{Env, Priority};
 use crate::replica::epochs::History;
-use crate::types::{ErrorCode, LogEnd, PartitionId, ShardId};
+use crate::types::{ErrorCode, LogEnd, PartitionId};
 
 const QUERIES_PER_TURN: usize = 1024;
 const COMMIT_POLL: Duration = Duration::from_millis(1);
 const MAX_COMMIT_POLLS: usize = 1000;
 
+struct LogEnds(Vec<PartitionId>);
+
+impl Message for LogEnds {
+    type Reply = Vec<Option<LogEnd>>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.reply(to, self.0.iter().map(|&id| shard.own_log_end(id)).collect());
+    }
+}
+
+pub struct FindOffsets(pub Vec<OffsetQuery>);
+
+impl Message for FindOffsets {
+    type Reply = Vec<Result<Option<Found>, ErrorCode>>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.answer_later(Priority::Data, to, async move |shard| {
+            let (mut results, mut polls_left) = (Vec::with_capacity(self.0.len()), MAX_COMMIT_POLLS);
+            for query in self.0 {
+                results.push(shard.find_offset(query, &mut polls_left).await);
+                if results.len() % QUERIES_PER_TURN == 0 {
+                    shard.env.yield_now().await;
+                }
+            }
+            results
+        });
+    }
+}
+
 impl<E: Env> Shard<E> {
     /// `None` for a replica that is damaged or not on this node.
     pub async fn log_ends(self: &Rc<Self>, ids: Vec<PartitionId>) -> Vec<Option<LogEnd>> {
-        let ask = |shard| self.ask(ShardId(shard as u16), Request::LogEnds(ids.clone()));
         let mut ends = vec![None; ids.len()];
-        for reply in join_all((0..self.shard_count()).map(ask)).await {
-            let Reply::LogEnds(found) = reply else { unreachable!("a reply is of its request's kind") };
+        for found in self.ask_all(|| LogEnds(ids.clone())).await {
             ends.iter_mut().zip(found).for_each(|(end, found)| *end = end.or(found));
         }
         ends
-    }
-
-    pub(super) async fn find_offsets(&self, queries: Vec<OffsetQuery>) -> Vec<Result<Option<Found>, ErrorCode>> {
-        let (mut results, mut polls_left) = (Vec::with_capacity(queries.len()), MAX_COMMIT_POLLS);
-        for query in queries {
-            results.push(self.find_offset(query, &mut polls_left).await);
-            if results.len() % QUERIES_PER_TURN == 0 {
-                self.env.yield_now().await;
-            }
-        }
-        results
     }
 
     async fn find_offset(&self, query: OffsetQuery, polls_left: &mut usize) -> Result<Option<Found>, ErrorCode> {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use futures_util::{StreamExt, stream};
 use rustc_hash::FxHashMap;
 
+use super::appends::AppendReply;
 use super::mailbox::ReplyTo;
 use super::relocation::Relocation;
 use super::replication::{Following, Leading};
@@ -97,7 +98,7 @@ impl<E: Env> Shard<E> {
     pub(super) fn write_to<T>(
         &self,
         id: PartitionId,
-        write: impl FnOnce(&mut Leader<E, ReplyTo>) -> T,
+        write: impl FnOnce(&mut Leader<E, ReplyTo<AppendReply>>) -> T,
     ) -> Result<T, ErrorCode> {
         match self.partitions.borrow_mut().owned.get_mut(&id).filter(|_| !self.closing.get()) {
             Some(Partition { role: Role::Leading(leading), log, .. }) if !log.is_paused() => {

@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Shard;
-use super::mailbox::ReplyTo;
-use super::messages::{Fetched, Isolation, PartitionRead, Read, Reader, Redirect, Reply};
+use super::envelope::AnyMessage;
+use super::mailbox::{Message, ReplyTo};
+use super::messages::{Fetched, Isolation, PartitionRead, Read, Reader, Redirect};
 use crate::env::{Env, MemoryUse, Priority};
 use crate::storage::{Log, ReadLimit, Records, Store, Unavailable};
 use crate::types::{ErrorCode, LogEnd, Offset};
@@ -72,6 +73,18 @@ struct Miss<E: Env> {
     fetched: Fetched,
 }
 
+impl Message for Read {
+    type Reply = Vec<Result<Fetched, ErrorCode>>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.read(self, to);
+    }
+
+    fn seal<E: Env>(self) -> AnyMessage {
+        AnyMessage::Read(self)
+    }
+}
+
 impl<E: Env> Shard<E> {
     pub fn fit_caches(&self, memory: MemoryUse) {
         self.stores.borrow().iter().for_each(|store| store.fit_caches(memory));
@@ -89,11 +102,11 @@ impl<E: Env> Shard<E> {
     }
 
     /// Takes a task only if the disk is needed.
-    pub(super) fn read(self: &Rc<Self>, read: Read, to: ReplyTo) {
+    fn read(self: &Rc<Self>, read: Read, to: ReplyTo<Vec<Result<Fetched, ErrorCode>>>) {
         let mut reading = Reading::new(read);
         let mut miss = self.read_cached(&mut reading);
         let Some(first_store) = miss.as_ref().map(|miss| miss.store.clone()) else {
-            return self.reply(to, Reply::Read(reading.results));
+            return self.reply(to, reading.results);
         };
         self.answer_later(Priority::Background, to, async move |shard| {
             let mut grace = STALL_GRACE;
@@ -134,7 +147,7 @@ impl<E: Env> Shard<E> {
                 }
                 miss = shard.read_cached(&mut reading);
             }
-            Reply::Read(reading.results)
+            reading.results
         });
     }
 

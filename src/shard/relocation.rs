@@ -5,11 +5,13 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::{info, warn};
 
 use super::Shard;
+use super::mailbox::{Message, ReplyTo};
 use super::meters::{Throttle, portion_at};
 use super::partitions::Role;
 use crate::env::{Env, Priority, Promise, Signal};
@@ -61,6 +63,32 @@ impl<E: Env> Relocation<E> {
     }
 }
 
+pub struct ListLogDirs;
+
+impl Message for ListLogDirs {
+    type Reply = Vec<LogDir>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.answer_later(Priority::Background, to, async |shard| shard.log_dirs().await);
+    }
+}
+
+pub struct Relocate(pub Vec<(PartitionId, Arc<Path>)>);
+
+impl Message for Relocate {
+    type Reply = Vec<Result<(), ErrorCode>>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.answer_later(Priority::Background, to, async move |shard| {
+            let mut results = Vec::new();
+            for (id, dir) in self.0 {
+                results.push(shard.begin_relocation(id, &dir).await);
+            }
+            results
+        });
+    }
+}
+
 impl<E: Env> Shard<E> {
     pub(super) fn start_relocations(self: &Rc<Self>) {
         let shard = self.clone();
@@ -75,7 +103,7 @@ impl<E: Env> Shard<E> {
     }
 
     /// Naming the directory that the replica is in cancels a move.
-    pub(super) async fn begin_relocation(&self, id: PartitionId, to: &Path) -> Result<(), ErrorCode> {
+    async fn begin_relocation(&self, id: PartitionId, to: &Path) -> Result<(), ErrorCode> {
         let is_offline = self.offline_dirs.iter().any(|dir| dir == to);
         let target = self.stores.borrow().iter().find(|store| store.root == to).cloned();
         let target = target.ok_or(if is_offline { ErrorCode::KafkaStorageError } else { ErrorCode::LogDirNotFound })?;
@@ -230,7 +258,7 @@ impl<E: Env> Shard<E> {
         replaced.is_some()
     }
 
-    pub(super) async fn log_dirs(&self) -> Vec<LogDir> {
+    async fn log_dirs(&self) -> Vec<LogDir> {
         let stores = self.stores.borrow().clone();
         let dir = |path: &PathBuf, has_failed| LogDir { path: path.clone(), has_failed, logs: Vec::new() };
         let online = stores.iter().map(|store| dir(&store.root, store.has_failed()));

@@ -4,16 +4,33 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Shard;
-use super::messages::TrimPoint;
-use crate::env::Env;
+use super::mailbox::{Message, ReplyTo};
+use crate::env::{Env, Priority};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
 const FOLLOWER_POLL: Duration = Duration::from_millis(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
+#[derive(Clone, Copy)]
+pub enum TrimPoint {
+    HighWatermark,
+    Before(Offset),
+}
+
+/// With how long to wait for followers.
+pub struct Trim(pub Vec<(PartitionId, TrimPoint)>, pub Duration);
+
+impl Message for Trim {
+    type Reply = Vec<Result<Offset, ErrorCode>>;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        shard.answer_later(Priority::Data, to, async move |shard| shard.trim(self.0, self.1).await);
+    }
+}
+
 impl<E: Env> Shard<E> {
     /// Gives each partition's start, once that is durable on every replica that could lead next.
-    pub(super) async fn trim(
+    async fn trim(
         self: &Rc<Self>,
         trims: Vec<(PartitionId, TrimPoint)>,
         patience: Duration,

@@ -13,7 +13,7 @@ use super::pools::{Demand, Reservation};
 use super::subscription::{Reading, Subscription};
 use crate::api::{Api, Caller};
 use crate::env::{Env, Priority, timeout};
-use crate::shard::{Fetched, News, PartitionRead, Read, Reply, Request, Shard, Ticket};
+use crate::shard::{Fetched, Message, News, PartitionRead, Read, Shard, Ticket};
 use crate::storage::Records;
 use crate::types::ShardId;
 
@@ -52,7 +52,7 @@ struct Gathering<'a, E: Env> {
     readings: Vec<Reading>,
     /// An owner has run out of bytes while it read partitions out of their turns.
     is_unfair: bool,
-    reads: Vec<Ticket>,
+    reads: Vec<Ticket<<Read as Message>::Reply>>,
     reservation: Option<Reservation>,
 }
 
@@ -213,12 +213,11 @@ impl<E: Env> Gathering<'_, E> {
                 (self.subscription.subscriber().reader().clone(), std::mem::take(&mut share.partitions));
             let max_bytes = self.limits.max_bytes.min(from_disk.unwrap_or(usize::MAX));
             let read = Read { reader, partitions, max_bytes, may_use_disk: from_disk.is_some() };
-            self.reads.push(self.asker.ask(share.owner, Request::Read(read)));
+            self.reads.push(self.asker.ask(share.owner, read));
         }
         for share in shares.iter().rev() {
-            let reply = self.reads.last_mut().expect("every share has been asked").await;
+            let found = self.reads.last_mut().expect("every share has been asked").await;
             self.reads.pop();
-            let Reply::Read(found) = reply else { unreachable!("a read gets records") };
             share.places.iter().zip(found).for_each(|(&place, result)| self.readings[place].result = result);
         }
     }

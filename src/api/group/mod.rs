@@ -20,10 +20,10 @@ use indexmap::IndexSet;
 use kafka_protocol::messages::TopicName;
 
 use super::{Access, Api, Call};
-use crate::coordinator::group::{Answer, Client, OFFSETS_TOPIC, Request};
+use crate::coordinator::group::{Answer, Client, Groups, OFFSETS_TOPIC, Request};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::{self, Reply, Route};
+use crate::shard::{Coordinate, Route};
 use crate::types::ErrorCode;
 
 const GROUPS_AT_ONCE: usize = 256;
@@ -44,9 +44,7 @@ impl<E: Env> Api<E> {
     }
 
     async fn ask_partition(&self, route: Route, request: Request) -> Answer {
-        let ticket = self.shard.ask(route.shard, shard::Request::Group(route.id, Box::new(request)));
-        let Reply::Group(answer) = ticket.await else { unreachable!("a group request gets a group's answer") };
-        answer
+        self.shard.ask(route.shard, Coordinate::<Groups>(route.id, request)).await
     }
 
     async fn ask_coordinators(&self, requests: impl Iterator<Item = Request>, access: &Access) -> Vec<Answer> {

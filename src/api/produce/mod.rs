@@ -20,7 +20,7 @@ use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::replica::{Acks, Turn};
 use crate::security::audit::Occasion;
-use crate::shard::{Append, Deferred, Reply, Request};
+use crate::shard::{Append, AppendReply, AwaitCommit, Deferred, Withdraw};
 use crate::types::{ErrorCode, ShardId};
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
@@ -92,8 +92,8 @@ impl<E: Env> Api<E> {
         for (index, batch) in partitions {
             let outcome = batch.map_or_else(Outcome::Failed, |(route, batch)| {
                 let claim = claim.as_ref().filter(|_| batch.header.is_transactional()).cloned();
-                let request = Request::Append(Append { id: route.id, batch, acks, claim, turn });
-                Outcome::Awaited(route.shard, self.shard.ask(route.shard, request))
+                let append = Append { id: route.id, batch, acks, claim, turn };
+                Outcome::Awaited(route.shard, self.shard.ask(route.shard, append))
             });
             results.partitions.push((index, outcome));
         }
@@ -130,13 +130,14 @@ impl Produce {
         while let Some((_, outcome)) = self.results.partitions[..self.unsettled].last_mut() {
             if let Outcome::Awaited(shard, ticket) = outcome {
                 *outcome = match ready!(Pin::new(ticket).poll(cx)) {
-                    Reply::Appended(result) => result.map_or_else(|code| Outcome::Failed(code.into()), Outcome::Stored),
-                    Reply::Deferred(deferred) => {
+                    AppendReply::Done(result) => {
+                        result.map_or_else(|code| Outcome::Failed(code.into()), Outcome::Stored)
+                    }
+                    AppendReply::Deferred(deferred) => {
                         self.has_deferred = true;
                         self.has_unstored |= matches!(*deferred, Deferred::Unstored(_));
                         Outcome::Deferred(*shard, deferred)
                     }
-                    _ => unreachable!("an append's reply"),
                 };
             }
             self.unsettled -= 1;
@@ -158,11 +159,11 @@ impl Produce {
             // Appends take their time from this reading.
             api.shard.env.now();
             self.replace_deferred(|shard, deferred| {
-                let request = match deferred {
-                    Deferred::Unstored(append) => Request::Append(Append { turn: append.turn.again(), ..append }),
-                    Deferred::Uncommitted(id, batch) => Request::AwaitCommit(id, batch, deadline),
+                let ticket = match deferred {
+                    Deferred::Unstored(append) => api.shard.ask(shard, Append { turn: append.turn.again(), ..append }),
+                    Deferred::Uncommitted(id, batch) => api.shard.ask(shard, AwaitCommit { id, batch, deadline }),
                 };
-                Outcome::Awaited(shard, api.shard.ask(shard, request))
+                Outcome::Awaited(shard, ticket)
             });
             (self.unsettled, self.is_delayed) = (self.results.partitions.len(), true);
         }
@@ -172,7 +173,7 @@ impl Produce {
     pub fn give_up<E: Env>(&mut self, api: &Api<E>) {
         self.replace_deferred(|shard, deferred| {
             if let Deferred::Unstored(Append { id, turn, .. }) = deferred {
-                drop(api.shard.ask(shard, Request::Withdraw(id, turn)));
+                drop(api.shard.ask(shard, Withdraw(id, turn)));
             }
             Outcome::Failed(ErrorCode::RequestTimedOut.into())
         });

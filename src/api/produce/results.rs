@@ -17,7 +17,7 @@ use crate::protocol::output::Output;
 use crate::protocol::produce::{Stored, TopicKey, put_successes};
 use crate::protocol::validate::Refusal;
 use crate::replica::Appended;
-use crate::shard::{Deferred, Ticket};
+use crate::shard::{AppendReply, Deferred, Ticket};
 use crate::types::{ErrorCode, Id, ShardId};
 
 const STORAGE_ERROR_FROM: i16 = 4;
@@ -85,7 +85,7 @@ impl Failure {
 }
 
 pub enum Outcome {
-    Awaited(ShardId, Ticket),
+    Awaited(ShardId, Ticket<AppendReply>),
     Deferred(ShardId, Box<Deferred>),
     Stored(Appended),
     Failed(Failure),

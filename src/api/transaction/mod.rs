@@ -9,9 +9,9 @@ pub mod txn_offset_commit;
 
 use super::Api;
 use crate::coordinator::Producer;
-use crate::coordinator::transaction::{Answer, Enlist, Request, Response, TRANSACTIONS_TOPIC};
+use crate::coordinator::transaction::{Answer, Enlist, Request, Response, TRANSACTIONS_TOPIC, Transactions};
 use crate::env::Env;
-use crate::shard::{self, Reply, Route};
+use crate::shard::{Coordinate, Route};
 use crate::types::{ErrorCode, PartitionId};
 
 /// The version of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn that knows PRODUCER_FENCED.
@@ -23,9 +23,7 @@ impl<E: Env> Api<E> {
     }
 
     async fn ask_transactions_in(&self, route: Route, request: Request) -> Answer {
-        let ticket = self.shard.ask(route.shard, shard::Request::Transaction(route.id, Box::new(request)));
-        let Reply::Transaction(answer) = ticket.await else { unreachable!("a reply is of its request's kind") };
-        answer
+        self.shard.ask(route.shard, Coordinate::<Transactions>(route.id, request)).await
     }
 
     async fn add_to_transaction(

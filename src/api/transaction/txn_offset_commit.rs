@@ -15,7 +15,7 @@ use crate::api::{Access, Api};
 use crate::coordinator::group::{Answer, OFFSETS_TOPIC};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::{Confirmation, Reply, Request};
+use crate::shard::{CommitInTransaction, Confirmation};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
@@ -70,9 +70,7 @@ impl<E: Env> Api<E> {
             partition: route.id,
             adds: version >= ADDS_FROM,
         };
-        let ticket = self.shard.ask(route.shard, Request::CommitInTransaction(Box::new((offsets, within))));
-        let Reply::Group(answer) = ticket.await else { unreachable!("a group request gets a group's answer") };
-        answer
+        self.shard.ask(route.shard, CommitInTransaction(offsets, within)).await
     }
 }
 

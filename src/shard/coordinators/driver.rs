@@ -9,23 +9,30 @@ use crate::env::{Env, Priority, timeout};
 use crate::protocol::marker::Marker;
 use crate::protocol::validate::Checked;
 use crate::shard::Shard;
-use crate::shard::mailbox::ReplyTo;
+use crate::shard::mailbox::{Message, ReplyTo};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
 /// Keeps a far deadline within what a timer can hold.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 
+/// A request for the coordinator of a partition.
+pub struct Coordinate<M: Hosted>(pub PartitionId, pub M::Request);
+
+impl<M: Hosted> Message for Coordinate<M> {
+    type Reply = M::Answer;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let coordinator = shard.coordinator::<M>(self.0);
+        let served = coordinator.and_then(|found| shard.drive(&found, |machine| machine.handle(&self.1, to.into())));
+        if let Err(code) = served {
+            shard.reply(to, M::refusal(code));
+        }
+    }
+}
+
 impl<E: Env> Shard<E> {
     pub(in crate::shard) fn coordinator<M: Hosted>(&self, id: PartitionId) -> Result<Rc<Coordinator<M>>, ErrorCode> {
         M::table(&self.coordinators).borrow().get(&id).cloned().ok_or(ErrorCode::NotCoordinator)
-    }
-
-    pub(in crate::shard) fn coordinate<M: Hosted>(self: &Rc<Self>, id: PartitionId, request: &M::Request, to: ReplyTo) {
-        let coordinator = self.coordinator::<M>(id);
-        let served = coordinator.and_then(|found| self.drive(&found, |machine| machine.handle(request, to.into())));
-        if let Err(code) = served {
-            self.reply(to, M::refusal(code));
-        }
     }
 
     /// For a marker that has just been appended to the coordinator's partition.
@@ -65,7 +72,7 @@ impl<E: Env> Shard<E> {
         let result = call(machine);
 
         let effects = machine.effects();
-        effects.prompt_answers.drain(..).for_each(|(waiter, answer)| self.reply(waiter.into(), M::reply(answer)));
+        effects.prompt_answers.drain(..).for_each(|(waiter, answer)| self.reply(waiter.into(), answer));
         if effects.batches.drain(wall_ms).try_for_each(|batch| self.append_for(coordinator, batch)).is_err() {
             drop(slot);
             self.lose::<M>(coordinator.id);
@@ -93,7 +100,7 @@ impl<E: Env> Shard<E> {
 
     fn carry_out<M: Hosted>(self: &Rc<Self>, coordinator: &Rc<Coordinator<M>>, held: Held<M>) {
         match held {
-            Held::Answer(to, answer, _) => self.reply(to, M::reply(answer)),
+            Held::Answer(to, answer, _) => self.reply(to, answer),
             Held::Job(job) => self.env.spawn(Priority::Data, M::run(self.clone(), coordinator.clone(), job)),
         }
     }

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+pub use self::driver::Coordinate;
 use super::Shard;
 use super::mailbox::ReplyTo;
-use super::messages::Reply;
 use crate::coordinator::group::Groups;
 use crate::coordinator::memory::Budget;
 use crate::coordinator::transaction::Transactions;
@@ -22,7 +22,7 @@ use crate::protocol::marker::Marker;
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 
 /// How a shard hosts one kind of machine.
-pub trait Hosted: Machine + Sized {
+pub trait Hosted: Machine<Request: Send, Answer: Send> + Sized {
     const TOPIC: &str;
 
     fn table(all: &Coordinators) -> &Table<Self>;
@@ -31,9 +31,7 @@ pub trait Hosted: Machine + Sized {
 
     fn log_load(census: Self::Census, partition: i32, records: usize, ms: u128);
 
-    fn reply(answer: Self::Answer) -> Reply;
-
-    fn refusal(code: ErrorCode) -> Reply;
+    fn refusal(code: ErrorCode) -> Self::Answer;
 
     fn run<E: Env>(shard: Rc<Shard<E>>, coordinator: Rc<Coordinator<Self>>, job: Self::Job)
     -> impl Future<Output = ()>;
@@ -50,7 +48,7 @@ pub struct Coordinators {
 
 enum Held<M: Machine> {
     /// With the time at which it is refused instead.
-    Answer(ReplyTo, M::Answer, Duration),
+    Answer(ReplyTo<M::Answer>, M::Answer, Duration),
     Job(M::Job),
 }
 

@@ -12,7 +12,7 @@ use crate::replica::stream::Marks;
 use crate::replica::{Isr, Leader, Moment, Progress, Proposal};
 use crate::shard::mailbox::ReplyTo;
 use crate::shard::partitions::{Partition, Role};
-use crate::shard::{Deferred, Reply, Shard};
+use crate::shard::{AppendReply, Deferred, Shard};
 use crate::storage::Log;
 use crate::types::{ErrorCode, NodeId, PartitionId};
 
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(50);
 const PARTITIONS_PER_TURN: usize = 1024;
 
 pub struct Leading<E: Env> {
-    pub leader: Leader<E, ReplyTo>,
+    pub leader: Leader<E, ReplyTo<AppendReply>>,
     pub(super) taps: Vec<Rc<Tap>>,
     is_timed: bool,
 }
@@ -126,7 +126,7 @@ impl<E: Env> Shard<E> {
             }
             self.keep_time_for(leading);
         }
-        leading.leader.release(self.env.recent(), |to, result| self.reply(to, Reply::Appended(result)));
+        leading.leader.release(self.env.recent(), |to, result| self.reply(to, AppendReply::Done(result)));
     }
 
     pub(in crate::shard) fn keep_time_for(&self, leading: &mut Leading<E>) {
@@ -165,8 +165,8 @@ impl<E: Env> Shard<E> {
             let Some(leading) = partition.leading() else { return };
             leading.leader.expire(
                 self.env.now(),
-                |to| self.reply(to, Reply::Appended(Err(ErrorCode::RequestTimedOut))),
-                |to, batch| self.reply(to, Reply::Deferred(Box::new(Deferred::Uncommitted(id, batch)))),
+                |to| self.reply(to, AppendReply::Done(Err(ErrorCode::RequestTimedOut))),
+                |to, batch| self.reply(to, AppendReply::Deferred(Box::new(Deferred::Uncommitted(id, batch)))),
             );
             leading.untold().for_each(Tap::wake_with_next_parcel);
             leading.is_timed = false;

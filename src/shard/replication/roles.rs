@@ -9,7 +9,7 @@ use super::Leading;
 use crate::env::{Env, Priority};
 use crate::replica::follower;
 use crate::shard::partitions::{Partition, Role};
-use crate::shard::{Reply, Shard};
+use crate::shard::{AppendReply, Shard};
 use crate::types::{ErrorCode, Level, LogEnd, NodeId, Offset, PartitionId};
 
 const RETRY_MENDING: Duration = Duration::from_secs(1);
@@ -143,7 +143,7 @@ impl<E: Env> Shard<E> {
         self.with_partition(id, |partition| {
             match std::mem::replace(&mut partition.role, next) {
                 Role::Leading(mut leading) => {
-                    leading.leader.fail_all(code, |to, result| self.reply(to, Reply::Appended(result)));
+                    leading.leader.fail_all(code, |to, result| self.reply(to, AppendReply::Done(result)));
                     leading.taps.iter().for_each(|tap| tap.end());
                 }
                 Role::Following(following) => following.end(id),

@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Look, News, Notice, Seen, Shared, Slot, SubscriptionId};
 use crate::env::{Env, Signal};
-use crate::shard::mailbox::ReplyTo;
-use crate::shard::{Fetched, PartitionRead, Reader, Reply, Shard};
+use crate::shard::envelope::AnyMessage;
+use crate::shard::mailbox::{Message, ReplyTo};
+use crate::shard::{Fetched, PartitionRead, Reader, Shard};
 use crate::storage::{ReadLimit, Records};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
@@ -67,6 +68,32 @@ impl Subscriptions {
     }
 }
 
+impl Message for Box<Look> {
+    type Reply = News;
+
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let Look { id, registration, forgotten, named } = *self;
+        let mut all = shard.subscriptions.all.borrow_mut();
+        let subscription = all.entry(id).or_insert_with(|| {
+            let (reader, shared) = registration.expect("the first look registers");
+            let (watched, changed, uncounted) = Default::default();
+            Subscription { reader, shared, watched, changed, uncounted, is_due: false }
+        });
+        for slot in forgotten {
+            subscription.watched.remove(&slot).into_iter().for_each(|old| shard.remove_watcher(old.part.id, id, slot));
+        }
+        for &(slot, part) in &named {
+            let watched = Watched { part, is_changed: false, is_uncounted: false, counted: (part.from, 0) };
+            subscription.watched.insert(slot, watched);
+        }
+        shard.reply(to, shard.read_news(id, subscription, named));
+    }
+
+    fn seal<E: Env>(self) -> AnyMessage {
+        AnyMessage::Look(self)
+    }
+}
+
 impl<E: Env> Shard<E> {
     /// For any change that a fetch of the partition could show. It reads nothing, so the partition may be borrowed.
     pub(in crate::shard) fn mark_changed(&self, watchers: &mut Watchers) {
@@ -84,23 +111,6 @@ impl<E: Env> Shard<E> {
                 self.subscriptions.make_due(id, subscription);
             }
         }
-    }
-
-    pub(in crate::shard) fn look(&self, Look { id, registration, forgotten, named }: Look, to: ReplyTo) {
-        let mut all = self.subscriptions.all.borrow_mut();
-        let subscription = all.entry(id).or_insert_with(|| {
-            let (reader, shared) = registration.expect("the first look registers");
-            let (watched, changed, uncounted) = Default::default();
-            Subscription { reader, shared, watched, changed, uncounted, is_due: false }
-        });
-        for slot in forgotten {
-            subscription.watched.remove(&slot).into_iter().for_each(|old| self.remove_watcher(old.part.id, id, slot));
-        }
-        for &(slot, part) in &named {
-            let watched = Watched { part, is_changed: false, is_uncounted: false, counted: (part.from, 0) };
-            subscription.watched.insert(slot, watched);
-        }
-        self.reply(to, Reply::News(self.read_news(id, subscription, named)));
     }
 
     pub(in crate::shard) fn hear_subscriber(&self, notice: Notice) {
@@ -138,7 +148,7 @@ impl<E: Env> Shard<E> {
             && self.count_new_bytes(id, subscription)
             && let Some(to) = subscription.shared.take_ticket(self.id)
         {
-            self.reply(to, Reply::News(self.read_news(id, subscription, Vec::new())));
+            self.reply(to, self.read_news(id, subscription, Vec::new()));
         }
     }
 

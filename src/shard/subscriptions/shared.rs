@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize};
 
+use super::News;
 use crate::coordinator::Waiter;
 use crate::shard::mailbox::ReplyTo;
 use crate::types::ShardId;
@@ -41,7 +42,7 @@ impl Shared {
     }
 
     /// Says whether something has changed already.
-    pub fn leave_ticket(&self, owner: ShardId, to: ReplyTo) -> bool {
+    pub fn leave_ticket(&self, owner: ShardId, to: ReplyTo<News>) -> bool {
         self.owners[owner.index()].fetch_or(WAITING | Waiter::from(to).0, SeqCst) & CHANGED != 0
     }
 
@@ -50,7 +51,7 @@ impl Shared {
     }
 
     /// Whoever gets it must answer it.
-    pub fn take_ticket(&self, owner: ShardId) -> Option<ReplyTo> {
+    pub fn take_ticket(&self, owner: ShardId) -> Option<ReplyTo<News>> {
         let word = self.owners[owner.index()].fetch_and(CHANGED, SeqCst);
         (word & WAITING != 0).then(|| Waiter(word & !(CHANGED | WAITING)).into())
     }

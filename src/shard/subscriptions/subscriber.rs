@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use super::{Look, News, Notice, Shared, Slot, SubscriptionId};
 use crate::env::Env;
-use crate::shard::{PartitionRead, Reader, Reply, Request, Shard, Ticket};
+use crate::shard::{PartitionRead, Reader, Shard, Ticket};
 use crate::types::ShardId;
 
 struct Owner {
@@ -17,7 +17,7 @@ struct Owner {
     /// For the next look.
     forgotten: Vec<Slot>,
     named: Vec<(Slot, PartitionRead)>,
-    ticket: Option<Ticket>,
+    ticket: Option<Ticket<News>>,
 }
 
 /// Dropping it ends the subscription at the owners.
@@ -37,7 +37,7 @@ trait Home {
 
 impl<E: Env> Home for Shard<E> {
     fn recall_ticket(&self, shared: &Shared, owner: ShardId) -> bool {
-        shared.take_ticket(owner).map(|to| self.reply(to, Reply::Done)).is_some()
+        shared.take_ticket(owner).map(|to| self.reply(to, News::new())).is_some()
     }
 
     fn end(self: Rc<Self>, id: SubscriptionId, owner: ShardId) {
@@ -78,7 +78,7 @@ impl Subscriber {
                 let registration = is_first.then(|| (reader.clone(), shared.clone()));
                 let (forgotten, named) = (std::mem::take(&mut owner.forgotten), std::mem::take(&mut owner.named));
                 let look = Look { id: *id, registration, forgotten, named };
-                owner.ticket = Some(home.ask(owner.shard, Request::Look(Box::new(look))));
+                owner.ticket = Some(home.ask(owner.shard, Box::new(look)));
             }
         }
     }
@@ -113,11 +113,10 @@ impl Subscriber {
             let mut outcome = Poll::Ready(None);
             for owner in &mut self.owners {
                 match owner.ticket.as_mut().map(|ticket| Pin::new(ticket).poll(cx)) {
-                    Some(Poll::Ready(Reply::News(news))) => {
+                    Some(Poll::Ready(news)) => {
                         owner.ticket = None;
                         return Poll::Ready(Some(news));
                     }
-                    Some(Poll::Ready(_)) => unreachable!("an owner answers with news"),
                     Some(Poll::Pending) => outcome = Poll::Pending,
                     None => {}
                 }

@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{Either, ready};
 
 use crate::coordinator::Name;
-use crate::coordinator::transaction::{self, Enlist, Response};
+use crate::coordinator::transaction::{self, Enlist, Response, Transactions};
 use crate::env::Env;
 use crate::protocol::marker::Marker;
-use crate::shard::{Reply, Request, Shard};
+use crate::shard::{Coordinate, Mark, Shard};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, LeaderEpoch, PartitionId};
 
@@ -61,21 +62,20 @@ impl<E: Env> Shard<E> {
 
     pub(super) fn run_errand(self: &Rc<Self>, errand: Errand) -> impl Future<Output = Verdict> + use<E> {
         let Errand { partition, leader_epoch, task } = errand;
-        let request = match task {
-            Task::Mark(marker) => Request::Mark(partition, marker),
-            Task::Enlist(id, enlist) => {
-                Request::Transaction(partition, Box::new(transaction::Request::Enlist(id, enlist)))
-            }
-        };
         let route = self.view().route(partition).ok().filter(|_| self.is_led_in(partition, leader_epoch));
-        let ticket = route.map(|route| self.ask(route.shard, request));
-        async {
-            match ticket.ok_or(ErrorCode::NotLeaderOrFollower)?.await {
-                Reply::Appended(appended) => appended.map(|_| Vec::new()),
-                Reply::Transaction(Ok(Response::Enlisted(results))) => Ok(results),
-                Reply::Transaction(Err(code)) => Err(code),
-                _ => unreachable!("a reply is of its request's kind"),
+        let verdict = route.map(|route| match task {
+            Task::Mark(marker) => {
+                let reply = self.ask(route.shard, Mark(partition, marker));
+                Either::Left(reply.map(|reply| reply.or_timed_out().map(|_| Vec::new())))
             }
-        }
+            Task::Enlist(id, enlist) => {
+                let request = Coordinate::<Transactions>(partition, transaction::Request::Enlist(id, enlist));
+                Either::Right(self.ask(route.shard, request).map(|answer| match answer? {
+                    Response::Enlisted(results) => Ok(results),
+                    _ => Err(ErrorCode::UnknownServerError),
+                }))
+            }
+        });
+        async { verdict.ok_or(ErrorCode::NotLeaderOrFollower)?.await }
     }
 }

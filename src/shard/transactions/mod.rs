@@ -14,7 +14,6 @@ use self::confirm::Gatherings;
 use self::links::Links;
 use super::Shard;
 use super::coordinators::{Coordinator, Coordinators, Hosted, Table};
-use super::messages::Reply;
 use crate::coordinator::transaction::{Answer, Census, Marking, TRANSACTIONS_TOPIC, Transactions};
 use crate::env::Env;
 use crate::types::{ErrorCode, LeaderEpoch};
@@ -40,12 +39,8 @@ impl Hosted for Transactions {
         info!(partition, ids, prepared, records, ms, "loaded __transaction_state");
     }
 
-    fn reply(answer: Answer) -> Reply {
-        Reply::Transaction(answer)
-    }
-
-    fn refusal(code: ErrorCode) -> Reply {
-        Reply::Transaction(Err(code))
+    fn refusal(code: ErrorCode) -> Answer {
+        Err(code)
     }
 
     async fn run<E: Env>(shard: Rc<Shard<E>>, coordinator: Rc<Coordinator<Self>>, job: Marking) {
