@@ -1,5 +1,6 @@
 //! The trait through which the broker sees the outside. `runtime` implements it on Linux, `sim` from a seed.
 
+mod backoff;
 mod clock;
 mod copy;
 mod disk;
@@ -12,6 +13,7 @@ mod signal;
 use std::io;
 use std::path::Path;
 
+pub use backoff::Backoff;
 pub use clock::{Clock, timeout};
 pub use copy::copy_past_cache;
 pub use disk::{BLOCK, Capacity, Disk, Entry, File, Frozen, align_down, align_up};

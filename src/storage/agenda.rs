@@ -9,13 +9,12 @@ use rustc_hash::FxHashMap;
 use tracing::error;
 
 use super::Log;
-use crate::env::{Clock, Signal, timeout};
+use crate::env::{Backoff, Clock, Signal, timeout};
 use crate::types::PartitionId;
 
 /// Deadlines follow records' timestamps and so the wall clock, which may jump.
 const LONGEST_SLEEP_MS: i64 = 60_000;
-const FIRST_RETRY_MS: i64 = 1000;
-const LONGEST_RETRY_MS: i64 = 600_000;
+const RETRY: Backoff = Backoff::from_millis(1000, 600_000);
 
 #[derive(Clone, Copy, Default)]
 struct Trouble {
@@ -97,7 +96,7 @@ impl Agenda {
         let mut troubles = self.troubles.borrow_mut();
         let before = troubles.remove(&log.id).unwrap_or_default().in_a_row;
         if let (Err(why), false) = (outcome, log.deleted.get()) {
-            let (in_a_row, wait_ms) = (before + 1, (FIRST_RETRY_MS << before.min(20)).min(LONGEST_RETRY_MS));
+            let (in_a_row, wait_ms) = (before + 1, RETRY.after(before).as_millis() as i64);
             troubles.insert(log.id, Trouble { in_a_row, retry_ms: now_ms + wait_ms });
             self.failures.update(|count| count + 1);
             let (failures, dir) = (self.failures.get(), log.dir.display());

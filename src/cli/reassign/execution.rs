@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -18,10 +17,10 @@ use crate::client::failure::code_of;
 use crate::client::layout::{Node, TopicPartition};
 use crate::client::moves::{self, Election, Outcomes};
 use crate::client::{Cluster, log_dirs, members};
+use crate::env::Backoff;
 use crate::types::ErrorCode;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const POLL: Backoff = Backoff::from_millis(50, 1000);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Rates {
@@ -71,7 +70,7 @@ pub fn finish(cluster: &mut Cluster, plan: &Plan, rates: Rates) -> Result<()> {
 /// Returns when none of the plan is in progress, with the partitions that went elsewhere or were deleted.
 pub fn watch(cluster: &mut Cluster, plan: &Plan) -> Result<Vec<TopicPartition>> {
     let style = ProgressStyle::with_template("{wide_bar} {binary_bytes}/{binary_total_bytes}, {msg}, {eta} to go")?;
-    let (bar, mut pause) = (ProgressBar::new(0).with_style(style), FIRST_PAUSE);
+    let (bar, mut backoff) = (ProgressBar::new(0).with_style(style), POLL);
     let copies = if bar.is_hidden() { Copies::default() } else { Copies::of(cluster, plan)? };
     bar.set_length(copies.total());
     loop {
@@ -83,8 +82,7 @@ pub fn watch(cluster: &mut Cluster, plan: &Plan) -> Result<Vec<TopicPartition>> 
         }
         bar.set_message(format!("{} moving", counted(moving, "partition")));
         bar.set_position(copies.done(cluster));
-        thread::sleep(pause);
-        pause = LONGEST_PAUSE.min(pause * 2);
+        thread::sleep(backoff.next_pause());
     }
 }
 

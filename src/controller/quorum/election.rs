@@ -11,7 +11,7 @@ use tracing::warn;
 use super::Quorum;
 use super::memory::Memory;
 use super::roster::raft_id;
-use crate::env::{Env, Signal, timeout};
+use crate::env::{Backoff, Env, Signal, timeout};
 use crate::metadata::Voter;
 use crate::types::NodeId;
 
@@ -105,8 +105,7 @@ impl<E: Env> Quorum<E> {
     }
 
     fn back_off(&self) {
-        let pause = FIRST_PAUSE * 2u32.pow(self.timer.campaigns.get().min(20));
-        let pause = pause.min(self.settings.election_timeout / 2);
+        let pause = Backoff::new(FIRST_PAUSE, self.settings.election_timeout / 2).after(self.timer.campaigns.get());
         self.campaign_in(pause, pause);
     }
 

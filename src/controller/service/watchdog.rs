@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::Term;
 use super::liveness::LEAST_GRACE;
 use crate::controller::{BrokerRun, Command, FenceCause};
-use crate::env::{Env, timeout};
+use crate::env::{Backoff, Env, timeout};
 use crate::metadata::{Broker, BrokerState};
 use crate::types::NodeId;
 
 /// A pause of the controller shows only as a late waking, so at most this share of a timeout goes unnoticed.
 const LOOKS_PER_TIMEOUT: u32 = 8;
 const ORDINARY_LATENESS: Duration = Duration::from_millis(50);
-const PROBE_PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
+const PROBE_RETRY: Backoff = Backoff::from_millis(5, 250);
 const PROBE_TIME: Duration = Duration::from_millis(500);
 
 impl<E: Env> Term<E> {
@@ -65,15 +65,14 @@ impl<E: Env> Term<E> {
         let term = self.clone();
         self.spawn(async move {
             term.env.sleep(delay).await;
-            let (mut pause, longest_pause) = PROBE_PAUSES;
+            let mut backoff = PROBE_RETRY;
             while let Some(broker) = term.absent(node) {
                 if term.refuses(&broker).await && term.absent(node).is_some() {
                     let broker = BrokerRun { node, epoch: broker.epoch };
                     term.agenda.add(Command::Fence { broker, cause: FenceCause::Refused }, None);
                     break;
                 }
-                term.env.sleep(pause).await;
-                pause = longest_pause.min(2 * pause);
+                term.env.sleep(backoff.next_pause()).await;
             }
             term.liveness.borrow_mut().probed.remove(&node);
         });

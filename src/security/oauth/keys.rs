@@ -12,6 +12,7 @@ use tracing::warn;
 use super::POISONED;
 use super::source::Source;
 use crate::config::Scope;
+use crate::env::Backoff;
 use crate::security::jaas::Jaas;
 
 const URL: &str = "sasl.oauthbearer.jwks.endpoint.url";
@@ -29,8 +30,7 @@ pub struct Keys {
     source: Source,
     current: RwLock<Arc<[Key]>>,
     interval: Duration,
-    first_backoff: Duration,
-    last_backoff: Duration,
+    retry: Backoff,
     refresher: OnceLock<Thread>,
 }
 
@@ -44,8 +44,10 @@ impl Keys {
             source,
             current: RwLock::default(),
             interval: if is_file { PAUSE } else { time("sasl.oauthbearer.jwks.endpoint.refresh.ms") },
-            first_backoff: time("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms"),
-            last_backoff: time("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms"),
+            retry: Backoff::new(
+                time("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms"),
+                time("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms"),
+            ),
             refresher: OnceLock::new(),
         };
         if is_file {
@@ -72,14 +74,13 @@ impl Keys {
     }
 
     fn refresh_forever(&self, mut outcome: Result<()>) {
-        let mut backoff = None;
+        let mut backoff = None::<Backoff>;
         loop {
-            if let (Err(error), None) = (&outcome, backoff) {
+            if let (Err(error), None) = (&outcome, &backoff) {
                 warn!("cannot refresh the keys of {URL}, and keeps those that it has: {error:#}");
             }
-            let doubled = backoff.map_or(self.first_backoff, |last: Duration| (2 * last).min(self.last_backoff));
-            backoff = outcome.is_err().then_some(doubled);
-            let wait = backoff.unwrap_or(self.interval);
+            backoff = outcome.is_err().then(|| backoff.unwrap_or(self.retry));
+            let wait = backoff.as_mut().map_or(self.interval, Backoff::next_pause);
             thread::sleep(wait.min(PAUSE));
             thread::park_timeout(wait.saturating_sub(PAUSE));
             outcome = self.refresh();

@@ -10,15 +10,14 @@ use super::{Coordinator, Held, Hosted};
 use crate::config::TopicConfig;
 use crate::coordinator::load::{LoadError, load};
 use crate::coordinator::{Machine, Replicas};
-use crate::env::{Env, Priority, Signal, timeout};
+use crate::env::{Backoff, Env, Priority, Signal, timeout};
 use crate::shard::Shard;
 use crate::storage::Log;
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 
 /// Nothing wakes a coordinator when its own disk has caught up with its log.
 const SYNC_POLL: Duration = Duration::from_millis(100);
-const FIRST_LOAD_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_LOAD_RETRY: Duration = Duration::from_secs(30);
+const LOAD_RETRY: Backoff = Backoff::from_millis(100, 30_000);
 
 impl<E: Env> Shard<E> {
     pub(super) fn match_one<M: Hosted>(self: &Rc<Self>, id: PartitionId) {
@@ -72,10 +71,9 @@ impl<E: Env> Shard<E> {
         }
         let shard = self.clone();
         self.env.spawn(Priority::Data, async move {
-            let mut retry = FIRST_LOAD_RETRY;
+            let mut backoff = LOAD_RETRY;
             while coordinator.machine.borrow().is_err() && !coordinator.is_lost() {
-                shard.load_machine(&coordinator, retry).await;
-                retry = LONGEST_LOAD_RETRY.min(2 * retry);
+                shard.load_machine(&coordinator, backoff.next_pause()).await;
             }
             shard.keep_time(&coordinator).await;
         });

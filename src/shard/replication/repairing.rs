@@ -11,7 +11,7 @@ use tracing::{debug, info, warn};
 
 use super::roles::Mend;
 use super::watchdog;
-use crate::env::{Env, timeout};
+use crate::env::{Backoff, Env, timeout};
 use crate::protocol::peer::{self, Purpose};
 use crate::shard::Shard;
 use crate::storage::repair::{self, Excerpt, Peer, Repair};
@@ -21,8 +21,7 @@ use crate::types::{NodeId, Offset, PartitionId, ShardId};
 
 const ATTEMPTS_AT_ONCE: usize = 4;
 const ANSWERS_AT_ONCE: usize = 4;
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const RETRY: Backoff = Backoff::from_millis(50, 2000);
 /// An attempt may write a large draft before it fails, so a longer rest follows a slow one.
 const LONGEST_REST: Duration = Duration::from_secs(60);
 const NEEDS_LEADER: &str = "its end may be missing, which only an intact leader can make up for";
@@ -145,7 +144,7 @@ impl<E: Env> Shard<E> {
     pub(super) async fn repair(self: Rc<Self>, store: Rc<Store<E>>, log: Rc<Log>) {
         let (id, name, mut repair) = (log.id, self.name_of(log.id), Repair::new(store.clone(), log.clone()));
         warn!("repairing the damaged partition {name} from its other replicas");
-        let (mut retry, mut reported, mut whole_leader) = (FIRST_RETRY, None, None);
+        let (mut backoff, mut reported, mut whole_leader) = (RETRY, None, None);
         while let Some((others, leader)) = self.sources_for(&log) {
             let turn = self.replication.repairs.attempts.acquire().await;
             let began = self.env.now();
@@ -181,9 +180,9 @@ impl<E: Env> Shard<E> {
             if reported.replace(why.clone()).is_none_or(|reported| reported != why) {
                 warn!("partition {name} cannot be repaired yet: {why}");
             }
-            let rest = if whole_leader.is_some() { FIRST_RETRY } else { (4 * (self.env.now() - began)).max(retry) };
+            let pause = backoff.next_pause().max(4 * (self.env.now() - began));
+            let rest = if whole_leader.is_some() { RETRY.after(0) } else { pause };
             self.env.sleep(rest.min(LONGEST_REST)).await;
-            retry = LONGEST_RETRY.min(2 * retry);
         }
     }
 

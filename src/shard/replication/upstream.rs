@@ -4,21 +4,19 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures_lite::future;
 use tracing::{debug, warn};
 
 use super::feed::Turn;
 use super::watchdog::{self, Watchdog};
-use crate::env::{Env, Link, Priority, Signal, timeout};
+use crate::env::{Backoff, Env, Link, Priority, Signal, timeout};
 use crate::protocol::peer::{self, Purpose};
 use crate::replica::stream::{Message, Parcel, Report, Serial};
 use crate::shard::Shard;
 use crate::types::{NodeId, PartitionId, ShardId};
 
-const FIRST_RETRY: Duration = Duration::from_millis(10);
-const LONGEST_RETRY: Duration = Duration::from_millis(500);
+const RETRY: Backoff = Backoff::from_millis(10, 500);
 /// A link that has failed for this long is worth a warning. A leader's death is settled sooner.
 const FAILURES_BEFORE_WARNING: u32 = 12;
 const REPORTS_PER_FRAME: usize = 2048;
@@ -100,7 +98,7 @@ impl<E: Env> Shard<E> {
             } else {
                 debug!("the link to broker {} has ended: {cause}", upstream.leader.0);
             }
-            self.env.sleep(LONGEST_RETRY.min(FIRST_RETRY * 2u32.pow(failures.min(10)))).await;
+            self.env.sleep(RETRY.after(failures)).await;
         }
         self.replication.upstreams.borrow_mut().remove(&(upstream.leader, upstream.shard));
     }

@@ -8,14 +8,11 @@ use futures_util::future::{Either, ready};
 
 use crate::coordinator::Name;
 use crate::coordinator::transaction::{self, Enlist, Response, Transactions};
-use crate::env::Env;
+use crate::env::{Backoff, Env};
 use crate::protocol::marker::Marker;
 use crate::shard::{Coordinate, Mark, Shard};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, LeaderEpoch, PartitionId};
-
-const FIRST_RETRY: Duration = Duration::from_millis(2);
-const LONGEST_RETRY: Duration = Duration::from_millis(200);
 
 pub enum Task {
     Mark(Marker),
@@ -35,7 +32,7 @@ stored_fields!(Errand { partition, leader_epoch, task });
 pub type Verdict = Result<Vec<Result<(), ErrorCode>>, ErrorCode>;
 
 pub fn retry_pause(failures: u32) -> Duration {
-    LONGEST_RETRY.min(FIRST_RETRY * 2u32.pow(failures.min(10)))
+    Backoff::from_millis(2, 200).after(failures)
 }
 
 impl<E: Env> Shard<E> {
