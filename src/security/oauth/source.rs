@@ -4,9 +4,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ureq::http::{Response, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use hyper::http::request::Builder;
+use hyper::{Request, Uri};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use rustls::{ClientConfig, RootCertStore};
 
 use crate::config::Scope;
 use crate::security::jaas::Jaas;
@@ -16,7 +23,15 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Source {
     File(PathBuf),
-    Web(Agent, Uri),
+    Web(Box<Endpoint>),
+}
+
+/// Only the host that the operator named is trusted with secrets, or to say which keys are good. So no proxy is used,
+/// and no redirect is followed.
+pub struct Endpoint {
+    url: Uri,
+    connector: HttpsConnector<HttpConnector>,
+    timeout: Duration,
 }
 
 impl Source {
@@ -31,31 +46,49 @@ impl Source {
         let url = url.with_context(|| format!("{key} must be a file, http or https URL"))?;
         // DescribeConfigs shows the URL.
         ensure!(url.authority().is_some_and(|it| !it.as_str().contains('@')), "{key} must not hold a user or password");
-        let mut roots = Vec::new();
+        let mut roots = RootCertStore::empty();
         if url.scheme_str() == Some("https") {
             let options = jaas.options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
             let trusted = tls::trusted_or_system(&Scope::of_client(options).map_err(|why| anyhow!(why))?)?;
-            roots.extend(trusted.iter().map(|certificate| Certificate::from_der(certificate).to_owned()));
+            roots.add_parsable_certificates(trusted);
         }
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(tls::provider().into())
-            .root_certs(RootCerts::new_with_certs(&roots));
+        let tls = ClientConfig::builder_with_provider(tls::provider().into()).with_safe_default_protocol_versions()?;
         let [connect, read] = ["sasl.login.connect.timeout.ms", "sasl.login.read.timeout.ms"]
             .map(|key| settings.millis(key).unwrap_or(DEFAULT_TIMEOUT));
-        // Only the host that the operator named is trusted with secrets, or to say which keys are good.
-        let agent = Agent::config_builder().tls_config(tls.build()).proxy(None).max_redirects(0);
-        Ok(Self::Web(agent.timeout_connect(Some(connect)).timeout_global(Some(connect + read)).build().into(), url))
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_connect_timeout(Some(connect));
+        let connector = (tcp, tls.with_root_certificates(roots).with_no_client_auth()).into();
+        Ok(Self::Web(Box::new(Endpoint { url, connector, timeout: connect + read })))
     }
 
     pub fn read(&self) -> Result<Vec<u8>> {
         match self {
             Self::File(path) => read_file(path),
-            Self::Web(agent, url) => body_of(agent.get(url).header("Accept", "application/json").call()?),
+            Self::Web(endpoint) => endpoint.send(Request::get(&endpoint.url), String::new()),
         }
     }
 }
 
-pub fn body_of(mut response: Response<Body>) -> Result<Vec<u8>> {
-    ensure!(response.status().is_success(), "the answer has status {}", response.status());
-    Ok(response.body_mut().with_config().limit(MAX_FILE_BYTES).read_to_vec()?)
+impl Endpoint {
+    pub fn post_form(&self, authorization: &str, form: String) -> Result<Vec<u8>> {
+        let request = Request::post(&self.url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        self.send(request.header(AUTHORIZATION, authorization), form)
+    }
+
+    fn send(&self, request: Builder, body: String) -> Result<Vec<u8>> {
+        let request = request.header(ACCEPT, "application/json").header(USER_AGENT, "bobbin");
+        let exchange = async {
+            let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
+            let response = client.request(request.body(Full::<Bytes>::from(body))?).await?;
+            ensure!(response.status().is_success(), "the answer has status {}", response.status());
+            let body = Limited::new(response.into_body(), MAX_FILE_BYTES as usize).collect().await;
+            Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes().to_vec())
+        };
+        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = executor.block_on(async { tokio::time::timeout(self.timeout, exchange).await });
+        // A look-up of the name may hang, and must not be waited for.
+        executor.shutdown_background();
+        outcome.context("no answer in time")?
+    }
 }

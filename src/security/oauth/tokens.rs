@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use tracing::warn;
 
-use super::source::{Source, body_of};
+use super::source::Source;
 use super::{POISONED, SEPARATOR};
 use crate::config::Scope;
 use crate::security::jaas::Jaas;
@@ -40,7 +40,10 @@ impl Tokens {
         let credential = |key, option| {
             let value =
                 either(key, option).with_context(|| format!("{URL} needs {key}, or the JAAS option {option}"))?;
-            anyhow::Ok(if settings.get("sasl.oauthbearer.header.urlencode") { url_encode(value) } else { value.into() })
+            anyhow::Ok(match settings.get("sasl.oauthbearer.header.urlencode") {
+                true => String::from_iter(form_urlencoded::byte_serialize(value.as_bytes())),
+                false => value.into(),
+            })
         };
         let mut authorization = String::new();
         if matches!(source, Source::Web(..)) {
@@ -102,24 +105,16 @@ impl Inner {
     }
 
     fn fetch(&self) -> Result<(String, Duration)> {
-        let Source::Web(agent, url) = &self.source else {
+        let Source::Web(endpoint) = &self.source else {
             return Ok((String::from_utf8_lossy(&self.source.read()?).trim().to_owned(), Duration::ZERO));
         };
         let form =
             [("grant_type", "client_credentials")].into_iter().chain(self.scope.as_deref().map(|s| ("scope", s)));
-        let request = agent.post(url).header("Accept", "application/json").header("Authorization", &self.authorization);
-        let grant: Value = serde_json::from_slice(&body_of(request.send_form(form)?)?).context("it is not JSON")?;
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        let grant = endpoint.post_form(&self.authorization, form)?;
+        let grant: Value = serde_json::from_slice(&grant).context("it is not JSON")?;
         let token = grant["access_token"].as_str().context("the answer has no access_token")?;
         let seconds = grant["expires_in"].as_u64().unwrap_or(DEFAULT_LIFETIME_SECONDS).min(MAX_LIFETIME_SECONDS);
         Ok((token.to_owned(), Duration::from_secs(seconds)))
     }
-}
-
-fn url_encode(text: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b' ' => "+".to_owned(),
-        _ if byte.is_ascii_alphanumeric() || b"*-._".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode).collect()
 }
