@@ -52,7 +52,7 @@ impl Environment {
         let is_ours = |name: &[u8]| name.starts_with(PREFIX.as_bytes()) || name == CLUSTER_ID.as_bytes();
         let variables = std::env::vars_os().filter(|(name, _)| is_ours(name.as_bytes())).map(|(name, value)| {
             // Each value's origin keeps the name for as long as the process runs.
-            (&*escape(&name.to_string_lossy()).leak(), properties::decode_line(value.as_bytes()))
+            (&*escape(&name.to_string_lossy()).leak(), value.to_string_lossy().into_owned())
         });
         Self { variables: variables.collect(), secrets_dir: "/etc/kafka/secrets".into() }
     }
@@ -66,8 +66,8 @@ impl Environment {
         for (&name, value) in &self.variables {
             let Some(key) = key_of(name, value) else { continue };
             match properties::parse_value(value) {
-                Some(value) => set(name, key, value),
-                None => report.error(Origin::Variable(name), properties::BAD_ESCAPE.into()),
+                Ok(value) => set(name, key, value),
+                Err(why) => report.error(Origin::Variable(name), why.into()),
             }
         }
         for (name, key) in SECRET_FILES {
@@ -122,7 +122,7 @@ fn describes_service(name: &str, value: &str) -> bool {
 }
 
 fn password_in(file: &Path) -> Option<String> {
-    properties::parse_value(load::read(file).ok()?.text.trim_end_matches(['\r', '\n']))
+    properties::parse_value(load::read(file).ok()?.text.trim_end_matches(['\r', '\n'])).ok()
 }
 
 /// Where the environment gives only one of the two lists of listeners, the other follows it, unless the file's fits.

@@ -78,7 +78,7 @@ pub fn read(path: &Path) -> Result<SettingsFile, ConfigError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(unreadable("it is larger than 1 MiB"));
     }
-    let text = properties::decode(&bytes).ok_or_else(|| unreadable("it is not text in UTF-8, UTF-16 or Latin-1"))?;
+    let text = properties::decode(&bytes).map_err(unreadable)?;
     Ok(SettingsFile { name, text })
 }
 

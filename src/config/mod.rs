@@ -46,7 +46,7 @@ pub use listeners::Listener;
 pub use load::SettingsFile;
 pub use load::{Loaded, load, read as read_file, resolve};
 pub use machine::Machine;
-pub use properties::{decode as decode_text, parse as parse_properties};
+pub use properties::{NOT_TEXT, decode as decode_text, parse as parse_properties};
 pub use report::Report;
 pub use security::{LinkSecurity, ListenerSecurity, SecurityConfig};
 pub use security_scope::{Protocol, Scope};

@@ -6,7 +6,8 @@ use super::report::{Origin, Report};
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 const BOM: char = '\u{feff}';
-pub const BAD_ESCAPE: &str = r"\u must be followed by four hex digits; write \\ for a backslash";
+pub const NOT_TEXT: &str = "it is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8";
+const BAD_ESCAPE: &str = r"\u must be followed by four hex digits; write \\ for a backslash";
 
 #[derive(Debug)]
 pub struct Property {
@@ -15,24 +16,11 @@ pub struct Property {
     pub origin: Origin,
 }
 
-/// UTF-16, else UTF-8, else Java's own Latin-1. `None` if the bytes are not text.
-pub fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok(),
-        _ => None,
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes)?,
-        // Line by line, so that a Latin-1 comment cannot change how a UTF-8 path is read.
-        _ => bytes.split_inclusive(|byte| b"\r\n".contains(byte)).map(decode_line).collect(),
-    };
-    (!text.contains('\0')).then_some(text)
-}
-
-pub fn decode_line(line: &[u8]) -> String {
-    let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
-    str::from_utf8(line).map_or_else(|_| line.iter().copied().map(char::from).collect(), str::to_owned)
+/// UTF-8, or the UTF-16 that a byte order mark announces. Bytes that do not fit become U+FFFD, which a comment may
+/// hold and a setting may not.
+pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') { Err(NOT_TEXT) } else { Ok(text.into()) }
 }
 
 pub fn parse(text: &str, report: &mut Report) -> Vec<Property> {
@@ -54,15 +42,15 @@ pub fn parse(text: &str, report: &mut Report) -> Vec<Property> {
         let origin = Origin::Line(number);
         let (key, value) = split(&whole);
         match (unescape(key), unescape(value)) {
-            (Some(key), Some(value)) => properties.push(Property { key: key.trim().to_owned(), value, origin }),
-            _ => report.error(origin, BAD_ESCAPE.into()),
+            (Ok(key), Ok(value)) => properties.push(Property { key: key.trim().to_owned(), value, origin }),
+            (Err(why), _) | (_, Err(why)) => report.error(origin, why.into()),
         }
     }
     properties
 }
 
 /// A value on its own, with a file's escapes. The end of a line that is not continued is part of it.
-pub fn parse_value(text: &str) -> Option<String> {
+pub fn parse_value(text: &str) -> Result<String, &'static str> {
     let mut whole = String::new();
     for line in text.lines().map(|line| line.trim_start_matches(BLANKS)) {
         whole.extend(if continues(line) { [&line[..line.len() - 1], ""] } else { [line, "\n"] });
@@ -88,13 +76,16 @@ fn split(line: &str) -> (&str, &str) {
 }
 
 /// Works in UTF-16, since two `\u` escapes may make one character.
-fn unescape(text: &str) -> Option<String> {
+fn unescape(text: &str) -> Result<String, &'static str> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(NOT_TEXT);
+    }
     let mut units = Vec::new();
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
         let c = match (c == '\\').then(|| chars.next()).flatten() {
             Some('u') => {
-                units.push(hex_unit(&mut chars)?);
+                units.push(hex_unit(&mut chars).ok_or(BAD_ESCAPE)?);
                 continue;
             }
             Some('t') => '\t',
@@ -106,7 +97,7 @@ fn unescape(text: &str) -> Option<String> {
         };
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
-    Some(String::from_utf16_lossy(&units))
+    Ok(String::from_utf16_lossy(&units))
 }
 
 fn hex_unit(chars: &mut Chars) -> Option<u16> {
@@ -158,15 +149,20 @@ mod tests {
         for bytes in [
             "a=é".into(),
             "\u{feff}a=é".into(),
-            b"a=\xe9".to_vec(),
             b"a=\xc3\xa9\n# \xe9".to_vec(),
             utf16("\u{feff}a=é", u16::to_le_bytes),
             utf16("\u{feff}a=é", u16::to_be_bytes),
-            utf16("a=é", u16::to_le_bytes),
-            utf16("a=é", u16::to_be_bytes),
         ] {
             assert_eq!(read(&decode(&bytes).unwrap()), [(1, "a|é".to_owned())], "{bytes:?}");
         }
-        assert_eq!(decode(b"\x7fELF\x02\0\0"), None);
+    }
+
+    #[test]
+    fn another_encoding_is_named_as_the_cause() {
+        assert_eq!([decode(b"\x7fELF\x02\0\0"), decode(b"a\0=\0")], [Err(NOT_TEXT), Err(NOT_TEXT)]);
+        let mut report = Report::default();
+        parse(&decode(b"# \xe9\na=\xe9").unwrap(), &mut report);
+        let error = report.finish(None).unwrap_err().to_string();
+        assert!(error.contains(&format!("line 2: {NOT_TEXT}")) && !error.contains("line 1"), "{error}");
     }
 }

@@ -20,7 +20,7 @@ pub static DEFAULTS: LazyLock<Arc<BrokerConfig>> = LazyLock::new(|| load(b"").ex
 
 fn load(file: &[u8]) -> Option<BrokerConfig> {
     let machine = Machine { cpus: (0..4).collect(), cpu_quota: None, memory: 1 << 33, host_name: "host1".into() };
-    let file = SettingsFile { name: "server.properties".into(), text: config::decode_text(file)? };
+    let file = SettingsFile { name: "server.properties".into(), text: config::decode_text(file).ok()? };
     config::resolve(Some(file), &config::Environment::default(), &[], &machine).ok().map(|loaded| loaded.config)
 }
 
