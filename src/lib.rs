@@ -11,6 +11,7 @@ mod env;
 #[doc(hidden)]
 pub mod fuzz;
 mod legacy;
+mod load;
 mod logging;
 mod metadata;
 mod metrics;

@@ -20,7 +20,6 @@ mod remote;
 mod serve;
 mod topic;
 mod tune;
-mod units;
 mod user;
 mod values;
 

@@ -6,11 +6,10 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryDat
 use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
 
 use super::output::{Cell, Output, Table, row};
-use super::units::positive_size;
-use super::values::key_value;
 use crate::client::Cluster;
 use crate::client::failure::accepted;
 use crate::client::layout::text;
+use crate::config::units::{key_value, positive_size};
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";

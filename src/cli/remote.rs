@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow};
 
 use super::files;
 use super::output::Output;
-use super::units::positive_duration;
 use crate::client::{Access, Cluster};
+use crate::config::units::positive_duration;
 
 const DEFAULT_BOOTSTRAP: &str = "localhost:9092";
 

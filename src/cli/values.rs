@@ -17,11 +17,6 @@ const EPOCH_MILLISECONDS: Range<i64> = 1_000_000_000_000..10_000_000_000_000;
 /// How far ahead a wrong clock or zone may put a time that is meant as the present.
 const CLOCK_SLACK_MS: i64 = 24 * 60 * 60 * 1000;
 
-pub fn key_value(text: &str) -> Result<(String, String), String> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or_else(|| "expected KEY=VALUE".to_owned())
-}
-
 /// A moment, in milliseconds since 1970. As in Kafka's tools, one without a zone is in UTC.
 pub fn datetime(text: &str) -> Result<i64, String> {
     if let Ok(number) = text.parse::<u128>() {

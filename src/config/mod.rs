@@ -28,6 +28,7 @@ mod table;
 mod tests;
 mod topic;
 mod transaction;
+pub mod units;
 mod values;
 mod voters;
 

@@ -7,9 +7,9 @@ use crate::cli::output::{Output, counted, note};
 use crate::cli::reassign::execution::{self, Plan, Rates};
 use crate::cli::reassign::planner::Scope;
 use crate::cli::reassign::proposal::{current, propose, report, sizes};
-use crate::cli::units::positive_size;
 use crate::client::layout::Node;
 use crate::client::{Cluster, moves};
+use crate::config::units::positive_size;
 
 #[derive(clap::Args)]
 pub struct Rebalance {

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::cli::output::{Cell, Output, Table, row};
-use crate::cli::units::positive_duration;
 use crate::client::Cluster;
 use crate::client::layout::Node;
+use crate::config::units::positive_duration;
 use crate::protocol::operator::{Answer, ClientUsage, Question};
 
 #[derive(clap::Args)]

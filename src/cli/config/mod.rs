@@ -10,10 +10,10 @@ use anyhow::{Result, bail, ensure};
 use super::files;
 use super::output::{Output, Table, note, row};
 use super::remote::Single;
-use super::values::key_value;
 use crate::client::Cluster;
 use crate::client::layout::Node;
 use crate::client::settings::{self, DEFAULT_SOURCE, Edit, Resource};
+use crate::config::units::key_value;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

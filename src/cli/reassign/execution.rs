@@ -12,11 +12,11 @@ use super::proposal::{current, sizes};
 use super::status::{State, states};
 use super::throttle::{self, Route};
 use crate::cli::output::{counted, note};
-use crate::cli::units::positive_size;
 use crate::client::failure::code_of;
 use crate::client::layout::{Node, TopicPartition};
 use crate::client::moves::{self, Election, Outcomes};
 use crate::client::{Cluster, log_dirs, members};
+use crate::config::units::positive_size;
 use crate::env::Backoff;
 use crate::types::ErrorCode;
 

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 
 use super::json;
 use crate::cli::output::{Output, Table, row};
-use crate::cli::values::key_value;
 use crate::client::Cluster;
 use crate::client::producer::{Producer, partition_for};
 use crate::client::records::Record;
 use crate::config::Compression;
+use crate::config::units::key_value;
 
 /// What is read at once is sent together, so a file goes in large batches and a typed line goes at once.
 const READ_BYTES: usize = 256 << 10;

@@ -11,11 +11,11 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 
 use crate::cli::output::{Output, Report, Table, row};
-use crate::cli::values::key_value;
 use crate::client::Cluster;
 use crate::client::failure::accepted;
 use crate::client::layout::{Node, broker_ids, topic_name};
 use crate::client::settings::{self, Resource};
+use crate::config::units::key_value;
 use crate::types::ErrorCode;
 
 /// Asks for the broker's default.

@@ -13,7 +13,7 @@ use serde_json::json;
 use self::probe::{Latency, Measured};
 use self::scratch::Scratch;
 use super::{output, verdict};
-use crate::cli::units;
+use crate::config::units;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,10 +11,10 @@ use anyhow::{Context, Error, Result, anyhow};
 use super::leg::Leg;
 use super::target::Batch;
 use super::{Producer, READ_SIZE};
-use crate::cli::bench::args::Acks;
-use crate::cli::bench::link::Link;
-use crate::cli::bench::sender::{Done, Outcome, Registrar};
 use crate::client::direct::leaders::Broker;
+use crate::load::args::Acks;
+use crate::load::link::Link;
+use crate::load::sender::{Done, Outcome, Registrar};
 
 /// After this long without an answer, we ask whether the partition has another leader. Kafka's clients first wait out
 /// a timeout of 30 s, which would hide how soon the cluster recovered.

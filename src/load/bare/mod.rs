@@ -24,7 +24,7 @@ pub use self::receive::receive;
 pub use self::send::send;
 use super::cpu::CpuClock;
 use super::report::BareReport;
-use crate::cli::units::MIB;
+use crate::config::units::MIB;
 
 /// What direct I/O needs on any disk.
 const BLOCK: usize = 4096;

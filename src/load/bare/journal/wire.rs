@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::cli::bench::bare::topics::{Topic, set_len};
+use crate::load::bare::topics::{Topic, set_len};
 use crate::protocol::batch::Header;
 use crate::protocol::varint;
 use crate::types::Offset;

@@ -10,10 +10,10 @@ use mio::event::Event;
 
 use super::frame::Frame;
 use super::groups::Groups;
-use crate::cli::bench::ledger::Ledger;
-use crate::cli::bench::link::Link;
-use crate::cli::bench::response::take_frame;
-use crate::cli::bench::sender::{Done, Outcome, Registrar, Sender};
+use crate::load::ledger::Ledger;
+use crate::load::link::Link;
+use crate::load::response::take_frame;
+use crate::load::sender::{Done, Outcome, Registrar, Sender};
 
 struct InFlight {
     correlation_id: i32,

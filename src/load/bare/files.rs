@@ -20,7 +20,7 @@ use socket2::SockRef;
 use super::scratch_file;
 use super::send::send_file;
 use super::topics::{MAX_REQUEST, Topics, api_key, decode, respond, set_len};
-use crate::cli::bench::args::BareBroker;
+use crate::load::args::BareBroker;
 use crate::types::Offset;
 
 /// The last with fields of fixed width, which every librdkafka from 1.4 on has.

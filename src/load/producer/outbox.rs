@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind, IoSlice, Write};
 
 use bytes::{Buf, BytesMut};
 
-use crate::cli::bench::link::Socket;
-use crate::cli::bench::request::Templates;
+use crate::load::link::Socket;
+use crate::load::request::Templates;
 
 const REQUESTS_PER_WRITE: usize = 32;
 

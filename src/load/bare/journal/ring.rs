@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use io_uring::{IoUring, cqueue, opcode, squeue, types};
 
-use crate::cli::bench::bare::topics::MAX_REQUEST;
-use crate::cli::bench::bare::{BLOCK, DirectBuffer, scratch_file};
+use crate::load::bare::topics::MAX_REQUEST;
+use crate::load::bare::{BLOCK, DirectBuffer, scratch_file};
 
 const JOURNAL_LEN: usize = 8 * MAX_REQUEST;
 const WRITE: u64 = u64::MAX;

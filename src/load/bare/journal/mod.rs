@@ -25,8 +25,8 @@ use self::inbox::Inbox;
 use self::ring::{Event, Ring};
 use self::wire::{FETCH_VERSION, PRODUCE_VERSION};
 use super::topics::{Topic, Topics, api_key};
-use crate::cli::bench::args::BareJournal;
 use crate::config::Machine;
+use crate::load::args::BareJournal;
 use crate::types::Offset;
 
 const READ_SIZE: usize = 64 << 10;

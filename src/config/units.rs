@@ -1,4 +1,4 @@
-//! Sizes and times as people type them.
+//! Sizes, times and pairs as people type them on a command line.
 
 use std::time::Duration;
 
@@ -26,6 +26,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above zero".to_owned())
+}
+
+pub fn key_value(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or_else(|| "expected KEY=VALUE".to_owned())
 }
 
 fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {

@@ -7,9 +7,9 @@ use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitRespons
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 
 use super::groups::{Groups, NAME_DIGITS};
-use crate::cli::bench::tally::Counts;
 use crate::client::failure::accepted;
 use crate::client::{encode_request, set_correlation_id};
+use crate::load::tally::Counts;
 use crate::types::Offset;
 
 pub struct Frame {

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::cli::bench::args::GroupShape;
 use crate::client::Connection;
 use crate::client::direct::groups::{fetch_offsets, find_coordinators, while_loading};
 use crate::client::direct::topics::Topic;
+use crate::load::args::GroupShape;
 use crate::types::Offset;
 
 /// Names are all of one length, so that one frame does for every group.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::tally::Latencies;
-use crate::cli::units::MIB;
+use crate::config::units::MIB;
 
 pub fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
     let text = if json { serde_json::to_string_pretty(report)? } else { report.to_string() };

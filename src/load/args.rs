@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-use crate::cli::units::{duration, positive_duration, positive_size, size};
-use crate::cli::values::key_value;
 use crate::config::Compression;
+use crate::config::units::{duration, key_value, positive_duration, positive_size, size};
 
 /// Keeps the prebuilt batches, of which there are several, within a modest amount of memory.
 const MAX_BATCH_BYTES: u64 = 16 << 20;

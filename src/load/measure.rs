@@ -19,10 +19,10 @@ use super::silence::Silence;
 use super::tally::{Counts, Progress, Tally};
 use super::trace::TraceFile;
 use super::worker::Orders;
-use crate::cli::units::MIB;
 use crate::client::Connection;
 use crate::client::direct::patiently;
 use crate::client::direct::topics::{self, LogEdge, Topic};
+use crate::config::units::MIB;
 use crate::types::Offset;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);

@@ -8,9 +8,9 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result, ensure};
 
 use super::{noise, run, scratch_file};
-use crate::cli::bench::args::BareSend;
-use crate::cli::bench::consumer::READ_SIZE;
-use crate::cli::bench::report::BareReport;
+use crate::load::args::BareSend;
+use crate::load::consumer::READ_SIZE;
+use crate::load::report::BareReport;
 
 /// A request is the position to send from.
 type Request = [u8; 8];

@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result, ensure};
 
 use super::{BLOCK, DirectBuffer, noise, run, scratch_file};
-use crate::cli::bench::args::BareReceive;
-use crate::cli::bench::report::BareReport;
+use crate::load::args::BareReceive;
+use crate::load::report::BareReport;
 
 struct Sink {
     file: File,

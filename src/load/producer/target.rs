@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::cli::bench::payload::{Sequence, Stamp, VARIANTS};
 use crate::client::direct::producers::ProducerIdentity;
+use crate::load::payload::{Sequence, Stamp, VARIANTS};
 use crate::types::Offset;
 
 /// Before a leader that has refused is tried again in the same epoch. Kafka's clients wait as long.

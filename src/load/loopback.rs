@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::args::Loopback;
 use super::report::{LoopbackReport, Percentiles};
 use super::tally::Latencies;
-use crate::cli::units::MIB;
+use crate::config::units::MIB;
 
 /// About the size of a produce request with one small record.
 const MESSAGE_BYTES: usize = 200;

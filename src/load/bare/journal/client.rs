@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use anyhow::{Result, ensure};
 use bytes::{Buf, BytesMut};
 
-use crate::cli::bench::bare::topics::MAX_REQUEST;
+use crate::load::bare::topics::MAX_REQUEST;
 
 pub struct Client {
     socket: TcpStream,

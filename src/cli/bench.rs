@@ -1,40 +1,4 @@
-//! `bobbin bench`: a load generator that costs far less CPU than the broker it measures.
-//!
-//! `plan` turns the flags into one `worker` for each thread, and `measure` runs them. A worker is an event loop over
-//! `writers`, `readers` or both. Each `producer` of the writers sends the prebuilt batches of `payload` in the frames
-//! of `request` when `pace` says so; each `consumer` of the readers passes what `response` finds through `check`.
-//! The writers drive any `sender`, which is how `commit` shares the loop.
-
-mod args;
-mod assign;
-mod bare;
-mod check;
-mod checksum;
-mod commit;
-mod consumer;
-mod cpu;
-mod inbox;
-mod ledger;
-mod link;
-mod loopback;
-mod measure;
-mod pace;
-mod payload;
-mod plan;
-mod producer;
-mod readers;
-mod report;
-mod request;
-mod response;
-mod sender;
-mod silence;
-mod stall;
-mod tally;
-mod timer;
-mod trace;
-mod transactor;
-mod worker;
-mod writers;
+//! `bobbin bench`: the commands of the load generator.
 
 use std::path::Path;
 
@@ -42,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::files;
 use crate::client::Access;
+use crate::load::{args, assign, bare, commit, loopback, measure, plan, report};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

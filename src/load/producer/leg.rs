@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::outbox::Outbox;
 use super::target::{Batch, Target};
-use crate::cli::bench::link::Link;
-use crate::cli::bench::request::Templates;
-use crate::cli::bench::response::{Ack, take_ack};
+use crate::load::link::Link;
+use crate::load::request::Templates;
+use crate::load::response::{Ack, take_ack};
 
 pub struct Leg {
     pub link: Link,
