@@ -1,4 +1,4 @@
-# docs/install.md says how to run the image. It needs docker/seccomp.json.
+# docs/install.md says how to run the image. It needs tuning/docker/seccomp.json.
 FROM rust:1.95-bookworm AS build
 WORKDIR /build
 COPY . .
@@ -12,7 +12,7 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/bobbin --shell /usr/sbin/nologin bobbin \
     && install --directory --owner bobbin --group bobbin /var/lib/bobbin
 COPY --from=build /out/bin/bobbin /usr/local/bin/bobbin
-COPY docker/server.properties /etc/bobbin/server.properties
+COPY tuning/docker/server.properties /etc/bobbin/server.properties
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001
 WORKDIR /var/lib/bobbin

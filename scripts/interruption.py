@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back until a tool is ready for it. bench/suite and chaos link to this file.
+"""Holds Ctrl-C back until a tool is ready for it. bench/suite and tests/chaos link to this file.
 
 Python raises KeyboardInterrupt anywhere. In `Popen.poll` or `Future.done` it can leave a lock held that the clean-up
 needs, just after a start it loses the process, and a second one cuts the clean-up short. After `defer`, only the

@@ -45,8 +45,8 @@ pub fn check_io_uring() -> Result<()> {
         Some(libc::ENOMEM) => "raise the memlock limit (ulimit -l)",
         _ => {
             "bobbin needs Linux 5.8 or later with io_uring allowed. Docker's default seccomp profile forbids it: use \
-             one that allows io_uring_setup, io_uring_enter and io_uring_register, such as docker/seccomp.json of \
-             bobbin's source. Also check that the sysctl kernel.io_uring_disabled is 0"
+             one that allows io_uring_setup, io_uring_enter and io_uring_register, such as \
+             tuning/docker/seccomp.json of bobbin's source. Also check that the sysctl kernel.io_uring_disabled is 0"
         }
     };
     bail!("io_uring is not available ({error}): {advice}")

@@ -1,4 +1,4 @@
-//! The cluster's feature level, and the formats that each level writes. docs/upgrades.md says how to add one.
+//! The cluster's feature level, and the formats that each level writes. docs/internals/extending.md adds one.
 
 use std::fmt;
 

@@ -11,7 +11,7 @@ from typing import Any
 from cluster import Node
 from launching import launch
 
-RULES = json.loads((Path(__file__).parents[2] / "docker/seccomp.json").read_text())["syscalls"]
+RULES = json.loads((Path(__file__).parents[2] / "tuning/docker/seccomp.json").read_text())["syscalls"]
 ALLOW, FAIL, KILL = 0x7FFF0000, 0x50000, 0x80000000
 OPERATORS = {"SCMP_CMP_EQ": 4, "SCMP_CMP_MASKED_EQ": 7}
 UNKNOWN_CALL = -1

@@ -19,7 +19,7 @@ from seccomp import RULES, launch_confined, strict_filter
 
 pytestmark = pytest.mark.beyond
 
-DOCKER = Path(__file__).parents[2] / "docker"
+DOCKER = Path(__file__).parents[2] / "tuning/docker"
 IMAGE_USER = 10001
 
 

@@ -12,7 +12,7 @@ from wire import Connection
 
 pytestmark = pytest.mark.skipif(bool(KAFKA_HOME), reason="only Kafka's image reads them, and its scripts do not")
 
-IMAGE_SETTINGS = Path(__file__).parents[2] / "docker/server.properties"
+IMAGE_SETTINGS = Path(__file__).parents[2] / "tuning/docker/server.properties"
 
 
 def test_settings_in_the_environment_apply_as_in_kafkas_image(

@@ -18,7 +18,7 @@ from wire import Connection, batch
 pytestmark = pytest.mark.beyond
 
 ROOT = Path(__file__).parent.parent.parent
-ALERTS = ROOT / "monitoring" / "alerts.yml"
+ALERTS = ROOT / "tuning/monitoring" / "alerts.yml"
 LOGGERS, INVALID_CONFIG = 8, 40
 
 
@@ -134,7 +134,7 @@ def test_alerts_and_panels_are_valid_and_use_only_metrics_that_exist(tmp_path):
     promtool("check", "rules", ALERTS)
     rules = ALERTS.read_text()
     assert rules.count("- alert:") == rules.count("action:") > 0
-    panels = json.loads((ROOT / "monitoring" / "dashboard.json").read_text())["panels"]
+    panels = json.loads((ROOT / "tuning/monitoring" / "dashboard.json").read_text())["panels"]
     queries = [t["expr"].replace("$__rate_interval", "1m") for panel in panels for t in panel.get("targets", [])]
     as_rules = [{"record": f"panel:{i}", "expr": query} for i, query in enumerate(queries)]
     (tmp_path / "panels.yml").write_text(json.dumps({"groups": [{"name": "panels", "rules": as_rules}]}))

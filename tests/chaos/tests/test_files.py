@@ -11,7 +11,7 @@ from ..history import History
 from ..segments import read_replica
 from .sound import sound_history
 
-SCRIPT = Path(__file__).resolve().parents[2] / "scripts/chaos"
+SCRIPT = Path(__file__).resolve().parents[3] / "scripts/chaos"
 
 
 def batch(offset: int, *values: bytes) -> bytes:

@@ -13,7 +13,7 @@ from .report import report
 from .run import HISTORY, Options, discard_data, run
 from .tools import ChaosError
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 RELEASE = "target/release/bobbin"
 NOTES = """A run needs root, or CAP_NET_ADMIN and CAP_SYS_ADMIN, and iproute2.
 The exit code is 0 if all is well, 1 for anomalies, and 2 if the run or the check could not be made."""

@@ -1,1 +1,0 @@
-"""A real cluster and real clients under faults. See docs/chaos.md."""
