@@ -7,7 +7,6 @@ import os
 import random
 import re
 import shlex
-import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,8 +14,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from . import interruption
-from .requests import HOST, PATIENCE_SECONDS, count_brokers, delete_topics
+from . import interruption, launcher
+from .requests import HOST, PATIENCE_SECONDS, delete_topics
 from .tls import make_credentials
 from .tools import FAILURES, BenchError, PreconditionError, bench, polls
 
@@ -25,13 +24,14 @@ PORTS = range(28_000, 32_000)
 """Below those that the kernel gives to clients, one of which could otherwise take the port of a node that is down."""
 
 
-class Broker:
+class Broker(launcher.Process):
+    process: subprocess.Popen[bytes]
     reads_from_page_cache = False
     _process_group: int | None = None
 
     def __init__(self, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
+        super().__init__(home / "broker.log")
         self.bobbin = bobbin
-        self.log = home / "broker.log"
         self.data = home / "data"
         self.port = port
         self.load_flags = f"--bootstrap {HOST}:{port}"
@@ -40,19 +40,17 @@ class Broker:
         self.start_seconds = 0.0
 
     def _spawn(self) -> None:
-        with self.log.open("w") as log:
-            self.spawned_at = time.time()
-            self.process = subprocess.Popen(self._words, stdout=log, stderr=log, process_group=self._process_group)
+        self.spawned_at = time.time()
+        self.spawn(self._words, empties_log=True, process_group=self._process_group)
 
     def _command(self, home: Path, settings: Mapping[str, object]) -> list[str | Path]:
-        pairs = {"admin.listener": f"{HOST}:0", **settings}.items()
-        return [self.bobbin, "serve", *(word for key, value in pairs for word in ("--override", f"{key}={value}"))]
+        return [self.bobbin, "serve", *launcher.as_overrides({"admin.listener": f"{HOST}:0", **settings})]
 
     def await_brokers(self, count: int) -> None:
         for _ in polls(PATIENCE_SECONDS, 0.001):
-            if count_brokers(self.port) >= count:
+            if launcher.count_brokers(self.port, PATIENCE_SECONDS) >= count:
                 return
-            if self.process.poll() is not None:
+            if not self.running:
                 raise BenchError(f"the broker exited with status {self.process.returncode}")
         raise BenchError(f"the broker was not ready in {PATIENCE_SECONDS} s")
 
@@ -67,21 +65,14 @@ class Broker:
         self._spawn()
         self.await_brokers(1)
 
-    def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
     def bench(self, args: str) -> Any:
         """The report of a load on this broker."""
-        return bench(self.bobbin, f"{args} --quiet {self.load_flags} --broker-pid {self.process.pid}")
-
-    def output(self) -> str:
-        return self.log.read_text(errors="replace")
+        return bench(self.bobbin, f"{args} --quiet {self.load_flags} --broker-pid {self.pid}")
 
     def cpu_seconds(self) -> float:
         """From the process's clock, since /proc counts only in ticks of 10 ms."""
         clock = ctypes.c_int()
-        if ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)) != 0:
+        if ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)) != 0:
             raise BenchError("the broker has gone")
         return time.clock_gettime(clock.value)
 
@@ -102,11 +93,11 @@ class Broker:
         """Stops it, and gives the bytes that it has written in all."""
         self.process.terminate()
         # Until it has been waited for, its counters are still there.
-        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         return self.disk_bytes_written()
 
     def open_files(self) -> int:
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
 
     def checkpoints(self) -> int | None:
         """Of all shards, from its metrics. None if it serves none."""
@@ -131,10 +122,9 @@ class Broker:
         raise BenchError(f"{left[0]} is still there {DELETION_SECONDS} s after its topic was deleted")
 
     def _counter(self, file: str, name: str) -> int:
-        _, found, rest = Path(f"/proc/{self.process.pid}/{file}").read_text().partition(f"\n{name}:")
-        if not found:
+        if (value := self.counters(file).get(name)) is None:
             raise BenchError("the broker has gone")
-        return int(rest.split()[0])
+        return value
 
 
 Launch = Callable[[Path, Path, int, Mapping[str, object]], Broker]
@@ -181,12 +171,4 @@ def serving(
 
 
 def free_ports(count: int) -> list[int]:
-    return list(itertools.islice(filter(_is_free, random.sample(PORTS, len(PORTS))), count))
-
-
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError:
-        return False
-    return True
+    return list(itertools.islice(itertools.filterfalse(launcher.why_taken, random.sample(PORTS, len(PORTS))), count))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from . import interruption
+from . import interruption, launcher
 from .broker import Broker, Launch, free_ports
 from .requests import HOST
 from .tools import FAILURES, BenchError, PreconditionError, bench
@@ -62,12 +62,8 @@ class Cluster:
 
     def _spawn(self, node_id: int) -> Broker:
         port, home = self._ports[node_id], self._home / f"node{node_id}"
-        own = {
-            "node.id": node_id,
-            "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{self._controller_ports[node_id]}",
-            "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": ",".join(f"{n}@{HOST}:{p}" for n, p in self._controller_ports.items()),
-        }
+        voters = {voter: f"{HOST}:{at}" for voter, at in self._controller_ports.items()}
+        own = launcher.member_settings(node_id, f"{HOST}:{port}", voters)
         home.mkdir(exist_ok=True)
         return self._launch(self.bobbin, home, port, {**self._settings, **own})
 

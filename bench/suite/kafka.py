@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from . import launcher
 from .broker import Broker, free_ports, serving
 from .cluster import Cluster, clustered, nodes_of
 from .measure import measure_idle, measure_running
@@ -55,7 +56,7 @@ class KafkaBroker(Broker):
     """One of its own. A group with a frozen member is sent SIGHUP when the shell that started it exits."""
 
     def __init__(self, kafka_home: Path, bobbin: Path, home: Path, port: int, settings: Mapping[str, object]) -> None:
-        self._scripts = kafka_home / "bin"
+        self._kafka_home = kafka_home
         super().__init__(bobbin, home, port, settings)
 
     def _command(self, home: Path, settings: Mapping[str, object]) -> list[str | Path]:
@@ -64,12 +65,10 @@ class KafkaBroker(Broker):
             controller = f"{HOST}:{free_ports(1)[0]}"
             listeners = f"{settings['listeners']},CONTROLLER://{controller}"
             settings |= {**ALONE, "listeners": listeners, "controller.quorum.voters": f"1@{controller}"}
-        file = home / "server.properties"
-        file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        # Otherwise it logs into its installation, and opens a JMX port to the network.
-        env = ["env", f"LOG_DIR={home}", f"KAFKA_JMX_OPTS={os.environ.get('KAFKA_JMX_OPTS', '-Dno.jmx')}"]
-        output_of(*env, self._scripts / "kafka-storage.sh", "format", "-t", CLUSTER_ID, "-c", file)
-        return [*env, self._scripts / "kafka-server-start.sh", file]
+        file = launcher.write_properties(home / "server.properties", settings)
+        formatting, running = launcher.kafka_commands(self._kafka_home, file, CLUSTER_ID)
+        output_of(*formatting)
+        return running
 
     def await_clean_exit(self) -> None:
         """Its stop is not under test."""

@@ -53,14 +53,6 @@ class Answer(io.BytesIO):
             self.read(self.varint())
 
 
-def count_brokers(port: int) -> int:
-    """0 if nothing answers."""
-    try:
-        return _call(port, METADATA, 1, _count(0)).number(4)
-    except (OSError, BenchError):
-        return 0
-
-
 def partitions_of(port: int, topic: str) -> list[Partition]:
     return _describe(port, _count(1) + _string(topic))[topic]
 

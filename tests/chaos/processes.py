@@ -1,13 +1,12 @@
 """The nodes and the clients, as processes on their hosts."""
 
-import re
-import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from signal import SIGKILL, SIGTERM, Signals
 
-from . import network
+from . import launcher, network
 from .layout import (
     ADDRESSES,
     ADMIN_PORT,
@@ -23,8 +22,6 @@ from .layout import (
 from .tools import Stalled
 
 SETTINGS = {
-    "controller.listener.names": "CONTROLLER",
-    "controller.quorum.voters": ",".join(f"{n}@{NAMES[NODE_HOSTS[n]]}:{CONTROLLER_PORT}" for n in VOTERS),
     "memory.budget.bytes": MEMORY_BUDGET,
     "auto.create.topics.enable": "false",
     "default.replication.factor": REPLICAS,
@@ -48,63 +45,55 @@ SETTINGS = {
 }
 
 
-class Process:
+class Process(launcher.Process):
+    """One on a host, whose end is a failure unless it was asked for."""
+
     def __init__(self, name: str, host: str, log: Path, command: Sequence[str | Path]) -> None:
-        self.name, self.host, self.log = name, host, log
+        super().__init__(log)
+        self.name, self.host = name, host
         self._command = [*network.on(host), *command]
-        self._running: subprocess.Popen[bytes] | None = None
         self._told_to_stop = False
 
     def start(self, *arguments: str) -> None:
-        assert self._running is None, f"{self.name} is running"
-        with self.log.open("a") as log:
-            command = [*self._command, *arguments]
-            self._running = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        assert self.process is None, f"{self.name} is running"
+        self.spawn([*self._command, *arguments])
         self._told_to_stop = False
 
-    def signal(self, number: signal.Signals) -> None:
-        if self._running:
-            self._told_to_stop |= number == signal.SIGTERM
-            self._running.send_signal(number)
+    def signal(self, number: Signals) -> None:
+        self._told_to_stop |= number == SIGTERM
+        super().signal(number)
 
     def kill(self) -> None:
         self.check()
-        if self._running:
-            self._running.kill()
-            if self._running.wait() == -signal.SIGKILL:
-                self._running = None
+        self.abandon()
+        if self.process and self.wait() == -SIGKILL:
+            self.process = None
         self.check()
 
     def await_stop(self, seconds: float) -> None:
-        if self._running:
+        if self.process:
             try:
-                self._running.wait(seconds)
+                self.wait(seconds)
             except subprocess.TimeoutExpired:
                 raise Stalled(f"{self.name} has not stopped {seconds} s after SIGTERM") from None
         self.check()
 
     def check(self) -> None:
         """Raises `Death` if the process has ended in any way but the one that it was told to."""
-        if self._running and (status := self._running.poll()) is not None:
-            self._running = None
+        if self.process and not self.running:
+            status, self.process = self.wait(), None
             if status != 0 or not self._told_to_stop:
-                last_words = self.log.read_text(errors="replace").splitlines()[-3:]
-                raise Death(self.name, f"exit status {status}; its log ends: {' | '.join(last_words)}")
+                raise Death(self.name, f"exit status {status}; its log ends: {' | '.join(self.last_lines(3))}")
 
     def peak_memory(self) -> int:
         """The most bytes that were resident since its start, less the code, of which a debug build has much."""
-        assert self._running, f"{self.name} is not running"
-        status = Path(f"/proc/{self._running.pid}/status").read_text()
-        # One that has ended has no such lines.
-        if not (kib := dict(re.findall(r"(VmHWM|RssFile):\s+(\d+)", status))):
-            self._running.wait()
+        if "VmHWM" not in (kib := self.counters("status")):
+            self.wait()
             self.check()
-        return (int(kib["VmHWM"]) - int(kib["RssFile"])) << 10
+        return (kib["VmHWM"] - kib["RssFile"]) << 10
 
     def abandon(self) -> None:
-        if self._running:
-            self._running.kill()
-            self._running.wait()
+        super().kill()
 
 
 class Death(Exception):
@@ -115,17 +104,11 @@ class Death(Exception):
 class Node(Process):
     def __init__(self, node_id: int, bobbin: Path, home: Path) -> None:
         host = NODE_HOSTS[node_id]
-        self.id, self.data, address = node_id, data_directory(home, node_id), ADDRESSES[host]
-        listeners = {"PLAINTEXT": BROKER_PORT} | ({"CONTROLLER": CONTROLLER_PORT} if node_id in VOTERS else {})
-        own = {
-            "node.id": node_id,
-            "process.roles": "broker,controller" if node_id in VOTERS else "broker",
-            "listeners": ",".join(f"{name}://{NAMES[host]}:{port}" for name, port in listeners.items()),
-            "admin.listener": f"{address}:{ADMIN_PORT}",
-            "log.dirs": self.data,
-        }
-        file = home / f"{host}.properties"
-        file.write_text("".join(f"{key}={value}\n" for key, value in (own | SETTINGS).items()))
+        self.id, self.data = node_id, data_directory(home, node_id)
+        voters = {voter: f"{NAMES[NODE_HOSTS[voter]]}:{CONTROLLER_PORT}" for voter in VOTERS}
+        own = launcher.member_settings(node_id, f"{NAMES[host]}:{BROKER_PORT}", voters)
+        own |= {"admin.listener": f"{ADDRESSES[host]}:{ADMIN_PORT}", "log.dirs": self.data}
+        file = launcher.write_properties(home / f"{host}.properties", own | SETTINGS)
         super().__init__(host, host, home / f"{host}.log", [bobbin, "serve", file])
 
     def start_with(self, shards: int) -> None:

@@ -1,6 +1,5 @@
 """Starts a node in an unusual way, or to see it refuse."""
 
-import os
 import resource
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -9,20 +8,18 @@ from typing import Any
 
 import pytest
 
-from cluster import BOBBIN, CLUSTER_ID, Node
+from cluster import BOBBIN, CLUSTER_ID, SHARDS, Node
+from launcher import as_overrides
 
 
 def launch(node: Node, wrapper: Sequence[str | Path] = (), **options: Any) -> None:
     """Like `node.launch`, with the settings as overrides and any options of Popen."""
-    own = {"cluster.id": CLUSTER_ID, "shard.count": os.environ.get("BOBBIN_SHARDS", "2")}
+    own = {"cluster.id": CLUSTER_ID, "shard.count": SHARDS}
     spawn(node, own | node.properties, wrapper, **options)
 
 
 def spawn(node: Node, settings: Mapping[str, object], wrapper: Sequence[str | Path] = (), **options: Any) -> None:
-    overrides = [word for key, value in settings.items() for word in ("--override", f"{key}={value}")]
-    node.home.mkdir(parents=True, exist_ok=True)
-    with open(node.home / "output.log", "w") as out:
-        node.process = subprocess.Popen([*wrapper, BOBBIN, "serve", *overrides], stdout=out, stderr=out, **options)
+    node.spawn([*wrapper, BOBBIN, "serve", *as_overrides(settings)], empties_log=True, **options)
 
 
 def preload(source: str, home: Path, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -49,5 +46,5 @@ def whole_refusal(node: Node, **options: Any) -> str:
 
 
 def _output_at_failure(node: Node) -> str:
-    assert node.process.wait(30) == 1, node.output()
+    assert node.wait(30) == 1, node.output()
     return node.output()

@@ -49,9 +49,7 @@ def test_the_images_settings_serve_as_its_user_under_the_profile(new_cluster: An
         own = [f"listeners={listeners}", f"advertised.listeners={listeners}", "admin.listener=127.0.0.1:0"]
         # By default each core gets a shard, and their rings could exceed the limit on locked memory.
         own += [f"log.dirs={home}/data", "shard.count=2"]
-        with (node.home / "output.log").open("w") as out:
-            command = [BOBBIN, "serve", file, *(f"--override={setting}" for setting in own)]
-            node.process = subprocess.Popen(command, stdout=out, stderr=out, **options)
+        node.spawn([BOBBIN, "serve", file, *(f"--override={setting}" for setting in own)], **options)
         node.wait_ready()
         topic = create_topic(cluster)
         send(cluster, topic, records)
