@@ -97,7 +97,7 @@ impl<E: Env> Api<E> {
         let client_id = guard::client_id(&frame).unwrap_or_default();
         let client_id = &client_id[..client_id.floor_char_boundary(MAX_NAME_BYTES)];
         if caller.with_account(|account| *account.client_id == *client_id) != Some(true) {
-            caller.account.replace(Some(self.shard.account(&caller.user.borrow(), client_id)));
+            caller.account.replace(Some(self.shard.accounts.get(&caller.user.borrow(), client_id)));
         }
         let len = frame.len();
         let mut call = Call::parse(frame)?;
@@ -112,10 +112,12 @@ impl<E: Env> Api<E> {
 
     /// Gives the milliseconds that the client must wait.
     pub(super) fn charge(&self, caller: &Caller, kind: QuotaKind, amount: f64) -> i32 {
-        let Some(tab) = caller.with_account(|account| self.shard.tab_of(account, kind)).flatten() else { return 0 };
+        let Some(bucket) = caller.with_account(|account| self.shard.quotas.bucket_of(account, kind)).flatten() else {
+            return 0;
+        };
         // As in Kafka: this one also holds heartbeats and admin requests, which must get through now and then.
         let longest = if kind == QuotaKind::RequestTime { self.shard.config.quota_window } else { Duration::MAX };
-        let wait = self.shard.charge(&tab, amount).min(longest);
+        let wait = self.shard.quotas.charge(&bucket, amount).min(longest);
         if wait.as_millis() > 0 {
             let now = self.shard.env.now();
             let before = caller.rests_until.get().unwrap_or(now).max(now);
@@ -127,17 +129,18 @@ impl<E: Env> Api<E> {
 
     /// The most that one response should take of the client's quota, so that its wait stays short.
     pub(super) fn fetch_allowance(&self, caller: &Caller) -> usize {
-        let tab = caller.with_account(|account| self.shard.tab_of(account, QuotaKind::Fetch)).flatten();
-        tab.map_or(usize::MAX, |tab| (tab.rate() * self.shard.config.quota_window.as_secs_f64()) as usize)
+        let bucket = caller.with_account(|account| self.shard.quotas.bucket_of(account, QuotaKind::Fetch)).flatten();
+        bucket.map_or(usize::MAX, |bucket| (bucket.rate() * self.shard.config.quota_window.as_secs_f64()) as usize)
     }
 
     /// Charges the reactor's time in `work` to the client. The next request brings the wait.
     pub fn on_the_clock<T>(&self, caller: &Caller, work: impl FnOnce() -> T) -> T {
-        let tab = caller.with_account(|account| self.shard.tab_of(account, QuotaKind::RequestTime)).flatten();
-        let began = tab.map(|tab| (tab, self.shard.env.now()));
+        let bucket =
+            caller.with_account(|account| self.shard.quotas.bucket_of(account, QuotaKind::RequestTime)).flatten();
+        let began = bucket.map(|bucket| (bucket, self.shard.env.now()));
         let result = work();
-        if let Some((tab, began)) = began {
-            self.shard.charge(&tab, (self.shard.env.now() - began).as_secs_f64());
+        if let Some((bucket, began)) = began {
+            self.shard.quotas.charge(&bucket, (self.shard.env.now() - began).as_secs_f64());
         }
         result
     }

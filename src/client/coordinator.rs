@@ -13,7 +13,7 @@ use super::Cluster;
 use super::failure::accepted;
 use super::layout::{Node, TopicPartition, by_topic, text};
 use super::offsets::Offsets;
-use crate::coordinator::group::{PROTOCOL_TYPE, Share};
+use crate::coordinator::group::{ClassicAssignment, PROTOCOL_TYPE};
 use crate::types::ErrorCode;
 
 pub struct Group {
@@ -154,7 +154,8 @@ fn describe_classic(cluster: &mut Cluster, coordinator: Node, id: GroupId) -> Re
     accepted(group.error_code, group.error_message.as_deref())?;
     let members = group.members.iter().map(|member| {
         // Other users of groups, such as Kafka Connect, assign other things than partitions.
-        let share = Share::parse(&member.member_assignment).filter(|_| &*group.protocol_type == PROTOCOL_TYPE);
+        let share =
+            ClassicAssignment::parse(&member.member_assignment).filter(|_| &*group.protocol_type == PROTOCOL_TYPE);
         let topics = share.unwrap_or_default().partitions;
         Member {
             id: member.member_id.to_string(),

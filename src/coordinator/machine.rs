@@ -41,7 +41,7 @@ pub trait Machine: Replay + 'static {
     /// Work that the machine cannot do within a call.
     type Job;
     /// How far the pass at the end of a load has come.
-    type Census: Default;
+    type LoadProgress: Default;
     /// What it remembers of a change until that is committed.
     type Change;
 
@@ -53,7 +53,7 @@ pub trait Machine: Replay + 'static {
     fn set_replicas(&mut self, replicas: Replicas);
 
     /// Does a slice of the pass that ends a load, and says whether more is left.
-    fn resume(&mut self, census: &mut Self::Census) -> bool;
+    fn resume(&mut self, progress: &mut Self::LoadProgress) -> bool;
 
     fn handle(&mut self, request: &Self::Request, waiter: Waiter);
 

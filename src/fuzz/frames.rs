@@ -12,7 +12,7 @@ use crate::metadata::Record;
 use crate::protocol::operator::{Answer, Question};
 use crate::protocol::peer::Hello;
 use crate::replica::stream::{self, Notice, Parcel, Report};
-use crate::shard::{Errand, Verdict};
+use crate::shard::{LeaderRequest, LeaderResponse};
 use crate::types::codec::Codec;
 use crate::types::{Offset, PartitionId};
 
@@ -30,8 +30,8 @@ pub(super) const CASES: &[Case] = &[
     case::<Up>(),
     case::<Down>(),
     case::<Vec<stream::Message<Report>>>(),
-    case::<Vec<(u64, Errand)>>(),
-    case::<Vec<(u64, Verdict)>>(),
+    case::<Vec<(u64, LeaderRequest)>>(),
+    case::<Vec<(u64, LeaderResponse)>>(),
     case::<Vec<PartitionId>>(),
     case::<Vec<Option<Offset>>>(),
 ];

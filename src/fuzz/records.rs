@@ -10,7 +10,7 @@ use super::batches::marker;
 use super::properties::DEFAULTS;
 use super::{Case, NOW_MS, from_pieces, pieces};
 use crate::coordinator::batches::Encode;
-use crate::coordinator::group::embedded::{Share, Subscription};
+use crate::coordinator::group::embedded::{ClassicAssignment, Subscription};
 use crate::coordinator::group::records::{self as group, *};
 use crate::coordinator::group::{Client, Groups};
 use crate::coordinator::load::replay_batch;
@@ -28,7 +28,7 @@ pub(super) const CASES: &[Case] = &[
     Case { check: groups, seeds: group_logs },
     Case { check: transactions, seeds: transaction_logs },
     Case { check: |bytes| Subscription::parse(bytes).map(drop), seeds: || vec![subscription().into()] },
-    Case { check: |bytes| Share::parse(bytes).map(drop), seeds: || vec![share().into()] },
+    Case { check: |bytes| ClassicAssignment::parse(bytes).map(drop), seeds: || vec![share().into()] },
 ];
 
 /// The pieces are keys and values in turn. An empty value is a tombstone.
@@ -73,8 +73,8 @@ fn load<M: Machine>(input: &[u8], mut machine: M) -> Option<()> {
     }
     machine.set_time(Duration::ZERO, NOW_MS);
     machine.set_image(Default::default(), 1 << 20);
-    let mut census = M::Census::default();
-    while machine.resume(&mut census) {}
+    let mut progress = M::LoadProgress::default();
+    while machine.resume(&mut progress) {}
     Some(())
 }
 
@@ -116,7 +116,7 @@ fn group_logs() -> Vec<Vec<u8>> {
         changed_ms: NOW_MS,
         members: vec![member],
     };
-    let classic = Some(Terms { session_timeout_ms: 1000, protocols: vec![(name("range"), subscription())] });
+    let classic = Some(JoinParams { session_timeout_ms: 1000, protocols: vec![(name("range"), subscription())] });
     let profile = Profile { client, topics: topics.clone(), pattern: Some(name("t.*")), classic, ..Profile::default() };
     let held = |index| BTreeMap::from([(PartitionId { topic, index }, 2)]);
     let current = Current { epoch: 2, assigned: held(0), revoking: held(1), ..Current::default() };

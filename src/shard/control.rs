@@ -50,10 +50,10 @@ impl Message for Publish {
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
         shard.view.replace(self.0);
-        shard.views_shown.update(|count| count + 1);
+        shard.quotas.set_image(shard.view().image.clone());
         shard.view_changed.notify();
         shard.review_feeds();
-        shard.show_view_to_coordinators();
+        shard.coordinators.show_view(shard);
         shard.reply(to, ());
     }
 }

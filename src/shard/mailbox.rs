@@ -46,10 +46,6 @@ impl<R> ReplyTo<R> {
     pub(super) fn new(address: Address) -> Self {
         Self(address, PhantomData)
     }
-
-    pub(super) fn address(self) -> Address {
-        self.0
-    }
 }
 
 impl<R> Copy for ReplyTo<R> {}

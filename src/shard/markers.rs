@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::mailbox::{Message, ReplyTo};
-use super::transactions::Confirmation;
+use super::transactions::Verification;
 use super::{AppendReply, Shard};
 use crate::env::{Env, Priority, timeout};
 use crate::protocol::marker::Marker;
@@ -31,7 +31,7 @@ impl Message for Mark {
             leader.log.next_offset() > end
         });
         match is_appended {
-            Ok(true) => shard.show_marker(id, &marker),
+            Ok(true) => shard.coordinators.on_marker(shard, id, &marker),
             Ok(false) => {}
             Err(code) => answer(to, Err(code)),
         }
@@ -54,11 +54,11 @@ impl<E: Env> Shard<E> {
     /// their producers are told to retry.
     async fn confirm_within_allowance(
         self: &Rc<Self>,
-        asked: Confirmation,
+        asked: Verification,
         question: &Question,
     ) -> Result<(), ErrorCode> {
         let (id, stalled, mut counted) = (asked.partition, &self.stalled_bytes, 0);
-        let mut confirmation = pin!(self.confirm(asked));
+        let mut confirmation = pin!(self.verifier.verify(self, asked));
         loop {
             let verdict = timeout(&self.env, SLOW_CONFIRMATION, confirmation.as_mut()).await;
             stalled.update(|bytes| bytes - counted);
@@ -81,7 +81,7 @@ impl<E: Env> Shard<E> {
         while let Some(question) = next {
             let Question { producer_id, producer_epoch, ref claim, .. } = *question;
             let (transactional_id, adds) = (claim.transactional_id.clone(), claim.adds);
-            let asked = Confirmation { transactional_id, producer_id, producer_epoch, partition, adds };
+            let asked = Verification { transactional_id, producer_id, producer_epoch, partition, adds };
             let verdict = self.confirm_within_allowance(asked, &question).await;
             let answer = |to, appended| self.reply(to, AppendReply::Done(Ok(appended)));
             let refuse = |write, code| self.refuse_in_transaction(partition, write, code);

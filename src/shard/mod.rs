@@ -1,22 +1,20 @@
 //! One core's share of the broker: its partitions, its view of the cluster and its mailbox.
 
 mod access;
-mod accounts;
 mod appends;
 mod control;
 mod coordinators;
 mod envelope;
 mod failure;
-mod groups;
 pub mod inbox;
 mod lag;
 mod mailbox;
 mod markers;
 mod messages;
-mod meters;
 mod offsets;
 mod partitions;
 mod peers;
+mod quotas;
 mod reads;
 mod relocation;
 mod replication;
@@ -38,21 +36,18 @@ use futures_util::future::join_all;
 #[cfg(test)]
 pub use self::access::Inspected;
 pub use self::access::{Inspect, ListProducers};
-use self::accounts::Accounts;
-pub use self::accounts::{Account, ListClients, MAX_NAME_BYTES};
 pub use self::appends::{Append, AppendReply, AwaitCommit, Deferred, Withdraw};
 use self::control::Control;
-pub use self::coordinators::Coordinate;
 use self::coordinators::Coordinators;
-pub use self::groups::CommitInTransaction;
-use self::groups::Unconfirmed;
+pub use self::coordinators::{CommitInTransaction, Coordinate};
 use self::mailbox::Mailbox;
 pub use self::mailbox::{Mail, Message};
 pub use self::markers::Mark;
 pub use self::messages::{Fetched, Found, Isolation, OffsetQuery, PartitionRead, Read, Reader, Redirect, Wanted};
-use self::meters::Meters;
 pub use self::offsets::FindOffsets;
 use self::partitions::Partitions;
+pub use self::quotas::{Account, ListClients, MAX_NAME_BYTES};
+use self::quotas::{Accounts, Quotas, Throttles};
 use self::relocation::Relocations;
 pub use self::relocation::{ListLogDirs, LogDir, Placed, Relocate};
 pub use self::replication::Continuity;
@@ -61,10 +56,10 @@ use self::report::Tally;
 use self::subscriptions::Subscriptions;
 pub use self::subscriptions::{News, Seen, Slot, Subscriber};
 pub use self::tickets::Ticket;
-pub use self::transactions::Confirmation;
-use self::transactions::Traffic;
+pub use self::transactions::Verification;
+use self::transactions::{LeaderChannel, Verifier};
 #[cfg(any(test, fuzzing))]
-pub use self::transactions::errands::{Errand, Verdict};
+pub use self::transactions::{LeaderRequest, LeaderResponse};
 pub use self::trim::{Trim, TrimPoint};
 pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
@@ -100,7 +95,6 @@ pub struct Shard<E: Env> {
     pub broker_epoch: i64,
     live_config: RefCell<Arc<BrokerConfig>>,
     view: RefCell<Arc<View>>,
-    views_shown: Cell<u64>,
     pub view_changed: Signal,
     mailbox: Mailbox,
     stores: RefCell<Vec<Rc<Store<E>>>>,
@@ -110,14 +104,15 @@ pub struct Shard<E: Env> {
     /// Of batches whose transaction's coordinator is slow to confirm them.
     stalled_bytes: Cell<usize>,
     replication: Replication,
-    coordinators: Coordinators,
-    unconfirmed: Unconfirmed,
-    traffic: Traffic,
+    coordinators: Coordinators<E>,
+    verifier: Verifier,
+    leader_channel: LeaderChannel,
     control: Control,
     offline_dirs: Vec<PathBuf>,
     relocations: Relocations,
-    accounts: Accounts,
-    meters: Meters,
+    pub accounts: Accounts,
+    pub quotas: Quotas<E>,
+    throttles: Throttles,
     tally: Tally,
     /// The stores are taking their last checkpoint.
     closing: Cell<bool>,
@@ -127,12 +122,13 @@ impl<E: Env> Shard<E> {
     pub async fn start(env: E, seed: Seed) -> Result<Rc<Self>, StorageError> {
         let shard = Rc::new(Self {
             id: seed.id,
+            quotas: Quotas::new(env.clone(), &seed.config, seed.view.image.clone(), seed.id, seed.peers.len()),
+            coordinators: Coordinators::new(seed.config.shard_memory()),
             env,
             live_config: RefCell::new(seed.config.clone()),
             config: seed.config,
             broker_epoch: seed.broker_epoch,
             view: RefCell::new(seed.view),
-            views_shown: Cell::new(0),
             view_changed: Signal::default(),
             mailbox: Mailbox::new(seed.peers),
             stores: RefCell::default(),
@@ -141,14 +137,13 @@ impl<E: Env> Shard<E> {
             deferrals: RefCell::default(),
             stalled_bytes: Cell::new(0),
             replication: Replication::new(seed.continuity),
-            coordinators: Coordinators::default(),
-            unconfirmed: Unconfirmed::default(),
-            traffic: Traffic::default(),
+            verifier: Verifier::default(),
+            leader_channel: LeaderChannel::default(),
             control: Control::default(),
             offline_dirs: seed.offline_dirs,
             relocations: Relocations::default(),
             accounts: Accounts::default(),
-            meters: Meters::default(),
+            throttles: Throttles::default(),
             tally: Tally::default(),
             closing: Cell::new(false),
         });
@@ -163,7 +158,7 @@ impl<E: Env> Shard<E> {
         shard.apply(seed.changes, found).await;
         shard.start_replication();
         shard.start_relocations();
-        shard.start_settling();
+        shard.env.spawn(Priority::Data, Quotas::settle_forever(shard.clone()));
         shard.env.spawn(Priority::Control, shard.clone().receive_forever(seed.inbox));
         shard.env.spawn(Priority::Data, shard.clone().post_forever());
         shard.env.spawn(Priority::Data, shard.clone().answer_subscribers_forever());

@@ -130,7 +130,7 @@ impl<E: Env> Shard<E> {
             let (committed, start) = (partition.log.committed_offset(), partition.log.start_offset());
             let before = std::mem::replace(&mut partition.announced, (committed, start));
             if before.0 != committed && partition.internal_topic.is_some() {
-                self.release_coordinator(id, committed);
+                self.coordinators.on_committed(self, id, committed);
             }
             if before != (committed, start) {
                 self.mark_changed(&mut partition.watchers);

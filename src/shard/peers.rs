@@ -35,7 +35,7 @@ impl<E: Env> Shard<E> {
             return warn!("refusing a link from node {}, which takes this address for broker {}", hello.node.0, to.0);
         }
         match hello.purpose {
-            Purpose::Transact { .. } => self.serve_errands(link, hello).await,
+            Purpose::Transact { .. } => self.leader_channel.serve(&self, link, hello).await,
             Purpose::Watermarks { .. } => self.serve_watermarks(link).await,
             Purpose::Repair { .. } => self.serve_repair(link).await,
             _ => self.serve_follower(link, hello).await,

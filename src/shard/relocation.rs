@@ -12,8 +12,8 @@ use tracing::{info, warn};
 
 use super::Shard;
 use super::mailbox::{Message, ReplyTo};
-use super::meters::{Throttle, portion_at};
 use super::partitions::Role;
+use super::quotas::{Throttle, portion_at};
 use crate::env::{Env, Priority, Promise, Signal};
 use crate::replica::follower;
 use crate::storage::recovery::RecoveredLog;
@@ -159,7 +159,7 @@ impl<E: Env> Shard<E> {
                     copy.halt()
                 }
                 // One that is still loading waits on the old log.
-                self.lose_coordinator(id);
+                self.coordinators.stop(self, id);
                 info!("moved {name} to {to}");
             }
             Ok(false) => {
@@ -210,7 +210,7 @@ impl<E: Env> Shard<E> {
                 continue;
             };
             if !log.is_paused() {
-                self.draw_from(Throttle::Directory, batches.len(), rate).await;
+                self.throttles.acquire(self, Throttle::Directory, batches.len(), rate).await;
             }
             // The start of a log may lie inside a batch, which can only be copied whole.
             let first = batches.headers().next().map_or(from, |first| first.base_offset.min(from));

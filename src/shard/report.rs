@@ -39,12 +39,10 @@ impl<E: Env> Shard<E> {
         let tally = &self.tally;
         sheet.add(&families::ISR_CHANGES, ["shrink"], tally.isr_shrinks.get());
         sheet.add(&families::ISR_CHANGES, ["expand"], tally.isr_expands.get());
-        sheet.add(&families::COORDINATOR_MEMORY, [], self.coordinator_budget().used());
+        sheet.add(&families::COORDINATOR_MEMORY, [], self.coordinators.memory_used());
         sheet.add(&families::READS, ["hit"], tally.cache_hits.get());
         sheet.add(&families::READS, ["miss"], tally.cache_misses.get());
-        for (throttle, bytes) in ["leader", "follower", "directory"].into_iter().zip(&self.meters.copied_bytes) {
-            sheet.add(&families::THROTTLED_BYTES, [throttle], bytes.get());
-        }
+        self.throttles.report(sheet);
         self.replication.set_aside.report(sheet);
         self.offline_dirs.iter().for_each(|dir| sheet.set(&families::LOG_DIR_FAILED, [&dir.to_string_lossy()], true));
         let stores = self.stores.borrow().clone();

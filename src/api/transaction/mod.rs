@@ -9,7 +9,7 @@ pub mod txn_offset_commit;
 
 use super::Api;
 use crate::coordinator::Producer;
-use crate::coordinator::transaction::{Answer, Enlist, Request, Response, TRANSACTIONS_TOPIC, Transactions};
+use crate::coordinator::transaction::{AddPartitions, Answer, Request, Response, TRANSACTIONS_TOPIC, Transactions};
 use crate::env::Env;
 use crate::shard::{Coordinate, Route};
 use crate::types::{ErrorCode, PartitionId};
@@ -32,9 +32,12 @@ impl<E: Env> Api<E> {
         producer: Producer,
         partitions: Vec<PartitionId>,
     ) -> Result<(), ErrorCode> {
-        match self.ask_transaction(Request::Enlist(id.into(), Enlist { producer, partitions, adds: true })).await? {
+        match self
+            .ask_transaction(Request::AddPartitions(id.into(), AddPartitions { producer, partitions, adds: true }))
+            .await?
+        {
             // The caller has just found them, so the coordinator's shard is a moment behind or ahead.
-            Response::Enlisted(results) if results.iter().any(Result::is_err) => Err(ErrorCode::ConcurrentTransactions),
+            Response::Added(results) if results.iter().any(Result::is_err) => Err(ErrorCode::ConcurrentTransactions),
             _ => Ok(()),
         }
     }

@@ -15,7 +15,7 @@ use crate::api::{Access, Api};
 use crate::coordinator::group::{Answer, OFFSETS_TOPIC};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
-use crate::shard::{CommitInTransaction, Confirmation};
+use crate::shard::{CommitInTransaction, Verification};
 use crate::types::ErrorCode;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
@@ -63,7 +63,7 @@ impl<E: Env> Api<E> {
             _ => Ok(()),
         }?;
         let route = self.coordinator_route(OFFSETS_TOPIC, &request.group_id)?;
-        let within = Confirmation {
+        let within = Verification {
             transactional_id: request.transactional_id.as_str().into(),
             producer_id: request.producer_id.0,
             producer_epoch: request.producer_epoch,

@@ -35,12 +35,12 @@ impl<'a> Subscription<'a> {
 }
 
 #[derive(Default)]
-pub struct Share<'a> {
+pub struct ClassicAssignment<'a> {
     pub partitions: Named<'a>,
     pub user_data: &'a [u8],
 }
 
-impl<'a> Share<'a> {
+impl<'a> ClassicAssignment<'a> {
     /// A member that was given no bytes has no partitions.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         if bytes.is_empty() {
@@ -63,7 +63,7 @@ pub fn resolve(named: &Named, image: &Image) -> BTreeSet<PartitionId> {
     ids.filter(|&id| image.partition(id).is_some()).collect()
 }
 
-pub fn encode_share<'a>(partitions: impl Iterator<Item = &'a PartitionId>, version: i16, image: &Image) -> Bytes {
+pub fn encode_assignment<'a>(partitions: impl Iterator<Item = &'a PartitionId>, version: i16, image: &Image) -> Bytes {
     let mut named = BTreeMap::<&str, Vec<i32>>::new();
     for id in partitions {
         if let Some(topic) = image.topic(id.topic) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::context::{Change, Context};
 use super::offset_table::Committers;
-use super::pending::Claims;
+use super::pending::{PendingByProducer, Verifying};
 use super::records::{Record, decode};
 use super::state::{Group, Members};
 use super::sweep::Sweep;
@@ -27,7 +27,7 @@ const ALARMS_PER_TURN: usize = 64;
 const ITEMS_PER_PAGE: usize = 2048;
 
 #[derive(Default)]
-pub struct Census {
+pub struct LoadProgress {
     pub groups: usize,
     pub offsets: usize,
     reached: Option<Name>,
@@ -35,7 +35,8 @@ pub struct Census {
 
 pub struct Groups {
     pub(super) groups: BTreeMap<Name, Group>,
-    pub(super) claims: Claims,
+    pub(super) pending_by_producer: PendingByProducer,
+    pub(super) verifying: Verifying,
     /// At most one for each group. A heartbeat only moves a deadline later, and so leaves the alarm alone.
     alarms: BTreeSet<(Duration, Name)>,
     pub(super) sweep: Sweep,
@@ -58,7 +59,7 @@ impl Replay for Groups {
     }
 
     fn replay_marker(&mut self, marker: &Marker) {
-        self.end_pending(marker.producer_id, marker.outcome);
+        self.end_pending(marker);
     }
 }
 
@@ -66,7 +67,7 @@ impl Machine for Groups {
     type Request = Request;
     type Answer = Answer;
     type Job = Job;
-    type Census = Census;
+    type LoadProgress = LoadProgress;
     type Change = Change;
 
     fn set_time(&mut self, now: Duration, wall_ms: i64) {
@@ -98,17 +99,17 @@ impl Machine for Groups {
         self.cx.image_version += 1;
     }
 
-    fn resume(&mut self, census: &mut Census) -> bool {
-        let (page, next) = self.page(census.reached.take());
-        census.groups += page.len();
-        census.offsets += page.iter().map(|group| group.offsets.count()).sum::<usize>();
+    fn resume(&mut self, progress: &mut LoadProgress) -> bool {
+        let (page, next) = self.page(progress.reached.take());
+        progress.groups += page.len();
+        progress.offsets += page.iter().map(|group| group.offsets.count()).sum::<usize>();
         let with_members = page.into_iter().filter(|group| group.has_members());
         for id in with_members.map(|group| group.id.clone()).collect::<Vec<_>>() {
             self.with_group(&id, Group::resume);
         }
         self.sweep.request();
-        census.reached = next;
-        census.reached.is_some()
+        progress.reached = next;
+        progress.reached.is_some()
     }
 
     fn dismiss_waiters(&mut self, code: ErrorCode) {
@@ -180,7 +181,8 @@ impl Groups {
         };
         Self {
             groups: BTreeMap::new(),
-            claims: Claims::new(),
+            pending_by_producer: PendingByProducer::new(),
+            verifying: Verifying::new(),
             alarms: BTreeSet::new(),
             sweep: Sweep::default(),
             paused_for: Duration::ZERO,

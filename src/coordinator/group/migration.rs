@@ -11,7 +11,7 @@ use tracing::info;
 use super::classic::{self, Classic, Joiner, common_protocol};
 use super::consumer::{Consumer, check_heartbeat, check_room};
 use super::context::Context;
-use super::embedded::{PROTOCOL_TYPE, Share, encode_share, resolve};
+use super::embedded::{ClassicAssignment, PROTOCOL_TYPE, encode_assignment, resolve};
 use super::messages::code_of;
 use super::records::{Current, Epoch, Generation, GenerationMember, Progress, Record, by_topic};
 use super::state::{Group, Members};
@@ -172,16 +172,17 @@ impl Group {
 }
 
 fn topics_named_by(member: &classic::Member) -> impl Iterator<Item = &str> {
-    let (subscribed, owned) = member.terms.subscription().map(|it| (it.topics, it.owned)).unwrap_or_default();
-    let assigned = Share::parse(&member.assignment).unwrap_or_default().partitions;
+    let (subscribed, owned) = member.params.subscription().map(|it| (it.topics, it.owned)).unwrap_or_default();
+    let assigned = ClassicAssignment::parse(&member.assignment).unwrap_or_default().partitions;
     subscribed.into_iter().chain(owned.into_iter().chain(assigned).map(|(name, _)| name))
 }
 
 fn upgraded(cx: &Context, group: &Classic, id: &Name, member: &classic::Member) -> Option<[Record<'static>; 3]> {
-    let subscription = member.terms.subscription().filter(|_| *group.protocol_type == *PROTOCOL_TYPE)?;
+    let subscription = member.params.subscription().filter(|_| *group.protocol_type == *PROTOCOL_TYPE)?;
     let is_stock = group.protocol.as_deref().is_some_and(|name| STOCK_ASSIGNORS.contains(&name));
-    let share = Share::parse(&member.assignment).filter(|share| is_stock || share.user_data.is_empty())?;
-    let assigned = resolve(&share.partitions, &cx.image);
+    let assignment = ClassicAssignment::parse(&member.assignment)
+        .filter(|assignment| is_stock || assignment.user_data.is_empty())?;
+    let assigned = resolve(&assignment.partitions, &cx.image);
     // A cooperative member may still be giving up what it owned when it last joined.
     let revoking = &resolve(&subscription.owned, &cx.image) - &assigned;
     let epoch = group.generation;
@@ -193,7 +194,7 @@ fn upgraded(cx: &Context, group: &Classic, id: &Name, member: &classic::Member) 
         instance: member.instance.clone(),
         client: member.client.clone(),
         rebalance_timeout_ms: member.rebalance_timeout_ms,
-        terms: member.terms.clone(),
+        params: member.params.clone(),
     };
     Some([
         Record::Profile(id.clone(), Some(Arc::new(joiner.to_profile(&subscription)))),
@@ -207,17 +208,17 @@ fn downgraded(cx: &Context, group: &Consumer) -> Option<Generation> {
     if !cx.config.may_downgrade || group.members.len() > cx.config.classic_max_size {
         return None;
     }
-    let terms: Vec<_> = group.members.values().map(|member| member.profile.classic.as_ref()).collect::<Option<_>>()?;
-    let protocol = common_protocol(terms.iter().copied())?;
-    let members = group.members.iter().zip(terms).map(|((id, member), terms)| {
+    let params: Vec<_> = group.members.values().map(|member| member.profile.classic.as_ref()).collect::<Option<_>>()?;
+    let protocol = common_protocol(params.iter().copied())?;
+    let members = group.members.iter().zip(params).map(|((id, member), params)| {
         Some(GenerationMember {
             id: id.clone(),
             instance: member.profile.instance.clone(),
             client: member.profile.client.clone(),
             rebalance_timeout_ms: member.profile.rebalance_timeout_ms,
-            session_timeout_ms: terms.session_timeout_ms,
-            subscription: terms.metadata(&protocol)?.clone(),
-            assignment: encode_share(member.current.held(), terms.subscription()?.version, &cx.image),
+            session_timeout_ms: params.session_timeout_ms,
+            subscription: params.metadata(&protocol)?.clone(),
+            assignment: encode_assignment(member.current.held(), params.subscription()?.version, &cx.image),
         })
     });
     Some(Generation {

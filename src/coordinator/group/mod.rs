@@ -1,7 +1,7 @@
 //! Consumer groups in both protocols, and their committed offsets.
 
+mod answers;
 pub mod assignor;
-mod assurance;
 mod classic;
 mod consumer;
 mod context;
@@ -10,10 +10,10 @@ pub mod embedded;
 mod machine;
 mod messages;
 mod migration;
-mod offers;
 mod offset_table;
 mod offsets;
 mod pending;
+mod protocols;
 pub mod records;
 mod state;
 mod sweep;
@@ -23,8 +23,8 @@ mod topic_names;
 mod weights;
 
 pub use self::consumer::{Finished, Job, check_pattern};
-pub use self::embedded::{PROTOCOL_TYPE, Share};
-pub use self::machine::{Census, Groups};
+pub use self::embedded::{ClassicAssignment, PROTOCOL_TYPE};
+pub use self::machine::{Groups, LoadProgress};
 pub use self::messages::{Answer, Client, Denial, Filter, Position, Request, Response};
 use super::Name;
 

@@ -4,22 +4,25 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::messages::OffsetCommitRequest;
 
-use super::assurance::READ_ONLY;
+use super::answers::READ_ONLY;
 use super::context::{Change, Context};
 use super::offsets::MEMBER_EPOCHS_FROM;
 use super::records::{Committed, Keyed, Record};
 use super::state::Group;
 use super::{Denial, Groups, Name, Response, weights};
-use crate::coordinator::Producer;
 use crate::coordinator::batches::Batches;
 use crate::coordinator::memory::{Growth, Weight};
-use crate::protocol::marker::Outcome;
+use crate::coordinator::{Producer, Waiter};
+use crate::protocol::marker::{Marker, Outcome};
 use crate::protocol::validate::Checked;
 use crate::types::ErrorCode;
 
 /// For each producer with an open transaction: the groups, topics and partitions that it has committed to, and the memory
 /// that each takes.
-pub type Claims = BTreeMap<i64, BTreeMap<(Name, Name, i32), Weight>>;
+pub type PendingByProducer = BTreeMap<i64, BTreeMap<(Name, Name, i32), Weight>>;
+
+/// The commits that their transactions' coordinators are being asked about, by producer id. Each has its epoch.
+pub type Verifying = BTreeMap<i64, BTreeMap<Waiter, i16>>;
 
 struct Entry {
     producer_id: i64,
@@ -83,6 +86,21 @@ impl Pending {
 }
 
 impl Groups {
+    pub fn begin_verifying(&mut self, producer: Producer, waiter: Waiter) {
+        self.verifying.entry(producer.id).or_default().insert(waiter, producer.epoch);
+    }
+
+    /// Fails if the transaction's marker has come meanwhile, since nothing would ever end the commit. A retry learns
+    /// from the transaction's coordinator what has happened.
+    pub fn end_verifying(&mut self, producer: Producer, waiter: Waiter) -> Result<(), ErrorCode> {
+        let commits = self.verifying.entry(producer.id).or_default();
+        let commit = commits.remove(&waiter);
+        if commits.is_empty() {
+            self.verifying.remove(&producer.id);
+        }
+        commit.map(drop).ok_or(ErrorCode::CoordinatorLoadInProgress)
+    }
+
     /// Changes no offset. The log may still refuse the producer, so the caller replays the batch once it is in.
     pub fn propose_commit(
         &mut self,
@@ -117,13 +135,18 @@ impl Groups {
             group.pending.add(topic.clone(), index, producer_id, value);
             group.id.clone()
         });
-        let before = self.claims.entry(producer_id).or_default().insert((id, topic, index), weight);
+        let before = self.pending_by_producer.entry(producer_id).or_default().insert((id, topic, index), weight);
         self.cx.memory.replace(before.unwrap_or_default(), weight);
         self.sweep.keep_scheduled(&self.cx);
     }
 
-    pub(super) fn end_pending(&mut self, producer_id: i64, outcome: Outcome) {
-        for ((id, topic, index), weight) in self.claims.remove(&producer_id).unwrap_or_default() {
+    pub(super) fn end_pending(&mut self, marker: &Marker) {
+        let Marker { producer_id, producer_epoch, outcome, is_v2, .. } = *marker;
+        if let Some(commits) = self.verifying.get_mut(&producer_id) {
+            // A marker that raised the epoch to a commit's own has ended the transaction before it.
+            commits.retain(|_, &mut epoch| epoch > producer_epoch || (epoch == producer_epoch && is_v2));
+        }
+        for ((id, topic, index), weight) in self.pending_by_producer.remove(&producer_id).unwrap_or_default() {
             self.cx.memory.replace(weight, Weight::default());
             self.edit_group(&id, |group, cx| {
                 cx.uncommitted.push(&id, Change::Transaction, 0);

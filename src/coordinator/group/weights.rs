@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::assignor::Assignment;
-use super::records::{Profile, Terms};
+use super::records::{JoinParams, Profile};
 use super::{Client, Name};
 use crate::coordinator::memory::{allocated, allocated_name};
 
@@ -46,13 +46,13 @@ fn of_names<'a>(names: impl IntoIterator<Item = &'a Name>) -> usize {
     names.into_iter().map(|name| allocated_name(name)).sum()
 }
 
-fn of_terms(terms: &Terms) -> usize {
-    terms.protocols.iter().map(|(name, metadata)| PROTOCOL + allocated_name(name) + allocated(metadata.len())).sum()
+fn of_params(params: &JoinParams) -> usize {
+    params.protocols.iter().map(|(name, metadata)| PROTOCOL + allocated_name(name) + allocated(metadata.len())).sum()
 }
 
 /// Without its assignment. Its id is short, or else is its instance's name.
-pub fn of_classic_member(instance: Option<&Name>, client: &Client, terms: &Terms) -> usize {
-    CLASSIC_MEMBER + of_names([&client.id, &client.id, &client.host].into_iter().chain(instance)) + of_terms(terms)
+pub fn of_classic_member(instance: Option<&Name>, client: &Client, params: &JoinParams) -> usize {
+    CLASSIC_MEMBER + of_names([&client.id, &client.id, &client.host].into_iter().chain(instance)) + of_params(params)
 }
 
 /// Without its partitions.
@@ -61,7 +61,7 @@ pub fn of_consumer_member(id: &Name, profile: &Profile) -> usize {
     let names =
         [id, &client.id, &client.host].into_iter().chain([instance, rack, pattern, assignor].into_iter().flatten());
     let subscription = SUBSCRIBED_TOPIC * topics.len() + of_names(topics.iter());
-    CONSUMER_MEMBER + of_names(names) + subscription + classic.as_ref().map_or(0, of_terms)
+    CONSUMER_MEMBER + of_names(names) + subscription + classic.as_ref().map_or(0, of_params)
 }
 
 pub fn of_target(target: &Assignment) -> usize {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::records::{Record, decode};
-use super::{Answer, Filter, Listed, Marking, Phase, Request, Response, State, rules};
+use super::{Answer, Filter, Listed, Phase, Request, Response, State, WriteMarkers, rules};
 use crate::config::TransactionConfig;
 use crate::coordinator::load::Replay;
 use crate::coordinator::memory::{Budget, Charge, Growth, Weight};
@@ -26,7 +26,7 @@ const IDS_PER_PAGE: usize = 2048;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Census {
+pub struct LoadProgress {
     pub ids: usize,
     pub prepared: usize,
     reached: Option<Name>,
@@ -53,7 +53,7 @@ pub struct Transactions {
     now: Duration,
     wall_ms: i64,
     quiet_until: Duration,
-    effects: Effects<Answer, Marking>,
+    effects: Effects<Answer, WriteMarkers>,
 }
 
 impl Replay for Transactions {
@@ -70,8 +70,8 @@ impl Replay for Transactions {
 impl Machine for Transactions {
     type Request = Request;
     type Answer = Answer;
-    type Job = Marking;
-    type Census = Census;
+    type Job = WriteMarkers;
+    type LoadProgress = LoadProgress;
     type Change = Option<State>;
 
     fn set_time(&mut self, now: Duration, wall_ms: i64) {
@@ -86,16 +86,16 @@ impl Machine for Transactions {
         self.replicas = replicas;
     }
 
-    fn resume(&mut self, census: &mut Census) -> bool {
+    fn resume(&mut self, progress: &mut LoadProgress) -> bool {
         let page: Vec<_> =
-            self.page(census.reached.take()).map(|(id, entry)| (id.clone(), entry.state.phase)).collect();
+            self.page(progress.reached.take()).map(|(id, entry)| (id.clone(), entry.state.phase)).collect();
         for (id, phase) in &page {
-            census.ids += 1;
-            census.prepared += usize::from(matches!(phase, Phase::Prepared(_)));
+            progress.ids += 1;
+            progress.prepared += usize::from(matches!(phase, Phase::Prepared(_)));
             self.enter_phase(id);
         }
-        census.reached = page.get(IDS_PER_PAGE - 1).map(|(id, _)| id.clone());
-        census.reached.is_some()
+        progress.reached = page.get(IDS_PER_PAGE - 1).map(|(id, _)| id.clone());
+        progress.reached.is_some()
     }
 
     fn handle(&mut self, request: &Request, waiter: Waiter) {
@@ -148,7 +148,7 @@ impl Machine for Transactions {
         &mut self.uncommitted
     }
 
-    fn effects(&mut self) -> &mut Effects<Answer, Marking> {
+    fn effects(&mut self) -> &mut Effects<Answer, WriteMarkers> {
         &mut self.effects
     }
 }
@@ -157,7 +157,7 @@ impl Machine for Transactions {
 fn is_fatal(answer: &Answer) -> bool {
     match answer {
         Err(ErrorCode::ProducerFenced | ErrorCode::InvalidTxnState | ErrorCode::InvalidProducerIdMapping) => true,
-        Ok(Response::Enlisted(results)) => results.contains(&Err(ErrorCode::InvalidTxnState)),
+        Ok(Response::Added(results)) => results.contains(&Err(ErrorCode::InvalidTxnState)),
         _ => false,
     }
 }
@@ -182,7 +182,7 @@ impl Transactions {
         }
     }
 
-    /// All markers of this id's `Marking` are committed. The next transaction's first record shares this one's write.
+    /// All markers of this id's `WriteMarkers` are committed. The next transaction's first record shares this one's write.
     pub fn complete(&mut self, id: &Name) {
         let entry = self.entry(id);
         let Phase::Prepared(outcome) = entry.state.phase else { unreachable!("only its markers end a prepared phase") };
@@ -224,7 +224,7 @@ impl Transactions {
                 (id, fits.or(Err(ErrorCode::PolicyViolation)).and_then(|()| rules::init(None, init))?)
             }
             Request::Init(id, init) => (id, rules::init(state, init)?),
-            Request::Enlist(id, enlist) => (id, rules::enlist(known?, enlist, &self.image, self.wall_ms)?),
+            Request::AddPartitions(id, add) => (id, rules::add_partitions(known?, add, &self.image, self.wall_ms)?),
             Request::End(id, end) => (id, rules::end(known?, end, self.wall_ms)?),
         };
         if self.is_read_only() && (step.next.is_some() || step.response.is_none()) {
@@ -294,22 +294,22 @@ impl Transactions {
             Phase::Ongoing => after(state.started_ms, state.timeout_ms),
             Phase::Empty | Phase::Complete(_) => after(state.updated_ms, self.config.id_expiration_ms),
             Phase::Prepared(outcome) => {
-                let marking = self.marking(id, state, outcome);
-                self.effects.jobs.push(marking);
+                let job = self.markers_for(id, state, outcome);
+                self.effects.jobs.push(job);
                 None
             }
         };
         self.set_alarm(id, alarm);
     }
 
-    fn marking(&self, id: &Name, state: &State, outcome: Outcome) -> Marking {
+    fn markers_for(&self, id: &Name, state: &State, outcome: Outcome) -> WriteMarkers {
         let (producer_id, producer_epoch) = (state.producer.id, state.producer.epoch);
         let marker =
             Marker { producer_id, producer_epoch, coordinator_epoch: self.epoch.0, outcome, is_v2: state.is_v2 };
         let topics = state.partitions.iter().filter_map(|(name, all)| Some((self.image.topic_named(name)?.id, all)));
         let partitions =
             topics.flat_map(|(topic, indexes)| indexes.iter().map(move |&index| PartitionId { topic, index }));
-        Marking { id: id.clone(), marker, partitions: partitions.collect() }
+        WriteMarkers { id: id.clone(), marker, partitions: partitions.collect() }
     }
 
     fn entry(&mut self, id: &str) -> &mut Entry {

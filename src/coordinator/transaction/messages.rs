@@ -12,7 +12,7 @@ use crate::types::{ErrorCode, PartitionId};
 #[derive(Clone, Debug)]
 pub enum Request {
     Init(Name, Init),
-    Enlist(Name, Enlist),
+    AddPartitions(Name, AddPartitions),
     End(Name, End),
     Describe(Name),
     /// A page of the ids that come after the one named.
@@ -23,7 +23,7 @@ impl Request {
     /// Empty for a listing, which is about no single id.
     pub fn id(&self) -> &str {
         match self {
-            Self::Init(id, _) | Self::Enlist(id, _) | Self::End(id, _) | Self::Describe(id) => id,
+            Self::Init(id, _) | Self::AddPartitions(id, _) | Self::End(id, _) | Self::Describe(id) => id,
             Self::List(..) => "",
         }
     }
@@ -39,13 +39,13 @@ pub struct Init {
 }
 
 #[derive(Clone, Debug)]
-pub struct Enlist {
+pub struct AddPartitions {
     pub producer: Producer,
     pub partitions: Vec<PartitionId>,
     /// Otherwise it only asks whether they are in the transaction.
     pub adds: bool,
 }
-stored_fields!(Enlist { producer, partitions, adds });
+stored_fields!(AddPartitions { producer, partitions, adds });
 
 #[derive(Clone, Copy, Debug)]
 pub struct End {
@@ -76,7 +76,7 @@ pub enum Response {
     /// What the client is to use from now on.
     Producer(Producer),
     /// One for each partition.
-    Enlisted(Vec<Result<(), ErrorCode>>),
+    Added(Vec<Result<(), ErrorCode>>),
     Described(Box<State>),
     /// With the id to go on after, unless this page is the last.
     Listed(Vec<Listed>, Option<Name>),
@@ -86,7 +86,7 @@ pub type Answer = Result<Response, ErrorCode>;
 
 /// Write this marker to these partitions, however long it takes, and then call `Transactions::complete`.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Marking {
+pub struct WriteMarkers {
     pub id: Name,
     pub marker: Marker,
     pub partitions: Vec<PartitionId>,

@@ -8,8 +8,8 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use self::machine::{Census, Transactions};
-pub use self::messages::{Answer, End, Enlist, Filter, Init, Listed, Marking, Request, Response};
+pub use self::machine::{LoadProgress, Transactions};
+pub use self::messages::{AddPartitions, Answer, End, Filter, Init, Listed, Request, Response, WriteMarkers};
 pub use self::records::decode;
 pub use self::state::{LAST_EPOCH, Phase, State};
 

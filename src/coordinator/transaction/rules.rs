@@ -1,6 +1,6 @@
 //! What each request does to an id's state. Nothing here changes anything.
 
-use super::{End, Enlist, Init, LAST_EPOCH, Phase, Response, State};
+use super::{AddPartitions, End, Init, LAST_EPOCH, Phase, Response, State};
 use crate::coordinator::Producer;
 use crate::metadata::Image;
 use crate::protocol::marker::Outcome;
@@ -51,7 +51,7 @@ fn check_producer(state: &State, producer: Producer) -> Result<(), ErrorCode> {
     }
 }
 
-pub fn enlist(state: &State, request: &Enlist, image: &Image, now_ms: i64) -> Result<Step, ErrorCode> {
+pub fn add_partitions(state: &State, request: &AddPartitions, image: &Image, now_ms: i64) -> Result<Step, ErrorCode> {
     check_producer(state, request.producer)?;
     // A mere check does not wait: its write belongs to the transaction that is ending, and must not join the next.
     if request.adds && matches!(state.phase, Phase::Prepared(_)) {
@@ -71,7 +71,7 @@ pub fn enlist(state: &State, request: &Enlist, image: &Image, now_ms: i64) -> Re
         }
         Ok(())
     });
-    let response = Some(Response::Enlisted(results.collect()));
+    let response = Some(Response::Added(results.collect()));
     Ok(Step { next, response })
 }
 

@@ -31,8 +31,11 @@ fn later(producer: Producer) -> Producer {
     Producer { epoch: producer.epoch + 1, ..producer }
 }
 
-fn enlist(producer: Producer, indexes: &[i32], adds: bool) -> Request {
-    Request::Enlist(ID.into(), Enlist { producer, partitions: indexes.iter().copied().map(partition).collect(), adds })
+fn add_or_verify(producer: Producer, indexes: &[i32], adds: bool) -> Request {
+    Request::AddPartitions(
+        ID.into(),
+        AddPartitions { producer, partitions: indexes.iter().copied().map(partition).collect(), adds },
+    )
 }
 
 /// One partition's machine with a clock and a log, and a topic of 100 partitions.
@@ -42,7 +45,7 @@ struct Fixture {
     image: Image,
     max_batch_bytes: usize,
     log: Vec<bytes::Bytes>,
-    markings: Vec<Marking>,
+    jobs: Vec<WriteMarkers>,
     answers: BTreeMap<Waiter, Answer>,
     now: Duration,
     wall_ms: i64,
@@ -61,7 +64,7 @@ impl Fixture {
             image,
             max_batch_bytes: 1 << 20,
             log: Vec::new(),
-            markings: Vec::new(),
+            jobs: Vec::new(),
             answers: BTreeMap::new(),
             now: Duration::ZERO,
             wall_ms: 1_700_000_000_000,
@@ -105,18 +108,18 @@ impl Fixture {
         for (waiter, answer) in effects.answers.drain(..).chain(effects.prompt_answers.drain(..)) {
             assert!(self.answers.insert(waiter, answer).is_none(), "an answer comes once");
         }
-        self.markings.append(&mut effects.jobs);
+        self.jobs.append(&mut effects.jobs);
         self.machine.uncommitted().on_appended(self.is_stalled.then_some(Offset(1)));
     }
 
     fn fail_over(&mut self) {
         self.drive(|machine| machine.dismiss_waiters(NotCoordinator));
-        self.markings.clear();
+        self.jobs.clear();
         self.epoch += 1;
         self.machine = Self::machine(self.epoch);
         self.log.iter().for_each(|batch| _ = replay_batch(&mut &batch[..], &mut self.machine).unwrap());
-        let mut census = Census::default();
-        self.drive(|machine| while machine.resume(&mut census) {});
+        let mut progress = LoadProgress::default();
+        self.drive(|machine| while machine.resume(&mut progress) {});
     }
 
     fn wait(&mut self, ms: i32) {
@@ -127,11 +130,11 @@ impl Fixture {
     }
 
     /// Gives the markers that it wrote.
-    fn mark(&mut self) -> Marking {
-        let marking = self.markings.pop().expect("a transaction is prepared");
-        assert!(self.markings.is_empty());
-        self.drive(|machine| machine.complete(&marking.id));
-        marking
+    fn mark(&mut self) -> WriteMarkers {
+        let job = self.jobs.pop().expect("a transaction is prepared");
+        assert!(self.jobs.is_empty());
+        self.drive(|machine| machine.complete(&job.id));
+        job
     }
 
     fn next(&mut self) -> i64 {
@@ -176,13 +179,13 @@ impl Fixture {
         self.granted(waiter).expect("the request waits")
     }
 
-    fn enlist(&mut self, producer: Producer, index: i32, adds: bool) -> Result<(), ErrorCode> {
-        let Response::Enlisted(results) = self.ask(enlist(producer, &[index], adds))? else { panic!() };
+    fn add_or_verify(&mut self, producer: Producer, index: i32, adds: bool) -> Result<(), ErrorCode> {
+        let Response::Added(results) = self.ask(add_or_verify(producer, &[index], adds))? else { panic!() };
         results[0]
     }
 
     fn add(&mut self, producer: Producer, index: i32) -> Result<(), ErrorCode> {
-        self.enlist(producer, index, true)
+        self.add_or_verify(producer, index, true)
     }
 
     fn state(&mut self) -> Option<State> {
@@ -219,12 +222,12 @@ fn each_step_is_in_the_log_by_the_time_of_its_answer() {
 fn a_new_coordinator_sends_the_markers_again_under_its_own_epoch() {
     let (mut f, producer) = Fixture::open();
     f.end(producer, Commit, V2).unwrap();
-    let waiter = f.send(enlist(later(producer), &[1], true));
+    let waiter = f.send(add_or_verify(later(producer), &[1], true));
     f.fail_over();
     assert_eq!(f.answers[&waiter], Err(NotCoordinator));
     let marker =
         Marker { producer_id: producer.id, producer_epoch: 1, coordinator_epoch: 2, outcome: Commit, is_v2: true };
-    assert_eq!(f.mark(), Marking { id: ID.into(), marker, partitions: vec![partition(0)] });
+    assert_eq!(f.mark(), WriteMarkers { id: ID.into(), marker, partitions: vec![partition(0)] });
     assert_eq!(f.end(producer, Commit, V2), Ok(later(producer)));
 }
 
@@ -282,10 +285,10 @@ fn the_last_epoch_gives_way_to_a_new_producer_id() {
     let new = f.end(old, Commit, V2).unwrap();
     assert!(new.id != old.id && new.epoch == 0);
     f.fail_over();
-    let (add, repeat) = (f.send(enlist(new, &[1], true)), f.send_end(old, Commit, V2));
+    let (add, repeat) = (f.send(add_or_verify(new, &[1], true)), f.send_end(old, Commit, V2));
     let Marker { producer_id, producer_epoch, .. } = f.mark().marker;
     assert_eq!((producer_id, producer_epoch, f.granted(repeat)), (old.id, i16::MAX, Some(Ok(new))));
-    assert_eq!(f.answers[&add], Ok(Response::Enlisted(vec![Ok(())])));
+    assert_eq!(f.answers[&add], Ok(Response::Added(vec![Ok(())])));
 }
 
 #[test]
@@ -346,7 +349,7 @@ fn a_repeated_end_succeeds_once_complete_and_the_opposite_never() {
         assert_eq!(f.mark().marker.is_v2, is_v2);
         assert_eq!(f.end(producer, outcome, is_v2), Ok(next));
         assert_eq!(f.end(producer, opposite, is_v2), Err(InvalidTxnState));
-        assert!(f.markings.is_empty());
+        assert!(f.jobs.is_empty());
     }
 }
 
@@ -355,12 +358,12 @@ fn the_next_transaction_waits_for_the_markers_and_begins_in_the_same_write() {
     for is_v2 in [V1, V2] {
         let (mut f, producer) = Fixture::open();
         let next = f.end(producer, Commit, is_v2).unwrap();
-        let (add, repeat) = (f.send(enlist(next, &[1], true)), f.send_end(producer, Commit, is_v2));
+        let (add, repeat) = (f.send(add_or_verify(next, &[1], true)), f.send_end(producer, Commit, is_v2));
         let batches = f.log.len();
         assert!(f.answers.is_empty());
         f.mark();
         assert_eq!((f.log.len(), f.granted(repeat), f.phase()), (batches + 1, Some(Ok(next)), Phase::Ongoing));
-        assert!(f.answers[&add].is_ok() && f.enlist(next, 0, false).is_err());
+        assert!(f.answers[&add].is_ok() && f.add_or_verify(next, 0, false).is_err());
     }
 }
 
@@ -368,14 +371,14 @@ fn the_next_transaction_waits_for_the_markers_and_begins_in_the_same_write() {
 fn only_a_partition_of_the_open_transaction_is_confirmed() {
     let (mut f, producer) = Fixture::open();
     let results = vec![Ok(()), Err(InvalidTxnState), Err(UnknownTopicOrPartition)];
-    assert_eq!(f.ask(enlist(producer, &[0, 1, 100], false)), Ok(Response::Enlisted(results)));
+    assert_eq!(f.ask(add_or_verify(producer, &[0, 1, 100], false)), Ok(Response::Added(results)));
     assert_eq!(f.add(producer, 100), Err(UnknownTopicOrPartition));
-    assert_eq!(f.enlist(later(producer), 0, false), Err(ProducerFenced));
-    assert_eq!(f.enlist(Producer::first(99), 0, false), Err(InvalidProducerIdMapping));
+    assert_eq!(f.add_or_verify(later(producer), 0, false), Err(ProducerFenced));
+    assert_eq!(f.add_or_verify(Producer::first(99), 0, false), Err(InvalidProducerIdMapping));
     f.end(producer, Commit, V1).unwrap();
-    assert_eq!(f.enlist(producer, 0, false), Err(InvalidTxnState));
+    assert_eq!(f.add_or_verify(producer, 0, false), Err(InvalidTxnState));
     assert_eq!(f.mark().partitions, [partition(0)]);
-    assert_eq!(f.enlist(producer, 0, false), Err(InvalidTxnState));
+    assert_eq!(f.add_or_verify(producer, 0, false), Err(InvalidTxnState));
 }
 
 #[test]
@@ -457,8 +460,8 @@ fn a_fatal_answer_comes_only_behind_a_record_that_changes_nothing() {
     let (mut f, producer) = Fixture::open();
     f.machine.set_replicas(Replicas::Enough);
     let (state, records) = (f.state(), f.log.len());
-    assert_eq!((f.enlist(producer, 0, false), f.log.len()), (Ok(()), records));
-    assert_eq!(f.enlist(producer, 1, false), Err(InvalidTxnState));
+    assert_eq!((f.add_or_verify(producer, 0, false), f.log.len()), (Ok(()), records));
+    assert_eq!(f.add_or_verify(producer, 1, false), Err(InvalidTxnState));
     assert_eq!(f.end(later(producer), Commit, V2), Err(ProducerFenced));
     assert_eq!(f.add(Producer::first(99), 0), Err(InvalidProducerIdMapping));
     f.fail_over();
@@ -471,7 +474,7 @@ fn without_enough_replicas_only_committed_state_is_shown_and_none_changes() {
     let (state, records) = (f.state(), f.log.len());
     f.machine.set_replicas(Replicas::TooFew);
     f.wait(2 * TIMEOUT_MS);
-    assert_eq!((f.enlist(producer, 0, false), f.add(producer, 0)), (Ok(()), Ok(())));
+    assert_eq!((f.add_or_verify(producer, 0, false), f.add(producer, 0)), (Ok(()), Ok(())));
     let refused = [f.add(producer, 1).err(), f.end(producer, Commit, V2).err(), f.add(later(producer), 0).err()];
     assert_eq!((refused, f.log.len()), ([Some(CoordinatorNotAvailable); 3], records));
 
@@ -486,7 +489,7 @@ fn without_enough_replicas_only_committed_state_is_shown_and_none_changes() {
 fn only_so_many_requests_wait() {
     let (mut f, producer) = Fixture::open();
     f.end(producer, Commit, V1).unwrap();
-    (0..MAX_WAITING).for_each(|_| _ = f.send(enlist(producer, &[0], true)));
+    (0..MAX_WAITING).for_each(|_| _ = f.send(add_or_verify(producer, &[0], true)));
     assert_eq!((f.answers.len(), f.add(producer, 0)), (0, Err(ConcurrentTransactions)));
     f.mark();
     assert_eq!(f.answers.len(), MAX_WAITING);

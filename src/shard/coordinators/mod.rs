@@ -1,23 +1,27 @@
-//! Hosts the coordinator of each partition of an internal topic that this shard leads.
+//! Runs a coordinator for each partition of an internal topic that this shard leads.
+//!
+//! A kind of coordinator is a [`Machine`] that implements [`Hosted`], and a line in [`Coordinators::review`].
 
 mod driver;
-mod lifecycle;
+mod groups;
+mod partition;
+mod transactions;
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::any::Any;
+use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-pub use self::driver::Coordinate;
+use self::driver::Coordinator;
+pub use self::groups::CommitInTransaction;
 use super::Shard;
-use super::mailbox::ReplyTo;
+use super::mailbox::{Message, ReplyTo};
 use crate::coordinator::group::Groups;
 use crate::coordinator::memory::Budget;
 use crate::coordinator::transaction::Transactions;
 use crate::coordinator::{Machine, Replicas};
-use crate::env::{Env, Signal};
+use crate::env::Env;
 use crate::protocol::marker::Marker;
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 
@@ -25,11 +29,9 @@ use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 pub trait Hosted: Machine<Request: Send, Answer: Send> + Sized {
     const TOPIC: &str;
 
-    fn table(all: &Coordinators) -> &Table<Self>;
+    fn create<E: Env>(shard: &Shard<E>, budget: &Rc<Budget>, epoch: LeaderEpoch) -> Self;
 
-    fn create<E: Env>(shard: &Shard<E>, epoch: LeaderEpoch) -> Self;
-
-    fn log_load(census: Self::Census, partition: i32, records: usize, ms: u128);
+    fn log_load(progress: Self::LoadProgress, partition: i32, records: usize, ms: u128);
 
     fn refusal(code: ErrorCode) -> Self::Answer;
 
@@ -37,83 +39,96 @@ pub trait Hosted: Machine<Request: Send, Answer: Send> + Sized {
     -> impl Future<Output = ()>;
 }
 
-pub type Table<M> = RefCell<FxHashMap<PartitionId, Rc<Coordinator<M>>>>;
+/// A request for the coordinator of a partition.
+pub struct Coordinate<M: Hosted>(pub PartitionId, pub M::Request);
 
-#[derive(Default)]
-pub struct Coordinators {
-    pub groups: Table<Groups>,
-    pub transactions: Table<Transactions>,
-    budget: OnceCell<Rc<Budget>>,
-}
+impl<M: Hosted> Message for Coordinate<M> {
+    type Reply = M::Answer;
 
-enum Held<M: Machine> {
-    /// With the time at which it is refused instead.
-    Answer(ReplyTo<M::Answer>, M::Answer, Duration),
-    Job(M::Job),
-}
-
-pub struct Coordinator<M: Machine> {
-    id: PartitionId,
-    /// Without a machine, the error that requests get.
-    machine: RefCell<Result<M, ErrorCode>>,
-    replicas: Cell<Replicas>,
-    /// The end of the last batch appended, unless it is committed.
-    uncommitted: Cell<Option<Offset>>,
-    /// In the order of the offsets that they wait for. Tickets bound the answers, and the machine its jobs.
-    held: RefCell<VecDeque<(Offset, Held<M>)>>,
-    /// Markers beyond what is being loaded. No record comes between them, so only a producer's first one matters.
-    missed: RefCell<BTreeMap<i64, Marker>>,
-    /// When its task wakes by itself. `None` asks it to look again.
-    wakes_at: Cell<Option<Duration>>,
-    nudged: Signal,
-}
-
-impl<M: Machine> Coordinator<M> {
-    fn nudge(&self) {
-        self.wakes_at.set(None);
-        self.nudged.notify();
-    }
-
-    pub fn is_lost(&self) -> bool {
-        matches!(*self.machine.borrow(), Err(ErrorCode::NotCoordinator))
-    }
-
-    fn is_read_only(&self) -> bool {
-        self.replicas.get() == Replicas::TooFew
-    }
-
-    pub fn check_writable(&self) -> Result<(), ErrorCode> {
-        self.machine.borrow().as_ref().map_err(|code| *code)?;
-        if self.is_read_only() { Err(ErrorCode::CoordinatorNotAvailable) } else { Ok(()) }
+    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
+        let coordinator = shard.coordinators.get::<M>(self.0);
+        if let Err(code) = coordinator.and_then(|it| it.drive(shard, |machine| machine.handle(&self.1, to.into()))) {
+            shard.reply(to, M::refusal(code));
+        }
     }
 }
 
-impl<E: Env> Shard<E> {
-    pub(super) fn coordinator_budget(&self) -> &Rc<Budget> {
-        self.coordinators.budget.get_or_init(|| Budget::new(self.config.shard_memory() / 4))
+/// What every coordinator is told, whatever its machine.
+trait AnyCoordinator<E: Env>: Any {
+    fn set_replicas(self: Rc<Self>, shard: &Rc<Shard<E>>, replicas: Replicas);
+
+    fn show_view(self: Rc<Self>, shard: &Rc<Shard<E>>);
+
+    fn on_committed(self: Rc<Self>, shard: &Rc<Shard<E>>, committed: Offset);
+
+    fn on_marker(self: Rc<Self>, shard: &Rc<Shard<E>>, marker: &Marker);
+
+    fn stop(&self, shard: &Shard<E>);
+}
+
+pub struct Coordinators<E: Env> {
+    running: RefCell<FxHashMap<PartitionId, Rc<dyn AnyCoordinator<E>>>>,
+    budget: Rc<Budget>,
+}
+
+impl<E: Env> Coordinators<E> {
+    pub fn new(shard_memory: usize) -> Self {
+        Self { running: RefCell::default(), budget: Budget::new(shard_memory / 4) }
+    }
+
+    pub fn memory_used(&self) -> usize {
+        self.budget.used()
     }
 
     /// A coordinator runs while its partition is led here, unless its disk has failed or it is about to hand over.
-    pub(super) fn match_coordinator(self: &Rc<Self>, id: PartitionId) {
-        match self.with_partition(id, |partition| partition.internal_topic).flatten() {
-            Some(Groups::TOPIC) => self.match_one::<Groups>(id),
-            Some(Transactions::TOPIC) => self.match_one::<Transactions>(id),
-            _ => {}
+    pub fn review(&self, shard: &Rc<Shard<E>>, id: PartitionId) {
+        let start = match partition::internal_topic(shard, id) {
+            Some(Groups::TOPIC) => Self::start::<Groups>,
+            Some(Transactions::TOPIC) => Self::start::<Transactions>,
+            _ => return,
+        };
+        match (partition::lead(shard, id), self.any(id)) {
+            (Some(lead), Some(coordinator)) => coordinator.set_replicas(shard, lead.replicas),
+            (Some(lead), None) => start(self, shard, lead),
+            (None, _) => self.stop(shard, id),
         }
     }
 
-    pub(super) fn lose_coordinator(&self, id: PartitionId) {
-        self.lose::<Groups>(id);
-        self.lose::<Transactions>(id);
+    fn start<M: Hosted>(&self, shard: &Rc<Shard<E>>, lead: partition::Lead<E>) {
+        let coordinator = Coordinator::<M>::new(&lead, &self.budget);
+        self.running.borrow_mut().insert(lead.log.id, coordinator.clone());
+        coordinator.start(shard, &lead);
     }
 
-    pub(super) fn show_view_to_coordinators(self: &Rc<Self>) {
-        self.show_view_to_all::<Groups>();
-        self.show_view_to_all::<Transactions>();
+    pub fn stop(&self, shard: &Shard<E>, id: PartitionId) {
+        let removed = self.running.borrow_mut().remove(&id);
+        removed.inspect(|coordinator| coordinator.stop(shard));
     }
 
-    pub(super) fn release_coordinator(self: &Rc<Self>, id: PartitionId, committed: Offset) {
-        self.release::<Groups>(id, committed);
-        self.release::<Transactions>(id, committed);
+    pub fn show_view(&self, shard: &Rc<Shard<E>>) {
+        let all: Vec<_> = self.running.borrow().values().cloned().collect();
+        all.into_iter().for_each(|coordinator| coordinator.show_view(shard));
+    }
+
+    /// Does not look at the partition, so its caller may have that borrowed.
+    pub fn on_committed(&self, shard: &Rc<Shard<E>>, id: PartitionId, committed: Offset) {
+        if let Some(coordinator) = self.any(id) {
+            coordinator.on_committed(shard, committed);
+        }
+    }
+
+    /// For every marker that has just been appended.
+    pub fn on_marker(&self, shard: &Rc<Shard<E>>, id: PartitionId, marker: &Marker) {
+        if let Some(coordinator) = self.any(id) {
+            coordinator.on_marker(shard, marker);
+        }
+    }
+
+    fn any(&self, id: PartitionId) -> Option<Rc<dyn AnyCoordinator<E>>> {
+        self.running.borrow().get(&id).cloned()
+    }
+
+    fn get<M: Hosted>(&self, id: PartitionId) -> Result<Rc<Coordinator<M>>, ErrorCode> {
+        self.any(id).and_then(|found| (found as Rc<dyn Any>).downcast().ok()).ok_or(ErrorCode::NotCoordinator)
     }
 }

@@ -15,8 +15,8 @@ use super::upstream::Upstream;
 use crate::env::{Env, Priority, Promise};
 use crate::replica::stream::{Message, Notice, Report};
 use crate::shard::Shard;
-use crate::shard::meters::{Throttle, portion_at};
 use crate::shard::partitions::Partition;
+use crate::shard::quotas::{Throttle, portion_at};
 use crate::storage::{ReadLimit, Records};
 
 /// One reads while the other waits.
@@ -83,7 +83,7 @@ impl<E: Env> Shard<E> {
             feed.turn_changed.until(|| tap.is_accepted.get()).await;
         }
         let rate = || self.with_tapped(tap, |leading| self.leader_rate_for(leading)).flatten();
-        self.draw_from(Throttle::Leader, batches.len(), rate).await;
+        self.throttles.acquire(self, Throttle::Leader, batches.len(), rate).await;
         feed.has_room.until(|| !feed.is_full()).await;
         if !is_void() {
             self.with_tapped(tap, |leading| pour(feed, tap, leading, from, batches));
@@ -97,7 +97,7 @@ impl<E: Env> Shard<E> {
             let is_open =
                 || self.with_follower(upstream, id, |following, _| following.serial == Some(serial)) == Some(true);
             let rate = || self.live().live.follower_rate.filter(|_| is_open());
-            self.draw_from(Throttle::Follower, len as usize, rate).await;
+            self.throttles.acquire(self, Throttle::Follower, len as usize, rate).await;
             upstream.tell(Message { id, serial, body: Report::Accept {} });
         }
     }

@@ -71,7 +71,7 @@ impl<E: Env> Shard<E> {
             self.update_isr(partition);
             self.review_subscription(partition);
         });
-        self.match_coordinator(id);
+        self.coordinators.review(self, id);
     }
 
     pub(super) fn review_durability(&self, partition: &Partition<E>) {
@@ -139,7 +139,7 @@ impl<E: Env> Shard<E> {
 
     /// Whoever waits on the old role is told `code`, or looks again.
     pub(in crate::shard) fn end_role(self: &Rc<Self>, id: PartitionId, next: Role<E>, code: ErrorCode) {
-        self.lose_coordinator(id);
+        self.coordinators.stop(self, id);
         self.with_partition(id, |partition| {
             match std::mem::replace(&mut partition.role, next) {
                 Role::Leading(mut leading) => {

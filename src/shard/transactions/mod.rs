@@ -1,51 +1,34 @@
-//! Hosts the transaction coordinators, and carries what they and the leaders of partitions ask of each other.
+//! What transaction coordinators and the leaders of partitions ask of each other: markers, and verifications.
 
-mod confirm;
-pub(super) mod errands;
-mod links;
-mod markers;
+mod channel;
+mod link;
+mod verifier;
 
-use std::rc::Rc;
+pub use self::channel::LeaderChannel;
+pub use self::verifier::{Verification, Verifier};
+use crate::coordinator::Name;
+use crate::coordinator::transaction::AddPartitions;
+use crate::env::Backoff;
+use crate::protocol::marker::Marker;
+use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::{ErrorCode, LeaderEpoch, PartitionId};
 
-use tracing::info;
+pub const RETRY: Backoff = Backoff::from_millis(2, 200);
 
-pub use self::confirm::Confirmation;
-use self::confirm::Gatherings;
-use self::links::Links;
-use super::Shard;
-use super::coordinators::{Coordinator, Coordinators, Hosted, Table};
-use crate::coordinator::transaction::{Answer, Census, Marking, TRANSACTIONS_TOPIC, Transactions};
-use crate::env::Env;
-use crate::types::{ErrorCode, LeaderEpoch};
-
-#[derive(Default)]
-pub struct Traffic {
-    gatherings: Gatherings,
-    links: Links,
+pub enum Operation {
+    WriteMarker(Marker),
+    /// For the leader of a partition of the transactions topic.
+    AddPartitions(Name, AddPartitions),
 }
+stored_variants!(Operation { 1 => WriteMarker(marker), 2 => AddPartitions(id, request) });
 
-impl Hosted for Transactions {
-    const TOPIC: &str = TRANSACTIONS_TOPIC;
-
-    fn table(all: &Coordinators) -> &Table<Self> {
-        &all.transactions
-    }
-
-    fn create<E: Env>(shard: &Shard<E>, epoch: LeaderEpoch) -> Self {
-        Self::new(shard.config.transactions.clone(), shard.coordinator_budget(), epoch)
-    }
-
-    fn log_load(Census { ids, prepared, .. }: Census, partition: i32, records: usize, ms: u128) {
-        info!(partition, ids, prepared, records, ms, "loaded __transaction_state");
-    }
-
-    fn refusal(code: ErrorCode) -> Answer {
-        Err(code)
-    }
-
-    async fn run<E: Env>(shard: Rc<Shard<E>>, coordinator: Rc<Coordinator<Self>>, job: Marking) {
-        if shard.write_markers(&job, || coordinator.is_lost()).await {
-            let _ = shard.drive(&coordinator, |machine| machine.complete(&job.id));
-        }
-    }
+pub struct LeaderRequest {
+    partition: PartitionId,
+    /// A marker that was held up on its way, while leadership left and came back, must not end a later transaction.
+    leader_epoch: LeaderEpoch,
+    operation: Operation,
 }
+stored_fields!(LeaderRequest { partition, leader_epoch, operation });
+
+/// For `AddPartitions`, one result for each of its partitions.
+pub type LeaderResponse = Result<Vec<Result<(), ErrorCode>>, ErrorCode>;

@@ -3,8 +3,8 @@
 //! Each is a pure function of a [`Spec`], so a large group can be assigned off the reactor.
 
 mod bits;
+mod numbering;
 mod range;
-mod roster;
 mod samples;
 #[cfg(test)]
 mod tests;
@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::types::Id;
-use roster::Roster;
+use numbering::Numbering;
 pub use samples::bench_specs;
 
 /// Sorted partitions by topic. An assignor leaves out the topics of which a member gets nothing.
@@ -58,11 +58,11 @@ impl Assignor {
 
     /// One assignment for each member, in the order of `spec.members`.
     pub fn assign(self, spec: &Spec) -> Vec<Assignment> {
-        let roster = Roster::new(spec);
+        let numbering = Numbering::new(spec);
         let owners = match self {
-            Self::Uniform => uniform::owners(&roster),
-            Self::Range => range::owners(&roster),
+            Self::Uniform => uniform::owners(&numbering),
+            Self::Range => range::owners(&numbering),
         };
-        roster.assignments(&owners)
+        numbering.assignments(&owners)
     }
 }

@@ -4,10 +4,10 @@
 
 use std::iter::repeat_n;
 
-use super::roster::{Owners, Roster, Topic};
+use super::numbering::{Numbering, Owners, Topic};
 
-pub fn owners(roster: &Roster) -> Owners {
-    roster.topics.iter().map(split).collect()
+pub fn owners(numbering: &Numbering) -> Owners {
+    numbering.topics.iter().map(split).collect()
 }
 
 fn split(topic: &Topic) -> Vec<Option<usize>> {

@@ -9,7 +9,7 @@ use crate::coordinator::Waiter;
 use crate::coordinator::batches::TooLarge;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::messages::text;
-use crate::coordinator::group::records::{Record, Terms};
+use crate::coordinator::group::records::{JoinParams, Record};
 use crate::coordinator::group::{Client, Denial, MAX_MEMBERS, MAX_PROTOCOLS, Name, Response, weights};
 use crate::coordinator::memory::{Full, Growth, allocated_name};
 use crate::types::ErrorCode;
@@ -24,7 +24,7 @@ pub struct Joiner {
     pub instance: Option<Name>,
     pub client: Client,
     pub rebalance_timeout_ms: i32,
-    pub terms: Terms,
+    pub params: JoinParams,
 }
 
 impl Joiner {
@@ -42,7 +42,7 @@ impl Joiner {
             client: client.clone(),
             // Version 0 has one timeout for both.
             rebalance_timeout_ms: if rebalance_timeout_ms < 0 { session_timeout_ms } else { rebalance_timeout_ms },
-            terms: Terms { session_timeout_ms, protocols: protocols.collect() },
+            params: JoinParams { session_timeout_ms, protocols: protocols.collect() },
         })
     }
 
@@ -62,12 +62,12 @@ pub fn id_required(id: &str) -> Response {
 }
 
 /// Of the protocols that all support, the one that most like best.
-pub fn common_protocol<'a>(members: impl Iterator<Item = &'a Terms> + Clone) -> Option<Name> {
+pub fn common_protocol<'a>(members: impl Iterator<Item = &'a JoinParams> + Clone) -> Option<Name> {
     let offered = members.clone().next()?.protocols.iter().map(|(name, _)| name);
-    let shared = offered.filter(|name| members.clone().all(|terms| terms.metadata(name).is_some()));
+    let shared = offered.filter(|name| members.clone().all(|params| params.metadata(name).is_some()));
     let mut votes: Vec<(&Name, usize)> = shared.map(|name| (name, 0)).collect();
-    for terms in members {
-        let favourite = terms.protocols.iter().find_map(|(name, _)| votes.iter().position(|vote| vote.0 == name))?;
+    for params in members {
+        let favourite = params.protocols.iter().find_map(|(name, _)| votes.iter().position(|vote| vote.0 == name))?;
         votes[favourite].1 += 1;
     }
     votes.into_iter().rev().max_by_key(|&(_, count)| count).map(|(name, _)| name.clone())
@@ -88,8 +88,8 @@ impl Classic {
             None if claimed.is_empty() || self.invited.contains_key(claimed) => None,
             instance => self.member(claimed, instance.as_deref()).map(|_| Some(claimed.into()))?,
         };
-        self.check_protocols(known.as_ref(), &request.protocol_type, &joiner.terms)?;
-        self.check_offers(cx, known.as_ref(), &joiner.terms)?;
+        self.check_protocols(known.as_ref(), &request.protocol_type, &joiner.params)?;
+        self.check_metadata_size(cx, known.as_ref(), &joiner.params)?;
         self.check_room(cx, known.as_ref())?;
         self.check_memory(cx, known.as_ref(), &joiner, &request.protocol_type)?;
 
@@ -126,19 +126,19 @@ impl Classic {
         Ok(None)
     }
 
-    fn terms_of(&self, id: Option<&Name>) -> Option<&Terms> {
-        self.members.get(id?).map(|member| &member.terms)
+    fn params_of(&self, id: Option<&Name>) -> Option<&JoinParams> {
+        self.members.get(id?).map(|member| &member.params)
     }
 
     /// Keeps it true that some protocol suits every member.
-    fn check_protocols(&self, known: Option<&Name>, protocol_type: &str, terms: &Terms) -> Result<(), ErrorCode> {
-        let fits = *self.protocol_type == *protocol_type && self.offers.allow(self.terms_of(known), terms);
+    fn check_protocols(&self, known: Option<&Name>, protocol_type: &str, params: &JoinParams) -> Result<(), ErrorCode> {
+        let fits = *self.protocol_type == *protocol_type && self.supported.allow(self.params_of(known), params);
         if fits || self.members.is_empty() { Ok(()) } else { Err(ErrorCode::InconsistentGroupProtocol) }
     }
 
     /// Bounds the group's memory, and the answer to its leader.
-    fn check_offers(&self, cx: &mut Context, known: Option<&Name>, terms: &Terms) -> Result<(), TooLarge> {
-        let bytes = self.offers.bytes_with(self.terms_of(known), terms);
+    fn check_metadata_size(&self, cx: &mut Context, known: Option<&Name>, params: &JoinParams) -> Result<(), TooLarge> {
+        let bytes = self.supported.bytes_with(self.params_of(known), params);
         if bytes / BATCHES_OF_OFFERS <= cx.max_batch_bytes { Ok(()) } else { Err(cx.too_large(&self.id)) }
     }
 
@@ -150,8 +150,8 @@ impl Classic {
         protocol_type: &str,
     ) -> Result<(), Full> {
         let known = known.and_then(|id| self.members.get(id));
-        let freed = known.map_or(0, |it| weights::of_classic_member(it.instance.as_ref(), &it.client, &it.terms));
-        let mut bytes = weights::of_classic_member(joiner.instance.as_ref(), &joiner.client, &joiner.terms);
+        let freed = known.map_or(0, |it| weights::of_classic_member(it.instance.as_ref(), &it.client, &it.params));
+        let mut bytes = weights::of_classic_member(joiner.instance.as_ref(), &joiner.client, &joiner.params);
         if self.members.is_empty() {
             bytes += weights::FIRST_MEMBER + allocated_name(protocol_type);
         }
@@ -182,17 +182,17 @@ impl Classic {
             return Err(ErrorCode::GroupMaxSizeReached.into());
         }
         let id = joiner.new_id(cx);
-        self.invited.insert(id.clone(), cx.deadline(joiner.terms.session_timeout_ms));
+        self.invited.insert(id.clone(), cx.deadline(joiner.params.session_timeout_ms));
         Ok(id_required(&id))
     }
 
     /// Says whether the member must wait for a rebalance. If not, it has only lost the answer to its last join.
     fn update(&mut self, cx: &mut Context, id: &Name, joiner: Joiner) -> bool {
         let member = self.members.get_mut(id).expect("it has just been found");
-        let has_changed = member.terms.protocols != joiner.terms.protocols;
+        let has_changed = member.params.protocols != joiner.params.protocols;
         self.member_bytes -= member.bytes();
-        self.offers.replace(Some(&member.terms), Some(&joiner.terms));
-        (member.terms, member.rebalance_timeout_ms) = (joiner.terms, joiner.rebalance_timeout_ms);
+        self.supported.replace(Some(&member.params), Some(&joiner.params));
+        (member.params, member.rebalance_timeout_ms) = (joiner.params, joiner.rebalance_timeout_ms);
         self.member_bytes += member.bytes();
         member.renew(cx);
         match self.phase {
@@ -217,7 +217,7 @@ impl Classic {
 
     /// The answer to a new incarnation, if the group can go on without a rebalance.
     fn take_over(&mut self, cx: &mut Context, old: &str, id: &Name, version: i16) -> Option<Response> {
-        if self.phase != Phase::Stable || common_protocol(self.members.values().map(|m| &m.terms)) != self.protocol {
+        if self.phase != Phase::Stable || common_protocol(self.members.values().map(|m| &m.params)) != self.protocol {
             return None;
         }
         cx.write(&self.id, &[Record::Classic(Some(self.to_stored()))]).ok()?;

@@ -1,6 +1,6 @@
 //! A group in the classic protocol, whose members all rejoin for each rebalance and let one of them assign.
 //!
-//! As in Kafka, a rebalance lives only in memory. Its outcome is stored whole, before any member hears its share.
+//! As in Kafka, a rebalance lives only in memory. Its outcome is stored whole, before any member hears its assignment.
 
 mod join;
 mod rebalance;
@@ -15,8 +15,8 @@ use kafka_protocol::messages::{HeartbeatRequest, OffsetCommitRequest};
 pub use self::join::{Joiner, common_protocol, id_required};
 use super::context::Context;
 use super::embedded::{PROTOCOL_TYPE, Subscription};
-use super::offers::Offers;
-use super::records::{Generation, GenerationMember, Terms};
+use super::protocols::SupportedProtocols;
+use super::records::{Generation, GenerationMember, JoinParams};
 use super::{Answer, Client, Name, Response, weights};
 use crate::coordinator::Waiter;
 use crate::coordinator::memory::{Weight, allocated, allocated_name};
@@ -40,7 +40,7 @@ pub struct Member {
     pub instance: Option<Name>,
     pub client: Client,
     pub rebalance_timeout_ms: i32,
-    pub terms: Terms,
+    pub params: JoinParams,
     /// The last that it was given, which it may hold all through a rebalance.
     pub assignment: Bytes,
     /// Void while it waits for an answer.
@@ -52,11 +52,12 @@ pub struct Member {
 
 impl Member {
     fn bytes(&self) -> usize {
-        weights::of_classic_member(self.instance.as_ref(), &self.client, &self.terms) + allocated(self.assignment.len())
+        weights::of_classic_member(self.instance.as_ref(), &self.client, &self.params)
+            + allocated(self.assignment.len())
     }
 
     fn renew(&mut self, cx: &mut Context) {
-        self.expires = cx.deadline(self.terms.session_timeout_ms);
+        self.expires = cx.deadline(self.params.session_timeout_ms);
     }
 
     fn dismiss(&mut self, cx: &mut Context, code: ErrorCode) {
@@ -82,11 +83,11 @@ pub struct Classic {
     pub instances: BTreeMap<Name, Name>,
     /// Ids that were handed out and not yet joined with, and when they lapse.
     pub invited: BTreeMap<Name, Duration>,
-    /// Members that have not asked for their share by then are removed.
+    /// Members that have not asked for their assignment by then are removed.
     sync_by: Option<Duration>,
     is_stored: bool,
     member_bytes: usize,
-    offers: Offers,
+    supported: SupportedProtocols,
     /// The last member that was found not to have rejoined. The search for another goes on from there.
     awaited: Option<Name>,
 }
@@ -111,7 +112,7 @@ impl Classic {
                 instance: stored.instance,
                 client: stored.client,
                 rebalance_timeout_ms: stored.rebalance_timeout_ms,
-                terms: Terms { session_timeout_ms: stored.session_timeout_ms, protocols },
+                params: JoinParams { session_timeout_ms: stored.session_timeout_ms, protocols },
             };
             group.insert(stored.id, joiner, stored.assignment);
         }
@@ -119,13 +120,13 @@ impl Classic {
     }
 
     fn insert(&mut self, id: Name, joiner: Joiner, assignment: Bytes) {
-        let Joiner { instance, client, rebalance_timeout_ms, terms } = joiner;
+        let Joiner { instance, client, rebalance_timeout_ms, params } = joiner;
         self.instances.extend(instance.clone().map(|instance| (instance, id.clone())));
         let member = Member {
             instance,
             client,
             rebalance_timeout_ms,
-            terms,
+            params,
             assignment,
             expires: Duration::ZERO,
             joining: None,
@@ -133,7 +134,7 @@ impl Classic {
             owes_sync: false,
         };
         self.member_bytes += member.bytes();
-        self.offers.replace(self.members.get(&id).map(|old| &old.terms), Some(&member.terms));
+        self.supported.replace(self.members.get(&id).map(|old| &old.params), Some(&member.params));
         self.member_bytes -= self.members.insert(id, member).map_or(0, |old| old.bytes());
     }
 
@@ -155,7 +156,7 @@ impl Classic {
             self.instances.remove(instance);
         }
         self.member_bytes -= member.bytes();
-        self.offers.replace(Some(&member.terms), None);
+        self.supported.replace(Some(&member.params), None);
         if self.members.is_empty() {
             // An emptied tree keeps its first node.
             (self.members, self.instances, self.awaited) = Default::default();
@@ -169,7 +170,7 @@ impl Classic {
             instance: member.instance.clone(),
             client: member.client.clone(),
             rebalance_timeout_ms: member.rebalance_timeout_ms,
-            session_timeout_ms: member.terms.session_timeout_ms,
+            session_timeout_ms: member.params.session_timeout_ms,
             subscription: self.metadata_of(member),
             assignment: member.assignment.clone(),
         });
@@ -185,7 +186,7 @@ impl Classic {
 
     /// What the member said for the group's protocol.
     pub fn metadata_of(&self, member: &Member) -> Bytes {
-        self.protocol.as_ref().and_then(|protocol| member.terms.metadata(protocol)).cloned().unwrap_or_default()
+        self.protocol.as_ref().and_then(|protocol| member.params.metadata(protocol)).cloned().unwrap_or_default()
     }
 
     /// Nobody ever joined it, and nobody is about to.
@@ -196,7 +197,7 @@ impl Classic {
     pub fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
-            let (_, metadata) = member.terms.protocols.first().filter(|_| *self.protocol_type == *PROTOCOL_TYPE)?;
+            let (_, metadata) = member.params.protocols.first().filter(|_| *self.protocol_type == *PROTOCOL_TYPE)?;
             topics.extend(Subscription::parse(metadata)?.topics);
         }
         Some(topics)

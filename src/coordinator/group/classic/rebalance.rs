@@ -80,7 +80,7 @@ impl Classic {
             return;
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
-        self.protocol = common_protocol(self.members.values().map(|member| &member.terms));
+        self.protocol = common_protocol(self.members.values().map(|member| &member.params));
         if self.members.is_empty() {
             self.enter(cx, Phase::Empty);
             self.is_stored = true;

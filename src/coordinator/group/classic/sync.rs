@@ -49,13 +49,14 @@ impl Classic {
     }
 
     fn assign(&mut self, cx: &mut Context, request: &SyncGroupRequest) {
-        let shares: HashMap<_, _> = request.assignments.iter().map(|s| (s.member_id.as_str(), &s.assignment)).collect();
+        let assignments: HashMap<_, _> =
+            request.assignments.iter().map(|s| (s.member_id.as_str(), &s.assignment)).collect();
         let mut stored = self.to_stored();
         stored.changed_ms = cx.wall_ms;
         let (mut freed, mut taken) = (0, 0);
         for member in &mut stored.members {
             freed += allocated(member.assignment.len());
-            member.assignment = shares.get(&*member.id).map_or_else(Bytes::new, |&share| share.clone());
+            member.assignment = assignments.get(&*member.id).map_or_else(Bytes::new, |&assignment| assignment.clone());
             taken += allocated(member.assignment.len());
         }
         let fits = cx.check_memory(&self.id, Growth::Active, taken.saturating_sub(freed)).map_err(Denial::from);
@@ -69,7 +70,8 @@ impl Classic {
         info!(group = ?self.id, generation = self.generation, members = self.members.len(), "rebalanced");
         let synced = self.synced();
         for (id, member) in &mut self.members {
-            member.assignment = shares.get(&**id).map_or_else(Bytes::new, |share| Bytes::copy_from_slice(share));
+            member.assignment =
+                assignments.get(&**id).map_or_else(Bytes::new, |assignment| Bytes::copy_from_slice(assignment));
             if let Some(waiter) = member.syncing.take() {
                 member.renew(cx);
                 let response = synced.clone().with_assignment(member.assignment.clone());

@@ -10,14 +10,14 @@ use kafka_protocol::messages::{
 use super::{Consumer, Member, check_room};
 use crate::coordinator::group::classic::{Joiner, id_required};
 use crate::coordinator::group::context::Context;
-use crate::coordinator::group::embedded::{PROTOCOL_TYPE, Subscription, encode_share, resolve};
+use crate::coordinator::group::embedded::{PROTOCOL_TYPE, Subscription, encode_assignment, resolve};
 use crate::coordinator::group::messages::text;
-use crate::coordinator::group::records::{Profile, Progress, Terms};
+use crate::coordinator::group::records::{JoinParams, Profile, Progress};
 use crate::coordinator::group::{Answer, Name, Response};
 use crate::security::acl::Subject;
 use crate::types::ErrorCode;
 
-impl Terms {
+impl JoinParams {
     /// That of the favourite protocol.
     pub fn subscription(&self) -> Option<Subscription<'_>> {
         Subscription::parse(&self.protocols.first()?.1)
@@ -34,7 +34,7 @@ impl Joiner {
             pattern: None,
             rebalance_timeout_ms: self.rebalance_timeout_ms,
             assignor: None,
-            classic: Some(self.terms.clone()),
+            classic: Some(self.params.clone()),
         }
     }
 }
@@ -49,7 +49,7 @@ impl Consumer {
         subject: &Subject,
     ) -> Answer {
         // It could not be stored, and parsing it first would hold up the reactor.
-        if joiner.terms.protocols.iter().map(|(_, metadata)| metadata.len()).sum::<usize>() > cx.max_batch_bytes {
+        if joiner.params.protocols.iter().map(|(_, metadata)| metadata.len()).sum::<usize>() > cx.max_batch_bytes {
             return Err(cx.too_large(&self.id).into());
         }
         let claimed = request.member_id.as_str();
@@ -61,8 +61,8 @@ impl Consumer {
         let id = if claimed.is_empty() { joiner.new_id(cx) } else { claimed.into() };
         // The group must be able to return to the classic protocol.
         let old = self.members.get(replaced.as_ref().unwrap_or(&id)).and_then(|member| member.profile.classic.as_ref());
-        let fits = request.protocol_type.as_str() == PROTOCOL_TYPE && self.offers.allow(old, &joiner.terms);
-        let subscription = joiner.terms.subscription().filter(|_| fits).ok_or(ErrorCode::InconsistentGroupProtocol)?;
+        let fits = request.protocol_type.as_str() == PROTOCOL_TYPE && self.supported.allow(old, &joiner.params);
+        let subscription = joiner.params.subscription().filter(|_| fits).ok_or(ErrorCode::InconsistentGroupProtocol)?;
         cx.check_visible(subject, ApiKey::JoinGroup, subscription.topics.iter().copied())?;
         if claimed.is_empty() && joiner.needs_invitation(version) {
             return check_room(cx, self.members.len()).map(|()| id_required(&id));
@@ -79,7 +79,7 @@ impl Consumer {
             .with_member_id(text(&id))
             .with_generation_id(self.members[&id].current.epoch)
             .with_protocol_type(Some(text(PROTOCOL_TYPE)))
-            .with_protocol_name(Some(text(&joiner.terms.protocols[0].0)));
+            .with_protocol_name(Some(text(&joiner.params.protocols[0].0)));
         Ok(Response::Joined(Box::new(response)))
     }
 
@@ -100,8 +100,8 @@ impl Consumer {
         let id = request.member_id.as_str();
         self.hear(cx, id, request.group_instance_id.as_deref(), request.generation_id)?;
         let Member { profile, current, .. } = &self.members[id];
-        let terms = profile.classic.as_ref().expect("it has been heard as a classic member");
-        let protocol = terms.protocols.first().map(|(name, _)| &**name);
+        let params = profile.classic.as_ref().expect("it has been heard as a classic member");
+        let protocol = params.protocols.first().map(|(name, _)| &**name);
         if request.protocol_type.as_deref().is_some_and(|named| named != PROTOCOL_TYPE)
             || request.protocol_name.as_deref().is_some_and(|named| Some(named) != protocol)
         {
@@ -111,11 +111,11 @@ impl Consumer {
         if current.epoch != self.target_epoch && current.progress != Progress::Revoking {
             return Err(ErrorCode::RebalanceInProgress.into());
         }
-        let version = terms.subscription().map_or(0, |subscription| subscription.version);
+        let version = params.subscription().map_or(0, |subscription| subscription.version);
         let response = SyncGroupResponse::default()
             .with_protocol_type(Some(text(PROTOCOL_TYPE)))
             .with_protocol_name(protocol.map(text))
-            .with_assignment(encode_share(current.assigned.keys(), version, &cx.image));
+            .with_assignment(encode_assignment(current.assigned.keys(), version, &cx.image));
         self.admitted(id).must_act_by = None;
         Ok(Response::Synced(Box::new(response)))
     }

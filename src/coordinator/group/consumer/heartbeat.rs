@@ -8,7 +8,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Heartbeat, Consu
 
 use super::membership::restarted;
 use super::{Consumer, Member};
-use crate::coordinator::group::assurance::READ_ONLY;
+use crate::coordinator::group::answers::READ_ONLY;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::records::{Profile, Progress, Record, by_topic};

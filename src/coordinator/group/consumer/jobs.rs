@@ -23,7 +23,7 @@ pub(super) enum Work {
     Assign {
         epoch: i32,
         assignor: Assignor,
-        seats: Vec<Seat>,
+        assignees: Vec<Assignee>,
         matches: BTreeMap<Name, Matches>,
     },
     /// Each pattern with what it last matched. Only the `changed` names can differ from that, if they are known.
@@ -33,7 +33,7 @@ pub(super) enum Work {
     },
 }
 
-pub(super) struct Seat {
+pub(super) struct Assignee {
     pub id: Name,
     pub profile: Arc<Profile>,
     pub target: Arc<Assignment>,
@@ -46,7 +46,7 @@ pub struct Finished {
 }
 
 pub(super) enum Outcome {
-    Assigned { epoch: i32, seats: Vec<Seat> },
+    Assigned { epoch: i32, assignees: Vec<Assignee> },
     Matched(Vec<(Name, Topics)>),
 }
 
@@ -54,13 +54,15 @@ impl Job {
     pub fn run(self) -> Finished {
         let Self { group, number, image, work } = self;
         let outcome = match work {
-            Work::Assign { epoch, assignor, mut seats, matches } => {
-                let targets = assignor.assign(&spec(&seats, &matches, &image));
+            Work::Assign { epoch, assignor, mut assignees, matches } => {
+                let targets = assignor.assign(&spec(&assignees, &matches, &image));
                 // An unchanged target keeps its allocation, so the reactor can tell by the pointer.
-                for (seat, target) in seats.iter_mut().zip(targets).filter(|(seat, target)| *seat.target != *target) {
-                    seat.target = Arc::new(target);
+                for (assignee, target) in
+                    assignees.iter_mut().zip(targets).filter(|(assignee, target)| *assignee.target != *target)
+                {
+                    assignee.target = Arc::new(target);
                 }
-                Outcome::Assigned { epoch, seats }
+                Outcome::Assigned { epoch, assignees }
             }
             Work::Match { patterns, changed } => {
                 let found = patterns.into_iter().map(|(text, subject, known)| {
@@ -74,9 +76,9 @@ impl Job {
     }
 }
 
-fn spec(seats: &[Seat], matches: &BTreeMap<Name, Matches>, image: &Image) -> Spec {
+fn spec(assignees: &[Assignee], matches: &BTreeMap<Name, Matches>, image: &Image) -> Spec {
     let (mut partition_counts, mut resolved) = (BTreeMap::new(), HashMap::new());
-    let members = seats.iter().map(|Seat { id, profile, target }| {
+    let members = assignees.iter().map(|Assignee { id, profile, target }| {
         let topics = resolved.entry((&profile.topics, &profile.pattern)).or_insert_with(|| {
             let matched = profile.pattern.as_ref().and_then(|pattern| matches.get(pattern));
             let names = profile.topics.iter().chain(matched.into_iter().flat_map(|matched| matched.topics.iter()));
@@ -98,11 +100,11 @@ mod tests {
 
     #[test]
     fn equal_subscriptions_share_one_set() {
-        let seat = |topic: &str| {
+        let assignee = |topic: &str| {
             let profile = Profile { topics: Arc::new([topic.into()].into()), ..Profile::default() };
-            Seat { id: "m".into(), profile: Arc::new(profile), target: Arc::default() }
+            Assignee { id: "m".into(), profile: Arc::new(profile), target: Arc::default() }
         };
-        let members = spec(&["a", "b", "a"].map(seat), &BTreeMap::new(), &Image::default()).members;
+        let members = spec(&["a", "b", "a"].map(assignee), &BTreeMap::new(), &Image::default()).members;
         assert!(Arc::ptr_eq(&members[0].topics, &members[2].topics));
     }
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::OffsetCommitRequest;
 use tracing::info;
 
 use super::{Consumer, Member, member_tombstones};
-use crate::coordinator::group::assurance::READ_ONLY;
+use crate::coordinator::group::answers::READ_ONLY;
 use crate::coordinator::group::classic::check_instance;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::offsets::MEMBER_EPOCHS_FROM;
@@ -19,7 +19,7 @@ use crate::types::{ErrorCode, PartitionId};
 impl Member {
     pub(super) fn renew(&mut self, cx: &mut Context, group: &str) {
         let timeout_ms = match &self.profile.classic {
-            Some(terms) => terms.session_timeout_ms,
+            Some(params) => params.session_timeout_ms,
             None => cx.config.timing(cx.image.group_overrides.get(group).map(Arc::as_ref)).session_timeout_ms,
         };
         self.expires = cx.deadline(timeout_ms);

@@ -21,7 +21,7 @@ pub use self::membership::check_room;
 pub use self::pattern::check_pattern;
 use super::assignor::Assignment;
 use super::context::Context;
-use super::offers::{Offers, recount};
+use super::protocols::{SupportedProtocols, recount};
 use super::records::{Current, Epoch, Matches, Profile, Record};
 use super::{Name, weights};
 use crate::coordinator::batches::TooLarge;
@@ -56,7 +56,7 @@ pub struct Consumer {
     holders: FxHashMap<PartitionId, u32>,
     topics: BTreeMap<Name, u32>,
     patterns: BTreeMap<Name, u32>,
-    offers: Offers,
+    supported: SupportedProtocols,
     /// Of the members and the matches.
     bytes: usize,
 
@@ -148,7 +148,7 @@ impl Consumer {
         self.instances.extend(new.instance.clone().map(|instance| (instance, id)));
         recount(&mut self.topics, old.topics.iter(), new.topics.iter());
         recount(&mut self.patterns, old.pattern.iter(), new.pattern.iter());
-        self.offers.replace(old.classic.as_ref(), new.classic.as_ref());
+        self.supported.replace(old.classic.as_ref(), new.classic.as_ref());
     }
 
     fn set_current(&mut self, id: Name, new: Current) {

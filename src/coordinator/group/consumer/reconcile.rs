@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Consumer, Member};
-use crate::coordinator::group::assurance::READ_ONLY;
+use crate::coordinator::group::answers::READ_ONLY;
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::{Current, Held, Progress, Record, flatten};
 use crate::coordinator::group::{Denial, Name};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Consumer;
-use super::jobs::{Finished, Job, Outcome, Seat, Topics, Work};
+use super::jobs::{Assignee, Finished, Job, Outcome, Topics, Work};
 use crate::coordinator::batches::TooLarge;
 use crate::coordinator::group::assignor::Assignor;
 use crate::coordinator::group::context::Context;
@@ -52,13 +52,13 @@ impl Consumer {
         }
         self.next_assignment = cx.now + ASSIGNMENT_INTERVAL;
         count_visits(self.members.len());
-        let seats = self.members.iter().map(|(id, member)| Seat {
+        let assignees = self.members.iter().map(|(id, member)| Assignee {
             id: id.clone(),
             profile: member.profile.clone(),
             target: member.target.clone(),
         });
         let (epoch, assignor, matches) = (self.epoch.number, self.assignor(cx), self.matches.clone());
-        let job = self.job(cx, Work::Assign { epoch, assignor, seats: seats.collect(), matches });
+        let job = self.job(cx, Work::Assign { epoch, assignor, assignees: assignees.collect(), matches });
         // Names cost a look-up whether or not their topics exist.
         if self.members.len() * self.name_count.max(1) + self.partition_count <= INLINE_WORK {
             return self.apply(cx, job.run().outcome);
@@ -129,8 +129,8 @@ impl Consumer {
     /// The memory that an outcome would take, beyond that of what it replaces.
     fn growth_by(&self, outcome: &Outcome) -> usize {
         let (taken, freed): (usize, usize) = match outcome {
-            Outcome::Assigned { seats, .. } => (
-                seats.iter().map(|seat| weights::of_target(&seat.target)).sum(),
+            Outcome::Assigned { assignees, .. } => (
+                assignees.iter().map(|assignee| weights::of_target(&assignee.target)).sum(),
                 self.members.values().map(|member| weights::of_target(&member.target)).sum(),
             ),
             Outcome::Matched(found) => (
@@ -148,7 +148,7 @@ impl Consumer {
             return Ok(());
         }
         match outcome {
-            Outcome::Assigned { epoch, seats } => self.set_targets(cx, epoch, seats),
+            Outcome::Assigned { epoch, assignees } => self.set_targets(cx, epoch, assignees),
             Outcome::Matched(found) => {
                 let stored = found.into_iter().map(|(pattern, topics)| self.set_matches(cx, pattern, topics));
                 stored.fold(Ok(()), Result::and).inspect(|()| self.has_stored_matches = true)
@@ -157,8 +157,8 @@ impl Consumer {
     }
 
     /// These records may take many batches. If only some survive, the epoch is still behind and they are redone.
-    fn set_targets(&mut self, cx: &mut Context, epoch: i32, seats: Vec<Seat>) -> Result<(), TooLarge> {
-        for Seat { id, profile, target } in seats {
+    fn set_targets(&mut self, cx: &mut Context, epoch: i32, assignees: Vec<Assignee>) -> Result<(), TooLarge> {
+        for Assignee { id, profile, target } in assignees {
             // A static member may have restarted under a new id since the job began.
             let id = profile.instance.as_ref().and_then(|instance| self.instances.get(instance)).unwrap_or(&id);
             if self.members.get(id).is_some_and(|member| member.target != target) {

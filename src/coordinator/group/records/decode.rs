@@ -84,16 +84,16 @@ fn profile(r: &mut Reader, _: i16) -> Option<Profile> {
         pattern: r.nullable_name()?.filter(|pattern| !pattern.is_empty()),
         rebalance_timeout_ms: r.i32()?,
         assignor: r.nullable_name()?,
-        classic: r.end()?.map_or(Some(None), terms)?,
+        classic: r.end()?.map_or(Some(None), params)?,
     })
 }
 
-fn terms(mut r: Reader) -> Option<Option<Terms>> {
+fn params(mut r: Reader) -> Option<Option<JoinParams>> {
     if r.i8()? <= 0 {
         return Some(None);
     }
     let protocol = |r: &mut Reader| Some((r.name()?, r.bytes()?)).filter(|_| r.end().is_some());
-    Some(Some(Terms { session_timeout_ms: r.i32()?, protocols: r.array(protocol)? }))
+    Some(Some(JoinParams { session_timeout_ms: r.i32()?, protocols: r.array(protocol)? }))
 }
 
 fn target(r: &mut Reader, _: i16) -> Option<Assignment> {

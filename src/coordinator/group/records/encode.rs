@@ -87,10 +87,10 @@ fn profile(w: &mut Writer, value: &Profile) {
     w.i32(value.rebalance_timeout_ms).nullable_text(value.assignor.as_deref());
     match &value.classic {
         None => w.end(),
-        Some(terms) => w.end_tagged(|w| {
+        Some(params) => w.end_tagged(|w| {
             let is_present = 1;
-            w.i8(is_present).i32(terms.session_timeout_ms);
-            w.array(&terms.protocols, |w, (name, metadata)| w.text(name).blob(metadata).end()).end()
+            w.i8(is_present).i32(params.session_timeout_ms);
+            w.array(&params.protocols, |w, (name, metadata)| w.text(name).blob(metadata).end()).end()
         }),
     };
 }

@@ -95,18 +95,18 @@ pub struct Profile {
     pub rebalance_timeout_ms: i32,
     pub assignor: Option<Name>,
     /// Set for a member that speaks the classic protocol.
-    pub classic: Option<Terms>,
+    pub classic: Option<JoinParams>,
 }
 
 /// What a classic member joins with.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct JoinParams {
     pub session_timeout_ms: i32,
     /// Names with their metadata, the favourite first.
     pub protocols: Vec<(Name, Bytes)>,
 }
 
-impl Terms {
+impl JoinParams {
     pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
         super::count_visits(1);
         self.protocols.iter().find(|(name, _)| **name == *protocol).map(|(_, metadata)| metadata)

@@ -104,8 +104,8 @@ fn an_assignment_too_large_to_store_is_never_handed_out() {
     let mut f = Fixture::new(&[]);
     let waiter = f.join("", None);
     let id = f.joined(waiter).member_id.to_string();
-    let share = vec![(id.clone(), Bytes::from(vec![0; 1 << 20]))];
-    assert_eq!(f.error(sync(&id, 1, share)), Some(ErrorCode::UnknownServerError));
+    let assignment = vec![(id.clone(), Bytes::from(vec![0; 1 << 20]))];
+    assert_eq!(f.error(sync(&id, 1, assignment)), Some(ErrorCode::UnknownServerError));
     assert_eq!((f.state(), f.log.0.len()), ("PreparingRebalance", 0));
 }
 

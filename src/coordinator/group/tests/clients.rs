@@ -8,7 +8,7 @@ use kafka_protocol::messages::JoinGroupResponse;
 use super::fixture::*;
 use crate::coordinator::Waiter;
 use crate::coordinator::fields::Writer;
-use crate::coordinator::group::embedded::{Share, Subscription, encode_share};
+use crate::coordinator::group::embedded::{ClassicAssignment, Subscription, encode_assignment};
 use crate::coordinator::group::messages::text;
 use crate::coordinator::group::{Request, Response};
 use crate::types::{ErrorCode, PartitionId};
@@ -111,7 +111,7 @@ impl Consumer {
                 }
                 join(join_request(&self.id, self.instance.as_deref(), subscription(&self.owned)), 9)
             }
-            Next::Sync(shares) => sync(&self.id, self.epoch, shares.clone()),
+            Next::Sync(assignments) => sync(&self.id, self.epoch, assignments.clone()),
             Next::Heartbeat => heartbeat(&self.id, self.instance.as_deref(), self.epoch),
         }
     }
@@ -126,10 +126,10 @@ impl Consumer {
                 self.next = Next::Sync(assign(f, &joined));
             }
             Response::Synced(synced) => {
-                let share = Share::parse(&synced.assignment).unwrap().partitions;
-                let share: BTreeSet<_> = share.into_iter().flat_map(|(_, indexes)| indexes).collect();
-                self.next = if self.owned.is_subset(&share) { Next::Heartbeat } else { Next::Join };
-                self.owned = share;
+                let assignment = ClassicAssignment::parse(&synced.assignment).unwrap().partitions;
+                let assignment: BTreeSet<_> = assignment.into_iter().flat_map(|(_, indexes)| indexes).collect();
+                self.next = if self.owned.is_subset(&assignment) { Next::Heartbeat } else { Next::Join };
+                self.owned = assignment;
             }
             Response::ConsumerHeartbeat(heard) => {
                 assert!(heard.member_epoch > 0);
@@ -168,11 +168,11 @@ fn assign(f: &Fixture, joined: &JoinGroupResponse) -> Vec<(String, Bytes)> {
             owners.entry(index).or_default().push(at);
         }
     }
-    let shares = joined.members.iter().enumerate().map(|(at, member)| {
+    let assignments = joined.members.iter().enumerate().map(|(at, member)| {
         let dealt = (at as i32..partition_count(f) as i32).step_by(joined.members.len());
         let free = dealt.filter(|index| owners.get(index).is_none_or(|owners| *owners == [at]));
-        let share: Vec<_> = free.map(|index| PartitionId { topic, index }).collect();
-        (member.member_id.to_string(), encode_share(share.iter(), 1, &f.image))
+        let assignment: Vec<_> = free.map(|index| PartitionId { topic, index }).collect();
+        (member.member_id.to_string(), encode_assignment(assignment.iter(), 1, &f.image))
     });
-    shares.collect()
+    assignments.collect()
 }

@@ -14,7 +14,7 @@ use kafka_protocol::messages::*;
 
 use crate::config::GroupConfig;
 use crate::coordinator::group::messages::text;
-use crate::coordinator::group::{Answer, Census, Client, Groups, Job, Request, Response};
+use crate::coordinator::group::{Answer, Client, Groups, Job, LoadProgress, Request, Response};
 use crate::coordinator::load::{Replay, replay_batch};
 use crate::coordinator::memory::Budget;
 use crate::coordinator::{Machine, Producer, Replicas, Waiter};
@@ -207,8 +207,8 @@ impl Fixture {
             }
         }
         self.machine.set_image(self.image.clone(), self.max_batch_bytes);
-        let mut census = Census::default();
-        self.drive(|machine| while machine.resume(&mut census) {});
+        let mut progress = LoadProgress::default();
+        self.drive(|machine| while machine.resume(&mut progress) {});
     }
 
     pub fn state(&self) -> &'static str {
@@ -304,12 +304,14 @@ fn anyone() -> Subject {
     Subject::new(None, "ann", [127, 0, 0, 1].into())
 }
 
-pub fn sync(member: &str, generation: i32, shares: Vec<(String, Bytes)>) -> Request {
-    let share = |(id, share): (String, _)| {
-        SyncGroupRequestAssignment::default().with_member_id(id.into()).with_assignment(share)
+pub fn sync(member: &str, generation: i32, assignments: Vec<(String, Bytes)>) -> Request {
+    let assignment = |(id, assignment): (String, _)| {
+        SyncGroupRequestAssignment::default().with_member_id(id.into()).with_assignment(assignment)
     };
     let request = SyncGroupRequest::default().with_group_id(group_id()).with_member_id(text(member));
-    Request::Sync(request.with_generation_id(generation).with_assignments(shares.into_iter().map(share).collect()))
+    Request::Sync(
+        request.with_generation_id(generation).with_assignments(assignments.into_iter().map(assignment).collect()),
+    )
 }
 
 pub fn heartbeat(member: &str, instance: Option<&str>, generation: i32) -> Request {

@@ -4,59 +4,59 @@
 //! Members keep what they have, the rest goes to the least loaded, and `balance` corrects the outcome.
 
 mod balance;
+mod counts;
 mod search;
-mod shares;
 
 use std::collections::BTreeMap;
 
 use super::bits::Bits;
-use super::roster::{Owners, Roster};
-use shares::Shares;
+use super::numbering::{Numbering, Owners};
+use counts::Counts;
 
-pub fn owners(roster: &Roster) -> Owners {
-    let mut owners = roster.current_owners();
-    let mut shares = Shares::new(roster, &owners);
-    place_unowned(&mut shares, roster, &owners);
-    balance::balance(&mut shares, roster);
-    hand_over(&shares, &mut owners);
+pub fn owners(numbering: &Numbering) -> Owners {
+    let mut owners = numbering.current_owners();
+    let mut counts = Counts::new(numbering, &owners);
+    place_unowned(&mut counts, numbering, &owners);
+    balance::balance(&mut counts, numbering);
+    hand_over(&counts, &mut owners);
     owners
 }
 
 /// Any placement would be correct; a good one leaves little to balance.
-fn place_unowned(shares: &mut Shares, roster: &Roster, owners: &Owners) {
-    let nobody = || Bits::new(roster.members());
+fn place_unowned(counts: &mut Counts, numbering: &Numbering, owners: &Owners) {
+    let nobody = || Bits::new(numbering.members());
     let mut by_load: BTreeMap<usize, Bits> = BTreeMap::new();
-    for member in 0..roster.members() {
-        by_load.entry(shares.load(member)).or_insert_with(nobody).set(member, true);
+    for member in 0..numbering.members() {
+        by_load.entry(counts.load(member)).or_insert_with(nobody).set(member, true);
     }
     let mut fewest_takers_first: Vec<usize> = (0..owners.len()).collect();
-    fewest_takers_first.sort_by_cached_key(|&topic| roster.topics[topic].subscribers.count());
+    fewest_takers_first.sort_by_cached_key(|&topic| numbering.topics[topic].subscribers.count());
 
     for topic in fewest_takers_first {
-        let subscribers = &roster.topics[topic].subscribers;
+        let subscribers = &numbering.topics[topic].subscribers;
         let mut least = 0;
         for _ in owners[topic].iter().filter(|owner| owner.is_none()) {
             let lightest =
                 by_load.range_mut(least..).find_map(|(_, peers)| Some((peers.first_common(subscribers)?, peers)));
             let Some((member, peers)) = lightest else { break };
-            least = shares.load(member);
+            least = counts.load(member);
             peers.set(member, false);
             if peers.is_empty() {
                 by_load.remove(&least);
             }
             by_load.entry(least + 1).or_insert_with(nobody).set(member, true);
-            shares.take(member, topic);
+            counts.take(member, topic);
         }
     }
 }
 
-/// Turns counts into partitions. A member whose share shrank gives up its highest ones.
-fn hand_over(shares: &Shares, owners: &mut Owners) {
+/// Turns counts into partitions. A member whose count shrank gives up its highest ones.
+fn hand_over(counts: &Counts, owners: &mut Owners) {
     let mut by_topic = vec![Vec::new(); owners.len()];
-    for (member, share) in shares.all() {
-        by_topic[share.topic].push((member, share.count));
+    for (member, held) in counts.all() {
+        by_topic[held.topic].push((member, held.count));
     }
-    let mut due = vec![0; shares.members()];
+    let mut due = vec![0; counts.members()];
     for (owners, counts) in owners.iter_mut().zip(by_topic) {
         counts.iter().for_each(|&(member, count)| due[member] = count);
         for owner in owners.iter_mut() {

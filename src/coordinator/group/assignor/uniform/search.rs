@@ -7,9 +7,9 @@
 
 use std::collections::BTreeMap;
 
-use super::shares::Shares;
+use super::counts::Counts;
 use crate::coordinator::group::assignor::bits::Bits;
-use crate::coordinator::group::assignor::roster::Roster;
+use crate::coordinator::group::assignor::numbering::Numbering;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Steps {
@@ -25,7 +25,7 @@ pub struct Reached {
 }
 
 pub struct Search<'a> {
-    roster: &'a Roster<'a>,
+    numbering: &'a Numbering<'a>,
     member_prices: Vec<i32>,
     topic_prices: Vec<i32>,
     /// The members that chains may pass through, and the same by price.
@@ -38,12 +38,12 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(roster: &'a Roster<'a>) -> Self {
-        let members = roster.members();
+    pub fn new(numbering: &'a Numbering<'a>) -> Self {
+        let members = numbering.members();
         Self {
-            roster,
+            numbering,
             member_prices: vec![0; members],
-            topic_prices: vec![0; roster.topics.len()],
+            topic_prices: vec![0; numbering.topics.len()],
             scope: Bits::new(members),
             by_price: BTreeMap::new(),
             came_by: vec![(0, 0); members],
@@ -53,7 +53,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn nothing_reached(&self) -> Reached {
-        Reached { members: Bits::new(self.roster.members()), topics: Bits::new(self.roster.topics.len()) }
+        Reached { members: Bits::new(self.numbering.members()), topics: Bits::new(self.numbering.topics.len()) }
     }
 
     pub fn price(&self, member: usize) -> i32 {
@@ -61,7 +61,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn confine_to(&mut self, members: &[usize]) {
-        self.scope = Bits::of(self.roster.members(), members.iter().copied());
+        self.scope = Bits::of(self.numbering.members(), members.iter().copied());
         self.sort_by_price();
     }
 
@@ -76,7 +76,7 @@ impl<'a> Search<'a> {
         self.by_price.clear();
         for member in self.scope.iter() {
             let peers = self.by_price.entry(self.member_prices[member]);
-            peers.or_insert_with(|| Bits::new(self.roster.members())).set(member, true);
+            peers.or_insert_with(|| Bits::new(self.numbering.members())).set(member, true);
         }
     }
 
@@ -84,21 +84,21 @@ impl<'a> Search<'a> {
     /// A failure adds to `dead_ends`, which stay so until prices change.
     pub fn shift(
         &mut self,
-        shares: &mut Shares,
+        counts: &mut Counts,
         giver: usize,
         wanting: &Bits,
         dead_ends: &mut Reached,
     ) -> Option<usize> {
         let mut reached = dead_ends.clone();
-        let Some(taker) = self.find(shares, giver, wanting, Steps::Tight, &mut reached) else {
+        let Some(taker) = self.find(counts, giver, wanting, Steps::Tight, &mut reached) else {
             *dead_ends = reached;
             return None;
         };
         let mut member = taker;
         while member != giver {
             let (from, topic) = self.came_by[member];
-            shares.give(from, topic);
-            shares.take(member, topic);
+            counts.give(from, topic);
+            counts.take(member, topic);
             member = from;
         }
         Some(taker)
@@ -107,7 +107,7 @@ impl<'a> Search<'a> {
     /// The nearest of `wanting` to which a chain leads from `start`, not passing through `reached`.
     pub fn find(
         &mut self,
-        shares: &Shares,
+        counts: &Counts,
         start: usize,
         wanting: &Bits,
         steps: Steps,
@@ -123,16 +123,16 @@ impl<'a> Search<'a> {
         while let Some(&giver) = self.queue.get(next) {
             next += 1;
             // Starting at another topic each time, a member sheds some of every topic and not all of one.
-            let held = shares.of(giver);
-            let (before, after) = held.split_at(shares.load(giver).checked_rem(held.len()).unwrap_or(0));
-            for share in after.iter().chain(before).filter(|share| share.count > 0) {
-                let topic = share.topic;
-                let tight = share.cost_of_giving() == self.topic_prices[topic] - self.member_prices[giver];
+            let held = counts.of(giver);
+            let (before, after) = held.split_at(counts.load(giver).checked_rem(held.len()).unwrap_or(0));
+            for held in after.iter().chain(before).filter(|held| held.count > 0) {
+                let topic = held.topic;
+                let tight = held.cost_of_giving() == self.topic_prices[topic] - self.member_prices[giver];
                 if reached.topics.contains(topic) || (steps == Steps::Tight && !tight) {
                     continue;
                 }
                 reached.topics.set(topic, true);
-                self.list_takers(shares, topic, steps);
+                self.list_takers(counts, topic, steps);
                 if let Some(taker) = self.takers.first_common(wanting) {
                     self.came_by[taker] = (giver, topic);
                     return Some(taker);
@@ -148,13 +148,13 @@ impl<'a> Search<'a> {
         None
     }
 
-    fn list_takers(&mut self, shares: &Shares, topic: usize, steps: Steps) {
-        let subscribers = &self.roster.topics[topic].subscribers;
+    fn list_takers(&mut self, counts: &Counts, topic: usize, steps: Steps) {
+        let subscribers = &self.numbering.topics[topic].subscribers;
         self.takers.clear();
         if steps == Steps::Any {
             return self.takers.add_common(subscribers, &self.scope);
         }
-        for (candidates, cost) in [(subscribers, 0), (shares.short_of(topic), -1)] {
+        for (candidates, cost) in [(subscribers, 0), (counts.short_of(topic), -1)] {
             if let Some(priced) = self.by_price.get(&(self.topic_prices[topic] + cost)) {
                 self.takers.add_common(candidates, priced);
             }

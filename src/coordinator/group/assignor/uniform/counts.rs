@@ -1,47 +1,47 @@
 //! How many partitions of each topic each member is to have, beside how many it came with.
 
 use crate::coordinator::group::assignor::bits::Bits;
-use crate::coordinator::group::assignor::roster::{Owners, Roster};
+use crate::coordinator::group::assignor::numbering::{Numbering, Owners};
 
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct TopicCount {
     pub topic: usize,
     pub count: usize,
     came_with: usize,
 }
 
-impl Share {
+impl TopicCount {
     /// The moves that giving up one more partition adds: none while the member has more than it came with.
     pub fn cost_of_giving(&self) -> i32 {
         i32::from(self.count <= self.came_with)
     }
 }
 
-pub struct Shares {
+pub struct Counts {
     /// Sorted by topic.
-    by_member: Vec<Vec<Share>>,
+    by_member: Vec<Vec<TopicCount>>,
     loads: Vec<usize>,
     /// By topic, the members that have less than they came with. Giving them one undoes a move.
     short: Vec<Bits>,
 }
 
-impl Shares {
-    pub fn new(roster: &Roster, owners: &Owners) -> Self {
-        let members = roster.members();
-        let mut shares = Self {
+impl Counts {
+    pub fn new(numbering: &Numbering, owners: &Owners) -> Self {
+        let members = numbering.members();
+        let mut counts = Self {
             by_member: vec![Vec::new(); members],
             loads: vec![0; members],
             short: vec![Bits::new(members); owners.len()],
         };
         for (topic, owners) in owners.iter().enumerate() {
             for &member in owners.iter().flatten() {
-                let share = shares.entry(member, topic);
-                share.count += 1;
-                share.came_with += 1;
-                shares.loads[member] += 1;
+                let held = counts.entry(member, topic);
+                held.count += 1;
+                held.came_with += 1;
+                counts.loads[member] += 1;
             }
         }
-        shares
+        counts
     }
 
     pub fn members(&self) -> usize {
@@ -52,12 +52,12 @@ impl Shares {
         self.loads[member]
     }
 
-    pub fn of(&self, member: usize) -> &[Share] {
+    pub fn of(&self, member: usize) -> &[TopicCount] {
         &self.by_member[member]
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (usize, &Share)> {
-        self.by_member.iter().enumerate().flat_map(|(member, shares)| shares.iter().map(move |share| (member, share)))
+    pub fn all(&self) -> impl Iterator<Item = (usize, &TopicCount)> {
+        self.by_member.iter().enumerate().flat_map(|(member, counts)| counts.iter().map(move |held| (member, held)))
     }
 
     pub fn short_of(&self, topic: usize) -> &Bits {
@@ -73,19 +73,19 @@ impl Shares {
     }
 
     fn change(&mut self, member: usize, topic: usize, by: isize) {
-        let share = self.entry(member, topic);
-        share.count = share.count.strict_add_signed(by);
-        let short = share.count < share.came_with;
+        let held = self.entry(member, topic);
+        held.count = held.count.strict_add_signed(by);
+        let short = held.count < held.came_with;
         self.short[topic].set(member, short);
         self.loads[member] = self.loads[member].strict_add_signed(by);
     }
 
-    fn entry(&mut self, member: usize, topic: usize) -> &mut Share {
-        let shares = &mut self.by_member[member];
-        let at = shares.binary_search_by_key(&topic, |share| share.topic).unwrap_or_else(|at| {
-            shares.insert(at, Share { topic, count: 0, came_with: 0 });
+    fn entry(&mut self, member: usize, topic: usize) -> &mut TopicCount {
+        let counts = &mut self.by_member[member];
+        let at = counts.binary_search_by_key(&topic, |held| held.topic).unwrap_or_else(|at| {
+            counts.insert(at, TopicCount { topic, count: 0, came_with: 0 });
             at
         });
-        &mut shares[at]
+        &mut counts[at]
     }
 }

@@ -17,7 +17,7 @@ pub struct Topic {
     pub subscribers: Bits,
 }
 
-pub struct Roster<'a> {
+pub struct Numbering<'a> {
     spec: &'a Spec,
     /// Each member's place in the spec. Members are numbered in the order of their sort keys.
     places: Vec<usize>,
@@ -25,7 +25,7 @@ pub struct Roster<'a> {
     pub topics: Vec<Topic>,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> Numbering<'a> {
     pub fn new(spec: &'a Spec) -> Self {
         let members = spec.members.len();
         let mut places: Vec<usize> = (0..members).collect();

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Name;
-use super::records::Terms;
+use super::records::JoinParams;
 
 #[derive(Default)]
-pub struct Offers {
+pub struct SupportedProtocols {
     members: u32,
     /// How many members offer each protocol.
     by_name: BTreeMap<Name, u32>,
     bytes: usize,
 }
 
-impl Offers {
-    pub fn replace(&mut self, old: Option<&Terms>, new: Option<&Terms>) {
+impl SupportedProtocols {
+    pub fn replace(&mut self, old: Option<&JoinParams>, new: Option<&JoinParams>) {
         self.members = self.members + u32::from(new.is_some()) - u32::from(old.is_some());
         self.bytes = self.bytes + new.map_or(0, bytes_of) - old.map_or(0, bytes_of);
         recount(&mut self.by_name, names_in(old), names_in(new));
@@ -25,7 +25,7 @@ impl Offers {
     }
 
     /// Whether some protocol would suit every member, were `old` replaced.
-    pub fn allow(&self, old: Option<&Terms>, new: &Terms) -> bool {
+    pub fn allow(&self, old: Option<&JoinParams>, new: &JoinParams) -> bool {
         new.protocols.iter().any(|(name, _)| {
             let lacks_it = old.is_some_and(|old| old.metadata(name).is_none());
             self.by_name.get(name).copied().unwrap_or(0) + u32::from(lacks_it) == self.members
@@ -33,18 +33,18 @@ impl Offers {
     }
 
     /// Of all names and metadata, were `old` replaced.
-    pub fn bytes_with(&self, old: Option<&Terms>, new: &Terms) -> usize {
+    pub fn bytes_with(&self, old: Option<&JoinParams>, new: &JoinParams) -> usize {
         self.bytes + bytes_of(new) - old.map_or(0, bytes_of)
     }
 }
 
-fn bytes_of(terms: &Terms) -> usize {
-    terms.protocols.iter().map(|(name, metadata)| name.len() + metadata.len()).sum()
+fn bytes_of(params: &JoinParams) -> usize {
+    params.protocols.iter().map(|(name, metadata)| name.len() + metadata.len()).sum()
 }
 
 /// A member may name a protocol twice.
-fn names_in(terms: Option<&Terms>) -> impl Iterator<Item = &Name> {
-    BTreeSet::from_iter(terms.into_iter().flat_map(|terms| &terms.protocols).map(|(name, _)| name)).into_iter()
+fn names_in(params: Option<&JoinParams>) -> impl Iterator<Item = &Name> {
+    BTreeSet::from_iter(params.into_iter().flat_map(|params| &params.protocols).map(|(name, _)| name)).into_iter()
 }
 
 pub fn recount<'a>(
@@ -72,16 +72,16 @@ mod tests {
         fn the_counts_agree_with_a_look_at_every_member(
             joins in prop::collection::vec((0..4_u8, prop::collection::vec("[abc]", 0..4)), 0..30),
         ) {
-            let (mut offers, mut members) = (Offers::default(), BTreeMap::<u8, Terms>::new());
+            let (mut supported, mut members) = (SupportedProtocols::default(), BTreeMap::<u8, JoinParams>::new());
             for (id, names) in joins {
                 let protocols = names.into_iter().map(|name| (name.into(), "x".into())).collect();
-                let (old, new) = (members.remove(&id), Terms { session_timeout_ms: 0, protocols });
+                let (old, new) = (members.remove(&id), JoinParams { session_timeout_ms: 0, protocols });
                 let suits_all = |name: &Name| members.values().all(|other| other.metadata(name).is_some());
-                prop_assert_eq!(offers.allow(old.as_ref(), &new), new.protocols.iter().any(|(name, _)| suits_all(name)));
+                prop_assert_eq!(supported.allow(old.as_ref(), &new), new.protocols.iter().any(|(name, _)| suits_all(name)));
                 let bytes: usize = members.values().chain([&new]).map(bytes_of).sum();
-                prop_assert_eq!(offers.bytes_with(old.as_ref(), &new), bytes);
+                prop_assert_eq!(supported.bytes_with(old.as_ref(), &new), bytes);
                 let new = Some(new).filter(|new| !new.protocols.is_empty());
-                offers.replace(old.as_ref(), new.as_ref());
+                supported.replace(old.as_ref(), new.as_ref());
                 members.extend(new.map(|new| (id, new)));
             }
         }
