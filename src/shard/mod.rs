@@ -28,7 +28,7 @@ mod view;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -149,9 +149,13 @@ impl<E: Env> Shard<E> {
         });
         let mut found = BTreeMap::new();
         for Recovered { handover, logs } in seed.recovered {
-            let owner: Weak<Self> = Rc::downgrade(&shard);
-            let on_change = move |log: &_| owner.upgrade().into_iter().for_each(|shard| shard.on_log_change(log));
-            let store = Store::start(shard.env.clone(), handover, seed.tuning.clone(), on_change).await?;
+            let (store, mut events) = Store::start(shard.env.clone(), handover, seed.tuning.clone()).await?;
+            let owner = shard.clone();
+            shard.env.spawn(Priority::Data, async move {
+                loop {
+                    owner.on_log_event(events.next().await);
+                }
+            });
             found.extend(logs.into_iter().map(|(id, log)| (id, (store.clone(), log))));
             shard.stores.borrow_mut().push(store);
         }

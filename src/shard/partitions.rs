@@ -16,7 +16,7 @@ use crate::env::{Env, Priority, Promise};
 use crate::metadata;
 use crate::replica::Leader;
 use crate::storage::recovery::{RecoveredLog, Wanted};
-use crate::storage::{Log, Store};
+use crate::storage::{Event, Log, Store};
 use crate::types::{ErrorCode, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId};
 
 const CHANGES_PER_TURN: usize = 512;
@@ -110,11 +110,11 @@ impl<E: Env> Shard<E> {
         }
     }
 
-    pub(super) fn on_log_change(self: &Rc<Self>, log: &Log) {
+    pub(super) fn on_log_event(self: &Rc<Self>, event: Event) {
         self.replication.on_log_change();
-        self.advance(log.id, |_| {});
-        if log.take_intake_change() || !log.is_writable() {
-            self.take_role(log.id);
+        self.advance(event.partition(), |_| {});
+        if let Event::Availability(id) = event {
+            self.take_role(id);
         }
     }
 

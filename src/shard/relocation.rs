@@ -184,11 +184,11 @@ impl<E: Env> Shard<E> {
         source: &Rc<Store<E>>,
         log: &Rc<Log>,
     ) -> Result<(), Unavailable> {
-        let (target, mut cuts, mut paused_at) = (&relocation.target, log.cuts(), None);
+        let (target, mut cuts, mut paused_at) = (&relocation.target, log.truncations(), None);
         let rate = || self.live().live.directory_move_rate.filter(|_| !relocation.is_abandoned.get());
         target.announce_copy(copy).await?;
         while log.is_writable() && !relocation.is_abandoned.get() && !self.closing.get() {
-            if std::mem::replace(&mut cuts, log.cuts()) != log.cuts() {
+            if std::mem::replace(&mut cuts, log.truncations()) != log.truncations() {
                 target.restart_at(copy, Offset(0)).await?;
                 continue;
             }
@@ -205,7 +205,7 @@ impl<E: Env> Shard<E> {
             let (from, below) = (copy.next_offset().max(log.start_offset()), log.staged_offset());
             let max_bytes = rate().map_or(PORTION, |rate| portion_at(rate) as usize);
             let read = source.read(log, from, ReadLimit { below, max_bytes, at_least_one: true }).await;
-            let Some(batches) = read.ok().filter(|_| cuts == log.cuts()) else {
+            let Some(batches) = read.ok().filter(|_| cuts == log.truncations()) else {
                 self.env.sleep(RETRY).await;
                 continue;
             };

@@ -95,7 +95,7 @@ impl Agenda {
     pub fn record(&self, log: &Log, outcome: Result<(), impl Display>, now_ms: i64) {
         let mut troubles = self.troubles.borrow_mut();
         let before = troubles.remove(&log.id).unwrap_or_default().in_a_row;
-        if let (Err(why), false) = (outcome, log.deleted.get()) {
+        if let (Err(why), false) = (outcome, log.is_deleted()) {
             let (in_a_row, wait_ms) = (before + 1, RETRY.after(before).as_millis() as i64);
             troubles.insert(log.id, Trouble { in_a_row, retry_ms: now_ms + wait_ms });
             self.failures.update(|count| count + 1);

@@ -73,7 +73,7 @@ impl<E: Env> Caches<E> {
 
     /// Counts a log's newly written piece, and evicts the oldest of any log to make room.
     pub fn keep_written(&self, log: &Rc<Log>, buffer_len: usize) {
-        log.tail.borrow_mut().note_period(self.tail_limit.borrow().period());
+        log.tail_mut().note_period(self.tail_limit.borrow().period());
         self.tail_limit.borrow_mut().note_write(buffer_len);
         self.tail_order.borrow_mut().push_back((Rc::downgrade(log), buffer_len));
         self.tail_bytes.update(|total| total + buffer_len);
@@ -86,10 +86,8 @@ impl<E: Env> Caches<E> {
             && let Some((log, len)) = order.pop_front()
         {
             total -= len;
-            if let Some(log) = log.upgrade()
-                && log.tail.borrow_mut().evict_oldest() == 0
-            {
-                log.partial_block.take();
+            if let Some(log) = log.upgrade() {
+                log.tail_mut().evict_oldest();
             }
         }
         self.tail_bytes.set(total);
@@ -106,7 +104,7 @@ impl<E: Env> Caches<E> {
 
     /// Closes a deleted or truncated log's files, which would keep their disk space. The other caches age out.
     pub fn forget(&self, log: &Log) {
-        for segment in &log.state.borrow().segments {
+        for segment in &log.state().segments {
             self.forget_file(log, segment.base);
         }
     }
@@ -114,12 +112,12 @@ impl<E: Env> Caches<E> {
 
 impl Log {
     pub(super) fn cache_key(&self, segment: SegmentId) -> SegmentKey {
-        (self.id, self.cuts.get(), segment)
+        (self.id, self.truncations(), segment)
     }
 
     /// The most that a read from there takes if it may take only one batch.
     pub fn largest_batch_near(&self, from: Offset) -> usize {
-        self.state.borrow().segment_reaching(from).map_or(0, |segment| segment.largest_batch as usize)
+        self.state().segment_reaching(from).map_or(0, |segment| segment.largest_batch as usize)
     }
 }
 
@@ -135,7 +133,7 @@ impl<E: Env> Store<E> {
     /// For `len` bytes that were read from disk. They count if the tail cache at its largest would have held them.
     pub(super) fn note_miss(self: &Rc<Self>, log: &Log, from: Offset, len: usize) {
         let period = self.caches.tail_limit.borrow().period();
-        if from < log.rewritten_to.get() || !log.tail.borrow().recent_writes().include(from, period) {
+        if from < log.rewritten_to.get() || !log.tail().recent_writes().include(from, period) {
             return;
         }
         let Some(step) = self.caches.tail_limit.borrow_mut().note_miss(len) else { return };
@@ -150,7 +148,7 @@ impl<E: Env> Store<E> {
         if let Some(file) = self.caches.files.borrow_mut().get((log.id, segment)) {
             return Ok(file);
         }
-        let (path, id) = (log.file(segment, LOG), log.state.borrow().segment_holding(segment).map(|s| s.id()));
+        let (path, id) = (log.file(segment, LOG), log.state().segment_holding(segment).map(|s| s.id()));
         let file = Rc::new(patiently(&self.env, async || self.env.open(&path).await).await?);
         // The name may have passed to another file meanwhile. The reader finds that out for itself.
         if id.is_some_and(|id| id.base == segment && log.segment(id).is_ok()) {

@@ -1,7 +1,6 @@
 //! Group commit: the small batches of all of a store's logs share one synced write to the journal.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -10,6 +9,7 @@ use smallvec::SmallVec;
 use tracing::{debug, trace};
 
 use super::journal::{self, DIGEST_LEN, ENTRY_LEN, Entry, Mark};
+use super::log::{Awaited, LogQueue};
 use super::segment::Place;
 use super::tail::Run;
 use super::{At, Log, StorageError, Store, frame, layout};
@@ -26,9 +26,9 @@ type Noted = Vec<(Rc<Log>, Offset)>;
 pub struct Committer<E: Env> {
     file: E::File,
     /// Logs with fresh batches.
-    ready: RefCell<VecDeque<Rc<Log>>>,
+    ready: LogQueue,
     /// Logs whose direct writes the journal does not know of yet.
-    notes: RefCell<VecDeque<Rc<Log>>>,
+    notes: LogQueue,
     /// Where the next commit goes. All before it are synced.
     pub head: Cell<Mark>,
     /// The position from which recovery would replay.
@@ -52,8 +52,8 @@ impl<E: Env> Committer<E> {
     pub fn new(file: E::File) -> Self {
         Self {
             file,
-            ready: RefCell::default(),
-            notes: RefCell::default(),
+            ready: LogQueue::new(Awaited::Commit),
+            notes: LogQueue::new(Awaited::Note),
             head: Cell::new(Mark::FIRST),
             tail: Cell::new(0),
             claimed: Cell::new(0),
@@ -69,15 +69,13 @@ impl<E: Env> Committer<E> {
     }
 
     pub fn queue(&self, log: &Rc<Log>) {
-        if !log.awaits_commit.replace(true) {
-            self.ready.borrow_mut().push_back(log.clone());
+        if self.ready.push(log) {
             self.work.notify();
         }
     }
 
     pub fn note_direct_write(&self, log: &Rc<Log>) {
-        if !log.awaits_note.replace(true) {
-            self.notes.borrow_mut().push_back(log.clone());
+        if self.notes.push(log) {
             self.needs_vouching();
         }
     }
@@ -105,17 +103,19 @@ impl<E: Env> Committer<E> {
 
 impl<E: Env> Store<E> {
     pub(super) fn belongs_in_journal(&self, log: &Log) -> bool {
-        (1..self.tuning.bulk_bytes).contains(&log.tail.borrow().fresh_bytes())
-            && !log.bypassing.get()
-            && !log.halted.get()
+        (1..self.tuning.bulk_bytes).contains(&log.tail().fresh_bytes())
+            && !log.is_bypassing_journal()
+            && !log.is_halted()
     }
 
     pub(super) async fn commit_forever(self: Rc<Self>) {
         let journal = &self.committer;
         let mut runs = Vec::new();
         loop {
-            journal.work.until(|| journal.vouch_due.get() || !journal.ready.borrow().is_empty()).await;
-            if self.failed.get() {
+            // The last commit's events go first, so that whatever they append shares this one. `Events` then polls again.
+            let has_work = || journal.vouch_due.get() || !journal.ready.is_empty();
+            journal.work.until(|| has_work() && self.events.is_empty()).await;
+            if self.has_failed() {
                 return;
             }
             if let Err(error) = self.commit(&mut runs).await {
@@ -141,12 +141,15 @@ impl<E: Env> Store<E> {
     pub(super) async fn withdraw_from_journal(&self, log: &Rc<Log>) {
         let journal = &self.committer;
         // Not dropped, since the durable offset may wait for it, and the truncation may yet fail.
-        if log.awaits_note.get() {
-            journal.vouch_now();
-            journal.room.until(|| !log.awaits_note.get() || self.failed.get()).await;
-        }
-        let built = journal.built.get();
-        journal.room.until(|| journal.head.get().sequence > built || self.failed.get()).await;
+        let withdrawn = async {
+            if journal.notes.contains(log) {
+                journal.vouch_now();
+                journal.room.until(|| !journal.notes.contains(log)).await;
+            }
+            let built = journal.built.get();
+            journal.room.until(|| journal.head.get().sequence > built).await;
+        };
+        futures_lite::future::or(withdrawn, self.until_health(|| self.has_failed())).await;
     }
 
     async fn commit(self: &Rc<Self>, runs: &mut Vec<(Rc<Log>, Run)>) -> Result<(), StorageError> {
@@ -172,7 +175,7 @@ impl<E: Env> Store<E> {
         journal.head.set(Mark { position: position + len, sequence: sequence + 1 });
         journal.room.notify();
 
-        if !runs.is_empty() || !journal.notes.borrow().is_empty() {
+        if !runs.is_empty() || !journal.notes.is_empty() {
             journal.needs_vouching();
         }
         noted.into_iter().for_each(|(log, offset)| self.raise_durable(&log, offset));
@@ -182,7 +185,7 @@ impl<E: Env> Store<E> {
                 self.start_flush(&log, Priority::Background);
             }
         }
-        self.checkpoint_if_due();
+        self.checkpoints.note_journal_use(journal.used_bytes(), &self.tuning);
         // Large commits gain nothing from prefilled space, and would only write everything twice.
         if len < self.tuning.prefill_bytes / 4 {
             self.start_prefill();
@@ -191,14 +194,15 @@ impl<E: Env> Store<E> {
     }
 
     fn choose_runs(&self, runs: &mut Vec<(Rc<Log>, Run)>) -> usize {
-        let mut ready = self.committer.ready.borrow_mut();
         let mut len = 0;
         while len < self.tuning.commit_bytes
-            && let Some(log) = ready.pop_front()
+            && let Some(log) = self.committer.ready.pop()
         {
-            log.awaits_commit.set(false);
             if self.belongs_in_journal(&log) {
-                for run in log.tail.borrow().fresh_runs() {
+                for run in log.tail().fresh_runs() {
+                    // A checkpoint frees the journal up to its head, and flushes only the logs that were marked for it.
+                    let is_covered = self.checkpoints.contains(&log) || log.flush_target() >= Some(run.span.end());
+                    assert!(is_covered, "no checkpoint would flush what {} journals", log.dir.display());
                     len += ENTRY_LEN + run.span.len;
                     runs.push((log.clone(), run));
                 }
@@ -210,12 +214,12 @@ impl<E: Env> Store<E> {
     /// The commit's buffer also becomes the logs' copy of their batches, unless they are few.
     /// Also gives the logs whose durable offsets wait for their notes in it.
     fn build_commit(&self, runs: &[(Rc<Log>, Run)], batches_len: usize, sequence: u64) -> (E::Frozen, Noted) {
-        let mut notes = self.committer.notes.borrow_mut();
+        let notes = &self.committer.notes;
         let note_count = notes.len().min(self.tuning.bulk_bytes / (ENTRY_LEN + DIGEST_LEN));
         // A journal has the version of the level at which its run began.
         let digest_of = |log: &Rc<Log>| log.written_digest().filter(|_| self.tuning.level >= Level::Four);
         // Before the runs leave their tails, since a digest is worked out from the batches that are there.
-        let digests = SmallVec::<[_; 16]>::from_iter(notes.range(..note_count).map(digest_of));
+        let digests = SmallVec::<[_; 16]>::from_iter(notes.peek().range(..note_count).map(digest_of));
         let digest_count = digests.iter().flatten().count();
         let payload_len = batches_len + note_count * ENTRY_LEN + digest_count * DIGEST_LEN;
         let mut buffer = self.env.buffer(frame::padded_len(payload_len));
@@ -230,12 +234,11 @@ impl<E: Env> Store<E> {
         };
         for (log, run) in runs {
             let entry = entry_for(log, run.span.place, run.span.next, run.span.len);
-            log.tail.borrow_mut().copy_out(run, put(entry));
+            log.tail_mut().copy_out(run, put(entry));
         }
         let mut noted = Noted::new();
-        for (log, digest) in notes.drain(..note_count).zip(digests) {
-            log.awaits_note.set(false);
-            let written = log.written.get().expect("a note follows a segment write");
+        for (digest, log) in digests.into_iter().zip(std::iter::from_fn(|| notes.pop())) {
+            let written = log.written().expect("a note follows a segment write");
             let digest = digest.map(u64::to_be_bytes);
             let digest = digest.as_ref().map_or(&[][..], |digest| digest);
             put(entry_for(&log, written.end, written.next_offset, digest.len())).copy_from_slice(digest);
@@ -252,7 +255,7 @@ impl<E: Env> Store<E> {
             rest = Bytes::copy_from_slice(&rest);
         }
         for (log, run) in runs {
-            log.tail.borrow_mut().restage(run, rest.slice(ENTRY_LEN..ENTRY_LEN + run.span.len));
+            log.tail_mut().restage(run, rest.slice(ENTRY_LEN..ENTRY_LEN + run.span.len));
             bytes::Buf::advance(&mut rest, ENTRY_LEN + run.span.len);
         }
         (commit, noted)
@@ -272,7 +275,7 @@ impl<E: Env> Store<E> {
         let is_quiet = || journal.prefilling.borrow().as_ref().is_none_or(|zeros| end <= zeros.start);
         if !is_free() {
             debug!(shard = self.shard.0, "the journal is full: commits wait for a checkpoint");
-            self.checkpointer.request();
+            self.checkpoints.request();
         }
         journal.room.until(|| is_free() && (is_quiet() || is_planted(Fault::CommitDuringPrefill))).await;
         start
@@ -308,6 +311,6 @@ impl<E: Env> Store<E> {
 }
 
 fn entry_for(log: &Log, place: Place, next_offset: Offset, len: usize) -> Entry {
-    let epoch = log.state.borrow().epoch_before(next_offset).expect("an entry follows a batch");
+    let epoch = log.state().epoch_before(next_offset).expect("an entry follows a batch");
     Entry { partition: log.id, place, next_offset, epoch, len: len as u32 }
 }

@@ -247,7 +247,7 @@ impl<'a, S: Source> Walk<'a, S> {
 impl Log {
     /// Of the offsets in the file that was written last, if it has gaps.
     pub(super) fn written_digest(&self) -> Option<u64> {
-        let (base, state) = (self.written.get()?.end.segment, self.state.borrow());
+        let (base, state) = (self.written()?.end.segment, self.state());
         let segment = state.segment_holding(base).filter(|it| base < state.gaps_below && !it.is_compacted())?;
         self.written_point(segment.id()).ok().map(|point| point.digest)
     }
@@ -256,10 +256,10 @@ impl Log {
     fn written_point(&self, id: SegmentId) -> Result<Point, Fault> {
         let (position, mut segment) = (self.written_len(id)?, Point::end_of(&*self.segment(id)?));
         if position < segment.position {
-            let written = self.written.get().filter(|written| written.end.segment == id.base);
+            let written = self.written().filter(|written| written.end.segment == id.base);
             let from = written.map_or(id.base, |written| written.next_offset);
             let all = ReadLimit { below: segment.next_offset, max_bytes: usize::MAX, at_least_one: true };
-            let unwritten = Vec::from_iter(self.tail.borrow_mut().read(from, all).unwrap_or_default().headers());
+            let unwritten = Vec::from_iter(self.tail_mut().read(from, all).unwrap_or_default().headers());
             let undo = |digest, batch: &Header| digest_without(digest, batch.base_offset);
             segment = Point { position, next_offset: from, digest: unwritten.iter().rfold(segment.digest, undo) };
         }
@@ -367,7 +367,7 @@ impl<E: Env> Store<E> {
         if self.digests.0.borrow_mut().get(log.cache_key(segment)).is_some_and(|it| Rc::ptr_eq(&it, digests)) {
             self.cache_digests(log.cache_key(segment), digests);
         }
-        if log.halted.get() || log.cutting.get() {
+        if log.is_halted() || log.is_truncating() {
             return;
         }
         let path = log.file(segment.base, DIGESTS);

@@ -19,30 +19,31 @@ const NAME_TIME: Duration = Duration::from_millis(500);
 
 impl<E: Env> Store<E> {
     pub(super) fn wants_flush(&self, log: &Log) -> bool {
-        let tail = log.tail.borrow();
+        let tail = log.tail();
         let is_due = tail.fresh_bytes() >= self.tuning.bulk_bytes
             || tail.staged_bytes() >= self.tuning.write_behind_bytes
-            || !log.is_written_to(log.flush_target.get());
-        is_due && !log.halted.get()
+            || !log.is_written_to(log.flush_target());
+        is_due && !log.is_halted()
     }
 
     pub(super) fn start_flush(self: &Rc<Self>, log: &Rc<Log>, priority: Priority) {
-        if log.flushing.replace(true) {
+        if log.is_flushing() {
             return;
         }
         let Ok(using) = self.using(log) else { return };
+        log.begin_flush();
         let (store, log) = (self.clone(), log.clone());
         self.env.spawn(priority, async move {
-            let is_awaited = || log.tail.borrow().fresh_bytes() >= store.tuning.bulk_bytes;
+            let is_awaited = || log.tail().fresh_bytes() >= store.tuning.bulk_bytes;
             while store.wants_flush(&log) && !(priority == Priority::Background && is_awaited()) {
                 match store.flush_once(&log).await {
                     Ok(()) => store.schedule(&log),
                     Err(error) => store.on_write_error(&log, &error),
                 }
-                store.review_promise(&log);
+                store.space.review_promise(&log);
                 store.progress.notify();
             }
-            log.flushing.set(false);
+            log.end_flush();
             // Producers wait for these batches, so they do not queue behind cold reads.
             if store.wants_flush(&log) {
                 store.start_flush(&log, Priority::Data);
@@ -51,23 +52,11 @@ impl<E: Env> Store<E> {
         });
     }
 
-    /// Files that someone removed or cut concern one log. Any other error concerns the disk.
-    pub(super) fn on_write_error(&self, log: &Rc<Log>, error: &StorageError) {
-        match error {
-            _ if error.is_lack_of_room() && log.halted.get() => {}
-            StorageError::Io { cause, .. } if cause.kind() != io::ErrorKind::NotFound => self.fail(error),
-            _ => {
-                log.halted.set(true);
-                self.mark_lost(log, error.to_string());
-            }
-        }
-    }
-
     async fn flush_once(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), StorageError> {
-        let next_run = || log.tail.borrow().unwritten_run(self.tuning.write_bytes).expect("a flush has work");
-        let Some(span) = log.tail.borrow().unwritten_run(0).map(|_| next_run().span) else {
+        let next_run = || log.tail().unwritten_run(self.tuning.write_bytes).expect("a flush has work");
+        let Some(span) = log.tail().unwritten_run(0).map(|_| next_run().span) else {
             // The log has rolled without a batch. The empty file's name keeps the end offset.
-            return self.begin_segment(log, log.flush_target.get().expect("a flush has work").segment).await;
+            return self.begin_segment(log, log.flush_target().expect("a flush has work").segment).await;
         };
         let Place { segment, position } = span.place;
         while let Some(base) = segment_to_begin(log, segment) {
@@ -88,39 +77,38 @@ impl<E: Env> Store<E> {
         let data = head.len()..head.len() + run.span.len;
         let mut buffer = self.env.cache_buffer(&self.caches.tail_cursor, align_up(data.end as u64) as usize);
         buffer.as_mut()[..data.start].copy_from_slice(&head);
-        log.tail.borrow_mut().copy_out(&run, &mut buffer.as_mut()[data.clone()]);
+        log.tail_mut().copy_out(&run, &mut buffer.as_mut()[data.clone()]);
         buffer.as_mut()[data.end..].fill(0);
         let blocks = self.env.freeze(buffer);
         let bytes = blocks.bytes();
-        log.tail.borrow_mut().restage(&run, bytes.slice(data.clone()));
+        log.tail_mut().restage(&run, bytes.slice(data.clone()));
 
-        trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target.get(), "flush");
-        log.bypassing.set(run.has_fresh() && !is_planted(Fault::JournalPastDirectWrite));
+        trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target(), "flush");
+        log.bypass_journal(run.has_fresh() && !is_planted(Fault::JournalPastDirectWrite));
         self.raise_staged(log, run.span.next);
         let write = async || {
             let written = self.timed(run.span.len, file.write_synced(align_down(position), &blocks)).await;
             written.or_else(|cause| Err(cause).at(&path()))
         };
-        self.with_room(|| !log.halted.get(), write).await?;
-        log.bypassing.set(false);
+        self.with_room(|| !log.is_halted(), write).await?;
+        log.bypass_journal(false);
 
         let end = run.span.end();
         let file_len = file_len.max(align_up(end.position));
-        log.written.set(Some(Written { end, next_offset: run.span.next, file_len }));
-        log.partial_block.replace(Some(bytes.slice(align_down(data.end as u64) as usize..data.end)));
-        log.tail.borrow_mut().mark_written();
+        log.note_written(Written { end, next_offset: run.span.next, file_len });
+        log.tail_mut().mark_written(bytes.slice(align_down(data.end as u64) as usize..data.end));
         self.caches.keep_written(log, bytes.len());
         if run.span.next > log.durable_offset() {
             self.committer.note_direct_write(log);
             // A torn base offset can look like a gap, so recovery believes a gap only if the journal vouches for it.
-            if log.state.borrow().gaps_below > log.durable_offset() {
+            if log.state().gaps_below > log.durable_offset() {
                 self.committer.vouch_now();
             } else {
                 self.raise_durable(log, run.span.next);
             }
         }
         // Last, since only a start without checkpoints needs it, and a gap may have joined the run at any await.
-        if log.state.borrow().gaps_below > run.span.first && !log.has_gap_marker.replace(true) {
+        if log.needs_gap_marker(run.span.first) {
             self.steadily(log, async || self.mark_gaps(log).await).await?;
         }
         Ok(())
@@ -128,7 +116,7 @@ impl<E: Env> Store<E> {
 
     /// Makes the file's name durable before it holds anything, so that recovery never finds data without context.
     async fn begin_segment(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
-        match log.written.get() {
+        match log.written() {
             Some(_) => self.steadily(log, async || self.trim(log).await).await?,
             None => self.steadily(log, async || self.make_dir(log).await).await?,
         }
@@ -137,17 +125,16 @@ impl<E: Env> Store<E> {
         let create = async || patiently(&self.env, async || self.env.create(&path).await).await.at(&path).map(drop);
         self.steadily(log, create).await?;
         self.stalls.watch(patiently(&self.env, async || self.env.sync_dir(&log.dir).await)).await.at(&log.dir)?;
-        log.written.set(Some(Written::nothing_of(base)));
+        log.note_written(Written::nothing_of(base));
         Ok(())
     }
 
-    /// For a change of a log's files that can be made again from its start. Boxed, since it is rare and large.
     pub(super) async fn steadily(
         &self,
         log: &Log,
         change: impl AsyncFn() -> Result<(), StorageError>,
     ) -> Result<(), StorageError> {
-        Box::pin(self.with_room(|| !log.halted.get(), async || self.stalls.watch(change()).await)).await
+        self.change_files(|| !log.is_halted(), change).await
     }
 
     pub(super) async fn make_dir(&self, log: &Log) -> Result<(), StorageError> {
@@ -168,7 +155,7 @@ impl<E: Env> Store<E> {
     /// The bytes of the block that `place` lies in, up to `place`. The next write repeats them unchanged.
     async fn partial_block(&self, log: &Log, file: &E::File, place: Place) -> Result<Bytes, StorageError> {
         let len = (place.position % BLOCK) as usize;
-        let cached = log.partial_block.take();
+        let cached = log.tail_mut().take_partial_block();
         if len == 0 {
             return Ok(Bytes::new());
         }
@@ -186,7 +173,5 @@ impl<E: Env> Store<E> {
 
 /// The next segment up to `wanted` that has no file. A long gap can leave an empty one on the way.
 fn segment_to_begin(log: &Log, wanted: Offset) -> Option<Offset> {
-    let (state, begun) = (log.state.borrow(), log.written.get().map(|written| written.end.segment));
-    let next = state.segments.get(state.segments.partition_point(|segment| Some(segment.base) <= begun));
-    next.map(|segment| segment.base).filter(|&base| base <= wanted)
+    log.state().segments.get(log.segments_begun()).map(|segment| segment.base).filter(|&base| base <= wanted)
 }

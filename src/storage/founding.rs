@@ -24,13 +24,13 @@ impl<E: Env> Store<E> {
             let still_new = some.iter().filter(|log| lacks_files(log));
             let (logs, _using): (Vec<_>, Vec<_>) =
                 still_new.filter_map(|&log| Some((log, self.using(log).ok()?))).unzip();
-            logs.iter().for_each(|log| log.flushing.set(true));
+            logs.iter().for_each(|log| log.begin_flush());
             if let Err(error) = self.found(&logs).await {
                 self.fail(&error);
             }
             for log in logs {
-                log.flushing.set(false);
-                self.review_promise(log);
+                log.end_flush();
+                self.space.review_promise(log);
                 self.schedule(log);
             }
         }
@@ -48,8 +48,8 @@ impl<E: Env> Store<E> {
         let made = self.stalls.watch(made).await.at(&self.root)?;
         let with_dirs = logs.iter().zip(made).filter_map(|(&log, made)| self.unless_failed(log, made)?.then_some(log));
         // If this store stalled meanwhile, the name of a deleted log may have passed to another shard's.
-        let with_dirs = with_dirs.filter(|log| !log.deleted.get());
-        let firsts: Vec<(_, Offset)> = with_dirs.map(|log| (log, log.state.borrow().segments[0].base)).collect();
+        let with_dirs = with_dirs.filter(|log| !log.is_deleted());
+        let firsts: Vec<(_, Offset)> = with_dirs.map(|log| (log, log.state().segments[0].base)).collect();
 
         let files = firsts.iter().map(|&(log, base)| (log.dir.clone(), log.file(base, LOG))).collect();
         let begun = self.env.in_bulk(&self.root, THREADS, files, async |disk, (dir, path): (PathBuf, PathBuf)| {
@@ -58,7 +58,7 @@ impl<E: Env> Store<E> {
         });
         for ((log, base), begun) in firsts.into_iter().zip(self.stalls.watch(begun).await.at(&self.root)?) {
             if self.unless_failed(log, begun).is_some() {
-                log.written.set(Some(Written::nothing_of(base)));
+                log.note_written(Written::nothing_of(base));
             }
         }
         Ok(())
@@ -71,9 +71,9 @@ impl<E: Env> Store<E> {
 }
 
 fn lacks_files(log: &Log) -> bool {
-    log.written.get().is_none()
-        && log.state.borrow().end().is_some()
+    log.written().is_none()
+        && log.state().end().is_some()
         && log.is_writable()
-        && !log.flushing.get()
-        && !log.cutting.get()
+        && !log.is_flushing()
+        && !log.is_truncating()
 }

@@ -11,31 +11,11 @@ use crate::types::{Id, Offset, PartitionId};
 
 const UNFINISHED: i64 = -1;
 
-impl Log {
-    pub fn is_paused(&self) -> bool {
-        self.is_paused.get()
-    }
-
-    pub fn pause(&self, is_paused: bool) {
-        self.is_paused.set(is_paused);
-    }
-
-    /// Until a restart.
-    pub fn halt(&self) {
-        self.halted.set(true);
-    }
-
-    /// Counts the truncations.
-    pub fn cuts(&self) -> u32 {
-        self.cuts.get()
-    }
-}
-
 impl<E: Env> Store<E> {
     /// Has the next checkpoint say that a new log is here, though it be empty. It outranks any from an earlier epoch.
     pub fn announce(&self, log: &Rc<Log>, partition_epoch: i32) {
         self.rank(log, i64::from(partition_epoch) << 32);
-        self.checkpointer.request();
+        self.checkpoints.request();
     }
 
     /// Returns once recovery would discard the log.
@@ -47,7 +27,7 @@ impl<E: Env> Store<E> {
 
     /// Compaction keeps the tombstones that a copy has yet to reach, as it does for a follower.
     pub fn note_copied(&self, log: &Log, end: Option<Offset>) {
-        log.marks.copied.set(end);
+        log.note_copied(end);
         if end.is_none() {
             self.plan_cleaning(log);
         }
@@ -55,15 +35,15 @@ impl<E: Env> Store<E> {
 
     fn rank(&self, log: &Rc<Log>, rank: i64) {
         log.rank.set(rank);
-        self.mark_dirty(log, 0);
+        self.mark_dirty(log);
     }
 
     /// Makes `copy`, which has all of the paused `log`, the one that recovery takes. Says whether it has. After an
     /// error recovery may take either, so neither may change.
     pub async fn pass_to(&self, log: &Rc<Log>, target: &Self, copy: &Rc<Log>) -> Result<bool, Unavailable> {
         target.commit_to(copy, log.committed_offset());
-        let start = log.state.borrow().start_offset.max(copy.start_offset());
-        copy.state.borrow_mut().start_offset = start;
+        let start = log.state().start_offset.max(copy.start_offset());
+        copy.edit(|state| state.start_offset = start);
         target.rank(copy, log.rank.get() + 1);
         // Both are then whole, so a start that finds only one of the directories is right to serve it.
         let (_, stored) = zip(self.checkpoint_now(), target.checkpoint_now()).await;
@@ -72,7 +52,7 @@ impl<E: Env> Store<E> {
         }
         self.rank(log, copy.rank.get() + 1);
         let outcome = self.checkpoint_now().await.map(|()| false);
-        if outcome.is_err() && !target.checkpointer.is_stopping() {
+        if outcome.is_err() && !target.is_stopping() {
             target.fail(&StorageError::Halted { path: self.root.clone() });
         }
         outcome
@@ -88,15 +68,16 @@ impl<E: Env> Store<E> {
             self.fail(&error);
         }
         self.withdraw_from_journal(log).await;
-        self.logs.borrow_mut().remove(&log.id);
-        self.first_cut.update(|first| first.max(log.cuts.get() + 1));
+        self.remove_log(log.id);
+        self.first_cut.update(|first| first.max(log.truncations() + 1));
         self.checkpointer.strike(log);
+        self.checkpoints.request();
     }
 
     /// Returns once recovery would find nothing of the partition here, or the store writes no more. Says which.
     pub async fn until_free(&self, id: PartitionId) -> bool {
-        let is_free = || !self.logs.borrow().contains_key(&id) && !self.checkpointer.leaving.borrow().contains_key(&id);
-        self.progress.until(|| is_free() || self.failed.get() || self.checkpointer.is_stopping()).await;
-        is_free() && !self.failed.get()
+        let is_free = || !self.logs().contains_key(&id) && !self.checkpointer.leaving.borrow().contains_key(&id);
+        self.progress.until(|| is_free() || self.has_stopped()).await;
+        is_free() && !self.has_failed()
     }
 }

@@ -78,7 +78,7 @@ impl<E: Env> Store<E> {
         loop {
             journal.room.until(|| journal.head.get() != noted).await;
             self.env.sleep(self.tuning.vouch_delay * DELAY_FACTOR).await;
-            if self.failed.get() || self.checkpointer.is_stopping() {
+            if self.has_stopped() {
                 return;
             }
             noted = journal.head.get();

@@ -56,7 +56,7 @@ impl<E: Env> Store<E> {
     pub fn note_old_copy(&self, log: &Log, batch: &Header, now_ms: i64) {
         let written_ms = batch.max_timestamp.clamp(now_ms - RETRY_HORIZON_MS, now_ms);
         if batch.producer_id >= 0 && batch.max_timestamp >= 0 {
-            log.state.borrow_mut().producers.backdate(batch.producer_id, written_ms);
+            log.edit(|state| state.producers.backdate(batch.producer_id, written_ms));
         }
     }
 
@@ -129,16 +129,16 @@ impl<E: Env> Store<E> {
 
     /// Also counts them anew.
     async fn sweep_producers(&self, forget: impl Fn(&mut LogState)) {
-        let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
+        let logs = self.all_logs();
         let (counted_before, mut left, mut work) = (self.producer_budget.count.get(), 0, 0);
         for log in &logs {
             let known = log.producers().len();
             if self.may_change(log) {
-                forget(&mut log.state.borrow_mut());
+                log.edit(&forget);
             }
             // The checkpointer keeps a copy of them.
             if log.producers().len() < known {
-                self.mark_dirty(log, 0);
+                self.mark_dirty(log);
             }
             left += log.producers().len();
             work += 1 + known;

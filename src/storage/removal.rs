@@ -26,7 +26,7 @@ impl<E: Env> Store<E> {
     pub(super) fn doom(&self, log: &Rc<Log>, segments: &[Segment]) {
         segments.iter().for_each(|segment| self.caches.forget_file(log, segment.base));
         log.doomed.borrow_mut().extend(segments.iter().map(|segment| (segment.base, segment.size)));
-        self.mark_dirty(log, 0);
+        self.mark_dirty(log);
     }
 
     /// No sync is needed: recovery removes whatever comes back.

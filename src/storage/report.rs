@@ -5,21 +5,11 @@ use crate::env::Env;
 use crate::metrics::{Sheet, families};
 
 impl<E: Env> Store<E> {
-    pub(super) async fn timed<T>(&self, len: usize, synced_write: impl Future<Output = T>) -> T {
-        let began = self.env.now();
-        let outcome = self.precedence.write(&self.env, len, self.stalls.watch(synced_write)).await;
-        self.sync_times.record(self.env.now() - began);
-        outcome
-    }
-
     pub fn report(&self, sheet: &mut Sheet) {
         let dir = self.root.to_string_lossy();
-        sheet.time(&families::SYNC_SECONDS, [&dir], &self.sync_times);
-        sheet.set(&families::LOG_DIR_FAILED, [&dir], self.failed.get());
-        sheet.set(&families::LOG_DIR_FULL, [&dir], self.space.is_full());
-        sheet.set(&families::LOG_DIR_STALLED, [&dir], self.stalls.is_stalled());
+        self.report_health(&dir, sheet);
         sheet.add(&families::JOURNAL_BYTES, [&dir], self.committer.used_bytes());
-        sheet.add(&families::CHECKPOINTS, [&dir], self.checkpointer.finished());
+        sheet.add(&families::CHECKPOINTS, [&dir], self.checkpoints.finished());
         self.scrubber.report(&dir, sheet);
         let agendas = self.compactions.iter().map(|agenda| ("compaction", agenda));
         for (work, agenda) in agendas.chain([("retention", &self.expiries)]) {

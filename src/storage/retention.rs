@@ -5,13 +5,13 @@ use std::rc::Rc;
 use tracing::info;
 
 use super::log::Checkpointed;
-use super::space::{Room, Urgency};
+use super::space::{Purpose, Room};
 use super::state::LogState;
 use super::{Log, Store};
 use crate::config::TopicConfig;
 use crate::env::Env;
+use crate::types::Offset;
 use crate::types::planted::{Fault, is_planted};
-use crate::types::{Offset, PartitionId};
 
 const LOGS_PER_TURN: usize = 256;
 
@@ -31,17 +31,13 @@ fn expiries<'a>(state: &'a LogState, config: &'a TopicConfig) -> impl Iterator<I
 
 impl<E: Env> Store<E> {
     pub(super) fn plan_expiry(&self, log: &Log) {
-        let (state, config) = (log.state.borrow(), log.config.borrow());
+        let (state, config) = (log.state(), log.config());
         let due_ms =
             if log.doomed.borrow().is_empty() { expiries(&state, &config).next().map(|e| e.1) } else { Some(0) };
         self.expiries.set(log.id, due_ms.filter(|_| self.may_change(log)));
         let later: u64 = state.segments.iter().skip(1).map(|segment| segment.size).sum();
         let room = config.retention_bytes.filter(|&limit| config.deletes && limit > later).map(|limit| limit - later);
         log.room_bytes.set(room.unwrap_or(u64::MAX));
-    }
-
-    pub(super) fn logs_among(&self, ids: Vec<PartitionId>) -> Vec<Rc<Log>> {
-        ids.iter().filter_map(|id| self.logs.borrow().get(id).cloned()).collect()
     }
 
     pub(super) async fn expire_forever(self: Rc<Self>) {
@@ -56,7 +52,7 @@ impl<E: Env> Store<E> {
                 return;
             }
             for some in logs.chunks(LOGS_PER_TURN) {
-                some.iter().for_each(|log| (self.on_change)(log));
+                some.iter().for_each(|log| self.events.offsets_moved(log));
                 self.env.yield_now().await;
             }
             for (count, log) in (1..).zip(&logs) {
@@ -74,17 +70,17 @@ impl<E: Env> Store<E> {
     fn expire(&self, log: &Rc<Log>) -> bool {
         let has_expired =
             |&(end, due_ms): &(Offset, i64)| end <= log.committed_offset() && due_ms <= self.env.wall_ms();
-        let last = expiries(&log.state.borrow(), &log.config.borrow()).take_while(has_expired).last();
+        let last = expiries(&log.state(), &log.config()).take_while(has_expired).last();
         let Some((end, _)) = last.filter(|&(end, _)| self.raise_start(log, end).is_ok()) else { return false };
         // The new file comes before the old ones go. If inodes are short, those of other logs go first.
-        let has_room_to_roll = || self.has_room(Room { bytes: 0, inodes: 1 }, Urgency::Freeing);
-        if end > log.state.borrow().active_base() && has_room_to_roll() {
+        let has_room_to_roll = || self.space.has_room(Room { bytes: 0, inodes: 1 }, Purpose::Freeing);
+        if end > log.state().active_base() && has_room_to_roll() {
             self.roll(log);
         }
         if is_planted(Fault::RetentionWithoutCheckpoint) {
-            log.checkpointed.set(Checkpointed::of(&log.state.borrow()));
+            log.note_checkpointed(Checkpointed::of(&log.state()));
         }
-        let Checkpointed { start, active } = log.checkpointed.get();
+        let Checkpointed { start, active } = log.checkpointed();
         start.min(active) < end
     }
 
@@ -92,9 +88,9 @@ impl<E: Env> Store<E> {
     pub(super) async fn drop_expired(self: &Rc<Self>, log: &Rc<Log>) {
         let (Ok(_using), true) = (self.using(log), self.may_change(log)) else { return };
         // A compaction counts on the segments that it began with.
-        if !log.compacting.get() && log.state.borrow().swaps.is_empty() {
-            let Checkpointed { start, active } = log.checkpointed.get();
-            let dropped = log.state.borrow_mut().drop_below(start.min(active));
+        if !log.compacting.get() && log.state().swaps.is_empty() {
+            let Checkpointed { start, active } = log.checkpointed();
+            let dropped = log.edit(|state| state.drop_below(start.min(active)));
             if !dropped.is_empty() {
                 let bytes: u64 = dropped.iter().map(|segment| segment.size).sum();
                 info!(segments = dropped.len(), bytes, start = start.0, "deleting from {}", log.dir.display());

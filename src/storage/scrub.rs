@@ -80,7 +80,7 @@ struct Paced<'a, E: Env> {
 impl<E: Env> Paced<'_, E> {
     /// What was read says nothing about a segment that has been cut or replaced since.
     fn check(&self) -> Result<(), Fault> {
-        let is_same = self.store.may_change(self.log) && self.log.cuts.get() == self.cuts;
+        let is_same = self.store.may_change(self.log) && self.log.truncations() == self.cuts;
         self.log.segment(self.segment).ok().filter(|_| is_same).map(drop).ok_or(Fault::Gone)
     }
 
@@ -126,7 +126,7 @@ impl<E: Env> Store<E> {
         let new = Progress { began_ms: self.env.wall_ms(), ..Progress::default() };
         progress.set(stored.map_or_else(|_| Progress::default(), |stored| stored.unwrap_or(new)));
         self.env.sleep(self.tuning.cleaner.initial_delay).await;
-        while !self.failed.get() && !self.checkpointer.is_stopping() {
+        while !self.has_failed() && !self.is_stopping() {
             if !progress.get().is_running {
                 self.save_scrub_progress().await;
                 let since = self.env.wall_ms().saturating_sub(progress.get().began_ms).max(0);
@@ -135,7 +135,7 @@ impl<E: Env> Store<E> {
                 progress.set(Progress { began_ms, ended_ms, is_running: true, ..Progress::default() });
             }
             let Progress { partition, offset, .. } = progress.get();
-            let next = self.logs.borrow().range(partition..).next().map(|(_, log)| log.clone());
+            let next = self.logs().range(partition..).next().map(|(_, log)| log.clone());
             if let Some(log) = next {
                 self.scrub_log(&log, if log.id == partition { offset } else { Offset(0) }).await;
                 self.scrubber.advance_to(PartitionId { index: log.id.index + 1, ..log.id }, Offset(0));
@@ -151,7 +151,7 @@ impl<E: Env> Store<E> {
         // Or a pass would never leave a log that grows faster than it reads.
         let end = log.next_offset();
         while from < end && self.may_change(log) {
-            let Some(segment) = log.state.borrow().segment_reaching(from).cloned() else { return };
+            let Some(segment) = log.state().segment_reaching(from).cloned() else { return };
             if let Err(fault) = self.scrub_segment(log, &segment, from.max(segment.base)).await
                 && self.on_read_fault(log, segment.id(), fault).is_err()
             {
@@ -163,7 +163,7 @@ impl<E: Env> Store<E> {
 
     async fn scrub_segment(self: &Rc<Self>, log: &Rc<Log>, known: &Segment, from: Offset) -> Result<(), Fault> {
         let segment = known.id();
-        let source = Paced { store: self, log, segment, cuts: log.cuts.get(), len: log.written_len(segment)? };
+        let source = Paced { store: self, log, segment, cuts: log.truncations(), len: log.written_len(segment)? };
         source.check_indexes(known).await?;
         let start = {
             let _using = self.using(log).or(Err(Fault::Gone))?;

@@ -28,7 +28,7 @@ impl<E: Env> Store<E> {
         while from < below {
             self.progress.until(|| log.swapping.get().is_none()).await;
             let holder = {
-                let state = log.state.borrow();
+                let state = log.state();
                 let mut later = state.segments.iter().filter(|segment| segment.next_offset > from);
                 later.find(|segment| segment.max_timestamp >= timestamp).map(|segment| segment.id())
             };
@@ -61,7 +61,7 @@ impl<E: Env> Store<E> {
     pub async fn max_timestamp(self: &Rc<Self>, log: &Rc<Log>) -> Result<Option<i64>, Unavailable> {
         let _using = self.using(log)?;
         let (mut from, mut largest, mut cut) = (log.start_offset(), -1, None);
-        for segment in log.state.borrow().segments.iter().filter(|segment| segment.next_offset > from) {
+        for segment in log.state().segments.iter().filter(|segment| segment.next_offset > from) {
             if segment.base < from {
                 cut = Some((segment.max_timestamp, segment.next_offset.min(log.held_offset())));
             } else {

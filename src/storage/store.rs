@@ -1,171 +1,142 @@
 //! The logs that one shard keeps in one log directory, with the journal and the caches that they share.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::cell::Cell;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use tracing::error;
+use std::time::Duration;
 
 use super::agenda::Agenda;
 use super::cache::Caches;
 use super::checkpointer::Checkpointer;
 use super::commit::Committer;
 use super::compaction::Lane;
+use super::context::{Context, Events};
 use super::digests::DigestCache;
-use super::intake::Intake;
-use super::log::Written;
-use super::precedence::Precedence;
+use super::log::Admission;
 use super::producer_budget::ProducerBudget;
 use super::recovery::{Handover, RecoveredLog};
 use super::scrub::Scrubber;
-use super::space::Space;
-use super::stalls::Stalls;
 use super::sweeper::Sweeper;
 use super::truncation::Truncations;
 use super::unsynced::Unsynced;
 use super::{At, Log, StorageError, Tuning, Unavailable, layout};
 use crate::config::{CleanerConfig, TopicConfig};
-use crate::env::{Env, Priority, Signal};
-use crate::metrics::Timings;
-use crate::types::{Id, Level, Offset, PartitionId, ShardId};
+use crate::env::{Env, Priority};
+use crate::types::{Id, Offset, PartitionId};
 
 pub struct Store<E: Env> {
-    pub(super) env: E,
-    pub root: PathBuf,
-    pub(super) shard: ShardId,
-    pub(super) run: u64,
-    pub(super) tuning: Tuning,
-    /// It starts as in `tuning`, and follows the cluster's.
-    pub level: Cell<Level>,
-    /// These two start as in `tuning`, and follow the dynamic settings.
-    pub(super) cleaner: Cell<CleanerConfig>,
+    pub(super) cx: Rc<Context<E>>,
+    /// It starts as in `tuning`, and follows the dynamic setting.
     pub(super) producer_expiry_ms: Cell<i64>,
-    pub(super) sync_times: Timings,
-    /// How many have begun, and how many have ended.
-    pub(super) compactions_run: Cell<(u64, u64)>,
-    pub(super) logs: RefCell<BTreeMap<PartitionId, Rc<Log>>>,
     pub(super) committer: Committer<E>,
     pub(super) checkpointer: Checkpointer,
     pub(super) unsynced: Unsynced,
-    pub(super) caches: Caches<E>,
-    pub(super) digests: DigestCache,
     pub(super) truncations: Truncations,
     pub(super) producer_budget: ProducerBudget,
+    /// Where a new log starts to count its truncations, so that it finds nothing cached of an earlier one.
+    pub(super) first_cut: Cell<u32>,
+
+    pub(super) caches: Caches<E>,
+    pub(super) digests: DigestCache,
+    /// It starts as in `tuning`, and follows the dynamic settings.
+    pub(super) cleaner: Cell<CleanerConfig>,
+    /// How many have begun, and how many have ended.
+    pub(super) compactions_run: Cell<(u64, u64)>,
     pub(super) scrubber: Scrubber,
     pub(super) sweeper: Sweeper,
     pub(super) expiries: Agenda,
     pub(super) compactions: [Agenda; Lane::BOTH.len()],
-    /// Where a new log starts to count its truncations, so that it finds nothing cached of an earlier one.
-    pub(super) first_cut: Cell<u32>,
     /// Background work gives way while this is recent.
     pub(super) appended_ms: Cell<i64>,
-    /// A segment write or a swap has ended, or a task has let go of a log.
-    pub(super) progress: Signal,
-    /// A write has failed. What the disk holds is then unknown, so nothing more is written in this run.
-    pub(super) failed: Cell<bool>,
-    cause_of_failure: RefCell<String>,
-    has_failed_on_any_shard: Arc<AtomicBool>,
-    pub(super) space: Space,
-    pub(super) stalls: Stalls,
-    pub(super) precedence: Precedence,
-    pub(super) intake_changed: Signal,
-    /// What the logs of each lane have been told.
-    pub(super) spread_intake: Cell<[Intake; Lane::BOTH.len()]>,
-    pub(super) on_change: Box<dyn Fn(&Log)>,
+}
+
+impl<E: Env> Deref for Store<E> {
+    type Target = Context<E>;
+
+    fn deref(&self) -> &Context<E> {
+        &self.cx
+    }
 }
 
 impl<E: Env> Store<E> {
-    /// `on_change` is called when a log's durable offset rises, when a replicated log's staged offset does, when
-    /// retention may have moved its start, and when a log stops or starts to take batches.
-    pub async fn start(
-        env: E,
-        handover: Handover,
-        tuning: Tuning,
-        on_change: impl Fn(&Log) + 'static,
-    ) -> Result<Rc<Self>, StorageError> {
-        let Handover { root, shard, run, deleted, space, has_failed, writes } = handover;
-        let path = layout::journal(&root, shard);
+    pub async fn start(env: E, mut handover: Handover, tuning: Tuning) -> Result<(Rc<Self>, Events), StorageError> {
+        let (path, deleted) = (layout::journal(&handover.root, handover.shard), std::mem::take(&mut handover.deleted));
         let journal = env.open(&path).await.at(&path)?;
+        let cx = Context::start(env, handover, tuning).await;
+        let tuning = &cx.tuning;
         let store = Rc::new(Self {
+            cx: cx.clone(),
+            producer_expiry_ms: Cell::new(tuning.producer_expiry_ms),
             committer: Committer::new(journal),
             checkpointer: Checkpointer::default(),
-            unsynced: Unsynced::default(),
-            caches: Caches::new(&tuning),
-            digests: DigestCache::new(&tuning),
-            level: Cell::new(tuning.level),
-            cleaner: Cell::new(tuning.cleaner),
-            producer_expiry_ms: Cell::new(tuning.producer_expiry_ms),
-            sync_times: Timings::default(),
-            compactions_run: Cell::default(),
-            expiries: Agenda::new("delete segments of"),
-            compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
+            unsynced: Unsynced::new(),
             truncations: Truncations::default(),
             producer_budget: ProducerBudget::default(),
+            first_cut: Cell::new(0),
+
+            caches: Caches::new(tuning),
+            digests: DigestCache::new(tuning),
+            cleaner: Cell::new(tuning.cleaner),
+            compactions_run: Cell::default(),
             scrubber: Scrubber::default(),
             sweeper: Sweeper::default(),
-            first_cut: Cell::new(0),
+            expiries: Agenda::new("delete segments of"),
+            compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
             appended_ms: Cell::new(0),
-            logs: RefCell::default(),
-            progress: Signal::default(),
-            failed: Cell::new(false),
-            cause_of_failure: RefCell::default(),
-            has_failed_on_any_shard: has_failed,
-            space: Space::new(space),
-            stalls: Stalls::default(),
-            precedence: Precedence::new(writes),
-            intake_changed: Signal::default(),
-            spread_intake: Cell::new([Intake::Open; _]),
-            on_change: Box::new(on_change),
-            env,
-            root,
-            shard,
-            run,
-            tuning,
         });
-        store.env.spawn(Priority::Data, store.clone().commit_forever());
         store.env.spawn(Priority::Data, store.clone().gather_forever());
         store.env.spawn(Priority::Data, store.clone().keep_register_forever());
         store.env.spawn(Priority::Data, store.clone().truncate_forever());
-        if store.measure_space().await {
-            store.env.spawn(Priority::Data, store.clone().watch_space_forever());
-        }
         store.env.spawn(Priority::Background, store.clone().give_back_forever());
-        store.env.spawn(Priority::Data, store.clone().spread_intake_forever());
-        store.env.spawn(Priority::Background, store.clone().watch_stalls_forever());
         store.env.spawn(Priority::Background, store.clone().vouch_forever());
         store.env.spawn(Priority::Background, store.clone().checkpoint_forever());
         store.env.spawn(Priority::Background, store.clone().note_latest_forever());
+        store.env.spawn(Priority::Background, store.clone().sweep_producers_forever());
+
         store.env.spawn(Priority::Background, store.clone().repair_indexes_forever());
         store.env.spawn(Priority::Background, store.clone().expire_forever());
         store.env.spawn(Priority::Background, store.clone().scrub_forever());
         store.env.spawn(Priority::Background, store.clone().sweep_forever());
-        store.env.spawn(Priority::Background, store.clone().sweep_producers_forever());
+        store.env.spawn(Priority::Background, store.clone().retry_when_full_forever());
         store.sweeper.add(deleted);
         for lane in Lane::BOTH {
             store.env.spawn(Priority::Background, store.clone().compact_forever(lane));
         }
-        Ok(store)
+        let events = Events::new(cx.events.clone(), store.clone().commit_forever());
+        Ok((store, events))
+    }
+
+    /// Cleaning makes room, so a log that was put off after a failure gets another try.
+    async fn retry_when_full_forever(self: Rc<Self>) {
+        loop {
+            self.space.next_filling().await;
+            self.compactions.iter().chain([&self.expiries]).for_each(|agenda| agenda.retry_now());
+        }
     }
 
     pub fn log_count(&self) -> usize {
-        self.logs.borrow().len()
+        self.logs().len()
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.failed.get()
+    pub fn is_refusing(&self) -> bool {
+        self.admission(false) != Admission::Open
     }
 
-    pub fn has_failed_on_any_shard(&self) -> bool {
-        self.has_failed_on_any_shard.load(Ordering::SeqCst)
+    pub async fn until_stuck(&self) {
+        self.until_health(|| self.admission(false) == Admission::Stuck).await;
     }
 
-    /// Waits until a write has failed, and gives the cause.
-    pub async fn failure(&self) -> String {
-        self.intake_changed.until(|| self.failed.get()).await;
-        self.cause_of_failure.borrow().clone()
+    /// Gives up on a client's read once the disk has stalled and `grace` is spent, since the read holds memory that
+    /// readers of other disks need. The grace is for a disk on which only writes hang.
+    pub async fn unless_stalled<T>(&self, grace: &mut Duration, read: impl Future<Output = T>) -> Option<T> {
+        let give_up = async {
+            self.until_health(|| self.stalls.is_stalled()).await;
+            self.env.sleep(*grace).await;
+            *grace = Duration::ZERO;
+            None
+        };
+        futures_lite::future::or(async { Some(read.await) }, give_up).await
     }
 
     /// `cleaner` is this store's share.
@@ -175,23 +146,18 @@ impl<E: Env> Store<E> {
     }
 
     /// Touches no file. A log that recovery did not find starts empty.
-    pub fn open(&self, id: PartitionId, topic: &str, config: Arc<TopicConfig>, found: RecoveredLog) -> Rc<Log> {
-        let dir = self.root.join(layout::partition_dir_name(topic, id.index));
-        let log = Rc::new(Log::new(id, dir, Lane::of(topic), config, found.state));
-        log.cuts.set(self.first_cut.get());
-        log.written.update(|exact| exact.map(|exact| Written { file_len: exact.file_len + found.padding, ..exact }));
-        log.is_in_base.set(found.is_in_base);
-        log.halted.set(self.failed.get() || log.is_lost());
-        log.intake.set(self.spread_intake.get()[log.lane as usize]);
-        self.logs.borrow_mut().insert(id, log.clone());
+    pub fn open(&self, id: PartitionId, topic: &str, config: Arc<TopicConfig>, mut found: RecoveredLog) -> Rc<Log> {
+        let stale_indexes = std::mem::take(&mut found.stale_indexes);
+        let log = Rc::new(Log::new(id, &self.root, topic, config, found, self.first_cut.get()));
+        self.add_log(&log);
         self.count_producers(&log, log.producers().len());
-        self.caches.queue_index_repairs(&log, found.stale_indexes);
+        self.caches.queue_index_repairs(&log, stale_indexes);
         self.plan_cleaning(&log);
         log
     }
 
     pub fn reconfigure(&self, log: &Rc<Log>, config: Arc<TopicConfig>) {
-        log.config.replace(config);
+        log.reconfigure(config);
         self.plan_cleaning(log);
     }
 
@@ -202,27 +168,19 @@ impl<E: Env> Store<E> {
             return Err(Unavailable);
         }
         let start = start.min(log.committed_offset());
-        if start > log.state.borrow().start_offset {
-            log.state.borrow_mut().start_offset = start;
-            self.mark_dirty(log, 0);
+        if start > log.state().start_offset {
+            log.edit(|state| state.start_offset = start);
+            self.mark_dirty(log);
             self.plan_expiry(log);
         }
-        Ok(log.state.borrow().start_offset)
-    }
-
-    pub(super) fn may_change(&self, log: &Log) -> bool {
-        self.is_in_service(log) && !log.cutting.get()
-    }
-
-    pub(super) fn is_in_service(&self, log: &Log) -> bool {
-        log.is_writable() && !self.checkpointer.is_stopping()
+        Ok(log.state().start_offset)
     }
 
     /// Closes the active segment, which must hold something. The next checkpoint makes the new one's file.
     pub(super) fn roll(&self, log: &Rc<Log>) {
-        log.state.borrow_mut().roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
-        self.review_promise(log);
-        self.mark_dirty(log, 0);
+        log.edit(|state| state.roll(log.config().index_interval_bytes, self.env.wall_ms()));
+        self.space.review_promise(log);
+        self.mark_dirty(log);
         self.plan_cleaning(log);
     }
 
@@ -244,21 +202,20 @@ impl<E: Env> Store<E> {
     /// For a deleted topic. Returns once the partition's directory name is free. The files go in the background.
     pub async fn delete(self: &Rc<Self>, log: &Rc<Log>) {
         self.checkpointer.forget(log.id);
-        self.logs.borrow_mut().remove(&log.id);
+        self.remove_log(log.id);
         self.set_aside(log, log.id.topic).await;
     }
 
     pub(super) async fn set_aside(self: &Rc<Self>, log: &Rc<Log>, unique: Id) {
-        log.deleted.set(true);
+        log.mark_deleted();
         self.ack_from_memory(log, false);
-        log.halted.set(true);
-        self.review_promise(log);
+        self.space.review_promise(log);
         self.expiries.forget(log.id);
         self.compactions[log.lane as usize].forget(log.id);
         self.progress.notify();
-        self.progress.until(|| log.users.get() == 0).await;
+        self.progress.until(|| log.users() == 0).await;
         self.caches.forget(log);
-        if log.written.get().is_none() && !log.is_lost() {
+        if log.written().is_none() && !log.is_lost() {
             return;
         }
         let doomed = layout::set_aside(&log.dir, unique, layout::DELETED);
@@ -267,54 +224,5 @@ impl<E: Env> Store<E> {
             Ok(renamed) => self.sweeper.add(renamed.map(|()| doomed)),
             Err(error) => self.fail(&error),
         }
-    }
-
-    /// Takes a log offline until it is repaired or salvaged, since serving it would hide that records are missing.
-    pub(super) fn mark_lost(&self, log: &Rc<Log>, why: String) {
-        if log.is_readable() {
-            error!("partition {} is offline: {why}; {}", log.dir.display(), super::salvage::advice(&log.dir));
-            log.state.borrow_mut().lost = Some(super::repair::reason::with_known_end(&why));
-            self.mark_dirty(log, 0);
-            self.checkpointer.request();
-            (self.on_change)(log);
-        }
-    }
-
-    pub(super) fn fail(&self, cause: &StorageError) {
-        if self.failed.replace(true) {
-            return;
-        }
-        error!("shard {} takes no more writes in {} until a restart: {cause}", self.shard.0, self.root.display());
-        self.cause_of_failure.replace(cause.to_string());
-        self.has_failed_on_any_shard.store(true, Ordering::SeqCst);
-        self.intake_changed.notify();
-        let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
-        for log in logs {
-            log.halted.set(true);
-            (self.on_change)(&log);
-        }
-        self.committer.room.notify();
-        self.progress.notify();
-    }
-
-    /// Keeps deletion away from a log's directory while the guard lives.
-    pub(super) fn using(self: &Rc<Self>, log: &Rc<Log>) -> Result<Using<E>, Unavailable> {
-        if log.deleted.get() {
-            return Err(Unavailable);
-        }
-        log.users.set(log.users.get() + 1);
-        Ok(Using { store: self.clone(), log: log.clone() })
-    }
-}
-
-pub(super) struct Using<E: Env> {
-    store: Rc<Store<E>>,
-    log: Rc<Log>,
-}
-
-impl<E: Env> Drop for Using<E> {
-    fn drop(&mut self) {
-        self.log.users.set(self.log.users.get() - 1);
-        self.store.progress.notify();
     }
 }

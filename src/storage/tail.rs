@@ -88,6 +88,8 @@ pub struct Tail {
     staged_bytes: usize,
     fresh_bytes: usize,
     recent_writes: RecentWrites,
+    /// The bytes of the last written block, if it is partly filled and still cached.
+    partial_block: Option<Bytes>,
 }
 
 impl Tail {
@@ -164,9 +166,14 @@ impl Tail {
     }
 
     /// The first staged piece has reached its segment.
-    pub fn mark_written(&mut self) {
+    pub fn mark_written(&mut self, partial_block: Bytes) {
         self.staged_bytes -= self.pieces[self.written].span.len;
         self.written += 1;
+        self.partial_block = Some(partial_block);
+    }
+
+    pub fn take_partial_block(&mut self) -> Option<Bytes> {
+        self.partial_block.take()
     }
 
     /// Follows `mark_written`.
@@ -178,16 +185,18 @@ impl Tail {
         &self.recent_writes
     }
 
-    /// Drops the oldest written piece, and says how many are left.
-    pub fn evict_oldest(&mut self) -> usize {
+    /// Drops the oldest written piece.
+    pub fn evict_oldest(&mut self) {
         if self.cleared > 0 {
             self.cleared -= 1;
-            return self.written;
+        } else {
+            self.written -= 1;
+            self.pieces.pop_front();
+            self.shrink();
         }
-        self.written -= 1;
-        self.pieces.pop_front();
-        self.shrink();
-        self.written
+        if self.written == 0 {
+            self.partial_block = None;
+        }
     }
 
     pub fn clear(&mut self) {

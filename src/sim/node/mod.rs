@@ -18,7 +18,7 @@ use super::history::{History, Sent};
 use super::model;
 use crate::config::{TopicConfig, VoterAddress};
 use crate::controller::quorum::{Quorum, Settings};
-use crate::env::{Disk, Env};
+use crate::env::{Disk, Env, Priority};
 use crate::metadata::{Founding, Partition, Record};
 use crate::protocol::batch::Header;
 use crate::protocol::validate::Checked;
@@ -61,9 +61,15 @@ impl Node {
         for shares in recovered {
             let mut stores = Vec::new();
             for (dir, share) in shares.into_iter().enumerate() {
+                let (store, mut events) = Store::start(sim.clone(), share.handover, setup.tuning.clone()).await?;
                 let partitions = Rc::downgrade(&node.partitions);
-                let on_change = move |log: &Log| partitions.upgrade().iter().for_each(|all| all.release(log.id));
-                stores.push(Store::start(sim.clone(), share.handover, setup.tuning.clone(), on_change).await?);
+                sim.spawn(Priority::Data, async move {
+                    loop {
+                        let id = events.next().await.partition();
+                        partitions.upgrade().iter().for_each(|all| all.release(id));
+                    }
+                });
+                stores.push(store);
                 found.extend(share.logs.into_iter().map(|(id, log)| (id, (dir, log))));
             }
             node.stores.push(stores);

@@ -71,7 +71,7 @@ impl<E: Env> Store<E> {
     /// The aborted transactions among `records`, which were just read from `from`. `None` if the disk is needed.
     pub fn aborted_cached(&self, log: &Log, from: Offset, records: &Records) -> Option<Vec<Aborted>> {
         let mut search = Search::new(span(from, records));
-        let missing = search.advance(&log.state.borrow(), |segment| self.cached_index(log, segment, Kind::Aborted));
+        let missing = search.advance(&log.state(), |segment| self.cached_index(log, segment, Kind::Aborted));
         missing.is_none().then(|| search.by_first_offset())
     }
 
@@ -83,7 +83,7 @@ impl<E: Env> Store<E> {
         limit: ReadLimit,
     ) -> Result<(Records, Vec<Aborted>), Unavailable> {
         loop {
-            let changes = || (log.rewrites.get(), log.cuts.get());
+            let changes = || (log.rewrites.get(), log.truncations());
             let before = changes();
             let records = self.read_for_client(log, from, limit).await?;
             let aborted = self.aborted(log, span(from, &records)).await?;
@@ -103,11 +103,11 @@ impl<E: Env> Store<E> {
         let (mut search, mut loaded) = (Search::new(offsets), None::<(SegmentId, Bytes)>);
         loop {
             self.progress.until(|| log.swapping.get().is_none()).await;
-            if !log.is_readable() || log.cutting.get() {
+            if !log.is_readable() || log.is_truncating() {
                 return Err(Unavailable);
             }
             let stored = |segment| loaded.clone().filter(|(id, _)| *id == segment).map(|(_, file)| file);
-            let Some((segment, len)) = search.advance(&log.state.borrow(), stored) else {
+            let Some((segment, len)) = search.advance(&log.state(), stored) else {
                 return Ok(search.by_first_offset());
             };
             match self.stored_index(log, segment, Kind::Aborted, len).await {

@@ -38,7 +38,7 @@ impl Bookmarks {
 
     /// It stays, for other consumers that pass there.
     pub fn get(&self, log: &Log, offset: Offset) -> Option<Bookmark> {
-        self.0.borrow_mut().get((log.id, log.cuts.get(), offset))
+        self.0.borrow_mut().get((log.id, log.truncations(), offset))
     }
 
     /// `cuts` is the log's count from before the read.

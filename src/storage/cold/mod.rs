@@ -86,7 +86,7 @@ impl<E: Env> Store<E> {
         if log.is_cached(from) || from >= limit.below || !log.is_readable() || !log.serves(from) {
             return;
         }
-        let Some(segment) = log.state.borrow().segment_reaching(from).map(|segment| segment.id()) else { return };
+        let Some(segment) = log.state().segment_reaching(from).map(|segment| segment.id()) else { return };
         let (position, next_len) = match self.caches.bookmarks.get(log, from).filter(|it| it.segment == segment) {
             Some(bookmark) if !bookmark.has_read_ahead => (bookmark.stop.position, bookmark.next_len),
             None if from <= segment.base => (0, None),
@@ -115,7 +115,7 @@ impl<E: Env> Store<E> {
             if !log.is_readable() || !may_read(from) {
                 return Err(Unavailable);
             }
-            let reaching = log.state.borrow().segment_reaching(from).map(|segment| segment.id());
+            let reaching = log.state().segment_reaching(from).map(|segment| segment.id());
             let Some(segment) = reaching else { return Ok(records) };
             from = from.max(segment.base);
             if let Some(cached) = log.read_cached(from, limit) {
@@ -149,7 +149,7 @@ impl<E: Env> Store<E> {
         mut limit: ReadLimit,
         haste: Haste,
     ) -> Result<(Records, Option<(Offset, ReadLimit)>), Fault> {
-        let (cuts, bookmark) = (log.cuts.get(), self.caches.bookmarks.get(log, from));
+        let (cuts, bookmark) = (log.truncations(), self.caches.bookmarks.get(log, from));
         let resumed = bookmark.filter(|bookmark| bookmark.segment == segment);
         let mut next_len = resumed.and_then(|bookmark| bookmark.next_len);
         if next_len.is_some_and(|len| len > limit.max_bytes) && !limit.at_least_one {

@@ -44,7 +44,7 @@ impl<'a, E: Env> SegmentSource<'a, E> {
     pub fn read_ahead(&mut self, position: u64, taken: u64, streak: u64) -> bool {
         let (windows, size, now) = (&self.store.caches.windows, self.store.tuning.window_bytes, self.store.env.now());
         let Ok(written) = self.log.written_len(self.segment) else { return false };
-        let cached_from = self.log.tail.borrow().first_place().filter(|place| place.segment == self.segment.base);
+        let cached_from = self.log.tail().first_place().filter(|place| place.segment == self.segment.base);
         let last = cached_from.map_or(written, |place| place.position.min(written));
 
         // The next read looks at one header more than it takes.
@@ -160,7 +160,7 @@ impl<E: Env> Store<E> {
             return read.await;
         }
         // A deletion or a truncation waits for the log's reads to end.
-        let is_awaited = || window.haste.get() == Haste::Prompt || log.deleted.get() || log.cutting.get();
+        let is_awaited = || window.haste.get() == Haste::Prompt || log.is_deleted() || log.is_truncating();
         future::or(self.progress.until(is_awaited), self.precedence.await_turn(&self.env)).await;
         self.precedence.read(&self.env, window.buffer_len(), read).await
     }

@@ -9,7 +9,7 @@ use crate::env::{Env, File, align_up};
 use crate::protocol::batch::Header;
 use crate::storage::digests::Digests;
 use crate::storage::segment::Segment;
-use crate::storage::space::{Room, Urgency};
+use crate::storage::space::{Purpose, Room};
 use crate::storage::state::Swap;
 use crate::storage::{At, StorageError, Store, patiently};
 use crate::types::Offset;
@@ -58,7 +58,7 @@ impl<'a, E: Env> Draft<'a, E> {
     }
 
     async fn write(&mut self, buffer: E::Buffer) -> Result<(), StorageError> {
-        let room = self.store.take_room(Room::bytes(self.filled as u64), Urgency::Freeing);
+        let room = self.store.space.take_room(Room::bytes(self.filled as u64), Purpose::Freeing);
         let _room = room.ok_or_else(|| io::ErrorKind::StorageFull.into()).at(&self.path)?;
         self.file.write(self.position, &self.store.env.freeze(buffer)).await.at(&self.path)?;
         self.position += std::mem::take(&mut self.filled) as u64;

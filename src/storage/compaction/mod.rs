@@ -63,13 +63,13 @@ impl From<Unavailable> for Halt {
 
 impl<E: Env> Store<E> {
     pub(super) fn plan_compaction(&self, log: &Log) {
-        log.marks.awaited.set(plan::awaited(&log.state.borrow(), Bounds::of(log)));
+        log.awaited.set(plan::awaited(&log.state(), Bounds::of(log)));
         self.compactions[log.lane as usize].set(log.id, self.compaction_due_ms(log));
     }
 
     fn compaction_due_ms(&self, log: &Log) -> Option<i64> {
-        let config = log.config.borrow();
-        let state = log.state.borrow();
+        let config = log.config();
+        let state = log.state();
         if !self.may_change(log) {
             None
         } else if !state.swaps.is_empty() {
@@ -87,7 +87,7 @@ impl<E: Env> Store<E> {
             let is_due =
                 |log: &&Rc<Log>| self.compaction_due_ms(log).is_some_and(|due_ms| due_ms <= self.env.wall_ms());
             for log in logs.iter().filter(is_due) {
-                if plan::roll_ms(&log.state.borrow(), &log.config.borrow()) <= self.env.wall_ms() {
+                if plan::roll_ms(&log.state(), &log.config()) <= self.env.wall_ms() {
                     self.roll(log);
                 }
             }
@@ -118,25 +118,25 @@ impl<E: Env> Store<E> {
     }
 
     async fn run_passes(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), Halt> {
-        if !log.state.borrow().swaps.is_empty() {
+        if !log.state().swaps.is_empty() {
             return Ok(self.finish_swaps(log, Vec::new()).await?);
         }
         let stable = log.stable_offset();
-        let goal = plan::goal(&log.state.borrow(), &log.config.borrow(), stable, self.env.wall_ms());
+        let goal = plan::goal(&log.state(), &log.config(), stable, self.env.wall_ms());
         let Some(goal) = goal else { return Ok(()) };
         // Made before any wait, so that it has the settings that the goal came from.
         let mut pass = Pass::new(self, log, stable);
-        if log.checkpointed.get().active < goal {
+        if log.checkpointed().active < goal {
             self.checkpoint_for(log).await?;
         }
-        let size = || log.state.borrow().segments.iter().filter(|s| s.base < goal).map(|s| s.size).sum::<u64>();
-        let draft_bytes = size().min(self.tuning.swap_bytes + u64::from(log.config.borrow().segment_bytes));
+        let size = || log.state().segments.iter().filter(|s| s.base < goal).map(|s| s.size).sum::<u64>();
+        let draft_bytes = size().min(self.tuning.swap_bytes + u64::from(log.config().segment_bytes));
         if self.space.would_be_filled_by(draft_bytes) {
             return Err(Halt::Failed(format!("its drafts, of up to {draft_bytes} bytes, might fill the disk")));
         }
         let (began, bytes_before, dir, mut passes) = (self.env.now(), size(), log.dir.display(), 0);
         info!(bytes = bytes_before, below = goal.0, "compacting {dir}");
-        while passes == 0 || log.state.borrow().cleaned_to < goal {
+        while passes == 0 || log.state().cleaned_to < goal {
             pass.run(goal).await?;
             passes += 1;
         }

@@ -56,7 +56,7 @@ impl<'a, E: Env> Pass<'a, E> {
             mapped: Offset(0)..Offset(0),
             replicated: log.replicated_offset(),
             now_ms: 0,
-            config: log.config.borrow().clone(),
+            config: log.config().clone(),
             rewriter: Rewriter::default(),
             aborted: AbortedBatches::default(),
         };
@@ -85,8 +85,8 @@ impl<'a, E: Env> Pass<'a, E> {
 
     /// Gives the offset below which the map has every key.
     async fn map_keys(&mut self, goal: Offset) -> Result<Offset, Halt> {
-        let from = self.log.state.borrow().cleaned_to;
-        let segments = plan::segments_in(&self.log.state.borrow(), from..goal);
+        let from = self.log.state().cleaned_to;
+        let segments = plan::segments_in(&self.log.state(), from..goal);
         let from = segments.first().map_or(from, |(first, _)| from.max(first.base));
         let sieve = self.sieve.as_mut().expect("the sieve is back");
         for () in sieve.map.clear(from) {
@@ -109,7 +109,7 @@ impl<'a, E: Env> Pass<'a, E> {
     async fn rewrite(&mut self, end: Offset) -> Result<(), Halt> {
         self.sieve().now_ms = self.store.env.wall_ms();
         let (tuning, config) = (&self.store.tuning, self.sieve().config.clone());
-        let segments = plan::segments_in(&self.log.state.borrow(), Offset(0)..end);
+        let segments = plan::segments_in(&self.log.state(), Offset(0)..end);
         let mut rest = &segments[..];
         self.kept = Open::default();
         while !rest.is_empty() {
@@ -207,7 +207,7 @@ impl<'a, E: Env> Pass<'a, E> {
     /// Settings that now keep records for longer end the pass, which would remove what they protect.
     fn check(&mut self) -> Result<(), Halt> {
         let (store, log) = (self.store, self.log);
-        let (now, began) = (log.config.borrow(), &self.sieve().config);
+        let (now, began) = (log.config(), &self.sieve().config);
         let is_wanted = store.may_change(log)
             && now.compacted
             && now.min_compaction_lag_ms <= began.min_compaction_lag_ms

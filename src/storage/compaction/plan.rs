@@ -22,9 +22,9 @@ impl Bounds {
     const NONE: Self = Self { stable: Offset(NEVER), replicated: Offset(NEVER) };
 
     pub fn of(log: &Log) -> Self {
-        if log.marks.is_shared.get() {
+        if log.is_replicated() {
             Self { stable: log.stable_offset(), replicated: log.replicated_offset() }
-        } else if log.state.borrow().transactions.undecided_from(log.committed_offset()).is_some() {
+        } else if log.state().transactions.undecided_from(log.committed_offset()).is_some() {
             Self { stable: log.stable_offset(), ..Self::NONE }
         } else {
             Self::NONE

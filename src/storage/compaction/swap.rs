@@ -11,7 +11,7 @@ use crate::env::Env;
 use crate::storage::index::Kind;
 use crate::storage::layout::{self, LOG};
 use crate::storage::segment::SegmentId;
-use crate::storage::{At, Log, StorageError, Store, patiently};
+use crate::storage::{At, Log, StorageError, Store};
 use crate::types::Offset;
 use crate::types::planted::{Fault, is_planted};
 
@@ -19,13 +19,6 @@ use crate::types::planted::{Fault, is_planted};
 type Indexes = Vec<(SegmentId, &'static str, Bytes)>;
 
 impl<E: Env> Store<E> {
-    /// Leaves the file that allows for gaps. Syncing its name also makes the names of drafts durable.
-    pub(in crate::storage) async fn mark_gaps(&self, log: &Log) -> Result<(), StorageError> {
-        let marker = log.dir.join(layout::COMPACTED);
-        self.env.write_small(&marker, 0, Bytes::new()).await.at(&marker)?;
-        patiently(&self.env, async || self.env.sync_dir(&log.dir).await).await.at(&log.dir)
-    }
-
     pub(in crate::storage) async fn swap(
         &self,
         log: &Rc<Log>,
@@ -43,11 +36,8 @@ impl<E: Env> Store<E> {
             swaps.push(swap);
         }
         let has_swaps = !swaps.is_empty();
-        {
-            let mut state = log.state.borrow_mut();
-            (state.swaps, state.cleaned_to) = (swaps, state.cleaned_to.max(cleaned_to));
-        }
-        self.mark_dirty(log, 0);
+        log.edit(|state| (state.swaps, state.cleaned_to) = (swaps, state.cleaned_to.max(cleaned_to)));
+        self.mark_dirty(log);
         if has_swaps {
             if !is_planted(Fault::SwapWithoutCheckpoint) {
                 self.checkpoint_for(log).await?;
@@ -64,8 +54,8 @@ impl<E: Env> Store<E> {
         mut indexes: Indexes,
     ) -> Result<(), StorageError> {
         while self.is_in_service(log) || (log.is_lost() && !self.has_stopped_for(log)) {
-            let Some((id, end)) = log.state.borrow().swaps.first().map(|s| (s.segment.id(), s.end)) else { break };
-            let old_size = log.state.borrow().segment_holding(id.base).map_or(0, |old| old.size);
+            let Some((id, end)) = log.state().swaps.first().map(|s| (s.segment.id(), s.end)) else { break };
+            let old_size = log.state().segment_holding(id.base).map_or(0, |old| old.size);
             let (draft, path) = (log.dir.join(layout::draft_file_name(id)), log.file(id.base, LOG));
             let old_file = self.hold_if_large(&path, old_size).await.at(&path)?;
 
@@ -74,7 +64,7 @@ impl<E: Env> Store<E> {
             let renamed = self.env.rename(&draft, &path).await.at(&draft);
             if renamed.is_ok() {
                 self.replace_indexes(log, id, indexes.extract_if(.., |index| index.0 == id).collect()).await;
-                let replaced = log.state.borrow_mut().apply_swap();
+                let replaced = log.edit(|state| state.apply_swap());
                 self.caches.forget_file(log, id.base);
                 self.doom(log, &replaced[1..]);
                 log.rewrites.update(|count| count.wrapping_add(1));

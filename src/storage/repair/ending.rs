@@ -14,7 +14,6 @@ use crate::env::{BLOCK, Env};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::storage::compaction::Halt;
 use crate::storage::layout::LOG;
-use crate::storage::log::Written;
 use crate::storage::scan::Direct;
 use crate::storage::segment::Place;
 use crate::storage::state::LogState;
@@ -29,7 +28,7 @@ impl<E: Env> Repair<E> {
     /// Does nothing for a log whose end is known, or of whose end no journal has spoken.
     pub async fn find_end(&mut self, peers: &mut [impl Peer]) -> Result<(), String> {
         let (store, log) = (self.store.clone(), self.log.clone());
-        let Some(vouched) = log.state.borrow().lost.as_deref().and_then(reason::vouched_in) else { return Ok(()) };
+        let Some(vouched) = log.state().lost.as_deref().and_then(reason::vouched_in) else { return Ok(()) };
         let _using = store.using(&log).map_err(|_| Halt::Interrupted.to_string())?;
         let outcome = self.read_on(vouched, peers).await;
         self.remove_drafts().await;
@@ -40,16 +39,16 @@ impl<E: Env> Repair<E> {
         let (store, log) = (self.store.clone(), self.log.clone());
         let lengths = self.settle().await?;
         if let Some((active, end)) = self.spans().pop().filter(|(it, _)| lengths.get(&it.base) < Some(&it.size)) {
-            let compacted = Compacted::of(&log.state.borrow(), store.horizon_ms(&log));
+            let compacted = Compacted::of(&log.state(), store.horizon_ms(&log));
             self.mend(&active, end, compacted, peers).await?;
         }
         let (mut patch, mut max_bytes) = (Bytes::new(), 1);
         loop {
-            let (state, config) = (log.state.borrow().clone(), log.config.borrow().clone());
+            let (state, config) = (log.state().clone(), log.config().clone());
             let (state, is_at_end) = recovery::read_on(&store.env, &log.dir, &config, state, &patch, vouched).await?;
             self.check()?;
             let (from, has_met_own) =
-                (state.next_offset, state.end() != log.state.borrow().end().map(|it| it.after(patch.len())));
+                (state.next_offset, state.end() != log.state().end().map(|it| it.after(patch.len())));
             if from == log.next_offset() && !patch.is_empty() {
                 return Err(Halt::Failed(format!("another replica's batch does not fit at offset {from}")));
             }
@@ -61,7 +60,7 @@ impl<E: Env> Repair<E> {
             let next_file = self.settle().await?.into_keys().find(|&base| base > from);
             let offsets = from..next_file.unwrap_or(Offset(i64::MAX));
             max_bytes = if has_met_own { 1 } else { EXCERPT_BYTES.min(2 * max_bytes) };
-            let end = log.state.borrow().end();
+            let end = log.state().end();
             let remains = self.header_at(end).await?;
             let witnesses = Vec::from_iter(self.vouched_by_file(next_file).await?.into_iter().chain([vouched]));
             patch.clear();
@@ -100,7 +99,7 @@ impl<E: Env> Repair<E> {
 /// The leading batches that are certain to be those that the log took next, so that they fit in their place.
 fn as_written(log: &Log, witnesses: &[Vouched], remains: &[u8], batches: Bytes) -> Bytes {
     let (mut len, mut next) = (0, log.next_offset());
-    let room = u64::from(u32::MAX).saturating_sub(log.state.borrow().end().unwrap_or_default().position);
+    let room = u64::from(u32::MAX).saturating_sub(log.state().end().unwrap_or_default().position);
     while let Some(header) = Header::parse(&batches[len..])
         && let Some(batch) = batches.get(len..len + header.len).filter(|&batch| header.crc_matches([batch]))
     {
@@ -125,10 +124,7 @@ impl<E: Env> Store<E> {
     /// Gives a lost log a state that has more of what its files hold.
     fn extend(&self, log: &Rc<Log>, mut state: LogState, is_at_end: bool) {
         state.lost = state.lost.map(|why| if is_at_end { reason::with_known_end(&why) } else { why });
-        log.cuts.update(|count| count + 1);
-        log.written.set(Written::all_of(&state));
-        log.marks.reset(state.next_offset, log.marks.committed.get());
-        log.state.replace(state);
-        self.mark_dirty(log, 0);
+        log.replace_state(state);
+        self.mark_dirty(log);
     }
 }

@@ -39,7 +39,7 @@ stored_fields!(Excerpt { batches, end, epoch, log, committed, cleaned_to, is_los
 impl<E: Env> Store<E> {
     /// For another replica. Damage that it meets takes this one offline too, as for any read.
     pub async fn excerpt(self: &Rc<Self>, log: &Rc<Log>, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
-        let below = if log.has_doubtful_offsets() { log.state.borrow().committed } else { log.durable_offset() };
+        let below = if log.has_doubtful_offsets() { log.state().committed } else { log.durable_offset() };
         self.excerpt_below(log, offsets, max_bytes, below).await
     }
 
@@ -52,18 +52,18 @@ impl<E: Env> Store<E> {
     ) -> Option<Excerpt> {
         let _using = self.using(log).ok()?;
         self.progress.until(|| log.swapping.get().is_none()).await;
-        let (from, version) = (offsets.start, || (log.cuts.get(), log.rewrites.get(), log.cutting.get()));
-        let before = Some(version()).filter(|_| !log.cutting.get())?;
+        let (from, version) = (offsets.start, || (log.truncations(), log.rewrites.get(), log.is_truncating()));
+        let before = Some(version()).filter(|_| !log.is_truncating())?;
         let limit = ReadLimit { below, max_bytes: max_bytes.min(EXCERPT_BYTES), at_least_one: true };
         let reaching = {
-            let state = log.state.borrow();
+            let state = log.state();
             state.segment_holding(from).and(state.segment_reaching(from)).map(|segment| segment.id())
         };
         let mut records = Records::default();
         if let Some(segment) = reaching {
             records = self.read_intact(log, segment, from, limit).await;
             if records.is_empty() && from >= log.rewritten_to.get() {
-                records = log.tail.borrow_mut().read(from, limit).unwrap_or_default();
+                records = log.tail_mut().read(from, limit).unwrap_or_default();
             }
         }
         let (mut len, mut end) = (0, from);
@@ -77,10 +77,10 @@ impl<E: Env> Store<E> {
         (version() == before).then(|| Excerpt {
             batches: records.into_bytes().slice(..len),
             end,
-            epoch: log.state.borrow().epoch_before(end).map(|(epoch, _)| epoch),
+            epoch: log.state().epoch_before(end).map(|(epoch, _)| epoch),
             log: log.start_offset()..log.durable_offset(),
             committed: log.committed_offset(),
-            cleaned_to: log.state.borrow().cleaned_to,
+            cleaned_to: log.state().cleaned_to,
             is_lost: log.is_lost(),
         })
     }
@@ -93,8 +93,8 @@ impl<E: Env> Store<E> {
         from: Offset,
         limit: ReadLimit,
     ) -> Records {
-        let (mut intact, cuts, path) = (Records::default(), log.cuts.get(), log.file(segment.base, LOG));
-        let report = |fault| _ = (log.cuts.get() == cuts).then(|| self.on_read_fault(log, segment, fault));
+        let (mut intact, cuts, path) = (Records::default(), log.truncations(), log.file(segment.base, LOG));
+        let report = |fault| _ = (log.truncations() == cuts).then(|| self.on_read_fault(log, segment, fault));
         let outcome = async {
             // A segment whose batches are all in the journal or in memory may have no file yet.
             if log.written_len(segment)? == 0 {

@@ -38,12 +38,12 @@ const EAGER_TRIES: u32 = 32;
 impl Log {
     /// Whether it may have taken records past the end that it knows of, as when its journal is damaged.
     pub fn may_be_short(&self) -> bool {
-        self.state.borrow().lost.as_deref().is_some_and(|why| !reason::has_known_end(why))
+        self.state().lost.as_deref().is_some_and(|why| !reason::has_known_end(why))
     }
 
     /// Recovery may have taken a damaged offset for a gap, before it met the damage that stopped it.
     fn has_doubtful_offsets(&self) -> bool {
-        let state = self.state.borrow();
+        let state = self.state();
         self.may_be_short() && state.gaps_below > state.committed
     }
 }
@@ -51,7 +51,7 @@ impl Log {
 impl<E: Env> Store<E> {
     /// No replica has yet dropped a tombstone or a marker that was written after this time.
     fn horizon_ms(&self, log: &Log) -> i64 {
-        self.env.wall_ms().saturating_sub(log.config.borrow().delete_retention_ms)
+        self.env.wall_ms().saturating_sub(log.config().delete_retention_ms)
     }
 }
 
@@ -117,10 +117,10 @@ impl<E: Env> Repair<E> {
         let (store, log) = (self.store.clone(), self.log.clone());
         let _using = store.using(&log).map_err(|_| Halt::Interrupted.to_string())?;
         let lengths = self.settle().await.map_err(|halt| halt.to_string())?;
-        if log.state.borrow().segments.is_empty() {
+        if log.state().segments.is_empty() {
             return Err("nothing is known of its segments".to_owned());
         }
-        let (compacted, mut outcome) = (Compacted::of(&log.state.borrow(), store.horizon_ms(&log)), Ok(()));
+        let (compacted, mut outcome) = (Compacted::of(&log.state(), store.horizon_ms(&log)), Ok(()));
         for (segment, end) in self.spans() {
             if self.whole.contains(&segment.base) || self.is_whole(&segment, lengths.get(&segment.base)).await {
                 self.whole.insert(segment.base);
@@ -145,7 +145,7 @@ impl<E: Env> Repair<E> {
     }
 
     fn spans(&self) -> Vec<(Segment, Offset)> {
-        self.log.state.borrow().spans().map(|(segment, end)| (segment.clone(), end)).collect()
+        self.log.state().spans().map(|(segment, end)| (segment.clone(), end)).collect()
     }
 
     fn check(&self) -> Result<(), Halt> {
@@ -160,11 +160,11 @@ impl<E: Env> Repair<E> {
             return Err(Halt::Failed("its last offsets may be wrong".to_owned()));
         }
         store.progress.until(|| !log.compacting.get()).await;
-        if !log.halted.get() || !log.state.borrow().swaps.is_empty() {
+        if !log.is_halted() || !log.state().swaps.is_empty() {
             store.checkpoint_for(log).await?;
         }
-        log.halted.set(true);
-        store.progress.until(|| !log.flushing.get()).await;
+        log.halt();
+        store.progress.until(|| !log.is_flushing()).await;
         store.finish_swaps(log, Vec::new()).await?;
         let (env, dir) = (&store.env, &log.dir);
         let listing = if_present(patiently(env, async || env.list(dir).await).await).at(dir)?;
@@ -273,9 +273,9 @@ impl<E: Env> Repair<E> {
             let draft = log.dir.join(layout::draft_file_name(drafted.swap.segment.id()));
             store.env.rename(&draft, &path).await.at(&draft)?;
             store.caches.forget_file(&log, old.base);
-            log.cuts.update(|count| count + 1);
+            log.invalidate_caches();
             patiently(&store.env, async || store.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
-        } else if is_safe && rules::ends_transactions(&log.state.borrow(), start..end, &open) {
+        } else if is_safe && rules::ends_transactions(&log.state(), start..end, &open) {
             self.swap_in(vec![drafted], start).await?;
         } else {
             return Err(Halt::Failed(format!("the other replicas have compacted {} differently", path.display())));
@@ -304,7 +304,7 @@ impl<E: Env> Repair<E> {
             open = rewrite.open;
         }
         let end = drafts.last().ok_or_else(refusal)?.swap.end;
-        if !rules::ends_transactions(&log.state.borrow(), Offset(0)..end, &open) {
+        if !rules::ends_transactions(&log.state(), Offset(0)..end, &open) {
             return Err(refusal());
         }
         let bases = Vec::from_iter(drafts.iter().map(|drafted| drafted.swap.segment.base));
@@ -320,13 +320,12 @@ impl<E: Env> Repair<E> {
         store.mark_gaps(log).await?;
         self.check()?;
         let (first, end) = (drafts[0].swap.segment.base, drafts[drafts.len() - 1].swap.end);
-        {
-            let mut state = log.state.borrow_mut();
+        log.edit(|state| {
             (state.cleaned_to, state.start_offset) = (state.cleaned_to.min(first), state.start_offset.max(start));
             if end > state.active_base() {
-                state.roll(log.config.borrow().index_interval_bytes, store.env.wall_ms());
+                state.roll(log.config().index_interval_bytes, store.env.wall_ms());
             }
-        }
+        });
         self.drafts.clear();
         self.store.swap(&self.log, drafts, Offset(0)).await
     }

@@ -7,6 +7,7 @@ mod promises;
 
 use std::cell::Cell;
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -19,17 +20,16 @@ use self::ledger::Ledger;
 pub use self::ledger::Room;
 pub use self::preallocation::Growth;
 use self::preallocation::Preallocations;
-pub use self::promises::Urgency;
-use super::{At, StorageError, Store, if_present, layout};
+pub use self::promises::Purpose;
+use super::context::Context;
+use super::{At, StorageError, if_present, layout};
 use crate::env::{Env, File, Signal, align_up, timeout};
 use crate::types::ShardId;
 
 const LOOK_WHILE_FULL_EVERY: Duration = Duration::from_millis(250);
 const BYTES_BETWEEN_LOOKS: (u64, u64) = (64 << 10, 1 << 30);
-const RETRY_WRITE: Duration = Duration::from_millis(100);
 /// By then the reserve would have helped.
 const RETRIES_BEFORE_STUCK: u32 = 20;
-const LONGEST_REST_WHILE_FULL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -50,7 +50,14 @@ pub struct SharedSpace {
 #[derive(Default)]
 pub struct Space {
     shared: Arc<SharedSpace>,
+    root: PathBuf,
+    shard: u16,
+    shards: u64,
+    /// The level has changed, or a write is stuck or no longer.
+    changed: Rc<Signal>,
     level: Cell<Level>,
+    /// How often the level has left `Enough`.
+    fillings: Cell<u64>,
     /// Bytes that the ledger counts as promised and no batch has taken yet. So most appends touch nothing shared.
     credit: Cell<u64>,
     /// The disk is measured again once fewer bytes than this are left.
@@ -63,8 +70,8 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn new(shared: Arc<SharedSpace>) -> Self {
-        Self { shared, ..Self::default() }
+    pub fn new(shared: Arc<SharedSpace>, root: PathBuf, shard: ShardId, shards: u64, changed: Rc<Signal>) -> Self {
+        Self { shared, root, shard: shard.0, shards, changed, ..Self::default() }
     }
 
     pub fn level(&self) -> Level {
@@ -110,40 +117,39 @@ fn level_at(free: u64, reserve: u64, before: Level) -> Level {
     }
 }
 
-impl<E: Env> Store<E> {
-    pub(super) async fn watch_space_forever(self: Rc<Self>) {
-        let (space, interval) = (&self.space, self.tuning.space_interval);
-        while !self.failed.get() {
-            self.keep_ballast().await;
+impl Space {
+    pub async fn watch_forever<E: Env>(cx: Rc<Context<E>>) {
+        let (space, interval) = (&cx.space, cx.tuning.space_interval);
+        while !cx.has_failed() {
+            space.keep_ballast(&cx.env).await;
             let pause = if space.is_full() { interval.min(LOOK_WHILE_FULL_EVERY) } else { interval };
-            timeout(&self.env, pause, space.look.until(|| space.is_look_due.get())).await;
-            self.measure_space().await;
+            timeout(&cx.env, pause, space.look.until(|| space.is_look_due.get())).await;
+            space.measure(&cx.env).await;
         }
     }
 
     /// Says whether the file system can tell. If it does not, a write that finds no room is still waited out.
-    pub(super) async fn measure_space(&self) -> bool {
-        let (space, ledger) = (&self.space, self.space.ledger());
-        space.is_look_due.set(false);
-        ledger.settle(Room::bytes(space.credit.take()));
-        let measured = ledger.measure(self.tuning.shards, self.env.space(&self.root)).await;
-        let until_next = (space.above_reserve().bytes / 4).clamp(BYTES_BETWEEN_LOOKS.0, BYTES_BETWEEN_LOOKS.1);
-        space.look_below.set(ledger.left().bytes.saturating_sub(until_next));
+    pub async fn measure(&self, env: &impl Env) -> bool {
+        let ledger = self.ledger();
+        self.is_look_due.set(false);
+        ledger.settle(Room::bytes(self.credit.take()));
+        let measured = ledger.measure(self.shards, env.space(&self.root)).await;
+        let until_next = (self.above_reserve().bytes / 4).clamp(BYTES_BETWEEN_LOOKS.0, BYTES_BETWEEN_LOOKS.1);
+        self.look_below.set(ledger.left().bytes.saturating_sub(until_next));
         self.review_level();
         !measured.is_err_and(|error| error.kind() == io::ErrorKind::Unsupported)
     }
 
     fn review_level(&self) {
-        let (space, before) = (&self.space, self.space.level.get());
-        let (left, reserve) = (space.ledger().left(), space.ledger().reserve());
-        if left.bytes < space.look_below.get() {
-            space.look_now();
+        let (left, reserve, before) = (self.ledger().left(), self.ledger().reserve(), self.level.get());
+        if left.bytes < self.look_below.get() {
+            self.look_now();
         }
         let level = level_at(left.bytes, reserve.bytes, before).max(level_at(left.inodes, reserve.inodes, before));
-        if space.level.replace(level) == level {
+        if self.level.replace(level) == level {
             return;
         }
-        let (shard, dir) = (self.shard.0, self.root.display());
+        let (shard, dir) = (self.shard, self.root.display());
         if before == Level::Enough {
             let (left, reserve, unit) = match left.inodes < reserve.inodes {
                 true => (left.inodes, reserve.inodes, "inodes"),
@@ -153,76 +159,76 @@ impl<E: Env> Store<E> {
                 "the disk of {dir} is full: {left} {unit} are left and {reserve} are kept in reserve. Shard {shard} \
                  refuses writes until retention, deleting a topic or the operator frees space"
             );
-            self.compactions.iter().chain([&self.expiries]).for_each(|agenda| agenda.retry_now());
+            self.fillings.update(|count| count + 1);
         } else if level == Level::Enough {
             info!("the disk of {dir} has room again, and shard {shard} takes writes");
         }
-        space.look_now();
-        self.intake_changed.notify();
+        self.look_now();
+        self.changed.notify();
     }
 
-    /// A pause of retention or compaction. A full disk cuts it short, since they make room.
-    pub(super) async fn rest_unless_full(&self, time: Duration) {
-        self.env.sleep(time.min(LONGEST_REST_WHILE_FULL)).await;
-        if time > LONGEST_REST_WHILE_FULL {
-            let filled = self.intake_changed.until(|| self.space.is_full());
-            timeout(&self.env, time - LONGEST_REST_WHILE_FULL, filled).await;
-        }
+    /// Returns when the disk is next measured to have become full.
+    pub async fn next_filling(&self) {
+        let before = self.fillings.get();
+        self.changed.until(|| self.fillings.get() > before).await;
     }
 
     /// A disk that is far from full needs none.
-    async fn keep_ballast(&self) {
-        let (space, path) = (&self.space, layout::ballast(&self.root));
-        let (has_it, left, reserve) = (&space.shared.has_ballast, space.ledger().left(), space.ledger().reserve());
-        if space.level() == Level::Exhausted && has_it.swap(false, SeqCst) {
-            has_it.store(if_present(self.env.remove(&path).await).is_err(), SeqCst);
-            return space.look_now();
+    async fn keep_ballast(&self, env: &impl Env) {
+        let path = layout::ballast(&self.root);
+        let (has_it, left, reserve) = (&self.shared.has_ballast, self.ledger().left(), self.ledger().reserve());
+        if self.level() == Level::Exhausted && has_it.swap(false, SeqCst) {
+            has_it.store(if_present(env.remove(&path).await).is_err(), SeqCst);
+            return self.look_now();
         }
-        let is_wanted = (2 * reserve.bytes..8 * reserve.bytes).contains(&left.bytes) && !space.is_full();
-        if self.shard != ShardId(0) || !is_wanted || has_it.load(SeqCst) {
+        let is_wanted = (2 * reserve.bytes..8 * reserve.bytes).contains(&left.bytes) && !self.is_full();
+        if self.shard != 0 || !is_wanted || has_it.load(SeqCst) {
             return;
         }
         let bytes = align_up(reserve.bytes / 2);
-        let Some(_room) = self.take_room(Room { bytes, inodes: 1 }, Urgency::Optional) else { return };
-        let make = async { self.env.create(&path).await?.allocate(bytes).await };
+        let Some(_room) = self.take_room(Room { bytes, inodes: 1 }, Purpose::Optional) else { return };
+        let make = async { env.create(&path).await?.allocate(bytes).await };
         if let Err(error) = make.await.at(&path) {
             warn!("cannot set room aside for a full disk: {error}");
         }
         has_it.store(true, SeqCst);
     }
 
-    /// Makes a write again while it fails for lack of room. That is no retry of a sync: `write` brings all its bytes
-    /// anew, and only its success counts. A stop waits only for as long as giving up the reserve file may take.
-    pub(super) async fn with_room<T>(
-        &self,
-        is_wanted: impl Fn() -> bool,
-        write: impl AsyncFn() -> Result<T, StorageError>,
-    ) -> Result<T, StorageError> {
-        let (space, mut retries) = (&self.space, 0);
-        let outcome = loop {
-            let error = match write().await {
-                Err(error) if error.is_lack_of_room() => error,
-                outcome => break outcome,
-            };
-            let holds_up_a_stop = self.checkpointer.is_stopping() && retries >= RETRIES_BEFORE_STUCK;
-            if !is_wanted() || self.failed.get() || holds_up_a_stop {
-                break Err(error);
-            }
-            retries += 1;
-            if retries == 1 && space.waiting_writes.replace(space.waiting_writes.get() + 1) == 0 {
-                warn!("shard {} refuses writes until there is room for {error}", self.shard.0);
-                space.look_now();
-            }
-            space.stuck_writes.update(|count| count + u32::from(retries == RETRIES_BEFORE_STUCK));
-            self.intake_changed.notify();
-            self.env.sleep(RETRY_WRITE).await;
-        };
-        if retries > 0 {
-            space.waiting_writes.update(|count| count - 1);
-            space.stuck_writes.update(|count| count - u32::from(retries >= RETRIES_BEFORE_STUCK));
-            self.intake_changed.notify();
+    pub fn waiting_write(&self) -> WaitingWrite<'_> {
+        WaitingWrite { space: self, retries: 0 }
+    }
+}
+
+/// From a write's first retry for lack of room until its end, the disk counts as full.
+pub struct WaitingWrite<'a> {
+    space: &'a Space,
+    retries: u32,
+}
+
+impl WaitingWrite<'_> {
+    pub fn is_stuck(&self) -> bool {
+        self.retries >= RETRIES_BEFORE_STUCK
+    }
+
+    pub fn count_retry(&mut self, error: &StorageError) {
+        let space = self.space;
+        self.retries += 1;
+        if self.retries == 1 && space.waiting_writes.replace(space.waiting_writes.get() + 1) == 0 {
+            warn!("shard {} refuses writes until there is room for {error}", space.shard);
+            space.look_now();
         }
-        outcome
+        space.stuck_writes.update(|count| count + u32::from(self.retries == RETRIES_BEFORE_STUCK));
+        space.changed.notify();
+    }
+}
+
+impl Drop for WaitingWrite<'_> {
+    fn drop(&mut self) {
+        if self.retries > 0 {
+            self.space.waiting_writes.update(|count| count - 1);
+            self.space.stuck_writes.update(|count| count - u32::from(self.is_stuck()));
+            self.space.changed.notify();
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::{Room, Urgency};
+use super::{Purpose, Room};
 use crate::env::{Env, File, Signal, align_up};
 use crate::storage::layout::LOG;
 use crate::storage::log::Written;
@@ -39,7 +39,7 @@ pub struct Preallocations {
 impl<E: Env> Store<E> {
     /// Before `span` is written. Gives the file's length.
     pub(in crate::storage) async fn grow(&self, log: &Rc<Log>, file: &E::File, span: Span) -> u64 {
-        let (len, needed) = (log.written.get().map_or(0, |written| written.file_len), span.end().position);
+        let (len, needed) = (log.written().map_or(0, |written| written.file_len), span.end().position);
         log.growth.update(|growth| Growth { bytes_since: growth.bytes_since + span.len as u64, ..growth });
         if needed <= len {
             return len;
@@ -49,7 +49,7 @@ impl<E: Env> Store<E> {
         if target < align_up(needed) + span.len as u64 {
             return len;
         }
-        let Some(_room) = self.take_room(Room::bytes(target - needed), Urgency::Optional) else { return len };
+        let Some(_room) = self.space.take_room(Room::bytes(target - needed), Purpose::Optional) else { return len };
         self.space.preallocations.logs.borrow_mut().insert(log.id, (Rc::downgrade(log), None));
         self.space.preallocations.added.notify();
         // The write may fit where the step does not, and if it does not it fails with the right error. The length
@@ -63,12 +63,12 @@ impl<E: Env> Store<E> {
         let Growth { at, bytes_since } = log.growth.replace(Growth { at: Some(now), bytes_since: 0 });
         let Some(at) = at.filter(|_| !self.is_tight()) else { return 0 };
         let at_its_rate = bytes_since as f64 * tuning.growth_time.div_duration_f64(now - at);
-        let recent_size: u64 = log.state.borrow().segments.iter().rev().take(SEGMENTS_COUNTED).map(|it| it.size).sum();
+        let recent_size: u64 = log.state().segments.iter().rev().take(SEGMENTS_COUNTED).map(|it| it.size).sum();
         (at_its_rate as u64)
             .min(tuning.growth_bytes)
             .min(recent_size * tuning.growth_percent / 100)
             .min(self.space.above_reserve().bytes / (16 * tuning.shards))
-            .min(u64::from(log.config.borrow().segment_bytes).saturating_sub(needed))
+            .min(u64::from(log.config().segment_bytes).saturating_sub(needed))
     }
 
     fn is_tight(&self) -> bool {
@@ -88,7 +88,7 @@ impl<E: Env> Store<E> {
             let is_tight = self.is_tight();
             for (id, (known, last_end)) in logs.take() {
                 let Some(log) = known.upgrade().filter(|log| log.is_writable()) else { continue };
-                let end = log.written.get().map(|written| written.end);
+                let end = log.written().map(|written| written.end);
                 if !((is_tight || end == last_end) && self.give_back(&log).await) {
                     logs.borrow_mut().entry(id).or_insert((known, end));
                 }
@@ -101,15 +101,15 @@ impl<E: Env> Store<E> {
 
     /// Says whether it has, which it cannot while another task changes the file.
     async fn give_back(self: &Rc<Self>, log: &Rc<Log>) -> bool {
-        let (Ok(_using), true) = (self.using(log), self.may_change(log) && !log.flushing.get()) else { return false };
-        log.flushing.set(true);
+        let (Ok(_using), true) = (self.using(log), self.may_change(log) && !log.is_flushing()) else { return false };
+        log.begin_flush();
         // Cutting within a block would cost a write.
         if let Err(error) = self.stalls.watch(self.trim_to(log, align_up)).await
             && !error.is_lack_of_room()
         {
             self.on_write_error(log, &error);
         }
-        log.flushing.set(false);
+        log.end_flush();
         self.schedule(log);
         true
     }
@@ -120,13 +120,13 @@ impl<E: Env> Store<E> {
     }
 
     async fn trim_to(&self, log: &Log, len_for: fn(u64) -> u64) -> Result<(), StorageError> {
-        let Some(written) = log.written.get().filter(|it| it.file_len > len_for(it.end.position)) else {
+        let Some(written) = log.written().filter(|it| it.file_len > len_for(it.end.position)) else {
             return Ok(());
         };
         let (segment, file_len) = (written.end.segment, len_for(written.end.position));
         let path = log.file(segment, LOG);
         self.segment_file(log, segment).await.at(&path)?.truncate(file_len).await.at(&path)?;
-        log.written.set(Some(Written { file_len, ..written }));
+        log.note_written(Written { file_len, ..written });
         Ok(())
     }
 }

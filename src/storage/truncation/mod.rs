@@ -12,9 +12,8 @@ use std::rc::Rc;
 use futures_util::{StreamExt, stream};
 use tracing::{error, info};
 
-use super::log::Written;
+use super::log::Using;
 use super::state::LogState;
-use super::store::Using;
 use super::{Log, Store, Unavailable};
 use crate::env::{Env, Priority, Promise, Signal};
 use crate::types::Offset;
@@ -49,8 +48,8 @@ impl<E: Env> Store<E> {
     ///
     /// Appends and reads from disk fail meanwhile. Dropping the future does not stop the truncation.
     pub async fn truncate(self: &Rc<Self>, log: &Rc<Log>, to: Offset) -> Result<(), Unavailable> {
-        self.progress.until(|| !log.cutting.get()).await;
-        let start = log.state.borrow().start_offset;
+        self.progress.until(|| !log.is_truncating()).await;
+        let start = log.state().start_offset;
         if to < start || (to == start && log.is_lost()) {
             self.request(log, Cut::RestartAt(to)).await
         } else if !self.may_change(log) {
@@ -64,13 +63,13 @@ impl<E: Env> Store<E> {
 
     /// Leaves an empty log that starts at `start`, durably. A lost log is whole again afterwards.
     pub async fn restart_at(self: &Rc<Self>, log: &Rc<Log>, start: Offset) -> Result<(), Unavailable> {
-        self.progress.until(|| !log.cutting.get()).await;
+        self.progress.until(|| !log.is_truncating()).await;
         self.request(log, Cut::RestartAt(start)).await
     }
 
     /// Brings a lost log back into service, durably, once all of its segments are whole.
     pub async fn resume(self: &Rc<Self>, log: &Rc<Log>) -> Result<(), Unavailable> {
-        self.progress.until(|| !log.cutting.get()).await;
+        self.progress.until(|| !log.is_truncating()).await;
         self.request(log, Cut::Unknown).await
     }
 
@@ -79,7 +78,7 @@ impl<E: Env> Store<E> {
             return Err(Unavailable);
         }
         // Retention, compaction and reads see this, and let go of the log.
-        log.cutting.set(true);
+        log.begin_truncation();
         self.progress.notify();
         let request = Rc::new(Request { log: log.clone(), cut, outcome: Promise::default() });
         self.truncations.waiting.borrow_mut().push(request.clone());
@@ -107,7 +106,9 @@ impl<E: Env> Store<E> {
                 for (request, _) in &round {
                     // A log whose files may be half cut must take no append.
                     let log = &request.log;
-                    log.halted.update(|halted| halted || outcome.is_err());
+                    if outcome.is_err() {
+                        log.halt();
+                    }
                     self.answer(request, if log.is_writable() { Ok(()) } else { Err(Unavailable) });
                 }
             }
@@ -116,14 +117,14 @@ impl<E: Env> Store<E> {
     }
 
     fn answer(&self, request: &Request, outcome: Result<(), Unavailable>) {
-        request.log.cutting.set(false);
+        request.log.end_truncation();
         self.plan_cleaning(&request.log);
         request.outcome.keep(outcome);
         self.progress.notify();
     }
 
     /// Waits for the log's I/O, and gives it its new state, in memory only.
-    async fn prepare(self: &Rc<Self>, log: &Rc<Log>, cut: Cut) -> Result<Using<E>, Unavailable> {
+    async fn prepare(self: &Rc<Self>, log: &Rc<Log>, cut: Cut) -> Result<Using, Unavailable> {
         let using = self.using(log)?;
         self.drain(log).await?;
         let state = match cut {
@@ -134,9 +135,9 @@ impl<E: Env> Store<E> {
                 })?;
                 self.rewound(log, to).await?
             }
-            Cut::Unknown => LogState { lost: None, ..log.state.borrow().clone() },
+            Cut::Unknown => LogState { lost: None, ..log.state().clone() },
             Cut::RestartAt(start) => {
-                if log.written.get().is_none() && !log.is_lost() {
+                if log.written().is_none() && !log.is_lost() {
                     self.steadily(log, async || self.make_dir(log).await)
                         .await
                         .inspect_err(|error| self.on_write_error(log, error))
@@ -146,14 +147,16 @@ impl<E: Env> Store<E> {
             }
         };
         // A checkpoint or a read ahead may have taken hold of the log meanwhile.
-        self.progress.until(|| log.users.get() == 1).await;
+        self.progress.until(|| log.users() == 1).await;
         if self.has_stopped_for(log) || (log.is_lost() && matches!(cut, Cut::To(_))) {
             return Err(Unavailable);
         }
         if !matches!(cut, Cut::Unknown) {
             info!(from = log.next_offset().0, to = state.next_offset.0, "truncating {}", log.dir.display());
         }
-        self.install(log, state);
+        self.caches.forget(log);
+        log.truncate_to(state);
+        self.mark_dirty(log);
         Ok(using)
     }
 
@@ -162,60 +165,38 @@ impl<E: Env> Store<E> {
         if self.has_stopped_for(log) {
             return Err(Unavailable);
         }
-        let end = log.state.borrow().end();
-        log.halted.update(|halted| halted || log.is_lost());
-        log.flush_target.set(end);
+        if log.is_lost() {
+            log.halt();
+        }
+        let end = log.want_all_flushed();
         if self.wants_flush(log) {
             self.start_flush(log, Priority::Data);
         }
-        self.progress.until(|| log.users.get() == 1 && (log.halted.get() || log.is_written_to(end))).await;
+        self.progress.until(|| log.users() == 1 && (log.is_halted() || log.is_written_to(end))).await;
         self.withdraw_from_journal(log).await;
         if self.has_stopped_for(log) { Err(Unavailable) } else { Ok(()) }
     }
 
-    pub(super) fn has_stopped_for(&self, log: &Log) -> bool {
-        self.failed.get() || self.checkpointer.is_stopping() || log.deleted.get()
-    }
-
     fn empty_state(&self, log: &Log, start: Offset) -> LogState {
         let mut state = LogState { start_offset: start, next_offset: start, ..LogState::default() };
-        state.roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+        state.roll(log.config().index_interval_bytes, self.env.wall_ms());
         state
-    }
-
-    /// Replaces the state, and forgets all that was derived from the old one.
-    fn install(&self, log: &Rc<Log>, state: LogState) {
-        self.caches.forget(log);
-        log.cuts.update(|count| count + 1);
-        log.tail.borrow_mut().clear();
-        log.partial_block.take();
-        log.rewritten_to.take();
-        log.flush_target.take();
-        log.doomed.take();
-        log.bypassing.set(false);
-        log.halted.set(false);
-        log.has_gap_marker.set(false);
-        log.written.set(Written::all_of(&state));
-        log.marks.reset(state.next_offset, log.marks.committed.get());
-        log.ahead.cut_to(state.next_offset);
-        log.state.replace(LogState { has_uncut_files: true, ..state });
-        self.mark_dirty(log, 0);
     }
 
     async fn carry_out(self: &Rc<Self>, logs: &[Rc<Log>]) -> Result<(), Unavailable> {
         // This commits the truncation: from here on, recovery would finish it.
         self.checkpoint_truncated(logs).await?;
         let cut = async |log: &Rc<Log>| {
-            if log.deleted.get() {
+            if log.is_deleted() {
                 return;
             }
-            let state = log.state.borrow().clone();
+            let state = log.state().clone();
             let cut = async || self.stalls.watch(files::cut(&self.env, &log.dir, log.id.topic, &state)).await;
-            match self.with_room(|| !log.deleted.get(), cut).await {
-                Ok(()) => log.state.borrow_mut().has_uncut_files = false,
+            match self.with_room(|| !log.is_deleted(), cut).await {
+                Ok(()) => log.edit(|state| state.has_uncut_files = false),
                 Err(error) => self.on_write_error(log, &error),
             }
-            self.mark_dirty(log, 0);
+            self.mark_dirty(log);
         };
         stream::iter(logs).for_each_concurrent(LOGS_AT_ONCE, cut).await;
         if is_planted(Fault::AppendDuringTruncation) {

@@ -17,7 +17,7 @@ use crate::types::Offset;
 impl<E: Env> Store<E> {
     /// The log's state without the batches that end past `to`, which must be within the log.
     pub(super) async fn rewound(self: &Rc<Self>, log: &Rc<Log>, to: Offset) -> Result<LogState, Unavailable> {
-        let mut state = log.state.borrow().clone();
+        let mut state = log.state().clone();
         state.segments.truncate(state.segments.partition_point(|segment| segment.base <= to).max(1));
         let old = state.segments.pop().ok_or(Unavailable)?;
         let offsets = self.whole_index(log, old.id(), Kind::Offsets).await?;
@@ -51,12 +51,12 @@ impl<E: Env> Store<E> {
             let LogState { producers, transactions, .. } = state;
             let mut empty =
                 LogState { start_offset: start, next_offset: start, producers, transactions, ..LogState::default() };
-            empty.roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+            empty.roll(log.config().index_interval_bytes, self.env.wall_ms());
             return empty;
         };
         state.next_offset = end;
         if !stays_active {
-            state.roll(log.config.borrow().index_interval_bytes, self.env.wall_ms());
+            state.roll(log.config().index_interval_bytes, self.env.wall_ms());
         }
         state.epochs.retain(|&(_, first)| first < end);
         state.cleaned_to = state.cleaned_to.min(state.active_base());

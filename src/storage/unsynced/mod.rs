@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use self::register::Register;
+use super::log::{Awaited, LogQueue};
 use super::{Log, Store};
 use crate::env::{Env, Signal};
 use crate::protocol::batch::Header;
@@ -29,7 +30,6 @@ enum Mode {
 #[derive(Default)]
 pub struct Ahead {
     mode: Cell<Mode>,
-    is_gathered: Cell<bool>,
     /// Nothing more is acknowledged from memory until the log is durable up to here.
     barrier: Cell<Offset>,
     /// At least the size of the batches that are not acknowledged.
@@ -51,23 +51,28 @@ struct Debt {
 }
 
 /// A store's part.
-#[derive(Default)]
 pub struct Unsynced {
     /// Oldest first. The window bounds their bytes, and so their number.
     debts: RefCell<VecDeque<Debt>>,
     owed_bytes: Cell<usize>,
     /// Logs with fresh batches that nobody waits for.
-    gathered: RefCell<Vec<Rc<Log>>>,
+    gathered: LogQueue,
     gathered_bytes: Cell<usize>,
     began_gathering: Signal,
     register: Register,
 }
 
 impl Unsynced {
+    pub fn new() -> Self {
+        let (debts, owed_bytes, gathered_bytes, began_gathering, register) = Default::default();
+        let gathered = LogQueue::new(Awaited::DelayedCommit);
+        Self { debts, owed_bytes, gathered, gathered_bytes, began_gathering, register }
+    }
+
     fn settle(&self) {
         // A truncation may have dropped the batches.
         let is_settled =
-            |Debt { log, end, .. }: &mut Debt| log.durable_offset() >= log.next_offset().min(*end) || log.halted.get();
+            |Debt { log, end, .. }: &mut Debt| log.durable_offset() >= log.next_offset().min(*end) || log.is_halted();
         while let Some(debt) = self.debts.borrow_mut().pop_front_if(is_settled) {
             self.owed_bytes.update(|owed| owed - debt.bytes);
         }
@@ -107,7 +112,7 @@ impl<E: Env> Store<E> {
         log.ahead.waiting_bytes.update(|bytes| bytes.saturating_add(batch.len));
         // A small batch would keep its request's whole buffer until the write.
         if self.hold(log) && batch.len < self.tuning.bulk_bytes {
-            log.tail.borrow_mut().detach_last();
+            log.tail_mut().detach_last();
         }
     }
 
@@ -131,26 +136,25 @@ impl<E: Env> Store<E> {
             log.ahead.waiting_bytes.set(0);
             return false;
         }
-        let (bytes, now) = (log.ahead.waiting_bytes.get().min(log.tail.borrow().unwritten_bytes()), self.env.now());
+        let (bytes, now) = (log.ahead.waiting_bytes.get().min(log.tail().unwritten_bytes()), self.env.now());
         let is_overdue = |oldest: &Debt| now.saturating_sub(oldest.since) > self.tuning.unsynced_time;
         let is_full = unsynced.owed_bytes.get() + bytes > self.tuning.unsynced_bytes
             || unsynced.debts.borrow().front().is_some_and(is_overdue);
-        if is_full || log.durable_offset() < log.ahead.barrier.get() || log.halted.get() {
+        if is_full || log.durable_offset() < log.ahead.barrier.get() || log.is_halted() {
             return false;
         }
         unsynced.debts.borrow_mut().push_back(Debt { log: log.clone(), end, bytes, since: now });
         unsynced.owed_bytes.update(|owed| owed + bytes);
         unsynced.gathered_bytes.update(|gathered| gathered + bytes);
         log.ahead.waiting_bytes.set(0);
-        log.marks.hold_to(end);
+        log.hold_unsynced();
         true
     }
 
     /// Puts off a log's commit, so that many acknowledgements share one write and one wake-up.
     pub(super) fn gather(&self, log: &Rc<Log>) {
         let unsynced = &self.unsynced;
-        if !log.ahead.is_gathered.replace(true) {
-            unsynced.gathered.borrow_mut().push(log.clone());
+        if unsynced.gathered.push(log) {
             unsynced.began_gathering.notify();
         }
         if unsynced.gathered_bytes.get() >= self.tuning.commit_bytes / 4 {
@@ -160,15 +164,14 @@ impl<E: Env> Store<E> {
 
     fn commit_gathered(&self) {
         self.unsynced.gathered_bytes.set(0);
-        for log in self.unsynced.gathered.borrow_mut().drain(..) {
-            log.ahead.is_gathered.set(false);
+        while let Some(log) = self.unsynced.gathered.pop() {
             self.committer.queue(&log);
         }
     }
 
     pub(super) async fn gather_forever(self: Rc<Self>) {
         loop {
-            self.unsynced.began_gathering.until(|| !self.unsynced.gathered.borrow().is_empty()).await;
+            self.unsynced.began_gathering.until(|| !self.unsynced.gathered.is_empty()).await;
             self.env.sleep(self.tuning.gather_time).await;
             self.commit_gathered();
         }

@@ -38,7 +38,7 @@ impl<E: Env> Store<E> {
         let register = &self.unsynced.register;
         loop {
             register.changed.until(|| register.is_due.take()).await;
-            if self.failed.get() || self.checkpointer.is_stopping() {
+            if self.has_stopped() {
                 return;
             }
             register.is_writing.set(true);
@@ -56,7 +56,7 @@ impl<E: Env> Store<E> {
     }
 
     fn admit_listed(&self) {
-        let (listed, logs) = (self.unsynced.register.listed.borrow(), self.logs.borrow());
+        let (listed, logs) = (self.unsynced.register.listed.borrow(), self.logs());
         for log in logs.values().filter(|log| log.ahead.mode.get() == Mode::Asked && listed.contains(&log.id.topic)) {
             // What it has taken so far may hold transactions.
             log.ahead.barrier.set(log.next_offset());
@@ -68,12 +68,12 @@ impl<E: Env> Store<E> {
     pub(in crate::storage) async fn close_register(&self) -> Result<(), StorageError> {
         let register = &self.unsynced.register;
         register.changed.until(|| !register.is_writing.get()).await;
-        self.list_topics_of(|log| log.halted.get() && log.owes_a_sync()).await
+        self.list_topics_of(|log| log.is_halted() && log.owes_a_sync()).await
     }
 
     async fn list_topics_of(&self, is_listed: impl Fn(&Log) -> bool) -> Result<(), StorageError> {
-        let topic_of = |log: &Rc<Log>| (!log.deleted.get() && is_listed(log)).then_some(log.id.topic);
-        let topics: BTreeSet<Id> = self.logs.borrow().values().filter_map(topic_of).collect();
+        let topic_of = |log: &Rc<Log>| (!log.is_deleted() && is_listed(log)).then_some(log.id.topic);
+        let topics: BTreeSet<Id> = self.logs().values().filter_map(topic_of).collect();
         if topics == *self.unsynced.register.listed.borrow() {
             return Ok(());
         }

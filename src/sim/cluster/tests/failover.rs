@@ -292,7 +292,7 @@ fn the_scrubber_has_a_running_leader_or_follower_repair_what_nobody_reads() {
             c.sleep_ms(3000).await;
             let log = c.node(victim).replica(id).unwrap().log;
             c.node(victim).host.with_drive(|drive| damage_closed_segment(drive, "topic-0")).unwrap();
-            c.until("it is emptied", || log.cuts() > 0).await;
+            c.until("it is emptied", || log.truncations() > 0).await;
             c.recover(id).await;
         });
         assert!(traces.iter().all(|trace| trace.tally["damaged log repaired"] == 1));

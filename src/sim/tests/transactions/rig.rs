@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::model::{Batch, Content, Model};
 use crate::config::TopicConfig;
-use crate::env::Clock;
+use crate::env::{Clock, Env, Priority};
 use crate::protocol::batch::Header;
 use crate::protocol::marker::{Marker, Outcome};
 use crate::protocol::testing::BatchBuilder;
@@ -60,7 +60,12 @@ impl Rig {
         let wanted = [Wanted { id, topic: "t".into(), config: Arc::new(self.config.clone()), shard: ShardId(0) }];
         let recovered = recovery::recover(sim, &self.setup.roots, &wanted, |_, _| false, 1, tuning).await;
         let mut share = recovered.unwrap().remove(0).remove(0);
-        let store = Store::start(sim.clone(), share.handover, tuning.clone(), |_| {}).await.unwrap();
+        let (store, mut events) = Store::start(sim.clone(), share.handover, tuning.clone()).await.unwrap();
+        sim.spawn(Priority::Data, async move {
+            loop {
+                events.next().await;
+            }
+        });
         let log = store.open(id, "t", wanted[0].config.clone(), share.logs.remove(&id).unwrap_or_default());
         store.share(&log, true);
         assert!(log.next_offset().0 >= model.borrow().committed, "committed batches are gone");

@@ -1,5 +1,7 @@
 //! Takes checkpoints: moves journaled batches to their segments, records each log's state and frees the journal.
 
+mod queue;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,15 +10,16 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::Mutex;
 use tracing::{debug, warn};
 
+pub use self::queue::CheckpointQueue;
 use super::checkpoint::{ShardHead, has_increments};
 use super::index::Kind;
 use super::journal::{Mark, Truncated};
 use super::log::Checkpointed;
 use super::saved::Saved;
-use super::space::{Room, Urgency};
+use super::space::{Purpose, Room};
 use super::state::LogState;
 use super::{Log, StorageError, Store, Unavailable};
-use crate::env::{Env, Priority, Signal, align_up, timeout};
+use crate::env::{Env, Priority, align_up};
 use crate::types::PartitionId;
 
 /// Few enough that commits still find the disk responsive.
@@ -26,20 +29,13 @@ const LOGS_AT_ONCE_IN_HASTE: usize = 64;
 
 #[derive(Default)]
 pub struct Checkpointer {
-    dirty: RefCell<Vec<Rc<Log>>>,
-    appended_bytes: Cell<u64>,
     saved: Saved,
     /// Removed logs that recovery would still find, until a checkpoint has ended. With whether the base has each.
     pub leaving: RefCell<BTreeMap<PartitionId, bool>>,
     /// Whoever writes a checkpoint holds this.
     replay: Mutex<Replay>,
-    requested: Cell<bool>,
-    running: Cell<bool>,
-    finished: Cell<u64>,
-    /// As `finished`, without any that failed, and with the last and those of truncations.
+    /// How many checkpoints are on disk, with the last and those of truncations.
     written: Cell<u64>,
-    stopping: Cell<bool>,
-    changed: Signal,
 }
 
 /// Which of the journal's entries count, by the last checkpoint.
@@ -56,21 +52,8 @@ impl Default for Replay {
 }
 
 impl Checkpointer {
-    pub fn request(&self) {
-        self.requested.set(true);
-        self.changed.notify();
-    }
-
-    pub fn finished(&self) -> u64 {
-        self.finished.get()
-    }
-
     pub fn written(&self) -> u64 {
         self.written.get()
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.stopping.get()
     }
 
     pub fn forget(&self, log: PartitionId) {
@@ -79,65 +62,25 @@ impl Checkpointer {
 
     /// No commit may name the log from now on.
     pub fn strike(&self, log: &Log) {
-        self.leaving.borrow_mut().insert(log.id, log.is_in_base.get());
-        self.request();
+        self.leaving.borrow_mut().insert(log.id, log.is_in_base);
     }
 }
 
 impl<E: Env> Store<E> {
-    pub(super) fn mark_dirty(&self, log: &Rc<Log>, appended: usize) {
-        let checkpointer = &self.checkpointer;
-        checkpointer.appended_bytes.set(checkpointer.appended_bytes.get() + appended as u64);
-        if !log.awaits_checkpoint.replace(true) {
-            checkpointer.dirty.borrow_mut().push(log.clone());
-            checkpointer.changed.notify();
-        }
-    }
-
-    fn checkpoint_is_due(&self) -> bool {
-        let checkpointer = &self.checkpointer;
-        checkpointer.requested.get()
-            || self.committer.used_bytes() >= self.tuning.journal_bytes / 2
-            || checkpointer.appended_bytes.get() >= self.tuning.checkpoint_bytes
-            || checkpointer.dirty.borrow().len() >= self.tuning.checkpoint_partitions
-    }
-
-    /// Called after each commit. Direct writes are followed by one too.
-    pub(super) fn checkpoint_if_due(&self) {
-        if self.checkpoint_is_due() {
-            self.checkpointer.changed.notify();
-        }
-    }
-
     pub(super) async fn checkpoint_forever(self: Rc<Self>) {
         let checkpointer = &self.checkpointer;
         loop {
-            checkpointer.changed.until(|| self.checkpoint_is_due() || !checkpointer.dirty.borrow().is_empty()).await;
-            let due = checkpointer.changed.until(|| self.checkpoint_is_due());
-            timeout(&self.env, self.tuning.checkpoint_interval, due).await;
+            self.checkpoints.until_due(&self.env, &self.tuning).await;
             let mut replay = checkpointer.replay.lock().await;
-            if checkpointer.stopping.get() || self.failed.get() {
+            if self.has_stopped() {
                 return;
             }
-            checkpointer.running.set(true);
             if let Err(error) = self.checkpoint(&mut replay, false).await {
                 self.fail(&error);
             }
-            checkpointer.running.set(false);
-            checkpointer.finished.set(checkpointer.finished.get() + 1);
+            self.checkpoints.finish();
             self.progress.notify();
         }
-    }
-
-    /// Returns once the state of every log, as it is now, is durable.
-    pub async fn checkpoint_now(&self) -> Result<(), Unavailable> {
-        let checkpointer = &self.checkpointer;
-        // One that is under way may have passed the log already.
-        let target = checkpointer.finished.get() + 1 + u64::from(checkpointer.running.get());
-        checkpointer.request();
-        let has_ended = || self.failed.get() || checkpointer.stopping.get();
-        self.progress.until(|| checkpointer.finished.get() >= target || has_ended()).await;
-        if has_ended() { Err(Unavailable) } else { Ok(()) }
     }
 
     /// Makes the states of these logs durable, and their journal entries void. No commit may name them meanwhile.
@@ -151,11 +94,10 @@ impl<E: Env> Store<E> {
             drop(replay);
             return self.checkpoint_now().await;
         }
-        if self.failed.get() || checkpointer.stopping.get() {
+        if self.has_stopped() {
             return Err(Unavailable);
         }
-        logs.iter().for_each(|log| log.awaits_checkpoint.set(false));
-        checkpointer.dirty.borrow_mut().retain(|log| log.awaits_checkpoint.get());
+        self.checkpoints.dirty.remove(logs);
         let first = self.committer.head.get().sequence;
         replay.truncated.extend(logs.iter().map(|log| (log.id, first)));
         self.write_checkpoint(logs, replay.clone(), false).await.map_err(|error| {
@@ -164,26 +106,16 @@ impl<E: Env> Store<E> {
         })
     }
 
-    /// Gives up once the log is deleted, since the checkpoint may be waiting for the room that this frees.
-    pub(super) async fn checkpoint_for(&self, log: &Log) -> Result<(), Unavailable> {
-        let deletion = async {
-            self.progress.until(|| log.deleted.get()).await;
-            Err(Unavailable)
-        };
-        futures_lite::future::or(self.checkpoint_now(), deletion).await
-    }
-
     /// Leaves exact segments, whole indexes and the clean-stop marker. Appends are refused from now on.
     pub async fn close(self: &Rc<Self>) -> Result<(), StorageError> {
         let checkpointer = &self.checkpointer;
-        checkpointer.stopping.set(true);
-        self.progress.notify();
+        self.begin_stop();
         let mut replay = checkpointer.replay.lock().await;
-        for log in self.logs.borrow().values() {
-            let has_pending_index = log.state.borrow().segments.iter().any(|segment| segment.pending_index_bytes() > 0);
-            let is_padded = log.written.get().is_some_and(|written| written.is_padded());
+        for log in self.logs().values() {
+            let has_pending_index = log.state().segments.iter().any(|segment| segment.pending_index_bytes() > 0);
+            let is_padded = log.written().is_some_and(|written| written.is_padded());
             if has_pending_index || is_padded || checkpointer.saved.has(log.id) {
-                self.mark_dirty(log, 0);
+                self.mark_dirty(log);
             }
         }
         self.checkpoint(&mut replay, true).await?;
@@ -195,7 +127,7 @@ impl<E: Env> Store<E> {
         let checkpointer = &self.checkpointer;
         // Each log with an entry before this mark is in the dirty list, or was saved after that entry.
         *replay = Replay { from: self.committer.head.get(), ..Replay::default() };
-        let (dirty, leaving) = (checkpointer.dirty.take(), checkpointer.leaving.borrow().clone());
+        let (dirty, leaving) = (self.checkpoints.begin(), checkpointer.leaving.borrow().clone());
         // No sooner: a checkpoint that replays from further back must still say what those entries belong to.
         for (&id, &is_in_base) in &leaving {
             checkpointer.forget(id);
@@ -203,8 +135,6 @@ impl<E: Env> Store<E> {
                 checkpointer.saved.remove_from_base(id);
             }
         }
-        checkpointer.requested.set(false);
-        checkpointer.appended_bytes.set(0);
         self.found_together(&dirty).await;
         self.write_checkpoint(&dirty, replay.clone(), last).await?;
         checkpointer.leaving.borrow_mut().retain(|id, _| !leaving.contains_key(id));
@@ -222,7 +152,7 @@ impl<E: Env> Store<E> {
         let at_once = if last || self.truncations.are_running.get() { LOGS_AT_ONCE_IN_HASTE } else { LOGS_AT_ONCE };
         let saves = stream::iter(dirty).map(async |log| (log, self.save(log, last).await));
         let saved: Vec<_> = saves.buffer_unordered(at_once).collect().await;
-        if self.failed.get() {
+        if self.has_failed() {
             return Err(StorageError::Halted { path: self.root.clone() });
         }
 
@@ -231,8 +161,9 @@ impl<E: Env> Store<E> {
             ShardHead { run: self.run, replay_from, stopped_cleanly: last, removed, number: Some(number), truncated };
         Box::pin(self.write_saved(&checkpointer.saved, head)).await?;
         self.committer.release_before(replay_from);
+        self.checkpoints.note_journal_use(self.committer.used_bytes(), &self.tuning);
         for (log, checkpointed) in saved {
-            log.checkpointed.set(checkpointed);
+            log.note_checkpointed(checkpointed);
         }
         checkpointer.written.set(number);
         self.note_latest().await;
@@ -242,21 +173,23 @@ impl<E: Env> Store<E> {
 
     /// Notes a log's state as of now, and waits until its segments hold all that the state describes.
     async fn save(self: &Rc<Self>, log: &Rc<Log>, last: bool) -> Checkpointed {
-        let Ok(_using) = self.using(log) else { return log.checkpointed.get() };
-        log.awaits_checkpoint.set(false);
-        log.expire_producers(self.env.wall_ms(), self.producer_expiry_ms.get());
-        log.state.borrow_mut().transactions.settle_below(log.committed_offset());
-        let mut state = LogState { rank: log.rank.get(), ..log.state.borrow().clone() };
-        log.flush_target.set(state.end());
+        let Ok(_using) = self.using(log) else { return log.checkpointed() };
+        self.checkpoints.dirty.release(log);
+        log.edit(|LogState { producers, transactions, .. }| {
+            producers.expire(self.env.wall_ms(), self.producer_expiry_ms.get(), &transactions.open);
+            transactions.settle_below(log.committed_offset());
+        });
+        let mut state = LogState { rank: log.rank.get(), ..log.state().clone() };
+        log.want_all_flushed();
         if self.wants_flush(log) {
             self.start_flush(log, Priority::Background);
         }
-        let is_flushed = || log.is_written_to(state.end()) && !(last && log.flushing.get());
-        self.progress.until(|| log.halted.get() || is_flushed()).await;
-        log.tail.borrow_mut().shrink();
-        self.review_promise(log);
+        let is_flushed = || log.is_written_to(state.end()) && !(last && log.is_flushing());
+        self.progress.until(|| log.is_halted() || is_flushed()).await;
+        log.tail_mut().shrink();
+        self.space.review_promise(log);
 
-        if !log.halted.get() && !state.has_uncut_files {
+        if !log.is_halted() && !state.has_uncut_files {
             self.spill_indexes(log, &mut state, last).await;
             Box::pin(self.spill_digests(log, &state, last)).await;
             if last && let Err(error) = self.trim(log).await {
@@ -264,11 +197,10 @@ impl<E: Env> Store<E> {
             }
         }
         // The flush may have found the files gone, and then this state describes more than they hold.
-        state.lost.clone_from(&log.state.borrow().lost);
-        let committed = if log.marks.is_shared.get() { log.marks.committed.get() } else { log.durable_offset() };
-        state.committed = committed.min(state.next_offset);
+        state.lost.clone_from(&log.state().lost);
+        state.committed = log.committed_after_restart().min(state.next_offset);
         let checkpointed = Checkpointed::of(&state);
-        if !log.deleted.get() {
+        if !log.is_deleted() {
             self.checkpointer.saved.insert(log.id, state);
         }
         checkpointed
@@ -280,7 +212,7 @@ impl<E: Env> Store<E> {
         for (number, segment) in state.segments.iter_mut().enumerate() {
             let enough = match (number == active, last) {
                 (true, true) => 0,
-                (true, false) => (shared / self.log_count().max(1)).clamp(least, 4 * least),
+                (true, false) => (shared / self.logs().len().max(1)).clamp(least, 4 * least),
                 (false, _) => 1,
             };
             if segment.pending_index_bytes() < enough {
@@ -296,7 +228,7 @@ impl<E: Env> Store<E> {
                     continue;
                 }
                 let room = Room { bytes: align_up(len as u64), inodes: (index.stored_len == 0).into() };
-                let Some(_room) = self.take_room(room, Urgency::Optional) else { continue };
+                let Some(_room) = self.space.take_room(room, Purpose::Optional) else { continue };
                 if let Err(error) =
                     self.env.write_small(&path, index.stored_len.into(), index.pending.clone().into()).await
                 {
@@ -304,9 +236,7 @@ impl<E: Env> Store<E> {
                     continue;
                 }
                 index.mark_stored(len);
-                if let Some(live) = log.state.borrow_mut().segment_mut(id) {
-                    live.index_mut(kind).mark_stored(len);
-                }
+                log.edit(|live| live.segment_mut(id).map(|live| live.index_mut(kind).mark_stored(len)));
             }
         }
     }

@@ -2,13 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
-use futures_lite::future;
 use slab::Slab;
 use tracing::{error, info};
 
-use super::Store;
+use super::Context;
 use crate::env::{Env, Signal};
 
 /// It counts ticks and not time, so that a process that was paused does not blame its disk.
@@ -41,33 +39,19 @@ impl Stalls {
         self.began.notify();
         io.await
     }
-}
 
-impl<E: Env> Store<E> {
-    /// Gives up on a client's read once the disk has stalled and `grace` is spent, since the read holds memory that
-    /// readers of other disks need. The grace is for a disk on which only writes hang.
-    pub async fn unless_stalled<T>(&self, grace: &mut Duration, read: impl Future<Output = T>) -> Option<T> {
-        let give_up = async {
-            self.intake_changed.until(|| self.stalls.is_stalled()).await;
-            self.env.sleep(*grace).await;
-            *grace = Duration::ZERO;
-            None
-        };
-        future::or(async { Some(read.await) }, give_up).await
-    }
-
-    pub(super) async fn watch_stalls_forever(self: Rc<Self>) {
-        let (stalls, timeout) = (&self.stalls, self.tuning.stall_timeout);
+    pub(super) async fn watch_forever<E: Env>(cx: Rc<Context<E>>) {
+        let (stalls, timeout) = (&cx.stalls, cx.tuning.stall_timeout);
         loop {
             stalls.began.until(|| stalls.is_stalled() || !stalls.calls.borrow().is_empty()).await;
-            self.env.sleep(timeout / TICKS_PER_TIMEOUT as u32).await;
+            cx.env.sleep(timeout / TICKS_PER_TIMEOUT as u32).await;
             stalls.ticks.update(|ticks| ticks + 1);
             let is_overdue = |(_, began): (usize, &u64)| stalls.ticks.get() - began > TICKS_PER_TIMEOUT;
             let is_stalled = stalls.calls.borrow().iter().any(is_overdue);
             if stalls.is_stalled.replace(is_stalled) == is_stalled {
                 continue;
             }
-            let (shard, dir) = (self.shard.0, self.root.display());
+            let (shard, dir) = (cx.shard.0, cx.root.display());
             if is_stalled {
                 error!(
                     "a read or write in {dir} has not ended within log.dir.stall.timeout.ms. Until it does, shard \
@@ -76,7 +60,7 @@ impl<E: Env> Store<E> {
             } else {
                 info!("the disk of {dir} answers again, and shard {shard} takes writes");
             }
-            self.intake_changed.notify();
+            cx.health_changed.notify();
         }
     }
 }

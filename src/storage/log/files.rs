@@ -1,0 +1,140 @@
+//! How far a log's segment files have come, and who is writing them.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+
+use super::Log;
+use crate::storage::layout;
+use crate::storage::scan::Fault;
+use crate::storage::segment::{Place, SegmentId};
+use crate::storage::state::LogState;
+use crate::types::Offset;
+
+/// All before this is in the segment files, and synced.
+#[derive(Clone, Copy, Debug)]
+pub struct Written {
+    pub end: Place,
+    pub next_offset: Offset,
+    /// The last file's length, with padding and room reserved ahead.
+    pub file_len: u64,
+}
+
+impl Written {
+    /// For a log whose last file is new.
+    pub fn nothing_of(segment: Offset) -> Self {
+        Self { end: Place { segment, position: 0 }, next_offset: segment, file_len: 0 }
+    }
+
+    pub fn is_padded(&self) -> bool {
+        self.file_len > self.end.position
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum WritePath {
+    #[default]
+    Idle,
+    /// One task, and no other, makes, writes or trims the last file.
+    Flushing,
+    /// Its write in flight holds batches that the journal lacks. Journaling later ones would leave a hole.
+    BypassingJournal,
+}
+
+#[derive(Default)]
+pub(super) struct Files {
+    written: Cell<Option<Written>>,
+    path: Cell<WritePath>,
+    flush_target: Cell<Option<Place>>,
+    has_gap_marker: Cell<bool>,
+}
+
+impl Files {
+    /// For a log that is wholly in its files, the last of which ends in `padding` zeros.
+    pub fn reset(&self, state: &LogState, padding: u64) {
+        let all = |end: Place| Written { end, next_offset: state.next_offset, file_len: end.position + padding };
+        self.written.set(state.end().map(all));
+    }
+
+    pub fn forget_truncated(&self) {
+        self.flush_target.take();
+        self.has_gap_marker.take();
+    }
+}
+
+impl Log {
+    pub(in crate::storage) fn file(&self, segment: Offset, extension: &str) -> PathBuf {
+        self.dir.join(layout::segment_file_name(segment, extension))
+    }
+
+    /// `None` until the first segment file exists.
+    pub(in crate::storage) fn written(&self) -> Option<Written> {
+        self.files.written.get()
+    }
+
+    pub(in crate::storage) fn is_written_to(&self, place: Option<Place>) -> bool {
+        self.written().map(|written| written.end) >= place
+    }
+
+    /// How much of a segment is in its file.
+    pub(in crate::storage) fn written_len(&self, segment: SegmentId) -> Result<u64, Fault> {
+        let size = self.segment(segment)?.size;
+        Ok(match self.written() {
+            Some(Written { end, .. }) if end.segment == segment.base => end.position,
+            Some(Written { end, .. }) if end.segment > segment.base => size,
+            _ => 0,
+        })
+    }
+
+    /// The position in the state's list of the first segment that has no file.
+    pub(in crate::storage) fn segments_begun(&self) -> usize {
+        let last = self.written().map(|written| written.end.segment);
+        self.state().segments.partition_point(|segment| Some(segment.base) <= last)
+    }
+
+    pub(in crate::storage) fn note_written(&self, written: Written) {
+        // A checkpoint may have freed the journal on the strength of the earlier end.
+        let before = self.files.written.replace(Some(written)).map(|before| before.end);
+        assert!(before <= Some(written.end), "the files of {} went back from {before:?}", self.dir.display());
+    }
+
+    /// A checkpoint or a truncation waits for the files to reach this place.
+    pub(in crate::storage) fn flush_target(&self) -> Option<Place> {
+        self.files.flush_target.get()
+    }
+
+    /// Asks that all that the log holds now be flushed, and gives its end.
+    pub(in crate::storage) fn want_all_flushed(&self) -> Option<Place> {
+        self.files.flush_target.set(self.state().end());
+        self.flush_target()
+    }
+
+    pub(in crate::storage) fn is_flushing(&self) -> bool {
+        self.files.path.get() != WritePath::Idle
+    }
+
+    pub(in crate::storage) fn is_bypassing_journal(&self) -> bool {
+        self.files.path.get() == WritePath::BypassingJournal
+    }
+
+    pub(in crate::storage) fn begin_flush(&self) {
+        let before = self.files.path.replace(WritePath::Flushing);
+        assert_eq!(before, WritePath::Idle, "two tasks write the files of {}", self.dir.display());
+    }
+
+    /// For the task that is flushing.
+    pub(in crate::storage) fn bypass_journal(&self, is_bypassing: bool) {
+        assert!(self.is_flushing(), "{} is written outside a flush", self.dir.display());
+        self.files.path.set(if is_bypassing { WritePath::BypassingJournal } else { WritePath::Flushing });
+    }
+
+    pub(in crate::storage) fn end_flush(&self) {
+        // Only a failed write leaves its batches out of both the journal and the segment.
+        let before = self.files.path.replace(WritePath::Idle);
+        assert!(before == WritePath::Flushing || self.is_halted(), "{} ended a flush {before:?}", self.dir.display());
+    }
+
+    /// Says once that the directory needs the file that allows for gaps, if there is one past `offset`.
+    pub(in crate::storage) fn needs_gap_marker(&self, offset: Offset) -> bool {
+        self.state().gaps_below > offset && !self.files.has_gap_marker.replace(true)
+    }
+}
