@@ -37,9 +37,9 @@ impl<W: Read + Write> Stream<W> {
 }
 
 impl<W: Read> Read for Stream<W> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, mut out: &mut [u8]) -> io::Result<usize> {
         match &mut self.tls {
-            Some(session) => session.read(&mut self.wire, out),
+            Some(session) => session.read(&mut self.wire, &mut out),
             None => self.wire.read(out),
         }
     }

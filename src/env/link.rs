@@ -4,6 +4,8 @@ use std::io;
 
 use bytes::Bytes;
 
+use super::Stream;
+
 /// Room for the image of a cluster with the most partitions allowed.
 pub const MAX_FRAME_BYTES: usize = 256 << 20;
 
@@ -24,6 +26,7 @@ pub enum Role {
 }
 
 pub trait Network {
+    type Stream: Stream;
     type Link: Link;
 
     /// Bare TCP. Has no timeout of its own. A port that nobody listens on gives `ConnectionRefused`.

@@ -9,9 +9,11 @@ mod link;
 mod memory;
 mod promise;
 mod signal;
+mod stream;
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 pub use backoff::Backoff;
 pub use clock::{Clock, timeout};
@@ -22,6 +24,7 @@ pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
 pub use memory::MemoryUse;
 pub use promise::Promise;
 pub use signal::Signal;
+pub use stream::{Part, Stream, Unsent};
 
 /// How urgent a task is when the core is busy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +42,9 @@ pub trait Env: Disk + Clock + Network + Clone + 'static {
     type Bulk: Disk + Clock;
 
     fn spawn(&self, priority: Priority, task: impl Future<Output = ()> + 'static);
+
+    /// Moves the running task to another priority, from its next poll on.
+    fn change_priority(&self, priority: Priority);
 
     /// Lets other tasks run, and the reactor collect its events if it is time. Long work calls this between slices.
     fn yield_now(&self) -> impl Future<Output = ()>;
@@ -66,6 +72,9 @@ pub trait Env: Disk + Clock + Network + Clone + 'static {
         jobs: Vec<J>,
         work: impl AsyncFn(&Self::Bulk, J) -> T + Send + Sync + 'static,
     ) -> impl Future<Output = io::Result<Vec<T>>>;
+
+    /// Also gives the time after which it is worth asking again.
+    fn memory_use(&self) -> (MemoryUse, Duration);
 
     fn random(&self) -> u64;
 

@@ -9,7 +9,9 @@ use std::os::unix::net::UnixStream;
 use bytes::{Bytes, BytesMut};
 
 use super::{Case, behind};
-use crate::runtime::{Frames, ReadError, Socket, with_sockets};
+use crate::env::Stream;
+use crate::net::{Frames, ReadError, Socket};
+use crate::runtime::{Tcp, with_sockets};
 use crate::types::codec::Codec;
 
 const LIMIT: usize = 48 << 10;
@@ -46,7 +48,7 @@ fn expected(mut stream: &[u8]) -> (Vec<&[u8]>, bool) {
 
 async fn receive(writes: &[&[u8]]) -> (Vec<Bytes>, bool) {
     let (ours, mut theirs) = UnixStream::pair().expect("a socket pair can be made");
-    let mut socket = Socket::adopt(TcpStream::from(OwnedFd::from(ours)).into());
+    let mut socket = Socket::new(Tcp::adopt(TcpStream::from(OwnedFd::from(ours)).into()));
     let (mut frames, mut arena, mut writes, mut cut) = (Frames::new(LIMIT), BytesMut::new(), writes.iter(), Vec::new());
     loop {
         let next = poll_fn(|cx| {

@@ -6,22 +6,24 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::{Frames, PeerLink, Runtime, Socket};
+use super::{Runtime, Tcp};
 use crate::env::{Clock, Env, Link, Network, Role};
+use crate::net::{Frames, PeerLink, Socket};
 use crate::security::Dialer;
 use crate::security::sasl::{Dialogue, Login};
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Network for Runtime {
-    type Link = PeerLink;
+    type Stream = Tcp;
+    type Link = PeerLink<Tcp>;
 
-    async fn connect(&self, host: &str, port: u16) -> io::Result<PeerLink> {
+    async fn connect(&self, host: &str, port: u16) -> io::Result<PeerLink<Tcp>> {
         let (socket, attempt) = self.open_socket(host, port).await?;
-        Ok(PeerLink::new(socket, Frames::new(0)).judging(attempt))
+        Ok(PeerLink::new(socket, Frames::new(0)).on_first_frame(|| attempt.succeed()))
     }
 
-    async fn connect_to(&self, role: Role, host: &str, port: u16) -> io::Result<PeerLink> {
+    async fn connect_to(&self, role: Role, host: &str, port: u16) -> io::Result<PeerLink<Tcp>> {
         let dialer = match role {
             Role::Broker => &self.0.security.to_brokers,
             Role::Controller => &self.0.security.to_controllers,
@@ -36,7 +38,7 @@ impl Network for Runtime {
             warn!("cannot authenticate with the node at {host}:{port}: {error}");
         }
         match role {
-            Role::Broker => link.map(|link| link.judging(attempt)),
+            Role::Broker => link.map(|link| link.on_first_frame(|| attempt.succeed())),
             // One name may stand for several controllers, and one that answers may be of no help. So they take turns.
             Role::Controller => link,
         }
@@ -44,7 +46,7 @@ impl Network for Runtime {
 }
 
 impl Runtime {
-    async fn pass_guard(&self, mut socket: Socket, dialer: &Dialer, host: &str) -> io::Result<PeerLink> {
+    async fn pass_guard(&self, mut socket: Socket<Tcp>, dialer: &Dialer, host: &str) -> io::Result<PeerLink<Tcp>> {
         if let Some(connector) = dialer.tls.clone() {
             let host = host.to_owned();
             socket.secure(self, self.offload(move || connector.connect(&host)).await?).await?;
@@ -56,7 +58,7 @@ impl Runtime {
         Ok(link)
     }
 
-    async fn log_in(&self, link: &PeerLink, login: Arc<Login>) -> io::Result<()> {
+    async fn log_in(&self, link: &PeerLink<Tcp>, login: Arc<Login>) -> io::Result<()> {
         let (mut dialogue, first) = Dialogue::begin(login);
         let mut next = Ok(Some(first));
         while let Some(frame) = next.map_err(|error| io::Error::other(format!("{error:#}")))? {

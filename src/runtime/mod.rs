@@ -7,8 +7,6 @@ mod dial;
 mod directories;
 mod disk;
 mod file;
-mod frames;
-mod link;
 mod pages;
 mod pool;
 mod reactor;
@@ -31,14 +29,12 @@ use std::time::{Duration, Instant, SystemTime};
 pub use self::allocator::{keep_freed_memory, keep_small_state_out_of_huge_pages};
 use self::directories::Directories;
 pub use self::disk::space_of;
-pub use self::frames::{Frames, ReadError};
-pub use self::link::{LinkCloser, PeerLink};
 use self::pool::{Pool, Purpose};
 pub use self::reactor::probe as probe_io_uring;
 use self::reactor::{Kernel, Reactor};
 pub use self::resident::{memory_use, watch_memory};
 use self::resolver::Resolver;
-pub use self::socket::{LooseSocket, Socket};
+pub use self::socket::Tcp;
 #[cfg(any(test, fuzzing))]
 pub use self::testing::with_sockets;
 pub use self::zero_copy::enable as enable_zero_copy;
@@ -136,11 +132,6 @@ impl Runtime {
         sheet.time(&families::SHARD_STALLS, [shard], &self.0.stalls);
     }
 
-    /// Moves the running task to another priority, from its next poll on.
-    pub fn change_priority(&self, priority: Priority) {
-        self.0.reactor.change_priority(priority);
-    }
-
     fn new(reactor: &'static Reactor, security: Arc<Security>, data_dirs: &[PathBuf]) -> Self {
         Self(Rc::new(Inner {
             reactor,
@@ -198,6 +189,10 @@ impl Env for Runtime {
         self.0.reactor.spawn(priority, Box::pin(task));
     }
 
+    fn change_priority(&self, priority: Priority) {
+        self.0.reactor.change_priority(priority);
+    }
+
     /// The task stays runnable, so its priority goes on being charged for it.
     async fn yield_now(&self) {
         futures_lite::future::yield_now().await;
@@ -219,6 +214,10 @@ impl Env for Runtime {
         work: impl AsyncFn(&Self::Bulk, J) -> T + Send + Sync + 'static,
     ) -> io::Result<Vec<T>> {
         self.on_thread(root, move |root| bulk::run(&root, threads, jobs, work)).await
+    }
+
+    fn memory_use(&self) -> (MemoryUse, Duration) {
+        memory_use()
     }
 
     fn random(&self) -> u64 {

@@ -12,8 +12,9 @@ use futures_util::stream::FuturesUnordered;
 use indexmap::IndexSet;
 
 use super::pool::{Pool, Purpose};
-use super::{Runtime, Socket};
+use super::{Runtime, Tcp};
 use crate::env::{Env, Priority, Promise, timeout};
+use crate::net::Socket;
 
 /// A name takes one thread at most, so only that many slow names together delay another.
 const LOOKUPS: Purpose = Purpose { name: "resolver", max_threads: 128, max_calls: 1024, niceness: 0 };
@@ -65,7 +66,7 @@ impl Drop for Attempt {
 }
 
 impl Runtime {
-    pub(super) async fn open_socket(&self, host: &str, port: u16) -> io::Result<(Socket, Attempt)> {
+    pub(super) async fn open_socket(&self, host: &str, port: u16) -> io::Result<(Socket<Tcp>, Attempt)> {
         let mut addresses = match host.parse::<IpAddr>() {
             Ok(ip) => vec![SocketAddr::new(ip, port)],
             Err(_) => self.look_up(host).wait().await.clone().map_err(io::Error::other)?,
@@ -75,7 +76,7 @@ impl Runtime {
         // A listener binds a name's IPv4 address, if it has one.
         addresses.sort_by_key(|address| (address.is_ipv6(), resolver.fruitless.borrow().get_index_of(address)));
         let (socket, address) = self.connect_to_any(addresses).await?;
-        Ok((socket, Attempt { resolver, address, has_succeeded: false }))
+        Ok((Socket::new(socket), Attempt { resolver, address, has_succeeded: false }))
     }
 
     /// A look-up cannot be cancelled, so callers that give up and try again join the one that is under way.
@@ -95,11 +96,10 @@ impl Runtime {
         lookup
     }
 
-    async fn connect_to_any(&self, addresses: Vec<SocketAddr>) -> io::Result<(Socket, SocketAddr)> {
+    async fn connect_to_any(&self, addresses: Vec<SocketAddr>) -> io::Result<(Tcp, SocketAddr)> {
         let (mut untried, mut pending, mut errors) = (addresses.into_iter(), FuturesUnordered::new(), Vec::new());
         loop {
-            pending
-                .extend(untried.next().map(|it| async move { Socket::connect(it).await.map(|socket| (socket, it)) }));
+            pending.extend(untried.next().map(|it| async move { Tcp::connect(it).await.map(|socket| (socket, it)) }));
             let next = match untried.len() {
                 0 => Some(pending.next().await),
                 _ => timeout(self, HEAD_START, pending.next()).await,

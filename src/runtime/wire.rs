@@ -1,6 +1,6 @@
-//! A socket as a reader and writer that never blocks, which is what TLS is written against.
+//! The calls on a socket. None of them blocks.
 
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -77,13 +77,9 @@ impl Wire<'_> {
         }
         sent
     }
-}
 
-impl Read for Wire<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+    pub fn receive(&mut self, out: &mut [MaybeUninit<u8>]) -> io::Result<usize> {
         let Stream { socket, watch } = &mut *self.stream;
-        // SAFETY: the two have one layout, and recv(2) writes only initialised bytes.
-        let out = unsafe { &mut *(std::ptr::from_mut(out) as *mut [MaybeUninit<u8>]) };
         if !watch.is_drained() {
             match SockRef::from(&*socket).recv_with_flags(out, libc::MSG_DONTWAIT) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -96,19 +92,5 @@ impl Read for Wire<'_> {
         }
         watch.wake_to_read(socket.as_fd(), self.waker);
         Err(ErrorKind::WouldBlock.into())
-    }
-}
-
-impl Write for Wire<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_vectored(&[IoSlice::new(bytes)])
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write_with(slices, 0)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -16,23 +15,22 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::warn;
 
-use super::affinity::Affinity;
-use super::authentication::Authentication;
-use super::connections::Client;
-use super::links::MAX_GREETING_BYTES;
-use super::listener::{Audience, Bound};
-use super::workers::{Order, Seat, Workers};
+use super::listener::{Bound, Purpose};
+use super::workers::{Order, Workers};
 use crate::config::{BrokerConfig, LiveConfig};
+use crate::connection::{Accepted, MAX_GREETING_BYTES, Permit, Permits};
 use crate::env::MemoryUse;
-use crate::runtime::{Frames, memory_use};
+use crate::runtime::{Tcp, memory_use};
 
 const SIGNAL: Token = Token(usize::MAX);
 const OTHER: Token = Token(0);
 const RETRY_ACCEPT: Duration = Duration::from_millis(100);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 /// A client of a broker that is not ready by then is let go, so that it tries another.
-const LOBBY_TIME: Duration = Duration::from_secs(2);
-const MAX_CONTROLLER_SEATS_PER_ADDRESS: usize = 256;
+const WAIT_FOR_READY_TIME: Duration = Duration::from_secs(2);
+const MAX_CONTROLLER_CONNECTIONS: usize = 4096;
+const MAX_CONTROLLER_CONNECTIONS_PER_ADDRESS: usize = 256;
+const MAX_POSSIBLE_FOLLOWERS: usize = 16;
 
 /// Of the memory budget. An idle connection takes much less, and one with TLS and a request more.
 const BYTES_PER_CONNECTION: usize = 16 << 10;
@@ -43,14 +41,18 @@ pub struct Acceptor {
     events: Events,
     listeners: Vec<Bound>,
     /// Clients that came before the broker was ready, each with the end of its wait. `None` once it is.
-    lobby: Option<VecDeque<(Instant, Client)>>,
+    waiting: Option<VecDeque<(Instant, Accepted<Tcp>)>>,
     must_retry: bool,
     /// What the limit on open files leaves for clients.
     most_files: usize,
     memory_budget: usize,
     pub limits: LiveConfig,
-    client_seats: SeatsByAddress,
-    controller_seats: SeatsByAddress,
+    client_permits: PermitsByAddress,
+    controller_permits: PermitsByAddress,
+    /// The controller listeners are counted apart, so that no number of clients can cut the nodes off.
+    to_controller: Permits,
+    /// Connections past max.connections that may yet turn out to be followers.
+    possible_followers: Permits,
     max_request_bytes: usize,
     complained: Option<Instant>,
     _signals: UnixStream,
@@ -75,13 +77,15 @@ impl Acceptor {
             poll,
             events: Events::with_capacity(16),
             listeners,
-            lobby: Some(VecDeque::new()),
+            waiting: Some(VecDeque::new()),
             must_retry: false,
             most_files,
             memory_budget: config.memory_budget,
             limits: config.live.clone(),
-            client_seats: SeatsByAddress::default(),
-            controller_seats: SeatsByAddress::default(),
+            client_permits: PermitsByAddress::default(),
+            controller_permits: PermitsByAddress::default(),
+            to_controller: Permits::default(),
+            possible_followers: Permits::default(),
             max_request_bytes: config.socket_request_max_bytes.min(config.shard_memory() / 4),
             complained: None,
             _signals: signals,
@@ -94,24 +98,24 @@ impl Acceptor {
     }
 
     pub fn admit_clients(&mut self, workers: &Workers) {
-        self.lobby.take().into_iter().flatten().for_each(|(_, client)| workers.seat_anywhere(client));
+        self.waiting.take().into_iter().flatten().for_each(|(_, client)| workers.serve_anywhere(client));
     }
 
     /// The quorum needs this node's controller listeners to the last.
     pub fn close_broker_listeners(&mut self) {
-        self.listeners.retain(|listener| listener.audience == Audience::Controller);
-        self.lobby.take();
+        self.listeners.retain(|listener| listener.purpose == Purpose::Controller);
+        self.waiting.take();
     }
 
     /// Waits for something to happen, and accepts whoever has come.
     pub fn turn(&mut self, workers: &Workers) -> Result<Turn> {
-        let is_timed = self.must_retry || self.lobby.as_ref().is_some_and(|lobby| !lobby.is_empty());
+        let is_timed = self.must_retry || self.waiting.as_ref().is_some_and(|waiting| !waiting.is_empty());
         match self.poll.poll(&mut self.events, is_timed.then_some(RETRY_ACCEPT)) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(Turn { is_signalled: false }),
             result => result.context("cannot wait for connections")?,
         }
-        if let Some(lobby) = &mut self.lobby {
-            lobby.retain(|(until, _)| *until > Instant::now());
+        if let Some(waiting) = &mut self.waiting {
+            waiting.retain(|(until, _)| *until > Instant::now());
         }
         self.must_retry = false;
         for listener in 0..self.listeners.len() {
@@ -125,51 +129,42 @@ impl Acceptor {
 
     fn accept_all(&mut self, listener: usize, workers: &Workers) -> io::Result<()> {
         loop {
-            let Bound { name, audience, guard, socket } = &self.listeners[listener];
+            let Bound { purpose, guard, socket } = &self.listeners[listener];
             let (stream, peer) = match socket.accept() {
                 Ok(accepted) => accepted,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => return Err(error),
             };
-            let (listener, audience, affinity) = (name.clone(), *audience, Affinity::default());
-            let authentication = Authentication::new(guard.clone());
-            let client = |limit| Client {
-                stream: stream.into(),
-                peer,
-                listener,
-                authentication,
-                address_seat: None,
-                frames: Frames::new(limit),
-                affinity,
-            };
-            if audience == Audience::Controller {
-                match self.controller_seat_for(peer.ip().to_canonical()).zip(workers.seats.controller.take()) {
-                    Some((address_seat, seat)) => {
-                        let client = Client { address_seat: Some(address_seat), ..client(MAX_GREETING_BYTES) };
-                        workers.tell_first(Order::ServeController(Box::new(client), seat))
-                    }
+            let (purpose, guard, address) = (*purpose, guard.clone(), peer.ip().to_canonical());
+            let accepted = |limit, permit| Accepted::new(stream.into(), peer, guard, limit, permit);
+            if purpose == Purpose::Controller {
+                match self.controller_permits_for(address) {
+                    Some(permits) => workers
+                        .tell_first(Order::ServeController(Box::new(accepted(MAX_GREETING_BYTES, None)), permits)),
                     None => self
                         .complain(format_args!("refusing connections: the controller listeners are full for {peer}")),
                 }
-            } else if let Some(seat) = self.seat_for(peer.ip().to_canonical(), workers) {
-                let client = Client { address_seat: Some(seat), ..client(self.max_request_bytes) };
-                match &mut self.lobby {
-                    Some(lobby) => lobby.push_back((Instant::now() + LOBBY_TIME, client)),
-                    None => workers.seat_anywhere(client),
+            } else if let Some(permit) = self.permit_for(address, workers) {
+                let client = accepted(self.max_request_bytes, Some(permit));
+                match &mut self.waiting {
+                    Some(waiting) => waiting.push_back((Instant::now() + WAIT_FOR_READY_TIME, client)),
+                    None => workers.serve_anywhere(client),
                 }
             } else {
                 workers.refused.fetch_add(1, Ordering::Relaxed);
                 // Only its first request tells a follower from one client too many.
-                if let Some(seat) = workers.seats.unproven.take().filter(|_| audience == Audience::ClientsAndBrokers) {
-                    workers.tell_first(Order::ServeIfFollower(Box::new(client(MAX_GREETING_BYTES)), seat));
+                if purpose == Purpose::ClientsAndBrokers
+                    && let Some(permit) = self.possible_followers.take_within(MAX_POSSIBLE_FOLLOWERS)
+                {
+                    workers.tell_first(Order::ServeIfFollower(Box::new(accepted(MAX_GREETING_BYTES, None)), permit));
                 }
             }
         }
     }
 
-    fn seat_for(&mut self, address: IpAddr, workers: &Workers) -> Option<Seat> {
-        let open = workers.connections() + self.lobby.as_ref().map_or(0, VecDeque::len);
+    fn permit_for(&mut self, address: IpAddr, workers: &Workers) -> Option<Permit> {
+        let open = workers.connections() + self.waiting.as_ref().map_or(0, VecDeque::len);
         if open >= self.most_files.min(self.limits.max_connections) {
             self.complain(format_args!("refusing connections: {open} are open (max.connections, ulimit -n)"));
             return None;
@@ -179,22 +174,23 @@ impl Acceptor {
             self.complain(format_args!("refusing connections: {open} are open (memory.budget.bytes)"));
             return None;
         }
-        if self.client_seats.addresses() > 2 * open {
-            self.client_seats.forget_absent();
+        if self.client_permits.addresses() > 2 * open {
+            self.client_permits.forget_absent();
         }
-        let seat = self.client_seats.take(address, self.limits.max_connections_from(address));
-        if let Err(taken) = seat {
+        let permit = self.client_permits.take(address, self.limits.max_connections_from(address));
+        if let Err(taken) = permit {
             self.complain(format_args!(
                 "refusing connections from {address}: {taken} are open (max.connections.per.ip)"
             ));
         }
-        seat.ok()
+        permit.ok()
     }
 
-    /// Seats are taken before authentication, so one host must not get them all.
-    fn controller_seat_for(&mut self, address: IpAddr) -> Option<Seat> {
-        self.controller_seats.forget_absent();
-        self.controller_seats.take(address, MAX_CONTROLLER_SEATS_PER_ADDRESS).ok()
+    /// Permits are taken before authentication, so one host must not get them all.
+    fn controller_permits_for(&mut self, address: IpAddr) -> Option<[Permit; 2]> {
+        self.controller_permits.forget_absent();
+        let of_address = self.controller_permits.take(address, MAX_CONTROLLER_CONNECTIONS_PER_ADDRESS).ok()?;
+        Some([of_address, self.to_controller.take_within(MAX_CONTROLLER_CONNECTIONS)?])
     }
 
     fn complain(&mut self, message: std::fmt::Arguments<'_>) {
@@ -206,14 +202,13 @@ impl Acceptor {
 }
 
 #[derive(Default)]
-struct SeatsByAddress(HashMap<IpAddr, Seat>);
+struct PermitsByAddress(HashMap<IpAddr, Permits>);
 
-impl SeatsByAddress {
+impl PermitsByAddress {
     /// Fails with the number that the address has.
-    fn take(&mut self, address: IpAddr, limit: usize) -> Result<Seat, usize> {
-        let seat = self.0.entry(address).or_default();
-        let taken = Arc::strong_count(seat) - 1;
-        if taken < limit { Ok(seat.clone()) } else { Err(taken) }
+    fn take(&mut self, address: IpAddr, limit: usize) -> Result<Permit, usize> {
+        let permits = self.0.entry(address).or_default();
+        permits.take_within(limit).ok_or_else(|| permits.taken())
     }
 
     fn addresses(&self) -> usize {
@@ -221,6 +216,6 @@ impl SeatsByAddress {
     }
 
     fn forget_absent(&mut self) {
-        self.0.retain(|_, seat| Arc::strong_count(seat) > 1);
+        self.0.retain(|_, permits| permits.taken() > 0);
     }
 }

@@ -13,7 +13,7 @@ use crate::metadata::Endpoint;
 use crate::security::{Guard, Security};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
+pub enum Purpose {
     Clients,
     /// inter.broker.listener.name.
     ClientsAndBrokers,
@@ -21,8 +21,7 @@ pub enum Audience {
 }
 
 pub struct Bound {
-    pub name: Arc<str>,
-    pub audience: Audience,
+    pub purpose: Purpose,
     pub guard: Arc<Guard>,
     pub socket: TcpListener,
 }
@@ -30,27 +29,22 @@ pub struct Bound {
 /// Also gives the addresses to tell clients.
 pub fn bind_all(config: &BrokerConfig, security: &Security) -> Result<(Vec<Bound>, Vec<Endpoint>)> {
     let (mut all, mut endpoints) = (Vec::new(), Vec::new());
-    let mut bind = |listener: &Listener, audience| -> Result<SocketAddr> {
+    let mut bind = |listener: &Listener, purpose| -> Result<SocketAddr> {
         let socket = listen(&listener.host, listener.port, config).map_err(|error| explain(listener, &error))?;
         let address = socket.local_addr()?;
-        all.push(Bound {
-            name: listener.name.as_str().into(),
-            audience,
-            guard: security.guard(&listener.name),
-            socket,
-        });
+        all.push(Bound { purpose, guard: security.guard(&listener.name), socket });
         Ok(address)
     };
     for (listener, advertised) in config.listeners.iter().zip(&config.advertised) {
         let is_between_brokers = listener.name == config.cluster.peer_listener;
-        let bound = bind(listener, if is_between_brokers { Audience::ClientsAndBrokers } else { Audience::Clients })?;
+        let bound = bind(listener, if is_between_brokers { Purpose::ClientsAndBrokers } else { Purpose::Clients })?;
         let host = if advertised.host.is_empty() { host_name()? } else { advertised.host.clone() };
         let port = if advertised.port == 0 { bound.port() } else { advertised.port };
         info!("listener {} is on {bound}, advertised as {host}:{port}", listener.name);
         endpoints.push(Endpoint { listener: listener.name.clone(), host, port });
     }
     for listener in &config.cluster.controller_listeners {
-        let bound = bind(listener, Audience::Controller)?;
+        let bound = bind(listener, Purpose::Controller)?;
         info!("the controller's listener {} is on {bound}", listener.name);
     }
     Ok((all, endpoints))

@@ -2,18 +2,10 @@
 
 mod acceptor;
 mod admin;
-mod affinity;
-mod authentication;
-mod budget;
-mod connection;
-mod connections;
-mod links;
 mod listener;
 mod node_links;
-mod pipeline;
 mod preflight;
-mod presence;
-mod rescue;
+mod quorum_recovery;
 mod worker;
 mod workers;
 
@@ -24,9 +16,9 @@ use anyhow::{Context, Result};
 use tracing::info;
 
 use self::acceptor::Acceptor;
-pub use self::rescue::recover_quorum;
+pub use self::quorum_recovery::recover_quorum;
 use self::worker::Plan;
-use self::workers::{News, Order, Report, Reporter, Workers};
+use self::workers::{Event, Order, Report, Reporter, Workers};
 use crate::config::BrokerConfig;
 use crate::runtime;
 use crate::security::Security;
@@ -77,7 +69,7 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
 struct Process {
     acceptor: Acceptor,
     workers: Workers,
-    reports: mpsc::Receiver<News>,
+    reports: mpsc::Receiver<Event>,
     must_stop: bool,
 }
 
@@ -102,10 +94,10 @@ impl Process {
     /// Accepts connections until there is a report, or else a signal. A shard's failure is the error.
     fn next_report(&mut self) -> Result<Option<Report>> {
         loop {
-            while let Ok(news) = self.reports.try_recv() {
-                match news {
-                    News::Report(report) => return report.map(Some),
-                    News::Limits(limits) => self.acceptor.limits = limits,
+            while let Ok(event) = self.reports.try_recv() {
+                match event {
+                    Event::Report(report) => return report.map(Some),
+                    Event::Limits(limits) => self.acceptor.limits = limits,
                 }
             }
             if self.acceptor.turn(&self.workers)?.is_signalled {

@@ -9,9 +9,11 @@ use tracing::warn;
 
 use crate::api::Access;
 use crate::config::BrokerConfig;
+use crate::connection::Channel;
 use crate::env::Signal;
 use crate::metadata::Image;
-use crate::runtime::{LinkCloser, PeerLink};
+use crate::net::{LinkCloser, PeerLink, Socket};
+use crate::runtime::Tcp;
 use crate::security::acl::Acls;
 
 pub struct NodeLinks {
@@ -23,7 +25,7 @@ pub struct NodeLinks {
 struct Admitted {
     user: Arc<str>,
     peer: IpAddr,
-    link: LinkCloser,
+    link: LinkCloser<Tcp>,
 }
 
 impl NodeLinks {
@@ -32,16 +34,15 @@ impl NodeLinks {
     }
 
     /// The audit log has a refusal, at a rate that a flood cannot raise.
-    pub fn admit(&self, link: &PeerLink, user: Arc<str>, peer: IpAddr, image: &Image) -> bool {
-        let is_admitted = Access::new(&self.config, image, &user, peer).admits_node();
-        if is_admitted {
-            let mut admitted = self.admitted.borrow_mut();
-            if admitted.len() == admitted.capacity() {
-                admitted.retain(|it| it.link.is_open());
-            }
-            admitted.push(Admitted { user, peer, link: link.closer() });
+    pub fn admit(&self, channel: Channel<Socket<Tcp>>, image: &Image) -> Option<PeerLink<Tcp>> {
+        let (user, peer) = (channel.user(), channel.peer.ip());
+        let link = Access::new(&self.config, image, &user, peer).admits_node().then(|| channel.into_link())?;
+        let mut admitted = self.admitted.borrow_mut();
+        if admitted.len() == admitted.capacity() {
+            admitted.retain(|it| it.link.is_open());
         }
-        is_admitted
+        admitted.push(Admitted { user, peer, link: link.closer() });
+        Some(link)
     }
 
     /// Judges all links again whenever the ACLs change. Without an authorizer it returns at once.

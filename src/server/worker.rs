@@ -8,20 +8,19 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::connections::{Client, Connections};
-use super::links;
 use super::node_links::NodeLinks;
 use super::preflight::Lock;
-use super::workers::{News, Order, Report, Reporter, Seat, Workers};
+use super::workers::{Event, Order, Report, Reporter, Workers};
 use crate::api::Api;
 use crate::config::BrokerConfig;
+use crate::connection::{self, Accepted, Connections, Permit};
 use crate::controller::SeedUsers;
 use crate::env::{Env, Priority};
 use crate::metadata::{Endpoint, Image};
 use crate::metrics::Sheet;
 use crate::node::Node;
 use crate::protocol::peer::Hello;
-use crate::runtime::{PeerLink, Runtime, Socket};
+use crate::runtime::{Runtime, Tcp};
 use crate::shard::{Seed, Shard, inbox};
 use crate::storage::Tuning;
 
@@ -59,7 +58,7 @@ pub struct Worker {
     reporter: Reporter,
     node: OnceCell<Rc<Node<Runtime>>>,
     /// On a broker, once this shard has started.
-    connections: OnceCell<Rc<Connections>>,
+    connections: OnceCell<Rc<Connections<Runtime>>>,
     broker_links: Rc<NodeLinks>,
     controller_links: Rc<NodeLinks>,
 }
@@ -86,17 +85,16 @@ impl Worker {
         // Each order gets a task, so that a slow start or stop never keeps the quorum's links waiting.
         loop {
             match orders.next().await {
-                Order::Serve(client, seat) => self.connections().adopt(*client, seat),
-                Order::ServeFollower(client, hello, seat) => self.serve_follower(*client, hello, seat),
-                Order::ServeController(client, seat) => self.spawn(async move |worker| {
-                    links::serve_controller(&worker.env, worker.node().clone(), &worker.controller_links, *client)
-                        .await;
-                    drop(seat);
+                Order::Serve(client, permit) => self.connections().adopt(*client, permit),
+                Order::ServeFollower(client, hello, permit) => self.serve_follower(*client, hello, permit),
+                Order::ServeController(accepted, permits) => self.spawn(async move |worker| {
+                    worker.serve_as_controller(*accepted).await;
+                    drop(permits);
                     Ok(())
                 }),
-                Order::ServeIfFollower(client, seat) => self.spawn(async move |worker| {
-                    links::serve_if_follower(&worker.env, worker.node(), &worker.workers, *client).await;
-                    drop(seat);
+                Order::ServeIfFollower(client, permit) => self.spawn(async move |worker| {
+                    connection::serve_if_follower(&worker.env, worker.node(), &worker.workers, *client).await;
+                    drop(permit);
                     Ok(())
                 }),
                 // The admin thread may have given up on either.
@@ -133,12 +131,12 @@ impl Worker {
         self.node.get().expect("only the first shard gets the node's orders")
     }
 
-    fn connections(&self) -> &Rc<Connections> {
+    fn connections(&self) -> &Rc<Connections<Runtime>> {
         self.connections.get().expect("clients are admitted once all shards have started")
     }
 
     fn shard(&self) -> Option<Rc<Shard<Runtime>>> {
-        self.connections.get().map(|connections| connections.api.shard.clone())
+        self.connections.get().map(|connections| connections.api().shard.clone())
     }
 
     async fn run_node(&self) -> Result<Infallible> {
@@ -178,23 +176,27 @@ impl Worker {
         self.env.report(&self.number.to_string(), &mut sheet);
         self.node.get().inspect(|node| node.report(&mut sheet));
         let Some(connections) = self.connections.get() else { return sheet };
-        connections.api.usage.report(&mut sheet);
-        connections.api.shard.report(&mut sheet).await;
+        connections.api().usage.report(&mut sheet);
+        connections.api().shard.report(&mut sheet).await;
         if self.number == 0 {
-            connections.api.shard.report_lag(&mut sheet).await;
+            connections.api().shard.report_lag(&mut sheet).await;
         }
         sheet
     }
 
-    fn serve_follower(&self, client: Client, hello: Hello, seat: Seat) {
+    async fn serve_as_controller(&self, accepted: Accepted<Tcp>) {
+        let node = self.node();
+        let Some((channel, hello)) = connection::greet_as_controller(&self.env, node, accepted).await else { return };
+        let Some(link) = self.controller_links.admit(channel, &node.image()) else { return };
+        node.clone().serve(link, hello).await;
+    }
+
+    fn serve_follower(&self, follower: Accepted<Tcp>, hello: Hello, permit: Permit) {
         let Some(shard) = self.shard() else { return };
-        let link = PeerLink::new(Socket::adopt(client.stream), client.frames);
-        if !self.broker_links.admit(&link, client.authentication.user(), client.peer.ip(), &shard.view().image) {
-            return;
-        }
+        let Some(link) = self.broker_links.admit(follower.adopt(), &shard.view().image) else { return };
         self.env.spawn(Priority::Data, async move {
             shard.serve_broker(link, hello).await;
-            drop(seat);
+            drop(permit);
         });
     }
 
@@ -225,7 +227,7 @@ impl Worker {
 async fn pass_limits_on(shard: Rc<Shard<Runtime>>, reporter: Reporter) {
     loop {
         let config = shard.view().config.clone();
-        reporter.tell(News::Limits(config.live.clone()));
+        reporter.tell(Event::Limits(config.live.clone()));
         shard.view_changed.until(|| !Arc::ptr_eq(&shard.view().config, &config)).await;
     }
 }

@@ -6,29 +6,34 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::oneshot;
+use tracing::warn;
 
-use super::connections::Client;
 use super::worker::{Plan, Worker};
 use crate::config::LiveConfig;
+use crate::connection::{Accepted, Dispatcher, Permit, Permits};
 use crate::metrics::Sheet;
 use crate::protocol::peer::Hello;
-use crate::runtime;
+use crate::runtime::{self, Tcp};
 use crate::security::Security;
 use crate::shard::{Seed, inbox};
+use crate::types::ShardId;
 
-/// An order that brings a connection has a seat, which bounds them. The admin listener asks one thing at a time of
+const MAX_FOLLOWERS: usize = 1 << 16;
+
+/// An order that brings a connection has a permit, which bounds them. The admin listener asks one thing at a time of
 /// each connection, and there is one of each other order.
 pub enum Order {
     Start(Box<Seed>),
-    Serve(Box<Client>, Seat),
-    ServeFollower(Box<Client>, Hello, Seat),
+    Serve(Box<Accepted<Tcp>>, Permit),
+    ServeFollower(Box<Accepted<Tcp>>, Hello, Permit),
     Drain,
     Close,
     Scrape(oneshot::Sender<Sheet>),
     // The rest are for the first shard.
     Attach,
-    ServeController(Box<Client>, Seat),
-    ServeIfFollower(Box<Client>, Seat),
+    /// With the permits of its address and of the listeners.
+    ServeController(Box<Accepted<Tcp>>, [Permit; 2]),
+    ServeIfFollower(Box<Accepted<Tcp>>, Permit),
     /// Is told why the node is not ready, if it is not.
     Probe(oneshot::Sender<Option<String>>),
     HandOver,
@@ -45,65 +50,40 @@ pub enum Report {
     Left,
 }
 
-pub enum News {
+pub enum Event {
     Report(Result<Report>),
     Limits(LiveConfig),
 }
 
 #[derive(Clone)]
 pub struct Reporter {
-    reports: mpsc::Sender<News>,
+    reports: mpsc::Sender<Event>,
     main_thread: Arc<mio::Waker>,
 }
 
 impl Reporter {
-    pub fn new(main_thread: mio::Waker) -> (Self, mpsc::Receiver<News>) {
+    pub fn new(main_thread: mio::Waker) -> (Self, mpsc::Receiver<Event>) {
         let (reports, receiver) = mpsc::channel();
         (Self { reports, main_thread: Arc::new(main_thread) }, receiver)
     }
 
     /// An error ends the process.
     pub fn send(&self, report: Result<Report>) {
-        self.tell(News::Report(report));
+        self.tell(Event::Report(report));
     }
 
-    pub fn tell(&self, news: News) {
+    pub fn tell(&self, event: Event) {
         // These fail only once the main thread is on its way out.
-        _ = self.reports.send(news);
+        _ = self.reports.send(event);
         _ = self.main_thread.wake();
     }
 }
 
-/// Each connection holds a clone, so a reference count is a count of connections.
-pub type Seat = Arc<()>;
-
-pub struct Seats {
-    seat: Seat,
-    limit: usize,
-}
-
-impl Seats {
-    fn new(limit: usize) -> Self {
-        Self { seat: Seat::default(), limit }
-    }
-
-    pub fn take(&self) -> Option<Seat> {
-        Some(self.seat.clone()).filter(|seat| Arc::strong_count(seat) - 1 <= self.limit)
-    }
-}
-
-/// Other nodes have seats of their own, so that no crowd of clients can cut them off.
-pub struct NodeSeats {
-    pub controller: Seats,
-    pub follower: Seats,
-    /// For connections past max.connections that may yet turn out to be followers.
-    pub unproven: Seats,
-}
-
 #[derive(Clone)]
 pub struct Workers {
-    shards: Arc<[(inbox::Sender<Order>, Seat)]>,
-    pub seats: Arc<NodeSeats>,
+    shards: Arc<[(inbox::Sender<Order>, Permits)]>,
+    /// Other nodes are counted apart, so that no number of clients can cut them off.
+    followers: Arc<Permits>,
     /// Connections that the acceptor has turned away.
     pub refused: Arc<AtomicU64>,
 }
@@ -111,9 +91,8 @@ pub struct Workers {
 impl Workers {
     pub fn spawn(plan: &Plan, security: &Arc<Security>, reporter: &Reporter) -> io::Result<Self> {
         let (senders, receivers): (Vec<_>, Vec<_>) = plan.config.shard_cpus.iter().map(|_| inbox::channel()).unzip();
-        let shards = senders.into_iter().map(|orders| (orders, Seat::default())).collect();
-        let seats = NodeSeats { controller: Seats::new(4096), follower: Seats::new(1 << 16), unproven: Seats::new(16) };
-        let workers = Self { shards, seats: Arc::new(seats), refused: Arc::default() };
+        let shards = senders.into_iter().map(|orders| (orders, Permits::default())).collect();
+        let workers = Self { shards, followers: Arc::default(), refused: Arc::default() };
         for (number, (orders, &cpu)) in receivers.into_iter().zip(&plan.config.shard_cpus).enumerate() {
             let (plan, reporter, workers) = (plan.clone(), reporter.clone(), workers.clone());
             let (security, seed_users) = (security.clone(), security.seeds.as_ref().into());
@@ -138,19 +117,13 @@ impl Workers {
 
     /// Those of clients.
     pub fn connections(&self) -> usize {
-        (0..self.count()).map(|shard| self.connections_on(shard)).sum()
+        self.shards.iter().map(|(_, permits)| permits.taken()).sum()
     }
 
-    pub fn connections_on(&self, shard: usize) -> usize {
-        Arc::strong_count(&self.shards[shard].1) - 1
-    }
-
-    pub fn seat(&self, shard: usize, client: Client) {
-        self.tell(shard, Order::Serve(Box::new(client), self.shards[shard].1.clone()));
-    }
-
-    pub fn seat_anywhere(&self, client: Client) {
-        self.seat((0..self.count()).min_by_key(|&shard| self.connections_on(shard)).unwrap_or(0), client);
+    /// On the shard that has the fewest.
+    pub fn serve_anywhere(&self, client: Accepted<Tcp>) {
+        let (orders, permits) = self.shards.iter().min_by_key(|(_, it)| it.taken()).expect("a node has a shard");
+        orders.send(Order::Serve(Box::new(client), permits.take()));
     }
 
     pub fn tell(&self, shard: usize, order: Order) {
@@ -163,5 +136,23 @@ impl Workers {
 
     pub fn tell_all(&self, order: impl Fn() -> Order) {
         (0..self.count()).for_each(|shard| self.tell(shard, order()));
+    }
+}
+
+impl Dispatcher<Tcp> for Workers {
+    fn connections_on(&self, shard: ShardId) -> usize {
+        self.shards[shard.index()].1.taken()
+    }
+
+    fn serve_client(&self, shard: ShardId, client: Accepted<Tcp>) {
+        let (orders, permits) = &self.shards[shard.index()];
+        orders.send(Order::Serve(Box::new(client), permits.take()));
+    }
+
+    fn serve_follower(&self, shard: ShardId, follower: Accepted<Tcp>, hello: Hello) {
+        let Some(permit) = self.followers.take_within(MAX_FOLLOWERS) else {
+            return warn!("refusing a follower of node {}: too many are connected", hello.node.0);
+        };
+        self.tell(shard.index() % self.count(), Order::ServeFollower(Box::new(follower), hello, permit));
     }
 }

@@ -10,29 +10,31 @@ use futures_util::{StreamExt, stream};
 
 use super::disk::{Deferred, Device};
 use super::drive::Drive;
-use super::link::SimLink;
 use super::network::{Listener, Net};
 use super::scheduler::{Process, Scheduler};
-use crate::env::{Clock, Env, Network, Priority};
+use super::stream::{SimLink, SimStream};
+use crate::env::{Clock, Env, MemoryUse, Network, Priority};
 
 const WALL_START_MS: i64 = 1_700_000_000_000;
+const MEMORY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// One process's view of the simulated world.
 #[derive(Clone)]
-pub struct Sim(Rc<Shared>, Option<Rc<Deferred>>);
+pub struct Sim(Rc<Inner>, Option<Rc<Deferred>>);
 
-struct Shared {
+struct Inner {
     net: Rc<Net>,
     process: Rc<Process>,
     device: Device,
     clocks: Clocks,
+    memory_use: Cell<MemoryUse>,
 }
 
 /// How a process's clocks differ from the world's.
 #[derive(Default)]
 pub struct Clocks {
     pub monotonic_lead: Duration,
-    /// Shared with the host, which changes it.
+    /// Inner with the host, which changes it.
     pub wall_skew_ms: Rc<Cell<i64>>,
 }
 
@@ -62,7 +64,8 @@ impl Drop for Executor {
 impl Sim {
     pub fn new(net: Rc<Net>, host: Rc<str>, drive: Drive, clocks: Clocks) -> Self {
         net.switch_on(&host);
-        Self(Rc::new(Shared { net, process: Process::new(host), device: Device::new(drive), clocks }), None)
+        let (process, device) = (Process::new(host), Device::new(drive));
+        Self(Rc::new(Inner { net, process, device, clocks, memory_use: Cell::default() }), None)
     }
 
     /// Within `in_bulk`.
@@ -80,6 +83,11 @@ impl Sim {
 
     pub fn device(&self) -> &Device {
         &self.0.device
+    }
+
+    /// Nothing is measured, so this is all that `memory_use` goes by.
+    pub fn set_memory_use(&self, memory: MemoryUse) {
+        self.0.memory_use.set(memory);
     }
 
     pub fn listen(&self, port: u16) -> Listener {
@@ -112,10 +120,11 @@ impl Clock for Sim {
 }
 
 impl Network for Sim {
+    type Stream = SimStream;
     type Link = SimLink;
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<SimLink> {
-        self.0.net.connect(self.process(), host, port).await
+        self.0.net.connect(self.process(), host, port).await.map(SimStream::into_link)
     }
 }
 
@@ -126,6 +135,8 @@ impl Env for Sim {
     fn spawn(&self, _: Priority, task: impl Future<Output = ()> + 'static) {
         self.scheduler().spawn(self.process(), task);
     }
+
+    fn change_priority(&self, _: Priority) {}
 
     fn yield_now(&self) -> impl Future<Output = ()> {
         self.sleep(Duration::from_micros(1))
@@ -148,6 +159,10 @@ impl Env for Sim {
         let results = stream::iter(jobs).map(|job| work(&disk, job)).buffered(threads).collect().await;
         self.sync_deferred(root, &deferred).await?;
         Ok(results)
+    }
+
+    fn memory_use(&self) -> (MemoryUse, Duration) {
+        (self.0.memory_use.get(), MEMORY_INTERVAL)
     }
 
     fn random(&self) -> u64 {

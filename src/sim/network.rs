@@ -6,8 +6,8 @@ use std::io;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::link::{Connection, LinkFault, SimLink};
 use super::scheduler::{Process, Scheduler, State};
+use super::stream::{Connection, LinkFault, SimStream};
 use crate::env::Signal;
 
 type Name = Rc<str>;
@@ -16,7 +16,7 @@ pub struct Net {
     pub scheduler: Scheduler,
     /// Notified when a route heals or a host comes on.
     pub mended: Signal,
-    /// A send waits while this much is unread. It applies to connections made from now on.
+    /// A write waits while this much is unread. It applies to connections made from now on.
     pub window_bytes: Cell<usize>,
     hosts_on: RefCell<BTreeSet<Name>>,
     /// From and to.
@@ -27,7 +27,7 @@ pub struct Net {
 
 struct Port {
     process: Rc<Process>,
-    backlog: RefCell<VecDeque<SimLink>>,
+    backlog: RefCell<VecDeque<SimStream>>,
     arrival: Signal,
 }
 
@@ -35,7 +35,7 @@ struct Port {
 pub struct Listener(Rc<Port>);
 
 impl Listener {
-    pub async fn accept(&self) -> SimLink {
+    pub async fn accept(&self) -> SimStream {
         self.0.arrival.until(|| !self.0.backlog.borrow().is_empty()).await;
         self.0.backlog.borrow_mut().pop_front().unwrap()
     }
@@ -141,10 +141,10 @@ impl Net {
         (port.process.state() != State::Dead).then_some(port)
     }
 
-    pub async fn connect(self: &Rc<Self>, from: &Rc<Process>, host: &str, number: u16) -> io::Result<SimLink> {
+    pub async fn connect(self: &Rc<Self>, from: &Rc<Process>, host: &str, number: u16) -> io::Result<SimStream> {
         self.scheduler.sleep(self.delay()).await;
         self.mended.until(|| self.answers(&from.host, host)).await;
-        let link = self.port(host, number).map(|port| {
+        let stream = self.port(host, number).map(|port| {
             let (connection, [ours, theirs]) = Connection::open(self, [from.clone(), port.process.clone()]);
             self.connections.borrow_mut().push(connection);
             port.backlog.borrow_mut().push_back(theirs);
@@ -153,6 +153,6 @@ impl Net {
         });
         // By the time that a refusal arrives, the port may be open again.
         self.scheduler.sleep(self.delay()).await;
-        link.ok_or(io::ErrorKind::ConnectionRefused.into())
+        stream.ok_or(io::ErrorKind::ConnectionRefused.into())
     }
 }

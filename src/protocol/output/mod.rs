@@ -12,6 +12,7 @@ use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 pub use self::fetch::{FetchHead, FetchWriter, PartitionBody, PartitionHead};
+use crate::env::{Part, Unsent};
 
 /// A smaller piece is cheaper to copy than to give a slice of its own.
 const MIN_HELD_LEN: usize = 2 << 10;
@@ -38,13 +39,6 @@ struct Held {
     at: usize,
     piece: Bytes,
     is_detached: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Part<'a> {
-    pub bytes: &'a [u8],
-    /// What keeps the bytes as they are after the output has gone on. Copied ones have none.
-    pub owner: Option<&'a Bytes>,
 }
 
 impl Output {
@@ -152,25 +146,6 @@ impl Output {
         self.len() == 0
     }
 
-    /// How much of what is unsent is held by reference.
-    pub fn held_len(&self) -> usize {
-        self.held_len
-    }
-
-    /// What is to be sent, in order. None is empty.
-    pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
-        let copied = |from, to| Part { bytes: &self.copied[from..to], owner: None };
-        let mut from = self.sent;
-        let up_to_last_piece = self.held.iter().flat_map(move |held| {
-            [
-                copied(std::mem::replace(&mut from, held.at), held.at),
-                Part { bytes: &held.piece, owner: Some(&held.piece) },
-            ]
-        });
-        let rest = copied(self.held.back().map_or(self.sent, |held| held.at), self.copied.len());
-        up_to_last_piece.chain([rest]).filter(|part| !part.bytes.is_empty())
-    }
-
     /// Fills the start of `into` with the first parts, and returns how many slices that took.
     pub fn io_slices<'a>(&'a self, into: &mut [IoSlice<'a>]) -> usize {
         into.iter_mut().zip(self.parts()).map(|(slice, part)| *slice = IoSlice::new(part.bytes)).count()
@@ -212,5 +187,28 @@ impl Output {
             self.held.iter_mut().for_each(|held| held.at -= self.sent);
             self.sent = 0;
         }
+    }
+}
+
+impl Unsent for Output {
+    fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        let copied = |from, to| Part { bytes: &self.copied[from..to], owner: None };
+        let mut from = self.sent;
+        let up_to_last_piece = self.held.iter().flat_map(move |held| {
+            [
+                copied(std::mem::replace(&mut from, held.at), held.at),
+                Part { bytes: &held.piece, owner: Some(&held.piece) },
+            ]
+        });
+        let rest = copied(self.held.back().map_or(self.sent, |held| held.at), self.copied.len());
+        up_to_last_piece.chain([rest]).filter(|part| !part.bytes.is_empty())
+    }
+
+    fn total_len(&self) -> usize {
+        self.len()
+    }
+
+    fn held_len(&self) -> usize {
+        self.held_len
     }
 }

@@ -11,9 +11,10 @@ use io_uring::types::Fd;
 use tokio::sync::{mpsc, oneshot};
 
 use super::*;
-use crate::env::Priority;
+use crate::env::{Priority, Stream};
+use crate::net::Socket;
 use crate::protocol::output::Output;
-use crate::runtime::Socket;
+use crate::runtime::Tcp;
 
 fn on_each_kernel(test: impl AsyncFn(&'static Reactor) + Sync) {
     for kernel in [Kernel::Recent, Kernel::Old] {
@@ -31,10 +32,10 @@ fn spawn<T: 'static>(priority: Priority, work: impl Future<Output = T> + 'static
     result
 }
 
-fn pair() -> (Socket, TcpStream) {
+fn pair() -> (Socket<Tcp>, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    (Socket::adopt(listener.accept().unwrap().0.into()), peer)
+    (Socket::new(Tcp::adopt(listener.accept().unwrap().0.into())), peer)
 }
 
 /// Takes turns of a fixed length until `is_over`, and counts them.

@@ -28,8 +28,8 @@ pub use self::account::settle_all;
 use self::run::Run;
 use super::pages;
 use super::wire::Wire;
+use crate::env::Unsent;
 use crate::metrics::{Sheet, families};
-use crate::protocol::output::Output;
 
 /// Less is cheaper to copy.
 pub const MIN_LEN: usize = 64 << 10;
@@ -129,7 +129,7 @@ impl Lender {
     }
 
     /// Sends the start of `output`, which is also in `slices`.
-    pub fn send(&mut self, wire: &mut Wire, output: &Output, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    pub fn send(&mut self, wire: &mut Wire, output: &impl Unsent, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.take_notifications();
         let is_large = output.held_len() >= MIN_LEN && PAGES_PER_SHARD.load(Relaxed) > 0;
         if is_large && self.0.is_none() && options::peer_window(wire.socket()) >= MIN_WINDOW {
@@ -152,7 +152,7 @@ impl Lender {
     }
 
     /// `None` leaves it to a plain send, which also knows how to wait for a full socket.
-    fn lend(&self, wire: &mut Wire, output: &Output) -> io::Result<Option<usize>> {
+    fn lend(&self, wire: &mut Wire, output: &impl Unsent) -> io::Result<Option<usize>> {
         let Some(shared) = &self.0 else { return Ok(None) };
         let mut account = shared.borrow_mut();
         let path = account.history().path;
@@ -164,7 +164,7 @@ impl Lender {
         let Some(run) = Run::choose(output, path, room.min(MAX_LEN), account.spare_pages()) else { return Ok(None) };
         let sent = match path {
             Path::Notified => notified::send(wire, &run),
-            _ => splice::send(wire.socket(), &run, output.len()).map(|sent| (sent, Vec::new())),
+            _ => splice::send(wire.socket(), &run, output.total_len()).map(|sent| (sent, Vec::new())),
         };
         match sent {
             Ok((sent, kept)) => {

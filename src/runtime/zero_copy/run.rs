@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{MIN_LEN, Path};
-use crate::protocol::output::{Output, Part};
+use crate::env::{Part, Unsent};
 use crate::runtime::pages;
 
 /// Each piece takes a fragment of a packet, of which there are 17.
@@ -31,13 +31,13 @@ fn owner_if_lendable<'a>(part: &Part<'a>, path: Path) -> Option<&'a Bytes> {
     part.owner.filter(is_lendable)
 }
 
-pub fn has_lendable(output: &Output, path: Path) -> bool {
+pub fn has_lendable(output: &impl Unsent, path: Path) -> bool {
     output.parts().take(MAX_PARTS).any(|part| owner_if_lendable(&part, path).is_some())
 }
 
 impl<'a> Run<'a> {
     /// About `room` bytes in at most so many pages, unless too little of that can be lent.
-    pub fn choose(output: &'a Output, path: Path, room: usize, spare_pages: usize) -> Option<Self> {
+    pub fn choose(output: &'a impl Unsent, path: Path, room: usize, spare_pages: usize) -> Option<Self> {
         // A socket that has any room takes a whole packet more.
         let room = if room == 0 { return None } else { room.max(2 * MIN_LEN) };
         let (mut pieces, mut tally) = (Vec::new(), Tally::default());

@@ -8,6 +8,7 @@ use super::account::LAST_READ_TIME;
 use super::notified::Notification;
 use super::run::Size;
 use super::*;
+use crate::protocol::output::Output;
 use crate::runtime::wire::Stream;
 use crate::runtime::with_sockets;
 

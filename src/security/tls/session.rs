@@ -3,10 +3,10 @@
 //! rustls reads 4 KiB at a time, so the wire is read into a buffer of the thread's and fed to it from there.
 
 use std::cell::RefCell;
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
 use std::mem;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use rustls::{CertificateError, Connection, Error};
 
 /// The most that one system call carries, which still fits a core's cache.
@@ -76,7 +76,7 @@ impl Session {
     }
 
     /// Gives 0 once the peer has closed. Whether it said so first does not matter, since frames have lengths.
-    pub fn read(&mut self, wire: &mut impl Read, out: &mut [u8]) -> io::Result<usize> {
+    pub fn read(&mut self, wire: &mut impl Read, out: &mut impl BufMut) -> io::Result<usize> {
         let mut unread = &self.unread[..];
         let mut opened = open(&mut self.connection, &mut unread, out)?;
         self.unread.advance(self.unread.len() - unread.len());
@@ -86,10 +86,11 @@ impl Session {
                 return Ok(len);
             }
             opened = RECEIVED.with_borrow_mut(|received| {
-                let len = wire.read(&mut received[..out.len().clamp(RECORD_LEN, PIECE_LEN)]).inspect_err(|_| {
-                    // Being asked to read with nothing pending is what makes rustls shrink its buffer.
-                    _ = self.connection.read_tls(&mut Silence);
-                })?;
+                let len =
+                    wire.read(&mut received[..out.remaining_mut().clamp(RECORD_LEN, PIECE_LEN)]).inspect_err(|_| {
+                        // Being asked to read with nothing pending is what makes rustls shrink its buffer.
+                        _ = self.connection.read_tls(&mut Silence);
+                    })?;
                 let mut unread = &received[..len];
                 let opened = if len == 0 { Some(0) } else { open(&mut self.connection, &mut unread, out)? };
                 self.unread = Bytes::copy_from_slice(unread);
@@ -135,17 +136,23 @@ impl Session {
 }
 
 /// Decrypts until `out` is full or `unread` is used up. `None` if there is nothing to tell yet.
-fn open(connection: &mut Connection, unread: &mut &[u8], out: &mut [u8]) -> io::Result<Option<usize>> {
+fn open(connection: &mut Connection, unread: &mut &[u8], out: &mut impl BufMut) -> io::Result<Option<usize>> {
     let mut filled = 0;
     loop {
-        match connection.reader().read(&mut out[filled..]) {
-            Ok(0) => return Ok(Some(filled)),
-            Ok(len) => filled += len,
+        let mut reader = connection.reader();
+        match reader.fill_buf() {
+            Ok([]) => return Ok(Some(filled)),
+            Ok(plaintext) => {
+                let len = plaintext.len().min(out.remaining_mut());
+                out.put_slice(&plaintext[..len]);
+                reader.consume(len);
+                filled += len;
+            }
             Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
             Err(_) if unread.is_empty() => return Ok((filled > 0).then_some(filled)),
             Err(_) => unread.advance(feed(connection, unread)?),
         }
-        if filled == out.len() {
+        if !out.has_remaining_mut() {
             return Ok(Some(filled));
         }
     }

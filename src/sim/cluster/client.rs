@@ -14,7 +14,7 @@ use super::shape::{BROKER_PORT, host_of};
 use crate::api::SERVED;
 use crate::client::encode_request;
 use crate::env::{Link, Network, timeout};
-use crate::sim::link::SimLink;
+use crate::sim::stream::SimLink;
 use crate::types::{ErrorCode, PartitionId};
 
 const REQUEST_TIME: Duration = Duration::from_millis(1500);

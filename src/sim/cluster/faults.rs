@@ -15,7 +15,7 @@ use super::workload::{Load, PLAIN};
 use crate::metadata::{Position, Stamp};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::sim::drive::Drive;
-use crate::sim::link::LinkFault;
+use crate::sim::stream::LinkFault;
 use crate::types::{Level, PartitionId};
 
 #[derive(Clone, Copy, Debug)]

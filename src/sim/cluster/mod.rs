@@ -3,7 +3,6 @@
 
 mod checks;
 mod client;
-mod connection;
 mod faults;
 mod member;
 mod process;

@@ -12,6 +12,7 @@ use crate::storage::Tuning;
 pub const DATA: &str = "/data";
 pub const BOTH_DIRS: [&str; 2] = [DATA, "/more"];
 pub const BROKER_LISTENER: &str = "PLAINTEXT";
+pub const CONTROLLER_LISTENER: &str = "CONTROLLER";
 pub const BROKER_PORT: u16 = 9092;
 pub const CONTROLLER_PORT: u16 = 9093;
 
@@ -122,7 +123,7 @@ impl Shape {
     pub fn config(&self, node: i32, shards: usize) -> BrokerConfig {
         let parts = [
             (&self.brokers, "broker", format!("{BROKER_LISTENER}://{}:{BROKER_PORT}", host_of(node))),
-            (&self.voters, "controller", format!("CONTROLLER://{}:{CONTROLLER_PORT}", host_of(node))),
+            (&self.voters, "controller", format!("{CONTROLLER_LISTENER}://{}:{CONTROLLER_PORT}", host_of(node))),
         ];
         let own = parts.into_iter().filter(|(nodes, ..)| nodes.contains(&node));
         let (roles, listeners): (Vec<_>, Vec<_>) = own.map(|(_, role, listener)| (role, listener)).unzip();
@@ -135,7 +136,7 @@ impl Shape {
             ("node.id", node.to_string()),
             ("process.roles", roles.join(",")),
             ("listeners", listeners.join(",")),
-            ("controller.listener.names", "CONTROLLER".into()),
+            ("controller.listener.names", CONTROLLER_LISTENER.into()),
             (voters_key, voters.join(",")),
             ("controller.quorum.election.timeout.ms", "400".into()),
             ("controller.quorum.fetch.timeout.ms", "800".into()),

@@ -12,8 +12,8 @@ use futures_lite::future;
 
 use crate::env::{Clock, Disk, Env, Link, Network, Priority, timeout};
 use crate::sim::drive::Drive;
-use crate::sim::link::{LinkFault, SimLink};
 use crate::sim::network::Listener;
+use crate::sim::stream::{LinkFault, SimLink};
 use crate::sim::world::{Host, World};
 
 const LONG: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ impl Pair {
     }
 
     async fn link(&self) -> (SimLink, SimLink) {
-        (self.dial().await.unwrap().unwrap(), self.listener.accept().await)
+        (self.dial().await.unwrap().unwrap(), self.listener.accept().await.into_link())
     }
 
     async fn dial(&self) -> Option<Result<SimLink, ErrorKind>> {
@@ -138,7 +138,7 @@ fn a_link_loses_only_a_suffix() {
 fn a_send_waits_while_the_window_is_full() {
     Pair::run(0, async |pair| {
         let (link, end) = pair.link().await;
-        link.send(vec![vec![0; pair.world.net.window_bytes.get()].into()]).await.unwrap();
+        link.send(vec![vec![0; pair.world.net.window_bytes.get() - size_of::<i32>()].into()]).await.unwrap();
         let mut next = Box::pin(link.send(vec![Bytes::new()]));
         assert!(pair.soon(&mut next).await.is_none());
         end.receive().await.unwrap();

@@ -67,7 +67,7 @@ fn a_crowd_that_catches_up_takes_turns_at_the_memory_and_all_of_it_comes_back() 
         let watch = async {
             loop {
                 let memory = c.pick(&[MemoryUse::Normal, MemoryUse::High, MemoryUse::Over]);
-                apis.iter().for_each(|api| api.note_memory_use(memory));
+                c.node(1).process().unwrap().set_memory_use(memory);
                 has_queued.update(|has| has || apis.iter().any(|api| api.pools.has_queue()));
                 c.sleep_ms(1).await;
             }

@@ -10,7 +10,7 @@ use crate::sim::cluster::client::Client;
 use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::{Shape, host_of};
 use crate::sim::explore::seeds;
-use crate::sim::link::LinkFault;
+use crate::sim::stream::LinkFault;
 use crate::types::PartitionId;
 
 /// `kill` is given the victim, and returns when that is gone. Gives each seed's time from then until a write is

@@ -8,7 +8,7 @@ use crate::sim::cluster::client::Client;
 use crate::sim::cluster::faults::damage_closed_segment;
 use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::Shape;
-use crate::sim::link::LinkFault;
+use crate::sim::stream::LinkFault;
 use crate::types::planted::{Fault, plant};
 use crate::types::{ErrorCode, NodeId, Offset};
 

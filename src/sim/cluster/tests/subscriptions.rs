@@ -155,7 +155,7 @@ fn connections_keep_subscriptions_only_within_their_share_of_the_memory_and_are_
         let mut crowd = Vec::from_iter((0..120).map(join));
         let api = c.node(1).process().unwrap().apis.borrow()[0].clone();
         for (memory, kept) in [(MemoryUse::Normal, 90..=110), (MemoryUse::Over, 20..=30)] {
-            api.note_memory_use(memory);
+            c.node(1).process().unwrap().set_memory_use(memory);
             let served = join_all(crowd.iter_mut().map(|consumer| consumer.fetch(1, 1200)));
             assert!(future::zip(served, c.commit(first, 1)).await.0.iter().all(|served| *served == [0]));
             assert!(kept.contains(&api.shard.subscribed().0), "{:?}", api.shard.subscribed());

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::Socket;
+use crate::env::Stream;
 use crate::security::tls::looks_like_tls;
 
 const PREFIX_LEN: usize = 4;
@@ -60,8 +61,8 @@ impl Frames {
     /// The next request without its size prefix, or `None` once the peer has closed.
     pub fn poll_next(
         &mut self,
-        cx: &mut Context<'_>,
-        socket: &mut Socket,
+        cx: &Context<'_>,
+        socket: &mut Socket<impl Stream>,
         arena: &mut BytesMut,
     ) -> Poll<Result<Option<Bytes>, ReadError>> {
         loop {
@@ -89,13 +90,13 @@ impl Frames {
     }
 
     /// The size of the frame that has partly arrived, or 0.
-    pub fn claimed_len(&self) -> usize {
+    pub fn announced_len(&self) -> usize {
         self.partial.as_ref().map_or(0, |&(_, len)| len)
     }
 
-    /// Whether the peer has delivered a frame about as large as the one that it claims.
-    pub fn is_claim_usual(&self) -> bool {
-        self.claimed_len() <= 2 * self.largest_len
+    /// Whether the peer has delivered a frame about as large as the one that it has announced.
+    pub fn is_size_usual(&self) -> bool {
+        self.announced_len() <= 2 * self.largest_len
     }
 
     /// Stops holding the arena, which is shared, before a wait that may be long.
@@ -132,8 +133,8 @@ impl Frames {
     /// One read from the socket, for when `take` has nothing. Zero means that the peer has closed.
     pub fn poll_receive(
         &mut self,
-        cx: &mut Context<'_>,
-        socket: &mut Socket,
+        cx: &Context<'_>,
+        socket: &mut Socket<impl Stream>,
         arena: &mut BytesMut,
     ) -> Poll<io::Result<usize>> {
         if let Some((buffer, len)) = &mut self.partial {

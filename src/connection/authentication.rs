@@ -8,11 +8,12 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use tracing::debug;
 
+use super::Channel;
 use crate::api::{ANONYMOUS, Call, Fatal, sasl_authenticate, sasl_handshake};
-use crate::env::{Clock, Env, timeout};
+use crate::env::{Clock, Env, Stream, timeout};
 use crate::metadata::Image;
+use crate::net::Socket;
 use crate::protocol::output::Output;
-use crate::runtime::{Frames, Runtime, Socket};
 use crate::security::Guard;
 use crate::security::sasl::{Refusal, Reply, Session};
 
@@ -33,10 +34,10 @@ pub enum Denial {
 }
 
 /// A connection, as far as authentication needs one.
-pub trait Candidate {
+pub trait Authenticating<E: Env> {
     type Error: From<Denial> + From<Fatal> + From<io::Error>;
 
-    fn parts(&mut self) -> (&mut Authentication, &mut Socket, &mut Frames);
+    fn channel(&mut self) -> &mut Channel<Socket<E::Stream>>;
 
     async fn next_frame(&mut self) -> Result<Bytes, Self::Error>;
 
@@ -82,7 +83,11 @@ impl Authentication {
         }
     }
 
-    async fn shake_hands(&mut self, env: &Runtime, socket: &mut Socket) -> io::Result<Result<(), Denial>> {
+    async fn shake_hands(
+        &mut self,
+        env: &impl Env,
+        socket: &mut Socket<impl Stream>,
+    ) -> io::Result<Result<(), Denial>> {
         let Some(acceptor) = self.guard.tls.as_ref().filter(|_| self.awaits_tls) else { return Ok(Ok(())) };
         match socket.secure(env, acceptor.accept()?).await {
             Ok(session) if self.sasl.is_none() => match acceptor.user(session) {
@@ -102,7 +107,7 @@ impl Authentication {
         self.sasl.as_mut().expect("only a listener with SASL has an exchange")
     }
 
-    async fn answer(&mut self, env: &Runtime, message: Bytes, users: Users) -> Result<Reply, Refusal> {
+    async fn answer(&mut self, env: &impl Env, message: Bytes, users: Users) -> Result<Reply, Refusal> {
         let (guard, now_ms) = (self.guard.clone(), env.wall_ms());
         let offer = guard.sasl.clone().expect("only a listener with SASL has an exchange");
         // If this is dropped half-way, what is left behind has proved nothing.
@@ -132,48 +137,60 @@ fn is_for(api: ApiKey, frame: &[u8]) -> bool {
 }
 
 /// Returns at once for a connection that has passed already, or has nothing to pass.
-pub async fn admit<C: Candidate>(env: &Runtime, candidate: &mut C) -> Result<(), C::Error> {
-    if candidate.parts().0.is_complete() { Ok(()) } else { Box::pin(authenticate(env, candidate, None)).await }
+pub async fn admit<E: Env, C: Authenticating<E>>(env: &E, connection: &mut C) -> Result<(), C::Error> {
+    if connection.channel().authentication.is_complete() {
+        Ok(())
+    } else {
+        Box::pin(authenticate(env, connection, None)).await
+    }
 }
 
 /// `handshake` is the frame for which `is_renewal` held. All earlier answers must have been sent.
-pub async fn renew<C: Candidate>(env: &Runtime, candidate: &mut C, handshake: Bytes) -> Result<(), C::Error> {
-    Box::pin(authenticate(env, candidate, Some(handshake))).await
+pub async fn renew<E: Env, C: Authenticating<E>>(
+    env: &E,
+    connection: &mut C,
+    handshake: Bytes,
+) -> Result<(), C::Error> {
+    Box::pin(authenticate(env, connection, Some(handshake))).await
 }
 
-async fn authenticate<C: Candidate>(env: &Runtime, candidate: &mut C, first: Option<Bytes>) -> Result<(), C::Error> {
-    let (authentication, _, frames) = candidate.parts();
+async fn authenticate<E: Env, C: Authenticating<E>>(
+    env: &E,
+    connection: &mut C,
+    first: Option<Bytes>,
+) -> Result<(), C::Error> {
+    let Channel { authentication, frames, .. } = connection.channel();
     let guard = authentication.guard.clone();
     let usual_limit = frames.lower_limit(guard.max_request_bytes);
     let phases = async {
-        let (authentication, socket, _) = candidate.parts();
+        let Channel { authentication, socket, .. } = connection.channel();
         authentication.shake_hands(env, socket).await??;
-        if guard.sasl.is_some() { exchange(env, candidate, first).await } else { Ok(None) }
+        if guard.sasl.is_some() { exchange(env, connection, first).await } else { Ok(None) }
     };
     if let Some((refusal, answer)) = timeout(env, guard.time_limit, phases).await.ok_or(Denial::TooSlow)?? {
         env.sleep(guard.failure_delay).await;
-        timeout(env, guard.time_limit, candidate.parts().1.send(answer)).await;
+        timeout(env, guard.time_limit, connection.channel().socket.send(answer)).await;
         return Err(Denial::Sasl(refusal).into());
     }
-    let (authentication, _, frames) = candidate.parts();
+    let Channel { authentication, frames, .. } = connection.channel();
     frames.raise_limit(usual_limit);
     debug!("user {:?} has authenticated on listener {}", authentication.user(), guard.listener);
     Ok(())
 }
 
 /// Runs SASL to its end. A refusal comes with its answer, which has not been sent.
-async fn exchange<C: Candidate>(
-    env: &Runtime,
-    candidate: &mut C,
+async fn exchange<E: Env, C: Authenticating<E>>(
+    env: &E,
+    connection: &mut C,
     mut first: Option<Bytes>,
 ) -> Result<Option<(Refusal, Output)>, C::Error> {
     let mut has_bare_messages = false;
     loop {
         let frame = match first.take() {
             Some(frame) => frame,
-            None => candidate.next_frame().await?,
+            None => connection.next_frame().await?,
         };
-        let (users, authentication) = (candidate.users(), candidate.parts().0);
+        let (users, authentication) = (connection.users(), &mut connection.channel().authentication);
         // The frame is looked at before it is parsed, so that no other API's parser is open to strangers.
         let (out, refusal) = if has_bare_messages {
             match authentication.answer(env, frame, users).await {
@@ -190,14 +207,14 @@ async fn exchange<C: Candidate>(
             has_bare_messages = sasl_handshake::has_bare_messages(&call);
             sasl_handshake::serve(&call, Some(authentication.session()))?
         } else if is_for(ApiKey::ApiVersions, &frame) && authentication.session().is_new() {
-            (candidate.api_versions(Call::parse(frame)?).await?, None)
+            (connection.api_versions(Call::parse(frame)?).await?, None)
         } else {
             return Err(Denial::Unauthenticated.into());
         };
         if let Some(refusal) = refusal {
             return Ok(Some((refusal, out)));
         }
-        let (authentication, socket, frames) = candidate.parts();
+        let Channel { authentication, socket, frames, .. } = connection.channel();
         frames.detach();
         socket.send(out).await?;
         if authentication.is_complete() {

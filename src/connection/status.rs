@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::task::Waker;
 
-use super::budget::Place;
+use super::budget::Reservation;
 use crate::api::PoolId;
 
 /// Idleness is measured in sweeps, so that a busy connection never reads a clock for it.
@@ -28,26 +28,22 @@ impl Holding {
 }
 
 #[derive(Default)]
-pub struct Presence {
-    pub holding: Cell<Holding>,
+pub struct Status {
+    pub reservation: Reservation,
+    holding: Cell<Holding>,
     /// It waits for the broker and not for its client, so it has not stalled.
-    pub is_excused: Cell<bool>,
-    pub ticket: Cell<Option<u64>>,
-    /// In the budget's queue, with the bytes that it claims.
-    pub place: Cell<Option<(Place, usize)>>,
-    pub loan: Cell<Option<usize>>,
+    waits_for_broker: Cell<bool>,
     /// What its unsent response holds of the memory for records.
-    pub reserved: Cell<Option<(PoolId, usize)>>,
-    /// Memory is short, and its unsent response may keep buffers alive.
-    pub must_detach: Cell<bool>,
-    pub evicted: Cell<bool>,
+    fetch_memory: Cell<Option<(PoolId, usize)>>,
+    must_detach: Cell<bool>,
+    is_evicted: Cell<bool>,
     held_at_last_look: Cell<Option<usize>>,
     looks: Cell<u32>,
     idle_sweeps: Cell<u32>,
     waker: Cell<Option<Waker>>,
 }
 
-impl Presence {
+impl Status {
     pub fn set_waker(&self, waker: Waker) {
         self.waker.set(Some(waker));
     }
@@ -56,6 +52,50 @@ impl Presence {
         let waker = self.waker.take();
         waker.iter().for_each(Waker::wake_by_ref);
         self.waker.set(waker);
+    }
+
+    pub fn holding(&self) -> Holding {
+        self.holding.get()
+    }
+
+    /// Only for the budget, which keeps the sum.
+    pub fn replace_holding(&self, holding: Holding) -> Holding {
+        self.holding.replace(holding)
+    }
+
+    pub fn waits_for_broker(&self) -> bool {
+        self.waits_for_broker.get()
+    }
+
+    pub fn set_waits_for_broker(&self, waits: bool) {
+        self.waits_for_broker.set(waits);
+    }
+
+    pub fn fetch_memory_in(&self, pool: PoolId) -> usize {
+        self.fetch_memory.get().filter(|it| it.0 == pool).map_or(0, |it| it.1)
+    }
+
+    pub fn set_fetch_memory(&self, memory: Option<(PoolId, usize)>) {
+        self.fetch_memory.set(memory);
+    }
+
+    /// Memory is short, and its unsent response may keep buffers alive.
+    pub fn ask_to_detach(&self) {
+        self.must_detach.set(true);
+        self.wake();
+    }
+
+    pub fn take_must_detach(&self) -> bool {
+        self.must_detach.take()
+    }
+
+    pub fn evict(&self) {
+        self.is_evicted.set(true);
+        self.wake();
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.is_evicted.get()
     }
 
     pub fn note_activity(&self) {
@@ -80,7 +120,7 @@ impl Presence {
     pub fn look_for_stall(&self) -> bool {
         let held = self.holding.get().total();
         // Those who wait for unread responses to go could otherwise wait for ever.
-        let counts = held > 0 && !self.is_excused.get() || self.holding.get().unsent > 0;
+        let counts = held > 0 && !self.waits_for_broker() || self.holding.get().unsent > 0;
         let before = self.held_at_last_look.replace(counts.then_some(held));
         let Some(before) = before.filter(|_| counts) else { return false };
         self.looks.set(self.looks.get() + 1);
@@ -92,23 +132,23 @@ impl Presence {
 mod tests {
     use super::*;
 
-    fn looks(presence: &Presence, holdings: impl IntoIterator<Item = usize>) -> Vec<bool> {
+    fn looks(status: &Status, holdings: impl IntoIterator<Item = usize>) -> Vec<bool> {
         let look = |request| {
-            presence.holding.set(Holding { request, unsent: 0 });
-            presence.look_for_stall()
+            status.holding.set(Holding { request, unsent: 0 });
+            status.look_for_stall()
         };
         holdings.into_iter().map(look).collect()
     }
 
     #[test]
     fn a_connection_has_stalled_if_it_stands_still_or_trickles_but_not_if_it_was_made_to_wait() {
-        let presence = Presence::default();
-        assert_eq!(looks(&presence, [0, 0, 5, 6, 50_000]), [false, false, false, true, false]);
-        presence.is_excused.set(true);
-        assert_eq!(looks(&presence, [50_000; 20]), [false; 20]);
-        presence.is_excused.set(false);
-        presence.note_request();
-        let trickle = looks(&presence, (1..=12).map(|n| n * MIN_PROGRESS_BYTES));
+        let status = Status::default();
+        assert_eq!(looks(&status, [0, 0, 5, 6, 50_000]), [false, false, false, true, false]);
+        status.set_waits_for_broker(true);
+        assert_eq!(looks(&status, [50_000; 20]), [false; 20]);
+        status.set_waits_for_broker(false);
+        status.note_request();
+        let trickle = looks(&status, (1..=12).map(|n| n * MIN_PROGRESS_BYTES));
         assert_eq!(trickle.iter().position(|&stalled| stalled), Some(MAX_LOOKS as usize));
     }
 }

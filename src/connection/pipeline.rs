@@ -12,9 +12,9 @@ use std::pin::Pin;
 use std::task::Context;
 use std::time::Duration;
 
-use super::connections::Connections;
-use crate::api::{Caller, Fatal, Produce};
-use crate::env::Clock;
+use super::budget::Budget;
+use crate::api::{Api, Caller, Fatal, Produce};
+use crate::env::Env;
 use crate::protocol::output::Output;
 use crate::replica::Turn;
 
@@ -31,12 +31,12 @@ enum Hold<'a> {
     Over,
 }
 
-pub struct Pipeline<'a> {
-    shared: &'a Connections,
+pub struct Pipeline<'a, E: Env> {
+    api: &'a Api<E>,
+    budget: &'a Budget,
     /// Each with the number of the read that completed it.
     produces: VecDeque<(Produce, u64)>,
     first: Turn,
-    reads: u64,
     /// Of the produce that was answered last.
     answered_read: u64,
     hold: Hold<'a>,
@@ -46,13 +46,13 @@ pub struct Pipeline<'a> {
     draining: Option<usize>,
 }
 
-impl<'a> Pipeline<'a> {
-    pub fn new(shared: &'a Connections) -> Self {
+impl<'a, E: Env> Pipeline<'a, E> {
+    pub fn new(api: &'a Api<E>, budget: &'a Budget) -> Self {
         Self {
-            shared,
+            api,
+            budget,
             produces: VecDeque::new(),
             first: Turn::of_new_connection(),
-            reads: 0,
             answered_read: 0,
             hold: Hold::None,
             answered_at: Duration::ZERO,
@@ -66,7 +66,7 @@ impl<'a> Pipeline<'a> {
 
     pub fn is_full(&self) -> bool {
         let len = self.produces.len();
-        self.draining.is_some() || len >= MAX_PRODUCES || (len >= FEW_PRODUCES && self.shared.budget.is_half_full())
+        self.draining.is_some() || len >= MAX_PRODUCES || (len >= FEW_PRODUCES && self.budget.is_half_full())
     }
 
     /// Of the next produce.
@@ -74,36 +74,33 @@ impl<'a> Pipeline<'a> {
         if self.is_empty() { self.first } else { self.first.behind() }
     }
 
-    pub fn note_read(&mut self) {
-        self.reads += 1;
-    }
-
-    pub fn push(&mut self, produce: Produce) {
-        self.shared.budget.charge(produce.weight);
-        self.produces.push_back((produce, self.reads));
+    /// `read` numbers the read that completed it.
+    pub fn push(&mut self, produce: Produce, read: u64) {
+        self.budget.charge(produce.weight);
+        self.produces.push_back((produce, read));
     }
 
     /// Moves the answers that are ready to `output`.
     pub fn collect(&mut self, cx: &mut Context<'_>, caller: &Caller, output: &mut Output) -> Result<(), Fatal> {
         let (mut outcome, mut has_read_clock) = (Ok(()), false);
         while let Some((produce, read)) = self.produces.front_mut() {
-            let (api, weight) = (&self.shared.api, produce.weight);
+            let (api, weight) = (self.api, produce.weight);
             let is_settled = produce.poll_settled(api, self.answered_at, cx).is_ready();
             if produce.is_delayed {
                 self.draining.get_or_insert(1);
             }
             if !is_settled {
                 if produce.weight < weight {
-                    self.shared.budget.refund(weight - produce.weight);
+                    self.budget.refund(weight - produce.weight);
                 }
                 break;
             }
             // All that are answered together share one reading.
             if !std::mem::replace(&mut has_read_clock, true) {
-                self.answered_at = self.shared.env().now();
+                self.answered_at = self.api.shard.env.now();
             }
             let result = produce.finish(api, caller, output);
-            self.shared.budget.refund(weight);
+            self.budget.refund(weight);
             self.answered_read = *read;
             self.produces.pop_front();
             self.draining = self.draining.filter(|_| !self.is_empty()).map(|done| (done - 1).max(1));
@@ -114,7 +111,7 @@ impl<'a> Pipeline<'a> {
             && let weight = produce.weight
             && produce.poll_replies(cx).is_ready()
         {
-            self.shared.budget.refund(weight - produce.weight);
+            self.budget.refund(weight - produce.weight);
             self.draining = Some(done + 1);
         }
         outcome
@@ -125,7 +122,7 @@ impl<'a> Pipeline<'a> {
         if output.is_empty() || self.produces.front().is_none_or(|&(_, read)| read != self.answered_read) {
             self.hold = Hold::None;
         } else if let Hold::None = self.hold {
-            self.hold = Hold::Until(Box::pin(self.shared.env().sleep(LONGEST_HOLD)));
+            self.hold = Hold::Until(Box::pin(self.api.shard.env.sleep(LONGEST_HOLD)));
         }
         if let Hold::Until(end) = &mut self.hold
             && end.as_mut().poll(cx).is_ready()
@@ -141,9 +138,9 @@ impl<'a> Pipeline<'a> {
         while let Some((mut produce, _)) = self.produces.pop_back() {
             let weight = produce.weight;
             poll_fn(|cx| produce.poll_replies(cx)).await;
-            produce.give_up(&self.shared.api);
-            _ = produce.finish(&self.shared.api, caller, &mut Output::default());
-            self.shared.budget.refund(weight);
+            produce.give_up(self.api);
+            _ = produce.finish(self.api, caller, &mut Output::default());
+            self.budget.refund(weight);
         }
     }
 }

@@ -1,18 +1,22 @@
-//! `Link` as TCP gives it: frames come in order, and loss shows only as a stall, a reset or endless silence.
+//! `Stream` as TCP gives it. Bytes come in order, but cut and joined anywhere, and a full window holds the sender up.
+//! Loss shows only as a stall, a reset or endless silence.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::io;
+use std::io::{self, IoSlice};
+use std::net::Shutdown;
 use std::rc::{Rc, Weak};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes};
 
 use super::network::Net;
 use super::scheduler::Process;
-use crate::env::{Link, MAX_FRAME_BYTES, Signal};
+use crate::env::{Signal, Stream};
+use crate::net::{Frames, PeerLink, Socket};
+
+pub type SimLink = PeerLink<SimStream>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum LinkFault {
@@ -38,9 +42,11 @@ enum Sender {
 #[derive(Default)]
 struct Pipe {
     /// Each with the time from which it can be read.
-    frames: RefCell<VecDeque<(Duration, Bytes)>>,
+    packets: RefCell<VecDeque<(Duration, Bytes)>>,
     unread_bytes: Cell<usize>,
+    /// Writes that were taken to their end. A link makes one for each frame.
     frames_sent: Cell<usize>,
+    is_reset: Cell<bool>,
     sender: Cell<Sender>,
     stalled_until: Cell<Duration>,
     /// The receiver has met a cut route, so what waits must be sent again once that heals.
@@ -58,19 +64,21 @@ pub struct Connection {
     is_silent: Cell<bool>,
 }
 
-pub struct SimLink {
+/// The last clone to go closes it.
+#[derive(Clone)]
+pub struct SimStream(Rc<End>);
+
+struct End {
     connection: Rc<Connection>,
     side: usize,
-    /// A send is pending, or was dropped midway.
-    is_mid_frame: Cell<bool>,
 }
 
 impl Connection {
-    pub fn open(net: &Rc<Net>, ends: [Rc<Process>; 2]) -> (Weak<Self>, [SimLink; 2]) {
+    pub fn open(net: &Rc<Net>, ends: [Rc<Process>; 2]) -> (Weak<Self>, [SimStream; 2]) {
         let (pipes, window_bytes) = (Default::default(), net.window_bytes.get());
         let connection = Rc::new(Self { net: net.clone(), ends, pipes, window_bytes, is_silent: Cell::new(false) });
-        let link = |side| SimLink { connection: connection.clone(), side, is_mid_frame: Cell::new(false) };
-        (Rc::downgrade(&connection), [0, 1].map(link))
+        let end = |side| SimStream(Rc::new(End { connection: connection.clone(), side }));
+        (Rc::downgrade(&connection), [0, 1].map(end))
     }
 
     pub fn is_open(&self) -> bool {
@@ -109,8 +117,9 @@ impl Connection {
     fn break_off(&self, side: usize, how: Sender) {
         let pipe = &self.pipes[side];
         if pipe.sender.get() == Sender::Open {
-            let kept = self.net.scheduler.below(pipe.frames.borrow().len() + 1);
-            pipe.frames.borrow_mut().truncate(kept);
+            let kept = self.net.scheduler.below(pipe.packets.borrow().len() + 1);
+            pipe.packets.borrow_mut().truncate(kept);
+            pipe.is_reset.set(true);
             self.end(side, how);
         }
     }
@@ -152,7 +161,7 @@ impl Connection {
                 self.net.mended.register(waker);
                 return Poll::Pending;
             }
-            Sender::Vanished => match self.pipes[1 - side].frames.borrow().front() {
+            Sender::Vanished => match self.pipes[1 - side].packets.borrow().front() {
                 Some((due, _)) => *due,
                 None => return Poll::Pending,
             },
@@ -161,68 +170,106 @@ impl Connection {
     }
 }
 
-impl SimLink {
-    fn put(&self, frame: Bytes) {
+impl SimStream {
+    pub fn into_link(self) -> SimLink {
+        PeerLink::new(Socket::new(self), Frames::new(0))
+    }
+}
+
+impl End {
+    fn put(&self, mut bytes: Bytes) {
         let Connection { net, pipes, .. } = &*self.connection;
-        let (outbound, inbound) = (&pipes[self.side], &pipes[1 - self.side]);
-        net.scheduler.note(crc32c::crc32c(&frame).into());
-        outbound.unread_bytes.update(|bytes| bytes + frame.len());
-        outbound.frames_sent.update(|frames| frames + 1);
+        let (outbound, inbound, scheduler) = (&pipes[self.side], &pipes[1 - self.side], &net.scheduler);
+        scheduler.note(crc32c::crc32c(&bytes).into());
+        outbound.unread_bytes.update(|unread| unread + bytes.len());
         if outbound.sender.get() != Sender::Open {
             return;
         }
-        outbound.frames.borrow_mut().push_back((net.scheduler.now() + net.delay(), frame));
+        while !bytes.is_empty() {
+            // The cuts that are hardest to get right are those within a size prefix.
+            let len = match scheduler.below(32) {
+                0 => 1 + scheduler.below(bytes.len().min(4)),
+                1 | 2 => 1 + scheduler.below(bytes.len()),
+                _ => bytes.len(),
+            };
+            outbound.packets.borrow_mut().push_back((scheduler.now() + net.delay(), bytes.split_to(len)));
+        }
         outbound.readable.notify();
         if inbound.sender.get() == Sender::Vanished {
             inbound.readable.notify();
         }
     }
-}
 
-impl Link for SimLink {
-    async fn send(&self, pieces: Vec<Bytes>) -> io::Result<()> {
-        assert!(!self.is_mid_frame.replace(true), "a send follows one that is pending, has failed or was dropped");
-        let (connection, frame) = (&self.connection, pieces.concat());
-        assert!(frame.len() <= MAX_FRAME_BYTES, "a frame of {} bytes", frame.len());
-        let pipe = &connection.pipes[self.side];
-        poll_fn(|cx| {
-            if let Poll::Ready(error) = connection.poll_gone(1 - self.side, cx.waker()) {
-                return Poll::Ready(Err(error));
-            }
-            if pipe.unread_bytes.get() < connection.window_bytes {
-                return Poll::Ready(Ok(()));
-            }
-            pipe.writable.register(cx.waker());
-            Poll::Pending
-        })
-        .await?;
-        self.put(frame.into());
-        self.is_mid_frame.set(false);
-        Ok(())
-    }
-
-    fn receive(&self) -> impl Future<Output = io::Result<Bytes>> {
-        let (connection, side) = (&self.connection, 1 - self.side);
-        let pipe = &connection.pipes[side];
-        poll_fn(move |cx| {
-            let Some(due) = pipe.frames.borrow().front().map(|(due, _)| *due) else {
-                pipe.readable.register(cx.waker());
-                return connection.poll_gone(side, cx.waker()).map(Err);
-            };
-            connection.poll_arrival(side, due, cx.waker()).map(|()| {
-                let (_, frame) = pipe.frames.borrow_mut().pop_front().unwrap();
-                pipe.unread_bytes.update(|bytes| bytes - frame.len());
-                pipe.writable.notify();
-                Ok(frame)
-            })
-        })
-    }
-}
-
-impl Drop for SimLink {
-    fn drop(&mut self) {
+    fn close(&self) {
         if self.connection.pipes[self.side].sender.get() == Sender::Open {
             self.connection.end(self.side, self.connection.closed());
         }
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Stream for SimStream {
+    type Released = Self;
+
+    fn adopt(released: Self) -> Self {
+        released
+    }
+
+    fn release(&mut self) -> io::Result<Self> {
+        Ok(self.clone())
+    }
+
+    fn poll_receive(&mut self, cx: &Context<'_>, into: &mut impl BufMut) -> Poll<io::Result<usize>> {
+        let (connection, side) = (&self.0.connection, 1 - self.0.side);
+        let pipe = &connection.pipes[side];
+        let Some(due) = pipe.packets.borrow().front().map(|(due, _)| *due) else {
+            pipe.readable.register(cx.waker());
+            let error = ready!(connection.poll_gone(side, cx.waker()));
+            return Poll::Ready(if pipe.is_reset.get() { Err(error) } else { Ok(0) });
+        };
+        ready!(connection.poll_arrival(side, due, cx.waker()));
+        let (mut packets, now, room) =
+            (pipe.packets.borrow_mut(), connection.net.scheduler.now(), into.remaining_mut());
+        while into.has_remaining_mut()
+            && let Some((_, packet)) = packets.front_mut().filter(|(due, _)| *due <= now)
+        {
+            let len = packet.len().min(into.remaining_mut());
+            into.put_slice(&packet[..len]);
+            packet.advance(len);
+            packets.pop_front_if(|(_, packet)| packet.is_empty());
+        }
+        let received = room - into.remaining_mut();
+        pipe.unread_bytes.update(|unread| unread - received);
+        pipe.writable.notify();
+        Poll::Ready(Ok(received))
+    }
+
+    fn poll_write(&mut self, cx: &Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let End { connection, side } = &*self.0;
+        if let Poll::Ready(error) = connection.poll_gone(1 - side, cx.waker()) {
+            return Poll::Ready(Err(error));
+        }
+        let pipe = &connection.pipes[*side];
+        let room = connection.window_bytes - pipe.unread_bytes.get();
+        if room == 0 {
+            pipe.writable.register(cx.waker());
+            return Poll::Pending;
+        }
+        let offered = slices.iter().map(|slice| slice.len()).sum();
+        let (mut bytes, len) = (Vec::with_capacity(room.min(offered)), room.min(offered));
+        slices.iter().for_each(|slice| bytes.extend_from_slice(&slice[..slice.len().min(len - bytes.len())]));
+        pipe.frames_sent.update(|frames| frames + usize::from(len == offered));
+        self.0.put(bytes.into());
+        Poll::Ready(Ok(len))
+    }
+
+    fn shut_down(&self, _: Shutdown) -> io::Result<()> {
+        self.0.close();
+        Ok(())
     }
 }
