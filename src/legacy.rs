@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::controller::quorum::memory::Applied;
 use crate::controller::quorum::wal::{Snapshot, Update, Vote};
-use crate::controller::service::messages::Down;
+use crate::controller::service::messages::ToBroker;
 use crate::metadata::{Broker, BrokerState, Partition, Record};
 use crate::replica::stream::Report;
 use crate::storage::checkpoint::{Base, ShardCheckpoint};
@@ -98,7 +98,7 @@ impl Legacy for Snapshot {
         };
         let own = *founding.voters.first().ok_or(Malformed)?;
         let mut state = Applied { index, term, ..Applied::default() }.pack();
-        state.roster.voters.push(own);
+        state.membership.voters.push(own);
         state.records = Bytes::copy_from_slice(records);
         Ok(Self { own, state, rest: Update { vote, entries: Vec::new() } })
     }
@@ -147,7 +147,7 @@ impl Legacy for Report {
 }
 
 /// A standby controller that has no address for the leader.
-impl Legacy for Down {
+impl Legacy for ToBroker {
     fn get_legacy(tag: u16, input: &mut &[u8]) -> Result<Self, Malformed> {
         if tag == 2 { Ok(Self::Standby { leader: Codec::get(input)?, address: None }) } else { Err(Malformed) }
     }
@@ -184,8 +184,8 @@ mod tests {
 
     #[test]
     fn the_last_releases_messages_are_read() {
-        let standby = Down::from_bytes(&(2_u8, Some(NodeId(7))).to_bytes());
-        assert!(matches!(standby, Ok(Down::Standby { leader: Some(NodeId(7)), address: None })));
+        let standby = ToBroker::from_bytes(&(2_u8, Some(NodeId(7))).to_bytes());
+        assert!(matches!(standby, Ok(ToBroker::Standby { leader: Some(NodeId(7)), address: None })));
         let unthrottled = [&[1][..], &[0; 29]].concat();
         assert!(matches!(Report::from_bytes(&unthrottled), Ok(Report::Subscribe { .. })));
     }

@@ -14,7 +14,7 @@ use crate::config::{Address, ClusterConfig};
 use crate::controller::quorum::{Member, Status};
 use crate::controller::{Command, Outcome};
 use crate::env::{Env, timeout};
-use crate::metadata::{Image, Office};
+use crate::metadata::{Image, QuorumRole};
 use crate::types::{ErrorCode, NodeId};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -96,7 +96,7 @@ fn state(member: &Member, status: &Status, version: i16, now_ms: i64) -> Replica
 pub(super) fn addresses(cluster: &ClusterConfig, image: &Image) -> BTreeMap<NodeId, Address> {
     let listed = cluster.voters.iter().filter(|voter| voter.address.can_be_dialled());
     let listed = listed.filter(|voter| !image.controllers.contains_key(&voter.node));
-    let known = image.controllers.iter().filter(|(_, controller)| controller.office != Office::Dismissed);
+    let known = image.controllers.iter().filter(|(_, controller)| controller.role != QuorumRole::Dismissed);
     let known = known.map(|(&node, controller)| (node, controller.address()));
     listed.map(|voter| (voter.node, voter.address.clone())).chain(known).collect()
 }

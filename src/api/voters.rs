@@ -12,7 +12,7 @@ use super::shapes::verdict;
 use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, Rejection, VoterChange};
 use crate::env::Env;
-use crate::metadata::{Image, Office};
+use crate::metadata::{Image, QuorumRole};
 use crate::protocol::output::Output;
 use crate::types::{ErrorCode, Id, NodeId};
 
@@ -55,10 +55,10 @@ impl<E: Env> Api<E> {
             let Err(rejection) = self.forward(access, Command::ChangeVoters(change.clone())).await else {
                 return Ok(());
             };
-            let office = self.shard.view().image.controllers.get(&change.node()).map(|controller| controller.office);
+            let role = self.shard.view().image.controllers.get(&change.node()).map(|controller| controller.role);
             match rejection.code {
                 ErrorCode::DuplicateVoter if is_again => return Ok(()),
-                ErrorCode::VoterNotFound if is_again && office == Some(Office::Dismissed) => return Ok(()),
+                ErrorCode::VoterNotFound if is_again && role == Some(QuorumRole::Dismissed) => return Ok(()),
                 ErrorCode::RequestTimedOut | ErrorCode::NotLeaderOrFollower if self.shard.env.now() < deadline => {
                     is_again = true
                 }

@@ -5,11 +5,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::common::{CommonSettings, OFFSETS_FACTOR, TRANSACTIONS_FACTOR};
 use super::cordon::{self, CORDONED};
 use super::kind::items;
 use super::report::quote;
 use super::setting::Status;
-use super::shared::{OFFSETS_FACTOR, Shared, TRANSACTIONS_FACTOR};
 use super::table::{TABLE, nearest};
 use super::values::Values;
 use super::{BrokerConfig, CleanerConfig, Edit};
@@ -76,14 +76,14 @@ pub(super) fn parse_per_address(list: &str) -> Result<BTreeMap<IpAddr, usize>, S
 
 impl BrokerConfig {
     /// A stored value that is not allowed, as another version might have written, counts as unset.
-    pub fn with_dynamic(self: &Arc<Self>, stored: Layers, shared: &Arc<Shared>) -> Arc<Self> {
-        if self.stored_layers == stored && self.values.shared == *shared {
+    pub fn with_dynamic(self: &Arc<Self>, stored: Layers, common: &Arc<CommonSettings>) -> Arc<Self> {
+        if self.stored_layers == stored && self.values.common == *common {
             return self.clone();
         }
         let allowed = |(key, value): (&String, &String)| Some((key.clone(), check_dynamic(key, value).ok()?));
         let mut config = Self::clone(self);
         config.values.dynamic = stored.each_ref().map(|layer| Arc::new(layer.iter().filter_map(allowed).collect()));
-        config.values.shared = shared.clone();
+        config.values.common = common.clone();
         Arc::make_mut(&mut config.groups).topic_replication_factor = config.values.get(OFFSETS_FACTOR);
         Arc::make_mut(&mut config.transactions).topic_replication_factor = config.values.get(TRANSACTIONS_FACTOR);
         (config.live, config.stored_layers) = (LiveConfig::new(&config.values), stored);

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::common::CommonSettings;
 use super::dynamic::Layers;
 use super::kind::{Kind, items};
 use super::properties::Property;
@@ -12,7 +13,6 @@ use super::report::{Origin, Report, escape, quote};
 use super::security::Prefixed;
 use super::security_scope::ROWS;
 use super::setting::{Reason, Setting, Status};
-use super::shared::Shared;
 use super::table::{TABLE, is_protective, nearest};
 
 /// Stands for a secret everywhere but in `Values::security`.
@@ -31,7 +31,7 @@ pub struct Values {
     /// They win over the file: this broker's own, and then those of all brokers.
     pub dynamic: Layers,
     /// They stand in for the file's, since they must be the same on all nodes.
-    pub shared: Arc<Shared>,
+    pub common: Arc<CommonSettings>,
     given: BTreeMap<&'static str, (String, Origin)>,
     /// Defaults that depend on the machine, or on how the node was started.
     derived: BTreeMap<&'static str, String>,
@@ -135,7 +135,7 @@ impl Values {
 
     /// In this node's file, unless another node's overrules that.
     pub fn in_files(&self, key: &str) -> Option<&str> {
-        self.shared.get(key).map(String::as_str).or_else(|| self.in_file(key))
+        self.common.get(key).map(String::as_str).or_else(|| self.in_file(key))
     }
 
     pub fn in_file(&self, key: &str) -> Option<&str> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::draft::Draft;
-use super::seats::Seats;
+use super::partition_change::PartitionChangeBuilder;
 use super::{BrokerRun, Decision, FenceCause, Outcome, Rejection, internal};
 use crate::metadata::{Broker, BrokerState, Partition, Record};
 use crate::types::codec::Codec;
@@ -14,7 +14,7 @@ const MAX_BROKERS: usize = 1000;
 const MAX_REGISTRATION_BYTES: usize = i16::MAX as usize;
 
 /// The earlier run gives up all that it led, so this one leads under new epochs: that run may have sent out
-/// batches that it never synced. It stays eligible however it ended, unless `doubt_replicas` follows.
+/// batches that it never synced. It stays eligible however it ended, unless `mark_replicas_unsynced` follows.
 pub fn register(mut draft: Draft, broker: Broker) -> Result<Decision, Rejection> {
     let (node, known) = (broker.id, draft.image.brokers.get(&broker.id));
     if let Some(known) = known.filter(|known| known.run == broker.run) {
@@ -33,17 +33,17 @@ pub fn register(mut draft: Draft, broker: Broker) -> Result<Decision, Rejection>
     let epoch = known.map_or(draft.image.first_broker_epoch, |known| known.epoch + 1);
     let broker = Broker { epoch, state: BrokerState::Fenced, ..broker };
     let event = if is_wiped { "without its earlier disks" } else { "a new run" };
-    draft.change_broker(broker, &format!("broker {} registered {event}", node.0), |seats| {
-        seats.partition.offline.retain(|&other| other != node);
-        if is_wiped { write_off(seats, node) } else { seats.leave(node) }
+    draft.change_broker(broker, &format!("broker {} registered {event}", node.0), |builder| {
+        builder.partition.offline.retain(|&other| other != node);
+        if is_wiped { mark_lost(builder, node) } else { builder.leave(node) }
     });
     Ok(draft.finish(Outcome::Registered { epoch }))
 }
 
 /// For a replica that will not be whole again.
-pub fn write_off(seats: &mut Seats, node: NodeId) {
-    seats.disqualify(node);
-    seats.partition.last_known.take_if(|last| *last == node);
+pub fn mark_lost(builder: &mut PartitionChangeBuilder, node: NodeId) {
+    builder.disqualify(node);
+    builder.partition.last_known.take_if(|last| *last == node);
 }
 
 /// Its directories are forgotten with it, so nothing could tell later whether it returns with its data.
@@ -57,7 +57,7 @@ pub fn unregister(mut draft: Draft, node: NodeId) -> Result<Decision, Rejection>
         return Err(Rejection::new(ErrorCode::InvalidRequest, message));
     }
     let (event, next_epoch) = (format!("broker {} is unregistered", node.0), broker.epoch + 1);
-    draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |seats| write_off(seats, node));
+    draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |builder| mark_lost(builder, node));
     draft.push(Record::BrokerUnregistered { id: node, next_epoch });
     Ok(draft.finish(Outcome::Done))
 }
@@ -73,7 +73,8 @@ pub fn lose_directories(
     broker.directories.retain(|id| !directories.contains(id));
     draft.push(Record::BrokerRegistered { broker });
     for id in BTreeSet::from_iter(ids) {
-        draft.change(id, format_args!("broker {} has lost a log directory", node.0), |seats| write_off(seats, node));
+        draft
+            .change(id, format_args!("broker {} has lost a log directory", node.0), |builder| mark_lost(builder, node));
     }
     Ok(draft.finish(Outcome::Done))
 }
@@ -113,10 +114,10 @@ pub fn unfence(mut draft: Draft, run: BrokerRun, lost: Option<Vec<PartitionId>>)
         return Ok(draft.finish(Outcome::Done));
     }
     let broker = Broker { state: BrokerState::Active, ..broker };
-    draft.change_broker(broker, &format!("broker {} is unfenced", node.0), |seats| {
+    draft.change_broker(broker, &format!("broker {} is unfenced", node.0), |builder| {
         // min.insync.replicas may have been lowered without a record, by a restart or with a broker's unregistering.
-        seats.clear_eligible_if_isr_suffices();
-        seats.elect_if_leaderless();
+        builder.clear_eligible_if_isr_suffices();
+        builder.elect_if_leaderless();
     });
     if let Some(lost) = lost {
         let restored: Vec<_> = draft.image.leaderless().filter(|id| !lost.contains(id)).collect();
@@ -130,7 +131,7 @@ pub fn unfence(mut draft: Draft, run: BrokerRun, lost: Option<Vec<PartitionId>>)
 pub fn retire(mut draft: Draft, run: BrokerRun) -> Result<Decision, Rejection> {
     let (node, broker) = (run.node, draft.broker(run)?);
     let event = format!("broker {} is shutting down", node.0);
-    let hand_over = |seats: &mut Seats| _ = seats.leave_unless_needed(node);
+    let hand_over = |builder: &mut PartitionChangeBuilder| _ = builder.leave_unless_needed(node);
     match broker.state {
         BrokerState::Active => {
             draft.change_broker(Broker { state: BrokerState::Stopping, ..broker }, &event, hand_over)
@@ -150,7 +151,7 @@ pub fn fence(mut draft: Draft, run: BrokerRun, cause: FenceCause) -> Result<Deci
     };
     if broker.state != BrokerState::Fenced {
         let event = format!("broker {} is fenced: {cause}", node.0);
-        draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |seats| seats.leave(node));
+        draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |builder| builder.leave(node));
     }
     Ok(draft.finish(Outcome::Done))
 }
@@ -171,21 +172,21 @@ pub fn regain_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) 
 /// Nothing has been committed since the last replica that had it all was found damaged.
 fn regain(draft: &mut Draft, node: NodeId, id: PartitionId) {
     if draft.image.partition(id).is_some_and(|it| it.last_known == Some(node)) {
-        draft.change(id, format_args!("the replica on broker {} is whole again", node.0), |seats| {
-            seats.partition.last_known = None;
-            seats.partition.eligible.insert(0, node);
-            seats.elect_if_leaderless();
+        draft.change(id, format_args!("the replica on broker {} is whole again", node.0), |builder| {
+            builder.partition.last_known = None;
+            builder.partition.eligible.insert(0, node);
+            builder.elect_if_leaderless();
         });
     }
 }
 
-pub fn doubt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+pub fn mark_replicas_unsynced(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
     let node = run.node;
     // A copy that comes late, after the broker has been unfenced, has nothing to add.
     if draft.broker(run)?.state == BrokerState::Fenced {
         for id in BTreeSet::from_iter(ids) {
             let reason = format_args!("broker {} may have lost records that it acknowledged from memory", node.0);
-            draft.change(id, reason, |seats| seats.doubt(node));
+            draft.change(id, reason, |builder| builder.mark_unsynced(node));
         }
     }
     Ok(draft.finish(Outcome::Done))
@@ -194,25 +195,26 @@ pub fn doubt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -
 pub fn halt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
     draft.broker(run)?;
     for id in BTreeSet::from_iter(ids) {
-        draft.change(id, format_args!("the replica on broker {} takes no writes", run.node.0), |seats| {
+        draft.change(id, format_args!("the replica on broker {} takes no writes", run.node.0), |builder| {
             // The leader must forget its progress, or would propose it again.
-            seats.renews_leader_epoch = seats.partition.isr.contains(&run.node) && seats.leave_unless_needed(run.node);
-            seats.note_offline(run.node);
+            builder.renews_leader_epoch =
+                builder.partition.isr.contains(&run.node) && builder.leave_unless_needed(run.node);
+            builder.note_offline(run.node);
         });
     }
     Ok(draft.finish(Outcome::Done))
 }
 
 fn lose(draft: &mut Draft, node: NodeId, id: PartitionId) {
-    draft.change(id, format_args!("the replica on broker {} is damaged", node.0), |seats| {
-        if !seats.partition.replicas.contains(&node) {
+    draft.change(id, format_args!("the replica on broker {} is damaged", node.0), |builder| {
+        if !builder.partition.replicas.contains(&node) {
             return;
         }
         // Even outside the ISR: the leader must forget its progress, or could propose it on the strength of that.
-        seats.renews_leader_epoch = seats.partition.leader.is_some();
-        if seats.disqualify(node) {
-            seats.partition.last_known = Some(node);
+        builder.renews_leader_epoch = builder.partition.leader.is_some();
+        if builder.disqualify(node) {
+            builder.partition.last_known = Some(node);
         }
-        seats.note_offline(node);
+        builder.note_offline(node);
     });
 }

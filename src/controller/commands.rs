@@ -8,7 +8,7 @@ use super::{
     SeedUsers, TopicRef,
 };
 use crate::config::Address;
-use crate::config::Shared;
+use crate::config::CommonSettings;
 use crate::metadata::{Broker, Controller};
 use crate::security::acl::{Acl, Filter};
 use crate::security::scram::DecoyKey;
@@ -101,7 +101,7 @@ pub enum Command {
     /// Among the replicas that were last eligible, once no other is.
     ElectLongest(Vec<UncleanElection>),
     /// The broker has written this count, with its epoch, into these log directories.
-    DirectoriesStamped {
+    DirectoryGenerations {
         broker: BrokerRun,
         directories: Vec<Id>,
         count: u64,
@@ -116,9 +116,9 @@ pub enum Command {
         disputes: Vec<Dispute>,
     },
     /// From a broker's file, or with `None` from the active controller's.
-    ShareSettings {
+    PublishCommonSettings {
         node: Option<NodeId>,
-        settings: Shared,
+        settings: CommonSettings,
     },
     /// Whether all its log directories are cordoned, which only the broker knows.
     Cordon {
@@ -161,10 +161,10 @@ stored_variants!(Command {
     32 => Finalize(request),
     33 => ReplicasUnsynced { broker, ids },
     34 => ElectLongest(elections),
-    50 => DirectoriesStamped { broker, directories, count },
+    50 => DirectoryGenerations { broker, directories, count },
     51 => ReplicasRestored { broker, ids },
     52 => Disputes { leader, disputes },
-    53 => ShareSettings { node, settings },
+    53 => PublishCommonSettings { node, settings },
     60 => Cordon { broker, is_cordoned },
     70 => ReplicasRepaired { broker, ids },
     80 => OfferDecoyKey(key),

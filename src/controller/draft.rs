@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::seats::Seats;
+use super::partition_change::PartitionChangeBuilder;
 use super::{BrokerRun, Decision, Note, Outcome, Rejection};
 use crate::config::{BrokerConfig, TopicConfig};
 use crate::metadata::{Broker, Image, Record, Topic};
@@ -43,14 +43,14 @@ impl<'a> Draft<'a> {
     }
 
     /// `event` is the note, and the reason for what `change` does to each of the broker's partitions.
-    pub fn change_broker(&mut self, broker: Broker, event: &str, change: impl Fn(&mut Seats)) {
+    pub fn change_broker(&mut self, broker: Broker, event: &str, change: impl Fn(&mut PartitionChangeBuilder)) {
         let node = broker.id;
         self.notes.push(Note::event(format!("{event} (broker epoch {})", broker.epoch)));
         self.push(Record::BrokerRegistered { broker });
         self.change_partitions_on(node, event, change);
     }
 
-    pub fn change_partitions_on(&mut self, node: NodeId, reason: &str, change: impl Fn(&mut Seats)) {
+    pub fn change_partitions_on(&mut self, node: NodeId, reason: &str, change: impl Fn(&mut PartitionChangeBuilder)) {
         for id in self.image.partitions_on(node).collect::<Vec<_>>() {
             self.change(id, reason, &change);
         }
@@ -64,12 +64,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Raises the epochs as the change requires. Does nothing if there is no such partition.
-    pub fn change(&mut self, id: PartitionId, reason: impl Display, change: impl FnOnce(&mut Seats)) {
+    pub fn change(&mut self, id: PartitionId, reason: impl Display, change: impl FnOnce(&mut PartitionChangeBuilder)) {
         let Some((topic, before)) = self.image.topic(id.topic).zip(self.image.partition(id)) else { return };
-        let mut seats = Seats::new(before.clone(), &self.image, self.settings.of(topic).min_insync_replicas);
-        change(&mut seats);
-        let sequel = if seats.complete_move() { "; its reassignment is complete" } else { "" };
-        let Seats { mut partition, renews_epoch, renews_leader_epoch, .. } = seats;
+        let mut builder =
+            PartitionChangeBuilder::new(before.clone(), &self.image, self.settings.of(topic).min_insync_replicas);
+        change(&mut builder);
+        let sequel = if builder.complete_move() { "; its reassignment is complete" } else { "" };
+        let PartitionChangeBuilder { mut partition, renews_epoch, renews_leader_epoch, .. } = builder;
         if renews_leader_epoch || partition.leader != before.leader {
             partition.leader_epoch.0 += 1;
         }

@@ -33,9 +33,9 @@ fn elect_preferred(draft: &mut Draft, id: PartitionId, reason: &str) -> Result<(
     }
     // One that is stopping has stayed only for want of a successor.
     let stopping = partition.leader.filter(|&leader| !draft.image.is_active(leader));
-    draft.change(id, reason, |seats| {
-        seats.elect(preferred);
-        stopping.into_iter().for_each(|node| seats.leave(node));
+    draft.change(id, reason, |builder| {
+        builder.elect(preferred);
+        stopping.into_iter().for_each(|node| builder.leave(node));
     });
     Ok(())
 }
@@ -79,7 +79,7 @@ pub fn longest(mut draft: Draft, elections: &[UncleanElection]) -> Decision {
             && let Ok(node) = most_complete(&draft.image, &election)
         {
             let reason = "it has the longest log of the replicas that were last eligible";
-            draft.change(election.id, reason, |seats| seats.elect(node));
+            draft.change(election.id, reason, |builder| builder.elect(node));
         }
     }
     draft.finish(Outcome::Done)
@@ -102,11 +102,11 @@ pub fn chosen(mut draft: Draft, id: PartitionId, epoch: LeaderEpoch, node: NodeI
 }
 
 fn elect_uncleanly(draft: &mut Draft, id: PartitionId, node: NodeId, reason: &str) {
-    draft.change(id, reason, |seats| {
+    draft.change(id, reason, |builder| {
         // What they hold is no longer the partition's history.
-        seats.partition.eligible.clear();
-        seats.partition.last_eligible.clear();
-        seats.elect(node);
+        builder.partition.eligible.clear();
+        builder.partition.last_eligible.clear();
+        builder.elect(node);
     });
     draft.record_loss(id);
 }

@@ -66,10 +66,10 @@ impl Command {
             | Self::RemoveAcls(_)
             | Self::ReplicasUnsynced { .. }
             | Self::ElectLongest(_) => Level::Three,
-            Self::DirectoriesStamped { .. }
+            Self::DirectoryGenerations { .. }
             | Self::ReplicasRestored { .. }
             | Self::Disputes { .. }
-            | Self::ShareSettings { .. }
+            | Self::PublishCommonSettings { .. }
             | Self::Cordon { .. }
             | Self::ReplicasRepaired { .. }
             | Self::OfferDecoyKey(_) => Level::Four,

@@ -54,7 +54,7 @@ pub fn widen(draft: &mut Draft) {
             if partition.leader.is_some() && is_settled && partition.replicas.len() < factor {
                 let replicas = planner.widen(&partition.replicas, factor, topic.partitions.len());
                 let reason = format_args!("the topic is set to have {factor} replicas");
-                draft.change(id, reason, |seats| seats.partition.replicas = replicas);
+                draft.change(id, reason, |builder| builder.partition.replicas = replicas);
             }
         }
     }

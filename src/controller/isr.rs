@@ -17,10 +17,10 @@ pub fn alter(mut draft: Draft, leader: BrokerRun, changes: &[IsrChange]) -> Resu
         let isr: Vec<_> = change.isr.iter().map(|&(node, _)| node).collect();
         let drops_one = partition.isr.iter().any(|node| !isr.contains(node));
         let found = if drops_one { "lagging" } else { "caught up" };
-        draft.change(change.id, format_args!("leader {} found a follower {found}", leader.node.0), |seats| {
+        draft.change(change.id, format_args!("leader {} found a follower {found}", leader.node.0), |builder| {
             // Proposing the same ISR is how a leader voids an earlier proposal whose fate it does not know.
-            seats.renews_epoch = true;
-            seats.set_isr(isr);
+            builder.renews_epoch = true;
+            builder.set_isr(isr);
         });
         Ok(())
     });

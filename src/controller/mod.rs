@@ -10,12 +10,12 @@ mod forwarded;
 mod internal;
 mod isr;
 mod note;
+mod partition_change;
 mod placement;
 pub mod quorum;
 mod quotas;
 mod reassign;
 mod restored;
-mod seats;
 pub mod service;
 mod settings;
 #[cfg(test)]
@@ -73,11 +73,11 @@ pub fn decide(
         Command::ReplicasRepaired { broker, ids } => brokers::regain_replicas(draft(), broker, ids),
         Command::ReplicasLost { broker, ids } => brokers::lose_replicas(draft(), broker, ids),
         Command::ReplicasHalted { broker, ids } => brokers::halt_replicas(draft(), broker, ids),
-        Command::ReplicasUnsynced { broker, ids } => brokers::doubt_replicas(draft(), broker, ids),
-        Command::DirectoriesStamped { broker, directories, count } => {
-            restored::stamp(draft(), broker, &directories, count)
+        Command::ReplicasUnsynced { broker, ids } => brokers::mark_replicas_unsynced(draft(), broker, ids),
+        Command::DirectoryGenerations { broker, directories, count } => {
+            restored::record_generations(draft(), broker, &directories, count)
         }
-        Command::ReplicasRestored { broker, ids } => restored::write_off_replicas(draft(), broker, ids),
+        Command::ReplicasRestored { broker, ids } => restored::mark_replicas_restored(draft(), broker, ids),
         Command::Disputes { leader, disputes } => restored::settle(draft(), leader, &disputes),
         Command::AlterIsr { leader, changes } => isr::alter(draft(), leader, &changes),
         Command::ElectPreferred(None) => Ok(elections::rebalance(draft())),
@@ -98,7 +98,9 @@ pub fn decide(
         Command::Cordon { broker, is_cordoned } => placement::cordon(draft(), broker, is_cordoned),
         Command::Unregister(node) => brokers::unregister(draft(), node),
         Command::ConfigureBroker(change) => settings::configure_broker(image, config, change),
-        Command::ShareSettings { node, settings } => Ok(settings::share(image, config, node, settings)),
+        Command::PublishCommonSettings { node, settings } => {
+            Ok(settings::publish_common(image, config, node, settings))
+        }
         Command::SetQuotas(change) => quotas::set(image, change),
         Command::SetCredential(change) => users::set(image, change),
         Command::OfferDecoyKey(key) => Ok(users::offer_decoy_key(image, key)),

@@ -93,7 +93,7 @@ fn describe(before: &Image, record: &Record) -> Option<String> {
         Record::BrokerConfigured { node: Some(node), overrides } => {
             format!("broker {} now has the settings {overrides:?}", node.0)
         }
-        Record::SettingsShared { node, settings } => {
+        Record::CommonSettingsPublished { node, settings } => {
             let who = node.map_or("the active controller".to_owned(), |node| format!("broker {}", node.0));
             format!("{who} has {settings:?} in its file; of each, the safest on any node holds")
         }
@@ -107,7 +107,7 @@ fn describe(before: &Image, record: &Record) -> Option<String> {
             )
         }
         Record::ControllerChanged { node, controller: Some(it) } => {
-            format!("controller {} is at {}, as {:?}", node.0, it.address(), it.office)
+            format!("controller {} is at {}, as {:?}", node.0, it.address(), it.role)
         }
         Record::CredentialsSet { user, credentials } => {
             let mechanisms = Vec::from_iter(credentials.keys().map(|mechanism| mechanism.name()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::draft::Draft;
-use super::seats::Seats;
+use super::partition_change::PartitionChangeBuilder;
 use super::{Decision, Outcome, Rejection, placement};
 use crate::metadata::{Move, Partition};
 use crate::types::codec::stored_fields;
@@ -48,9 +48,9 @@ fn begin(
     let is_needed = |node: NodeId| from.contains(&node) || now.may_have_to_lead(node);
     let leaving = now.replicas.iter().copied().filter(|&node| !to.contains(&node) && is_needed(node));
     let replicas = to.iter().copied().chain(leaving).collect();
-    draft.change(id, "a client reassigned it", |seats| {
-        seats.set_replicas(replicas);
-        seats.partition.moving = Some(Arc::new(Move { from, to }));
+    draft.change(id, "a client reassigned it", |builder| {
+        builder.set_replicas(replicas);
+        builder.partition.moving = Some(Arc::new(Move { from, to }));
     });
     Ok(())
 }
@@ -67,23 +67,23 @@ fn cancel(draft: &mut Draft, id: PartitionId, now: &Partition) -> Result<(), Rej
     }
     let (kept, all) =
         (from.iter().filter(|node| is_whole(node)).count(), now.replicas.iter().filter(|node| is_whole(node)).count());
-    draft.change(id, "a client cancelled its reassignment", |seats| {
-        if kept == all || kept >= seats.min_insync_replicas.min(from.len()) {
-            return seats.end_move(from.clone());
+    draft.change(id, "a client cancelled its reassignment", |builder| {
+        if kept == all || kept >= builder.min_insync_replicas.min(from.len()) {
+            return builder.end_move(from.clone());
         }
         // Acknowledged records would be left on too few disks, so the new replicas stay until the old have caught up.
-        seats.set_replicas(
+        builder.set_replicas(
             from.iter()
                 .chain(now.replicas.iter().filter(|node| !from.contains(node) && is_whole(node)))
                 .copied()
                 .collect(),
         );
-        seats.partition.moving = Some(Arc::new(Move { from: from.clone(), to: from.clone() }));
+        builder.partition.moving = Some(Arc::new(Move { from: from.clone(), to: from.clone() }));
     });
     Ok(())
 }
 
-impl Seats<'_> {
+impl PartitionChangeBuilder<'_> {
     /// Ends the move if that leaves the partition able to take writes. Says whether it has.
     pub fn complete_move(&mut self) -> bool {
         let Partition { moving: Some(moving), replicas, isr, leader, .. } = &self.partition else { return false };

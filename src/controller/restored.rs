@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::brokers::write_off;
+use super::brokers::mark_lost;
 use super::draft::Draft;
-use super::seats::Seats;
+use super::partition_change::PartitionChangeBuilder;
 use super::{BrokerRun, Decision, Outcome, Rejection};
-use crate::metadata::{BrokerState, Record, Stamp};
+use crate::metadata::{BrokerState, Generation, Record};
 use crate::replica::objection::Finding;
 use crate::types::codec::stored_fields;
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
@@ -21,24 +21,30 @@ pub struct Dispute {
 }
 stored_fields!(Dispute { id, leader_epoch, follower, finding });
 
-/// A directory that is left out keeps the stamp that it had.
-pub fn stamp(mut draft: Draft, run: BrokerRun, directories: &[Id], count: u64) -> Result<Decision, Rejection> {
-    let (node, broker, new) = (run.node, draft.broker(run)?, Stamp { broker_epoch: run.epoch, count });
-    let stamp_of = |id: &Id| Some((*id, draft.image.stamp(node, *id).max(directories.contains(id).then_some(new))?));
-    let stamps: BTreeMap<_, _> = broker.directories.iter().filter_map(stamp_of).collect();
-    draft.push(Record::DirectoriesStamped { node, stamps });
+/// A directory that is left out keeps the generation that it had.
+pub fn record_generations(
+    mut draft: Draft,
+    run: BrokerRun,
+    directories: &[Id],
+    count: u64,
+) -> Result<Decision, Rejection> {
+    let (node, broker, new) = (run.node, draft.broker(run)?, Generation { broker_epoch: run.epoch, count });
+    let generation_of =
+        |id: &Id| Some((*id, draft.image.generation(node, *id).max(directories.contains(id).then_some(new))?));
+    let generations: BTreeMap<_, _> = broker.directories.iter().filter_map(generation_of).collect();
+    draft.push(Record::DirectoryGenerations { node, generations });
     Ok(draft.finish(Outcome::Done))
 }
 
 /// A partition's only replica is kept, since there is no better one to wait for.
-pub fn write_off_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+pub fn mark_replicas_restored(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
     let node = run.node;
     // A copy of the command that comes late, after the broker has been unfenced, has nothing to add.
     if draft.broker(run)?.state == BrokerState::Fenced {
         for id in BTreeSet::from_iter(ids) {
-            draft.change(id, format_args!("broker {} was put back from an older copy", node.0), |seats| {
-                if seats.partition.replicas.len() > 1 {
-                    write_off(seats, node);
+            draft.change(id, format_args!("broker {} was put back from an older copy", node.0), |builder| {
+                if builder.partition.replicas.len() > 1 {
+                    mark_lost(builder, node);
                 }
             });
         }
@@ -62,11 +68,11 @@ pub fn settle(mut draft: Draft, leader: BrokerRun, disputes: &[Dispute]) -> Resu
             Finding::FollowerIsLonger => "has more than the leader, which had not stopped cleanly",
             Finding::Conflict => "has committed records whose offsets have been used again: they are lost",
         };
-        draft.change(id, format_args!("broker {} {what}", follower.0), |seats| {
-            seats.renews_leader_epoch = true;
+        draft.change(id, format_args!("broker {} {what}", follower.0), |builder| {
+            builder.renews_leader_epoch = true;
             match finding {
-                Finding::LeaderIsShort if is_current => replace_short_leader(seats, leader, follower),
-                Finding::FollowerIsLonger if is_current && seats.image.is_active(follower) => seats.elect(follower),
+                Finding::LeaderIsShort if is_current => replace_short_leader(builder, leader, follower),
+                Finding::FollowerIsLonger if is_current && builder.image.is_active(follower) => builder.elect(follower),
                 _ => {}
             }
         });
@@ -77,15 +83,15 @@ pub fn settle(mut draft: Draft, leader: BrokerRun, disputes: &[Dispute]) -> Resu
     Ok(draft.finish(Outcome::Done))
 }
 
-fn replace_short_leader(seats: &mut Seats, leader: NodeId, follower: NodeId) {
+fn replace_short_leader(builder: &mut PartitionChangeBuilder, leader: NodeId, follower: NodeId) {
     // Unless the follower is among them, the others got into the ISR by matching the short log.
-    let isr = &seats.partition.isr;
+    let isr = &builder.partition.isr;
     for node in if isr.contains(&follower) { vec![leader] } else { isr.clone() } {
-        seats.disqualify(node);
+        builder.disqualify(node);
     }
     // A replica that is eligible has all that was committed, and this follower may have only some.
-    if seats.partition.leader.is_none() && !seats.partition.awaits_replicas() {
-        seats.partition.eligible.push(follower);
-        seats.elect_if_leaderless();
+    if builder.partition.leader.is_none() && !builder.partition.awaits_replicas() {
+        builder.partition.eligible.push(follower);
+        builder.elect_if_leaderless();
     }
 }

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::draft::Draft;
 use super::{Decision, Outcome, Rejection, internal};
-use crate::config::{BrokerConfig, CORDONED, Edit, Shared};
+use crate::config::{BrokerConfig, CORDONED, CommonSettings, Edit};
 use crate::metadata::{Image, Record, Topic};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{ErrorCode, Level, NodeId};
@@ -44,7 +44,7 @@ pub fn configure_topic(mut draft: Draft, change: Configure) -> Result<Decision, 
 
 fn follow_min_isr(draft: &mut Draft, topic: &Topic) {
     for (id, _) in topic.partitions_with_ids().filter(|(_, it)| it.awaits_replicas() || it.moving.is_some()) {
-        draft.change(id, "min.insync.replicas was lowered", |seats| seats.clear_eligible_if_isr_suffices());
+        draft.change(id, "min.insync.replicas was lowered", |builder| builder.clear_eligible_if_isr_suffices());
     }
 }
 
@@ -75,11 +75,16 @@ pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure)
     Ok(change_defaults(image, config, Record::BrokerConfigured { node, overrides }))
 }
 
-pub fn share(image: &Image, config: &BrokerConfig, node: Option<NodeId>, settings: Shared) -> Decision {
-    if node.is_some_and(|node| !image.brokers.contains_key(&node)) || !image.lacks_shared(node, &settings) {
+pub fn publish_common(
+    image: &Image,
+    config: &BrokerConfig,
+    node: Option<NodeId>,
+    settings: CommonSettings,
+) -> Decision {
+    if node.is_some_and(|node| !image.brokers.contains_key(&node)) || !image.lacks_common_settings(node, &settings) {
         return Decision::new(Vec::new(), Outcome::Done);
     }
-    change_defaults(image, config, Record::SettingsShared { node, settings })
+    change_defaults(image, config, Record::CommonSettingsPublished { node, settings })
 }
 
 /// For a record that may change the settings under which the controller decides.

@@ -68,7 +68,7 @@ pub fn create(image: &Image, config: &BrokerConfig, topic: NewTopic, id: Id) -> 
     if image.topic_named(&name).is_some() {
         return Err(Rejection::topic_exists(&name));
     }
-    // The other is not named, since the asker may have no right to see it.
+    // The other is not named, since the caller may have no right to see it.
     if image.topic_colliding_with(&name).is_some() {
         let message = format!("Topic '{name}' collides with another: metric names do not tell '.' from '_'.");
         return Err(Rejection::new(ErrorCode::InvalidTopicException, message));

@@ -5,9 +5,9 @@ use raft::eraftpb::{Entry, Message, MessageType};
 
 use super::codecs::{self, assert_stable, case};
 use super::{Case, cutting, snapshots};
-use crate::controller::quorum::memory::{amendment_in, records_in};
-use crate::controller::quorum::wire::{self, Greeting};
-use crate::controller::service::messages::{Down, Up};
+use crate::controller::quorum::memory::{membership_change_in, records_in};
+use crate::controller::quorum::wire::{self, Handshake};
+use crate::controller::service::messages::{ToBroker, ToController};
 use crate::metadata::Record;
 use crate::protocol::operator::{Answer, Question};
 use crate::protocol::peer::Hello;
@@ -24,11 +24,11 @@ pub(super) const CASES: &[Case] = &[
         seeds: || framed(Question::frame),
     },
     Case { check: |frame| Answer::parse(frame).ok().map(|it| assert_stable(&it)), seeds: || framed(Answer::frame) },
-    Case { check: letter, seeds: letters },
+    Case { check: raft_message, seeds: raft_messages },
     Case { check: parcel, seeds: parcels },
-    case::<Greeting>(),
-    case::<Up>(),
-    case::<Down>(),
+    case::<Handshake>(),
+    case::<ToController>(),
+    case::<ToBroker>(),
     case::<Vec<stream::Message<Report>>>(),
     case::<Vec<(u64, LeaderRequest)>>(),
     case::<Vec<(u64, LeaderResponse)>>(),
@@ -40,23 +40,23 @@ fn framed<T: Codec>(frame: fn(&T) -> Bytes) -> Vec<Vec<u8>> {
     codecs::seeds::<T>().iter().map(|body| frame(&T::from_bytes(body).expect("a seed decodes")).into()).collect()
 }
 
-fn letter(frame: &[u8]) -> Option<()> {
+fn raft_message(frame: &[u8]) -> Option<()> {
     let (message, snapshot) = wire::decode(frame).ok()?;
     let (again, _) = wire::decode(&wire::encode(message.clone(), snapshot)).expect("what we send can be read");
     assert_eq!(again, message);
-    message.entries.iter().try_for_each(|entry| records_in(entry).and(amendment_in(entry)).ok().map(drop))
+    message.entries.iter().try_for_each(|entry| records_in(entry).and(membership_change_in(entry)).ok().map(drop))
 }
 
-fn letters() -> Vec<Vec<u8>> {
+fn raft_messages() -> Vec<Vec<u8>> {
     let message = |msg_type| Message { msg_type, term: 3, log_term: 2, index: 7, ..Message::default() };
     let append = |records: Vec<u8>| {
         let entry = Entry { index: 8, term: 3, data: records.into(), ..Entry::default() };
         wire::encode(Message { entries: vec![entry].into(), ..message(MessageType::MsgAppend) }, None)
     };
-    let mut letters = Vec::from_iter(codecs::seeds::<Vec<Record>>().into_iter().map(append));
-    letters.push(wire::encode(message(MessageType::MsgRequestVote), None));
-    letters.push(wire::encode(message(MessageType::MsgSnapshot), Some(snapshots::applied())));
-    letters
+    let mut raft_messages = Vec::from_iter(codecs::seeds::<Vec<Record>>().into_iter().map(append));
+    raft_messages.push(wire::encode(message(MessageType::MsgRequestVote), None));
+    raft_messages.push(wire::encode(message(MessageType::MsgSnapshot), Some(snapshots::applied())));
+    raft_messages
 }
 
 fn parcel(frame: &[u8]) -> Option<()> {

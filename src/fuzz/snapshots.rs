@@ -6,7 +6,7 @@ use raft::eraftpb;
 
 use super::codecs::{self, assert_stable, round_trip};
 use super::{Case, behind};
-use crate::controller::quorum::memory::{Applied, amendment_in, records_in};
+use crate::controller::quorum::memory::{Applied, membership_change_in, records_in};
 use crate::controller::quorum::wal::{self, SNAPSHOT, Snapshot, Update, Vote};
 use crate::metadata::{Founding, Image, Partition, Record, Voter};
 use crate::storage::changes::Change;
@@ -71,7 +71,7 @@ fn snapshot(input: &[u8]) -> Option<()> {
 
 fn update(update: Update) -> Option<()> {
     let mut entries = update.entries.into_iter().map(eraftpb::Entry::from);
-    entries.try_for_each(|entry| amendment_in(&entry).ok().and(replay(&records_in(&entry).ok()?)))
+    entries.try_for_each(|entry| membership_change_in(&entry).ok().and(replay(&records_in(&entry).ok()?)))
 }
 
 fn replay(records: &[Record]) -> Option<()> {
@@ -106,7 +106,7 @@ fn histories() -> Vec<Vec<u8>> {
 
 pub fn applied() -> Applied {
     let mut applied = Applied { index: 5, term: 2, ..Applied::default() };
-    applied.roster.voters.push(voter());
+    applied.membership.voters.push(voter());
     beginning().iter().for_each(|record| applied.image.replay(record));
     applied
 }

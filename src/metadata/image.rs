@@ -6,12 +6,12 @@ use std::sync::Arc;
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, Vector};
 
-use super::holdings::{Holdings, Index};
+use super::replica_index::{BrokerReplicas, Index};
 use super::users::Users;
 use super::{
-    Broker, BrokerState, Controller, Endpoint, Founding, Limits, Partition, Position, QuotaEntity, Record, Stamp,
+    Broker, BrokerState, Controller, Endpoint, Founding, Generation, Limits, Partition, Position, QuotaEntity, Record,
 };
-use crate::config::{BrokerConfig, CORDONED, Shared, cordons_all, safest};
+use crate::config::{BrokerConfig, CORDONED, CommonSettings, cordons_all, safest};
 use crate::security::acl::{Acls, Filter};
 use crate::types::codec::Malformed;
 use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
@@ -67,10 +67,10 @@ pub struct Image {
     /// How far each voter's log is known to have come, by its directory id.
     pub voter_positions: Arc<BTreeMap<Id, Position>>,
     /// What each broker's file has of the settings that hold for all nodes. `None` is the active controller.
-    shared_by_node: Arc<BTreeMap<Option<NodeId>, Shared>>,
+    common_by_node: Arc<BTreeMap<Option<NodeId>, CommonSettings>>,
     /// The safest of those.
-    shared: Arc<Shared>,
-    stamps: OrdMap<NodeId, BTreeMap<Id, Stamp>>,
+    common: Arc<CommonSettings>,
+    generations: OrdMap<NodeId, BTreeMap<Id, Generation>>,
     losses: OrdMap<PartitionId, LeaderEpoch>,
     topics: OrdMap<Id, Arc<Topic>>,
     names: OrdMap<Arc<str>, Id>,
@@ -109,7 +109,7 @@ impl Image {
         live.filter_map(move |broker| Some((&**broker, broker.endpoint_on(listener)?)))
     }
 
-    /// The broker's epoch, if it may take on a leadership or a seat in an ISR.
+    /// The broker's epoch, if it may take on a leadership or join an ISR.
     pub fn active_epoch(&self, node: NodeId) -> Option<i64> {
         self.brokers.get(&node).filter(|broker| broker.state == BrokerState::Active).map(|broker| broker.epoch)
     }
@@ -119,8 +119,8 @@ impl Image {
     }
 
     /// The latest that a broker is known to have written into a log directory.
-    pub fn stamp(&self, node: NodeId, directory: Id) -> Option<Stamp> {
-        self.stamps.get(&node)?.get(&directory).copied()
+    pub fn generation(&self, node: NodeId, directory: Id) -> Option<Generation> {
+        self.generations.get(&node)?.get(&directory).copied()
     }
 
     /// The latest leader epoch that may have begun without all that was committed before it.
@@ -135,17 +135,17 @@ impl Image {
     }
 
     /// `None` for a broker without replicas.
-    pub fn holdings(&self, node: NodeId) -> Option<&Holdings> {
+    pub fn replicas_on(&self, node: NodeId) -> Option<&BrokerReplicas> {
         self.index.by_broker.get(&node)
     }
 
     pub fn partitions_on(&self, node: NodeId) -> impl Iterator<Item = PartitionId> {
-        self.holdings(node).into_iter().flat_map(|held| held.replicas.iter().copied())
+        self.replicas_on(node).into_iter().flat_map(|held| held.replicas.iter().copied())
     }
 
     /// The partitions that prefer this broker as their leader, and have another or none.
     pub fn displaced_from(&self, node: NodeId) -> impl Iterator<Item = PartitionId> {
-        self.holdings(node).into_iter().flat_map(|held| held.displaced.iter().copied())
+        self.replicas_on(node).into_iter().flat_map(|held| held.displaced.iter().copied())
     }
 
     pub fn leaderless(&self) -> impl Iterator<Item = PartitionId> {
@@ -159,12 +159,12 @@ impl Image {
     /// `config` under this image's dynamic settings. It is the same `Arc` if it has them already.
     pub fn settings_over(&self, config: &Arc<BrokerConfig>) -> Arc<BrokerConfig> {
         let layer = |node| self.broker_overrides.get(&node).cloned().unwrap_or_default();
-        config.with_dynamic([layer(Some(config.node_id)), layer(None)], &self.shared)
+        config.with_dynamic([layer(Some(config.node_id)), layer(None)], &self.common)
     }
 
     /// Whether a node has yet to publish what its file has, and can.
-    pub fn lacks_shared(&self, node: Option<NodeId>, settings: &Shared) -> bool {
-        self.level >= Level::Four && self.shared_by_node.get(&node).unwrap_or(&Shared::new()) != settings
+    pub fn lacks_common_settings(&self, node: Option<NodeId>, settings: &CommonSettings) -> bool {
+        self.level >= Level::Four && self.common_by_node.get(&node).unwrap_or(&CommonSettings::new()) != settings
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
@@ -254,8 +254,8 @@ impl Image {
             }
             Record::BrokerUnregistered { id, next_epoch } => {
                 self.brokers.remove(id);
-                self.stamps.remove(id);
-                self.share(Some(*id), &Shared::new());
+                self.generations.remove(id);
+                self.set_common(Some(*id), &CommonSettings::new());
                 self.cordoned.remove(id);
                 self.first_broker_epoch = self.first_broker_epoch.max(*next_epoch);
             }
@@ -270,8 +270,10 @@ impl Image {
             Record::AclAdded { acl } => Arc::make_mut(&mut self.acls).insert(acl),
             Record::AclRemoved { acl } => Arc::make_mut(&mut self.acls).remove(acl),
             Record::LevelFinalized { level } => self.level = *level,
-            Record::DirectoriesStamped { node, stamps } => drop(self.stamps.insert(*node, stamps.clone())),
-            Record::SettingsShared { node, settings } => self.share(*node, settings),
+            Record::DirectoryGenerations { node, generations } => {
+                drop(self.generations.insert(*node, generations.clone()))
+            }
+            Record::CommonSettingsPublished { node, settings } => self.set_common(*node, settings),
             Record::VotersReached { positions } => self.voter_positions = Arc::new(positions.clone()),
             Record::LossRecorded { id, leader_epoch } => drop(self.losses.insert(*id, *leader_epoch)),
             Record::DecoyKeyDrawn { key } => self.users.decoy_key = Some(*key),
@@ -279,11 +281,11 @@ impl Image {
         }
     }
 
-    fn share(&mut self, node: Option<NodeId>, settings: &Shared) {
-        let files = Arc::make_mut(&mut self.shared_by_node);
+    fn set_common(&mut self, node: Option<NodeId>, settings: &CommonSettings) {
+        let files = Arc::make_mut(&mut self.common_by_node);
         files.insert(node, settings.clone());
         files.retain(|_, settings| !settings.is_empty());
-        self.shared = Arc::new(safest(files.values()));
+        self.common = Arc::new(safest(files.values()));
     }
 
     fn add_partitions(&mut self, topic: Id, partitions: &[Partition]) {
@@ -330,10 +332,14 @@ impl Image {
             group: group.clone(),
             overrides: BTreeMap::clone(overrides),
         }));
-        records
-            .extend(self.stamps.clone().into_iter().map(|(node, stamps)| Record::DirectoriesStamped { node, stamps }));
-        let files = BTreeMap::clone(&self.shared_by_node);
-        records.extend(files.into_iter().map(|(node, settings)| Record::SettingsShared { node, settings }));
+        records.extend(
+            self.generations
+                .clone()
+                .into_iter()
+                .map(|(node, generations)| Record::DirectoryGenerations { node, generations }),
+        );
+        let files = BTreeMap::clone(&self.common_by_node);
+        records.extend(files.into_iter().map(|(node, settings)| Record::CommonSettingsPublished { node, settings }));
         let positions = BTreeMap::clone(&self.voter_positions);
         records.extend((!positions.is_empty()).then_some(Record::VotersReached { positions }));
         records.extend(self.losses.iter().map(|(&id, &leader_epoch)| Record::LossRecorded { id, leader_epoch }));

@@ -1,14 +1,14 @@
 //! The cluster as each shard sees it, and the records that it is built from.
 
-mod holdings;
 mod image;
 mod progress;
 mod quotas;
 mod records;
+mod replica_index;
 mod users;
 
 pub use image::{Image, Topic};
-pub use progress::{Position, Stamp};
+pub use progress::{Generation, Position};
 pub use quotas::{Limits, QuotaEntity, QuotaKind, Scope};
-pub use records::{Broker, BrokerState, Controller, Endpoint, Founding, Move, Office, Partition, Record, Voter};
+pub use records::{Broker, BrokerState, Controller, Endpoint, Founding, Move, Partition, QuorumRole, Record, Voter};
 pub use users::Credentials;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::quotas::{Limits, QuotaEntity};
-use super::{Credentials, Position, Stamp};
-use crate::config::Shared;
+use super::{Credentials, Generation, Position};
+use crate::config::CommonSettings;
 use crate::security::acl::Acl;
 use crate::security::scram::DecoyKey;
 use crate::types::codec::{stored_fields, stored_variants};
@@ -92,18 +92,18 @@ pub enum Record {
         level: Level,
     },
     /// All of a broker's, by directory id.
-    DirectoriesStamped {
+    DirectoryGenerations {
         node: NodeId,
-        stamps: BTreeMap<Id, Stamp>,
+        generations: BTreeMap<Id, Generation>,
     },
     /// Of all voters, by directory id.
     VotersReached {
         positions: BTreeMap<Id, Position>,
     },
     /// From a broker's file, or with `None` from the active controller's.
-    SettingsShared {
+    CommonSettingsPublished {
         node: Option<NodeId>,
-        settings: Shared,
+        settings: CommonSettings,
     },
     /// Committed records of earlier leader epochs may have been given up.
     LossRecorded {
@@ -136,10 +136,10 @@ stored_variants!(Record {
     27 => TopicCreated { id, name, overrides, partitions },
     28 => PartitionsAdded { topic, partitions },
     29 => PartitionChanged { id, partition },
-    40 => DirectoriesStamped { node, stamps },
+    40 => DirectoryGenerations { node, generations },
     41 => VotersReached { positions },
     42 => LossRecorded { id, leader_epoch },
-    43 => SettingsShared { node, settings },
+    43 => CommonSettingsPublished { node, settings },
     60 => BrokerCordoned { node, is_cordoned },
     70 => DecoyKeyDrawn { key },
 } else Legacy);
@@ -166,18 +166,18 @@ stored_fields!(Voter { node, directory });
 pub struct Controller {
     pub host: String,
     pub port: u16,
-    pub office: Office,
+    pub role: QuorumRole,
 }
-stored_fields!(Controller { host, port, office });
+stored_fields!(Controller { host, port, role });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Office {
+pub enum QuorumRole {
     Observer,
     Voter,
     /// An operator has taken its vote, and no setting gives that back.
     Dismissed,
 }
-stored_variants!(Office { 1 => Observer, 2 => Voter, 3 => Dismissed });
+stored_variants!(QuorumRole { 1 => Observer, 2 => Voter, 3 => Dismissed });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broker {

@@ -55,7 +55,7 @@ impl Image {
         self.users.credentials.get(user)?.get(&mechanism).cloned()
     }
 
-    /// What every node shows for this name if there is no such user. `None` before the cluster is founded.
+    /// What every node shows for this name if there is no such user. `None` before the cluster is bootstrapped.
     pub fn decoy(&self, user: &str, mechanism: Mechanism) -> Option<Credential> {
         // Below level 4 no key can be stored. No client is told the incarnation.
         let incarnation = Some(self.founding.incarnation).filter(|&id| id != Id::default())?;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use crate::controller::service::messages::{COMMANDS_IN_FLIGHT, Lane, Up};
+use crate::controller::service::messages::{COMMANDS_IN_FLIGHT, CommandClass, ToController};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::types::ErrorCode;
 
@@ -35,7 +35,7 @@ struct Queue {
 }
 
 pub struct Commands {
-    lanes: [Queue; 2],
+    queues: [Queue; 2],
     next_number: u64,
     /// Each with the index of the metadata that the shards must show first.
     decided: VecDeque<(u64, Caller, Result<Outcome, Rejection>)>,
@@ -46,15 +46,15 @@ pub struct Commands {
 
 impl Commands {
     pub fn new(patience: Duration, now: Duration) -> Self {
-        Self { lanes: Default::default(), next_number: 0, decided: VecDeque::new(), patience, away_since: Some(now) }
+        Self { queues: Default::default(), next_number: 0, decided: VecDeque::new(), patience, away_since: Some(now) }
     }
 
     pub fn add(&mut self, command: Command, answer: Answer, now: Duration) {
-        self.lanes[Lane::of(&command) as usize].unsent.push_back((Caller { since: now, answer }, command));
+        self.queues[CommandClass::of(&command) as usize].unsent.push_back((Caller { since: now, answer }, command));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.decided.is_empty() && self.lanes.iter().all(|lane| lane.unsent.is_empty() && lane.sent.is_empty())
+        self.decided.is_empty() && self.queues.iter().all(|class| class.unsent.is_empty() && class.sent.is_empty())
     }
 
     /// Since when there has been no session, if there is none.
@@ -68,26 +68,26 @@ impl Commands {
 
     pub fn on_session_ended(&mut self, now: Duration) {
         self.away_since = Some(now);
-        let sent = self.lanes.iter_mut().flat_map(|lane| std::mem::take(&mut lane.sent).into_values());
+        let sent = self.queues.iter_mut().flat_map(|class| std::mem::take(&mut class.sent).into_values());
         sent.for_each(|caller| caller.time_out(FATE_UNKNOWN));
     }
 
-    pub fn next_to_send(&mut self) -> Option<Up> {
-        let lane =
-            self.lanes.iter_mut().find(|lane| !lane.unsent.is_empty() && lane.sent.len() < COMMANDS_IN_FLIGHT)?;
-        let (caller, command) = lane.unsent.pop_front()?;
+    pub fn next_to_send(&mut self) -> Option<ToController> {
+        let class =
+            self.queues.iter_mut().find(|class| !class.unsent.is_empty() && class.sent.len() < COMMANDS_IN_FLIGHT)?;
+        let (caller, command) = class.unsent.pop_front()?;
         self.next_number += 1;
-        lane.sent.insert(self.next_number, caller);
-        Some(Up::Command { number: self.next_number, command })
+        class.sent.insert(self.next_number, caller);
+        Some(ToController::Command { number: self.next_number, command })
     }
 
     pub fn on_outcome(&mut self, number: u64, outcome: Result<Outcome, Rejection>, index: u64) {
-        let caller = self.lanes.iter_mut().find_map(|lane| lane.sent.remove(&number));
+        let caller = self.queues.iter_mut().find_map(|class| class.sent.remove(&number));
         self.decided.extend(caller.map(|caller| (index, caller, outcome)));
     }
 
-    pub fn on_shown(&mut self, shown: u64) {
-        while let Some((_, caller, outcome)) = self.decided.pop_front_if(|(index, ..)| *index <= shown) {
+    pub fn on_published(&mut self, published: u64) {
+        while let Some((_, caller, outcome)) = self.decided.pop_front_if(|(index, ..)| *index <= published) {
             (caller.answer)(outcome);
         }
     }
@@ -96,11 +96,11 @@ impl Commands {
         let is_overdue = |caller: &Caller| now >= caller.since + LONGEST_WAIT;
         let is_hopeless = self.away_since.is_some_and(|since| now >= since + self.patience);
         let gives_up = |caller: &Caller| is_overdue(caller) || is_hopeless && now >= caller.since + LEAST_WAIT;
-        for lane in &mut self.lanes {
-            while let Some((caller, _)) = lane.unsent.pop_front_if(|(caller, _)| gives_up(caller)) {
+        for class in &mut self.queues {
+            while let Some((caller, _)) = class.unsent.pop_front_if(|(caller, _)| gives_up(caller)) {
                 caller.time_out(NOT_SENT);
             }
-            while let Some(oldest) = lane.sent.first_entry().filter(|oldest| is_overdue(oldest.get())) {
+            while let Some(oldest) = class.sent.first_entry().filter(|oldest| is_overdue(oldest.get())) {
                 oldest.remove().time_out(FATE_UNKNOWN);
             }
         }
@@ -145,10 +145,10 @@ mod tests {
         (0..3).for_each(|_| fixture.add(Command::TakeProducerIds, Duration::ZERO));
         (0..2).for_each(|_| assert!(fixture.commands.next_to_send().is_some()));
         fixture.commands.on_outcome(1, Ok(Outcome::Done), 7);
-        fixture.commands.on_shown(6);
+        fixture.commands.on_published(6);
         fixture.commands.on_session_ended(Duration::ZERO);
         assert_eq!(fixture.answers.take(), [Err(FATE_UNKNOWN.to_owned())]);
-        fixture.commands.on_shown(7);
+        fixture.commands.on_published(7);
         assert_eq!(fixture.answers.take(), [Ok(())]);
         assert!(fixture.commands.next_to_send().is_some(), "the unsent one waits for the next session");
     }
@@ -173,6 +173,9 @@ mod tests {
         (0..2 * COMMANDS_IN_FLIGHT).for_each(|_| fixture.add(Command::ElectPreferred(None), Duration::ZERO));
         assert_eq!(std::iter::from_fn(|| fixture.commands.next_to_send()).count(), COMMANDS_IN_FLIGHT);
         fixture.add(Command::TakeProducerIds, Duration::ZERO);
-        assert!(matches!(fixture.commands.next_to_send(), Some(Up::Command { command: Command::TakeProducerIds, .. })));
+        assert!(matches!(
+            fixture.commands.next_to_send(),
+            Some(ToController::Command { command: Command::TakeProducerIds, .. })
+        ));
     }
 }

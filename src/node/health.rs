@@ -33,7 +33,7 @@ impl<E: Env> Node<E> {
         }
         if self.config.cluster.is_broker {
             sheet.set(&families::CONTROLLER_CONNECTED, [], self.commands.borrow().away_since().is_none());
-            report_cluster(self.mirror.borrow().image(), sheet);
+            report_cluster(self.metadata.borrow().image(), sheet);
         }
     }
 }

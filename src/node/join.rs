@@ -11,7 +11,7 @@ use tracing::{error, warn};
 
 use super::directories::Missing;
 use super::{Node, NodeError};
-use crate::controller::{BrokerRun, Command, Outcome};
+use crate::controller::{BrokerRun, Command, Outcome, Rejection};
 use crate::env::{Env, Priority, timeout};
 use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition, Topic};
 use crate::shard::{Change, Seed, View, inbox};
@@ -31,22 +31,22 @@ impl<E: Env> Node<E> {
         self.env.spawn(Priority::Control, self.clone().expire_commands());
         let registration = self.register(endpoints).or(async { Err(self.failed().await) });
         let broker = timeout(&self.env, self.config.cluster.registration_timeout, registration).await;
-        let why = || self.stamps.obstacle().unwrap_or_else(|| self.describe_search());
+        let why = || self.generations.wait_reason().unwrap_or_else(|| self.describe_search());
         let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(why())))?;
         self.registration.set(Some(broker));
         self.env.spawn(Priority::Control, self.clone().mark_brokers_level());
-        self.env.spawn(Priority::Control, self.clone().share_settings());
+        self.env.spawn(Priority::Control, self.clone().publish_common_settings());
         if self.directories.has_lost_a_journal(&self.env).await {
             self.renounce_eligibility(broker).await?;
         }
         self.recover(broker, missing, tuning).await
     }
 
-    async fn share_settings(self: Rc<Self>) {
-        let (node, settings) = (Some(self.config.node_id), self.config.shared_in_file());
+    async fn publish_common_settings(self: Rc<Self>) {
+        let (node, settings) = (Some(self.config.node_id), self.config.common_settings_in_file());
         loop {
-            self.changed.until(|| self.mirror.borrow().image().lacks_shared(node, &settings)).await;
-            if self.command(Command::ShareSettings { node, settings: settings.clone() }).await.is_err() {
+            self.changed.until(|| self.metadata.borrow().image().lacks_common_settings(node, &settings)).await;
+            if self.command(Command::PublishCommonSettings { node, settings: settings.clone() }).await.is_err() {
                 self.env.sleep(RETRY_PAUSE).await;
             }
         }
@@ -54,19 +54,19 @@ impl<E: Env> Node<E> {
 
     /// For logs that may be short without showing it. It comes before recovery, which would erase the evidence.
     async fn renounce_eligibility(&self, broker: BrokerRun) -> Result<(), NodeError> {
-        let (image, node) = (self.mirror.borrow().image().clone(), broker.node);
+        let (image, node) = (self.metadata.borrow().image().clone(), broker.node);
         let has_a_better = |it: &Partition| it.counts_on(node) && it.isr.len() + it.eligible.len() > 1;
         // One that has only crashed may hold more, which comparing the logs will show.
         let has_a_rival = |it: &Partition| it.counts_on(node) && !has_a_better(it) && !it.last_eligible.is_empty();
         let those = |is_one: &dyn Fn(&Partition) -> bool| {
             Vec::from_iter(image.partitions_on(node).filter(|&id| image.partition(id).is_some_and(is_one)))
         };
-        let (lost, doubtful) = (those(&has_a_better), those(&has_a_rival));
+        let (lost, uncertain) = (those(&has_a_better), those(&has_a_rival));
         if !lost.is_empty() {
-            self.confess(Command::ReplicasLost { broker, ids: lost }).await?;
+            self.report_until_committed(Command::ReplicasLost { broker, ids: lost }).await?;
         }
-        if !doubtful.is_empty() {
-            self.confess(Command::ReplicasUnsynced { broker, ids: doubtful }).await?;
+        if !uncertain.is_empty() {
+            self.report_until_committed(Command::ReplicasUnsynced { broker, ids: uncertain }).await?;
         }
         Ok(())
     }
@@ -82,21 +82,15 @@ impl<E: Env> Node<E> {
         // A sole replica would be elected again at once.
         ids.retain(|&id| image.partition(id).is_some_and(|partition| partition.replicas.len() > 1));
         if !ids.is_empty() && !is_planted(Fault::EligibleAfterCrash) {
-            self.confess(Command::ReplicasUnsynced { broker, ids }).await?;
+            self.report_until_committed(Command::ReplicasUnsynced { broker, ids }).await?;
         }
         Ok(left.clear(&self.env).await?)
     }
 
     /// Returns only once the controller has committed it.
-    pub(super) async fn confess(&self, command: Command) -> Result<(), NodeError> {
-        let attempts = async {
-            loop {
-                match self.command(command.clone()).await {
-                    Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => {}
-                    outcome => return outcome.map(drop).map_err(|rejection| NodeError::Refused(rejection.message)),
-                }
-            }
-        };
+    pub(super) async fn report_until_committed(&self, command: Command) -> Result<(), NodeError> {
+        let refused = |rejection: Rejection| NodeError::Refused(rejection.message);
+        let attempts = async { self.command_until_answered(command).await.map(drop).map_err(refused) };
         attempts.or(async { Err(self.failed().await) }).await
     }
 
@@ -104,9 +98,9 @@ impl<E: Env> Node<E> {
         // The controller probes the first, and may not know which one other nodes can reach.
         endpoints.sort_by_key(|endpoint| endpoint.listener != self.config.cluster.peer_listener);
         let (node, rack) = (self.config.node_id, self.config.rack.clone());
-        self.changed.until(|| self.mirror.borrow().index().is_some()).await;
+        self.changed.until(|| self.metadata.borrow().index().is_some()).await;
         self.until_controller_remembers().await;
-        let image = self.mirror.borrow().image().clone();
+        let image = self.metadata.borrow().image().clone();
         let missing = self
             .directories
             .find_missing(&self.env, image.brokers.get(&node).map(Arc::as_ref), image.brokers.len() == 1)
@@ -119,12 +113,11 @@ impl<E: Env> Node<E> {
 
         let mut give_up_at = None;
         loop {
-            let rejection = match self.command(Command::Register(broker.clone())).await {
+            let rejection = match self.command_until_answered(Command::Register(broker.clone())).await {
                 Ok(Outcome::Registered { epoch }) if self.is_registered() => {
                     return Ok((BrokerRun { node, epoch }, missing));
                 }
                 Ok(_) => return Err(NodeError::Refused(format!("another process has taken node.id {}", node.0))),
-                Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => continue,
                 Err(rejection) => rejection,
             };
             if rejection.code == ErrorCode::DuplicateBrokerRegistration {
@@ -147,7 +140,7 @@ impl<E: Env> Node<E> {
     }
 
     fn is_registered(&self) -> bool {
-        self.mirror.borrow().image().brokers.get(&self.config.node_id).is_some_and(|broker| broker.run == self.run)
+        self.metadata.borrow().image().brokers.get(&self.config.node_id).is_some_and(|broker| broker.run == self.run)
     }
 
     /// A directory that cannot be read moves to `offline`, as long as another is left.
@@ -187,7 +180,7 @@ impl<E: Env> Node<E> {
         tuning: &Tuning,
     ) -> Result<Vec<Seed>, NodeError> {
         let (config, shards) = (&self.config, self.config.shard_cpus.len());
-        let image = self.mirror.borrow_mut().seed();
+        let image = self.metadata.borrow_mut().seed();
         let tuning = &Tuning { level: image.level, ..tuning.clone() };
         let (view, mut changes) = View::new(image, config, shards);
         let opened = changes.iter().flatten().filter_map(|change| match change {
@@ -196,9 +189,9 @@ impl<E: Env> Node<E> {
         });
         let (wanted, (mut used, mut offline_dirs)): (Vec<_>, _) = (opened.collect(), self.directories.split(&missing));
         let recovered = self.recover_from((&mut used, &mut offline_dirs), &wanted, &view.image, tuning).await?;
-        let continuity = self.check_stamps(broker, &used, (&wanted, &recovered), &view.image).await?;
+        let continuity = self.check_generations(broker, &used, (&wanted, &recovered), &view.image).await?;
         self.report_unsynced(broker, &used, &view.image).await?;
-        let logs = recovered.iter().flatten().flat_map(|share| &share.logs);
+        let logs = recovered.iter().flatten().flat_map(|found| &found.logs);
         let mut lost: Vec<_> = logs.clone().filter(|(_, log)| log.is_lost()).map(|(&id, _)| id).collect();
 
         // Each directory knows its own partitions, even the empty ones. The rest may be in one that is not here.
@@ -214,15 +207,19 @@ impl<E: Env> Node<E> {
             lost.extend(elsewhere);
         } else if !missing.ids.is_empty() {
             warn!("{} replicas were in log.dirs.lost, and start empty", elsewhere.len());
-            self.confess(Command::DirectoriesLost { broker, directories: missing.ids, ids: Vec::from_iter(elsewhere) })
-                .await?;
+            self.report_until_committed(Command::DirectoriesLost {
+                broker,
+                directories: missing.ids,
+                ids: Vec::from_iter(elsewhere),
+            })
+            .await?;
         }
         self.lost.replace(Some(lost));
 
         let (peers, inboxes): (Vec<_>, Vec<_>) = (0..shards).map(|_| inbox::channel()).unzip();
         let view = Arc::new(view);
-        let shares = (0..).map(ShardId).zip(changes).zip(recovered).zip(inboxes);
-        let seeds = shares.map(|(((id, changes), recovered), inbox)| Seed {
+        let of_shards = (0..).map(ShardId).zip(changes).zip(recovered).zip(inboxes);
+        let seeds = of_shards.map(|(((id, changes), recovered), inbox)| Seed {
             id,
             config: config.clone(),
             tuning: tuning.clone(),

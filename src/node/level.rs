@@ -18,6 +18,6 @@ impl<E: Env> Node<E> {
     }
 
     pub(super) async fn mark_brokers_level(self: Rc<Self>) {
-        self.keep_level_marked(&self.changed, || self.mirror.borrow().image().level).await;
+        self.keep_level_marked(&self.changed, || self.metadata.borrow().image().level).await;
     }
 }

@@ -4,15 +4,15 @@
 mod commands;
 mod cordon;
 mod directories;
+mod generations;
 mod health;
 mod join;
 mod level;
-mod mirror;
+mod lifecycle;
+mod metadata_cache;
 mod pipe;
 mod search;
 mod session;
-mod stamps;
-mod standing;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -24,8 +24,8 @@ use tracing::{debug, error, info};
 
 use self::commands::Commands;
 use self::directories::Directories;
-use self::mirror::Mirror;
-use self::stamps::Stamps;
+use self::generations::Generations;
+use self::metadata_cache::MetadataCache;
 use crate::config::{Address, BrokerConfig};
 use crate::controller::BrokerRun;
 use crate::controller::quorum::{self, Quorum};
@@ -56,12 +56,12 @@ pub struct Node<E: Env> {
     /// Tells this process from any other with the same node id.
     run: Id,
     directories: Directories,
-    stamps: Stamps,
+    generations: Generations,
     /// On a voter.
     controller: Option<Rc<Service<E>>>,
     /// Why each voter was last found not to be the active controller.
-    obstacles: RefCell<BTreeMap<Address, String>>,
-    mirror: RefCell<Mirror>,
+    search_errors: RefCell<BTreeMap<Address, String>>,
+    metadata: RefCell<MetadataCache>,
     commands: RefCell<Commands>,
     registration: Cell<Option<BrokerRun>>,
     /// What recovery found damaged, until the controller is known to have heard of it.
@@ -91,10 +91,10 @@ impl<E: Env> Node<E> {
             env,
             config,
             directories,
-            stamps: Stamps::default(),
+            generations: Generations::default(),
             controller,
-            obstacles: RefCell::default(),
-            mirror: RefCell::default(),
+            search_errors: RefCell::default(),
+            metadata: RefCell::default(),
             registration: Cell::new(None),
             lost: RefCell::default(),
             first_shard: OnceCell::new(),
@@ -120,7 +120,7 @@ impl<E: Env> Node<E> {
 
     /// The newest metadata that the node has, which at first is none.
     pub fn image(&self) -> Image {
-        self.quorum().map_or_else(|| self.mirror.borrow().image().clone(), |quorum| quorum.image())
+        self.quorum().map_or_else(|| self.metadata.borrow().image().clone(), |quorum| quorum.image())
     }
 
     /// Serves a link that came in by a controller listener.

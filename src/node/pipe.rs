@@ -10,40 +10,40 @@ use crate::env::{Link, Signal};
 
 /// Holds one frame in each direction.
 #[derive(Default)]
-struct Shared {
+struct Channel {
     frames: [RefCell<Option<Bytes>>; 2],
     is_closed: Cell<bool>,
     changed: Signal,
 }
 
 pub struct Pipe {
-    shared: Rc<Shared>,
+    channel: Rc<Channel>,
     end: usize,
 }
 
 pub fn pipe() -> (Pipe, Pipe) {
-    let shared = Rc::new(Shared::default());
-    (Pipe { shared: shared.clone(), end: 0 }, Pipe { shared, end: 1 })
+    let channel = Rc::new(Channel::default());
+    (Pipe { channel: channel.clone(), end: 0 }, Pipe { channel, end: 1 })
 }
 
 impl Link for Pipe {
     async fn send(&self, pieces: Vec<Bytes>) -> io::Result<()> {
-        let (shared, other) = (&self.shared, 1 - self.end);
-        shared.changed.until(|| shared.frames[other].borrow().is_none() || shared.is_closed.get()).await;
-        if shared.is_closed.get() {
+        let (channel, other) = (&self.channel, 1 - self.end);
+        channel.changed.until(|| channel.frames[other].borrow().is_none() || channel.is_closed.get()).await;
+        if channel.is_closed.get() {
             return Err(ErrorKind::BrokenPipe.into());
         }
         let frame = <[Bytes; 1]>::try_from(pieces).map_or_else(|pieces| pieces.concat().into(), |[whole]| whole);
-        shared.frames[other].replace(Some(frame));
-        shared.changed.notify();
+        channel.frames[other].replace(Some(frame));
+        channel.changed.notify();
         Ok(())
     }
 
     async fn receive(&self) -> io::Result<Bytes> {
-        let shared = &self.shared;
-        shared.changed.until(|| shared.frames[self.end].borrow().is_some() || shared.is_closed.get()).await;
-        shared.changed.notify();
-        shared.frames[self.end]
+        let channel = &self.channel;
+        channel.changed.until(|| channel.frames[self.end].borrow().is_some() || channel.is_closed.get()).await;
+        channel.changed.notify();
+        channel.frames[self.end]
             .take()
             .ok_or_else(|| io::Error::new(ErrorKind::UnexpectedEof, "the other end closed it"))
     }
@@ -51,8 +51,8 @@ impl Link for Pipe {
 
 impl Drop for Pipe {
     fn drop(&mut self) {
-        self.shared.is_closed.set(true);
-        self.shared.changed.notify();
+        self.channel.is_closed.set(true);
+        self.channel.changed.notify();
     }
 }
 

@@ -9,19 +9,19 @@ use std::time::Duration;
 use futures_lite::{FutureExt, future};
 use tracing::{info, warn};
 
-use super::mirror::News;
-use super::search::Contact;
+use super::metadata_cache::MetadataUpdate;
+use super::search::ControllerLink;
 use super::{Node, NodeError};
-use crate::controller::service::messages::{Down, Up};
+use crate::controller::service::messages::{ToBroker, ToController};
 use crate::controller::{BrokerRun, Command, Outcome, Rejection};
-use crate::env::{Env, Link, timeout};
+use crate::env::{Backoff, Env, Link, timeout};
 use crate::metadata::{Image, Record};
 use crate::protocol::peer;
 use crate::types::codec::Codec;
 use crate::types::level::unsupported;
-use crate::types::{Id, Level, NodeId, PartitionId};
+use crate::types::{ErrorCode, Id, Level, NodeId, PartitionId};
 
-const REMINDER_INTERVALS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
+const REMINDERS: Backoff = Backoff::from_millis(2000, 60_000);
 /// Keeps a controller that ends every session at once from being asked without a pause.
 const SHORTEST_SESSION: Duration = Duration::from_millis(50);
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ struct Session {
     /// When the controller last said something, if it has since its welcome.
     heard_at: Cell<Option<Duration>>,
     question: RefCell<Option<(u64, Vec<PartitionId>)>>,
-    answer: RefCell<Option<Up>>,
+    answer: RefCell<Option<ToController>>,
 }
 
 impl<E: Env> Node<E> {
@@ -46,6 +46,16 @@ impl<E: Env> Node<E> {
         self.commands.borrow_mut().add(command, Box::new(move |result| slot.set(Some(result))), self.env.now());
         self.changed.notify();
         self.wait_for(|| outcome.take()).await
+    }
+
+    /// Sends it again for as long as it times out.
+    pub(super) async fn command_until_answered(&self, command: Command) -> Result<Outcome, Rejection> {
+        loop {
+            match self.command(command.clone()).await {
+                Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     pub(super) async fn expire_commands(self: Rc<Self>) {
@@ -60,16 +70,16 @@ impl<E: Env> Node<E> {
     pub(super) async fn keep_session(self: Rc<Self>) {
         let mut successor = None;
         loop {
-            let Contact { controller, link, level } = match successor.take() {
+            let ControllerLink { controller, link, level } = match successor.take() {
                 Some(contact) => contact,
                 None => self.find_controller(None).or(self.explain_wait()).await,
             };
             info!("following controller {}", controller.0);
-            self.obstacles.take();
+            self.search_errors.take();
             self.commands.borrow_mut().on_session_opened();
             let (session, began) = (Session { level, ..Session::default() }, self.env.now());
             let talk = async { self.talk(&link, &session).await.map(|never| match never {}) };
-            match talk.or(self.doubt(controller, &session)).await {
+            match talk.or(self.watch_for_silence(controller, &session)).await {
                 Ok(contact) => successor = Some(contact),
                 Err(error) => info!("the session with controller {} has ended: {error}", controller.0),
             }
@@ -81,11 +91,10 @@ impl<E: Env> Node<E> {
     }
 
     async fn explain_wait<T>(&self) -> T {
-        let (mut interval, longest) = REMINDER_INTERVALS;
+        let mut intervals = REMINDERS;
         loop {
-            self.env.sleep(interval).await;
+            self.env.sleep(intervals.next_pause()).await;
             warn!("waiting for an active controller, which takes most of the voters: {}", self.describe_search());
-            interval = longest.min(2 * interval);
         }
     }
 
@@ -96,7 +105,7 @@ impl<E: Env> Node<E> {
 
     /// Once a heartbeat is overdue, looks for a successor among the other voters. The session is given up only
     /// later, since that leaves the fate of its commands unknown, but still in time to open another before a fence.
-    async fn doubt(&self, controller: NodeId, session: &Session) -> io::Result<Contact<E>> {
+    async fn watch_for_silence(&self, controller: NodeId, session: &Session) -> io::Result<ControllerLink<E>> {
         let (began, overdue) = (self.env.now(), self.heartbeat_interval() * 3 / 2);
         loop {
             let heard_at = session.heard_at.get();
@@ -125,8 +134,8 @@ impl<E: Env> Node<E> {
     }
 
     async fn talk(&self, link: &impl Link, session: &Session) -> io::Result<Infallible> {
-        let holds = self.mirror.borrow().index();
-        peer::send(link, &Up::Open { run: self.run, holds }).await?;
+        let holds = self.metadata.borrow().index();
+        peer::send(link, &ToController::Open { run: self.run, holds }).await?;
         self.listen(link, session).or(self.speak(link, session)).or(self.answer_questions(session)).await
     }
 
@@ -139,9 +148,9 @@ impl<E: Env> Node<E> {
             if message.is_none() {
                 heartbeat_at = self.env.now() + self.heartbeat_interval();
             }
-            match message.unwrap_or(Up::Heartbeat {}) {
-                Up::Command { number, command } => match command.spoken_at(session.level) {
-                    Ok(command) => peer::send(link, &Up::Command { number, command }).await?,
+            match message.unwrap_or(ToController::Heartbeat {}) {
+                ToController::Command { number, command } => match command.spoken_at(session.level) {
+                    Ok(command) => peer::send(link, &ToController::Command { number, command }).await?,
                     Err(rejection) => self.take_outcome(number, Err(rejection)),
                 },
                 message => peer::send(link, &message).await?,
@@ -154,40 +163,40 @@ impl<E: Env> Node<E> {
             let frame = link.receive().await?;
             session.heard_at.set(Some(self.env.now()));
             let is_large = frame.len() > INLINE_BYTES;
-            match self.env.offload_if(is_large, move || Down::from_bytes(&frame)).await? {
-                Down::Heartbeat {} => {}
-                Down::Image { index, records } => self.replay(index, records, false, is_large).await?,
-                Down::Delta { index, records } => self.replay(index, records, true, is_large).await?,
-                Down::Outcome { number, outcome } => self.take_outcome(number, outcome),
-                Down::AskLogEnds { question, ids } => drop(session.question.replace(Some((question, ids)))),
-                Down::Welcome { .. } | Down::Standby { .. } => return Err(ErrorKind::InvalidData.into()),
+            match self.env.offload_if(is_large, move || ToBroker::from_bytes(&frame)).await? {
+                ToBroker::Heartbeat {} => {}
+                ToBroker::Image { index, records } => self.replay(index, records, false, is_large).await?,
+                ToBroker::Delta { index, records } => self.replay(index, records, true, is_large).await?,
+                ToBroker::Outcome { number, outcome } => self.take_outcome(number, outcome),
+                ToBroker::AskLogEnds { question, ids } => drop(session.question.replace(Some((question, ids)))),
+                ToBroker::Welcome { .. } | ToBroker::Standby { .. } => return Err(ErrorKind::InvalidData.into()),
             }
             self.changed.notify();
         }
     }
 
     fn take_outcome(&self, number: u64, outcome: Result<Outcome, Rejection>) {
-        let (mirror, mut commands) = (self.mirror.borrow(), self.commands.borrow_mut());
-        commands.on_outcome(number, outcome, mirror.index().unwrap_or(0));
+        let (metadata, mut commands) = (self.metadata.borrow(), self.commands.borrow_mut());
+        commands.on_outcome(number, outcome, metadata.index().unwrap_or(0));
         // Until the shards are attached, only the start-up itself asks, and it cannot wait for them.
-        let shown = if self.first_shard.get().is_some() { mirror.shown() } else { mirror.index() };
-        commands.on_shown(shown.unwrap_or(0));
+        let published = if self.first_shard.get().is_some() { metadata.published() } else { metadata.index() };
+        commands.on_published(published.unwrap_or(0));
         self.changed.notify();
     }
 
     async fn replay(&self, index: u64, records: Vec<Record>, is_delta: bool, is_large: bool) -> io::Result<()> {
-        let held = self.mirror.borrow().index();
+        let held = self.metadata.borrow().index();
         if held > Some(index) || is_delta && held.is_none() {
             return Err(io::Error::new(ErrorKind::InvalidData, "its metadata does not follow ours"));
         }
-        let mut image = if is_delta { self.mirror.borrow().image().clone() } else { Image::default() };
+        let mut image = if is_delta { self.metadata.borrow().image().clone() } else { Image::default() };
         let replay = move || {
             image.replay_checked(&records).ok()?;
-            Some(News { image, index, records: is_delta.then_some(records) })
+            Some(MetadataUpdate { image, index, records: is_delta.then_some(records) })
         };
-        let news = self.env.offload_if(is_large, replay).await.ok_or_else(|| DIVERGED.to_owned());
-        match news.and_then(|news| self.check_registration(&news.image).map(|()| news)) {
-            Ok(news) => self.mirror.borrow_mut().advance(news),
+        let update = self.env.offload_if(is_large, replay).await.ok_or_else(|| DIVERGED.to_owned());
+        match update.and_then(|update| self.check_registration(&update.image).map(|()| update)) {
+            Ok(update) => self.metadata.borrow_mut().advance(update),
             // The shards must not act on it, and the process is about to end.
             Err(why) => {
                 self.fail(NodeError::Refused(why));
@@ -226,10 +235,10 @@ impl<E: Env> Node<E> {
         loop {
             let (question, ids) = self.wait_for(|| session.question.take()).await;
             // Until the shards know that a partition has no leader, its log may still grow.
-            let index = self.mirror.borrow().index();
+            let index = self.metadata.borrow().index();
             let shard =
-                self.wait_for(|| self.first_shard.get().filter(|_| self.mirror.borrow().shown() >= index)).await;
-            session.answer.replace(Some(Up::LogEnds { question, ends: shard.log_ends(ids).await }));
+                self.wait_for(|| self.first_shard.get().filter(|_| self.metadata.borrow().published() >= index)).await;
+            session.answer.replace(Some(ToController::LogEnds { question, ends: shard.log_ends(ids).await }));
             self.changed.notify();
         }
     }

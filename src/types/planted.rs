@@ -30,8 +30,8 @@ pub enum Fault {
     EligibleAfterCrash,
     /// Transactional batches and markers are acknowledged from memory, like any others.
     TransactionsFromMemory,
-    /// A broker does not compare the stamps in its directories with those on record.
-    StampsIgnored,
+    /// A broker does not compare the generations in its directories with those on record.
+    GenerationsIgnored,
     /// A voter that is told of entries that it has lost goes on voting.
     RestoredVoterVotes,
     /// A follower cuts whatever its leader lacks.

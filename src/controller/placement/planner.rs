@@ -1,7 +1,7 @@
 //! Spreads a topic over racks, and balances its leaders, its replicas and who takes over from whom.
 //!
 //! All leaders are chosen first, and then the followers. Choosing those greedily could end with a broker that is
-//! short of replicas but leads the only partitions left, so the planner keeps each to a [`Share`].
+//! short of replicas but leads the only partitions left, so the planner keeps each to a [`FairLoad`].
 
 use std::collections::BTreeMap;
 
@@ -10,12 +10,12 @@ use crate::types::NodeId;
 
 /// Ordered by the topic first. A topic's partitions carry like loads, while different topics' need not.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Tally {
+struct Count {
     topic: usize,
     others: usize,
 }
 
-impl Tally {
+impl Count {
     /// For what the image has counted already.
     fn claim_for_topic(&mut self) {
         self.topic += 1;
@@ -31,16 +31,16 @@ struct Candidate {
     is_cordoned: bool,
     /// Brokers without a rack count as one rack.
     rack: usize,
-    leads: Tally,
-    replicas: Tally,
+    leads: Count,
+    replicas: Count,
     /// By candidate: how often it comes second to this one. Filled when first needed.
-    successors: Vec<Tally>,
+    successors: Vec<Count>,
     /// Planned partitions that it leads and that have no followers yet.
     leads_ahead: usize,
 }
 
 /// Each active broker's due of the topic's replicas: `least`, and one more for `spare` of them.
-struct Share {
+struct FairLoad {
     least: usize,
     spare: usize,
     partitions_left: usize,
@@ -48,13 +48,13 @@ struct Share {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
-    /// It reaches its share only by joining every partition that is left.
+    /// It reaches its fair load only by joining every partition that is left.
     Urgent,
     Open,
     Full,
 }
 
-impl Share {
+impl FairLoad {
     fn need_of(&self, broker: &Candidate) -> Need {
         match self.least.checked_sub(broker.replicas.topic) {
             Some(0) if self.spare > 0 => Need::Open,
@@ -76,14 +76,14 @@ impl<'a> Planner<'a> {
     pub fn new(image: &'a Image, topic: Option<&Topic>) -> Self {
         let mut racks = BTreeMap::new();
         let brokers = image.brokers.values().enumerate().map(|(at, broker)| {
-            let (held, is_cordoned) = (image.holdings(broker.id), image.is_cordoned(broker.id));
+            let (held, is_cordoned) = (image.replicas_on(broker.id), image.is_cordoned(broker.id));
             Candidate {
                 node: broker.id,
                 is_active: image.is_active(broker.id) && !is_cordoned,
                 is_cordoned,
                 rack: *racks.entry(&broker.rack).or_insert(at),
-                leads: Tally { topic: 0, others: held.map_or(0, |held| held.preferred) },
-                replicas: Tally { topic: 0, others: held.map_or(0, |held| held.replicas.len()) },
+                leads: Count { topic: 0, others: held.map_or(0, |held| held.preferred) },
+                replicas: Count { topic: 0, others: held.map_or(0, |held| held.replicas.len()) },
                 successors: Vec::new(),
                 leads_ahead: 0,
             }
@@ -111,15 +111,15 @@ impl<'a> Planner<'a> {
         let total = held.iter().sum::<usize>() + count * (factor - 1);
         let least = total / held.len();
         let excess: usize = held.iter().map(|held| held.saturating_sub(least)).sum();
-        let mut share = Share { least, spare: (total % held.len()).saturating_sub(excess), partitions_left: count };
+        let mut fair = FairLoad { least, spare: (total % held.len()).saturating_sub(excess), partitions_left: count };
         let follow = |leader: usize| {
             let mut set = vec![leader];
             while set.len() < factor {
-                set.push(self.take_follower(&set, &mut share));
+                set.push(self.take_follower(&set, &mut fair));
             }
             self.choose_successor(&mut set);
             self.brokers[leader].leads_ahead -= 1;
-            share.partitions_left -= 1;
+            fair.partitions_left -= 1;
             set
         };
         let mut sets: Vec<_> = leaders.into_iter().map(follow).collect();
@@ -155,27 +155,27 @@ impl<'a> Planner<'a> {
         leader
     }
 
-    fn take_follower(&mut self, set: &[usize], share: &mut Share) -> usize {
+    fn take_follower(&mut self, set: &[usize], fair: &mut FairLoad) -> usize {
         let (leader, is_second, count) = (set[0], set.len() == 1, self.brokers.len());
         self.successors(leader);
         let cost = |at: usize| {
             let broker = &self.brokers[at];
             let taking_over = is_second.then(|| self.brokers[leader].successors[at]);
             let distance = (at + count - leader) % count;
-            (!broker.is_active, self.rack_mates(at, set), share.need_of(broker), taking_over, broker.replicas, distance)
+            (!broker.is_active, self.rack_mates(at, set), fair.need_of(broker), taking_over, broker.replicas, distance)
         };
         let follower =
             (0..count).filter(|at| !set.contains(at) && !self.brokers[*at].is_cordoned).min_by_key(|&at| cost(at));
         let follower = follower.expect("the caller found enough brokers");
         let broker = &mut self.brokers[follower];
         broker.replicas.topic += 1;
-        if broker.is_active && broker.replicas.topic > share.least {
-            share.spare = share.spare.saturating_sub(1);
+        if broker.is_active && broker.replicas.topic > fair.least {
+            fair.spare = fair.spare.saturating_sub(1);
         }
         follower
     }
 
-    /// The shares may have forced the first follower, so another may be the better one to take over.
+    /// The fair loads may have forced the first follower, so another may be the better one to take over.
     fn choose_successor(&mut self, set: &mut [usize]) {
         let [leader, followers @ ..] = set else { return };
         let cost = |at: usize| (!self.brokers[at].is_active, self.brokers[*leader].successors[at].topic);
@@ -188,7 +188,7 @@ impl<'a> Planner<'a> {
     /// front as its share of the topic's `partitions` allows, or the first broker would stay the leader of all.
     pub fn widen(&mut self, replicas: &[NodeId], factor: usize, partitions: usize) -> Vec<NodeId> {
         let mut set = self.places_of(replicas);
-        let share = partitions / self.active().count().max(1);
+        let fair = partitions / self.active().count().max(1);
         while set.len() < factor {
             let outside = self.active().filter(|at| !set.contains(at));
             let Some(new) = outside.min_by_key(|&at| (self.rack_mates(at, &set), self.brokers[at].replicas)) else {
@@ -198,7 +198,7 @@ impl<'a> Planner<'a> {
             self.count_order(&set, |count| *count -= 1);
             let leads = |at: usize| self.brokers[at].leads.topic;
             let rank = match set[..] {
-                [leader, ..] if leads(leader) >= share && leads(new) < share => 0,
+                [leader, ..] if leads(leader) >= fair && leads(new) < fair => 0,
                 [leader, second, ..] if self.successors(leader)[new].topic >= self.successors(leader)[second].topic => {
                     set.len()
                 }
@@ -217,11 +217,11 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn successors(&mut self, leader: usize) -> &mut [Tally] {
+    fn successors(&mut self, leader: usize) -> &mut [Count] {
         if self.brokers[leader].successors.is_empty() {
-            let held = self.image.holdings(self.brokers[leader].node);
+            let held = self.image.replicas_on(self.brokers[leader].node);
             let count = |node| held.and_then(|held| held.successors.get(node)).copied().unwrap_or(0);
-            let row = self.brokers.iter().map(|broker| Tally { topic: 0, others: count(&broker.node) }).collect();
+            let row = self.brokers.iter().map(|broker| Count { topic: 0, others: count(&broker.node) }).collect();
             self.brokers[leader].successors = row;
         }
         &mut self.brokers[leader].successors

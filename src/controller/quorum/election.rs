@@ -9,8 +9,8 @@ use raft::{Raft, StateRole};
 use tracing::warn;
 
 use super::Quorum;
+use super::membership::raft_id;
 use super::memory::Memory;
-use super::roster::raft_id;
 use crate::env::{Backoff, Env, Signal, timeout};
 use crate::metadata::Voter;
 use crate::types::NodeId;
@@ -51,7 +51,7 @@ pub struct Timer {
 impl<E: Env> Quorum<E> {
     pub(super) async fn keep_time(self: Rc<Self>) {
         // A controller on its own has nothing to time, and so costs nothing while idle.
-        if self.peers.borrow().is_empty() && self.settings.bootstrap.is_empty() {
+        if self.peers.borrow().is_empty() && self.settings.bootstrap_servers.is_empty() {
             self.campaign_alone().await;
             self.changed.until(|| !self.peers.borrow().is_empty()).await;
         }
@@ -90,8 +90,8 @@ impl<E: Env> Quorum<E> {
         }
         self.node.borrow_mut().raft.set_randomized_election_timeout(NEVER);
         self.node.borrow_mut().tick();
-        self.amend_roster();
-        self.found_if_all_have_met();
+        self.update_membership();
+        self.bootstrap_if_all_have_met();
     }
 
     pub(super) fn campaign(&self) {
@@ -206,7 +206,7 @@ impl<E: Env> Quorum<E> {
     }
 
     fn linked_voters(&self) -> Vec<Voter> {
-        let votes = |voter: &Voter| self.with_applied(|applied| applied.roster.voters.contains(voter));
+        let votes = |voter: &Voter| self.with_applied(|applied| applied.membership.voters.contains(voter));
         self.linked().into_iter().filter(votes).collect()
     }
 }

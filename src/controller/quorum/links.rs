@@ -1,5 +1,5 @@
 //! The links between voters. Each dials every other and sends its messages that way. All that comes back is a
-//! greeting, and then a sign of life now and then.
+//! handshake, and then a sign of life now and then.
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -12,17 +12,18 @@ use raft::eraftpb::{Message, MessageType};
 use tracing::debug;
 
 use super::Quorum;
+use super::membership::raft_id;
 use super::memory::Applied;
 use super::peers::Peer;
-use super::roster::raft_id;
-use super::wire::{self, Greeting};
+use super::wire::{self, Handshake};
 use crate::config::Address;
-use crate::env::{Env, Link, timeout};
+use crate::env::{Backoff, Env, Link, timeout};
 use crate::metadata::Voter;
 use crate::protocol::peer::{self, Hello, Mismatch, Purpose};
 use crate::types::{Level, NodeId};
 
-const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const REDIAL: Backoff = Backoff::new(SHORTEST_PAUSE, Duration::from_millis(250));
 /// A controller that is not expected is dialled for this long after its link has ended.
 const GUEST_TIME: Duration = Duration::from_secs(10);
 /// Raft sends again what is dropped.
@@ -65,20 +66,20 @@ impl<E: Env> Quorum<E> {
         Err(io::Error::other("this voter has failed, or given up its identity"))
     }
 
-    pub(super) async fn patiently<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    pub(super) async fn with_timeout<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         timeout(&self.env, self.settings.fetch_timeout, work).await.ok_or(ErrorKind::TimedOut)?
     }
 
     pub(super) async fn keep_linked(self: Rc<Self>, node: NodeId, peer: Rc<Peer>) {
-        let (mut pause, mut attempt, mut last_good) = (PAUSES.0, 0, None);
+        let (mut backoff, mut attempt, mut last_good) = (REDIAL, 0, None);
         while !self.has_failed() && (self.is_expected(node) || self.env.now() < peer.unlinked_at.get() + GUEST_TIME) {
             let (calls, addresses) = (peer.calls.get(), self.addresses_of(node, &peer));
             let Some(address) = addresses.get(attempt % addresses.len().max(1)) else { break };
             let Err(error) = self.until_failure().or(self.run_link(node, address, &peer)).await;
             debug!("the link to voter {} has ended: {error}", node.0);
             peer.outbox.take();
-            if peer.greeting.take().is_some() {
-                (pause, last_good) = (PAUSES.0, Some(address.clone()));
+            if peer.handshake.take().is_some() {
+                (backoff, last_good) = (REDIAL, Some(address.clone()));
                 peer.unlinked_at.set(self.env.now());
             } else {
                 attempt += 1;
@@ -88,10 +89,10 @@ impl<E: Env> Quorum<E> {
             {
                 self.note_dead(node);
             }
-            self.env.sleep(PAUSES.0).await;
+            self.env.sleep(SHORTEST_PAUSE).await;
             // A call from it shows that it is back.
-            timeout(&self.env, pause - PAUSES.0, peer.changed.until(|| peer.calls.get() != calls)).await;
-            pause = PAUSES.1.min(2 * pause);
+            let rest = backoff.next_pause() - SHORTEST_PAUSE;
+            timeout(&self.env, rest, peer.changed.until(|| peer.calls.get() != calls)).await;
         }
         self.peers.borrow_mut().remove(&node);
         // Ends the link that it has made to us, so that it calls again.
@@ -111,22 +112,22 @@ impl<E: Env> Quorum<E> {
     }
 
     async fn run_link(self: &Rc<Self>, node: NodeId, address: &Address, peer: &Peer) -> io::Result<Infallible> {
-        let (link, level) = self.patiently(self.dial(address, Purpose::Quorum {})).await.inspect_err(|error| {
+        let (link, level) = self.with_timeout(self.dial(address, Purpose::Quorum {})).await.inspect_err(|error| {
             Mismatch::behind(error).inspect(|why| peer.complain(&format!("no link to controller {}: {why}", node.0)));
         })?;
-        self.patiently(peer::send(&link, &self.greeting())).await?;
-        let greeting: Greeting = self.patiently(peer::receive(&link)).await?;
-        self.judge(node, address, peer, &greeting).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
-        if self.applied() == 0 && !greeting.is_member && greeting.founders.is_empty() {
+        self.with_timeout(peer::send(&link, &self.handshake())).await?;
+        let handshake: Handshake = self.with_timeout(peer::receive(&link)).await?;
+        self.judge(node, address, peer, &handshake).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
+        if self.applied() == 0 && !handshake.is_member && handshake.initial_voters.is_empty() {
             return Err(io::Error::other("it does not know yet with whom it would found a cluster"));
         }
         if level >= Level::Four {
-            self.patiently(peer::send(&link, &self.known_position(greeting.voter))).await?;
-            self.patiently(peer::send(&link, &self.settings.properties_id)).await?;
+            self.with_timeout(peer::send(&link, &self.known_position(handshake.voter))).await?;
+            self.with_timeout(peer::send(&link, &self.settings.properties_id)).await?;
         }
-        self.meet_those_named_by(&greeting);
-        let id = raft_id(&greeting.voter);
-        peer.greeting.replace(Some(greeting));
+        self.meet_those_named_by(&handshake);
+        let id = raft_id(&handshake.voter);
+        peer.handshake.replace(Some(handshake));
         peer.level.set(level);
         {
             // What was sent before may have been lost.
@@ -137,17 +138,17 @@ impl<E: Env> Quorum<E> {
         }
         self.changed.notify();
         self.hurry();
-        self.found_if_all_have_met();
+        self.bootstrap_if_all_have_met();
         self.pump();
         let signs_of_life = async {
             loop {
-                self.patiently(link.receive()).await?;
+                self.with_timeout(link.receive()).await?;
             }
         };
         self.send_messages(&link, peer).or(signs_of_life).await
     }
 
-    fn judge(&self, expected: NodeId, address: &Address, peer: &Peer, theirs: &Greeting) -> Result<(), String> {
+    fn judge(&self, expected: NodeId, address: &Address, peer: &Peer, theirs: &Handshake) -> Result<(), String> {
         let Voter { node, directory } = theirs.voter;
         if node != expected {
             let (expected, node) = (expected.0, node.0);
@@ -159,15 +160,15 @@ impl<E: Env> Quorum<E> {
             return Err(format!("voter {} has the metadata directory {directory}: is it a copy?", node.0));
         }
         self.check_cluster_of(theirs)?;
-        let ours = self.greeting().founders;
-        if !ours.is_empty() && !theirs.founders.is_empty() && ours != theirs.founders {
+        let ours = self.handshake().initial_voters;
+        if !ours.is_empty() && !theirs.initial_voters.is_empty() && ours != theirs.initial_voters {
             peer.complain(&format!("node {} has other controller.quorum.voters than this one", node.0));
         }
         Ok(())
     }
 
-    pub(super) fn check_cluster_of(&self, theirs: &Greeting) -> Result<(), String> {
-        let ours = self.greeting();
+    pub(super) fn check_cluster_of(&self, theirs: &Handshake) -> Result<(), String> {
+        let ours = self.handshake();
         // Only a newcomer gives up, or one that was left out. A stray node must not bring down a running cluster.
         ours.check(theirs).inspect_err(|why| {
             let is_left_out = ours.incarnation == theirs.incarnation && ours.recoveries < theirs.recoveries;
@@ -200,7 +201,7 @@ impl<E: Env> Quorum<E> {
     }
 
     async fn listen(self: &Rc<Self>, link: &E::Link, level: Level) -> io::Result<Infallible> {
-        let (theirs, ours): (Greeting, _) = (self.patiently(peer::receive(link)).await?, self.greeting());
+        let (theirs, ours): (Handshake, _) = (self.with_timeout(peer::receive(link)).await?, self.handshake());
         let is_of_this_cluster = ours.check(&theirs).is_ok();
         let is_rival = |voter: &Voter| voter.node == theirs.voter.node && *voter != theirs.voter;
         if is_of_this_cluster && self.linked().iter().any(is_rival) {
@@ -210,12 +211,12 @@ impl<E: Env> Quorum<E> {
         // It comes before the answer, which promises that no earlier link will be heeded.
         let call = peer.as_deref().map(|peer| (peer, peer.calls.replace(peer.calls.get() + 1) + 1));
         // A stranger is answered too, so that it can say what is wrong.
-        self.patiently(peer::send(link, &ours)).await?;
+        self.with_timeout(peer::send(link, &ours)).await?;
         let (peer, call) = call.ok_or_else(|| io::Error::other("it is no voter of this cluster"))?;
         peer.changed.notify();
         if level >= Level::Four {
-            self.check_position(self.patiently(peer::receive(link)).await?);
-            peer.properties_id.set(Some(self.patiently(peer::receive(link)).await?));
+            self.check_position(self.with_timeout(peer::receive(link)).await?);
+            peer.properties_id.set(Some(self.with_timeout(peer::receive(link)).await?));
         }
         let _open = OpenCall::new(peer);
         let replaced = async {
@@ -257,7 +258,7 @@ impl<E: Env> Quorum<E> {
             let raft = &self.node.borrow().raft;
             (raft.raft_log.last_index(), raft.term, raft.state)
         };
-        let ours = snapshot.as_ref().and_then(|_| self.greeting().incarnation);
+        let ours = snapshot.as_ref().and_then(|_| self.handshake().incarnation);
         match kind {
             _ if from == raft::INVALID_ID || from == message.to => return Err("it has no identity of its own".into()),
             _ if self.is_outdated.get() => {
@@ -285,7 +286,7 @@ impl<E: Env> Quorum<E> {
             MessageType::MsgRequestPreVote => self.meet_rival(&message),
             _ => {}
         }
-        // It refuses only the answers of nodes that have left the roster.
+        // It refuses only the answers of nodes that have left the membership.
         let _ = self.node.borrow_mut().step(message);
         if let Some(snapshot) = snapshot.filter(|_| self.node.borrow().snap().is_some()) {
             self.writer.install(snapshot);

@@ -6,14 +6,14 @@ use bytes::Bytes;
 use raft::eraftpb::{self, EntryType, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use super::roster::{Amendment, Roster};
+use super::membership::{Membership, MembershipChange};
 use crate::metadata::{Image, Record};
 use crate::types::codec::{Codec, Malformed, stored_fields};
 
 /// No list of records is long enough for its count to begin with this.
-const AMENDMENT_MARK: u8 = 0xff;
+const MEMBERSHIP_MARK: u8 = 0xff;
 
-/// As it is stored and sent. Its body is a list of records, a marked amendment, or for a new leader nothing.
+/// As it is stored and sent. Its body is a list of records, a marked membership change, or for a new leader nothing.
 pub struct Entry {
     pub index: u64,
     pub term: u64,
@@ -25,7 +25,7 @@ impl From<&eraftpb::Entry> for Entry {
     fn from(entry: &eraftpb::Entry) -> Self {
         let body = match entry.entry_type {
             EntryType::EntryNormal => entry.data.clone(),
-            _ => [&[AMENDMENT_MARK], &entry.context[..]].concat().into(),
+            _ => [&[MEMBERSHIP_MARK], &entry.context[..]].concat().into(),
         };
         Self { index: entry.index, term: entry.term, body }
     }
@@ -35,7 +35,9 @@ impl From<Entry> for eraftpb::Entry {
     fn from(Entry { index, term, body }: Entry) -> Self {
         let entry = Self { index, term, ..Self::default() };
         match body.first() {
-            Some(&AMENDMENT_MARK) => Self { entry_type: EntryType::EntryConfChange, context: body.slice(1..), ..entry },
+            Some(&MEMBERSHIP_MARK) => {
+                Self { entry_type: EntryType::EntryConfChange, context: body.slice(1..), ..entry }
+            }
             _ => Self { data: body, ..entry },
         }
     }
@@ -49,7 +51,7 @@ pub fn records_in(entry: &eraftpb::Entry) -> Result<Vec<Record>, Malformed> {
     }
 }
 
-pub fn amendment_in(entry: &eraftpb::Entry) -> Result<Option<Amendment>, Malformed> {
+pub fn membership_change_in(entry: &eraftpb::Entry) -> Result<Option<MembershipChange>, Malformed> {
     (entry.entry_type != EntryType::EntryNormal).then(|| Codec::from_bytes(&entry.context)).transpose()
 }
 
@@ -58,7 +60,7 @@ pub fn amendment_in(entry: &eraftpb::Entry) -> Result<Option<Amendment>, Malform
 pub struct Applied {
     pub index: u64,
     pub term: u64,
-    pub roster: Roster,
+    pub membership: Membership,
     pub image: Image,
 }
 
@@ -66,22 +68,22 @@ pub struct Applied {
 pub struct Packed {
     pub index: u64,
     pub term: u64,
-    pub roster: Roster,
+    pub membership: Membership,
     pub records: Bytes,
 }
-stored_fields!(Packed { index, term, roster, records });
+stored_fields!(Packed { index, term, membership, records });
 
 impl Applied {
     pub fn pack(self) -> Packed {
-        let Self { index, term, roster, image } = self;
-        Packed { index, term, roster, records: image.to_records().to_bytes().into() }
+        let Self { index, term, membership, image } = self;
+        Packed { index, term, membership, records: image.to_records().to_bytes().into() }
     }
 
-    pub fn unpack(Packed { index, term, roster, records }: Packed) -> Result<Self, Malformed> {
-        if index > 0 && (term == 0 || !roster.is_sound()) {
+    pub fn unpack(Packed { index, term, membership, records }: Packed) -> Result<Self, Malformed> {
+        if index > 0 && (term == 0 || !membership.is_sound()) {
             return Err(Malformed);
         }
-        let mut applied = Self { index, term, roster, image: Image::default() };
+        let mut applied = Self { index, term, membership, image: Image::default() };
         applied.image.replay_checked(&Vec::from_bytes(&records)?).map(|()| applied)
     }
 
@@ -90,7 +92,7 @@ impl Applied {
         let mut snapshot = eraftpb::Snapshot::default();
         let metadata = snapshot.mut_metadata();
         (metadata.index, metadata.term) = (self.index, self.term);
-        metadata.set_conf_state(self.roster.for_raft());
+        metadata.set_conf_state(self.membership.for_raft());
         snapshot
     }
 }
@@ -160,7 +162,7 @@ impl Memory {
 
 impl raft::Storage for Memory {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        Ok(RaftState::new(self.vote.clone(), self.applied.roster.for_raft()))
+        Ok(RaftState::new(self.vote.clone(), self.applied.membership.for_raft()))
     }
 
     fn entries(

@@ -1,13 +1,13 @@
 //! The metadata log, run by raft-rs. Nothing else names that library.
 
+mod bootstrap;
 mod election;
-mod founding;
 mod links;
+mod membership;
 pub mod memory;
 mod peers;
 mod recovery;
 mod restored;
-mod roster;
 mod status;
 pub mod wal;
 pub mod wire;
@@ -37,7 +37,7 @@ use crate::types::{Id, Level, NodeId};
 pub struct Settings {
     pub node: NodeId,
     pub voters: Vec<VoterAddress>,
-    pub bootstrap: Vec<Address>,
+    pub bootstrap_servers: Vec<Address>,
     pub address: Option<Address>,
     pub joins_voters: bool,
     pub max_level: Level,
@@ -59,7 +59,7 @@ impl Settings {
         Self {
             node: config.node_id,
             voters: cluster.voters.clone(),
-            bootstrap: cluster.bootstrap.clone(),
+            bootstrap_servers: cluster.bootstrap.clone(),
             address: cluster.own_address.clone(),
             joins_voters: cluster.joins_voters,
             max_level: cluster.max_level,
@@ -98,14 +98,14 @@ pub struct Quorum<E: Env> {
 }
 
 fn raft_node(own: Voter, memory: Memory) -> raft::Result<RawNode<Memory>> {
-    let config = election::raft_config(roster::raft_id(&own), memory.applied.index);
+    let config = election::raft_config(membership::raft_id(&own), memory.applied.index);
     RawNode::new(&config, memory, &slog::Logger::root(slog::Discard, slog::o!()))
 }
 
 impl<E: Env> Quorum<E> {
-    /// Opens the log, or makes one. A sole voter founds its cluster here, and others once they have all met.
+    /// Opens the log, or makes one. A sole voter bootstraps its cluster here, and others once they have all met.
     pub async fn start(env: E, settings: Settings) -> Result<Rc<Self>, StorageError> {
-        let (wal, own, memory) = founding::open(&env, &settings).await?;
+        let (wal, own, memory) = bootstrap::open(&env, &settings).await?;
         let node = raft_node(own, memory).map_err(|error| wal.damaged(error))?;
         let quorum = Rc::new(Self {
             env,
@@ -125,7 +125,7 @@ impl<E: Env> Quorum<E> {
         quorum.env.spawn(Priority::Control, quorum.clone().write_until_failure(wal));
         quorum.meet_the_known();
         quorum.env.spawn(Priority::Control, quorum.clone().keep_time());
-        for server in &quorum.settings.bootstrap {
+        for server in &quorum.settings.bootstrap_servers {
             quorum.env.spawn(Priority::Control, quorum.clone().keep_introduced(server.clone()));
         }
         quorum.pump();
@@ -168,7 +168,7 @@ impl<E: Env> Quorum<E> {
 
     pub fn leader(&self) -> Option<NodeId> {
         let node = self.node.borrow();
-        node.store().applied.roster.node_of(node.raft.leader_id).filter(|_| !self.has_failed())
+        node.store().applied.membership.node_of(node.raft.leader_id).filter(|_| !self.has_failed())
     }
 
     /// The term, if this voter leads and its image holds all that earlier leaders committed.

@@ -12,10 +12,10 @@ use tracing::{debug, warn};
 
 use super::Quorum;
 use super::memory::Applied;
-use super::wire::Greeting;
+use super::wire::Handshake;
 use crate::config::Address;
 use crate::env::{Env, Priority, Signal};
-use crate::metadata::{Controller, Office, Voter};
+use crate::metadata::{Controller, QuorumRole, Voter};
 use crate::protocol::peer::{self, Purpose};
 use crate::types::{Id, Level, NodeId};
 
@@ -27,7 +27,7 @@ pub struct Peer {
     /// Where it last said that it is, or was said to be.
     pub announced: RefCell<Option<Address>>,
     /// While our link to it is up.
-    pub greeting: RefCell<Option<Greeting>>,
+    pub handshake: RefCell<Option<Handshake>>,
     /// The newest that both ends of that link support.
     pub level: Cell<Level>,
     pub unlinked_at: Cell<Duration>,
@@ -45,12 +45,12 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn greeting(&self) -> Option<Greeting> {
-        self.greeting.borrow().clone()
+    pub fn handshake(&self) -> Option<Handshake> {
+        self.handshake.borrow().clone()
     }
 
     pub fn voter(&self) -> Option<Voter> {
-        self.greeting.borrow().as_ref().map(|greeting| greeting.voter)
+        self.handshake.borrow().as_ref().map(|handshake| handshake.voter)
     }
 
     pub fn heard_at(&self, voter: &Voter) -> Option<Duration> {
@@ -99,7 +99,7 @@ impl<E: Env> Quorum<E> {
     pub fn levels(&self) -> Vec<(NodeId, Option<Level>)> {
         let peers = self.peers.borrow();
         let linked = peers.values().filter_map(|peer| Some((peer.voter()?.node, Some(peer.level.get()))));
-        let voters = self.with_applied(|applied| applied.roster.voters.clone());
+        let voters = self.with_applied(|applied| applied.membership.voters.clone());
         let absent = voters.iter().filter(|voter| !self.is_linked(voter.node)).map(|voter| (voter.node, None));
         [(self.settings.node, Some(self.settings.max_level))].into_iter().chain(linked).chain(absent).collect()
     }
@@ -128,7 +128,7 @@ impl<E: Env> Quorum<E> {
     /// Whether it is dialled even if it never calls.
     pub(super) fn is_expected(&self, node: NodeId) -> bool {
         self.with_applied(|applied| match applied.image.controllers.get(&node) {
-            Some(controller) => controller.office == Office::Voter || applied.roster.has(node),
+            Some(controller) => controller.role == QuorumRole::Voter || applied.membership.has(node),
             None => self.settings.voters.iter().any(|voter| voter.node == node),
         })
     }
@@ -142,12 +142,12 @@ impl<E: Env> Quorum<E> {
         indexmap::IndexSet::<_>::from_iter(all.into_iter().flatten()).into_iter().collect()
     }
 
-    /// The nodes that found a cluster together if all are new, once it is known that this is one of them.
-    pub(super) fn founders(&self) -> Option<Vec<NodeId>> {
+    /// The nodes that bootstrap a cluster together if all are new, once it is known that this is one of them.
+    pub(super) fn initial_voters(&self) -> Option<Vec<NodeId>> {
         let (introduced, listed) = (self.introduced.borrow(), self.settings.voters.iter().map(|voter| voter.node));
         let all: BTreeSet<_> = listed.chain(introduced.values().copied()).collect();
         // One name may stand for several controllers, and then each could take itself for the only one.
-        let servers = self.settings.bootstrap.len();
+        let servers = self.settings.bootstrap_servers.len();
         let is_whole = servers == 0 || servers > 1 && all.len() == servers;
         (is_whole && all.contains(&self.settings.node)).then(|| Vec::from_iter(all))
     }
@@ -158,7 +158,7 @@ impl<E: Env> Quorum<E> {
             if self.has_failed() {
                 return;
             }
-            if let Err(error) = self.patiently(self.ask_introduction(&server)).await {
+            if let Err(error) = self.with_timeout(self.ask_introduction(&server)).await {
                 debug!("the bootstrap server {server} does not say who it is: {error}");
             }
             self.env.sleep(INTRODUCTION_PAUSE).await;
@@ -166,7 +166,7 @@ impl<E: Env> Quorum<E> {
     }
 
     async fn ask_introduction(self: &Rc<Self>, server: &Address) -> io::Result<()> {
-        let theirs: Greeting = peer::receive(&self.dial(server, Purpose::Introduction {}).await?.0).await?;
+        let theirs: Handshake = peer::receive(&self.dial(server, Purpose::Introduction {}).await?.0).await?;
         self.check_cluster_of(&theirs).map_err(io::Error::other)?;
         if theirs.voter.node == self.settings.node && theirs.voter != self.own.get() {
             return Err(io::Error::other("it has this node's id"));
@@ -178,13 +178,13 @@ impl<E: Env> Quorum<E> {
     }
 
     /// A newcomer must reach the leader, which need not be among its bootstrap servers.
-    pub(super) fn meet_those_named_by(self: &Rc<Self>, theirs: &Greeting) {
+    pub(super) fn meet_those_named_by(self: &Rc<Self>, theirs: &Handshake) {
         for (node, address) in theirs.known_voters.iter().filter(|(node, _)| self.peer(*node).is_none()) {
             self.meet(*node, Some(address));
         }
     }
 
     pub async fn introduce(&self, link: E::Link) {
-        _ = self.patiently(peer::send(&link, &self.greeting())).await;
+        _ = self.with_timeout(peer::send(&link, &self.handshake())).await;
     }
 }

@@ -3,12 +3,12 @@
 //! Its log may lack what was committed last. So every counter jumps past whatever the lost entries could have given
 //! out, and every broker must register again, and replicated partitions wait for an unclean election.
 
+use super::membership::Membership;
 use super::memory::{self, Applied};
-use super::roster::Roster;
 use super::wal::{Snapshot, Update, Vote, Wal};
-use super::{Settings, founding};
+use super::{Settings, bootstrap};
 use crate::env::Env;
-use crate::metadata::{Broker, BrokerState, Image, Office, Partition, Record};
+use crate::metadata::{Broker, BrokerState, Image, Partition, QuorumRole, Record};
 use crate::storage::{METADATA_LOG, StorageError};
 use crate::types::level::unsupported;
 use crate::types::{Id, NodeId};
@@ -28,18 +28,21 @@ pub struct Found {
 pub async fn recover(env: &impl Env, settings: &Settings, executes: bool) -> Result<Found, StorageError> {
     let no_log = || StorageError::Mismatch(format!("{} has no metadata log to recover from", settings.root.display()));
     Wal::open(env, &settings.root.join(METADATA_LOG)).await?.ok_or_else(no_log)?;
-    let (mut wal, own, log) = founding::open(env, settings).await?;
-    let Applied { mut index, mut term, mut roster, mut image } = log.applied.clone();
+    let (mut wal, own, log) = bootstrap::open(env, settings).await?;
+    let Applied { mut index, mut term, mut membership, mut image } = log.applied.clone();
     if index == 0 {
         return Err(no_log());
     }
     // Entries that it does not know to be committed may be so all the same.
     for entry in log.after(index).into_iter().flatten() {
         memory::records_in(entry).and_then(|records| image.replay_checked(&records)).map_err(|why| wal.damaged(why))?;
-        memory::amendment_in(entry).map_err(|why| wal.damaged(why))?.into_iter().for_each(|it| roster.amend(it));
+        memory::membership_change_in(entry)
+            .map_err(|why| wal.damaged(why))?
+            .into_iter()
+            .for_each(|it| membership.apply(it));
         (index, term) = (entry.index, entry.term);
     }
-    let found = Found { term, index, voters: roster.voters.iter().map(|voter| voter.node).collect(), image };
+    let found = Found { term, index, voters: membership.voters.iter().map(|voter| voter.node).collect(), image };
     let level = found.image.level;
     if level > settings.max_level {
         return Err(StorageError::Mismatch(unsupported(level, settings.max_level)));
@@ -50,7 +53,8 @@ pub async fn recover(env: &impl Env, settings: &Settings, executes: bool) -> Res
         image.replay(&Record::QuorumRecovered { times: image.recoveries + 1 });
         image.replay(&Record::BrokerUnregistered { id: NodeId(-1), next_epoch: image.first_broker_epoch + JUMP });
         let (index, term) = (index + JUMP as u64, log.vote.term + EPOCH_JUMP as u64);
-        let state = Applied { index, term, roster: Roster { voters: vec![own], learners: Vec::new() }, image }.pack();
+        let state =
+            Applied { index, term, membership: Membership { voters: vec![own], learners: Vec::new() }, image }.pack();
         let rest = Update { vote: Vote { term, candidate: 0, commit: index }, entries: Vec::new() };
         wal.restart(&Snapshot { own, state, rest }, level, settings.snapshot_slack).await?;
     }
@@ -64,7 +68,7 @@ fn started_anew(mut record: Record, survivor: NodeId) -> Record {
             (*epoch, *run, *state) = (*epoch + JUMP, Id::default(), BrokerState::Fenced);
         }
         Record::ControllerChanged { node, controller: Some(controller) } => {
-            controller.office = if *node == survivor { Office::Voter } else { Office::Dismissed };
+            controller.role = if *node == survivor { QuorumRole::Voter } else { QuorumRole::Dismissed };
         }
         Record::TopicCreated { partitions, .. } => {
             for partition in partitions {

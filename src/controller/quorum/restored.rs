@@ -8,8 +8,8 @@ use raft::eraftpb::{HardState, Message};
 use tracing::warn;
 
 use super::Quorum;
+use super::membership::raft_id;
 use super::memory::{self, Applied, Memory};
-use super::roster::raft_id;
 use super::wal::{Snapshot, Update, Vote, Wal};
 use crate::env::Env;
 use crate::metadata::{Position, Record, Voter};
@@ -27,8 +27,9 @@ impl<E: Env> Quorum<E> {
             let present = raft.raft_log.term(index).ok().filter(|&term| term > 0).map(|term| Position { term, index });
             Some((voter.directory, present.max(applied.image.voter_positions.get(&voter.directory).copied())?))
         };
-        (applied.image.level >= Level::Four && applied.roster.voters.len() > 1)
-            .then(|| Record::VotersReached { positions: applied.roster.voters.iter().filter_map(position).collect() })
+        (applied.image.level >= Level::Four && applied.membership.voters.len() > 1).then(|| Record::VotersReached {
+            positions: applied.membership.voters.iter().filter_map(position).collect(),
+        })
     }
 
     /// Entries that are not applied count too, since what they say of a voter was true when they were proposed.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Quorum;
-use super::roster::raft_id;
+use super::membership::raft_id;
 use crate::env::Env;
 use crate::metadata::Voter;
 use crate::types::codec::stored_fields;
@@ -32,14 +32,15 @@ stored_fields!(Member { node, directory, matched, heard_ago });
 impl<E: Env> Quorum<E> {
     pub fn status(&self) -> Status {
         let node = self.node.borrow();
-        let (raft, roster) = (&node.raft, &node.store().applied.roster);
+        let (raft, membership) = (&node.raft, &node.store().applied.membership);
         let member = |voter: &Voter| Member {
             node: voter.node,
             directory: voter.directory,
             matched: raft.prs().get(raft_id(voter)).map_or(0, |progress| progress.matched),
             heard_ago: self.peer(voter.node).and_then(|peer| peer.heard_at(voter)).map(|at| self.env.now() - at),
         };
-        let [voters, learners] = [&roster.voters, &roster.learners].map(|list| list.iter().map(member).collect());
+        let [voters, learners] =
+            [&membership.voters, &membership.learners].map(|list| list.iter().map(member).collect());
         Status { leader: self.leader(), term: raft.term, committed: raft.raft_log.committed, voters, learners }
     }
 }
@@ -51,6 +52,6 @@ impl<E: Env> Quorum<E> {
     }
 
     pub fn votes(&self) -> bool {
-        self.with_applied(|applied| applied.roster.voters.contains(&self.own.get()))
+        self.with_applied(|applied| applied.membership.voters.contains(&self.own.get()))
     }
 }

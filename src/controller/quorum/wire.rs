@@ -28,33 +28,33 @@ const LARGEST_NUMBER: u64 = 1 << 62;
 
 /// The first frame in each direction.
 #[derive(Clone)]
-pub struct Greeting {
+pub struct Handshake {
     pub voter: Voter,
     pub cluster_id: Option<String>,
     /// A voter whose metadata log was wiped may still know it from its other directories.
     pub incarnation: Option<Id>,
-    /// Whether it has the founding record.
+    /// Whether it has the bootstrap record.
     pub is_member: bool,
     pub recoveries: u32,
-    /// Sorted. Empty if it would found no cluster, or does not know yet.
-    pub founders: Vec<NodeId>,
+    /// Sorted. Empty if it would bootstrap no cluster, or does not know yet.
+    pub initial_voters: Vec<NodeId>,
     pub address: Option<Address>,
     pub wants_vote: bool,
     pub known_voters: Vec<(NodeId, Address)>,
 }
-stored_fields!(Greeting {
+stored_fields!(Handshake {
     voter,
     cluster_id,
     incarnation,
     is_member,
     recoveries,
-    founders,
+    initial_voters,
     address,
     wants_vote,
     known_voters
 });
 
-impl Greeting {
+impl Handshake {
     /// Says why this voter must not talk to the other.
     pub fn check(&self, other: &Self) -> Result<(), String> {
         let node = other.voter.node.0;
@@ -75,7 +75,7 @@ impl Greeting {
 }
 
 /// The link says whom it is from and for.
-struct Letter {
+struct RaftMessage {
     kind: u8,
     term: u64,
     log_term: u64,
@@ -88,7 +88,7 @@ struct Letter {
     entries: Vec<Entry>,
     snapshot: Option<Packed>,
 }
-stored_fields!(Letter {
+stored_fields!(RaftMessage {
     kind,
     term,
     log_term,
@@ -107,13 +107,24 @@ pub fn encode(message: Message, snapshot: Option<Applied>) -> Vec<u8> {
         message;
     let kind = KINDS.iter().position(|&kind| kind == msg_type).expect("we ask Raft for no other kind") as u8;
     let (entries, snapshot) = (entries.iter().map(Entry::from).collect(), snapshot.map(Applied::pack));
-    Letter { kind, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, snapshot }
+    RaftMessage { kind, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, snapshot }
         .to_bytes()
 }
 
 pub fn decode(frame: &[u8]) -> Result<(Message, Option<Applied>), Malformed> {
-    let Letter { kind, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, snapshot } =
-        Letter::from_bytes(frame)?;
+    let RaftMessage {
+        kind,
+        term,
+        log_term,
+        index,
+        commit,
+        commit_term,
+        reject,
+        reject_hint,
+        context,
+        entries,
+        snapshot,
+    } = RaftMessage::from_bytes(frame)?;
     let msg_type = *KINDS.get(usize::from(kind)).ok_or(Malformed)?;
     let start = snapshot.as_ref().map(|snapshot| (snapshot.index, snapshot.term));
     let is_in_range =

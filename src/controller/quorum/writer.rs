@@ -62,7 +62,7 @@ impl Writer {
         !self.is_installing() && self.next.borrow().held.len() < MAX_HELD_MESSAGES
     }
 
-    /// An amendment that was applied after a snapshot which already has it would undo later ones.
+    /// A membership change that was applied after a snapshot which already has it would undo later ones.
     pub fn takes_snapshot(&self) -> bool {
         self.busy_since.get().is_none() && self.next.borrow().number.is_none()
     }
@@ -189,14 +189,14 @@ impl<E: Env> Quorum<E> {
             node.mut_store().applied = snapshot;
         }
         for entry in &round.committed {
-            let (amendment, applied) = (memory::amendment_in(entry)?, &mut node.mut_store().applied);
+            let (change, applied) = (memory::membership_change_in(entry)?, &mut node.mut_store().applied);
             applied.image.replay_checked(&memory::records_in(entry)?)?;
             (applied.index, applied.term) = (entry.index, entry.term);
-            if let Some(amendment) = amendment {
-                applied.roster.amend(amendment);
-                applied.roster.is_sound().then_some(()).ok_or(Malformed)?;
-                node.apply_conf_change(&amendment.for_raft()).or(Err(Malformed))?;
-                info!("{}", amendment.describe());
+            if let Some(change) = change {
+                applied.membership.apply(change);
+                applied.membership.is_sound().then_some(()).ok_or(Malformed)?;
+                node.apply_conf_change(&change.for_raft()).or(Err(Malformed))?;
+                info!("{}", change.describe());
                 // It was elected before it knew that its vote was gone. raft-rs would let it go on leading.
                 if node.raft.state == StateRole::Leader && !node.raft.promotable() {
                     step_down(&mut node.raft);

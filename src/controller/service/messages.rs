@@ -13,10 +13,10 @@ use crate::types::{Id, LogEnd, NodeId, PartitionId};
 
 /// How long a voter that is not active keeps a broker waiting, in case it becomes so.
 pub const STANDBY_TIME: Duration = Duration::from_millis(500);
-/// A broker has at most this many commands unanswered in each lane.
+/// A broker has at most this many commands unanswered in each class.
 pub const COMMANDS_IN_FLIGHT: usize = 512;
 
-pub enum Up {
+pub enum ToController {
     /// `holds` is the index of the metadata that the broker has already.
     Open {
         run: Id,
@@ -32,14 +32,14 @@ pub enum Up {
         ends: Vec<Option<LogEnd>>,
     },
 }
-stored_variants!(Up {
+stored_variants!(ToController {
     1 => Open { run, holds },
     2 => Heartbeat {},
     3 => Command { number, command },
     4 => LogEnds { question, ends },
 });
 
-pub enum Down {
+pub enum ToBroker {
     Welcome {
         /// Always given, though the layout lets it be absent.
         controller: Option<NodeId>,
@@ -75,7 +75,7 @@ pub enum Down {
         ids: Vec<PartitionId>,
     },
 }
-stored_variants!(Down {
+stored_variants!(ToBroker {
     3 => Heartbeat {},
     4 => Image { index, records },
     5 => Delta { index, records },
@@ -87,12 +87,12 @@ stored_variants!(Down {
 
 /// Commands wait in two queues, at both ends, so that no flood of admin requests delays a failover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum CommandClass {
     Urgent,
     Admin,
 }
 
-impl Lane {
+impl CommandClass {
     pub fn of(command: &Command) -> Self {
         match command {
             Command::Register(_)
@@ -103,10 +103,10 @@ impl Lane {
             | Command::ReplicasRepaired { .. }
             | Command::ReplicasHalted { .. }
             | Command::ReplicasUnsynced { .. }
-            | Command::DirectoriesStamped { .. }
+            | Command::DirectoryGenerations { .. }
             | Command::ReplicasRestored { .. }
             | Command::Disputes { .. }
-            | Command::ShareSettings { .. }
+            | Command::PublishCommonSettings { .. }
             | Command::ElectLongest(_)
             | Command::DirectoriesLost { .. }
             | Command::SetController(..)

@@ -21,12 +21,12 @@ use std::time::Duration;
 use futures_lite::future;
 use tracing::{debug, info};
 
-use self::commit::Agenda;
+use self::commit::CommandQueue;
 use self::liveness::Liveness;
-use self::messages::{Down, STANDBY_TIME};
+use self::messages::{STANDBY_TIME, ToBroker};
 use self::session::Session;
 use self::summary::Summary;
-use self::unclean::Inquiries;
+use self::unclean::LogEndQueries;
 use super::quorum::{Deposed, Quorum, Status};
 use super::{Command, Rejection, SeedUsers, VoterChange};
 use crate::config::BrokerConfig;
@@ -56,10 +56,10 @@ struct Term<E: Env> {
     is_over: Cell<bool>,
     /// By node and run: two processes may claim one node id until the rules have refused one of them.
     sessions: RefCell<BTreeMap<(NodeId, Id), Rc<Session>>>,
-    agenda: Agenda,
+    queue: CommandQueue,
     summary: RefCell<Summary>,
     liveness: RefCell<Liveness>,
-    inquiries: Inquiries,
+    log_end_queries: LogEndQueries,
     voter_changes: voters::Requests,
     /// After a commit, when a session opens or answers a question, and at the end.
     changed: Signal,
@@ -75,7 +75,7 @@ impl<E: Env> Service<E> {
 
     /// Has the users of `sasl.scram.seed.users` stored, whenever this is the active controller.
     pub fn seed_users(&self, seeds: SeedUsers) {
-        self.active.borrow().iter().for_each(|term| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
+        self.active.borrow().iter().for_each(|term| term.queue.add(Command::SeedUsers(seeds.clone()), None));
         self.seeds.replace(Some(seeds));
     }
 
@@ -110,7 +110,7 @@ impl<E: Env> Service<E> {
             None => {
                 let leader = self.quorum.leader();
                 let address = leader.and_then(|node| Some(self.quorum.image().controllers.get(&node)?.address()));
-                peer::send(link, &Down::Standby { leader, address }).await
+                peer::send(link, &ToBroker::Standby { leader, address }).await
             }
         }
     }
@@ -162,17 +162,17 @@ impl<E: Env> Service<E> {
             number,
             is_over: Cell::new(false),
             sessions: RefCell::default(),
-            agenda: Agenda::default(),
+            queue: CommandQueue::default(),
             summary: RefCell::default(),
             liveness: RefCell::new(Liveness::new(self.config.cluster.session_timeout)),
-            inquiries: Inquiries::default(),
+            log_end_queries: LogEndQueries::default(),
             voter_changes: RefCell::default(),
             changed: Signal::default(),
         });
         // Its death is the likely cause of this term. The others get time to connect, since a firewall may refuse too.
         predecessor.into_iter().for_each(|node| term.probe(node, Duration::ZERO));
         term.watch_brokers();
-        self.seeds.borrow().iter().for_each(|seeds| term.agenda.add(Command::SeedUsers(seeds.clone()), None));
+        self.seeds.borrow().iter().for_each(|seeds| term.queue.add(Command::SeedUsers(seeds.clone()), None));
         if let Some(predecessor) = predecessor {
             term.backdate_silence(predecessor);
         }
@@ -180,7 +180,7 @@ impl<E: Env> Service<E> {
         term.spawn(term.clone().elect_uncleanly());
         term.spawn(term.clone().record_controllers());
         term.spawn(term.clone().draw_decoy_key());
-        term.spawn(term.clone().share_settings());
+        term.spawn(term.clone().publish_common_settings());
         if let Some(interval) = self.config.cluster.leader_rebalance_interval {
             term.spawn(term.clone().rebalance_leaders(interval));
         }
@@ -213,25 +213,25 @@ impl<E: Env> Term<E> {
         self.sessions.borrow().get(&(node, run)).cloned()
     }
 
-    async fn share_settings(self: Rc<Self>) {
-        let settings = self.config.shared_in_file();
+    async fn publish_common_settings(self: Rc<Self>) {
+        let settings = self.config.common_settings_in_file();
         self.changed.until(|| self.quorum.level() >= Level::Four).await;
-        if self.quorum.image().lacks_shared(None, &settings) {
-            self.agenda.add(Command::ShareSettings { node: None, settings }, None);
+        if self.quorum.image().lacks_common_settings(None, &settings) {
+            self.queue.add(Command::PublishCommonSettings { node: None, settings }, None);
         }
     }
 
     async fn draw_decoy_key(self: Rc<Self>) {
         self.changed.until(|| self.quorum.level() >= Level::Four).await;
         if self.quorum.image().users.decoy_key.is_none() {
-            self.agenda.add(Command::OfferDecoyKey(self.env.secret().into()), None);
+            self.queue.add(Command::OfferDecoyKey(self.env.secret().into()), None);
         }
     }
 
     async fn rebalance_leaders(self: Rc<Self>, interval: Duration) {
         loop {
             self.env.sleep(interval).await;
-            self.agenda.add_rebalance();
+            self.queue.add_rebalance();
         }
     }
 }

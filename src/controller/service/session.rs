@@ -13,7 +13,7 @@ use futures_lite::future;
 use tracing::info;
 
 use super::Term;
-use super::messages::{COMMANDS_IN_FLIGHT, Down, Up};
+use super::messages::{COMMANDS_IN_FLIGHT, ToBroker, ToController};
 use crate::controller::brokers::in_use_by;
 use crate::controller::quorum::{Member, Status};
 use crate::controller::{Command, Forwarded, Outcome, Rejection};
@@ -35,8 +35,8 @@ pub(super) struct Session {
     owes_heartbeat: Cell<bool>,
     /// Commands whose outcomes have yet to leave. It bounds `outcomes`.
     unanswered: Cell<usize>,
-    outcomes: RefCell<Vec<Down>>,
-    question: RefCell<Option<Down>>,
+    outcomes: RefCell<Vec<ToBroker>>,
+    question: RefCell<Option<ToBroker>>,
     is_closed: Cell<bool>,
     changed: Signal,
 }
@@ -52,28 +52,28 @@ impl Session {
     }
 
     pub fn ask_log_ends(&self, question: u64, ids: Vec<PartitionId>) {
-        self.question.replace(Some(Down::AskLogEnds { question, ids }));
+        self.question.replace(Some(ToBroker::AskLogEnds { question, ids }));
         self.wake();
     }
 
-    fn take_messages(&self) -> Vec<Down> {
+    fn take_messages(&self) -> Vec<ToBroker> {
         let mut messages = self.outcomes.take();
         self.unanswered.set(self.unanswered.get() - messages.len());
         messages.extend(self.question.take());
-        messages.extend(self.owes_heartbeat.take().then_some(Down::Heartbeat {}));
+        messages.extend(self.owes_heartbeat.take().then_some(ToBroker::Heartbeat {}));
         messages
     }
 }
 
 /// Who waits for a command's outcome.
-pub(super) struct Asker {
+pub(super) struct Caller {
     session: Rc<Session>,
     number: u64,
     /// Of the client that the broker asks for.
     pub principal: Option<Arc<str>>,
 }
 
-impl Asker {
+impl Caller {
     pub fn level(&self) -> Level {
         self.session.level
     }
@@ -83,7 +83,7 @@ impl Asker {
     }
 
     pub fn answer(self, outcome: Result<Outcome, Rejection>) {
-        self.session.outcomes.borrow_mut().push(Down::Outcome { number: self.number, outcome });
+        self.session.outcomes.borrow_mut().push(ToBroker::Outcome { number: self.number, outcome });
         self.session.wake();
     }
 }
@@ -98,8 +98,10 @@ impl<E: Env> Term<E> {
         let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
         let (applied, min_isr) = (self.quorum.applied(), self.config.default_min_isr());
         let controller = Some(self.config.node_id);
-        peer::send(link, &Down::Welcome { controller, cluster_id, incarnation, applied, min_isr }).await?;
-        let Up::Open { run, holds } = self.receive(link).await? else { return Err(breach("it was never opened")) };
+        peer::send(link, &ToBroker::Welcome { controller, cluster_id, incarnation, applied, min_isr }).await?;
+        let ToController::Open { run, holds } = self.receive(link).await? else {
+            return Err(breach("it was never opened"));
+        };
         if self.is_over.get() || self.sessions.borrow().len() >= MAX_SESSIONS || holds > Some(self.quorum.applied()) {
             return Err(io::Error::other("this controller cannot serve it"));
         }
@@ -116,8 +118,8 @@ impl<E: Env> Term<E> {
         };
         let end =
             future::or(closed, future::or(self.listen(link, &session, node, run), self.speak(link, &session))).await;
-        self.agenda.withdraw(&session);
-        self.inquiries.withdraw(&session);
+        self.queue.withdraw(&session);
+        self.log_end_queries.withdraw(&session);
         if !session.is_closed.get() {
             self.sessions.borrow_mut().remove(&(node, run));
             self.probe(node, Duration::ZERO);
@@ -126,7 +128,7 @@ impl<E: Env> Term<E> {
     }
 
     /// A broker that has been silent for this long is fenced already, and its link only takes room.
-    async fn receive(&self, link: &impl Link) -> io::Result<Up> {
+    async fn receive(&self, link: &impl Link) -> io::Result<ToController> {
         let patience = 2 * self.config.cluster.session_timeout;
         timeout(&self.env, patience, peer::receive(link)).await.ok_or(ErrorKind::TimedOut)?
     }
@@ -136,26 +138,26 @@ impl<E: Env> Term<E> {
             session.heard_at.set(self.env.now());
             self.liveness.borrow_mut().hear(node, run, self.env.now());
             match self.receive(link).await? {
-                Up::Heartbeat {} => {
+                ToController::Heartbeat {} => {
                     session.owes_heartbeat.set(true);
                     session.wake();
                 }
-                Up::Command { number, command } => {
+                ToController::Command { number, command } => {
                     if session.unanswered.replace(session.unanswered.get() + 1) >= 2 * COMMANDS_IN_FLIGHT {
                         return Err(breach("it has too many commands in flight"));
                     }
-                    self.take_command(command, Asker { session: session.clone(), number, principal: None });
+                    self.take_command(command, Caller { session: session.clone(), number, principal: None });
                 }
-                Up::LogEnds { question, ends } => {
-                    self.inquiries.note_answer(question, (node, run), ends);
+                ToController::LogEnds { question, ends } => {
+                    self.log_end_queries.note_answer(question, (node, run), ends);
                     self.changed.notify();
                 }
-                Up::Open { .. } => return Err(breach("it was opened twice")),
+                ToController::Open { .. } => return Err(breach("it was opened twice")),
             }
         }
     }
 
-    fn take_command(self: &Rc<Self>, command: Command, asker: Asker) {
+    fn take_command(self: &Rc<Self>, command: Command, caller: Caller) {
         match command {
             Command::Forwarded(Forwarded { principal, command }) => {
                 // The controller's own commands carry these out, and their notes name nobody.
@@ -164,21 +166,21 @@ impl<E: Env> Term<E> {
                     Command::AskUnclean(_) => info!("{principal:?} asks for unclean elections"),
                     _ => {}
                 }
-                self.take_command(*command, Asker { principal: Some(principal), ..asker });
+                self.take_command(*command, Caller { principal: Some(principal), ..caller });
             }
-            Command::DescribeQuorum => asker.answer(Ok(Outcome::Quorum(self.status()))),
+            Command::DescribeQuorum => caller.answer(Ok(Outcome::Quorum(self.status()))),
             Command::ChangeVoters(change) => {
                 let term = self.clone();
-                self.spawn(async move { asker.answer(term.change_voters(change).await.map(|()| Outcome::Done)) });
+                self.spawn(async move { caller.answer(term.change_voters(change).await.map(|()| Outcome::Done)) });
             }
             Command::AskUnclean(ids) => {
-                self.inquiries.request(ids, asker);
+                self.log_end_queries.request(ids, caller);
                 self.changed.notify();
             }
             Command::Register(new) if let Some(rival) = self.live_rival_of(&new) => {
-                asker.answer(Err(in_use_by(&rival)));
+                caller.answer(Err(in_use_by(&rival)));
             }
-            command => self.agenda.add(command, Some(asker)),
+            command => self.queue.add(command, Some(caller)),
         }
     }
 
@@ -207,11 +209,11 @@ impl<E: Env> Term<E> {
         let is_behind = || session.sent.get() != Some(self.quorum.applied());
         loop {
             let mut messages = Vec::new();
-            let has_news = || {
+            let has_messages = || {
                 messages = session.take_messages();
                 !messages.is_empty() || is_behind()
             };
-            session.changed.until(has_news).await;
+            session.changed.until(has_messages).await;
             if session.level < self.quorum.level() {
                 return Err(io::Error::other("it does not support the finalized level"));
             }
@@ -228,11 +230,11 @@ impl<E: Env> Term<E> {
     async fn metadata_for(&self, session: &Session) -> Vec<u8> {
         let index = self.quorum.applied();
         if let Some(records) = session.sent.replace(Some(index)).and_then(|sent| self.quorum.records_after(sent)) {
-            return Down::Delta { index, records }.to_bytes();
+            return ToBroker::Delta { index, records }.to_bytes();
         }
         let image = self.quorum.image();
         let is_large = image.is_large();
-        let encode = move || Down::Image { index, records: image.to_records() }.to_bytes();
+        let encode = move || ToBroker::Image { index, records: image.to_records() }.to_bytes();
         self.env.offload_if(is_large, encode).await
     }
 }

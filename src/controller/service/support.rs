@@ -1,7 +1,7 @@
 //! Which levels the nodes support. Only their live links say so: a node that is down may come back as any release.
 
 use super::Term;
-use super::session::Asker;
+use super::session::Caller;
 use crate::controller::{Command, Rejection};
 use crate::env::Env;
 use crate::metadata::Image;
@@ -13,9 +13,9 @@ impl<E: Env> Term<E> {
         &self,
         image: &Image,
         command: &Command,
-        asker: Option<&Asker>,
+        caller: Option<&Caller>,
     ) -> Result<(), Rejection> {
-        if asker.is_some_and(|asker| asker.level() < image.level) {
+        if caller.is_some_and(|caller| caller.level() < image.level) {
             let message = format!("{} is finalized, and this broker does not support it.", image.level);
             return Err(Rejection::new(ErrorCode::UnsupportedVersion, message));
         }

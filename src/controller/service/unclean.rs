@@ -6,17 +6,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use super::Term;
-use super::session::{Asker, Session};
+use super::session::{Caller, Session};
 use crate::controller::{self, BrokerRun, Command, UncleanElection};
 use crate::env::Env;
 use crate::types::{Id, LogEnd, NodeId, PartitionId};
 
 type Run = (NodeId, Id);
 
-/// One inquiry runs at a time.
+/// One query runs at a time.
 #[derive(Default)]
-pub(super) struct Inquiries {
-    requests: RefCell<VecDeque<(Option<Vec<PartitionId>>, Asker)>>,
+pub(super) struct LogEndQueries {
+    requests: RefCell<VecDeque<(Option<Vec<PartitionId>>, Caller)>>,
     /// No commit has come since the last look for partitions whose settings ask for an election.
     has_looked: Cell<bool>,
     question: Cell<u64>,
@@ -28,14 +28,14 @@ struct Asked {
     ends: Option<Vec<Option<LogEnd>>>,
 }
 
-impl Inquiries {
+impl LogEndQueries {
     /// `None` stands for every partition that has no leader.
-    pub fn request(&self, ids: Option<Vec<PartitionId>>, asker: Asker) {
-        self.requests.borrow_mut().push_back((ids, asker));
+    pub fn request(&self, ids: Option<Vec<PartitionId>>, caller: Caller) {
+        self.requests.borrow_mut().push_back((ids, caller));
     }
 
     pub fn withdraw(&self, session: &Rc<Session>) {
-        self.requests.borrow_mut().retain(|(_, asker)| !asker.is_of(session));
+        self.requests.borrow_mut().retain(|(_, caller)| !caller.is_of(session));
     }
 
     pub fn note_commit(&self) {
@@ -51,26 +51,28 @@ impl Inquiries {
 
 impl<E: Env> Term<E> {
     pub(super) async fn elect_uncleanly(self: Rc<Self>) {
-        let inquiries = &self.inquiries;
+        let log_end_queries = &self.log_end_queries;
         loop {
-            self.changed.until(|| !inquiries.has_looked.get() || !inquiries.requests.borrow().is_empty()).await;
-            if !inquiries.has_looked.replace(true) {
+            self.changed
+                .until(|| !log_end_queries.has_looked.get() || !log_end_queries.requests.borrow().is_empty())
+                .await;
+            if !log_end_queries.has_looked.replace(true) {
                 let image = self.quorum.image();
                 let ids = controller::wants_unclean_election(&image, &self.settings_under(&image));
                 if !ids.is_empty() {
-                    let mut elections = self.inquire(ids).await;
+                    let mut elections = self.ask_replicas(ids).await;
                     elections.iter_mut().for_each(|election| self.pass_over_the_empty(election));
-                    self.agenda.add(Command::ElectUnclean(elections), None);
+                    self.queue.add(Command::ElectUnclean(elections), None);
                 }
                 let ids = controller::wants_longest_log(&image);
                 if !ids.is_empty() {
-                    self.agenda.add(Command::ElectLongest(self.inquire(ids).await), None);
+                    self.queue.add(Command::ElectLongest(self.ask_replicas(ids).await), None);
                 }
             }
-            let request = inquiries.requests.borrow_mut().pop_front();
-            if let Some((ids, asker)) = request {
+            let request = log_end_queries.requests.borrow_mut().pop_front();
+            if let Some((ids, caller)) = request {
                 let ids = ids.unwrap_or_else(|| self.quorum.image().leaderless().collect());
-                self.agenda.add(Command::ElectUnclean(self.inquire(ids).await), Some(asker));
+                self.queue.add(Command::ElectUnclean(self.ask_replicas(ids).await), Some(caller));
             }
         }
     }
@@ -83,7 +85,7 @@ impl<E: Env> Term<E> {
     }
 
     /// Gives one election for each of `ids`, in order. The rules refuse those that have been overtaken meanwhile.
-    async fn inquire(&self, ids: Vec<PartitionId>) -> Vec<UncleanElection> {
+    async fn ask_replicas(&self, ids: Vec<PartitionId>) -> Vec<UncleanElection> {
         let image = self.quorum.image();
         let (mut elections, mut places_of) = (Vec::new(), BTreeMap::<NodeId, Vec<usize>>::new());
         for id in ids {
@@ -95,7 +97,7 @@ impl<E: Env> Term<E> {
             elections.push(UncleanElection { id, leader_epoch, ends: Vec::new() });
         }
 
-        self.inquiries.question.set(self.inquiries.question.get() + 1);
+        self.log_end_queries.question.set(self.log_end_queries.question.get() + 1);
         let ids_at = |places: &[usize]| places.iter().map(|&place| elections[place].id).collect();
         let all_have_answered = || {
             let awaited = places_of.iter().filter(|&(&node, places)| self.pursue(node, || ids_at(places)));
@@ -104,7 +106,7 @@ impl<E: Env> Term<E> {
         self.changed.until(all_have_answered).await;
 
         let image = self.quorum.image();
-        for ((node, run), asked) in self.inquiries.asked.take() {
+        for ((node, run), asked) in self.log_end_queries.asked.take() {
             let Some(broker) = image.brokers.get(&node).filter(|broker| broker.run == run) else { continue };
             for (&place, end) in places_of[&node].iter().zip(asked.ends.unwrap_or_default()) {
                 elections[place].ends.extend(end.map(|end| (BrokerRun { node, epoch: broker.epoch }, end)));
@@ -117,14 +119,14 @@ impl<E: Env> Term<E> {
     fn pursue(&self, node: NodeId, ids: impl FnOnce() -> Vec<PartitionId>) -> bool {
         let image = self.quorum.image();
         let Some(broker) = image.active_epoch(node).and(image.brokers.get(&node)) else { return false };
-        let mut asked = self.inquiries.asked.borrow_mut();
+        let mut asked = self.log_end_queries.asked.borrow_mut();
         let earlier = asked.get(&(node, broker.run));
         if earlier.is_some_and(|earlier| earlier.ends.is_some()) {
             return false;
         }
         let is_new = |session: &Rc<Session>| earlier.is_none_or(|earlier| !Rc::ptr_eq(&earlier.session, session));
         if let Some(session) = self.session(node, broker.run).filter(is_new) {
-            session.ask_log_ends(self.inquiries.question.get(), ids());
+            session.ask_log_ends(self.log_end_queries.question.get(), ids());
             asked.insert((node, broker.run), Asked { session, ends: None });
         }
         true

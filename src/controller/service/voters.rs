@@ -12,7 +12,7 @@ use super::Term;
 use crate::config::Address;
 use crate::controller::{Command, Rejection, VoterChange};
 use crate::env::{Env, Promise, timeout};
-use crate::metadata::{Controller, Office};
+use crate::metadata::{Controller, QuorumRole};
 use crate::types::{ErrorCode, Id, NodeId};
 
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -44,7 +44,7 @@ impl<E: Env> Term<E> {
     async fn record(&self, node: NodeId, controller: Option<Controller>) {
         let is_recorded = || self.quorum.image().controllers.get(&node) == controller.as_ref();
         if !is_recorded() {
-            self.agenda.add(Command::SetController(node, controller.clone()), None);
+            self.queue.add(Command::SetController(node, controller.clone()), None);
             self.changed.until(is_recorded).await;
         }
     }
@@ -52,7 +52,7 @@ impl<E: Env> Term<E> {
     fn check(&self, change: &VoterChange) -> Result<(NodeId, Controller), Rejection> {
         let node = change.node();
         let (known, voter) = (self.quorum.image().controllers.get(&node).cloned(), self.quorum.voter_of(node));
-        let is_meant_to_vote = known.as_ref().is_some_and(|known| known.office == Office::Voter);
+        let is_meant_to_vote = known.as_ref().is_some_and(|known| known.role == QuorumRole::Voter);
         let is_another = |id| id != Id::default() && voter.is_some_and(|voter| !self.quorum.has_directory(voter, id));
         let (code, problem) = match (change, known) {
             (VoterChange::Add(_) | VoterChange::AddAt(..), _) if voter.is_some() && is_meant_to_vote => {
@@ -62,7 +62,7 @@ impl<E: Env> Term<E> {
                 if let VoterChange::AddAt(_, directory, addresses) = change {
                     self.check_identity(node, &known, *directory, addresses)?;
                 }
-                return Ok((node, Controller { office: Office::Voter, ..known }));
+                return Ok((node, Controller { role: QuorumRole::Voter, ..known }));
             }
             (VoterChange::Add(_) | VoterChange::AddAt(..), _) => (
                 ErrorCode::InvalidRequest,
@@ -77,10 +77,10 @@ impl<E: Env> Term<E> {
             (VoterChange::Remove(..), _) if !self.quorum.can_spare(node) => {
                 (ErrorCode::InvalidRequest, "is needed: without it there would be no majority of live voters")
             }
-            // A founder that has never been seen at work has no address on record.
+            // An initial voter that has never been seen at work has no address on record.
             (VoterChange::Remove(..), known) => {
                 let (host, port) = known.map(|known| (known.host, known.port)).unwrap_or_default();
-                return Ok((node, Controller { host, port, office: Office::Dismissed }));
+                return Ok((node, Controller { host, port, role: QuorumRole::Dismissed }));
             }
         };
         Err(Rejection::new(code, format!("Node {} {problem}.", node.0)))
@@ -91,7 +91,7 @@ impl<E: Env> Term<E> {
         let is_any_host = |at: &Address| at.host == "localhost" || !at.can_be_dialled();
         let is_its_own = |at: &Address| at.port == known.port && (at.host == known.host || is_any_host(at));
         // DescribeQuorum gives no address for one that was removed.
-        let needs_no_address = addresses.is_empty() && known.office == Office::Dismissed;
+        let needs_no_address = addresses.is_empty() && known.role == QuorumRole::Dismissed;
         let problem = if !self.quorum.may_have_directory(node, directory) {
             format!("does not have the directory {directory}")
         } else if !needs_no_address && !addresses.iter().any(is_its_own) {

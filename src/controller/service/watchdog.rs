@@ -49,7 +49,7 @@ impl<E: Env> Term<E> {
                 liveness.excuse(lateness + ORDINARY_LATENESS, now);
             }
             for broker in liveness.take_silent(now) {
-                self.agenda.add(Command::Fence { broker, cause: FenceCause::Silent }, None);
+                self.queue.add(Command::Fence { broker, cause: FenceCause::Silent }, None);
             }
         }
     }
@@ -69,7 +69,7 @@ impl<E: Env> Term<E> {
             while let Some(broker) = term.absent(node) {
                 if term.refuses(&broker).await && term.absent(node).is_some() {
                     let broker = BrokerRun { node, epoch: broker.epoch };
-                    term.agenda.add(Command::Fence { broker, cause: FenceCause::Refused }, None);
+                    term.queue.add(Command::Fence { broker, cause: FenceCause::Refused }, None);
                     break;
                 }
                 term.env.sleep(backoff.next_pause()).await;

@@ -12,7 +12,7 @@ use super::Cluster;
 use super::member::Member;
 use super::shape::DATA;
 use super::workload::{Load, PLAIN};
-use crate::metadata::{Position, Stamp};
+use crate::metadata::{Generation, Position};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::sim::drive::Drive;
 use crate::sim::stream::LinkFault;
@@ -76,7 +76,7 @@ const RESTORE_LOOKS: usize = 60;
 
 /// Each is `None` for a node without that role.
 struct Progress {
-    stamp: Option<Stamp>,
+    stamp: Option<Generation>,
     position: Option<Position>,
 }
 
@@ -265,7 +265,7 @@ impl Nemesis {
         let (shape, image) = (&self.cluster.shape, self.cluster.audit.image());
         let mut progress = Progress { stamp: None, position: None };
         if let Some(broker) = image.brokers.get(&victim.id) {
-            progress.stamp = Some(broker.directories.iter().map(|&dir| image.stamp(broker.id, dir)).min()??);
+            progress.stamp = Some(broker.directories.iter().map(|&dir| image.generation(broker.id, dir)).min()??);
         }
         if shape.voters.contains(&victim.id.0) {
             let directory = victim.quorum()?.voter_of(victim.id)?.directory;

@@ -192,7 +192,7 @@ async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Re
     let settings = Settings {
         node: NODE,
         voters: vec![VoterAddress { node: NODE, address: ("", 0).into() }],
-        bootstrap: Vec::new(),
+        bootstrap_servers: Vec::new(),
         address: None,
         joins_voters: false,
         max_level: Level::LATEST,

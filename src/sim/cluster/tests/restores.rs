@@ -99,7 +99,7 @@ fn a_snapshot_from_the_last_run_does_not_lead() {
 
 #[test]
 fn the_checkers_notice_a_broker_that_ignores_its_stamps() {
-    plant(Fault::StampsIgnored);
+    plant(Fault::GenerationsIgnored);
     let failure = run(0, quartet(), restore_a_stopped_copy).err().expect("nothing has noticed");
     assert!(failure.what.starts_with("electable: "), "{failure:?}");
 }
@@ -297,7 +297,7 @@ fn a_broker_that_meets_a_later_stamp_of_its_own_run_exits() {
         let messenger = c.node(2).process().unwrap().apis.borrow()[0].shard.clone();
         c.audit.expect_failure_of(1);
         messenger.env.clone().spawn(Priority::Control, async move {
-            messenger.command(Command::DirectoriesStamped { broker, directories, count: 1000 }).await.unwrap();
+            messenger.command(Command::DirectoryGenerations { broker, directories, count: 1000 }).await.unwrap();
         });
         c.until("it exits", || c.node(1).process().is_none()).await;
         assert!(c.audit.last_words.take().unwrap().contains("gone back in time"));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::BrokerConfig;
 use super::table::TABLE;
 
-pub type Shared = BTreeMap<String, String>;
+pub type CommonSettings = BTreeMap<String, String>;
 
 const UNCLEAN: &str = "unclean.leader.election.enable";
 pub(super) const OFFSETS_FACTOR: &str = "offsets.topic.replication.factor";
@@ -19,13 +19,13 @@ impl BrokerConfig {
     }
 
     /// A node that leaves one out has no say in it.
-    pub fn shared_in_file(&self) -> Shared {
+    pub fn common_settings_in_file(&self) -> CommonSettings {
         KEYS.into_iter().filter_map(|key| Some((key.to_owned(), self.values.in_file(key)?.to_owned()))).collect()
     }
 }
 
 /// What is not allowed, as another version might have published, counts as unset.
-pub fn safest<'a>(files: impl Iterator<Item = &'a Shared> + Clone) -> Shared {
+pub fn safest<'a>(files: impl Iterator<Item = &'a CommonSettings> + Clone) -> CommonSettings {
     let safest_of = |key: &str| {
         let values = files.clone().filter_map(|file| TABLE.broker[key].check(file.get(key)?).ok());
         let safety =
@@ -42,10 +42,10 @@ mod tests {
     #[test]
     fn the_highest_number_wins_and_so_does_no_unclean_election() {
         let file = |min_isr: &str, unclean: &str| {
-            Shared::from([(KEYS[0].into(), min_isr.into()), (UNCLEAN.into(), unclean.into())])
+            CommonSettings::from([(KEYS[0].into(), min_isr.into()), (UNCLEAN.into(), unclean.into())])
         };
-        let files = [file("9", "true"), file("10", "false"), file("many", "true"), Shared::new()];
+        let files = [file("9", "true"), file("10", "false"), file("many", "true"), CommonSettings::new()];
         assert_eq!(safest(files.iter()), file("10", "false"));
-        assert_eq!(safest(files[2..].iter()), Shared::from([(UNCLEAN.into(), "true".into())]));
+        assert_eq!(safest(files[2..].iter()), CommonSettings::from([(UNCLEAN.into(), "true".into())]));
     }
 }

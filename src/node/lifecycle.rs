@@ -1,4 +1,4 @@
-//! A running broker's standing in the cluster: it keeps its shards up to date, gets itself unfenced, and leaves.
+//! A running broker's life in the cluster: it keeps its shards up to date, gets itself unfenced, and leaves.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,12 +8,12 @@ use tracing::{info, warn};
 
 use super::Node;
 use super::cordon::unreported_cordon;
-use super::mirror::News;
+use super::metadata_cache::MetadataUpdate;
 use crate::controller::{BrokerRun, Command, FenceCause};
 use crate::env::{Env, Priority, timeout};
 use crate::metadata::BrokerState;
 use crate::shard::Shard;
-use crate::types::{ErrorCode, PartitionId};
+use crate::types::PartitionId;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A stop waits this long for a controller that is there, and so may be moving a great many leaders.
@@ -27,7 +27,7 @@ impl<E: Env> Node<E> {
     pub fn attach(self: &Rc<Self>, first: Rc<Shard<E>>) {
         let broker = self.registration.get().expect("shards start from the seeds of a join");
         assert!(self.first_shard.set(first.clone()).is_ok(), "a node is attached once");
-        self.env.spawn(Priority::Control, self.clone().show_metadata(first.clone()));
+        self.env.spawn(Priority::Control, self.clone().publish_metadata(first.clone()));
         self.env.spawn(Priority::Control, self.clone().forward_commands(first.clone()));
         self.env.spawn(Priority::Control, self.clone().keep_cordon_known(first.clone(), broker));
         self.env.spawn(Priority::Control, self.clone().stay_unfenced(first, broker));
@@ -38,11 +38,11 @@ impl<E: Env> Node<E> {
     pub async fn hand_over(&self) {
         self.is_stopping.set(true);
         let Some(broker) = self.registration.get().filter(|_| self.config.cluster.controlled_shutdown) else { return };
-        let image = self.mirror.borrow().image().clone();
+        let image = self.metadata.borrow().image().clone();
         if image.brokers.keys().all(|&node| node == broker.node || image.active_epoch(node).is_none()) {
             return;
         }
-        if self.insist(Command::Retire(broker), HAND_OVER_TIME).await {
+        if self.command_within(Command::Retire(broker), HAND_OVER_TIME).await {
             info!("handed its partitions over to the other brokers");
         } else {
             warn!("stopping without handing partitions over, since no controller answers");
@@ -53,11 +53,17 @@ impl<E: Env> Node<E> {
     pub async fn leave(&self) {
         self.is_stopping.set(true);
         if let Some(broker) = self.registration.get() {
-            let stamp = async {
-                let Some(Some(command)) = timeout(&self.env, LEAVE_TIME, self.stamp(true)).await else { return };
-                self.insist(command, LEAVE_TIME).await;
+            let last_generation = async {
+                let Some(Some(command)) = timeout(&self.env, LEAVE_TIME, self.write_generation(true)).await else {
+                    return;
+                };
+                self.command_within(command, LEAVE_TIME).await;
             };
-            future::zip(stamp, self.insist(Command::Fence { broker, cause: FenceCause::Stopped }, LEAVE_TIME)).await;
+            future::zip(
+                last_generation,
+                self.command_within(Command::Fence { broker, cause: FenceCause::Stopped }, LEAVE_TIME),
+            )
+            .await;
         }
         if let Some(quorum) = self.quorum() {
             quorum.resign().await;
@@ -65,30 +71,24 @@ impl<E: Env> Node<E> {
     }
 
     /// Says whether the command was carried out.
-    async fn insist(&self, command: Command, limit: Duration) -> bool {
-        let attempts = async {
-            loop {
-                match self.command(command.clone()).await {
-                    Err(rejection) if rejection.code == ErrorCode::RequestTimedOut => {}
-                    outcome => return outcome.is_ok(),
-                }
-            }
-        };
-        let despair = async {
+    async fn command_within(&self, command: Command, limit: Duration) -> bool {
+        let attempts = async { self.command_until_answered(command).await.is_ok() };
+        let no_controller = async {
             while self.commands.borrow().away_since().is_none_or(|since| self.env.now() < since + ELECTION_TIME) {
                 self.env.sleep(RETRY_PAUSE).await;
             }
             false
         };
-        timeout(&self.env, limit, attempts.or(despair)).await.unwrap_or(false)
+        timeout(&self.env, limit, attempts.or(no_controller)).await.unwrap_or(false)
     }
 
-    async fn show_metadata(self: Rc<Self>, first: Rc<Shard<E>>) {
+    async fn publish_metadata(self: Rc<Self>, first: Rc<Shard<E>>) {
         loop {
-            let News { image, index, records } = self.wait_for(|| self.mirror.borrow_mut().take_news()).await;
+            let MetadataUpdate { image, index, records } =
+                self.wait_for(|| self.metadata.borrow_mut().take_update()).await;
             first.publish(image, records.as_deref()).await;
-            self.mirror.borrow_mut().note_shown(index);
-            self.commands.borrow_mut().on_shown(index);
+            self.metadata.borrow_mut().note_published(index);
+            self.commands.borrow_mut().on_published(index);
             if state_on(&first) != BrokerState::Fenced {
                 self.lost.take();
                 self.is_ready.set(true);
@@ -128,9 +128,9 @@ impl<E: Env> Node<E> {
         let image = first.view().image.clone();
         let was_ours =
             |&id: &PartitionId| image.partition(id).is_some_and(|p| p.last_known == Some(self.config.node_id));
-        let doubtful: Vec<_> = image.leaderless().filter(was_ours).collect();
-        let ends = first.log_ends(doubtful.clone()).await;
-        lost.extend(doubtful.into_iter().zip(ends).filter_map(|(id, end)| end.is_none().then_some(id)));
+        let uncertain: Vec<_> = image.leaderless().filter(was_ours).collect();
+        let ends = first.log_ends(uncertain.clone()).await;
+        lost.extend(uncertain.into_iter().zip(ends).filter_map(|(id, end)| end.is_none().then_some(id)));
         lost.sort_unstable();
         lost.dedup();
         Some(lost)

@@ -1,5 +1,5 @@
-//! Tells a log directory that has been put back from a copy. The broker writes a rising stamp into each, and then has
-//! the controller record it: when it starts, while it writes replicated logs, and when it stops. So a directory is
+//! Tells a log directory that has been put back from a copy. The broker writes a rising generation into each, and then
+//! has the controller record it: when it starts, while it writes replicated logs, and when it stops. So a directory is
 //! never behind the record unless it has gone back in time.
 
 use std::cell::{Cell, RefCell};
@@ -15,7 +15,7 @@ use tracing::{debug, warn};
 use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command};
 use crate::env::{Env, Priority, Promise, timeout};
-use crate::metadata::{Image, Stamp};
+use crate::metadata::{Generation, Image};
 use crate::shard::Continuity;
 use crate::storage::directory::Identity;
 use crate::storage::recovery::{Recovered, Wanted};
@@ -28,8 +28,8 @@ const FILE: &str = "run.stamp";
 const FORMAT: Format = Format { magic: b"BOBBINRS", version: 1 };
 
 #[derive(Clone, Copy)]
-struct StampFile {
-    stamp: Stamp,
+struct GenerationFile {
+    generation: Generation,
     /// The count of this run that the controller had recorded by then, or 0.
     recorded: u64,
     /// Nothing was acknowledged after it.
@@ -37,9 +37,9 @@ struct StampFile {
     /// The directory was put back, and some of the broker's replicas have not caught up since.
     is_catching_up: bool,
 }
-stored_fields!(StampFile { stamp, recorded, is_last_of_run, is_catching_up });
+stored_fields!(GenerationFile { generation, recorded, is_last_of_run, is_catching_up });
 
-impl StampFile {
+impl GenerationFile {
     /// One that cannot be read vouches for nothing.
     async fn read(env: &impl Env, dir: &Path) -> Option<Self> {
         FORMAT.read(env, &dir.join(FILE), |_, body| Self::from_bytes(body)).await.ok()?
@@ -47,7 +47,7 @@ impl StampFile {
 
     /// Whether `image` lacks something that the broker had seen committed.
     fn is_ahead_of(&self, image: &Image, node: NodeId, directory: Id) -> bool {
-        let broker_epoch = self.stamp.broker_epoch;
+        let broker_epoch = self.generation.broker_epoch;
         match image.brokers.get(&node) {
             None => image.first_broker_epoch <= broker_epoch,
             Some(broker) if broker.epoch != broker_epoch => broker.epoch < broker_epoch,
@@ -57,25 +57,28 @@ impl StampFile {
 }
 
 fn recorded_count(image: &Image, run: BrokerRun, directory: Id) -> u64 {
-    image.stamp(run.node, directory).filter(|stamp| stamp.broker_epoch == run.epoch).map_or(0, |stamp| stamp.count)
+    image
+        .generation(run.node, directory)
+        .filter(|generation| generation.broker_epoch == run.epoch)
+        .map_or(0, |generation| generation.count)
 }
 
 #[derive(Default)]
-pub struct Stamps {
-    /// Empty until what they held has been judged, since a new stamp erases the evidence.
+pub struct Generations {
+    /// Empty until what they held has been judged, since a new generation erases the evidence.
     directories: RefCell<Vec<(PathBuf, Id)>>,
     count: Cell<u64>,
     is_catching_up: Cell<bool>,
     is_writing: Cell<bool>,
     /// Each directory's latest, and whether it succeeded.
     writes: RefCell<BTreeMap<Id, Rc<Promise<bool>>>>,
-    obstacle: RefCell<Option<String>>,
+    wait_reason: RefCell<Option<String>>,
 }
 
-impl Stamps {
+impl Generations {
     /// Why the broker has not asked to be registered, if it is for their sake.
-    pub fn obstacle(&self) -> Option<String> {
-        self.obstacle.borrow().clone()
+    pub fn wait_reason(&self) -> Option<String> {
+        self.wait_reason.borrow().clone()
     }
 }
 
@@ -85,8 +88,8 @@ impl<E: Env> Node<E> {
     pub(super) async fn until_controller_remembers(&self) {
         for dir in &self.config.log_dirs {
             let identity = Identity::read(&self.env, dir).await.ok().flatten();
-            let Some((identity, file)) = identity.zip(StampFile::read(&self.env, dir).await) else { continue };
-            let is_ahead = || file.is_ahead_of(self.mirror.borrow().image(), identity.node, identity.directory);
+            let Some((identity, file)) = identity.zip(GenerationFile::read(&self.env, dir).await) else { continue };
+            let is_ahead = || file.is_ahead_of(self.metadata.borrow().image(), identity.node, identity.directory);
             if is_ahead() {
                 let why = format!(
                     "the controller's metadata is older than {}. If it has come from a backup, stop the controller \
@@ -95,15 +98,15 @@ impl<E: Env> Node<E> {
                     dir.display()
                 );
                 warn!("{why}");
-                self.stamps.obstacle.replace(Some(why));
+                self.generations.wait_reason.replace(Some(why));
                 self.changed.until(|| !is_ahead()).await;
-                self.stamps.obstacle.take();
+                self.generations.wait_reason.take();
             }
         }
     }
 
-    /// Has the controller count no more on replicas that have gone back. `recovered` has each shard's share of `dirs`.
-    pub(super) async fn check_stamps(
+    /// Has the controller count no more on replicas that have gone back. `recovered` has each shard's part of `dirs`.
+    pub(super) async fn check_generations(
         self: &Rc<Self>,
         broker: BrokerRun,
         dirs: &[PathBuf],
@@ -115,9 +118,9 @@ impl<E: Env> Node<E> {
         let mut restored = BTreeSet::from_iter(wanted.iter().map(|wanted| wanted.id));
         for (at, dir) in dirs.iter().enumerate() {
             let Some(Identity { directory, .. }) = Identity::read(&self.env, dir).await? else { continue };
-            let file = StampFile::read(&self.env, dir).await;
-            let recorded = image.stamp(broker.node, directory).filter(|_| !is_planted(Fault::StampsIgnored));
-            if file.map(|file| file.stamp) < recorded {
+            let file = GenerationFile::read(&self.env, dir).await;
+            let recorded = image.generation(broker.node, directory).filter(|_| !is_planted(Fault::GenerationsIgnored));
+            if file.map(|file| file.generation) < recorded {
                 has_gone_back = true;
                 warn!(
                     "{} is older than when this broker last used it, as if it was put back from a copy: its replicas \
@@ -125,26 +128,28 @@ impl<E: Env> Node<E> {
                     dir.display()
                 );
             } else {
-                recovered.iter().flat_map(|shares| shares[at].logs.keys()).for_each(|id| _ = restored.remove(id));
+                recovered.iter().flat_map(|of_shard| of_shard[at].logs.keys()).for_each(|id| _ = restored.remove(id));
             }
             stopped_cleanly &= file.is_some_and(|file| file.is_last_of_run);
-            self.stamps.is_catching_up.update(|it| it || has_gone_back || file.is_some_and(|file| file.is_catching_up));
+            self.generations
+                .is_catching_up
+                .update(|it| it || has_gone_back || file.is_some_and(|file| file.is_catching_up));
             directories.push((dir.clone(), directory));
         }
         if has_gone_back {
-            self.confess(Command::ReplicasRestored { broker, ids: Vec::from_iter(restored) }).await?;
+            self.report_until_committed(Command::ReplicasRestored { broker, ids: Vec::from_iter(restored) }).await?;
         }
-        self.stamps.directories.replace(directories);
-        if let Some(command) = self.stamp(false).await {
-            self.confess(command).await?;
+        self.generations.directories.replace(directories);
+        if let Some(command) = self.write_generation(false).await {
+            self.report_until_committed(command).await?;
         }
-        let continuity = Arc::new(Continuity::new(stopped_cleanly, self.stamps.is_catching_up.get()));
-        self.env.spawn(Priority::Control, self.clone().keep_stamping(continuity.clone()));
+        let continuity = Arc::new(Continuity::new(stopped_cleanly, self.generations.is_catching_up.get()));
+        self.env.spawn(Priority::Control, self.clone().keep_generations_rising(continuity.clone()));
         Ok(continuity)
     }
 
-    async fn keep_stamping(self: Rc<Self>, continuity: Arc<Continuity>) {
-        // An idle broker stamps nothing. One stamp more than there were writes covers those that were still in flight.
+    async fn keep_generations_rising(self: Rc<Self>, continuity: Arc<Continuity>) {
+        // An idle broker writes none. One more generation after the last write covers those still in flight.
         let (mut was_writing, mut is_due) = (false, self.level() < Level::Four);
         self.changed.until(|| self.level() >= Level::Four).await;
         loop {
@@ -153,69 +158,82 @@ impl<E: Env> Node<E> {
             if self.is_stopping.get() {
                 return;
             }
-            if is_due && let Some(command) = self.stamp(false).await {
+            if is_due && let Some(command) = self.write_generation(false).await {
                 is_due = self.command(command).await.is_err();
             }
-            self.env.sleep(self.stamp_interval()).await;
+            self.env.sleep(self.generation_interval()).await;
         }
     }
 
-    fn stamp_interval(&self) -> Duration {
+    fn generation_interval(&self) -> Duration {
         self.config.cluster.session_timeout / 3
     }
 
     fn level(&self) -> Level {
-        self.mirror.borrow().image().level
+        self.metadata.borrow().image().level
     }
 
     fn ends_catching_up(&self) -> bool {
-        let (mirror, node) = (self.mirror.borrow(), self.config.node_id);
-        let is_whole = |id: PartitionId| mirror.image().partition(id).is_some_and(|it| it.may_elect(node));
-        self.stamps.is_catching_up.get()
-            && mirror.image().partitions_on(node).all(is_whole)
-            && self.stamps.is_catching_up.take()
+        let (metadata, node) = (self.metadata.borrow(), self.config.node_id);
+        let is_whole = |id: PartitionId| metadata.image().partition(id).is_some_and(|it| it.may_elect(node));
+        self.generations.is_catching_up.get()
+            && metadata.image().partitions_on(node).all(is_whole)
+            && self.generations.is_catching_up.take()
     }
 
-    /// Writes the next stamp, and gives the command that records it for the directories that have taken it.
-    pub(super) async fn stamp(&self, is_last_of_run: bool) -> Option<Command> {
-        let (stamps, broker) = (&self.stamps, self.registration.get().filter(|_| self.level() >= Level::Four)?);
-        self.changed.until(|| !stamps.is_writing.get()).await;
-        stamps.is_writing.set(true);
-        stamps.count.update(|count| count + 1);
-        let stamp = Stamp { broker_epoch: broker.epoch, count: stamps.count.get() };
+    /// Writes the next generation, and gives the command that records it for the directories that have taken it.
+    pub(super) async fn write_generation(&self, is_last_of_run: bool) -> Option<Command> {
+        let (generations, broker) =
+            (&self.generations, self.registration.get().filter(|_| self.level() >= Level::Four)?);
+        self.changed.until(|| !generations.is_writing.get()).await;
+        generations.is_writing.set(true);
+        generations.count.update(|count| count + 1);
+        let generation = Generation { broker_epoch: broker.epoch, count: generations.count.get() };
         let write = async |(dir, id): (PathBuf, Id)| {
-            let earlier = stamps.writes.borrow().get(&id).cloned();
+            let earlier = generations.writes.borrow().get(&id).cloned();
             if let Some(earlier) = earlier {
                 earlier.wait().await;
             }
-            let recorded = recorded_count(self.mirror.borrow().image(), broker, id);
-            let file = StampFile { stamp, recorded, is_last_of_run, is_catching_up: stamps.is_catching_up.get() };
+            let recorded = recorded_count(self.metadata.borrow().image(), broker, id);
+            let file = GenerationFile {
+                generation,
+                recorded,
+                is_last_of_run,
+                is_catching_up: generations.is_catching_up.get(),
+            };
             let (env, done) = (self.env.clone(), Rc::new(Promise::default()));
-            stamps.writes.borrow_mut().insert(id, done.clone());
+            generations.writes.borrow_mut().insert(id, done.clone());
             let outcome = done.clone();
             self.env.spawn(Priority::Control, async move {
                 let written = sealed::replace(&env, &dir.join(FILE), FORMAT.seal(|out| file.put(out))).await;
                 // The directory's store reports a disk that is full or has failed.
-                outcome.keep(written.inspect_err(|error| debug!("cannot stamp a log directory: {error}")).is_ok());
+                outcome.keep(
+                    written.inspect_err(|error| debug!("cannot write a log directory's generation: {error}")).is_ok(),
+                );
             });
             done.wait().await.then_some(id)
         };
         // A directory that hangs must not keep the others from being recorded.
-        let in_time = async |directory| timeout(&self.env, self.stamp_interval(), write(directory)).await.flatten();
-        let all = stamps.directories.borrow().clone();
+        let in_time =
+            async |directory| timeout(&self.env, self.generation_interval(), write(directory)).await.flatten();
+        let all = generations.directories.borrow().clone();
         let directories = Vec::from_iter(join_all(all.into_iter().map(in_time)).await.into_iter().flatten());
-        stamps.is_writing.set(false);
+        generations.is_writing.set(false);
         self.changed.notify();
-        (!directories.is_empty()).then_some(Command::DirectoriesStamped { broker, directories, count: stamp.count })
+        (!directories.is_empty()).then_some(Command::DirectoryGenerations {
+            broker,
+            directories,
+            count: generation.count,
+        })
     }
 
     /// A machine that is resumed from a snapshot with its memory goes on in the same run.
     pub(super) fn check_run_has_not_gone_back(&self, broker: BrokerRun, image: &Image) -> Result<(), String> {
-        let own = Some(Stamp { broker_epoch: broker.epoch, count: self.stamps.count.get() });
-        if self.stamps.directories.borrow().iter().all(|&(_, id)| image.stamp(broker.node, id) <= own) {
+        let own = Some(Generation { broker_epoch: broker.epoch, count: self.generations.count.get() });
+        if self.generations.directories.borrow().iter().all(|&(_, id)| image.generation(broker.node, id) <= own) {
             return Ok(());
         }
-        self.stamps.directories.take();
+        self.generations.directories.take();
         Err("this process has gone back in time, as if it was resumed from a snapshot: start it again".to_owned())
     }
 }

@@ -4,7 +4,7 @@ use crate::metadata::{Image, Partition};
 use crate::types::NodeId;
 
 /// A partition while it is being changed.
-pub struct Seats<'a> {
+pub struct PartitionChangeBuilder<'a> {
     pub partition: Partition,
     pub image: &'a Image,
     pub min_insync_replicas: usize,
@@ -14,7 +14,7 @@ pub struct Seats<'a> {
     pub renews_leader_epoch: bool,
 }
 
-impl<'a> Seats<'a> {
+impl<'a> PartitionChangeBuilder<'a> {
     pub fn new(partition: Partition, image: &'a Image, min_insync_replicas: usize) -> Self {
         Self { partition, image, min_insync_replicas, renews_epoch: false, renews_leader_epoch: false }
     }
@@ -64,7 +64,7 @@ impl<'a> Seats<'a> {
     }
 
     /// For a replica of a fenced broker that has all that it synced, and may have acknowledged more.
-    pub fn doubt(&mut self, node: NodeId) {
+    pub fn mark_unsynced(&mut self, node: NodeId) {
         let Partition { eligible, last_eligible, last_known, .. } = &mut self.partition;
         if last_known.take_if(|last| *last == node).is_some() || eligible.contains(&node) {
             eligible.retain(|&other| other != node);

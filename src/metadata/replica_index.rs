@@ -7,7 +7,7 @@ use crate::types::{NodeId, PartitionId};
 
 /// What is assigned to one broker.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Holdings {
+pub struct BrokerReplicas {
     pub replicas: OrdSet<PartitionId>,
     /// How many partitions have it first among their replicas.
     pub preferred: usize,
@@ -20,7 +20,7 @@ pub struct Holdings {
 /// Holds no empty entries, so it is the same whichever records led to the same partitions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Index {
-    pub by_broker: OrdMap<NodeId, Holdings>,
+    pub by_broker: OrdMap<NodeId, BrokerReplicas>,
     pub leaderless: OrdSet<PartitionId>,
     pub moving: OrdSet<PartitionId>,
 }

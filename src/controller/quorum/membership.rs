@@ -1,5 +1,5 @@
 //! Who votes, and how that changes. Every controller that is linked copies the log. The metadata says which of them
-//! are meant to vote, and the leader brings the roster there one step at a time.
+//! are meant to vote, and the leader brings the membership there one step at a time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use raft::eraftpb::{ConfChange, ConfChangeType, ConfState};
 
 use super::Quorum;
 use crate::env::Env;
-use crate::metadata::{Controller, Office, Voter};
+use crate::metadata::{Controller, QuorumRole, Voter};
 use crate::types::NodeId;
 use crate::types::codec::{Codec, stored_fields, stored_variants};
 
@@ -21,26 +21,26 @@ pub fn raft_id(voter: &Voter) -> u64 {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Roster {
+pub struct Membership {
     pub voters: Vec<Voter>,
     pub learners: Vec<Voter>,
 }
-stored_fields!(Roster { voters, learners });
+stored_fields!(Membership { voters, learners });
 
 /// One at a time, so that any majority before a change meets any majority after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Amendment {
+pub enum MembershipChange {
     /// Also takes a voter's vote.
-    Admit(Voter),
+    AddLearner(Voter),
     Remove(Voter),
     Promote(Voter),
 }
-stored_variants!(Amendment { 1 => Admit(voter), 2 => Remove(voter), 3 => Promote(voter) });
+stored_variants!(MembershipChange { 1 => AddLearner(voter), 2 => Remove(voter), 3 => Promote(voter) });
 
-impl Amendment {
+impl MembershipChange {
     pub fn for_raft(self) -> ConfChange {
         let (change_type, voter) = match self {
-            Self::Admit(voter) => (ConfChangeType::AddLearnerNode, voter),
+            Self::AddLearner(voter) => (ConfChangeType::AddLearnerNode, voter),
             Self::Remove(voter) => (ConfChangeType::RemoveNode, voter),
             Self::Promote(voter) => (ConfChangeType::AddNode, voter),
         };
@@ -48,9 +48,9 @@ impl Amendment {
     }
 
     pub fn describe(self) -> String {
-        let (Self::Admit(voter) | Self::Remove(voter) | Self::Promote(voter)) = self;
+        let (Self::AddLearner(voter) | Self::Remove(voter) | Self::Promote(voter)) = self;
         let what = match self {
-            Self::Admit(_) => "copies the metadata log, and does not vote",
+            Self::AddLearner(_) => "copies the metadata log, and does not vote",
             Self::Remove(_) => "leaves the quorum, since that node has gone or has another directory now",
             Self::Promote(_) => "has caught up, and votes",
         };
@@ -58,7 +58,7 @@ impl Amendment {
     }
 }
 
-impl Roster {
+impl Membership {
     fn members(&self) -> impl Iterator<Item = &Voter> {
         self.voters.iter().chain(&self.learners)
     }
@@ -81,66 +81,65 @@ impl Roster {
         ConfState::from((self.voters.iter().map(raft_id), self.learners.iter().map(raft_id)))
     }
 
-    pub fn amend(&mut self, amendment: Amendment) {
-        let (Amendment::Admit(voter) | Amendment::Remove(voter) | Amendment::Promote(voter)) = amendment;
+    pub fn apply(&mut self, change: MembershipChange) {
+        let (MembershipChange::AddLearner(voter) | MembershipChange::Remove(voter) | MembershipChange::Promote(voter)) =
+            change;
         [&mut self.voters, &mut self.learners].into_iter().for_each(|list| list.retain(|member| *member != voter));
-        match amendment {
-            Amendment::Admit(_) => self.learners.push(voter),
-            Amendment::Promote(_) => self.voters.push(voter),
-            Amendment::Remove(_) => {}
+        match change {
+            MembershipChange::AddLearner(_) => self.learners.push(voter),
+            MembershipChange::Promote(_) => self.voters.push(voter),
+            MembershipChange::Remove(_) => {}
         }
     }
 
-    /// The next step towards `present` standing for its node. Its old self goes first: being dead, it only raises
+    /// The next step towards `present` representing its node. Its old self goes first: being dead, it only raises
     /// the majority.
-    fn next_for(&self, present: Voter, may_vote: bool) -> Option<Amendment> {
+    fn next_for(&self, present: Voter, may_vote: bool) -> Option<MembershipChange> {
         let of_node = |list: &[Voter]| list.iter().find(|member| member.node == present.node).copied();
         match (of_node(&self.voters), of_node(&self.learners)) {
-            (_, Some(learner)) if learner != present => Some(Amendment::Remove(learner)),
+            (_, Some(learner)) if learner != present => Some(MembershipChange::Remove(learner)),
             (Some(voter), _) if voter == present => None,
-            (_, None) => Some(Amendment::Admit(present)),
-            (Some(old), _) => may_vote.then_some(Amendment::Remove(old)),
-            (None, _) => may_vote.then_some(Amendment::Promote(present)),
+            (_, None) => Some(MembershipChange::AddLearner(present)),
+            (Some(old), _) => may_vote.then_some(MembershipChange::Remove(old)),
+            (None, _) => may_vote.then_some(MembershipChange::Promote(present)),
         }
     }
 }
 
 impl<E: Env> Quorum<E> {
     /// On the leader.
-    pub(super) fn amend_roster(&self) {
+    pub(super) fn update_membership(&self) {
         if self.active_term().is_none() || self.node.borrow().raft.has_pending_conf() {
             return;
         }
-        match self.next_amendment() {
+        match self.next_membership_change() {
             // Its successor takes its vote. A leader that did so itself would go on leading.
-            Some(Amendment::Admit(voter)) if voter == self.own.get() => {
+            Some(MembershipChange::AddLearner(voter)) if voter == self.own.get() => {
                 self.successor().into_iter().for_each(|successor| self.node.borrow_mut().transfer_leader(successor));
             }
             // One that is dropped is proposed again at the next tick.
-            Some(amendment) => {
-                drop(self.node.borrow_mut().propose_conf_change(amendment.to_bytes(), amendment.for_raft()))
-            }
+            Some(change) => drop(self.node.borrow_mut().propose_conf_change(change.to_bytes(), change.for_raft())),
             None => {}
         }
     }
 
-    fn next_amendment(&self) -> Option<Amendment> {
+    fn next_membership_change(&self) -> Option<MembershipChange> {
         let node = self.node.borrow();
         let (raft, applied, linked) = (&node.raft, &node.store().applied, self.linked());
-        let office = |voter: &Voter| applied.image.controllers.get(&voter.node).map(|controller| controller.office);
+        let role = |voter: &Voter| applied.image.controllers.get(&voter.node).map(|controller| controller.role);
         let step_in = |present: &Voter| {
             let matched = raft.prs().get(raft_id(present)).map_or(0, |progress| progress.matched);
-            applied.roster.next_for(*present, matched >= applied.index && office(present) == Some(Office::Voter))
+            applied.membership.next_for(*present, matched >= applied.index && role(present) == Some(QuorumRole::Voter))
         };
-        let is_dismissed = |voter: &&Voter| office(voter) == Some(Office::Dismissed) && self.can_spare(voter.node);
-        let has_gone = |learner: &&Voter| match office(learner) {
-            Some(Office::Voter) => false,
-            Some(Office::Dismissed) => !linked.contains(learner),
+        let is_dismissed = |voter: &&Voter| role(voter) == Some(QuorumRole::Dismissed) && self.can_spare(voter.node);
+        let has_gone = |learner: &&Voter| match role(learner) {
+            Some(QuorumRole::Voter) => false,
+            Some(QuorumRole::Dismissed) => !linked.contains(learner),
             _ => self.has_long_gone(learner.node),
         };
         (linked.iter().find_map(step_in))
-            .or_else(|| applied.roster.learners.iter().find(has_gone).copied().map(Amendment::Remove))
-            .or_else(|| applied.roster.voters.iter().find(is_dismissed).copied().map(Amendment::Admit))
+            .or_else(|| applied.membership.learners.iter().find(has_gone).copied().map(MembershipChange::Remove))
+            .or_else(|| applied.membership.voters.iter().find(is_dismissed).copied().map(MembershipChange::AddLearner))
     }
 
     fn has_long_gone(&self, node: NodeId) -> bool {
@@ -149,7 +148,7 @@ impl<E: Env> Quorum<E> {
     }
 
     pub fn voter_of(&self, node: NodeId) -> Option<Voter> {
-        self.with_applied(|applied| applied.roster.voters.iter().find(|voter| voter.node == node).copied())
+        self.with_applied(|applied| applied.membership.voters.iter().find(|voter| voter.node == node).copied())
     }
 
     pub fn is_linked(&self, node: NodeId) -> bool {
@@ -158,17 +157,18 @@ impl<E: Env> Quorum<E> {
 
     /// Whether most of the other voters are there.
     pub fn can_spare(&self, node: NodeId) -> bool {
-        let (voters, linked) = (self.with_applied(|applied| applied.roster.voters.clone()), self.linked());
+        let (voters, linked) = (self.with_applied(|applied| applied.membership.voters.clone()), self.linked());
         let others = voters.iter().filter(|voter| voter.node != node);
         2 * others.clone().filter(|&voter| *voter == self.own.get() || linked.contains(voter)).count() > others.count()
     }
 
     /// Something that the metadata should say of a controller, and does not.
     pub fn unrecorded_controller(&self) -> Option<(NodeId, Option<Controller>)> {
-        let (known, roster) = self.with_applied(|applied| (applied.image.controllers.clone(), applied.roster.clone()));
-        let greetings = Vec::from_iter(self.peers.borrow().values().filter_map(|peer| peer.greeting()));
+        let (known, membership) =
+            self.with_applied(|applied| (applied.image.controllers.clone(), applied.membership.clone()));
+        let handshakes = Vec::from_iter(self.peers.borrow().values().filter_map(|peer| peer.handshake()));
         let present =
-            greetings.into_iter().map(|greeting| (greeting.voter.node, greeting.address, greeting.wants_vote));
+            handshakes.into_iter().map(|handshake| (handshake.voter.node, handshake.address, handshake.wants_vote));
         let own = (self.settings.node, self.settings.address.clone(), false);
         // A voter that is down has its address recorded too, or it could not be removed.
         let is_unknown_voter = |node: NodeId| !known.contains_key(&node) && self.voter_of(node).is_some();
@@ -178,16 +178,16 @@ impl<E: Env> Quorum<E> {
         let changed = present.chain([own]).chain(absent).find_map(|(node, address, wants_vote)| {
             let (address, before) = (address.filter(|address| address.can_be_dialled())?, known.get(&node));
             let is_listed = self.settings.voters.iter().any(|voter| voter.node == node);
-            let office = match before.map_or(Office::Observer, |before| before.office) {
-                Office::Observer if wants_vote || is_listed || self.voter_of(node).is_some() => Office::Voter,
-                office => office,
+            let role = match before.map_or(QuorumRole::Observer, |before| before.role) {
+                QuorumRole::Observer if wants_vote || is_listed || self.voter_of(node).is_some() => QuorumRole::Voter,
+                role => role,
             };
-            let controller = Controller { host: address.host, port: address.port, office };
+            let controller = Controller { host: address.host, port: address.port, role };
             let has_room = before.is_some() || known.len() < MAX_CONTROLLERS;
             (has_room && before != Some(&controller)).then_some((node, Some(controller)))
         });
-        let is_forgotten = |node: NodeId| !roster.has(node) && !self.is_linked(node) && self.has_long_gone(node);
-        let observers = known.iter().filter(|(_, controller)| controller.office == Office::Observer);
+        let is_forgotten = |node: NodeId| !membership.has(node) && !self.is_linked(node) && self.has_long_gone(node);
+        let observers = known.iter().filter(|(_, controller)| controller.role == QuorumRole::Observer);
         changed.or_else(|| observers.map(|(&node, _)| (node, None)).find(|&(node, _)| is_forgotten(node)))
     }
 }
@@ -204,15 +204,15 @@ mod tests {
     #[test]
     fn a_wiped_voter_learns_and_then_replaces_its_old_self() {
         let (old, wiped, wiped_again) = (voter(3, 30), voter(3, 31), voter(3, 32));
-        let mut roster = Roster { voters: vec![voter(1, 10), voter(2, 20), old], learners: vec![wiped] };
-        assert_eq!(roster.next_for(wiped, false), None);
+        let mut membership = Membership { voters: vec![voter(1, 10), voter(2, 20), old], learners: vec![wiped] };
+        assert_eq!(membership.next_for(wiped, false), None);
         let mut steps = Vec::new();
-        while let Some(amendment) = roster.next_for(wiped_again, true) {
-            roster.amend(amendment);
-            steps.push(amendment);
+        while let Some(change) = membership.next_for(wiped_again, true) {
+            membership.apply(change);
+            steps.push(change);
         }
-        use Amendment::*;
-        assert_eq!(steps, [Remove(wiped), Admit(wiped_again), Remove(old), Promote(wiped_again)]);
-        assert_eq!(roster, Roster { voters: vec![voter(1, 10), voter(2, 20), wiped_again], learners: vec![] });
+        use MembershipChange::*;
+        assert_eq!(steps, [Remove(wiped), AddLearner(wiped_again), Remove(old), Promote(wiped_again)]);
+        assert_eq!(membership, Membership { voters: vec![voter(1, 10), voter(2, 20), wiped_again], learners: vec![] });
     }
 }

@@ -1,19 +1,19 @@
 //! How a voter comes by its log. There is no format step: a new directory gets an identity and an empty log, and the
-//! voter with the lowest id founds the cluster once every other has told it that it, too, is new. The others then get
-//! the founding record as a snapshot, whenever that may be.
+//! voter with the lowest id bootstraps the cluster once every other has told it that it, too, is new. The others then
+//! get the bootstrap record as a snapshot, whenever that may be.
 
 use std::path::Path;
 
 use raft::eraftpb::HardState;
 use tracing::{info, warn};
 
+use super::membership::{self, Membership};
 use super::memory::{Applied, Memory};
-use super::roster::{self, Roster};
 use super::wal::{Snapshot, Update, Vote, Wal};
-use super::wire::Greeting;
+use super::wire::Handshake;
 use super::{Quorum, Settings};
 use crate::env::Env;
-use crate::metadata::{Founding, Image, Office, Record, Voter};
+use crate::metadata::{Founding, Image, QuorumRole, Record, Voter};
 use crate::storage::{METADATA_LOG, StorageError};
 use crate::types::level::unsupported;
 use crate::types::{Id, Level};
@@ -37,7 +37,7 @@ pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter
             return Err(wal.damaged("its entries do not follow each other"));
         }
     }
-    if roster::raft_id(&own) == raft::INVALID_ID {
+    if membership::raft_id(&own) == raft::INVALID_ID {
         return Err(wal.damaged("it names no directory"));
     }
     check(settings, own, &memory).map_err(StorageError::Mismatch)?;
@@ -57,7 +57,7 @@ fn with_way_back(error: StorageError, dir: &Path) -> StorageError {
 fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<(Snapshot, Level), StorageError> {
     let own = Voter { node: settings.node, directory: Id::generate(|| env.random()) };
     let applied = match (settings.voters.len(), settings.belongs_to) {
-        (1, None) => founded(env, settings.cluster_id.clone(), vec![own], settings.max_level),
+        (1, None) => bootstrapped(env, settings.cluster_id.clone(), vec![own], settings.max_level),
         // A new cluster would know none of the topics in a directory that has been used.
         (1, Some(_)) => {
             return Err(StorageError::Mismatch(format!(
@@ -72,19 +72,19 @@ fn first_snapshot(env: &impl Env, settings: &Settings) -> Result<(Snapshot, Leve
     Ok((Snapshot { own, state: applied.pack(), rest }, level))
 }
 
-fn founded(env: &impl Env, cluster_id: Option<String>, voters: Vec<Voter>, level: Level) -> Applied {
+fn bootstrapped(env: &impl Env, cluster_id: Option<String>, voters: Vec<Voter>, level: Level) -> Applied {
     let cluster_id = cluster_id.unwrap_or_else(|| Id::generate(|| env.random()).to_string());
     // Clients see ids that `random` gave, and must not be able to work this one out.
     let mut secret = std::iter::repeat_with(|| env.secret()).flatten();
     let incarnation = Id::generate(|| secret.next().expect("it has no end"));
-    let (mut image, roster) = (Image::default(), Roster { voters: voters.clone(), learners: Vec::new() });
+    let (mut image, membership) = (Image::default(), Membership { voters: voters.clone(), learners: Vec::new() });
     image.replay(&Record::Founded { founding: Founding { cluster_id, incarnation, voters } });
     image.replay(&Record::LevelFinalized { level });
-    Applied { index: 1, term: 1, roster, image }
+    Applied { index: 1, term: 1, membership, image }
 }
 
 fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String> {
-    let (root, Applied { index, roster, image, .. }) = (settings.root.display(), &memory.applied);
+    let (root, Applied { index, membership, image, .. }) = (settings.root.display(), &memory.applied);
     let Founding { cluster_id, incarnation, .. } = &*image.founding;
     if let Some(wanted) = settings.cluster_id.as_ref().filter(|&wanted| *index > 0 && wanted != cluster_id) {
         return Err(format!("cluster.id is {wanted}, but {root} belongs to cluster {cluster_id}"));
@@ -99,55 +99,57 @@ fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String>
         return Err(format!("log.dirs belongs to another cluster than the metadata log in {root} ({cluster_id})"));
     }
     let names_others = settings.voters.len() != 1;
-    if !names_others && roster.voters.len() > 1 {
+    if !names_others && membership.voters.len() > 1 {
         warn!("the settings name no other voter, so this node would found a new cluster if it lost {root}: name them");
     }
     Ok(())
 }
 
 impl<E: Env> Quorum<E> {
-    pub(super) fn greeting(&self) -> Greeting {
+    pub(super) fn handshake(&self) -> Handshake {
         let image = self.writer.incoming_image().unwrap_or_else(|| self.image());
         let (founding, recoveries) = (&image.founding, image.recoveries);
-        let voters = image.controllers.iter().filter(|(_, controller)| controller.office == Office::Voter);
+        let voters = image.controllers.iter().filter(|(_, controller)| controller.role == QuorumRole::Voter);
         let is_member = founding.incarnation != Id::default();
-        Greeting {
+        Handshake {
             voter: self.own.get(),
             cluster_id: is_member.then(|| founding.cluster_id.clone()).or_else(|| self.settings.cluster_id.clone()),
             incarnation: is_member.then_some(founding.incarnation).or(self.settings.belongs_to),
             is_member,
             recoveries,
-            founders: self.founders().unwrap_or_default(),
+            initial_voters: self.initial_voters().unwrap_or_default(),
             address: self.settings.address.clone(),
             wants_vote: self.settings.joins_voters,
             known_voters: voters.map(|(&node, controller)| (node, controller.address())).collect(),
         }
     }
 
-    /// A voter that answers a greeting listens to no earlier process of the greeter's node. So none that said it was
-    /// new can still be drawn into a cluster that this node founded before it was wiped.
-    pub(super) fn found_if_all_have_met(&self) {
+    /// A voter that answers a handshake listens to no earlier process of the caller's node. So none that said it was
+    /// new can still be drawn into a cluster that this node bootstrapped before it was wiped.
+    pub(super) fn bootstrap_if_all_have_met(&self) {
         let is_ready = self.applied() == 0 && self.writer.takes_snapshot();
-        let Some(founders) = self.founders().filter(|founders| is_ready && founders[0] == self.settings.node) else {
+        let Some(initial_voters) =
+            self.initial_voters().filter(|initial_voters| is_ready && initial_voters[0] == self.settings.node)
+        else {
             return;
         };
-        let greetings: Option<Vec<_>> = founders[1..].iter().map(|&node| self.peer(node)?.greeting()).collect();
-        let Some(mut greetings) = greetings else { return };
-        greetings.insert(0, self.greeting());
-        let cluster_id = greetings.iter().find_map(|greeting| greeting.cluster_id.clone());
-        let agrees = |greeting: &Greeting| {
-            let wants_same_id = greeting.cluster_id.is_none() || greeting.cluster_id == cluster_id;
-            greeting.incarnation.is_none() && wants_same_id && greeting.founders == founders
+        let handshakes: Option<Vec<_>> = initial_voters[1..].iter().map(|&node| self.peer(node)?.handshake()).collect();
+        let Some(mut handshakes) = handshakes else { return };
+        handshakes.insert(0, self.handshake());
+        let cluster_id = handshakes.iter().find_map(|handshake| handshake.cluster_id.clone());
+        let agrees = |handshake: &Handshake| {
+            let wants_same_id = handshake.cluster_id.is_none() || handshake.cluster_id == cluster_id;
+            handshake.incarnation.is_none() && wants_same_id && handshake.initial_voters == initial_voters
         };
-        let knows_a_member = self.peers.borrow().values().any(|peer| peer.greeting().is_some_and(|it| it.is_member));
-        if knows_a_member || !greetings.iter().all(agrees) {
+        let knows_a_member = self.peers.borrow().values().any(|peer| peer.handshake().is_some_and(|it| it.is_member));
+        if knows_a_member || !handshakes.iter().all(agrees) {
             return;
         }
-        let levels = founders[1..].iter().filter_map(|&node| Some(self.peer(node)?.level.get()));
-        let (level, voters) = (levels.fold(self.settings.max_level, Ord::min), greetings.iter().map(|it| it.voter));
-        let applied = founded(&self.env, cluster_id, voters.collect(), level);
-        if applied.roster.is_sound() && self.node.borrow_mut().raft.restore(applied.for_raft()) {
-            info!("all {} voters are new, and found cluster {}", greetings.len(), applied.image.founding.cluster_id);
+        let levels = initial_voters[1..].iter().filter_map(|&node| Some(self.peer(node)?.level.get()));
+        let (level, voters) = (levels.fold(self.settings.max_level, Ord::min), handshakes.iter().map(|it| it.voter));
+        let applied = bootstrapped(&self.env, cluster_id, voters.collect(), level);
+        if applied.membership.is_sound() && self.node.borrow_mut().raft.restore(applied.for_raft()) {
+            info!("all {} voters are new, and found cluster {}", handshakes.len(), applied.image.founding.cluster_id);
             self.writer.install(applied);
             self.hurry();
         }
