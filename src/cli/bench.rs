@@ -1,8 +1,6 @@
 //! `bobbin bench`: the commands of the load generator.
 
-use std::path::Path;
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::files;
 use crate::client::Access;
@@ -38,23 +36,27 @@ pub enum Command {
 }
 
 impl Command {
-    fn client_settings(&self) -> Option<&Path> {
+    fn brokers(&mut self) -> Option<&mut args::Brokers> {
         match self {
-            Self::Produce(args) | Self::EndToEnd(args) => args.common.command_config.as_deref(),
-            Self::Consume(args) => args.common.command_config.as_deref(),
-            Self::Commit(args) => args.common.command_config.as_deref(),
-            Self::Committed(args) => args.command_config.as_deref(),
+            Self::Produce(args) | Self::EndToEnd(args) => Some(&mut args.common.brokers),
+            Self::Consume(args) => Some(&mut args.common.brokers),
+            Self::Commit(args) => Some(&mut args.common.brokers),
+            Self::Committed(args) => Some(&mut args.brokers),
             Self::Assign(_) | Self::Loopback(_) | Self::BareReceive(_) | Self::BareSend(_) => None,
             Self::BareJournal(_) | Self::BareFiles(_) => None,
         }
     }
 }
 
-pub fn run(command: Command) -> Result<()> {
-    if let Some(file) = command.client_settings() {
-        let properties = files::properties(file)?;
-        Access::from_properties(&properties).with_context(|| file.display().to_string())?.use_in_process();
+pub fn run(mut command: Command) -> Result<()> {
+    if let Some(args::Brokers { command_config: Some(file), access, .. }) = command.brokers() {
+        *access = Access::from_properties(&files::properties(file)?).with_context(|| file.display().to_string())?;
     }
+    // A run that fails has one exit code, whatever the cause.
+    measure(command).map_err(|error| anyhow!("{error:#}"))
+}
+
+fn measure(command: Command) -> Result<()> {
     match command {
         Command::Produce(args) => report::print(&measure::run(plan::produce(&args)?, &args.common)?, args.common.json),
         Command::Consume(args) => report::print(&measure::run(plan::consume(&args)?, &args.common)?, args.common.json),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::files;
 use super::output::Output;
-use crate::client::{Access, Cluster};
+use crate::client::{Access, Blocking, Cluster};
 use crate::config::units::positive_duration;
 
 const DEFAULT_BOOTSTRAP: &str = "localhost:9092";
@@ -73,7 +73,7 @@ impl Options {
             }
         }
         let bootstrap = bootstrap.map_or_else(|| vec![DEFAULT_BOOTSTRAP.to_owned()], |list| list.0);
-        Ok(Cluster::new(bootstrap, access, self.timeout))
+        Ok(Cluster::new(Blocking { access, timeout: self.timeout }, bootstrap))
     }
 }
 

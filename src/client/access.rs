@@ -1,17 +1,15 @@
 //! How a client introduces itself to a cluster, from the settings of a Kafka client.
 
-use std::sync::OnceLock;
-
 use anyhow::{Context, Result, anyhow};
+use kafka_protocol::protocol::StrBytes;
 
 use crate::config::{Protocol, Scope};
+use crate::protocol::exchange::CLIENT_ID;
 use crate::security::Dialer;
-
-static OF_PROCESS: OnceLock<Access> = OnceLock::new();
 
 #[derive(Clone, Default)]
 pub struct Access {
-    pub(super) client_id: Option<String>,
+    client_id: Option<String>,
     pub(super) dialer: Dialer,
 }
 
@@ -28,13 +26,8 @@ impl Access {
         Ok(Self { client_id: value("client.id").map(str::to_owned), dialer })
     }
 
-    /// For every connection that is opened without an `Access` of its own. It must come before the first of them.
-    pub fn use_in_process(self) {
-        assert!(OF_PROCESS.set(self).is_ok(), "a connection has been opened already");
-    }
-
-    pub fn of_process() -> &'static Self {
-        OF_PROCESS.get_or_init(Self::default)
+    pub(super) fn client_id(&self) -> StrBytes {
+        self.client_id.clone().map_or(CLIENT_ID.into(), StrBytes::from_string)
     }
 
     pub fn is_plaintext(&self) -> bool {

@@ -1,20 +1,35 @@
 //! What a group's coordinator knows and does: its members in either protocol, and its offsets.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
     ListGroupsRequest, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest, list_groups_response,
 };
 
-use super::Cluster;
 use super::failure::accepted;
-use super::layout::{Node, TopicPartition, by_topic, text};
+use super::layout::{Node, TopicPartition, address, by_topic, text, topic_name};
 use super::offsets::Offsets;
+use super::{Cluster, Target};
 use crate::coordinator::group::{ClassicAssignment, PROTOCOL_TYPE};
 use crate::types::ErrorCode;
+
+/// The first versions that take many keys at once.
+const BATCHED_FIND: Option<i16> = Some(4);
+const BATCHED_FETCH: Option<i16> = Some(8);
+
+#[derive(Clone, Copy)]
+pub enum KeyType {
+    Group = 0,
+    Transaction = 1,
+}
 
 pub struct Group {
     pub coordinator: Node,
@@ -31,6 +46,69 @@ pub struct Member {
     pub client_id: String,
     pub host: String,
     pub partitions: Vec<TopicPartition>,
+}
+
+/// The coordinator of each key, and its address.
+pub fn find(cluster: &mut Cluster, key_type: KeyType, keys: &[String]) -> Result<Vec<(Node, String)>> {
+    let (request, mut found) = (FindCoordinatorRequest::default().with_key_type(key_type as i8), BTreeMap::new());
+    if cluster.version::<FindCoordinatorRequest>(Target::Any)? >= BATCHED_FIND {
+        for it in
+            cluster.call_any(&request.with_coordinator_keys(keys.iter().map(|key| text(key)).collect()))?.coordinators
+        {
+            accepted(it.error_code, it.error_message.as_deref())?;
+            found.insert(it.key.to_string(), (it.node_id.0, address(&it.host, it.port)));
+        }
+    } else {
+        for key in keys {
+            let it = cluster.call_any(&request.clone().with_key(text(key)))?;
+            accepted(it.error_code, it.error_message.as_deref())?;
+            found.insert(key.clone(), (it.node_id.0, address(&it.host, it.port)));
+        }
+    }
+    in_order(keys, found)
+}
+
+/// What each group has committed, for some partitions of one topic or else for all. `to` is their coordinator.
+pub fn fetch_offsets(
+    cluster: &mut Cluster,
+    to: Target,
+    groups: &[String],
+    only: Option<(&str, Range<i32>)>,
+) -> Result<Vec<Offsets>> {
+    // The two forms of the answer have the same fields in different types.
+    macro_rules! offsets_in {
+        ($answer:expr) => {{
+            accepted($answer.error_code, None)?;
+            let mut offsets = Offsets::new();
+            for (topic, held) in $answer.topics.iter().flat_map(|t| t.partitions.iter().map(move |p| (&t.name, p))) {
+                accepted(held.error_code, None)?;
+                let name = TopicPartition::new(topic, held.partition_index);
+                offsets.extend((held.committed_offset >= 0).then_some((name, held.committed_offset)));
+            }
+            offsets
+        }};
+    }
+    let (only, mut found) = (only.map(|(topic, range)| (topic_name(topic), Vec::from_iter(range))), BTreeMap::new());
+    if cluster.version::<OffsetFetchRequest>(to)? >= BATCHED_FETCH {
+        let only = only.map(|(t, p)| vec![OffsetFetchRequestTopics::default().with_name(t).with_partition_indexes(p)]);
+        let ask = OffsetFetchRequestGroup::default().with_topics(only);
+        let asked = groups.iter().map(|group| ask.clone().with_group_id(GroupId(text(group))));
+        for answer in cluster.call(to, &OffsetFetchRequest::default().with_groups(asked.collect()))?.groups {
+            found.insert(answer.group_id.to_string(), offsets_in!(answer));
+        }
+    } else {
+        let only = only.map(|(t, p)| vec![OffsetFetchRequestTopic::default().with_name(t).with_partition_indexes(p)]);
+        let request = OffsetFetchRequest::default().with_topics(only);
+        for group in groups {
+            let answer = cluster.call(to, &request.clone().with_group_id(GroupId(text(group))))?;
+            found.insert(group.clone(), offsets_in!(answer));
+        }
+    }
+    in_order(groups, found)
+}
+
+fn in_order<T>(keys: &[String], mut found: BTreeMap<String, T>) -> Result<Vec<T>> {
+    keys.iter().map(|key| found.remove(key).with_context(|| format!("the broker says nothing of {key}"))).collect()
 }
 
 /// Every group with its coordinator, by name.
@@ -56,21 +134,8 @@ pub fn describe(cluster: &mut Cluster, group: &str) -> Result<Option<Group>> {
 }
 
 pub fn committed(cluster: &mut Cluster, group: &str) -> Result<Offsets> {
-    at_coordinator(cluster, group, |cluster, node, id| {
-        let asked = OffsetFetchRequestGroup::default().with_group_id(id).with_topics(None);
-        let mut offsets = Offsets::new();
-        for answer in cluster.call(node, &OffsetFetchRequest::default().with_groups(vec![asked]))?.groups {
-            accepted(answer.error_code, None)?;
-            for topic in answer.topics {
-                for held in topic.partitions {
-                    accepted(held.error_code, None)?;
-                    let name = TopicPartition::new(&topic.name, held.partition_index);
-                    offsets.extend((held.committed_offset >= 0).then_some((name, held.committed_offset)));
-                }
-            }
-        }
-        Ok(offsets)
-    })
+    let names = [group.to_owned()];
+    at_coordinator(cluster, group, |cluster, node, _| Ok(fetch_offsets(cluster, node.into(), &names, None)?.remove(0)))
 }
 
 /// Commits as no member, which a coordinator allows only while the group has none.
@@ -116,17 +181,15 @@ fn at_coordinator<T>(
     group: &str,
     mut attempt: impl FnMut(&mut Cluster, Node, GroupId) -> Result<T>,
 ) -> Result<T> {
-    let find = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
     let outcome = cluster.retrying(|cluster| {
-        let found = cluster.call_any(&find)?.coordinators.pop().context("the broker names no coordinator")?;
-        accepted(found.error_code, found.error_message.as_deref())?;
-        attempt(cluster, found.node_id.0, GroupId(text(group)))
+        let (node, _) = find(cluster, KeyType::Group, &[group.to_owned()])?[0];
+        attempt(cluster, node, GroupId(text(group)))
     });
     outcome.with_context(|| format!("group {group}"))
 }
 
 fn describe_consumer(cluster: &mut Cluster, coordinator: Node, id: GroupId) -> Result<Option<Group>> {
-    if cluster.version::<ConsumerGroupDescribeRequest>()?.is_none() {
+    if cluster.version::<ConsumerGroupDescribeRequest>(Target::Any)?.is_none() {
         return Ok(None);
     }
     let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![id]);

@@ -16,6 +16,10 @@ pub enum Unreachable {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[error("no answer in time")]
+pub struct Silent;
+
+#[derive(Debug, thiserror::Error)]
 pub struct Refused {
     code: ErrorCode,
     message: Option<String>,

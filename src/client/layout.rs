@@ -70,7 +70,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) fn new(response: MetadataResponse) -> Result<Self> {
+    pub fn new(response: MetadataResponse) -> Result<Self> {
         let brokers = response.brokers.iter().map(|broker| {
             let rack = broker.rack.as_deref().map(str::to_owned);
             (broker.node_id.0, Broker { address: address(&broker.host, broker.port), rack })
@@ -121,6 +121,12 @@ pub fn by_topic<'a, T>(
 
 pub(super) fn address(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+pub(super) fn host_and_port(address: &str) -> Result<(&str, u16)> {
+    let parts =
+        address.rsplit_once(':').and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
+    parts.with_context(|| format!("expected HOST:PORT, not {address:?}"))
 }
 
 pub fn text(text: &str) -> StrBytes {

@@ -7,9 +7,9 @@ use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData
 use kafka_protocol::messages::describe_quorum_response::{Listener, ReplicaState};
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeQuorumRequest};
 
-use super::Cluster;
 use super::failure::accepted;
 use super::layout::{Broker, Node, address, topic_name};
+use super::{Cluster, Target};
 use crate::types::Id;
 
 const FENCED_BROKERS_FROM: i16 = 2;
@@ -50,7 +50,7 @@ impl Controller {
 }
 
 pub fn registry(cluster: &mut Cluster) -> Result<Registry> {
-    let with_fenced = cluster.version::<DescribeClusterRequest>()? >= Some(FENCED_BROKERS_FROM);
+    let with_fenced = cluster.version::<DescribeClusterRequest>(Target::Any)? >= Some(FENCED_BROKERS_FROM);
     let response = cluster.call_any(&DescribeClusterRequest::default().with_include_fenced_brokers(with_fenced))?;
     accepted(response.error_code, response.error_message.as_deref()).context("cannot describe the cluster")?;
     let brokers = response.brokers.iter().map(|broker| {

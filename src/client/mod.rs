@@ -1,11 +1,14 @@
-//! Outgoing requests for the commands, to any Kafka-compatible broker.
+//! The Kafka client, for any compatible broker.
+//!
+//! `connection` and `routing` are its core, which does no I/O. `blocking` drives it for commands and `on_env` for
+//! shards. The other files are operations on a `Cluster`.
 
 mod access;
 pub mod acls;
+mod blocking;
 mod cluster;
 mod connection;
 pub mod coordinator;
-pub mod direct;
 pub mod durability;
 pub mod failure;
 pub mod layout;
@@ -13,14 +16,20 @@ pub mod log_dirs;
 pub mod members;
 pub mod moves;
 pub mod offsets;
+#[cfg_attr(not(test), allow(dead_code))]
+pub mod on_env;
 pub mod producer;
-mod race;
 pub mod reader;
 pub mod records;
+mod routing;
 pub mod settings;
 mod stream;
+#[cfg(test)]
+mod tests;
+pub mod topics;
 
 pub use access::Access;
+pub use blocking::Blocking;
 pub use cluster::Cluster;
-pub use connection::{Connection, encode_request, set_correlation_id};
+pub use routing::{Client, Target};
 pub use stream::Stream;

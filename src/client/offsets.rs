@@ -45,7 +45,8 @@ pub fn look_up_available(cluster: &mut Cluster, partitions: &[TopicPartition], p
     Ok(found)
 }
 
-fn ask_leaders(cluster: &mut Cluster, partitions: &[TopicPartition], point: Point) -> Result<Offsets> {
+/// One attempt, without the fallback of `Point::Time`.
+pub fn ask_leaders(cluster: &mut Cluster, partitions: &[TopicPartition], point: Point) -> Result<Offsets> {
     let timestamp = match point {
         Point::Start => -2,
         Point::End | Point::Stable => -1,

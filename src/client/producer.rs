@@ -1,15 +1,16 @@
 //! Writes to one topic, one batch at a time. It is idempotent, so a retry after a failover stores nothing twice.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest, TransactionalId};
 
-use super::Cluster;
 use super::failure::{accepted, code_of};
 use super::layout::{Layout, TopicPartition, topic_name};
 use super::records::{Origin, Record, pack};
+use super::{Cluster, Target};
 use crate::config::Compression;
 use crate::types::ErrorCode;
 
@@ -34,11 +35,7 @@ impl<'a> Producer<'a> {
     pub fn new(cluster: &'a mut Cluster, topic: &str, codec: Compression) -> Result<Self> {
         let layout = cluster.layout_of([topic])?;
         layout.topic(topic)?;
-        let first = cluster.retrying(|cluster| {
-            let response = cluster.call_any(&InitProducerIdRequest::default().with_transactional_id(None))?;
-            accepted(response.error_code, None).context("cannot get a producer id")?;
-            Ok(Origin { producer_id: response.producer_id.0, producer_epoch: response.producer_epoch, sequence: 0 })
-        })?;
+        let first = cluster.retrying(|cluster| init(cluster, Target::Any, None))?;
         Ok(Self { cluster, topic: topic.to_owned(), codec, layout, first, written: BTreeMap::new() })
     }
 
@@ -86,6 +83,16 @@ impl<'a> Producer<'a> {
         self.written.insert(index, Written { records: before + count, last_offset });
         Ok(())
     }
+}
+
+/// A new producer id and epoch. For a transactional id, which comes with its timeout, `to` must be the coordinator.
+pub fn init(cluster: &mut Cluster, to: Target, transactions: Option<(TransactionalId, Duration)>) -> Result<Origin> {
+    let (id, timeout) = transactions.unzip();
+    let timeout_ms = timeout.unwrap_or_default().as_millis().try_into().unwrap_or(i32::MAX);
+    let request = InitProducerIdRequest::default().with_transactional_id(id).with_transaction_timeout_ms(timeout_ms);
+    let response = cluster.call(to, &request)?;
+    accepted(response.error_code, None).context("cannot get a producer id")?;
+    Ok(Origin { producer_id: response.producer_id.0, producer_epoch: response.producer_epoch, sequence: 0 })
 }
 
 /// Where Java's producer puts a key: by its MurmurHash2.

@@ -8,6 +8,7 @@ mod held;
 mod link;
 mod memory;
 mod promise;
+mod race;
 mod signal;
 mod stream;
 
@@ -23,6 +24,7 @@ pub use held::HeldBytes;
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
 pub use memory::MemoryUse;
 pub use promise::Promise;
+pub use race::first_success;
 pub use signal::Signal;
 pub use stream::{Part, Stream, Unsent};
 

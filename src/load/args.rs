@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
+use crate::client::{Access, Blocking, Cluster};
 use crate::config::Compression;
 use crate::config::units::{duration, key_value, positive_duration, positive_size, size};
 
@@ -22,13 +23,28 @@ const DEFAULT_BOOTSTRAP: &str = "localhost:9092";
 const DEFAULT_TOPIC: &str = "bobbin-bench";
 
 #[derive(Args)]
-pub struct Common {
-    /// Brokers to ask for the partitions' leaders.
+pub struct Brokers {
+    /// Brokers to ask for leaders and coordinators.
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = DEFAULT_BOOTSTRAP)]
-    pub bootstrap: Vec<String>,
+    bootstrap: Vec<String>,
     /// A Kafka client's properties file, for its TLS and SASL settings.
     #[arg(long, value_name = "FILE")]
     pub command_config: Option<PathBuf>,
+    /// What that file says.
+    #[arg(skip)]
+    pub access: Access,
+}
+
+impl Brokers {
+    pub fn cluster(&self, timeout: Duration) -> Cluster {
+        Cluster::new(Blocking { access: self.access.clone(), timeout }, self.bootstrap.clone())
+    }
+}
+
+#[derive(Args)]
+pub struct Common {
+    #[command(flatten)]
+    pub brokers: Brokers,
     /// Created if it is missing, unless only reading.
     #[arg(long, default_value = DEFAULT_TOPIC)]
     pub topic: String,
@@ -60,6 +76,17 @@ pub struct Common {
     /// Print no progress.
     #[arg(long)]
     pub quiet: bool,
+}
+
+impl Common {
+    /// For setting up and checking. None is kept during a run, so that the broker sees only the load's connections.
+    pub fn cluster(&self) -> Cluster {
+        self.brokers.cluster(self.timeout)
+    }
+
+    pub fn driver(&self) -> Blocking {
+        Blocking { access: self.brokers.access.clone(), timeout: self.timeout }
+    }
 }
 
 #[derive(Args)]
@@ -182,12 +209,8 @@ pub struct Commit {
 
 #[derive(Args)]
 pub struct Committed {
-    /// Brokers to ask for the groups' coordinators.
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', default_value = DEFAULT_BOOTSTRAP)]
-    pub bootstrap: Vec<String>,
-    /// A Kafka client's properties file, for its TLS and SASL settings.
-    #[arg(long, value_name = "FILE")]
-    pub command_config: Option<PathBuf>,
+    #[command(flatten)]
+    pub brokers: Brokers,
     /// The topic that `commit` was given.
     #[arg(long, default_value = DEFAULT_TOPIC)]
     pub topic: String,

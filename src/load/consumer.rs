@@ -17,8 +17,8 @@ use rustc_hash::FxHashMap;
 use super::check::{Checked, Checker, Position};
 use super::link::Link;
 use super::response::{FetchReader, Piece};
-use crate::client::direct::topics::Topic;
-use crate::client::encode_request;
+use super::topic::Topic;
+use crate::protocol::exchange::encode_request;
 use crate::types::Offset;
 
 /// Small enough to stay in the CPU's cache between the kernel's copy and our checksum.

@@ -11,6 +11,8 @@ use super::link::Socket;
 const LARGE_PIECE: usize = 32 << 10;
 /// Enough for the headers that say how large the next piece is.
 const LOOKAHEAD: usize = 1 << 10;
+/// `wanted` is only what the broker claims, so the buffer grows no further than this beyond what has arrived.
+const MAX_GROWTH: usize = 32 << 20;
 
 pub struct Inbox {
     buffer: Vec<u8>,
@@ -42,6 +44,7 @@ impl Inbox {
             (self.start, self.end) = (0, self.end - self.start);
         }
         let limit = if wanted >= LARGE_PIECE { wanted + LOOKAHEAD } else { self.read_size.max(wanted + LOOKAHEAD) };
+        let limit = limit.min(self.end + MAX_GROWTH);
         if self.buffer.len() < limit {
             self.buffer.resize(limit, 0);
         }

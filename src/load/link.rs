@@ -10,7 +10,7 @@ use mio::{Interest, Registry, Token};
 
 use super::inbox::Inbox;
 use super::stall::Stall;
-use crate::client::{Access, Connection, Stream};
+use crate::client::{Blocking, Stream};
 
 /// For the handshakes of a connection that replaces another, which hold up the event loop.
 const REDIAL_TIME: Duration = Duration::from_secs(1);
@@ -26,16 +26,16 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(address: &str, timeout: Duration, read_size: usize) -> Result<Self> {
-        let socket = Connection::open(address, timeout)?.into_socket();
+    pub fn open(driver: &Blocking, address: &str, read_size: usize) -> Result<Self> {
+        let socket = driver.open(address)?.transport.stream;
         socket.wire.set_nonblocking(true)?;
         Ok(Self::new(address, socket.map(TcpStream::from_std), read_size))
     }
 
     /// In plaintext it does not wait: a failure to connect shows at a later read or write.
-    pub fn dial(address: &str, resolved: SocketAddr, read_size: usize) -> Result<Self> {
-        if !Access::of_process().is_plaintext() {
-            return Self::open(address, REDIAL_TIME, read_size);
+    pub fn dial(driver: &Blocking, address: &str, resolved: SocketAddr, read_size: usize) -> Result<Self> {
+        if !driver.access.is_plaintext() {
+            return Self::open(&Blocking { timeout: REDIAL_TIME, ..driver.clone() }, address, read_size);
         }
         let socket = TcpStream::connect(resolved)?;
         socket.set_nodelay(true)?;

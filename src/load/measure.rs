@@ -17,17 +17,15 @@ use super::plan::Plan;
 use super::report::{Percentiles, Report};
 use super::silence::Silence;
 use super::tally::{Counts, Progress, Tally};
+use super::topic::{Topic, retry};
 use super::trace::TraceFile;
 use super::worker::Orders;
-use crate::client::Connection;
-use crate::client::direct::patiently;
-use crate::client::direct::topics::{self, LogEdge, Topic};
+use crate::client::Cluster;
+use crate::client::offsets::Point;
 use crate::config::units::MIB;
 use crate::types::Offset;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
-/// How long one broker may take over metadata while there are others to ask, since it may have frozen during the run.
-const BROKER_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 struct CpuTimes {
@@ -77,7 +75,7 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
     ensure!(batches > 0 || tally.failures == 0, "all {} batches failed", tally.failures);
     ensure!(batches > 0, "nothing was measured; shorten --warm-up, or allow more time or data");
     if let Some(ends) = &plan.ends_before {
-        confirm_growth(&plan.topic, ends, tally.total.records, args.timeout)?;
+        confirm_growth(&plan.topic, ends, tally.total.records, args)?;
     }
     if let Some((file, trace)) = trace_file.zip(tally.trace) {
         file.write(trace)?;
@@ -166,12 +164,10 @@ fn show(elapsed: Duration, before: Counts, total: Counts, warming_up: bool) {
 }
 
 /// Waits, because the visible end of a log may trail its acknowledgements unless acks is `all`.
-fn confirm_growth(topic: &Topic, before: &[Offset], records: u64, timeout: Duration) -> Result<()> {
-    let patience = if topic.brokers.len() > 1 { timeout.min(BROKER_PATIENCE) } else { timeout };
-    patiently(timeout, || {
-        // Leaders may have changed.
-        let now = topics::describe_topic(&mut Connection::bootstrap(&topic.brokers, patience)?, &topic.name)?;
-        let after = topics::list_offsets(&now.context("the topic has gone")?, LogEdge::Latest, timeout)?;
+fn confirm_growth(topic: &Topic, before: &[Offset], records: u64, args: &Common) -> Result<()> {
+    // Any broker will do, since the first may have frozen during the run.
+    retry(&mut Cluster::new(args.driver(), topic.brokers.clone()), |cluster| {
+        let after = topic.offsets(cluster, Point::End)?;
         let grown: i128 = after.iter().zip(before).map(|(&after, &before)| i128::from(after - before)).sum();
         ensure!(grown >= records.into(), "{records} records were sent, but the topic grew by {grown}");
         Ok(())

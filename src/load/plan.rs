@@ -10,6 +10,7 @@ use kafka_protocol::protocol::Request;
 use super::args::{Acks, Common, Consume, Produce, Volume};
 use super::check::Checker;
 use super::consumer::{self, Consumer, Fetching};
+use super::leaders::Leaders;
 use super::ledger::Ledger;
 use super::link::Link;
 use super::pace::{Load, Pacer};
@@ -17,14 +18,13 @@ use super::producer::{self, Producer, Producing};
 use super::readers::{Goal, Limit, Readers};
 use super::request::Templates;
 use super::sender::Sender;
+use super::topic::{Topic, retry};
 use super::transactor::{self, Transactor};
 use super::worker::Worker;
 use super::writers::Writers;
-use crate::client::Connection;
-use crate::client::direct::leaders::Leaders;
-use crate::client::direct::patiently;
-use crate::client::direct::producers::init_producer;
-use crate::client::direct::topics::{self, LogEdge, NewTopic, Topic};
+use crate::client::Blocking;
+use crate::client::offsets::Point;
+use crate::client::producer::init;
 use crate::types::Offset;
 
 const DEFAULT_PARTITIONS: i32 = 8;
@@ -58,16 +58,16 @@ pub fn produce(args: &Produce) -> Result<Plan> {
 }
 
 pub fn consume(args: &Consume) -> Result<Plan> {
-    let Common { bootstrap, topic: name, timeout, .. } = &args.common;
-    let topic = topics::describe_topic(&mut Connection::bootstrap(bootstrap, *timeout)?, name)?;
-    let topic = Arc::new(topic.with_context(|| format!("there is no topic {name}"))?);
-    let offsets = |edge| patiently(*timeout, || topics::list_offsets(&topic, edge, *timeout));
-    let (starts, ends) = (offsets(LogEdge::Earliest)?, offsets(LogEdge::Latest)?);
+    let (name, driver, mut cluster) = (&args.common.topic, &args.common.driver(), args.common.cluster());
+    let topic = Arc::new(Topic::describe(&mut cluster, name)?.with_context(|| format!("there is no topic {name}"))?);
+    let mut offsets = |point| retry(&mut cluster, |cluster| topic.offsets(cluster, point));
+    let (starts, ends) = (offsets(Point::Start)?, offsets(Point::End)?);
+    drop(cluster);
     ensure!(starts != ends, "topic {name} is empty");
 
     let fetching = Arc::new(Fetching {
         topic: topic.clone(),
-        version: common_version::<FetchRequest>(topic.leaders.keys(), *timeout)?,
+        version: common_version::<FetchRequest>(topic.leaders.keys(), driver)?,
         partition_bytes: args.fetch_size,
         ranges: starts.into_iter().zip(ends).map(|(start, end)| start..end).collect(),
         passes: args.passes,
@@ -76,7 +76,7 @@ pub fn consume(args: &Consume) -> Result<Plan> {
     let routes = exclusive_routes(&topic, args.common.connections.into());
     let (connections, limit) = (routes.len(), Arc::new(Limit::new(&args.volume, args.common.duration)));
     let worker = |routes: &Vec<Route>| {
-        let consumers = consumers(routes, args.in_flight.into(), &fetching, *timeout)?;
+        let consumers = consumers(routes, args.in_flight.into(), &fetching, driver)?;
         Worker::new(None, Some(Readers::new(consumers, Goal::Backlog(limit.clone()), Checker::new(args.foreign))))
     };
     let workers = deal(routes, args.common.threads.into()).iter().map(worker).collect::<Result<_>>()?;
@@ -87,11 +87,11 @@ pub fn consume(args: &Consume) -> Result<Plan> {
 pub fn end_to_end(args: &Produce) -> Result<Plan> {
     ensure!(args.keys.is_none(), "--keys is for produce; records with keys cannot be checked on their way back");
     ensure!(args.transaction_interval.is_none(), "--transaction-interval is for produce");
-    let timeout = args.common.timeout;
+    let driver = &args.common.driver();
     let (topic, ends) = topic_to_write(args)?;
     let fetching = Arc::new(Fetching {
         topic: topic.clone(),
-        version: common_version::<FetchRequest>(topic.leaders.keys(), timeout)?,
+        version: common_version::<FetchRequest>(topic.leaders.keys(), driver)?,
         partition_bytes: FETCH_BYTES,
         ranges: ends.into_iter().map(|end| end..Offset(i64::MAX)).collect(),
         passes: 1,
@@ -101,7 +101,7 @@ pub fn end_to_end(args: &Produce) -> Result<Plan> {
     let (connections, threads) = (2 * routes.len(), deal(routes, args.common.threads.into()));
     let worker = |(writers, routes): (Writers, &Vec<Route>)| {
         // One lane, because a waiting fetch would hold up those behind it.
-        let consumers = consumers(routes, 1, &fetching, timeout)?;
+        let consumers = consumers(routes, 1, &fetching, driver)?;
         let goal = Goal::ReadBack(Ledger::new(topic.partitions));
         Worker::new(Some(writers), Some(Readers::new(consumers, goal, Checker::new(false))))
     };
@@ -113,45 +113,29 @@ fn topic_to_write(args: &Produce) -> Result<(Arc<Topic>, Vec<Offset>)> {
     ensure!(!args.idempotent || args.acks == Acks::All, "--idempotent needs --acks all");
     ensure!(args.transaction_interval.is_none() || args.acks == Acks::All, "--transaction-interval needs --acks all");
     let (name, partitions) = (&args.common.topic, args.partitions.unwrap_or(DEFAULT_PARTITIONS));
-    let new = NewTopic { name, partitions, replication_factor: args.replication_factor, settings: &args.topic_config };
-    let (topic, ends) = served_topic(&args.common, &new)?;
+    let (topic, ends) = Topic::prepare(&args.common, partitions, args.replication_factor, &args.topic_config)?;
     let as_asked = args.partitions.is_none_or(|count| count as usize == topic.partitions);
     ensure!(as_asked, "topic {name} exists with {} partitions; choose another --topic", topic.partitions);
     Ok((topic, ends))
 }
 
-/// Creates the topic if need be, waits until every leader serves it, and gives it with its end offsets.
-pub fn served_topic(args: &Common, new: &NewTopic) -> Result<(Arc<Topic>, Vec<Offset>)> {
-    let (name, timeout) = (new.name, args.timeout);
-    let mut connection = Connection::bootstrap(&args.bootstrap, timeout)?;
-    if topics::describe_topic(&mut connection, name)?.is_none() {
-        topics::create_topic(&mut connection, new, timeout)?;
-    }
-    patiently(timeout, || {
-        let topic = topics::describe_topic(&mut connection, name)?;
-        let topic = topic.with_context(|| format!("topic {name} was created but does not appear"))?;
-        let ends = topics::list_offsets(&topic, LogEdge::Latest, timeout)?;
-        Ok((Arc::new(topic), ends))
-    })
-}
-
 fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<Writers>> {
-    let timeout = args.common.timeout;
-    let templates = Templates::new(args, topic, common_version::<ProduceRequest>(topic.leaders.keys(), timeout)?)?;
+    let driver = &args.common.driver();
+    let templates = Templates::new(args, topic, common_version::<ProduceRequest>(topic.leaders.keys(), driver)?)?;
     let (version, needed) = (templates.version, transactor::PRODUCE_FROM);
     let is_served = args.transaction_interval.is_none() || version >= needed;
     ensure!(is_served, "transactions need version {needed} of Produce, and the brokers serve only up to {version}");
-    let (load, leaders) = (load(args, &templates), Leaders::new(topic, timeout));
-    let run = Arc::new(Producing { templates, leaders, delivery_timeout: args.delivery_timeout });
+    let (load, leaders) = (load(args, &templates), Leaders::new(topic, driver.clone()));
+    let run =
+        Arc::new(Producing { templates, leaders, driver: driver.clone(), delivery_timeout: args.delivery_timeout });
     let producer = |route: &Route| {
-        let identify = || init_producer(&mut Connection::open(&route.address, timeout)?);
-        let identity = args.idempotent.then(|| patiently(timeout, identify)).transpose()?;
-        let link = Link::open(&route.address, timeout, producer::READ_SIZE)?;
+        let identify =
+            || retry(&mut args.common.cluster(), |cluster| init(cluster, route.address.as_str().into(), None));
+        let identity = args.idempotent.then(identify).transpose()?;
+        let link = Link::open(driver, &route.address, producer::READ_SIZE)?;
         let producer = Producer::new(link, run.clone(), &route.partitions, identity);
         Ok(match args.transaction_interval {
-            Some(interval) => {
-                Box::new(Transactor::new(producer, &route.address, interval, timeout)?) as Box<dyn Sender>
-            }
+            Some(interval) => Box::new(Transactor::new(producer, &args.common, interval)?) as Box<dyn Sender>,
             None => Box::new(producer),
         })
     };
@@ -163,9 +147,9 @@ fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<
     threads.iter().enumerate().map(writers).collect()
 }
 
-fn consumers(routes: &[Route], lanes: usize, fetching: &Arc<Fetching>, timeout: Duration) -> Result<Vec<Consumer>> {
+fn consumers(routes: &[Route], lanes: usize, fetching: &Arc<Fetching>, driver: &Blocking) -> Result<Vec<Consumer>> {
     let consumer = |route: &Route| {
-        let link = Link::open(&route.address, timeout, consumer::READ_SIZE)?;
+        let link = Link::open(driver, &route.address, consumer::READ_SIZE)?;
         Ok(Consumer::new(link, deal(route.partitions.clone(), lanes), fetching.clone()))
     };
     routes.iter().map(consumer).collect()
@@ -183,9 +167,9 @@ fn load(args: &Produce, templates: &Templates) -> Load {
 /// The newest version that every broker serves, so that one set of prebuilt requests does for all.
 pub fn common_version<'a, R: Request>(
     mut addresses: impl Iterator<Item = &'a String>,
-    timeout: Duration,
+    driver: &Blocking,
 ) -> Result<i16> {
-    let lower = |version: i16, address: &String| Ok(version.min(Connection::open(address, timeout)?.version::<R>()?));
+    let lower = |version: i16, address: &String| Ok(version.min(driver.open(address)?.version::<R>()?));
     addresses.try_fold(i16::MAX, lower)
 }
 

@@ -9,10 +9,10 @@ use super::args::{Acks, Produce};
 use super::checksum::BodyCrc;
 use super::payload::{self, KEY_LEN, Shape, Stamp, VARIANTS};
 use super::tally::Counts;
+use super::topic::Topic;
 use super::transactor::transactional_id;
-use crate::client::direct::topics::Topic;
-use crate::client::{encode_request, set_correlation_id};
 use crate::protocol::batch::{HEADER_LEN, Header};
+use crate::protocol::exchange::{encode_request, set_correlation_id};
 
 pub struct Template {
     /// All that differs between sends: the frame up to the end of the batch's header, or of the batch if it has keys.

@@ -9,20 +9,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse, ProducerId, ResponseHeader, TransactionalId};
-use kafka_protocol::protocol::{Decodable, HeaderVersion};
+use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse, ProducerId, TransactionalId};
 use mio::event::Event;
 
+use super::args::Common;
 use super::ledger::Ledger;
 use super::link::Link;
 use super::payload::{self, Sequence};
 use super::producer::{Producer, READ_SIZE};
 use super::response::take_frame;
 use super::sender::{Done, Outcome, Registrar, Sender};
-use crate::client::direct::patiently;
-use crate::client::direct::producers::init_transactions;
+use super::topic::retry;
+use crate::client::coordinator::{KeyType, find};
 use crate::client::failure::accepted;
-use crate::client::{Connection, encode_request};
+use crate::client::producer::init;
+use crate::protocol::exchange::{decode_response, encode_request};
 
 /// The first versions that add partitions by producing, and that give the next epoch.
 pub const PRODUCE_FROM: i16 = 12;
@@ -56,15 +57,21 @@ pub struct Transactor {
 }
 
 impl Transactor {
-    pub fn new(mut producer: Producer, broker: &str, interval: Duration, timeout: Duration) -> Result<Self> {
+    pub fn new(mut producer: Producer, args: &Common, interval: Duration) -> Result<Self> {
         let transactional_id = fastrand::u64(..);
         let name = self::transactional_id(transactional_id);
-        let (address, identity) = patiently(timeout, || init_transactions(broker, &name, interval + timeout, timeout))?;
-        let is_served = Connection::open(&address, timeout)?.version::<EndTxnRequest>()? >= END_TXN_VERSION;
+        let (address, identity) = retry(&mut args.cluster(), |cluster| {
+            let found = find(cluster, KeyType::Transaction, &[name.to_string()]);
+            let (_, address) = found.context("cannot find a transaction coordinator")?.remove(0);
+            let identity = init(cluster, address.as_str().into(), Some((name.clone(), interval + args.timeout)))?;
+            Ok((address, identity))
+        })?;
+        let is_served = args.driver().open(&address)?.version::<EndTxnRequest>()? >= END_TXN_VERSION;
         ensure!(is_served, "transactions need version {END_TXN_VERSION} of EndTxn, which {address} does not serve");
-        let sequence = Sequence { producer_id: identity.id, epoch: identity.epoch, first: 0, transactional_id };
+        let sequence =
+            Sequence { producer_id: identity.producer_id, epoch: identity.producer_epoch, first: 0, transactional_id };
         producer.start_over(sequence);
-        let (coordinator, waiting) = (Link::open(&address, timeout, READ_SIZE)?, VecDeque::new());
+        let (coordinator, waiting) = (Link::open(&args.driver(), &address, READ_SIZE)?, VecDeque::new());
         let phase = Phase::Empty;
         Ok(Self { producer, coordinator, sequence, interval, phase, waiting, last_batch: None, is_winding_up: false })
     }
@@ -113,12 +120,11 @@ impl Transactor {
             inbox.fill(socket, inbox.unread().len() + 1)?;
         }
         let mut input = inbox.unread();
-        let Some(mut frame) = take_frame(&mut input)?.map(Bytes::copy_from_slice) else { return Ok(()) };
+        let Some(frame) = take_frame(&mut input)?.map(Bytes::copy_from_slice) else { return Ok(()) };
         ensure!(self.phase == Phase::Committing && input.is_empty(), "an answer came with no request");
         inbox.keep(0);
         stall.end();
-        ResponseHeader::decode(&mut frame, EndTxnResponse::header_version(END_TXN_VERSION))?;
-        let response = EndTxnResponse::decode(&mut frame, END_TXN_VERSION)?;
+        let response: EndTxnResponse = decode_response(frame, END_TXN_VERSION)?;
         accepted(response.error_code, None)?;
         (self.sequence.producer_id, self.sequence.epoch) = (response.producer_id.0, response.producer_epoch);
         self.producer.start_over(self.sequence);

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod compression;
 pub mod cursor;
+pub mod exchange;
 pub mod fetch;
 pub mod guard;
 pub mod marker;

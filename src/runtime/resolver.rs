@@ -7,13 +7,11 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use indexmap::IndexSet;
 
 use super::pool::{Pool, Purpose};
 use super::{Runtime, Tcp};
-use crate::env::{Env, Priority, Promise, timeout};
+use crate::env::{Env, Priority, Promise, first_success};
 use crate::net::Socket;
 
 /// A name takes one thread at most, so only that many slow names together delay another.
@@ -75,7 +73,8 @@ impl Runtime {
         addresses.iter_mut().for_each(|address| address.set_port(port));
         // A listener binds a name's IPv4 address, if it has one.
         addresses.sort_by_key(|address| (address.is_ipv6(), resolver.fruitless.borrow().get_index_of(address)));
-        let (socket, address) = self.connect_to_any(addresses).await?;
+        let attempts = addresses.into_iter().map(|it| async move { Tcp::connect(it).await.map(|socket| (socket, it)) });
+        let (socket, address) = first_success(self, HEAD_START, attempts).await.map_err(most_telling)?;
         Ok((Socket::new(socket), Attempt { resolver, address, has_succeeded: false }))
     }
 
@@ -94,23 +93,6 @@ impl Runtime {
             promised.keep(found.map_err(|error| error.to_string()));
         });
         lookup
-    }
-
-    async fn connect_to_any(&self, addresses: Vec<SocketAddr>) -> io::Result<(Tcp, SocketAddr)> {
-        let (mut untried, mut pending, mut errors) = (addresses.into_iter(), FuturesUnordered::new(), Vec::new());
-        loop {
-            pending.extend(untried.next().map(|it| async move { Tcp::connect(it).await.map(|socket| (socket, it)) }));
-            let next = match untried.len() {
-                0 => Some(pending.next().await),
-                _ => timeout(self, HEAD_START, pending.next()).await,
-            };
-            match next {
-                Some(Some(Ok(connected))) => return Ok(connected),
-                Some(Some(Err(error))) => errors.push(error),
-                Some(None) => return Err(most_telling(errors)),
-                None => {}
-            }
-        }
     }
 }
 

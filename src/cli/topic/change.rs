@@ -4,19 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::{
-    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
-};
+use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
+use kafka_protocol::messages::{CreatePartitionsRequest, DeleteTopicsRequest};
 
 use crate::cli::output::{Output, Report, Table, row};
-use crate::client::Cluster;
 use crate::client::failure::accepted;
 use crate::client::layout::{Node, broker_ids, topic_name};
 use crate::client::settings::{self, Resource};
+use crate::client::{Cluster, topics};
 use crate::config::units::key_value;
-use crate::types::ErrorCode;
 
 /// Asks for the broker's default.
 const UNSAID: i16 = -1;
@@ -79,23 +76,17 @@ pub fn create(args: Create, cluster: &mut Cluster, out: Output) -> Result<()> {
     let assignments = (0..).zip(&args.replica_assignment).map(|(index, replicas)| {
         CreatableReplicaAssignment::default().with_partition_index(index).with_broker_ids(broker_ids(&replicas.0))
     });
-    let configs = BTreeMap::from_iter(args.config).into_iter();
-    let configs = configs.map(|(k, v)| CreatableTopicConfig::default().with_name(k.into()).with_value(Some(v.into())));
     let topic = CreatableTopic::default()
         .with_name(topic_name(&args.topic))
         .with_num_partitions(args.partitions.unwrap_or(UNSAID.into()))
         .with_replication_factor(args.replication_factor.unwrap_or(UNSAID))
-        .with_assignments(assignments.collect())
-        .with_configs(configs.collect());
-    let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(cluster.timeout_ms());
-    let result = cluster.call_any(&request)?.topics.pop().context("the broker says nothing of the topic")?;
-    let report = Report::default().fact("topic", &*args.topic).fact("created", result.error_code == 0);
-    if args.if_not_exists && result.error_code == ErrorCode::TopicAlreadyExists.code() {
-        return out.show(report);
-    }
-    accepted(result.error_code, result.error_message.as_deref())
-        .with_context(|| format!("cannot create topic {}", args.topic))?;
-    out.show(report.fact("partitions", result.num_partitions).fact("replication_factor", result.replication_factor))
+        .with_assignments(assignments.collect());
+    let created = topics::create(cluster, topic, BTreeMap::from_iter(args.config), args.if_not_exists)?;
+    let report = Report::default().fact("topic", &*args.topic).fact("created", created.is_some());
+    out.show(match created {
+        Some(new) => report.fact("partitions", new.num_partitions).fact("replication_factor", new.replication_factor),
+        None => report,
+    })
 }
 
 pub fn alter(args: Alter, cluster: &mut Cluster, out: Output) -> Result<()> {

@@ -20,11 +20,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use crate::client::direct::topics::LogEdge;
 use crate::protocol::batch::{self, Header};
 use crate::types::{ErrorCode, LeaderEpoch, Offset};
 
 const NODE: BrokerId = BrokerId(1);
+/// The timestamp that asks where a log starts.
+const EARLIEST: i64 = -2;
 const MAX_PARTITIONS: i32 = 100_000;
 pub const MAX_REQUEST: usize = 4 << 20;
 
@@ -148,7 +149,7 @@ impl Topics {
             let (topic, mut partitions) = (self.find(wanted.name.as_bytes())?, Vec::new());
             for partition in wanted.partitions {
                 let index = partition.partition_index;
-                let offset = if partition.timestamp == LogEdge::Earliest as i64 { 0 } else { topic.end(index)?.0 };
+                let offset = if partition.timestamp == EARLIEST { 0 } else { topic.end(index)?.0 };
                 partitions
                     .push(ListOffsetsPartitionResponse::default().with_partition_index(index).with_offset(offset));
             }

@@ -3,13 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, HeaderVersion};
+use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse};
 
 use super::groups::{Groups, NAME_DIGITS};
 use crate::client::failure::accepted;
-use crate::client::{encode_request, set_correlation_id};
 use crate::load::tally::Counts;
+use crate::protocol::exchange::{decode_response, encode_request, set_correlation_id};
 use crate::types::Offset;
 
 pub struct Frame {
@@ -56,9 +55,7 @@ impl Frame {
     }
 
     pub fn check_answer(&self, answer: &[u8]) -> Result<()> {
-        let mut answer = Bytes::copy_from_slice(answer);
-        ResponseHeader::decode(&mut answer, OffsetCommitResponse::header_version(self.version))?;
-        let response = OffsetCommitResponse::decode(&mut answer, self.version)?;
+        let response: OffsetCommitResponse = decode_response(Bytes::copy_from_slice(answer), self.version)?;
         let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
         for partition in partitions.clone() {
             accepted(partition.error_code, None).with_context(|| format!("partition {}", partition.partition_index))?;

@@ -6,19 +6,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 
-use crate::client::Connection;
-use crate::client::direct::groups::{fetch_offsets, find_coordinators, while_loading};
-use crate::client::direct::topics::Topic;
+use crate::client::Cluster;
+use crate::client::coordinator::{KeyType, fetch_offsets, find};
+use crate::client::failure::code_of;
+use crate::client::layout::TopicPartition;
 use crate::load::args::GroupShape;
-use crate::types::Offset;
+use crate::load::topic::Topic;
+use crate::types::{ErrorCode, Offset};
 
 /// Names are all of one length, so that one frame does for every group.
 pub const NAME_DIGITS: usize = 6;
 /// Few enough that asking again and again does not slow a coordinator that is loading.
 const GROUPS_PER_REQUEST: usize = 100;
 const OFFSETS_PER_REQUEST: usize = 10_000;
+/// Short, since the wait for a coordinator gets measured.
+const RETRY_AFTER: Duration = Duration::from_millis(5);
 
 /// The groups that each broker coordinates, by its address.
 pub type Coordinators = BTreeMap<String, Vec<u32>>;
@@ -51,32 +55,35 @@ impl Groups {
     }
 
     /// Returns once every group has answered rightly for its last partition.
-    pub fn await_coordinators(&self, bootstrap: &[String], timeout: Duration) -> Result<Coordinators> {
-        let (mut connection, mut coordinators) = (Connection::bootstrap(bootstrap, timeout)?, Coordinators::new());
+    pub fn await_coordinators(&self, cluster: &mut Cluster) -> Result<Coordinators> {
+        let mut coordinators = Coordinators::new();
         for chunk in Vec::from_iter(0..self.rounds.len() as u32).chunks(GROUPS_PER_REQUEST) {
             let names = self.names(chunk);
-            let addresses = while_loading(timeout, || find_coordinators(&mut connection, &names))?;
-            for (address, &group) in addresses.into_iter().zip(chunk) {
+            let found = cluster.retrying_if(RETRY_AFTER, is_loading, |cluster| find(cluster, KeyType::Group, &names));
+            for ((_, address), &group) in found.context("cannot find a coordinator")?.into_iter().zip(chunk) {
                 coordinators.entry(address).or_default().push(group);
             }
         }
-        self.compare(&coordinators, self.partitions - 1..self.partitions, timeout)?;
+        self.compare(cluster, &coordinators, self.partitions - 1..self.partitions)?;
         Ok(coordinators)
     }
 
     /// Checks that each group that has committed holds its last commit, in every partition.
-    pub fn confirm(&self, coordinators: &Coordinators, timeout: Duration) -> Result<()> {
-        self.compare(coordinators, 0..self.partitions, timeout)
+    pub fn confirm(&self, cluster: &mut Cluster, coordinators: &Coordinators) -> Result<()> {
+        self.compare(cluster, coordinators, 0..self.partitions)
     }
 
-    fn compare(&self, coordinators: &Coordinators, partitions: Range<i32>, timeout: Duration) -> Result<()> {
+    fn compare(&self, cluster: &mut Cluster, coordinators: &Coordinators, partitions: Range<i32>) -> Result<()> {
+        let topic = self.topic.name.as_str();
         for (address, groups) in coordinators {
-            let mut connection = Connection::open(address, timeout)?;
             for chunk in groups.chunks((OFFSETS_PER_REQUEST / partitions.len()).clamp(1, GROUPS_PER_REQUEST)) {
                 let names = self.names(chunk);
-                let fetch = || fetch_offsets(&mut connection, &names, &self.topic, partitions.clone());
-                for (&group, held) in chunk.iter().zip(while_loading(timeout, fetch)?) {
-                    self.check(group, partitions.clone().zip(held))?;
+                let held = cluster.retrying_if(RETRY_AFTER, is_loading, |cluster| {
+                    fetch_offsets(cluster, address.as_str().into(), &names, Some((topic, partitions.clone())))
+                });
+                for (&group, held) in chunk.iter().zip(held.with_context(|| format!("the groups of {address}"))?) {
+                    let offset = |index| held.get(&TopicPartition::new(topic, index)).copied().map(Offset);
+                    self.check(group, partitions.clone().map(|index| (index, offset(index))))?;
                 }
             }
         }
@@ -100,4 +107,10 @@ impl Groups {
     fn names(&self, groups: &[u32]) -> Vec<String> {
         groups.iter().map(|&group| self.name(group)).collect()
     }
+}
+
+/// A broker may be named as a coordinator before it has heard so itself.
+fn is_loading(error: &Error) -> bool {
+    use ErrorCode::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
+    matches!(code_of(error), Some(CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator))
 }

@@ -16,42 +16,40 @@ use super::args::{Commit, Committed, Common};
 use super::link::Link;
 use super::measure;
 use super::pace::{Load, Pacer};
-use super::plan::{DEFAULT_DURATION, Plan, common_version, deal, served_topic};
+use super::plan::{DEFAULT_DURATION, Plan, common_version, deal};
 use super::producer::READ_SIZE;
 use super::report::Report;
 use super::sender::Sender;
+use super::topic::{Topic, retry};
 use super::worker::Worker;
 use super::writers::Writers;
-use crate::client::Connection;
-use crate::client::direct::patiently;
-use crate::client::direct::topics::{self, NewTopic};
 use committer::Committer;
 use frame::Frame;
 use groups::{Coordinators, Groups};
 
 pub fn run(args: &Commit) -> Result<Report> {
-    let Common { bootstrap, topic: name, timeout, .. } = &args.common;
-    let new = NewTopic { name, partitions: args.shape.partitions, replication_factor: None, settings: &[] };
-    let (topic, _) = served_topic(&args.common, &new)?;
-    let enough = topic.partitions >= new.partitions as usize;
+    let (name, partitions) = (&args.common.topic, args.shape.partitions);
+    let (topic, _) = Topic::prepare(&args.common, partitions, None, &[])?;
+    let enough = topic.partitions >= partitions as usize;
     ensure!(enough, "topic {name} exists with {} partitions; choose another --topic", topic.partitions);
 
     let first_offset = args.first_offset.unwrap_or(SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as i64);
     let groups = Arc::new(Groups::new(topic, &args.shape, first_offset, 0));
-    let coordinators = groups.await_coordinators(bootstrap, *timeout)?;
+    let coordinators = groups.await_coordinators(&mut args.common.cluster())?;
     let report = measure::run(plan(args, &groups, &coordinators)?, &args.common)?;
-    groups.confirm(&coordinators, *timeout)?;
-    Ok(Report { partitions: new.partitions as usize, ..report })
+    groups.confirm(&mut args.common.cluster(), &coordinators)?;
+    Ok(Report { partitions: partitions as usize, ..report })
 }
 
 /// A group keeps to one connection, so its last commit is the last that was sent.
 fn plan(args: &Commit, groups: &Arc<Groups>, coordinators: &Coordinators) -> Result<Plan> {
-    let Common { timeout, warm_up, duration, connections, threads, .. } = args.common;
-    let frame = Arc::new(Frame::new(groups, common_version::<OffsetCommitRequest>(coordinators.keys(), timeout)?)?);
+    let Common { warm_up, duration, connections, threads, .. } = args.common;
+    let driver = &args.common.driver();
+    let frame = Arc::new(Frame::new(groups, common_version::<OffsetCommitRequest>(coordinators.keys(), driver)?)?);
     let mut committers = Vec::<Box<dyn Sender>>::new();
     for (address, coordinated) in coordinators {
         for own in deal(coordinated.clone(), connections.into()) {
-            let link = Link::open(address, timeout, READ_SIZE)?;
+            let link = Link::open(driver, address, READ_SIZE)?;
             committers.push(Box::new(Committer::new(link, frame.clone(), groups.clone(), own, args.rounds)));
         }
     }
@@ -79,13 +77,14 @@ pub struct CommittedReport {
 }
 
 pub fn read_back(args: &Committed) -> Result<CommittedReport> {
-    let (Committed { bootstrap, topic: name, shape, timeout, .. }, start) = (args, Instant::now());
-    let topic = patiently(*timeout, || topics::describe_topic(&mut Connection::bootstrap(bootstrap, *timeout)?, name))?;
+    let (Committed { brokers, topic: name, shape, timeout, .. }, start) = (args, Instant::now());
+    let cluster = &mut brokers.cluster(*timeout);
+    let topic = retry(cluster, |cluster| Topic::describe(cluster, name))?;
     let topic = Arc::new(topic.with_context(|| format!("there is no topic {name}"))?);
     let groups = Groups::new(topic, shape, args.first_offset, args.rounds.into());
-    let coordinators = groups.await_coordinators(bootstrap, *timeout)?;
+    let coordinators = groups.await_coordinators(cluster)?;
     let (waited, ready_at) = (start.elapsed(), SystemTime::UNIX_EPOCH.elapsed()?);
-    groups.confirm(&coordinators, *timeout)?;
+    groups.confirm(cluster, &coordinators)?;
     Ok(CommittedReport {
         mode: "committed",
         groups: shape.groups,

@@ -17,6 +17,7 @@ use mio::event::Event;
 use slab::Slab;
 
 use super::args::Acks;
+use super::leaders::Leaders;
 use super::ledger::Ledger;
 use super::link::Link;
 use super::payload::Sequence;
@@ -24,8 +25,8 @@ use super::request::Templates;
 use super::response::Ack;
 use super::sender::{Done, Outcome, Registrar, Sender};
 use super::stall::Stall;
-use crate::client::direct::leaders::Leaders;
-use crate::client::direct::producers::ProducerIdentity;
+use crate::client::Blocking;
+use crate::client::records::Origin;
 use crate::types::ErrorCode;
 use leg::Leg;
 use target::{Batch, Target};
@@ -37,6 +38,7 @@ pub const READ_SIZE: usize = 4 << 10;
 pub struct Producing {
     pub templates: Templates,
     pub leaders: Arc<Leaders>,
+    pub driver: Blocking,
     pub delivery_timeout: Duration,
 }
 
@@ -57,7 +59,7 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn new(link: Link, run: Arc<Producing>, partitions: &[i32], identity: Option<ProducerIdentity>) -> Self {
+    pub fn new(link: Link, run: Arc<Producing>, partitions: &[i32], identity: Option<Origin>) -> Self {
         let (first_leader, mut legs) = (link.address.clone(), Slab::new());
         let leg = legs.insert(Leg::new(link));
         Self {

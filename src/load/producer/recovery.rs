@@ -11,8 +11,8 @@ use anyhow::{Context, Error, Result, anyhow};
 use super::leg::Leg;
 use super::target::Batch;
 use super::{Producer, READ_SIZE};
-use crate::client::direct::leaders::Broker;
 use crate::load::args::Acks;
+use crate::load::leaders::Broker;
 use crate::load::link::Link;
 use crate::load::sender::{Done, Outcome, Registrar};
 
@@ -105,7 +105,7 @@ impl Producer {
         }
         // A name may stand for several addresses, and the broker listen on only one.
         let socket = broker.sockets[fastrand::usize(..broker.sockets.len())];
-        let mut link = Link::dial(&broker.address, socket, READ_SIZE)
+        let mut link = Link::dial(&self.run.driver, &broker.address, socket, READ_SIZE)
             .with_context(|| format!("cannot open a connection to {}", broker.address))?;
         registrar.register(&mut link, self.legs.vacant_key())?;
         Ok(self.legs.insert(Leg::new(link)))

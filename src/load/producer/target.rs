@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::client::direct::producers::ProducerIdentity;
+use crate::client::records::Origin;
 use crate::load::payload::{Sequence, Stamp, VARIANTS};
 use crate::types::Offset;
 
@@ -47,10 +47,10 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(partition: i32, leg: usize, identity: Option<&ProducerIdentity>) -> Self {
+    pub fn new(partition: i32, leg: usize, identity: Option<&Origin>) -> Self {
         let sequence = identity.map_or(Sequence::NONE, |it| Sequence {
-            producer_id: it.id,
-            epoch: it.epoch,
+            producer_id: it.producer_id,
+            epoch: it.producer_epoch,
             first: 0,
             ..Sequence::NONE
         });
@@ -145,7 +145,7 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
 
     fn idempotent() -> Target {
-        Target::new(0, 0, Some(&ProducerIdentity { id: 7, epoch: 0 }))
+        Target::new(0, 0, Some(&Origin { producer_id: 7, producer_epoch: 0, sequence: 0 }))
     }
 
     fn ten(target: &mut Target) -> Batch {

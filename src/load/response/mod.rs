@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Error, Result, ensure};
 use bytes::Bytes;
-use kafka_protocol::messages::{FetchResponse, ProduceResponse, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, HeaderVersion};
+use kafka_protocol::messages::{FetchResponse, ProduceResponse};
+use kafka_protocol::protocol::HeaderVersion;
 
 use crate::client::failure::{accepted, refused};
+use crate::protocol::exchange::decode_response;
 use crate::protocol::varint;
 use crate::types::codec::{Codec, Malformed, take};
 use crate::types::{ErrorCode, Offset};
@@ -60,9 +61,7 @@ fn scan_ack(mut fields: Fields) -> Result<(Ack, i16), Malformed> {
 }
 
 fn error_message(frame: &[u8], version: i16) -> Option<String> {
-    let mut frame = Bytes::copy_from_slice(frame);
-    ResponseHeader::decode(&mut frame, ProduceResponse::header_version(version)).ok()?;
-    let response = ProduceResponse::decode(&mut frame, version).ok()?;
+    let response: ProduceResponse = decode_response(Bytes::copy_from_slice(frame), version).ok()?;
     Some(response.responses.first()?.partition_responses.first()?.error_message.as_ref()?.to_string())
 }
 

@@ -1,20 +1,22 @@
-//! A Kafka client's connections, and its knowledge of who leads.
+//! The client as workloads use it: it picks brokers at random, gives errors as codes, and remembers who leads.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{ApiKey, MetadataRequest, ResponseHeader, TopicName, TransactionalId};
-use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
+use kafka_protocol::messages::{ApiKey, MetadataRequest, TransactionalId};
+use kafka_protocol::protocol::Request;
 
 use super::Cluster;
 use super::shape::{BROKER_PORT, host_of};
-use crate::api::SERVED;
-use crate::client::encode_request;
-use crate::env::{Link, Network, timeout};
-use crate::sim::stream::SimLink;
+use crate::client::failure::{Silent, Unreachable};
+pub use crate::client::layout::topic_name;
+use crate::client::on_env::OnEnv;
+use crate::client::{self, Target};
+use crate::env::timeout;
+use crate::sim::executor::Sim;
 use crate::types::{ErrorCode, PartitionId};
 
 const REQUEST_TIME: Duration = Duration::from_millis(1500);
@@ -32,14 +34,10 @@ pub struct Client {
     pub transactional_id: Option<TransactionalId>,
     /// Versions to use in place of the newest.
     pub versions: &'static [(ApiKey, i16)],
-    links: BTreeMap<i32, SimLink>,
+    inner: client::Client<OnEnv<Sim>>,
     routes: BTreeMap<PartitionId, Route>,
     /// As Kafka's clients do, it never goes back to a leader of an earlier epoch.
     epochs: BTreeMap<PartitionId, i32>,
-}
-
-pub fn topic_name(name: &str) -> TopicName {
-    StrBytes::from_string(name.into()).into()
 }
 
 pub fn verdict(code: i16) -> Result<(), ErrorCode> {
@@ -48,37 +46,30 @@ pub fn verdict(code: i16) -> Result<(), ErrorCode> {
 
 impl Client {
     pub fn new(cluster: &Rc<Cluster>) -> Self {
-        let (links, routes, epochs) = Default::default();
-        Self { cluster: cluster.clone(), avoided: None, transactional_id: None, versions: &[], links, routes, epochs }
+        let inner = client::Client::new(OnEnv { env: cluster.sim(), timeout: REQUEST_TIME }, Vec::new());
+        let (routes, epochs) = Default::default();
+        Self { cluster: cluster.clone(), avoided: None, transactional_id: None, versions: &[], inner, routes, epochs }
     }
 
     /// Sends all at once, and gives the answers that came in time.
     pub async fn call_all<R: Request>(&mut self, node: i32, requests: &[R]) -> Vec<R::Response> {
-        let (_, served) = SERVED.iter().find(|(key, _)| *key as i16 == R::KEY).expect("the request is served");
-        let chosen = self.versions.iter().find(|(key, _)| *key as i16 == R::KEY);
-        let version = chosen.map_or(R::VERSIONS.max.min(*served.end()), |&(_, version)| version);
-        let (sim, mut answers) = (self.cluster.sim(), Vec::new());
-        let known = self.links.remove(&node);
-        let exchange = async {
-            let link = match known {
-                Some(link) => link,
-                None => sim.connect(&host_of(node), BROKER_PORT).await.ok()?,
-            };
-            for (number, request) in (0..).zip(requests) {
-                let mut frame = Vec::new();
-                encode_request(request, version, number, &mut frame).unwrap();
-                link.send(vec![Bytes::from(frame).slice(size_of::<i32>()..)]).await.ok()?;
+        let chosen = self.versions.iter().find(|(key, _)| *key as i16 == R::KEY).map(|&(_, version)| version);
+        let (address, mut answers) = (format!("{}:{BROKER_PORT}", host_of(node)), Vec::new());
+        let exchange = self.inner.with_connection(Target::Address(&address), async |connection| {
+            let version = chosen.unwrap_or_else(|| connection.version::<R>().unwrap());
+            for request in requests {
+                connection.send(version, request).await?;
             }
-            while answers.len() < requests.len() {
-                let mut frame = link.receive().await.ok()?;
-                let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version)).unwrap();
-                assert_eq!(header.correlation_id, answers.len() as i32, "answers come in order");
-                answers.push(R::Response::decode(&mut frame, version).unwrap());
+            for _ in requests {
+                answers.push(connection.receive::<R>(version).await?);
             }
-            Some(link)
-        };
-        let link = timeout(&sim, REQUEST_TIME, exchange).await.flatten();
-        self.links.extend(link.map(|link| (node, link)));
+            Ok(())
+        });
+        // Boxed, or each caller's future would hold all of it.
+        if let Some(Err(error)) = timeout(&self.cluster.sim(), REQUEST_TIME, Box::pin(exchange)).await {
+            let Some(Unreachable::Broker(cause)) = error.downcast_ref() else { panic!("{error:#}") };
+            assert!(cause.is::<io::Error>() || cause.is::<Silent>(), "only the network may fail a request: {cause:#}");
+        }
         answers
     }
 

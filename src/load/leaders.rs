@@ -10,12 +10,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
-use kafka_protocol::messages::{MetadataResponse, TopicName};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
-use super::topics::{Topic, metadata_request};
-use crate::client::Connection;
-use crate::client::layout::address;
+use super::topic::Topic;
+use crate::client::layout::Layout;
+use crate::client::{Blocking, Cluster};
 
 /// The least time between two questions to one broker.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -35,8 +35,8 @@ pub struct Leader {
 }
 
 pub struct Leaders {
-    topic: TopicName,
-    timeout: Duration,
+    request: MetadataRequest,
+    driver: Blocking,
     state: Mutex<State>,
     wanted: Condvar,
 }
@@ -51,10 +51,12 @@ struct State {
 
 impl Leaders {
     /// Knows no leader until a `refresh` has been answered.
-    pub fn new(topic: &Topic, timeout: Duration) -> Arc<Self> {
+    pub fn new(topic: &Topic, driver: Blocking) -> Arc<Self> {
         let (partitions, brokers) = (vec![(-1, None); topic.partitions], topic.brokers.iter().cloned().collect());
         let state = Mutex::new(State { partitions, brokers, asked: BTreeSet::new(), refreshes: 0 });
-        Arc::new(Self { topic: topic.name.clone(), timeout, state, wanted: Condvar::new() })
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic.name.clone()));
+        let request = MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(false);
+        Arc::new(Self { request, driver, state, wanted: Condvar::new() })
     }
 
     pub fn of(&self, partition: i32) -> Option<Leader> {
@@ -77,32 +79,29 @@ impl Leaders {
     }
 
     fn keep_asking(&self, address: &str) -> ! {
-        let (mut served, mut connection) = (0, None);
+        let (mut served, mut cluster) = (0, Cluster::new(self.driver.clone(), Vec::new()));
         loop {
             served = self.wanted.wait_while(self.state(), |state| state.refreshes == served).expect(POISONED).refreshes;
-            connection = self.ask(address, connection).ok();
+            _ = cluster.call(address, &self.request).and_then(|response| self.learn(response));
             thread::sleep(PAUSE);
         }
     }
 
-    fn ask(&self, address: &str, connection: Option<Connection>) -> Result<Connection> {
-        let mut connection = connection.map_or_else(|| Connection::open(address, self.timeout), Ok)?;
-        self.learn(&connection.call(&metadata_request(self.topic.clone()))?);
-        Ok(connection)
-    }
-
-    fn learn(&self, response: &MetadataResponse) {
-        let brokers: BTreeMap<_, _> = response.brokers.iter().filter_map(|b| Some((b.node_id, resolve(b)?))).collect();
+    fn learn(&self, response: MetadataResponse) -> Result<()> {
+        let layout = Layout::new(response)?;
+        let resolved = layout.brokers.into_iter().filter_map(|(node, broker)| Some((node, resolve(broker.address)?)));
+        let brokers = BTreeMap::from_iter(resolved);
         let state = &mut *self.state();
         let room = MAX_BROKERS_ASKED.saturating_sub(state.asked.len());
         let new = brokers.values().filter(|broker| !state.asked.contains(&broker.address)).take(room);
         state.brokers.extend(new.map(|broker| broker.address.clone()));
-        for heard in response.topics.iter().flat_map(|topic| &topic.partitions) {
-            let known = state.partitions.get_mut(heard.partition_index as usize);
+        for (&index, heard) in layout.topics.values().flat_map(|topic| &topic.partitions) {
+            let known = state.partitions.get_mut(index as usize);
             if let Some(known) = known.filter(|known| heard.leader_epoch >= known.0) {
-                *known = (heard.leader_epoch, brokers.get(&heard.leader_id).cloned());
+                *known = (heard.leader_epoch, heard.leader.and_then(|node| brokers.get(&node).cloned()));
             }
         }
+        Ok(())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -110,18 +109,19 @@ impl Leaders {
     }
 }
 
-fn resolve(broker: &MetadataResponseBroker) -> Option<Arc<Broker>> {
-    let address = address(&broker.host, broker.port);
+fn resolve(address: String) -> Option<Arc<Broker>> {
     let sockets: Vec<_> = address.to_socket_addrs().ok()?.collect();
     (!sockets.is_empty()).then(|| Arc::new(Broker { address, sockets }))
 }
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::metadata_response::{MetadataResponsePartition, MetadataResponseTopic};
+    use kafka_protocol::messages::metadata_response::{
+        MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+    };
 
     use super::*;
-    use crate::types::Id;
+    use crate::client::Access;
 
     fn says(index: i32, leader: i32, epoch: i32) -> MetadataResponse {
         let broker = |id: i32| {
@@ -134,10 +134,10 @@ mod tests {
 
     #[test]
     fn the_highest_epoch_wins_whatever_order_the_answers_come_in() {
-        let (name, leaders, brokers) = Default::default();
-        let leaders = Leaders::new(&Topic { name, id: Id::default(), partitions: 1, leaders, brokers }, PAUSE);
+        let driver = Blocking { access: Access::default(), timeout: PAUSE };
+        let leaders = Leaders::new(&Topic { partitions: 1, ..Topic::default() }, driver);
         let after = |response| {
-            leaders.learn(&response);
+            leaders.learn(response).unwrap();
             leaders.of(0).map(|leader| leader.broker.sockets[0].port())
         };
         assert_eq!(after(says(0, 2, 4)), Some(2));
