@@ -56,7 +56,8 @@ impl<E: Env> Store<E> {
         if !self.may_change(log) || log.is_paused() || !is_admitted {
             return Err(Unavailable);
         }
-        let (producers_before, place) = (log.producers().len(), log.make_room_for(header, now_ms));
+        let producers_before = log.producers().len();
+        let place = log.make_room_for(header, now_ms);
         if let Some(active) = log.state().segments.last()
             && (log.state().gaps_below > active.base || header.base_offset > log.next_offset())
         {
