@@ -8,7 +8,6 @@ use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::protocol::compression::{Encoder, with_decompressed};
 use crate::protocol::records::{MAX_STORED_LEN, nullable_bytes};
 use crate::protocol::varint::{put_signed, read_i32, read_i64};
-use crate::types::{LeaderEpoch, Offset};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
@@ -46,18 +45,11 @@ pub fn pack(records: &[Record], origin: Origin, codec: Compression) -> Bytes {
         put_nullable(&mut plain, Some(&body));
     }
     let mut header = Header {
-        base_offset: Offset(0),
-        len: 0,
-        leader_epoch: LeaderEpoch(-1),
-        crc: 0,
-        attributes: 0,
-        last_offset_delta: records.len() as i32 - 1,
-        base_timestamp,
         max_timestamp: records.iter().map(|record| record.timestamp).fold(base_timestamp, i64::max),
         producer_id: origin.producer_id,
         producer_epoch: origin.producer_epoch,
         base_sequence: origin.sequence,
-        count: records.len() as i32,
+        ..Header::new(records.len() as i32, base_timestamp)
     };
     header.set_compression(codec);
     let mut batch = vec![0; HEADER_LEN];

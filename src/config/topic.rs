@@ -26,6 +26,20 @@ pub enum Compression {
     Zstd,
 }
 
+impl Compression {
+    /// As `compression.type` names it.
+    pub(super) fn named(name: &str) -> Option<Self> {
+        match name {
+            "uncompressed" => Some(Self::None),
+            "gzip" => Some(Self::Gzip),
+            "snappy" => Some(Self::Snappy),
+            "lz4" => Some(Self::Lz4),
+            "zstd" => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+}
+
 /// The replicas of a topic that a throttle applies to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Throttled {
@@ -125,14 +139,7 @@ impl BrokerConfig {
         let text = |name| self.topic_value(name, overrides);
         TopicConfig {
             max_message_bytes: LARGEST_BATCH.min(self.topic_number("max.message.bytes", overrides)),
-            compression: match text("compression.type").as_str() {
-                "uncompressed" => Some(Compression::None),
-                "gzip" => Some(Compression::Gzip),
-                "snappy" => Some(Compression::Snappy),
-                "lz4" => Some(Compression::Lz4),
-                "zstd" => Some(Compression::Zstd),
-                _ => None,
-            },
+            compression: Compression::named(&text("compression.type")),
             gzip_level: self.topic_number("compression.gzip.level", overrides),
             zstd_level: self.topic_number("compression.zstd.level", overrides),
             log_append_time: text("message.timestamp.type") == "LogAppendTime",

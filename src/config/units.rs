@@ -1,6 +1,10 @@
-//! Sizes, times and pairs as people type them on a command line.
+//! Sizes, times, pairs and codecs as people type them on a command line.
 
 use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::Compression;
 
 pub const MIB: f64 = (1 << 20) as f64;
 
@@ -31,6 +35,11 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 pub fn key_value(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
     pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or_else(|| "expected KEY=VALUE".to_owned())
+}
+
+pub fn codec() -> impl TypedValueParser<Value = Compression> {
+    let names = PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"]);
+    names.map(|name| Compression::named(&name).unwrap_or(Compression::None))
 }
 
 fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {

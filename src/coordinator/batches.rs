@@ -103,20 +103,11 @@ impl Batches {
             buffer.shrink_to(16 * FIRST_CAPACITY);
         }
         self.batches.drain(..).map(move |(mut bytes, count)| {
-            let mut header = Header {
-                base_offset: Offset(0),
-                len: 0,
-                leader_epoch: LeaderEpoch(0),
-                crc: 0,
-                attributes: producer.map_or(0, |_| TRANSACTIONAL),
-                last_offset_delta: count - 1,
-                base_timestamp: now_ms,
-                max_timestamp: now_ms,
-                producer_id: producer.map_or(-1, |producer| producer.id),
-                producer_epoch: producer.map_or(-1, |producer| producer.epoch),
-                base_sequence: producer.map_or(-1, |_| 0),
-                count,
-            };
+            let mut header = Header { leader_epoch: LeaderEpoch(0), ..Header::new(count, now_ms) };
+            if let Some(producer) = producer {
+                (header.producer_id, header.producer_epoch) = (producer.id, producer.epoch);
+                (header.attributes, header.base_sequence) = (TRANSACTIONAL, 0);
+            }
             header.seal(&mut bytes);
             Checked { bytes: bytes.into(), header, log_append_time: None }
         })

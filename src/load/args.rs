@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum, value_parser};
 
 use crate::client::{Access, Blocking, Cluster};
 use crate::config::Compression;
-use crate::config::units::{duration, key_value, positive_duration, positive_size, size};
+use crate::config::units::{codec, duration, key_value, positive_duration, positive_size, size};
 
 /// Keeps the prebuilt batches, of which there are several, within a modest amount of memory.
 const MAX_BATCH_BYTES: u64 = 16 << 20;
@@ -121,8 +121,8 @@ pub struct Produce {
     /// With 0, a request is done once it is written to the socket.
     #[arg(long, default_value = "all", allow_negative_numbers = true)]
     pub acks: Acks,
-    /// none, gzip, snappy, lz4 or zstd.
-    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec)]
+    /// How to compress the batches.
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec())]
     pub compression: Compression,
     /// Give each record a key, drawn at random from this many. It costs a copy and a checksum of each batch, and
     /// only `consume --foreign` accepts such records.
@@ -333,17 +333,6 @@ pub enum Acks {
     Leader = 1,
     #[value(alias = "-1")]
     All = -1,
-}
-
-fn codec(text: &str) -> Result<Compression, &'static str> {
-    match text {
-        "none" => Ok(Compression::None),
-        "gzip" => Ok(Compression::Gzip),
-        "snappy" => Ok(Compression::Snappy),
-        "lz4" => Ok(Compression::Lz4),
-        "zstd" => Ok(Compression::Zstd),
-        _ => Err("expected none, gzip, snappy, lz4 or zstd"),
-    }
 }
 
 fn batch_size(text: &str) -> Result<usize, String> {

@@ -4,7 +4,6 @@
 //! The connection's partitions are therefore dealt into lanes, each with one fetch in flight.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, Write};
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Instant;
@@ -64,7 +63,6 @@ pub struct Consumer {
     cursors: FxHashMap<i32, Cursor>,
     idle_lanes: Vec<Vec<i32>>,
     in_flight: VecDeque<Fetch>,
-    unsent: Vec<u8>,
     reader: FetchReader,
     wanted: usize,
 }
@@ -76,8 +74,7 @@ impl Consumer {
             (partition, Cursor { position: Position::at(start), end, passes_left: fetching.passes - 1 })
         };
         let (cursors, reader) = (lanes.iter().flatten().map(cursor).collect(), FetchReader::new(fetching.version));
-        let (in_flight, unsent) = Default::default();
-        Self { link, fetching, cursors, idle_lanes: lanes, in_flight, unsent, reader, wanted: 1 }
+        Self { link, fetching, cursors, idle_lanes: lanes, in_flight: VecDeque::new(), reader, wanted: 1 }
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = i32> {
@@ -161,19 +158,12 @@ impl Consumer {
             lane.retain(|&partition| self.rewind_or_go_on(partition));
             if !lane.is_empty() {
                 let correlation_id = self.link.next_correlation_id();
-                encode_request(&self.request(&lane), self.fetching.version, correlation_id, &mut self.unsent)?;
+                encode_request(&self.request(&lane), self.fetching.version, correlation_id, &mut self.link.unsent)?;
                 lane.rotate_left(1); // A full response leaves out the last partitions, so none may always be last.
                 self.in_flight.push_back(Fetch { correlation_id, sent: Instant::now(), lane });
             }
         }
-        while !self.unsent.is_empty() {
-            match self.link.socket.write(&self.unsent) {
-                Ok(count) => drop(self.unsent.drain(..count)),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error).context("the connection failed"),
-            }
-        }
-        Ok(())
+        self.link.flush()
     }
 
     /// Whether the partition has more to read, in this pass or another.

@@ -1,10 +1,10 @@
-//! What producing and consuming connections share: the socket, its receive buffer and a watch for stalls.
+//! What producing and consuming connections share: the socket, its buffers and a watch for stalls.
 
-use std::io;
+use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
@@ -22,6 +22,9 @@ pub struct Link {
     pub socket: Socket,
     pub inbox: Inbox,
     pub stall: Stall,
+    /// Requests for `flush` to write, of which the first `written` bytes have gone.
+    pub unsent: Vec<u8>,
+    written: usize,
     correlation_id: i32,
 }
 
@@ -44,11 +47,27 @@ impl Link {
 
     fn new(address: &str, socket: Socket, read_size: usize) -> Self {
         let (inbox, stall) = (Inbox::new(read_size), Stall::default());
-        Self { address: address.to_owned(), socket, inbox, stall, correlation_id: 0 }
+        Self { address: address.to_owned(), socket, inbox, stall, unsent: Vec::new(), written: 0, correlation_id: 0 }
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         registry.register(&mut self.socket.wire, token, Interest::READABLE | Interest::WRITABLE)
+    }
+
+    /// Writes until all has gone or the socket is full.
+    pub fn flush(&mut self) -> Result<()> {
+        while self.written < self.unsent.len() {
+            match self.socket.write(&self.unsent[self.written..]) {
+                Ok(count) => self.written += count,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => bail!("the connection failed: {error}"),
+            }
+        }
+        // Waiting for half keeps the cost of moving the rest in proportion to what was sent.
+        if 2 * self.written >= self.unsent.len() {
+            self.unsent.drain(..std::mem::take(&mut self.written));
+        }
+        Ok(())
     }
 
     pub fn next_correlation_id(&mut self) -> i32 {

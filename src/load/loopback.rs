@@ -69,14 +69,20 @@ fn between<T>(
     far: impl FnOnce(TcpStream) -> io::Result<()> + Send,
     near: impl FnOnce(TcpStream) -> io::Result<T>,
 ) -> io::Result<T> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let client = TcpStream::connect(listener.local_addr()?)?;
-    let (server, _) = listener.accept()?;
-    client.set_nodelay(true)?;
-    server.set_nodelay(true)?;
+    let (server, client) = socket_pair()?;
     thread::scope(|scope| {
         let far = scope.spawn(|| far(server));
         let outcome = near(client);
         far.join().expect("the far end does not panic").and(outcome)
     })
+}
+
+/// The accepted end of a new connection, and the other.
+pub(super) fn socket_pair() -> io::Result<(TcpStream, TcpStream)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let client = TcpStream::connect(listener.local_addr()?)?;
+    let (server, _) = listener.accept()?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    Ok((server, client))
 }

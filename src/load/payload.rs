@@ -4,11 +4,11 @@
 use bytes::BufMut;
 
 use super::checksum::BodyCrc;
+use crate::client::records::Origin;
 use crate::config::{Compression, TopicConfig};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::protocol::compression::Encoder;
 use crate::protocol::varint;
-use crate::types::{LeaderEpoch, Offset};
 
 /// Enough that neighbouring batches differ, and few enough that all stay in the CPU's cache.
 pub const VARIANTS: u8 = 8;
@@ -77,20 +77,7 @@ pub fn key(number: u64) -> [u8; KEY_LEN] {
 pub fn batch(variant: u8, shape: Shape, codec: Compression) -> Vec<u8> {
     let mut batch = vec![0; HEADER_LEN];
     Encoder::new(codec, &TopicConfig::default()).compress(&records(variant, shape), &mut batch);
-    let mut header = Header {
-        base_offset: Offset(0),
-        len: 0,
-        leader_epoch: LeaderEpoch(-1),
-        crc: 0,
-        attributes: 0,
-        last_offset_delta: shape.records as i32 - 1,
-        base_timestamp: 0,
-        max_timestamp: 0,
-        producer_id: Sequence::NONE.producer_id,
-        producer_epoch: Sequence::NONE.epoch,
-        base_sequence: Sequence::NONE.first,
-        count: shape.records as i32,
-    };
+    let mut header = Header::new(shape.records as i32, 0);
     header.set_compression(codec);
     header.seal(&mut batch);
     batch
@@ -128,6 +115,10 @@ pub struct Sequence {
 
 impl Sequence {
     pub const NONE: Self = Self { producer_id: -1, epoch: -1, first: -1, transactional_id: 0 };
+
+    pub fn first_of(origin: Origin) -> Self {
+        Self { producer_id: origin.producer_id, epoch: origin.producer_epoch, first: 0, ..Self::NONE }
+    }
 }
 
 impl Stamp {

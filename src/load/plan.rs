@@ -14,6 +14,7 @@ use super::leaders::Leaders;
 use super::ledger::Ledger;
 use super::link::Link;
 use super::pace::{Load, Pacer};
+use super::payload::Sequence;
 use super::producer::{self, Producer, Producing};
 use super::readers::{Goal, Limit, Readers};
 use super::request::Templates;
@@ -131,9 +132,9 @@ fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<
     let producer = |route: &Route| {
         let identify =
             || retry(&mut args.common.cluster(), |cluster| init(cluster, route.address.as_str().into(), None));
-        let identity = args.idempotent.then(identify).transpose()?;
+        let sequence = if args.idempotent { Sequence::first_of(identify()?) } else { Sequence::NONE };
         let link = Link::open(driver, &route.address, producer::READ_SIZE)?;
-        let producer = Producer::new(link, run.clone(), &route.partitions, identity);
+        let producer = Producer::new(link, run.clone(), &route.partitions, sequence);
         Ok(match args.transaction_interval {
             Some(interval) => Box::new(Transactor::new(producer, &args.common, interval)?) as Box<dyn Sender>,
             None => Box::new(producer),

@@ -68,8 +68,7 @@ impl Transactor {
         })?;
         let is_served = args.driver().open(&address)?.version::<EndTxnRequest>()? >= END_TXN_VERSION;
         ensure!(is_served, "transactions need version {END_TXN_VERSION} of EndTxn, which {address} does not serve");
-        let sequence =
-            Sequence { producer_id: identity.producer_id, epoch: identity.producer_epoch, first: 0, transactional_id };
+        let sequence = Sequence { transactional_id, ..Sequence::first_of(identity) };
         producer.start_over(sequence);
         let (coordinator, waiting) = (Link::open(&args.driver(), &address, READ_SIZE)?, VecDeque::new());
         let phase = Phase::Empty;

@@ -38,6 +38,24 @@ pub struct Header {
 }
 
 impl Header {
+    /// For `count` uncompressed records of one time, with no producer and no place in a log. It is still to be sealed.
+    pub fn new(count: i32, timestamp: i64) -> Self {
+        Self {
+            base_offset: Offset(0),
+            len: 0,
+            leader_epoch: LeaderEpoch(-1),
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: count - 1,
+            base_timestamp: timestamp,
+            max_timestamp: timestamp,
+            producer_id: -1,
+            producer_epoch: -1,
+            base_sequence: -1,
+            count,
+        }
+    }
+
     /// Reads the first `HEADER_LEN` bytes. Returns `None` if they are missing or cannot start a batch.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Option<Header> {

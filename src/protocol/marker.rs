@@ -41,18 +41,11 @@ impl Marker {
         (VERSION, self.coordinator_epoch).put(&mut bytes);
         bytes.push(0);
         let mut header = Header {
-            base_offset: Offset(0),
-            len: 0,
             leader_epoch: LeaderEpoch(0),
-            crc: 0,
             attributes: TRANSACTIONAL | CONTROL,
-            last_offset_delta: 0,
-            base_timestamp: now_ms,
-            max_timestamp: now_ms,
             producer_id: self.producer_id,
             producer_epoch: self.producer_epoch,
-            base_sequence: -1,
-            count: 1,
+            ..Header::new(1, now_ms)
         };
         header.seal(&mut bytes);
         Checked { bytes: bytes.into(), header, log_append_time: None }

@@ -20,21 +20,7 @@ pub struct BatchBuilder {
 
 impl BatchBuilder {
     pub fn new() -> Self {
-        let header = Header {
-            base_offset: Offset(0),
-            len: 0,
-            leader_epoch: LeaderEpoch(-1),
-            crc: 0,
-            attributes: 0,
-            last_offset_delta: -1,
-            base_timestamp: -1,
-            max_timestamp: -1,
-            producer_id: -1,
-            producer_epoch: -1,
-            base_sequence: -1,
-            count: 0,
-        };
-        Self { header, records: Vec::new() }
+        Self { header: Header::new(0, -1), records: Vec::new() }
     }
 
     pub fn record(self, key: Option<&[u8]>, value: &[u8], timestamp: i64) -> Self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader};
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
 
 use super::json;
@@ -13,7 +13,7 @@ use crate::client::Cluster;
 use crate::client::producer::{Producer, partition_for};
 use crate::client::records::Record;
 use crate::config::Compression;
-use crate::config::units::key_value;
+use crate::config::units::{codec, key_value};
 
 /// What is read at once is sent together, so a file goes in large batches and a typed line goes at once.
 const READ_BYTES: usize = 256 << 10;
@@ -42,16 +42,6 @@ pub struct Args {
     /// How to compress the batches.
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec())]
     compression: Compression,
-}
-
-fn codec() -> impl TypedValueParser<Value = Compression> {
-    PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"]).map(|name| match &*name {
-        "gzip" => Compression::Gzip,
-        "snappy" => Compression::Snappy,
-        "lz4" => Compression::Lz4,
-        "zstd" => Compression::Zstd,
-        _ => Compression::None,
-    })
 }
 
 pub fn run(args: Args, cluster: &mut Cluster, out: Output) -> Result<()> {

@@ -10,7 +10,7 @@ mod send;
 mod topics;
 
 use std::fs::{self, File, OpenOptions};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::thread;
@@ -23,6 +23,7 @@ pub use self::journal::serve_journal;
 pub use self::receive::receive;
 pub use self::send::send;
 use super::cpu::CpuClock;
+use super::loopback::socket_pair;
 use super::report::BareReport;
 use crate::config::units::MIB;
 
@@ -62,8 +63,8 @@ fn run<Job: Send>(
     measured: impl Fn(&mut Job, TcpStream) -> Result<u64> + Sync,
     peer: impl Fn(TcpStream) -> Result<()> + Sync,
 ) -> Result<BareReport> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let links: Vec<_> = jobs.iter().map(|_| connect(&listener)).collect::<Result<_>>()?;
+    let links: Vec<_> =
+        jobs.iter().map(|_| socket_pair().context("connecting over loopback")).collect::<Result<_>>()?;
     let (connections, cpu_before, start) = (jobs.len(), CpuClock::OWN.read()?, Instant::now());
     let (mut bytes, mut peer_cpu) = (0, Duration::ZERO);
     thread::scope(|scope| {
@@ -92,14 +93,6 @@ fn run<Job: Send>(
         cpu_seconds_per_gib: cpu_seconds * 1024.0 / mib,
         peer_cpu_seconds: peer_cpu.as_secs_f64(),
     })
-}
-
-fn connect(listener: &TcpListener) -> Result<(TcpStream, TcpStream)> {
-    let far = TcpStream::connect(listener.local_addr()?).context("connecting over loopback")?;
-    let (near, _) = listener.accept()?;
-    far.set_nodelay(true)?;
-    near.set_nodelay(true)?;
-    Ok((near, far))
 }
 
 /// A file with no name, so that nothing is left behind however the run ends.

@@ -1,11 +1,11 @@
 //! One connection that commits: it takes its groups in turn.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use mio::event::Event;
 
 use super::frame::Frame;
@@ -29,8 +29,6 @@ pub struct Committer {
     own: Vec<u32>,
     rounds: Option<u64>,
     queued: u64,
-    outbox: Vec<u8>,
-    written: usize,
     in_flight: VecDeque<InFlight>,
     /// The last good answer, after its correlation id. They are all alike, so only one that differs is decoded.
     good_answer: Option<Vec<u8>>,
@@ -38,8 +36,8 @@ pub struct Committer {
 
 impl Committer {
     pub fn new(link: Link, frame: Arc<Frame>, groups: Arc<Groups>, own: Vec<u32>, rounds: Option<u64>) -> Self {
-        let (queued, outbox, written, in_flight, good_answer) = Default::default();
-        Self { link, frame, groups, own, rounds, queued, outbox, written, in_flight, good_answer }
+        let (queued, in_flight, good_answer) = Default::default();
+        Self { link, frame, groups, own, rounds, queued, in_flight, good_answer }
     }
 
     fn round(&self) -> u64 {
@@ -59,24 +57,13 @@ impl Sender for Committer {
     fn queue(&mut self, due: Instant, _timestamp: i64, _ledger: Option<&mut Ledger>) {
         let (group, round) = (self.own[self.queued as usize % self.own.len()], self.round());
         let correlation_id = self.link.next_correlation_id();
-        self.frame.append(&mut self.outbox, correlation_id, group, self.groups.offset(group, round));
+        self.frame.append(&mut self.link.unsent, correlation_id, group, self.groups.offset(group, round));
         self.in_flight.push_back(InFlight { correlation_id, group, round, due });
         self.queued += 1;
     }
 
     fn write(&mut self, _done: Done) -> Result<()> {
-        while self.written < self.outbox.len() {
-            match self.link.socket.write(&self.outbox[self.written..]) {
-                Ok(count) => self.written += count,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => bail!("the connection failed: {error}"),
-            }
-        }
-        // Waiting for half keeps the cost of moving the rest in proportion to what was sent.
-        if 2 * self.written >= self.outbox.len() {
-            self.outbox.drain(..std::mem::take(&mut self.written));
-        }
-        Ok(())
+        self.link.flush()
     }
 
     fn read(&mut self, _leg: usize, event: &Event, done: Done) -> Result<()> {

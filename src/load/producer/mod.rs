@@ -26,7 +26,6 @@ use super::response::Ack;
 use super::sender::{Done, Outcome, Registrar, Sender};
 use super::stall::Stall;
 use crate::client::Blocking;
-use crate::client::records::Origin;
 use crate::types::ErrorCode;
 use leg::Leg;
 use target::{Batch, Target};
@@ -59,14 +58,14 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn new(link: Link, run: Arc<Producing>, partitions: &[i32], identity: Option<Origin>) -> Self {
+    pub fn new(link: Link, run: Arc<Producing>, partitions: &[i32], sequence: Sequence) -> Self {
         let (first_leader, mut legs) = (link.address.clone(), Slab::new());
         let leg = legs.insert(Leg::new(link));
         Self {
             run,
             first_leader,
             legs,
-            targets: partitions.iter().map(|&partition| Target::new(partition, leg, identity.as_ref())).collect(),
+            targets: partitions.iter().map(|&partition| Target::new(partition, leg, sequence)).collect(),
             next_target: 0,
             pending: 0,
             adrift: Vec::new(),

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::client::records::Origin;
 use crate::load::payload::{Sequence, Stamp, VARIANTS};
 use crate::types::Offset;
 
@@ -47,13 +46,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(partition: i32, leg: usize, identity: Option<&Origin>) -> Self {
-        let sequence = identity.map_or(Sequence::NONE, |it| Sequence {
-            producer_id: it.producer_id,
-            epoch: it.producer_epoch,
-            first: 0,
-            ..Sequence::NONE
-        });
+    pub fn new(partition: i32, leg: usize, sequence: Sequence) -> Self {
         let (unanswered, held, serial, tried, failing_since) = Default::default();
         Self {
             partition,
@@ -145,7 +138,7 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
 
     fn idempotent() -> Target {
-        Target::new(0, 0, Some(&Origin { producer_id: 7, producer_epoch: 0, sequence: 0 }))
+        Target::new(0, 0, Sequence { producer_id: 7, epoch: 0, first: 0, ..Sequence::NONE })
     }
 
     fn ten(target: &mut Target) -> Batch {
@@ -163,7 +156,7 @@ mod tests {
     #[test]
     fn only_a_recognised_duplicate_may_get_an_offset_that_was_taken() {
         for (mut target, is_retry, is_fine) in
-            [(idempotent(), true, true), (idempotent(), false, false), (Target::new(0, 0, None), true, false)]
+            [(idempotent(), true, true), (idempotent(), false, false), (Target::new(0, 0, Sequence::NONE), true, false)]
         {
             let (first, second) = (Batch { is_retry, ..ten(&mut target) }, ten(&mut target));
             target.acknowledged(&second, Offset(10)).unwrap();
