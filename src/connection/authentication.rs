@@ -16,6 +16,7 @@ use crate::net::Socket;
 use crate::protocol::output::Output;
 use crate::security::Guard;
 use crate::security::sasl::{Refusal, Reply, Session};
+use crate::security::scram::local_decoy;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -117,12 +118,12 @@ impl Authentication {
             let look_up = |user: &str, mechanism| {
                 let is_unstored = users.takes_unstored_seeds && !users.image.was_seeded(user);
                 // It is made for a real user too, or the time taken would tell.
-                let decoy = users.image.decoy(user, mechanism);
+                let decoy = users.image.decoy(user, mechanism).unwrap_or_else(|| local_decoy(user, mechanism));
                 users
                     .image
                     .credential(user, mechanism)
                     .or_else(|| guard.seeds.credential(user, mechanism).filter(|_| is_unstored))
-                    .or(decoy)
+                    .unwrap_or(decoy)
             };
             (session.answer(&message, now_ms, look_up), session)
         };

@@ -12,7 +12,7 @@ use crate::config::Scope;
 use crate::security::jaas::Jaas;
 use crate::security::oauth::keys;
 use crate::security::sasl::{Dialogue, Login, Offer, Session};
-use crate::security::scram::{Client, Credential, Mechanism, Seeds, Server};
+use crate::security::scram::{Client, Credential, Mechanism, Seeds, Server, local_decoy};
 use crate::security::tls::mapping::Rules;
 use crate::security::tls::names;
 use crate::types::codec::Codec;
@@ -85,8 +85,8 @@ fn scope(settings: &[(&str, &str)]) -> Scope {
     Scope::of_client(settings.iter().copied()).expect("the settings are valid")
 }
 
-fn look_up(user: &str, mechanism: Mechanism) -> Option<Credential> {
-    (user == "ann" && mechanism == Mechanism::Sha256).then(|| CREDENTIAL.clone())
+fn look_up(user: &str, mechanism: Mechanism) -> Credential {
+    if user == "ann" && mechanism == Mechanism::Sha256 { CREDENTIAL.clone() } else { local_decoy(user, mechanism) }
 }
 
 fn new_client() -> (Client, String) {

@@ -115,7 +115,7 @@ impl Session {
         &mut self,
         message: &[u8],
         now_ms: i64,
-        look_up: impl FnOnce(&str, scram::Mechanism) -> Option<Credential>,
+        look_up: impl FnOnce(&str, scram::Mechanism) -> Credential,
     ) -> Result<Reply, Refusal> {
         let (method, scram) = match mem::replace(&mut self.state, State::Failed) {
             State::Chosen(method) => (method, None),

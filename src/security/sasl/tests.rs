@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::security::scope;
-use crate::security::scram::Seeds;
+use crate::security::scram::{Seeds, local_decoy};
 
 const NOW_MS: i64 = 1_000_000;
 
@@ -25,7 +25,9 @@ fn log_in(session: &mut Session, mechanism: &str, user: &str, password: &str) ->
     session.choose(mechanism)?;
     loop {
         assert_eq!(session.user(), None);
-        let reply = session.answer(message.as_bytes(), NOW_MS, |user, mechanism| seeds.credential(user, mechanism))?;
+        let reply = session.answer(message.as_bytes(), NOW_MS, |user, mechanism| {
+            seeds.credential(user, mechanism).unwrap_or_else(|| local_decoy(user, mechanism))
+        })?;
         match attempt.answer(&reply.bytes).unwrap() {
             Some(next) => message = next,
             None => return Ok(reply.lifetime_ms),
@@ -54,7 +56,7 @@ fn plain_takes_exactly_three_fields_and_one_identity() {
     let check = |message: &[u8]| {
         let mut session = session("0");
         session.choose("PLAIN").unwrap();
-        session.answer(message, NOW_MS, |_, _| None).err()
+        session.answer(message, NOW_MS, local_decoy).err()
     };
     assert_eq!(check(b"ann\0ann\0a"), None);
     assert_eq!(check(b"bob\0ann\0a"), Some(Refusal::Failed(Mechanism::Plain, Failure::OtherIdentity)));
@@ -65,7 +67,7 @@ fn plain_takes_exactly_three_fields_and_one_identity() {
 
 #[test]
 fn nothing_is_taken_out_of_turn() {
-    assert_eq!(session("0").answer(b"\0ann\0a", NOW_MS, |_, _| None), Err(Refusal::OutOfTurn));
+    assert_eq!(session("0").answer(b"\0ann\0a", NOW_MS, local_decoy), Err(Refusal::OutOfTurn));
     assert_eq!(session("0").choose("GSSAPI"), Err(Refusal::UnsupportedMechanism));
     let mut twice = session("0");
     assert_eq!((twice.choose("PLAIN"), twice.choose("PLAIN")), (Ok(()), Err(Refusal::OutOfTurn)));

@@ -66,12 +66,12 @@ impl fmt::Debug for DecoyKey {
     }
 }
 
-impl DecoyKey {
-    /// For a node that belongs to no cluster yet.
-    pub(super) fn of_process() -> Self {
-        *KEY_OF_PROCESS
-    }
+/// For a node that belongs to no cluster yet.
+pub fn local_decoy(user: &str, mechanism: Mechanism) -> Credential {
+    KEY_OF_PROCESS.decoy(user, mechanism, std::iter::empty())
+}
 
+impl DecoyKey {
     /// A name keeps its decoy for as long as the key and the `shapes` of real users stay. A shape that comes or goes
     /// changes only the decoys that have it, and those wholly, as a new password would.
     pub fn decoy(self, user: &str, mechanism: Mechanism, shapes: impl Iterator<Item = Shape>) -> Credential {

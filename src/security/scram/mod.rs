@@ -16,7 +16,7 @@ use bytes::Bytes;
 use ring::{digest, hmac, pbkdf2};
 
 pub use self::client::Client;
-pub use self::decoy::{DecoyKey, Shape};
+pub use self::decoy::{DecoyKey, Shape, local_decoy};
 pub use self::seeds::Seeds;
 pub use self::server::Server;
 use crate::types::codec::{stored_fields, stored_variants};

@@ -2,7 +2,7 @@
 
 use subtle::ConstantTimeEq;
 
-use super::{Credential, DecoyKey, Mechanism, decode, encode, xor};
+use super::{Credential, Mechanism, decode, encode, xor};
 use crate::security::sasl::{Failure, authorization_id, unescape_name};
 
 /// An exchange that waits for the client's proof.
@@ -17,20 +17,18 @@ pub struct Server {
 }
 
 impl Server {
-    /// Answers the client's first message. An unknown user gets a decoy, from `look_up` or else from here, and
-    /// fails at the proof.
+    /// Answers the client's first message. For an unknown user `look_up` gives a decoy, which fails at the proof.
     pub fn begin(
         mechanism: Mechanism,
         message: &str,
         own_nonce: &str,
-        look_up: impl FnOnce(&str, Mechanism) -> Option<Credential>,
+        look_up: impl FnOnce(&str, Mechanism) -> Credential,
     ) -> Result<(Self, String), Failure> {
         let first = ClientFirst::parse(message).ok_or(Failure::Malformed)?;
         if first.acts_as.is_some_and(|other| other != first.user) {
             return Err(Failure::OtherIdentity);
         }
-        let decoy = DecoyKey::of_process().decoy(&first.user, mechanism, std::iter::empty());
-        let credential = look_up(&first.user, mechanism).unwrap_or(decoy);
+        let credential = look_up(&first.user, mechanism);
         let nonce = format!("{}{own_nonce}", first.nonce);
         let reply = format!("r={nonce},s={},i={}", encode(&credential.salt), credential.iterations);
         let (header, transcript) = (first.header.to_owned(), format!("{},{reply}", first.bare));

@@ -11,7 +11,9 @@ const SERVER_PROOF: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
 
 fn begin(first: &str) -> Result<(Server, String), Failure> {
     let seeds = Seeds::parse(&format!("SCRAM-SHA-256=[name=user,password=pencil,salt=\"{SALT}\"]")).unwrap();
-    Server::begin(Mechanism::Sha256, first, SERVER_NONCE, |user, mechanism| seeds.credential(user, mechanism))
+    Server::begin(Mechanism::Sha256, first, SERVER_NONCE, |user, mechanism| {
+        seeds.credential(user, mechanism).unwrap_or_else(|| local_decoy(user, mechanism))
+    })
 }
 
 fn client(user: &str, password: &str) -> (Client, String) {
