@@ -18,7 +18,7 @@ pub fn has_bare_messages(call: &Call) -> bool {
 pub fn serve(call: &Call, session: Option<&mut Session>) -> Result<(Output, Option<Refusal>), Fatal> {
     let (request, mut response) = (call.decode::<SaslHandshakeRequest>()?, SaslHandshakeResponse::default());
     let refusal = session.map_or(Some(Refusal::OutOfTurn), |session| {
-        response.mechanisms = session.offer().names().map(Into::into).collect();
+        response.mechanisms = session.enabled().names().map(Into::into).collect();
         session.choose(&request.mechanism).err()
     });
     response.error_code = refusal.map_or(0, |refusal| refusal.code().code());

@@ -11,7 +11,7 @@ use kafka_protocol::protocol::{Request, StrBytes, VersionRange};
 
 use super::failure::accepted;
 use crate::protocol::exchange::{BadResponse, decode_response, encode_request_as};
-use crate::security::sasl::{Dialogue, Login};
+use crate::security::sasl::{ClientSession, Login};
 
 /// Carries frames, without their size prefixes, and fails if that takes too long.
 pub trait Transport {
@@ -46,11 +46,11 @@ impl<T: Transport> Connection<T> {
 
     /// It may hash a password or fetch a token, so it is not for a reactor.
     pub(super) async fn log_in(&mut self, login: Arc<Login>, now: Duration) -> Result<()> {
-        let (mut dialogue, mut frame) = Dialogue::begin(login.clone());
-        while let Some(next) = dialogue.answer(&self.exchange_frame(frame.into()).await?)? {
+        let (mut session, mut frame) = ClientSession::begin(login.clone());
+        while let Some(next) = session.answer(&self.exchange_frame(frame.into()).await?)? {
             frame = next;
         }
-        self.renewal = dialogue.lifetime.and_then(|lifetime| Some((now.checked_add(lifetime / 5 * 4)?, login)));
+        self.renewal = session.lifetime.and_then(|lifetime| Some((now.checked_add(lifetime / 5 * 4)?, login)));
         Ok(())
     }
 

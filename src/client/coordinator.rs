@@ -217,9 +217,9 @@ fn describe_classic(cluster: &mut Cluster, coordinator: Node, id: GroupId) -> Re
     accepted(group.error_code, group.error_message.as_deref())?;
     let members = group.members.iter().map(|member| {
         // Other users of groups, such as Kafka Connect, assign other things than partitions.
-        let share =
+        let assignment =
             ClassicAssignment::parse(&member.member_assignment).filter(|_| &*group.protocol_type == PROTOCOL_TYPE);
-        let topics = share.unwrap_or_default().partitions;
+        let topics = assignment.unwrap_or_default().partitions;
         Member {
             id: member.member_id.to_string(),
             instance: member.group_instance_id.as_deref().map(str::to_owned),

@@ -14,7 +14,7 @@ use crate::env::{Clock, Env, Stream, timeout};
 use crate::metadata::Image;
 use crate::net::Socket;
 use crate::protocol::output::Output;
-use crate::security::Guard;
+use crate::security::Authenticator;
 use crate::security::sasl::{Refusal, Reply, Session};
 use crate::security::scram::local_decoy;
 
@@ -55,15 +55,20 @@ pub struct Users {
 }
 
 pub struct Authentication {
-    guard: Arc<Guard>,
+    authenticator: Arc<Authenticator>,
     awaits_tls: bool,
     certified: Option<String>,
     sasl: Option<Session>,
 }
 
 impl Authentication {
-    pub fn new(guard: Arc<Guard>) -> Self {
-        Self { awaits_tls: guard.tls.is_some(), certified: None, sasl: guard.sasl.clone().map(Session::new), guard }
+    pub fn new(authenticator: Arc<Authenticator>) -> Self {
+        Self {
+            awaits_tls: authenticator.tls.is_some(),
+            certified: None,
+            sasl: authenticator.sasl.clone().map(Session::new),
+            authenticator,
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -89,7 +94,7 @@ impl Authentication {
         env: &impl Env,
         socket: &mut Socket<impl Stream>,
     ) -> io::Result<Result<(), Denial>> {
-        let Some(acceptor) = self.guard.tls.as_ref().filter(|_| self.awaits_tls) else { return Ok(Ok(())) };
+        let Some(acceptor) = self.authenticator.tls.as_ref().filter(|_| self.awaits_tls) else { return Ok(Ok(())) };
         match socket.secure(env, acceptor.accept()?).await {
             Ok(session) if self.sasl.is_none() => match acceptor.user(session) {
                 Ok(user) => self.certified = user,
@@ -109,10 +114,10 @@ impl Authentication {
     }
 
     async fn answer(&mut self, env: &impl Env, message: Bytes, users: Users) -> Result<Reply, Refusal> {
-        let (guard, now_ms) = (self.guard.clone(), env.wall_ms());
-        let offer = guard.sasl.clone().expect("only a listener with SASL has an exchange");
+        let (authenticator, now_ms) = (self.authenticator.clone(), env.wall_ms());
+        let enabled = authenticator.sasl.clone().expect("only a listener with SASL has an exchange");
         // If this is dropped half-way, what is left behind has proved nothing.
-        let mut session = std::mem::replace(self.session(), Session::new(offer));
+        let mut session = std::mem::replace(self.session(), Session::new(enabled));
         let is_slow = session.is_next_slow();
         let work = move || {
             let look_up = |user: &str, mechanism| {
@@ -122,7 +127,7 @@ impl Authentication {
                 users
                     .image
                     .credential(user, mechanism)
-                    .or_else(|| guard.seeds.credential(user, mechanism).filter(|_| is_unstored))
+                    .or_else(|| authenticator.seeds.credential(user, mechanism).filter(|_| is_unstored))
                     .unwrap_or(decoy)
             };
             (session.answer(&message, now_ms, look_up), session)
@@ -161,21 +166,21 @@ async fn authenticate<E: Env, C: Authenticating<E>>(
     first: Option<Bytes>,
 ) -> Result<(), C::Error> {
     let Channel { authentication, frames, .. } = connection.channel();
-    let guard = authentication.guard.clone();
-    let usual_limit = frames.lower_limit(guard.max_request_bytes);
+    let authenticator = authentication.authenticator.clone();
+    let usual_limit = frames.lower_limit(authenticator.max_request_bytes);
     let phases = async {
         let Channel { authentication, socket, .. } = connection.channel();
         authentication.shake_hands(env, socket).await??;
-        if guard.sasl.is_some() { exchange(env, connection, first).await } else { Ok(None) }
+        if authenticator.sasl.is_some() { exchange(env, connection, first).await } else { Ok(None) }
     };
-    if let Some((refusal, answer)) = timeout(env, guard.time_limit, phases).await.ok_or(Denial::TooSlow)?? {
-        env.sleep(guard.failure_delay).await;
-        timeout(env, guard.time_limit, connection.channel().socket.send(answer)).await;
+    if let Some((refusal, answer)) = timeout(env, authenticator.time_limit, phases).await.ok_or(Denial::TooSlow)?? {
+        env.sleep(authenticator.failure_delay).await;
+        timeout(env, authenticator.time_limit, connection.channel().socket.send(answer)).await;
         return Err(Denial::Sasl(refusal).into());
     }
     let Channel { authentication, frames, .. } = connection.channel();
     frames.raise_limit(usual_limit);
-    debug!("user {:?} has authenticated on listener {}", authentication.user(), guard.listener);
+    debug!("user {:?} has authenticated on listener {}", authentication.user(), authenticator.listener);
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use super::affinity::Affinity;
 use super::authentication::Authentication;
 use crate::env::Stream;
 use crate::net::{Frames, PeerLink, ReleasedSocket, Socket};
-use crate::security::Guard;
+use crate::security::Authenticator;
 
 pub struct Channel<T> {
     pub peer: SocketAddr,
@@ -37,19 +37,19 @@ impl<T> Channel<T> {
 }
 
 impl<S: Stream> Accepted<S> {
-    /// `guard` is that of the listener that it came in by.
+    /// `authenticator` is that of the listener that it came in by.
     pub fn new(
         stream: S::Released,
         peer: SocketAddr,
-        guard: Arc<Guard>,
+        authenticator: Arc<Authenticator>,
         max_request_bytes: usize,
         address_permit: Option<Permit>,
     ) -> Self {
         Self {
             peer,
             socket: ReleasedSocket::new(stream),
-            listener: guard.listener.as_str().into(),
-            authentication: Authentication::new(guard),
+            listener: authenticator.listener.as_str().into(),
+            authentication: Authentication::new(authenticator),
             frames: Frames::new(max_request_bytes),
             affinity: Affinity::default(),
             address_permit,

@@ -4,7 +4,7 @@ use super::Producer;
 use crate::protocol::batch::{HEADER_LEN, Header, TRANSACTIONAL};
 use crate::protocol::validate::Checked;
 use crate::protocol::varint::put_signed;
-use crate::types::{LeaderEpoch, Offset};
+use crate::types::LeaderEpoch;
 
 /// Enough for the usual commit, so that its buffer never grows.
 const FIRST_CAPACITY: usize = 256;

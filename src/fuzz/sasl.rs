@@ -11,7 +11,7 @@ use super::{Case, NOW_MS, behind, from_pieces, pieces};
 use crate::config::Scope;
 use crate::security::jaas::Jaas;
 use crate::security::oauth::keys;
-use crate::security::sasl::{Dialogue, Login, Offer, Session};
+use crate::security::sasl::{ClientSession, Enabled, Login, Session};
 use crate::security::scram::{Client, Credential, Mechanism, Seeds, Server, local_decoy};
 use crate::security::tls::mapping::Rules;
 use crate::security::tls::names;
@@ -45,7 +45,7 @@ pub(super) const CASES: &[Case] = &[
 static ISSUER: LazyLock<Ed25519KeyPair> =
     LazyLock::new(|| Ed25519KeyPair::from_seed_unchecked(&[7; 32]).expect("any 32 bytes are a seed"));
 
-static OFFER: LazyLock<Arc<Offer>> = LazyLock::new(|| {
+static OFFER: LazyLock<Arc<Enabled>> = LazyLock::new(|| {
     let file = std::env::temp_dir().join(format!("bobbin-fuzz-{}.jwks", uuid::Uuid::new_v4()));
     std::fs::write(&file, key_set()).expect("a temporary file can be written");
     let for_tokens = scope(&[
@@ -54,7 +54,7 @@ static OFFER: LazyLock<Arc<Offer>> = LazyLock::new(|| {
         ("sasl.oauthbearer.expected.audience", "kafka"),
     ]);
     let settings = |name| if name == "OAUTHBEARER" { for_tokens.clone() } else { scope(&[("sasl.jaas.config", JAAS)]) };
-    let offer = Offer::load(&MECHANISMS.map(|name| (name.to_owned(), settings(name))));
+    let offer = Enabled::load(&MECHANISMS.map(|name| (name.to_owned(), settings(name))));
     std::fs::remove_file(file).expect("a temporary file can be removed");
     Arc::new(offer.expect("the settings are valid"))
 });
@@ -171,7 +171,7 @@ fn signed_claims(claims: &[u8]) -> Option<()> {
 fn dialogue(input: &[u8]) -> Option<()> {
     let (&choice, frames) = input.split_first()?;
     let login = Login::load(MECHANISMS[usize::from(choice % 3)], &scope(&[("sasl.jaas.config", JAAS)]));
-    let (mut dialogue, _) = Dialogue::begin(Arc::new(login.expect("the settings are valid")));
+    let (mut dialogue, _) = ClientSession::begin(Arc::new(login.expect("the settings are valid")));
     pieces(frames).try_for_each(|frame| dialogue.answer(frame).ok().map(drop))
 }
 

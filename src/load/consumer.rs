@@ -1,7 +1,7 @@
 //! One connection that fetches.
 //!
 //! A fetch needs the offsets that the one before it ended at, so only fetches for different partitions can overlap.
-//! The connection's partitions are therefore dealt into lanes, each with one fetch in flight.
+//! The connection's partitions are therefore split into sets, each with one fetch in flight.
 
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, Range};
@@ -54,27 +54,27 @@ struct Cursor {
 struct Fetch {
     correlation_id: i32,
     sent: Instant,
-    lane: Vec<i32>,
+    set: Vec<i32>,
 }
 
 pub struct Consumer {
     pub link: Link,
     fetching: Arc<Fetching>,
     cursors: FxHashMap<i32, Cursor>,
-    idle_lanes: Vec<Vec<i32>>,
+    idle_sets: Vec<Vec<i32>>,
     in_flight: VecDeque<Fetch>,
     reader: FetchReader,
     wanted: usize,
 }
 
 impl Consumer {
-    pub fn new(link: Link, lanes: Vec<Vec<i32>>, fetching: Arc<Fetching>) -> Self {
+    pub fn new(link: Link, sets: Vec<Vec<i32>>, fetching: Arc<Fetching>) -> Self {
         let cursor = |&partition: &i32| {
             let Range { start, end } = fetching.ranges[partition as usize];
             (partition, Cursor { position: Position::at(start), end, passes_left: fetching.passes - 1 })
         };
-        let (cursors, reader) = (lanes.iter().flatten().map(cursor).collect(), FetchReader::new(fetching.version));
-        Self { link, fetching, cursors, idle_lanes: lanes, in_flight: VecDeque::new(), reader, wanted: 1 }
+        let (cursors, reader) = (sets.iter().flatten().map(cursor).collect(), FetchReader::new(fetching.version));
+        Self { link, fetching, cursors, idle_sets: sets, in_flight: VecDeque::new(), reader, wanted: 1 }
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = i32> {
@@ -82,7 +82,7 @@ impl Consumer {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.idle_lanes.is_empty() && self.in_flight.is_empty()
+        self.idle_sets.is_empty() && self.in_flight.is_empty()
     }
 
     /// Reads and writes what it can. Breaks as soon as `deliver` does.
@@ -137,7 +137,7 @@ impl Consumer {
                 }
                 Piece::End => {
                     let fetch = self.in_flight.pop_front().expect("its answer began");
-                    self.idle_lanes.push(fetch.lane);
+                    self.idle_sets.push(fetch.set);
                     deliver(Arrival::Response { sent: fetch.sent })?
                 }
             };
@@ -154,13 +154,13 @@ impl Consumer {
     }
 
     fn send_fetches(&mut self) -> Result<()> {
-        while let Some(mut lane) = self.idle_lanes.pop() {
-            lane.retain(|&partition| self.rewind_or_go_on(partition));
-            if !lane.is_empty() {
+        while let Some(mut set) = self.idle_sets.pop() {
+            set.retain(|&partition| self.rewind_or_go_on(partition));
+            if !set.is_empty() {
                 let correlation_id = self.link.next_correlation_id();
-                encode_request(&self.request(&lane), self.fetching.version, correlation_id, &mut self.link.unsent)?;
-                lane.rotate_left(1); // A full response leaves out the last partitions, so none may always be last.
-                self.in_flight.push_back(Fetch { correlation_id, sent: Instant::now(), lane });
+                encode_request(&self.request(&set), self.fetching.version, correlation_id, &mut self.link.unsent)?;
+                set.rotate_left(1); // A full response leaves out the last partitions, so none may always be last.
+                self.in_flight.push_back(Fetch { correlation_id, sent: Instant::now(), set });
             }
         }
         self.link.flush()
@@ -169,14 +169,14 @@ impl Consumer {
     /// Whether the partition has more to read, in this pass or another.
     fn rewind_or_go_on(&mut self, partition: i32) -> bool {
         let start = self.fetching.ranges[partition as usize].start;
-        let cursor = self.cursors.get_mut(&partition).expect("each partition of a lane has a cursor");
+        let cursor = self.cursors.get_mut(&partition).expect("each partition of a set has a cursor");
         if cursor.position.next() >= cursor.end && cursor.passes_left > 0 {
             (cursor.position, cursor.passes_left) = (Position::at(start), cursor.passes_left - 1);
         }
         cursor.position.next() < cursor.end
     }
 
-    fn request(&self, lane: &[i32]) -> FetchRequest {
+    fn request(&self, set: &[i32]) -> FetchRequest {
         let Fetching { topic, partition_bytes, .. } = &*self.fetching;
         let ask = |partition: &i32| {
             FetchPartition::default()
@@ -189,6 +189,6 @@ impl Consumer {
             .with_max_wait_ms(MAX_WAIT_MS)
             .with_min_bytes(1)
             .with_max_bytes(MAX_FETCH_BYTES.max(*partition_bytes))
-            .with_topics(vec![wanted.with_partitions(lane.iter().map(ask).collect())])
+            .with_topics(vec![wanted.with_partitions(set.iter().map(ask).collect())])
     }
 }

@@ -19,7 +19,7 @@ use super::silence::Silence;
 use super::tally::{Counts, Progress, Tally};
 use super::topic::{Topic, retry};
 use super::trace::TraceFile;
-use super::worker::Orders;
+use super::worker::StopFlags;
 use crate::client::Cluster;
 use crate::client::offsets::Point;
 use crate::config::units::MIB;
@@ -53,20 +53,20 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
     let progress: Vec<_> = plan.workers.iter().map(|_| Progress::default()).collect();
     let (cpu_before, start) = (CpuTimes::read(&args.broker_pid)?, Instant::now());
     let mut window = Window { start, measure_from: start + args.warm_up, cpu_before };
-    let orders = orders_from_signals()?;
+    let flags = flags_from_signals()?;
     let silence = Arc::new(Silence::new(window.measure_from, plan.topic.partitions));
     let blank = Tally::new(window.measure_from, args.trace.is_some(), silence.clone());
     let tally = thread::scope(|scope| {
         let (sender, outcomes) = mpsc::channel();
         for (worker, progress) in plan.workers.iter_mut().zip(&progress) {
-            let (sender, orders, mut tally) = (sender.clone(), &orders, blank.clone());
+            let (sender, flags, mut tally) = (sender.clone(), &flags, blank.clone());
             scope.spawn(move || {
-                let outcome = worker.run(start, args.timeout, &mut tally, progress, orders);
+                let outcome = worker.run(start, args.timeout, &mut tally, progress, flags);
                 _ = sender.send(outcome.map(|()| tally)); // No one listens after another thread has failed.
             });
         }
         drop(sender);
-        supervise(&outcomes, &progress, &mut window, blank, args).inspect_err(|_| orders.abandon.store(true, Relaxed))
+        supervise(&outcomes, &progress, &mut window, blank, args).inspect_err(|_| flags.abandon.store(true, Relaxed))
     })?;
     let (end, cpu_after) = (Instant::now(), CpuTimes::read(&args.broker_pid)?);
     let seconds = (end - window.measure_from).as_secs_f64();
@@ -110,11 +110,11 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
 }
 
 /// The first Ctrl-C ends the run with a report, and a second ends the process.
-fn orders_from_signals() -> io::Result<Orders> {
-    let orders = Orders::default();
-    flag::register_conditional_default(SIGINT, orders.wind_up.clone())?;
-    flag::register(SIGINT, orders.wind_up.clone())?;
-    Ok(orders)
+fn flags_from_signals() -> io::Result<StopFlags> {
+    let flags = StopFlags::default();
+    flag::register_conditional_default(SIGINT, flags.drain.clone())?;
+    flag::register(SIGINT, flags.drain.clone())?;
+    Ok(flags)
 }
 
 /// Waits for every worker, and adds up their tallies.

@@ -2,7 +2,7 @@
 //!
 //! `plan` turns the flags into one `worker` for each thread, and `measure` runs them. A worker is an event loop over
 //! `writers`, `readers` or both. Each `producer` of the writers sends the prebuilt batches of `payload` in the frames
-//! of `request` when `pace` says so; each `consumer` of the readers passes what `response` finds through `check`.
+//! of `request` when `schedule` says so; each `consumer` of the readers passes what `response` finds through `check`.
 //! The writers drive any `sender`, which is how `commit` shares the loop.
 
 pub mod args;
@@ -19,7 +19,6 @@ mod ledger;
 mod link;
 pub mod loopback;
 pub mod measure;
-mod pace;
 mod payload;
 pub mod plan;
 mod producer;
@@ -27,6 +26,7 @@ mod readers;
 pub mod report;
 mod request;
 mod response;
+mod schedule;
 mod sender;
 mod silence;
 mod stall;

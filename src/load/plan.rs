@@ -1,4 +1,4 @@
-//! From flags to connected workers: prepares the topic, and deals out partitions and connections.
+//! From flags to connected workers: prepares the topic, and distributes partitions and connections.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,11 +13,11 @@ use super::consumer::{self, Consumer, Fetching};
 use super::leaders::Leaders;
 use super::ledger::Ledger;
 use super::link::Link;
-use super::pace::{Load, Pacer};
 use super::payload::Sequence;
 use super::producer::{self, Producer, Producing};
 use super::readers::{Goal, Limit, Readers};
 use super::request::Templates;
+use super::schedule::{Load, Schedule};
 use super::sender::Sender;
 use super::topic::{Topic, retry};
 use super::transactor::{self, Transactor};
@@ -53,7 +53,7 @@ pub fn produce(args: &Produce) -> Result<Plan> {
     let (topic, ends) = topic_to_write(args)?;
     let routes = shared_routes(&topic, args.common.connections.into());
     let connections = routes.len();
-    let writers = writers(args, &topic, &deal(routes, args.common.threads.into()))?;
+    let writers = writers(args, &topic, &distribute(routes, args.common.threads.into()))?;
     let workers = writers.into_iter().map(|writers| Worker::new(Some(writers), None)).collect::<Result<_>>()?;
     Ok(Plan { mode: "produce", topic, connections, workers, produces: true, ends_before: Some(ends) })
 }
@@ -80,7 +80,7 @@ pub fn consume(args: &Consume) -> Result<Plan> {
         let consumers = consumers(routes, args.in_flight.into(), &fetching, driver)?;
         Worker::new(None, Some(Readers::new(consumers, Goal::Backlog(limit.clone()), Checker::new(args.foreign))))
     };
-    let workers = deal(routes, args.common.threads.into()).iter().map(worker).collect::<Result<_>>()?;
+    let workers = distribute(routes, args.common.threads.into()).iter().map(worker).collect::<Result<_>>()?;
     Ok(Plan { mode: "consume", topic, connections, workers, produces: false, ends_before: None })
 }
 
@@ -99,9 +99,9 @@ pub fn end_to_end(args: &Produce) -> Result<Plan> {
         catches_up: false,
     });
     let routes = exclusive_routes(&topic, args.common.connections.into());
-    let (connections, threads) = (2 * routes.len(), deal(routes, args.common.threads.into()));
+    let (connections, threads) = (2 * routes.len(), distribute(routes, args.common.threads.into()));
     let worker = |(writers, routes): (Writers, &Vec<Route>)| {
-        // One lane, because a waiting fetch would hold up those behind it.
+        // One fetch in flight, because a waiting fetch would hold up those behind it.
         let consumers = consumers(routes, 1, &fetching, driver)?;
         let goal = Goal::ReadBack(Ledger::new(topic.partitions));
         Worker::new(Some(writers), Some(Readers::new(consumers, goal, Checker::new(false))))
@@ -142,16 +142,16 @@ fn writers(args: &Produce, topic: &Topic, threads: &[Vec<Route>]) -> Result<Vec<
     };
     let writers = |(thread, routes): (usize, &Vec<Route>)| {
         let producers = routes.iter().map(producer).collect::<Result<_>>()?;
-        let pacer = Pacer::new(load, Instant::now(), thread, threads.len());
-        Ok(Writers::new(producers, args.in_flight.into(), pacer))
+        let schedule = Schedule::new(load, Instant::now(), thread, threads.len());
+        Ok(Writers::new(producers, args.in_flight.into(), schedule))
     };
     threads.iter().enumerate().map(writers).collect()
 }
 
-fn consumers(routes: &[Route], lanes: usize, fetching: &Arc<Fetching>, driver: &Blocking) -> Result<Vec<Consumer>> {
+fn consumers(routes: &[Route], in_flight: usize, fetching: &Arc<Fetching>, driver: &Blocking) -> Result<Vec<Consumer>> {
     let consumer = |route: &Route| {
         let link = Link::open(driver, &route.address, consumer::READ_SIZE)?;
-        Ok(Consumer::new(link, deal(route.partitions.clone(), lanes), fetching.clone()))
+        Ok(Consumer::new(link, distribute(route.partitions.clone(), in_flight), fetching.clone()))
     };
     routes.iter().map(consumer).collect()
 }
@@ -191,17 +191,17 @@ fn shared_routes(topic: &Topic, connections: usize) -> Vec<Route> {
 fn exclusive_routes(topic: &Topic, connections: usize) -> Vec<Route> {
     let mut routes = Vec::new();
     for (address, led) in &topic.leaders {
-        let hands = deal(led.clone(), connections);
-        routes.extend(hands.into_iter().map(|partitions| Route { address: address.clone(), partitions }));
+        let parts = distribute(led.clone(), connections);
+        routes.extend(parts.into_iter().map(|partitions| Route { address: address.clone(), partitions }));
     }
     routes
 }
 
-/// Like cards, into at most `hands` hands, none of them empty.
-pub fn deal<T>(items: Vec<T>, hands: usize) -> Vec<Vec<T>> {
-    let mut dealt: Vec<_> = (0..hands.min(items.len())).map(|_| Vec::new()).collect();
+/// Round robin, into at most `parts` parts, none of them empty.
+pub fn distribute<T>(items: Vec<T>, parts: usize) -> Vec<Vec<T>> {
+    let mut distributed: Vec<_> = (0..parts.min(items.len())).map(|_| Vec::new()).collect();
     for (place, item) in items.into_iter().enumerate() {
-        dealt[place % hands].push(item);
+        distributed[place % parts].push(item);
     }
-    dealt
+    distributed
 }

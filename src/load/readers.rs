@@ -80,7 +80,7 @@ impl Readers {
     }
 
     /// What has been sent is still read back.
-    pub fn wind_up(&mut self) {
+    pub fn drain(&mut self) {
         self.reached_limit = true;
     }
 

@@ -69,10 +69,10 @@ impl Display for Report {
             [("generator CPU", Some(self.generator_cpu_seconds)), ("broker CPU", self.broker_cpu_seconds)]
         {
             if let Some(cpu) = cpu {
-                let (share, per_gib, rate) = (100.0 * cpu / seconds, cpu * 1024.0 / mib, *requests as f64 / cpu);
+                let (percent, per_gib, rate) = (100.0 * cpu / seconds, cpu * 1024.0 / mib, *requests as f64 / cpu);
                 writeln!(
                     f,
-                    "{name:<15}{cpu:.3} s: {share:.0}% of a core, {per_gib:.2} s/GiB, {rate:.0} requests/CPU-s"
+                    "{name:<15}{cpu:.3} s: {percent:.0}% of a core, {per_gib:.2} s/GiB, {rate:.0} requests/CPU-s"
                 )?;
             }
         }

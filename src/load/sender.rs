@@ -12,7 +12,7 @@ use super::link::Link;
 use super::tally::Counts;
 
 /// More than the senders of a thread, each of which needs a port.
-const TOKENS_PER_LEG: usize = 1 << 24;
+const TOKENS_PER_CHANNEL: usize = 1 << 24;
 
 pub enum Outcome {
     /// A commit has no `partition`.
@@ -27,7 +27,7 @@ pub enum Outcome {
 /// Told of each finished request.
 pub type Done<'a> = &'a mut dyn FnMut(Outcome);
 
-/// Lets one sender add its connections, its legs, to the event loop.
+/// Lets one sender add its connections, numbered as channels, to the event loop.
 #[derive(Clone, Copy)]
 pub struct Registrar<'a> {
     pub registry: &'a Registry,
@@ -35,12 +35,12 @@ pub struct Registrar<'a> {
 }
 
 impl Registrar<'_> {
-    pub fn register(self, link: &mut Link, leg: usize) -> io::Result<()> {
-        link.register(self.registry, Token(leg * TOKENS_PER_LEG + self.sender))
+    pub fn register(self, link: &mut Link, channel: usize) -> io::Result<()> {
+        link.register(self.registry, Token(channel * TOKENS_PER_CHANNEL + self.sender))
     }
 
-    pub fn sender_and_leg(Token(token): Token) -> (usize, usize) {
-        (token % TOKENS_PER_LEG, token / TOKENS_PER_LEG)
+    pub fn sender_and_channel(Token(token): Token) -> (usize, usize) {
+        (token % TOKENS_PER_CHANNEL, token / TOKENS_PER_CHANNEL)
     }
 }
 
@@ -55,13 +55,13 @@ pub trait Sender: Send {
     /// Writes until all has gone or the sockets are full.
     fn write(&mut self, done: Done) -> Result<()>;
 
-    fn read(&mut self, leg: usize, event: &Event, done: Done) -> Result<()>;
+    fn read(&mut self, channel: usize, event: &Event, done: Done) -> Result<()>;
 
     /// Called now and then. Fails if nothing has progressed for `timeout`, and may queue requests again.
     fn watch(&mut self, now: Instant, timeout: Duration, registrar: Registrar, done: Done) -> Result<()>;
 
     /// No more will be queued. A `write` follows.
-    fn wind_up(&mut self) {}
+    fn drain(&mut self) {}
 
     fn is_idle(&self) -> bool;
 

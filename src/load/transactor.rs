@@ -28,8 +28,8 @@ use crate::protocol::exchange::{decode_response, encode_request};
 /// The first versions that add partitions by producing, and that give the next epoch.
 pub const PRODUCE_FROM: i16 = 12;
 const END_TXN_VERSION: i16 = 5;
-/// Past any leg of the producer's own.
-const COORDINATOR_LEG: usize = 1 << 20;
+/// Past any channel of the producer's own.
+const COORDINATOR_CHANNEL: usize = 1 << 20;
 
 /// Ends in the digits of `number`, so that requests can be patched.
 pub fn transactional_id(number: u64) -> TransactionalId {
@@ -53,7 +53,7 @@ pub struct Transactor {
     /// When the batches for later transactions were due, and their timestamps.
     waiting: VecDeque<(Instant, i64)>,
     last_batch: Option<Outcome>,
-    is_winding_up: bool,
+    is_draining: bool,
 }
 
 impl Transactor {
@@ -72,7 +72,7 @@ impl Transactor {
         producer.start_over(sequence);
         let (coordinator, waiting) = (Link::open(&args.driver(), &address, READ_SIZE)?, VecDeque::new());
         let phase = Phase::Empty;
-        Ok(Self { producer, coordinator, sequence, interval, phase, waiting, last_batch: None, is_winding_up: false })
+        Ok(Self { producer, coordinator, sequence, interval, phase, waiting, last_batch: None, is_draining: false })
     }
 
     /// Moves on as far as the clock and the answers allow.
@@ -86,7 +86,7 @@ impl Transactor {
                 self.phase = Phase::Open { until: now + self.interval };
             }
         }
-        if matches!(self.phase, Phase::Open { until } if now >= until || self.is_winding_up) {
+        if matches!(self.phase, Phase::Open { until } if now >= until || self.is_draining) {
             self.phase = Phase::Draining;
         }
         if self.phase == Phase::Draining && self.producer.is_idle() {
@@ -132,9 +132,9 @@ impl Transactor {
         Ok(())
     }
 
-    fn read_acks(&mut self, leg: usize, event: &Event, done: Done) -> Result<()> {
+    fn read_acks(&mut self, channel: usize, event: &Event, done: Done) -> Result<()> {
         let mut last = None;
-        self.producer.read(leg, event, &mut |outcome| last.replace(outcome).into_iter().for_each(&mut *done))?;
+        self.producer.read(channel, event, &mut |outcome| last.replace(outcome).into_iter().for_each(&mut *done))?;
         if self.phase == Phase::Draining && self.producer.is_idle() {
             self.last_batch = last;
         } else {
@@ -146,7 +146,7 @@ impl Transactor {
 
 impl Sender for Transactor {
     fn register(&mut self, registrar: Registrar) -> io::Result<()> {
-        registrar.register(&mut self.coordinator, COORDINATOR_LEG)?;
+        registrar.register(&mut self.coordinator, COORDINATOR_CHANNEL)?;
         self.producer.register(registrar)
     }
 
@@ -163,10 +163,10 @@ impl Sender for Transactor {
         self.producer.write(done)
     }
 
-    fn read(&mut self, leg: usize, event: &Event, done: Done) -> Result<()> {
-        match leg {
-            COORDINATOR_LEG => self.read_commit(event, done).context("cannot commit"),
-            _ => self.read_acks(leg, event, done),
+    fn read(&mut self, channel: usize, event: &Event, done: Done) -> Result<()> {
+        match channel {
+            COORDINATOR_CHANNEL => self.read_commit(event, done).context("cannot commit"),
+            _ => self.read_acks(channel, event, done),
         }
     }
 
@@ -178,8 +178,8 @@ impl Sender for Transactor {
         self.write(done)
     }
 
-    fn wind_up(&mut self) {
-        self.is_winding_up = true;
+    fn drain(&mut self) {
+        self.is_draining = true;
     }
 
     fn is_idle(&self) -> bool {

@@ -23,9 +23,9 @@ const TIMER: usize = usize::MAX;
 
 /// From outside, to all threads.
 #[derive(Default)]
-pub struct Orders {
+pub struct StopFlags {
     /// Start nothing more, and finish what has been started.
-    pub wind_up: Arc<AtomicBool>,
+    pub drain: Arc<AtomicBool>,
     pub abandon: AtomicBool,
 }
 
@@ -47,20 +47,20 @@ impl Worker {
         Ok(Self { poll, timer, writers, readers })
     }
 
-    /// Runs until its work is done, or until `orders` say otherwise.
+    /// Runs until its work is done, or until `flags` stop it.
     pub fn run(
         &mut self,
         start: Instant,
         timeout: Duration,
         tally: &mut Tally,
         progress: &Progress,
-        orders: &Orders,
+        flags: &StopFlags,
     ) -> Result<()> {
         let (mut events, mut last_tick) = (Events::with_capacity(256), start);
         if let Some(writers) = &mut self.writers {
-            writers.pacer.start_at(start);
+            writers.schedule.start_at(start);
         }
-        while !orders.abandon.load(Relaxed) {
+        while !flags.abandon.load(Relaxed) {
             if let Some(readers) = &mut self.readers {
                 readers.turn(tally)?;
             }
@@ -76,7 +76,7 @@ impl Worker {
             let is_recovering = self.writers.as_ref().is_some_and(Writers::is_recovering);
             let next_tick = last_tick + if is_recovering { RECOVERY_TICK } else { TICK };
             if now >= next_tick {
-                self.tick(now, timeout, tally, orders)?;
+                self.tick(now, timeout, tally, flags)?;
                 last_tick = now;
             }
             // After a tick this does not sleep, so what the tick queued goes at once.
@@ -87,10 +87,10 @@ impl Worker {
         Ok(())
     }
 
-    fn tick(&mut self, now: Instant, timeout: Duration, tally: &mut Tally, orders: &Orders) -> Result<()> {
-        if orders.wind_up.load(Relaxed) {
-            self.writers.iter_mut().for_each(|writers| writers.pacer.wind_up());
-            self.readers.iter_mut().for_each(Readers::wind_up);
+    fn tick(&mut self, now: Instant, timeout: Duration, tally: &mut Tally, flags: &StopFlags) -> Result<()> {
+        if flags.drain.load(Relaxed) {
+            self.writers.iter_mut().for_each(|writers| writers.schedule.drain());
+            self.readers.iter_mut().for_each(Readers::drain);
         }
         self.writers.iter_mut().try_for_each(|writers| writers.watch(now, timeout, self.poll.registry(), tally))?;
         self.readers.iter_mut().try_for_each(|readers| readers.watch(now, timeout))

@@ -9,25 +9,25 @@ use mio::Registry;
 use mio::event::Event;
 
 use super::ledger::Ledger;
-use super::pace::{Pacer, Turn};
+use super::schedule::{Schedule, Turn};
 use super::sender::{Outcome, Registrar, Sender};
 use super::tally::Tally;
 
 pub struct Writers {
     senders: Vec<Box<dyn Sender>>,
-    pub pacer: Pacer,
+    pub schedule: Schedule,
     /// A connection's index, once for each further request that it may have in flight.
     slots: VecDeque<usize>,
     /// Connections that have new requests, or new room in their socket.
     to_write: Vec<usize>,
     is_recovering: bool,
-    is_winding_up: bool,
+    is_draining: bool,
 }
 
 impl Writers {
-    pub fn new(senders: Vec<Box<dyn Sender>>, in_flight: usize, pacer: Pacer) -> Self {
+    pub fn new(senders: Vec<Box<dyn Sender>>, in_flight: usize, schedule: Schedule) -> Self {
         let slots = (0..in_flight).flat_map(|_| 0..senders.len()).collect();
-        Self { senders, pacer, slots, to_write: Vec::new(), is_recovering: false, is_winding_up: false }
+        Self { senders, schedule, slots, to_write: Vec::new(), is_recovering: false, is_draining: false }
     }
 
     pub fn register(&mut self, registry: &Registry) -> io::Result<()> {
@@ -38,18 +38,18 @@ impl Writers {
     /// Sends what is due, as far as there are free slots.
     pub fn send(&mut self, tally: &mut Tally, mut ledger: Option<&mut Ledger>) -> Result<()> {
         let (now, timestamp) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64);
-        while let Turn::Due(due) = self.pacer.turn(now)
+        while let Turn::Due(due) = self.schedule.turn(now)
             && let Some(index) = self.slots.pop_front()
         {
             if self.senders[index].is_spent() {
                 continue; // Its slot is gone for good.
             }
-            self.pacer.sent(due);
+            self.schedule.sent(due);
             self.senders[index].queue(due, timestamp, ledger.as_deref_mut());
             self.to_write.push(index);
         }
-        if self.pacer.turn(now) == Turn::Done && !std::mem::replace(&mut self.is_winding_up, true) {
-            self.senders.iter_mut().for_each(|sender| sender.wind_up());
+        if self.schedule.turn(now) == Turn::Done && !std::mem::replace(&mut self.is_draining, true) {
+            self.senders.iter_mut().for_each(|sender| sender.drain());
             self.to_write.extend(0..self.senders.len());
         }
         // A connection's first turn here writes all of its requests at once, and later ones find nothing to do.
@@ -63,23 +63,23 @@ impl Writers {
     }
 
     pub fn on_event(&mut self, event: &Event, tally: &mut Tally, counting: bool) -> Result<()> {
-        let (index, leg) = Registrar::sender_and_leg(event.token());
+        let (index, channel) = Registrar::sender_and_channel(event.token());
         let sender = &mut self.senders[index];
         self.to_write.push(index);
         let mut done = completion(index, &mut self.slots, tally, counting);
-        sender.read(leg, event, &mut done).with_context(|| sender.task())
+        sender.read(channel, event, &mut done).with_context(|| sender.task())
     }
 
     /// When `send` next has work to do, unless it waits for a broker.
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
-        match self.pacer.turn(now) {
+        match self.schedule.turn(now) {
             Turn::Due(due) | Turn::Wait(due) if !self.slots.is_empty() => Some(due),
             _ => None,
         }
     }
 
     pub fn is_finished(&self, now: Instant) -> bool {
-        (self.slots.is_empty() || self.pacer.turn(now) == Turn::Done) && self.senders.iter().all(|s| s.is_idle())
+        (self.slots.is_empty() || self.schedule.turn(now) == Turn::Done) && self.senders.iter().all(|s| s.is_idle())
     }
 
     pub fn is_recovering(&self) -> bool {

@@ -3,8 +3,8 @@
 use super::batch::{CONTROL, HEADER_LEN, Header, TRANSACTIONAL};
 use super::records::Record;
 use super::validate::Checked;
+use crate::types::LeaderEpoch;
 use crate::types::codec::{Codec, stored_fields, stored_variants};
-use crate::types::{LeaderEpoch, Offset};
 
 /// Of the key and of the value. Later versions only add fields.
 const VERSION: i16 = 0;

@@ -6,7 +6,6 @@ use super::batch::{HEADER_LEN, Header, TRANSACTIONAL};
 use super::compression::Encoder;
 use super::varint::put_signed;
 use crate::config::{Compression, TopicConfig};
-use crate::types::{LeaderEpoch, Offset};
 
 pub const CODECS: [Compression; 5] =
     [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];

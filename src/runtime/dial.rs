@@ -10,7 +10,7 @@ use super::{Runtime, Tcp};
 use crate::env::{Clock, Env, Link, Network, Role};
 use crate::net::{Frames, PeerLink, Socket};
 use crate::security::Dialer;
-use crate::security::sasl::{Dialogue, Login};
+use crate::security::sasl::{ClientSession, Login};
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -59,12 +59,12 @@ impl Runtime {
     }
 
     async fn log_in(&self, link: &PeerLink<Tcp>, login: Arc<Login>) -> io::Result<()> {
-        let (mut dialogue, first) = Dialogue::begin(login);
+        let (mut session, first) = ClientSession::begin(login);
         let mut next = Ok(Some(first));
         while let Some(frame) = next.map_err(|error| io::Error::other(format!("{error:#}")))? {
             link.send(vec![frame.into()]).await?;
             let answer = link.receive().await?;
-            (next, dialogue) = self.offload(move || (dialogue.answer(&answer), dialogue)).await;
+            (next, session) = self.offload(move || (session.answer(&answer), session)).await;
         }
         Ok(())
     }

@@ -12,14 +12,14 @@ use tracing::info;
 
 use super::acl::{Operation, Resource, Subject};
 
-/// Principals are spread over this many allowances.
-const ALLOWANCES: usize = 32;
+/// Principals are spread over this many rate limits.
+const RATE_LIMITS: usize = 32;
 const LINES_PER_SECOND: u64 = 10;
 const LOGGED_NAME_BYTES: usize = 255;
 
 /// One for the process, since denials also come from helper threads and from controllers without a broker.
 static AUDIT: LazyLock<Audit> =
-    LazyLock::new(|| Audit { began: Instant::now(), spread: RandomState::new(), allowances: Default::default() });
+    LazyLock::new(|| Audit { began: Instant::now(), spread: RandomState::new(), limits: Default::default() });
 
 #[derive(Clone, Copy)]
 pub enum Occasion {
@@ -42,19 +42,19 @@ impl fmt::Display for Occasion {
 struct Audit {
     began: Instant,
     spread: RandomState,
-    allowances: [Allowance; ALLOWANCES],
+    limits: [RateLimit; RATE_LIMITS],
 }
 
 /// A race between threads can let a few more lines through, which does no harm.
 #[derive(Default)]
-struct Allowance {
+struct RateLimit {
     denials: AtomicU64,
     second: AtomicU64,
     in_second: AtomicU64,
     unlogged: AtomicU64,
 }
 
-impl Allowance {
+impl RateLimit {
     /// If this denial may have a line, gives the number that have had none since the last.
     fn take(&self, second: u64) -> Option<u64> {
         self.denials.fetch_add(1, Relaxed);
@@ -70,7 +70,7 @@ impl Allowance {
 }
 
 pub fn denials() -> u64 {
-    AUDIT.allowances.iter().map(|allowance| allowance.denials.load(Relaxed)).sum()
+    AUDIT.limits.iter().map(|limit| limit.denials.load(Relaxed)).sum()
 }
 
 pub fn note_denial(
@@ -79,8 +79,8 @@ pub fn note_denial(
     operation: Operation,
     resource: Resource,
 ) {
-    let allowance = &AUDIT.allowances[AUDIT.spread.hash_one(principal) as usize % ALLOWANCES];
-    let Some(unlogged) = allowance.take(AUDIT.began.elapsed().as_secs()) else { return };
+    let limit = &AUDIT.limits[AUDIT.spread.hash_one(principal) as usize % RATE_LIMITS];
+    let Some(unlogged) = limit.take(AUDIT.began.elapsed().as_secs()) else { return };
     let ((kind, name), unlogged) = (resource.parts(), (unlogged > 0).then_some(unlogged));
     let name = &name[..name.floor_char_boundary(LOGGED_NAME_BYTES)];
     // Debug quotes and escapes what a client has chosen.
@@ -89,8 +89,8 @@ pub fn note_denial(
 
 #[test]
 fn a_flood_is_counted_whole_and_logged_in_part() {
-    let allowance = Allowance::default();
-    assert_eq!((0..1000).filter_map(|_| allowance.take(7)).count(), 10);
-    assert_eq!([allowance.take(8), allowance.take(8)], [Some(990), Some(0)]);
-    assert_eq!(allowance.denials.into_inner(), 1002);
+    let limit = RateLimit::default();
+    assert_eq!((0..1000).filter_map(|_| limit.take(7)).count(), 10);
+    assert_eq!([limit.take(8), limit.take(8)], [Some(990), Some(0)]);
+    assert_eq!(limit.denials.into_inner(), 1002);
 }

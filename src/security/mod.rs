@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use ring::rand::{SecureRandom, SystemRandom};
 
 pub use self::dialer::Dialer;
-pub use self::node::{Guard, Security};
+pub use self::node::{Authenticator, Security};
 
 /// For a store, a key set or a token. The system's whole bundle of authorities is a tenth of this.
 const MAX_FILE_BYTES: u64 = 4 << 20;

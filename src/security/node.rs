@@ -1,4 +1,4 @@
-//! All that a node needs to guard its listeners and to dial other nodes, loaded once and shared by its threads.
+//! All that a node needs to secure its listeners and to dial other nodes, loaded once and shared by its threads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,17 +16,17 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// The default is for an executor that neither listens nor dials.
 #[derive(Default)]
 pub struct Security {
-    guards: Vec<Arc<Guard>>,
+    authenticators: Vec<Arc<Authenticator>>,
     pub seeds: Arc<Seeds>,
     pub to_brokers: Dialer,
     pub to_controllers: Dialer,
 }
 
 /// What one listener asks of a connection before it serves it.
-pub struct Guard {
+pub struct Authenticator {
     pub listener: String,
     pub tls: Option<tls::Acceptor>,
-    pub sasl: Option<Arc<sasl::Offer>>,
+    pub sasl: Option<Arc<sasl::Enabled>>,
     pub seeds: Arc<Seeds>,
     pub max_request_bytes: usize,
     pub time_limit: Duration,
@@ -37,26 +37,37 @@ impl Security {
     /// Reads files and hashes passwords, but asks no other host, so that it is also the verdict on the settings.
     pub fn load(config: &SecurityConfig) -> Result<Arc<Self>> {
         let seeds = Arc::new(Seeds::parse(config.seed_users()).context("sasl.scram.seed.users")?);
-        let guard = |it: &ListenerSecurity| Guard::load(it, &seeds).with_context(|| format!("listener {}", it.name));
-        let guards = config.listeners.iter().map(guard).collect::<Result<Vec<_>>>()?;
+        let authenticator =
+            |it: &ListenerSecurity| Authenticator::load(it, &seeds).with_context(|| format!("listener {}", it.name));
+        let authenticators = config.listeners.iter().map(authenticator).collect::<Result<Vec<_>>>()?;
         let dialer = |link: &Option<LinkSecurity>| {
             let Some(link) = link else { return Ok(Dialer::default()) };
-            load_dialer(link, &guards).with_context(|| format!("dialling other nodes on listener {}", link.listener))
+            load_dialer(link, &authenticators)
+                .with_context(|| format!("dialling other nodes on listener {}", link.listener))
         };
         let (to_brokers, to_controllers) = (dialer(&config.to_brokers)?, dialer(&config.to_controllers)?);
-        Ok(Arc::new(Self { guards, seeds, to_brokers, to_controllers }))
+        Ok(Arc::new(Self { authenticators, seeds, to_brokers, to_controllers }))
     }
 
-    pub fn guard(&self, listener: &str) -> Arc<Guard> {
-        self.guards.iter().find(|guard| guard.listener == listener).expect("every listener has a guard").clone()
+    pub fn authenticator(&self, listener: &str) -> Arc<Authenticator> {
+        self.authenticators
+            .iter()
+            .find(|authenticator| authenticator.listener == listener)
+            .expect("every listener has one")
+            .clone()
     }
 
     /// Starts the threads that follow stores, signing keys and this node's own tokens.
     pub fn keep_fresh(self: &Arc<Self>) -> io::Result<()> {
         let dialers = [&self.to_brokers, &self.to_controllers];
         dialers.iter().flat_map(|dialer| &dialer.sasl).try_for_each(|login| login.keep_fresh())?;
-        self.guards.iter().flat_map(|guard| &guard.sasl).try_for_each(|offer| offer.keep_fresh())?;
-        if self.guards.iter().any(|guard| guard.tls.is_some()) || dialers.iter().any(|dialer| dialer.tls.is_some()) {
+        self.authenticators
+            .iter()
+            .flat_map(|authenticator| &authenticator.sasl)
+            .try_for_each(|enabled| enabled.keep_fresh())?;
+        if self.authenticators.iter().any(|authenticator| authenticator.tls.is_some())
+            || dialers.iter().any(|dialer| dialer.tls.is_some())
+        {
             let security = self.clone();
             thread::Builder::new().name("certificates".into()).spawn(move || security.reload_forever())?;
         }
@@ -71,8 +82,11 @@ impl Security {
         };
         loop {
             thread::sleep(RELOAD_INTERVAL);
-            for guard in &self.guards {
-                note(&format!("listener {}", guard.listener), guard.tls.as_ref().map(tls::Acceptor::reload));
+            for authenticator in &self.authenticators {
+                note(
+                    &format!("listener {}", authenticator.listener),
+                    authenticator.tls.as_ref().map(tls::Acceptor::reload),
+                );
             }
             note("links to brokers", self.to_brokers.tls.as_deref().map(tls::Connector::reload));
             note("links to controllers", self.to_controllers.tls.as_deref().map(tls::Connector::reload));
@@ -80,13 +94,13 @@ impl Security {
     }
 }
 
-impl Guard {
+impl Authenticator {
     fn load(listener: &ListenerSecurity, seeds: &Arc<Seeds>) -> Result<Arc<Self>> {
         let ListenerSecurity { name, protocol, settings, mechanisms } = listener;
         Ok(Arc::new(Self {
             listener: name.clone(),
             tls: protocol.has_tls.then(|| tls::Acceptor::load(settings)).transpose()?,
-            sasl: protocol.has_sasl.then(|| sasl::Offer::load(mechanisms)).transpose()?.map(Arc::new),
+            sasl: protocol.has_sasl.then(|| sasl::Enabled::load(mechanisms)).transpose()?.map(Arc::new),
             seeds: seeds.clone(),
             max_request_bytes: settings.get("sasl.server.max.receive.size"),
             time_limit: Duration::from_millis(settings.get("connection.authentication.timeout.ms")),
@@ -95,10 +109,13 @@ impl Guard {
     }
 }
 
-fn load_dialer(link: &LinkSecurity, guards: &[Arc<Guard>]) -> Result<Dialer> {
+fn load_dialer(link: &LinkSecurity, authenticators: &[Arc<Authenticator>]) -> Result<Dialer> {
     let LinkSecurity { listener, protocol, mechanism_key, mechanism, settings } = link;
-    let own_offer = guards.iter().find(|guard| guard.listener == *listener).and_then(|guard| guard.sasl.as_ref());
-    let is_offered = own_offer.is_none_or(|offer| offer.names().any(|name| name == mechanism));
+    let own = authenticators
+        .iter()
+        .find(|authenticator| authenticator.listener == *listener)
+        .and_then(|authenticator| authenticator.sasl.as_ref());
+    let is_offered = own.is_none_or(|enabled| enabled.names().any(|name| name == mechanism));
     ensure!(is_offered, "{mechanism_key} is {mechanism:?}, but must be one of its sasl.enabled.mechanisms");
     if protocol.has_sasl {
         sasl::Mechanism::parse(mechanism).context(*mechanism_key)?;

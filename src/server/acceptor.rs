@@ -129,15 +129,15 @@ impl Acceptor {
 
     fn accept_all(&mut self, listener: usize, workers: &Workers) -> io::Result<()> {
         loop {
-            let Bound { purpose, guard, socket } = &self.listeners[listener];
+            let Bound { purpose, authenticator, socket } = &self.listeners[listener];
             let (stream, peer) = match socket.accept() {
                 Ok(accepted) => accepted,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => return Err(error),
             };
-            let (purpose, guard, address) = (*purpose, guard.clone(), peer.ip().to_canonical());
-            let accepted = |limit, permit| Accepted::new(stream.into(), peer, guard, limit, permit);
+            let (purpose, authenticator, address) = (*purpose, authenticator.clone(), peer.ip().to_canonical());
+            let accepted = |limit, permit| Accepted::new(stream.into(), peer, authenticator, limit, permit);
             if purpose == Purpose::Controller {
                 match self.controller_permits_for(address) {
                     Some(permits) => workers

@@ -72,9 +72,9 @@ pub fn start(socket: TcpListener, config: Arc<BrokerConfig>, workers: Workers) -
 
 impl Admin {
     async fn accept_forever(self: Arc<Self>, socket: tokio::net::TcpListener) {
-        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            let seat = seats.clone().acquire_owned().await;
+            let permit = permits.clone().acquire_owned().await;
             let Ok((stream, _)) = socket.accept().await else {
                 sleep(RETRY_ACCEPT).await;
                 continue;
@@ -84,10 +84,10 @@ impl Admin {
                 let service = hyper::service::service_fn(|request| admin.respond(request));
                 let mut http = http1::Builder::new();
                 http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(MAX_HEADER_BYTES);
-                // With so few seats, none may be kept between scrapes.
+                // With so few connections, none may be kept between scrapes.
                 _ = timeout(CONNECTION_TIME, http.keep_alive(false).serve_connection(TokioIo::new(stream), service))
                     .await;
-                drop(seat);
+                drop(permit);
             });
         }
     }

@@ -10,7 +10,7 @@ use tracing::info;
 
 use crate::config::{BrokerConfig, Listener};
 use crate::metadata::Endpoint;
-use crate::security::{Guard, Security};
+use crate::security::{Authenticator, Security};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -22,7 +22,7 @@ pub enum Purpose {
 
 pub struct Bound {
     pub purpose: Purpose,
-    pub guard: Arc<Guard>,
+    pub authenticator: Arc<Authenticator>,
     pub socket: TcpListener,
 }
 
@@ -32,7 +32,7 @@ pub fn bind_all(config: &BrokerConfig, security: &Security) -> Result<(Vec<Bound
     let mut bind = |listener: &Listener, purpose| -> Result<SocketAddr> {
         let socket = listen(&listener.host, listener.port, config).map_err(|error| explain(listener, &error))?;
         let address = socket.local_addr()?;
-        all.push(Bound { purpose, guard: security.guard(&listener.name), socket });
+        all.push(Bound { purpose, authenticator: security.authenticator(&listener.name), socket });
         Ok(address)
     };
     for (listener, advertised) in config.listeners.iter().zip(&config.advertised) {

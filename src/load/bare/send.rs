@@ -34,7 +34,7 @@ pub fn send(args: &BareSend) -> Result<BareReport> {
         }
         Ok(fetches * size)
     };
-    // It reads and checks as `consume` does, since a reader's pace decides how often the sender is woken.
+    // It reads and checks as `consume` does, since a reader's speed decides how often the sender is woken.
     let consume = |mut socket: TcpStream| {
         let mut requests = (0..fetches).map(|fetch| (fetch % per_pass * size).to_be_bytes());
         requests.by_ref().take(args.in_flight.into()).try_for_each(|request| socket.write_all(&request))?;

@@ -66,7 +66,7 @@ impl Sender for Committer {
         self.link.flush()
     }
 
-    fn read(&mut self, _leg: usize, event: &Event, done: Done) -> Result<()> {
+    fn read(&mut self, _channel: usize, event: &Event, done: Done) -> Result<()> {
         self.link.inbox.on_event(event);
         while self.link.inbox.readable() {
             self.link.inbox.fill(&mut self.link.socket, self.link.inbox.unread().len() + 1)?;

@@ -15,10 +15,10 @@ use serde::Serialize;
 use super::args::{Commit, Committed, Common};
 use super::link::Link;
 use super::measure;
-use super::pace::{Load, Pacer};
-use super::plan::{DEFAULT_DURATION, Plan, common_version, deal};
+use super::plan::{DEFAULT_DURATION, Plan, common_version, distribute};
 use super::producer::READ_SIZE;
 use super::report::Report;
+use super::schedule::{Load, Schedule};
 use super::sender::Sender;
 use super::topic::{Topic, retry};
 use super::worker::Worker;
@@ -48,20 +48,20 @@ fn plan(args: &Commit, groups: &Arc<Groups>, coordinators: &Coordinators) -> Res
     let frame = Arc::new(Frame::new(groups, common_version::<OffsetCommitRequest>(coordinators.keys(), driver)?)?);
     let mut committers = Vec::<Box<dyn Sender>>::new();
     for (address, coordinated) in coordinators {
-        for own in deal(coordinated.clone(), connections.into()) {
+        for own in distribute(coordinated.clone(), connections.into()) {
             let link = Link::open(driver, address, READ_SIZE)?;
             committers.push(Box::new(Committer::new(link, frame.clone(), groups.clone(), own, args.rounds)));
         }
     }
     let duration = duration.or(args.commits.or(args.rounds).is_none().then_some(DEFAULT_DURATION));
     let load = Load { rate: args.rate.map(|rate| rate as f64), warm_up, duration, batches: args.commits };
-    let (connections, hands) = (committers.len(), deal(committers, threads.into()));
-    let threads = hands.len();
+    let (connections, parts) = (committers.len(), distribute(committers, threads.into()));
+    let threads = parts.len();
     let worker = |(thread, committers)| {
-        let pacer = Pacer::new(load, Instant::now(), thread, threads);
-        Worker::new(Some(Writers::new(committers, args.in_flight.into(), pacer)), None)
+        let schedule = Schedule::new(load, Instant::now(), thread, threads);
+        Worker::new(Some(Writers::new(committers, args.in_flight.into(), schedule)), None)
     };
-    let workers = hands.into_iter().enumerate().map(worker).collect::<Result<_>>()?;
+    let workers = parts.into_iter().enumerate().map(worker).collect::<Result<_>>()?;
     Ok(Plan { mode: "commit", topic: groups.topic.clone(), connections, workers, produces: false, ends_before: None })
 }
 

@@ -1,9 +1,9 @@
 //! One producer: it takes its partitions in turn, one batch to a request.
 //!
-//! Its partitions start out with one leader, so it has one connection, its first `leg`. It grows others only if they
+//! Its partitions start out with one leader, so it has one connection, its first `channel`. It grows others only if they
 //! move, which `recovery` sees to.
 
-mod leg;
+mod channel;
 mod outbox;
 mod recovery;
 mod target;
@@ -27,7 +27,7 @@ use super::sender::{Done, Outcome, Registrar, Sender};
 use super::stall::Stall;
 use crate::client::Blocking;
 use crate::types::ErrorCode;
-use leg::Leg;
+use channel::Channel;
 use target::{Batch, Target};
 
 /// Holds the answers to a few dozen requests.
@@ -44,14 +44,14 @@ pub struct Producing {
 pub struct Producer {
     run: Arc<Producing>,
     first_leader: String,
-    legs: Slab<Leg>,
+    channels: Slab<Channel>,
     targets: Vec<Target>,
     next_target: usize,
     /// Batches that are neither acknowledged nor given up.
     pending: usize,
-    /// The targets that have no leg.
-    adrift: Vec<usize>,
-    has_silent_leg: bool,
+    /// The targets that have no channel.
+    detached: Vec<usize>,
+    has_silent_channel: bool,
     retries: u64,
     stall: Stall,
     last_problem: Option<Error>,
@@ -59,17 +59,17 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(link: Link, run: Arc<Producing>, partitions: &[i32], sequence: Sequence) -> Self {
-        let (first_leader, mut legs) = (link.address.clone(), Slab::new());
-        let leg = legs.insert(Leg::new(link));
+        let (first_leader, mut channels) = (link.address.clone(), Slab::new());
+        let channel = channels.insert(Channel::new(link));
         Self {
             run,
             first_leader,
-            legs,
-            targets: partitions.iter().map(|&partition| Target::new(partition, leg, sequence)).collect(),
+            channels,
+            targets: partitions.iter().map(|&partition| Target::new(partition, channel, sequence)).collect(),
             next_target: 0,
             pending: 0,
-            adrift: Vec::new(),
-            has_silent_leg: false,
+            detached: Vec::new(),
+            has_silent_channel: false,
             retries: 0,
             stall: Stall::default(),
             last_problem: None,
@@ -90,7 +90,7 @@ impl Producer {
         };
         let is_passing = match refusal.code {
             // To be expected behind a batch that was refused.
-            ErrorCode::OutOfOrderSequenceNumber => target.leg.is_none(),
+            ErrorCode::OutOfOrderSequenceNumber => target.channel.is_none(),
             // Our batches are intact, so this is a finding.
             ErrorCode::CorruptMessage => false,
             code => code.is_retriable(),
@@ -115,7 +115,7 @@ impl Producer {
 
 impl Sender for Producer {
     fn register(&mut self, registrar: Registrar) -> io::Result<()> {
-        self.legs.iter_mut().try_for_each(|(index, leg)| registrar.register(&mut leg.link, index))
+        self.channels.iter_mut().try_for_each(|(index, channel)| registrar.register(&mut channel.link, index))
     }
 
     fn task(&self) -> String {
@@ -132,20 +132,20 @@ impl Sender for Producer {
             ledger.sent(target.partition, batch.variant, due);
         }
         self.pending += 1;
-        match target.leg {
-            Some(leg) => self.legs[leg].queue(templates, target, batch),
+        match target.channel {
+            Some(channel) => self.channels[channel].queue(templates, target, batch),
             None => target.hold(batch),
         }
     }
 
     /// With acks=0, a request is `done` once it is written.
     fn write(&mut self, done: Done) -> Result<()> {
-        for index in 0..self.legs.capacity() {
-            let Some(leg) = self.legs.get_mut(index) else { continue };
-            if let Err(problem) = leg.flush(&self.run.templates) {
+        for index in 0..self.channels.capacity() {
+            let Some(channel) = self.channels.get_mut(index) else { continue };
+            if let Err(problem) = channel.flush(&self.run.templates) {
                 self.close(index, problem);
             } else if self.run.templates.acks == Acks::None {
-                while let Some(batch) = self.legs[index].take_written() {
+                while let Some(batch) = self.channels[index].take_written() {
                     self.finish(&batch, done);
                 }
             }
@@ -154,16 +154,18 @@ impl Sender for Producer {
     }
 
     fn read(&mut self, index: usize, event: &Event, done: Done) -> Result<()> {
-        let Some(leg) = self.legs.get_mut(index) else { return Ok(()) };
-        leg.link.inbox.on_event(event);
-        while let Link { inbox, socket, .. } = &mut self.legs[index].link
+        let Some(channel) = self.channels.get_mut(index) else { return Ok(()) };
+        channel.link.inbox.on_event(event);
+        while let Link { inbox, socket, .. } = &mut self.channels[index].link
             && inbox.readable()
         {
             if let Err(problem) = inbox.fill(socket, inbox.unread().len() + 1) {
                 self.close(index, problem);
                 break;
             }
-            while let Some((batch, ack)) = self.legs[index].take_answer(self.run.templates.version, &self.targets)? {
+            while let Some((batch, ack)) =
+                self.channels[index].take_answer(self.run.templates.version, &self.targets)?
+            {
                 self.answered(batch, ack, done)?;
             }
         }
@@ -186,7 +188,7 @@ impl Sender for Producer {
     }
 
     fn is_recovering(&self) -> bool {
-        self.has_silent_leg || !self.adrift.is_empty()
+        self.has_silent_channel || !self.detached.is_empty()
     }
 
     fn retries(&self) -> u64 {

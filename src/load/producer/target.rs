@@ -33,7 +33,7 @@ impl Batch {
 pub struct Target {
     pub partition: i32,
     /// The connection that takes its batches. Without one they are held.
-    pub leg: Option<usize>,
+    pub channel: Option<usize>,
     /// Batches on a connection, which may be one that it has since left.
     pub unanswered: usize,
     held: Vec<Batch>,
@@ -46,11 +46,11 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(partition: i32, leg: usize, sequence: Sequence) -> Self {
+    pub fn new(partition: i32, channel: usize, sequence: Sequence) -> Self {
         let (unanswered, held, serial, tried, failing_since) = Default::default();
         Self {
             partition,
-            leg: Some(leg),
+            channel: Some(channel),
             unanswered,
             held,
             serial,
@@ -97,9 +97,9 @@ impl Target {
         self.held.push(batch);
     }
 
-    /// Drops the held batches if none has been taken for `patience`, and counts them.
-    pub fn give_up(&mut self, now: Instant, patience: Duration) -> usize {
-        if self.held.is_empty() || now - *self.failing_since.get_or_insert(now) < patience {
+    /// Drops the held batches if none has been taken for `timeout`, and counts them.
+    pub fn give_up(&mut self, now: Instant, timeout: Duration) -> usize {
+        if self.held.is_empty() || now - *self.failing_since.get_or_insert(now) < timeout {
             return 0;
         }
         if self.is_idempotent() {
@@ -120,8 +120,8 @@ impl Target {
     }
 
     /// Gives the held batches in the order in which they were made.
-    pub fn resume(&mut self, leg: usize) -> Vec<Batch> {
-        self.leg = Some(leg);
+    pub fn resume(&mut self, channel: usize) -> Vec<Batch> {
+        self.channel = Some(channel);
         self.held.sort_unstable_by_key(|batch| batch.serial);
         mem::take(&mut self.held)
     }

@@ -12,9 +12,9 @@ pub(super) type List = [Arc<Acl>];
 
 /// Lists by a name. A changed copy shares all but the list that changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Shelf(OrdMap<Arc<str>, Arc<Vec<Arc<Acl>>>>);
+struct ByName(OrdMap<Arc<str>, Arc<Vec<Arc<Acl>>>>);
 
-impl Shelf {
+impl ByName {
     fn get(&self, key: &str) -> Option<&List> {
         self.0.get(key).map(|list| list.as_slice())
     }
@@ -56,9 +56,9 @@ fn position(list: &List, acl: &Acl) -> Result<usize, usize> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Acls {
-    by_resource: BTreeMap<(ResourceKind, Pattern), Shelf>,
+    by_resource: BTreeMap<(ResourceKind, Pattern), ByName>,
     /// Those that allow writing to topics, by principal. A producer's id needs any one of them.
-    writers: Shelf,
+    writers: ByName,
     count: usize,
     /// Those that hold for some addresses only.
     naming_hosts: usize,
@@ -95,7 +95,7 @@ impl Acls {
             return;
         }
         self.by_resource.entry((acl.kind, acl.pattern)).or_default().remove(&acl.name, acl);
-        self.by_resource.retain(|_, shelf| !shelf.0.is_empty());
+        self.by_resource.retain(|_, by_name| !by_name.0.is_empty());
         self.writers.remove(&acl.principal, acl);
         self.count -= 1;
         self.naming_hosts -= usize::from(!acl.host.is_wildcard());
@@ -103,8 +103,8 @@ impl Acls {
 
     /// Those of one resource come together.
     pub fn matching<'a>(&'a self, filter: &'a Filter) -> impl Iterator<Item = &'a Acl> {
-        let lists = self.by_resource.iter().flat_map(move |(&(kind, pattern), shelf)| {
-            shelf.0.iter().filter(move |(name, _)| filter.passes_resource(kind, pattern, name))
+        let lists = self.by_resource.iter().flat_map(move |(&(kind, pattern), by_name)| {
+            by_name.0.iter().filter(move |(name, _)| filter.passes_resource(kind, pattern, name))
         });
         lists.flat_map(|(_, list)| list.iter().map(Arc::as_ref)).filter(|acl| filter.passes_entry(acl))
     }
@@ -118,7 +118,7 @@ impl Acls {
     ) -> impl Iterator<Item = &'a List> {
         let own = self.list(kind, Pattern::Literal, name).filter(|_| pattern == Pattern::Literal);
         let prefixed = self.by_resource.get(&(kind, Pattern::Prefixed)).into_iter();
-        let prefixed = prefixed.flat_map(move |shelf| shelf.prefixes_of(name));
+        let prefixed = prefixed.flat_map(move |by_name| by_name.prefixes_of(name));
         own.into_iter().chain(self.list(kind, Pattern::Literal, WILDCARD)).chain(prefixed)
     }
 

@@ -1,8 +1,8 @@
-//! SASL as Kafka frames it. A listener has an `Offer`, each of its connections a `Session`, and a client a `Login`.
+//! SASL as Kafka frames it. A listener has `Enabled` mechanisms, each of its connections a `Session`, and a client a `Login`.
 
-mod dialogue;
+mod client;
+mod enabled;
 mod login;
-mod offer;
 mod plain;
 mod session;
 #[cfg(test)]
@@ -10,9 +10,9 @@ mod tests;
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub use self::dialogue::Dialogue;
+pub use self::client::ClientSession;
+pub use self::enabled::Enabled;
 pub use self::login::Login;
-pub use self::offer::Offer;
 pub use self::session::{Refusal, Reply, Session};
 use super::jaas::Jaas;
 use super::scram;

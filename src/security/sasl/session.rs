@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::offer::{Checker, Method, Offer};
+use super::enabled::{Checker, Enabled, Method};
 use super::{Failure, Mechanism};
 use crate::security::scram::{self, Credential};
 use crate::types::ErrorCode;
@@ -53,7 +53,7 @@ pub struct Reply {
 }
 
 pub struct Session {
-    offer: Arc<Offer>,
+    enabled: Arc<Enabled>,
     state: State,
     proven: Option<(Mechanism, String)>,
     ends_ms: Option<i64>,
@@ -69,12 +69,12 @@ enum State {
 }
 
 impl Session {
-    pub fn new(offer: Arc<Offer>) -> Self {
-        Self { offer, state: State::New, proven: None, ends_ms: None }
+    pub fn new(enabled: Arc<Enabled>) -> Self {
+        Self { enabled, state: State::New, proven: None, ends_ms: None }
     }
 
-    pub fn offer(&self) -> &Offer {
-        &self.offer
+    pub fn enabled(&self) -> &Enabled {
+        &self.enabled
     }
 
     pub fn is_new(&self) -> bool {
@@ -101,7 +101,7 @@ impl Session {
         if !matches!(mem::replace(&mut self.state, State::Failed), State::New | State::Open) {
             return Err(Refusal::OutOfTurn);
         }
-        let method = self.offer.0.iter().find(|method| method.mechanism.name() == mechanism);
+        let method = self.enabled.0.iter().find(|method| method.mechanism.name() == mechanism);
         let method = method.ok_or(Refusal::UnsupportedMechanism)?;
         if self.proven.as_ref().is_some_and(|(earlier, _)| *earlier != method.mechanism) {
             return Err(Refusal::Changed);

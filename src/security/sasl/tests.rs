@@ -13,8 +13,8 @@ fn jaas(options: &str) -> String {
 fn session(max_session_ms: &str) -> Session {
     let users = jaas("user_ann=\"a\" user_bob=\"b\"");
     let settings = scope(&[("sasl.jaas.config", &users), ("connections.max.reauth.ms", max_session_ms)]);
-    let offer = Offer::load(&["PLAIN", "SCRAM-SHA-512"].map(|name| (name.to_owned(), settings.clone())));
-    Session::new(Arc::new(offer.unwrap()))
+    let enabled = Enabled::load(&["PLAIN", "SCRAM-SHA-512"].map(|name| (name.to_owned(), settings.clone())));
+    Session::new(Arc::new(enabled.unwrap()))
 }
 
 /// Gives the lifetime of the session.
@@ -97,7 +97,7 @@ fn settings_that_ask_for_java_code_or_for_no_check_are_refused() {
         ("SCRAM-SHA-256", &[("sasl.server.callback.handler.class", "my.Handler")], "Java plug-in"),
         ("OAUTHBEARER", &[], "jwks.endpoint.url"),
     ] {
-        let error = format!("{:#}", Offer::load(&[(mechanism.into(), scope(settings))]).err().unwrap());
+        let error = format!("{:#}", Enabled::load(&[(mechanism.into(), scope(settings))]).err().unwrap());
         assert!(error.contains(expected), "{error}");
     }
 }

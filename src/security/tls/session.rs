@@ -89,7 +89,7 @@ impl Session {
                 let len =
                     wire.read(&mut received[..out.remaining_mut().clamp(RECORD_LEN, PIECE_LEN)]).inspect_err(|_| {
                         // Being asked to read with nothing pending is what makes rustls shrink its buffer.
-                        _ = self.connection.read_tls(&mut Silence);
+                        _ = self.connection.read_tls(&mut NoInput);
                     })?;
                 let mut unread = &received[..len];
                 let opened = if len == 0 { Some(0) } else { open(&mut self.connection, &mut unread, out)? };
@@ -170,9 +170,9 @@ fn feed(connection: &mut Connection, mut unread: &[u8]) -> io::Result<usize> {
     Ok(taken)
 }
 
-struct Silence;
+struct NoInput;
 
-impl Read for Silence {
+impl Read for NoInput {
     fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         Err(ErrorKind::WouldBlock.into())
     }

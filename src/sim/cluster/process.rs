@@ -160,7 +160,7 @@ impl Process {
 
     async fn accept(&self, listener: &Listener, name: &str, max_request_bytes: usize) -> Accepted<SimStream> {
         let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        Accepted::new(listener.accept().await, peer, self.security.guard(name), max_request_bytes, None)
+        Accepted::new(listener.accept().await, peer, self.security.authenticator(name), max_request_bytes, None)
     }
 
     async fn accept_clients(self: Rc<Self>, listener: Listener) {

@@ -1,6 +1,6 @@
 //! Decides where replicas and preferred leaders go. It asks no broker anything, and one input gives one plan.
 //!
-//! In order of rank: each partition spans as many racks as it can, brokers hold as even a number of replicas as that
+//! In order of priority: each partition spans as many racks as it can, brokers hold as even a number of replicas as that
 //! allows, and the fewest replicas are copied. On those replicas, preferred leaders are then evened out with the
 //! fewest changes.
 
@@ -40,22 +40,22 @@ pub fn plan(
         return Err(TooFewBrokers { partition });
     }
     let (nodes, racks) = (Vec::from_iter(brokers.keys().copied()), Racks::new(brokers));
-    let seats: Vec<Seats> =
+    let slots: Vec<Slots> =
         partitions.iter().map(|p| p.iter().map(|n| nodes.binary_search(n).ok()).collect()).collect();
     let may_hold = |origin: &[usize], broker: usize| !cordoned.contains(&nodes[broker]) || origin.contains(&broker);
-    let replicas = place_replicas(&seats, &racks, scope, may_hold);
-    let leaders = place_leaders(&seats, &replicas, nodes.len(), scope);
-    let ordered = seats.iter().zip(replicas).zip(leaders).map(|((seats, replicas), leader)| {
+    let replicas = place_replicas(&slots, &racks, scope, may_hold);
+    let leaders = place_leaders(&slots, &replicas, nodes.len(), scope);
+    let ordered = slots.iter().zip(replicas).zip(leaders).map(|((slots, replicas), leader)| {
         let mut newcomers = replicas.held.iter().copied().filter(|broker| !replicas.origin.contains(broker));
-        let kept = seats.iter().map(|seat| seat.filter(|broker| replicas.held.contains(broker)));
-        let followers = kept.filter_map(|seat| seat.or_else(|| newcomers.next())).filter(|b| !leader.held.contains(b));
+        let kept = slots.iter().map(|slot| slot.filter(|broker| replicas.held.contains(broker)));
+        let followers = kept.filter_map(|slot| slot.or_else(|| newcomers.next())).filter(|b| !leader.held.contains(b));
         leader.held.iter().copied().chain(followers).map(|broker| nodes[broker]).collect()
     });
     Ok(ordered.collect())
 }
 
 /// A partition's replicas as places in the list of brokers, with `None` for one that must leave.
-type Seats = Vec<Option<usize>>;
+type Slots = Vec<Option<usize>>;
 
 /// Each broker's rack, as the place of that rack's first broker.
 struct Racks(Vec<usize>);
@@ -77,19 +77,19 @@ impl Racks {
 }
 
 fn place_replicas(
-    seats: &[Seats],
+    slots: &[Slots],
     racks: &Racks,
     scope: Scope,
     may_hold: impl Fn(&[usize], usize) -> bool,
 ) -> Vec<Choice> {
     let mut choices: Vec<_> =
-        seats.iter().map(|seats| Choice::new(seats.iter().flatten().copied().collect())).collect();
+        slots.iter().map(|slots| Choice::new(slots.iter().flatten().copied().collect())).collect();
     let mut loads = vec![0_usize; racks.0.len()];
     choices.iter().flat_map(|choice| &choice.held).for_each(|&broker| loads[broker] += 1);
-    for (Choice { held, origin }, seats) in choices.iter_mut().zip(seats) {
-        // Fills the empty seats, and then trades replicas that share a rack for ones in racks that have none.
+    for (Choice { held, origin }, slots) in choices.iter_mut().zip(slots) {
+        // Fills the empty slots, and then trades replicas that share a rack for ones in racks that have none.
         loop {
-            let is_full = held.len() == seats.len();
+            let is_full = held.len() == slots.len();
             let doubled =
                 (0..held.len()).filter(|&at| racks.beside(held, held[at]) > 1).max_by_key(|&at| loads[held[at]]);
             if is_full && (scope == Scope::Displaced || doubled.is_none()) {
@@ -113,12 +113,12 @@ fn place_replicas(
     choices
 }
 
-fn place_leaders(seats: &[Seats], replicas: &[Choice], brokers: usize, scope: Scope) -> Vec<Choice> {
-    let leader = |(seats, replicas): (&Seats, &Choice)| {
-        let origin = seats.first().copied().flatten().filter(|first| replicas.held.contains(first));
+fn place_leaders(slots: &[Slots], replicas: &[Choice], brokers: usize, scope: Scope) -> Vec<Choice> {
+    let leader = |(slots, replicas): (&Slots, &Choice)| {
+        let origin = slots.first().copied().flatten().filter(|first| replicas.held.contains(first));
         Choice { origin: Vec::from_iter(origin), held: Vec::from_iter(origin.or(replicas.held.first().copied())) }
     };
-    let mut leaders: Vec<_> = seats.iter().zip(replicas).map(leader).collect();
+    let mut leaders: Vec<_> = slots.iter().zip(replicas).map(leader).collect();
     level(&mut leaders, brokers, |partition, choice, _, to| {
         (scope == Scope::Everything || choice.origin.is_empty()) && replicas[partition].held.contains(&to)
     });

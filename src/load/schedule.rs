@@ -22,7 +22,7 @@ pub enum Turn {
 }
 
 /// Threads take turns in one schedule: of `threads`, number `thread` sends batches `thread`, `thread + threads`, ...
-pub struct Pacer {
+pub struct Schedule {
     load: Load,
     start: Instant,
     threads: u64,
@@ -31,7 +31,7 @@ pub struct Pacer {
     next_measured: u64,
 }
 
-impl Pacer {
+impl Schedule {
     pub fn new(load: Load, start: Instant, thread: usize, threads: usize) -> Self {
         Self { load, start, threads: threads as u64, next: thread as u64, next_measured: thread as u64 }
     }
@@ -58,7 +58,7 @@ impl Pacer {
     }
 
     /// Nothing more is due from now on.
-    pub fn wind_up(&mut self) {
+    pub fn drain(&mut self) {
         self.load.batches = Some(0);
     }
 
@@ -81,11 +81,11 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
 
     /// The intended times, in milliseconds, of all that is due at `now`.
-    fn drain(pacer: &mut Pacer, now: Instant) -> Vec<u128> {
+    fn drain(schedule: &mut Schedule, now: Instant) -> Vec<u128> {
         let mut times = Vec::new();
-        while let Turn::Due(due) = pacer.turn(now) {
-            pacer.sent(due);
-            times.push((due - pacer.start).as_millis());
+        while let Turn::Due(due) = schedule.turn(now) {
+            schedule.sent(due);
+            times.push((due - schedule.start).as_millis());
         }
         times
     }
@@ -93,42 +93,43 @@ mod tests {
     #[test]
     fn a_stall_leaves_the_intended_times_unchanged() {
         let start = Instant::now();
-        let mut pacer = Pacer::new(Load { rate: Some(100.0), ..Load::default() }, start, 0, 1);
-        assert_eq!(drain(&mut pacer, start), [0]);
-        assert_eq!(pacer.turn(start + 9 * MS), Turn::Wait(start + 10 * MS));
-        assert_eq!(drain(&mut pacer, start + 45 * MS), [10, 20, 30, 40]);
+        let mut schedule = Schedule::new(Load { rate: Some(100.0), ..Load::default() }, start, 0, 1);
+        assert_eq!(drain(&mut schedule, start), [0]);
+        assert_eq!(schedule.turn(start + 9 * MS), Turn::Wait(start + 10 * MS));
+        assert_eq!(drain(&mut schedule, start + 45 * MS), [10, 20, 30, 40]);
     }
 
     #[test]
     fn batches_due_before_the_end_are_sent_after_it() {
         let start = Instant::now();
         let load = Load { rate: Some(100.0), warm_up: 10 * MS, duration: Some(20 * MS), batches: None };
-        let mut pacer = Pacer::new(load, start, 0, 1);
-        assert_eq!(drain(&mut pacer, start + 500 * MS), [0, 10, 20]);
-        assert_eq!(pacer.turn(start + 500 * MS), Turn::Done);
+        let mut schedule = Schedule::new(load, start, 0, 1);
+        assert_eq!(drain(&mut schedule, start + 500 * MS), [0, 10, 20]);
+        assert_eq!(schedule.turn(start + 500 * MS), Turn::Done);
     }
 
     #[test]
     fn a_slow_rate_lasts_its_whole_duration() {
         let start = Instant::now();
-        let mut pacer = Pacer::new(Load { rate: Some(1.0), duration: Some(20 * MS), ..Load::default() }, start, 0, 1);
-        assert_eq!(drain(&mut pacer, start), [0]);
-        assert_eq!(pacer.turn(start), Turn::Wait(start + 20 * MS));
+        let mut schedule =
+            Schedule::new(Load { rate: Some(1.0), duration: Some(20 * MS), ..Load::default() }, start, 0, 1);
+        assert_eq!(drain(&mut schedule, start), [0]);
+        assert_eq!(schedule.turn(start), Turn::Wait(start + 20 * MS));
     }
 
     #[test]
     fn threads_interleave_and_share_the_limit_which_leaves_out_the_warm_up() {
         let start = Instant::now();
         let load = Load { rate: Some(100.0), warm_up: 20 * MS, duration: None, batches: Some(3) };
-        let sent = [0, 1].map(|thread| drain(&mut Pacer::new(load, start, thread, 2), start + 500 * MS));
+        let sent = [0, 1].map(|thread| drain(&mut Schedule::new(load, start, thread, 2), start + 500 * MS));
         assert_eq!(sent, [vec![0, 20, 40], vec![10, 30]]);
     }
 
     #[test]
     fn full_speed_is_always_due_until_the_time_is_up() {
         let start = Instant::now();
-        let pacer = Pacer::new(Load { duration: Some(10 * MS), ..Load::default() }, start, 0, 1);
-        assert_eq!(pacer.turn(start + 9 * MS), Turn::Due(start + 9 * MS));
-        assert_eq!(pacer.turn(start + 10 * MS), Turn::Done);
+        let schedule = Schedule::new(Load { duration: Some(10 * MS), ..Load::default() }, start, 0, 1);
+        assert_eq!(schedule.turn(start + 9 * MS), Turn::Due(start + 9 * MS));
+        assert_eq!(schedule.turn(start + 10 * MS), Turn::Done);
     }
 }

@@ -17,14 +17,14 @@ const CORRELATION_ID: i32 = 0;
 const CLIENT_ID: &str = "bobbin";
 const NOT_SASL: &str = "the answer is not one of SASL";
 
-pub struct Dialogue {
+pub struct ClientSession {
     login: Arc<Login>,
     attempt: Option<Attempt>,
     /// How long the server keeps the session, if not for ever.
     pub lifetime: Option<Duration>,
 }
 
-impl Dialogue {
+impl ClientSession {
     /// Also gives the first frame. No frame has its size prefix.
     pub fn begin(login: Arc<Login>) -> (Self, Vec<u8>) {
         let mut frame = header(ApiKey::SaslHandshake);

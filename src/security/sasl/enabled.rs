@@ -9,7 +9,7 @@ use crate::config::Scope;
 use crate::security::oauth::Validator;
 use crate::security::scram;
 
-pub struct Offer(pub(super) Vec<Arc<Method>>);
+pub struct Enabled(pub(super) Vec<Arc<Method>>);
 
 pub(super) struct Method {
     pub mechanism: Mechanism,
@@ -23,7 +23,7 @@ pub(super) enum Checker {
     OAuthBearer(Validator),
 }
 
-impl Offer {
+impl Enabled {
     /// Takes each mechanism's name with its settings.
     pub fn load(mechanisms: &[(String, Scope)]) -> Result<Self> {
         ensure!(!mechanisms.is_empty(), "sasl.enabled.mechanisms is empty");

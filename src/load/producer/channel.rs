@@ -10,14 +10,14 @@ use crate::load::link::Link;
 use crate::load::request::Templates;
 use crate::load::response::{Ack, take_ack};
 
-pub struct Leg {
+pub struct Channel {
     pub link: Link,
     outbox: Outbox,
     /// Each with its correlation id.
     in_flight: VecDeque<(i32, Batch)>,
 }
 
-impl Leg {
+impl Channel {
     pub fn new(link: Link) -> Self {
         Self { link, outbox: Outbox::default(), in_flight: VecDeque::new() }
     }
