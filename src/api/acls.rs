@@ -1,6 +1,5 @@
 //! DescribeAcls, CreateAcls and DeleteAcls. Each creation and each filter succeeds or fails alone.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kafka_protocol::messages::create_acls_request::AclCreation;
@@ -8,23 +7,27 @@ use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_response::{DeleteAclsFilterResult, DeleteAclsMatchingAcl};
 use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
 use kafka_protocol::messages::{
-    ApiKey, CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
+    CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
     DescribeAclsResponse,
 };
-use kafka_protocol::protocol::StrBytes;
 
-use super::refusals::refuse_whole;
+use super::prelude::*;
 use super::shapes::{text, verdict};
-use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, Outcome, Rejection};
-use crate::env::Env;
-use crate::protocol::output::Output;
 use crate::security::acl::{ANY, Acl, Filter, Host, Search, Term};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=3;
 /// A command is decided in one turn of the controller's reactor.
 const ACLS_PER_COMMAND: usize = 500;
+/// An entry, or a filter of entries.
+const ACL: Shape = shape! {
+    resource_type: i8,
+    resource_name: string,
+    pattern_type: i8,
+    principal: string,
+    host: string,
+    operation: i8,
+    permission_type: i8,
+};
 
 /// A listing and a deletion have the same fields, in types of their own.
 macro_rules! filter_of {
@@ -45,25 +48,21 @@ macro_rules! filter_of {
     }};
 }
 
-impl<E: Env> Api<E> {
-    pub(super) async fn serve_acls(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        match call.api {
-            _ if self.shard.config.authorizer.is_none() => {
-                refuse_whole(&call, Rejection::new(ErrorCode::SecurityDisabled, "authorizer.class.name is not set."))
-            }
-            ApiKey::CreateAcls => self.create_acls(call, access).await,
-            ApiKey::DeleteAcls => self.delete_acls(call, access).await,
-            _ => self.describe_acls(call).await,
-        }
-    }
+impl Handler for DescribeAclsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=3;
+    const SHAPE: Shape = ACL;
+    const RULE: Rule = Rule::Cluster(Operation::Describe);
 
-    async fn describe_acls(&self, call: Call) -> Result<Output, Fatal> {
-        let (request, acls): (DescribeAclsRequest, _) = (call.decode()?, self.shard.view().image.acls.clone());
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        if api.shard.config.authorizer.is_none() {
+            return call.refuse::<Self>(no_authorizer());
+        }
+        let (request, acls): (Self, _) = (call.decode()?, api.shard.view().image.acls.clone());
         let filter = match filter_of!(&request) {
             Ok(filter) => filter,
-            Err(why) => return refuse_whole(&call, why),
+            Err(why) => return call.refuse::<Self>(why),
         };
-        self.respond_sized(call, acls.count(), move || {
+        api.respond_sized(call, acls.count(), move || {
             let found = Vec::from_iter(acls.matching(&filter));
             let resources = found.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name));
             DescribeAclsResponse::default().with_error_message(None).with_resources(resources.map(described).collect())
@@ -71,19 +70,34 @@ impl<E: Env> Api<E> {
         .await
     }
 
-    async fn create_acls(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let (request, mut verdicts): (CreateAclsRequest, _) = (call.decode()?, Vec::new());
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(DescribeAclsResponse::default().with_error_code(code).with_error_message(message))
+    }
+}
+
+impl_answer! { DescribeAclsResponse, throttle: throttle_time_ms, errors: error_code }
+
+impl Handler for CreateAclsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=3;
+    const SHAPE: Shape = shape! { acls: [ACL] };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        if api.shard.config.authorizer.is_none() {
+            return call.refuse::<Self>(no_authorizer());
+        }
+        let (request, mut verdicts): (Self, _) = (call.decode()?, Vec::new());
         for creations in request.creations.chunks(ACLS_PER_COMMAND) {
             let read = Vec::from_iter(creations.iter().map(|creation| acl_of(creation).map_err(invalid)));
             let acls = Vec::from_iter(read.iter().flatten().cloned());
             let count = acls.len();
-            let mut decided = match self.forward(access, Command::AddAcls(acls)).await {
+            let mut decided = match api.forward(access, Command::AddAcls(acls)).await {
                 Ok(Outcome::Verdicts(decided)) if decided.len() == count => decided.into_iter(),
                 other => vec![other.map(drop); count].into_iter(),
             };
             verdicts.extend(read.into_iter().map(|acl| acl.and_then(|_| decided.next().expect("each has a verdict"))));
         }
-        self.respond_sized(call, verdicts.len(), move || {
+        api.respond_sized(call, verdicts.len(), move || {
             let results = verdicts.iter().map(verdict);
             let result =
                 |(code, message)| AclCreationResult::default().with_error_code(code).with_error_message(message);
@@ -92,12 +106,28 @@ impl<E: Env> Api<E> {
         .await
     }
 
-    async fn delete_acls(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let request: DeleteAclsRequest = call.decode()?;
+    fn refusal(call: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        let refused = AclCreationResult::default().with_error_code(code).with_error_message(message);
+        Ok(CreateAclsResponse::default().with_results(vec![refused; call.decode::<Self>()?.creations.len()]))
+    }
+}
+
+impl_answer! { CreateAclsResponse, throttle: throttle_time_ms, errors: results.error_code }
+
+impl Handler for DeleteAclsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=3;
+    const SHAPE: Shape = shape! { acls: [ACL] };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        if api.shard.config.authorizer.is_none() {
+            return call.refuse::<Self>(no_authorizer());
+        }
+        let request: Self = call.decode()?;
         let commands = request.filters.iter().map(|asked| filter_of!(asked).map(Command::RemoveAcls));
-        let outcomes = self.run_commands(access, commands).await;
+        let outcomes = api.run_commands(access, commands).await;
         let entries = outcomes.iter().map(|outcome| 1 + removed_by(outcome).len()).sum();
-        self.respond_sized(call, entries, move || {
+        api.respond_sized(call, entries, move || {
             let results = outcomes.iter().map(|outcome| {
                 let (code, message) = verdict(outcome);
                 let result = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
@@ -107,6 +137,17 @@ impl<E: Env> Api<E> {
         })
         .await
     }
+
+    fn refusal(call: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        let refused = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
+        Ok(DeleteAclsResponse::default().with_filter_results(vec![refused; call.decode::<Self>()?.filters.len()]))
+    }
+}
+
+impl_answer! { DeleteAclsResponse, throttle: throttle_time_ms, errors: filter_results.error_code }
+
+fn no_authorizer() -> Rejection {
+    Rejection::new(ErrorCode::SecurityDisabled, "authorizer.class.name is not set.")
 }
 
 fn invalid(why: String) -> Rejection {

@@ -2,26 +2,19 @@
 //! Each resource succeeds or fails alone, and as a whole.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
     alter_configs_response, incremental_alter_configs_response,
 };
-use kafka_protocol::protocol::StrBytes;
 
 use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC, guarded_as};
+use super::prelude::*;
 use super::shapes::{verdict, without_repeats};
-use super::{Access, Api};
 use crate::config::{CORDONED, Edit, cordoned_paths};
 use crate::controller::{Command, Configure, Rejection, check_topic_name};
-use crate::env::Env;
 use crate::logging;
-use crate::security::acl::Operation;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
-pub const INCREMENTAL_VERSIONS: RangeInclusive<i16> = 0..=1;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
@@ -34,14 +27,22 @@ struct Resource {
     edits: Vec<(StrBytes, i8, Option<StrBytes>)>,
 }
 
-impl<E: Env> Api<E> {
-    pub(super) async fn alter_configs(&self, request: AlterConfigsRequest, access: &Access) -> AlterConfigsResponse {
+impl Handler for AlterConfigsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! {
+        resources: [{ resource_type: i8, resource_name: string, configs: [{ name: string, value: string }] }],
+        validate_only: bool,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
         let resources = request.resources.into_iter().map(|resource| Resource {
             kind: resource.resource_type,
             name: resource.resource_name,
             edits: resource.configs.into_iter().map(|setting| (setting.name, SET, setting.value)).collect(),
         });
-        let results = self.configure(resources.collect(), true, request.validate_only, access).await;
+        let results = configure(api, resources.collect(), true, request.validate_only, access).await;
         let responses = results.map(|(resource, (code, message))| {
             alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_resource_type(resource.kind)
@@ -49,20 +50,32 @@ impl<E: Env> Api<E> {
                 .with_error_code(code)
                 .with_error_message(message)
         });
-        AlterConfigsResponse::default().with_responses(responses.collect())
+        call.answer(AlterConfigsResponse::default().with_responses(responses.collect()))
     }
+}
 
-    pub(super) async fn incremental_alter_configs(
-        &self,
-        request: IncrementalAlterConfigsRequest,
-        access: &Access,
-    ) -> IncrementalAlterConfigsResponse {
+impl_answer! { AlterConfigsResponse, throttle: throttle_time_ms, errors: responses.error_code }
+
+impl Handler for IncrementalAlterConfigsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const SHAPE: Shape = shape! {
+        resources: [{
+            resource_type: i8,
+            resource_name: string,
+            configs: [{ name: string, config_operation: i8, value: string }],
+        }],
+        validate_only: bool,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
         let resources = request.resources.into_iter().map(|resource| Resource {
             kind: resource.resource_type,
             name: resource.resource_name,
             edits: resource.configs.into_iter().map(|edit| (edit.name, edit.config_operation, edit.value)).collect(),
         });
-        let results = self.configure(resources.collect(), false, request.validate_only, access).await;
+        let results = configure(api, resources.collect(), false, request.validate_only, access).await;
         let responses = results.map(|(resource, (code, message))| {
             incremental_alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_resource_type(resource.kind)
@@ -70,71 +83,68 @@ impl<E: Env> Api<E> {
                 .with_error_code(code)
                 .with_error_message(message)
         });
-        IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+        call.answer(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
     }
+}
 
-    async fn configure(
-        &self,
-        resources: Vec<Resource>,
-        replaces: bool,
-        validate_only: bool,
-        access: &Access,
-    ) -> impl Iterator<Item = (Resource, (i16, Option<StrBytes>))> {
-        let resources = without_repeats(resources, |resource| (resource.kind, resource.name.clone()));
-        let (mut commands, mut local) = (Vec::new(), Vec::new());
-        for (resource, unique) in &resources {
-            let allowed = access.require(Operation::AlterConfigs, guarded_as(resource.kind, &resource.name));
-            let (name, edits) = (resource.name.to_string(), allowed.and(unique.clone()).and_then(|()| edits(resource)));
-            let change = edits.map(|edits| Configure { name, replaces, edits, validate_only });
-            match resource.kind {
-                TOPIC => commands.push(change.and_then(check_topic).map(Command::ConfigureTopic)),
-                GROUP => commands.push(change.map(Command::ConfigureGroup)),
-                BROKER => {
-                    commands.push(change.and_then(|change| self.check_cordon(change)).map(Command::ConfigureBroker))
-                }
-                LOGGERS => local.push(change.and_then(|change| self.configure_loggers(&change))),
-                other => {
-                    commands.push(change.and(Err(invalid(format!("Resources of type {other} have no settings here.")))))
-                }
+impl_answer! { IncrementalAlterConfigsResponse, throttle: throttle_time_ms, errors: responses.error_code }
+
+async fn configure<E: Env>(
+    api: &Api<E>,
+    resources: Vec<Resource>,
+    replaces: bool,
+    validate_only: bool,
+    access: &Access,
+) -> impl Iterator<Item = (Resource, (i16, Option<StrBytes>))> {
+    let resources = without_repeats(resources, |resource| (resource.kind, resource.name.clone()));
+    let (mut commands, mut local) = (Vec::new(), Vec::new());
+    for (resource, unique) in &resources {
+        let allowed = access.require(Operation::AlterConfigs, guarded_as(resource.kind, &resource.name));
+        let (name, edits) = (resource.name.to_string(), allowed.and(unique.clone()).and_then(|()| edits(resource)));
+        let change = edits.map(|edits| Configure { name, replaces, edits, validate_only });
+        match resource.kind {
+            TOPIC => commands.push(change.and_then(check_topic).map(Command::ConfigureTopic)),
+            GROUP => commands.push(change.map(Command::ConfigureGroup)),
+            BROKER => commands.push(change.and_then(|change| check_cordon(api, change)).map(Command::ConfigureBroker)),
+            LOGGERS => local.push(change.and_then(|change| configure_loggers(api, &change))),
+            other => {
+                commands.push(change.and(Err(invalid(format!("Resources of type {other} have no settings here.")))))
             }
         }
-        let (mut decided, mut local) =
-            (self.run_commands(access, commands).await.into_iter().map(|it| it.map(drop)), local.into_iter());
-        resources.into_iter().map(move |(resource, _)| {
-            let outcome = if resource.kind == LOGGERS { local.next() } else { decided.next() };
-            (resource, verdict(&outcome.expect("each resource has an outcome")))
-        })
     }
+    let (mut decided, mut local) =
+        (api.run_commands(access, commands).await.into_iter().map(|it| it.map(drop)), local.into_iter());
+    resources.into_iter().map(move |(resource, _)| {
+        let outcome = if resource.kind == LOGGERS { local.next() } else { decided.next() };
+        (resource, verdict(&outcome.expect("each resource has an outcome")))
+    })
+}
 
-    /// The controller knows no broker's paths.
-    fn check_cordon(&self, change: Configure) -> Result<Configure, Rejection> {
-        let (config, edit) = (&self.shard.config, change.edits.get(CORDONED));
-        let Some(Edit::Set(value) | Edit::Append(value)) = edit else { return Ok(change) };
-        if change.name.parse() == Ok(config.node_id.0) {
-            config.check_cordon(value).map_err(|why| invalid(format!("{CORDONED} {why}")))?;
-        } else if cordoned_paths(value).next().is_some() {
-            return Err(invalid(format!(
-                "This is broker {}, and each broker cordons its own paths.",
-                config.node_id.0
-            )));
-        }
-        Ok(change)
+/// The controller knows no broker's paths.
+fn check_cordon<E: Env>(api: &Api<E>, change: Configure) -> Result<Configure, Rejection> {
+    let (config, edit) = (&api.shard.config, change.edits.get(CORDONED));
+    let Some(Edit::Set(value) | Edit::Append(value)) = edit else { return Ok(change) };
+    if change.name.parse() == Ok(config.node_id.0) {
+        config.check_cordon(value).map_err(|why| invalid(format!("{CORDONED} {why}")))?;
+    } else if cordoned_paths(value).next().is_some() {
+        return Err(invalid(format!("This is broker {}, and each broker cordons its own paths.", config.node_id.0)));
     }
+    Ok(change)
+}
 
-    fn configure_loggers(&self, change: &Configure) -> Result<(), Rejection> {
-        let node = self.shard.config.node_id.0;
-        if change.name.parse() != Ok(node) {
-            return Err(invalid(format!("This is broker {node}, and each broker sets its own loggers.")));
-        }
-        if change.replaces || change.edits.values().any(|edit| matches!(edit, Edit::Append(_) | Edit::Subtract(_))) {
-            return Err(invalid("A logger's level is set or deleted, by IncrementalAlterConfigs.".to_owned()));
-        }
-        let levels = change.edits.iter().map(|(target, edit)| match edit {
-            Edit::Set(level) => (target.as_str(), Some(level.as_str())),
-            _ => (target.as_str(), None),
-        });
-        logging::change(levels, change.validate_only).map_err(|why| Rejection::new(ErrorCode::InvalidConfig, why))
+fn configure_loggers<E: Env>(api: &Api<E>, change: &Configure) -> Result<(), Rejection> {
+    let node = api.shard.config.node_id.0;
+    if change.name.parse() != Ok(node) {
+        return Err(invalid(format!("This is broker {node}, and each broker sets its own loggers.")));
     }
+    if change.replaces || change.edits.values().any(|edit| matches!(edit, Edit::Append(_) | Edit::Subtract(_))) {
+        return Err(invalid("A logger's level is set or deleted, by IncrementalAlterConfigs.".to_owned()));
+    }
+    let levels = change.edits.iter().map(|(target, edit)| match edit {
+        Edit::Set(level) => (target.as_str(), Some(level.as_str())),
+        _ => (target.as_str(), None),
+    });
+    logging::change(levels, change.validate_only).map_err(|why| Rejection::new(ErrorCode::InvalidConfig, why))
 }
 
 fn invalid(message: String) -> Rejection {

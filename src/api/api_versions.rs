@@ -1,22 +1,20 @@
 //! ApiVersions. A version that we do not know is answered in the layout of version 0, so the client can try again.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::features::{Feature, features};
-use super::{Call, Fatal};
+use super::prelude::*;
+use super::{SERVED, Spec};
 use crate::config::BrokerConfig;
-use crate::protocol::output::Output;
+use crate::controller::service::Service;
 use crate::protocol::peer;
-use crate::types::{ErrorCode, Level};
+use crate::types::Level;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 /// Older clients take a supported range that starts at 0 for an error.
 const RANGES_FROM_ZERO: i16 = 4;
 
-pub enum Listener {
+enum Listener {
     Broker {
         epoch: i64,
     },
@@ -24,22 +22,48 @@ pub enum Listener {
     Controller,
 }
 
-pub fn serve(
+impl Handler for ApiVersionsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=4;
+    const SHAPE: Shape = shape! { client_software_name: string since 3, client_software_version: string since 3 };
+    const RULE: Rule = Rule::Open;
+    const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        api.api_versions(call)
+    }
+
+    async fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call, _: &Access) -> Result<Output, Fatal> {
+        let served = SERVED.iter().filter(|spec| spec.is_for_controllers);
+        serve(call, served, Listener::Controller, &controller.config, controller.quorum.image().level)
+    }
+}
+
+impl_answer! { ApiVersionsResponse, throttle: throttle_time_ms, errors: error_code }
+
+impl<E: Env> Api<E> {
+    /// Also served before authentication, when there is nobody to charge it to.
+    pub fn api_versions(&self, call: Call) -> Result<Output, Fatal> {
+        let listener = Listener::Broker { epoch: self.shard.broker_epoch };
+        serve(call, SERVED.iter(), listener, &self.shard.config, self.shard.view().image.level)
+    }
+}
+
+fn serve(
     mut call: Call,
-    served: &[(ApiKey, RangeInclusive<i16>)],
+    served: impl Iterator<Item = &'static Spec>,
     listener: Listener,
     config: &BrokerConfig,
     level: Level,
 ) -> Result<Output, Fatal> {
     let mut response = ApiVersionsResponse::default();
-    if !VERSIONS.contains(&call.version) {
+    if !ApiVersionsRequest::VERSIONS.contains(&call.version) {
         call.version = 0;
         response.error_code = ErrorCode::UnsupportedVersion.code();
-        response.api_keys.push(advertised(ApiKey::ApiVersions, &VERSIONS));
+        response.api_keys.push(advertised(&Spec::of::<ApiVersionsRequest>()));
     } else if call.version >= 3 && !names_its_software(&call.decode()?) {
         response.error_code = ErrorCode::InvalidRequest.code();
     } else {
-        response.api_keys = served.iter().map(|(api, versions)| advertised(*api, versions)).collect();
+        response.api_keys = served.map(advertised).collect();
         // Clients keep the levels with the highest epoch that they have seen. Only ours changes without a restart.
         response.finalized_features_epoch = (level.number() - 1).into();
         match listener {
@@ -67,10 +91,10 @@ fn show(Feature { name, supported, finalized, .. }: Feature, version: i16, respo
     }
 }
 
-fn advertised(api: ApiKey, versions: &RangeInclusive<i16>) -> ApiVersion {
+fn advertised(Spec { key, versions, .. }: &Spec) -> ApiVersion {
     // As in Kafka 4: older librdkafka stops compressing unless Produce is offered from 0, though it never sends that.
-    let oldest = if api == ApiKey::Produce { 0 } else { *versions.start() };
-    ApiVersion::default().with_api_key(api as i16).with_min_version(oldest).with_max_version(*versions.end())
+    let oldest = if *key == ApiKey::Produce as i16 { 0 } else { *versions.start() };
+    ApiVersion::default().with_api_key(*key).with_min_version(oldest).with_max_version(*versions.end())
 }
 
 fn names_its_software(request: &ApiVersionsRequest) -> bool {

@@ -7,8 +7,10 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Decodable;
 
-use super::SERVED;
 use super::answer::Answer;
+use super::handler::{Handler, Spec};
+use super::shapes::verdict;
+use crate::controller::Rejection;
 use crate::protocol::guard::{self, Measure, ShapeError};
 use crate::protocol::output::Output;
 
@@ -30,21 +32,12 @@ pub enum Fatal {
     Unanswerable(crate::types::ErrorCode),
 }
 
-/// The version to code a message as. Two are newer than kafka-protocol: ListOffsets 11 has the fields of 10, and
-/// DescribeLogDirs 5 adds only a flag to the response, which its handler writes.
-fn layout(api: ApiKey, version: i16) -> i16 {
-    match api {
-        ApiKey::ListOffsets => version.min(10),
-        ApiKey::DescribeLogDirs => version.min(4),
-        _ => version,
-    }
-}
-
 pub struct Call {
     pub api: ApiKey,
+    pub(super) spec: &'static Spec,
     pub(super) version: i16,
     pub(super) correlation_id: i32,
-    /// Read only for the requests that make a group's member.
+    /// Read only if the handler uses it.
     pub(super) client_id: Option<Arc<str>>,
     pub(super) body: Bytes,
     items: usize,
@@ -56,21 +49,21 @@ impl Call {
     pub fn parse(mut frame: Bytes) -> Result<Self, Fatal> {
         let &[k0, k1, v0, v1, c0, c1, c2, c3] = frame.first_chunk().ok_or(Fatal::NoHeader)?;
         let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
-        let (api, versions) =
-            SERVED.iter().find(|(api, _)| *api as i16 == key).ok_or(Fatal::NotServed { key, version })?;
-        let Measure { body_start, items, mended } = match api {
-            _ if versions.contains(&version) => {
-                guard::measure(*api, layout(*api, version), &frame).map_err(|e| Fatal::Shape(*api, e))?
+        let spec = Spec::find(key).ok_or(Fatal::NotServed { key, version })?;
+        let (api, layout) = (spec.api(), version.min(spec.newest_layout));
+        let Measure { body, items, mended } = match api {
+            _ if spec.versions.contains(&version) => {
+                guard::request(api, layout, spec.shape, &frame).map_err(|error| Fatal::Shape(api, error))?
             }
-            ApiKey::ApiVersions => Measure { body_start: frame.len(), items: 0, mended: None },
+            ApiKey::ApiVersions => Measure { body: frame.len()..frame.len(), items: 0, mended: None },
             _ => return Err(Fatal::NotServed { key, version }),
         };
-        let is_membership = matches!(api, ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat);
-        let client_id = is_membership.then(|| guard::client_id(&frame)).flatten().map(Arc::from);
-        bytes::Buf::advance(&mut frame, body_start);
+        let client_id = spec.uses_client_id.then(|| guard::client_id(&frame)).flatten().map(Arc::from);
+        bytes::Buf::advance(&mut frame, body.start);
         let correlation_id = i32::from_be_bytes([c0, c1, c2, c3]);
         Ok(Self {
-            api: *api,
+            api,
+            spec,
             version,
             correlation_id,
             client_id,
@@ -92,7 +85,7 @@ impl Call {
 
     /// Whether the answer may wait for records or for other clients.
     pub fn may_wait(&self) -> bool {
-        matches!(self.api, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
+        self.spec.may_wait
     }
 
     /// Lets go of the receive buffer that this request shares with others, since it may be held for long.
@@ -102,16 +95,28 @@ impl Call {
         }
     }
 
+    fn layout(&self) -> i16 {
+        self.version.min(self.spec.newest_layout)
+    }
+
     pub fn decode<R: Decodable>(&self) -> Result<R, Fatal> {
-        R::decode(&mut self.body.clone(), layout(self.api, self.version))
-            .map_err(|error| Fatal::Coding(self.api, error))
+        R::decode(&mut self.body.clone(), self.layout()).map_err(|error| Fatal::Coding(self.api, error))
     }
 
     pub(super) fn answer(&self, mut response: impl Answer) -> Result<Output, Fatal> {
         let mut out = Output::default();
         response.set_throttle(self.throttle_ms);
         out.error = response.first_error();
-        let pushed = out.push_response(self.correlation_id, layout(self.api, self.version), &response);
+        let pushed = out.push_response(self.correlation_id, self.layout(), &response);
         pushed.map(|()| out).map_err(|error| Fatal::Coding(self.api, error))
+    }
+
+    pub(super) fn refuse<H: Handler>(&self, why: Rejection) -> Result<Output, Fatal> {
+        let (code, message) = verdict::<()>(&Err(why));
+        self.answer(H::refusal(self, code, message)?)
+    }
+
+    pub(super) fn not_served(&self) -> Fatal {
+        Fatal::NotServed { key: self.api as i16, version: self.version }
     }
 }

@@ -1,7 +1,5 @@
 //! DescribeClientQuotas and AlterClientQuotas. An entity is a user, a client id or both, and a null name is the default.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::alter_client_quotas_request::EntryData;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::{
@@ -9,16 +7,12 @@ use kafka_protocol::messages::{
     alter_client_quotas_response as altered, describe_client_quotas_response as described,
 };
 
+use super::prelude::*;
 use super::shapes::{text, verdict, without_repeats};
-use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, QuotaChange, Rejection};
-use crate::env::Env;
 use crate::metadata::{Image, QuotaEntity, QuotaKind, Scope};
-use crate::protocol::output::Output;
 use crate::shard::MAX_NAME_BYTES;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 const TYPES: [&str; 2] = ["user", "client-id"];
 /// Kafka limits the rate of new connections by it. Tools ask for its quotas along with the others.
 const ADDRESS: &str = "ip";
@@ -30,12 +24,44 @@ fn invalid(message: impl Into<String>) -> Rejection {
     Rejection::new(ErrorCode::InvalidRequest, message)
 }
 
-impl<E: Env> Api<E> {
-    pub(super) async fn alter_client_quotas(
-        &self,
-        request: AlterClientQuotasRequest,
-        access: &Access,
-    ) -> AlterClientQuotasResponse {
+impl Handler for DescribeClientQuotasRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const SHAPE: Shape = shape! { components: [{ entity_type: string, match_type: i8, match: string }], strict: bool };
+    const RULE: Rule = Rule::Cluster(Operation::DescribeConfigs);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        let (request, image): (Self, _) = (call.decode()?, api.shard.view().image.clone());
+        api.respond_sized(call, image.quotas.len(), move || {
+            let entries = matching(&request, &image);
+            let (code, message) = verdict(&entries);
+            DescribeClientQuotasResponse::default()
+                .with_error_code(code)
+                .with_error_message(message)
+                .with_entries(entries.ok())
+        })
+        .await
+    }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message).with_entries(None))
+    }
+}
+
+impl_answer! { DescribeClientQuotasResponse, throttle: throttle_time_ms, errors: error_code }
+
+impl Handler for AlterClientQuotasRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const SHAPE: Shape = shape! {
+        entries: [{
+            entity: [{ entity_type: string, entity_name: string }],
+            ops: [{ key: string, value: f64, remove: bool }],
+        }],
+        validate_only: bool,
+    };
+    const RULE: Rule = Rule::Cluster(Operation::AlterConfigs);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
         let parts = |entry: &EntryData| {
             let mut parts =
                 Vec::from_iter(entry.entity.iter().map(|it| (it.entity_type.clone(), it.entity_name.clone())));
@@ -48,29 +74,25 @@ impl<E: Env> Api<E> {
             let (entity, limits) = (entity_of(entry)?, limits_of(entry)?);
             Ok(Command::SetQuotas(QuotaChange { entity, limits, validate_only: request.validate_only }))
         });
-        let outcomes = self.run_commands(access, commands).await;
+        let outcomes = api.run_commands(access, commands).await;
         let answers = entries.into_iter().zip(outcomes).map(|((entry, _), outcome)| {
             let (code, message) = verdict(&outcome);
             altered::EntryData::default().with_entity(echoed(entry)).with_error_code(code).with_error_message(message)
         });
-        AlterClientQuotasResponse::default().with_entries(answers.collect())
+        call.answer(AlterClientQuotasResponse::default().with_entries(answers.collect()))
     }
 
-    pub(super) async fn describe_client_quotas(&self, call: Call) -> Result<Output, Fatal> {
-        let (request, image): (DescribeClientQuotasRequest, _) = (call.decode()?, self.shard.view().image.clone());
-        self.respond_sized(call, image.quotas.len(), move || {
-            let entries = matching(&request, &image);
-            let (code, message) = verdict(&entries);
-            DescribeClientQuotasResponse::default()
-                .with_error_code(code)
-                .with_error_message(message)
-                .with_entries(entries.ok())
-        })
-        .await
+    fn refusal(call: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        let refused = altered::EntryData::default().with_error_code(code).with_error_message(message);
+        let entries =
+            call.decode::<Self>()?.entries.into_iter().map(|entry| refused.clone().with_entity(echoed(entry)));
+        Ok(AlterClientQuotasResponse::default().with_entries(entries.collect()))
     }
 }
 
-pub(super) fn echoed(entry: EntryData) -> Vec<altered::EntityData> {
+impl_answer! { AlterClientQuotasResponse, throttle: throttle_time_ms, errors: entries.error_code }
+
+fn echoed(entry: EntryData) -> Vec<altered::EntityData> {
     let parts = entry.entity.into_iter();
     parts
         .map(|it| altered::EntityData::default().with_entity_type(it.entity_type).with_entity_name(it.entity_name))

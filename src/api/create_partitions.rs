@@ -1,24 +1,23 @@
 //! CreatePartitions. The count is the new total, and an assignment covers the added partitions only.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
+use super::prelude::*;
 use super::shapes::{node_ids, verdict, without_repeats};
-use super::{Access, Api};
 use crate::controller::{Command, MorePartitions};
-use crate::env::Env;
-use crate::security::acl::{Operation, Resource};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=3;
+impl Handler for CreatePartitionsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=3;
+    const SHAPE: Shape = shape! {
+        topics: [{ name: string, count: i32, assignments: [{ broker_ids: [i32] }] }],
+        timeout_ms: i32,
+        validate_only: bool,
+    };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn create_partitions(
-        &self,
-        request: CreatePartitionsRequest,
-        access: &Access,
-    ) -> CreatePartitionsResponse {
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
         let topics = without_repeats(request.topics, |topic| topic.name.clone());
         let commands = topics.iter().map(|(topic, unique)| {
             unique.clone()?;
@@ -33,7 +32,7 @@ impl<E: Env> Api<E> {
                 validate_only: request.validate_only,
             }))
         });
-        let outcomes = self.run_commands(access, commands).await;
+        let outcomes = api.run_commands(access, commands).await;
         let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
             let (code, message) = verdict(&outcome);
             CreatePartitionsTopicResult::default()
@@ -41,6 +40,8 @@ impl<E: Env> Api<E> {
                 .with_error_code(code)
                 .with_error_message(message)
         });
-        CreatePartitionsResponse::default().with_results(results.collect())
+        call.answer(CreatePartitionsResponse::default().with_results(results.collect()))
     }
 }
+
+impl_answer! { CreatePartitionsResponse, throttle: throttle_time_ms, errors: results.error_code }

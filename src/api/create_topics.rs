@@ -1,30 +1,39 @@
 //! CreateTopics. -1 stands for the broker's default count, or for counts that follow from a manual assignment.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 
 use super::describe_configs::ENTRIES_PER_TOPIC;
+use super::prelude::*;
 use super::shapes::{node_ids, verdict, without_repeats};
-use super::{Access, Api, Call, Fatal};
 use crate::config::BrokerConfig;
 use crate::controller::{Command, NewTopic, Outcome, Rejection};
-use crate::env::Env;
-use crate::protocol::output::Output;
-use crate::security::acl::{Operation, Resource};
-use crate::types::{ErrorCode, Id, NodeId};
+use crate::types::{Id, NodeId};
 
-pub const VERSIONS: RangeInclusive<i16> = 2..=7;
 /// The answer lists every setting of every topic, so it is far larger than the request.
 const MAX_TOPICS: usize = 10_000;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn create_topics(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let request: CreateTopicsRequest = call.decode()?;
-        let (view, is_too_many) = (self.shard.view(), request.topics.len() > MAX_TOPICS);
+impl Handler for CreateTopicsRequest {
+    const VERSIONS: RangeInclusive<i16> = 2..=7;
+    const SHAPE: Shape = shape! {
+        topics: [{
+            name: string,
+            num_partitions: i32,
+            replication_factor: i16,
+            assignments: [{ partition_index: i32, broker_ids: [i32] }],
+            configs: [{ name: string, value: string }],
+        }],
+        timeout_ms: i32,
+        validate_only: bool,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
+        let (view, is_too_many) = (api.shard.view(), request.topics.len() > MAX_TOPICS);
         let config = view.config.clone();
         let mut topics = Vec::new();
         for (topic, unique) in without_repeats(request.topics, |topic| topic.name.clone()) {
@@ -44,9 +53,9 @@ impl<E: Env> Api<E> {
             topics.push((topic.name, checked));
         }
         let outcomes =
-            self.run_commands(access, topics.iter().map(|(_, topic)| topic.clone().map(Command::CreateTopic))).await;
+            api.run_commands(access, topics.iter().map(|(_, topic)| topic.clone().map(Command::CreateTopic))).await;
         let access = access.detached();
-        self.respond_sized(call, topics.len() * ENTRIES_PER_TOPIC, move || {
+        api.respond_sized(call, topics.len() * ENTRIES_PER_TOPIC, move || {
             let results = topics.into_iter().zip(outcomes).map(|((name, topic), outcome)| {
                 let id = outcome.map(|outcome| if let Outcome::Created { id } = outcome { id } else { Id::default() });
                 describe(name, id.and_then(|id| Ok((id, topic?))), &config, &access)
@@ -56,6 +65,8 @@ impl<E: Env> Api<E> {
         .await
     }
 }
+
+impl_answer! { CreateTopicsResponse, throttle: throttle_time_ms, errors: topics.error_code }
 
 fn check(topic: &CreatableTopic, config: &BrokerConfig, validate_only: bool) -> Result<NewTopic, Rejection> {
     let invalid_config = |message: String| Rejection::new(ErrorCode::InvalidConfig, message);

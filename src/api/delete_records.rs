@@ -1,28 +1,26 @@
 //! DeleteRecords. Offset -1 stands for the high watermark. Each partition succeeds or fails alone, and
 //! only its last mention counts.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
+use super::prelude::*;
 use super::shapes::{millis, once_each};
-use super::{Access, Api};
-use crate::env::Env;
 use crate::metadata::Topic;
-use crate::security::acl::Operation;
 use crate::shard::{Trim, TrimPoint};
-use crate::types::{ErrorCode, Offset};
+use crate::types::Offset;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+impl Handler for DeleteRecordsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! {
+        topics: [{ name: string, partitions: [{ partition_index: i32, offset: i64 }] }],
+        timeout_ms: i32,
+    };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn delete_records(
-        &self,
-        mut request: DeleteRecordsRequest,
-        access: &Access,
-    ) -> DeleteRecordsResponse {
-        let (view, mut is_last) = (self.shard.view(), once_each());
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let mut request: Self = call.decode()?;
+        let (view, mut is_last) = (api.shard.view(), once_each());
         for topic in request.topics.iter_mut().rev() {
             topic.partitions.reverse();
             topic.partitions.retain(|partition| is_last(&topic.name, partition.partition_index));
@@ -41,7 +39,7 @@ impl<E: Env> Api<E> {
                 Ok((route.shard, (route.id, point)))
             })
         });
-        let mut starts = self.scatter(trims, |trims| Trim(trims, millis(request.timeout_ms))).await;
+        let mut starts = api.scatter(trims, |trims| Trim(trims, millis(request.timeout_ms))).await;
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
                 DeleteRecordsPartitionResult::default()
@@ -51,6 +49,8 @@ impl<E: Env> Api<E> {
             });
             DeleteRecordsTopicResult::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
         });
-        DeleteRecordsResponse::default().with_topics(topics.collect())
+        call.answer(DeleteRecordsResponse::default().with_topics(topics.collect()))
     }
 }
+
+impl_answer! { DeleteRecordsResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }

@@ -1,31 +1,30 @@
 //! DeleteTopics. From version 6 a topic is named or given by id, but not both.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use uuid::Uuid;
 
+use super::prelude::*;
 use super::shapes::{topic_name, verdict, without_repeats};
-use super::{Access, Api};
 use crate::controller::{Command, Outcome, Rejection, TopicRef};
-use crate::env::Env;
-use crate::security::acl::{Operation, Resource};
-use crate::types::{ErrorCode, Id};
+use crate::types::Id;
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=6;
 const DISABLED_ERROR_FROM: i16 = 3;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn delete_topics(
-        &self,
-        request: DeleteTopicsRequest,
-        version: i16,
-        access: &Access,
-    ) -> DeleteTopicsResponse {
+impl Handler for DeleteTopicsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=6;
+    const SHAPE: Shape = shape! {
+        topics: [{ name: string, topic_id: uuid }] since 6,
+        topic_names: [string] until 5,
+        timeout_ms: i32,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
         let named = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
         let asked = named.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id))).collect();
-        let view = self.shard.view();
+        let view = api.shard.view();
         let may_delete_all = access.may(Operation::Delete, Resource::Cluster);
         let is_visible = |name: &str| may_delete_all || access.may(Operation::Describe, Resource::Topic(name));
         let asked = without_repeats(asked, |(name, id): &(Option<TopicName>, Uuid)| {
@@ -39,7 +38,7 @@ impl<E: Env> Api<E> {
             }
         });
         let commands = asked.iter().map(|((name, id), unique)| {
-            if !self.shard.config.delete_topic_enable {
+            if !api.shard.config.delete_topic_enable {
                 let code = if version >= DISABLED_ERROR_FROM {
                     ErrorCode::TopicDeletionDisabled
                 } else {
@@ -67,7 +66,7 @@ impl<E: Env> Api<E> {
                 _ => Err(Rejection::new(ErrorCode::InvalidRequest, "Give either a topic's name or its id.")),
             }
         });
-        let outcomes = self.run_commands(access, commands).await;
+        let outcomes = api.run_commands(access, commands).await;
         let results = asked.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
             let (code, message) = verdict(&outcome);
             let (name, id) = match outcome {
@@ -80,6 +79,8 @@ impl<E: Env> Api<E> {
                 .with_error_code(code)
                 .with_error_message(message)
         });
-        DeleteTopicsResponse::default().with_responses(results.collect())
+        call.answer(DeleteTopicsResponse::default().with_responses(results.collect()))
     }
 }
+
+impl_answer! { DeleteTopicsResponse, throttle: throttle_time_ms, errors: responses.error_code }

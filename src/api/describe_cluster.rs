@@ -1,40 +1,42 @@
 //! DescribeCluster. A broker's listener describes brokers only, and from version 2 the fenced ones on request.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
 use super::audience::Audience;
-use super::shapes::text;
-use super::{Access, Api};
-use crate::env::Env;
+use super::describe_quorum::addresses;
+use super::prelude::*;
+use super::shapes::{broker_id, text};
+use crate::controller::service::Service;
 use crate::metadata::BrokerState;
-use crate::security::acl::Resource;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 const BROKERS: i8 = 1;
-pub const CONTROLLERS: i8 = 2;
+const CONTROLLERS: i8 = 2;
 
-impl<E: Env> Api<E> {
-    pub(super) fn describe_cluster(
-        &self,
-        request: &DescribeClusterRequest,
-        listener: &str,
-        access: &Access,
-    ) -> DescribeClusterResponse {
+impl Handler for DescribeClusterRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! {
+        include_cluster_authorized_operations: bool,
+        endpoint_type: i8 since 1,
+        include_fenced_brokers: bool since 2,
+    };
+    const RULE: Rule = Rule::Open;
+    /// As in Kafka, the controllers' addresses are only for those who may change the cluster.
+    const CONTROLLER_RULE: Option<Rule> = Some(Rule::Cluster(Operation::Alter));
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
         let response = DescribeClusterResponse::default();
         if request.endpoint_type != BROKERS {
             let is_known = request.endpoint_type == CONTROLLERS;
             let code = if is_known { ErrorCode::MismatchedEndpointType } else { ErrorCode::UnsupportedEndpointType };
-            return response
-                .with_error_code(code.code())
-                .with_error_message(Some("This endpoint is a broker's.".into()));
+            return call.answer(
+                response.with_error_code(code.code()).with_error_message(Some("This endpoint is a broker's.".into())),
+            );
         }
-        let view = self.shard.view();
+        let view = api.shard.view();
         let brokers = view.image.brokers.values().filter_map(|broker| {
-            let (endpoint, is_fenced) = (broker.endpoint_on(listener)?, broker.state == BrokerState::Fenced);
+            let (endpoint, is_fenced) = (broker.endpoint_on(&caller.listener)?, broker.state == BrokerState::Fenced);
             (request.include_fenced_brokers || !is_fenced).then(|| {
                 DescribeClusterBroker::default()
                     .with_broker_id(BrokerId(broker.id.0))
@@ -45,10 +47,44 @@ impl<E: Env> Api<E> {
             })
         });
         let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
-        response
-            .with_cluster_id(text(&view.image.founding.cluster_id))
-            .with_controller_id(Audience::of(&view.image, listener).controller(self.shard.config.node_id))
-            .with_brokers(brokers.collect())
-            .with_cluster_authorized_operations(operations)
+        call.answer(
+            response
+                .with_cluster_id(text(&view.image.founding.cluster_id))
+                .with_controller_id(Audience::of(&view.image, &caller.listener).controller(api.shard.config.node_id))
+                .with_brokers(brokers.collect())
+                .with_cluster_authorized_operations(operations),
+        )
+    }
+
+    async fn serve_as_controller<E: Env>(
+        controller: &Service<E>,
+        call: Call,
+        access: &Access,
+    ) -> Result<Output, Fatal> {
+        let (request, image): (Self, _) = (call.decode()?, controller.quorum.image());
+        let response = DescribeClusterResponse::default();
+        if request.endpoint_type != CONTROLLERS {
+            let response = response.with_error_code(ErrorCode::MismatchedEndpointType.code());
+            return call.answer(response.with_error_message(Some("This endpoint is a controller's.".into())));
+        }
+        let voters = addresses(&controller.config.cluster, &image).into_iter().map(|(node, address)| {
+            let described = DescribeClusterBroker::default().with_broker_id(BrokerId(node.0));
+            described.with_host(text(&address.host)).with_port(address.port.into())
+        });
+        let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
+        call.answer(
+            response
+                .with_endpoint_type(CONTROLLERS)
+                .with_cluster_id(text(&image.founding.cluster_id))
+                .with_controller_id(broker_id(controller.quorum.leader()))
+                .with_brokers(voters.collect())
+                .with_cluster_authorized_operations(operations),
+        )
+    }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(DescribeClusterResponse::default().with_error_code(code).with_error_message(message))
     }
 }
+
+impl_answer! { DescribeClusterResponse, throttle: throttle_time_ms, errors: error_code }

@@ -1,7 +1,6 @@
 //! DescribeConfigs, for topics, groups, this broker and its loggers. An empty broker name asks for the cluster's dynamic defaults.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -9,18 +8,13 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
+use super::prelude::*;
 use super::shapes::{verdict, without_repeats};
-use super::{Access, Api, Call, Fatal};
 use crate::config::{BrokerConfig, Described, Synonym};
 use crate::controller::{Rejection, check_topic_name};
-use crate::env::Env;
 use crate::logging;
 use crate::metadata::{Image, Topic};
-use crate::protocol::output::Output;
-use crate::security::acl::{Operation, Resource};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 /// About how many settings a topic has.
 pub const ENTRIES_PER_TOPIC: usize = 40;
 pub const TOPIC: i8 = 2;
@@ -28,11 +22,19 @@ pub const BROKER: i8 = 4;
 pub const LOGGERS: i8 = 8;
 pub const GROUP: i8 = 32;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn describe_configs(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let request: DescribeConfigsRequest = call.decode()?;
-        let (view, access) = (self.shard.view(), access.detached());
-        self.respond_sized(call, request.resources.len() * ENTRIES_PER_TOPIC, move || {
+impl Handler for DescribeConfigsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=4;
+    const SHAPE: Shape = shape! {
+        resources: [{ resource_type: i8, resource_name: string, configuration_keys: [string] }],
+        include_synonyms: bool,
+        include_documentation: bool since 3,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
+        let (view, access) = (api.shard.view(), access.detached());
+        api.respond_sized(call, request.resources.len() * ENTRIES_PER_TOPIC, move || {
             let resources = without_repeats(request.resources, |r| (r.resource_type, r.resource_name.clone()));
             let results = resources.into_iter().map(|(resource, _)| {
                 let allowed = access
@@ -56,6 +58,8 @@ impl<E: Env> Api<E> {
         .await
     }
 }
+
+impl_answer! { DescribeConfigsResponse, throttle: throttle_time_ms, errors: results.error_code }
 
 /// The resource whose ACLs guard these settings.
 pub(super) fn guarded_as(kind: i8, name: &str) -> Resource<'_> {

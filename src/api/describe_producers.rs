@@ -1,25 +1,22 @@
 //! DescribeProducers. Any replica answers, with what its own log says.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, ProducerId};
 
+use super::prelude::*;
 use super::shapes::once_each;
-use super::{Access, Api, Call, Fatal};
 use crate::controller::check_topic_name;
-use crate::env::Env;
-use crate::protocol::output::Output;
-use crate::security::acl::Operation;
 use crate::shard::ListProducers;
 use crate::storage::ProducerSummary;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+impl Handler for DescribeProducersRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! { topics: [{ name: string, partition_indexes: [i32] }] };
+    const RULE: Rule = Rule::EachResource;
+    const COLLECTS: bool = true;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn describe_producers(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let (mut request, view): (DescribeProducersRequest, _) = (call.decode()?, self.shard.view());
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (mut request, view): (Self, _) = (call.decode()?, api.shard.view());
         // Or a short request could ask for a long list again and again.
         let mut is_first = once_each();
         request.topics.iter_mut().for_each(|it| it.partition_indexes.retain(|&index| is_first(&it.name, index)));
@@ -28,7 +25,7 @@ impl<E: Env> Api<E> {
             let topic = named.and_then(|()| access.topic_named(Operation::Read, &view, &asked.name));
             asked.partition_indexes.iter().map(move |&index| topic?.route(index).map(|route| (route.shard, route.id)))
         });
-        let lists: Vec<_> = self.scatter(queries, ListProducers).await.collect();
+        let lists: Vec<_> = api.scatter(queries, ListProducers).await.collect();
         let entries = lists.len() + lists.iter().flatten().map(Vec::len).sum::<usize>();
         let build = move || {
             let mut lists = lists.into_iter();
@@ -38,9 +35,11 @@ impl<E: Env> Api<E> {
             });
             DescribeProducersResponse::default().with_topics(topics.collect())
         };
-        self.respond_sized(call, entries, build).await
+        api.respond_sized(call, entries, build).await
     }
 }
+
+impl_answer! { DescribeProducersResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
 
 fn answer((index, list): (i32, Result<Vec<ProducerSummary>, ErrorCode>)) -> PartitionResponse {
     let state = |producer: ProducerSummary| {

@@ -2,47 +2,61 @@
 //! entries hold many records each.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
 
-use super::Api;
+use super::prelude::*;
 use super::shapes::{broker_id, text, topic_name};
 use crate::config::{Address, ClusterConfig};
 use crate::controller::quorum::{Member, Status};
+use crate::controller::service::Service;
 use crate::controller::{Command, Outcome};
-use crate::env::{Env, timeout};
+use crate::env::timeout;
 use crate::metadata::{Image, QuorumRole};
-use crate::types::{ErrorCode, NodeId};
+use crate::types::NodeId;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 const TOPIC: &str = "__cluster_metadata";
 const DIRECTORIES_FROM: i16 = 2;
 /// Whoever asks wants to know if there is no controller, and the requests behind this one do not need any.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-impl<E: Env> Api<E> {
-    pub(super) async fn describe_quorum(
-        &self,
-        request: &DescribeQuorumRequest,
-        version: i16,
-    ) -> DescribeQuorumResponse {
-        match timeout(&self.shard.env, LONGEST_WAIT, self.shard.command(Command::DescribeQuorum)).await {
+impl Handler for DescribeQuorumRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! { topics: [{ topic_name: string, partitions: [{ partition_index: i32 }] }] };
+    const RULE: Rule = Rule::Cluster(Operation::Describe);
+    const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
+        call.answer(match timeout(&api.shard.env, LONGEST_WAIT, api.shard.command(Command::DescribeQuorum)).await {
             Some(Ok(Outcome::Quorum(status))) => {
-                let nodes = (&self.shard.config.cluster, &self.shard.view().image);
-                describe(request, version, nodes, Ok(&status), self.shard.env.wall_ms())
+                let nodes = (&api.shard.config.cluster, &api.shard.view().image);
+                describe(&request, version, nodes, Ok(&status), api.shard.env.wall_ms())
             }
             _ => DescribeQuorumResponse::default()
                 .with_error_code(ErrorCode::RequestTimedOut.code())
                 .with_error_message(Some("No controller is active.".into())),
-        }
+        })
+    }
+
+    async fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call, _: &Access) -> Result<Output, Fatal> {
+        let (status, now_ms) =
+            (controller.status().ok_or_else(|| controller.quorum.status()), controller.env.wall_ms());
+        let nodes = (&controller.config.cluster, &controller.quorum.image());
+        call.answer(describe(&call.decode()?, call.version, nodes, status.as_ref(), now_ms))
+    }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(DescribeQuorumResponse::default().with_error_code(code).with_error_message(message))
     }
 }
 
+impl_answer! { DescribeQuorumResponse, errors: error_code, topics.partitions.error_code }
+
 /// `status` is an error if it is that of a voter that does not lead.
-pub(super) fn describe(
+fn describe(
     request: &DescribeQuorumRequest,
     version: i16,
     (cluster, image): (&ClusterConfig, &Image),

@@ -1,7 +1,6 @@
 //! DescribeTopicPartitions: pages of partitions, in the order of topic names. No names means all topics.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as PartitionAnswer,
@@ -11,32 +10,31 @@ use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPart
 
 use super::audience::Audience;
 use super::metadata::unknown_topic;
+use super::prelude::*;
 use super::shapes::{broker_id, broker_ids, topic_name};
-use super::{Access, Api, Call, Fatal};
-use crate::env::Env;
 use crate::metadata::{Partition, Topic};
-use crate::protocol::output::Output;
-use crate::security::acl::{Operation, Resource};
 use crate::shard::View;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+impl Handler for DescribeTopicPartitionsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! {
+        topics: [{ name: string }],
+        response_partition_limit: i32,
+        cursor: ({ topic_name: string, partition_index: i32 }),
+    };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn describe_topic_partitions(
-        &self,
-        call: Call,
-        listener: &str,
-        access: &Access,
-    ) -> Result<Output, Fatal> {
-        let (request, view): (DescribeTopicPartitionsRequest, _) = (call.decode()?, self.shard.view());
+    async fn serve<E: Env>(api: &Api<E>, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, view): (Self, _) = (call.decode()?, api.shard.view());
         // Any number of hidden topics may lie between the first of a page and the last.
         let searches = request.topics.is_empty() && access.subject.is_restricted;
         let entries = if searches { view.image.partition_count() } else { request.topics.len() };
-        let (audience, access) = (Audience::of(&view.image, listener), access.detached());
-        self.respond_sized(call, entries, move || page(&request, &view, &audience, &access)).await
+        let (audience, access) = (Audience::of(&view.image, &caller.listener), access.detached());
+        api.respond_sized(call, entries, move || page(&request, &view, &audience, &access)).await
     }
 }
+
+impl_answer! { DescribeTopicPartitionsResponse, throttle: throttle_time_ms, errors: topics.error_code }
 
 fn page(
     request: &DescribeTopicPartitionsRequest,

@@ -2,30 +2,34 @@
 //! An unclean election on request does not need `unclean.leader.election.enable`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
+use super::prelude::*;
 use super::shapes::{topic_name, verdict};
-use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, Outcome, Rejection};
-use crate::env::Env;
 use crate::metadata::Image;
-use crate::protocol::output::Output;
-use crate::types::{ErrorCode, Id, PartitionId};
+use crate::types::{Id, PartitionId};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
 type Asked = BTreeMap<TopicName, BTreeSet<PartitionId>>;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn elect_leaders(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let request: ElectLeadersRequest = call.decode()?;
-        let (image, is_for_all) = (self.shard.view().image.clone(), request.topic_partitions.is_none());
+impl Handler for ElectLeadersRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! {
+        election_type: i8 since 1,
+        topic_partitions: [{ topic: string, partitions: [i32] }],
+        timeout_ms: i32,
+    };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
+        let (image, is_for_all) = (api.shard.view().image.clone(), request.topic_partitions.is_none());
         let asked = match request.topic_partitions {
             Some(topics) => named(&image, topics),
             None if request.election_type == UNCLEAN => by_name(&image, image.leaderless()),
@@ -34,13 +38,30 @@ impl<E: Env> Api<E> {
         let ids: Vec<_> = asked.values().flatten().copied().collect();
         let entries = ids.len();
         let outcome = match request.election_type {
-            PREFERRED => self.forward(access, Command::ElectPreferred(Some(ids))).await,
-            UNCLEAN => self.forward(access, Command::AskUnclean(Some(ids))).await,
+            PREFERRED => api.forward(access, Command::ElectPreferred(Some(ids))).await,
+            UNCLEAN => api.forward(access, Command::AskUnclean(Some(ids))).await,
             other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of election."))),
         };
         let has_own_error = call.version > 0;
-        self.respond_sized(call, entries, move || respond(asked, outcome, is_for_all, has_own_error)).await
+        api.respond_sized(call, entries, move || respond(asked, outcome, is_for_all, has_own_error)).await
     }
+
+    fn refusal(call: &Call, code: i16, _: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        let refused = PartitionResult::default().with_error_code(code).with_error_message(None);
+        let topics = call.decode::<Self>()?.topic_partitions.into_iter().flatten().map(|topic| {
+            let partitions = topic.partitions.into_iter().map(|index| refused.clone().with_partition_id(index));
+            ReplicaElectionResult::default().with_topic(topic.topic).with_partition_result(partitions.collect())
+        });
+        // Version 0 has no error of its own.
+        let response = ElectLeadersResponse::default().with_error_code(if call.version > 0 { code } else { 0 });
+        Ok(response.with_replica_election_results(topics.collect()))
+    }
+}
+
+impl_answer! {
+    ElectLeadersResponse,
+    throttle: throttle_time_ms,
+    errors: error_code, replica_election_results.partition_result.error_code
 }
 
 /// An unknown topic gets the nil id, which the controller finds unknown too.

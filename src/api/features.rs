@@ -3,20 +3,17 @@
 //! Only `bobbin.version` can be changed. Kafka's own features say what clients and tools may count on.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
 use kafka_protocol::messages::update_features_response::UpdatableFeatureResult;
 use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 
+use super::prelude::*;
 use super::shapes::verdict;
-use super::{Access, Api};
 use crate::config::BrokerConfig;
 use crate::controller::{Command, Finalize, Rejection};
-use crate::env::Env;
-use crate::types::{ErrorCode, Level};
+use crate::types::Level;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 /// 4.0-IV3, which the tools of every Kafka 4 can name.
 const METADATA_VERSION: i16 = 25;
 const UPGRADE: i8 = 1;
@@ -44,18 +41,27 @@ pub fn features(config: &BrokerConfig, level: Level) -> [Feature; 5] {
     ]
 }
 
-impl<E: Env> Api<E> {
-    pub(super) async fn update_features(
-        &self,
-        request: UpdateFeaturesRequest,
-        version: i16,
-        access: &Access,
-    ) -> UpdateFeaturesResponse {
-        let known = features(&self.shard.config, self.shard.view().image.level);
+impl Handler for UpdateFeaturesRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! {
+        timeout_ms: i32,
+        feature_updates: [{
+            feature: string,
+            max_version_level: i16,
+            allow_downgrade: bool until 0,
+            upgrade_type: i8 since 1,
+        }],
+        validate_only: bool since 1,
+    };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
+        let known = features(&api.shard.config, api.shard.view().image.level);
         let outcome = match wanted_level(&request.feature_updates, version, &known) {
             Ok(Some(level)) => {
                 let command = Command::Finalize(Finalize { level, validate_only: request.validate_only });
-                self.forward(access, command).await.map(drop)
+                api.forward(access, command).await.map(drop)
             }
             other => other.map(drop),
         };
@@ -63,12 +69,20 @@ impl<E: Env> Api<E> {
         let listed = request.feature_updates.into_iter().filter(|_| version <= 1 && outcome.is_ok());
         let results =
             listed.map(|it| UpdatableFeatureResult::default().with_feature(it.feature).with_error_message(None));
-        UpdateFeaturesResponse::default()
-            .with_error_code(code)
-            .with_error_message(message)
-            .with_results(results.collect())
+        call.answer(
+            UpdateFeaturesResponse::default()
+                .with_error_code(code)
+                .with_error_message(message)
+                .with_results(results.collect()),
+        )
+    }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(UpdateFeaturesResponse::default().with_error_code(code).with_error_message(message))
     }
 }
+
+impl_answer! { UpdateFeaturesResponse, throttle: throttle_time_ms, errors: error_code }
 
 /// `None` if the updates ask for what is so already.
 fn wanted_level(updates: &[FeatureUpdateKey], version: i16, known: &[Feature]) -> Result<Option<Level>, Rejection> {

@@ -1,23 +1,17 @@
 //! FindCoordinator. It takes many keys from version 4. The first look-up of each type creates its topic.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
+use super::prelude::*;
 use super::shapes::{text, verdict};
-use super::{Access, Api};
 use crate::controller::{Command, Rejection, internal_topic};
 use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::coordinator::transaction::TRANSACTIONS_TOPIC;
 use crate::coordinator::{home_of, partition_for};
-use crate::env::Env;
 use crate::metadata::Image;
-use crate::security::acl::{Operation, Resource};
 use crate::shard::Route;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 const BATCHED_FROM: i16 = 4;
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -27,14 +21,13 @@ fn unavailable(message: impl Into<String>) -> Rejection {
     Rejection::new(ErrorCode::CoordinatorNotAvailable, message)
 }
 
-impl<E: Env> Api<E> {
-    pub(super) async fn find_coordinator(
-        &self,
-        request: FindCoordinatorRequest,
-        version: i16,
-        listener: &str,
-        access: &Access,
-    ) -> FindCoordinatorResponse {
+impl Handler for FindCoordinatorRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=6;
+    const SHAPE: Shape = shape! { key: string until 3, key_type: i8 since 1, coordinator_keys: [string] since 4 };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
         let keys = if version >= BATCHED_FROM { request.coordinator_keys } else { vec![request.key] };
         let allowed = Vec::from_iter(keys.iter().map(|key| match request.key_type {
             GROUP => access.require(Operation::Describe, Resource::Group(key)),
@@ -44,27 +37,31 @@ impl<E: Env> Api<E> {
         }));
         let ready = match request.key_type {
             _ if allowed.iter().all(Result::is_err) => Err(unavailable("No key may be looked up.")),
-            GROUP => self.create_if_missing(OFFSETS_TOPIC).await.map(|()| OFFSETS_TOPIC),
-            TRANSACTION => self.create_if_missing(TRANSACTIONS_TOPIC).await.map(|()| TRANSACTIONS_TOPIC),
+            GROUP => api.create_if_missing(OFFSETS_TOPIC).await.map(|()| OFFSETS_TOPIC),
+            TRANSACTION => api.create_if_missing(TRANSACTIONS_TOPIC).await.map(|()| TRANSACTIONS_TOPIC),
             SHARE => Err(unavailable("This broker has no share groups.")),
             other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of key."))),
         };
-        let view = self.shard.view();
+        let view = api.shard.view();
         let mut found = keys.into_iter().zip(allowed).map(|(key, allowed)| {
-            let found = allowed.and(ready.clone()).and_then(|topic| locate(&view.image, topic, &key, listener));
+            let found = allowed.and(ready.clone()).and_then(|topic| locate(&view.image, topic, &key, &caller.listener));
             let (code, message) = verdict(&found);
             let found = found.unwrap_or_else(|_| Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1));
             found.with_error_code(code).with_error_message(message).with_key(key)
         });
         let response = FindCoordinatorResponse::default();
         if version >= BATCHED_FROM {
-            return response.with_coordinators(found.collect());
+            return call.answer(response.with_coordinators(found.collect()));
         }
         let Coordinator { node_id, host, port, error_code, error_message, .. } = found.next().expect("it has one key");
         let response = response.with_error_code(error_code).with_error_message(error_message);
-        response.with_node_id(node_id).with_host(host).with_port(port)
+        call.answer(response.with_node_id(node_id).with_host(host).with_port(port))
     }
+}
 
+impl_answer! { FindCoordinatorResponse, throttle: throttle_time_ms, errors: error_code, coordinators.error_code }
+
+impl<E: Env> Api<E> {
     /// The replica here of the partition that `key` belongs to.
     pub(super) fn coordinator_route(&self, topic: &str, key: &str) -> Result<Route, ErrorCode> {
         let view = self.shard.view();

@@ -1,19 +1,14 @@
 //! ListOffsets. Negative timestamps are requests by name, each from the version that brought it.
 
 use std::collections::HashSet;
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
+use super::prelude::*;
 use super::shapes::{MAX_TOPIC_LEN, isolation, known_epoch, once_each};
-use super::{Access, Api};
-use crate::env::Env;
-use crate::security::acl::Operation;
 use crate::shard::{FindOffsets, Found, OffsetQuery, Route, Wanted};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=11;
 /// Replica ids. Any but a consumer's sees to the log's end, and a debugger may ask a follower.
 const CONSUMER: i32 = -1;
 const DEBUGGER: i32 = -2;
@@ -31,13 +26,21 @@ fn wanted(timestamp: i64, version: i16) -> Result<Wanted, ErrorCode> {
     }
 }
 
-impl<E: Env> Api<E> {
-    pub(super) async fn list_offsets(
-        &self,
-        request: ListOffsetsRequest,
-        version: i16,
-        access: &Access,
-    ) -> ListOffsetsResponse {
+impl Handler for ListOffsetsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=11;
+    const SHAPE: Shape = shape! {
+        replica_id: i32,
+        isolation_level: i8 since 2,
+        topics: [{
+            name: string,
+            partitions: [{ partition_index: i32, current_leader_epoch: i32 since 4, timestamp: i64 }],
+        }],
+        timeout_ms: i32 since 10,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
         let isolation = (request.replica_id.0 == CONSUMER).then(|| isolation(request.isolation_level));
         let takes_followers = request.replica_id.0 == DEBUGGER;
         let (mut is_first, mut repeated) = (once_each(), HashSet::new());
@@ -46,7 +49,7 @@ impl<E: Env> Api<E> {
             repeated.extend(again.map(|index| (&topic.name, index)));
         }
         let is_repeated = &|name: &TopicName, index| name.len() <= MAX_TOPIC_LEN && repeated.contains(&(name, index));
-        let view = self.shard.view();
+        let view = api.shard.view();
         let queries = request.topics.iter().flat_map(|named| {
             let topic = access.topic_named(Operation::Describe, &view, &named.name);
             named.partitions.iter().map(move |asked| {
@@ -60,15 +63,17 @@ impl<E: Env> Api<E> {
                 Ok((shard, OffsetQuery { id, wanted, isolation, takes_followers, leader_epoch }))
             })
         });
-        let mut results = self.scatter(queries, FindOffsets).await;
+        let mut results = api.scatter(queries, FindOffsets).await;
         let topics = request.topics.iter().map(|topic| {
             let results = topic.partitions.iter().zip(&mut results);
             let partitions = results.map(|(asked, result)| answer(asked.partition_index, result, version));
             ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
         });
-        ListOffsetsResponse::default().with_topics(topics.collect())
+        call.answer(ListOffsetsResponse::default().with_topics(topics.collect()))
     }
 }
+
+impl_answer! { ListOffsetsResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
 
 fn answer(index: i32, result: Result<Option<Found>, ErrorCode>, version: i16) -> ListOffsetsPartitionResponse {
     let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);

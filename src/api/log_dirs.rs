@@ -1,7 +1,6 @@
 //! DescribeLogDirs and AlterReplicaLogDirs. Each concerns only the broker that is asked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,25 +18,27 @@ use kafka_protocol::protocol::buf::ByteBufMut;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::answer::Answer;
+use super::prelude::*;
 use super::shapes::{text, topic_name};
-use super::{Api, Call, Fatal};
-use crate::env::{Capacity, Env, timeout};
+use crate::env::{Capacity, timeout};
 use crate::metadata::Image;
-use crate::protocol::output::Output;
 use crate::protocol::varint;
 use crate::shard::{ListLogDirs, LogDir, Placed, Relocate};
-use crate::types::{ErrorCode, PartitionId};
+use crate::types::PartitionId;
 
-pub const DESCRIBE_VERSIONS: RangeInclusive<i16> = 1..=5;
-pub const ALTER_VERSIONS: RangeInclusive<i16> = 1..=2;
 const CORDON_FROM: i16 = 5;
 /// Then a disk is described without its size, since one that hangs would hold up other requests.
 const SPACE_TIME: Duration = Duration::from_secs(2);
 
-impl<E: Env> Api<E> {
-    pub(super) async fn describe_log_dirs(&self, call: Call) -> Result<Output, Fatal> {
-        let (request, mut dirs): (DescribeLogDirsRequest, _) = (call.decode()?, BTreeMap::<PathBuf, LogDir>::new());
-        for shares in self.shard.ask_all(|| ListLogDirs).await {
+impl Handler for DescribeLogDirsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=5;
+    const SHAPE: Shape = shape! { topics: [{ name: string, partitions: [i32] }] };
+    const RULE: Rule = Rule::Cluster(Operation::Describe);
+    const COLLECTS: bool = true;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        let (request, mut dirs): (Self, _) = (call.decode()?, BTreeMap::<PathBuf, LogDir>::new());
+        for shares in api.shard.ask_all(|| ListLogDirs).await {
             for LogDir { path, has_failed, logs } in shares {
                 let dir = dirs.entry(path.clone()).or_insert(LogDir { path, has_failed, logs: Vec::new() });
                 dir.has_failed |= has_failed;
@@ -46,15 +47,15 @@ impl<E: Env> Api<E> {
         }
         let mut measured = Vec::new();
         for dir in dirs.into_values() {
-            let env = &self.shard.env;
+            let env = &api.shard.env;
             let space = if dir.has_failed { None } else { timeout(env, SPACE_TIME, env.space(&dir.path)).await };
             let space = space.and_then(Result::ok);
             measured.push((dir, space));
         }
-        let (image, entries) = (self.shard.view().image.clone(), measured.iter().map(|(dir, _)| dir.logs.len()).sum());
-        let is_cordoned = |(dir, _): &(LogDir, _)| self.shard.live().is_cordoned(&dir.path);
+        let (image, entries) = (api.shard.view().image.clone(), measured.iter().map(|(dir, _)| dir.logs.len()).sum());
+        let is_cordoned = |(dir, _): &(LogDir, _)| api.shard.live().is_cordoned(&dir.path);
         let cordoned = (call.version >= CORDON_FROM).then(|| measured.iter().map(is_cordoned).collect());
-        self.respond_sized(call, entries, move || {
+        api.respond_sized(call, entries, move || {
             let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {
                 let known = topics.into_iter().filter_map(|it| Some((image.topic_named(&it.topic)?.id, it.partitions)));
                 known.flat_map(|(topic, all)| all.into_iter().map(move |index| PartitionId { topic, index })).collect()
@@ -65,11 +66,21 @@ impl<E: Env> Api<E> {
         .await
     }
 
-    pub(super) async fn alter_replica_log_dirs(
-        &self,
-        request: AlterReplicaLogDirsRequest,
-    ) -> AlterReplicaLogDirsResponse {
-        let (view, mut moves) = (self.shard.view(), Vec::new());
+    fn refusal(_: &Call, code: i16, _: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(DescribeLogDirsResponse::default().with_error_code(code))
+    }
+}
+
+impl_answer! { DescribeLogDirsResponse, throttle: throttle_time_ms, errors: error_code, results.error_code }
+
+impl Handler for AlterReplicaLogDirsRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=2;
+    const SHAPE: Shape = shape! { dirs: [{ path: string, topics: [{ name: string, partitions: [i32] }] }] };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
+        let (view, mut moves) = (api.shard.view(), Vec::new());
         for dir in &request.dirs {
             let path = Arc::<Path>::from(Path::new(dir.path.as_str()));
             for topic in &dir.topics {
@@ -81,7 +92,7 @@ impl<E: Env> Api<E> {
                 }));
             }
         }
-        let mut results = self.scatter(moves, Relocate).await;
+        let mut results = api.scatter(moves, Relocate).await;
         let topics = request.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
             let partitions = topic.partitions.into_iter().zip(&mut results).map(|(index, result)| {
                 let code = result.err().map_or(0, |code| code.code());
@@ -89,9 +100,20 @@ impl<E: Env> Api<E> {
             });
             AlterReplicaLogDirTopicResult::default().with_partitions(partitions.collect()).with_topic_name(topic.name)
         });
-        AlterReplicaLogDirsResponse::default().with_results(topics.collect())
+        call.answer(AlterReplicaLogDirsResponse::default().with_results(topics.collect()))
+    }
+
+    fn refusal(call: &Call, code: i16, _: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        let refused = AlterReplicaLogDirPartitionResult::default().with_error_code(code);
+        let topics = call.decode::<Self>()?.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
+            let partitions = topic.partitions.into_iter().map(|index| refused.clone().with_partition_index(index));
+            AlterReplicaLogDirTopicResult::default().with_topic_name(topic.name).with_partitions(partitions.collect())
+        });
+        Ok(AlterReplicaLogDirsResponse::default().with_results(topics.collect()))
     }
 }
+
+impl_answer! { AlterReplicaLogDirsResponse, throttle: throttle_time_ms, errors: results.partitions.error_code }
 
 /// kafka-protocol lacks version 5, in which each directory ends with a flag.
 struct Described {

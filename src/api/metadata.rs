@@ -1,7 +1,6 @@
 //! Metadata. A null list of topics means all, and so does an empty one in version 0. Ids are looked up from
 //! version 12. The answer that makes a topic says that it is unknown, as Kafka's does; a later one has it.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,34 +14,40 @@ use kafka_protocol::protocol::Encodable;
 
 use super::answer::Answer;
 use super::audience::Audience;
-use super::dispatch::{INLINE_ENTRIES, in_name_of};
+use super::forward::in_name_of;
 use super::metadata_cache::{Encoded, Question};
+use super::prelude::*;
+use super::respond::INLINE_ENTRIES;
 use super::shapes::{broker_id, broker_ids, text, topic_name};
-use super::{Access, Api, Call, Caller, Fatal};
 use crate::controller::{Command, NewTopic, TopicRef, check_topic_name, internal_topic};
-use crate::env::Env;
 use crate::metadata::{Image, Topic};
-use crate::protocol::output::Output;
-use crate::security::acl::{Operation, Resource};
 use crate::shard::View;
-use crate::types::{ErrorCode, Id};
+use crate::types::Id;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=13;
 const THROTTLE_FROM: i16 = 3;
 const LISTENER_ERRORS_FROM: i16 = 6;
 const TOPIC_IDS_FROM: i16 = 12;
 
 type Lookup = Result<Arc<Topic>, (TopicRef, ErrorCode)>;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn metadata(&self, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
-        let (view, version, listener) = (self.shard.view(), call.version, &caller.listener);
+impl Handler for MetadataRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=13;
+    const SHAPE: Shape = shape! {
+        topics: [{ topic_id: uuid since 10, name: string }],
+        allow_auto_topic_creation: bool since 4,
+        include_cluster_authorized_operations: bool since 8 until 10,
+        include_topic_authorized_operations: bool since 8,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (view, version, listener) = (api.shard.view(), call.version, &caller.listener);
         let question = Question { view: &view, listener, subject: &access.subject, version, request: &call.body };
-        let encoded = match self.metadata_cache.get(&question) {
+        let encoded = match api.metadata_cache.get(&question) {
             Some(encoded) => encoded,
-            None => self.encode_metadata(call.decode()?, &question, access).await?,
+            None => encode_metadata(api, call.decode()?, &question, access).await?,
         };
-        if let Some(until) = caller.metadata_rate.charge(encoded.bytes.len(), self.shard.env.recent()) {
+        if let Some(until) = caller.metadata_rate.charge(encoded.bytes.len(), api.shard.env.recent()) {
             caller.rest_until(until);
         }
         let (mut out, throttle) = (Output::default(), call.throttle_ms.to_be_bytes());
@@ -52,113 +57,114 @@ impl<E: Env> Api<E> {
             out.push_encoded::<MetadataResponse>(call.correlation_id, version, head, encoded.bytes, encoded.is_shared);
         pushed.map(|()| out).map_err(|error| Fatal::Coding(ApiKey::Metadata, error))
     }
+}
 
-    async fn encode_metadata(
-        &self,
-        mut request: MetadataRequest,
-        question: &Question<'_>,
-        access: &Access,
-    ) -> Result<Encoded, Fatal> {
-        let (view, listener, version) = (question.view, question.listener, question.version);
-        let image = view.image.clone();
-        let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
-        let asks_too_early = version < TOPIC_IDS_FROM && request.topics.iter().flatten().any(is_by_id);
-        let asked = request.topics.take().filter(|topics| version > 0 || !topics.is_empty()).map(|topics| {
-            let refer = |topic: MetadataRequestTopic| match topic.name {
-                _ if version >= TOPIC_IDS_FROM && !topic.topic_id.is_nil() => TopicRef::Id(Id(topic.topic_id)),
-                name => TopicRef::Name(name.unwrap_or_default().to_string()),
-            };
-            topics.into_iter().map(refer).collect::<IndexSet<_>>()
-        });
-        let look_up = |topic| {
-            if asks_too_early { Err((topic, ErrorCode::InvalidRequest)) } else { look_up(view, access, topic) }
-        };
-        let mut topics: Option<Vec<Lookup>> = asked.map(|asked| asked.into_iter().map(look_up).collect());
-        let may_create = request.allow_auto_topic_creation && self.shard.config.auto_create_topics;
-        // Creations and the audit of denials must happen each time.
-        let has_effect = |(_, code): &(TopicRef, ErrorCode)| match code {
-            ErrorCode::TopicAuthorizationFailed => true,
-            // A hidden topic's id is refused as unknown.
-            ErrorCode::UnknownTopicId => access.subject.is_restricted,
-            ErrorCode::UnknownTopicOrPartition => may_create,
-            _ => false,
-        };
-        let has_effects = topics.iter().flatten().filter_map(|topic| topic.as_ref().err()).any(has_effect);
-        if let Some(topics) = topics.as_mut().filter(|_| may_create && has_effects) {
-            self.create_missing(topics, access).await;
-        }
+impl_answer! { MetadataResponse, throttle: throttle_time_ms, errors: error_code, topics.error_code }
 
-        let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
-        let entries = topics.as_ref().map_or(image.partition_count(), |topics| topics.iter().map(size).sum());
-        let audience = Audience::of(&image, listener);
-        let response = MetadataResponse::default()
-            .with_brokers(brokers(&image, listener))
-            .with_cluster_id(Some(text(&image.founding.cluster_id)))
-            .with_controller_id(audience.controller(self.shard.config.node_id))
-            .with_cluster_authorized_operations(
-                access.listed(request.include_cluster_authorized_operations, Resource::Cluster),
-            );
-        let access = access.detached();
-        let encode = move || {
-            let visible = image.topics().filter(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name)));
-            let topics = topics.unwrap_or_else(|| visible.cloned().map(Ok).collect());
-            let operations =
-                |name: &str| access.listed(request.include_topic_authorized_operations, Resource::Topic(name));
-            let topics = topics.into_iter().map(|topic| describe(topic, &audience, version, operations));
-            let response = response.with_topics(topics.collect());
-            let mut bytes = Vec::with_capacity(response.compute_size(version)?);
-            response.encode(&mut bytes, version)?;
-            anyhow::Ok(Encoded {
-                bytes: Bytes::from(bytes).slice(throttle_len(version)..),
-                error: response.first_error(),
-                is_shared: false,
-            })
+async fn encode_metadata<E: Env>(
+    api: &Api<E>,
+    mut request: MetadataRequest,
+    question: &Question<'_>,
+    access: &Access,
+) -> Result<Encoded, Fatal> {
+    let (view, listener, version) = (question.view, question.listener, question.version);
+    let image = view.image.clone();
+    let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
+    let asks_too_early = version < TOPIC_IDS_FROM && request.topics.iter().flatten().any(is_by_id);
+    let asked = request.topics.take().filter(|topics| version > 0 || !topics.is_empty()).map(|topics| {
+        let refer = |topic: MetadataRequestTopic| match topic.name {
+            _ if version >= TOPIC_IDS_FROM && !topic.topic_id.is_nil() => TopicRef::Id(Id(topic.topic_id)),
+            name => TopicRef::Name(name.unwrap_or_default().to_string()),
         };
-        let encoded = if entries <= INLINE_ENTRIES {
-            encode()
-        } else {
-            let _turn = self.backlog.turn_to_build().await;
-            // A crowd that came together has waited for its first member.
-            if let Some(encoded) = self.metadata_cache.get(question) {
-                return Ok(encoded);
-            }
-            self.shard.env.offload_gently(encode).await
-        };
-        let encoded = encoded.map_err(|error| Fatal::Coding(ApiKey::Metadata, error))?;
-        Ok(if has_effects { encoded } else { self.metadata_cache.keep(question, encoded) })
+        topics.into_iter().map(refer).collect::<IndexSet<_>>()
+    });
+    let look_up = |topic| {
+        if asks_too_early { Err((topic, ErrorCode::InvalidRequest)) } else { look_up(view, access, topic) }
+    };
+    let mut topics: Option<Vec<Lookup>> = asked.map(|asked| asked.into_iter().map(look_up).collect());
+    let may_create = request.allow_auto_topic_creation && api.shard.config.auto_create_topics;
+    // Creations and the audit of denials must happen each time.
+    let has_effect = |(_, code): &(TopicRef, ErrorCode)| match code {
+        ErrorCode::TopicAuthorizationFailed => true,
+        // A hidden topic's id is refused as unknown.
+        ErrorCode::UnknownTopicId => access.subject.is_restricted,
+        ErrorCode::UnknownTopicOrPartition => may_create,
+        _ => false,
+    };
+    let has_effects = topics.iter().flatten().filter_map(|topic| topic.as_ref().err()).any(has_effect);
+    if let Some(topics) = topics.as_mut().filter(|_| may_create && has_effects) {
+        create_missing(api, topics, access).await;
     }
 
-    async fn create_missing(&self, topics: &mut [Lookup], access: &Access) {
-        let config = &self.shard.view().config.clone();
-        let missing: Vec<_> = topics
-            .iter_mut()
-            .filter_map(|topic| match topic {
-                Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition))
-                    if !Topic::is_internal(name) || internal_topic(config, name).is_some() =>
-                {
-                    Some((name.clone(), code))
-                }
-                _ => None,
-            })
-            .collect();
-        let commands = missing.iter().map(|(name, _)| {
-            access.require_for_topic(Operation::Create, name)?;
-            let command = internal_topic(config, name).map(Command::CreateInternalTopic).unwrap_or_else(|| {
-                Command::CreateTopic(NewTopic {
-                    name: name.clone(),
-                    partitions: config.num_partitions,
-                    replication_factor: config.default_replication_factor,
-                    assignment: None,
-                    overrides: Default::default(),
-                    validate_only: false,
-                })
-            });
-            Ok((name.clone(), in_name_of(access, command)))
-        });
-        let refusals = self.auto_creator.create(&self.shard, commands).await;
-        for ((_, code), refusal) in missing.into_iter().zip(refusals) {
-            *code = refusal.map_or(*code, |refusal| refusal.code);
+    let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
+    let entries = topics.as_ref().map_or(image.partition_count(), |topics| topics.iter().map(size).sum());
+    let audience = Audience::of(&image, listener);
+    let response = MetadataResponse::default()
+        .with_brokers(brokers(&image, listener))
+        .with_cluster_id(Some(text(&image.founding.cluster_id)))
+        .with_controller_id(audience.controller(api.shard.config.node_id))
+        .with_cluster_authorized_operations(
+            access.listed(request.include_cluster_authorized_operations, Resource::Cluster),
+        );
+    let access = access.detached();
+    let encode = move || {
+        let visible = image.topics().filter(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name)));
+        let topics = topics.unwrap_or_else(|| visible.cloned().map(Ok).collect());
+        let operations = |name: &str| access.listed(request.include_topic_authorized_operations, Resource::Topic(name));
+        let topics = topics.into_iter().map(|topic| describe(topic, &audience, version, operations));
+        let response = response.with_topics(topics.collect());
+        let mut bytes = Vec::with_capacity(response.compute_size(version)?);
+        response.encode(&mut bytes, version)?;
+        anyhow::Ok(Encoded {
+            bytes: Bytes::from(bytes).slice(throttle_len(version)..),
+            error: response.first_error(),
+            is_shared: false,
+        })
+    };
+    let encoded = if entries <= INLINE_ENTRIES {
+        encode()
+    } else {
+        let _turn = api.backlog.turn_to_build().await;
+        // A crowd that came together has waited for its first member.
+        if let Some(encoded) = api.metadata_cache.get(question) {
+            return Ok(encoded);
         }
+        api.shard.env.offload_gently(encode).await
+    };
+    let encoded = encoded.map_err(|error| Fatal::Coding(ApiKey::Metadata, error))?;
+    Ok(if has_effects { encoded } else { api.metadata_cache.keep(question, encoded) })
+}
+
+async fn create_missing<E: Env>(api: &Api<E>, topics: &mut [Lookup], access: &Access) {
+    let config = &api.shard.view().config.clone();
+    let missing: Vec<_> = topics
+        .iter_mut()
+        .filter_map(|topic| match topic {
+            Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition))
+                if !Topic::is_internal(name) || internal_topic(config, name).is_some() =>
+            {
+                Some((name.clone(), code))
+            }
+            _ => None,
+        })
+        .collect();
+    let commands = missing.iter().map(|(name, _)| {
+        access.require_for_topic(Operation::Create, name)?;
+        let command = internal_topic(config, name).map(Command::CreateInternalTopic).unwrap_or_else(|| {
+            Command::CreateTopic(NewTopic {
+                name: name.clone(),
+                partitions: config.num_partitions,
+                replication_factor: config.default_replication_factor,
+                assignment: None,
+                overrides: Default::default(),
+                validate_only: false,
+            })
+        });
+        Ok((name.clone(), in_name_of(access, command)))
+    });
+    let refusals = api.auto_creator.create(&api.shard, commands).await;
+    for ((_, code), refusal) in missing.into_iter().zip(refusals) {
+        *code = refusal.map_or(*code, |refusal| refusal.code);
     }
 }
 

@@ -11,7 +11,6 @@ mod backlog;
 mod call;
 mod caller;
 mod client_quotas;
-mod controller_listener;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -21,12 +20,13 @@ mod describe_configs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
-mod dispatch;
 mod elect_leaders;
 mod features;
 mod fetch;
 mod find_coordinator;
+mod forward;
 mod group;
+mod handler;
 mod hints;
 mod init_producer_id;
 mod list_config_resources;
@@ -37,17 +37,18 @@ mod metadata_cache;
 mod metadata_rate;
 mod offset_for_leader_epoch;
 mod operator;
+mod prelude;
 mod produce;
 mod producer_ids;
 mod reassignments;
-mod refusals;
-mod rules;
+mod respond;
 pub mod sasl_authenticate;
 pub mod sasl_handshake;
 mod scatter;
 mod scram_credentials;
-mod served;
 mod shapes;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod unregister_broker;
 mod usage;
@@ -57,20 +58,86 @@ mod write_txn_markers;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
 pub use self::access::Access;
 use self::auto_create::AutoCreator;
 pub use self::backlog::Backlog;
 pub use self::call::{Call, Fatal};
 pub use self::caller::{ANONYMOUS, Caller};
-pub use self::controller_listener::serve_as_controller;
 pub use self::fetch::PoolId;
+pub use self::handler::serve_as_controller;
+use self::handler::{Handler, Spec, handlers};
 use self::metadata_cache::MetadataCache;
 pub use self::produce::{Produce, Start};
 use self::producer_ids::ProducerIds;
-pub use self::served::SERVED;
 use self::usage::Usage;
+use crate::controller::service::Service;
 use crate::env::{Env, MemoryUse};
+use crate::protocol::output::Output;
 use crate::shard::Shard;
+
+// Looked up, and listed by ApiVersions, in this order.
+handlers! {
+    ProduceRequest,
+    FetchRequest,
+    ListOffsetsRequest,
+    MetadataRequest,
+    FindCoordinatorRequest,
+    ApiVersionsRequest,
+    SaslHandshakeRequest,
+    SaslAuthenticateRequest,
+    CreateTopicsRequest,
+    DeleteTopicsRequest,
+    DeleteRecordsRequest,
+    InitProducerIdRequest,
+    OffsetForLeaderEpochRequest,
+    DescribeConfigsRequest,
+    AlterConfigsRequest,
+    CreatePartitionsRequest,
+    ElectLeadersRequest,
+    IncrementalAlterConfigsRequest,
+    DescribeClusterRequest,
+    DescribeProducersRequest,
+    WriteTxnMarkersRequest,
+    DescribeQuorumRequest,
+    DescribeTopicPartitionsRequest,
+    AlterPartitionReassignmentsRequest,
+    ListPartitionReassignmentsRequest,
+    DescribeLogDirsRequest,
+    AlterReplicaLogDirsRequest,
+    DescribeClientQuotasRequest,
+    AlterClientQuotasRequest,
+    DescribeAclsRequest,
+    CreateAclsRequest,
+    DeleteAclsRequest,
+    DescribeUserScramCredentialsRequest,
+    AlterUserScramCredentialsRequest,
+    ListConfigResourcesRequest,
+    UnregisterBrokerRequest,
+    UpdateFeaturesRequest,
+    AddRaftVoterRequest,
+    RemoveRaftVoterRequest,
+    OffsetCommitRequest,
+    OffsetFetchRequest,
+    JoinGroupRequest,
+    HeartbeatRequest,
+    LeaveGroupRequest,
+    SyncGroupRequest,
+    DescribeGroupsRequest,
+    ListGroupsRequest,
+    DeleteGroupsRequest,
+    OffsetDeleteRequest,
+    ConsumerGroupHeartbeatRequest,
+    ConsumerGroupDescribeRequest,
+    AddPartitionsToTxnRequest,
+    AddOffsetsToTxnRequest,
+    EndTxnRequest,
+    TxnOffsetCommitRequest,
+    DescribeTransactionsRequest,
+    ListTransactionsRequest,
+}
 
 /// What the handlers of one shard share.
 pub struct Api<E: Env> {

@@ -1,33 +1,32 @@
 //! OffsetForLeaderEpoch. Consumers ask it after a change of leader, to learn whether what they read was cut away.
 
 use std::collections::HashSet;
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
+use super::prelude::*;
 use super::shapes::{known_epoch, once_each};
-use super::{Access, Api};
-use crate::env::Env;
-use crate::security::acl::{Operation, Resource};
 use crate::shard::{FindOffsets, OffsetQuery, Route, Wanted};
-use crate::types::{ErrorCode, LeaderEpoch};
+use crate::types::LeaderEpoch;
 
-pub const VERSIONS: RangeInclusive<i16> = 2..=4;
+impl Handler for OffsetForLeaderEpochRequest {
+    const VERSIONS: RangeInclusive<i16> = 2..=4;
+    const SHAPE: Shape = shape! {
+        replica_id: i32 since 3,
+        topics: [{ topic: string, partitions: [{ partition: i32, current_leader_epoch: i32, leader_epoch: i32 }] }],
+    };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn offset_for_leader_epoch(
-        &self,
-        mut request: OffsetForLeaderEpochRequest,
-        access: &Access,
-    ) -> OffsetForLeaderEpochResponse {
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let mut request: Self = call.decode()?;
         let mut is_first = once_each();
         for asked in &mut request.topics {
             asked
                 .partitions
                 .retain(|it| is_first(&asked.topic, (it.partition, it.leader_epoch, it.current_leader_epoch)));
         }
-        let (view, is_node) = (self.shard.view(), access.may(Operation::ClusterAction, Resource::Cluster));
+        let (view, is_node) = (api.shard.view(), access.may(Operation::ClusterAction, Resource::Cluster));
         let queries = request.topics.iter().flat_map(|asked| {
             let topic = match is_node {
                 true => view.by_name(&asked.topic),
@@ -53,7 +52,7 @@ impl<E: Env> Api<E> {
         let queries = queries.map(|query: Result<(_, OffsetQuery), _>| {
             query.and_then(|query| asked.insert(query.1.id).then_some(query).ok_or(ErrorCode::InvalidRequest))
         });
-        let mut results = self.scatter(queries, FindOffsets).await;
+        let mut results = api.scatter(queries, FindOffsets).await;
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
                 let answer = EpochEndOffset::default().with_partition(asked.partition);
@@ -65,6 +64,8 @@ impl<E: Env> Api<E> {
             });
             OffsetForLeaderTopicResult::default().with_topic(topic.topic.clone()).with_partitions(partitions.collect())
         });
-        OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+        call.answer(OffsetForLeaderEpochResponse::default().with_topics(topics.collect()))
     }
 }
+
+impl_answer! { OffsetForLeaderEpochResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }

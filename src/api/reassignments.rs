@@ -1,7 +1,6 @@
 //! AlterPartitionReassignments, in which a null list of replicas cancels, and ListPartitionReassignments.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -14,22 +13,26 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
+use super::prelude::*;
 use super::shapes::{broker_ids, node_ids, topic_name, verdict};
-use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, Outcome, Reassignment};
-use crate::env::Env;
 use crate::metadata::{Image, Partition};
-use crate::protocol::output::Output;
 use crate::types::{Id, NodeId, PartitionId};
 
-pub const ALTER_VERSIONS: RangeInclusive<i16> = 0..=1;
-pub const LIST_VERSIONS: RangeInclusive<i16> = 0..=0;
 /// A command is decided in one turn of the controller's reactor.
 const PARTITIONS_PER_COMMAND: usize = 500;
 
-impl<E: Env> Api<E> {
-    pub(super) async fn alter_partition_reassignments(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let (request, view): (AlterPartitionReassignmentsRequest, _) = (call.decode()?, self.shard.view());
+impl Handler for AlterPartitionReassignmentsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const SHAPE: Shape = shape! {
+        timeout_ms: i32,
+        allow_replication_factor_change: bool since 1,
+        topics: [{ name: string, partitions: [{ partition_index: i32, replicas: [i32] }] }],
+    };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, view): (Self, _) = (call.decode()?, api.shard.view());
         let changes = request.topics.iter().flat_map(|asked| {
             // An unknown topic gets the nil id, which the controller finds unknown too.
             let topic = view.image.topic_named(&asked.name).map_or(Id::default(), |topic| topic.id);
@@ -40,7 +43,7 @@ impl<E: Env> Api<E> {
         });
         let (changes, may_change_factor) = (Vec::from_iter(changes), request.allow_replication_factor_change);
         let parts = || changes.chunks(PARTITIONS_PER_COMMAND);
-        let outcomes = self
+        let outcomes = api
             .run_commands(
                 access,
                 parts().map(|part| Ok(Command::Reassign { changes: part.to_vec(), may_change_factor })),
@@ -51,7 +54,7 @@ impl<E: Env> Api<E> {
             other => vec![other.map(drop); part.len()],
         });
         let mut verdicts = Vec::from_iter(verdicts).into_iter();
-        self.respond_sized(call, changes.len(), move || {
+        api.respond_sized(call, changes.len(), move || {
             let topics = request.topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().zip(&mut verdicts).map(|(asked, outcome)| {
                     let (code, message) = verdict(&outcome);
@@ -66,13 +69,34 @@ impl<E: Env> Api<E> {
         .await
     }
 
-    pub(super) async fn list_partition_reassignments(&self, call: Call) -> Result<Output, Fatal> {
-        let (request, image): (ListPartitionReassignmentsRequest, _) =
-            (call.decode()?, self.shard.view().image.clone());
-        let named = request.topics.iter().flatten().map(|topic| topic.partition_indexes.len()).sum::<usize>();
-        self.respond_sized(call, named + image.moving().count(), move || list(request, &image)).await
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(AlterPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
     }
 }
+
+impl_answer! {
+    AlterPartitionReassignmentsResponse,
+    throttle: throttle_time_ms,
+    errors: error_code, responses.partitions.error_code
+}
+
+impl Handler for ListPartitionReassignmentsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! { timeout_ms: i32, topics: [{ name: string, partitions: [i32] }] };
+    const RULE: Rule = Rule::Cluster(Operation::Describe);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        let (request, image): (Self, _) = (call.decode()?, api.shard.view().image.clone());
+        let named = request.topics.iter().flatten().map(|topic| topic.partition_indexes.len()).sum::<usize>();
+        api.respond_sized(call, named + image.moving().count(), move || list(request, &image)).await
+    }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(ListPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
+    }
+}
+
+impl_answer! { ListPartitionReassignmentsResponse, throttle: throttle_time_ms, errors: error_code }
 
 fn list(request: ListPartitionReassignmentsRequest, image: &Image) -> ListPartitionReassignmentsResponse {
     let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {

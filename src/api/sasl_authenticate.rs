@@ -1,15 +1,28 @@
 //! SaslAuthenticate. From version 1 the last answer says how long the session lasts.
 
-use std::ops::RangeInclusive;
-
 use bytes::Bytes;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 
-use super::{Call, Fatal};
-use crate::protocol::output::Output;
+use super::prelude::*;
+use crate::controller::service::Service;
 use crate::security::sasl::{Refusal, Reply};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+impl Handler for SaslAuthenticateRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! { auth_bytes: bytes };
+    const RULE: Rule = Rule::Open;
+    const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
+
+    async fn serve<E: Env>(_: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        answer(&call, Err(Refusal::OutOfTurn))
+    }
+
+    async fn serve_as_controller<E: Env>(_: &Service<E>, call: Call, _: &Access) -> Result<Output, Fatal> {
+        answer(&call, Err(Refusal::OutOfTurn))
+    }
+}
+
+impl_answer! { SaslAuthenticateResponse, errors: error_code }
 
 pub fn message(call: &Call) -> Result<Bytes, Fatal> {
     Ok(call.decode::<SaslAuthenticateRequest>()?.auth_bytes)

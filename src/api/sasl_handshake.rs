@@ -1,14 +1,27 @@
 //! SaslHandshake. After version 0 the mechanism's messages travel as bare frames, and after 1 in SaslAuthenticate.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 
-use super::{Call, Fatal};
-use crate::protocol::output::Output;
+use super::prelude::*;
+use crate::controller::service::Service;
 use crate::security::sasl::{Refusal, Session};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=1;
+impl Handler for SaslHandshakeRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const SHAPE: Shape = shape! { mechanism: string };
+    const RULE: Rule = Rule::Open;
+    const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
+
+    async fn serve<E: Env>(_: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        serve(&call, None).map(|(out, _)| out)
+    }
+
+    async fn serve_as_controller<E: Env>(_: &Service<E>, call: Call, _: &Access) -> Result<Output, Fatal> {
+        serve(&call, None).map(|(out, _)| out)
+    }
+}
+
+impl_answer! { SaslHandshakeResponse, errors: error_code }
 
 pub fn has_bare_messages(call: &Call) -> bool {
     call.version == 0

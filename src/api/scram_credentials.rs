@@ -1,7 +1,5 @@
 //! DescribeUserScramCredentials and AlterUserScramCredentials. As in Kafka, a request changes a user at most once.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
 use kafka_protocol::messages::describe_user_scram_credentials_response::{
@@ -11,49 +9,24 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, DescribeUserScramCredentialsRequest,
     DescribeUserScramCredentialsResponse,
 };
-use kafka_protocol::protocol::StrBytes;
 
+use super::group::distinct;
+use super::prelude::*;
 use super::shapes::{text, verdict, without_repeats};
-use super::{Access, Api, Call, Fatal};
 use crate::controller::{Command, CredentialChange, Rejection};
-use crate::env::Env;
 use crate::metadata::Image;
-use crate::protocol::output::Output;
 use crate::security::scram::{Credential, Mechanism};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+impl Handler for DescribeUserScramCredentialsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! { users: [{ name: string }] };
+    const RULE: Rule = Rule::Cluster(Operation::Describe);
 
-impl<E: Env> Api<E> {
-    pub(super) async fn alter_scram_credentials(
-        &self,
-        request: AlterUserScramCredentialsRequest,
-        access: &Access,
-    ) -> AlterUserScramCredentialsResponse {
-        let deletions = request.deletions.iter().map(|it| (&it.name, it.mechanism, None));
-        let upsertions = request.upsertions.iter().map(|it| (&it.name, it.mechanism, Some(it)));
-        let changes = without_repeats(deletions.chain(upsertions).collect(), |&(user, ..)| user);
-        let commands = changes.iter().map(|&((user, mechanism, upsertion), ref unique)| {
-            unique.clone().map_err(as_duplicate)?;
-            let unknown = || Rejection::new(ErrorCode::UnsupportedSaslMechanism, "No SCRAM mechanism has this number.");
-            let mechanism = Mechanism::from_code(mechanism).ok_or_else(unknown)?;
-            let credential = upsertion.map(|upsertion| credential_of(mechanism, upsertion)).transpose()?;
-            Ok(Command::SetCredential(CredentialChange { user: user.as_str().into(), mechanism, credential }))
-        });
-        let outcomes = self.run_commands(access, commands).await;
-        let results = changes.iter().zip(outcomes).map(|(&((user, ..), _), outcome)| {
-            let (code, message) = verdict(&outcome);
-            let result = AlterUserScramCredentialsResult::default().with_user(user.clone());
-            result.with_error_code(code).with_error_message(message)
-        });
-        AlterUserScramCredentialsResponse::default().with_results(results.collect())
-    }
-
-    pub(super) async fn describe_scram_credentials(&self, call: Call) -> Result<Output, Fatal> {
-        let request: DescribeUserScramCredentialsRequest = call.decode()?;
-        let (named, image) = (request.users.unwrap_or_default(), self.shard.view().image.clone());
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
+        let (named, image) = (request.users.unwrap_or_default(), api.shard.view().image.clone());
         let entries = if named.is_empty() { image.users.credentials.len() } else { named.len() };
-        self.respond_sized(call, entries, move || {
+        api.respond_sized(call, entries, move || {
             let users = match named.is_empty() {
                 true => image.users.credentials.keys().map(|user| text(user)).collect(),
                 false => named.into_iter().map(|user| user.name).collect(),
@@ -64,7 +37,57 @@ impl<E: Env> Api<E> {
         })
         .await
     }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(DescribeUserScramCredentialsResponse::default().with_error_code(code).with_error_message(message))
+    }
 }
+
+impl_answer! {
+    DescribeUserScramCredentialsResponse,
+    throttle: throttle_time_ms,
+    errors: error_code, results.error_code
+}
+
+impl Handler for AlterUserScramCredentialsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! {
+        deletions: [{ name: string, mechanism: i8 }],
+        upsertions: [{ name: string, mechanism: i8, iterations: i32, salt: bytes, salted_password: bytes }],
+    };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
+        let deletions = request.deletions.iter().map(|it| (&it.name, it.mechanism, None));
+        let upsertions = request.upsertions.iter().map(|it| (&it.name, it.mechanism, Some(it)));
+        let changes = without_repeats(deletions.chain(upsertions).collect(), |&(user, ..)| user);
+        let commands = changes.iter().map(|&((user, mechanism, upsertion), ref unique)| {
+            unique.clone().map_err(as_duplicate)?;
+            let unknown = || Rejection::new(ErrorCode::UnsupportedSaslMechanism, "No SCRAM mechanism has this number.");
+            let mechanism = Mechanism::from_code(mechanism).ok_or_else(unknown)?;
+            let credential = upsertion.map(|upsertion| credential_of(mechanism, upsertion)).transpose()?;
+            Ok(Command::SetCredential(CredentialChange { user: user.as_str().into(), mechanism, credential }))
+        });
+        let outcomes = api.run_commands(access, commands).await;
+        let results = changes.iter().zip(outcomes).map(|(&((user, ..), _), outcome)| {
+            let (code, message) = verdict(&outcome);
+            let result = AlterUserScramCredentialsResult::default().with_user(user.clone());
+            result.with_error_code(code).with_error_message(message)
+        });
+        call.answer(AlterUserScramCredentialsResponse::default().with_results(results.collect()))
+    }
+
+    fn refusal(call: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        let Self { deletions, upsertions, .. } = call.decode()?;
+        let users = deletions.into_iter().map(|it| it.name).chain(upsertions.into_iter().map(|it| it.name));
+        let refused = AlterUserScramCredentialsResult::default().with_error_code(code).with_error_message(message);
+        let results = distinct(users.collect()).into_iter().map(|user| refused.clone().with_user(user));
+        Ok(AlterUserScramCredentialsResponse::default().with_results(results.collect()))
+    }
+}
+
+impl_answer! { AlterUserScramCredentialsResponse, throttle: throttle_time_ms, errors: results.error_code }
 
 fn as_duplicate(repeated: Rejection) -> Rejection {
     Rejection { code: ErrorCode::DuplicateResource, ..repeated }

@@ -46,7 +46,7 @@ pub struct Served {
 
 impl Default for Usage {
     fn default() -> Self {
-        let keys = SERVED.iter().map(|(api, _)| *api as usize + 1).max().unwrap_or(0);
+        let keys = SERVED.iter().map(|spec| spec.key as usize + 1).max().unwrap_or(0);
         let (stages, throttled, slow) = Default::default();
         Self { apis: (0..keys).map(|_| OfApi::default()).collect(), stages, throttled, slow }
     }
@@ -67,7 +67,7 @@ impl Usage {
     }
 
     pub fn report(&self, sheet: &mut Sheet) {
-        for (api, usage) in SERVED.iter().map(|(api, _)| (api, &self.apis[*api as usize])) {
+        for (api, usage) in SERVED.iter().map(|spec| (spec.api(), &self.apis[spec.key as usize])) {
             let name = format!("{api:?}");
             sheet.add(&families::REQUESTS, [&name], usage.served.get());
             if usage.served.get() > 0 {

@@ -1,25 +1,23 @@
 //! AddRaftVoter and RemoveRaftVoter. A controller has told the quorum its address and its directory itself, so those
 //! of a request are only compared with them.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kafka_protocol::messages::{
     AddRaftVoterRequest, AddRaftVoterResponse, ApiKey, RemoveRaftVoterRequest, RemoveRaftVoterResponse,
 };
+use tracing::info;
 
+use super::prelude::*;
 use super::shapes::verdict;
-use super::{Access, Api, Call, Fatal};
+use crate::controller::service::Service;
 use crate::controller::{Command, Rejection, VoterChange};
-use crate::env::Env;
 use crate::metadata::{Image, QuorumRole};
-use crate::protocol::output::Output;
-use crate::types::{ErrorCode, Id, NodeId};
+use crate::types::{Id, NodeId};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub async fn serve(
+async fn serve(
     call: &Call,
     image: &Image,
     carry_out: impl AsyncFnOnce(VoterChange) -> Result<(), Rejection>,
@@ -47,23 +45,85 @@ pub async fn serve(
     }
 }
 
-impl<E: Env> Api<E> {
-    /// Removing the leader ends the session that asked for it, so this asks its successor how that has ended.
-    pub(super) async fn change_voters(&self, change: VoterChange, access: &Access) -> Result<(), Rejection> {
-        let (deadline, mut is_again) = (self.shard.env.now() + PATIENCE, false);
-        loop {
-            let Err(rejection) = self.forward(access, Command::ChangeVoters(change.clone())).await else {
-                return Ok(());
-            };
-            let role = self.shard.view().image.controllers.get(&change.node()).map(|controller| controller.role);
-            match rejection.code {
-                ErrorCode::DuplicateVoter if is_again => return Ok(()),
-                ErrorCode::VoterNotFound if is_again && role == Some(QuorumRole::Dismissed) => return Ok(()),
-                ErrorCode::RequestTimedOut | ErrorCode::NotLeaderOrFollower if self.shard.env.now() < deadline => {
-                    is_again = true
-                }
-                _ => return Err(rejection),
+impl Handler for AddRaftVoterRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! {
+        cluster_id: string,
+        timeout_ms: i32,
+        voter_id: i32,
+        voter_directory_id: uuid,
+        listeners: [{ name: string, host: string, port: i16 }],
+    };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+    const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        serve(&call, &api.shard.view().image, async |change| change_voters(api, change, access).await).await
+    }
+
+    async fn serve_as_controller<E: Env>(
+        controller: &Service<E>,
+        call: Call,
+        access: &Access,
+    ) -> Result<Output, Fatal> {
+        serve_at_controller(controller, &call, access).await
+    }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(AddRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+    }
+}
+
+impl_answer! { AddRaftVoterResponse, throttle: throttle_time_ms, errors: error_code }
+
+impl Handler for RemoveRaftVoterRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! { cluster_id: string, voter_id: i32, voter_directory_id: uuid };
+    const RULE: Rule = Rule::Cluster(Operation::Alter);
+    const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        serve(&call, &api.shard.view().image, async |change| change_voters(api, change, access).await).await
+    }
+
+    async fn serve_as_controller<E: Env>(
+        controller: &Service<E>,
+        call: Call,
+        access: &Access,
+    ) -> Result<Output, Fatal> {
+        serve_at_controller(controller, &call, access).await
+    }
+
+    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Ok(RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+    }
+}
+
+impl_answer! { RemoveRaftVoterResponse, throttle: throttle_time_ms, errors: error_code }
+
+async fn serve_at_controller<E: Env>(controller: &Service<E>, call: &Call, access: &Access) -> Result<Output, Fatal> {
+    let carry_out = async |change| {
+        info!("{:?} asks to change the voters: {change:?}", access.subject.principal);
+        controller.change_voters(change).await
+    };
+    serve(call, &controller.quorum.image(), carry_out).await
+}
+
+/// Removing the leader ends the session that asked for it, so this asks its successor how that has ended.
+async fn change_voters<E: Env>(api: &Api<E>, change: VoterChange, access: &Access) -> Result<(), Rejection> {
+    let (deadline, mut is_again) = (api.shard.env.now() + PATIENCE, false);
+    loop {
+        let Err(rejection) = api.forward(access, Command::ChangeVoters(change.clone())).await else {
+            return Ok(());
+        };
+        let role = api.shard.view().image.controllers.get(&change.node()).map(|controller| controller.role);
+        match rejection.code {
+            ErrorCode::DuplicateVoter if is_again => return Ok(()),
+            ErrorCode::VoterNotFound if is_again && role == Some(QuorumRole::Dismissed) => return Ok(()),
+            ErrorCode::RequestTimedOut | ErrorCode::NotLeaderOrFollower if api.shard.env.now() < deadline => {
+                is_again = true
             }
+            _ => return Err(rejection),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Kafka's requests, taken as a connection takes them. The table of served APIs and the guard's samples drive it.
+//! Kafka's requests, taken as a connection takes them. The seeds are derived from the registered handlers.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -9,18 +9,16 @@ use kafka_protocol::protocol::Decodable;
 use kafka_protocol::protocol::buf::ByteBuf;
 
 use super::Case;
-use crate::api::{Call, SERVED};
+use crate::api::{Call, Fatal, samples};
 use crate::protocol::fetch::comparison;
-use crate::protocol::guard::samples::{self, Sample};
 use crate::protocol::produce::gist;
-use crate::types::codec::Codec;
 
 pub(super) const CASES: &[Case] = &[Case { check, seeds }];
 
 type Decode = fn(&mut &[u8], i16) -> anyhow::Result<()>;
 
 static DECODERS: LazyLock<BTreeMap<i16, Decode>> =
-    LazyLock::new(|| samples::all(0).into_iter().map(|sample| (sample.api as i16, sample.decode)).collect());
+    LazyLock::new(|| samples(0).into_iter().map(|sample| (sample.api as i16, sample.decode)).collect());
 
 /// What a handler's decoder would be given.
 struct Body(Bytes, i16);
@@ -44,15 +42,6 @@ fn check(frame: &[u8]) -> Option<()> {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let (samples, mut seeds) = (samples::all(1), Vec::new());
-    for (api, versions) in SERVED {
-        let before = seeds.len();
-        let served = samples.iter().filter(|sample| sample.api == *api && versions.contains(&sample.version));
-        for Sample { version, frame, .. } in served {
-            // A sample's header leaves out its key and version.
-            seeds.push([&(*api as i16, *version).to_bytes(), &frame[4..]].concat());
-        }
-        assert!(seeds.len() > before, "{api:?} is served, and the guard has no sample of it");
-    }
-    seeds
+    let frames = samples(1).into_iter().map(|sample| sample.frame);
+    frames.filter(|frame| !matches!(Call::parse(frame.clone().into()), Err(Fatal::NotServed { .. }))).collect()
 }

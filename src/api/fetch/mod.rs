@@ -6,11 +6,10 @@ mod response;
 mod session;
 mod subscription;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::Result;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 
 use self::gather::Limits;
 pub use self::pools::{PoolId, Pools, Recipient};
@@ -19,20 +18,17 @@ use self::session::NO_SESSION;
 pub use self::session::Sessions;
 use self::subscription::Reading;
 pub use self::subscription::Subscription;
+use super::prelude::*;
 use super::shapes::{isolation, millis};
-use super::{Access, Api, Call, Caller, Fatal};
 use crate::config::Compression;
-use crate::env::Env;
 use crate::metadata::QuotaKind;
 use crate::protocol::cursor::TopicKey;
 use crate::protocol::fetch::{self, ENDPOINTS_FROM, Head, RACK_FROM, Sender, TOPIC_IDS_FROM};
-use crate::protocol::output::{FetchHead, Output};
-use crate::security::acl::{Operation, Resource};
+use crate::protocol::output::FetchHead;
 use crate::security::audit::Occasion;
 use crate::shard::{Fetched, Isolation, Reader, TopicView, View};
-use crate::types::{ErrorCode, LeaderEpoch, NodeId};
+use crate::types::{LeaderEpoch, NodeId};
 
-pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 const STORAGE_ERROR_FROM: i16 = 6;
 const ZSTD_FROM: i16 = 10;
 /// The replica id of Kafka's copy between two directories. Any other negative one is a consumer's.
@@ -62,12 +58,47 @@ impl<'a> Right<'a> {
     }
 }
 
-impl<E: Env> Api<E> {
-    pub(super) async fn fetch(&self, call: &Call, caller: &Caller) -> Result<Output, Fatal> {
-        self.try_fetch(call, caller).await.map_err(|error| Fatal::Coding(ApiKey::Fetch, error))
-    }
+impl Handler for FetchRequest {
+    const VERSIONS: RangeInclusive<i16> = 4..=18;
+    const SHAPE: Shape = shape! {
+        replica_id: i32 until 14,
+        max_wait_ms: i32,
+        min_bytes: i32,
+        max_bytes: i32,
+        isolation_level: i8,
+        session_id: i32 since 7,
+        session_epoch: i32 since 7,
+        topics: [{
+            topic: string until 12,
+            topic_id: uuid since 13,
+            partitions: [{
+                partition: i32,
+                current_leader_epoch: i32 since 9,
+                fetch_offset: i64,
+                last_fetched_epoch: i32 since 12,
+                log_start_offset: i64 since 5,
+                partition_max_bytes: i32,
+                replica_directory_id: uuid since 17 tagged 0,
+                high_watermark: i64 since 18 tagged 1,
+            }],
+        }],
+        forgotten_topics_data: [{ topic: string until 12, topic_id: uuid since 13, partitions: [i32] }] since 7,
+        rack_id: string since 11,
+        cluster_id: string tagged 0,
+        replica_state: { replica_id: i32, replica_epoch: i64 } since 15 tagged 1,
+    };
+    const RULE: Rule = Rule::EachResource;
+    const MAY_WAIT: bool = true;
 
-    async fn try_fetch(&self, call: &Call, caller: &Caller) -> Result<Output> {
+    async fn serve<E: Env>(api: &Api<E>, call: Call, caller: &Caller, _: &Access) -> Result<Output, Fatal> {
+        api.fetch(&call, caller).await.map_err(|error| Fatal::Coding(ApiKey::Fetch, error))
+    }
+}
+
+impl_answer! { FetchResponse, throttle: throttle_time_ms, errors: error_code, responses.partitions.error_code }
+
+impl<E: Env> Api<E> {
+    async fn fetch(&self, call: &Call, caller: &Caller) -> Result<Output> {
         let (env, mut request) = (&self.shard.env, fetch::Reader::new(&call.body, call.version));
         let access = caller.access(&self.shard.view(), Occasion::Request(ApiKey::Fetch));
         let (head, by_id, principal) = (request.head()?, call.version >= TOPIC_IDS_FROM, &access.subject.principal);

@@ -1,26 +1,21 @@
 //! ConsumerGroupDescribe. Clients try it first, and take GROUP_ID_NOT_FOUND as the hint to try DescribeGroups.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
-use crate::api::{Access, Api};
+use crate::api::prelude::*;
 use crate::coordinator::group::{Answer, Denial, Request, Response};
-use crate::env::Env;
-use crate::security::acl::{Operation, Resource};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=1;
+impl Handler for ConsumerGroupDescribeRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const SHAPE: Shape = shape! { group_ids: [string], include_authorized_operations: bool };
+    const RULE: Rule = Rule::EachResource;
+    const COLLECTS: bool = true;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn consumer_group_describe(
-        &self,
-        request: ConsumerGroupDescribeRequest,
-        access: &Access,
-    ) -> ConsumerGroupDescribeResponse {
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
         let ids = super::distinct(request.group_ids);
-        let answers = self.ask_coordinators(ids.iter().cloned().map(Request::DescribeConsumer), access).await;
+        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::DescribeConsumer), access).await;
         let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
             let described = match answer.and_then(|answer| check_topics(answer, access)) {
                 Ok(Response::DescribedConsumer(group)) => *group,
@@ -32,9 +27,11 @@ impl<E: Env> Api<E> {
             let is_listed = request.include_authorized_operations && described.error_code == 0;
             described.with_authorized_operations(access.listed(is_listed, Resource::Group(&id))).with_group_id(id)
         });
-        ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
+        api.respond_with(call, ConsumerGroupDescribeResponse::default().with_groups(groups.collect())).await
     }
 }
+
+impl_answer! { ConsumerGroupDescribeResponse, throttle: throttle_time_ms, errors: groups.error_code }
 
 /// A description without some of its partitions would mislead, so a hidden topic hides the whole.
 fn check_topics(response: Response, access: &Access) -> Answer {

@@ -1,28 +1,23 @@
 //! DescribeGroups, for classic groups. Any other is "Dead", which is also an error from version 6.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use crate::api::{Access, Api};
+use crate::api::prelude::*;
 use crate::coordinator::group::{Denial, Request, Response};
-use crate::env::Env;
-use crate::security::acl::Resource;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 const NOT_FOUND_FROM: i16 = 6;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn describe_groups(
-        &self,
-        request: DescribeGroupsRequest,
-        version: i16,
-        access: &Access,
-    ) -> DescribeGroupsResponse {
+impl Handler for DescribeGroupsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=6;
+    const SHAPE: Shape = shape! { groups: [string], include_authorized_operations: bool since 3 };
+    const RULE: Rule = Rule::EachResource;
+    const COLLECTS: bool = true;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
         let ids = super::distinct(request.groups);
-        let answers = self.ask_coordinators(ids.iter().cloned().map(Request::Describe), access).await;
+        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::Describe), access).await;
         let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
             let described = match answer {
                 Ok(Response::Described(group)) => *group,
@@ -39,6 +34,8 @@ impl<E: Env> Api<E> {
             let is_listed = request.include_authorized_operations && described.error_code == 0;
             described.with_authorized_operations(access.listed(is_listed, Resource::Group(&id))).with_group_id(id)
         });
-        DescribeGroupsResponse::default().with_groups(groups.collect())
+        api.respond_with(call, DescribeGroupsResponse::default().with_groups(groups.collect())).await
     }
 }
+
+impl_answer! { DescribeGroupsResponse, throttle: throttle_time_ms, errors: groups.error_code }

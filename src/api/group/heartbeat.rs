@@ -1,22 +1,30 @@
 //! Heartbeat, of the classic protocol.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
-use crate::api::{Access, Api};
+use crate::api::prelude::*;
 use crate::coordinator::group::Request;
-use crate::env::Env;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=4;
+impl Handler for HeartbeatRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=4;
+    const SHAPE: Shape = shape! {
+        group_id: string,
+        generation_id: i32,
+        member_id: string,
+        group_instance_id: string since 3,
+    };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn heartbeat(&self, request: HeartbeatRequest, access: &Access) -> HeartbeatResponse {
-        match self.ask_named_group(Request::Heartbeat(request), access).await.map_err(|denial| denial.code) {
-            // Java takes a loading coordinator as fatal here. No session runs out during a load, so all is well.
-            Ok(_) | Err(ErrorCode::CoordinatorLoadInProgress) => HeartbeatResponse::default(),
-            Err(code) => HeartbeatResponse::default().with_error_code(code.code()),
-        }
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
+        call.answer(
+            match api.ask_named_group(Request::Heartbeat(request), access).await.map_err(|denial| denial.code) {
+                // Java takes a loading coordinator as fatal here. No session runs out during a load, so all is well.
+                Ok(_) | Err(ErrorCode::CoordinatorLoadInProgress) => HeartbeatResponse::default(),
+                Err(code) => HeartbeatResponse::default().with_error_code(code.code()),
+            },
+        )
     }
 }
+
+impl_answer! { HeartbeatResponse, throttle: throttle_time_ms, errors: error_code }

@@ -1,34 +1,44 @@
 //! OffsetCommit. Each partition succeeds or fails alone, unless the group refuses the committer.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use crate::api::{Access, Api, Call, Fatal};
+use crate::api::prelude::*;
 use crate::coordinator::group::{Answer, Request, Response};
-use crate::env::Env;
-use crate::security::acl::{Operation, Resource};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 2..=9;
+impl Handler for OffsetCommitRequest {
+    const VERSIONS: RangeInclusive<i16> = 2..=9;
+    const SHAPE: Shape = shape! {
+        group_id: string,
+        generation_id_or_member_epoch: i32,
+        member_id: string,
+        group_instance_id: string since 7,
+        retention_time_ms: i64 until 4,
+        topics: [{
+            name: string,
+            partitions: [{
+                partition_index: i32,
+                committed_offset: i64,
+                committed_leader_epoch: i32 since 6,
+                committed_metadata: string,
+            }],
+        }],
+    };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn offset_commit(
-        &self,
-        call: &Call,
-        access: &Access,
-    ) -> Result<OffsetCommitResponse, Fatal> {
-        let (request, version): (OffsetCommitRequest, _) = (call.decode()?, call.version);
-        let commit = async |request| self.ask_coordinator(Request::Commit { request, version }, access).await;
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
+        let commit = async |request| api.ask_coordinator(Request::Commit { request, version }, access).await;
         let topics = match commit_readable(request, access, commit).await {
             Ok(topics) => topics,
-            Err(code) => refuse_all(call.decode::<OffsetCommitRequest>()?.topics, code),
+            Err(code) => refuse_all(call.decode::<Self>()?.topics, code),
         };
-        Ok(OffsetCommitResponse::default().with_topics(topics))
+        call.answer(OffsetCommitResponse::default().with_topics(topics))
     }
 }
+
+impl_answer! { OffsetCommitResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
 
 /// Commits the topics that the user may read, and refuses the others.
 pub async fn commit_readable(

@@ -1,36 +1,32 @@
 //! OffsetDelete. The offsets of a topic that a member reads stay.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::offset_delete_request::OffsetDeleteRequestTopic;
 use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use crate::api::{Access, Api};
+use crate::api::prelude::*;
 use crate::coordinator::group::{Request, Response};
-use crate::env::Env;
-use crate::security::acl::Operation;
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=0;
+impl Handler for OffsetDeleteRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const SHAPE: Shape = shape! { group_id: string, topics: [{ name: string, partitions: [i32] }] };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn offset_delete(
-        &self,
-        mut request: OffsetDeleteRequest,
-        access: &Access,
-    ) -> OffsetDeleteResponse {
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let mut request: Self = call.decode()?;
         let forbidden = super::take_forbidden(&mut request.topics, |topic| &topic.name, Operation::Read, access);
-        match self.ask_named_group(Request::DeleteOffsets(request), access).await {
+        call.answer(match api.ask_named_group(Request::DeleteOffsets(request), access).await {
             Ok(Response::OffsetsDeleted(mut topics)) => {
                 topics.extend(forbidden.into_iter().map(refused));
                 OffsetDeleteResponse::default().with_topics(topics)
             }
             Ok(other) => unreachable!("a deletion of offsets was answered with {other:?}"),
             Err(denial) => OffsetDeleteResponse::default().with_error_code(denial.code.code()),
-        }
+        })
     }
 }
+
+impl_answer! { OffsetDeleteResponse, throttle: throttle_time_ms, errors: error_code, topics.partitions.error_code }
 
 fn refused(topic: OffsetDeleteRequestTopic) -> OffsetDeleteResponseTopic {
     let refused = OffsetDeleteResponsePartition::default().with_error_code(ErrorCode::TopicAuthorizationFailed.code());

@@ -1,8 +1,6 @@
 //! OffsetFetch. A null list of topics means all. It takes many groups from version 8, and version 1 has no place
 //! for the group's error but each partition.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
@@ -12,26 +10,35 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use crate::api::dispatch::BYTES_PER_ENTRY;
+use crate::api::prelude::*;
+use crate::api::respond::BYTES_PER_ENTRY;
 use crate::api::shapes::without_repeats;
-use crate::api::{Access, Api, Call, Fatal};
 use crate::coordinator::group::{Answer, Request, Response};
-use crate::env::Env;
-use crate::protocol::output::Output;
-use crate::security::acl::{Operation, Resource};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=9;
 const GROUP_ERROR_FROM: i16 = 2;
 const BATCHED_FROM: i16 = 8;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn offset_fetch(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let (mut request, version): (OffsetFetchRequest, _) = (call.decode()?, call.version);
+impl Handler for OffsetFetchRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=9;
+    const SHAPE: Shape = shape! {
+        group_id: string until 7,
+        topics: [{ name: string, partition_indexes: [i32] }] until 7,
+        groups: [{
+            group_id: string,
+            member_id: string since 9,
+            member_epoch: i32 since 9,
+            topics: [{ name: string, partition_indexes: [i32] }],
+        }] since 8,
+        require_stable: bool since 7,
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (mut request, version): (Self, _) = (call.decode()?, call.version);
         if version < BATCHED_FROM {
             request.groups = vec![only_group(&request)];
         }
-        let _turn = self.backlog.turn_to_collect_offsets(request.groups.iter().map(named_offsets).sum()).await;
+        let _turn = api.backlog.turn_to_collect_offsets(request.groups.iter().map(named_offsets).sum()).await;
         let mut asked = without_repeats(request.groups, |group| group.group_id.clone());
         let set_aside = asked.iter_mut().map(|(group, _)| {
             let take = |topics| {
@@ -47,7 +54,7 @@ impl<E: Env> Api<E> {
         let set_aside = Vec::from_iter(set_aside);
         let require_stable = request.require_stable;
         let asked = asked.into_iter().map(|(request, _)| Request::FetchOffsets { request, require_stable });
-        let answers = self.ask_coordinators(asked, access).await;
+        let answers = api.ask_coordinators(asked, access).await;
         let mut groups: Vec<_> = answers
             .into_iter()
             .zip(set_aside)
@@ -56,7 +63,7 @@ impl<E: Env> Api<E> {
 
         let offsets = groups.iter().flat_map(|group| &group.topics).flat_map(|topic| &topic.partitions);
         let entries = offsets.map(|it| 1 + it.metadata.as_ref().map_or(0, |text| text.len()) / BYTES_PER_ENTRY).sum();
-        self.respond_sized(call, entries, move || {
+        api.respond_sized(call, entries, move || {
             let response = OffsetFetchResponse::default();
             match groups.pop_if(|_| version < BATCHED_FROM) {
                 None => response.with_groups(groups),
@@ -71,6 +78,12 @@ impl<E: Env> Api<E> {
         })
         .await
     }
+}
+
+impl_answer! {
+    OffsetFetchResponse,
+    throttle: throttle_time_ms,
+    errors: error_code, topics.partitions.error_code, groups.error_code, groups.topics.partitions.error_code
 }
 
 fn named_offsets(group: &OffsetFetchRequestGroup) -> Option<usize> {

@@ -5,25 +5,20 @@
 mod prepare;
 mod results;
 
-use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 
 use self::prepare::{Prepared, Setting, prepare};
 use self::results::{Outcome, Results};
+use super::prelude::*;
 use super::usage::Served;
-use super::{Api, Call, Caller, Fatal};
-use crate::env::Env;
-use crate::protocol::output::Output;
 use crate::replica::{Acks, Turn};
 use crate::security::audit::Occasion;
 use crate::shard::{Append, AppendReply, AwaitCommit, Deferred, Withdraw};
-use crate::types::{ErrorCode, ShardId};
-
-pub const VERSIONS: RangeInclusive<i16> = 3..=13;
+use crate::types::ShardId;
 
 /// What tracking one partition of a request costs in memory, roughly.
 const BYTES_PER_PARTITION: usize = 512;
@@ -58,6 +53,27 @@ pub enum Start {
     /// It is slow to validate, and must be served alone.
     TooSlow,
 }
+
+impl Handler for ProduceRequest {
+    const VERSIONS: RangeInclusive<i16> = 3..=13;
+    const SHAPE: Shape = shape! {
+        transactional_id: string,
+        acks: i16,
+        timeout_ms: i32,
+        topic_data: [{
+            name: string until 12,
+            topic_id: uuid since 13,
+            partition_data: [{ index: i32, records: bytes }],
+        }],
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(_: &Api<E>, _: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
+        unreachable!("produces overlap, so a connection gives them to `start_produce`")
+    }
+}
+
+impl_answer! { ProduceResponse, throttle: throttle_time_ms, errors: responses.partition_responses.error_code }
 
 impl<E: Env> Api<E> {
     pub fn start_produce(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Start, Fatal> {

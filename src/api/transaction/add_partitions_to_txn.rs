@@ -1,30 +1,36 @@
 //! AddPartitionsToTxn. It adds all or none. Versions from 4 are for Kafka's brokers; ours have a link for that.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::{FENCED_FROM, code_for};
-use crate::api::{Access, Api};
+use crate::api::prelude::*;
 use crate::coordinator::Producer;
-use crate::env::Env;
 use crate::metadata::Topic;
-use crate::security::acl::{Operation, Resource};
-use crate::types::{ErrorCode, Id, PartitionId};
+use crate::types::{Id, PartitionId};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=3;
+impl Handler for AddPartitionsToTxnRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=3;
+    const SHAPE: Shape = shape! {
+        transactions: [{
+            transactional_id: string,
+            producer_id: i64,
+            producer_epoch: i16,
+            verify_only: bool,
+            topics: [{ name: string, partitions: [i32] }],
+        }] since 4,
+        transactional_id: string until 3,
+        producer_id: i64 until 3,
+        producer_epoch: i16 until 3,
+        topics: [{ name: string, partitions: [i32] }] until 3,
+    };
+    const RULE: Rule = Rule::EachResource;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn add_partitions_to_txn(
-        &self,
-        request: AddPartitionsToTxnRequest,
-        version: i16,
-        access: &Access,
-    ) -> AddPartitionsToTxnResponse {
-        let (view, topics) = (self.shard.view(), request.v3_and_below_topics);
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
+        let (view, topics) = (api.shard.view(), request.v3_and_below_topics);
         let id = request.v3_and_below_transactional_id;
         let may_transact = access.check(Operation::Write, Resource::TransactionalId(&id));
         let writable = |name: &str| match may_transact {
@@ -40,7 +46,7 @@ impl<E: Env> Api<E> {
         let producer = Producer { id: request.v3_and_below_producer_id.0, epoch: request.v3_and_below_producer_epoch };
         let found = topics.iter().flat_map(|(found, topic)| topic.partitions.iter().map(|&index| find(*found, index)));
         let result = match may_transact.and_then(|()| found.collect()) {
-            Ok(all) => self.add_to_transaction(&id, producer, all).await,
+            Ok(all) => api.add_to_transaction(&id, producer, all).await,
             Err(_) => Err(ErrorCode::OperationNotAttempted),
         };
         let topics = topics.into_iter().map(|(found, topic)| {
@@ -54,6 +60,12 @@ impl<E: Env> Api<E> {
                 .with_results_by_partition(partitions.collect())
                 .with_name(topic.name)
         });
-        AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(topics.collect())
+        call.answer(AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(topics.collect()))
     }
+}
+
+impl_answer! {
+    AddPartitionsToTxnResponse,
+    throttle: throttle_time_ms,
+    errors: error_code, results_by_topic_v3_and_below.results_by_partition.partition_error_code
 }

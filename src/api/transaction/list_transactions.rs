@@ -1,31 +1,35 @@
 //! ListTransactions, of all partitions that this broker coordinates. It filters by age from version 1, and by a
 //! pattern for the id from version 2.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId};
 
+use crate::api::prelude::*;
 use crate::api::shapes::text;
-use crate::api::{Access, Api, Call, Fatal};
 use crate::coordinator::re2::{self, Alphabet};
 use crate::coordinator::transaction::{Filter, Listed, Phase, Request, Response, TRANSACTIONS_TOPIC};
-use crate::env::Env;
-use crate::protocol::output::Output;
-use crate::security::acl::{Operation, Resource};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 /// Kafka knows these too, though it never lists an id in them.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 /// Other large responses wait meanwhile.
 const MAX_MATCHING_TIME: Duration = Duration::from_secs(2);
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn list_transactions(&self, call: Call, access: &Access) -> Result<Output, Fatal> {
-        let request: ListTransactionsRequest = call.decode()?;
+impl Handler for ListTransactionsRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const SHAPE: Shape = shape! {
+        state_filters: [string],
+        producer_id_filters: [i64],
+        duration_filter: i64 since 1,
+        transactional_id_pattern: string since 2,
+    };
+    const RULE: Rule = Rule::EachResource;
+    const COLLECTS: bool = true;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let request: Self = call.decode()?;
         let mut states = request.state_filters;
         let is_wanted = |phase: &Phase| states.is_empty() || states.iter().any(|state| **state == *phase.name());
         let filter = Filter {
@@ -35,13 +39,13 @@ impl<E: Env> Api<E> {
         };
         states
             .retain(|state| !Phase::ALL.map(Phase::name).iter().chain(&PASSING_STATES).any(|known| **state == **known));
-        let found = self.collect_transactions(Arc::new(filter)).await;
+        let found = collect_transactions(api, Arc::new(filter)).await;
 
         let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
         // Compiling a pattern is too slow for the reactor.
         let entries = if pattern.is_some() { usize::MAX } else { found.as_ref().map_or(0, Vec::len) };
         let access = access.detached();
-        self.respond_sized(call, entries, move || {
+        api.respond_sized(call, entries, move || {
             let response = ListTransactionsResponse::default().with_unknown_state_filters(states);
             match found.and_then(|found| matching(found, pattern.as_deref(), &access)) {
                 Ok(listed) => response.with_transaction_states(listed),
@@ -50,26 +54,28 @@ impl<E: Env> Api<E> {
         })
         .await
     }
+}
 
-    async fn collect_transactions(&self, filter: Arc<Filter>) -> Result<Vec<Listed>, ErrorCode> {
-        let (view, mut found) = (self.shard.view(), Vec::new());
-        for route in view.by_name(TRANSACTIONS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()) {
-            let mut page = Some(None);
-            while let Some(after) = page.take() {
-                match self.ask_transactions_in(route, Request::List(filter.clone(), after)).await {
-                    Ok(Response::Listed(listed, next)) => {
-                        found.extend(listed);
-                        page = next.map(Some);
-                        self.shard.env.yield_now().await;
-                    }
-                    Ok(other) => unreachable!("a listing was answered with {other:?}"),
-                    Err(ErrorCode::NotCoordinator) => {}
-                    Err(code) => return Err(code),
+impl_answer! { ListTransactionsResponse, throttle: throttle_time_ms, errors: error_code }
+
+async fn collect_transactions<E: Env>(api: &Api<E>, filter: Arc<Filter>) -> Result<Vec<Listed>, ErrorCode> {
+    let (view, mut found) = (api.shard.view(), Vec::new());
+    for route in view.by_name(TRANSACTIONS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()) {
+        let mut page = Some(None);
+        while let Some(after) = page.take() {
+            match api.ask_transactions_in(route, Request::List(filter.clone(), after)).await {
+                Ok(Response::Listed(listed, next)) => {
+                    found.extend(listed);
+                    page = next.map(Some);
+                    api.shard.env.yield_now().await;
                 }
+                Ok(other) => unreachable!("a listing was answered with {other:?}"),
+                Err(ErrorCode::NotCoordinator) => {}
+                Err(code) => return Err(code),
             }
         }
-        Ok(found)
     }
+    Ok(found)
 }
 
 fn matching(found: Vec<Listed>, pattern: Option<&str>, access: &Access) -> Result<Vec<TransactionState>, ErrorCode> {

@@ -1,8 +1,6 @@
 //! TxnOffsetCommit, which goes to the group's coordinator. It names the member from version 3, and from version 5 it
 //! adds the group's partition to the transaction by itself.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_commit_response::OffsetCommitResponseTopic;
 use kafka_protocol::messages::txn_offset_commit_response::{
@@ -11,29 +9,42 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use crate::api::group::offset_commit::{commit_readable, refuse_all};
-use crate::api::{Access, Api};
+use crate::api::prelude::*;
 use crate::coordinator::group::{Answer, OFFSETS_TOPIC};
-use crate::env::Env;
-use crate::security::acl::{Operation, Resource};
 use crate::shard::{CommitInTransaction, Verification};
-use crate::types::ErrorCode;
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 /// Older clients take COORDINATOR_LOAD_IN_PROGRESS for fatal.
 const KNOWS_LOADING_FROM: i16 = 2;
 const ABORTABLE_FROM: i16 = 4;
 const ADDS_FROM: i16 = 5;
 
-impl<E: Env> Api<E> {
-    pub(in crate::api) async fn txn_offset_commit(
-        &self,
-        request: TxnOffsetCommitRequest,
-        version: i16,
-        access: &Access,
-    ) -> TxnOffsetCommitResponse {
+impl Handler for TxnOffsetCommitRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+    const SHAPE: Shape = shape! {
+        transactional_id: string,
+        group_id: string,
+        producer_id: i64,
+        producer_epoch: i16,
+        generation_id: i32 since 3,
+        member_id: string since 3,
+        group_instance_id: string since 3,
+        topics: [{
+            name: string,
+            partitions: [{
+                partition_index: i32,
+                committed_offset: i64,
+                committed_leader_epoch: i32 since 2,
+                committed_metadata: string,
+            }],
+        }],
+    };
+    const RULE: Rule = Rule::EachResource;
+
+    async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
+        let (request, version): (Self, _) = (call.decode()?, call.version);
         let committed = async {
             access.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
-            let commit = async |offsets| self.commit_in_transaction(&request, offsets, version).await;
+            let commit = async |offsets| commit_in_transaction(api, &request, offsets, version).await;
             commit_readable(as_plain(&request), access, commit).await
         };
         let topics = committed.await.unwrap_or_else(|code| {
@@ -46,32 +57,34 @@ impl<E: Env> Api<E> {
             };
             refuse_all(as_plain(&request).topics, code)
         });
-        TxnOffsetCommitResponse::default().with_topics(topics.into_iter().map(as_transactional).collect())
+        call.answer(TxnOffsetCommitResponse::default().with_topics(topics.into_iter().map(as_transactional).collect()))
     }
+}
 
-    async fn commit_in_transaction(
-        &self,
-        request: &TxnOffsetCommitRequest,
-        offsets: OffsetCommitRequest,
-        version: i16,
-    ) -> Answer {
-        match request {
-            _ if request.group_id.is_empty() => Err(ErrorCode::InvalidGroupId),
-            _ if request.transactional_id.is_empty() => Err(ErrorCode::InvalidRequest),
-            _ if request.producer_id.0 < 0 => Err(ErrorCode::InvalidProducerIdMapping),
-            _ if request.producer_epoch < 0 => Err(ErrorCode::InvalidProducerEpoch),
-            _ => Ok(()),
-        }?;
-        let route = self.coordinator_route(OFFSETS_TOPIC, &request.group_id)?;
-        let within = Verification {
-            transactional_id: request.transactional_id.as_str().into(),
-            producer_id: request.producer_id.0,
-            producer_epoch: request.producer_epoch,
-            partition: route.id,
-            adds: version >= ADDS_FROM,
-        };
-        self.shard.ask(route.shard, CommitInTransaction(offsets, within)).await
-    }
+impl_answer! { TxnOffsetCommitResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
+
+async fn commit_in_transaction<E: Env>(
+    api: &Api<E>,
+    request: &TxnOffsetCommitRequest,
+    offsets: OffsetCommitRequest,
+    version: i16,
+) -> Answer {
+    match request {
+        _ if request.group_id.is_empty() => Err(ErrorCode::InvalidGroupId),
+        _ if request.transactional_id.is_empty() => Err(ErrorCode::InvalidRequest),
+        _ if request.producer_id.0 < 0 => Err(ErrorCode::InvalidProducerIdMapping),
+        _ if request.producer_epoch < 0 => Err(ErrorCode::InvalidProducerEpoch),
+        _ => Ok(()),
+    }?;
+    let route = api.coordinator_route(OFFSETS_TOPIC, &request.group_id)?;
+    let within = Verification {
+        transactional_id: request.transactional_id.as_str().into(),
+        producer_id: request.producer_id.0,
+        producer_epoch: request.producer_epoch,
+        partition: route.id,
+        adds: version >= ADDS_FROM,
+    };
+    api.shard.ask(route.shard, CommitInTransaction(offsets, within)).await
 }
 
 fn as_plain(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {

@@ -56,32 +56,3 @@ pub fn decode(mut body: &[u8], version: i16) -> Result<Used> {
         rack: request.rack_id.to_string(),
     })
 }
-
-#[cfg(test)]
-mod tests {
-    use fastrand::Rng;
-    use kafka_protocol::messages::ApiKey;
-
-    use super::*;
-    use crate::protocol::guard::{self, samples};
-
-    #[test]
-    fn a_request_is_read_as_kafka_protocol_would_in_every_version_and_also_when_damaged() {
-        let (mut rng, mut compared) = (Rng::with_seed(1), 0);
-        for sample in (0..3).flat_map(samples::all).filter(|sample| sample.api == ApiKey::Fetch) {
-            let version = sample.version;
-            let body = &sample.frame[sample.body_start..];
-            assert_eq!(read(body, version).unwrap(), decode(body, version).unwrap());
-            assert!((0..body.len()).all(|len| read(&body[..len], version).is_err()));
-            for _ in 0..200 {
-                let (mut frame, at) = (sample.frame.to_vec(), rng.usize(..sample.frame.len()));
-                frame[at] = rng.choice([0, 1, 2, 0x7f, 0xff]).unwrap();
-                let Ok(measure) = guard::measure(ApiKey::Fetch, version, &frame) else { continue };
-                let body = measure.mended.as_deref().unwrap_or(&frame[measure.body_start..]);
-                assert_eq!(read(body, version).ok(), decode(body, version).ok(), "version {version}, byte {at}");
-                compared += 1;
-            }
-        }
-        assert!(compared > 1000, "{compared}");
-    }
-}

@@ -7,16 +7,16 @@ mod mending;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(not(test), allow(dead_code))]
 pub mod samples;
-mod shapes;
-#[cfg(test)]
-mod tests;
+mod shape;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use kafka_protocol::messages::ApiKey;
 
 use self::mending::Mending;
-use self::shapes::{Field, Kind};
+pub(crate) use self::shape::shape;
+pub use self::shape::{Field, Kind, Shape};
 use super::varint;
 
 /// The most array items and tagged fields in one request. An item decodes to little over 100 bytes at most.
@@ -27,14 +27,10 @@ pub const MAX_STRING_LEN: usize = i16::MAX as usize;
 /// The decoder keeps an unknown tag in a map, whose smallest node is as large as this many items.
 const ITEMS_PER_UNKNOWN_TAG: usize = 4;
 /// The API key, the version and the correlation id.
-const FIXED_HEADER_LEN: usize = 8;
+pub const FIXED_HEADER_LEN: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ShapeError {
-    #[error("{0:?} requests are not served")]
-    UnknownApi(ApiKey),
-    #[error("version {1} of {0:?} is not served")]
-    UnknownVersion(ApiKey, i16),
     #[error("the request ends inside {0}")]
     CutShort(&'static str),
     #[error("{0} has a negative or unreadable length")]
@@ -52,7 +48,7 @@ pub enum ShapeError {
 }
 
 pub struct Measure {
-    pub body_start: usize,
+    pub body: Range<usize>,
     /// As `MAX_ITEMS` counts them.
     pub items: usize,
     /// The body to decode instead, if one of its strings is not UTF-8.
@@ -62,15 +58,18 @@ pub struct Measure {
 /// Checks a request's header and body, without the size prefix.
 ///
 /// Bytes after the body are ignored, as they are by Kafka.
-pub fn measure(api: ApiKey, version: i16, frame: &[u8]) -> Result<Measure, ShapeError> {
-    let (body, walk) = find_body(api, version, frame)?;
-    Ok(Measure { body_start: body.start, items: MAX_ITEMS - walk.items_left, mended: walk.mending.apply(frame, body) })
-}
-
-/// As `measure`, but gives only where the body starts.
-#[cfg(test)]
-pub fn check(api: ApiKey, version: i16, frame: &[u8]) -> Result<usize, ShapeError> {
-    measure(api, version, frame).map(|measure| measure.body_start)
+pub fn request(api: ApiKey, version: i16, shape: Shape, frame: &[u8]) -> Result<Measure, ShapeError> {
+    // The client id is never compact.
+    let mut walk =
+        Walk { frame, rest: frame, version, flexible: false, items_left: MAX_ITEMS, mending: Mending::default() };
+    walk.take("the header", FIXED_HEADER_LEN)?;
+    walk.text("client_id")?;
+    walk.flexible = api.request_header_version(version) >= 2;
+    walk.fields(&[])?;
+    let start = walk.position();
+    walk.fields(shape)?;
+    let body = start..walk.position();
+    Ok(Measure { items: MAX_ITEMS - walk.items_left, mended: walk.mending.apply(frame, body.clone()), body })
 }
 
 /// `None` if the header has none.
@@ -81,24 +80,7 @@ pub fn client_id(frame: &[u8]) -> Option<Cow<'_, str>> {
     Some(if id.len() > MAX_STRING_LEN { id[..id.floor_char_boundary(MAX_STRING_LEN)].to_owned().into() } else { id })
 }
 
-fn find_body(api: ApiKey, version: i16, frame: &[u8]) -> Result<(std::ops::Range<usize>, Walk<'_>), ShapeError> {
-    let (versions, fields) = shapes::request(api).ok_or(ShapeError::UnknownApi(api))?;
-    if version < versions.min || version > versions.max {
-        return Err(ShapeError::UnknownVersion(api, version));
-    }
-    // The client id is never compact.
-    let mut walk =
-        Walk { frame, rest: frame, version, flexible: false, items_left: MAX_ITEMS, mending: Mending::default() };
-    walk.take("the header", FIXED_HEADER_LEN)?;
-    walk.text("client_id")?;
-    walk.flexible = api.request_header_version(version) >= 2;
-    walk.fields(&[])?;
-    let start = walk.position();
-    walk.fields(fields)?;
-    Ok((start..walk.position(), walk))
-}
-
-/// Recursion follows the table, so no input can deepen it.
+/// Recursion follows the shape, so no input can deepen it.
 struct Walk<'a> {
     frame: &'a [u8],
     /// A part of `frame`.

@@ -1,14 +1,29 @@
-use kafka_protocol::messages::RequestHeader;
+//! The guard, with the shapes of all served requests.
+
+use fastrand::Rng;
+use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Decodable;
 use proptest::prelude::*;
 
-use super::samples::{self, Sample};
-use super::*;
+use crate::api::{Spec, samples};
+use crate::protocol::fetch::comparison::{decode, read};
+use crate::protocol::guard::samples::Sample;
+use crate::protocol::guard::{self, FIXED_HEADER_LEN, MAX_ITEMS, MAX_STRING_LEN, Measure, ShapeError};
+use crate::protocol::varint;
+
+fn measure(api: ApiKey, version: i16, frame: &[u8]) -> Result<Measure, ShapeError> {
+    guard::request(api, version, Spec::find(api as i16).unwrap().shape, frame)
+}
+
+/// Gives where the body starts.
+fn check(api: ApiKey, version: i16, frame: &[u8]) -> Result<usize, ShapeError> {
+    measure(api, version, frame).map(|measure| measure.body.start)
+}
 
 /// The decoder must take the guard's path through a passed frame: then it meets only counts that were checked.
 fn assert_decoder_agrees(sample: &Sample, frame: &[u8]) {
     let Sample { api, version, decode, .. } = *sample;
-    let Ok((body, _)) = find_body(api, version, frame) else { return };
+    let Ok(Measure { body, .. }) = measure(api, version, frame) else { return };
     let mut rest = frame;
     if RequestHeader::decode(&mut rest, api.request_header_version(version)).is_ok() {
         assert_eq!(frame.len() - rest.len(), body.start);
@@ -39,17 +54,17 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(48))]
 
     #[test]
-    fn the_table_matches_the_encoder_in_every_version(seed: u64) {
-        for Sample { api, version, frame, body_start, .. } in samples::all(seed) {
-            prop_assert_eq!(find_body(api, version, &frame).map(|(body, _)| body), Ok(body_start..frame.len()), "{:?} {}", api, version);
+    fn each_shape_matches_the_encoder_in_every_version(seed: u64) {
+        for Sample { api, version, frame, body_start, .. } in samples(seed) {
+            prop_assert_eq!(measure(api, version, &frame).map(|it| it.body), Ok(body_start..frame.len()), "{:?} {}", api, version);
             prop_assert_eq!(check(api, version, &[&frame[..], &[0xff; 5]].concat()), Ok(body_start));
         }
     }
 
     #[test]
     fn a_cut_request_is_refused(seed: u64) {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        for Sample { api, version, frame, .. } in samples::all(seed) {
+        let mut rng = Rng::with_seed(seed);
+        for Sample { api, version, frame, .. } in samples(seed) {
             for len in [frame.len() - 1, rng.usize(..frame.len()), rng.usize(..frame.len())] {
                 prop_assert!(check(api, version, &frame[..len]).is_err(), "{api:?} {version} cut to {len}");
             }
@@ -58,8 +73,8 @@ proptest! {
 
     #[test]
     fn a_damaged_request_that_passes_is_safe_to_decode(seed: u64) {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        for sample in samples::all(seed) {
+        let mut rng = Rng::with_seed(seed);
+        for sample in samples(seed) {
             for _ in 0..20 {
                 let mut frame = sample.frame.clone();
                 for _ in 0..rng.u8(1..4) {
@@ -74,19 +89,6 @@ proptest! {
                 }
                 assert_decoder_agrees(&sample, &frame);
             }
-        }
-    }
-}
-
-#[test]
-fn every_version_in_the_table_has_a_sample_and_no_other_passes() {
-    let samples = samples::all(0);
-    for api in ApiKey::iter() {
-        for version in -1..30 {
-            let unknown =
-                matches!(check(api, version, &[]), Err(ShapeError::UnknownApi(_) | ShapeError::UnknownVersion(..)));
-            let sampled = samples.iter().any(|sample| (sample.api, sample.version) == (api, version));
-            assert_eq!(sampled, !unknown, "{api:?} {version}");
         }
     }
 }
@@ -144,4 +146,24 @@ fn strings_that_are_not_utf8_are_mended_in_both_encodings_and_within_a_bound() {
     let cut = [&30_000_u16.to_be_bytes()[..], &b"\xf0\x90\x80".repeat(10_000)].concat();
     assert!(matches!(mended(1, &[b"\0\0\0\x01", &cut]), Ok(Some(_))));
     assert!(matches!(mended(1, &[b"\0\0\0\x20", &cut.repeat(32)]), Err(ShapeError::NotText(_))));
+}
+
+#[test]
+fn a_fetch_is_read_as_kafka_protocol_would_in_every_version_and_also_when_damaged() {
+    let (mut rng, mut compared) = (Rng::with_seed(1), 0);
+    for sample in (0..3).flat_map(samples).filter(|sample| sample.api == ApiKey::Fetch) {
+        let version = sample.version;
+        let body = &sample.frame[sample.body_start..];
+        assert_eq!(read(body, version).unwrap(), decode(body, version).unwrap());
+        assert!((0..body.len()).all(|len| read(&body[..len], version).is_err()));
+        for _ in 0..200 {
+            let (mut frame, at) = (sample.frame.to_vec(), rng.usize(..sample.frame.len()));
+            frame[at] = rng.choice([0, 1, 2, 0x7f, 0xff]).unwrap();
+            let Ok(measure) = measure(ApiKey::Fetch, version, &frame) else { continue };
+            let body = measure.mended.as_deref().unwrap_or(&frame[measure.body.start..]);
+            assert_eq!(read(body, version).ok(), decode(body, version).ok(), "version {version}, byte {at}");
+            compared += 1;
+        }
+    }
+    assert!(compared > 1000, "{compared}");
 }
