@@ -93,10 +93,10 @@ impl Legacy for Snapshot {
     fn get_legacy(_: u16, input: &mut &[u8]) -> Result<Self, Malformed> {
         let ((index, term), (vote, _raft_ids)): (_, (Vote, Vec<u64>)) = Codec::get(input)?;
         let records = std::mem::take(input);
-        let Some(Record::Founded { founding }) = Vec::from_bytes(records)?.into_iter().next() else {
+        let Some(Record::Bootstrapped { identity }) = Vec::from_bytes(records)?.into_iter().next() else {
             return Err(Malformed);
         };
-        let own = *founding.voters.first().ok_or(Malformed)?;
+        let own = *identity.voters.first().ok_or(Malformed)?;
         let mut state = Applied { index, term, ..Applied::default() }.pack();
         state.membership.voters.push(own);
         state.records = Bytes::copy_from_slice(records);

@@ -35,7 +35,7 @@ pub struct Access {
 impl Access {
     pub fn new(config: &BrokerConfig, image: &Image, user: &str, peer: IpAddr) -> Self {
         let subject = Subject::new(config.authorizer.as_ref(), user, peer);
-        let is_loaded = !image.founding.cluster_id.is_empty();
+        let is_loaded = !image.identity.cluster_id.is_empty();
         Self::of(if is_loaded { subject } else { subject.before_loading() }, image.acls.clone(), Occasion::Hello)
     }
 
@@ -167,7 +167,7 @@ impl Access {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metadata::{Founding, Record};
+    use crate::metadata::{ClusterIdentity, Record};
 
     #[test]
     fn a_node_without_metadata_admits_super_users_only() {
@@ -182,7 +182,9 @@ mod tests {
         };
         let mut image = Image::default();
         assert_eq!(admitted(&image), [true, true, false]);
-        image.replay(&Record::Founded { founding: Founding { cluster_id: "c".into(), ..Founding::default() } });
+        image.replay(&Record::Bootstrapped {
+            identity: ClusterIdentity { cluster_id: "c".into(), ..ClusterIdentity::default() },
+        });
         assert_eq!(admitted(&image), [true; 3]);
     }
 }

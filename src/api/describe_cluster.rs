@@ -49,7 +49,7 @@ impl Handler for DescribeClusterRequest {
         let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
         call.answer(
             response
-                .with_cluster_id(text(&view.image.founding.cluster_id))
+                .with_cluster_id(text(&view.image.identity.cluster_id))
                 .with_controller_id(Audience::of(&view.image, &caller.listener).controller(api.shard.config.node_id))
                 .with_brokers(brokers.collect())
                 .with_cluster_authorized_operations(operations),
@@ -75,7 +75,7 @@ impl Handler for DescribeClusterRequest {
         call.answer(
             response
                 .with_endpoint_type(CONTROLLERS)
-                .with_cluster_id(text(&image.founding.cluster_id))
+                .with_cluster_id(text(&image.identity.cluster_id))
                 .with_controller_id(broker_id(controller.quorum.leader()))
                 .with_brokers(voters.collect())
                 .with_cluster_authorized_operations(operations),

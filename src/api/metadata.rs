@@ -101,7 +101,7 @@ async fn encode_metadata<E: Env>(
     let audience = Audience::of(&image, listener);
     let response = MetadataResponse::default()
         .with_brokers(brokers(&image, listener))
-        .with_cluster_id(Some(text(&image.founding.cluster_id)))
+        .with_cluster_id(Some(text(&image.identity.cluster_id)))
         .with_controller_id(audience.controller(api.shard.config.node_id))
         .with_cluster_authorized_operations(
             access.listed(request.include_cluster_authorized_operations, Resource::Cluster),

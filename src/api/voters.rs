@@ -30,7 +30,7 @@ async fn serve(
         let request: RemoveRaftVoterRequest = call.decode()?;
         (request.cluster_id, VoterChange::Remove(NodeId(request.voter_id), Id(request.voter_directory_id)))
     };
-    let (ours, is_removal) = (&image.founding.cluster_id, change.is_removal());
+    let (ours, is_removal) = (&image.identity.cluster_id, change.is_removal());
     let (code, message) = verdict(&match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
         Some(_) => Err(Rejection::new(ErrorCode::InconsistentClusterId, format!("This is cluster {ours}."))),
         None if matches!(change, VoterChange::Remove(NodeId(..0), _)) => {

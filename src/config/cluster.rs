@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
-use super::report::Report;
+use super::report::{Origin, Report};
 use super::security_scope::Protocol;
 use super::table::RACK_AWARE_SELECTOR;
 use super::values::Values;
@@ -100,10 +100,10 @@ impl ClusterConfig {
             (config.voters, config.bootstrap) = (voters, bootstrap);
             config.settle_peer_listener(values, listeners, report);
         }
-        if values.get::<i16>(MAX_LEVEL) < Level::OLDEST.number() {
-            let why = "this release writes no level below 3. Take the setting out: a cluster that it held lower is \
-                       raised to 3 once all its nodes have been stopped and started on this release";
-            values.object(MAX_LEVEL, why, report);
+        if !values.all_valid(&[MAX_LEVEL]) {
+            let way_out = "this release writes no level below 3. If bobbin.version.max held the cluster lower, take \
+                           it out, stop all nodes and start them on this release, which raises the cluster to 3";
+            report.slip(Origin::Default, way_out.to_owned());
         }
         if config.session_timeout <= config.heartbeat_interval && values.all_valid(&[SESSION, HEARTBEAT]) {
             let interval = config.heartbeat_interval.as_millis();

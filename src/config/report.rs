@@ -27,7 +27,7 @@ impl fmt::Display for Origin {
 pub struct Report {
     errors: Vec<(Origin, String)>,
     warnings: Vec<(Origin, String)>,
-    /// Likely typing slips, which are shown beside errors because they may be the cause.
+    /// Likely typing slips and the like, which are shown beside errors because they may be the cause.
     slips: Vec<(Origin, String)>,
 }
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::quorum::Status;
 use super::{
-    Configure, CredentialChange, Dispute, Finalize, Forwarded, MorePartitions, NewTopic, QuotaChange, Reassignment,
-    SeedUsers, TopicRef,
+    Configure, CredentialChange, Finalize, Forwarded, MismatchReport, MorePartitions, NewTopic, QuotaChange,
+    Reassignment, SeedUsers, TopicRef,
 };
 use crate::config::Address;
 use crate::config::CommonSettings;
@@ -111,9 +111,9 @@ pub enum Command {
         broker: BrokerRun,
         ids: Vec<PartitionId>,
     },
-    Disputes {
+    LogMismatches {
         leader: BrokerRun,
-        disputes: Vec<Dispute>,
+        reports: Vec<MismatchReport>,
     },
     /// From a broker's file, or with `None` from the active controller's.
     PublishCommonSettings {
@@ -163,7 +163,7 @@ stored_variants!(Command {
     34 => ElectLongest(elections),
     50 => DirectoryGenerations { broker, directories, count },
     51 => ReplicasRestored { broker, ids },
-    52 => Disputes { leader, disputes },
+    52 => LogMismatches { leader, reports },
     53 => PublishCommonSettings { node, settings },
     60 => Cordon { broker, is_cordoned },
     70 => ReplicasRepaired { broker, ids },

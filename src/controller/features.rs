@@ -68,7 +68,7 @@ impl Command {
             | Self::ElectLongest(_) => Level::Three,
             Self::DirectoryGenerations { .. }
             | Self::ReplicasRestored { .. }
-            | Self::Disputes { .. }
+            | Self::LogMismatches { .. }
             | Self::PublishCommonSettings { .. }
             | Self::Cordon { .. }
             | Self::ReplicasRepaired { .. }

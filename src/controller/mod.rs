@@ -32,7 +32,7 @@ pub use self::internal::internal_topic;
 pub use self::note::Note;
 pub use self::quotas::QuotaChange;
 pub use self::reassign::Reassignment;
-pub use self::restored::Dispute;
+pub use self::restored::MismatchReport;
 pub use self::settings::Configure;
 pub use self::topics::{MorePartitions, NewTopic, TopicRef, check_topic_name};
 pub use self::users::{CredentialChange, SeedUsers};
@@ -78,7 +78,7 @@ pub fn decide(
             restored::record_generations(draft(), broker, &directories, count)
         }
         Command::ReplicasRestored { broker, ids } => restored::mark_replicas_restored(draft(), broker, ids),
-        Command::Disputes { leader, disputes } => restored::settle(draft(), leader, &disputes),
+        Command::LogMismatches { leader, reports } => restored::resolve_mismatches(draft(), leader, &reports),
         Command::AlterIsr { leader, changes } => isr::alter(draft(), leader, &changes),
         Command::ElectPreferred(None) => Ok(elections::rebalance(draft())),
         Command::ElectPreferred(Some(ids)) => Ok(elections::preferred(draft(), &ids)),

@@ -13,13 +13,13 @@ use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
 
 /// A leader's account of a follower that will not cut its log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dispute {
+pub struct MismatchReport {
     pub id: PartitionId,
     pub leader_epoch: LeaderEpoch,
     pub follower: BrokerRun,
     pub finding: Finding,
 }
-stored_fields!(Dispute { id, leader_epoch, follower, finding });
+stored_fields!(MismatchReport { id, leader_epoch, follower, finding });
 
 /// A directory that is left out keeps the generation that it had.
 pub fn record_generations(
@@ -53,9 +53,13 @@ pub fn mark_replicas_restored(mut draft: Draft, run: BrokerRun, ids: Vec<Partiti
 }
 
 /// Each ends the leader's epoch, whatever else comes of it, since the leader and the follower wait for that.
-pub fn settle(mut draft: Draft, leader: BrokerRun, disputes: &[Dispute]) -> Result<Decision, Rejection> {
+pub fn resolve_mismatches(
+    mut draft: Draft,
+    leader: BrokerRun,
+    reports: &[MismatchReport],
+) -> Result<Decision, Rejection> {
     draft.broker(leader)?;
-    for &Dispute { id, leader_epoch, follower, finding } in disputes {
+    for &MismatchReport { id, leader_epoch, follower, finding } in reports {
         let Some(partition) = draft.image.partition(id) else { continue };
         if (partition.leader, partition.leader_epoch) != (Some(leader.node), leader_epoch) {
             continue;

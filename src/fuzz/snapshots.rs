@@ -8,7 +8,7 @@ use super::codecs::{self, assert_stable, round_trip};
 use super::{Case, behind};
 use crate::controller::quorum::memory::{Applied, membership_change_in, records_in};
 use crate::controller::quorum::wal::{self, SNAPSHOT, Snapshot, Update, Vote};
-use crate::metadata::{Founding, Image, Partition, Record, Voter};
+use crate::metadata::{ClusterIdentity, Image, Partition, Record, Voter};
 use crate::storage::changes::Change;
 use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint, decode_base, decode_shard, decode_states};
 use crate::storage::sealed::Format;
@@ -92,10 +92,10 @@ fn voter() -> Voter {
 
 /// A cluster with one topic, under the id that generated records most often name.
 fn beginning() -> Vec<Record> {
-    let founding = Founding { voters: vec![voter()], ..Founding::default() };
+    let identity = ClusterIdentity { voters: vec![voter()], ..ClusterIdentity::default() };
     let (overrides, partitions) = (Default::default(), vec![Partition::new(vec![NodeId(0), NodeId(1)]); 2]);
     let topic = Record::TopicCreated { id: Id::default(), name: "a.b".into(), overrides, partitions };
-    vec![Record::Founded { founding }, topic]
+    vec![Record::Bootstrapped { identity }, topic]
 }
 
 fn histories() -> Vec<Vec<u8>> {

@@ -9,7 +9,8 @@ use imbl::{OrdMap, OrdSet, Vector};
 use super::replica_index::{BrokerReplicas, Index};
 use super::users::Users;
 use super::{
-    Broker, BrokerState, Controller, Endpoint, Founding, Generation, Limits, Partition, Position, QuotaEntity, Record,
+    Broker, BrokerState, ClusterIdentity, Controller, Endpoint, Generation, Limits, Partition, Position, QuotaEntity,
+    Record,
 };
 use crate::config::{BrokerConfig, CORDONED, CommonSettings, cordons_all, safest};
 use crate::security::acl::{Acls, Filter};
@@ -46,7 +47,7 @@ impl Topic {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
-    pub founding: Arc<Founding>,
+    pub identity: Arc<ClusterIdentity>,
     pub level: Level,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
     /// The brokers that have said so themselves.
@@ -213,7 +214,7 @@ impl Image {
     /// The only writer of the image.
     pub fn replay(&mut self, record: &Record) {
         match record {
-            Record::Founded { founding } => self.founding = Arc::new(founding.clone()),
+            Record::Bootstrapped { identity } => self.identity = Arc::new(identity.clone()),
             Record::BrokerRegistered { broker } => drop(self.brokers.insert(broker.id, Arc::new(broker.clone()))),
             Record::TopicCreated { id, name, overrides, partitions } => {
                 let (name, overrides) = (Arc::<str>::from(name.as_str()), Arc::new(overrides.clone()));
@@ -303,7 +304,7 @@ impl Image {
     /// The fewest records whose replay gives this image.
     pub fn to_records(&self) -> Vec<Record> {
         let mut records = vec![
-            Record::Founded { founding: Founding::clone(&self.founding) },
+            Record::Bootstrapped { identity: ClusterIdentity::clone(&self.identity) },
             Record::ProducerIdsTaken { next: self.next_producer_id },
         ];
         let (level, times, next_epoch) = (self.level, self.recoveries, self.first_broker_epoch);

@@ -10,5 +10,7 @@ mod users;
 pub use image::{Image, Topic};
 pub use progress::{Generation, Position};
 pub use quotas::{Limits, QuotaEntity, QuotaKind, Scope};
-pub use records::{Broker, BrokerState, Controller, Endpoint, Founding, Move, Partition, QuorumRole, Record, Voter};
+pub use records::{
+    Broker, BrokerState, ClusterIdentity, Controller, Endpoint, Move, Partition, QuorumRole, Record, Voter,
+};
 pub use users::Credentials;

@@ -13,8 +13,8 @@ use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    Founded {
-        founding: Founding,
+    Bootstrapped {
+        identity: ClusterIdentity,
     },
     /// Also records each change of a broker's state.
     BrokerRegistered {
@@ -117,7 +117,7 @@ pub enum Record {
     },
 }
 stored_variants!(Record {
-    1 => Founded { founding },
+    1 => Bootstrapped { identity },
     6 => TopicDeleted { id },
     7 => ProducerIdsTaken { next },
     8 => TopicConfigured { id, overrides },
@@ -145,13 +145,13 @@ stored_variants!(Record {
 } else Legacy);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Founding {
+pub struct ClusterIdentity {
     pub cluster_id: String,
     /// Tells this cluster from an earlier or later one with the same id.
     pub incarnation: Id,
     pub voters: Vec<Voter>,
 }
-stored_fields!(Founding { cluster_id, incarnation, voters });
+stored_fields!(ClusterIdentity { cluster_id, incarnation, voters });
 
 /// A voter is a node with one particular disk: once wiped it has forgotten its votes, and is someone else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

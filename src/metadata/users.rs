@@ -58,7 +58,7 @@ impl Image {
     /// What every node shows for this name if there is no such user. `None` before the cluster is bootstrapped.
     pub fn decoy(&self, user: &str, mechanism: Mechanism) -> Option<Credential> {
         // Below level 4 no key can be stored. No client is told the incarnation.
-        let incarnation = Some(self.founding.incarnation).filter(|&id| id != Id::default())?;
+        let incarnation = Some(self.identity.incarnation).filter(|&id| id != Id::default())?;
         let key = self.users.decoy_key.unwrap_or_else(|| <[u64; 2]>::from(incarnation.0.as_u64_pair()).into());
         let shapes = self.users.shapes.keys().filter(|(of, _)| *of == mechanism).map(|&(_, shape)| shape);
         Some(key.decoy(user, mechanism, shapes.take(MAX_DECOY_SHAPES)))

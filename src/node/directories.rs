@@ -203,7 +203,7 @@ impl Directories {
                 None => Id::generate(|| env.random()),
             };
             if known.is_none() {
-                let (cluster_id, incarnation) = (image.founding.cluster_id.clone(), image.founding.incarnation);
+                let (cluster_id, incarnation) = (image.identity.cluster_id.clone(), image.identity.incarnation);
                 Identity { directory, node: self.config.node_id, cluster_id, incarnation, level: image.level }
                     .write(env, dir)
                     .await?;

@@ -181,7 +181,7 @@ impl<E: Env> Node<E> {
     }
 
     async fn enter_as_controller(&self, quorum: &Quorum<E>) {
-        quorum.changed().until(|| quorum.image().founding.incarnation != Id::default()).await;
+        quorum.changed().until(|| quorum.image().identity.incarnation != Id::default()).await;
         match self.directories.name(&self.env, &quorum.image(), true).await {
             Ok(_) => self.is_ready.set(true),
             Err(error) => self.fail(error.into()),

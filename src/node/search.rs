@@ -161,7 +161,7 @@ impl<E: Env> Node<E> {
     fn check_cluster(&self, cluster_id: &str, incarnation: Id) -> Result<(), String> {
         self.directories.check_cluster(cluster_id, incarnation)?;
         let metadata = self.metadata.borrow();
-        let followed = metadata.index().map_or(incarnation, |_| metadata.image().founding.incarnation);
+        let followed = metadata.index().map_or(incarnation, |_| metadata.image().identity.incarnation);
         check_incarnation(cluster_id, followed, incarnation)
     }
 }

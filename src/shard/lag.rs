@@ -81,7 +81,7 @@ impl<E: Env> Shard<E> {
         if leader == self.config.node_id {
             return Ok(self.watermarks(ids).await);
         }
-        let incarnation = self.cluster().founding.incarnation;
+        let incarnation = self.cluster().identity.incarnation;
         let link = self.dial_broker(leader, Purpose::Watermarks { to: leader, incarnation }).await?;
         peer::send(&link, ids).await?;
         peer::receive(&link).await

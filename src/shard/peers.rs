@@ -28,7 +28,7 @@ impl<E: Env> Shard<E> {
         else {
             return;
         };
-        if incarnation != self.cluster().founding.incarnation {
+        if incarnation != self.cluster().identity.incarnation {
             return warn!("refusing a link from node {}, which belongs to another cluster", hello.node.0);
         }
         if to != self.config.node_id {

@@ -108,7 +108,8 @@ def test_level_3_keeps_the_old_formats_and_refuses_what_needs_the_new(new_cluste
 
 def test_a_node_cannot_be_held_below_level_3(new_cluster):
     node = new_cluster(settings={CAP: 2})[1]
-    assert "this release writes no level below 3. Take the setting out" in refusal(node)
+    assert "this release writes no level below 3" in refusal(node)
+    assert "from 3 to 4" in node.output()
 
 
 def test_every_node_has_a_say_and_one_that_lacks_the_level_is_refused(new_cluster):

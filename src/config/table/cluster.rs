@@ -33,9 +33,9 @@ fn quorum() -> Vec<Setting> {
             .min(1)
             .means("How long the quorum's leader may be silent before the other voters replace it."),
         short("bobbin.version.max", i64::from(Level::LATEST.number()))
-            .min(1)
+            .min(Level::OLDEST.number().into())
             .max(Level::LATEST.number().into())
-            .means("The newest feature level that this node supports, or founds a cluster at. Below 3 is refused."),
+            .means("The newest feature level that this node supports. A cluster that it starts begins no higher."),
     ]
 }
 

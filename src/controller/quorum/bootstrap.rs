@@ -13,7 +13,7 @@ use super::wal::{Snapshot, Update, Vote, Wal};
 use super::wire::Handshake;
 use super::{Quorum, Settings};
 use crate::env::Env;
-use crate::metadata::{Founding, Image, QuorumRole, Record, Voter};
+use crate::metadata::{ClusterIdentity, Image, QuorumRole, Record, Voter};
 use crate::storage::{METADATA_LOG, StorageError};
 use crate::types::level::unsupported;
 use crate::types::{Id, Level};
@@ -78,14 +78,14 @@ fn bootstrapped(env: &impl Env, cluster_id: Option<String>, voters: Vec<Voter>, 
     let mut secret = std::iter::repeat_with(|| env.secret()).flatten();
     let incarnation = Id::generate(|| secret.next().expect("it has no end"));
     let (mut image, membership) = (Image::default(), Membership { voters: voters.clone(), learners: Vec::new() });
-    image.replay(&Record::Founded { founding: Founding { cluster_id, incarnation, voters } });
+    image.replay(&Record::Bootstrapped { identity: ClusterIdentity { cluster_id, incarnation, voters } });
     image.replay(&Record::LevelFinalized { level });
     Applied { index: 1, term: 1, membership, image }
 }
 
 fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String> {
     let (root, Applied { index, membership, image, .. }) = (settings.root.display(), &memory.applied);
-    let Founding { cluster_id, incarnation, .. } = &*image.founding;
+    let ClusterIdentity { cluster_id, incarnation, .. } = &*image.identity;
     if let Some(wanted) = settings.cluster_id.as_ref().filter(|&wanted| *index > 0 && wanted != cluster_id) {
         return Err(format!("cluster.id is {wanted}, but {root} belongs to cluster {cluster_id}"));
     }
@@ -108,13 +108,13 @@ fn check(settings: &Settings, own: Voter, memory: &Memory) -> Result<(), String>
 impl<E: Env> Quorum<E> {
     pub(super) fn handshake(&self) -> Handshake {
         let image = self.writer.incoming_image().unwrap_or_else(|| self.image());
-        let (founding, recoveries) = (&image.founding, image.recoveries);
+        let (identity, recoveries) = (&image.identity, image.recoveries);
         let voters = image.controllers.iter().filter(|(_, controller)| controller.role == QuorumRole::Voter);
-        let is_member = founding.incarnation != Id::default();
+        let is_member = identity.incarnation != Id::default();
         Handshake {
             voter: self.own.get(),
-            cluster_id: is_member.then(|| founding.cluster_id.clone()).or_else(|| self.settings.cluster_id.clone()),
-            incarnation: is_member.then_some(founding.incarnation).or(self.settings.belongs_to),
+            cluster_id: is_member.then(|| identity.cluster_id.clone()).or_else(|| self.settings.cluster_id.clone()),
+            incarnation: is_member.then_some(identity.incarnation).or(self.settings.belongs_to),
             is_member,
             recoveries,
             initial_voters: self.initial_voters().unwrap_or_default(),
@@ -149,7 +149,7 @@ impl<E: Env> Quorum<E> {
         let (level, voters) = (levels.fold(self.settings.max_level, Ord::min), handshakes.iter().map(|it| it.voter));
         let applied = bootstrapped(&self.env, cluster_id, voters.collect(), level);
         if applied.membership.is_sound() && self.node.borrow_mut().raft.restore(applied.for_raft()) {
-            info!("all {} voters are new, and found cluster {}", handshakes.len(), applied.image.founding.cluster_id);
+            info!("all {} voters are new, and found cluster {}", handshakes.len(), applied.image.identity.cluster_id);
             self.writer.install(applied);
             self.hurry();
         }

@@ -280,7 +280,7 @@ impl<E: Env> Quorum<E> {
             MessageType::MsgAppendResponse if term == own_term && message.index > last => {
                 return Err("it acknowledges entries that were never sent".into());
             }
-            _ if ours.is_some() && ours != snapshot.as_ref().map(|theirs| theirs.image.founding.incarnation) => {
+            _ if ours.is_some() && ours != snapshot.as_ref().map(|theirs| theirs.image.identity.incarnation) => {
                 return Err("its snapshot is of another cluster".into());
             }
             MessageType::MsgRequestPreVote => self.meet_rival(&message),

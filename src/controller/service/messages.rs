@@ -105,7 +105,7 @@ impl CommandClass {
             | Command::ReplicasUnsynced { .. }
             | Command::DirectoryGenerations { .. }
             | Command::ReplicasRestored { .. }
-            | Command::Disputes { .. }
+            | Command::LogMismatches { .. }
             | Command::PublishCommonSettings { .. }
             | Command::ElectLongest(_)
             | Command::DirectoriesLost { .. }

@@ -94,8 +94,8 @@ fn breach(what: &str) -> io::Error {
 
 impl<E: Env> Term<E> {
     pub(super) async fn serve(self: &Rc<Self>, link: &impl Link, node: NodeId, level: Level) -> io::Result<()> {
-        let founding = self.quorum.image().founding;
-        let (cluster_id, incarnation) = (founding.cluster_id.clone(), founding.incarnation);
+        let identity = self.quorum.image().identity;
+        let (cluster_id, incarnation) = (identity.cluster_id.clone(), identity.incarnation);
         let (applied, min_isr) = (self.quorum.applied(), self.config.default_min_isr());
         let controller = Some(self.config.node_id);
         peer::send(link, &ToBroker::Welcome { controller, cluster_id, incarnation, applied, min_isr }).await?;

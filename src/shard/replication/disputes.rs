@@ -12,7 +12,7 @@ use tracing::warn;
 use super::feed::Feed;
 use super::roles::Mend;
 use super::upstream::Upstream;
-use crate::controller::{BrokerRun, Dispute};
+use crate::controller::{BrokerRun, MismatchReport};
 use crate::env::Env;
 use crate::replica::follower::log_end;
 use crate::replica::objection::{Finding, Objection, Tenure};
@@ -127,7 +127,7 @@ impl<E: Env> Shard<E> {
             }
             Some(Some(finding)) => {
                 self.step_down_for(id, finding, objection, follower);
-                self.replication.reports.report_dispute(Dispute { id, leader_epoch, follower, finding });
+                self.replication.reports.report_dispute(MismatchReport { id, leader_epoch, follower, finding });
             }
         }
     }

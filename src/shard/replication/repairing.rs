@@ -65,7 +65,7 @@ struct Remote<'a, E: Env> {
 impl<E: Env> Remote<'_, E> {
     async fn ask(&mut self, question: &Question) -> io::Result<Option<Excerpt>> {
         for _ in 0..2 {
-            let incarnation = self.shard.cluster().founding.incarnation;
+            let incarnation = self.shard.cluster().identity.incarnation;
             let purpose = Purpose::Repair { to: self.node, incarnation, shard: self.owner };
             let link = match self.link.take() {
                 Some(link) => link,

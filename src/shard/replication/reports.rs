@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::controller::{BrokerRun, Command, Dispute, IsrChange, Outcome};
+use crate::controller::{BrokerRun, Command, IsrChange, MismatchReport, Outcome};
 use crate::env::{Env, Signal};
 use crate::shard::Shard;
 use crate::types::{ErrorCode, PartitionId};
@@ -22,7 +22,7 @@ pub struct Reports {
     repairs: RefCell<BTreeSet<PartitionId>>,
     /// Replicas that have all again that they had when they were last lost.
     repaired: RefCell<BTreeSet<PartitionId>>,
-    disputes: RefCell<BTreeMap<PartitionId, Dispute>>,
+    disputes: RefCell<BTreeMap<PartitionId, MismatchReport>>,
     waiting: Signal,
 }
 
@@ -43,7 +43,7 @@ impl Reports {
         self.waiting.notify();
     }
 
-    pub fn report_dispute(&self, dispute: Dispute) {
+    pub fn report_dispute(&self, dispute: MismatchReport) {
         self.disputes.borrow_mut().insert(dispute.id, dispute);
         self.waiting.notify();
     }
@@ -89,7 +89,7 @@ impl<E: Env> Shard<E> {
                 }
             }
             for disputes in Vec::from_iter(reports.disputes.take().into_values()).chunks(PARTITIONS_PER_COMMAND) {
-                if self.command(Command::Disputes { leader: run, disputes: disputes.to_vec() }).await.is_err() {
+                if self.command(Command::LogMismatches { leader: run, reports: disputes.to_vec() }).await.is_err() {
                     disputes.iter().for_each(|&sent| _ = reports.disputes.borrow_mut().entry(sent.id).or_insert(sent));
                     went_well = false;
                 }

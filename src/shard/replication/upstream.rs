@@ -105,7 +105,7 @@ impl<E: Env> Shard<E> {
 
     /// Ends well when nobody needs the link any more.
     async fn run_link(self: &Rc<Self>, upstream: &Rc<Upstream>) -> io::Result<()> {
-        let (max_lag, incarnation) = (self.config.cluster.replica_lag_time, self.cluster().founding.incarnation);
+        let (max_lag, incarnation) = (self.config.cluster.replica_lag_time, self.cluster().identity.incarnation);
         let (to, shard) = (upstream.leader, upstream.shard);
         let purpose = Purpose::Replicate { to, incarnation, broker_epoch: self.broker_epoch, shard };
         let dialling = self.dial_broker(to, purpose);

@@ -76,7 +76,7 @@ impl LeaderChannel {
     async fn run_link<E: Env>(shard: Rc<Shard<E>>, node: NodeId, outgoing: Rc<Outgoing>) {
         let (channel, broker_epoch) = (&shard.leader_channel, shard.broker_epoch);
         let work = async {
-            let incarnation = shard.cluster().founding.incarnation;
+            let incarnation = shard.cluster().identity.incarnation;
             let serial = channel.dialled.replace(channel.dialled.get() + 1);
             let purpose = Purpose::Transact { to: node, incarnation, broker_epoch, shard: shard.id, serial };
             outgoing.exchange(&shard.env, &shard.dial_broker(node, purpose).await?).await

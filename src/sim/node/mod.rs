@@ -19,7 +19,7 @@ use super::model;
 use crate::config::{TopicConfig, VoterAddress};
 use crate::controller::quorum::{Quorum, Settings};
 use crate::env::{Disk, Env, Priority};
-use crate::metadata::{Founding, Partition, Record};
+use crate::metadata::{ClusterIdentity, Partition, Record};
 use crate::protocol::batch::Header;
 use crate::protocol::validate::Checked;
 use crate::replica::{Acks, Leader};
@@ -48,7 +48,7 @@ impl Node {
         let quorum = open_quorum(sim, setup, history).await?;
         let image = quorum.image();
         history.borrow_mut().on_image(&image);
-        identify(sim, setup, &image.founding, history).await?;
+        identify(sim, setup, &image.identity, history).await?;
 
         let wanted: Vec<_> = image.topics().flat_map(|topic| setup.wanted(topic)).collect();
         let was_deleted = |topic| image.was_deleted(topic);
@@ -220,7 +220,7 @@ fn failure_of(quorum: &Quorum<Sim>) -> StorageError {
 async fn identify(
     sim: &Sim,
     setup: &Setup,
-    cluster: &Founding,
+    cluster: &ClusterIdentity,
     history: &RefCell<History>,
 ) -> Result<(), StorageError> {
     for root in &setup.roots {

@@ -56,7 +56,7 @@ pub async fn watch_replicas(audit: Rc<Audit>, shards: Vec<Rc<Shard<Sim>>>) {
 
 impl Audit {
     fn see_voter(&self, node: NodeId, (index, active_term): (u64, Option<u64>), image: Image) {
-        let (incarnation, digest) = (image.founding.incarnation, crc32c::crc32c(&image.to_records().to_bytes()));
+        let (incarnation, digest) = (image.identity.incarnation, crc32c::crc32c(&image.to_records().to_bytes()));
         let known = *self.digests.borrow_mut().entry((incarnation, index)).or_insert(digest);
         assert!(known == digest, "voter {} has other metadata at index {index} than another had", node.0);
         if let Some(term) = active_term {

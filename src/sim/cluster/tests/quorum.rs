@@ -1,4 +1,4 @@
-//! How the quorum is founded, and how voters leave and return.
+//! How the quorum is bootstrapped, and how voters leave and return.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ fn voters_only() -> Shape {
 
 impl Cluster {
     fn incarnation_on(&self, node: i32) -> Option<Id> {
-        Some(self.node(node).quorum()?.image().founding.incarnation).filter(|&id| id != Id::default())
+        Some(self.node(node).quorum()?.image().identity.incarnation).filter(|&id| id != Id::default())
     }
 
     fn directory_of(&self, node: i32) -> Id {
@@ -25,8 +25,8 @@ impl Cluster {
         self.controller().unwrap() % 3 + 1
     }
 
-    /// Starts all, and returns at the moment when node 1 alone has the founding record.
-    async fn found(self: &Rc<Self>) -> Id {
+    /// Starts all, and returns at the moment when node 1 alone has the bootstrap record.
+    async fn bootstrap(self: &Rc<Self>) -> Id {
         self.start_all();
         self.until("node 1 has a quorum", || self.node(1).quorum().is_some()).await;
         self.node(1).quorum().unwrap().changed().until(|| self.incarnation_on(1).is_some()).await;
@@ -36,32 +36,32 @@ impl Cluster {
 }
 
 #[test]
-fn founding_needs_all_voters() {
+fn a_bootstrap_needs_all_voters() {
     scenario(voters_only(), async |c| {
         [1, 2].into_iter().for_each(|node| c.node(node).start());
         c.sleep_ms(5000).await;
         assert_eq!((c.incarnation_on(1), c.incarnation_on(2), c.controller()), (None, None, None));
         c.boot().await;
-        assert_eq!(c.audit.image().founding.voters.len(), 3);
+        assert_eq!(c.audit.image().identity.voters.len(), 3);
     });
 }
 
 #[test]
-fn a_listed_voter_adopts_the_founding_record_late() {
+fn a_listed_voter_adopts_the_bootstrap_record_late() {
     scenario(voters_only(), async |c| {
-        let incarnation = c.found().await;
+        let incarnation = c.bootstrap().await;
         c.node(3).cut_power();
         c.until("two voters elect a controller", || c.controller().is_some()).await;
         c.boot().await;
         assert_eq!(c.incarnation_on(3), Some(incarnation));
-        assert_eq!(c.directory_of(3), c.audit.image().founding.voters[2].directory);
+        assert_eq!(c.directory_of(3), c.audit.image().identity.voters[2].directory);
     });
 }
 
 #[test]
-fn a_founder_wiped_before_anyone_adopts_founds_anew() {
+fn the_first_voter_wiped_before_anyone_adopts_bootstraps_anew() {
     scenario(voters_only(), async |c| {
-        let first = c.found().await;
+        let first = c.bootstrap().await;
         c.node(1).wipe();
         c.boot().await;
         assert_ne!(c.incarnation_on(1), Some(first));
@@ -70,14 +70,14 @@ fn a_founder_wiped_before_anyone_adopts_founds_anew() {
 }
 
 #[test]
-fn a_founder_wiped_after_one_has_adopted_joins_that_cluster() {
+fn the_first_voter_wiped_after_one_has_adopted_joins_that_cluster() {
     scenario(voters_only(), async |c| {
-        let first = c.found().await;
+        let first = c.bootstrap().await;
         c.node(3).kill();
         c.until("node 2 adopts", || c.incarnation_on(2).is_some()).await;
         [1, 2].into_iter().for_each(|node| c.node(node).kill());
         c.node(1).wipe();
-        // A majority is new, and must not found a second cluster.
+        // A majority is new, and must not bootstrap a second cluster.
         [1, 3].into_iter().for_each(|node| c.node(node).start());
         c.sleep_ms(3000).await;
         c.boot().await;

@@ -13,8 +13,8 @@ use crate::sim::drive::Drive;
 use crate::types::planted::{Fault, plant};
 use crate::types::{NodeId, PartitionId};
 
-/// No stamp is written in the time that a few records take.
-fn slow_stamps() -> Shape {
+/// No generation is written in the time that a few records take.
+fn slow_generations() -> Shape {
     Shape { session_ms: 6000, ..quartet() }
 }
 
@@ -34,7 +34,7 @@ impl Cluster {
         self.until("it serves", || self.node(node).is_serving()).await;
     }
 
-    /// Copies broker 1 while it runs, and kills it a few records later, so that the copy has its latest stamp.
+    /// Copies broker 1 while it runs, and kills it a few records later, so that the copy has its latest generation.
     async fn crash_just_after_a_snapshot(self: &Rc<Self>, id: PartitionId, first_to_die: &[i32]) {
         let copy = self.node(1).copy();
         self.commit(id, 5).await;
@@ -88,7 +88,7 @@ fn a_snapshot_from_the_last_run_does_not_lead() {
     for shape in [trio(), quartet()] {
         scenario(shape, async |c| {
             let id = c.boot_with_topic(&[]).await;
-            // The last voter to stop has no controller to record its last stamp.
+            // The last voter to stop has no controller to record its last generation.
             if c.shape.voters.contains(&1) {
                 c.audit.excuse_short_replica(1);
             }
@@ -98,14 +98,14 @@ fn a_snapshot_from_the_last_run_does_not_lead() {
 }
 
 #[test]
-fn the_checkers_notice_a_broker_that_ignores_its_stamps() {
+fn the_checkers_notice_a_broker_that_ignores_its_generations() {
     plant(Fault::GenerationsIgnored);
     let failure = run(0, quartet(), restore_a_stopped_copy).err().expect("nothing has noticed");
     assert!(failure.what.starts_with("electable: "), "{failure:?}");
 }
 
 #[test]
-fn a_snapshot_is_told_from_a_crash_by_the_stamps_that_followed_it() {
+fn a_snapshot_is_told_from_a_crash_by_the_generations_that_followed_it() {
     scenario(quartet(), async |c| {
         let id = c.boot_with_topic(&[]).await;
         let copy = c.node(1).copy();
@@ -122,7 +122,7 @@ fn a_snapshot_is_told_from_a_crash_by_the_stamps_that_followed_it() {
 }
 
 #[test]
-fn an_idle_cluster_records_no_stamps() {
+fn an_idle_cluster_records_no_generations() {
     scenario(quartet(), async |c| {
         c.boot_with_topic(&[]).await;
         c.sleep_ms(2 * c.shape.session_ms).await;
@@ -184,20 +184,21 @@ async fn short_leader_meets(c: &Rc<Cluster>, witness: i32) {
 fn a_leader_from_a_snapshot_just_before_its_crash_gives_way_to_a_longer_log() {
     // Broker 2 is eligible and broker 3 is not. Neither has stored how far its records were committed.
     for witness in [2, 3] {
-        scenario(slow_stamps(), async |c| short_leader_meets(c, witness).await);
+        scenario(slow_generations(), async |c| short_leader_meets(c, witness).await);
     }
 }
 
 #[test]
 fn the_checkers_notice_a_follower_that_never_objects() {
     plant(Fault::FollowerNeverObjects);
-    let failure = run(0, slow_stamps(), async |c| short_leader_meets(c, 3).await).err().expect("nothing has noticed");
+    let failure =
+        run(0, slow_generations(), async |c| short_leader_meets(c, 3).await).err().expect("nothing has noticed");
     assert!(["lost: ", "changed: ", "electable: "].iter().any(|it| failure.what.starts_with(it)), "{failure:?}");
 }
 
 #[test]
 fn a_follower_that_knows_more_to_be_committed_deposes_a_leader_that_has_taken_writes() {
-    scenario(slow_stamps(), async |c| {
+    scenario(slow_generations(), async |c| {
         let id = c.boot_with_topic(&[]).await;
         let copy = c.node(1).copy();
         c.commit(id, 5).await;
@@ -220,7 +221,7 @@ fn a_follower_that_knows_more_to_be_committed_deposes_a_leader_that_has_taken_wr
 
 #[test]
 fn records_whose_offsets_were_used_again_are_recorded_as_lost_and_set_aside() {
-    scenario(Shape { min_isr: 1, ..slow_stamps() }, async |c| {
+    scenario(Shape { min_isr: 1, ..slow_generations() }, async |c| {
         let id = c.boot_with_topic(&[]).await;
         let copy = c.node(1).copy();
         c.commit(id, 5).await;
@@ -287,7 +288,7 @@ fn the_checkers_notice_a_restored_voter_that_votes() {
 }
 
 #[test]
-fn a_broker_that_meets_a_later_stamp_of_its_own_run_exits() {
+fn a_broker_that_meets_a_later_generation_of_its_own_run_exits() {
     scenario(quartet(), async |c| {
         let id = c.boot_with_topic(&[]).await;
         // What it would have sent after a snapshot of its memory, from which it has been resumed.
