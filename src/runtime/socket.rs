@@ -60,7 +60,6 @@ impl Stream for Tcp {
         // SAFETY: recv(2) writes only initialised bytes, so it makes none uninitialised.
         let room = unsafe { into.chunk_mut().as_uninit_slice_mut() };
         let received = ready!(self.stream.poll(cx, |wire| wire.receive(room)))?;
-        self.lender.note_received();
         // SAFETY: that many bytes of the chunk have been filled.
         unsafe { into.advance_mut(received) };
         Poll::Ready(Ok(received))

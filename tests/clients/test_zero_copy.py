@@ -107,6 +107,22 @@ def test_readers_that_stall_are_lent_only_so_much_and_nothing_of_theirs_reaches_
         eventually(lambda: reader.fetch(topic, 0) and lent(node) > before)
 
 
+def test_a_client_that_asks_on_without_reading_holds_only_the_pages_that_are_counted(new_cluster: Any) -> None:
+    node, topic = start(new_cluster)
+    value = random.Random(1).randbytes(70_000)
+    write(node, topic, value)
+    with Connection(node.port) as c:
+        c.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2 * MIB)
+        for asked in range(1, 21):
+            c.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
+            eventually(lambda asked=asked: metrics(node)['requests_total{api="Fetch"}'] == asked)
+        assert 0 < lent(node) < 9 * len(value)
+        for _ in range(20):
+            assert values(c.receive("Fetch", 12).responses[0].partitions[0].records) == [value]
+        before = lent(node)
+        eventually(lambda: c.fetch(topic, 0) and lent(node) > before)
+
+
 def test_a_client_that_has_closed_its_own_half_gets_all_of_its_response(new_cluster):
     node, topic = start(new_cluster)
     write(node, topic, bytes(900_000))
@@ -162,15 +178,14 @@ def test_another_host_is_lent_any_memory_and_what_it_has_not_read_is_kept(far: i
         assert values(late.receive("Fetch", 12).responses[0].partitions[0].records) == written
 
 
-def test_a_connection_over_veth_stops_asking_for_what_the_kernel_copies(far: int, new_cluster: Any) -> None:
+def test_a_connection_over_veth_gets_copies(far: int, new_cluster: Any) -> None:
     node, topic = start_for_both_hosts(new_cluster)
     value = random.Random(1).randbytes(900_000)
     write(node, topic, value)
     with connect_from(far, node) as c:
         for _ in range(20):
             assert values(c.fetch(topic, 0).records) == [value]
-    assert 64 << 10 < sent(node, "copy") < 3 * len(value)
-    assert sent(node, "vmsplice") > 17 * len(value) and sent(node, "msg_zerocopy") == 0
+    assert sent(node, "copy") > 20 * len(value) and lent(node) == 0
 
 
 def test_hosts_that_die_with_pages_leave_room_for_others(far: int, new_cluster: Any) -> None:

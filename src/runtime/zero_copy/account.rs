@@ -35,9 +35,6 @@ pub struct Account {
     spliced: VecDeque<(u64, usize)>,
     pages: usize,
     sent: u64,
-    acknowledged: u64,
-    /// How much had been sent when the peer was last heard from.
-    answered: u64,
     reset_at: Option<Instant>,
     is_watched: bool,
 }
@@ -57,8 +54,6 @@ impl Account {
             spliced: VecDeque::new(),
             pages: 0,
             sent: 0,
-            acknowledged: 0,
-            answered: 0,
             reset_at: None,
             is_watched: false,
         }))
@@ -95,15 +90,10 @@ impl Account {
         }
     }
 
-    pub fn note_received(&mut self) {
-        self.answered = self.sent;
-    }
-
     pub fn settle(&mut self) {
         self.settle_notified();
-        match self.spliced.back() {
-            Some(&(end, _)) if end > self.acknowledged => _ = self.settle_spliced(),
-            _ => self.forget_taken(),
+        if !self.spliced.is_empty() {
+            self.make_room();
         }
     }
 
@@ -123,28 +113,24 @@ impl Account {
             self.take_back(pages);
         }
         if notification.was_copied {
-            self.history.path = Path::Splice;
+            self.history.path = Path::Copy;
         }
     }
 
-    /// Also gives the socket's free room.
-    pub fn settle_spliced(&mut self) -> usize {
+    /// Takes back the spliced pages that the peer has read, and gives the socket's free room.
+    pub fn make_room(&mut self) -> usize {
         let (capacity, queued) = send_queue(&self.socket);
-        self.acknowledged = self.acknowledged.max(self.sent.saturating_sub(queued as u64));
-        self.forget_taken();
-        capacity.saturating_sub(queued)
-    }
-
-    /// A peer on this host acknowledges pages while they still lie in its receive queue. So the latest count until its
-    /// next request, though never so many that a long response could not go on.
-    fn forget_taken(&mut self) {
-        while let Some(&(end, pages)) = self.spliced.front()
-            && end <= self.acknowledged
-            && (end <= self.answered || self.pages > pages_per_connection() / 2)
+        let acknowledged = self.sent.saturating_sub(queued as u64);
+        // In this order, so that bytes which arrive between the two questions count as unread.
+        if self.spliced.front().is_some_and(|&(end, _)| end <= acknowledged)
+            && let Some(Ok(unread)) = self.history.local_peer.map(|peer| peer.unread_bytes())
         {
-            self.spliced.pop_front();
-            self.take_back(pages);
+            let read = acknowledged.saturating_sub(unread.unwrap_or(0).into());
+            while let Some((_, pages)) = self.spliced.pop_front_if(|&mut (end, _)| end <= read) {
+                self.take_back(pages);
+            }
         }
+        capacity.saturating_sub(queued)
     }
 
     fn take_back(&mut self, pages: usize) {
@@ -164,15 +150,15 @@ pub fn watch(shared: &Rc<RefCell<Account>>, account: &mut Account) {
     }
 }
 
-/// With pages out, the peer sees what it would of a close, but the descriptor stays open to tell when they are back.
+/// With pages out, the descriptor stays open to tell when they are back. Another host sees the close at once. A peer on
+/// this one sees it after it has read them, since the kernel tells nothing of the queue of a connection that has ended.
 pub fn close(shared: &Rc<RefCell<Account>>) {
     let mut account = shared.borrow_mut();
-    account.note_received();
     account.settle();
-    if !account.is_empty() {
+    if !account.notified.is_empty() {
         _ = account.socket.shutdown(Shutdown::Both);
         account.reset_at = Some(Instant::now() + LAST_READ_TIME);
-    } else if account.is_watched {
+    } else if account.is_empty() && account.is_watched {
         WATCHED.with_borrow_mut(|watched| watched.retain(|other| !Rc::ptr_eq(other, shared)));
     }
 }

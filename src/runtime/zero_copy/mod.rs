@@ -2,10 +2,12 @@
 //!
 //! To another host that is MSG_ZEROCOPY, which takes any memory and says when it is done with it. The kernel copies
 //! such pages after all once they come back into its own stack, as on loopback and veth, and that costs more than a
-//! plain send. There, `vmsplice` is used, on pages of the cache that are never written again. Reads from disk are not
-//! in those: their checksum has just warmed them, and a fresh page for each would cost as much as the copy.
+//! plain send. So a peer in this network namespace gets `vmsplice`, on pages of the cache that are never written again.
+//! Reads from disk are not in those: their checksum has just warmed them, and a fresh page for each would cost as much
+//! as the copy. A peer behind a veth gets copies, since nothing would bound the pages that it keeps alive.
 
 mod account;
+mod local_peer;
 mod local_rate;
 mod notified;
 mod options;
@@ -25,6 +27,7 @@ use socket2::SockRef;
 
 use self::account::Account;
 pub use self::account::settle_all;
+use self::local_peer::LocalPeer;
 use self::run::Run;
 use super::pages;
 use super::wire::Wire;
@@ -49,6 +52,7 @@ thread_local! {
 /// Call it before the shards start. It says whether there are huge pages, without which sends on this host copy.
 pub fn enable(shards: usize, shard_memory: usize) -> bool {
     PAGES_PER_SHARD.store(shard_memory / 8 / pages::PAGE, Relaxed);
+    local_peer::warm_up();
     pages::reserve(shards, shard_memory)
 }
 
@@ -83,7 +87,8 @@ pub fn report(sheet: &mut Sheet) {
 #[derive(Clone, Copy)]
 pub struct History {
     path: Path,
-    is_local: bool,
+    /// Given if the path is `Splice`.
+    local_peer: Option<LocalPeer>,
     /// The kernel numbers a socket's sends with MSG_ZEROCOPY.
     next_number: u32,
 }
@@ -92,13 +97,14 @@ impl History {
     fn begin(socket: &TcpStream) -> io::Result<Self> {
         // splice(2) has no flag that keeps it from waiting for a socket.
         SockRef::from(socket).set_nonblocking(true)?;
-        let (here, there) = (socket.local_addr()?.ip(), socket.peer_addr()?.ip());
-        let is_local = here == there || there.to_canonical().is_loopback();
-        if is_local {
+        let local_peer = LocalPeer::of(socket);
+        let path = if local_peer.is_some() {
             stop_pacing(socket);
-        }
-        let path = if !is_local && notified::allow(socket).is_ok() { Path::Notified } else { Path::Splice };
-        Ok(Self { path, is_local, next_number: 0 })
+            Path::Splice
+        } else {
+            notified::allow(socket).map_or(Path::Copy, |()| Path::Notified)
+        };
+        Ok(Self { path, local_peer, next_number: 0 })
     }
 }
 
@@ -135,7 +141,8 @@ impl Lender {
         if is_large && self.0.is_none() && options::peer_window(wire.socket()) >= MIN_WINDOW {
             *self = Self::resume(wire.socket(), History::begin(wire.socket()).ok());
         }
-        let is_local = is_large && self.0.as_ref().is_some_and(|account| account.borrow().history().is_local);
+        let is_local =
+            is_large && self.0.as_ref().is_some_and(|account| account.borrow().history().path == Path::Splice);
         let lent = if is_large && !(is_local && local_rate::is_fast()) { self.lend(wire, output)? } else { None };
         let sent = lent.map_or_else(|| self.copy(wire, slices), Ok)?;
         if is_local {
@@ -156,11 +163,11 @@ impl Lender {
         let Some(shared) = &self.0 else { return Ok(None) };
         let mut account = shared.borrow_mut();
         let path = account.history().path;
-        if !run::has_lendable(output, path) {
+        if path == Path::Copy || !run::has_lendable(output, path) {
             return Ok(None);
         }
         // What a socket refuses of a pipe has to be read back from there.
-        let room = if path == Path::Splice { account.settle_spliced() } else { MAX_LEN };
+        let room = if path == Path::Splice { account.make_room() } else { MAX_LEN };
         let Some(run) = Run::choose(output, path, room.min(MAX_LEN), account.spare_pages()) else { return Ok(None) };
         let sent = match path {
             Path::Notified => notified::send(wire, &run),
@@ -182,10 +189,6 @@ impl Lender {
     /// Call it whenever the socket is polled: it counts as ready for as long as any are queued.
     pub fn take_notifications(&self) {
         self.0.iter().for_each(|account| account.borrow_mut().settle_notified());
-    }
-
-    pub fn note_received(&self) {
-        self.0.iter().for_each(|account| account.borrow_mut().note_received());
     }
 }
 

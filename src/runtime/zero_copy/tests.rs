@@ -1,4 +1,4 @@
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
@@ -31,7 +31,7 @@ impl Pair {
         SockRef::from(&stream).set_send_buffer_size(200 * KIB).unwrap();
         notified::allow(stream.socket()).unwrap();
         let lender =
-            Lender::resume(stream.socket(), Some(History { path: Path::Notified, is_local: false, next_number: 0 }));
+            Lender::resume(stream.socket(), Some(History { path: Path::Notified, local_peer: None, next_number: 0 }));
         Self { stream, lender, peer: listener.accept().unwrap().0 }
     }
 
@@ -64,7 +64,7 @@ fn a_piece_is_kept_until_its_notification_and_a_copy_by_the_kernel_changes_the_p
     assert_eq!(received, [&(piece.len() as u32).to_be_bytes(), &piece[..sent - 4]].concat());
     settle_until_back(&piece, Instant::now());
     let history = pair.lender.hand_over().unwrap().unwrap();
-    assert_eq!((history.path, history.next_number), (Path::Splice, 1));
+    assert_eq!((history.path, history.next_number), (Path::Copy, 1));
     assert_eq!((Path::Copy.total(), Path::Notified.total()), (sent as u64, 0));
 }
 
@@ -101,7 +101,7 @@ fn a_peer_that_dies_gives_back_its_pieces() {
 #[test]
 fn notifications_free_only_their_own_sends_in_any_order_and_past_the_last_number() {
     let pair = Pair::new();
-    let history = History { path: Path::Notified, is_local: false, next_number: u32::MAX - 1 };
+    let history = History { path: Path::Notified, local_peer: None, next_number: u32::MAX - 1 };
     let account = Account::open(pair.stream.socket().clone(), history);
     let (mut account, pieces) = (account.borrow_mut(), [(); 4].map(|()| Bytes::from(vec![0; 8])));
     pieces.iter().for_each(|piece| account.note_lent(Size { len: 8, lent_len: 8, pages: 4 }, vec![piece.clone()]));
@@ -115,8 +115,24 @@ fn notifications_free_only_their_own_sends_in_any_order_and_past_the_last_number
 fn a_peer_on_this_host_is_spliced_to_and_not_paced() {
     let pair = Pair::new();
     let history = History::begin(&pair.peer).unwrap();
-    assert_eq!((history.path, history.is_local), (Path::Splice, true));
+    assert_eq!(history.path, Path::Splice);
     assert!(!SockRef::from(&pair.peer).tcp_congestion().unwrap().starts_with(b"bbr"));
+}
+
+#[test]
+fn the_unread_bytes_of_a_local_peer_are_known_in_each_family_until_it_goes() {
+    for (listening, dialled) in [("127.0.0.1", "127.0.0.1"), ("::1", "::1"), ("::ffff:127.0.0.1", "127.0.0.1")] {
+        // Not every machine has IPv6.
+        let Ok(listener) = TcpListener::bind((listening, 0)) else { continue };
+        let mut client = TcpStream::connect((dialled, listener.local_addr().unwrap().port())).unwrap();
+        let mut server = listener.accept().unwrap().0;
+        let peer = LocalPeer::of(&server).unwrap();
+        server.write_all(&[7; 1000]).unwrap();
+        client.read_exact(&mut [0; 300]).unwrap();
+        assert_eq!(peer.unread_bytes().unwrap(), Some(700));
+        drop(client);
+        assert_eq!(peer.unread_bytes().unwrap(), None);
+    }
 }
 
 #[test]
