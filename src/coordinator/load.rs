@@ -50,7 +50,7 @@ pub async fn load<E: Env>(
         if next >= end {
             return Ok(count);
         }
-        let records = store.read(log, next, limit).await.map_err(|_| LoadError::Unreadable(next))?;
+        let records = store.reader.read(log, next, limit).await.map_err(|_| LoadError::Unreadable(next))?;
         if records.is_empty() {
             // Only a gap is left.
             return Ok(count);

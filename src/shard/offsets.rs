@@ -77,13 +77,13 @@ impl<E: Env> Shard<E> {
             Wanted::EndOfEpoch(asked) if asked == epoch => return in_epoch(epoch, log.next_offset()),
             Wanted::EndOfEpoch(asked) => {
                 let end = History { epochs: &log.epochs(), end: log.next_offset() }.end_of(asked);
-                return in_epoch(end.epoch.unwrap_or(asked), store.resumes_at(&log, end.offset).await);
+                return in_epoch(end.epoch.unwrap_or(asked), store.reader.resumes_at(&log, end.offset).await);
             }
             Wanted::Latest | Wanted::MaxTimestamp if !is_certain => return Err(ErrorCode::OffsetNotAvailable),
             Wanted::Latest => return in_epoch(epoch, visible_end().unwrap_or(log.next_offset())),
             Wanted::AtOrAfter(timestamp) => timestamp,
             Wanted::MaxTimestamp => {
-                let largest = store.max_timestamp(&log).await.map_err(|_| ErrorCode::KafkaStorageError)?;
+                let largest = store.reader.max_timestamp(&log).await.map_err(|_| ErrorCode::KafkaStorageError)?;
                 let Some(timestamp) = largest else { return Ok(None) };
                 // The largest timestamp may be in a batch that is about to be committed.
                 let end = log.next_offset();
@@ -94,7 +94,7 @@ impl<E: Env> Shard<E> {
                 timestamp
             }
         };
-        let record = store.find_by_time(&log, timestamp, visible_end().unwrap_or(log.staged_offset())).await;
+        let record = store.reader.find_by_time(&log, timestamp, visible_end().unwrap_or(log.staged_offset())).await;
         // A follower's log may have been cut meanwhile.
         state()?;
         let is_hiding_records = || log.committed_offset() < log.next_offset();

@@ -87,7 +87,7 @@ impl Message for Read {
 
 impl<E: Env> Shard<E> {
     pub fn fit_caches(&self, memory: MemoryUse) {
-        self.stores.borrow().iter().for_each(|store| store.fit_caches(memory));
+        self.stores.borrow().iter().for_each(|store| store.reader.fit_caches(memory));
     }
 
     pub(super) fn read_without_disk(
@@ -110,10 +110,10 @@ impl<E: Env> Shard<E> {
         };
         self.answer_later(Priority::Background, to, async move |shard| {
             let mut grace = STALL_GRACE;
-            let _turn = first_store.unless_stalled(&mut grace, first_store.turn_to_read()).await;
+            let _turn = first_store.unless_stalled(&mut grace, first_store.reader.turn_to_read()).await;
             while let Some(Miss { store, log, from, limit, fetched }) = miss {
                 if let Some(Redirect::Diverged(end)) = fetched.redirect {
-                    match store.unless_stalled(&mut grace, store.resumes_at(&log, end.offset)).await {
+                    match store.unless_stalled(&mut grace, store.reader.resumes_at(&log, end.offset)).await {
                         None => reading.results.push(Err(ErrorCode::KafkaStorageError)),
                         Some(base) if base >= from => reading.read.partitions[reading.results.len()].last_epoch = None,
                         Some(base) => {
@@ -128,9 +128,10 @@ impl<E: Env> Shard<E> {
                 let read = async {
                     match reading.read.reader.isolation {
                         Isolation::Uncommitted => {
-                            store.read_for_client(&log, from, limit).await.map(|records| (records, None))
+                            store.reader.read_for_client(&log, from, limit).await.map(|records| (records, None))
                         }
                         Isolation::Committed => store
+                            .reader
                             .read_with_aborted(&log, from, limit)
                             .await
                             .map(|(records, aborted)| (records, Some(aborted))),
@@ -169,7 +170,7 @@ impl<E: Env> Shard<E> {
                 _ = self.with_readable(part, &read.reader, |partition| {
                     let below = without_records(&partition.log, read.reader.isolation).end();
                     let limit = ReadLimit { below, max_bytes: part.max_bytes, at_least_one: false };
-                    partition.store.prefetch(&partition.log, part.from, limit);
+                    partition.store.reader.prefetch(&partition.log, part.from, limit);
                     Ok(())
                 });
             }
@@ -198,7 +199,7 @@ impl<E: Env> Shard<E> {
                 let with_aborted = |records| match reader.isolation {
                     Isolation::Uncommitted => Some((records, None)),
                     Isolation::Committed => {
-                        store.aborted_cached(log, from, &records).map(|found| (records, Some(found)))
+                        store.reader.aborted_cached(log, from, &records).map(|found| (records, Some(found)))
                     }
                 };
                 match log.read_cached(from, limit).and_then(with_aborted) {

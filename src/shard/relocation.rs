@@ -204,7 +204,7 @@ impl<E: Env> Shard<E> {
             }
             let (from, below) = (copy.next_offset().max(log.start_offset()), log.staged_offset());
             let max_bytes = rate().map_or(PORTION, |rate| portion_at(rate) as usize);
-            let read = source.read(log, from, ReadLimit { below, max_bytes, at_least_one: true }).await;
+            let read = source.reader.read(log, from, ReadLimit { below, max_bytes, at_least_one: true }).await;
             let Some(batches) = read.ok().filter(|_| cuts == log.truncations()) else {
                 self.env.sleep(RETRY).await;
                 continue;

@@ -65,7 +65,8 @@ impl<E: Env> Shard<E> {
                     TrimPoint::HighWatermark => leader.high_watermark(),
                     TrimPoint::Before(_) => return Err(ErrorCode::OffsetOutOfRange),
                 };
-                let start = leader.store.raise_start(&leader.log, start).map_err(|_| ErrorCode::KafkaStorageError)?;
+                let start =
+                    leader.store.cleaner.raise_start(&leader.log, start).map_err(|_| ErrorCode::KafkaStorageError)?;
                 Ok((leader.store.clone(), start))
             })
         };

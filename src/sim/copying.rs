@@ -47,7 +47,7 @@ pub async fn act(node: &mut Node) -> Result<(), StorageError> {
             }
         }
         72..75 => {
-            if let Ok(start) = store.raise_start(&log, among_last(12)) {
+            if let Ok(start) = store.cleaner.raise_start(&log, among_last(12)) {
                 node.partitions.history.borrow_mut().on_trim(id, start);
             }
         }

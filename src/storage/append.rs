@@ -61,16 +61,13 @@ impl<E: Env> Store<E> {
         if let Some(active) = log.state().segments.last()
             && (log.state().gaps_below > active.base || header.base_offset > log.next_offset())
         {
-            self.note_digest(log, active, header);
+            self.reader.digests.note(log, active, header);
         }
         log.push(place, header, std::mem::take(batch), now_ms);
         self.count_producers(log, log.producers().len().saturating_sub(producers_before));
         self.appended_ms.set(now_ms);
         self.space.promise_batch(log, place, header.len);
-        log.room_bytes.update(|room| room.saturating_sub(header.len as u64));
-        if place.position == 0 || log.room_bytes.get() == 0 {
-            self.plan_cleaning(log);
-        }
+        self.cleaner.on_append(log, place, header.len);
         self.checkpoints.add(log, header.len);
         self.hold_appended(log, header);
         self.schedule(log);

@@ -64,7 +64,7 @@ impl<E: Env> Store<E> {
         }
         let path = || log.file(segment, LOG);
         let make_ready = async {
-            let file = self.segment_file(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
+            let file = self.reader.files.open(log, segment).await.or_else(|cause| Err(cause).at(&path()))?;
             // In this order, or growth would hide with zeros that someone has cut the file.
             let head = self.partial_block(log, &file, span.place).await?;
             let file_len = self.grow(log, &file, span).await;
@@ -75,7 +75,7 @@ impl<E: Env> Store<E> {
         // More may have come while the file was made ready.
         let run = next_run();
         let data = head.len()..head.len() + run.span.len;
-        let mut buffer = self.env.cache_buffer(&self.caches.tail_cursor, align_up(data.end as u64) as usize);
+        let mut buffer = self.reader.tail.buffer(align_up(data.end as u64) as usize);
         buffer.as_mut()[..data.start].copy_from_slice(&head);
         log.tail_mut().copy_out(&run, &mut buffer.as_mut()[data.clone()]);
         buffer.as_mut()[data.end..].fill(0);
@@ -97,7 +97,7 @@ impl<E: Env> Store<E> {
         let file_len = file_len.max(align_up(end.position));
         log.note_written(Written { end, next_offset: run.span.next, file_len });
         log.tail_mut().mark_written(bytes.slice(align_down(data.end as u64) as usize..data.end));
-        self.caches.keep_written(log, bytes.len());
+        self.reader.tail.keep_written(log, bytes.len());
         if run.span.next > log.durable_offset() {
             self.committer.note_direct_write(log);
             // A torn base offset can look like a gap, so recovery believes a gap only if the journal vouches for it.

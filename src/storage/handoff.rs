@@ -29,7 +29,7 @@ impl<E: Env> Store<E> {
     pub fn note_copied(&self, log: &Log, end: Option<Offset>) {
         log.note_copied(end);
         if end.is_none() {
-            self.plan_cleaning(log);
+            self.cleaner.plan(log);
         }
     }
 

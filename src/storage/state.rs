@@ -14,6 +14,21 @@ use crate::types::{LeaderEpoch, Offset};
 /// Any other segment starts where the one before it ended when it was closed.
 pub const LONGEST_GAP: i64 = 1 << 30;
 
+/// The first offset that clients may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogStart(pub Offset);
+
+impl LogStart {
+    /// Every record from the log's start on is kept in a local segment.
+    pub fn needs_local(self) -> LocalStart {
+        LocalStart(self.0)
+    }
+}
+
+/// Where the segments on this disk begin. They go whole, so the first may hold records from before the log's start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LocalStart(pub Offset);
+
 /// A compacted segment, whole and synced under its draft name, that takes the place of all from its base to `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Swap {
@@ -111,6 +126,14 @@ impl LogState {
         self.next_offset = batch.next_offset();
     }
 
+    pub fn log_start(&self) -> LogStart {
+        LogStart(self.start_offset)
+    }
+
+    pub fn local_start(&self) -> LocalStart {
+        LocalStart(self.segments.first().map_or(self.next_offset, |first| first.base))
+    }
+
     pub fn active_base(&self) -> Offset {
         self.segments.last().map_or(self.next_offset, |active| active.base)
     }
@@ -121,7 +144,7 @@ impl LogState {
     }
 
     /// Takes out the closed segments that lie wholly below `offset`, and the epochs that only they needed.
-    pub fn drop_below(&mut self, offset: Offset) -> Vec<Segment> {
+    pub fn drop_below(&mut self, LocalStart(offset): LocalStart) -> Vec<Segment> {
         let dropped = self.segments.drain(..self.position_of_segment(offset).unwrap_or(0)).collect();
         let first = self.segments.first().map_or(offset, |first| first.base.min(offset));
         self.epochs.drain(..self.epochs.partition_point(|&(_, start)| start < first).saturating_sub(1));

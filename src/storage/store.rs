@@ -6,24 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::agenda::Agenda;
-use super::cache::Caches;
 use super::checkpointer::Checkpointer;
+use super::cleaner::Cleaner;
 use super::commit::Committer;
-use super::compaction::Lane;
 use super::context::{Context, Events};
-use super::digests::DigestCache;
 use super::log::Admission;
 use super::producer_budget::ProducerBudget;
 use super::recovery::{Handover, RecoveredLog};
-use super::scrub::Scrubber;
-use super::sweeper::Sweeper;
 use super::truncation::Truncations;
 use super::unsynced::Unsynced;
-use super::{At, Log, StorageError, Tuning, Unavailable, layout};
+use super::{At, Log, Reader, StorageError, Tuning, layout};
 use crate::config::{CleanerConfig, TopicConfig};
 use crate::env::{Env, Priority};
-use crate::types::{Id, Offset, PartitionId};
+use crate::types::{Id, PartitionId};
 
 pub struct Store<E: Env> {
     pub(super) cx: Rc<Context<E>>,
@@ -36,19 +31,8 @@ pub struct Store<E: Env> {
     pub(super) producer_budget: ProducerBudget,
     /// Where a new log starts to count its truncations, so that it finds nothing cached of an earlier one.
     pub(super) first_cut: Cell<u32>,
-
-    pub(super) caches: Caches<E>,
-    pub(super) digests: DigestCache,
-    /// It starts as in `tuning`, and follows the dynamic settings.
-    pub(super) cleaner: Cell<CleanerConfig>,
-    /// How many have begun, and how many have ended.
-    pub(super) compactions_run: Cell<(u64, u64)>,
-    pub(super) scrubber: Scrubber,
-    pub(super) sweeper: Sweeper,
-    pub(super) expiries: Agenda,
-    pub(super) compactions: [Agenda; Lane::BOTH.len()],
-    /// Background work gives way while this is recent.
-    pub(super) appended_ms: Cell<i64>,
+    pub reader: Rc<Reader<E>>,
+    pub cleaner: Rc<Cleaner<E>>,
 }
 
 impl<E: Env> Deref for Store<E> {
@@ -64,7 +48,7 @@ impl<E: Env> Store<E> {
         let (path, deleted) = (layout::journal(&handover.root, handover.shard), std::mem::take(&mut handover.deleted));
         let journal = env.open(&path).await.at(&path)?;
         let cx = Context::start(env, handover, tuning).await;
-        let tuning = &cx.tuning;
+        let (tuning, reader) = (&cx.tuning, Reader::start(&cx));
         let store = Rc::new(Self {
             cx: cx.clone(),
             producer_expiry_ms: Cell::new(tuning.producer_expiry_ms),
@@ -74,16 +58,8 @@ impl<E: Env> Store<E> {
             truncations: Truncations::default(),
             producer_budget: ProducerBudget::default(),
             first_cut: Cell::new(0),
-
-            caches: Caches::new(tuning),
-            digests: DigestCache::new(tuning),
-            cleaner: Cell::new(tuning.cleaner),
-            compactions_run: Cell::default(),
-            scrubber: Scrubber::default(),
-            sweeper: Sweeper::default(),
-            expiries: Agenda::new("delete segments of"),
-            compactions: Lane::BOTH.map(|_| Agenda::new("compact")),
-            appended_ms: Cell::new(0),
+            cleaner: Cleaner::start(&cx, &reader),
+            reader,
         });
         store.env.spawn(Priority::Data, store.clone().gather_forever());
         store.env.spawn(Priority::Data, store.clone().keep_register_forever());
@@ -93,26 +69,9 @@ impl<E: Env> Store<E> {
         store.env.spawn(Priority::Background, store.clone().checkpoint_forever());
         store.env.spawn(Priority::Background, store.clone().note_latest_forever());
         store.env.spawn(Priority::Background, store.clone().sweep_producers_forever());
-
-        store.env.spawn(Priority::Background, store.clone().repair_indexes_forever());
-        store.env.spawn(Priority::Background, store.clone().expire_forever());
-        store.env.spawn(Priority::Background, store.clone().scrub_forever());
-        store.env.spawn(Priority::Background, store.clone().sweep_forever());
-        store.env.spawn(Priority::Background, store.clone().retry_when_full_forever());
-        store.sweeper.add(deleted);
-        for lane in Lane::BOTH {
-            store.env.spawn(Priority::Background, store.clone().compact_forever(lane));
-        }
+        store.cleaner.sweep(deleted);
         let events = Events::new(cx.events.clone(), store.clone().commit_forever());
         Ok((store, events))
-    }
-
-    /// Cleaning makes room, so a log that was put off after a failure gets another try.
-    async fn retry_when_full_forever(self: Rc<Self>) {
-        loop {
-            self.space.next_filling().await;
-            self.compactions.iter().chain([&self.expiries]).for_each(|agenda| agenda.retry_now());
-        }
     }
 
     pub fn log_count(&self) -> usize {
@@ -141,7 +100,7 @@ impl<E: Env> Store<E> {
 
     /// `cleaner` is this store's share.
     pub fn retune(&self, cleaner: CleanerConfig, producer_expiry_ms: i64) {
-        self.cleaner.set(self.tuning.within_memory(cleaner));
+        self.cleaner.retune(cleaner);
         self.producer_expiry_ms.set(producer_expiry_ms);
     }
 
@@ -151,42 +110,14 @@ impl<E: Env> Store<E> {
         let log = Rc::new(Log::new(id, &self.root, topic, config, found, self.first_cut.get()));
         self.add_log(&log);
         self.count_producers(&log, log.producers().len());
-        self.caches.queue_index_repairs(&log, stale_indexes);
-        self.plan_cleaning(&log);
+        stale_indexes.into_iter().for_each(|segment| self.reader.indexes.repair(&log, segment));
+        self.cleaner.plan(&log);
         log
     }
 
     pub fn reconfigure(&self, log: &Rc<Log>, config: Arc<TopicConfig>) {
         log.reconfigure(config);
-        self.plan_cleaning(log);
-    }
-
-    /// Gives the start that the log will have after the next checkpoint, which is at least `start` if all
-    /// below that is committed.
-    pub fn raise_start(&self, log: &Rc<Log>, start: Offset) -> Result<Offset, Unavailable> {
-        if !self.may_change(log) || log.is_paused() {
-            return Err(Unavailable);
-        }
-        let start = start.min(log.committed_offset());
-        if start > log.state().start_offset {
-            log.edit(|state| state.start_offset = start);
-            self.mark_dirty(log);
-            self.plan_expiry(log);
-        }
-        Ok(log.state().start_offset)
-    }
-
-    /// Closes the active segment, which must hold something. The next checkpoint makes the new one's file.
-    pub(super) fn roll(&self, log: &Rc<Log>) {
-        log.edit(|state| state.roll(log.config().index_interval_bytes, self.env.wall_ms()));
-        self.space.review_promise(log);
-        self.mark_dirty(log);
-        self.plan_cleaning(log);
-    }
-
-    pub(super) fn plan_cleaning(&self, log: &Log) {
-        self.plan_expiry(log);
-        self.plan_compaction(log);
+        self.cleaner.plan(log);
     }
 
     /// Sends a log's waiting batches on their way: much goes straight to the segment, little to the journal.
@@ -210,18 +141,17 @@ impl<E: Env> Store<E> {
         log.mark_deleted();
         self.ack_from_memory(log, false);
         self.space.review_promise(log);
-        self.expiries.forget(log.id);
-        self.compactions[log.lane as usize].forget(log.id);
+        self.cleaner.forget(log);
         self.progress.notify();
         self.progress.until(|| log.users() == 0).await;
-        self.caches.forget(log);
+        self.reader.files.close_all(log);
         if log.written().is_none() && !log.is_lost() {
             return;
         }
         let doomed = layout::set_aside(&log.dir, unique, layout::DELETED);
         let rename = async || super::if_present(self.env.rename(&log.dir, &doomed).await).at(&log.dir);
         match self.with_room(|| true, rename).await {
-            Ok(renamed) => self.sweeper.add(renamed.map(|()| doomed)),
+            Ok(renamed) => self.cleaner.sweep(renamed.map(|()| doomed)),
             Err(error) => self.fail(&error),
         }
     }

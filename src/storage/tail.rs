@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use super::reader::tail_limit::RecentWrites;
 use super::records::{ReadLimit, Records};
 use super::segment::Place;
-use super::tail_limit::RecentWrites;
 use crate::env::copy_past_cache;
 use crate::protocol::batch::{self, Header};
 use crate::types::{LeaderEpoch, Offset};

@@ -10,7 +10,7 @@ impl<E: Env> Store<E> {
     /// A replicated log's committed and replicated offsets move only as told. Any other's follow its own.
     pub fn share(&self, log: &Rc<Log>, is_replicated: bool) {
         if log.set_replicated(is_replicated) {
-            self.plan_cleaning(log);
+            self.cleaner.plan(log);
         }
     }
 
@@ -18,14 +18,14 @@ impl<E: Env> Store<E> {
     pub fn commit_to(&self, log: &Rc<Log>, high_watermark: Offset) {
         if log.raise_committed(high_watermark) {
             self.mark_dirty(log);
-            self.plan_if_awaited(log);
+            self.cleaner.on_watermarks(log);
         }
     }
 
     /// Every replica, in sync or not, has synced up to `offset`.
     pub fn note_replicated(&self, log: &Rc<Log>, offset: Offset) {
         log.note_replicated(offset);
-        self.plan_if_awaited(log);
+        self.cleaner.on_watermarks(log);
     }
 
     pub(super) fn raise_staged(&self, log: &Rc<Log>, offset: Offset) {
@@ -37,16 +37,8 @@ impl<E: Env> Store<E> {
     pub(super) fn raise_durable(&self, log: &Rc<Log>, offset: Offset) {
         if log.raise_durable(offset) {
             self.hold_after_sync(log);
-            self.plan_if_awaited(log);
+            self.cleaner.on_watermarks(log);
             self.events.offsets_moved(log);
-        }
-    }
-
-    fn plan_if_awaited(&self, log: &Log) {
-        let (stable, replicated) = log.awaited.get();
-        if (log.committed_offset() >= stable && log.stable_offset() >= stable) || log.replicated_offset() >= replicated
-        {
-            self.plan_compaction(log);
         }
     }
 }

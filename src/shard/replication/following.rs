@@ -128,7 +128,7 @@ impl<E: Env> Shard<E> {
             following.upstream.queue(log.id);
         }
         let start = marks.log_start.min(log.committed_offset());
-        if start > log.start_offset() && !following.is_trimming && store.raise_start(log, start).is_ok() {
+        if start > log.start_offset() && !following.is_trimming && store.cleaner.raise_start(log, start).is_ok() {
             following.is_trimming = true;
             let (shard, store, id) = (self.clone(), store.clone(), log.id);
             self.env.spawn(Priority::Background, async move {

@@ -74,7 +74,7 @@ impl<E: Env> Shard<E> {
         // In a task of its own, since a read from the disk must not be dropped midway.
         let (read, limit) = (Rc::new(Promise::default()), ReadLimit { max_bytes, ..limit });
         let result = read.clone();
-        self.env.spawn(Priority::Background, async move { result.keep(store.read(&log, from, limit).await) });
+        self.env.spawn(Priority::Background, async move { result.keep(store.reader.read(&log, from, limit).await) });
         let Ok(batches) = read.wait().await.clone() else { return self.env.sleep(RETRY_READ).await };
         if tap.portion.is_some() {
             let body = Notice::Offer { len: batches.len() as u32 };

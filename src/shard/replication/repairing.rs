@@ -14,7 +14,7 @@ use super::watchdog;
 use crate::env::{Backoff, Env, timeout};
 use crate::protocol::peer::{self, Purpose};
 use crate::shard::Shard;
-use crate::storage::repair::{self, Excerpt, Peer, Repair};
+use crate::storage::repair::{self, Excerpt, IntactReader, Peer, Repair};
 use crate::storage::{Log, Store};
 use crate::types::codec::{stored_fields, stored_variants};
 use crate::types::{NodeId, Offset, PartitionId, ShardId};
@@ -193,7 +193,9 @@ impl<E: Env> Shard<E> {
         {
             let _turn = self.replication.repairs.answers.acquire().await;
             let answer = match self.with_partition(id, |partition| (partition.store.clone(), partition.log.clone())) {
-                Some((store, log)) => Answer::Read(store.excerpt(&log, offsets, max_bytes as usize).await),
+                Some((store, log)) => {
+                    Answer::Read(IntactReader::new(&store, &log).excerpt(offsets, max_bytes as usize).await)
+                }
                 None => self.view().route(id).map_or(Answer::Read(None), |route| Answer::Elsewhere(route.shard)),
             };
             if !matches!(timeout(&self.env, patience, peer::send(&link, &answer)).await, Some(Ok(()))) {

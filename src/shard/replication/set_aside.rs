@@ -75,7 +75,8 @@ impl<E: Env> Shard<E> {
         let limit = ReadLimit { below: log.next_offset(), max_bytes: READ_BYTES, at_least_one: true };
         self.env.create_dir(&dir).await?;
         while next < limit.below && len < MAX_FILE_BYTES && self.bytes_lacking(&store.root).await == 0 {
-            let batches = store.read(log, next, limit).await.map_err(|_| io::Error::other("the log cannot be read"))?;
+            let batches =
+                store.reader.read(log, next, limit).await.map_err(|_| io::Error::other("the log cannot be read"))?;
             let Some(last) = batches.headers().last() else { break };
             let position = len;
             (next, len) = (last.next_offset(), len + batches.len() as u64);

@@ -153,7 +153,7 @@ impl<E: Env> Shard<E> {
             let opened = self.with_tapped(&tap, |Leading { leader, .. }| (leader.store.clone(), leader.log.clone()));
             let Some((store, log)) = opened else { continue };
             let (from, limit) = tap.next_read(&log);
-            match store.read(&log, from, limit).await {
+            match store.reader.read(&log, from, limit).await {
                 Ok(batches) => {
                     feed.has_room.until(|| !feed.is_full()).await;
                     self.with_tapped(&tap, |leading| pour(&feed, &tap, leading, from, batches));

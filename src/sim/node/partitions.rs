@@ -83,7 +83,7 @@ impl Partitions {
         from: Offset,
         limit: ReadLimit,
     ) -> Result<(Offset, Vec<Offset>), Unavailable> {
-        let records = self.store(id).read_for_client(&self.log(id), from, limit).await?;
+        let records = self.store(id).reader.read_for_client(&self.log(id), from, limit).await?;
         let (is_promise, mut history) = (!records.is_empty() && !self.follows, self.history.borrow_mut());
         let (next, gaps) = history.on_read(id, from, &records.into_pieces().concat());
         // Between replicas, batches are read before they are durable.
@@ -103,7 +103,7 @@ impl Partitions {
     pub async fn trim(&self, id: PartitionId, start: Offset) -> Result<(), Unavailable> {
         let (store, log) = (self.store(id), self.log(id));
         self.history.borrow_mut().on_trim(id, start);
-        store.raise_start(&log, start)?;
+        store.cleaner.raise_start(&log, start)?;
         store.checkpoint_now().await?;
         assert!(!log.is_readable() || self.start_offset(id) >= start, "{id:?} does not start at {start}");
         Ok(())

@@ -133,7 +133,7 @@ fn a_producers_last_batch_stays_even_when_emptied() {
         put(node, id, "k", Some(b"new")).await;
         idle(node).await;
         let limit = ReadLimit { below: Offset(3), max_bytes: 1000, at_least_one: true };
-        let records = node.partitions.store(id).read(&node.partitions.log(id), Offset(0), limit).await.unwrap();
+        let records = node.partitions.store(id).reader.read(&node.partitions.log(id), Offset(0), limit).await.unwrap();
         assert!(records.headers().map(|h| (h.base_offset.0, h.base_sequence, h.count)).eq([(1, 1, 0), (2, -1, 1)]));
     });
 }
@@ -274,10 +274,10 @@ fn searches_by_time_see_only_the_records_that_are_left() {
         for start in (0..log.next_offset().0).step_by(3).chain([log.next_offset().0]) {
             node.partitions.trim(id, Offset(start)).await.unwrap();
             let held = held(node, id).await;
-            assert_eq!(store.max_timestamp(&log).await, Ok(held.iter().map(|record| record.1).max()));
+            assert_eq!(store.reader.max_timestamp(&log).await, Ok(held.iter().map(|record| record.1).max()));
             for time in held.iter().flat_map(|record| [record.1, record.1 + 1]).chain([0]) {
                 let expected = held.iter().find(|record| record.1 >= time).map(|&(at, time)| (Offset(at), time));
-                assert_eq!(store.find_by_time(&log, time, log.next_offset()).await, Ok(expected));
+                assert_eq!(store.reader.find_by_time(&log, time, log.next_offset()).await, Ok(expected));
             }
         }
     });

@@ -214,7 +214,7 @@ fn lost_short_and_corrupt_indexes_are_rebuilt() {
                 let limit = ReadLimit { below: log.durable_offset(), max_bytes: 1, at_least_one: true };
                 for sent in ledger.sent.iter().rev() {
                     node.partitions.read(id, sent.header.base_offset, limit).await.unwrap();
-                    store.find_by_time(&log, sent.header.max_timestamp, limit.below).await.unwrap();
+                    store.reader.find_by_time(&log, sent.header.max_timestamp, limit.below).await.unwrap();
                 }
             }
             idle(node).await;

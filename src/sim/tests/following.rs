@@ -119,7 +119,7 @@ fn retention_and_a_new_start_stop_at_the_committed_offset() {
             copying::commit(node, id, Offset(committed));
             idle(node).await;
             assert_eq!(log.start_offset(), Offset(start));
-            assert_eq!(store.raise_start(&log, Offset(9)), Ok(Offset(committed)));
+            assert_eq!(store.cleaner.raise_start(&log, Offset(9)), Ok(Offset(committed)));
         }
     });
 }

@@ -103,8 +103,8 @@ fn a_follower_does_not_wait_as_a_client_does_even_for_the_same_windows() {
             let read = async |is_wanted: bool, is_client: bool| {
                 let records = match (is_wanted, is_client) {
                     (false, _) => std::future::pending().await,
-                    (true, true) => store.read_for_client(&log, Offset(0), limit).await,
-                    (true, false) => store.read(&log, Offset(0), limit).await,
+                    (true, true) => store.reader.read_for_client(&log, Offset(0), limit).await,
+                    (true, false) => store.reader.read(&log, Offset(0), limit).await,
                 };
                 assert_eq!(records.unwrap().headers().count(), 100);
             };

@@ -31,7 +31,7 @@ async fn consume(node: &Node, id: PartitionId, mut from: Offset, max_bytes: usiz
     let (store, log, mut served) = (node.partitions.store(id), node.partitions.log(id), 0);
     for _ in 0..fetches {
         let limit = ReadLimit { below: log.next_offset(), max_bytes, at_least_one: true };
-        let records = store.read_for_client(&log, from, limit).await.unwrap();
+        let records = store.reader.read_for_client(&log, from, limit).await.unwrap();
         let Some(last) = records.headers().last() else { break };
         (from, served) = (last.next_offset(), served + records.len());
     }
@@ -74,7 +74,7 @@ fn a_read_that_was_prefetched_needs_no_more_of_the_disk() {
     let (read, (prefetched, served)) = measure(&machine, async |node| {
         let (log, before) = (node.partitions.log(id), node.sim.device().read_bytes.get());
         let limit = ReadLimit { below: log.next_offset(), max_bytes: 50 * KIB, at_least_one: false };
-        node.partitions.store(id).prefetch(&log, Offset(0), limit);
+        node.partitions.store(id).reader.prefetch(&log, Offset(0), limit);
         node.sim.sleep(Duration::from_millis(100)).await;
         (node.sim.device().read_bytes.get() - before, consume(node, id, Offset(0), 50 * KIB, 1).await)
     });

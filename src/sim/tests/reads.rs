@@ -85,7 +85,7 @@ async fn perform(node: &Node, id: PartitionId, times: &mut Vec<i64>, action: &Ac
         Action::Find { near, off_by, below } => {
             let (time, below) = (times.get(near.index(times.len() + 1)).unwrap_or(&0) + off_by, limit_at(&below));
             let expected = (0..below.0).map(|offset| (Offset(offset), times[offset as usize])).find(|r| r.1 >= time);
-            assert_eq!(store.find_by_time(&log, time, below).await, Ok(expected), "time {time}, below {below}");
+            assert_eq!(store.reader.find_by_time(&log, time, below).await, Ok(expected), "time {time}, below {below}");
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::sim::contents::Luck;
 use crate::sim::node::Node;
 use crate::sim::workload;
 use crate::storage::ReadLimit;
-use crate::storage::repair::{Excerpt, Peer, Repair, is_whole_from};
+use crate::storage::repair::{Excerpt, IntactReader, Peer, Repair, is_whole_from};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 struct Twin<'a>(&'a Node, PartitionId);
@@ -25,7 +25,7 @@ struct Twin<'a>(&'a Node, PartitionId);
 impl Peer for Twin<'_> {
     async fn read(&mut self, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
         let Self(node, id) = *self;
-        node.partitions.store(id).excerpt(&node.partitions.log(id), offsets, max_bytes).await
+        IntactReader::new(&node.partitions.store(id), &node.partitions.log(id)).excerpt(offsets, max_bytes).await
     }
 }
 
@@ -49,7 +49,7 @@ fn twins(topic: &str, lens: &[usize]) -> (Machine, [PartitionId; 2]) {
 async fn read_whole(node: &Node, id: PartitionId) -> Option<Bytes> {
     let (store, log) = (node.partitions.store(id), node.partitions.log(id));
     let limit = ReadLimit { below: log.next_offset(), max_bytes: usize::MAX, at_least_one: true };
-    Some(store.read(&log, log.start_offset(), limit).await.ok()?.into_bytes())
+    Some(store.reader.read(&log, log.start_offset(), limit).await.ok()?.into_bytes())
 }
 
 /// Gives each log that is damaged two attempts, in turn. Says whether both are whole then.

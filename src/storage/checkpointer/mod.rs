@@ -191,7 +191,7 @@ impl<E: Env> Store<E> {
 
         if !log.is_halted() && !state.has_uncut_files {
             self.spill_indexes(log, &mut state, last).await;
-            Box::pin(self.spill_digests(log, &state, last)).await;
+            Box::pin(self.reader.digests.spill(log, &state, last)).await;
             if last && let Err(error) = self.trim(log).await {
                 self.on_write_error(log, &error);
             }

@@ -37,6 +37,8 @@ pub struct Context<E: Env> {
     pub level: Cell<Level>,
     /// A segment write, a swap or a checkpoint has ended, a task has let go of a log, or the store is ending.
     pub progress: Rc<Signal>,
+    /// Background work gives way while this is recent.
+    pub appended_ms: Cell<i64>,
     pub space: Space,
     pub stalls: Stalls,
     pub precedence: Precedence,
@@ -60,6 +62,7 @@ impl<E: Env> Context<E> {
         let cx = Rc::new(Self {
             level: Cell::new(tuning.level),
             progress: Rc::default(),
+            appended_ms: Cell::new(0),
             space: Space::new(space, root.clone(), shard, tuning.shards, Rc::clone(&health_changed)),
             stalls: Stalls::default(),
             precedence: Precedence::new(writes),

@@ -3,10 +3,10 @@
 mod files;
 mod life;
 mod queue;
+mod swaps;
 mod watermarks;
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,8 +18,9 @@ pub use self::files::Written;
 pub use self::life::Admission;
 use self::life::Life;
 pub use self::queue::{Awaited, LogQueue};
+use self::swaps::Swaps;
 use self::watermarks::Watermarks;
-use super::compaction::Lane;
+use super::cleaner::Cleaning;
 use super::layout;
 use super::producers::{ProducerSummary, Producers};
 use super::records::{ReadLimit, Records};
@@ -27,7 +28,7 @@ use super::recovery::RecoveredLog;
 use super::scan::{Fault, Scanner, Source};
 use super::segment::{Place, Segment, SegmentId};
 use super::space::{Growth, Room};
-use super::state::{LONGEST_GAP, LogState};
+use super::state::{LONGEST_GAP, LocalStart, LogStart, LogState};
 use super::tail::Tail;
 use super::transactions::Begun;
 use super::unsynced::Ahead;
@@ -44,14 +45,19 @@ pub struct Unavailable;
 /// What a checkpoint says of a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Checkpointed {
-    pub start: Offset,
+    pub start: LogStart,
     /// Recovery neither reads nor writes the segments below this one.
     pub active: Offset,
 }
 
 impl Checkpointed {
     pub fn of(state: &LogState) -> Self {
-        Self { start: state.start_offset, active: state.active_base() }
+        Self { start: state.log_start(), active: state.active_base() }
+    }
+
+    /// How far the local segments may be dropped, once this checkpoint is durable.
+    pub fn local_start(self) -> LocalStart {
+        self.start.needs_local().min(LocalStart(self.active))
     }
 }
 
@@ -82,21 +88,8 @@ pub struct Log {
     pub(super) growth: Cell<Growth>,
     /// As in `LogState`, whose own is only read at the start.
     pub(super) rank: Cell<i64>,
-
-    pub(super) lane: Lane,
-    /// The tail's copies of batches below this offset are from before a compaction.
-    pub(super) rewritten_to: Cell<Offset>,
-    /// Counts the segments that compaction has put in place.
-    pub(super) rewrites: Cell<u32>,
-    /// The segment whose name is passing to another file.
-    pub(super) swapping: Cell<Option<Offset>>,
-    pub(super) compacting: Cell<bool>,
-    /// The bases and sizes of segments that have left the log, and whose files are still there.
-    pub(super) doomed: RefCell<VecDeque<(Offset, u64)>>,
-    /// How much can be appended before `retention.bytes` lets a segment go.
-    pub(super) room_bytes: Cell<u64>,
-    /// Compaction is planned again when the stable offset reaches the first, or the replicated one the second.
-    pub(super) awaited: Cell<(Offset, Offset)>,
+    pub(super) swaps: Swaps,
+    pub(super) cleaning: Cleaning,
 }
 
 impl Log {
@@ -134,21 +127,14 @@ impl Log {
             ahead: Ahead::default(),
             promised: Cell::default(),
             growth: Cell::default(),
-
-            lane: Lane::of(topic),
-            rewritten_to: Cell::default(),
-            rewrites: Cell::default(),
-            swapping: Cell::default(),
-            compacting: Cell::default(),
-            doomed: RefCell::default(),
-            room_bytes: Cell::default(),
-            awaited: Cell::default(),
+            swaps: Swaps::default(),
+            cleaning: Cleaning::default(),
         }
     }
 
     /// It moves only once a crash cannot move it back.
     pub fn start_offset(&self) -> Offset {
-        self.checkpointed().start
+        self.checkpointed().start.0
     }
 
     pub fn next_offset(&self) -> Offset {
@@ -201,8 +187,13 @@ impl Log {
         if self.is_cached(from) { self.tail_mut().read(from, limit) } else { None }
     }
 
+    /// The most that a read from there takes if it may take only one batch.
+    pub fn largest_batch_near(&self, from: Offset) -> usize {
+        self.state().segment_reaching(from).map_or(0, |segment| segment.largest_batch as usize)
+    }
+
     pub(super) fn is_cached(&self, offset: Offset) -> bool {
-        offset >= self.rewritten_to.get() && self.tail().holds(offset)
+        !self.swaps.has_replaced(offset) && self.tail().holds(offset)
     }
 
     pub(super) fn serves(&self, from: Offset) -> bool {
@@ -211,7 +202,7 @@ impl Log {
 
     /// Retention or compaction may take a segment away at any await.
     pub(super) fn segment(&self, id: SegmentId) -> Result<Ref<'_, Segment>, Fault> {
-        let is_settled = self.swapping.get() != Some(id.base);
+        let is_settled = !self.swaps.is_swapping(id.base);
         Ref::filter_map(self.state(), |state| state.segment_holding(id.base).filter(|s| s.id() == id && is_settled))
             .map_err(|_| Fault::Gone)
     }
@@ -337,8 +328,8 @@ impl Log {
         self.life.set(Life::Truncating);
         self.tail_mut().clear();
         self.files.forget_truncated();
-        self.rewritten_to.take();
-        self.doomed.take();
+        self.swaps.forget_tail();
+        self.cleaning.forget_retired();
         self.ahead.cut_to(state.next_offset);
         self.replace_state(LogState { has_uncut_files: true, ..state });
     }

@@ -3,7 +3,7 @@
 use super::Wanted;
 use super::survey::Survey;
 use crate::env::Env;
-use crate::storage::sweeper::remove_set_aside;
+use crate::storage::cleaner::sweeper::remove_set_aside;
 use crate::storage::{At, StorageError, if_present, layout};
 use crate::types::Id;
 

@@ -1,23 +1,19 @@
 //! Finds the end of a log whose recovery stopped at damage after the last checkpoint. The damaged batch is written over
 //! with another replica's, and recovery reads on from there.
 
-use std::rc::Rc;
-
 use bytes::Bytes;
 use tracing::info;
 
 use super::excerpt::EXCERPT_BYTES;
 use super::reason::{self, Vouched};
-use super::rules::Compacted;
 use super::{Peer, Repair};
 use crate::env::{BLOCK, Env};
 use crate::protocol::batch::{HEADER_LEN, Header};
-use crate::storage::compaction::Halt;
+use crate::storage::cleaner::CleanError;
 use crate::storage::layout::LOG;
 use crate::storage::scan::Direct;
 use crate::storage::segment::Place;
-use crate::storage::state::LogState;
-use crate::storage::{At, Log, Store, if_present, patiently, recovery};
+use crate::storage::{At, Log, if_present, patiently, recovery};
 use crate::types::Offset;
 
 /// A damaged header that differs from another replica's in no more bytes than this is of the same batch.
@@ -27,32 +23,34 @@ const EPOCH_BYTES: std::ops::Range<usize> = 12..16;
 impl<E: Env> Repair<E> {
     /// Does nothing for a log whose end is known, or of whose end no journal has spoken.
     pub async fn find_end(&mut self, peers: &mut [impl Peer]) -> Result<(), String> {
-        let (store, log) = (self.store.clone(), self.log.clone());
+        let (cx, log) = (self.cx.clone(), self.log.clone());
         let Some(vouched) = log.state().lost.as_deref().and_then(reason::vouched_in) else { return Ok(()) };
-        let _using = store.using(&log).map_err(|_| Halt::Interrupted.to_string())?;
+        let _using = cx.using(&log).map_err(|_| CleanError::Interrupted.to_string())?;
         let outcome = self.read_on(vouched, peers).await;
         self.remove_drafts().await;
-        outcome.map_err(|halt| halt.to_string())
+        outcome.map_err(|error| error.to_string())
     }
 
-    async fn read_on(&mut self, vouched: Vouched, peers: &mut [impl Peer]) -> Result<(), Halt> {
-        let (store, log) = (self.store.clone(), self.log.clone());
+    async fn read_on(&mut self, vouched: Vouched, peers: &mut [impl Peer]) -> Result<(), CleanError> {
+        let (cx, log) = (self.cx.clone(), self.log.clone());
         let lengths = self.settle().await?;
         if let Some((active, end)) = self.spans().pop().filter(|(it, _)| lengths.get(&it.base) < Some(&it.size)) {
-            let compacted = Compacted::of(&log.state(), store.horizon_ms(&log));
+            let compacted = self.compacted();
             self.mend(&active, end, compacted, peers).await?;
         }
         let (mut patch, mut max_bytes) = (Bytes::new(), 1);
         loop {
             let (state, config) = (log.state().clone(), log.config().clone());
-            let (state, is_at_end) = recovery::read_on(&store.env, &log.dir, &config, state, &patch, vouched).await?;
+            let (mut state, is_at_end) = recovery::read_on(&cx.env, &log.dir, &config, state, &patch, vouched).await?;
             self.check()?;
             let (from, has_met_own) =
                 (state.next_offset, state.end() != log.state().end().map(|it| it.after(patch.len())));
             if from == log.next_offset() && !patch.is_empty() {
-                return Err(Halt::Failed(format!("another replica's batch does not fit at offset {from}")));
+                return Err(CleanError::Failed(format!("another replica's batch does not fit at offset {from}")));
             }
-            store.extend(&log, state, is_at_end);
+            state.lost = state.lost.map(|why| if is_at_end { reason::with_known_end(&why) } else { why });
+            log.replace_state(state);
+            cx.mark_dirty(&log);
             if is_at_end {
                 info!("{} has been read to its end, at offset {from}", log.dir.display());
                 return Ok(());
@@ -72,23 +70,25 @@ impl<E: Env> Repair<E> {
                 }
             }
             if patch.is_empty() {
-                return Err(Halt::Failed(format!("no replica that answers has offset {from} as it was written here")));
+                return Err(CleanError::Failed(format!(
+                    "no replica that answers has offset {from} as it was written here"
+                )));
             }
         }
     }
 
     /// A later file's first batch shows that the log held all that the leader of its epoch wrote before it. The journal
     /// may not have heard of those yet.
-    async fn vouched_by_file(&self, base: Option<Offset>) -> Result<Option<Vouched>, Halt> {
+    async fn vouched_by_file(&self, base: Option<Offset>) -> Result<Option<Vouched>, CleanError> {
         let bytes = self.header_at(base.map(|segment| Place { segment, position: 0 })).await?;
         let first = Header::parse(&bytes).filter(|header| Some(header.base_offset) == base);
         Ok(first.map(|header| Vouched { next_offset: header.base_offset, epoch: (header.leader_epoch, Offset(0)) }))
     }
 
     /// What a file has where a batch's header should be.
-    async fn header_at(&self, place: Option<Place>) -> Result<Bytes, Halt> {
+    async fn header_at(&self, place: Option<Place>) -> Result<Bytes, CleanError> {
         let Some(place) = place else { return Ok(Bytes::new()) };
-        let (env, path) = (&self.store.env, self.log.file(place.segment, LOG));
+        let (env, path) = (&self.cx.env, self.log.file(place.segment, LOG));
         let read = async || Direct(&env.open(&path).await?, 2 * BLOCK as usize).read_from(place.position).await;
         let mut bytes = if_present(patiently(env, read).await).at(&path)?.unwrap_or_default();
         bytes.truncate(HEADER_LEN);
@@ -118,13 +118,4 @@ fn as_written(log: &Log, witnesses: &[Vouched], remains: &[u8], batches: Bytes) 
         (len, next) = (len + header.len, header.next_offset());
     }
     batches.slice(..len)
-}
-
-impl<E: Env> Store<E> {
-    /// Gives a lost log a state that has more of what its files hold.
-    fn extend(&self, log: &Rc<Log>, mut state: LogState, is_at_end: bool) {
-        state.lost = state.lost.map(|why| if is_at_end { reason::with_known_end(&why) } else { why });
-        log.replace_state(state);
-        self.mark_dirty(log);
-    }
 }

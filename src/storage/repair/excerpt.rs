@@ -7,11 +7,13 @@ use bytes::Bytes;
 
 use crate::env::{Env, align_down, align_up};
 use crate::protocol::batch::{HEADER_LEN, Header};
-use crate::storage::digests::{Start, Walk};
+use crate::storage::context::Context;
 use crate::storage::layout::LOG;
+use crate::storage::reader::on_read_fault;
+use crate::storage::reader::walk::{Start, Walk};
 use crate::storage::scan::{Direct, Fault};
 use crate::storage::segment::SegmentId;
-use crate::storage::{Log, ReadLimit, Records, Store, patiently};
+use crate::storage::{Log, ReadLimit, Reader, Records, Store, patiently};
 use crate::types::codec::stored_fields;
 use crate::types::{LeaderEpoch, Offset};
 
@@ -36,23 +38,38 @@ pub struct Excerpt {
 }
 stored_fields!(Excerpt { batches, end, epoch, log, committed, cleaned_to, is_lost });
 
-impl<E: Env> Store<E> {
+/// Reads past the caches.
+pub struct IntactReader<'a, E: Env> {
+    cx: &'a Context<E>,
+    reader: &'a Reader<E>,
+    log: &'a Rc<Log>,
+}
+
+impl<'a, E: Env> IntactReader<'a, E> {
+    pub fn new(store: &'a Store<E>, log: &'a Rc<Log>) -> Self {
+        Self::over(&store.cx, &store.reader, log)
+    }
+
+    pub(super) fn over(cx: &'a Context<E>, reader: &'a Reader<E>, log: &'a Rc<Log>) -> Self {
+        Self { cx, reader, log }
+    }
+
     /// For another replica. Damage that it meets takes this one offline too, as for any read.
-    pub async fn excerpt(self: &Rc<Self>, log: &Rc<Log>, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
+    pub async fn excerpt(&self, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
+        let log = self.log;
         let below = if log.has_doubtful_offsets() { log.state().committed } else { log.durable_offset() };
-        self.excerpt_below(log, offsets, max_bytes, below).await
+        self.excerpt_below(offsets, max_bytes, below).await
     }
 
     pub(super) async fn excerpt_below(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
+        &self,
         offsets: Range<Offset>,
         max_bytes: usize,
         below: Offset,
     ) -> Option<Excerpt> {
-        let _using = self.using(log).ok()?;
-        self.progress.until(|| log.swapping.get().is_none()).await;
-        let (from, version) = (offsets.start, || (log.truncations(), log.rewrites.get(), log.is_truncating()));
+        let (log, _using) = (self.log, self.cx.using(self.log).ok()?);
+        self.cx.progress.until(|| log.swaps.is_idle()).await;
+        let (from, version) = (offsets.start, || (log.truncations(), log.swaps.count(), log.is_truncating()));
         let before = Some(version()).filter(|_| !log.is_truncating())?;
         let limit = ReadLimit { below, max_bytes: max_bytes.min(EXCERPT_BYTES), at_least_one: true };
         let reaching = {
@@ -61,8 +78,8 @@ impl<E: Env> Store<E> {
         };
         let mut records = Records::default();
         if let Some(segment) = reaching {
-            records = self.read_intact(log, segment, from, limit).await;
-            if records.is_empty() && from >= log.rewritten_to.get() {
+            records = self.read(segment, from, limit).await;
+            if records.is_empty() && !log.swaps.has_replaced(from) {
                 records = log.tail_mut().read(from, limit).unwrap_or_default();
             }
         }
@@ -85,31 +102,27 @@ impl<E: Env> Store<E> {
         })
     }
 
-    /// The batches of a segment's file from `from` up to the first that fails a check. It reads past the caches.
-    pub(super) async fn read_intact(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        segment: SegmentId,
-        from: Offset,
-        limit: ReadLimit,
-    ) -> Records {
-        let (mut intact, cuts, path) = (Records::default(), log.truncations(), log.file(segment.base, LOG));
-        let report = |fault| _ = (log.truncations() == cuts).then(|| self.on_read_fault(log, segment, fault));
+    /// The batches of a segment's file from `from` up to the first that fails a check.
+    pub(super) async fn read(&self, segment: SegmentId, from: Offset, limit: ReadLimit) -> Records {
+        let log = self.log;
+        let (mut intact, truncations, path) = (Records::default(), log.truncations(), log.file(segment.base, LOG));
+        let report =
+            |fault| _ = (log.truncations() == truncations).then(|| on_read_fault(self.cx, log, segment, fault));
         let outcome = async {
             // A segment whose batches are all in the journal or in memory may have no file yet.
             if log.written_len(segment)? == 0 {
                 return Ok(());
             }
-            let file = patiently(&self.env, async || self.env.open(&path).await).await?;
+            let file = patiently(&self.cx.env, async || self.cx.env.open(&path).await).await?;
             let len = log.written_len(segment)?;
             // A wrong offset in the walk's first batch shows only at the second, so that must not be the wanted one.
             let before = if log.has_gaps_in(segment)? { from } else { (from + -1).max(segment.base) };
-            let start = match self.start_of_walk(log, segment, before).await {
+            let start = match self.reader.start_of_walk(log, segment, before, None).await {
                 // The index is lost too, and the damage is in the way of making it again.
                 Err(Fault::Invalid { .. }) => Start::at(0..len, Some(segment.base)),
                 start => start?,
             };
-            let fault = match self.collect(log, segment, (&file, start), (from, limit), &mut intact).await {
+            let fault = match self.collect(segment, (&file, start), (from, limit), &mut intact).await {
                 Err(fault) if intact.is_empty() && !log.has_gaps_in(segment)? => fault,
                 outcome => return outcome,
             };
@@ -118,8 +131,8 @@ impl<E: Env> Store<E> {
                 _ => return Err(fault),
             };
             report(fault);
-            let Some(found) = self.find_behind(log, segment, &file, position..len, from).await? else { return Ok(()) };
-            self.collect(log, segment, (&file, Start::at(found..len, Some(from))), (from, limit), &mut intact).await
+            let Some(found) = self.find_behind(segment, &file, position..len, from).await? else { return Ok(()) };
+            self.collect(segment, (&file, Start::at(found..len, Some(from))), (from, limit), &mut intact).await
         };
         outcome.await.unwrap_or_else(report);
         intact
@@ -127,14 +140,13 @@ impl<E: Env> Store<E> {
 
     async fn collect(
         &self,
-        log: &Log,
         segment: SegmentId,
         (file, start): (&E::File, Start),
         (from, mut limit): (Offset, ReadLimit),
         intact: &mut Records,
     ) -> Result<(), Fault> {
         let indexed = start.expected.is_none().then_some(start.bytes.start);
-        let mut walk = Walk::new(log, segment, Direct(file, self.tuning.clean_io_bytes), start)?;
+        let mut walk = Walk::new(self.log, segment, Direct(file, self.cx.tuning.clean_io_bytes), start)?;
         let (mut unproven, mut is_full) = (Records::default(), false);
         while !(is_full && walk.is_proven())
             && let Some(header) = walk.peek().await?
@@ -154,18 +166,18 @@ impl<E: Env> Store<E> {
                 intact.append(std::mem::take(&mut unproven));
             }
         }
-        walk.finish(self).await
+        walk.finish(&self.reader.digests).await
     }
 
     /// The position of the batch at `offset`, if it comes soon after the damaged one at the start of `bytes`.
     async fn find_behind(
         &self,
-        log: &Log,
         segment: SegmentId,
         file: &E::File,
         bytes: Range<u64>,
         offset: Offset,
     ) -> Result<Option<u64>, Fault> {
+        let log = self.log;
         let reach = log.segment(segment).map(|it| u64::from(it.index_interval) + 2 * u64::from(it.largest_batch))?;
         let end = bytes.end.min(bytes.start + reach.min(LONGEST_SEARCH) + HEADER_LEN as u64).max(bytes.start + 1);
         let block = Direct(file, (align_up(end) - align_down(bytes.start)) as usize).read_from(bytes.start).await?;
@@ -176,6 +188,6 @@ impl<E: Env> Store<E> {
             // A record may hold what looks like a batch.
             found.next().filter(|_| found.next().is_none())
         };
-        Ok(self.env.offload(search).await.map(|at| bytes.start + at as u64))
+        Ok(self.cx.env.offload(search).await.map(|at| bytes.start + at as u64))
     }
 }

@@ -17,16 +17,17 @@ use bytes::Bytes;
 use tracing::{info, warn};
 
 use self::excerpt::EXCERPT_BYTES;
-pub use self::excerpt::Excerpt;
+pub use self::excerpt::{Excerpt, IntactReader};
 use self::rules::Compacted;
 use super::aborted::Aborts;
-use super::compaction::Halt;
-use super::compaction::draft::{Draft, Drafted};
+use super::cleaner::draft::{Draft, Drafted};
+use super::cleaner::{CleanError, swap};
+use super::context::Context;
 use super::index::Kind;
 use super::layout::{self, LOG};
 use super::segment::Segment;
 use super::transactions::Open;
-use super::{At, Log, ReadLimit, Store, if_present, patiently};
+use super::{At, Log, ReadLimit, Reader, Store, if_present, patiently};
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::Marker;
@@ -48,16 +49,9 @@ impl Log {
     }
 }
 
-impl<E: Env> Store<E> {
-    /// No replica has yet dropped a tombstone or a marker that was written after this time.
-    fn horizon_ms(&self, log: &Log) -> i64 {
-        self.env.wall_ms().saturating_sub(log.config().delete_retention_ms)
-    }
-}
-
 /// Another replica of the partition.
 pub trait Peer {
-    /// What `Store::excerpt` gives there, or `None` if it does not answer.
+    /// What `IntactReader::excerpt` gives there, or `None` if it does not answer.
     async fn read(&mut self, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt>;
 }
 
@@ -79,7 +73,8 @@ pub async fn is_whole_from(peer: &mut impl Peer, mut from: Offset) -> bool {
 
 /// The repair of one log, over as many attempts as it takes.
 pub struct Repair<E: Env> {
-    store: Rc<Store<E>>,
+    cx: Rc<Context<E>>,
+    reader: Rc<Reader<E>>,
     log: Rc<Log>,
     /// The bases of the segments that have been read whole, or written again.
     whole: BTreeSet<Offset>,
@@ -96,7 +91,7 @@ struct Rewrite<'a, E: Env> {
 }
 
 impl<E: Env> Rewrite<'_, E> {
-    async fn push(&mut self, batches: &[(Header, Bytes)]) -> Result<(), Halt> {
+    async fn push(&mut self, batches: &[(Header, Bytes)]) -> Result<(), CleanError> {
         for (header, batch) in batches {
             self.draft.push(header, batch).await?;
             if let Some(ended) = self.open.replay(header) {
@@ -109,18 +104,19 @@ impl<E: Env> Rewrite<'_, E> {
 
 impl<E: Env> Repair<E> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>) -> Self {
-        Self { store, log, whole: BTreeSet::new(), drafts: Vec::new(), others_start: Offset(0) }
+        let (cx, reader) = (store.cx.clone(), store.reader.clone());
+        Self { cx, reader, log, whole: BTreeSet::new(), drafts: Vec::new(), others_start: Offset(0) }
     }
 
     /// Repairs each segment that it can. Once all are whole, `Store::resume` may follow.
     pub async fn attempt(&mut self, peers: &mut [impl Peer]) -> Result<(), String> {
-        let (store, log) = (self.store.clone(), self.log.clone());
-        let _using = store.using(&log).map_err(|_| Halt::Interrupted.to_string())?;
-        let lengths = self.settle().await.map_err(|halt| halt.to_string())?;
+        let (cx, log) = (self.cx.clone(), self.log.clone());
+        let _using = cx.using(&log).map_err(|_| CleanError::Interrupted.to_string())?;
+        let lengths = self.settle().await.map_err(|error| error.to_string())?;
         if log.state().segments.is_empty() {
             return Err("nothing is known of its segments".to_owned());
         }
-        let (compacted, mut outcome) = (Compacted::of(&log.state(), store.horizon_ms(&log)), Ok(()));
+        let (compacted, mut outcome) = (self.compacted(), Ok(()));
         for (segment, end) in self.spans() {
             if self.whole.contains(&segment.base) || self.is_whole(&segment, lengths.get(&segment.base)).await {
                 self.whole.insert(segment.base);
@@ -129,7 +125,7 @@ impl<E: Env> Repair<E> {
             let mut mended = self.mend(&segment, end, compacted, peers).await;
             self.remove_drafts().await;
             for peer in peers.iter_mut().filter(|_| log.is_compacted()) {
-                if matches!(mended, Err(Halt::Failed(_))) {
+                if matches!(mended, Err(CleanError::Failed(_))) {
                     let copied = self.copy_below(end.max(compacted.complete_from), peer).await;
                     mended = copied.or(mended);
                     self.remove_drafts().await;
@@ -137,36 +133,40 @@ impl<E: Env> Repair<E> {
             }
             match mended {
                 Ok(()) => _ = self.whole.insert(segment.base),
-                Err(Halt::Failed(why)) => outcome = outcome.and(Err(why)),
-                Err(halt) => return Err(halt.to_string()),
+                Err(CleanError::Failed(why)) => outcome = outcome.and(Err(why)),
+                Err(error) => return Err(error.to_string()),
             }
         }
         outcome
+    }
+
+    fn compacted(&self) -> Compacted {
+        Compacted::of(&self.log.state(), self.cx.env.wall_ms().saturating_sub(self.log.config().delete_retention_ms))
     }
 
     fn spans(&self) -> Vec<(Segment, Offset)> {
         self.log.state().spans().map(|(segment, end)| (segment.clone(), end)).collect()
     }
 
-    fn check(&self) -> Result<(), Halt> {
-        if self.store.has_stopped_for(&self.log) { Err(Halt::Interrupted) } else { Ok(()) }
+    fn check(&self) -> Result<(), CleanError> {
+        if self.cx.has_stopped_for(&self.log) { Err(CleanError::Interrupted) } else { Ok(()) }
     }
 
     /// Ends all writing to the log. Gives the length of each segment's file.
-    async fn settle(&self) -> Result<BTreeMap<Offset, u64>, Halt> {
-        let Self { store, log, .. } = self;
+    async fn settle(&self) -> Result<BTreeMap<Offset, u64>, CleanError> {
+        let Self { cx, log, .. } = self;
         self.check()?;
         if log.has_doubtful_offsets() {
-            return Err(Halt::Failed("its last offsets may be wrong".to_owned()));
+            return Err(CleanError::Failed("its last offsets may be wrong".to_owned()));
         }
-        store.progress.until(|| !log.compacting.get()).await;
+        cx.progress.until(|| !log.cleaning.is_compacting()).await;
         if !log.is_halted() || !log.state().swaps.is_empty() {
-            store.checkpoint_for(log).await?;
+            cx.checkpoint_for(log).await?;
         }
         log.halt();
-        store.progress.until(|| !log.is_flushing()).await;
-        store.finish_swaps(log, Vec::new()).await?;
-        let (env, dir) = (&store.env, &log.dir);
+        cx.progress.until(|| !log.is_flushing()).await;
+        swap::finish(cx, &self.reader, log, Vec::new()).await?;
+        let (env, dir) = (&cx.env, &log.dir);
         let listing = if_present(patiently(env, async || env.list(dir).await).await).at(dir)?;
         if listing.is_none() {
             patiently(env, async || layout::create_partition_dir(env, dir, log.id.topic).await).await.at(dir)?;
@@ -179,28 +179,28 @@ impl<E: Env> Repair<E> {
         let fits = |&len: &u64| len == segment.size || (len > segment.size && !segment.is_compacted());
         let (mut from, mut len) = (segment.base, 0);
         while len < segment.size && self.check().is_ok() {
-            let records = self.store.read_intact(&self.log, segment.id(), from, limit).await;
+            let records = IntactReader::over(&self.cx, &self.reader, &self.log).read(segment.id(), from, limit).await;
             let Some(last) = records.headers().last() else { break };
             (from, len) = (last.next_offset(), len + records.len() as u64);
         }
         len == segment.size && file_len.is_some_and(fits)
     }
 
-    async fn begin<'a>(&mut self, store: &'a Store<E>, old: &Segment, open: Open) -> Result<Rewrite<'a, E>, Halt> {
-        if store.space.would_be_filled_by(old.size) {
-            return Err(Halt::Failed(format!("a draft of {} bytes might fill the disk", old.size)));
+    async fn begin<'a>(&mut self, cx: &'a Context<E>, old: &Segment, open: Open) -> Result<Rewrite<'a, E>, CleanError> {
+        if cx.space.would_be_filled_by(old.size) {
+            return Err(CleanError::Failed(format!("a draft of {} bytes might fill the disk", old.size)));
         }
         let mut segment = Segment::new(old.base, old.index_interval, old.created_ms);
-        (segment.generation, segment.appended_ms) = (store.env.random() | 1, old.appended_ms);
+        (segment.generation, segment.appended_ms) = (cx.env.random() | 1, old.appended_ms);
         segment.aborts = Aborts::new(open.to_list());
         let path = self.log.dir.join(layout::draft_file_name(segment.id()));
         self.drafts.push(path.clone());
-        Ok(Rewrite { draft: Draft::create(store, path, segment).await?, open })
+        Ok(Rewrite { draft: Draft::create(cx, path, segment).await?, open })
     }
 
     async fn remove_drafts(&mut self) {
         for path in self.drafts.drain(..) {
-            if let Err(error) = if_present(self.store.env.remove(&path).await).at(&path) {
+            if let Err(error) = if_present(self.cx.env.remove(&path).await).at(&path) {
                 warn!("a draft stays until the next start: {error}");
             }
         }
@@ -209,7 +209,7 @@ impl<E: Env> Repair<E> {
     /// A deletion or a stop does not wait for the answer.
     async fn ask(&mut self, peer: &mut impl Peer, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
         let stop = async {
-            self.store.progress.until(|| self.check().is_err()).await;
+            self.cx.progress.until(|| self.check().is_err()).await;
             None
         };
         let excerpt = futures_lite::future::or(stop, peer.read(offsets.clone(), max_bytes)).await?;
@@ -224,17 +224,18 @@ impl<E: Env> Repair<E> {
         end: Offset,
         compacted: Compacted,
         peers: &mut [impl Peer],
-    ) -> Result<(), Halt> {
-        let (store, log) = (self.store.clone(), self.log.clone());
+    ) -> Result<(), CleanError> {
+        let (cx, log) = (self.cx.clone(), self.log.clone());
         let (path, mut rewrite) =
-            (log.file(old.base, LOG), self.begin(&store, old, Open::from_list(&old.aborts.open_at_base)).await?);
+            (log.file(old.base, LOG), self.begin(&cx, old, Open::from_list(&old.aborts.open_at_base)).await?);
         let (mut from, mut in_a_row, mut fetched, mut is_safe) = (old.base, 0_u32, 0, true);
-        let mut start = log.start_offset();
+        let (mut start, reader) = (log.start_offset(), self.reader.clone());
+        let intact = IntactReader::over(&cx, &reader, &log);
         while from < old.next_offset {
             self.check()?;
             let (offsets, next) = (from..old.next_offset, rewrite.draft.segment.next_offset);
             let own = async || {
-                let excerpt = store.excerpt_below(&log, offsets.clone(), EXCERPT_BYTES, offsets.end).await?;
+                let excerpt = intact.excerpt_below(offsets.clone(), EXCERPT_BYTES, offsets.end).await?;
                 Some((rules::batches_of(&log, &excerpt, next)?, excerpt.end)).filter(|&(_, end)| end > from)
             };
             let tries_own = in_a_row < EAGER_TRIES || in_a_row.is_power_of_two();
@@ -258,7 +259,7 @@ impl<E: Env> Repair<E> {
             let Some((batches, reached)) = found else {
                 start = start.max(self.others_start);
                 if from >= start || start > log.next_offset() {
-                    return Err(Halt::Failed(format!("no replica that answers has offset {from} intact")));
+                    return Err(CleanError::Failed(format!("no replica that answers has offset {from} intact")));
                 }
                 from = start;
                 continue;
@@ -271,14 +272,17 @@ impl<E: Env> Repair<E> {
         self.check()?;
         if is_same(old, &drafted.swap.segment) {
             let draft = log.dir.join(layout::draft_file_name(drafted.swap.segment.id()));
-            store.env.rename(&draft, &path).await.at(&draft)?;
-            store.caches.forget_file(&log, old.base);
+            cx.env.rename(&draft, &path).await.at(&draft)?;
+            reader.files.close(&log, old.base);
             log.invalidate_caches();
-            patiently(&store.env, async || store.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
+            patiently(&cx.env, async || cx.env.sync_dir(&log.dir).await).await.at(&log.dir)?;
         } else if is_safe && rules::ends_transactions(&log.state(), start..end, &open) {
             self.swap_in(vec![drafted], start).await?;
         } else {
-            return Err(Halt::Failed(format!("the other replicas have compacted {} differently", path.display())));
+            return Err(CleanError::Failed(format!(
+                "the other replicas have compacted {} differently",
+                path.display()
+            )));
         }
         info!(fetched_bytes = fetched, "repaired {}", path.display());
         Ok(())
@@ -286,12 +290,12 @@ impl<E: Env> Repair<E> {
 
     /// Replaces the segments below `bound` with what one replica has there. All that follows must be as it was
     /// written. The result is a log that this replica's compaction could have left.
-    async fn copy_below(&mut self, bound: Offset, peer: &mut impl Peer) -> Result<(), Halt> {
-        let (store, log) = (self.store.clone(), self.log.clone());
+    async fn copy_below(&mut self, bound: Offset, peer: &mut impl Peer) -> Result<(), CleanError> {
+        let (cx, log) = (self.cx.clone(), self.log.clone());
         let (mut drafts, mut open, mut cleaned_to) = (Vec::new(), Open::default(), None);
-        let refusal = || Halt::Failed("the replica cannot give all that has been compacted".to_owned());
+        let refusal = || CleanError::Failed("the replica cannot give all that has been compacted".to_owned());
         for (old, end) in self.spans().into_iter().filter(|(old, end)| old.base < bound.min(*end)) {
-            let (mut rewrite, mut from) = (self.begin(&store, &old, open).await?, old.base.max(log.start_offset()));
+            let (mut rewrite, mut from) = (self.begin(&cx, &old, open).await?, old.base.max(log.start_offset()));
             while from < end {
                 let excerpt = self.ask(peer, from..end, EXCERPT_BYTES).await.ok_or_else(refusal)?;
                 let batches = rules::batches_of(&log, &excerpt, rewrite.draft.segment.next_offset);
@@ -315,19 +319,19 @@ impl<E: Env> Repair<E> {
     }
 
     /// As compaction does, since the drafts hold other batches than the segments did.
-    async fn swap_in(&mut self, drafts: Vec<Drafted>, start: Offset) -> Result<(), Halt> {
-        let Self { store, log, .. } = &*self;
-        store.mark_gaps(log).await?;
+    async fn swap_in(&mut self, drafts: Vec<Drafted>, start: Offset) -> Result<(), CleanError> {
+        let Self { cx, log, .. } = &*self;
+        cx.mark_gaps(log).await?;
         self.check()?;
         let (first, end) = (drafts[0].swap.segment.base, drafts[drafts.len() - 1].swap.end);
         log.edit(|state| {
             (state.cleaned_to, state.start_offset) = (state.cleaned_to.min(first), state.start_offset.max(start));
             if end > state.active_base() {
-                state.roll(log.config().index_interval_bytes, store.env.wall_ms());
+                state.roll(log.config().index_interval_bytes, cx.env.wall_ms());
             }
         });
         self.drafts.clear();
-        self.store.swap(&self.log, drafts, Offset(0)).await
+        swap::commit(&self.cx, &self.reader, &self.log, drafts, Offset(0)).await
     }
 }
 

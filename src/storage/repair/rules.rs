@@ -44,7 +44,7 @@ pub struct Compacted {
     cleaned_to: Offset,
     /// From this on no record has been removed, here or by a leader that it was copied from.
     pub complete_from: Offset,
-    /// As `Store::horizon_ms` gives it.
+    /// No replica has yet dropped a tombstone or a marker that was written after this time.
     horizon_ms: i64,
 }
 

@@ -107,7 +107,7 @@ fn checkpointed(dir: &Path) -> Result<(u64, LogState), StorageError> {
     while !state.swaps.is_empty() {
         state.apply_swap();
     }
-    state.drop_below(state.start_offset);
+    state.drop_below(state.log_start().needs_local());
     Ok((base.run, state))
 }
 

@@ -125,7 +125,7 @@ impl<E: Env> Store<E> {
         };
         let (segment, file_len) = (written.end.segment, len_for(written.end.position));
         let path = log.file(segment, LOG);
-        self.segment_file(log, segment).await.at(&path)?.truncate(file_len).await.at(&path)?;
+        self.reader.files.open(log, segment).await.at(&path)?.truncate(file_len).await.at(&path)?;
         log.note_written(Written { file_len, ..written });
         Ok(())
     }

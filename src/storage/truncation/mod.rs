@@ -118,7 +118,7 @@ impl<E: Env> Store<E> {
 
     fn answer(&self, request: &Request, outcome: Result<(), Unavailable>) {
         request.log.end_truncation();
-        self.plan_cleaning(&request.log);
+        self.cleaner.plan(&request.log);
         request.outcome.keep(outcome);
         self.progress.notify();
     }
@@ -129,10 +129,12 @@ impl<E: Env> Store<E> {
         self.drain(log).await?;
         let state = match cut {
             Cut::To(to) => {
-                self.finish_swaps(log, Vec::new()).await.map_err(|cause| {
-                    error!("cannot truncate {}: {cause}", log.dir.display());
-                    Unavailable
-                })?;
+                crate::storage::cleaner::swap::finish(&self.cx, &self.reader, log, Vec::new()).await.map_err(
+                    |cause| {
+                        error!("cannot truncate {}: {cause}", log.dir.display());
+                        Unavailable
+                    },
+                )?;
                 self.rewound(log, to).await?
             }
             Cut::Unknown => LogState { lost: None, ..log.state().clone() },
@@ -154,7 +156,7 @@ impl<E: Env> Store<E> {
         if !matches!(cut, Cut::Unknown) {
             info!(from = log.next_offset().0, to = state.next_offset.0, "truncating {}", log.dir.display());
         }
-        self.caches.forget(log);
+        self.reader.files.close_all(log);
         log.truncate_to(state);
         self.mark_dirty(log);
         Ok(using)

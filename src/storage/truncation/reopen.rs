@@ -48,7 +48,7 @@ impl<E: Env> Store<E> {
     ) -> Result<Dropped, Unavailable> {
         let end = undo.first.unwrap_or(to);
         if segment.aborts.has_marker_from(end) {
-            let entries = self.whole_index(log, segment.id(), Kind::Aborted).await?;
+            let entries = self.reader.indexes.whole(log, segment.id(), Kind::Aborted).await?;
             segment.aborts.cut(end, &entries);
         }
         let is_remembered = undo.first_marker.is_none_or(|marker| state.transactions.can_undo(marker));
@@ -72,13 +72,14 @@ impl<E: Env> Store<E> {
     ) -> Result<(), Unavailable> {
         let (mut open, mut seen) = (Open::from_list(&segment.aborts.open_at_base), Producers::default());
         let now_ms = self.env.wall_ms();
-        self.for_each_batch(log, segment.base..end, |batch| {
-            open.replay(batch);
-            if marked.contains(&batch.producer_id) {
-                seen.replay(batch, None, now_ms);
-            }
-        })
-        .await?;
+        self.reader
+            .for_each_batch(log, segment.base..end, |batch| {
+                open.replay(batch);
+                if marked.contains(&batch.producer_id) {
+                    seen.replay(batch, None, now_ms);
+                }
+            })
+            .await?;
         for &id in marked {
             let known_by_epoch = || open.get(id).map(|begun| Producer::new(begun.epoch, now_ms));
             state.producers.restore(id, seen.get(id).cloned().or_else(known_by_epoch));

@@ -1,17 +1,14 @@
 //! Works out the state that a log had before its last batches. It reads those and one index interval, so that the
 //! cost follows what is cut and not what is kept. All that `LogState::replay` does is undone here.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use super::reopen::Undo;
 use crate::env::Env;
-use crate::protocol::batch::Header;
-use crate::storage::cold::Haste;
 use crate::storage::index::Kind;
-use crate::storage::segment::{Segment, SegmentId};
+use crate::storage::segment::Segment;
 use crate::storage::state::LogState;
-use crate::storage::{Log, ReadLimit, Store, Unavailable};
+use crate::storage::{Log, Store, Unavailable};
 use crate::types::Offset;
 
 impl<E: Env> Store<E> {
@@ -20,18 +17,19 @@ impl<E: Env> Store<E> {
         let mut state = log.state().clone();
         state.segments.truncate(state.segments.partition_point(|segment| segment.base <= to).max(1));
         let old = state.segments.pop().ok_or(Unavailable)?;
-        let offsets = self.whole_index(log, old.id(), Kind::Offsets).await?;
-        let indexes = [offsets, self.whole_index(log, old.id(), Kind::Times).await?];
+        let offsets = self.reader.indexes.whole(log, old.id(), Kind::Offsets).await?;
+        let indexes = [offsets, self.reader.indexes.whole(log, old.id(), Kind::Times).await?];
 
         let (mut segment, from) = old.at_index_point_before(to, &indexes);
         let (mut kept, mut bases, mut dropped) = (Vec::new(), Vec::new(), Undo::default());
-        self.for_each_batch(log, from..log.next_offset(), |batch| {
-            if batch.base_offset < old.next_offset {
-                bases.push(batch.base_offset);
-            }
-            if batch.next_offset() <= to { kept.push(*batch) } else { dropped.note(batch) }
-        })
-        .await?;
+        self.reader
+            .for_each_batch(log, from..log.next_offset(), |batch| {
+                if batch.base_offset < old.next_offset {
+                    bases.push(batch.base_offset);
+                }
+                if batch.next_offset() <= to { kept.push(*batch) } else { dropped.note(batch) }
+            })
+            .await?;
         bases.into_iter().rev().for_each(|base| segment.take_from_digest(base));
         kept.iter().for_each(|batch| segment.push(batch));
         let dropped = self.undo_markers(log, &mut state, &mut segment, to, dropped).await?;
@@ -62,44 +60,5 @@ impl<E: Env> Store<E> {
         state.cleaned_to = state.cleaned_to.min(state.active_base());
         state.gaps_below = state.gaps_below.min(end + -1);
         state
-    }
-
-    pub(super) async fn whole_index(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        segment: SegmentId,
-        kind: Kind,
-    ) -> Result<Vec<u8>, Unavailable> {
-        let fail = |fault| self.on_read_fault(log, segment, fault).err().unwrap_or(Unavailable);
-        let index = log.segment(segment).map_err(fail)?.index(kind).clone();
-        let (len, mut entries) = (index.stored_len as usize, Vec::new());
-        if len > 0 {
-            entries.extend_from_slice(&self.stored_index(log, segment, kind, len).await.map_err(fail)?[..len]);
-        }
-        entries.extend(index.pending);
-        Ok(entries)
-    }
-
-    pub(super) async fn for_each_batch(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        Range { start: mut from, end: below }: Range<Offset>,
-        mut visit: impl FnMut(&Header),
-    ) -> Result<(), Unavailable> {
-        let limit = ReadLimit { below, max_bytes: self.tuning.clean_io_bytes, at_least_one: true };
-        loop {
-            let records = self.read_while(log, from, limit, Haste::Prompt, |_| true).await?;
-            if records.is_empty() {
-                return Ok(());
-            }
-            for batch in records.headers() {
-                visit(&batch);
-                from = batch.next_offset();
-            }
-            if from >= limit.below {
-                return Ok(());
-            }
-            self.env.yield_now().await;
-        }
     }
 }

@@ -101,7 +101,7 @@ async fn read_whole(member: &Member, id: PartitionId) -> Result<(Offset, Offset,
     let (limit, mut from, mut all) =
         (ReadLimit { below: end, max_bytes: usize::MAX, at_least_one: true }, start, Vec::new());
     while from < end {
-        let batches = replica.store.read(log, from, limit).await.or(Err("it cannot be read"))?;
+        let batches = replica.store.reader.read(log, from, limit).await.or(Err("it cannot be read"))?;
         from = batches.headers().last().ok_or_else(|| format!("a read at {from} gives nothing"))?.next_offset();
         all.extend(batches.into_pieces());
     }

@@ -44,7 +44,7 @@ pub async fn watch_replicas(audit: Rc<Audit>, shards: Vec<Rc<Shard<Sim>>>) {
             let from = high_watermark.min(*next).max(log.start_offset());
             let limit = ReadLimit { below: high_watermark, max_bytes: usize::MAX, at_least_one: true };
             if from < high_watermark
-                && let Ok(batches) = store.read(&log, from, limit).await
+                && let Ok(batches) = store.reader.read(&log, from, limit).await
                 && !audit.ledger.borrow_mut().of(id).may_lose
             {
                 *next = audit.ledger.borrow_mut().of(id).read(&witness, from, &batches.into_bytes());

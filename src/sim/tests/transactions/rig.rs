@@ -169,7 +169,7 @@ impl Replica {
 
     pub async fn headers(&self) -> Vec<Header> {
         let limit = ReadLimit { below: self.log.next_offset(), max_bytes: 1 << 20, at_least_one: true };
-        self.store.read(&self.log, self.log.start_offset(), limit).await.unwrap().headers().collect()
+        self.store.reader.read(&self.log, self.log.start_offset(), limit).await.unwrap().headers().collect()
     }
 
     /// The offsets that a consumer of committed records is left with, by Kafka's rules for a client.
@@ -178,11 +178,11 @@ impl Replica {
         while from < below {
             let limit = ReadLimit { below, max_bytes: self.sim.below(900), at_least_one: true };
             let cached = self.log.read_cached(from, limit).and_then(|records| {
-                self.store.aborted_cached(&self.log, from, &records).map(|aborted| (records, aborted))
+                self.store.reader.aborted_cached(&self.log, from, &records).map(|aborted| (records, aborted))
             });
             let (records, aborted) = match cached {
                 Some(read) => read,
-                None => self.store.read_with_aborted(&self.log, from, limit).await.unwrap(),
+                None => self.store.reader.read_with_aborted(&self.log, from, limit).await.unwrap(),
             };
             assert!(aborted.is_sorted_by_key(|aborted| aborted.first));
             let (mut upcoming, mut aborting) = (aborted.iter().peekable(), BTreeSet::new());

@@ -31,7 +31,7 @@ async fn act(replica: &mut Replica, compacts: bool) {
         }
         36 => replica.truncate(between((end - 25).max(log.start_offset().0 + 1).min(end), end)).await,
         37 => {
-            replica.store.raise_start(&log, Offset(between(0, committed))).unwrap();
+            replica.store.cleaner.raise_start(&log, Offset(between(0, committed))).unwrap();
             replica.checkpoint().await;
         }
         _ => replica.check().await,

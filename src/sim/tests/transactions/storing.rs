@@ -48,7 +48,7 @@ fn the_list_has_what_began_before_a_read_or_ends_after_it_in_the_order_of_beginn
         replica.commit_all().await;
         replica.checkpoint().await;
         let limit = ReadLimit { below: Offset(20), max_bytes: 1, at_least_one: true };
-        let (_, aborted) = replica.store.read_with_aborted(&replica.log, Offset(15), limit).await.unwrap();
+        let (_, aborted) = replica.store.reader.read_with_aborted(&replica.log, Offset(15), limit).await.unwrap();
         assert_eq!(aborted.iter().map(|a| (a.producer_id, a.first.0)).collect::<Vec<_>>(), [(1, 2), (2, 3)]);
     });
 }
@@ -86,7 +86,7 @@ fn a_lost_or_damaged_index_is_rebuilt_even_if_its_transactions_began_in_deleted_
         (0..20).for_each(|n| replica.transact(2, 0, [Abort, Commit][n % 2]));
         replica.transact(1, 0, Abort);
         replica.commit_all().await;
-        replica.store.raise_start(&replica.log, Offset(15)).unwrap();
+        replica.store.cleaner.raise_start(&replica.log, Offset(15)).unwrap();
         replica.sim.sleep(Duration::from_secs(1)).await;
         replica.store.close().await.unwrap();
     });

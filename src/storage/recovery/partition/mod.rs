@@ -92,7 +92,7 @@ pub async fn recover(
     let padding = if evidence.is_in_crowd { log.padding_of_last_block() } else { 0 };
     if log.state.lost.is_none() {
         log.cut_and_sync(point, padding, damage.is_some()).await?;
-        log.state.drop_below(log.state.start_offset);
+        log.state.drop_below(log.state.log_start().needs_local());
         // No sync is needed: each start looks again.
         if !has_gap_marker && log.state.segments.first().is_some_and(|first| first.base < log.state.gaps_below) {
             let marker = log.dir.join(layout::COMPACTED);
@@ -147,7 +147,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         while !self.state.swaps.is_empty() {
             self.state.apply_swap();
         }
-        self.state.drop_below(self.state.start_offset);
+        self.state.drop_below(self.state.log_start().needs_local());
         for segment in self.state.segments.iter().filter(|segment| segment.is_compacted()) {
             if let Some(&len) = files.get(&layout::draft_file_name(segment.id())) {
                 self.lengths.insert(segment.base, len);

@@ -12,7 +12,7 @@ use crate::protocol::records::{self, Record};
 use crate::protocol::rewrite::{Filtered, Rewriter};
 use crate::types::Offset;
 
-pub struct Sieve {
+pub struct RecordFilter {
     pub map: KeyMap,
     /// The offsets whose keys are in the map. Earlier passes have dealt with those below.
     pub mapped: Range<Offset>,
@@ -25,7 +25,7 @@ pub struct Sieve {
     pub aborted: AbortedBatches,
 }
 
-impl Sieve {
+impl RecordFilter {
     /// Maps a batch's keys, and says whether there was room for all.
     pub fn note(&mut self, header: &Header, batch: &[u8], limit: usize) -> Result<bool, DecompressError> {
         if header.is_control() || self.aborted.includes(header) {
@@ -42,7 +42,7 @@ impl Sieve {
     }
 
     /// A marker must come here only if nothing needs it any more. It then goes the way of a tombstone.
-    pub fn sift(&mut self, header: &Header, batch: &[u8], limit: usize) -> Result<Filtered, DecompressError> {
+    pub fn apply(&mut self, header: &Header, batch: &[u8], limit: usize) -> Result<Filtered, DecompressError> {
         if header.base_offset >= self.mapped.end {
             return Ok(Filtered { header: *header, is_changed: false, has_tombstone: false });
         }

@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Haste;
+use super::{Requester, SegmentKey};
 use crate::env::{Promise, align_down, align_up};
 use crate::storage::Tuning;
-use crate::storage::cache::SegmentKey;
 
 /// So many windows that have been served are kept at first, for a reader close behind. One reader alone thus goes
 /// round in little memory: the first touch of a page costs many times what a read into it does.
@@ -32,8 +31,8 @@ pub struct Window {
     /// It starts on a block, and ends on one or with what the segment had written.
     pub range: Range<u64>,
     pub bytes: Promise<io::Result<Bytes>>,
-    /// Of the hastiest that has asked for it.
-    pub haste: Cell<Haste>,
+    /// The broker, if it is among those who have asked for it.
+    pub requester: Cell<Requester>,
 }
 
 impl Window {
@@ -125,7 +124,7 @@ impl Windows {
     }
 
     /// A window for the caller to fill. It holds the start of `wanted`, and ends early where another begins.
-    pub fn add(&mut self, segment: SegmentKey, wanted: Range<u64>, haste: Haste, now: Duration) -> Rc<Window> {
+    pub fn add(&mut self, segment: SegmentKey, wanted: Range<u64>, requester: Requester, now: Duration) -> Rc<Window> {
         let start = align_down(wanted.start);
         let mut later = self.entries.range((segment, start + 1)..(segment, wanted.end.max(start + 1)));
         let end = later.find(|(_, entry)| entry.window.is_some()).map_or(wanted.end, |(key, _)| key.1);
@@ -143,7 +142,8 @@ impl Windows {
             }
         }
 
-        let window = Rc::new(Window { segment, range: start..end, bytes: Promise::default(), haste: Cell::new(haste) });
+        let window =
+            Rc::new(Window { segment, range: start..end, bytes: Promise::default(), requester: Cell::new(requester) });
         self.evict(window.buffer_len());
         let entry = Entry { window: Some(window.clone()), end, stage: Stage::Unserved, turn: 0, wanted: now };
         self.insert(window.key(), entry);

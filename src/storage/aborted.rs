@@ -1,8 +1,6 @@
 //! The index of aborted transactions, in Kafka's format. An entry belongs to the segment that holds its marker, and
 //! moves to that segment's file as the entries of the other indexes do.
 
-mod search;
-
 use super::index::Index;
 use super::transactions::{Begun, Open};
 use crate::protocol::batch::Header;
@@ -20,7 +18,7 @@ pub struct Aborted {
     pub first: Offset,
     pub marker: Offset,
     /// No transaction that ends later began below this, so a search can stop here.
-    stable: Offset,
+    pub(super) stable: Offset,
 }
 stored_fields!(Aborted { producer_id, first, marker, stable });
 
@@ -31,7 +29,7 @@ impl Aborted {
 }
 
 /// Splits an index into the entries whose markers lie below `offset`, and the rest.
-fn split(entries: &[u8], offset: Offset) -> (&[u8], &[u8]) {
+pub(super) fn split(entries: &[u8], offset: Offset) -> (&[u8], &[u8]) {
     let below = entries.as_chunks().0.partition_point(|entry| Aborted::read(entry).marker < offset);
     entries.split_at(below * ENTRY_LEN)
 }

@@ -4,39 +4,40 @@ use std::rc::Rc;
 
 use tracing::warn;
 
-use super::{Log, ReadLimit, Records, Store, Unavailable};
+use super::{Reader, on_read_fault};
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::protocol::records::{first_at_or_after, max_time};
 use crate::protocol::validate::Refusal;
+use crate::storage::{Log, ReadLimit, Records, Unavailable};
 use crate::types::Offset;
 
 /// A search by time starts within an index interval of its answer, so it seldom needs a second read.
 const SEARCH_BYTES: usize = 64 << 10;
 
-impl<E: Env> Store<E> {
+impl<E: Env> Reader<E> {
     /// The first record, by offset, whose timestamp is at least `timestamp`, with that timestamp.
     pub async fn find_by_time(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         timestamp: i64,
         below: Offset,
     ) -> Result<Option<(Offset, i64)>, Unavailable> {
-        let _turn = self.caches.searchers.acquire().await;
-        let _using = self.using(log)?;
+        let _turn = self.searchers.acquire().await;
+        let _using = self.cx.using(log)?;
         let mut from = log.start_offset();
         while from < below {
-            self.progress.until(|| log.swapping.get().is_none()).await;
+            self.cx.progress.until(|| log.swaps.is_idle()).await;
             let holder = {
                 let state = log.state();
                 let mut later = state.segments.iter().filter(|segment| segment.next_offset > from);
                 later.find(|segment| segment.max_timestamp >= timestamp).map(|segment| segment.id())
             };
             let Some(segment) = holder else { break };
-            match self.search_start(log, segment, timestamp).await {
+            match self.indexes.search_start(log, segment, timestamp).await {
                 Ok(start) => from = from.max(start),
                 Err(fault) => {
-                    self.on_read_fault(log, segment, fault)?;
+                    on_read_fault(&self.cx, log, segment, fault)?;
                     continue;
                 }
             }
@@ -47,7 +48,7 @@ impl<E: Env> Store<E> {
             for (position, header) in placed(&records) {
                 if header.max_timestamp >= timestamp {
                     let batch = records.copy(position, header.len);
-                    let found = self.env.offload(move || first_at_or_after(&batch, from, timestamp)).await;
+                    let found = self.cx.env.offload(move || first_at_or_after(&batch, from, timestamp)).await;
                     if let Some(found) = found.map_err(|refusal| cannot_search(log, from, &refusal))? {
                         return Ok(Some(found));
                     }
@@ -58,8 +59,8 @@ impl<E: Env> Store<E> {
         Ok(None)
     }
 
-    pub async fn max_timestamp(self: &Rc<Self>, log: &Rc<Log>) -> Result<Option<i64>, Unavailable> {
-        let _using = self.using(log)?;
+    pub async fn max_timestamp(&self, log: &Rc<Log>) -> Result<Option<i64>, Unavailable> {
+        let _using = self.cx.using(log)?;
         let (mut from, mut largest, mut cut) = (log.start_offset(), -1, None);
         for segment in log.state().segments.iter().filter(|segment| segment.next_offset > from) {
             if segment.base < from {
@@ -75,7 +76,7 @@ impl<E: Env> Store<E> {
             return Ok(Some(bound));
         }
         while let Some((_, below)) = cut.filter(|&(bound, below)| bound > largest && from < below) {
-            let _turn = self.caches.searchers.acquire().await;
+            let _turn = self.searchers.acquire().await;
             let records = self.read_on(log, &mut from, below).await?;
             if records.is_empty() {
                 break;
@@ -83,7 +84,7 @@ impl<E: Env> Store<E> {
             for (position, header) in placed(&records) {
                 if header.base_offset < from {
                     let batch = records.copy(position, header.len);
-                    let time = self.env.offload(move || max_time(&batch, from)).await;
+                    let time = self.cx.env.offload(move || max_time(&batch, from)).await;
                     largest = largest.max(time.map_err(|refusal| cannot_search(log, from, &refusal))?.unwrap_or(-1));
                 } else if header.count > 0 {
                     largest = largest.max(header.max_timestamp);
@@ -96,7 +97,7 @@ impl<E: Env> Store<E> {
 
     /// The end of the gap that compaction has left at `offset`, if any. An epoch is taken to start where such a gap does,
     /// but a consumer may have been anywhere in it.
-    pub async fn resumes_at(self: &Rc<Self>, log: &Rc<Log>, offset: Offset) -> Offset {
+    pub async fn resumes_at(&self, log: &Rc<Log>, offset: Offset) -> Offset {
         let limit = ReadLimit { below: log.committed_offset(), max_bytes: 1, at_least_one: true };
         let has_gaps = log.is_compacted() && (log.start_offset()..limit.below).contains(&offset);
         let next = if has_gaps { self.read(log, offset, limit).await.ok() } else { None };
@@ -104,7 +105,7 @@ impl<E: Env> Store<E> {
     }
 
     /// Reads a little, moving `from` up if the log's start overtakes it.
-    async fn read_on(self: &Rc<Self>, log: &Rc<Log>, from: &mut Offset, below: Offset) -> Result<Records, Unavailable> {
+    async fn read_on(&self, log: &Rc<Log>, from: &mut Offset, below: Offset) -> Result<Records, Unavailable> {
         loop {
             match self.read(log, *from, ReadLimit { below, max_bytes: SEARCH_BYTES, at_least_one: true }).await {
                 Err(Unavailable) if *from < log.start_offset() => *from = log.start_offset(),

@@ -7,11 +7,12 @@ use bytes::Bytes;
 
 use crate::env::{Env, File, align_up};
 use crate::protocol::batch::Header;
-use crate::storage::digests::Digests;
+use crate::storage::context::Context;
+use crate::storage::reader::digests::Digests;
 use crate::storage::segment::Segment;
 use crate::storage::space::{Purpose, Room};
 use crate::storage::state::Swap;
-use crate::storage::{At, StorageError, Store, patiently};
+use crate::storage::{At, StorageError, patiently};
 use crate::types::Offset;
 
 pub struct Drafted {
@@ -21,7 +22,7 @@ pub struct Drafted {
 }
 
 pub struct Draft<'a, E: Env> {
-    store: &'a Store<E>,
+    cx: &'a Context<E>,
     path: PathBuf,
     file: E::File,
     pub segment: Segment,
@@ -32,9 +33,9 @@ pub struct Draft<'a, E: Env> {
 }
 
 impl<'a, E: Env> Draft<'a, E> {
-    pub async fn create(store: &'a Store<E>, path: PathBuf, segment: Segment) -> Result<Self, StorageError> {
-        let file = patiently(&store.env, async || store.env.create_draft(&path).await).await.at(&path)?;
-        Ok(Self { store, path, file, segment, digests: Digests::default(), buffer: None, filled: 0, position: 0 })
+    pub async fn create(cx: &'a Context<E>, path: PathBuf, segment: Segment) -> Result<Self, StorageError> {
+        let file = patiently(&cx.env, async || cx.env.create_draft(&path).await).await.at(&path)?;
+        Ok(Self { cx, path, file, segment, digests: Digests::default(), buffer: None, filled: 0, position: 0 })
     }
 
     pub async fn push(&mut self, header: &Header, mut batch: &[u8]) -> Result<(), StorageError> {
@@ -44,10 +45,10 @@ impl<'a, E: Env> Draft<'a, E> {
         }
         self.digests.note(&self.segment, header);
         self.segment.push(header);
-        let capacity = self.store.tuning.clean_io_bytes;
+        let capacity = self.cx.tuning.clean_io_bytes;
         while !batch.is_empty() {
             let (part, rest) = batch.split_at(batch.len().min(capacity - self.filled));
-            let buffer = self.buffer.get_or_insert_with(|| self.store.env.buffer(capacity));
+            let buffer = self.buffer.get_or_insert_with(|| self.cx.env.buffer(capacity));
             buffer.as_mut()[self.filled..][..part.len()].copy_from_slice(part);
             (self.filled, batch) = (self.filled + part.len(), rest);
             if let Some(full) = self.buffer.take_if(|_| self.filled == capacity) {
@@ -58,9 +59,9 @@ impl<'a, E: Env> Draft<'a, E> {
     }
 
     async fn write(&mut self, buffer: E::Buffer) -> Result<(), StorageError> {
-        let room = self.store.space.take_room(Room::bytes(self.filled as u64), Purpose::Freeing);
+        let room = self.cx.space.take_room(Room::bytes(self.filled as u64), Purpose::Freeing);
         let _room = room.ok_or_else(|| io::ErrorKind::StorageFull.into()).at(&self.path)?;
-        self.file.write(self.position, &self.store.env.freeze(buffer)).await.at(&self.path)?;
+        self.file.write(self.position, &self.cx.env.freeze(buffer)).await.at(&self.path)?;
         self.position += std::mem::take(&mut self.filled) as u64;
         Ok(())
     }
@@ -68,7 +69,7 @@ impl<'a, E: Env> Draft<'a, E> {
     /// Makes the contents durable, though not yet the name. It is to replace the segments from its base to `end`.
     pub async fn finish(mut self, end: Offset) -> Result<Drafted, StorageError> {
         if let Some(mut partial) = self.buffer.take() {
-            let mut blocks = self.store.env.buffer(align_up(self.filled as u64) as usize);
+            let mut blocks = self.cx.env.buffer(align_up(self.filled as u64) as usize);
             blocks.as_mut()[..self.filled].copy_from_slice(&partial.as_mut()[..self.filled]);
             blocks.as_mut()[self.filled..].fill(0);
             self.write(blocks).await?;

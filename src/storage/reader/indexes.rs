@@ -1,18 +1,23 @@
 //! Finds offsets and times through the indexes, loading them on demand and rebuilding those that are lost.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use tracing::{info, warn};
 
-use super::cold::{Haste, SegmentSource};
-use super::index::{Entry, Kind};
-use super::scan::{Fault, Scanner};
-use super::segment::{Segment, SegmentId};
-use super::transactions::Open;
-use super::{Log, Store};
-use crate::env::{Env, Signal};
+use super::lru::Lru;
+use super::source::{SegmentSource, WindowCache};
+use super::{Requester, SegmentKey, cache_key, on_read_fault};
+use crate::env::{Env, Priority, Signal};
+use crate::storage::context::Context;
+use crate::storage::index::{Entry, Kind};
+use crate::storage::layout::LOG;
+use crate::storage::scan::{Fault, Scanner};
+use crate::storage::segment::{Segment, SegmentId};
+use crate::storage::transactions::Open;
+use crate::storage::{Log, Unavailable};
 use crate::types::Offset;
 
 /// Clears a flag when dropped, since a reader may be cancelled at any await.
@@ -25,10 +30,48 @@ impl Drop for Turn<'_> {
     }
 }
 
-impl<E: Env> Store<E> {
+pub struct Indexes<E: Env> {
+    cx: Rc<Context<E>>,
+    windows: Rc<WindowCache<E>>,
+    cache: RefCell<Lru<(SegmentKey, Kind), Bytes>>,
+    /// Segments whose index files were found missing, short or damaged.
+    repairs: RefCell<VecDeque<(Rc<Log>, SegmentId)>>,
+    /// Index files are read, and so rebuilt, by one task at a time.
+    is_loading: Cell<bool>,
+    changed: Signal,
+}
+
+impl<E: Env> Indexes<E> {
+    pub(super) fn start(cx: &Rc<Context<E>>, windows: &Rc<WindowCache<E>>) -> Rc<Self> {
+        let cache = RefCell::new(Lru::new(cx.tuning.index_cache_bytes));
+        let (repairs, is_loading, changed) = Default::default();
+        let indexes = Rc::new(Self { cx: cx.clone(), windows: windows.clone(), cache, repairs, is_loading, changed });
+        cx.env.spawn(Priority::Background, indexes.clone().repair_forever());
+        indexes
+    }
+
+    /// Has a segment's index files checked, and rebuilt before a consumer has to wait for that.
+    pub fn repair(&self, log: &Rc<Log>, segment: SegmentId) {
+        Kind::ALL.into_iter().for_each(|kind| _ = self.cache.borrow_mut().remove((cache_key(log, segment), kind)));
+        self.repairs.borrow_mut().push_back((log.clone(), segment));
+        self.changed.notify();
+    }
+
+    /// What is stored and what is pending.
+    pub async fn whole(&self, log: &Rc<Log>, segment: SegmentId, kind: Kind) -> Result<Vec<u8>, Unavailable> {
+        let fail = |fault| on_read_fault(&self.cx, log, segment, fault).err().unwrap_or(Unavailable);
+        let index = log.segment(segment).map_err(fail)?.index(kind).clone();
+        let (len, mut entries) = (index.stored_len as usize, Vec::new());
+        if len > 0 {
+            entries.extend_from_slice(&self.stored(log, segment, kind, len).await.map_err(fail)?[..len]);
+        }
+        entries.extend(index.pending);
+        Ok(entries)
+    }
+
     /// The position of a batch at or before the one that holds `offset`, with its base offset if that is known.
     pub(super) async fn position_before(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         segment: SegmentId,
         offset: Offset,
@@ -41,7 +84,7 @@ impl<E: Env> Store<E> {
     /// The time index gets an entry at the first index point after the largest timestamp rises. So the answer lies
     /// in the same index interval as the first entry that reaches `timestamp`, or after the last index point.
     pub(super) async fn search_start(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         segment: SegmentId,
         timestamp: i64,
@@ -56,7 +99,7 @@ impl<E: Env> Store<E> {
 
     /// The last index entry whose key is below `key`, and the first whose key is not.
     async fn around(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         segment: SegmentId,
         kind: Kind,
@@ -69,46 +112,46 @@ impl<E: Env> Store<E> {
         if pending.0.is_some() || stored_len == 0 {
             return Ok(pending);
         }
-        let stored = kind.around(&self.stored_index(log, segment, kind, stored_len).await?, key);
+        let stored = kind.around(&self.stored(log, segment, kind, stored_len).await?, key);
         Ok((stored.0, stored.1.or(pending.1)))
     }
 
-    pub(super) fn cached_index(&self, log: &Log, segment: SegmentId, kind: Kind) -> Option<Bytes> {
-        self.caches.indexes.borrow_mut().get((log.cache_key(segment), kind))
+    pub(super) fn cached(&self, log: &Log, segment: SegmentId, kind: Kind) -> Option<Bytes> {
+        self.cache.borrow_mut().get((cache_key(log, segment), kind))
     }
 
     /// At least `len` bytes of an index file.
-    pub(super) async fn stored_index(
-        self: &Rc<Self>,
+    pub(super) async fn stored(
+        &self,
         log: &Rc<Log>,
         segment: SegmentId,
         kind: Kind,
         len: usize,
     ) -> Result<Bytes, Fault> {
-        let (caches, key) = (&self.caches, (log.cache_key(segment), kind));
-        let cached = || self.cached_index(log, segment, kind).filter(|bytes| bytes.len() >= len);
-        caches.index_work.until(|| !caches.loading_index.get() || cached().is_some()).await;
+        let key = (cache_key(log, segment), kind);
+        let cached = || self.cached(log, segment, kind).filter(|bytes| bytes.len() >= len);
+        self.changed.until(|| !self.is_loading.get() || cached().is_some()).await;
         if let Some(bytes) = cached() {
             return Ok(bytes);
         }
-        caches.loading_index.set(true);
-        let _turn = Turn(&caches.loading_index, &caches.index_work);
+        self.is_loading.set(true);
+        let _turn = Turn(&self.is_loading, &self.changed);
 
         let known = log.segment(segment)?.index(kind).clone();
-        let bytes = match self.env.read_small(&log.file(segment.base, kind.extension())).await {
+        let bytes = match self.cx.env.read_small(&log.file(segment.base, kind.extension())).await {
             Ok(file) if known.is_stored_in(&file) => file.slice(..known.stored_len as usize),
-            _ => self.rebuild_indexes(log, segment, kind).await?,
+            _ => self.rebuild(log, segment, kind).await?,
         };
-        caches.indexes.borrow_mut().insert(key, bytes.clone(), bytes.len());
+        self.cache.borrow_mut().insert(key, bytes.clone(), bytes.len());
         Ok(bytes)
     }
 
     /// Writes the stored parts of all of a segment's indexes again, and gives the `wanted` one.
-    async fn rebuild_indexes(self: &Rc<Self>, log: &Rc<Log>, segment: SegmentId, wanted: Kind) -> Result<Bytes, Fault> {
+    async fn rebuild(&self, log: &Rc<Log>, segment: SegmentId, wanted: Kind) -> Result<Bytes, Fault> {
         let (base, known) = (segment.base, log.segment(segment)?.clone());
-        info!("rebuilding the indexes of {}", log.file(base, super::layout::LOG).display());
+        info!("rebuilding the indexes of {}", log.file(base, LOG).display());
         let mut rebuilt = Segment::new(base, known.index_interval, known.created_ms);
-        let source = SegmentSource::new(self, log, segment, Haste::Prompt);
+        let source = SegmentSource::new(&self.windows, log, segment, Requester::Broker);
         let mut scanner =
             Scanner::new(source, 0..log.written_len(segment)?, Some(base)).with_gaps_until(log.gaps_until(&known));
         let mut open = Open::from_list(&known.aborts.open_at_base);
@@ -133,7 +176,7 @@ impl<E: Env> Store<E> {
             let stored = Bytes::from(entries).slice(..known.stored_len as usize);
             let path = log.file(log.segment(segment)?.base, kind.extension());
             if kind.is_kept_at(stored.len())
-                && let Err(error) = self.env.write_small(&path, 0, stored.clone()).await
+                && let Err(error) = self.cx.env.write_small(&path, 0, stored.clone()).await
             {
                 warn!("cannot write {}: {error}", path.display());
             }
@@ -144,17 +187,15 @@ impl<E: Env> Store<E> {
         Ok(result)
     }
 
-    /// Rebuilds what recovery found missing before a consumer has to wait for it.
-    pub(super) async fn repair_indexes_forever(self: Rc<Self>) {
-        let caches = &self.caches;
+    async fn repair_forever(self: Rc<Self>) {
         loop {
-            caches.index_work.until(|| !caches.index_repairs.borrow().is_empty()).await;
-            let (log, segment) = caches.index_repairs.borrow_mut().pop_front().expect("the queue is not empty");
-            let Ok(_using) = self.using(&log) else { continue };
+            self.changed.until(|| !self.repairs.borrow().is_empty()).await;
+            let (log, segment) = self.repairs.borrow_mut().pop_front().expect("the queue is not empty");
+            let Ok(_using) = self.cx.using(&log) else { continue };
             for kind in Kind::ALL {
                 let has_file = log.segment(segment).is_ok_and(|s| kind.is_kept_at(s.index(kind).stored_len as usize));
-                if has_file && let Err(fault) = self.stored_index(&log, segment, kind, 0).await {
-                    let _ = self.on_read_fault(&log, segment, fault);
+                if has_file && let Err(fault) = self.stored(&log, segment, kind, 0).await {
+                    let _ = on_read_fault(&self.cx, &log, segment, fault);
                     break;
                 }
             }

@@ -8,8 +8,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use tracing::error;
 
-use super::Log;
 use crate::env::{Backoff, Clock, Signal, timeout};
+use crate::metrics::{Sheet, families};
+use crate::storage::Log;
 use crate::types::PartitionId;
 
 /// Deadlines follow records' timestamps and so the wall clock, which may jump.
@@ -17,23 +18,23 @@ const LONGEST_SLEEP_MS: i64 = 60_000;
 const RETRY: Backoff = Backoff::from_millis(1000, 600_000);
 
 #[derive(Clone, Copy, Default)]
-struct Trouble {
+struct Failing {
     in_a_row: u32,
     retry_ms: i64,
 }
 
 #[derive(Default)]
-pub struct Agenda {
+pub struct Schedule {
     /// Completes "cannot", before a partition's name.
     work: &'static str,
     by_time: RefCell<BTreeSet<(i64, PartitionId)>>,
     by_log: RefCell<FxHashMap<PartitionId, i64>>,
-    troubles: RefCell<FxHashMap<PartitionId, Trouble>>,
+    failing: RefCell<FxHashMap<PartitionId, Failing>>,
     failures: Cell<u64>,
     changed: Signal,
 }
 
-impl Agenda {
+impl Schedule {
     pub fn new(work: &'static str) -> Self {
         Self { work, ..Self::default() }
     }
@@ -44,7 +45,7 @@ impl Agenda {
             by_time.remove(&(old, log));
         }
         if let Some(due_ms) = due_ms.filter(|&due_ms| due_ms < i64::MAX) {
-            let due_ms = self.troubles.borrow().get(&log).map_or(due_ms, |trouble| due_ms.max(trouble.retry_ms));
+            let due_ms = self.failing.borrow().get(&log).map_or(due_ms, |failing| due_ms.max(failing.retry_ms));
             by_log.insert(log, due_ms);
             by_time.insert((due_ms, log));
             if by_time.first() == Some(&(due_ms, log)) {
@@ -55,24 +56,24 @@ impl Agenda {
 
     pub fn forget(&self, log: PartitionId) {
         self.set(log, None);
-        self.troubles.borrow_mut().remove(&log);
+        self.failing.borrow_mut().remove(&log);
     }
 
     /// Ends the wait of the logs that are put off after a failure.
     pub fn retry_now(&self) {
-        self.troubles.borrow_mut().values_mut().for_each(|trouble| trouble.retry_ms = 0);
+        self.failing.borrow_mut().values_mut().for_each(|failing| failing.retry_ms = 0);
         let is_waiting = |log: &PartitionId| self.by_log.borrow().contains_key(log);
-        let put_off = Vec::from_iter(self.troubles.borrow().keys().copied().filter(is_waiting));
+        let put_off = Vec::from_iter(self.failing.borrow().keys().copied().filter(is_waiting));
         put_off.into_iter().for_each(|log| self.set(log, Some(0)));
     }
 
-    /// How many logs are due, and how many are put off after a failure.
-    pub fn census(&self, now_ms: i64) -> (usize, usize) {
+    pub fn report(&self, work: &str, now_ms: i64, sheet: &mut Sheet) {
         let due = self.by_time.borrow().iter().take_while(|(due_ms, _)| *due_ms <= now_ms).count();
-        (due, self.troubles.borrow().len())
+        sheet.add(&families::CLEANER_DUE, [work], due);
+        sheet.add(&families::CLEANER_FAILING, [work], self.failing.borrow().len());
     }
 
-    /// Waits until some logs are due, and takes them off the agenda.
+    /// Waits until some logs are due, and takes them off the schedule.
     pub async fn next(&self, clock: &impl Clock) -> Vec<PartitionId> {
         let first = || self.by_time.borrow().first().map_or(i64::MAX, |&(due_ms, _)| due_ms);
         loop {
@@ -93,11 +94,11 @@ impl Agenda {
 
     /// A failure puts off that log's next turn, for longer each time, and concerns no other log.
     pub fn record(&self, log: &Log, outcome: Result<(), impl Display>, now_ms: i64) {
-        let mut troubles = self.troubles.borrow_mut();
-        let before = troubles.remove(&log.id).unwrap_or_default().in_a_row;
+        let mut failing = self.failing.borrow_mut();
+        let before = failing.remove(&log.id).unwrap_or_default().in_a_row;
         if let (Err(why), false) = (outcome, log.is_deleted()) {
             let (in_a_row, wait_ms) = (before + 1, RETRY.after(before).as_millis() as i64);
-            troubles.insert(log.id, Trouble { in_a_row, retry_ms: now_ms + wait_ms });
+            failing.insert(log.id, Failing { in_a_row, retry_ms: now_ms + wait_ms });
             self.failures.update(|count| count + 1);
             let (failures, dir) = (self.failures.get(), log.dir.display());
             error!(in_a_row, failures, retry_in_ms = wait_ms, "cannot {} {dir}: {why}", self.work);

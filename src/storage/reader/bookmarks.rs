@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use crate::storage::digests::Stop;
-use crate::storage::lru::Lru;
+use super::lru::Lru;
+use super::walk::Stop;
 use crate::storage::segment::SegmentId;
 use crate::storage::{Log, Tuning};
 use crate::types::{Offset, PartitionId};
@@ -41,8 +41,8 @@ impl Bookmarks {
         self.0.borrow_mut().get((log.id, log.truncations(), offset))
     }
 
-    /// `cuts` is the log's count from before the read.
-    pub fn put(&self, log: &Log, cuts: u32, offset: Offset, bookmark: Bookmark) {
-        self.0.borrow_mut().insert((log.id, cuts, offset), bookmark, 1);
+    /// `truncations` is the log's count from before the read.
+    pub fn put(&self, log: &Log, truncations: u32, offset: Offset, bookmark: Bookmark) {
+        self.0.borrow_mut().insert((log.id, truncations, offset), bookmark, 1);
     }
 }

@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::{Aborted, split};
+use super::{Reader, on_read_fault};
 use crate::env::Env;
+use crate::storage::aborted::{Aborted, split};
 use crate::storage::index::Kind;
 use crate::storage::segment::SegmentId;
 use crate::storage::state::LogState;
-use crate::storage::{Log, ReadLimit, Records, Store, Unavailable};
+use crate::storage::{Log, ReadLimit, Records, Unavailable};
 use crate::types::Offset;
 
 struct Search {
@@ -67,23 +68,23 @@ fn span(from: Offset, records: &Records) -> Range<Offset> {
     from..records.headers().last().map_or(from, |last| last.next_offset())
 }
 
-impl<E: Env> Store<E> {
+impl<E: Env> Reader<E> {
     /// The aborted transactions among `records`, which were just read from `from`. `None` if the disk is needed.
     pub fn aborted_cached(&self, log: &Log, from: Offset, records: &Records) -> Option<Vec<Aborted>> {
         let mut search = Search::new(span(from, records));
-        let missing = search.advance(&log.state(), |segment| self.cached_index(log, segment, Kind::Aborted));
+        let missing = search.advance(&log.state(), |segment| self.indexes.cached(log, segment, Kind::Aborted));
         missing.is_none().then(|| search.by_first_offset())
     }
 
     /// As `read`, with the aborted transactions among the batches. The limit must be within the stable offset.
     pub async fn read_with_aborted(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         from: Offset,
         limit: ReadLimit,
     ) -> Result<(Records, Vec<Aborted>), Unavailable> {
         loop {
-            let changes = || (log.rewrites.get(), log.truncations());
+            let changes = || (log.swaps.count(), log.truncations());
             let before = changes();
             let records = self.read_for_client(log, from, limit).await?;
             let aborted = self.aborted(log, span(from, &records)).await?;
@@ -95,14 +96,14 @@ impl<E: Env> Store<E> {
     }
 
     pub(in crate::storage) async fn aborted(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         offsets: Range<Offset>,
     ) -> Result<Vec<Aborted>, Unavailable> {
-        let _using = self.using(log)?;
+        let _using = self.cx.using(log)?;
         let (mut search, mut loaded) = (Search::new(offsets), None::<(SegmentId, Bytes)>);
         loop {
-            self.progress.until(|| log.swapping.get().is_none()).await;
+            self.cx.progress.until(|| log.swaps.is_idle()).await;
             if !log.is_readable() || log.is_truncating() {
                 return Err(Unavailable);
             }
@@ -110,9 +111,9 @@ impl<E: Env> Store<E> {
             let Some((segment, len)) = search.advance(&log.state(), stored) else {
                 return Ok(search.by_first_offset());
             };
-            match self.stored_index(log, segment, Kind::Aborted, len).await {
+            match self.indexes.stored(log, segment, Kind::Aborted, len).await {
                 Ok(file) => loaded = Some((segment, file)),
-                Err(fault) => self.on_read_fault(log, segment, fault)?,
+                Err(fault) => on_read_fault(&self.cx, log, segment, fault)?,
             }
         }
     }

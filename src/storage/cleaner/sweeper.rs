@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use tracing::warn;
 
-use super::{At, StorageError, Store, if_present, patiently};
-use crate::env::{Env, Signal};
+use crate::env::{Env, Priority, Signal};
+use crate::storage::context::Context;
+use crate::storage::{At, StorageError, if_present, patiently};
 
 #[derive(Default)]
 pub struct Sweeper {
@@ -16,18 +17,21 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
+    pub fn start<E: Env>(cx: &Rc<Context<E>>) -> Rc<Self> {
+        let sweeper = Rc::new(Self::default());
+        cx.env.spawn(Priority::Background, sweeper.clone().sweep_forever(cx.clone()));
+        sweeper
+    }
+
     pub fn add(&self, dirs: impl IntoIterator<Item = PathBuf>) {
         self.dirs.borrow_mut().extend(dirs);
         self.added.notify();
     }
-}
 
-impl<E: Env> Store<E> {
-    pub(super) async fn sweep_forever(self: Rc<Self>) {
-        let sweeper = &self.sweeper;
+    async fn sweep_forever<E: Env>(self: Rc<Self>, cx: Rc<Context<E>>) {
         loop {
-            sweeper.added.until(|| !sweeper.dirs.borrow().is_empty()).await;
-            if let Err(error) = remove_set_aside(&self.env, &self.root, sweeper.dirs.take()).await {
+            self.added.until(|| !self.dirs.borrow().is_empty()).await;
+            if let Err(error) = remove_set_aside(&cx.env, &cx.root, self.dirs.take()).await {
                 warn!("a deleted partition stays on disk until the next start: {error}");
             }
         }
@@ -36,7 +40,7 @@ impl<E: Env> Store<E> {
 
 /// Removes directories that were renamed for deletion. Were the new names not durable first, a power cut could bring
 /// back an old name over some of the segments, without the file that says whose they are.
-pub(super) async fn remove_set_aside(env: &impl Env, root: &Path, dirs: Vec<PathBuf>) -> Result<(), StorageError> {
+pub async fn remove_set_aside(env: &impl Env, root: &Path, dirs: Vec<PathBuf>) -> Result<(), StorageError> {
     if dirs.is_empty() {
         return Ok(());
     }
