@@ -4,7 +4,7 @@
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
 use super::prelude::*;
-use super::transaction::{code_for, granted};
+use super::transaction::code_for;
 use crate::coordinator::Producer;
 use crate::coordinator::transaction::{Init, Request};
 
@@ -56,5 +56,5 @@ async fn init_producer<E: Env>(
         return spare_id.map(Producer::first).ok_or(ErrorCode::CoordinatorLoadInProgress);
     };
     let init = Init { timeout_ms: request.transaction_timeout_ms, known, spare_id };
-    api.ask_transaction(Request::Init(id.as_str().into(), init)).await.map(granted)
+    api.ask_transaction(Request::init(id.as_str().into(), init)).await
 }

@@ -12,6 +12,7 @@ mod machine;
 pub mod memory;
 pub mod re2;
 pub mod transaction;
+mod typed;
 mod uncommitted;
 
 use std::sync::Arc;

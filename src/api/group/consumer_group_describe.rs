@@ -4,7 +4,7 @@ use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Answer, Denial, Request, Response};
+use crate::coordinator::group::{Denial, Request};
 
 impl Handler for ConsumerGroupDescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -15,11 +15,10 @@ impl Handler for ConsumerGroupDescribeRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let request: Self = call.decode()?;
         let ids = super::distinct(request.group_ids);
-        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::DescribeConsumer), access).await;
+        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::describe_consumer), access).await;
         let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
-            let described = match answer.and_then(|answer| check_topics(answer, access)) {
-                Ok(Response::DescribedConsumer(group)) => *group,
-                Ok(other) => unreachable!("a description was answered with {other:?}"),
+            let described = match answer.and_then(|group| check_topics(group, access)) {
+                Ok(group) => group,
                 Err(Denial { code, message }) => {
                     DescribedGroup::default().with_error_code(code.code()).with_error_message(message.map(Into::into))
                 }
@@ -34,13 +33,11 @@ impl Handler for ConsumerGroupDescribeRequest {
 impl_answer! { ConsumerGroupDescribeResponse, throttle: throttle_time_ms, errors: groups.error_code }
 
 /// A description without some of its partitions would mislead, so a hidden topic hides the whole.
-fn check_topics(response: Response, access: &Access) -> Answer {
-    if let Response::DescribedConsumer(group) = &response {
-        let assignments = group.members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
-        let refusal = |code: ErrorCode| Denial::new(code, "The group reads a topic that the user may not describe.");
-        for topic in assignments.flat_map(|assignment| &assignment.topic_partitions) {
-            access.check(Operation::Describe, Resource::Topic(&topic.topic_name)).map_err(refusal)?;
-        }
+fn check_topics(group: DescribedGroup, access: &Access) -> Result<DescribedGroup, Denial> {
+    let assignments = group.members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
+    let refusal = |code: ErrorCode| Denial::new(code, "The group reads a topic that the user may not describe.");
+    for topic in assignments.flat_map(|assignment| &assignment.topic_partitions) {
+        access.check(Operation::Describe, Resource::Topic(&topic.topic_name)).map_err(refusal)?;
     }
-    Ok(response)
+    Ok(group)
 }

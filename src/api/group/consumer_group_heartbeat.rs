@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Denial, Request, Response, check_pattern};
+use crate::coordinator::group::{Denial, Request, check_pattern};
 
 const OWN_ID_FROM: i16 = 1;
 
@@ -29,11 +29,10 @@ impl Handler for ConsumerGroupHeartbeatRequest {
         let answer = async {
             check_heartbeat(api, &request, call.version, access).await?;
             let subject = access.subject.clone();
-            api.ask_coordinator(Request::ConsumerHeartbeat { request, client, subject }, access).await
+            api.ask_coordinator(Request::consumer_heartbeat(request, client, subject), access).await
         };
         call.answer(match answer.await {
-            Ok(Response::ConsumerHeartbeat(response)) => *response,
-            Ok(other) => unreachable!("a heartbeat was answered with {other:?}"),
+            Ok(response) => response,
             Err(Denial { code, message }) => ConsumerGroupHeartbeatResponse::default()
                 .with_error_code(code.code())
                 .with_error_message(message.map(Into::into)),

@@ -14,7 +14,7 @@ impl Handler for DeleteGroupsRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let request: Self = call.decode()?;
         let ids = super::distinct(request.groups_names);
-        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::Delete), access).await;
+        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::delete), access).await;
         let results = ids.into_iter().zip(answers).map(|(id, answer)| {
             let code = answer.err().map_or(0, |denial| denial.code.code());
             DeletableGroupResult::default().with_group_id(id).with_error_code(code)

@@ -4,7 +4,7 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Denial, Request, Response};
+use crate::coordinator::group::{Denial, Request};
 
 const NOT_FOUND_FROM: i16 = 6;
 
@@ -17,11 +17,10 @@ impl Handler for DescribeGroupsRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let (request, version): (Self, _) = (call.decode()?, call.version);
         let ids = super::distinct(request.groups);
-        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::Describe), access).await;
+        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::describe), access).await;
         let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
             let described = match answer {
-                Ok(Response::Described(group)) => *group,
-                Ok(other) => unreachable!("a description was answered with {other:?}"),
+                Ok(group) => group,
                 Err(Denial { code: code @ ErrorCode::GroupIdNotFound, message }) => {
                     let dead = DescribedGroup::default().with_group_state("Dead".into());
                     match version {

@@ -18,9 +18,9 @@ impl Handler for HeartbeatRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let request: Self = call.decode()?;
         call.answer(
-            match api.ask_named_group(Request::Heartbeat(request), access).await.map_err(|denial| denial.code) {
+            match api.ask_named_group(Request::heartbeat(request), access).await.map_err(|denial| denial.code) {
                 // Java takes a loading coordinator as fatal here. No session runs out during a load, so all is well.
-                Ok(_) | Err(ErrorCode::CoordinatorLoadInProgress) => HeartbeatResponse::default(),
+                Ok(()) | Err(ErrorCode::CoordinatorLoadInProgress) => HeartbeatResponse::default(),
                 Err(code) => HeartbeatResponse::default().with_error_code(code.code()),
             },
         )

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Request, Response};
+use crate::coordinator::group::Request;
 
 const NULL_PROTOCOL_FROM: i16 = 7;
 
@@ -26,10 +26,9 @@ impl Handler for JoinGroupRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let (request, version): (Self, _) = (call.decode()?, call.version);
         let (member_id, client) = (request.member_id.clone(), super::client(&call, access));
-        let join = Request::Join { request, version, client, subject: access.subject.clone() };
+        let join = Request::join(request, version, client, access.subject.clone());
         let mut response = match api.ask_named_group(join, access).await {
-            Ok(Response::Joined(response)) => *response,
-            Ok(other) => unreachable!("a join was answered with {other:?}"),
+            Ok(response) => response,
             Err(denial) => JoinGroupResponse::default().with_error_code(denial.code.code()).with_member_id(member_id),
         };
         if response.error_code != 0 {

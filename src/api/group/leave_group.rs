@@ -4,7 +4,7 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Request, Response};
+use crate::coordinator::group::Request;
 
 const BATCHED_FROM: i16 = 3;
 
@@ -23,10 +23,9 @@ impl Handler for LeaveGroupRequest {
             request.members = vec![MemberIdentity::default().with_member_id(request.member_id.clone())];
         }
         let response = LeaveGroupResponse::default();
-        call.answer(match api.ask_named_group(Request::Leave(request), access).await {
-            Ok(Response::Left(members)) if version < BATCHED_FROM => response.with_error_code(members[0].error_code),
-            Ok(Response::Left(members)) => response.with_members(members),
-            Ok(other) => unreachable!("a leave was answered with {other:?}"),
+        call.answer(match api.ask_named_group(Request::leave(request), access).await {
+            Ok(members) if version < BATCHED_FROM => response.with_error_code(members[0].error_code),
+            Ok(members) => response.with_members(members),
             Err(denial) => response.with_error_code(denial.code.code()),
         })
     }

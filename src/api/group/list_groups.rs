@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Filter, OFFSETS_TOPIC, Request, Response};
+use crate::coordinator::group::{Filter, OFFSETS_TOPIC, Request};
 
 impl Handler for ListGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
@@ -25,15 +25,14 @@ impl Handler for ListGroupsRequest {
         // One page at a time, so that other work gets its turn between them.
         let (mut index, mut after) = (0, None);
         while let Some(&route) = routes.get(index) {
-            let page = Request::List(filter.clone(), after.take());
+            let page = Request::list(filter.clone(), after.take());
             match api.ask_partition(route, page).await.map_err(|denial| denial.code) {
-                Ok(Response::Listed(groups, None)) if groups.is_empty() => {}
-                Ok(Response::Listed(groups, next)) => {
+                Ok((groups, None)) if groups.is_empty() => {}
+                Ok((groups, next)) => {
                     response.groups.extend(groups.into_iter().filter(|group| is_visible(&group.group_id)));
                     after = next;
                     api.shard.env.yield_now().await;
                 }
-                Ok(other) => unreachable!("a listing was answered with {other:?}"),
                 Err(ErrorCode::NotCoordinator) => {}
                 Err(code) => {
                     response = ListGroupsResponse::default().with_error_code(code.code());

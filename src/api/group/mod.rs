@@ -20,7 +20,7 @@ use indexmap::IndexSet;
 use kafka_protocol::messages::TopicName;
 
 use super::{Access, Api, Call};
-use crate::coordinator::group::{Answer, Client, Groups, OFFSETS_TOPIC, Request};
+use crate::coordinator::group::{Client, Denial, Groups, OFFSETS_TOPIC, Request, Typed};
 use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
 use crate::shard::{Coordinate, Route};
@@ -29,30 +29,34 @@ use crate::types::ErrorCode;
 const GROUPS_AT_ONCE: usize = 256;
 
 impl<E: Env> Api<E> {
-    async fn ask_coordinator(&self, request: Request, access: &Access) -> Answer {
-        access.check(operation_of(&request), Resource::Group(request.group()))?;
-        self.ask_partition(self.coordinator_route(OFFSETS_TOPIC, request.group())?, request).await
+    async fn ask_coordinator<T>(&self, asked: Typed<T>, access: &Access) -> Result<T, Denial> {
+        access.check(operation_of(&asked.request), Resource::Group(asked.request.group()))?;
+        self.ask_partition(self.coordinator_route(OFFSETS_TOPIC, asked.request.group())?, asked).await
     }
 
     /// For the requests that refuse an empty group id. The others take it, as Kafka's always have.
-    async fn ask_named_group(&self, request: Request, access: &Access) -> Answer {
-        if request.group().is_empty() {
-            access.check(operation_of(&request), Resource::Group(""))?;
+    async fn ask_named_group<T>(&self, asked: Typed<T>, access: &Access) -> Result<T, Denial> {
+        if asked.request.group().is_empty() {
+            access.check(operation_of(&asked.request), Resource::Group(""))?;
             return Err(ErrorCode::InvalidGroupId.into());
         }
-        self.ask_coordinator(request, access).await
+        self.ask_coordinator(asked, access).await
     }
 
-    async fn ask_partition(&self, route: Route, request: Request) -> Answer {
-        self.shard.ask(route.shard, Coordinate::<Groups>(route.id, request)).await
+    async fn ask_partition<T>(&self, route: Route, Typed { request, open }: Typed<T>) -> Result<T, Denial> {
+        self.shard.ask(route.shard, Coordinate::<Groups>(route.id, request)).await.map(open)
     }
 
-    async fn ask_coordinators(&self, requests: impl Iterator<Item = Request>, access: &Access) -> Vec<Answer> {
+    async fn ask_coordinators<T>(
+        &self,
+        requests: impl Iterator<Item = Typed<T>>,
+        access: &Access,
+    ) -> Vec<Result<T, Denial>> {
         let (mut requests, mut answers) = (requests.peekable(), Vec::new());
         loop {
-            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(async |request| match request {
-                Request::DescribeConsumer(_) => self.ask_named_group(request, access).await,
-                _ => self.ask_coordinator(request, access).await,
+            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(async |asked| match asked.request {
+                Request::DescribeConsumer(_) => self.ask_named_group(asked, access).await,
+                _ => self.ask_coordinator(asked, access).await,
             });
             answers.extend(join_all(asked).await);
             if requests.peek().is_none() {

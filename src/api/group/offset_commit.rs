@@ -5,7 +5,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Answer, Request, Response};
+use crate::coordinator::group::{Denial, Request};
 
 impl Handler for OffsetCommitRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=9;
@@ -29,7 +29,7 @@ impl Handler for OffsetCommitRequest {
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let (request, version): (Self, _) = (call.decode()?, call.version);
-        let commit = async |request| api.ask_coordinator(Request::Commit { request, version }, access).await;
+        let commit = async |request| api.ask_coordinator(Request::commit(request, version), access).await;
         let topics = match commit_readable(request, access, commit).await {
             Ok(topics) => topics,
             Err(code) => refuse_all(call.decode::<Self>()?.topics, code),
@@ -44,7 +44,7 @@ impl_answer! { OffsetCommitResponse, throttle: throttle_time_ms, errors: topics.
 pub async fn commit_readable(
     mut request: OffsetCommitRequest,
     access: &Access,
-    commit: impl AsyncFnOnce(OffsetCommitRequest) -> Answer,
+    commit: impl AsyncFnOnce(OffsetCommitRequest) -> Result<Vec<OffsetCommitResponseTopic>, Denial>,
 ) -> Result<Vec<OffsetCommitResponseTopic>, ErrorCode> {
     access.check(Operation::Read, Resource::Group(&request.group_id))?;
     let forbidden = super::take_forbidden(&mut request.topics, |topic| &topic.name, Operation::Read, access);
@@ -52,13 +52,9 @@ pub async fn commit_readable(
     if request.topics.is_empty() && !refused.is_empty() {
         return Ok(refused);
     }
-    match commit(request).await.map_err(|denial| denial.code)? {
-        Response::Committed(mut topics) => {
-            topics.extend(refused);
-            Ok(topics)
-        }
-        other => unreachable!("a commit was answered with {other:?}"),
-    }
+    let mut topics = commit(request).await.map_err(|denial| denial.code)?;
+    topics.extend(refused);
+    Ok(topics)
 }
 
 pub fn refuse_all(topics: Vec<OffsetCommitRequestTopic>, code: ErrorCode) -> Vec<OffsetCommitResponseTopic> {

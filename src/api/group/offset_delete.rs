@@ -5,7 +5,7 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Request, Response};
+use crate::coordinator::group::Request;
 
 impl Handler for OffsetDeleteRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -15,12 +15,11 @@ impl Handler for OffsetDeleteRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let mut request: Self = call.decode()?;
         let forbidden = super::take_forbidden(&mut request.topics, |topic| &topic.name, Operation::Read, access);
-        call.answer(match api.ask_named_group(Request::DeleteOffsets(request), access).await {
-            Ok(Response::OffsetsDeleted(mut topics)) => {
+        call.answer(match api.ask_named_group(Request::delete_offsets(request), access).await {
+            Ok(mut topics) => {
                 topics.extend(forbidden.into_iter().map(refused));
                 OffsetDeleteResponse::default().with_topics(topics)
             }
-            Ok(other) => unreachable!("a deletion of offsets was answered with {other:?}"),
             Err(denial) => OffsetDeleteResponse::default().with_error_code(denial.code.code()),
         })
     }

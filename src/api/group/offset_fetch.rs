@@ -13,7 +13,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use crate::api::prelude::*;
 use crate::api::respond::BYTES_PER_ENTRY;
 use crate::api::shapes::without_repeats;
-use crate::coordinator::group::{Answer, Request, Response};
+use crate::coordinator::group::{Denial, Request};
 
 const GROUP_ERROR_FROM: i16 = 2;
 const BATCHED_FROM: i16 = 8;
@@ -53,7 +53,7 @@ impl Handler for OffsetFetchRequest {
         });
         let set_aside = Vec::from_iter(set_aside);
         let require_stable = request.require_stable;
-        let asked = asked.into_iter().map(|(request, _)| Request::FetchOffsets { request, require_stable });
+        let asked = asked.into_iter().map(|(request, _)| Request::fetch_offsets(request, require_stable));
         let answers = api.ask_coordinators(asked, access).await;
         let mut groups: Vec<_> = answers
             .into_iter()
@@ -100,19 +100,18 @@ fn only_group(request: &OffsetFetchRequest) -> OffsetFetchRequestGroup {
 
 /// `forbidden` is `None` if the request was for all topics, of which hidden ones are left out.
 fn fetched(
-    answer: Answer,
+    answer: Result<Vec<OffsetFetchResponseTopics>, Denial>,
     forbidden: Option<Vec<OffsetFetchRequestTopics>>,
     access: &Access,
 ) -> OffsetFetchResponseGroup {
     match answer {
-        Ok(Response::Offsets(mut topics)) => {
+        Ok(mut topics) => {
             match forbidden {
                 Some(forbidden) => topics.extend(forbidden.into_iter().map(unauthorized)),
                 None => topics.retain(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name))),
             }
             OffsetFetchResponseGroup::default().with_topics(topics)
         }
-        Ok(other) => unreachable!("a fetch of offsets was answered with {other:?}"),
         Err(denial) => OffsetFetchResponseGroup::default().with_error_code(denial.code.code()),
     }
 }

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use crate::api::prelude::*;
-use crate::coordinator::group::{Request, Response};
+use crate::coordinator::group::Request;
 
 const NAMES_PROTOCOL_FROM: i16 = 5;
 
@@ -27,9 +27,8 @@ impl Handler for SyncGroupRequest {
             return call
                 .answer(SyncGroupResponse::default().with_error_code(ErrorCode::InconsistentGroupProtocol.code()));
         }
-        let code = match api.ask_named_group(Request::Sync(request), access).await.map_err(|denial| denial.code) {
-            Ok(Response::Synced(response)) => return call.answer(*response),
-            Ok(other) => unreachable!("a sync was answered with {other:?}"),
+        let code = match api.ask_named_group(Request::sync(request), access).await.map_err(|denial| denial.code) {
+            Ok(response) => return call.answer(response),
             // Clients do not expect this error here, and the member has to join again in any case.
             Err(ErrorCode::CoordinatorLoadInProgress) => ErrorCode::RebalanceInProgress,
             Err(code) => code,

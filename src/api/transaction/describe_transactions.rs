@@ -7,7 +7,7 @@ use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactions
 use crate::api::group::distinct;
 use crate::api::prelude::*;
 use crate::api::shapes::topic_name;
-use crate::coordinator::transaction::{Answer, Request, Response};
+use crate::coordinator::transaction::{Request, State};
 
 const IDS_AT_ONCE: usize = 256;
 
@@ -22,7 +22,7 @@ impl Handler for DescribeTransactionsRequest {
         let (ids, mut states) = (Vec::from_iter(distinct(request.transactional_ids)), Vec::new());
         let describe = async |id: &str| {
             access.check(Operation::Describe, Resource::TransactionalId(id))?;
-            api.ask_transaction(Request::Describe(id.into())).await
+            api.ask_transaction(Request::describe(id.into())).await
         };
         for some in ids.chunks(IDS_AT_ONCE) {
             let answers = join_all(some.iter().map(|id| describe(id.as_str())));
@@ -39,10 +39,9 @@ impl Handler for DescribeTransactionsRequest {
 
 impl_answer! { DescribeTransactionsResponse, throttle: throttle_time_ms, errors: transaction_states.error_code }
 
-fn described(answer: Answer, access: &Access) -> TransactionState {
+fn described(answer: Result<State, ErrorCode>, access: &Access) -> TransactionState {
     let state = match answer {
-        Ok(Response::Described(state)) => state,
-        Ok(other) => unreachable!("a description was answered with {other:?}"),
+        Ok(state) => state,
         Err(code) => return TransactionState::default().with_error_code(code.code()),
     };
     let visible = state.partitions.iter().filter(|(name, _)| access.may(Operation::Describe, Resource::Topic(name)));

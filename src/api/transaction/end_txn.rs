@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse, ProducerId};
 
-use super::{FENCED_FROM, code_for, granted};
+use super::{FENCED_FROM, code_for};
 use crate::api::prelude::*;
 use crate::coordinator::Producer;
 use crate::coordinator::transaction::{End, LAST_EPOCH, Request};
@@ -25,8 +25,8 @@ impl Handler for EndTxnRequest {
             (if request.committed { Outcome::Commit } else { Outcome::Abort }, version >= NEW_EPOCH_FROM);
         let is_exhausted = is_v2 && producer.epoch == LAST_EPOCH;
         let spare_id = if is_exhausted { api.producer_ids.take(&api.shard.env).await } else { None };
-        let end = Request::End(request.transactional_id.as_str().into(), End { producer, outcome, is_v2, spare_id });
-        let result = api.ask_transaction(end).await.map(granted);
+        let end = Request::end(request.transactional_id.as_str().into(), End { producer, outcome, is_v2, spare_id });
+        let result = api.ask_transaction(end).await;
         let response = EndTxnResponse::default().with_error_code(code_for(&result, version >= FENCED_FROM));
         call.answer(match result {
             Ok(next) if is_v2 => response.with_producer_id(ProducerId(next.id)).with_producer_epoch(next.epoch),

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse
 use crate::api::prelude::*;
 use crate::api::shapes::text;
 use crate::coordinator::re2::{self, Alphabet};
-use crate::coordinator::transaction::{Filter, Listed, Phase, Request, Response, TRANSACTIONS_TOPIC};
+use crate::coordinator::transaction::{Filter, Listed, Phase, Request, TRANSACTIONS_TOPIC};
 
 /// Kafka knows these too, though it never lists an id in them.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -63,13 +63,12 @@ async fn collect_transactions<E: Env>(api: &Api<E>, filter: Arc<Filter>) -> Resu
     for route in view.by_name(TRANSACTIONS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()) {
         let mut page = Some(None);
         while let Some(after) = page.take() {
-            match api.ask_transactions_in(route, Request::List(filter.clone(), after)).await {
-                Ok(Response::Listed(listed, next)) => {
+            match api.ask_transactions_in(route, Request::list(filter.clone(), after)).await {
+                Ok((listed, next)) => {
                     found.extend(listed);
                     page = next.map(Some);
                     api.shard.env.yield_now().await;
                 }
-                Ok(other) => unreachable!("a listing was answered with {other:?}"),
                 Err(ErrorCode::NotCoordinator) => {}
                 Err(code) => return Err(code),
             }

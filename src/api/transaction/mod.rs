@@ -9,7 +9,7 @@ pub mod txn_offset_commit;
 
 use super::Api;
 use crate::coordinator::Producer;
-use crate::coordinator::transaction::{AddPartitions, Answer, Request, Response, TRANSACTIONS_TOPIC, Transactions};
+use crate::coordinator::transaction::{AddPartitions, Request, TRANSACTIONS_TOPIC, Transactions, Typed};
 use crate::env::Env;
 use crate::shard::{Coordinate, Route};
 use crate::types::{ErrorCode, PartitionId};
@@ -18,12 +18,12 @@ use crate::types::{ErrorCode, PartitionId};
 const FENCED_FROM: i16 = 2;
 
 impl<E: Env> Api<E> {
-    pub(super) async fn ask_transaction(&self, request: Request) -> Answer {
-        self.ask_transactions_in(self.coordinator_route(TRANSACTIONS_TOPIC, request.id())?, request).await
+    pub(super) async fn ask_transaction<T>(&self, asked: Typed<T>) -> Result<T, ErrorCode> {
+        self.ask_transactions_in(self.coordinator_route(TRANSACTIONS_TOPIC, asked.request.id())?, asked).await
     }
 
-    async fn ask_transactions_in(&self, route: Route, request: Request) -> Answer {
-        self.shard.ask(route.shard, Coordinate::<Transactions>(route.id, request)).await
+    async fn ask_transactions_in<T>(&self, route: Route, Typed { request, open }: Typed<T>) -> Result<T, ErrorCode> {
+        self.shard.ask(route.shard, Coordinate::<Transactions>(route.id, request)).await.map(open)
     }
 
     async fn add_to_transaction(
@@ -32,14 +32,10 @@ impl<E: Env> Api<E> {
         producer: Producer,
         partitions: Vec<PartitionId>,
     ) -> Result<(), ErrorCode> {
-        match self
-            .ask_transaction(Request::AddPartitions(id.into(), AddPartitions { producer, partitions, adds: true }))
-            .await?
-        {
-            // The caller has just found them, so the coordinator's shard is a moment behind or ahead.
-            Response::Added(results) if results.iter().any(Result::is_err) => Err(ErrorCode::ConcurrentTransactions),
-            _ => Ok(()),
-        }
+        let add = Request::add_partitions(id.into(), AddPartitions { producer, partitions, adds: true });
+        let results = self.ask_transaction(add).await?;
+        // The caller has just found them, so the coordinator's shard is a moment behind or ahead.
+        if results.iter().any(Result::is_err) { Err(ErrorCode::ConcurrentTransactions) } else { Ok(()) }
     }
 }
 
@@ -49,9 +45,4 @@ pub fn code_for<T>(result: &Result<T, ErrorCode>, knows_fenced: bool) -> i16 {
         Err(ErrorCode::ProducerFenced) if !knows_fenced => ErrorCode::InvalidProducerEpoch.code(),
         Err(code) => code.code(),
     }
-}
-
-pub fn granted(response: Response) -> Producer {
-    let Response::Producer(producer) = response else { unreachable!("a producer was answered with {response:?}") };
-    producer
 }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest, TxnO
 
 use crate::api::group::offset_commit::{commit_readable, refuse_all};
 use crate::api::prelude::*;
-use crate::coordinator::group::{Answer, OFFSETS_TOPIC};
+use crate::coordinator::group::{Denial, OFFSETS_TOPIC, Request};
 use crate::shard::{CommitInTransaction, Verification};
 
 /// Older clients take COORDINATOR_LOAD_IN_PROGRESS for fatal.
@@ -68,7 +68,7 @@ async fn commit_in_transaction<E: Env>(
     request: &TxnOffsetCommitRequest,
     offsets: OffsetCommitRequest,
     version: i16,
-) -> Answer {
+) -> Result<Vec<OffsetCommitResponseTopic>, Denial> {
     match request {
         _ if request.group_id.is_empty() => Err(ErrorCode::InvalidGroupId),
         _ if request.transactional_id.is_empty() => Err(ErrorCode::InvalidRequest),
@@ -84,7 +84,9 @@ async fn commit_in_transaction<E: Env>(
         partition: route.id,
         adds: version >= ADDS_FROM,
     };
-    api.shard.ask(route.shard, CommitInTransaction(offsets, within)).await
+    // It is answered as a plain commit is.
+    let open = Request::commit(OffsetCommitRequest::default(), version).open;
+    api.shard.ask(route.shard, CommitInTransaction(offsets, within)).await.map(open)
 }
 
 fn as_plain(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {

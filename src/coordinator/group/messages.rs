@@ -3,6 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use kafka_protocol::messages::leave_group_response::MemberResponse;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::offset_commit_response::OffsetCommitResponseTopic;
+use kafka_protocol::messages::offset_delete_response::OffsetDeleteResponseTopic;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
 use kafka_protocol::messages::*;
@@ -11,6 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::Name;
 use crate::coordinator::batches::TooLarge;
 use crate::coordinator::memory::Full;
+use crate::coordinator::typed::typed_requests;
 use crate::security::acl::Subject;
 use crate::types::{ErrorCode, PartitionId};
 
@@ -88,16 +93,40 @@ pub enum Response {
     Done,
     Joined(Box<JoinGroupResponse>),
     Synced(Box<SyncGroupResponse>),
-    Left(Vec<leave_group_response::MemberResponse>),
+    Left(Vec<MemberResponse>),
     ConsumerHeartbeat(Box<ConsumerGroupHeartbeatResponse>),
-    Committed(Vec<offset_commit_response::OffsetCommitResponseTopic>),
+    Committed(Vec<OffsetCommitResponseTopic>),
     Offsets(Vec<OffsetFetchResponseTopics>),
-    OffsetsDeleted(Vec<offset_delete_response::OffsetDeleteResponseTopic>),
+    OffsetsDeleted(Vec<OffsetDeleteResponseTopic>),
     Described(Box<describe_groups_response::DescribedGroup>),
     DescribedConsumer(Box<consumer_group_describe_response::DescribedGroup>),
     /// With the group to go on after, unless this page is the last.
-    Listed(Vec<list_groups_response::ListedGroup>, Option<Name>),
+    Listed(Vec<ListedGroup>, Option<Name>),
     Positions(Vec<Position>, Option<Name>),
+}
+
+typed_requests! {
+    fn join(request: JoinGroupRequest, version: i16, client: Client, subject: Subject) -> JoinGroupResponse:
+        Self::Join { request, version, client, subject }, Response::Joined(it) => *it;
+    fn sync(request: SyncGroupRequest) -> SyncGroupResponse: Self::Sync(request), Response::Synced(it) => *it;
+    fn heartbeat(request: HeartbeatRequest) -> (): Self::Heartbeat(request), Response::Done => ();
+    fn leave(request: LeaveGroupRequest) -> Vec<MemberResponse>: Self::Leave(request), Response::Left(it) => it;
+    fn consumer_heartbeat(request: Box<ConsumerGroupHeartbeatRequest>, client: Client, subject: Subject)
+        -> ConsumerGroupHeartbeatResponse:
+        Self::ConsumerHeartbeat { request, client, subject }, Response::ConsumerHeartbeat(it) => *it;
+    fn commit(request: OffsetCommitRequest, version: i16) -> Vec<OffsetCommitResponseTopic>:
+        Self::Commit { request, version }, Response::Committed(it) => it;
+    fn fetch_offsets(request: OffsetFetchRequestGroup, require_stable: bool) -> Vec<OffsetFetchResponseTopics>:
+        Self::FetchOffsets { request, require_stable }, Response::Offsets(it) => it;
+    fn delete_offsets(request: OffsetDeleteRequest) -> Vec<OffsetDeleteResponseTopic>:
+        Self::DeleteOffsets(request), Response::OffsetsDeleted(it) => it;
+    fn describe(group: GroupId) -> describe_groups_response::DescribedGroup:
+        Self::Describe(group), Response::Described(it) => *it;
+    fn describe_consumer(group: GroupId) -> consumer_group_describe_response::DescribedGroup:
+        Self::DescribeConsumer(group), Response::DescribedConsumer(it) => *it;
+    fn delete(group: GroupId) -> (): Self::Delete(group), Response::Done => ();
+    fn list(filter: Arc<Filter>, after: Option<Name>) -> (Vec<ListedGroup>, Option<Name>):
+        Self::List(filter, after), Response::Listed(groups, next) => (groups, next);
 }
 
 #[derive(Debug)]

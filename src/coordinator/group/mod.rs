@@ -25,7 +25,7 @@ mod weights;
 pub use self::consumer::{Finished, Job, check_pattern};
 pub use self::embedded::{ClassicAssignment, PROTOCOL_TYPE};
 pub use self::machine::{Groups, LoadProgress};
-pub use self::messages::{Answer, Client, Denial, Filter, Position, Request, Response};
+pub use self::messages::{Answer, Client, Denial, Filter, Position, Request, Response, Typed};
 use super::Name;
 
 pub const OFFSETS_TOPIC: &str = crate::metadata::Topic::OFFSETS;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Phase, State};
+use crate::coordinator::typed::typed_requests;
 use crate::coordinator::{Name, Producer};
 use crate::protocol::marker::{Marker, Outcome};
 use crate::types::codec::stored_fields;
@@ -80,6 +81,16 @@ pub enum Response {
     Described(Box<State>),
     /// With the id to go on after, unless this page is the last.
     Listed(Vec<Listed>, Option<Name>),
+}
+
+typed_requests! {
+    fn init(id: Name, init: Init) -> Producer: Self::Init(id, init), Response::Producer(it) => it;
+    fn add_partitions(id: Name, add: AddPartitions) -> Vec<Result<(), ErrorCode>>:
+        Self::AddPartitions(id, add), Response::Added(it) => it;
+    fn end(id: Name, end: End) -> Producer: Self::End(id, end), Response::Producer(it) => it;
+    fn describe(id: Name) -> State: Self::Describe(id), Response::Described(it) => *it;
+    fn list(filter: Arc<Filter>, after: Option<Name>) -> (Vec<Listed>, Option<Name>):
+        Self::List(filter, after), Response::Listed(listed, next) => (listed, next);
 }
 
 pub type Answer = Result<Response, ErrorCode>;

@@ -9,7 +9,7 @@ mod state;
 mod tests;
 
 pub use self::machine::{LoadProgress, Transactions};
-pub use self::messages::{AddPartitions, Answer, End, Filter, Init, Listed, Request, Response, WriteMarkers};
+pub use self::messages::{AddPartitions, Answer, End, Filter, Init, Listed, Request, Response, Typed, WriteMarkers};
 pub use self::records::decode;
 pub use self::state::{LAST_EPOCH, Phase, State};
 
