@@ -11,8 +11,8 @@ use kafka_protocol::messages::{
     DescribeAclsResponse,
 };
 
+use super::convert::{code_and_message, text};
 use super::prelude::*;
-use super::shapes::{text, verdict};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::security::acl::{ANY, Acl, Filter, Host, Search, Term};
 
@@ -98,7 +98,7 @@ impl Handler for CreateAclsRequest {
             verdicts.extend(read.into_iter().map(|acl| acl.and_then(|_| decided.next().expect("each has a verdict"))));
         }
         api.respond_sized(call, verdicts.len(), move || {
-            let results = verdicts.iter().map(verdict);
+            let results = verdicts.iter().map(code_and_message);
             let result =
                 |(code, message)| AclCreationResult::default().with_error_code(code).with_error_message(message);
             CreateAclsResponse::default().with_results(results.map(result).collect())
@@ -129,7 +129,7 @@ impl Handler for DeleteAclsRequest {
         let entries = outcomes.iter().map(|outcome| 1 + removed_by(outcome).len()).sum();
         api.respond_sized(call, entries, move || {
             let results = outcomes.iter().map(|outcome| {
-                let (code, message) = verdict(outcome);
+                let (code, message) = code_and_message(outcome);
                 let result = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
                 result.with_matching_acls(removed_by(outcome).iter().map(deleted).collect())
             });

@@ -8,9 +8,9 @@ use kafka_protocol::messages::{
     alter_configs_response, incremental_alter_configs_response,
 };
 
+use super::convert::{code_and_message, without_repeats};
 use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC, guarded_as};
 use super::prelude::*;
-use super::shapes::{verdict, without_repeats};
 use crate::config::{CORDONED, Edit, cordoned_paths};
 use crate::controller::{Command, Configure, Rejection, check_topic_name};
 use crate::logging;
@@ -116,7 +116,7 @@ async fn configure<E: Env>(
         (api.run_commands(access, commands).await.into_iter().map(|it| it.map(drop)), local.into_iter());
     resources.into_iter().map(move |(resource, _)| {
         let outcome = if resource.kind == LOGGERS { local.next() } else { decided.next() };
-        (resource, verdict(&outcome.expect("each resource has an outcome")))
+        (resource, code_and_message(&outcome.expect("each resource has an outcome")))
     })
 }
 

@@ -8,8 +8,8 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Decodable;
 
 use super::answer::Answer;
+use super::convert::code_and_message;
 use super::handler::{Handler, Spec};
-use super::shapes::verdict;
 use crate::controller::Rejection;
 use crate::protocol::guard::{self, Measure, ShapeError};
 use crate::protocol::output::Output;
@@ -112,7 +112,7 @@ impl Call {
     }
 
     pub(super) fn refuse<H: Handler>(&self, why: Rejection) -> Result<Output, Fatal> {
-        let (code, message) = verdict::<()>(&Err(why));
+        let (code, message) = code_and_message::<()>(&Err(why));
         self.answer(H::refusal(self, code, message)?)
     }
 

@@ -1,6 +1,6 @@
 //! Who is at the other end of a connection, and what their quotas make of each request.
 //!
-//! A client over its quota is answered at once and told how long to wait. Its connection then rests for that long.
+//! A client over its quota is answered at once and told how long to wait. Its connection is then muted for that long.
 
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
-use super::fetch::{Recipient, Subscription};
+use super::fetch::{PoolUser, Subscription};
 use super::metadata_rate::MetadataRate;
 use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
@@ -31,10 +31,10 @@ pub struct Caller {
     account: RefCell<Option<Rc<Account>>>,
     /// Under the ACLs of its latest request.
     access: RefCell<Option<Rc<Access>>>,
-    rests_until: Cell<Option<Duration>>,
+    muted_until: Cell<Option<Duration>>,
     /// How long the request that is being served has asked to wait.
-    pub(super) patience: Cell<Duration>,
-    pub fetches: Recipient,
+    pub(super) expected_wait: Cell<Duration>,
+    pub fetches: PoolUser,
     /// Of its latest fetch without a session.
     pub(super) subscription: Cell<Option<Subscription>>,
     pub(super) metadata_rate: MetadataRate,
@@ -42,18 +42,18 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(listener: Arc<str>, peer: IpAddr, user: Arc<str>) -> Self {
-        let (account, access, rests_until, patience) = Default::default();
+        let (account, access, muted_until, expected_wait) = Default::default();
         Self {
             listener,
-            fetches: Recipient::default(),
+            fetches: PoolUser::default(),
             subscription: Cell::default(),
             metadata_rate: MetadataRate::default(),
             peer: peer.to_canonical(),
             user: RefCell::new(user),
             account,
             access,
-            rests_until,
-            patience,
+            muted_until,
+            expected_wait,
         }
     }
 
@@ -69,8 +69,8 @@ impl Caller {
     }
 
     /// The time before which no further request is read, if it has been told to wait.
-    pub fn take_rest(&self) -> Option<Duration> {
-        self.rests_until.take()
+    pub fn take_muted_until(&self) -> Option<Duration> {
+        self.muted_until.take()
     }
 
     pub(super) fn access(&self, view: &View, occasion: Occasion) -> Rc<Access> {
@@ -82,8 +82,8 @@ impl Caller {
         access.clone()
     }
 
-    pub(super) fn rest_until(&self, time: Duration) {
-        self.rests_until.set(self.rests_until.get().max(Some(time)));
+    pub(super) fn mute_until(&self, time: Duration) {
+        self.muted_until.set(self.muted_until.get().max(Some(time)));
     }
 
     pub(super) fn with_account<T>(&self, action: impl FnOnce(&Account) -> T) -> Option<T> {
@@ -120,8 +120,8 @@ impl<E: Env> Api<E> {
         let wait = self.shard.quotas.charge(&bucket, amount).min(longest);
         if wait.as_millis() > 0 {
             let now = self.shard.env.now();
-            let before = caller.rests_until.get().unwrap_or(now).max(now);
-            caller.rest_until(now + wait);
+            let before = caller.muted_until.get().unwrap_or(now).max(now);
+            caller.mute_until(now + wait);
             self.usage.note_throttle(caller, (now + wait).saturating_sub(before));
         }
         wait.as_millis() as i32
@@ -134,7 +134,7 @@ impl<E: Env> Api<E> {
     }
 
     /// Charges the reactor's time in `work` to the client. The next request brings the wait.
-    pub fn on_the_clock<T>(&self, caller: &Caller, work: impl FnOnce() -> T) -> T {
+    pub fn charge_time<T>(&self, caller: &Caller, work: impl FnOnce() -> T) -> T {
         let bucket =
             caller.with_account(|account| self.shard.quotas.bucket_of(account, QuotaKind::RequestTime)).flatten();
         let began = bucket.map(|bucket| (bucket, self.shard.env.now()));

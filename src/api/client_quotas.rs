@@ -7,8 +7,8 @@ use kafka_protocol::messages::{
     alter_client_quotas_response as altered, describe_client_quotas_response as described,
 };
 
+use super::convert::{code_and_message, text, without_repeats};
 use super::prelude::*;
-use super::shapes::{text, verdict, without_repeats};
 use crate::controller::{Command, QuotaChange, Rejection};
 use crate::metadata::{Image, QuotaEntity, QuotaKind, Scope};
 use crate::shard::MAX_NAME_BYTES;
@@ -33,7 +33,7 @@ impl Handler for DescribeClientQuotasRequest {
         let (request, image): (Self, _) = (call.decode()?, api.shard.view().image.clone());
         api.respond_sized(call, image.quotas.len(), move || {
             let entries = matching(&request, &image);
-            let (code, message) = verdict(&entries);
+            let (code, message) = code_and_message(&entries);
             DescribeClientQuotasResponse::default()
                 .with_error_code(code)
                 .with_error_message(message)
@@ -76,7 +76,7 @@ impl Handler for AlterClientQuotasRequest {
         });
         let outcomes = api.run_commands(access, commands).await;
         let answers = entries.into_iter().zip(outcomes).map(|((entry, _), outcome)| {
-            let (code, message) = verdict(&outcome);
+            let (code, message) = code_and_message(&outcome);
             altered::EntryData::default().with_entity(echoed(entry)).with_error_code(code).with_error_message(message)
         });
         call.answer(AlterClientQuotasResponse::default().with_entries(answers.collect()))

@@ -3,8 +3,8 @@
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
+use super::convert::{code_and_message, node_ids, without_repeats};
 use super::prelude::*;
-use super::shapes::{node_ids, verdict, without_repeats};
 use crate::controller::{Command, MorePartitions};
 
 impl Handler for CreatePartitionsRequest {
@@ -34,7 +34,7 @@ impl Handler for CreatePartitionsRequest {
         });
         let outcomes = api.run_commands(access, commands).await;
         let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
-            let (code, message) = verdict(&outcome);
+            let (code, message) = code_and_message(&outcome);
             CreatePartitionsTopicResult::default()
                 .with_name(topic.name)
                 .with_error_code(code)

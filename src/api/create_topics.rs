@@ -6,9 +6,9 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 
+use super::convert::{code_and_message, node_ids, without_repeats};
 use super::describe_configs::ENTRIES_PER_TOPIC;
 use super::prelude::*;
-use super::shapes::{node_ids, verdict, without_repeats};
 use crate::config::BrokerConfig;
 use crate::controller::{Command, NewTopic, Outcome, Rejection};
 use crate::types::{Id, NodeId};
@@ -113,7 +113,7 @@ fn describe(
     config: &BrokerConfig,
     access: &Access,
 ) -> CreatableTopicResult {
-    let (code, message) = verdict(&made);
+    let (code, message) = code_and_message(&made);
     let result = CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);
     let Ok((id, topic)) = made else { return result };
     if !access.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {

@@ -4,8 +4,8 @@
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
+use super::convert::{millis, once_each};
 use super::prelude::*;
-use super::shapes::{millis, once_each};
 use crate::metadata::Topic;
 use crate::shard::{Trim, TrimPoint};
 use crate::types::Offset;
@@ -39,7 +39,7 @@ impl Handler for DeleteRecordsRequest {
                 Ok((route.shard, (route.id, point)))
             })
         });
-        let mut starts = api.scatter(trims, |trims| Trim(trims, millis(request.timeout_ms))).await;
+        let mut starts = api.ask_owners(trims, |trims| Trim(trims, millis(request.timeout_ms))).await;
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut starts).map(|(partition, start)| {
                 DeleteRecordsPartitionResult::default()

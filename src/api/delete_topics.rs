@@ -4,8 +4,8 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use uuid::Uuid;
 
+use super::convert::{code_and_message, topic_name, without_repeats};
 use super::prelude::*;
-use super::shapes::{topic_name, verdict, without_repeats};
 use crate::controller::{Command, Outcome, Rejection, TopicRef};
 use crate::types::Id;
 
@@ -68,7 +68,7 @@ impl Handler for DeleteTopicsRequest {
         });
         let outcomes = api.run_commands(access, commands).await;
         let results = asked.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
-            let (code, message) = verdict(&outcome);
+            let (code, message) = code_and_message(&outcome);
             let (name, id) = match outcome {
                 Ok(Outcome::Deleted { id, name }) => (Some(topic_name(&name)), id.0),
                 _ => asked,

@@ -3,10 +3,10 @@
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
-use super::audience::Audience;
+use super::convert::{broker_id, text};
 use super::describe_quorum::addresses;
+use super::listener_view::ListenerView;
 use super::prelude::*;
-use super::shapes::{broker_id, text};
 use crate::controller::service::Service;
 use crate::metadata::BrokerState;
 
@@ -50,7 +50,9 @@ impl Handler for DescribeClusterRequest {
         call.answer(
             response
                 .with_cluster_id(text(&view.image.identity.cluster_id))
-                .with_controller_id(Audience::of(&view.image, &caller.listener).controller(api.shard.config.node_id))
+                .with_controller_id(
+                    ListenerView::of(&view.image, &caller.listener).controller(api.shard.config.node_id),
+                )
                 .with_brokers(brokers.collect())
                 .with_cluster_authorized_operations(operations),
         )

@@ -8,8 +8,8 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
+use super::convert::{code_and_message, without_repeats};
 use super::prelude::*;
-use super::shapes::{verdict, without_repeats};
 use crate::config::{BrokerConfig, Described, Synonym};
 use crate::controller::{Rejection, check_topic_name};
 use crate::logging;
@@ -40,7 +40,7 @@ impl Handler for DescribeConfigsRequest {
                 let allowed = access
                     .require(Operation::DescribeConfigs, guarded_as(resource.resource_type, &resource.resource_name));
                 let settings = allowed.and_then(|()| settings_of(&resource, &view.image, &view.config));
-                let (code, message) = verdict(&settings);
+                let (code, message) = code_and_message(&settings);
                 let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
                 let asked =
                     settings.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&*setting.name));

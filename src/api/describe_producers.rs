@@ -3,8 +3,8 @@
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, ProducerId};
 
+use super::convert::once_each;
 use super::prelude::*;
-use super::shapes::once_each;
 use crate::controller::check_topic_name;
 use crate::shard::ListProducers;
 use crate::storage::ProducerSummary;
@@ -25,7 +25,7 @@ impl Handler for DescribeProducersRequest {
             let topic = named.and_then(|()| access.topic_named(Operation::Read, &view, &asked.name));
             asked.partition_indexes.iter().map(move |&index| topic?.route(index).map(|route| (route.shard, route.id)))
         });
-        let lists: Vec<_> = api.scatter(queries, ListProducers).await.collect();
+        let lists: Vec<_> = api.ask_owners(queries, ListProducers).await.collect();
         let entries = lists.len() + lists.iter().flatten().map(Vec::len).sum::<usize>();
         let build = move || {
             let mut lists = lists.into_iter();

@@ -7,8 +7,8 @@ use std::time::Duration;
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
 
+use super::convert::{broker_id, text, topic_name};
 use super::prelude::*;
-use super::shapes::{broker_id, text, topic_name};
 use crate::config::{Address, ClusterConfig};
 use crate::controller::quorum::{Member, Status};
 use crate::controller::service::Service;

@@ -8,10 +8,10 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::audience::Audience;
+use super::convert::{broker_id, broker_ids, topic_name};
+use super::listener_view::ListenerView;
 use super::metadata::unknown_topic;
 use super::prelude::*;
-use super::shapes::{broker_id, broker_ids, topic_name};
 use crate::metadata::{Partition, Topic};
 use crate::shard::View;
 
@@ -29,8 +29,8 @@ impl Handler for DescribeTopicPartitionsRequest {
         // Any number of hidden topics may lie between the first of a page and the last.
         let searches = request.topics.is_empty() && access.subject.is_restricted;
         let entries = if searches { view.image.partition_count() } else { request.topics.len() };
-        let (audience, access) = (Audience::of(&view.image, &caller.listener), access.detached());
-        api.respond_sized(call, entries, move || page(&request, &view, &audience, &access)).await
+        let (shown, access) = (ListenerView::of(&view.image, &caller.listener), access.detached());
+        api.respond_sized(call, entries, move || page(&request, &view, &shown, &access)).await
     }
 }
 
@@ -39,7 +39,7 @@ impl_answer! { DescribeTopicPartitionsResponse, throttle: throttle_time_ms, erro
 fn page(
     request: &DescribeTopicPartitionsRequest,
     view: &View,
-    audience: &Audience,
+    shown: &ListenerView,
     access: &Access,
 ) -> DescribeTopicPartitionsResponse {
     let mut response = DescribeTopicPartitionsResponse::default();
@@ -71,9 +71,7 @@ fn page(
                 .with_name(Some(topic_name(name)))
                 .with_topic_id(topic.id.0)
                 .with_is_internal(Topic::is_internal(name))
-                .with_partitions(
-                    (start..end).map(|index| describe(index, &topic.partitions[index], audience)).collect(),
-                )
+                .with_partitions((start..end).map(|index| describe(index, &topic.partitions[index], shown)).collect())
                 .with_topic_authorized_operations(access.listed(true, Resource::Topic(name)));
             response.topics.push(answer);
         }
@@ -87,14 +85,14 @@ fn page(
     response
 }
 
-fn describe(index: usize, partition: &Partition, audience: &Audience) -> PartitionAnswer {
+fn describe(index: usize, partition: &Partition, shown: &ListenerView) -> PartitionAnswer {
     PartitionAnswer::default()
         .with_partition_index(index as i32)
-        .with_leader_id(broker_id(audience.leader(partition).ok()))
+        .with_leader_id(broker_id(shown.leader(partition).ok()))
         .with_leader_epoch(partition.leader_epoch.0)
         .with_replica_nodes(broker_ids(&partition.replicas))
         .with_isr_nodes(broker_ids(&partition.isr))
         .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
         .with_last_known_elr(Some(broker_ids(&[&partition.last_eligible, partition.last_known.as_slice()].concat())))
-        .with_offline_replicas(audience.offline_replicas(partition))
+        .with_offline_replicas(shown.offline_replicas(partition))
 }

@@ -7,8 +7,8 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
+use super::convert::{code_and_message, topic_name};
 use super::prelude::*;
-use super::shapes::{topic_name, verdict};
 use crate::controller::{Command, Outcome, Rejection};
 use crate::metadata::Image;
 use crate::types::{Id, PartitionId};
@@ -88,7 +88,7 @@ fn respond(
     is_for_all: bool,
     has_own_error: bool,
 ) -> ElectLeadersResponse {
-    let (code, message) = verdict(&outcome);
+    let (code, message) = code_and_message(&outcome);
     let mut each = if let Ok(Outcome::Each(each)) = outcome { each } else { Vec::new() }.into_iter();
     let mut describe = |id: PartitionId| {
         let (code, message) = match each.next() {

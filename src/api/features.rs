@@ -8,8 +8,8 @@ use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
 use kafka_protocol::messages::update_features_response::UpdatableFeatureResult;
 use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 
+use super::convert::code_and_message;
 use super::prelude::*;
-use super::shapes::verdict;
 use crate::config::BrokerConfig;
 use crate::controller::{Command, Finalize, Rejection};
 use crate::types::Level;
@@ -65,7 +65,7 @@ impl Handler for UpdateFeaturesRequest {
             }
             other => other.map(drop),
         };
-        let (code, message) = verdict(&outcome);
+        let (code, message) = code_and_message(&outcome);
         let listed = request.feature_updates.into_iter().filter(|_| version <= 1 && outcome.is_ok());
         let results =
             listed.map(|it| UpdatableFeatureResult::default().with_feature(it.feature).with_error_message(None));

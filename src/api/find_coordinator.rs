@@ -3,8 +3,8 @@
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
+use super::convert::{code_and_message, text};
 use super::prelude::*;
-use super::shapes::{text, verdict};
 use crate::controller::{Command, Rejection, internal_topic};
 use crate::coordinator::group::OFFSETS_TOPIC;
 use crate::coordinator::transaction::TRANSACTIONS_TOPIC;
@@ -45,7 +45,7 @@ impl Handler for FindCoordinatorRequest {
         let view = api.shard.view();
         let mut found = keys.into_iter().zip(allowed).map(|(key, allowed)| {
             let found = allowed.and(ready.clone()).and_then(|topic| locate(&view.image, topic, &key, &caller.listener));
-            let (code, message) = verdict(&found);
+            let (code, message) = code_and_message(&found);
             let found = found.unwrap_or_else(|_| Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1));
             found.with_error_code(code).with_error_message(message).with_key(key)
         });

@@ -150,8 +150,8 @@ impl<E: Env> Api<E> {
     pub async fn serve(&self, call: Call, caller: &Caller) -> Result<Output, Fatal> {
         let (api, received) = (call.api, call.received);
         // A fetch says for itself how long it may wait, and a join is as slow as the group's slowest member.
-        caller.patience.set(if call.may_wait() { Duration::MAX } else { Duration::ZERO });
-        let _turn = if call.spec.collects { Some(self.backlog.turn_to_collect().await) } else { None };
+        caller.expected_wait.set(if call.may_wait() { Duration::MAX } else { Duration::ZERO });
+        let _turn = if call.spec.collects { Some(self.responses.turn_to_collect().await) } else { None };
         let access = caller.access(&self.shard.view(), Occasion::Request(api));
         let out = dispatch(self, call, caller, &access).await?;
         self.shard.env.now();

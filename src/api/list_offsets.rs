@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
+use super::convert::{MAX_TOPIC_LEN, isolation, known_epoch, once_each};
 use super::prelude::*;
-use super::shapes::{MAX_TOPIC_LEN, isolation, known_epoch, once_each};
 use crate::shard::{FindOffsets, Found, OffsetQuery, Route, Wanted};
 
 /// Replica ids. Any but a consumer's sees to the log's end, and a debugger may ask a follower.
@@ -63,7 +63,7 @@ impl Handler for ListOffsetsRequest {
                 Ok((shard, OffsetQuery { id, wanted, isolation, takes_followers, leader_epoch }))
             })
         });
-        let mut results = api.scatter(queries, FindOffsets).await;
+        let mut results = api.ask_owners(queries, FindOffsets).await;
         let topics = request.topics.iter().map(|topic| {
             let results = topic.partitions.iter().zip(&mut results);
             let partitions = results.map(|(asked, result)| answer(asked.partition_index, result, version));

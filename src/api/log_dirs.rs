@@ -18,8 +18,8 @@ use kafka_protocol::protocol::buf::ByteBufMut;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::answer::Answer;
+use super::convert::{text, topic_name};
 use super::prelude::*;
-use super::shapes::{text, topic_name};
 use crate::env::{Capacity, timeout};
 use crate::metadata::Image;
 use crate::protocol::varint;
@@ -92,7 +92,7 @@ impl Handler for AlterReplicaLogDirsRequest {
                 }));
             }
         }
-        let mut results = api.scatter(moves, Relocate).await;
+        let mut results = api.ask_owners(moves, Relocate).await;
         let topics = request.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
             let partitions = topic.partitions.into_iter().zip(&mut results).map(|(index, result)| {
                 let code = result.err().map_or(0, |code| code.code());

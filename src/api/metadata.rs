@@ -13,12 +13,12 @@ use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataRespon
 use kafka_protocol::protocol::Encodable;
 
 use super::answer::Answer;
-use super::audience::Audience;
+use super::convert::{broker_id, broker_ids, text, topic_name};
 use super::forward::in_name_of;
-use super::metadata_cache::{Encoded, Question};
+use super::listener_view::ListenerView;
+use super::metadata_cache::{Encoded, Key};
 use super::prelude::*;
 use super::respond::INLINE_ENTRIES;
-use super::shapes::{broker_id, broker_ids, text, topic_name};
 use crate::controller::{Command, NewTopic, TopicRef, check_topic_name, internal_topic};
 use crate::metadata::{Image, Topic};
 use crate::shard::View;
@@ -42,13 +42,13 @@ impl Handler for MetadataRequest {
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
         let (view, version, listener) = (api.shard.view(), call.version, &caller.listener);
-        let question = Question { view: &view, listener, subject: &access.subject, version, request: &call.body };
-        let encoded = match api.metadata_cache.get(&question) {
+        let key = Key { view: &view, listener, subject: &access.subject, version, request: &call.body };
+        let encoded = match api.metadata_cache.get(&key) {
             Some(encoded) => encoded,
-            None => encode_metadata(api, call.decode()?, &question, access).await?,
+            None => encode_metadata(api, call.decode()?, &key, access).await?,
         };
         if let Some(until) = caller.metadata_rate.charge(encoded.bytes.len(), api.shard.env.recent()) {
-            caller.rest_until(until);
+            caller.mute_until(until);
         }
         let (mut out, throttle) = (Output::default(), call.throttle_ms.to_be_bytes());
         out.error = encoded.error;
@@ -64,10 +64,10 @@ impl_answer! { MetadataResponse, throttle: throttle_time_ms, errors: error_code,
 async fn encode_metadata<E: Env>(
     api: &Api<E>,
     mut request: MetadataRequest,
-    question: &Question<'_>,
+    key: &Key<'_>,
     access: &Access,
 ) -> Result<Encoded, Fatal> {
-    let (view, listener, version) = (question.view, question.listener, question.version);
+    let (view, listener, version) = (key.view, key.listener, key.version);
     let image = view.image.clone();
     let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
     let asks_too_early = version < TOPIC_IDS_FROM && request.topics.iter().flatten().any(is_by_id);
@@ -98,11 +98,11 @@ async fn encode_metadata<E: Env>(
 
     let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
     let entries = topics.as_ref().map_or(image.partition_count(), |topics| topics.iter().map(size).sum());
-    let audience = Audience::of(&image, listener);
+    let shown = ListenerView::of(&image, listener);
     let response = MetadataResponse::default()
         .with_brokers(brokers(&image, listener))
         .with_cluster_id(Some(text(&image.identity.cluster_id)))
-        .with_controller_id(audience.controller(api.shard.config.node_id))
+        .with_controller_id(shown.controller(api.shard.config.node_id))
         .with_cluster_authorized_operations(
             access.listed(request.include_cluster_authorized_operations, Resource::Cluster),
         );
@@ -111,7 +111,7 @@ async fn encode_metadata<E: Env>(
         let visible = image.topics().filter(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name)));
         let topics = topics.unwrap_or_else(|| visible.cloned().map(Ok).collect());
         let operations = |name: &str| access.listed(request.include_topic_authorized_operations, Resource::Topic(name));
-        let topics = topics.into_iter().map(|topic| describe(topic, &audience, version, operations));
+        let topics = topics.into_iter().map(|topic| describe(topic, &shown, version, operations));
         let response = response.with_topics(topics.collect());
         let mut bytes = Vec::with_capacity(response.compute_size(version)?);
         response.encode(&mut bytes, version)?;
@@ -124,15 +124,15 @@ async fn encode_metadata<E: Env>(
     let encoded = if entries <= INLINE_ENTRIES {
         encode()
     } else {
-        let _turn = api.backlog.turn_to_build().await;
-        // A crowd that came together has waited for its first member.
-        if let Some(encoded) = api.metadata_cache.get(question) {
+        let _turn = api.responses.turn_to_build().await;
+        // Clients that asked together have waited for the first of them.
+        if let Some(encoded) = api.metadata_cache.get(key) {
             return Ok(encoded);
         }
         api.shard.env.offload_gently(encode).await
     };
     let encoded = encoded.map_err(|error| Fatal::Coding(ApiKey::Metadata, error))?;
-    Ok(if has_effects { encoded } else { api.metadata_cache.keep(question, encoded) })
+    Ok(if has_effects { encoded } else { api.metadata_cache.keep(key, encoded) })
 }
 
 async fn create_missing<E: Env>(api: &Api<E>, topics: &mut [Lookup], access: &Access) {
@@ -200,7 +200,7 @@ fn brokers(image: &Image, listener: &str) -> Vec<MetadataResponseBroker> {
 
 fn describe(
     topic: Lookup,
-    audience: &Audience,
+    shown: &ListenerView,
     version: i16,
     operations: impl Fn(&str) -> i32,
 ) -> MetadataResponseTopic {
@@ -215,7 +215,7 @@ fn describe(
         }
     };
     let partitions = topic.partitions_with_ids().map(|(id, partition)| {
-        let leader = audience.leader(partition);
+        let leader = shown.leader(partition);
         let error = leader
             .err()
             .map(|error| if version < LISTENER_ERRORS_FROM { ErrorCode::LeaderNotAvailable } else { error });
@@ -226,7 +226,7 @@ fn describe(
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_offline_replicas(audience.offline_replicas(partition))
+            .with_offline_replicas(shown.offline_replicas(partition))
     });
     described
         .with_name(Some(topic_name(&topic.name)))

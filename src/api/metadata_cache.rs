@@ -15,7 +15,7 @@ const LEAST_BYTES: usize = 4 << 10;
 const MAX_ENTRIES: usize = 64;
 
 /// All that a response depends on.
-pub struct Question<'a> {
+pub struct Key<'a> {
     pub view: &'a Arc<View>,
     pub listener: &'a Arc<str>,
     pub subject: &'a Subject,
@@ -46,14 +46,14 @@ impl Entry {
         std::ptr::eq(self.view.as_ptr(), Arc::as_ptr(view))
     }
 
-    fn answers(&self, question: &Question) -> bool {
-        let (ours, theirs) = (&self.subject, question.subject);
-        let is_same_host = || ours.host == theirs.host || !question.view.image.acls.name_hosts();
+    fn matches(&self, key: &Key) -> bool {
+        let (ours, theirs) = (&self.subject, key.subject);
+        let is_same_host = || ours.host == theirs.host || !key.view.image.acls.name_hosts();
         let is_same_user = || ours.principal == theirs.principal && is_same_host();
-        *self.request == *question.request
-            && self.version == question.version
-            && self.is_of(question.view)
-            && self.listener == *question.listener
+        *self.request == *key.request
+            && self.version == key.version
+            && self.is_of(key.view)
+            && self.listener == *key.listener
             && (!ours.is_restricted && !theirs.is_restricted || is_same_user())
     }
 }
@@ -71,22 +71,22 @@ impl MetadataCache {
         Self { entries: RefCell::default(), held: HeldBytes::default(), capacity: shard_memory / 32 }
     }
 
-    pub fn get(&self, question: &Question) -> Option<Encoded> {
+    pub fn get(&self, key: &Key) -> Option<Encoded> {
         let mut entries = self.entries.borrow_mut();
-        let place = entries.iter().rposition(|entry| entry.answers(question))?;
+        let place = entries.iter().rposition(|entry| entry.matches(key))?;
         let entry = entries.remove(place)?;
         entries.push_back(entry);
         entries.back().map(|entry| entry.response.clone())
     }
 
     /// Gives the response back, shared if there was room for it.
-    pub fn keep(&self, question: &Question, response: Encoded) -> Encoded {
-        let len = question.request.len() + response.bytes.len();
+    pub fn keep(&self, key: &Key, response: Encoded) -> Encoded {
+        let len = key.request.len() + response.bytes.len();
         if response.bytes.len() < LEAST_BYTES || len > self.capacity {
             return response;
         }
         let mut entries = self.entries.borrow_mut();
-        entries.retain(|entry| entry.is_of(question.view));
+        entries.retain(|entry| entry.is_of(key.view));
         while entries.len() >= MAX_ENTRIES || self.held.get() + len > self.capacity {
             if entries.pop_front().is_none() {
                 return response;
@@ -94,11 +94,11 @@ impl MetadataCache {
         }
         let response = Encoded { bytes: self.held.count(response.bytes), is_shared: true, ..response };
         entries.push_back(Entry {
-            view: Arc::downgrade(question.view),
-            listener: question.listener.clone(),
-            subject: question.subject.clone(),
-            version: question.version,
-            request: self.held.count(Bytes::copy_from_slice(question.request)),
+            view: Arc::downgrade(key.view),
+            listener: key.listener.clone(),
+            subject: key.subject.clone(),
+            version: key.version,
+            request: self.held.count(Bytes::copy_from_slice(key.request)),
             response: response.clone(),
         });
         response

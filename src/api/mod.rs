@@ -5,12 +5,11 @@ mod acls;
 mod alter_configs;
 mod answer;
 mod api_versions;
-mod audience;
 mod auto_create;
-mod backlog;
 mod call;
 mod caller;
 mod client_quotas;
+mod convert;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -31,22 +30,23 @@ mod hints;
 mod init_producer_id;
 mod list_config_resources;
 mod list_offsets;
+mod listener_view;
 mod log_dirs;
 mod metadata;
 mod metadata_cache;
 mod metadata_rate;
 mod offset_for_leader_epoch;
 mod operator;
+mod owners;
 mod prelude;
 mod produce;
 mod producer_ids;
 mod reassignments;
 mod respond;
+mod response_budget;
 pub mod sasl_authenticate;
 pub mod sasl_handshake;
-mod scatter;
 mod scram_credentials;
-mod shapes;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -63,7 +63,6 @@ use kafka_protocol::protocol::Request;
 
 pub use self::access::Access;
 use self::auto_create::AutoCreator;
-pub use self::backlog::Backlog;
 pub use self::call::{Call, Fatal};
 pub use self::caller::{ANONYMOUS, Caller};
 pub use self::fetch::PoolId;
@@ -72,9 +71,11 @@ use self::handler::{Handler, Spec, handlers};
 use self::metadata_cache::MetadataCache;
 pub use self::produce::{Produce, Start};
 use self::producer_ids::ProducerIds;
+pub use self::response_budget::ResponseBudget;
 use self::usage::Usage;
 use crate::controller::service::Service;
 use crate::env::{Env, MemoryUse};
+use crate::metrics::Sheet;
 use crate::protocol::output::Output;
 use crate::shard::Shard;
 
@@ -141,10 +142,10 @@ handlers! {
 
 /// What the handlers of one shard share.
 pub struct Api<E: Env> {
-    pub shard: Rc<Shard<E>>,
-    pub usage: Usage,
-    pub backlog: Rc<Backlog>,
-    pub pools: fetch::Pools,
+    shard: Rc<Shard<E>>,
+    usage: Usage,
+    responses: Rc<ResponseBudget>,
+    pools: fetch::Pools,
     metadata_cache: MetadataCache,
     auto_creator: Rc<AutoCreator>,
     sessions: RefCell<fetch::Sessions>,
@@ -156,10 +157,10 @@ impl<E: Env> Api<E> {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
         let memory = shard.config.shard_memory();
         let sessions = RefCell::new(fetch::Sessions::new(slots, memory));
-        let backlog = Rc::new(Backlog::new(memory));
+        let responses = Rc::new(ResponseBudget::new(memory));
         Self {
             usage: Usage::default(),
-            backlog,
+            responses,
             pools: fetch::Pools::new(memory),
             metadata_cache: MetadataCache::new(memory),
             auto_creator: Rc::default(),
@@ -169,10 +170,26 @@ impl<E: Env> Api<E> {
         }
     }
 
-    /// Fits the shares to what the process has left. Caches shrink a step with each call.
+    pub fn shard(&self) -> &Rc<Shard<E>> {
+        &self.shard
+    }
+
+    pub fn responses(&self) -> &Rc<ResponseBudget> {
+        &self.responses
+    }
+
+    pub fn pools(&self) -> &fetch::Pools {
+        &self.pools
+    }
+
+    pub fn report(&self, sheet: &mut Sheet) {
+        self.usage.report(sheet);
+    }
+
+    /// Fits the limits to what the process has left. Caches shrink a step with each call.
     pub fn note_memory_use(&self, memory: MemoryUse) {
         self.shard.fit_caches(memory);
-        self.backlog.note_memory_use(memory);
+        self.responses.note_memory_use(memory);
         self.pools.note_memory_use(memory);
         self.sessions.borrow_mut().note_memory_use(memory);
     }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
+use super::convert::{known_epoch, once_each};
 use super::prelude::*;
-use super::shapes::{known_epoch, once_each};
 use crate::shard::{FindOffsets, OffsetQuery, Route, Wanted};
 use crate::types::LeaderEpoch;
 
@@ -52,7 +52,7 @@ impl Handler for OffsetForLeaderEpochRequest {
         let queries = queries.map(|query: Result<(_, OffsetQuery), _>| {
             query.and_then(|query| asked.insert(query.1.id).then_some(query).ok_or(ErrorCode::InvalidRequest))
         });
-        let mut results = api.scatter(queries, FindOffsets).await;
+        let mut results = api.ask_owners(queries, FindOffsets).await;
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
                 let answer = EpochEndOffset::default().with_partition(asked.partition);

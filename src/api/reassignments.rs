@@ -13,8 +13,8 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
+use super::convert::{broker_ids, code_and_message, node_ids, topic_name};
 use super::prelude::*;
-use super::shapes::{broker_ids, node_ids, topic_name, verdict};
 use crate::controller::{Command, Outcome, Reassignment};
 use crate::metadata::{Image, Partition};
 use crate::types::{Id, NodeId, PartitionId};
@@ -57,7 +57,7 @@ impl Handler for AlterPartitionReassignmentsRequest {
         api.respond_sized(call, changes.len(), move || {
             let topics = request.topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().zip(&mut verdicts).map(|(asked, outcome)| {
-                    let (code, message) = verdict(&outcome);
+                    let (code, message) = code_and_message(&outcome);
                     let answer = ReassignablePartitionResponse::default().with_partition_index(asked.partition_index);
                     answer.with_error_code(code).with_error_message(message)
                 });

@@ -20,7 +20,7 @@ impl<E: Env> Api<E> {
         if entries <= INLINE_ENTRIES {
             return call.answer(build());
         }
-        let _turn = self.backlog.turn_to_build().await;
+        let _turn = self.responses.turn_to_build().await;
         self.shard.env.offload_gently(move || call.answer(build())).await
     }
 

@@ -10,9 +10,9 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsResponse,
 };
 
+use super::convert::{code_and_message, text, without_repeats};
 use super::group::distinct;
 use super::prelude::*;
-use super::shapes::{text, verdict, without_repeats};
 use crate::controller::{Command, CredentialChange, Rejection};
 use crate::metadata::Image;
 use crate::security::scram::{Credential, Mechanism};
@@ -71,7 +71,7 @@ impl Handler for AlterUserScramCredentialsRequest {
         });
         let outcomes = api.run_commands(access, commands).await;
         let results = changes.iter().zip(outcomes).map(|(&((user, ..), _), outcome)| {
-            let (code, message) = verdict(&outcome);
+            let (code, message) = code_and_message(&outcome);
             let result = AlterUserScramCredentialsResult::default().with_user(user.clone());
             result.with_error_code(code).with_error_message(message)
         });
@@ -105,7 +105,7 @@ fn credential_of(mechanism: Mechanism, upsertion: &ScramCredentialUpsertion) -> 
 fn describe(image: &Image, user: StrBytes, unique: Result<(), Rejection>) -> DescribeUserScramCredentialsResult {
     let unknown = || Rejection::new(ErrorCode::ResourceNotFound, "The user has no credential.");
     let found = unique.map_err(as_duplicate).and_then(|()| image.users.credentials.get(&*user).ok_or_else(unknown));
-    let (code, message) = verdict(&found);
+    let (code, message) = code_and_message(&found);
     let infos = found.into_iter().flat_map(|all| all.iter()).map(|(mechanism, credential)| {
         CredentialInfo::default().with_mechanism(mechanism.code()).with_iterations(credential.iterations)
     });

@@ -2,8 +2,8 @@
 
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 
+use super::convert::code_and_message;
 use super::prelude::*;
-use super::shapes::verdict;
 use crate::controller::Command;
 use crate::types::NodeId;
 
@@ -14,7 +14,8 @@ impl Handler for UnregisterBrokerRequest {
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let request: Self = call.decode()?;
-        let (code, message) = verdict(&api.forward(access, Command::Unregister(NodeId(request.broker_id.0))).await);
+        let (code, message) =
+            code_and_message(&api.forward(access, Command::Unregister(NodeId(request.broker_id.0))).await);
         call.answer(UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message))
     }
 

@@ -106,7 +106,7 @@ impl<E: Env> Api<E> {
             milestones.map(|milestones| spans(milestones).map(|(from, to): (_, Duration)| to.saturating_sub(from)));
         stages.iter().flatten().zip(&self.usage.stages).for_each(|(&time, times)| times.record(time));
 
-        let excess = took.saturating_sub(caller.patience.take());
+        let excess = took.saturating_sub(caller.expected_wait.take());
         if self.shard.live().live.slow_request.is_some_and(|limit| excess > limit) && self.may_log_slow(now) {
             let (client_id, user) =
                 (caller.with_account(|account| account.client_id.clone()).unwrap_or_default(), caller.user());

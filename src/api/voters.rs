@@ -8,14 +8,14 @@ use kafka_protocol::messages::{
 };
 use tracing::info;
 
+use super::convert::code_and_message;
 use super::prelude::*;
-use super::shapes::verdict;
 use crate::controller::service::Service;
 use crate::controller::{Command, Rejection, VoterChange};
 use crate::metadata::{Image, QuorumRole};
 use crate::types::{Id, NodeId};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 async fn serve(
     call: &Call,
@@ -31,7 +31,7 @@ async fn serve(
         (request.cluster_id, VoterChange::Remove(NodeId(request.voter_id), Id(request.voter_directory_id)))
     };
     let (ours, is_removal) = (&image.identity.cluster_id, change.is_removal());
-    let (code, message) = verdict(&match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
+    let (code, message) = code_and_message(&match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
         Some(_) => Err(Rejection::new(ErrorCode::InconsistentClusterId, format!("This is cluster {ours}."))),
         None if matches!(change, VoterChange::Remove(NodeId(..0), _)) => {
             Err(Rejection::new(ErrorCode::InvalidRequest, "A voter's id is not negative."))
@@ -111,7 +111,7 @@ async fn serve_at_controller<E: Env>(controller: &Service<E>, call: &Call, acces
 
 /// Removing the leader ends the session that asked for it, so this asks its successor how that has ended.
 async fn change_voters<E: Env>(api: &Api<E>, change: VoterChange, access: &Access) -> Result<(), Rejection> {
-    let (deadline, mut is_again) = (api.shard.env.now() + PATIENCE, false);
+    let (deadline, mut is_again) = (api.shard.env.now() + LONGEST_WAIT, false);
     loop {
         let Err(rejection) = api.forward(access, Command::ChangeVoters(change.clone())).await else {
             return Ok(());

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 
 use super::status::{Holding, Status};
-use crate::api::Backlog;
+use crate::api::ResponseBudget;
 use crate::env::Signal;
 
 /// What any connection may hold without asking.
@@ -63,7 +63,7 @@ pub struct Budget {
     max_in_flight: usize,
     room: Signal,
     held: Cell<usize>,
-    backlog: Rc<Backlog>,
+    responses: Rc<ResponseBudget>,
     over_limit: Signal,
     /// For ordinary requests, and for larger ones.
     classes: [SizeClass; 2],
@@ -72,13 +72,13 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(shard_memory: usize, backlog: Rc<Backlog>) -> Self {
+    pub fn new(shard_memory: usize, responses: Rc<ResponseBudget>) -> Self {
         Self {
             in_flight: Cell::new(0),
             max_in_flight: (shard_memory / 8).min(64 << 20),
             room: Signal::default(),
             held: Cell::new(0),
-            backlog,
+            responses,
             over_limit: Signal::default(),
             classes: Default::default(),
             held_in_queue: Cell::new(0),
@@ -97,7 +97,7 @@ impl Budget {
     }
 
     fn max_in_flight(&self) -> usize {
-        self.max_in_flight / self.backlog.memory_use().divisor()
+        self.max_in_flight / self.responses.memory_use().divisor()
     }
 
     pub fn is_half_full(&self) -> bool {
@@ -119,7 +119,7 @@ impl Budget {
         let before = status.replace_holding(now);
         if before != now {
             self.held.set(self.held.get() - before.total() + now.total());
-            self.backlog.replace(before.unsent, now.unsent);
+            self.responses.update_unsent(before.unsent, now.unsent);
             if self.excess() > 0 {
                 self.over_limit.notify();
             }
@@ -139,7 +139,7 @@ impl Budget {
     }
 
     pub fn limit(&self) -> usize {
-        self.backlog.share()
+        self.responses.limit()
     }
 
     pub async fn until_over_limit(&self) {
@@ -262,7 +262,7 @@ mod tests {
     }
 
     fn budget() -> Budget {
-        Budget::new(4 * LIMIT, Rc::new(Backlog::new(4 * LIMIT)))
+        Budget::new(4 * LIMIT, Rc::new(ResponseBudget::new(4 * LIMIT)))
     }
 
     #[test]

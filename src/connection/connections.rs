@@ -52,9 +52,9 @@ pub struct Connections<E: Env> {
 
 impl<E: Env> Connections<E> {
     pub fn start(api: Rc<Api<E>>, dispatcher: impl Dispatcher<E::Stream> + 'static) -> Rc<Self> {
-        let shard = api.shard.clone();
+        let shard = api.shard().clone();
         let connections = Rc::new(Self {
-            budget: Budget::new(shard.config.shard_memory(), api.backlog.clone()),
+            budget: Budget::new(shard.config.shard_memory(), api.responses().clone()),
             api,
             dispatcher: Box::new(dispatcher),
             arena: RefCell::default(),
@@ -89,7 +89,7 @@ impl<E: Env> Connections<E> {
     }
 
     pub(super) fn env(&self) -> &E {
-        &self.api.shard.env
+        &self.api.shard().env
     }
 
     pub(super) fn budget(&self) -> &Budget {
@@ -107,7 +107,7 @@ impl<E: Env> Connections<E> {
 
     /// Many producers of one hot partition stay spread out, so that its shard need not do all their reading too.
     pub(super) fn may_move_to(&self, shard: ShardId) -> bool {
-        let here = self.dispatcher.connections_on(self.api.shard.id);
+        let here = self.dispatcher.connections_on(self.api.shard().id);
         self.dispatcher.connections_on(shard) < 2 * here + SPARE_CONNECTIONS
     }
 
@@ -133,7 +133,7 @@ impl<E: Env> Connections<E> {
     }
 
     pub fn note_memory_use(&self, memory: MemoryUse) {
-        let before = self.api.backlog.memory_use();
+        let before = self.api.responses().memory_use();
         self.api.note_memory_use(memory);
         if memory != before {
             self.budget.review();
@@ -160,9 +160,9 @@ impl<E: Env> Connections<E> {
     /// Closes stalled connections, the largest first. Making others wait for them would let them stop the shard.
     async fn evict_forever(self: Rc<Self>) {
         loop {
-            future::or(self.budget.until_over_limit(), self.api.pools.until_queue()).await;
+            future::or(self.budget.until_over_limit(), self.api.pools().until_queue()).await;
             self.look_for_stalls();
-            while self.budget.excess() > 0 || self.api.pools.has_queue() {
+            while self.budget.excess() > 0 || self.api.pools().has_queue() {
                 self.env().sleep(STALL_TIME).await;
                 let stalled = self.look_for_stalls();
                 PoolId::ALL.into_iter().for_each(|pool| self.evict_readers(pool, &stalled));
@@ -174,7 +174,7 @@ impl<E: Env> Connections<E> {
     fn evict_readers(&self, pool: PoolId, stalled: &[Rc<Status>]) {
         let held = |status: &Status| status.fetch_memory_in(pool);
         let total: usize = stalled.iter().map(|status| held(status)).sum();
-        evict_largest(stalled.to_vec(), held, total.saturating_sub(self.api.pools.spare_for_stalled(pool)));
+        evict_largest(stalled.to_vec(), held, total.saturating_sub(self.api.pools().spare_for_stalled(pool)));
     }
 
     /// One that holds little may be a client's next request behind a long poll. Those go only if there are many.

@@ -76,7 +76,7 @@ impl<'a, E: Env> Pipeline<'a, E> {
 
     /// `read` numbers the read that completed it.
     pub fn push(&mut self, produce: Produce, read: u64) {
-        self.budget.charge(produce.weight);
+        self.budget.charge(produce.weight());
         self.produces.push_back((produce, read));
     }
 
@@ -84,20 +84,20 @@ impl<'a, E: Env> Pipeline<'a, E> {
     pub fn collect(&mut self, cx: &mut Context<'_>, caller: &Caller, output: &mut Output) -> Result<(), Fatal> {
         let (mut outcome, mut has_read_clock) = (Ok(()), false);
         while let Some((produce, read)) = self.produces.front_mut() {
-            let (api, weight) = (self.api, produce.weight);
+            let (api, weight) = (self.api, produce.weight());
             let is_settled = produce.poll_settled(api, self.answered_at, cx).is_ready();
-            if produce.is_delayed {
+            if produce.is_delayed() {
                 self.draining.get_or_insert(1);
             }
             if !is_settled {
-                if produce.weight < weight {
-                    self.budget.refund(weight - produce.weight);
+                if produce.weight() < weight {
+                    self.budget.refund(weight - produce.weight());
                 }
                 break;
             }
             // All that are answered together share one reading.
             if !std::mem::replace(&mut has_read_clock, true) {
-                self.answered_at = self.api.shard.env.now();
+                self.answered_at = self.api.shard().env.now();
             }
             let result = produce.finish(api, caller, output);
             self.budget.refund(weight);
@@ -108,10 +108,10 @@ impl<'a, E: Env> Pipeline<'a, E> {
         }
         while let Some(done) = self.draining
             && let Some((produce, _)) = self.produces.get_mut(done)
-            && let weight = produce.weight
+            && let weight = produce.weight()
             && produce.poll_replies(cx).is_ready()
         {
-            self.budget.refund(weight - produce.weight);
+            self.budget.refund(weight - produce.weight());
             self.draining = Some(done + 1);
         }
         outcome
@@ -122,7 +122,7 @@ impl<'a, E: Env> Pipeline<'a, E> {
         if output.is_empty() || self.produces.front().is_none_or(|&(_, read)| read != self.answered_read) {
             self.hold = Hold::None;
         } else if let Hold::None = self.hold {
-            self.hold = Hold::Until(Box::pin(self.api.shard.env.sleep(LONGEST_HOLD)));
+            self.hold = Hold::Until(Box::pin(self.api.shard().env.sleep(LONGEST_HOLD)));
         }
         if let Hold::Until(end) = &mut self.hold
             && end.as_mut().poll(cx).is_ready()
@@ -136,7 +136,7 @@ impl<'a, E: Env> Pipeline<'a, E> {
     pub async fn abandon(&mut self, caller: &Caller) {
         // From the end, since only the first can wait for long.
         while let Some((mut produce, _)) = self.produces.pop_back() {
-            let weight = produce.weight;
+            let weight = produce.weight();
             poll_fn(|cx| produce.poll_replies(cx)).await;
             produce.give_up(self.api);
             _ = produce.finish(self.api, caller, &mut Output::default());

@@ -142,7 +142,7 @@ impl<E: Env> Connection<'_, E> {
 
     fn poll_accounted(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
         self.transport.resume()?;
-        let step = self.api.on_the_clock(self.caller, || self.poll_produces(cx));
+        let step = self.api.charge_time(self.caller, || self.poll_produces(cx));
         if step.is_pending() {
             self.transport.suspend();
         }
@@ -205,7 +205,7 @@ impl<E: Env> Connection<'_, E> {
             return Ok(Some(Step::Reauthenticate(frame)));
         }
         if let Some(hello) = Hello::parse(&frame).transpose()? {
-            let is_for_brokers = *self.caller.listener == self.api.shard.config.cluster.peer_listener;
+            let is_for_brokers = *self.caller.listener == self.api.shard().config.cluster.peer_listener;
             return if is_for_brokers { Ok(Some(Step::BecomeLink(hello))) } else { Err(End::WrongListener) };
         }
         if let Some(question) = Question::parse(&frame) {
@@ -225,7 +225,7 @@ impl<E: Env> Connection<'_, E> {
     fn start_produce(&mut self, call: Call) -> Result<Option<Step>, End> {
         match self.api.start_produce(&call, self.caller, self.produces.turn())? {
             Start::Begun(produce) => {
-                let better = self.transport.channel().affinity.note(produce.owner, self.api.shard.id);
+                let better = self.transport.channel().affinity.note(produce.owner(), self.api.shard().id);
                 self.track(produce);
                 let moves = better.filter(|&shard| self.connections.may_move_to(shard)).map(Step::Move);
                 Ok(self.throttle().or(moves))
@@ -236,12 +236,12 @@ impl<E: Env> Connection<'_, E> {
     }
 
     fn track(&mut self, produce: Produce) {
-        self.work += produce.work;
+        self.work += produce.work();
         self.produces.push(produce, self.transport.reads());
     }
 
     fn throttle(&self) -> Option<Step> {
-        self.caller.take_rest().map(Step::Throttle)
+        self.caller.take_muted_until().map(Step::Throttle)
     }
 
     async fn serve_alone(&mut self, call: Call) -> Result<(), End> {
@@ -261,7 +261,7 @@ impl<E: Env> Connection<'_, E> {
         let work_per_byte = if call.api == ApiKey::Fetch { 1 } else { WORK_PER_CODED_BYTE };
         self.work += call.body_len() * WORK_PER_CODED_BYTE;
         let mut serving = pin!(api.serve(call, caller));
-        let serve = poll_fn(|cx| api.on_the_clock(caller, || serving.as_mut().poll(cx)).map_err(End::from));
+        let serve = poll_fn(|cx| api.charge_time(caller, || serving.as_mut().poll(cx)).map_err(End::from));
         // A long poll or a join must not outlive its client, or hold up a stop.
         let output = if may_wait { future::or(serve, self.transport.until_end()).await? } else { serve.await? };
         self.work += output.len() * work_per_byte;

@@ -76,7 +76,7 @@ impl<'a, E: Env> Transport<'a, E> {
     async fn drive<T>(&mut self, poll: impl Fn(&mut Self, &mut Context<'_>) -> Poll<Result<T, End>>) -> Result<T, End> {
         poll_fn(|cx| {
             self.resume()?;
-            let outcome = self.connections.api().on_the_clock(self.caller, || poll(self, cx));
+            let outcome = self.connections.api().charge_time(self.caller, || poll(self, cx));
             if outcome.is_pending() {
                 self.suspend();
             }
@@ -160,7 +160,7 @@ impl<'a, E: Env> Transport<'a, E> {
         let weight = call.weight();
         self.serving = 0;
         if weight > SMALL_BYTES {
-            if weight > self.connections.api().shard.config.shard_memory() / 2 {
+            if weight > self.connections.api().shard().config.shard_memory() / 2 {
                 return Err(End::TooHeavy(call.api));
             }
             self.serving = call.body_len();
@@ -235,6 +235,6 @@ impl<E: Env> Authenticating<E> for Transport<'_, E> {
     }
 
     fn users(&self) -> Users {
-        Users { image: self.connections.api().shard.view().image.clone(), takes_unstored_seeds: false }
+        Users { image: self.connections.api().shard().view().image.clone(), takes_unstored_seeds: false }
     }
 }

@@ -10,8 +10,7 @@ use kafka_protocol::protocol::buf::ByteBuf;
 
 use super::Case;
 use crate::api::{Call, Fatal, samples};
-use crate::protocol::fetch::comparison;
-use crate::protocol::produce::gist;
+use crate::protocol::{fetch, produce};
 
 pub(super) const CASES: &[Case] = &[Case { check, seeds }];
 
@@ -33,10 +32,10 @@ fn check(frame: &[u8]) -> Option<()> {
     let call = Call::parse(Bytes::copy_from_slice(frame)).ok()?;
     let Body(body, version) = call.decode().ok()?;
     if call.api == ApiKey::Produce {
-        assert_eq!(gist::read(&body, version).ok(), gist::decode(&body, version).ok());
+        assert_eq!(produce::comparison::read(&body, version).ok(), produce::comparison::decode(&body, version).ok());
     }
     if call.api == ApiKey::Fetch {
-        assert_eq!(comparison::read(&body, version).ok(), comparison::decode(&body, version).ok());
+        assert_eq!(fetch::comparison::read(&body, version).ok(), fetch::comparison::decode(&body, version).ok());
     }
     DECODERS[&(call.api as i16)](&mut &body[..], version).ok()
 }

@@ -136,7 +136,7 @@ impl Worker {
     }
 
     fn shard(&self) -> Option<Rc<Shard<Runtime>>> {
-        self.connections.get().map(|connections| connections.api().shard.clone())
+        self.connections.get().map(|connections| connections.api().shard().clone())
     }
 
     async fn run_node(&self) -> Result<Infallible> {
@@ -176,10 +176,10 @@ impl Worker {
         self.env.report(&self.number.to_string(), &mut sheet);
         self.node.get().inspect(|node| node.report(&mut sheet));
         let Some(connections) = self.connections.get() else { return sheet };
-        connections.api().usage.report(&mut sheet);
-        connections.api().shard.report(&mut sheet).await;
+        connections.api().report(&mut sheet);
+        connections.api().shard().report(&mut sheet).await;
         if self.number == 0 {
-            connections.api().shard.report_lag(&mut sheet).await;
+            connections.api().shard().report_lag(&mut sheet).await;
         }
         sheet
     }

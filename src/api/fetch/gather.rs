@@ -21,7 +21,7 @@ use crate::types::ShardId;
 const SMALL_BYTES: usize = 16 << 10;
 const BYTES_PER_PARTITION: usize = 256;
 /// Keeps a client whose fetch found no room to wait from asking again at once.
-const CROWDED_PAUSE: Duration = Duration::from_millis(100);
+const NO_ROOM_PAUSE: Duration = Duration::from_millis(100);
 /// Then a fetch is answered without records, well before its client gives up.
 const LONGEST_WAIT_FOR_MEMORY: Duration = Duration::from_secs(15);
 
@@ -33,7 +33,7 @@ pub struct Limits {
 }
 
 /// One shard's part of a read under a reservation.
-struct Share {
+struct OwnerRead {
     owner: ShardId,
     partitions: Vec<PartitionRead>,
     /// Where each of them stands among the readings.
@@ -44,7 +44,7 @@ struct Share {
     most_bytes: usize,
 }
 
-struct Gathering<'a, E: Env> {
+struct PendingFetch<'a, E: Env> {
     asker: &'a Rc<Shard<E>>,
     subscription: &'a mut Subscription,
     limits: Limits,
@@ -57,7 +57,7 @@ struct Gathering<'a, E: Env> {
 }
 
 /// A fetch also ends when its client goes away. Reads of the disk then keep their memory until they are over.
-impl<E: Env> Drop for Gathering<'_, E> {
+impl<E: Env> Drop for PendingFetch<'_, E> {
     fn drop(&mut self) {
         if let Some(reservation) = self.reservation.take() {
             let reads = join_all(self.reads.drain(..));
@@ -75,16 +75,17 @@ impl<E: Env> Api<E> {
         limits: Limits,
         caller: &Caller,
     ) -> (Vec<Reading>, Option<Reservation>) {
-        let (asker, env, recipient) = (&self.shard, &self.shard.env, &caller.fetches);
+        let (asker, env, user) = (&self.shard, &self.shard.env, &caller.fetches);
         let mut deadline = (!limits.max_wait.is_zero()).then(|| env.recent() + limits.max_wait);
         let (readings, reads) = (refused, Vec::new());
-        let mut fetch = Gathering { asker, subscription, limits, readings, is_unfair: false, reads, reservation: None };
+        let mut fetch =
+            PendingFetch { asker, subscription, limits, readings, is_unfair: false, reads, reservation: None };
         fetch.look().await;
         let room = loop {
             while let Some(end) = deadline.filter(|_| !fetch.is_enough()) {
-                let parked = self.backlog.park(fetch.uncounted_bytes());
+                let parked = self.responses.park(fetch.uncounted_bytes());
                 if parked.is_none() && fetch.len() == 0 {
-                    caller.rest_until(end.min(env.now() + CROWDED_PAUSE));
+                    caller.mute_until(end.min(env.now() + NO_ROOM_PAUSE));
                 }
                 if parked.is_none() || !fetch.wait_for_more(end).await {
                     deadline = None;
@@ -93,10 +94,11 @@ impl<E: Env> Api<E> {
             if fetch.is_unfair {
                 fetch.look_again().await;
             }
-            let demand = fetch.demand();
+            let planned = fetch.needs_disk().then(|| fetch.plan());
+            let demand = fetch.demand(planned.as_deref().unwrap_or_default());
             if !demand.needs_disk {
                 if demand.most > SMALL_BYTES {
-                    fetch.reservation = self.pools.try_reserve(recipient, demand);
+                    fetch.reservation = self.pools.try_reserve(user, demand);
                 }
                 match &fetch.reservation {
                     Some(reservation) => break reservation.bytes(),
@@ -104,11 +106,11 @@ impl<E: Env> Api<E> {
                     None => {}
                 }
             }
-            let shares = fetch.shares();
+            let plan = planned.unwrap_or_else(|| fetch.plan());
             fetch.drop_records();
-            fetch.reservation = timeout(env, LONGEST_WAIT_FOR_MEMORY, self.pools.reserve(recipient, demand)).await;
+            fetch.reservation = timeout(env, LONGEST_WAIT_FOR_MEMORY, self.pools.reserve(user, demand)).await;
             let Some(room) = fetch.reservation.as_ref().map(Reservation::bytes) else { break 0 };
-            fetch.read(shares, room).await;
+            fetch.read(plan, room).await;
             let has_left_cache = !demand.needs_disk && fetch.needs_disk();
             let is_limited = room < demand.most && fetch.has_left_records();
             if !has_left_cache && (deadline.is_none() || is_limited || fetch.is_enough()) {
@@ -121,7 +123,7 @@ impl<E: Env> Api<E> {
     }
 }
 
-impl<E: Env> Gathering<'_, E> {
+impl<E: Env> PendingFetch<'_, E> {
     async fn look(&mut self) {
         self.subscription.subscriber().look(self.asker, self.limits.min_bytes, self.limits.max_bytes);
         self.take_all_news().await;
@@ -182,43 +184,43 @@ impl<E: Env> Gathering<'_, E> {
         self.readings.sort_by_key(|reading| reading.turn);
     }
 
-    fn shares(&self) -> Vec<Share> {
-        let mut shares = Vec::<Share>::new();
+    fn plan(&self) -> Vec<OwnerRead> {
+        let mut plan = Vec::<OwnerRead>::new();
         for (place, Reading { source, result, .. }) in self.readings.iter().enumerate() {
             let Some((owner, part)) = *source else { continue };
-            let at = shares.iter().position(|share| share.owner == owner).unwrap_or_else(|| {
+            let at = plan.iter().position(|owned| owned.owner == owner).unwrap_or_else(|| {
                 let (partitions, places) = Default::default();
-                shares.push(Share { owner, partitions, places, first_miss: None, most_bytes: 0 });
-                shares.len() - 1
+                plan.push(OwnerRead { owner, partitions, places, first_miss: None, most_bytes: 0 });
+                plan.len() - 1
             });
-            let share = &mut shares[at];
-            share.partitions.push(part);
-            share.places.push(place);
+            let owned = &mut plan[at];
+            owned.partitions.push(part);
+            owned.places.push(place);
             if let Ok(fetched) = result {
-                share.first_miss = share.first_miss.or(fetched.on_disk.map(|batch| (place, batch)));
-                share.most_bytes += if fetched.on_disk.is_some() { part.max_bytes } else { fetched.records.len() };
+                owned.first_miss = owned.first_miss.or(fetched.on_disk.map(|batch| (place, batch)));
+                owned.most_bytes += if fetched.on_disk.is_some() { part.max_bytes } else { fetched.records.len() };
             }
         }
-        for share in &mut shares {
-            let batch = share.first_miss.map_or(0, |(_, batch)| batch);
-            share.most_bytes = share.most_bytes.min(self.limits.max_bytes).max(batch);
+        for owned in &mut plan {
+            let batch = owned.first_miss.map_or(0, |(_, batch)| batch);
+            owned.most_bytes = owned.most_bytes.min(self.limits.max_bytes).max(batch);
         }
-        shares
+        plan
     }
 
     /// Reads again, and from the disk as much as `room` allows.
-    async fn read(&mut self, mut shares: Vec<Share>, room: usize) {
-        for (from_disk, share) in divide(room, &shares).into_iter().zip(&mut shares) {
+    async fn read(&mut self, mut plan: Vec<OwnerRead>, room: usize) {
+        for (from_disk, owned) in divide(room, &plan).into_iter().zip(&mut plan) {
             let (reader, partitions) =
-                (self.subscription.subscriber().reader().clone(), std::mem::take(&mut share.partitions));
+                (self.subscription.subscriber().reader().clone(), std::mem::take(&mut owned.partitions));
             let max_bytes = self.limits.max_bytes.min(from_disk.unwrap_or(usize::MAX));
             let read = Read { reader, partitions, max_bytes, may_use_disk: from_disk.is_some() };
-            self.reads.push(self.asker.ask(share.owner, read));
+            self.reads.push(self.asker.ask(owned.owner, read));
         }
-        for share in shares.iter().rev() {
-            let found = self.reads.last_mut().expect("every share has been asked").await;
+        for owned in plan.iter().rev() {
+            let found = self.reads.last_mut().expect("every owner has been asked").await;
             self.reads.pop();
-            share.places.iter().zip(found).for_each(|(&place, result)| self.readings[place].result = result);
+            owned.places.iter().zip(found).for_each(|(&place, result)| self.readings[place].result = result);
         }
     }
 
@@ -242,25 +244,26 @@ impl<E: Env> Gathering<'_, E> {
     }
 
     fn is_enough(&self) -> bool {
-        // Waiting cannot add to a partition that a limit has cut short, or has left no room for.
-        let is_cut_short =
-            |fetched: &Fetched| fetched.records.headers().last().is_some_and(|last| last.next_offset() < fetched.end());
         self.subscription.len() == 0
             || self.readings.iter().any(|reading| reading.result.is_err())
             || self.len() >= self.limits.min_bytes
-            || fetched(&self.readings).any(|it| it.on_disk.is_some() || is_cut_short(it) || it.redirect.is_some())
+            || fetched(&self.readings).any(|it| it.on_disk.is_some() || it.redirect.is_some())
+            // Waiting cannot add to a partition that a limit has cut short, or has left no room for.
             || (self.len() > 0 && self.has_left_records())
     }
 
-    /// Whether a partition has records and got none.
+    /// Whether a partition has records beyond those that it got.
     fn has_left_records(&self) -> bool {
         self.readings.iter().any(|reading| match (&reading.result, reading.source) {
-            (Ok(fetched), Some((_, part))) => fetched.records.is_empty() && part.from < fetched.end(),
+            (Ok(fetched), Some((_, part))) => {
+                fetched.records.headers().last().map_or(part.from, |last| last.next_offset()) < fetched.end()
+            }
             _ => false,
         })
     }
 
-    fn demand(&self) -> Demand {
+    /// `plan` is given if the disk is needed.
+    fn demand(&self, plan: &[OwnerRead]) -> Demand {
         let first_cached =
             fetched(&self.readings).find_map(|it| it.records.headers().next()).map_or(0, |batch| batch.len);
         match fetched(&self.readings).find_map(|fetched| fetched.on_disk) {
@@ -269,7 +272,7 @@ impl<E: Env> Gathering<'_, E> {
                 Demand { needs_disk: false, least: first_cached, most }
             }
             Some(batch) => {
-                let most = self.shares().iter().map(|share| share.most_bytes).sum();
+                let most = plan.iter().map(|owned| owned.most_bytes).sum();
                 Demand { needs_disk: true, least: batch.max(first_cached), most }
             }
         }
@@ -287,15 +290,15 @@ impl<E: Env> Gathering<'_, E> {
     }
 }
 
-/// Divides a reservation among the shares that need the disk. If it is too small for a batch from each, those that come
+/// Divides a reservation among the owners that need the disk. If it is too small for a batch from each, those that come
 /// first in the request get it.
-fn divide(mut room: usize, shares: &[Share]) -> Vec<Option<usize>> {
-    let misses = shares.iter().enumerate().filter_map(|(at, share)| Some((share.first_miss?, at)));
-    let (mut misses, mut parts) = (Vec::from_iter(misses), vec![None; shares.len()]);
+fn divide(mut room: usize, plan: &[OwnerRead]) -> Vec<Option<usize>> {
+    let misses = plan.iter().enumerate().filter_map(|(at, owned)| Some((owned.first_miss?, at)));
+    let (mut misses, mut parts) = (Vec::from_iter(misses), vec![None; plan.len()]);
     misses.sort_unstable();
-    let (mut wanted, count) = (misses.iter().map(|&(_, at)| shares[at].most_bytes).sum::<usize>(), misses.len());
+    let (mut wanted, count) = (misses.iter().map(|&(_, at)| plan[at].most_bytes).sum::<usize>(), misses.len());
     for (done, ((_, batch), at)) in misses.into_iter().enumerate() {
-        let most = shares[at].most_bytes;
+        let most = plan[at].most_bytes;
         let part = if wanted <= room { most } else { (room / (count - done)).min(most).max(batch) };
         wanted -= most;
         if part <= room {

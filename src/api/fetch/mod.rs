@@ -12,14 +12,14 @@ use anyhow::Result;
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 
 use self::gather::Limits;
-pub use self::pools::{PoolId, Pools, Recipient};
+pub use self::pools::{PoolId, PoolUser, Pools};
 use self::response::Response;
 use self::session::NO_SESSION;
 pub use self::session::Sessions;
 use self::subscription::Reading;
 pub use self::subscription::Subscription;
+use super::convert::{isolation, millis};
 use super::prelude::*;
-use super::shapes::{isolation, millis};
 use crate::config::Compression;
 use crate::metadata::QuotaKind;
 use crate::protocol::cursor::TopicKey;
@@ -36,13 +36,13 @@ const FUTURE_REPLICA: i32 = -3;
 
 /// What a fetch may read.
 #[derive(Clone, Copy)]
-struct Right<'a> {
+struct ReadAccess<'a> {
     access: &'a Access,
     /// One that names a replica is judged by its right on the cluster alone.
     as_node: Option<Result<(), ErrorCode>>,
 }
 
-impl<'a> Right<'a> {
+impl<'a> ReadAccess<'a> {
     fn of(access: &'a Access, reader: &Reader) -> Self {
         Self { access, as_node: reader.follower.map(|_| access.check(Operation::ClusterAction, Resource::Cluster)) }
     }
@@ -114,10 +114,10 @@ impl<E: Env> Api<E> {
         let admitted =
             self.sessions.borrow_mut().admit(&head, by_id, principal, &mut subscription, env.recent(), || env.random());
 
-        // A client that has come back by a new connection has not rested.
+        // A client that has come back by a new connection has not waited.
         let is_in_debt = self.charge(caller, QuotaKind::Fetch, 0.0) > 0;
         let limits = self.limits_of(&head, caller, is_in_debt);
-        caller.patience.set(limits.max_wait);
+        caller.expected_wait.set(limits.max_wait);
         let refused = subscription.begin(&self.shard, &access, reader);
         let (mut readings, reservation) = self.gather(&mut subscription, refused, limits, caller).await;
         readings.retain_mut(|reading| {

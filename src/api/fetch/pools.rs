@@ -1,7 +1,7 @@
 //! The memory for records in fetch responses. It is reserved before they are read, and held until they are sent.
 //!
 //! Readers of the disk and of the cache have pools of their own, so that consumers which catch up delay none that
-//! keeps up. So have new connections, so that a crowd which never reads delays no consumer that does.
+//! keeps up. So have new connections, so that many which never read delay no consumer that does.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ impl PoolId {
     pub const ALL: [Self; 4] = [Self::Cache, Self::Disk, Self::NewCache, Self::NewDisk];
 
     /// In 32nds of a shard's memory.
-    fn share(self) -> usize {
+    fn size(self) -> usize {
         match self {
             Self::Cache | Self::Disk => 4,
             Self::NewCache | Self::NewDisk => 1,
@@ -65,13 +65,13 @@ impl Reservation {
 
 /// One connection's dealings with the pools.
 #[derive(Default)]
-pub struct Recipient {
+pub struct PoolUser {
     credit: Cell<usize>,
     is_waiting: Cell<bool>,
     unsent: Cell<Option<Reservation>>,
 }
 
-impl Recipient {
+impl PoolUser {
     pub(super) fn note_response(&self, bytes: usize, mut reservation: Option<Reservation>) {
         self.credit.update(|credit| credit.saturating_add(bytes.max(LEAST_CREDIT)));
         reservation.iter_mut().for_each(|reservation| reservation.shrink_to(bytes));
@@ -127,7 +127,7 @@ impl Pool {
     }
 }
 
-struct Waiting<'a>(&'a Pool, &'a Recipient);
+struct Waiting<'a>(&'a Pool, &'a PoolUser);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -144,35 +144,35 @@ pub struct Pools {
 impl Pools {
     pub fn new(shard_memory: usize) -> Self {
         let pool = |id: PoolId| {
-            let permits = shard_memory / 32 * id.share() / UNIT_BYTES;
+            let permits = shard_memory / 32 * id.size() / UNIT_BYTES;
             let (free, (waiting, has_moved)) = (Arc::new(Semaphore::new(permits)), Default::default());
             Pool { id, capacity: permits * UNIT_BYTES, free, waiting, has_moved, scale: Cell::new(1) }
         };
         Self { pools: PoolId::ALL.map(pool), queued: Signal::default() }
     }
 
-    fn pool_for(&self, recipient: &Recipient, demand: Demand) -> &Pool {
+    fn pool_for(&self, user: &PoolUser, demand: Demand) -> &Pool {
         let ids = if demand.needs_disk { [PoolId::Disk, PoolId::NewDisk] } else { [PoolId::Cache, PoolId::NewCache] };
         let [usual, new] = ids.map(|id| &self.pools[id as usize]);
         let may_borrow = usual.is_idle() && demand.least <= usual.capacity / 2;
-        if recipient.credit.get() >= ESTABLISHED_BYTES || may_borrow { usual } else { new }
+        if user.credit.get() >= ESTABLISHED_BYTES || may_borrow { usual } else { new }
     }
 
-    pub(super) fn try_reserve(&self, recipient: &Recipient, demand: Demand) -> Option<Reservation> {
-        let pool = self.pool_for(recipient, demand);
+    pub(super) fn try_reserve(&self, user: &PoolUser, demand: Demand) -> Option<Reservation> {
+        let pool = self.pool_for(user, demand);
         let bytes = pool.offer(demand);
         let permit = pool.free.clone().try_acquire_many_owned(pool.permits_for(bytes)).ok()?;
         Some(Reservation { pool: pool.id, bytes, scale: pool.scale.get(), permit })
     }
 
-    pub(super) async fn reserve(&self, recipient: &Recipient, demand: Demand) -> Reservation {
-        if let Some(reservation) = self.try_reserve(recipient, demand) {
+    pub(super) async fn reserve(&self, user: &PoolUser, demand: Demand) -> Reservation {
+        if let Some(reservation) = self.try_reserve(user, demand) {
             return reservation;
         }
-        let pool = self.pool_for(recipient, demand);
+        let pool = self.pool_for(user, demand);
         pool.waiting.update(|count| count + 1);
-        recipient.is_waiting.set(true);
-        let (_waiting, bytes, scale) = (Waiting(pool, recipient), pool.offer(demand), pool.scale.get());
+        user.is_waiting.set(true);
+        let (_waiting, bytes, scale) = (Waiting(pool, user), pool.offer(demand), pool.scale.get());
         self.queued.notify();
         let permit = pool.free.clone().acquire_many_owned(pool.permits_for(bytes)).await;
         pool.has_moved.set(true);
@@ -219,19 +219,19 @@ mod tests {
     const MIB: usize = 1 << 20;
     const COLD: Demand = Demand { needs_disk: true, least: MIB / 2, most: 50 * MIB };
 
-    fn established() -> Recipient {
-        let recipient = Recipient::default();
-        recipient.note_response(ESTABLISHED_BYTES, None);
-        recipient
+    fn established() -> PoolUser {
+        let user = PoolUser::default();
+        user.note_response(ESTABLISHED_BYTES, None);
+        user
     }
 
     #[test]
     fn new_connections_that_never_read_leave_room_for_established_ones_and_for_the_cache() {
         let pools = Pools::new(128 * MIB);
-        let held = Vec::from_iter(std::iter::from_fn(|| pools.try_reserve(&Recipient::default(), COLD)));
+        let held = Vec::from_iter(std::iter::from_fn(|| pools.try_reserve(&PoolUser::default(), COLD)));
         assert_eq!(held.iter().map(Reservation::bytes).sum::<usize>(), 8 * MIB + 4 * MIB);
         assert!(pools.try_reserve(&established(), COLD).is_some());
-        assert!(pools.try_reserve(&Recipient::default(), Demand { needs_disk: false, ..COLD }).is_some());
+        assert!(pools.try_reserve(&PoolUser::default(), Demand { needs_disk: false, ..COLD }).is_some());
     }
 
     #[test]

@@ -5,8 +5,8 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, EpochEndOffse
 use kafka_protocol::messages::{BrokerId, ProducerId};
 
 use super::subscription::{Entry, Reading, Subscription};
+use crate::api::convert::text;
 use crate::api::hints::{Hints, deserves_hint};
-use crate::api::shapes::text;
 use crate::metadata::Image;
 use crate::protocol::cursor::TopicKey;
 use crate::protocol::output::{FetchWriter, PartitionBody, PartitionHead};

@@ -11,9 +11,9 @@ use anyhow::{Result, ensure};
 use slab::Slab;
 
 use super::session::Charge;
-use super::{Right, named};
+use super::{ReadAccess, named};
 use crate::api::Access;
-use crate::api::shapes::MAX_TOPIC_LEN;
+use crate::api::convert::MAX_TOPIC_LEN;
 use crate::env::Env;
 use crate::protocol::cursor::TopicKey;
 use crate::protocol::fetch;
@@ -220,7 +220,7 @@ impl Subscription {
 
     /// Starts a fetch, and names to the subscriber all that is not quiet. Gives the partitions that cannot be read.
     pub fn begin<E: Env>(&mut self, shard: &Rc<Shard<E>>, access: &Rc<Access>, reader: Reader) -> Vec<Reading> {
-        let (view, right) = (shard.view(), Right::of(access, &reader));
+        let (view, read_access) = (shard.view(), ReadAccess::of(access, &reader));
         let holds = |basis: &Basis| {
             basis.view.as_ptr() == Arc::as_ptr(&view)
                 && basis.access.as_ptr() == Rc::as_ptr(access)
@@ -241,7 +241,7 @@ impl Subscription {
             if entry.is_quiet() {
                 continue;
             }
-            match entry.watch.take().map_or_else(|| resolve(entry, right, &view, subscriber.reader()), Ok) {
+            match entry.watch.take().map_or_else(|| resolve(entry, read_access, &view, subscriber.reader()), Ok) {
                 Ok(watch) => {
                     entry.watch = Some(watch);
                     name(subscriber, slot, entry);
@@ -301,8 +301,8 @@ fn name(subscriber: &mut Subscriber, slot: Slot, entry: &mut Entry) {
     }
 }
 
-fn resolve(entry: &Entry, right: Right, view: &View, reader: &Reader) -> Result<Watch, ErrorCode> {
-    let topic = right.topic(view, entry.topic.key())?;
+fn resolve(entry: &Entry, read_access: ReadAccess, view: &View, reader: &Reader) -> Result<Watch, ErrorCode> {
+    let topic = read_access.topic(view, entry.topic.key())?;
     let route = topic.route(entry.index)?;
     let part = PartitionRead { id: route.id, from: Offset(0), max_bytes: 0, leader_epoch: None, last_epoch: None };
     let may_redirect = reader.rack.as_deref().is_some_and(|rack| has_follower_in(rack, view, topic, entry.index));

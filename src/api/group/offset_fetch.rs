@@ -10,9 +10,9 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
+use crate::api::convert::without_repeats;
 use crate::api::prelude::*;
 use crate::api::respond::BYTES_PER_ENTRY;
-use crate::api::shapes::without_repeats;
 use crate::coordinator::group::{Denial, Request};
 
 const GROUP_ERROR_FROM: i16 = 2;
@@ -38,7 +38,7 @@ impl Handler for OffsetFetchRequest {
         if version < BATCHED_FROM {
             request.groups = vec![only_group(&request)];
         }
-        let _turn = api.backlog.turn_to_collect_offsets(request.groups.iter().map(named_offsets).sum()).await;
+        let _turn = api.responses.turn_to_collect_offsets(request.groups.iter().map(named_offsets).sum()).await;
         let mut asked = without_repeats(request.groups, |group| group.group_id.clone());
         let set_aside = asked.iter_mut().map(|(group, _)| {
             let take = |topics| {

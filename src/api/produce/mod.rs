@@ -5,19 +5,18 @@
 mod prepare;
 mod results;
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 
-use self::prepare::{Prepared, Setting, prepare};
+use self::prepare::{Conditions, Prepared, prepare};
 use self::results::{Outcome, Results};
 use super::prelude::*;
 use super::usage::Served;
 use crate::replica::{Acks, Turn};
 use crate::security::audit::Occasion;
-use crate::shard::{Append, AppendReply, AwaitCommit, Deferred, Withdraw};
+use crate::shard::{Append, AwaitCommit, Deferred, Withdraw};
 use crate::types::ShardId;
 
 /// What tracking one partition of a request costs in memory, roughly.
@@ -28,21 +27,12 @@ pub struct Produce {
     correlation_id: i32,
     wants_answer: bool,
     results: Results,
-    /// The owners of the partitions from here on have replied.
-    unsettled: usize,
-    /// Of those replies, some are deferrals, and some of these hold their batches.
-    has_deferred: bool,
-    has_unstored: bool,
-    /// It has had to ask again, so it waits for followers or was refused.
-    pub is_delayed: bool,
+    is_delayed: bool,
     received: Duration,
     timeout: Duration,
-    /// The memory that it holds.
-    pub weight: usize,
-    /// The bytes that starting it took the reactor through.
-    pub work: usize,
-    /// The shard that owns all its partitions, if one does.
-    pub owner: Option<ShardId>,
+    weight: usize,
+    work: usize,
+    owner: Option<ShardId>,
 }
 
 /// Unless the request has begun, nothing has changed.
@@ -79,8 +69,8 @@ impl<E: Env> Api<E> {
     pub fn start_produce(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Start, Fatal> {
         let (view, now_ms) = (self.shard.view(), self.shard.env.recent_wall_ms());
         let access = caller.access(&view, Occasion::Request(ApiKey::Produce));
-        let setting = Setting { version: call.version, view: &view, access: &access, now_ms, on_reactor: true };
-        Ok(match prepare(&call.body, setting).map_err(uncodable)? {
+        let conditions = Conditions { version: call.version, view: &view, access: &access, now_ms, on_reactor: true };
+        Ok(match prepare(&call.body, conditions).map_err(uncodable)? {
             None => Start::TooSlow,
             Some(prepared) if turn.is_behind() && prepared.has_refusal() => Start::OutOfTurn,
             Some(prepared) => Start::Begun(self.send(call, prepared, turn)),
@@ -93,7 +83,7 @@ impl<E: Env> Api<E> {
             (call.body.clone(), call.version, self.shard.view(), self.shard.env.wall_ms());
         let access = caller.access(&view, Occasion::Request(ApiKey::Produce)).detached();
         let validate =
-            move || prepare(&body, Setting { version, view: &view, access: &access, now_ms, on_reactor: false });
+            move || prepare(&body, Conditions { version, view: &view, access: &access, now_ms, on_reactor: false });
         let prepared = self.shard.env.offload(validate).await.map_err(uncodable)?;
         // Appends take their time from this reading.
         self.shard.env.now();
@@ -104,23 +94,20 @@ impl<E: Env> Api<E> {
         let Prepared { acks, claim, wants_answer, topics, partitions, rewritten_bytes, work } = prepared;
         let mut shards = partitions.iter().filter_map(|(_, batch)| Some(batch.as_ref().ok()?.0.shard));
         let owner = shards.next().filter(|&first| shards.all(|shard| shard == first));
-        let (unsettled, mut results) = (partitions.len(), Results::new(call, topics, partitions.len()));
+        let mut results = Results::new(call, topics, partitions.len());
         for (index, batch) in partitions {
             let outcome = batch.map_or_else(Outcome::Failed, |(route, batch)| {
                 let claim = claim.as_ref().filter(|_| batch.header.is_transactional()).cloned();
                 let append = Append { id: route.id, batch, acks, claim, turn };
                 Outcome::Awaited(route.shard, self.shard.ask(route.shard, append))
             });
-            results.partitions.push((index, outcome));
+            results.push(index, outcome);
         }
-        let weight = call.body.len() + rewritten_bytes + BYTES_PER_PARTITION + tracking_bytes(&results);
+        let weight = call.body.len() + rewritten_bytes + BYTES_PER_PARTITION + results.len() * BYTES_PER_PARTITION;
         Produce {
             correlation_id: call.correlation_id,
             wants_answer,
             results,
-            unsettled,
-            has_deferred: false,
-            has_unstored: false,
             is_delayed: false,
             received: call.received,
             timeout: if let Acks::All { timeout } = acks { timeout } else { Duration::ZERO },
@@ -131,35 +118,36 @@ impl<E: Env> Api<E> {
     }
 }
 
-fn tracking_bytes(results: &Results) -> usize {
-    results.partitions.len().max(results.topic_count()) * BYTES_PER_PARTITION
-}
-
 fn uncodable(error: anyhow::Error) -> Fatal {
     Fatal::Coding(ApiKey::Produce, error)
 }
 
 impl Produce {
+    /// The memory that it holds.
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// The bytes that starting it took the reactor through.
+    pub fn work(&self) -> usize {
+        self.work
+    }
+
+    /// The shard that owns all its partitions, if one does.
+    pub fn owner(&self) -> Option<ShardId> {
+        self.owner
+    }
+
+    /// It has had to ask again, so it waits for followers or was refused.
+    pub fn is_delayed(&self) -> bool {
+        self.is_delayed
+    }
+
     /// Ready once every owner has replied. No batch is in memory then, unless it was sent back, so the weight falls.
     pub fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        // From the end, which is likely to be last, so that the task is woken once.
-        while let Some((_, outcome)) = self.results.partitions[..self.unsettled].last_mut() {
-            if let Outcome::Awaited(shard, ticket) = outcome {
-                *outcome = match ready!(Pin::new(ticket).poll(cx)) {
-                    AppendReply::Done(result) => {
-                        result.map_or_else(|code| Outcome::Failed(code.into()), Outcome::Stored)
-                    }
-                    AppendReply::Deferred(deferred) => {
-                        self.has_deferred = true;
-                        self.has_unstored |= matches!(*deferred, Deferred::Unstored(_));
-                        Outcome::Deferred(*shard, deferred)
-                    }
-                };
-            }
-            self.unsettled -= 1;
-        }
-        if !self.has_unstored {
-            self.weight = tracking_bytes(&self.results);
+        ready!(self.results.poll_replies(cx));
+        if !self.results.holds_batches() {
+            self.weight = self.results.len() * BYTES_PER_PARTITION;
         }
         Poll::Ready(())
     }
@@ -168,41 +156,31 @@ impl Produce {
     pub fn poll_settled<E: Env>(&mut self, api: &Api<E>, since: Duration, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             ready!(self.poll_replies(cx));
-            if !self.has_deferred {
+            if !self.results.has_deferred() {
                 return Poll::Ready(());
             }
             let deadline = since.max(self.received) + self.timeout;
             // Appends take their time from this reading.
             api.shard.env.now();
-            self.replace_deferred(|shard, deferred| {
+            self.results.replace_deferred(|shard, deferred| {
                 let ticket = match deferred {
                     Deferred::Unstored(append) => api.shard.ask(shard, Append { turn: append.turn.again(), ..append }),
                     Deferred::Uncommitted(id, batch) => api.shard.ask(shard, AwaitCommit { id, batch, deadline }),
                 };
                 Outcome::Awaited(shard, ticket)
             });
-            (self.unsettled, self.is_delayed) = (self.results.partitions.len(), true);
+            self.is_delayed = true;
         }
     }
 
     /// For when nobody is left to tell, once every owner has replied. What was not stored by now never is.
     pub fn give_up<E: Env>(&mut self, api: &Api<E>) {
-        self.replace_deferred(|shard, deferred| {
+        self.results.replace_deferred(|shard, deferred| {
             if let Deferred::Unstored(Append { id, turn, .. }) = deferred {
                 drop(api.shard.ask(shard, Withdraw(id, turn)));
             }
             Outcome::Failed(ErrorCode::RequestTimedOut.into())
         });
-    }
-
-    fn replace_deferred(&mut self, mut replace: impl FnMut(ShardId, Deferred) -> Outcome) {
-        (self.has_deferred, self.has_unstored) = (false, false);
-        for (_, outcome) in &mut self.results.partitions {
-            *outcome = match std::mem::replace(outcome, Outcome::Failed(ErrorCode::RequestTimedOut.into())) {
-                Outcome::Deferred(shard, deferred) => replace(shard, *deferred),
-                other => other,
-            };
-        }
     }
 
     /// Adds the response of a settled request to `out`.

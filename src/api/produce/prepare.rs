@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::results::{Failure, TopicLabel, Topics};
 use crate::api::Access;
-use crate::api::shapes::millis;
+use crate::api::convert::millis;
 use crate::config::TopicConfig;
 use crate::metadata::Topic;
 use crate::protocol::produce::{Reader, TopicKey};
@@ -26,7 +26,7 @@ const INLINE_WORK: usize = 2 << 20;
 const MAX_WORK: usize = 1 << 30;
 const MAX_REWRITTEN_BYTES: usize = 32 << 20;
 
-pub struct Setting<'a> {
+pub struct Conditions<'a> {
     pub version: i16,
     pub view: &'a View,
     pub access: &'a Access,
@@ -49,9 +49,9 @@ pub struct Prepared {
 }
 
 /// Gives `None` if the request is too much for a reactor. `body` must have passed the guard.
-pub fn prepare(body: &Bytes, setting: Setting) -> anyhow::Result<Option<Prepared>> {
-    let mut reader = Reader::new(body, setting.version);
-    let (head, adds) = (reader.head()?, setting.version >= ADDS_PARTITIONS_FROM);
+pub fn prepare(body: &Bytes, conditions: Conditions) -> anyhow::Result<Option<Prepared>> {
+    let mut reader = Reader::new(body, conditions.version);
+    let (head, adds) = (reader.head()?, conditions.version >= ADDS_PARTITIONS_FROM);
     let mut prepared = Prepared {
         acks: if head.acks == -1 { Acks::All { timeout: millis(head.timeout_ms) } } else { Acks::Leader },
         claim: head.transactional_id.map(|id| Arc::new(Claim { transactional_id: Arc::from(id), adds })),
@@ -63,12 +63,12 @@ pub fn prepare(body: &Bytes, setting: Setting) -> anyhow::Result<Option<Prepared
     };
     let may_transact = head
         .transactional_id
-        .map_or(Ok(()), |id| setting.access.check(Operation::Write, Resource::TransactionalId(id)));
+        .map_or(Ok(()), |id| conditions.access.check(Operation::Write, Resource::TransactionalId(id)));
     let mut seen = FxHashSet::default();
     for _ in 0..head.topics {
         let (key, count) = reader.topic()?;
         let topic = match head.acks {
-            -1..=1 => may_transact.and_then(|()| writable(&setting, key)),
+            -1..=1 => may_transact.and_then(|()| writable(&conditions, key)),
             _ => Err(ErrorCode::InvalidRequiredAcks),
         };
         prepared.topics.push((TopicLabel::from(key), count));
@@ -80,7 +80,7 @@ pub fn prepare(body: &Bytes, setting: Setting) -> anyhow::Result<Option<Prepared
                 Ok((_, route)) if head.topics * count > 1 && !seen.insert(route.id) => {
                     Err(Refusal::new(ErrorCode::InvalidRequest, "A request has one batch for a partition.").into())
                 }
-                Ok((topic, route)) => match prepared.validate(&body.slice_ref(records), &topic.config, &setting) {
+                Ok((topic, route)) => match prepared.validate(&body.slice_ref(records), &topic.config, &conditions) {
                     Verdict::TooSlow => return Ok(None),
                     Verdict::Refused(refusal) => Err(refusal.into()),
                     Verdict::Accepted(batch) => Ok((route, batch)),
@@ -98,15 +98,15 @@ impl Prepared {
         self.partitions.iter().any(|(_, judged)| judged.is_err())
     }
 
-    fn validate(&mut self, records: &Bytes, config: &TopicConfig, setting: &Setting) -> Verdict {
-        let memory = setting.view.config.shard_memory() / 8;
+    fn validate(&mut self, records: &Bytes, config: &TopicConfig, conditions: &Conditions) -> Verdict {
+        let memory = conditions.view.config.shard_memory() / 8;
         if self.work > MAX_WORK || self.rewritten_bytes > MAX_REWRITTEN_BYTES.min(memory) {
             let message = "The batches before this one took all the decompression that one request may; send it again.";
             return Verdict::Refused(Refusal::new(ErrorCode::RequestTimedOut, message));
         }
-        let allowed = if setting.on_reactor { INLINE_WORK - self.work } else { usize::MAX };
+        let allowed = if conditions.on_reactor { INLINE_WORK - self.work } else { usize::MAX };
         let mut left = allowed;
-        let verdict = validate(records, config, setting.version, setting.now_ms, memory, &mut left);
+        let verdict = validate(records, config, conditions.version, conditions.now_ms, memory, &mut left);
         self.work += allowed - left;
         if let Verdict::Accepted(batch) = &verdict {
             self.rewritten_bytes += if batch.bytes.as_ptr() == records.as_ptr() { 0 } else { batch.bytes.len() };
@@ -119,10 +119,10 @@ impl Prepared {
     }
 }
 
-fn writable<'a>(setting: &Setting<'a>, key: TopicKey) -> Result<&'a TopicView, ErrorCode> {
+fn writable<'a>(conditions: &Conditions<'a>, key: TopicKey) -> Result<&'a TopicView, ErrorCode> {
     let topic = match key {
-        TopicKey::Id(id) => setting.access.topic_with_id(Operation::Write, setting.view, id),
-        TopicKey::Name(name) => setting.access.topic_named(Operation::Write, setting.view, name),
+        TopicKey::Id(id) => conditions.access.topic_with_id(Operation::Write, conditions.view, id),
+        TopicKey::Name(name) => conditions.access.topic_named(Operation::Write, conditions.view, name),
     }?;
     if Topic::is_internal(&topic.topic.name) { Err(ErrorCode::InvalidTopicException) } else { Ok(topic) }
 }

@@ -1,5 +1,7 @@
 //! What has become of each partition of a request, and the response that says so.
 
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,8 +12,8 @@ use kafka_protocol::messages::{BrokerId, ProduceResponse};
 use smallvec::SmallVec;
 
 use crate::api::Call;
+use crate::api::convert::{text, topic_name};
 use crate::api::hints::{Hints, deserves_hint};
-use crate::api::shapes::{text, topic_name};
 use crate::metadata::Image;
 use crate::protocol::output::Output;
 use crate::protocol::produce::{Stored, TopicKey, put_successes};
@@ -23,7 +25,7 @@ use crate::types::{ErrorCode, Id, ShardId};
 const STORAGE_ERROR_FROM: i16 = 4;
 const HINTS_FROM: i16 = 10;
 const ABORTABLE_FROM: i16 = 11;
-const CROWDED: &str =
+const NO_ROOM_FOR_PRODUCER: &str =
     "The partition has no memory for a new producer until others have gone idle; send the batch again.";
 
 /// A name is copied, so that the request's buffer can go as soon as its batches have been.
@@ -96,17 +98,68 @@ pub struct Results {
     throttle_ms: i32,
     topics: Topics,
     /// By index, for all topics in turn.
-    pub partitions: SmallVec<[(i32, Outcome); 1]>,
+    partitions: SmallVec<[(i32, Outcome); 1]>,
+    /// The owners of the partitions from here on have replied.
+    unsettled: usize,
+    /// Of those replies, some are deferrals, and some of these hold their batches.
+    has_deferred: bool,
+    has_unstored: bool,
 }
 
 impl Results {
     pub fn new(call: &Call, topics: Topics, partitions: usize) -> Self {
         let partitions = SmallVec::with_capacity(partitions);
-        Self { version: call.version, throttle_ms: call.throttle_ms, topics, partitions }
+        let (version, throttle_ms) = (call.version, call.throttle_ms);
+        Self { version, throttle_ms, topics, partitions, unsettled: 0, has_deferred: false, has_unstored: false }
     }
 
-    pub fn topic_count(&self) -> usize {
-        self.topics.len()
+    pub fn push(&mut self, index: i32, outcome: Outcome) {
+        self.partitions.push((index, outcome));
+        self.unsettled += 1;
+    }
+
+    /// Its partitions, or its topics if those are more.
+    pub fn len(&self) -> usize {
+        self.partitions.len().max(self.topics.len())
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        self.has_deferred
+    }
+
+    pub fn holds_batches(&self) -> bool {
+        self.has_unstored
+    }
+
+    /// Ready once every owner has replied.
+    pub fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // From the end, which is likely to be last, so that the task is woken once.
+        while let Some((_, outcome)) = self.partitions[..self.unsettled].last_mut() {
+            if let Outcome::Awaited(shard, ticket) = outcome {
+                *outcome = match ready!(Pin::new(ticket).poll(cx)) {
+                    AppendReply::Done(result) => {
+                        result.map_or_else(|code| Outcome::Failed(code.into()), Outcome::Stored)
+                    }
+                    AppendReply::Deferred(deferred) => {
+                        self.has_deferred = true;
+                        self.has_unstored |= matches!(*deferred, Deferred::Unstored(_));
+                        Outcome::Deferred(*shard, deferred)
+                    }
+                };
+            }
+            self.unsettled -= 1;
+        }
+        Poll::Ready(())
+    }
+
+    pub fn replace_deferred(&mut self, mut replace: impl FnMut(ShardId, Deferred) -> Outcome) {
+        (self.unsettled, self.has_deferred, self.has_unstored) = (self.partitions.len(), false, false);
+        for (_, outcome) in &mut self.partitions {
+            *outcome = match std::mem::replace(outcome, Outcome::Failed(ErrorCode::RequestTimedOut.into())) {
+                Outcome::Deferred(shard, deferred) => replace(shard, *deferred),
+                other => other,
+            };
+        }
     }
 
     pub fn first_error(&self) -> Option<ErrorCode> {
@@ -176,7 +229,9 @@ impl Results {
         let answer = answer.with_base_offset(-1).with_error_code(failure.code(self.version).code());
         let refusal = match failure {
             Failure::Explained(refusal) => refusal,
-            Failure::Code(ErrorCode::ThrottlingQuotaExceeded) => return answer.with_error_message(Some(text(CROWDED))),
+            Failure::Code(ErrorCode::ThrottlingQuotaExceeded) => {
+                return answer.with_error_message(Some(text(NO_ROOM_FOR_PRODUCER)));
+            }
             Failure::Code(_) => return answer,
         };
         let record_error = |(index, message): &(i32, String)| {

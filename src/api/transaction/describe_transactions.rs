@@ -4,9 +4,9 @@ use futures_util::future::join_all;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse, ProducerId};
 
+use crate::api::convert::topic_name;
 use crate::api::group::distinct;
 use crate::api::prelude::*;
-use crate::api::shapes::topic_name;
 use crate::coordinator::transaction::{Request, State};
 
 const IDS_AT_ONCE: usize = 256;

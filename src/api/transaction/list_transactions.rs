@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId};
 
+use crate::api::convert::text;
 use crate::api::prelude::*;
-use crate::api::shapes::text;
 use crate::coordinator::re2::{self, Alphabet};
 use crate::coordinator::transaction::{Filter, Listed, Phase, Request, TRANSACTIONS_TOPIC};
 

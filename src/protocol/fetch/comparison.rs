@@ -5,7 +5,7 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::protocol::Decodable;
 
 use super::{Head, Partition, Reader};
-use crate::protocol::produce::gist::key_of;
+use crate::protocol::produce::comparison::key_of;
 
 /// All that the broker uses of a request.
 #[derive(Debug, PartialEq)]

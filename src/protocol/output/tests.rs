@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use uuid::Uuid;
 
 use super::*;
-use crate::protocol::produce::gist::key_of;
+use crate::protocol::produce::comparison::key_of;
 
 /// The frame as kafka-protocol alone would write it.
 fn framed<R: Encodable + HeaderVersion>(correlation_id: i32, version: i16, body: &R) -> Vec<u8> {

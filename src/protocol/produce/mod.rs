@@ -3,7 +3,7 @@
 //! kafka-protocol builds a tree for each, which for a one-record batch costs more than checking and storing it.
 
 #[cfg(any(test, fuzzing))]
-pub mod gist;
+pub mod comparison;
 #[cfg(test)]
 mod tests;
 

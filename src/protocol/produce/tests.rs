@@ -8,7 +8,7 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use kafka_protocol::protocol::{Encodable, Message, StrBytes};
 use uuid::Uuid;
 
-use super::gist::{decode, key_of, read};
+use super::comparison::{decode, key_of, read};
 use super::*;
 
 fn cases() -> impl Iterator<Item = (i16, Rng)> {

@@ -174,6 +174,6 @@ impl Member {
     }
 
     pub fn replica(&self, id: PartitionId) -> Option<Inspected<Sim>> {
-        self.process()?.apis.borrow().iter().find_map(|api| api.shard.replica(id))
+        self.process()?.apis.borrow().iter().find_map(|api| api.shard().replica(id))
     }
 }

@@ -104,7 +104,7 @@ impl Process {
 
     async fn watch_disks(&self) -> Result<()> {
         let apis = self.apis.borrow().clone();
-        let mut failures = FuturesUnordered::from_iter(apis.iter().map(|api| api.shard.failed()));
+        let mut failures = FuturesUnordered::from_iter(apis.iter().map(|api| api.shard().failed()));
         match failures.next().await {
             Some(failure) => Err(failure.into()),
             None => std::future::pending().await,
@@ -144,7 +144,7 @@ impl Process {
         self.enter(Phase::Draining);
         join_all(self.connections().iter().map(|(shard, _)| shard.drain())).await;
         let apis = self.apis.borrow().clone();
-        try_join_all(apis.iter().map(|api| api.shard.close())).await?;
+        try_join_all(apis.iter().map(|api| api.shard().close())).await?;
         node.leave().await;
         Ok(())
     }
@@ -203,7 +203,7 @@ impl Dispatcher<SimStream> for Weak<Process> {
 
     fn serve_follower(&self, shard: ShardId, follower: Accepted<SimStream>, hello: Hello) {
         let process = self.upgrade().unwrap();
-        let shard = process.connections()[shard.index() % process.connections().len()].0.api().shard.clone();
+        let shard = process.connections()[shard.index() % process.connections().len()].0.api().shard().clone();
         process.sim.spawn(Priority::Data, shard.serve_broker(follower.adopt().into_link(), hello));
     }
 }

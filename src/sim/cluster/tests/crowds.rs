@@ -43,7 +43,7 @@ fn readers_of_a_hung_disk_give_their_memory_back() {
         c.node(1).hang_disk(true);
         let fetch = async |_| Client::new(c).fetch(1, fetch_request(id, Offset(0), |_| {})).await.is_err();
         assert_eq!(join_all((0..8).map(fetch)).await, [true; 8]);
-        c.until("nothing is reserved", || apis.iter().all(|api| api.pools.is_unused())).await;
+        c.until("nothing is reserved", || apis.iter().all(|api| api.pools().is_unused())).await;
         c.node(1).hang_disk(false);
         c.recover(id).await;
     });
@@ -68,13 +68,13 @@ fn a_crowd_that_catches_up_takes_turns_at_the_memory_and_all_of_it_comes_back() 
             loop {
                 let memory = c.pick(&[MemoryUse::Normal, MemoryUse::High, MemoryUse::Over]);
                 c.node(1).process().unwrap().set_memory_use(memory);
-                has_queued.update(|has| has || apis.iter().any(|api| api.pools.has_queue()));
+                has_queued.update(|has| has || apis.iter().any(|api| api.pools().has_queue()));
                 c.sleep_ms(1).await;
             }
         };
         future::or(join_all((0..40).map(consume)), watch).await;
         assert!(has_queued.get());
-        c.until("nothing is reserved", || apis.iter().all(|api| api.pools.is_unused())).await;
+        c.until("nothing is reserved", || apis.iter().all(|api| api.pools().is_unused())).await;
         c.recover(id).await;
     });
 }

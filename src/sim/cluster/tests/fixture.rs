@@ -101,7 +101,7 @@ impl Cluster {
             let state = self.state(id);
             let leads = |node: &NodeId| {
                 let apis = self.node(node.0).process().map(|it| it.apis.borrow().clone()).unwrap_or_default();
-                !apis.is_empty() && apis.iter().all(|api| api.shard.view().image.partition(id) == Some(&state))
+                !apis.is_empty() && apis.iter().all(|api| api.shard().view().image.partition(id) == Some(&state))
             };
             let node = state.leader.filter(leads).ok_or_else(|| format!("nobody leads {state:?}"))?;
             Ok(Route { node: node.0, epoch: state.leader_epoch.0 })

@@ -295,7 +295,7 @@ fn a_broker_that_meets_a_later_generation_of_its_own_run_exits() {
         let registered = c.audit.image().brokers[&NodeId(1)].clone();
         let (broker, directories) =
             (BrokerRun { node: NodeId(1), epoch: registered.epoch }, registered.directories.clone());
-        let messenger = c.node(2).process().unwrap().apis.borrow()[0].shard.clone();
+        let messenger = c.node(2).process().unwrap().apis.borrow()[0].shard().clone();
         c.audit.expect_failure_of(1);
         messenger.env.clone().spawn(Priority::Control, async move {
             messenger.command(Command::DirectoryGenerations { broker, directories, count: 1000 }).await.unwrap();

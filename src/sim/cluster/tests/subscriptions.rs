@@ -86,7 +86,7 @@ impl Consumer {
 
 fn sum_over_shards(c: &Cluster, figures: impl Fn(&Shard<Sim>) -> (usize, usize)) -> (usize, usize) {
     let apis = c.node(1).process().unwrap().apis.borrow().clone();
-    apis.iter().map(|api| figures(&api.shard)).fold((0, 0), |sum, next| (sum.0 + next.0, sum.1 + next.1))
+    apis.iter().map(|api| figures(api.shard())).fold((0, 0), |sum, next| (sum.0 + next.0, sum.1 + next.1))
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn connections_keep_subscriptions_only_within_their_share_of_the_memory_and_are_
             c.node(1).process().unwrap().set_memory_use(memory);
             let served = join_all(crowd.iter_mut().map(|consumer| consumer.fetch(1, 1200)));
             assert!(future::zip(served, c.commit(first, 1)).await.0.iter().all(|served| *served == [0]));
-            assert!(kept.contains(&api.shard.subscribed().0), "{:?}", api.shard.subscribed());
+            assert!(kept.contains(&api.shard().subscribed().0), "{:?}", api.shard().subscribed());
         }
     });
 }

@@ -53,7 +53,7 @@ impl Cluster {
     fn is_deposed_below_minimum_isr(&self, node: i32, group: &str) -> bool {
         let Some(home) = home_of(&self.audit.image(), Topic::OFFSETS, group) else { return false };
         let apis = self.node(node).process().map(|it| it.apis.borrow().clone()).unwrap_or_default();
-        let mut known = apis.iter().filter_map(|api| api.shard.cluster().partition(home).cloned());
+        let mut known = apis.iter().filter_map(|api| api.shard().cluster().partition(home).cloned());
         self.state(home).leader != Some(NodeId(node))
             && known.any(|state| state.isr.len() < self.shape.min_isr || state.awaits_replicas())
     }

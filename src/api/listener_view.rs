@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::messages::BrokerId;
 
-use super::shapes::broker_id;
+use super::convert::broker_id;
 use crate::metadata::{Image, Partition};
 use crate::types::{ErrorCode, NodeId};
 
-pub struct Audience {
+pub struct ListenerView {
     reachable: BTreeSet<NodeId>,
 }
 
-impl Audience {
+impl ListenerView {
     pub fn of(image: &Image, listener: &str) -> Self {
         Self { reachable: image.brokers_on(listener).map(|(broker, _)| broker.id).collect() }
     }

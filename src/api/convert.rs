@@ -47,7 +47,7 @@ pub fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {
 }
 
 /// The error code and message of a response.
-pub fn verdict<T>(result: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
+pub fn code_and_message<T>(result: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
     // A message may quote the client, and must still fit a string of the old versions.
     let shortened = |message: &str| text(&message[..message.floor_char_boundary(2000)]);
     result.as_ref().err().map_or((0, None), |rejection| (rejection.code.code(), Some(shortened(&rejection.message))))

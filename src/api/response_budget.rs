@@ -10,11 +10,11 @@ const COLLECTING_AT_ONCE: usize = 8;
 /// The most offsets that a request may name and still count by their number.
 const FEW_OFFSETS: usize = 1000;
 
-pub struct Backlog {
+pub struct ResponseBudget {
     unsent: Cell<usize>,
     /// What fetches hold while they wait for more records.
     parked: Cell<usize>,
-    full_share: usize,
+    full_limit: usize,
     memory: Cell<MemoryUse>,
     relief: Signal,
     /// It serves those who wait in the order of their coming.
@@ -24,7 +24,7 @@ pub struct Backlog {
     named_offsets: Semaphore,
 }
 
-pub(super) struct Parked<'a>(&'a Backlog, usize);
+pub(super) struct Parked<'a>(&'a ResponseBudget, usize);
 
 impl Drop for Parked<'_> {
     fn drop(&mut self) {
@@ -32,17 +32,17 @@ impl Drop for Parked<'_> {
     }
 }
 
-impl Backlog {
+impl ResponseBudget {
     pub fn new(shard_memory: usize) -> Self {
         let (unsent, parked, memory, relief) = Default::default();
         let (building, collecting) = (Semaphore::new(1), Semaphore::new(COLLECTING_AT_ONCE));
         let named_offsets = Semaphore::new(COLLECTING_AT_ONCE * FEW_OFFSETS);
-        Self { unsent, parked, full_share: shard_memory / 4, memory, relief, building, collecting, named_offsets }
+        Self { unsent, parked, full_limit: shard_memory / 4, memory, relief, building, collecting, named_offsets }
     }
 
     /// What requests and responses may hold together before connections that stall are closed.
-    pub fn share(&self) -> usize {
-        self.full_share / self.memory.get().divisor()
+    pub fn limit(&self) -> usize {
+        self.full_limit / self.memory.get().divisor()
     }
 
     pub fn memory_use(&self) -> MemoryUse {
@@ -56,7 +56,7 @@ impl Backlog {
     }
 
     /// One connection's part has changed.
-    pub fn replace(&self, before: usize, now: usize) {
+    pub fn update_unsent(&self, before: usize, now: usize) {
         self.unsent.set(self.unsent.get() - before + now);
         if now < before && !self.is_full() {
             self.relief.notify();
@@ -64,12 +64,12 @@ impl Backlog {
     }
 
     fn is_full(&self) -> bool {
-        self.unsent.get() > self.share()
+        self.unsent.get() > self.limit()
     }
 
     /// `None` if a fetch must be answered with the records that it has.
     pub(super) fn park(&self, bytes: usize) -> Option<Parked<'_>> {
-        (self.parked.get() + bytes <= self.share() / 4).then(|| {
+        (self.parked.get() + bytes <= self.limit() / 4).then(|| {
             self.parked.update(|parked| parked + bytes);
             Parked(self, bytes)
         })

@@ -9,7 +9,7 @@ use crate::types::{ErrorCode, ShardId};
 
 impl<E: Env> Api<E> {
     /// Gives one result for each query, in order. A query that is an error already stays one.
-    pub(super) async fn scatter<Query, Answer: 'static, M: Message<Reply = Vec<Result<Answer, ErrorCode>>>>(
+    pub(super) async fn ask_owners<Query, Answer: 'static, M: Message<Reply = Vec<Result<Answer, ErrorCode>>>>(
         &self,
         queries: impl IntoIterator<Item = Result<(ShardId, Query), ErrorCode>>,
         request: impl Fn(Vec<Query>) -> M,

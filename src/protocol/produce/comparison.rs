@@ -10,13 +10,13 @@ use super::{Reader, TOPIC_IDS_FROM, TopicKey};
 use crate::types::Id;
 
 /// All that the broker uses of a request.
-type Gist = (Option<String>, i16, i32, Vec<(String, Vec<(i32, Vec<u8>)>)>);
+type Used = (Option<String>, i16, i32, Vec<(String, Vec<(i32, Vec<u8>)>)>);
 
 pub fn key_of(version: i16, name: &str, id: Uuid) -> TopicKey<'_> {
     if version >= TOPIC_IDS_FROM { TopicKey::Id(Id(id)) } else { TopicKey::Name(name) }
 }
 
-pub fn read(body: &[u8], version: i16) -> Result<Gist> {
+pub fn read(body: &[u8], version: i16) -> Result<Used> {
     let mut reader = Reader::new(body, version);
     let (head, mut topics) = (reader.head()?, Vec::new());
     for _ in 0..head.topics {
@@ -28,7 +28,7 @@ pub fn read(body: &[u8], version: i16) -> Result<Gist> {
     Ok((head.transactional_id.map(String::from), head.acks, head.timeout_ms, topics))
 }
 
-pub fn decode(mut body: &[u8], version: i16) -> Result<Gist> {
+pub fn decode(mut body: &[u8], version: i16) -> Result<Used> {
     let request = ProduceRequest::decode(&mut body, version)?;
     let partition = |data: &PartitionProduceData| (data.index, data.records.clone().unwrap_or_default().to_vec());
     let topic = |data: &TopicProduceData| {
