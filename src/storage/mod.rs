@@ -18,6 +18,7 @@ pub mod journal;
 mod latest;
 mod layout;
 mod log;
+mod loss;
 pub mod precedence;
 mod producer_budget;
 mod producers;

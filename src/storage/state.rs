@@ -2,6 +2,7 @@
 //! checkpoint stores it as it is.
 
 use super::aborted::Aborts;
+use super::loss::Loss;
 use super::producers::Producers;
 use super::segment::{Place, Segment, SegmentId};
 use super::transactions::Transactions;
@@ -49,8 +50,7 @@ pub struct LogState {
     /// Each leader epoch that wrote here, with its first offset.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub producers: Producers,
-    /// Why the log is known not to be whole.
-    pub lost: Option<String>,
+    pub lost: Option<Loss>,
     /// As of the checkpoint that holds this state.
     pub committed: Offset,
     /// The last batch that was appended after a gap starts here. Segments from here on have none, unless compacted.

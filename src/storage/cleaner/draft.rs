@@ -7,13 +7,28 @@ use bytes::Bytes;
 
 use crate::env::{Env, File, align_up};
 use crate::protocol::batch::Header;
+use crate::protocol::marker::Marker;
+use crate::storage::aborted::Aborts;
 use crate::storage::context::Context;
 use crate::storage::reader::digests::Digests;
-use crate::storage::segment::Segment;
+use crate::storage::segment::{Segment, SegmentId};
 use crate::storage::space::{Purpose, Room};
 use crate::storage::state::Swap;
-use crate::storage::{At, StorageError, patiently};
+use crate::storage::transactions::Open;
+use crate::storage::{At, Log, StorageError, layout, patiently};
 use crate::types::Offset;
+
+/// An empty segment to take the place of those from `first` to `last`, given the transactions open at its base.
+pub fn segment_for(env: &impl Env, (first, last): (&Segment, &Segment), index_interval: u32, open: &Open) -> Segment {
+    let mut segment = Segment::new(first.base, index_interval, first.created_ms);
+    (segment.generation, segment.appended_ms) = (env.random() | 1, last.appended_ms);
+    segment.aborts = Aborts::new(open.to_list());
+    segment
+}
+
+pub fn path(log: &Log, segment: SegmentId) -> PathBuf {
+    log.dir.join(layout::draft_file_name(segment))
+}
 
 pub struct Drafted {
     pub swap: Swap,
@@ -33,18 +48,23 @@ pub struct Draft<'a, E: Env> {
 }
 
 impl<'a, E: Env> Draft<'a, E> {
-    pub async fn create(cx: &'a Context<E>, path: PathBuf, segment: Segment) -> Result<Self, StorageError> {
+    pub async fn create(cx: &'a Context<E>, log: &Log, segment: Segment) -> Result<Self, StorageError> {
+        let path = path(log, segment.id());
         let file = patiently(&cx.env, async || cx.env.create_draft(&path).await).await.at(&path)?;
         Ok(Self { cx, path, file, segment, digests: Digests::default(), buffer: None, filled: 0, position: 0 })
     }
 
-    pub async fn push(&mut self, header: &Header, mut batch: &[u8]) -> Result<(), StorageError> {
+    /// `open` has the transactions that the batches before this one have left open.
+    pub async fn push(&mut self, header: &Header, mut batch: &[u8], open: &mut Open) -> Result<(), StorageError> {
         // Batches can grow, by horizons or by another level of compression, and index entries have 32 bits.
         if self.segment.size > u32::MAX.into() {
             return Err(io::ErrorKind::FileTooLarge.into()).at(&self.path);
         }
         self.digests.note(&self.segment, header);
         self.segment.push(header);
+        if let Some(ended) = open.replay(header) {
+            self.segment.aborts.note_end(header, Marker::read(batch), ended, open);
+        }
         let capacity = self.cx.tuning.clean_io_bytes;
         while !batch.is_empty() {
             let (part, rest) = batch.split_at(batch.len().min(capacity - self.filled));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::CleanError;
-use super::draft::Drafted;
+use super::draft::{self, Drafted};
 use super::removal::Remover;
 use crate::env::Env;
 use crate::storage::context::Context;
@@ -60,7 +60,7 @@ pub async fn finish<E: Env>(
     while cx.is_in_service(log) || (log.is_lost() && !cx.has_stopped_for(log)) {
         let Some((id, end)) = log.state().swaps.first().map(|s| (s.segment.id(), s.end)) else { break };
         let old_size = log.state().segment_holding(id.base).map_or(0, |old| old.size);
-        let (draft, path) = (log.dir.join(layout::draft_file_name(id)), log.file(id.base, LOG));
+        let (draft, path) = (draft::path(log, id), log.file(id.base, LOG));
         let old_file = remover.hold_if_large(&path, old_size).await.at(&path)?;
 
         log.swaps.begin(id.base);

@@ -19,6 +19,7 @@ pub use self::events::{Event, Events};
 use self::stalls::Stalls;
 use super::checkpointer::CheckpointQueue;
 use super::log::{Admission, Using};
+use super::loss::{End, Loss};
 use super::precedence::Precedence;
 use super::recovery::Handover;
 use super::space::Space;
@@ -181,7 +182,7 @@ impl<E: Env> Context<E> {
     pub fn mark_lost(&self, log: &Rc<Log>, why: String) {
         if log.is_readable() {
             error!("partition {} is offline: {why}; {}", log.dir.display(), super::salvage::advice(&log.dir));
-            log.edit(|state| state.lost = Some(super::repair::reason::with_known_end(&why)));
+            log.edit(|state| state.lost = Some(Loss { why, end: End::Known }));
             self.mark_dirty(log);
             self.checkpoints.request();
             self.events.availability_changed(log);

@@ -12,7 +12,7 @@ use crate::storage::checkpoint::{self, Base, ShardHead};
 use crate::storage::cleaner::sweeper::remove_set_aside;
 use crate::storage::journal::{self, Entry, Mark, Truncated};
 use crate::storage::latest::Latest;
-use crate::storage::repair::reason::has_known_end;
+use crate::storage::loss::Loss;
 use crate::storage::segment::Place;
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError, if_present, layout, sealed};
@@ -112,8 +112,8 @@ impl Survey {
             Some(shard) => self.damaged_journals.get(&shard),
             None => self.damaged_journals.values().next(),
         };
-        if damage.is_some() && evidence.checkpointed.lost.as_deref().is_none_or(has_known_end) {
-            evidence.checkpointed.lost = damage.cloned();
+        if damage.is_some() && evidence.checkpointed.lost.as_ref().is_none_or(Loss::has_known_end) {
+            evidence.checkpointed.lost = damage.cloned().map(Loss::with_unknown_end);
         }
         evidence
     }

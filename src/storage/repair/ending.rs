@@ -5,12 +5,12 @@ use bytes::Bytes;
 use tracing::info;
 
 use super::excerpt::EXCERPT_BYTES;
-use super::reason::{self, Vouched};
 use super::{Peer, Repair};
 use crate::env::{BLOCK, Env};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::storage::cleaner::CleanError;
 use crate::storage::layout::LOG;
+use crate::storage::loss::{End, Loss, Vouched};
 use crate::storage::scan::Direct;
 use crate::storage::segment::Place;
 use crate::storage::{At, Log, if_present, patiently, recovery};
@@ -24,7 +24,7 @@ impl<E: Env> Repair<E> {
     /// Does nothing for a log whose end is known, or of whose end no journal has spoken.
     pub async fn find_end(&mut self, peers: &mut [impl Peer]) -> Result<(), String> {
         let (cx, log) = (self.cx.clone(), self.log.clone());
-        let Some(vouched) = log.state().lost.as_deref().and_then(reason::vouched_in) else { return Ok(()) };
+        let Some(End::Vouched(vouched)) = log.state().lost.as_ref().map(|loss| loss.end) else { return Ok(()) };
         let _using = cx.using(&log).map_err(|_| CleanError::Interrupted.to_string())?;
         let outcome = self.read_on(vouched, peers).await;
         self.remove_drafts().await;
@@ -48,7 +48,7 @@ impl<E: Env> Repair<E> {
             if from == log.next_offset() && !patch.is_empty() {
                 return Err(CleanError::Failed(format!("another replica's batch does not fit at offset {from}")));
             }
-            state.lost = state.lost.map(|why| if is_at_end { reason::with_known_end(&why) } else { why });
+            state.lost = state.lost.map(|loss| if is_at_end { Loss { end: End::Known, ..loss } } else { loss });
             log.replace_state(state);
             cx.mark_dirty(&log);
             if is_at_end {

@@ -5,7 +5,6 @@
 
 mod ending;
 mod excerpt;
-pub(super) mod reason;
 mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,14 +12,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use tracing::{info, warn};
 
 use self::excerpt::EXCERPT_BYTES;
 pub use self::excerpt::{Excerpt, IntactReader};
 use self::rules::Compacted;
-use super::aborted::Aborts;
-use super::cleaner::draft::{Draft, Drafted};
+use super::cleaner::draft::{self, Draft, Drafted};
 use super::cleaner::{CleanError, swap};
 use super::context::Context;
 use super::index::Kind;
@@ -29,8 +26,6 @@ use super::segment::Segment;
 use super::transactions::Open;
 use super::{At, Log, ReadLimit, Reader, Store, if_present, patiently};
 use crate::env::Env;
-use crate::protocol::batch::Header;
-use crate::protocol::marker::Marker;
 use crate::types::Offset;
 
 /// After so many excerpts in a row from others, the damaged file is tried ever more rarely.
@@ -39,7 +34,7 @@ const EAGER_TRIES: u32 = 32;
 impl Log {
     /// Whether it may have taken records past the end that it knows of, as when its journal is damaged.
     pub fn may_be_short(&self) -> bool {
-        self.state().lost.as_deref().is_some_and(|why| !reason::has_known_end(why))
+        self.state().lost.as_ref().is_some_and(|loss| !loss.has_known_end())
     }
 
     /// Recovery may have taken a damaged offset for a gap, before it met the damage that stopped it.
@@ -82,24 +77,6 @@ pub struct Repair<E: Env> {
     drafts: Vec<PathBuf>,
     /// The highest start of another replica. A lost log hears of no deletions, and its retention rests.
     others_start: Offset,
-}
-
-/// A draft while it is filled.
-struct Rewrite<'a, E: Env> {
-    draft: Draft<'a, E>,
-    open: Open,
-}
-
-impl<E: Env> Rewrite<'_, E> {
-    async fn push(&mut self, batches: &[(Header, Bytes)]) -> Result<(), CleanError> {
-        for (header, batch) in batches {
-            self.draft.push(header, batch).await?;
-            if let Some(ended) = self.open.replay(header) {
-                self.draft.segment.aborts.note_end(header, Marker::read(batch), ended, &self.open);
-            }
-        }
-        Ok(())
-    }
 }
 
 impl<E: Env> Repair<E> {
@@ -186,16 +163,13 @@ impl<E: Env> Repair<E> {
         len == segment.size && file_len.is_some_and(fits)
     }
 
-    async fn begin<'a>(&mut self, cx: &'a Context<E>, old: &Segment, open: Open) -> Result<Rewrite<'a, E>, CleanError> {
+    async fn begin<'a>(&mut self, cx: &'a Context<E>, old: &Segment, open: &Open) -> Result<Draft<'a, E>, CleanError> {
         if cx.space.would_be_filled_by(old.size) {
             return Err(CleanError::Failed(format!("a draft of {} bytes might fill the disk", old.size)));
         }
-        let mut segment = Segment::new(old.base, old.index_interval, old.created_ms);
-        (segment.generation, segment.appended_ms) = (cx.env.random() | 1, old.appended_ms);
-        segment.aborts = Aborts::new(open.to_list());
-        let path = self.log.dir.join(layout::draft_file_name(segment.id()));
-        self.drafts.push(path.clone());
-        Ok(Rewrite { draft: Draft::create(cx, path, segment).await?, open })
+        let segment = draft::segment_for(&cx.env, (old, old), old.index_interval, open);
+        self.drafts.push(draft::path(&self.log, segment.id()));
+        Ok(Draft::create(cx, &self.log, segment).await?)
     }
 
     async fn remove_drafts(&mut self) {
@@ -226,14 +200,14 @@ impl<E: Env> Repair<E> {
         peers: &mut [impl Peer],
     ) -> Result<(), CleanError> {
         let (cx, log) = (self.cx.clone(), self.log.clone());
-        let (path, mut rewrite) =
-            (log.file(old.base, LOG), self.begin(&cx, old, Open::from_list(&old.aborts.open_at_base)).await?);
+        let (path, mut open) = (log.file(old.base, LOG), Open::from_list(&old.aborts.open_at_base));
+        let mut draft = self.begin(&cx, old, &open).await?;
         let (mut from, mut in_a_row, mut fetched, mut is_safe) = (old.base, 0_u32, 0, true);
         let (mut start, reader) = (log.start_offset(), self.reader.clone());
         let intact = IntactReader::over(&cx, &reader, &log);
         while from < old.next_offset {
             self.check()?;
-            let (offsets, next) = (from..old.next_offset, rewrite.draft.segment.next_offset);
+            let (offsets, next) = (from..old.next_offset, draft.segment.next_offset);
             let own = async || {
                 let excerpt = intact.excerpt_below(offsets.clone(), EXCERPT_BYTES, offsets.end).await?;
                 Some((rules::batches_of(&log, &excerpt, next)?, excerpt.end)).filter(|&(_, end)| end > from)
@@ -264,14 +238,16 @@ impl<E: Env> Repair<E> {
                 from = start;
                 continue;
             };
-            rewrite.push(&batches).await?;
+            for (header, batch) in &batches {
+                draft.push(header, batch, &mut open).await?;
+            }
             fetched += if in_a_row > 0 { batches.iter().map(|(header, _)| header.len).sum() } else { 0 };
             (from, is_safe) = (reached, is_safe && is_admitted);
         }
-        let (drafted, open) = (rewrite.draft.finish(end).await?, rewrite.open);
+        let drafted = draft.finish(end).await?;
         self.check()?;
         if is_same(old, &drafted.swap.segment) {
-            let draft = log.dir.join(layout::draft_file_name(drafted.swap.segment.id()));
+            let draft = draft::path(&log, drafted.swap.segment.id());
             cx.env.rename(&draft, &path).await.at(&draft)?;
             reader.files.close(&log, old.base);
             log.invalidate_caches();
@@ -295,17 +271,18 @@ impl<E: Env> Repair<E> {
         let (mut drafts, mut open, mut cleaned_to) = (Vec::new(), Open::default(), None);
         let refusal = || CleanError::Failed("the replica cannot give all that has been compacted".to_owned());
         for (old, end) in self.spans().into_iter().filter(|(old, end)| old.base < bound.min(*end)) {
-            let (mut rewrite, mut from) = (self.begin(&cx, &old, open).await?, old.base.max(log.start_offset()));
+            let (mut draft, mut from) = (self.begin(&cx, &old, &open).await?, old.base.max(log.start_offset()));
             while from < end {
                 let excerpt = self.ask(peer, from..end, EXCERPT_BYTES).await.ok_or_else(refusal)?;
-                let batches = rules::batches_of(&log, &excerpt, rewrite.draft.segment.next_offset);
+                let batches = rules::batches_of(&log, &excerpt, draft.segment.next_offset);
                 // A pass in between might drop the tombstone of a key that has been fetched.
                 let is_unchanged = *cleaned_to.get_or_insert(excerpt.cleaned_to) == excerpt.cleaned_to;
-                rewrite.push(&batches.filter(|_| is_unchanged).ok_or_else(refusal)?).await?;
+                for (header, batch) in batches.filter(|_| is_unchanged).ok_or_else(refusal)? {
+                    draft.push(&header, &batch, &mut open).await?;
+                }
                 from = excerpt.end;
             }
-            drafts.push(rewrite.draft.finish(end).await?);
-            open = rewrite.open;
+            drafts.push(draft.finish(end).await?);
         }
         let end = drafts.last().ok_or_else(refusal)?.swap.end;
         if !rules::ends_transactions(&log.state(), Offset(0)..end, &open) {

@@ -14,17 +14,15 @@ use super::{Compactor, plan};
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::protocol::compression::{DecompressError, Encoder};
-use crate::protocol::marker::Marker;
 use crate::protocol::records::MAX_STORED_LEN;
 use crate::protocol::rewrite::{Filtered, Rewriter};
 use crate::storage::Log;
-use crate::storage::aborted::Aborts;
-use crate::storage::cleaner::draft::{Draft, Drafted};
+use crate::storage::cleaner::draft::{self, Draft, Drafted};
 use crate::storage::cleaner::rate_limiter::RateLimiter;
 use crate::storage::cleaner::removal::Remover;
 use crate::storage::cleaner::{CleanError, swap};
 use crate::storage::context::Context;
-use crate::storage::layout::{self, LOG};
+use crate::storage::layout::LOG;
 use crate::storage::reader::on_read_fault;
 use crate::storage::scan::{Direct, Fault, Scanner};
 use crate::storage::segment::{Segment, digest_with};
@@ -170,21 +168,17 @@ impl<'a, E: Env> Pass<'a, E> {
 
     async fn draft(&mut self, group: &[(Segment, Offset)]) -> Result<(), CleanError> {
         let ((first, _), (last, end)) = (&group[0], &group[group.len() - 1]);
-        let mut segment = Segment::new(first.base, self.filter().config.index_interval_bytes, first.created_ms);
-        (segment.generation, segment.appended_ms) = (self.cx.env.random() | 1, last.appended_ms);
-        segment.aborts = Aborts::new(self.kept.to_list());
-        let path = self.log.dir.join(layout::draft_file_name(segment.id()));
-        self.drafts.push((path.clone(), group.iter().map(|(source, _)| source.size).sum()));
-        let mut draft = Draft::create(self.cx, path, segment).await?;
+        let interval = self.filter().config.index_interval_bytes;
+        let segment = draft::segment_for(&self.cx.env, (first, last), interval, &self.kept);
+        self.drafts.push((draft::path(self.log, segment.id()), group.iter().map(|(source, _)| source.size).sum()));
+        let mut draft = Draft::create(self.cx, self.log, segment).await?;
         for (source, _) in group {
             let copy = async |pass: &mut Self, header, batch: Bytes| {
                 if let Some(Filtered { header, is_changed, has_tombstone }) = pass.apply(header, batch.clone()).await? {
                     let horizons = [draft.segment.delete_horizon, header.delete_horizon().filter(|_| has_tombstone)];
                     draft.segment.delete_horizon = horizons.into_iter().flatten().min();
-                    draft.push(&header, if is_changed { pass.filter().rewriter.batch() } else { &batch }).await?;
-                    if let Some(ended) = pass.kept.replay(&header) {
-                        draft.segment.aborts.note_end(&header, Marker::read(&batch), ended, &pass.kept);
-                    }
+                    let rewriter = &pass.filter.as_ref().expect("the filter is back").rewriter;
+                    draft.push(&header, if is_changed { rewriter.batch() } else { &batch }, &mut pass.kept).await?;
                     pass.count(header.len);
                 }
                 Ok(Continue(()))

@@ -19,7 +19,7 @@ use crate::env::{Clock, Disk, File, align_up};
 use crate::storage::index::Kind;
 use crate::storage::journal::Entry;
 use crate::storage::layout::{self, LOG};
-use crate::storage::repair::reason::{Vouched, has_known_end, with_known_end, with_vouched};
+use crate::storage::loss::{End, Loss, Vouched};
 use crate::storage::segment::{Place, Segment};
 use crate::storage::state::LogState;
 use crate::storage::truncation;
@@ -84,8 +84,9 @@ pub async fn recover(
             (evidence.adoption.is_some() && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
         let stop = log.read_on(&vouched, gaps_until).await?;
         let has_journal = evidence.adoption.is_none();
-        let stop = stop.map(|why| if has_journal { with_vouched(&why, last_of(&evidence.entries)) } else { why });
-        log.state.lost = stop.or_else(|| log.cut_short(point, &evidence.entries));
+        let end = if has_journal { End::Vouched(last_of(&evidence.entries)) } else { End::Unknown };
+        let stop = stop.map(|why| Loss { why, end });
+        log.state.lost = stop.or_else(|| log.cut_short(point, &evidence.entries).map(Loss::with_unknown_end));
     }
     log.state.lost.take_if(|_| is_planted(planted::Fault::LossUnmarked));
     // Cutting it would cost each idle partition a write.
@@ -171,8 +172,8 @@ impl<E: Disk + Clock> Recovery<'_, E> {
 
     /// Gives any damage that leaves the log's end to be read as usual, so that a repair can make it whole. Any other
     /// marks the log as lost at once.
-    fn look_for_damage(&mut self, stopped_cleanly: bool, entries: &[(Entry, Bytes)]) -> Option<String> {
-        let earlier = self.state.lost.take_if(|why| has_known_end(why));
+    fn look_for_damage(&mut self, stopped_cleanly: bool, entries: &[(Entry, Bytes)]) -> Option<Loss> {
+        let earlier = self.state.lost.take_if(|loss| loss.has_known_end());
         if self.state.lost.is_some() {
             return None;
         }
@@ -180,11 +181,12 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         let has_not_grown = (stopped_cleanly || earlier.is_some())
             && entries.iter().all(|(entry, _)| entry.next_offset <= self.state.next_offset)
             && self.lengths.keys().all(|&base| base <= self.state.active_base());
-        let why = earlier.or_else(|| self.missing_checkpointed_data())?;
+        let why = earlier.map(|loss| loss.why).or_else(|| self.missing_checkpointed_data())?;
         if self.state.end().is_none_or(|end| self.lengths.get(&end.segment) >= Some(&end.position)) {
-            return Some(with_known_end(&why));
+            return Some(Loss { why, end: End::Known });
         }
-        self.state.lost = Some(if has_not_grown { with_known_end(&why) } else { with_vouched(&why, last_of(entries)) });
+        self.state.lost =
+            Some(Loss { why, end: if has_not_grown { End::Known } else { End::Vouched(last_of(entries)) } });
         None
     }
 

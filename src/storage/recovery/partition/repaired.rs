@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Recovery;
 use crate::config::TopicConfig;
 use crate::env::{Clock, Disk, File};
-use crate::storage::repair::reason::Vouched;
+use crate::storage::loss::Vouched;
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError, layout};
 

@@ -6,6 +6,7 @@ use tracing::warn;
 
 use super::{IO_BYTES, Recovery};
 use crate::env::{BLOCK, Clock, Disk};
+use crate::storage::loss::Loss;
 use crate::storage::scan::{Direct, Fault, Scanner, WRONG_DIGEST};
 use crate::storage::segment::Place;
 use crate::storage::state::LONGEST_GAP;
@@ -50,8 +51,8 @@ impl<E: Disk + Clock> Recovery<'_, E> {
                 self.replay_segment(place, &Vouched::new(), Some(last)).await?
             {
                 let position = self.state.end().unwrap_or_default().position;
-                self.state.lost =
-                    Some(format!("{} is damaged at position {position}: {why}", self.path(base).display()));
+                let why = format!("{} is damaged at position {position}: {why}", self.path(base).display());
+                self.state.lost = Some(Loss::with_unknown_end(why));
                 break;
             }
             self.state.segments.last_mut().expect("the log has rolled").generation = generations.u64(..) | 1;
