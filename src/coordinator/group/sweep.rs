@@ -81,7 +81,7 @@ impl Group {
             value.expires_ms.unwrap_or(by_retention) <= cx.wall_ms
         };
         let subscribed = std::cell::LazyCell::new(|| self.subscribed_topics());
-        let (mut doomed, mut work) = (Vec::new(), 1);
+        let (mut expired, mut work) = (Vec::new(), 1);
         let bound = only.map_or(Bound::Unbounded, Bound::Included);
         for (name, partitions) in self.offsets.range::<str, _>((bound, bound)) {
             let topic = cx.image.topic_named(name);
@@ -93,11 +93,11 @@ impl Group {
                 dead.map(|(&index, _)| index).filter(|&index| !self.pending.has(name, index)).collect();
             work += partitions.len() + dead.len();
             if !dead.is_empty() {
-                doomed.push((name.clone(), dead));
+                expired.push((name.clone(), dead));
             }
         }
         drop(subscribed);
-        for (name, partitions) in &doomed {
+        for (name, partitions) in &expired {
             self.erase(cx, partitions.iter().map(|&index| Record::Offset(name, index, None)));
         }
         let is_joining = matches!(&self.members, Members::Classic(group) if !group.invited.is_empty());
