@@ -15,6 +15,7 @@ use crate::protocol::records;
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::contents::Luck;
 use crate::sim::node::Node;
+use crate::sim::step::Op;
 use crate::sim::workload;
 use crate::storage::ReadLimit;
 use crate::storage::repair::{Excerpt, IntactReader, Peer, Repair, is_whole_from};
@@ -212,6 +213,28 @@ fn compacted_twins(config: &TopicConfig) -> (Machine, [PartitionId; 2], BTreeMap
     });
     machine.setup.tuning.cleaner.compacts = false;
     (machine, ids, expected)
+}
+
+#[test]
+fn an_attempt_ends_when_another_replicas_compaction_cannot_be_swapped_in() {
+    let config = TopicConfig { delete_retention_ms: 1, ..compacting() };
+    let (mut machine, ids, expected) = compacted_twins(&config);
+    machine.flip(&first_segment("long-0"), 7 * 8);
+    machine.run(async |node| {
+        idle(node).await;
+        ids.into_iter().for_each(|id| configure(node, id, config.clone()));
+        assert!(read_whole(node, ids[0]).await.is_none());
+        let mut has_failed = false;
+        node.sim.device().before_each_step(move |step, _| {
+            let is_swap = step.op == Op::Rename && step.path.extension().is_some_and(|it| it == "cleaned");
+            (is_swap && !std::mem::replace(&mut has_failed, true)).then_some(libc::EIO)
+        });
+        let mut repair = Repair::new(node.partitions.store(ids[0]), node.partitions.log(ids[0]));
+        let why = repair.attempt(&mut [Twin(node, ids[1])]).await.unwrap_err();
+        assert!(why.contains("os error"), "{why}");
+        assert!(repair_both(node, ids).await);
+        assert_eq!(table(read_whole(node, ids[0]).await.unwrap()), expected);
+    });
 }
 
 #[test]

@@ -93,14 +93,8 @@ impl<E: Env> Retention<E> {
         if !log.cleaning.is_compacting() && log.state().swaps.is_empty() {
             let dropped = log.edit(|state| state.drop_below(log.checkpointed().local_start()));
             if !dropped.is_empty() {
-                let bytes: u64 = dropped.iter().map(|segment| segment.size).sum();
-                info!(
-                    segments = dropped.len(),
-                    bytes,
-                    start = log.start_offset().0,
-                    "deleting from {}",
-                    log.dir.display()
-                );
+                let (bytes, start) = (dropped.iter().map(|segment| segment.size).sum::<u64>(), log.start_offset().0);
+                info!(segments = dropped.len(), bytes, start, "deleting from {}", log.dir.display());
                 remover.retire(&self.reader, &dropped);
             }
         }

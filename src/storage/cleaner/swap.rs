@@ -37,6 +37,7 @@ pub async fn commit<E: Env>(
         indexes.extend(digests.map(|digests| (id, layout::DIGESTS, digests)));
         swaps.push(swap);
     }
+    debug_assert!(log.state().swaps.is_empty(), "committed swaps of {} are undone", log.dir.display());
     let has_swaps = !swaps.is_empty();
     log.edit(|state| (state.swaps, state.cleaned_to) = (swaps, state.cleaned_to.max(cleaned_to)));
     cx.mark_dirty(log);

@@ -103,8 +103,11 @@ impl<E: Env> Repair<E> {
             self.remove_drafts().await;
             for peer in peers.iter_mut().filter(|_| log.is_compacted()) {
                 if matches!(mended, Err(CleanError::Failed(_))) {
-                    let copied = self.copy_below(end.max(compacted.complete_from), peer).await;
-                    mended = copied.or(mended);
+                    match self.copy_below(end.max(compacted.complete_from), peer).await {
+                        Err(CleanError::Failed(_)) => {}
+                        // An error of the disk may leave committed swaps undone, and no later one may displace those.
+                        copied => mended = copied,
+                    }
                     self.remove_drafts().await;
                 }
             }
