@@ -15,8 +15,8 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, BrokerId, CreateTopicsRequest, CreateTopicsResponse,
-    ListOffsetsRequest, ListOffsetsResponse, MetadataRequest, MetadataResponse, RequestHeader, ResponseHeader,
-    TopicName,
+    InitProducerIdRequest, InitProducerIdResponse, ListOffsetsRequest, ListOffsetsResponse, MetadataRequest,
+    MetadataResponse, ProducerId, RequestHeader, ResponseHeader, TopicName,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
@@ -85,6 +85,10 @@ impl Topics {
             Some(ApiKey::Metadata) => respond(request, |request| Ok(self.describe(request))),
             Some(ApiKey::CreateTopics) => respond(request, |request| self.create(request)),
             Some(ApiKey::ListOffsets) => respond(request, |request| self.list_offsets(request)),
+            // Sequences are not checked, so all producers can share an id.
+            Some(ApiKey::InitProducerId) => respond(request, |_: InitProducerIdRequest| {
+                Ok(InitProducerIdResponse::default().with_producer_id(ProducerId(1)))
+            }),
             other => bail!("a bare broker does not serve {other:?}"),
         }
     }
@@ -98,6 +102,7 @@ impl Topics {
             (ApiKey::Metadata, 1..=8),
             (ApiKey::ApiVersions, 0..=4),
             (ApiKey::CreateTopics, 2..=4),
+            (ApiKey::InitProducerId, 0..=4),
         ];
         let listed = served.map(|(key, versions)| {
             let listed = ApiVersion::default().with_api_key(key as i16);
