@@ -134,4 +134,4 @@ def test_a_topic_is_copied_from_another_cluster(
         script.replace("kafka.example.com:9092", old.bootstrap).replace("bobbin.example.com:9092", single.bootstrap)
     )
     assert len(records(old)) == 50 and records(single) == records(old)
-    assert column(ask(single, "group", "describe", "billing"), "lag") == [0] * 6
+    assert column(ask(single, "group", "describe", "billing")[0]["offsets"], "lag") == [0] * 6
