@@ -31,5 +31,7 @@ pub mod topics;
 pub use access::Access;
 pub use blocking::Blocking;
 pub use cluster::Cluster;
+#[cfg(test)]
+pub use connection::Connection;
 pub use routing::{Client, Target};
 pub use stream::Stream;

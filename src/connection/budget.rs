@@ -88,7 +88,7 @@ impl Budget {
 
     /// Whether the produces in flight leave room for more. If not, `waker` is told when that may have changed.
     pub fn has_room(&self, status: &Status, waker: &Waker) -> bool {
-        let has_room = self.in_flight.get() < self.max_in_flight();
+        let has_room = self.in_flight() < self.max_in_flight();
         if !has_room {
             status.set_waits_for_broker(true);
             self.room.register(waker);
@@ -96,21 +96,26 @@ impl Budget {
         has_room
     }
 
+    /// The memory of the produces that have begun and are not yet answered.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.get()
+    }
+
     fn max_in_flight(&self) -> usize {
         self.max_in_flight / self.responses.memory_use().divisor()
     }
 
     pub fn is_half_full(&self) -> bool {
-        self.in_flight.get() >= self.max_in_flight() / 2
+        self.in_flight() >= self.max_in_flight() / 2
     }
 
     pub fn charge(&self, bytes: usize) {
-        self.in_flight.set(self.in_flight.get() + bytes);
+        self.in_flight.set(self.in_flight() + bytes);
     }
 
     pub fn refund(&self, bytes: usize) {
-        self.in_flight.set(self.in_flight.get() - bytes);
-        if self.in_flight.get() < self.max_in_flight() {
+        self.in_flight.set(self.in_flight() - bytes);
+        if self.in_flight() < self.max_in_flight() {
             self.room.notify();
         }
     }

@@ -88,6 +88,11 @@ impl<E: Env> Connections<E> {
         &self.api
     }
 
+    #[cfg(test)]
+    pub fn in_flight_bytes(&self) -> usize {
+        self.budget.in_flight()
+    }
+
     pub(super) fn env(&self) -> &E {
         &self.api.shard().env
     }

@@ -21,7 +21,7 @@ impl Signal {
         if waiting.last().is_some_and(|last| last.will_wake(waker)) {
             return;
         }
-        // Tasks that are polled for other reasons register again. Weeding only when full keeps a crowd linear.
+        // Tasks that are polled for other reasons register again. Weeding only when full keeps the cost linear.
         if waiting.len() == waiting.capacity() && waiting.len() >= 8 {
             let mut seen = HashSet::new();
             waiting.retain(|known| seen.insert((known.data(), std::ptr::from_ref(known.vtable()))));

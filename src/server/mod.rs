@@ -30,7 +30,7 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
     preflight::survive_file_size_limit();
     let security = Security::load(&config.security)?;
     let files = preflight::budget_files(&config)?;
-    let locks = preflight::claim_directories(&mut config)?;
+    let locks = preflight::lock_directories(&mut config)?;
     let (listeners, endpoints) = listener::bind_all(&config, &security)?;
     security.keep_fresh().context("cannot start a thread")?;
     let acceptor = Acceptor::new(listeners, &config, files.connections)?;

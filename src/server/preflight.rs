@@ -52,7 +52,7 @@ pub fn check_io_uring() -> Result<()> {
     bail!("io_uring is not available ({error}): {advice}")
 }
 
-/// How the limit on open files is shared, so that a crowd of clients cannot keep a segment from opening.
+/// How the limit on open files is shared, so that many clients cannot keep a segment from opening.
 pub struct FileBudget {
     pub connections: usize,
     /// For each shard.
@@ -100,7 +100,7 @@ struct Taken(PathBuf);
 
 /// Makes and locks every directory, and replaces its name in `config` with its real path. A log directory that fails
 /// is left out, as long as another is left.
-pub fn claim_directories(config: &mut BrokerConfig) -> Result<Vec<Lock>> {
+pub fn lock_directories(config: &mut BrokerConfig) -> Result<Vec<Lock>> {
     let make = |dir: &Path| {
         make_durably(dir).with_context(|| format!("cannot make the directory {} (log.dirs)", dir.display()))
     };
@@ -110,17 +110,17 @@ pub fn claim_directories(config: &mut BrokerConfig) -> Result<Vec<Lock>> {
         locks.push(lock(&config.metadata_log_dir)?);
     }
     for named in std::mem::take(&mut config.log_dirs) {
-        let claimed = make(&named);
-        if let Ok(dir) = &claimed {
+        let locked = make(&named);
+        if let Ok(dir) = &locked {
             ensure!(!config.log_dirs.contains(dir), "log.dirs names {} twice", dir.display());
         }
-        let claimed = claimed.and_then(|dir| {
+        let locked = locked.and_then(|dir| {
             if !config.cluster.is_controller || dir != config.metadata_log_dir {
                 locks.push(lock(&dir)?);
             }
             Ok(dir)
         });
-        match claimed {
+        match locked {
             Ok(dir) => config.log_dirs.push(dir),
             Err(error) if error.is::<Taken>() => return Err(error),
             Err(error) => config.failed_log_dirs.push((named, format!("{error:#}"))),

@@ -14,7 +14,7 @@ pub fn recover_quorum(mut config: BrokerConfig, executes: bool) -> Result<Found>
     ensure!(config.metadata_log_dir.is_dir(), "{} is not a directory", config.metadata_log_dir.display());
     config.log_dirs = vec![config.metadata_log_dir.clone()];
     preflight::check_io_uring()?;
-    let _locks = preflight::claim_directories(&mut config)?;
+    let _locks = preflight::lock_directories(&mut config)?;
     let (results, result) = mpsc::channel();
     std::thread::spawn(move || {
         let (cpu, outcome) = (config.shard_cpus[0], results.clone());

@@ -30,7 +30,7 @@ impl Luck {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Durability {
     Unsynced,
     /// Unsynced only because a test has removed the sync.
     Exposed,
@@ -54,7 +54,7 @@ pub struct Contents<C: Change> {
     pub visible: C::State,
     durable: C::State,
     /// The changes since `durable`, by number. A synced one stays here while an unsynced one comes before it.
-    changes: Vec<(u64, C, Standing)>,
+    changes: Vec<(u64, C, Durability)>,
     count: u64,
 }
 
@@ -66,7 +66,7 @@ impl<C: Change> Contents<C> {
     pub fn change(&mut self, change: C) -> u64 {
         change.apply(&mut self.visible);
         self.count += 1;
-        self.changes.push((self.count, change, Standing::Unsynced));
+        self.changes.push((self.count, change, Durability::Unsynced));
         self.count
     }
 
@@ -75,18 +75,18 @@ impl<C: Change> Contents<C> {
         self.count
     }
 
-    pub fn settle(&mut self, numbers: std::ops::RangeInclusive<u64>, to: Standing) {
-        for (number, _, standing) in &mut self.changes {
-            if numbers.contains(number) && *standing != Standing::Synced {
-                *standing = to;
+    pub fn settle(&mut self, numbers: std::ops::RangeInclusive<u64>, to: Durability) {
+        for (number, _, durability) in &mut self.changes {
+            if numbers.contains(number) && *durability != Durability::Synced {
+                *durability = to;
             }
         }
-        let synced = self.changes.iter().take_while(|(.., standing)| *standing == Standing::Synced).count();
+        let synced = self.changes.iter().take_while(|(.., durability)| *durability == Durability::Synced).count();
         self.changes.drain(..synced).for_each(|(_, change, _)| change.apply(&mut self.durable));
     }
 
-    pub fn has(&self, wanted: Standing) -> bool {
-        self.changes.iter().any(|(.., standing)| *standing == wanted)
+    pub fn has(&self, wanted: Durability) -> bool {
+        self.changes.iter().any(|(.., durability)| *durability == wanted)
     }
 
     pub fn cut_power(self: &mut Rc<Self>, luck: &mut Luck) {
@@ -94,9 +94,9 @@ impl<C: Change> Contents<C> {
             return;
         }
         let mut state = self.durable.clone();
-        for (_, change, standing) in &self.changes {
-            match standing {
-                Standing::Synced => change.apply(&mut state),
+        for (_, change, durability) in &self.changes {
+            match durability {
+                Durability::Synced => change.apply(&mut state),
                 _ => change.apply_by_luck(&mut state, luck),
             }
         }

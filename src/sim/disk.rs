@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::contents::{FileChange, Inode, Standing};
+use super::contents::{Durability, FileChange, Inode};
 use super::drive::Drive;
 use super::executor::Sim;
 use super::step::{Op, Site, Step, kind_of};
@@ -21,7 +21,7 @@ use crate::env::{BLOCK, Capacity, Clock, Disk, Entry, File, Frozen, HeldBytes};
 type Hook = Box<dyn FnMut(&Step, &Drive) -> Option<i32>>;
 
 /// Syncs that have yet to take effect. Nothing else is made durable with them, though a real disk would do so.
-pub type Deferred = RefCell<Vec<(Inode, RangeInclusive<u64>, Standing)>>;
+pub type Deferred = RefCell<Vec<(Inode, RangeInclusive<u64>, Durability)>>;
 
 /// A file system's size, and how much of it others leave to the drive's files.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,7 +116,7 @@ impl Sim {
     }
 
     async fn sync(&self, site: Site, path: &Path, inode: Inode, changes: RangeInclusive<u64>) -> io::Result<()> {
-        let to = if self.device().removed_sync.get() == Some(site) { Standing::Exposed } else { Standing::Synced };
+        let to = if self.device().removed_sync.get() == Some(site) { Durability::Exposed } else { Durability::Synced };
         match self.deferred() {
             Some(deferred) => {
                 self.step(Op::Defer(site), path, 0).await?;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::contents::{Contents, DirChange, FileChange, Inode, Luck, Standing};
+use super::contents::{Contents, DirChange, Durability, FileChange, Inode, Luck};
 use crate::env::{BLOCK, Entry, align_up};
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ impl Drive {
     pub fn with_dirs(dirs: &[PathBuf]) -> Self {
         let mut drive = Self { files: Vec::new(), dirs: vec![Rc::new(Contents::durably(Default::default()))] };
         dirs.iter().for_each(|dir| drive.create_dir(dir).unwrap());
-        drive.settle(Inode::Dir(0), 0..=u64::MAX, Standing::Synced);
+        drive.settle(Inode::Dir(0), 0..=u64::MAX, Durability::Synced);
         drive
     }
 
@@ -122,7 +122,7 @@ impl Drive {
         }
     }
 
-    pub fn settle(&mut self, inode: Inode, changes: RangeInclusive<u64>, to: Standing) {
+    pub fn settle(&mut self, inode: Inode, changes: RangeInclusive<u64>, to: Durability) {
         match inode {
             Inode::File(file) => Rc::make_mut(&mut self.files[file]).settle(changes, to),
             Inode::Dir(dir) => Rc::make_mut(&mut self.dirs[dir]).settle(changes, to),
@@ -131,8 +131,8 @@ impl Drive {
 
     /// Whether a removed sync has left anything at risk.
     pub fn is_exposed(&self) -> bool {
-        self.files.iter().any(|file| file.has(Standing::Exposed))
-            || self.dirs.iter().any(|dir| dir.has(Standing::Exposed))
+        self.files.iter().any(|file| file.has(Durability::Exposed))
+            || self.dirs.iter().any(|dir| dir.has(Durability::Exposed))
     }
 
     pub fn cut_power(&mut self, mut luck: Luck) {

@@ -36,6 +36,12 @@ pub enum Fault {
     RestoredVoterVotes,
     /// A follower cuts whatever its leader lacks.
     FollowerNeverObjects,
+    /// A group takes offsets without looking who commits them.
+    AnyoneCommits,
+    /// A member in the consumer protocol is given a partition that another still has.
+    RevocationNotAwaited,
+    /// A member in the consumer protocol stays, however long it is silent.
+    MembersNeverExpire,
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ use super::{Answer, Response, weights};
 use crate::coordinator::memory::Growth;
 use crate::metadata::Topic;
 use crate::types::ErrorCode;
+use crate::types::planted::{Fault, is_planted};
 
 /// The version of OffsetCommit that knows member epochs, and GROUP_ID_NOT_FOUND.
 pub const MEMBER_EPOCHS_FROM: i16 = 9;
@@ -105,7 +106,7 @@ impl Group {
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<(), ErrorCode> {
-        if request.generation_id_or_member_epoch < 0 && !self.has_members() {
+        if request.generation_id_or_member_epoch < 0 && !self.has_members() || is_planted(Fault::AnyoneCommits) {
             return Ok(());
         }
         let has_offsets = self.has_offsets();

@@ -13,13 +13,15 @@ use super::Cluster;
 use super::shape::{BROKER_PORT, host_of};
 use crate::client::failure::{Silent, Unreachable};
 pub use crate::client::layout::topic_name;
-use crate::client::on_env::OnEnv;
+use crate::client::on_env::{OnEnv, TimedLink};
 use crate::client::{self, Target};
 use crate::env::timeout;
 use crate::sim::executor::Sim;
 use crate::types::{ErrorCode, PartitionId};
 
 const REQUEST_TIME: Duration = Duration::from_millis(1500);
+
+type Connection = client::Connection<TimedLink<Sim>>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
@@ -54,8 +56,8 @@ impl Client {
     /// Sends all at once, and gives the answers that came in time.
     pub async fn call_all<R: Request>(&mut self, node: i32, requests: &[R]) -> Vec<R::Response> {
         let chosen = self.versions.iter().find(|(key, _)| *key as i16 == R::KEY).map(|&(_, version)| version);
-        let (address, mut answers) = (format!("{}:{BROKER_PORT}", host_of(node)), Vec::new());
-        let exchange = self.inner.with_connection(Target::Address(&address), async |connection| {
+        let mut answers = Vec::new();
+        let exchange = self.exchange(node, async |connection| {
             let version = chosen.unwrap_or_else(|| connection.version::<R>().unwrap());
             for request in requests {
                 connection.send(version, request).await?;
@@ -65,12 +67,19 @@ impl Client {
             }
             Ok(())
         });
+        exchange.await;
+        answers
+    }
+
+    /// Gives `work` the connection to `node`, until it is done, the connection fails or the time is up.
+    pub async fn exchange(&mut self, node: i32, work: impl AsyncFnOnce(&mut Connection) -> anyhow::Result<()>) {
+        let address = format!("{}:{BROKER_PORT}", host_of(node));
+        let exchange = self.inner.with_connection(Target::Address(&address), work);
         // Boxed, or each caller's future would hold all of it.
         if let Some(Err(error)) = timeout(&self.cluster.sim(), REQUEST_TIME, Box::pin(exchange)).await {
             let Some(Unreachable::Broker(cause)) = error.downcast_ref() else { panic!("{error:#}") };
             assert!(cause.is::<io::Error>() || cause.is::<Silent>(), "only the network may fail a request: {cause:#}");
         }
-        answers
     }
 
     /// `NetworkException` if no answer came.

@@ -12,65 +12,27 @@ use super::Cluster;
 use super::member::Member;
 use super::shape::DATA;
 use super::workload::{Load, PLAIN};
+use crate::env::MemoryUse;
 use crate::metadata::{Generation, Position};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::sim::drive::Drive;
 use crate::sim::stream::LinkFault;
 use crate::types::{Level, PartitionId};
 
-#[derive(Clone, Copy, Debug)]
-pub enum Fault {
-    Stall,
-    Reset,
-    Silence,
-    Isolate,
-    Split,
-    CutOneWay,
-    Pause,
-    ClockJump,
-    Kill,
-    PowerCut,
-    Blackout,
-    Stop,
-    Wipe,
-    RestoreBackup,
-    RestoreSnapshot,
-    Damage,
-    DamageEach,
-    FullDisk,
-    EveryDiskFull,
-    FailedDisk,
-    HungDisk,
-    SlowDisk,
+macro_rules! faults {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug)]
+        pub enum Fault { $($name),* }
+        pub const FAULTS: &[Fault] = &[$(Fault::$name),*];
+    };
 }
 
-pub const FAULTS: [Fault; 22] = {
-    use Fault::*;
-    [
-        Stall,
-        Reset,
-        Silence,
-        Isolate,
-        Split,
-        CutOneWay,
-        Pause,
-        ClockJump,
-        Kill,
-        PowerCut,
-        Blackout,
-        Stop,
-        Wipe,
-        RestoreBackup,
-        RestoreSnapshot,
-        Damage,
-        DamageEach,
-        FullDisk,
-        EveryDiskFull,
-        FailedDisk,
-        HungDisk,
-        SlowDisk,
-    ]
-};
+faults! {
+    Stall, Reset, Silence, Isolate, Split, CutOneWay,
+    Pause, ClockJump, LowMemory, Kill, PowerCut, Blackout, Stop,
+    Wipe, RestoreBackup, RestoreSnapshot, Damage, DamageEach,
+    FullDisk, EveryDiskFull, FailedDisk, HungDisk, SlowDisk,
+}
 
 const RESTORE_LOOKS: usize = 60;
 
@@ -101,14 +63,14 @@ pub async fn inflict(cluster: &Rc<Cluster>, load: &Load) {
     let (in_force, wiped, damaged) = Default::default();
     let nemesis = Rc::new(Nemesis { cluster: cluster.clone(), in_force, wiped, damaged });
     // A few kinds, again and again, reach deeper than all kinds once.
-    let kinds: Vec<_> = (0..2 + cluster.below(6)).map(|_| cluster.pick(&FAULTS)).collect();
+    let kinds: Vec<_> = (0..2 + cluster.below(6)).map(|_| cluster.pick(FAULTS)).collect();
     for _ in 0..cluster.pick(&[5, 8, 12]) {
         cluster.world.sleep(cluster.some_ms(cluster.pick(&[0..20, 0..300, 200..1600]))).await;
         if cluster.health().is_ok() {
             nemesis.wiped.take();
         }
         // So that the fault finds batches on their way.
-        load.rush();
+        load.burst();
         cluster.world.sleep(cluster.some_ms(0..3)).await;
         let (nemesis, fault) = (nemesis.clone(), cluster.pick(&kinds));
         nemesis.in_force.update(|count| count + 1);
@@ -144,6 +106,7 @@ impl Nemesis {
             Fault::CutOneWay => self.cut_some(node, &others, |a, b| cluster.cut_one_way(b, a)),
             Fault::Pause => victim.host.pause(),
             Fault::ClockJump => victim.host.jump_clock(cluster.below(600_000) as i64 - 300_000),
+            Fault::LowMemory => victim.process()?.set_memory_use(cluster.pick(&[MemoryUse::High, MemoryUse::Over])),
             Fault::Kill => victim.kill(),
             Fault::PowerCut => victim.cut_power(),
             Fault::Blackout => cluster.members.iter().for_each(|member| member.cut_power()),
@@ -169,6 +132,7 @@ impl Nemesis {
                 cluster.heal();
             }
             Fault::Pause => victim.host.resume(),
+            Fault::LowMemory => victim.process()?.set_memory_use(MemoryUse::Normal),
             Fault::FullDisk => victim.fill_disk(false),
             Fault::EveryDiskFull => {
                 for member in &cluster.members {

@@ -44,6 +44,7 @@ impl Cluster {
     /// No node runs yet.
     fn new(seed: u64, shape: Shape) -> Rc<Self> {
         let (world, audit) = (World::new(seed), Rc::new(Audit::default()));
+        world.net.window_bytes.set(shape.window_bytes);
         let members = shape.nodes().map(|id| Member::new(id, &world, shape.clone(), audit.clone())).collect();
         let outside = world.add_host("outside", Drive::with_dirs(&[]));
         outside.start();

@@ -77,6 +77,10 @@ impl Process {
         self.connections().iter().for_each(|(shard, _)| shard.note_memory_use(memory));
     }
 
+    pub fn has_produces_in_flight(&self) -> bool {
+        self.connections().iter().any(|(shard, _)| shard.in_flight_bytes() > 0)
+    }
+
     /// Those of each shard, with their count.
     fn connections(&self) -> &[(Rc<Connections<Sim>>, Permits)] {
         self.connections.get().map_or(&[], Vec::as_slice)

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use tracing::Level;
 
+use super::member::Member;
 use super::shape::Shape;
 use super::workload::Load;
 use super::{Cluster, faults};
 use crate::sim::logs;
 
 /// What the nodes go through, by the words that they log.
-const EVENTS: [(&str, &str); 14] = [
+const EVENTS: &[(&str, &str)] = &[
     ("controller elected", "is the active controller"),
     ("leader changed", ": leader "),
     ("follower dropped for lag", "found a follower lagging"),
@@ -29,6 +30,8 @@ const EVENTS: [(&str, &str); 14] = [
     ("restored directory noticed", "is older than when this broker last used it"),
     ("restored voter noticed", "has lost entries that it acknowledged"),
     ("voter replaced", "has caught up, and votes"),
+    ("connection moved", "SIM a connection moves"),
+    ("stalled connection closed", "it stalled while unfinished requests"),
 ];
 
 pub struct Trace {
@@ -68,7 +71,7 @@ pub fn run(seed: u64, shape: Shape, script: impl AsyncFnOnce(&Rc<Cluster>)) -> R
     cluster.members.iter().for_each(|member| member.kill());
     cluster.outside.kill();
     let mut tally = cluster.tally.take();
-    tally.extend(EVENTS.map(|(event, words)| (event.into(), log.matches(words).count())));
+    tally.extend(EVENTS.iter().map(|&(event, words)| (event.into(), log.matches(words).count())));
     Ok(Trace { fingerprint, log, time, tally })
 }
 
@@ -84,6 +87,9 @@ pub fn run_seed(seed: u64) -> Result<Trace, Box<Failure>> {
         cluster.until_healthy().await;
         load.finish().await;
         cluster.check_all().await;
+        let has_produces =
+            |member: &Rc<Member>| member.process().is_some_and(|process| process.has_produces_in_flight());
+        cluster.until("all memory of produces is back", || !cluster.members.iter().any(has_produces)).await;
     })?;
     match false_alarm(&trace.log) {
         Some(what) => Err(Box::new(Failure { seed, what, shape: Shape::from_seed(seed), log: trace.log })),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::workload::GROUP_SETTINGS;
 use crate::config::BrokerConfig;
 use crate::sim::node::Setup;
 use crate::storage::Tuning;
@@ -30,6 +31,10 @@ pub struct Shape {
     pub scrubs: bool,
     /// Whether the workload sets `ack.durability`, and keeps changing it.
     pub uses_memory: bool,
+    /// Far less than `memory.budget.bytes` allows. The workload then has clients that fill it.
+    pub memory_bytes: Option<usize>,
+    /// How much a connection may have unread.
+    pub window_bytes: usize,
     pub min_isr: usize,
     pub segment_bytes: u32,
     pub journal_bytes: u64,
@@ -55,6 +60,8 @@ impl Shape {
             bootstraps: false,
             scrubs: false,
             uses_memory: false,
+            memory_bytes: None,
+            window_bytes: 64 << 10,
             min_isr: 2,
             segment_bytes: 20_000,
             journal_bytes: 256 << 10,
@@ -82,6 +89,7 @@ impl Shape {
         let (voters, brokers) = rng.choice(layouts).unwrap();
         let mut settings = vec![("leader.imbalance.check.interval.seconds", "1")];
         settings.retain(|_| rng.u8(..4) == 0);
+        settings.extend(GROUP_SETTINGS);
         let is_operated = rng.bool();
         settings.extend(seed.is_multiple_of(3).then_some(("replica.slow.sync.ms", "30")));
         if is_operated {
@@ -105,6 +113,8 @@ impl Shape {
             journal_bytes: rng.choice([64 << 10, 256 << 10]).unwrap(),
             snapshot_slack: rng.choice([500, 16 << 10, 128 << 10]).unwrap(),
             lag_ms: rng.choice([900, 1800]).unwrap(),
+            memory_bytes: (seed % 5 == 2).then_some(1 << 20),
+            window_bytes: rng.choice([2000, 16 << 10, 64 << 10, 64 << 10]).unwrap(),
             scrubs: seed % 3 == 2,
             uses_memory: seed % 4 == 1 && !is_held_back,
             settings,
@@ -155,6 +165,7 @@ impl Shape {
         let settings = settings.iter().map(|(key, value)| (*key, value.as_str())).chain(self.settings.iter().copied());
         let mut config = BrokerConfig::for_test(&Vec::from_iter(settings));
         config.cluster.snapshot_slack = self.snapshot_slack;
+        config.memory_budget = self.memory_bytes.unwrap_or(config.memory_budget);
         config.force_segment_bytes(self.segment_bytes);
         config
     }

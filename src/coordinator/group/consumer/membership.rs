@@ -14,6 +14,7 @@ use crate::coordinator::group::offsets::MEMBER_EPOCHS_FROM;
 use crate::coordinator::group::records::{Current, Profile, Progress, Record};
 use crate::coordinator::group::{Denial, MAX_MEMBERS, MAX_PATTERNS, Name, weights};
 use crate::coordinator::memory::Growth;
+use crate::types::planted::{Fault, is_planted};
 use crate::types::{ErrorCode, PartitionId};
 
 impl Member {
@@ -22,7 +23,7 @@ impl Member {
             Some(params) => params.session_timeout_ms,
             None => cx.config.timing(cx.image.group_overrides.get(group).map(Arc::as_ref)).session_timeout_ms,
         };
-        self.expires = cx.deadline(timeout_ms);
+        self.expires = cx.deadline(if is_planted(Fault::MembersNeverExpire) { i32::MAX } else { timeout_ms });
     }
 
     pub(super) fn hurry(&mut self, cx: &mut Context) {

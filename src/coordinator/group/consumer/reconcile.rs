@@ -8,6 +8,7 @@ use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::{Current, Held, Progress, Record, flatten};
 use crate::coordinator::group::{Denial, Name};
 use crate::types::PartitionId;
+use crate::types::planted::{Fault, is_planted};
 
 impl Consumer {
     /// `owned` is what the member reports, if it does. Says whether anything changed.
@@ -62,6 +63,7 @@ impl Consumer {
 
     fn is_free_for(&self, member: &Member, partition: &PartitionId) -> bool {
         self.holders.get(partition).copied().unwrap_or(0) == u32::from(member.current.revoking.contains_key(partition))
+            || is_planted(Fault::RevocationNotAwaited)
     }
 
     /// Whether a waiting member can take a partition now, or has none left to wait for.

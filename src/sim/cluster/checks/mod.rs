@@ -1,5 +1,6 @@
 //! The checkers. They remember what crashes forget, and panic at the first contradiction.
 
+mod groups;
 mod ledger;
 mod outcome;
 mod shortfalls;
@@ -9,6 +10,7 @@ mod watch;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+pub use self::groups::{Commit, Owned, Ownership};
 pub use self::ledger::{Entry, Ledger, Role, records_in};
 pub use self::transactions::{Fate, Transactions};
 pub use self::watch::{watch_replicas, watch_voter};

@@ -7,6 +7,7 @@ mod disks;
 mod elections;
 mod failover;
 mod fixture;
+mod groups;
 mod memory;
 mod moves;
 mod quorum;

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::{ATOMIC, BRIEF, KEYED, LOOSE, Load, PLAIN, offsets, operator, transactor};
+use super::Protocol::{Classic, Consumer};
+use super::{ATOMIC, BRIEF, KEYED, LOOSE, Load, PLAIN, connections, offsets, operator, transactor};
 use crate::sim::cluster::client::Client;
 use crate::types::{ErrorCode, PartitionId};
 
@@ -26,19 +27,25 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
             }
         }
     }
-    load.staff();
+    load.start_clients();
     if cluster.shape.is_operated {
-        load.hire("the operator".into(), operator::operate);
+        load.spawn("the operator".into(), operator::operate);
     }
     if cluster.one_in(3) {
-        load.hire("the group".into(), offsets::commit_offsets);
+        load.spawn("the committer".into(), offsets::commit_offsets);
+    }
+    if cluster.one_in(3) {
+        load.start_group(cluster.pick(&[&[Classic][..], &[Consumer], &[Classic, Consumer]]));
+    }
+    if cluster.shape.memory_bytes.is_some() {
+        load.spawn("the hoarder".into(), connections::hoard_memory);
     }
     for name in ["first", "second"].into_iter().filter(|_| cluster.audit.image().topic_named(ATOMIC).is_some()) {
-        load.hire(format!("the {name} transactor"), async move |load, client| {
+        load.spawn(format!("the {name} transactor"), async move |load, client| {
             transactor::transact(&load, client, name).await
         });
     }
-    while load.pace().await {
+    while load.goes_on().await {
         let (what, outcome) = match cluster.below(6) {
             0 => ("topic created", client.create_topic(BRIEF, 1, &[], &[]).await),
             1 => ("topic deleted", client.delete_topic(BRIEF).await),
@@ -54,7 +61,7 @@ pub async fn administer(load: Rc<Load>, mut client: Client) {
             Ok(()) => cluster.count(what),
             Err(_) => client.back_off().await,
         }
-        load.staff();
+        load.start_clients();
     }
 }
 

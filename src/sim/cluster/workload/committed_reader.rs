@@ -10,7 +10,7 @@ use crate::types::{ErrorCode, Offset, PartitionId};
 
 pub async fn read(load: &Load, mut client: Client, id: PartitionId) {
     let (cluster, mut position) = (&load.cluster, Offset(0));
-    while load.pace().await {
+    while load.goes_on().await {
         let from = if cluster.one_in(8) { Offset(0) } else { position };
         match client.read_committed(id, from).await {
             Ok(next) => position = next,

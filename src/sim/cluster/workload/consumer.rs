@@ -19,7 +19,7 @@ struct Consumer<'a> {
 
 pub async fn consume(load: &Load, client: Client, id: PartitionId, topic: &str) {
     let mut consumer = Consumer { load, client, id, topic, position: Offset(0), last_epoch: -1, latest: Offset(0) };
-    while load.pace().await && !load.is_deleted(id) {
+    while load.goes_on().await && !load.is_deleted(id) {
         if consumer.act().await.is_err() {
             consumer.client.back_off().await;
         }

@@ -15,7 +15,7 @@ const GROUP: &str = "group";
 /// A commit that got no answer may land at any time, even after a later one.
 pub async fn commit_offsets(load: Rc<Load>, mut client: Client) {
     let (mut sent, mut acknowledged, mut doubtful) = (0, None, Vec::new());
-    while load.pace().await {
+    while load.goes_on().await {
         sent += 1;
         if client.commit_offset(GROUP, PLAIN, sent).await.is_ok() {
             acknowledged = Some(sent);

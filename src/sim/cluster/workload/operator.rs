@@ -79,7 +79,7 @@ impl Client {
 pub async fn operate(load: Rc<Load>, mut client: Client) {
     let (cluster, shape) = (&load.cluster, &load.cluster.shape);
     let mut in_doubt = BTreeSet::new();
-    while load.pace().await {
+    while load.goes_on().await {
         // A removal that got no answer may take effect after the addition that followed it.
         for &node in &in_doubt {
             _ = client.add_voter(node).await;

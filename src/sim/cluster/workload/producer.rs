@@ -30,7 +30,7 @@ async fn produce_under_one_id(load: &Load, client: &mut Client, id: PartitionId)
     };
     let (is_compacted, mut sequence) = (cluster.audit.ledger.borrow_mut().of(id).is_compacted, 0);
     loop {
-        let is_last = !load.pace().await;
+        let is_last = !load.goes_on().await;
         // A partition takes any sequence from a producer that it does not know, and compaction keeps one batch of it.
         let in_flight = if sequence == 0 || is_compacted { 1 } else { cluster.pick(&[1, 1, 2, 5]) };
         let next_batch = |_| {
@@ -70,8 +70,8 @@ async fn deliver(load: &Load, client: &mut Client, id: PartitionId, mut batches:
 }
 
 /// A writer with acks=1 that never retries. A deposed leader takes its batches, so they make logs diverge.
-pub async fn scribble(load: &Load, mut client: Client, id: PartitionId) {
-    while load.pace().await && !load.is_deleted(id) {
+pub async fn write_without_retries(load: &Load, mut client: Client, id: PartitionId) {
+    while load.goes_on().await && !load.is_deleted(id) {
         let batch = Batch::new(&load.cluster, some_entries(&load.cluster), BatchBuilder::new());
         let Ok(leader) = client.leader(id).await else { continue };
         if !matches!(client.produce(leader.node, id, 1, &[batch]).await[..], [Ok(_)]) {

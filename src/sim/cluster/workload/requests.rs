@@ -50,7 +50,7 @@ impl Batch {
 
 impl Cluster {
     /// Such a coordinator can commit nothing to check its lead, and so may answer with older offsets.
-    fn is_deposed_below_minimum_isr(&self, node: i32, group: &str) -> bool {
+    pub(super) fn is_deposed_below_minimum_isr(&self, node: i32, group: &str) -> bool {
         let Some(home) = home_of(&self.audit.image(), Topic::OFFSETS, group) else { return false };
         let apis = self.node(node).process().map(|it| it.apis.borrow().clone()).unwrap_or_default();
         let mut known = apis.iter().filter_map(|api| api.shard().cluster().partition(home).cloned());
@@ -77,6 +77,14 @@ pub fn fetch_request(id: PartitionId, from: Offset, edit: impl FnOnce(&mut Fetch
     edit(&mut partition);
     let topic = FetchTopic::default().with_topic_id(id.topic.0).with_partitions(vec![partition]);
     FetchRequest::default().with_topics(vec![topic])
+}
+
+/// A `timestamp` of -1 is the latest, and -2 the earliest.
+pub fn list_offsets_request(at: Route, name: &str, index: i32, timestamp: i64) -> ListOffsetsRequest {
+    let partition = ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
+    let partitions = vec![partition.with_current_leader_epoch(at.epoch)];
+    let topic = ListOffsetsTopic::default().with_name(topic_name(name)).with_partitions(partitions);
+    ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic])
 }
 
 impl Client {
@@ -136,12 +144,8 @@ impl Client {
         verdict(data.error_code).map(|()| data)
     }
 
-    /// A `timestamp` of -1 is the latest, and -2 the earliest.
     pub async fn list_offset(&mut self, at: Route, name: &str, index: i32, timestamp: i64) -> Result<i64, ErrorCode> {
-        let partition = ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
-        let partitions = vec![partition.with_current_leader_epoch(at.epoch)];
-        let topic = ListOffsetsTopic::default().with_name(topic_name(name)).with_partitions(partitions);
-        let request = ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]);
+        let request = list_offsets_request(at, name, index, timestamp);
         let found = &self.call(at.node, request).await?.topics[0].partitions[0];
         verdict(found.error_code).map(|()| found.offset)
     }

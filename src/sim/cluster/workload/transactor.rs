@@ -51,7 +51,7 @@ pub async fn transact(load: &Load, client: Client, name: &'static str) {
     let (mut is_alive, mut goes_on) = (false, true);
     // It ends with a commit, so that transactions are seen to work again.
     loop {
-        goes_on = goes_on && load.pace().await;
+        goes_on = goes_on && load.goes_on().await;
         let outcome = if goes_on && cluster.one_in(3) { Outcome::Abort } else { Outcome::Commit };
         let result = async {
             if !is_alive {
