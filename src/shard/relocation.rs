@@ -189,7 +189,7 @@ impl<E: Env> Shard<E> {
         target.announce_copy(copy).await?;
         while log.is_writable() && !relocation.is_abandoned.get() && !self.closing.get() {
             if std::mem::replace(&mut cuts, log.truncations()) != log.truncations() {
-                target.restart_at(copy, Offset(0)).await?;
+                target.truncator.restart_at(copy, Offset(0)).await?;
                 continue;
             }
             source.note_copied(log, Some(copy.next_offset()));
@@ -215,7 +215,7 @@ impl<E: Env> Shard<E> {
             // The start of a log may lie inside a batch, which can only be copied whole.
             let first = batches.headers().next().map_or(from, |first| first.base_offset.min(from));
             if first > copy.next_offset() {
-                target.restart_at(copy, first).await?;
+                target.truncator.restart_at(copy, first).await?;
             }
             if batches.is_empty() {
                 self.env.sleep(RETRY).await;

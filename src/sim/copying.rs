@@ -105,8 +105,8 @@ pub fn cut(
     partitions.history.borrow_mut().on_cutting(id, cut);
     async move {
         match cut {
-            Cut::To(to) => store.truncate(&log, to).await?,
-            Cut::RestartAt(start) => store.restart_at(&log, start).await?,
+            Cut::To(to) => store.truncator.truncate(&log, to).await?,
+            Cut::RestartAt(start) => store.truncator.restart_at(&log, start).await?,
         }
         let is_needless = matches!(cut, Cut::To(to) if to >= partitions.history.borrow().ledger(id).next_offset());
         assert!(is_needless || log.durable_offset() == log.next_offset(), "{id:?} is not durable after {cut:?}");

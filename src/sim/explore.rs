@@ -144,7 +144,7 @@ impl World {
         });
         let mut setup = workload::random_setup(&sim, dirs(self.seed), self.seed >= CLEANING);
         if (self.seed + self.legs.len() as u64) % 5 >= CROWDED {
-            setup.tuning.crowd_partitions = 1;
+            setup.tuning.bulk_partitions = 1;
         }
         // From a file of states at every checkpoint to none at any.
         setup.tuning.inline_state_bytes = [0, 200, 500, usize::MAX][(self.seed as usize + self.legs.len()) % 4];

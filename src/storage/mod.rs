@@ -1,21 +1,15 @@
 //! Partition logs on disk. docs/storage.md gives the formats and the rules that keep acknowledged records safe.
 
 pub mod aborted;
-mod append;
 pub mod changes;
 pub mod checkpoint;
 mod checkpointer;
 mod cleaner;
-mod commit;
 mod context;
 pub mod directory;
-mod flush;
-mod founding;
 pub mod frame;
-mod handoff;
 pub mod index;
 pub mod journal;
-mod latest;
 mod layout;
 mod log;
 mod loss;
@@ -26,9 +20,7 @@ mod reader;
 mod records;
 pub mod recovery;
 pub mod repair;
-mod report;
 pub mod salvage;
-mod saved;
 pub mod scan;
 pub mod sealed;
 mod segment;
@@ -40,7 +32,7 @@ mod transactions;
 mod truncation;
 mod tuning;
 pub mod unsynced;
-mod watermarks;
+mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use tracing::warn;
 
+use super::Log;
+use super::context::Context;
 use super::producers::{MAX_PRODUCERS, RETRY_HORIZON_MS};
 use super::state::LogState;
-use super::{Log, Store};
-use crate::env::{Env, Signal, timeout};
-use crate::protocol::batch::Header;
+use crate::env::{Env, Priority, Signal, timeout};
 
 /// A log may have this many producers for each place that is free, so a crowded one leaves room for the others.
 const PER_FREE_PLACE: usize = 4;
@@ -23,8 +23,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// Counted in logs and their producers.
 const WORK_PER_TURN: usize = 4096;
 
-#[derive(Default)]
-pub struct ProducerBudget {
+pub struct ProducerBudget<E: Env> {
+    cx: Rc<Context<E>>,
     /// Those that have gone are subtracted only by a sweep.
     count: Cell<usize>,
     wants_sweep: Cell<bool>,
@@ -32,94 +32,89 @@ pub struct ProducerBudget {
     warned_at: Cell<Option<Duration>>,
 }
 
-impl<E: Env> Store<E> {
-    /// Whether the leader of `log` may take a batch from a producer that it does not know.
-    pub fn admits_producer(&self, log: &Log, now_ms: i64) -> bool {
+impl<E: Env> ProducerBudget<E> {
+    pub fn start(cx: Rc<Context<E>>) -> Rc<Self> {
+        let (count, wants_sweep, changed, warned_at) = Default::default();
+        let budget = Rc::new(Self { cx, count, wants_sweep, changed, warned_at });
+        budget.cx.env.spawn(Priority::Background, budget.clone().sweep_forever());
+        budget
+    }
+
+    pub fn admits(&self, log: &Log, now_ms: i64) -> bool {
         let known = log.producers().len();
-        if known < self.producer_room() && !log.producers().may_have_forgotten_a_retry(now_ms) {
+        if known < self.room() && !log.producers().may_have_forgotten_a_retry(now_ms) {
             return true;
         }
-        self.request_producer_sweep();
+        self.request_sweep();
         if self.is_time_to_warn() {
-            let (dir, on_shard) = (log.dir.display(), self.producer_budget.count.get());
+            let (dir, on_shard) = (log.dir.display(), self.count.get());
             warn!(known, on_shard, "new producers of {dir} must wait for others to go idle: raise memory.budget.bytes");
         }
         false
     }
 
-    /// How many producers each log could have if all had as many.
-    pub fn producers_per_log(&self) -> usize {
-        self.tuning.max_producers / self.log_count().max(1)
+    pub fn per_log(&self) -> usize {
+        self.cx.tuning.max_producers / self.cx.logs().len().max(1)
     }
 
-    /// For a batch that was committed before this replica had it. It may be years old, and only its timestamp can tell.
-    pub fn note_old_copy(&self, log: &Log, batch: &Header, now_ms: i64) {
-        let written_ms = batch.max_timestamp.clamp(now_ms - RETRY_HORIZON_MS, now_ms);
-        if batch.producer_id >= 0 && batch.max_timestamp >= 0 {
-            log.edit(|state| state.producers.backdate(batch.producer_id, written_ms));
-        }
-    }
-
-    pub(super) fn count_producers(&self, log: &Log, added: usize) {
+    pub fn add(&self, log: &Log, added: usize) {
         if added > 0 {
-            self.producer_budget.count.update(|count| count + added);
-            if log.producers().len() >= self.producer_room() / 2 {
-                self.request_producer_sweep();
+            self.count.update(|count| count + added);
+            if log.producers().len() >= self.room() / 2 {
+                self.request_sweep();
             }
         }
     }
 
-    fn producer_room(&self) -> usize {
-        let free = self.tuning.max_producers.saturating_sub(self.producer_budget.count.get());
+    fn room(&self) -> usize {
+        let free = self.cx.tuning.max_producers.saturating_sub(self.count.get());
         free.saturating_mul(PER_FREE_PLACE).min(MAX_PRODUCERS)
     }
 
     /// A follower cannot refuse what its leader has taken, and nobody can refuse a marker.
-    fn is_overrun_by_producers(&self) -> bool {
-        self.producer_budget.count.get() / 2 > self.tuning.max_producers
+    fn is_overrun(&self) -> bool {
+        self.count.get() / 2 > self.cx.tuning.max_producers
     }
 
-    fn request_producer_sweep(&self) {
-        if !self.producer_budget.wants_sweep.replace(true) || self.is_overrun_by_producers() {
-            self.producer_budget.changed.notify();
+    fn request_sweep(&self) {
+        if !self.wants_sweep.replace(true) || self.is_overrun() {
+            self.changed.notify();
         }
     }
 
     fn is_time_to_warn(&self) -> bool {
-        let (warned_at, now) = (&self.producer_budget.warned_at, self.env.recent());
+        let (warned_at, now) = (&self.warned_at, self.cx.env.recent());
         let is_time = warned_at.get().is_none_or(|then| then + WARNING_INTERVAL <= now);
         warned_at.update(|then| if is_time { Some(now) } else { then });
         is_time
     }
 
-    pub(super) async fn sweep_producers_forever(self: Rc<Self>) {
-        let budget = &self.producer_budget;
+    async fn sweep_forever(self: Rc<Self>) {
         loop {
-            let request = budget.changed.until(|| budget.wants_sweep.get() || self.is_overrun_by_producers());
-            if budget.count.get() >= self.tuning.max_producers.min(MAX_PRODUCERS) / 2 {
-                timeout(&self.env, LONGEST_PAUSE, request).await;
+            let request = self.changed.until(|| self.wants_sweep.get() || self.is_overrun());
+            if self.count.get() >= self.cx.tuning.max_producers.min(MAX_PRODUCERS) / 2 {
+                timeout(&self.cx.env, LONGEST_PAUSE, request).await;
             } else {
                 request.await;
             }
-            budget.wants_sweep.set(false);
-            let idle_since_ms = self.env.wall_ms() - RETRY_HORIZON_MS;
-            self.sweep_producers(|state| state.producers.forget_idle_since(idle_since_ms, &state.transactions.open))
-                .await;
-            if self.is_overrun_by_producers() {
+            self.wants_sweep.set(false);
+            let idle_since_ms = self.cx.env.wall_ms() - RETRY_HORIZON_MS;
+            self.sweep(|state| state.producers.forget_idle_since(idle_since_ms, &state.transactions.open)).await;
+            if self.is_overrun() {
                 self.forget_live_producers().await;
             }
-            self.env.sleep(SHORTEST_PAUSE).await;
-            timeout(&self.env, PAUSE, budget.changed.until(|| self.is_overrun_by_producers())).await;
+            self.cx.env.sleep(SHORTEST_PAUSE).await;
+            timeout(&self.cx.env, PAUSE, self.changed.until(|| self.is_overrun())).await;
         }
     }
 
     async fn forget_live_producers(&self) {
         if self.is_time_to_warn() {
-            let (root, on_shard) = (self.root.display(), self.producer_budget.count.get());
+            let (root, on_shard) = (self.cx.root.display(), self.count.get());
             warn!(on_shard, "the replicas in {root} have too many producers to remember: raise memory.budget.bytes");
         }
-        let fair = self.producers_per_log();
-        self.sweep_producers(|state| {
+        let fair = self.per_log();
+        self.sweep(|state| {
             if state.producers.len() > fair {
                 state.producers.forget_a_quarter(&state.transactions.open);
             }
@@ -128,26 +123,26 @@ impl<E: Env> Store<E> {
     }
 
     /// Also counts them anew.
-    async fn sweep_producers(&self, forget: impl Fn(&mut LogState)) {
-        let logs = self.all_logs();
-        let (counted_before, mut left, mut work) = (self.producer_budget.count.get(), 0, 0);
+    async fn sweep(&self, forget: impl Fn(&mut LogState)) {
+        let logs = self.cx.all_logs();
+        let (counted_before, mut left, mut work) = (self.count.get(), 0, 0);
         for log in &logs {
             let known = log.producers().len();
-            if self.may_change(log) {
+            if self.cx.may_change(log) {
                 log.edit(&forget);
             }
             // The checkpointer keeps a copy of them.
             if log.producers().len() < known {
-                self.mark_dirty(log);
+                self.cx.mark_dirty(log);
             }
             left += log.producers().len();
             work += 1 + known;
             if work >= WORK_PER_TURN {
-                self.env.yield_now().await;
+                self.cx.env.yield_now().await;
                 work = 0;
             }
         }
         // Those that came meanwhile may count twice, until the next sweep.
-        self.producer_budget.count.update(|count| left + (count - counted_before));
+        self.count.update(|count| left + (count - counted_before));
     }
 }

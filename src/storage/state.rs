@@ -59,7 +59,7 @@ pub struct LogState {
     pub has_uncut_files: bool,
     pub transactions: Transactions,
     /// Of a partition's copies in several log directories, the highest is the replica. Below zero it is unfinished.
-    pub rank: i64,
+    pub generation: i64,
 }
 stored_fields!(LogState {
     start_offset,
@@ -74,7 +74,7 @@ stored_fields!(LogState {
     gaps_below,
     has_uncut_files,
     transactions,
-} later { rank });
+} later { generation });
 
 impl LogState {
     pub fn end(&self) -> Option<Place> {
@@ -156,6 +156,14 @@ impl LogState {
         let Swap { segment, end } = self.swaps.remove(0);
         let [from, to] = [segment.base, end].map(|offset| self.segments.partition_point(|old| old.base < offset));
         self.segments.splice(from..to, [segment]).collect()
+    }
+
+    /// Applies the swaps and the start that a checkpoint of this state has committed.
+    pub fn finish_cleaning(&mut self) {
+        while !self.swaps.is_empty() {
+            self.apply_swap();
+        }
+        self.drop_below(self.log_start().needs_local());
     }
 
     /// The first segment that has a batch at or past `offset`.

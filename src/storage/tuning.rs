@@ -41,14 +41,14 @@ pub struct Tuning {
     /// A shard's checkpoint holds at most this much of states or their changes. More goes to its file of states.
     pub inline_state_bytes: usize,
     /// From this many on, partitions that are recovered or get their first files share syncs of the whole file system.
-    pub crowd_partitions: usize,
+    pub bulk_partitions: usize,
     /// A log's new index bytes stay in the checkpoint, which spares two file writes, while they are fewer than the
     /// first number, or up to four times that within its share of the second.
     pub index_spill_bytes: (usize, usize),
-    /// How long the last write may go without a commit that vouches for it.
-    pub vouch_delay: Duration,
+    /// How long the last write may go without a commit that confirms it.
+    pub confirm_delay: Duration,
     /// How long batches that were acknowledged from memory wait for others to share their write.
-    pub gather_time: Duration,
+    pub linger_time: Duration,
     /// No more are acknowledged from memory while this much is unsynced, or anything for this long.
     pub unsynced_bytes: usize,
     pub unsynced_time: Duration,
@@ -105,10 +105,10 @@ impl Tuning {
             checkpoint_partitions: 8192,
             checkpoint_interval: Duration::from_secs(30),
             inline_state_bytes: 32 * KIB,
-            crowd_partitions: 1024,
+            bulk_partitions: 1024,
             index_spill_bytes: (KIB, 2 * MIB),
-            vouch_delay: Duration::from_millis(50),
-            gather_time: Duration::from_millis(10),
+            confirm_delay: Duration::from_millis(50),
+            linger_time: Duration::from_millis(10),
             unsynced_bytes: (memory / 16).clamp(2 * MIB, 32 * MIB),
             unsynced_time: Duration::from_millis(500),
             window_bytes: MIB as u64,

@@ -116,7 +116,7 @@ impl<E: Env> Shard<E> {
     }
 
     pub(super) fn meet_cluster(self: &Rc<Self>, image: Image, config: Arc<BrokerConfig>) {
-        self.stores.borrow().iter().for_each(|store| store.level.set(image.level));
+        self.stores.borrow().iter().for_each(|store| store.set_level(image.level));
         let level = image.level;
         if self.replication.cluster.replace(image).level != level {
             self.partitions.borrow().owned.values().for_each(|partition| self.review_durability(partition));

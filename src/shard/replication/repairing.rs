@@ -168,7 +168,7 @@ impl<E: Env> Shard<E> {
                 }
                 Err(why) => why,
                 Ok(()) if may_be_short && !has_leader => NEEDS_LEADER.to_owned(),
-                Ok(()) if store.resume(&log).await.is_err() => "its directory takes no writes".to_owned(),
+                Ok(()) if store.truncator.resume(&log).await.is_err() => "its directory takes no writes".to_owned(),
                 Ok(()) => {
                     info!("partition {name} is repaired, up to offset {}", log.next_offset());
                     if !may_be_short {

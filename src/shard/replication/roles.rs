@@ -167,8 +167,10 @@ impl<E: Env> Shard<E> {
                 shard.set_aside(&store, &log, from).await;
             }
             let (outcome, what, offset) = match mend {
-                Mend::Truncate(to) => (store.truncate(&log, to).await, "is cut back from where it diverged, at", to),
-                Mend::StartOver(at) => (store.restart_at(&log, at).await, "starts again from", at),
+                Mend::Truncate(to) => {
+                    (store.truncator.truncate(&log, to).await, "is cut back from where it diverged, at", to)
+                }
+                Mend::StartOver(at) => (store.truncator.restart_at(&log, at).await, "starts again from", at),
             };
             match outcome {
                 Ok(()) => info!(former_end = end.0, "partition {} {what} offset {offset}", shard.name_of(id)),

@@ -173,8 +173,8 @@ impl Shape {
     pub fn tuning(&self) -> Tuning {
         let mut tuning = Setup::small(1, 1).tuning;
         (tuning.journal_bytes, tuning.prefill_bytes, tuning.open_files) = (self.journal_bytes, 128 << 10, 8);
-        (tuning.checkpoint_interval, tuning.vouch_delay) = (Duration::from_secs(2), Duration::from_millis(50));
-        tuning.crowd_partitions = 3;
+        (tuning.checkpoint_interval, tuning.confirm_delay) = (Duration::from_secs(2), Duration::from_millis(50));
+        tuning.bulk_partitions = 3;
         tuning.cleaner.backoff = Duration::from_millis(500);
         tuning.cleaner.retention_interval = Duration::from_millis(200);
         tuning.cleaner.scrub_interval = self.scrubs.then_some(Duration::from_millis(700));

@@ -15,7 +15,7 @@ fn journaled_crowd() -> Machine {
     let (mut machine, _) = Machine::with_topic("long");
     machine.setup.shards = 1;
     let tuning = &mut machine.setup.tuning;
-    (tuning.crowd_partitions, tuning.checkpoint_partitions, tuning.journal_bytes) = (2, usize::MAX, 1 << 20);
+    (tuning.bulk_partitions, tuning.checkpoint_partitions, tuning.journal_bytes) = (2, usize::MAX, 1 << 20);
     machine.run(async |node| {
         node.replace_topic("long", PARTITIONS).await.unwrap();
         fill(node, &[SMALL]).await;

@@ -130,7 +130,7 @@ fn segment_bytes_that_the_journal_still_holds_are_mended() {
 /// Shard 0's journal has three commits of one block each, and a fourth that vouches for them.
 pub fn journaled() -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = checkpointed();
-    machine.setup.tuning.vouch_delay *= 100;
+    machine.setup.tuning.confirm_delay *= 100;
     machine.run(async |node| {
         fill(node, &[SMALL; 3]).await;
         idle(node).await;

@@ -63,7 +63,7 @@ async fn repair_both(node: &Node, [one, other]: [PartitionId; 2]) -> bool {
         let (mut repair, peers) = (Repair::new(store.clone(), log.clone()), &mut [Twin(node, twin)]);
         if repair.find_end(peers).await.is_ok() && repair.attempt(peers).await.is_ok() {
             assert!(!log.may_be_short());
-            store.resume(&log).await.unwrap();
+            store.truncator.resume(&log).await.unwrap();
         }
     }
     read_whole(node, one).await.is_some() && read_whole(node, other).await.is_some()

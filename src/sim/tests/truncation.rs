@@ -127,7 +127,7 @@ fn a_lost_log_stays_lost_until_it_is_whole_again() {
         assert_eq!(machine.offline(), [id]);
         let killed = machine.killed_at_each_step(async |node, from_here| {
             let (store, log) = (node.partitions.store(id), node.partitions.log(id));
-            assert_eq!(store.truncate(&log, Offset(1)).await, Err(Unavailable));
+            assert_eq!(store.truncator.truncate(&log, Offset(1)).await, Err(Unavailable));
             from_here(node);
             cut(node, id, Cut::RestartAt(Offset(0))).await;
             copy_each(node, id, 1, None, &[SMALL, BULK]).await;
@@ -232,7 +232,8 @@ fn a_cut_that_cannot_read_leaves_the_log_whole_and_durable() {
             node.sim.device().before_each_step(|step, _| (step.op == Op::Read).then_some(libc::EIO));
             let end = copy(node, id, 5, 1, None, BULK);
             // With the journal busy, the note of that write has to wait.
-            let (cutting, _) = join(store.truncate(&log, Offset(1)), copy_each(node, other, 1, None, &[8; 20])).await;
+            let (cutting, _) =
+                join(store.truncator.truncate(&log, Offset(1)), copy_each(node, other, 1, None, &[8; 20])).await;
             assert_eq!(cutting, Err(Unavailable));
             assert_eq!((log.durable_offset(), log.is_writable()), (end, true));
         });

@@ -26,7 +26,7 @@ use super::space::Space;
 use super::{Log, StorageError, Tuning, Unavailable};
 use crate::env::{Env, Priority, Signal};
 use crate::metrics::{Sheet, Timings, families};
-use crate::types::{Level, PartitionId, ShardId};
+use crate::types::{Level, Offset, PartitionId, ShardId};
 
 pub struct Context<E: Env> {
     pub env: E,
@@ -186,6 +186,13 @@ impl<E: Env> Context<E> {
             self.mark_dirty(log);
             self.checkpoints.request();
             self.events.availability_changed(log);
+        }
+    }
+
+    /// Followers are sent a write while it is in flight.
+    pub fn raise_staged(&self, log: &Rc<Log>, offset: Offset) {
+        if log.raise_staged(offset) && log.is_replicated() {
+            self.events.offsets_moved(log);
         }
     }
 

@@ -27,11 +27,12 @@ use super::records::{ReadLimit, Records};
 use super::recovery::RecoveredLog;
 use super::scan::{Fault, Scanner, Source};
 use super::segment::{Place, Segment, SegmentId};
-use super::space::{Growth, Room};
+use super::space::Promised;
 use super::state::{LONGEST_GAP, LocalStart, LogStart, LogState};
 use super::tail::Tail;
 use super::transactions::Begun;
-use super::unsynced::Ahead;
+use super::unsynced::Acks;
+use super::writer::Growth;
 use crate::config::TopicConfig;
 use crate::env::Signal;
 use crate::protocol::batch::Header;
@@ -82,12 +83,10 @@ pub struct Log {
     users: Cell<u32>,
     /// A bit for each `LogQueue` that it is in.
     queues: Cell<u8>,
-    pub(super) ahead: Ahead,
-    /// What the disk's ledger counts for its batches and files that are not written yet.
-    pub(super) promised: Cell<Room>,
-    pub(super) growth: Cell<Growth>,
-    /// As in `LogState`, whose own is only read at the start.
-    pub(super) rank: Cell<i64>,
+    /// Each of these keeps its own state private.
+    pub(super) acks: Acks,
+    pub(super) promised: Promised,
+    pub(super) growth: Growth,
     pub(super) swaps: Swaps,
     pub(super) cleaning: Cleaning,
 }
@@ -112,7 +111,6 @@ impl Log {
             is_internal: topic.starts_with("__"),
             is_in_base,
             config: RefCell::new(config),
-            rank: Cell::new(state.rank),
             checkpointed: Cell::new(Checkpointed::of(&state)),
             state: RefCell::new(state),
             tail: RefCell::default(),
@@ -124,9 +122,9 @@ impl Log {
             truncations: Cell::new(truncations),
             users: Cell::default(),
             queues: Cell::default(),
-            ahead: Ahead::default(),
-            promised: Cell::default(),
-            growth: Cell::default(),
+            acks: Acks::default(),
+            promised: Promised::default(),
+            growth: Growth::default(),
             swaps: Swaps::default(),
             cleaning: Cleaning::default(),
         }
@@ -319,7 +317,7 @@ impl Log {
         self.invalidate_caches();
         self.files.reset(&state, 0);
         self.marks.reset(state.next_offset);
-        self.state.replace(state);
+        self.state.replace_with(|old| LogState { generation: old.generation, ..state });
     }
 
     /// As `replace_state`, and forgets all that was derived from the old one. A halted log may be written again.
@@ -330,7 +328,7 @@ impl Log {
         self.files.forget_truncated();
         self.swaps.forget_tail();
         self.cleaning.forget_retired();
-        self.ahead.cut_to(state.next_offset);
+        self.acks.cut_to(state.next_offset);
         self.replace_state(LogState { has_uncut_files: true, ..state });
     }
 }

@@ -1,6 +1,6 @@
 //! A queue of logs that wait for one kind of work. A log is in it once at most, which bounds it.
 
-use std::cell::{Ref, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -37,10 +37,6 @@ impl LogQueue {
 
     pub fn contains(&self, log: &Log) -> bool {
         log.queues.get() & self.bit != 0
-    }
-
-    pub fn peek(&self) -> Ref<'_, VecDeque<Rc<Log>>> {
-        self.logs.borrow()
     }
 
     /// Says whether the log is new here.

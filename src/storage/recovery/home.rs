@@ -11,20 +11,20 @@ use crate::types::Id;
 /// a move between directories has left are cleared away.
 pub async fn home_of(env: &impl Env, partition: &Wanted, surveys: &[Survey]) -> Result<Option<usize>, StorageError> {
     let mut homes: Vec<_> = (0..surveys.len()).filter(|&home| surveys[home].knows(partition.id)).collect();
-    let rank = |home: usize| surveys[home].rank_of(partition.id);
-    homes.sort_by_key(|&home| rank(home).unwrap_or(0));
-    let best = homes.pop_if(|&mut best| rank(best).unwrap_or(0) >= 0);
+    let generation = |home: usize| surveys[home].generation_of(partition.id);
+    homes.sort_by_key(|&home| generation(home).unwrap_or(0));
+    let best = homes.pop_if(|&mut best| generation(best).unwrap_or(0) >= 0);
     for other in homes {
         let (root, name) = (&surveys[other].root, layout::partition_dir_name(&partition.topic, partition.id.index));
         if let Some(best) = best {
-            if rank(other).is_none_or(|other| other >= rank(best).unwrap_or(0)) {
+            if generation(other).is_none_or(|other| other >= generation(best).unwrap_or(0)) {
                 let (first, second) =
                     (surveys[best.min(other)].root.display(), surveys[best.max(other)].root.display());
                 return Err(StorageError::Mismatch(format!(
                     "partition {name} is in both {first} and {second}: remove the copy"
                 )));
             }
-            // The checkpoint that gives it its rank may be one that a killed process had not yet synced.
+            // The checkpoint that gives it its generation may be one that a killed process had not yet synced.
             let checkpoints = surveys[best].root.join(layout::JOURNALS);
             if_present(env.sync_dir(&checkpoints).await).at(&checkpoints)?;
         }

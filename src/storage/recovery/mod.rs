@@ -1,7 +1,7 @@
 //! Start-up: brings a node's log directories to a state that is whole and synced, whatever the last run's shard
 //! count was and wherever it stopped. A crash in here leaves the old run's files in force.
 
-mod crowd;
+mod bulk;
 mod home;
 mod leftovers;
 mod partition;
@@ -19,7 +19,7 @@ use self::leftovers::Leftovers;
 pub(super) use self::partition::repaired::read_on;
 use self::survey::{Evidence, Survey};
 use super::checkpoint::{Base, seal_base};
-use super::latest::Latest;
+use super::journal::Latest;
 use super::precedence::Writes;
 use super::segment::SegmentId;
 use super::space::SharedSpace;
@@ -107,7 +107,7 @@ pub async fn recover(
     let mut by_shard: Vec<Vec<Recovered>> = (0..shards).map(|_| Vec::new()).collect();
     for (survey, plan) in surveys.into_iter().zip(plans) {
         let (root, began) = (&survey.root, env.now());
-        let mut logs = crowd::recover(env, root, plan, tuning).await?;
+        let mut logs = bulk::recover(env, root, plan, tuning).await?;
         let run = begin_run(env, root, &logs, shards, tuning).await?;
         // Only now: the checkpoint that was read may have been one that a killed process had not yet synced.
         for (_, log) in &mut logs {

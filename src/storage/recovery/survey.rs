@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tracing::{error, warn};
 
-use super::{Wanted, crowd};
+use super::{Wanted, bulk};
 use crate::env::{Disk, Env, File};
 use crate::storage::checkpoint::{self, Base, ShardHead};
 use crate::storage::cleaner::sweeper::remove_set_aside;
-use crate::storage::journal::{self, Entry, Mark, Truncated};
-use crate::storage::latest::Latest;
+use crate::storage::journal::{self, Entry, Latest, Mark, Truncated};
 use crate::storage::loss::Loss;
 use crate::storage::segment::Place;
 use crate::storage::state::LogState;
@@ -34,7 +33,7 @@ pub struct Evidence {
     /// The number seeds the generations of its compacted segments.
     pub adoption: Option<u64>,
     /// It shares its syncs with others, which have had their directories made with it.
-    pub is_in_crowd: bool,
+    pub is_in_bulk: bool,
     /// The run that wrote the checkpoints.
     pub run: Option<u64>,
     pub stopped_cleanly: bool,
@@ -97,8 +96,11 @@ impl Survey {
     }
 
     /// `None` if only a directory's name speaks of the partition.
-    pub fn rank_of(&self, id: PartitionId) -> Option<i64> {
-        self.evidence.get(&id).filter(|evidence| evidence.shard.is_some()).map(|evidence| evidence.checkpointed.rank)
+    pub fn generation_of(&self, id: PartitionId) -> Option<i64> {
+        self.evidence
+            .get(&id)
+            .filter(|evidence| evidence.shard.is_some())
+            .map(|evidence| evidence.checkpointed.generation)
     }
 
     pub fn has_damaged_journal(&self) -> bool {
@@ -230,7 +232,7 @@ impl Survey {
             }
         }
         let owners =
-            env.in_bulk(&self.root, crowd::THREADS, dirs, async |disk, dir: PathBuf| topic_of(disk, &dir).await);
+            env.in_bulk(&self.root, bulk::THREADS, dirs, async |disk, dir: PathBuf| topic_of(disk, &dir).await);
         for ((name, id), owner) in unproven.into_iter().zip(owners.await.at(&self.root)?) {
             let (dir, owner) = (self.root.join(&name), owner?);
             // A power cut can keep the name of a first, empty segment and lose the file that says whose it is. Its base

@@ -109,10 +109,7 @@ fn checkpointed(dir: &Path) -> Result<(u64, LogState), StorageError> {
     if state.has_uncut_files {
         return Err(unsettled());
     }
-    while !state.swaps.is_empty() {
-        state.apply_swap();
-    }
-    state.drop_below(state.log_start().needs_local());
+    state.finish_cleaning();
     Ok((base.run, state))
 }
 

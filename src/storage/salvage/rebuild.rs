@@ -39,7 +39,7 @@ pub struct Rebuild<'a> {
 
 impl<'a> Rebuild<'a> {
     pub fn new(old: &'a LogState, outcomes: Outcomes, now_ms: i64) -> Self {
-        let mut state = LogState { start_offset: old.start_offset, rank: old.rank, ..LogState::default() };
+        let mut state = LogState { start_offset: old.start_offset, generation: old.generation, ..LogState::default() };
         let open = old.segments.first().map_or(&[][..], |first| &first.aborts.open_at_base);
         state.transactions.open = Open::from_list(open);
         Self { old, outcomes, state, has_caught_up: false, now_ms }

@@ -2,7 +2,6 @@
 //! free for the checkpoints that retention needs. If others fill the disk, a file that holds room for that is given up.
 
 mod ledger;
-mod preallocation;
 mod promises;
 
 use std::cell::Cell;
@@ -18,9 +17,7 @@ use tracing::{error, info, warn};
 
 use self::ledger::Ledger;
 pub use self::ledger::Room;
-pub use self::preallocation::Growth;
-use self::preallocation::Preallocations;
-pub use self::promises::Purpose;
+pub use self::promises::{Promised, Purpose};
 use super::context::Context;
 use super::{At, StorageError, if_present, layout};
 use crate::env::{Env, File, Signal, align_up, timeout};
@@ -66,7 +63,6 @@ pub struct Space {
     look: Signal,
     waiting_writes: Cell<u32>,
     stuck_writes: Cell<u32>,
-    preallocations: Preallocations,
 }
 
 impl Space {
@@ -95,11 +91,16 @@ impl Space {
         &self.shared.ledger
     }
 
-    fn above_reserve(&self) -> Room {
+    /// Files give back the room that they hold ahead of their writes.
+    pub fn is_tight(&self) -> bool {
+        self.above_reserve().bytes < self.ledger().reserve().bytes / 4
+    }
+
+    pub fn above_reserve(&self) -> Room {
         self.ledger().left().beyond(self.ledger().reserve())
     }
 
-    fn look_now(&self) {
+    pub fn look_now(&self) {
         self.is_look_due.set(true);
         self.look.notify();
     }

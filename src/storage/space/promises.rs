@@ -1,5 +1,7 @@
 //! Enters in the ledger what a store is going to write: its logs' batches and files, and its own work.
 
+use std::cell::Cell;
+
 use super::Space;
 use super::ledger::{Ledger, Room};
 use crate::env::BLOCK;
@@ -18,6 +20,10 @@ pub enum Purpose {
     /// The work makes room, so it may use all of the reserve but what checkpoints need.
     Freeing,
 }
+
+/// What the ledger counts for a log's batches and files that are not written yet.
+#[derive(Default)]
+pub struct Promised(Cell<Room>);
 
 /// Room that is promised until this is dropped, by when it must be written.
 pub struct Taken<'a>(&'a Ledger, Room);
@@ -45,14 +51,14 @@ impl Space {
         if place.position == 0 {
             return self.review_promise(log);
         }
-        log.promised.update(|room| Room { bytes: room.bytes + len as u64, ..room });
+        log.promised.0.update(|room| Room { bytes: room.bytes + len as u64, ..room });
         self.promise(Room::bytes(len as u64));
     }
 
     /// After a log's segments or their files have changed.
     pub fn review_promise(&self, log: &Log) {
-        let (now, before) = (unwritten(log), log.promised.get());
-        log.promised.set(now);
+        let (now, before) = (unwritten(log), log.promised.0.get());
+        log.promised.0.set(now);
         self.ledger().settle(before.beyond(now));
         self.promise(now.beyond(before));
     }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::Truncator;
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::storage::index::Kind;
@@ -11,7 +12,7 @@ use crate::storage::producers::{Dropped, Producer, Producers};
 use crate::storage::segment::Segment;
 use crate::storage::state::LogState;
 use crate::storage::transactions::Open;
-use crate::storage::{Log, Store, Unavailable};
+use crate::storage::{Log, Unavailable};
 use crate::types::Offset;
 
 /// What is known of the dropped batches.
@@ -36,10 +37,10 @@ impl Undo {
     }
 }
 
-impl<E: Env> Store<E> {
+impl<E: Env> Truncator<E> {
     /// `segment` is the one that is cut at `to`. Gives the batches that are left to undo.
     pub(super) async fn undo_markers(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         state: &mut LogState,
         segment: &mut Segment,
@@ -63,7 +64,7 @@ impl<E: Env> Store<E> {
 
     /// For a cut below the high watermark, as after an unclean election. It reads the segment from its start.
     async fn replay_up_to(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         state: &mut LogState,
         segment: &Segment,
@@ -71,7 +72,7 @@ impl<E: Env> Store<E> {
         marked: &BTreeSet<i64>,
     ) -> Result<(), Unavailable> {
         let (mut open, mut seen) = (Open::from_list(&segment.aborts.open_at_base), Producers::default());
-        let now_ms = self.env.wall_ms();
+        let now_ms = self.cx.env.wall_ms();
         self.reader
             .for_each_batch(log, segment.base..end, |batch| {
                 open.replay(batch);

@@ -3,17 +3,18 @@
 
 use std::rc::Rc;
 
+use super::Truncator;
 use super::reopen::Undo;
 use crate::env::Env;
 use crate::storage::index::Kind;
 use crate::storage::segment::Segment;
 use crate::storage::state::LogState;
-use crate::storage::{Log, Store, Unavailable};
+use crate::storage::{Log, Unavailable};
 use crate::types::Offset;
 
-impl<E: Env> Store<E> {
+impl<E: Env> Truncator<E> {
     /// The log's state without the batches that end past `to`, which must be within the log.
-    pub(super) async fn rewound(self: &Rc<Self>, log: &Rc<Log>, to: Offset) -> Result<LogState, Unavailable> {
+    pub(super) async fn rewound(&self, log: &Rc<Log>, to: Offset) -> Result<LogState, Unavailable> {
         let mut state = log.state().clone();
         state.segments.truncate(state.segments.partition_point(|segment| segment.base <= to).max(1));
         let old = state.segments.pop().ok_or(Unavailable)?;
@@ -47,14 +48,11 @@ impl<E: Env> Store<E> {
         let start = state.start_offset;
         let Some(end) = state.segments.last().map(|last| last.next_offset).filter(|&end| end >= start) else {
             let LogState { producers, transactions, .. } = state;
-            let mut empty =
-                LogState { start_offset: start, next_offset: start, producers, transactions, ..LogState::default() };
-            empty.roll(log.config().index_interval_bytes, self.env.wall_ms());
-            return empty;
+            return self.empty_at(log, start, LogState { producers, transactions, ..LogState::default() });
         };
         state.next_offset = end;
         if !stays_active {
-            state.roll(log.config().index_interval_bytes, self.env.wall_ms());
+            state.roll(log.config().index_interval_bytes, self.cx.env.wall_ms());
         }
         state.epochs.retain(|&(_, first)| first < end);
         state.cleaned_to = state.cleaned_to.min(state.active_base());

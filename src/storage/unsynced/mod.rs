@@ -1,4 +1,4 @@
-//! `ack.durability=memory`: acknowledges batches ahead of their sync, within a window, and gathers their writes.
+//! `ack.durability=memory`: acknowledges batches ahead of their sync, within a window, and lets their writes linger.
 
 pub mod register;
 
@@ -8,9 +8,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use self::register::Register;
+use super::Log;
+use super::context::Context;
+use super::journal::Journal;
 use super::log::{Awaited, LogQueue};
-use super::{Log, Store};
-use crate::env::{Env, Signal};
+use crate::env::{Env, Priority, Signal};
 use crate::protocol::batch::Header;
 use crate::types::Offset;
 use crate::types::planted::{Fault, is_planted};
@@ -26,9 +28,9 @@ enum Mode {
     Leaving,
 }
 
-/// One log's part.
+/// When a log acknowledges its batches.
 #[derive(Default)]
-pub struct Ahead {
+pub struct Acks {
     mode: Cell<Mode>,
     /// Nothing more is acknowledged from memory until the log is durable up to here.
     barrier: Cell<Offset>,
@@ -36,53 +38,37 @@ pub struct Ahead {
     waiting_bytes: Cell<usize>,
 }
 
-impl Ahead {
+impl Acks {
     pub fn cut_to(&self, end: Offset) {
         self.barrier.update(|barrier| barrier.min(end));
     }
 }
 
-/// Batches that were acknowledged together.
-struct Debt {
+/// Batches that were acknowledged together, ahead of their sync.
+struct Acked {
     log: Rc<Log>,
     end: Offset,
     bytes: usize,
     since: Duration,
 }
 
-/// A store's part.
-pub struct Unsynced {
-    /// Oldest first. The window bounds their bytes, and so their number.
-    debts: RefCell<VecDeque<Debt>>,
-    owed_bytes: Cell<usize>,
+pub struct Unsynced<E: Env> {
+    cx: Rc<Context<E>>,
+    journal: Rc<Journal<E>>,
+    /// Oldest first. The limit on their bytes bounds their number.
+    window: RefCell<VecDeque<Acked>>,
+    window_bytes: Cell<usize>,
     /// Logs with fresh batches that nobody waits for.
-    gathered: LogQueue,
-    gathered_bytes: Cell<usize>,
-    began_gathering: Signal,
+    lingering: LogQueue,
+    lingering_bytes: Cell<usize>,
+    began_lingering: Signal,
     register: Register,
-}
-
-impl Unsynced {
-    pub fn new() -> Self {
-        let (debts, owed_bytes, gathered_bytes, began_gathering, register) = Default::default();
-        let gathered = LogQueue::new(Awaited::DelayedCommit);
-        Self { debts, owed_bytes, gathered, gathered_bytes, began_gathering, register }
-    }
-
-    fn settle(&self) {
-        // A truncation may have dropped the batches.
-        let is_settled =
-            |Debt { log, end, .. }: &mut Debt| log.durable_offset() >= log.next_offset().min(*end) || log.is_halted();
-        while let Some(debt) = self.debts.borrow_mut().pop_front_if(is_settled) {
-            self.owed_bytes.update(|owed| owed - debt.bytes);
-        }
-    }
 }
 
 impl Log {
     /// As set, though its own batches may still wait for the disk.
     pub fn acks_from_memory(&self) -> bool {
-        matches!(self.ahead.mode.get(), Mode::Asked | Mode::Memory)
+        matches!(self.acks.mode.get(), Mode::Asked | Mode::Memory)
     }
 
     fn owes_a_sync(&self) -> bool {
@@ -90,39 +76,48 @@ impl Log {
     }
 }
 
-impl<E: Env> Store<E> {
-    /// Going back to the disk takes effect at once. The other way does once the register is durable.
-    pub fn ack_from_memory(&self, log: &Log, is_wanted: bool) {
-        if is_wanted != log.acks_from_memory() {
+impl<E: Env> Unsynced<E> {
+    pub fn start(cx: Rc<Context<E>>, journal: Rc<Journal<E>>) -> Rc<Self> {
+        let (window, window_bytes, lingering_bytes, began_lingering, register) = Default::default();
+        let lingering = LogQueue::new(Awaited::DelayedCommit);
+        let unsynced =
+            Rc::new(Self { cx, journal, window, window_bytes, lingering, lingering_bytes, began_lingering, register });
+        unsynced.cx.env.spawn(Priority::Data, unsynced.clone().linger_forever());
+        unsynced.cx.env.spawn(Priority::Data, unsynced.clone().keep_register_forever());
+        unsynced
+    }
+
+    pub fn set_mode(&self, log: &Log, from_memory: bool) {
+        if from_memory != log.acks_from_memory() {
             let otherwise = if log.owes_a_sync() { Mode::Leaving } else { Mode::Disk };
-            log.ahead.mode.set(if is_wanted { Mode::Asked } else { otherwise });
-            self.unsynced.register.review();
+            log.acks.mode.set(if from_memory { Mode::Asked } else { otherwise });
+            self.register.review();
         }
     }
 
     /// For the batch that has just been appended. It tells nobody, so the caller must look at `Log::held_offset`.
-    pub(super) fn hold_appended(&self, log: &Rc<Log>, batch: &Header) {
-        if log.ahead.mode.get() != Mode::Memory {
+    pub fn after_append(&self, log: &Rc<Log>, batch: &Header) {
+        if log.acks.mode.get() != Mode::Memory {
             return;
         }
         // A coordinator decides on the strength of these, so losing one would leave a transaction half done.
         if (batch.is_transactional() || batch.is_control()) && !is_planted(Fault::TransactionsFromMemory) {
-            log.ahead.barrier.set(batch.next_offset());
+            log.acks.barrier.set(batch.next_offset());
         }
-        log.ahead.waiting_bytes.update(|bytes| bytes.saturating_add(batch.len));
+        log.acks.waiting_bytes.update(|bytes| bytes.saturating_add(batch.len));
         // A small batch would keep its request's whole buffer until the write.
-        if self.hold(log) && batch.len < self.tuning.bulk_bytes {
+        if self.hold(log) && batch.len < self.cx.tuning.bulk_bytes {
             log.tail_mut().detach_last();
         }
     }
 
     /// The durable offset has risen, which may let the batches after it be acknowledged.
-    pub(super) fn hold_after_sync(&self, log: &Rc<Log>) {
-        match log.ahead.mode.get() {
+    pub fn after_sync(&self, log: &Rc<Log>) {
+        match log.acks.mode.get() {
             Mode::Memory => _ = self.hold(log),
             Mode::Leaving if !log.owes_a_sync() => {
-                log.ahead.mode.set(Mode::Disk);
-                self.unsynced.register.review();
+                log.acks.mode.set(Mode::Disk);
+                self.register.review();
             }
             _ => {}
         }
@@ -130,50 +125,58 @@ impl<E: Env> Store<E> {
 
     /// Acknowledges the log up to its end if the window has room, and says whether it has.
     fn hold(&self, log: &Rc<Log>) -> bool {
-        let (unsynced, end) = (&self.unsynced, log.next_offset());
-        unsynced.settle();
+        let end = log.next_offset();
+        self.drop_synced();
         if log.held_offset() >= end {
-            log.ahead.waiting_bytes.set(0);
+            log.acks.waiting_bytes.set(0);
             return false;
         }
-        let (bytes, now) = (log.ahead.waiting_bytes.get().min(log.tail().unwritten_bytes()), self.env.now());
-        let is_overdue = |oldest: &Debt| now.saturating_sub(oldest.since) > self.tuning.unsynced_time;
-        let is_full = unsynced.owed_bytes.get() + bytes > self.tuning.unsynced_bytes
-            || unsynced.debts.borrow().front().is_some_and(is_overdue);
-        if is_full || log.durable_offset() < log.ahead.barrier.get() || log.is_halted() {
+        let (bytes, now) = (log.acks.waiting_bytes.get().min(log.tail().unwritten_bytes()), self.cx.env.now());
+        let is_overdue = |oldest: &Acked| now.saturating_sub(oldest.since) > self.cx.tuning.unsynced_time;
+        let is_full = self.window_bytes.get() + bytes > self.cx.tuning.unsynced_bytes
+            || self.window.borrow().front().is_some_and(is_overdue);
+        if is_full || log.durable_offset() < log.acks.barrier.get() || log.is_halted() {
             return false;
         }
-        unsynced.debts.borrow_mut().push_back(Debt { log: log.clone(), end, bytes, since: now });
-        unsynced.owed_bytes.update(|owed| owed + bytes);
-        unsynced.gathered_bytes.update(|gathered| gathered + bytes);
-        log.ahead.waiting_bytes.set(0);
+        self.window.borrow_mut().push_back(Acked { log: log.clone(), end, bytes, since: now });
+        self.window_bytes.update(|sum| sum + bytes);
+        self.lingering_bytes.update(|sum| sum + bytes);
+        log.acks.waiting_bytes.set(0);
         log.hold_unsynced();
         true
     }
 
+    fn drop_synced(&self) {
+        // A truncation may have dropped the batches.
+        let is_synced =
+            |Acked { log, end, .. }: &mut Acked| log.durable_offset() >= log.next_offset().min(*end) || log.is_halted();
+        while let Some(acked) = self.window.borrow_mut().pop_front_if(is_synced) {
+            self.window_bytes.update(|bytes| bytes - acked.bytes);
+        }
+    }
+
     /// Puts off a log's commit, so that many acknowledgements share one write and one wake-up.
-    pub(super) fn gather(&self, log: &Rc<Log>) {
-        let unsynced = &self.unsynced;
-        if unsynced.gathered.push(log) {
-            unsynced.began_gathering.notify();
+    pub fn linger(&self, log: &Rc<Log>) {
+        if self.lingering.push(log) {
+            self.began_lingering.notify();
         }
-        if unsynced.gathered_bytes.get() >= self.tuning.commit_bytes / 4 {
-            self.commit_gathered();
-        }
-    }
-
-    fn commit_gathered(&self) {
-        self.unsynced.gathered_bytes.set(0);
-        while let Some(log) = self.unsynced.gathered.pop() {
-            self.committer.queue(&log);
+        if self.lingering_bytes.get() >= self.cx.tuning.commit_bytes / 4 {
+            self.commit_lingering();
         }
     }
 
-    pub(super) async fn gather_forever(self: Rc<Self>) {
+    fn commit_lingering(&self) {
+        self.lingering_bytes.set(0);
+        while let Some(log) = self.lingering.pop() {
+            self.journal.queue(&log);
+        }
+    }
+
+    async fn linger_forever(self: Rc<Self>) {
         loop {
-            self.unsynced.began_gathering.until(|| !self.unsynced.gathered.is_empty()).await;
-            self.env.sleep(self.tuning.gather_time).await;
-            self.commit_gathered();
+            self.began_lingering.until(|| !self.lingering.is_empty()).await;
+            self.cx.env.sleep(self.cx.tuning.linger_time).await;
+            self.commit_lingering();
         }
     }
 }

@@ -8,10 +8,10 @@ use std::rc::Rc;
 
 use tracing::warn;
 
-use super::Mode;
+use super::{Mode, Unsynced};
 use crate::env::{Env, File, Signal};
 use crate::storage::sealed::{self, Format};
-use crate::storage::{At, Log, StorageError, Store, if_present, layout, patiently};
+use crate::storage::{At, Log, StorageError, if_present, layout, patiently};
 use crate::types::Id;
 use crate::types::codec::Codec;
 
@@ -33,69 +33,66 @@ impl Register {
     }
 }
 
-impl<E: Env> Store<E> {
-    pub(in crate::storage) async fn keep_register_forever(self: Rc<Self>) {
-        let register = &self.unsynced.register;
+impl<E: Env> Unsynced<E> {
+    pub(super) async fn keep_register_forever(self: Rc<Self>) {
+        let register = &self.register;
         loop {
             register.changed.until(|| register.is_due.take()).await;
-            if self.has_stopped() {
+            if self.cx.has_stopped() {
                 return;
             }
             register.is_writing.set(true);
-            match self.list_topics_of(|log| log.ahead.mode.get() != Mode::Disk).await {
+            match self.list_topics_of(|log| log.acks.mode.get() != Mode::Disk).await {
                 Ok(()) => self.admit_listed(),
-                Err(error) => self.fail(&error),
+                Err(error) => self.cx.fail(&error),
             }
             register.is_writing.set(false);
             register.changed.notify();
         }
     }
 
-    pub(in crate::storage) fn has_register(&self) -> bool {
-        !self.unsynced.register.listed.borrow().is_empty()
-    }
-
     fn admit_listed(&self) {
-        let (listed, logs) = (self.unsynced.register.listed.borrow(), self.logs());
-        for log in logs.values().filter(|log| log.ahead.mode.get() == Mode::Asked && listed.contains(&log.id.topic)) {
+        let (listed, logs) = (self.register.listed.borrow(), self.cx.logs());
+        for log in logs.values().filter(|log| log.acks.mode.get() == Mode::Asked && listed.contains(&log.id.topic)) {
             // What it has taken so far may hold transactions.
-            log.ahead.barrier.set(log.next_offset());
-            log.ahead.mode.set(Mode::Memory);
+            log.acks.barrier.set(log.next_offset());
+            log.acks.mode.set(Mode::Memory);
         }
     }
 
     /// After the last checkpoint, which has written out every log that was not halted.
-    pub(in crate::storage) async fn close_register(&self) -> Result<(), StorageError> {
-        let register = &self.unsynced.register;
+    pub async fn close_register(&self) -> Result<(), StorageError> {
+        let register = &self.register;
         register.changed.until(|| !register.is_writing.get()).await;
         self.list_topics_of(|log| log.is_halted() && log.owes_a_sync()).await
     }
 
     async fn list_topics_of(&self, is_listed: impl Fn(&Log) -> bool) -> Result<(), StorageError> {
         let topic_of = |log: &Rc<Log>| (!log.is_deleted() && is_listed(log)).then_some(log.id.topic);
-        let topics: BTreeSet<Id> = self.logs().values().filter_map(topic_of).collect();
-        if topics == *self.unsynced.register.listed.borrow() {
+        let topics: BTreeSet<Id> = self.cx.logs().values().filter_map(topic_of).collect();
+        if topics == *self.register.listed.borrow() {
             return Ok(());
         }
         if topics.is_empty() {
             // First and durably, or a start might take the file for lost.
-            self.unsynced.register.listed.take();
-            self.note_latest().await;
-            let latest = layout::latest(&self.root);
-            let sync = async { self.env.open(&latest).await?.sync().await };
-            if let Err(error) = if_present(self.stalls.watch(sync).await).at(&latest) {
+            self.register.listed.take();
+            self.journal.note_register(false).await;
+            let latest = layout::latest(&self.cx.root);
+            let sync = async { self.cx.env.open(&latest).await?.sync().await };
+            if let Err(error) = if_present(self.cx.stalls.watch(sync).await).at(&latest) {
                 warn!("after a power cut, any topic may seem to have been acknowledged from memory: {error}");
             }
         }
-        let path = layout::register(&self.root, self.shard);
+        let path = layout::register(&self.cx.root, self.cx.shard);
         let contents = FORMAT.seal(|out| Vec::from_iter(topics.iter().copied()).put(out));
         let write = async || match topics.is_empty() {
-            true => remove(&self.env, &path).await,
-            false => sealed::replace(&self.env, &path, contents.clone()).await,
+            true => remove(&self.cx.env, &path).await,
+            false => sealed::replace(&self.cx.env, &path, contents.clone()).await,
         };
-        self.with_room(|| true, async || self.stalls.watch(write()).await).await?;
-        self.unsynced.register.listed.replace(topics);
-        self.note_latest().await;
+        self.cx.change_files(|| true, write).await?;
+        let has_register = !topics.is_empty();
+        self.register.listed.replace(topics);
+        self.journal.note_register(has_register).await;
         Ok(())
     }
 }

@@ -159,7 +159,7 @@ impl Replica {
     pub async fn truncate(&self, to: i64) {
         let committed = self.model.borrow().committed.min(to);
         self.model.borrow_mut().committed = committed;
-        self.store.truncate(&self.log, Offset(to)).await.unwrap();
+        self.store.truncator.truncate(&self.log, Offset(to)).await.unwrap();
         self.model.borrow_mut().cut(self.log.next_offset().0);
     }
 

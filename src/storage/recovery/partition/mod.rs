@@ -72,17 +72,17 @@ pub async fn recover(
     let point = log.state.end();
     // Until a checkpoint has segments, the file that says whose they are may be torn.
     let needs_dir = if evidence.has_dir { point.is_none() } else { !evidence.entries.is_empty() };
-    if needs_dir && !evidence.is_in_crowd {
+    if needs_dir && !evidence.is_in_bulk {
         layout::create_partition_dir(env, &log.dir, wanted.id.topic).await.at(&log.dir)?;
     }
     // Also for a lost log, since the journal is about to be retired and someone may salvage these records.
     log.write_journaled(&evidence.entries).await?;
     if log.state.lost.is_none() {
-        let vouched = evidence.entries.iter().map(|(entry, _)| (entry.next_offset, entry.epoch)).collect();
+        let synced = evidence.entries.iter().map(|(entry, _)| (entry.next_offset, entry.epoch)).collect();
         // Without a journal, only the marker can speak for gaps in the last segment.
         let gaps_until =
             (evidence.adoption.is_some() && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
-        let stop = log.read_on(&vouched, gaps_until).await?;
+        let stop = log.read_on(&synced, gaps_until).await?;
         let has_journal = evidence.adoption.is_none();
         let end = if has_journal { End::Vouched(last_of(&evidence.entries)) } else { End::Unknown };
         let stop = stop.map(|why| Loss { why, end });
@@ -90,7 +90,7 @@ pub async fn recover(
     }
     log.state.lost.take_if(|_| is_planted(planted::Fault::LossUnmarked));
     // Cutting it would cost each idle partition a write.
-    let padding = if evidence.is_in_crowd { log.padding_of_last_block() } else { 0 };
+    let padding = if evidence.is_in_bulk { log.padding_of_last_block() } else { 0 };
     if log.state.lost.is_none() {
         log.cut_and_sync(point, padding, damage.is_some()).await?;
         log.state.drop_below(log.state.log_start().needs_local());
@@ -101,8 +101,8 @@ pub async fn recover(
         }
     }
     log.state.lost = log.state.lost.or(damage.filter(|_| !is_planted(planted::Fault::LossUnmarked)));
-    // It may take writes that a copy in an absent directory lacks, which a move cut short has left one rank higher.
-    log.state.rank = log.state.rank.saturating_add(2);
+    // It may take writes that a copy in an absent directory lacks, which a move cut short has left one generation ahead.
+    log.state.generation = log.state.generation.saturating_add(2);
     log.state.committed = log.state.committed.min(log.state.next_offset);
     let has_new_segment = log.lengths.keys().next_back().copied() > point.map(|point| point.segment);
     if has_new_segment || (log.state.lost.is_some() && !evidence.entries.is_empty()) {
@@ -145,10 +145,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
 
     /// Does to the state what the checkpoint committed, however far the files have come.
     fn catch_up_with_cleaning(&mut self, files: &BTreeMap<String, u64>) {
-        while !self.state.swaps.is_empty() {
-            self.state.apply_swap();
-        }
-        self.state.drop_below(self.state.log_start().needs_local());
+        self.state.finish_cleaning();
         for segment in self.state.segments.iter().filter(|segment| segment.is_compacted()) {
             if let Some(&len) = files.get(&layout::draft_file_name(segment.id())) {
                 self.lengths.insert(segment.base, len);
@@ -190,7 +187,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         None
     }
 
-    /// Says why the log is lost if the journal vouches for bytes that were passed over as if they were a gap.
+    /// Says why the log is lost if the journal has seen bytes synced that were passed over as if they were a gap.
     fn cut_short(&self, point: Option<Place>, entries: &[(Entry, Bytes)]) -> Option<String> {
         let is_held = |end: &Place| self.state.segment_holding(end.segment).is_some_and(|holder| holder.end() >= *end);
         let mut ends = entries.iter().map(|(entry, batches)| entry.place.after(batches.len()));

@@ -14,7 +14,7 @@ use crate::storage::{At, StorageError};
 use crate::types::{LeaderEpoch, Offset};
 
 /// Offsets up to which the journal says that the log was synced, each with the epoch that leads up to it.
-type Vouched = BTreeMap<Offset, (LeaderEpoch, Offset)>;
+type SyncedOffsets = BTreeMap<Offset, (LeaderEpoch, Offset)>;
 
 /// Why a segment's batches end before its file does.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
             }
             let place = Place { segment: base, position: 0 };
             if let Some(Stop { why, is_padding: false }) =
-                self.replay_segment(place, &Vouched::new(), Some(last)).await?
+                self.replay_segment(place, &SyncedOffsets::new(), Some(last)).await?
             {
                 let position = self.state.end().unwrap_or_default().position;
                 let why = format!("{} is damaged at position {position}: {why}", self.path(base).display());
@@ -60,16 +60,16 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         Ok(())
     }
 
-    /// Replays the batches after the checkpoint. Says why the log is lost if they end before what is vouched for.
+    /// Replays the batches after the checkpoint. Says why the log is lost if they end before what is known to be synced.
     pub(super) async fn read_on(
         &mut self,
-        vouched: &Vouched,
+        known_synced: &SyncedOffsets,
         gaps_until: Option<Offset>,
     ) -> Result<Option<String>, StorageError> {
         let mut stop = None;
         loop {
             if let Some(end) = self.state.end() {
-                stop = self.replay_segment(end, vouched, gaps_until).await?;
+                stop = self.replay_segment(end, known_synced, gaps_until).await?;
             }
             let Some(base) = self.following_segment(stop) else { break };
             self.state.roll_at(base, self.config.index_interval_bytes, self.env.wall_ms());
@@ -78,7 +78,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         self.state.next_offset = self.state.next_offset.max(self.state.active_base());
         let (next, end) = (self.state.next_offset, self.state.end().unwrap_or_default());
         let path = self.path(end.segment);
-        let synced = vouched.last_key_value().map(|(&offset, _)| offset).unwrap_or_default();
+        let synced = known_synced.last_key_value().map(|(&offset, _)| offset).unwrap_or_default();
         // A segment is begun only after the one before it is synced.
         let synced = synced.max(self.lengths.last_key_value().map(|(&base, _)| base).unwrap_or_default());
         let has_wrong_offset = stop.is_some_and(|stop| stop.why == WRONG_DIGEST);
@@ -110,7 +110,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
     async fn replay_segment(
         &mut self,
         from: Place,
-        vouched: &Vouched,
+        known_synced: &SyncedOffsets,
         gaps_until: Option<Offset>,
     ) -> Result<Option<Stop>, StorageError> {
         let (path, len) = (self.path(from.segment), self.lengths[&from.segment]);
@@ -126,14 +126,14 @@ impl<E: Disk + Clock> Recovery<'_, E> {
             while let Some(header) = scanner.peek().await? {
                 // A torn base offset can look like a gap, so one counts only in what is known to be synced.
                 let expected = state.next_offset.max(from.segment);
-                let vouched_to = || vouched.range(expected + 1..).next().map(|(&offset, _)| offset);
-                let gap_bound = || gaps_until.or_else(|| vouched_to().into_iter().chain(next_file).min());
+                let synced_to = || known_synced.range(expected + 1..).next().map(|(&offset, _)| offset);
+                let gap_bound = || gaps_until.or_else(|| synced_to().into_iter().chain(next_file).min());
                 if header.base_offset != expected
                     && (header.base_offset < expected || Some(header.next_offset()) > gap_bound())
                 {
                     return Err(scanner.invalid("the batch there has the wrong offset"));
                 }
-                if let Some((_, &(epoch, start))) = vouched.range(header.base_offset + 1..).next()
+                if let Some((_, &(epoch, start))) = known_synced.range(header.base_offset + 1..).next()
                     && start <= header.base_offset
                     && epoch != header.leader_epoch
                 {

@@ -5,24 +5,25 @@ use std::rc::Rc;
 
 use futures_lite::future::zip;
 
-use super::{At, Log, StorageError, Store, Unavailable};
+use super::Store;
 use crate::env::Env;
+use crate::storage::{At, Log, StorageError, Unavailable, patiently};
 use crate::types::{Id, Offset, PartitionId};
 
 const UNFINISHED: i64 = -1;
 
 impl<E: Env> Store<E> {
-    /// Has the next checkpoint say that a new log is here, though it be empty. It outranks any from an earlier epoch.
+    /// Has the next checkpoint say that a new log is here, though it be empty. Its generation is above any from an earlier epoch.
     pub fn announce(&self, log: &Rc<Log>, partition_epoch: i32) {
-        self.rank(log, i64::from(partition_epoch) << 32);
-        self.checkpoints.request();
+        self.set_generation(log, i64::from(partition_epoch) << 32);
+        self.cx.checkpoints.request();
     }
 
     /// Returns once recovery would discard the log.
     pub async fn announce_copy(&self, copy: &Rc<Log>) -> Result<(), Unavailable> {
         self.share(copy, true);
-        self.rank(copy, UNFINISHED);
-        self.checkpoint_now().await
+        self.set_generation(copy, UNFINISHED);
+        self.cx.checkpoint_now().await
     }
 
     /// Compaction keeps the tombstones that a copy has yet to reach, as it does for a follower.
@@ -33,9 +34,9 @@ impl<E: Env> Store<E> {
         }
     }
 
-    fn rank(&self, log: &Rc<Log>, rank: i64) {
-        log.rank.set(rank);
-        self.mark_dirty(log);
+    fn set_generation(&self, log: &Rc<Log>, generation: i64) {
+        log.edit(|state| state.generation = generation);
+        self.cx.mark_dirty(log);
     }
 
     /// Makes `copy`, which has all of the paused `log`, the one that recovery takes. Says whether it has. After an
@@ -44,40 +45,40 @@ impl<E: Env> Store<E> {
         target.commit_to(copy, log.committed_offset());
         let start = log.state().start_offset.max(copy.start_offset());
         copy.edit(|state| state.start_offset = start);
-        target.rank(copy, log.rank.get() + 1);
+        let generation = log.state().generation;
+        target.set_generation(copy, generation + 1);
         // Both are then whole, so a start that finds only one of the directories is right to serve it.
-        let (_, stored) = zip(self.checkpoint_now(), target.checkpoint_now()).await;
+        let (_, stored) = zip(self.cx.checkpoint_now(), target.cx.checkpoint_now()).await;
         if stored.is_ok() && copy.is_writable() {
             return Ok(true);
         }
-        self.rank(log, copy.rank.get() + 1);
-        let outcome = self.checkpoint_now().await.map(|()| false);
-        if outcome.is_err() && !target.is_stopping() {
-            target.fail(&StorageError::Halted { path: self.root.clone() });
+        self.set_generation(log, generation + 2);
+        let outcome = self.cx.checkpoint_now().await.map(|()| false);
+        if outcome.is_err() && !target.cx.is_stopping() {
+            target.cx.fail(&StorageError::Halted { path: self.cx.root.clone() });
         }
         outcome
     }
 
     /// As `delete`, for a partition that may come back. `until_free` says when it can.
-    pub async fn remove(self: &Rc<Self>, log: &Rc<Log>) {
-        self.set_aside(log, Id::generate(|| self.env.random())).await;
+    pub async fn remove(&self, log: &Rc<Log>) {
+        self.set_aside(log, Id::generate(|| self.cx.env.random())).await;
         // Were the old directory to come back after a power cut, a later log's journal would be replayed into it.
         if let Err(error) =
-            super::patiently(&self.env, async || self.env.sync_dir(&self.root).await).await.at(&self.root)
+            patiently(&self.cx.env, async || self.cx.env.sync_dir(&self.cx.root).await).await.at(&self.cx.root)
         {
-            self.fail(&error);
+            self.cx.fail(&error);
         }
-        self.withdraw_from_journal(log).await;
-        self.remove_log(log.id);
-        self.first_cut.update(|first| first.max(log.truncations() + 1));
-        self.checkpointer.strike(log);
-        self.checkpoints.request();
+        self.journal.withdraw(log).await;
+        self.cx.remove_log(log.id);
+        self.first_truncation.update(|first| first.max(log.truncations() + 1));
+        self.checkpointer.record_removal(log);
     }
 
     /// Returns once recovery would find nothing of the partition here, or the store writes no more. Says which.
     pub async fn until_free(&self, id: PartitionId) -> bool {
-        let is_free = || !self.logs().contains_key(&id) && !self.checkpointer.leaving.borrow().contains_key(&id);
-        self.progress.until(|| is_free() || self.has_stopped()).await;
-        is_free() && !self.has_failed()
+        let is_free = || !self.cx.logs().contains_key(&id) && !self.checkpointer.is_leaving(id);
+        self.cx.progress.until(|| is_free() || self.cx.has_stopped()).await;
+        is_free() && !self.cx.has_failed()
     }
 }

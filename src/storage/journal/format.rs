@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::frame::{self, Frame};
-use super::segment::Place;
+use crate::storage::frame::{self, Frame};
+use crate::storage::segment::Place;
 use crate::types::codec::{Codec, Malformed, stored_fields, take};
 use crate::types::{LeaderEpoch, Offset, PartitionId, ShardId};
 

@@ -13,11 +13,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tracing::warn;
 
-use super::changes::{Change, LogChange};
-use super::checkpoint::{Increment, ShardHead, StatesFile, has_increments, seal_shard};
-use super::state::LogState;
-use super::{At, StorageError, Store, if_present, layout, patiently, sealed};
 use crate::env::{Env, File};
+use crate::storage::changes::{Change, LogChange};
+use crate::storage::checkpoint::{Increment, ShardHead, StatesFile, has_increments, seal_shard};
+use crate::storage::context::Context;
+use crate::storage::state::LogState;
+use crate::storage::{At, StorageError, if_present, layout, patiently, sealed};
 use crate::types::PartitionId;
 use crate::types::codec::Codec;
 
@@ -82,94 +83,91 @@ impl Saved {
         }
         out
     }
-}
 
-impl<E: Env> Store<E> {
     /// Replaces the shard's checkpoint with one of the saved states. It fills in the head's removals.
-    pub(super) async fn write_saved(&self, saved: &Saved, mut head: ShardHead) -> Result<(), StorageError> {
-        let (level, inline_bytes, old) = (self.level.get(), self.tuning.inline_state_bytes, saved.file.get());
+    pub async fn write(&self, cx: &Context<impl Env>, mut head: ShardHead) -> Result<(), StorageError> {
+        let (level, inline_bytes, old) = (cx.level.get(), cx.tuning.inline_state_bytes, self.file.get());
         // A clean stop leaves one file, so that a salvage needs no other.
         let may_refer = has_increments(level) && !head.stopped_cleanly;
-        let is_young = self.env.now() < saved.file_begun.get() + LONGEST_USE;
+        let is_young = cx.env.now() < self.file_begun.get() + LONGEST_USE;
         // One that is gone is written anew.
         let opened = match old.filter(|_| may_refer && is_young) {
-            Some((file, _)) => self.stalls.watch(self.env.open(&self.path_of(file))).await.ok(),
+            Some((file, _)) => cx.stalls.watch(cx.env.open(&path_of(cx, file))).await.ok(),
             None => None,
         };
-        let changed = saved.changes.borrow().as_ref().map_or(0, Vec::len);
+        let changed = self.changes.borrow().as_ref().map_or(0, Vec::len);
         let is_worth_keeping = |&(file, first_len): &(StatesFile, u64)| file.len + changed as u64 <= 2 * first_len;
         let no_logs = 0_u32.to_bytes();
         let contents = if let Some(((mut file, first_len), opened)) = old.filter(is_worth_keeping).zip(opened) {
             let changes = if changed > inline_bytes {
-                let changes = saved.changes.replace(Some(Vec::new())).unwrap_or_default();
-                file = self.extend_states(file, &opened, changes.into()).await?;
-                saved.file.set(Some((file, first_len)));
+                let changes = self.changes.replace(Some(Vec::new())).unwrap_or_default();
+                file = extend_states(cx, file, &opened, changes.into()).await?;
+                self.file.set(Some((file, first_len)));
                 Vec::new()
             } else {
-                saved.changes.borrow().clone().unwrap_or_default()
+                self.changes.borrow().clone().unwrap_or_default()
             };
             seal_shard(&head, &no_logs, Some(Increment { file, changes: changes.into() }), level)
         } else {
-            let removed: Vec<_> = saved.removed.borrow().iter().copied().collect();
-            let mut states = saved.encode(&self.env).await;
+            let removed: Vec<_> = self.removed.borrow().iter().copied().collect();
+            let mut states = self.encode(&cx.env).await;
             if may_refer && states.len() + size_of_val(&removed[..]) > inline_bytes {
                 removed.put(&mut states);
-                let file = self.begin_states(head.number.unwrap_or_default(), states.into()).await?;
-                saved.file.set(Some((file, file.len)));
-                saved.file_begun.set(self.env.now());
+                let file = begin_states(cx, head.number.unwrap_or_default(), states.into()).await?;
+                self.file.set(Some((file, file.len)));
+                self.file_begun.set(cx.env.now());
                 seal_shard(&head, &no_logs, Some(Increment { file, changes: Bytes::new() }), level)
             } else {
-                saved.file.set(None);
-                saved.changes.replace(None);
+                self.file.set(None);
+                self.changes.replace(None);
                 head.removed = removed;
                 seal_shard(&head, &states, None, level)
             }
         };
-        let path = layout::shard_checkpoint(&self.root, self.shard);
-        self.write_patiently(async || sealed::replace(&self.env, &path, contents.clone()).await).await?;
+        let path = layout::shard_checkpoint(&cx.root, cx.shard);
+        cx.change_files(|| true, async || sealed::replace(&cx.env, &path, contents.clone()).await).await?;
 
-        let current = saved.file.get().map(|(file, _)| file.number);
-        if let Some(path) = old.filter(|(old, _)| Some(old.number) != current).map(|(old, _)| self.path_of(old))
-            && let Err(error) = if_present(self.stalls.watch(self.env.remove(&path)).await).at(&path)
+        let current = self.file.get().map(|(file, _)| file.number);
+        if let Some(path) = old.filter(|(old, _)| Some(old.number) != current).map(|(old, _)| path_of(cx, old))
+            && let Err(error) = if_present(cx.stalls.watch(cx.env.remove(&path)).await).at(&path)
         {
             warn!("a file that is no longer needed stays until the next start: {error}");
         }
         Ok(())
     }
+}
 
-    async fn begin_states(&self, number: u64, states: Bytes) -> Result<StatesFile, StorageError> {
-        let (env, file) = (&self.env, StatesFile { number, len: 0, crc: 0 }.extended_by(&states));
-        let (path, dir) = (self.path_of(file), self.root.join(layout::JOURNALS));
-        self.write_patiently(async || {
+async fn begin_states(cx: &Context<impl Env>, number: u64, states: Bytes) -> Result<StatesFile, StorageError> {
+    let (env, file) = (&cx.env, StatesFile { number, len: 0, crc: 0 }.extended_by(&states));
+    let (path, dir) = (path_of(cx, file), cx.root.join(layout::JOURNALS));
+    cx.change_files(
+        || true,
+        async || {
             patiently(env, async || env.write_whole_synced(&path, states.clone()).await).await.at(&path)?;
             // Or a power cut could keep the checkpoint's new name and lose this one.
             patiently(env, async || env.sync_dir(&dir).await).await.at(&dir)
-        })
-        .await?;
-        Ok(file)
-    }
+        },
+    )
+    .await?;
+    Ok(file)
+}
 
-    /// The file was opened before the write, so its sync reports whatever goes wrong with that.
-    async fn extend_states(
-        &self,
-        file: StatesFile,
-        opened: &E::File,
-        changes: Bytes,
-    ) -> Result<StatesFile, StorageError> {
-        let (env, path) = (&self.env, self.path_of(file));
-        let append = async || {
-            env.write_small(&path, file.len, changes.clone()).await?;
-            opened.sync().await
-        };
-        self.write_patiently(async || patiently(env, &append).await.at(&path)).await?;
-        Ok(file.extended_by(&changes))
-    }
+/// The file was opened before the write, so its sync reports whatever goes wrong with that.
+async fn extend_states<E: Env>(
+    cx: &Context<E>,
+    file: StatesFile,
+    opened: &E::File,
+    changes: Bytes,
+) -> Result<StatesFile, StorageError> {
+    let (env, path) = (&cx.env, path_of(cx, file));
+    let append = async || {
+        env.write_small(&path, file.len, changes.clone()).await?;
+        opened.sync().await
+    };
+    cx.change_files(|| true, async || patiently(env, &append).await.at(&path)).await?;
+    Ok(file.extended_by(&changes))
+}
 
-    async fn write_patiently(&self, write: impl AsyncFn() -> Result<(), StorageError>) -> Result<(), StorageError> {
-        self.with_room(|| true, async || self.stalls.watch(write()).await).await
-    }
-
-    fn path_of(&self, file: StatesFile) -> PathBuf {
-        layout::states(&self.root, self.shard, file.number)
-    }
+fn path_of(cx: &Context<impl Env>, file: StatesFile) -> PathBuf {
+    layout::states(&cx.root, cx.shard, file.number)
 }

@@ -10,9 +10,10 @@ use std::rc::Rc;
 
 use tracing::debug;
 
-use super::sealed::Format;
-use super::{At, StorageError, Store, if_present, layout};
+use super::Journal;
 use crate::env::Env;
+use crate::storage::sealed::Format;
+use crate::storage::{At, StorageError, if_present, layout};
 use crate::types::codec::{Codec, stored_fields};
 use crate::types::{Level, ShardId};
 
@@ -20,7 +21,7 @@ const FORMAT: Format = Format { magic: b"BOBBINLT", version: 1 };
 /// Each shard has one sealed record, at a multiple of this.
 const SLOT_LEN: usize = 64;
 const SEALED_LEN: usize = 40;
-/// While a shard writes, its record is renewed after this many times `Tuning::vouch_delay`.
+/// While a shard writes, its record is renewed after this many times `Tuning::confirm_delay`.
 const DELAY_FACTOR: u32 = 10;
 
 #[derive(Clone, Copy)]
@@ -61,27 +62,28 @@ impl Latest {
     }
 }
 
-impl<E: Env> Store<E> {
-    pub(super) async fn note_latest(&self) {
-        let latest = Latest {
-            checkpoints: self.checkpointer.written(),
-            sequence: self.committer.head.get().sequence,
-            has_register: self.has_register(),
-            ..Latest::new(self.run, self.level.get())
-        };
-        self.stalls.watch(latest.write(&self.env, &self.root, self.shard)).await;
+impl<E: Env> Journal<E> {
+    pub async fn note_register(&self, has_register: bool) {
+        self.has_register.set(has_register);
+        self.note_latest().await;
+    }
+
+    pub async fn note_latest(&self) {
+        let (cx, sequence) = (&self.cx, self.head().sequence);
+        let (checkpoints, has_register) = (self.checkpoints(), self.has_register.get());
+        let latest = Latest { checkpoints, sequence, has_register, ..Latest::new(cx.run, cx.level.get()) };
+        cx.stalls.watch(latest.write(&cx.env, &cx.root, cx.shard)).await;
     }
 
     pub(super) async fn note_latest_forever(self: Rc<Self>) {
-        let journal = &self.committer;
-        let mut noted = journal.head.get();
+        let mut noted = self.head();
         loop {
-            journal.room.until(|| journal.head.get() != noted).await;
-            self.env.sleep(self.tuning.vouch_delay * DELAY_FACTOR).await;
-            if self.has_stopped() {
+            self.ring.until(|| self.head() != noted).await;
+            self.cx.env.sleep(self.cx.tuning.confirm_delay * DELAY_FACTOR).await;
+            if self.cx.has_stopped() {
                 return;
             }
-            noted = journal.head.get();
+            noted = self.head();
             self.note_latest().await;
         }
     }

@@ -1,18 +1,19 @@
 //! Grows a busy log's last file ahead of its writes, because a write that extends a file is slower. The room is given
 //! back when the log goes idle or the disk gets tight.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use super::{Purpose, Room};
+use super::Writer;
 use crate::env::{Env, File, Signal, align_up};
 use crate::storage::layout::LOG;
 use crate::storage::log::Written;
 use crate::storage::segment::Place;
+use crate::storage::space::{Purpose, Room};
 use crate::storage::tail::Span;
-use crate::storage::{At, Log, StorageError, Store};
+use crate::storage::{At, Log, StorageError};
 use crate::types::PartitionId;
 
 /// Another shard may fill the disk, and cannot wake this one.
@@ -21,10 +22,10 @@ const CHECKS_PER_GROWTH_TIME: u32 = 40;
 const SEGMENTS_COUNTED: usize = 10;
 
 /// When a write to a log last passed the end of its file, and how much has been written since.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Growth {
-    at: Option<Duration>,
-    bytes_since: u64,
+    at: Cell<Option<Duration>>,
+    bytes_since: Cell<u64>,
 }
 
 /// A log that may hold room, and where it ended when it was last looked at.
@@ -36,11 +37,11 @@ pub struct Preallocations {
     added: Signal,
 }
 
-impl<E: Env> Store<E> {
+impl<E: Env> Writer<E> {
     /// Before `span` is written. Gives the file's length.
-    pub(in crate::storage) async fn grow(&self, log: &Rc<Log>, file: &E::File, span: Span) -> u64 {
+    pub(super) async fn grow(&self, log: &Rc<Log>, file: &E::File, span: Span) -> u64 {
         let (len, needed) = (log.written().map_or(0, |written| written.file_len), span.end().position);
-        log.growth.update(|growth| Growth { bytes_since: growth.bytes_since + span.len as u64, ..growth });
+        log.growth.bytes_since.update(|bytes| bytes + span.len as u64);
         if needed <= len {
             return len;
         }
@@ -49,9 +50,9 @@ impl<E: Env> Store<E> {
         if target < align_up(needed) + span.len as u64 {
             return len;
         }
-        let Some(_room) = self.space.take_room(Room::bytes(target - needed), Purpose::Optional) else { return len };
-        self.space.preallocations.logs.borrow_mut().insert(log.id, (Rc::downgrade(log), None));
-        self.space.preallocations.added.notify();
+        let Some(_room) = self.cx.space.take_room(Room::bytes(target - needed), Purpose::Optional) else { return len };
+        self.preallocations.logs.borrow_mut().insert(log.id, (Rc::downgrade(log), None));
+        self.preallocations.added.notify();
         // The write may fit where the step does not, and if it does not it fails with the right error. The length
         // counts either way, since a failed call may have grown the file in part.
         let _ = file.allocate(target).await;
@@ -59,33 +60,29 @@ impl<E: Env> Store<E> {
     }
 
     fn next_step(&self, log: &Log, needed: u64) -> u64 {
-        let (tuning, now) = (&self.tuning, self.env.now());
-        let Growth { at, bytes_since } = log.growth.replace(Growth { at: Some(now), bytes_since: 0 });
-        let Some(at) = at.filter(|_| !self.is_tight()) else { return 0 };
+        let (tuning, now) = (&self.cx.tuning, self.cx.env.now());
+        let (at, bytes_since) = (log.growth.at.replace(Some(now)), log.growth.bytes_since.take());
+        let Some(at) = at.filter(|_| !self.cx.space.is_tight()) else { return 0 };
         let at_its_rate = bytes_since as f64 * tuning.growth_time.div_duration_f64(now - at);
         let recent_size: u64 = log.state().segments.iter().rev().take(SEGMENTS_COUNTED).map(|it| it.size).sum();
         (at_its_rate as u64)
             .min(tuning.growth_bytes)
             .min(recent_size * tuning.growth_percent / 100)
-            .min(self.space.above_reserve().bytes / (16 * tuning.shards))
+            .min(self.cx.space.above_reserve().bytes / (16 * tuning.shards))
             .min(u64::from(log.config().segment_bytes).saturating_sub(needed))
     }
 
-    fn is_tight(&self) -> bool {
-        self.space.above_reserve().bytes < self.space.ledger().reserve().bytes / 4
-    }
-
-    pub(in crate::storage) async fn give_back_forever(self: Rc<Self>) {
-        let Preallocations { logs, added } = &self.space.preallocations;
+    pub(super) async fn give_back_forever(self: Rc<Self>) {
+        let Preallocations { logs, added } = &self.preallocations;
         loop {
             added.until(|| !logs.borrow().is_empty()).await;
             for _ in 0..CHECKS_PER_GROWTH_TIME {
-                self.env.sleep(self.tuning.growth_time / CHECKS_PER_GROWTH_TIME).await;
-                if self.is_tight() {
+                self.cx.env.sleep(self.cx.tuning.growth_time / CHECKS_PER_GROWTH_TIME).await;
+                if self.cx.space.is_tight() {
                     break;
                 }
             }
-            let is_tight = self.is_tight();
+            let is_tight = self.cx.space.is_tight();
             for (id, (known, last_end)) in logs.take() {
                 let Some(log) = known.upgrade().filter(|log| log.is_writable()) else { continue };
                 let end = log.written().map(|written| written.end);
@@ -94,20 +91,22 @@ impl<E: Env> Store<E> {
                 }
             }
             if is_tight {
-                self.space.look_now();
+                self.cx.space.look_now();
             }
         }
     }
 
     /// Says whether it has, which it cannot while another task changes the file.
     async fn give_back(self: &Rc<Self>, log: &Rc<Log>) -> bool {
-        let (Ok(_using), true) = (self.using(log), self.may_change(log) && !log.is_flushing()) else { return false };
+        let (Ok(_using), true) = (self.cx.using(log), self.cx.may_change(log) && !log.is_flushing()) else {
+            return false;
+        };
         log.begin_flush();
         // Cutting within a block would cost a write.
-        if let Err(error) = self.stalls.watch(self.trim_to(log, align_up)).await
+        if let Err(error) = self.cx.stalls.watch(self.trim_to(log, align_up)).await
             && !error.is_lack_of_room()
         {
-            self.on_write_error(log, &error);
+            self.cx.on_write_error(log, &error);
         }
         log.end_flush();
         self.schedule(log);
@@ -115,7 +114,7 @@ impl<E: Env> Store<E> {
     }
 
     /// Cuts the last file to its data. No sync is needed: recovery cuts any padding that comes back.
-    pub(in crate::storage) async fn trim(&self, log: &Log) -> Result<(), StorageError> {
+    pub async fn trim(&self, log: &Log) -> Result<(), StorageError> {
         self.trim_to(log, std::convert::identity).await
     }
 

@@ -4,17 +4,19 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::log::Admission;
-use super::{Log, Store, Unavailable};
+use super::Store;
 use crate::env::Env;
 use crate::protocol::batch::Header;
+use crate::storage::log::Admission;
+use crate::storage::producers::RETRY_HORIZON_MS;
+use crate::storage::{Log, Unavailable};
 use crate::types::{LeaderEpoch, Offset};
 
 impl<E: Env> Store<E> {
     /// Gives a checked batch its offsets. It is durable once `Log::durable_offset` has passed it. The bytes are
     /// taken only if they are stored.
     pub fn append(
-        self: &Rc<Self>,
+        &self,
         log: &Rc<Log>,
         batch: &mut Bytes,
         mut header: Header,
@@ -26,13 +28,7 @@ impl<E: Env> Store<E> {
     }
 
     /// Appends a leader's batch byte for byte. It may follow a gap, but is refused if its offset or epoch goes back.
-    pub fn append_copy(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        mut batch: Bytes,
-        header: Header,
-        now_ms: i64,
-    ) -> Result<(), Unavailable> {
+    pub fn append_copy(&self, log: &Rc<Log>, mut batch: Bytes, header: Header, now_ms: i64) -> Result<(), Unavailable> {
         if header.base_offset < log.next_offset() || Some(header.leader_epoch) < log.last_epoch() {
             return Err(Unavailable);
         }
@@ -44,16 +40,28 @@ impl<E: Env> Store<E> {
         log.state().segments.last().map_or(i64::MIN, |active| active.appended_ms)
     }
 
-    fn push(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        batch: &mut Bytes,
-        header: &Header,
-        now_ms: i64,
-    ) -> Result<(), Unavailable> {
+    /// Whether the leader of `log` may take a batch from a producer that it does not know.
+    pub fn admits_producer(&self, log: &Log, now_ms: i64) -> bool {
+        self.producers.admits(log, now_ms)
+    }
+
+    /// How many producers each log could have if all had as many.
+    pub fn producers_per_log(&self) -> usize {
+        self.producers.per_log()
+    }
+
+    /// For a batch that was committed before this replica had it. It may be years old, and only its timestamp can tell.
+    pub fn note_old_copy(&self, log: &Log, batch: &Header, now_ms: i64) {
+        let written_ms = batch.max_timestamp.clamp(now_ms - RETRY_HORIZON_MS, now_ms);
+        if batch.producer_id >= 0 && batch.max_timestamp >= 0 {
+            log.edit(|state| state.producers.backdate(batch.producer_id, written_ms));
+        }
+    }
+
+    fn push(&self, log: &Rc<Log>, batch: &mut Bytes, header: &Header, now_ms: i64) -> Result<(), Unavailable> {
         // Recovery skips the journal of a store that stopped cleanly.
-        let is_admitted = log.takes_batches() && self.admission(log.is_internal) == Admission::Open;
-        if !self.may_change(log) || log.is_paused() || !is_admitted {
+        let is_admitted = log.takes_batches() && self.cx.admission(log.is_internal) == Admission::Open;
+        if !self.cx.may_change(log) || log.is_paused() || !is_admitted {
             return Err(Unavailable);
         }
         let producers_before = log.producers().len();
@@ -64,13 +72,13 @@ impl<E: Env> Store<E> {
             self.reader.digests.note(log, active, header);
         }
         log.push(place, header, std::mem::take(batch), now_ms);
-        self.count_producers(log, log.producers().len().saturating_sub(producers_before));
-        self.appended_ms.set(now_ms);
-        self.space.promise_batch(log, place, header.len);
+        self.producers.add(log, log.producers().len().saturating_sub(producers_before));
+        self.cx.appended_ms.set(now_ms);
+        self.cx.space.promise_batch(log, place, header.len);
         self.cleaner.on_append(log, place, header.len);
-        self.checkpoints.add(log, header.len);
-        self.hold_appended(log, header);
-        self.schedule(log);
+        self.cx.checkpoints.add(log, header.len);
+        self.unsynced.after_append(log, header);
+        self.writer.schedule(log);
         Ok(())
     }
 }

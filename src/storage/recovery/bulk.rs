@@ -23,11 +23,12 @@ pub async fn recover(
     plan: Plan,
     tuning: &Tuning,
 ) -> Result<Vec<(Wanted, RecoveredLog)>, StorageError> {
-    let (mut crowd, mut others): (Plan, Plan) = plan.into_iter().partition(|(_, evidence)| may_share_syncs(evidence));
-    if crowd.len() < tuning.crowd_partitions {
-        others.append(&mut crowd);
+    let (mut together, mut others): (Plan, Plan) =
+        plan.into_iter().partition(|(_, evidence)| may_share_syncs(evidence));
+    if together.len() < tuning.bulk_partitions {
+        others.append(&mut together);
     }
-    let mut logs = if crowd.is_empty() { Vec::new() } else { recover_together(env, root, crowd).await? };
+    let mut logs = if together.is_empty() { Vec::new() } else { recover_together(env, root, together).await? };
     let alone = stream::iter(others).map(async |(wanted, evidence)| {
         partition::recover(env, root, &wanted, evidence).await.map(|log| (wanted, log))
     });
@@ -49,19 +50,19 @@ fn may_share_syncs(evidence: &Evidence) -> bool {
 async fn recover_together(
     env: &impl Env,
     root: &Path,
-    mut crowd: Plan,
+    mut together: Plan,
 ) -> Result<Vec<(Wanted, RecoveredLog)>, StorageError> {
     // A round of their own: segments in a directory that names no topic could pass for those of a later one.
-    let unproven = crowd.iter().filter(|(_, evidence)| evidence.checkpointed.end().is_none());
+    let unproven = together.iter().filter(|(_, evidence)| evidence.checkpointed.end().is_none());
     let dirs = unproven.map(|(wanted, _)| (wanted.dir_in(root), wanted.id.topic)).collect();
     let made = env.in_bulk(root, THREADS_FOR_DIRECTORIES, dirs, async |disk, (dir, topic): (PathBuf, _)| {
         layout::create_partition_dir(disk, &dir, topic).await.at(&dir)
     });
     made.await.at(root)?.into_iter().try_for_each(|made| made)?;
 
-    crowd.iter_mut().for_each(|(_, evidence)| evidence.is_in_crowd = true);
+    together.iter_mut().for_each(|(_, evidence)| evidence.is_in_bulk = true);
     let owned_root = root.to_owned();
-    let recovered = env.in_bulk(root, THREADS, crowd, async move |disk, (wanted, evidence): (Wanted, _)| {
+    let recovered = env.in_bulk(root, THREADS, together, async move |disk, (wanted, evidence): (Wanted, _)| {
         partition::recover(disk, &owned_root, &wanted, evidence).await.map(|log| (wanted, log))
     });
     recovered.await.at(root)?.into_iter().collect()
