@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 import subprocess
 import threading
 import time
@@ -66,9 +67,13 @@ class Signer:
 class Issuer(ThreadingHTTPServer):
     """Publishes its signer's key on loopback, and grants tokens to the one client that it knows."""
 
-    def __init__(self, signer, client_id, client_secret):
+    def __init__(self, signer, client_id, client_secret, identity=None):
         super().__init__(("127.0.0.1", 0), _IssuerHandler)
-        self.signer, self.url = signer, f"http://127.0.0.1:{self.server_port}"
+        self.signer, self.url = signer, f"{'https' if identity else 'http'}://127.0.0.1:{self.server_port}"
+        if identity:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(identity.pem)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.authorization = "Basic " + base64.b64encode(f"{client_id}:{client_secret}".encode()).decode()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

@@ -8,6 +8,7 @@ import struct
 import subprocess
 import time
 from types import SimpleNamespace
+from typing import Any
 
 import pytest
 from confluent_kafka import KafkaError, Producer
@@ -443,6 +444,18 @@ def test_the_commands_get_tokens_from_a_file_or_an_endpoint(secured):
             secured, "WEB", login | {"sasl.jaas.config": f'{module} clientId=tool clientSecret="{secret}";'}
         )
         assert problem in done.stderr and bool(done.returncode) == bool(problem), done.stderr
+
+
+def test_a_token_endpoint_over_https_must_be_trusted(secured: Any) -> None:
+    keys = secured.keys
+    module = f'{JAAS}.oauthbearer.OAuthBearerLoginModule required clientId=tool clientSecret="{SECRET}"'
+    with Issuer(keys.signer, "tool", SECRET, keys.broker) as issuer:
+        login = {"sasl.mechanism": "OAUTHBEARER", "sasl.oauthbearer.token.endpoint.url": f"{issuer.url}/token"}
+        for trusted, problem in [(keys.ca.crt, ""), (keys.pinned.crt, "UnknownIssuer")]:
+            jaas = f'{module} ssl.truststore.location="{trusted}";'
+            done = list_topics(secured, "WEB", login | {"sasl.jaas.config": jaas})
+            assert problem in done.stderr and bool(done.returncode) == bool(problem), done.stderr
+        issuer.shutdown()
 
 
 def test_the_commands_check_the_server_and_carry_a_load(secured):
