@@ -12,7 +12,7 @@ use crate::config::BrokerConfig;
 use crate::controller::Rejection;
 use crate::metadata::Image;
 use crate::security::acl::{Acls, Operation, Operations, Resource, Subject};
-use crate::security::audit::{self, Occasion};
+use crate::security::audit::{self, RequestKind};
 use crate::shard::{TopicView, View};
 use crate::types::{ErrorCode, Id};
 
@@ -25,7 +25,7 @@ pub const NOT_ASKED_FOR: i32 = i32::MIN;
 pub struct Access {
     pub subject: Subject,
     acls: Arc<Acls>,
-    pub(super) occasion: Cell<Occasion>,
+    pub(super) request_kind: Cell<RequestKind>,
     /// The controller draws the ids, so no client can make them collide.
     topics: RefCell<FxHashMap<Id, Operations>>,
     /// The last name of each kind of resource.
@@ -36,16 +36,22 @@ impl Access {
     pub fn new(config: &BrokerConfig, image: &Image, user: &str, peer: IpAddr) -> Self {
         let subject = Subject::new(config.authorizer.as_ref(), user, peer);
         let is_loaded = !image.identity.cluster_id.is_empty();
-        Self::of(if is_loaded { subject } else { subject.before_loading() }, image.acls.clone(), Occasion::Hello)
+        Self::of(if is_loaded { subject } else { subject.before_loading() }, image.acls.clone(), RequestKind::Hello)
     }
 
-    fn of(subject: Subject, acls: Arc<Acls>, occasion: Occasion) -> Self {
-        Self { subject, acls, occasion: Cell::new(occasion), topics: RefCell::default(), latest: RefCell::default() }
+    fn of(subject: Subject, acls: Arc<Acls>, request_kind: RequestKind) -> Self {
+        Self {
+            subject,
+            acls,
+            request_kind: Cell::new(request_kind),
+            topics: RefCell::default(),
+            latest: RefCell::default(),
+        }
     }
 
     /// A copy for another thread.
     pub(super) fn detached(&self) -> Self {
-        Self::of(self.subject.clone(), self.acls.clone(), self.occasion.get())
+        Self::of(self.subject.clone(), self.acls.clone(), self.request_kind.get())
     }
 
     pub(super) fn is_current(&self, image: &Image) -> bool {
@@ -159,7 +165,7 @@ impl Access {
 
     #[cold]
     fn deny(&self, operation: Operation, resource: Resource) -> ErrorCode {
-        audit::note_denial(&self.subject, self.occasion.get(), operation, resource);
+        audit::note_denial(&self.subject, self.request_kind.get(), operation, resource);
         resource.refusal()
     }
 }

@@ -17,7 +17,7 @@ use super::{Access, Api, Call, Fatal};
 use crate::env::Env;
 use crate::metadata::QuotaKind;
 use crate::protocol::guard;
-use crate::security::audit::Occasion;
+use crate::security::audit::RequestKind;
 use crate::shard::{Account, MAX_NAME_BYTES, View};
 
 pub const ANONYMOUS: &str = "ANONYMOUS";
@@ -73,12 +73,12 @@ impl Caller {
         self.muted_until.take()
     }
 
-    pub(super) fn access(&self, view: &View, occasion: Occasion) -> Rc<Access> {
+    pub(super) fn access(&self, view: &View, request_kind: RequestKind) -> Rc<Access> {
         let mut access = self.access.borrow_mut();
         access.take_if(|access| !access.is_current(&view.image));
         let access = access
             .get_or_insert_with(|| Rc::new(Access::new(&view.config, &view.image, &self.user.borrow(), self.peer)));
-        access.occasion.set(occasion);
+        access.request_kind.set(request_kind);
         access.clone()
     }
 

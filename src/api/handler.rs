@@ -16,7 +16,7 @@ use crate::env::Env;
 use crate::protocol::guard::Shape;
 use crate::protocol::output::Output;
 use crate::security::acl::{Operation, Resource};
-use crate::security::audit::Occasion;
+use crate::security::audit::RequestKind;
 
 /// Implemented for the request's type, in its own file. A line in `handlers!` registers it.
 pub trait Handler: Request<Response: Answer + Default> {
@@ -152,7 +152,7 @@ impl<E: Env> Api<E> {
         // A fetch says for itself how long it may wait, and a join is as slow as the group's slowest member.
         caller.expected_wait.set(if call.may_wait() { Duration::MAX } else { Duration::ZERO });
         let _turn = if call.spec.collects { Some(self.responses.turn_to_collect().await) } else { None };
-        let access = caller.access(&self.shard.view(), Occasion::Request(api));
+        let access = caller.access(&self.shard.view(), RequestKind::Request(api));
         let out = dispatch(self, call, caller, &access).await?;
         self.shard.env.now();
         self.note_served(caller, Served { api, received, bytes: out.len(), error: out.error, milestones: None });
@@ -168,6 +168,6 @@ pub async fn serve_as_controller<E: Env>(
     peer: IpAddr,
 ) -> Result<Output, Fatal> {
     let access = Access::new(&controller.config, &controller.quorum.image(), user, peer);
-    access.occasion.set(Occasion::Request(call.api));
+    access.request_kind.set(RequestKind::Request(call.api));
     dispatch_as_controller(controller, call, &access).await
 }

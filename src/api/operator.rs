@@ -8,13 +8,13 @@ use crate::env::Env;
 use crate::protocol::operator::{Answer, ClientUsage, Question};
 use crate::protocol::output::Output;
 use crate::security::acl::{Operation, Resource};
-use crate::security::audit::Occasion;
+use crate::security::audit::RequestKind;
 use crate::shard::{Inspect, ListClients};
 use crate::types::PartitionId;
 
 impl<E: Env> Api<E> {
     pub async fn answer_operator(&self, question: Question, caller: &Caller) -> Output {
-        let access = caller.access(&self.shard.view(), Occasion::Operator);
+        let access = caller.access(&self.shard.view(), RequestKind::Operator);
         let answer = self.find_answer(question, &access).await;
         let answer = answer.unwrap_or_else(|Rejection { code, message }| Answer::Refused { code, message });
         Output::of_frame(vec![answer.frame()]).expect("the accounts are bounded")

@@ -22,14 +22,14 @@ static AUDIT: LazyLock<Audit> =
     LazyLock::new(|| Audit { began: Instant::now(), spread: RandomState::new(), limits: Default::default() });
 
 #[derive(Clone, Copy)]
-pub enum Occasion {
+pub enum RequestKind {
     Request(ApiKey),
     /// A private request of a `bobbin` command.
     Operator,
     Hello,
 }
 
-impl fmt::Display for Occasion {
+impl fmt::Display for RequestKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Request(api) => write!(f, "{api:?}"),
@@ -75,7 +75,7 @@ pub fn denials() -> u64 {
 
 pub fn note_denial(
     Subject { principal, host, .. }: &Subject,
-    request: Occasion,
+    request: RequestKind,
     operation: Operation,
     resource: Resource,
 ) {

@@ -25,7 +25,7 @@ use crate::metadata::QuotaKind;
 use crate::protocol::cursor::TopicKey;
 use crate::protocol::fetch::{self, ENDPOINTS_FROM, Head, RACK_FROM, Sender, TOPIC_IDS_FROM};
 use crate::protocol::output::FetchHead;
-use crate::security::audit::Occasion;
+use crate::security::audit::RequestKind;
 use crate::shard::{Fetched, Isolation, Reader, TopicView, View};
 use crate::types::{LeaderEpoch, NodeId};
 
@@ -100,7 +100,7 @@ impl_answer! { FetchResponse, throttle: throttle_time_ms, errors: error_code, re
 impl<E: Env> Api<E> {
     async fn fetch(&self, call: &Call, caller: &Caller) -> Result<Output> {
         let (env, mut request) = (&self.shard.env, fetch::Reader::new(&call.body, call.version));
-        let access = caller.access(&self.shard.view(), Occasion::Request(ApiKey::Fetch));
+        let access = caller.access(&self.shard.view(), RequestKind::Request(ApiKey::Fetch));
         let (head, by_id, principal) = (request.head()?, call.version >= TOPIC_IDS_FROM, &access.subject.principal);
         let taken = self.sessions.borrow_mut().take(&head, by_id, principal);
         let mut subscription = match taken {

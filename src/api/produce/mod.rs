@@ -15,7 +15,7 @@ use self::results::{Outcome, Results};
 use super::prelude::*;
 use super::usage::Served;
 use crate::replica::{Acks, Turn};
-use crate::security::audit::Occasion;
+use crate::security::audit::RequestKind;
 use crate::shard::{Append, AwaitCommit, Deferred, Withdraw};
 use crate::types::ShardId;
 
@@ -68,7 +68,7 @@ impl_answer! { ProduceResponse, throttle: throttle_time_ms, errors: responses.pa
 impl<E: Env> Api<E> {
     pub fn start_produce(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Start, Fatal> {
         let (view, now_ms) = (self.shard.view(), self.shard.env.recent_wall_ms());
-        let access = caller.access(&view, Occasion::Request(ApiKey::Produce));
+        let access = caller.access(&view, RequestKind::Request(ApiKey::Produce));
         let conditions = Conditions { version: call.version, view: &view, access: &access, now_ms, on_reactor: true };
         Ok(match prepare(&call.body, conditions).map_err(uncodable)? {
             None => Start::TooSlow,
@@ -81,7 +81,7 @@ impl<E: Env> Api<E> {
     pub async fn start_produce_slowly(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Produce, Fatal> {
         let (body, version, view, now_ms) =
             (call.body.clone(), call.version, self.shard.view(), self.shard.env.wall_ms());
-        let access = caller.access(&view, Occasion::Request(ApiKey::Produce)).detached();
+        let access = caller.access(&view, RequestKind::Request(ApiKey::Produce)).detached();
         let validate =
             move || prepare(&body, Conditions { version, view: &view, access: &access, now_ms, on_reactor: false });
         let prepared = self.shard.env.offload(validate).await.map_err(uncodable)?;

@@ -17,7 +17,7 @@ use crate::coordinator::memory::{Charge, Full, Growth, allocated};
 use crate::coordinator::{Effects, Replicas, Uncommitted, Waiter};
 use crate::metadata::Image;
 use crate::security::acl::{Operation, Resource, Subject};
-use crate::security::audit::{self, Occasion};
+use crate::security::audit::{self, RequestKind};
 use crate::types::ErrorCode;
 
 /// A member's id starts with at most this much of its client's name.
@@ -131,7 +131,7 @@ impl Context {
         let mut topics = topics.take_while(|_| subject.is_restricted).map(Resource::Topic);
         let hidden = topics.find(|&topic| !subject.operations(&self.image.acls, topic).has(Operation::Describe));
         hidden.map_or(Ok(()), |topic| {
-            audit::note_denial(subject, Occasion::Request(api), Operation::Describe, topic);
+            audit::note_denial(subject, RequestKind::Request(api), Operation::Describe, topic);
             Err(topic.refusal())
         })
     }
