@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use tracing::debug;
 
-use super::Channel;
+use super::{Channel, LOG};
 use crate::api::{ANONYMOUS, Call, Fatal, sasl_authenticate, sasl_handshake};
 use crate::env::{Clock, Env, Stream, timeout};
 use crate::metadata::Image;
@@ -180,7 +180,7 @@ async fn authenticate<E: Env, C: Authenticating<E>>(
     }
     let Channel { authentication, frames, .. } = connection.channel();
     frames.raise_limit(usual_limit);
-    debug!("user {:?} has authenticated on listener {}", authentication.user(), authenticator.listener);
+    debug!(target: LOG, "user {:?} has authenticated on listener {}", authentication.user(), authenticator.listener);
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::budget::{Budget, SMALL_BYTES};
 use super::status::{SWEEPS_PER_IDLE_TIME, Status};
-use super::{Accepted, Permit, requests};
+use super::{Accepted, LOG, Permit, requests};
 use crate::api::{Api, PoolId};
 use crate::env::{Env, MemoryUse, Priority, Signal, Stream, timeout};
 use crate::protocol::peer::Hello;
@@ -133,7 +133,7 @@ impl<E: Env> Connections<E> {
         self.is_draining.set(true);
         self.open.borrow().iter().for_each(|(_, status)| status.wake());
         if timeout(self.env(), DRAIN_TIME, self.closed.until(|| self.open.borrow().is_empty())).await.is_none() {
-            warn!("{} connections did not take their last answers", self.open.borrow().len());
+            warn!(target: LOG, "{} connections did not take their last answers", self.open.borrow().len());
         }
     }
 

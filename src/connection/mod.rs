@@ -20,3 +20,6 @@ pub use self::channel::{Accepted, Channel};
 pub use self::connections::{Connections, Dispatcher};
 pub use self::nodes::{MAX_GREETING_BYTES, greet_as_controller, serve_if_follower};
 pub use self::permits::{Permit, Permits};
+
+/// Operators set the level of these lines as part of `bobbin::server`.
+const LOG: &str = "bobbin::server::connection";

@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use tracing::info;
 
 use super::authentication::{self, Authenticating, Users};
-use super::{Accepted, Channel, Dispatcher};
+use super::{Accepted, Channel, Dispatcher, LOG};
 use crate::api::{self, Call};
 use crate::env::{Env, Stream, timeout};
 use crate::net::{ReadError, Socket};
@@ -26,7 +26,7 @@ const CONTROLLER_IDLE_TIME: Duration = Duration::from_secs(60);
 pub(super) fn pass_follower<S: Stream>(dispatcher: &dyn Dispatcher<S>, mut follower: Accepted<S>, hello: Hello) {
     let Some(shard) = hello.purpose.shard() else {
         let (node, listener) = (hello.node.0, &follower.listener);
-        return info!("node {node} takes listener {listener} for a controller's: check its controller.quorum.voters");
+        return info!(target: LOG, "node {node} takes listener {listener} for a controller's: check its controller.quorum.voters");
     };
     follower.frames.detach();
     follower.address_permit = None;
@@ -65,7 +65,7 @@ pub async fn greet_as_controller<E: Env>(
         // A node that dies, or gives up on a link, resets it.
         Err(error) if error.is::<io::Error>() => {}
         Err(error) => {
-            info!("closing the connection from {} to a controller listener: {error}", connection.channel.peer)
+            info!(target: LOG, "closing the connection from {} to a controller listener: {error}", connection.channel.peer)
         }
     }
     None

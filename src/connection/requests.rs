@@ -17,7 +17,7 @@ use super::end::End;
 use super::pipeline::Pipeline;
 use super::status::Status;
 use super::transport::Transport;
-use super::{Accepted, Connections, nodes};
+use super::{Accepted, Connections, LOG, nodes};
 use crate::api::{Api, Call, Caller, Produce, Start};
 use crate::env::{Env, Priority, timeout};
 use crate::net::ReleasedSocket;
@@ -273,9 +273,9 @@ impl<E: Env> Connection<'_, E> {
     async fn close(&mut self, end: End) {
         let (peer, budget) = (self.transport.channel().peer, self.connections.budget());
         if end.is_ordinary() {
-            debug!("the connection from {peer} has ended: {end}");
+            debug!(target: LOG, "the connection from {peer} has ended: {end}");
         } else {
-            info!("closing the connection from {peer}: {end}");
+            info!(target: LOG, "closing the connection from {peer}: {end}");
         }
         budget.leave_queue(self.status);
         budget.release(self.status);

@@ -62,6 +62,8 @@ impl Member {
             .with_member_id(self.id.clone())
             .with_group_instance_id(self.instance.clone())
             .with_generation_id(joined.generation_id)
+            .with_protocol_type(joined.protocol_type.clone())
+            .with_protocol_name(joined.protocol_name.clone())
             .with_assignments(self.assign(&joined));
         let synced = self.ask(request, |answer| answer.error_code).await?;
         let assigned = ClassicAssignment::parse(&synced.assignment).expect("an assignment is malformed").partitions;

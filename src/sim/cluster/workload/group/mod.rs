@@ -137,7 +137,10 @@ impl Member {
                 Ok(()) => self.group.ownership.borrow_mut().note_steady(self.number, self.epoch, &self.owned),
                 // Another process has its instance id.
                 Err(ErrorCode::FencedInstanceId) => return self.commit().await.unwrap_or(()),
-                Err(_) => self.group.ownership.borrow_mut().note_unsteady(self.number),
+                Err(code) => {
+                    debug!("SIM {} gets {code:?} in epoch {}", self.id, self.epoch);
+                    self.group.ownership.borrow_mut().note_unsteady(self.number);
+                }
             }
             self.load.pause(100..400).await;
             let mishap = if self.load.is_finishing.get() { continue } else { cluster.below(24) };
@@ -216,7 +219,6 @@ impl Member {
     }
 
     fn own(&mut self, epoch: i32, assigned: BTreeSet<PartitionId>) {
-        debug!("SIM {} has {assigned:?} in epoch {epoch}", self.id);
         let since = |id| (id, self.owned.get(&id).copied().unwrap_or(self.load.cluster.world.now()));
         (self.epoch, self.owned) = (epoch, assigned.into_iter().map(since).collect());
     }
