@@ -9,7 +9,7 @@ use super::{Case, behind};
 use crate::controller::quorum::memory::{Applied, membership_change_in, records_in};
 use crate::controller::quorum::wal::{self, SNAPSHOT, Snapshot, Update, Vote};
 use crate::metadata::{ClusterIdentity, Image, Partition, Record, Voter};
-use crate::storage::changes::Change;
+use crate::storage::checkpoint::changes::Change;
 use crate::storage::checkpoint::{BASE, Base, SHARD, ShardCheckpoint, decode_base, decode_shard, decode_states};
 use crate::storage::sealed::Format;
 use crate::types::codec::{Codec, Malformed};

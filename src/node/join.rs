@@ -73,7 +73,7 @@ impl<E: Env> Node<E> {
 
     /// For replicas that were acknowledging from memory when the last run stopped uncleanly.
     async fn report_unsynced(&self, broker: BrokerRun, dirs: &[PathBuf], image: &Image) -> Result<(), NodeError> {
-        let left = register::Left::find(&self.env, dirs).await?;
+        let left = register::UnsyncedTopics::find(&self.env, dirs).await?;
         let is_listed = |topic| left.lists(topic) && image.topic(topic).is_some_and(|it| !Topic::is_internal(&it.name));
         let mut ids = Vec::from_iter(image.partitions_on(broker.node).filter(|id| is_listed(id.topic)));
         if !ids.is_empty() {

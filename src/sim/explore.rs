@@ -86,7 +86,7 @@ pub const CLEANING: u64 = 1_000_000;
 pub const FOLLOWING: u64 = 2_000_000;
 
 /// Two lives in five share their syncs as thousands of partitions would. This is the first seed that begins so.
-pub const CROWDED: u64 = 3;
+pub const IN_BULK: u64 = 3;
 
 /// Half of the seeds are plain, a quarter clean, and a quarter follow.
 pub fn mixed_seeds(plain: u64) -> impl Iterator<Item = u64> {
@@ -143,7 +143,7 @@ impl World {
             }
         });
         let mut setup = workload::random_setup(&sim, dirs(self.seed), self.seed >= CLEANING);
-        if (self.seed + self.legs.len() as u64) % 5 >= CROWDED {
+        if (self.seed + self.legs.len() as u64) % 5 >= IN_BULK {
             setup.tuning.bulk_partitions = 1;
         }
         // From a file of states at every checkpoint to none at any.

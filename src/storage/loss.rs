@@ -6,7 +6,7 @@ use crate::types::codec::{Codec, Malformed};
 use crate::types::{LeaderEpoch, Offset};
 
 const KNOWN_END: &str = "; the log's end is known";
-const VOUCHED: &str = "; the journal vouched for offset ";
+const CONFIRMED: &str = "; the journal vouched for offset ";
 
 /// Stored as its text, since a checkpoint of level 3 has no other place for `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,12 +22,12 @@ pub enum End {
     /// The log's state has all that it ever took, so that only bytes of segments are missing.
     Known,
     /// Recovery stopped at damage, and would have found the end otherwise.
-    Vouched(Vouched),
+    Confirmed(Confirmed),
 }
 
 /// The last entry that an intact journal had for a log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Vouched {
+pub struct Confirmed {
     pub next_offset: Offset,
     /// With its first offset.
     pub epoch: (LeaderEpoch, Offset),
@@ -49,8 +49,8 @@ impl fmt::Display for Loss {
         match self.end {
             End::Unknown => f.write_str(why),
             End::Known => write!(f, "{why}{KNOWN_END}"),
-            End::Vouched(Vouched { next_offset, epoch: (epoch, first) }) => {
-                write!(f, "{why}{VOUCHED}{next_offset} in epoch {} from {first}", epoch.0)
+            End::Confirmed(Confirmed { next_offset, epoch: (epoch, first) }) => {
+                write!(f, "{why}{CONFIRMED}{next_offset} in epoch {} from {first}", epoch.0)
             }
         }
     }
@@ -64,17 +64,17 @@ impl Codec for Loss {
     fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
         let text = String::get(input)?;
         let known = text.strip_suffix(KNOWN_END).map(|why| (why, End::Known));
-        let (why, end) = known.or_else(|| split_vouched(&text)).unwrap_or((&text, End::Unknown));
+        let (why, end) = known.or_else(|| split_confirmed(&text)).unwrap_or((&text, End::Unknown));
         Ok(Self { why: why.to_owned(), end })
     }
 }
 
-fn split_vouched(text: &str) -> Option<(&str, End)> {
-    let (why, rest) = text.rsplit_once(VOUCHED)?;
+fn split_confirmed(text: &str) -> Option<(&str, End)> {
+    let (why, rest) = text.rsplit_once(CONFIRMED)?;
     let (next_offset, rest) = rest.split_once(" in epoch ")?;
     let (epoch, first) = rest.split_once(" from ")?;
     let epoch = (LeaderEpoch(epoch.parse().ok()?), Offset(first.parse().ok()?));
-    Some((why, End::Vouched(Vouched { next_offset: Offset(next_offset.parse().ok()?), epoch })))
+    Some((why, End::Confirmed(Confirmed { next_offset: Offset(next_offset.parse().ok()?), epoch })))
 }
 
 #[cfg(test)]
@@ -83,11 +83,11 @@ mod tests {
 
     #[test]
     fn each_end_keeps_its_stored_text() {
-        let vouched = Vouched { next_offset: Offset(70), epoch: (LeaderEpoch(3), Offset(12)) };
+        let confirmed = Confirmed { next_offset: Offset(70), epoch: (LeaderEpoch(3), Offset(12)) };
         for (end, text) in [
             (End::Unknown, "it is missing"),
             (End::Known, "it is missing; the log's end is known"),
-            (End::Vouched(vouched), "it is missing; the journal vouched for offset 70 in epoch 3 from 12"),
+            (End::Confirmed(confirmed), "it is missing; the journal vouched for offset 70 in epoch 3 from 12"),
         ] {
             let (loss, stored) = (Loss { why: "it is missing".to_owned(), end }, text.to_owned().to_bytes());
             assert_eq!(loss.to_bytes(), stored);

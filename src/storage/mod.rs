@@ -1,9 +1,8 @@
-//! Partition logs on disk. docs/storage.md gives the formats and the rules that keep acknowledged records safe.
+//! Partition logs on disk. `store` wires the parts together. docs/internals/storage.md gives the rules
+//! that keep acknowledged records safe.
 
 pub mod aborted;
-pub mod changes;
 pub mod checkpoint;
-mod checkpointer;
 mod cleaner;
 mod context;
 pub mod directory;
@@ -14,7 +13,6 @@ mod layout;
 mod log;
 mod loss;
 pub mod precedence;
-mod producer_budget;
 mod producers;
 mod reader;
 mod records;
@@ -40,8 +38,7 @@ use std::time::Duration;
 
 pub use aborted::Aborted;
 pub use context::Event;
-pub use layout::METADATA_LOG;
-pub use layout::{ballast, segment_base};
+pub use layout::{METADATA_LOG, ballast, segment_base};
 pub use log::{Log, Unavailable};
 pub use producers::{ProducerSummary, Producers, RecentBatch};
 pub use reader::Reader;

@@ -7,7 +7,7 @@ use super::fixture::{BULK, Machine, SMALL, fill, idle};
 use crate::env::{BLOCK, Disk, File};
 use crate::metadata::Record;
 use crate::sim::drive::Drive;
-use crate::storage::unsynced::register::Left;
+use crate::storage::unsynced::register::UnsyncedTopics;
 use crate::types::Offset;
 
 const BASE: &str = "/data0/journal/base.checkpoint";
@@ -26,7 +26,7 @@ fn stopped() -> Machine {
     machine
 }
 
-/// Its metadata log has four frames, a block each: an election and a commit, each with one that vouches for it.
+/// Its metadata log has four frames, a block each: an election and a commit, each with one that confirms it.
 fn with_a_commit() -> Machine {
     let (mut machine, _) = Machine::with_topic("plain");
     machine.run(async |node| {
@@ -125,7 +125,8 @@ fn a_missing_list_of_topics_acknowledged_from_memory_counts_as_listing_all() {
         id
     });
     machine.drive.unlink(Path::new("/data0/journal/unsynced-0")).unwrap();
-    machine.run(async |node| assert!(Left::find(&node.sim, &["/data0".into()]).await.unwrap().lists(id.topic)));
+    machine
+        .run(async |node| assert!(UnsyncedTopics::find(&node.sim, &["/data0".into()]).await.unwrap().lists(id.topic)));
 }
 
 #[test]
@@ -144,7 +145,8 @@ fn a_power_cut_after_the_last_topic_has_left_that_list_casts_no_doubt() {
         id
     });
     machine.cut_power();
-    machine.run(async |node| assert!(!Left::find(&node.sim, &["/data0".into()]).await.unwrap().lists(id.topic)));
+    machine
+        .run(async |node| assert!(!UnsyncedTopics::find(&node.sim, &["/data0".into()]).await.unwrap().lists(id.topic)));
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn checkpointed() -> (Machine, [PartitionId; 2]) {
 }
 
 /// The last three batches went straight to their segments, and only the journal's notes know of them.
-pub fn vouched_for() -> (Machine, [PartitionId; 2]) {
+pub fn confirmed() -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = checkpointed();
     machine.run(async |node| {
         node.epoch = LeaderEpoch(7);
@@ -70,8 +70,8 @@ fn a_flipped_bit_below_the_checkpoint_takes_its_partition_offline() {
 }
 
 #[test]
-fn a_flipped_bit_that_the_journal_vouches_for_is_no_torn_tail() {
-    let (sound, [id, _]) = vouched_for();
+fn a_flipped_bit_that_the_journal_confirms_is_no_torn_tail() {
+    let (sound, [id, _]) = confirmed();
     assert_flips_are_reported(&sound, id, &[6, 8]);
 }
 
@@ -90,7 +90,7 @@ fn a_flipped_bit_is_not_served_to_a_reader_that_comes_through_the_index() {
 
 #[test]
 fn a_cut_or_missing_segment_takes_its_partition_offline() {
-    let ((sound, [id, _]), path) = (vouched_for(), first_segment("long-0"));
+    let ((sound, [id, _]), path) = (confirmed(), first_segment("long-0"));
     let positions = sound.positions(id);
     for (batch, &start) in positions.iter().enumerate() {
         for len in [start, start + 1, start + 100] {
@@ -127,7 +127,7 @@ fn segment_bytes_that_the_journal_still_holds_are_mended() {
     machine.verify();
 }
 
-/// Shard 0's journal has three commits of one block each, and a fourth that vouches for them.
+/// Shard 0's journal has three commits of one block each, and a fourth that confirms them.
 pub fn journaled() -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = checkpointed();
     machine.setup.tuning.confirm_delay *= 100;

@@ -56,7 +56,7 @@ fn a_log_with_gaps_opens_from_its_segments_alone() {
 }
 
 #[test]
-fn a_wrong_offset_in_a_write_that_nothing_vouches_for_is_no_gap() {
+fn a_wrong_offset_in_a_write_that_nothing_confirms_is_no_gap() {
     let (mut machine, [id, _]) = Machine::following("long");
     machine.run(async |node| {
         copy(node, id, 0, 1, None, BULK);

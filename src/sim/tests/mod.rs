@@ -1,5 +1,5 @@
+mod bulk;
 mod cleaning;
-mod crowds;
 mod damaged_metadata;
 mod damaged_offsets;
 mod damaged_segments;

@@ -4,7 +4,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use super::damaged_segments::{JOURNAL, journaled, vouched_for};
+use super::damaged_segments::{JOURNAL, confirmed, journaled};
 use super::fixture::{Machine, first_segment};
 use super::power_cuts::ACTIONS;
 use crate::sim::explore::{CLEANING, Crash, FOLLOWING, Failure, World};
@@ -82,7 +82,7 @@ fn a_swap_ahead_of_the_checkpoint_is_caught() {
 
 #[test]
 fn a_short_log_that_is_served_as_whole_is_caught() {
-    let ((mut cut, [id, _]), (mut flipped, _)) = (vouched_for(), journaled());
+    let ((mut cut, [id, _]), (mut flipped, _)) = (confirmed(), journaled());
     let position = cut.positions(id)[7];
     cut.drive.damage(&first_segment("long-0"), |bytes| bytes.truncate(position));
     flipped.flip(Path::new(JOURNAL), 800);

@@ -152,7 +152,7 @@ fn paths(life: &Life) -> Vec<(&'static str, bool)> {
         ("write-behind", life.log.contains("direct=false for_checkpoint=false")),
         ("a flush for a checkpoint", life.log.contains("for_checkpoint=true")),
         ("a commit of several runs", life.log.contains("runs=2")),
-        ("a commit that only vouches", life.log.contains("runs=0")),
+        ("a commit that only confirms", life.log.contains("runs=0")),
         ("a full journal", life.log.contains("the journal is full")),
         ("a wrapped ring", repeats(Op::Write, ".journal", 0)),
         ("prefill", steps(Op::Write, ".journal").count() > journal_syncs.count()),

@@ -7,7 +7,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::power_cuts::ACTIONS;
-use crate::sim::explore::{CLEANING, CROWDED, Crash, FOLLOWING, Failure, Life, World};
+use crate::sim::explore::{CLEANING, Crash, FOLLOWING, Failure, IN_BULK, Life, World};
 use crate::sim::step::{OF_MOVES, Op, Site, Step};
 
 const SYNC_CALLS: [&str; 4] = [".write_synced(", ".write_whole_synced(", ".sync(", ".sync_dir("];
@@ -18,7 +18,7 @@ const SEARCH_SEEDS: u64 = 40;
 /// Each with the first seed of the first kind of workload that reaches it.
 fn sites_reached() -> Result<BTreeMap<Site, u64>, Failure> {
     let mut sites = BTreeMap::new();
-    for (seed, first) in [(0, 0), (1, 0), (CROWDED, 0), (CLEANING, CLEANING), (FOLLOWING, FOLLOWING)] {
+    for (seed, first) in [(0, 0), (1, 0), (IN_BULK, 0), (CLEANING, CLEANING), (FOLLOWING, FOLLOWING)] {
         let life = World::new(seed, None).live(ACTIONS)?;
         let is_cut = |step: &Step| matches!(step.op, Op::Sync(site) if site.call.file().contains("truncation"));
         let in_a_cut = life.points.iter().position(|point| point.next.as_ref().is_some_and(is_cut));

@@ -215,7 +215,7 @@ fn a_log_takes_no_batch_while_it_is_cut() {
             let header = Header { base_offset: Offset(2), ..sent.header };
             assert_eq!(store.append_copy(&log, sent.bytes.clone(), header, 0), Err(Unavailable));
             refusals += 1;
-            node.sim.latency().await;
+            node.sim.sleep(std::time::Duration::from_micros(50)).await;
         }
         assert!(refusals > 10);
     });

@@ -17,7 +17,7 @@ use tracing::error;
 use self::events::EventQueue;
 pub use self::events::{Event, Events};
 use self::stalls::Stalls;
-use super::checkpointer::CheckpointQueue;
+use super::checkpoint::CheckpointQueue;
 use super::log::{Admission, Using};
 use super::loss::{End, Loss};
 use super::precedence::Precedence;

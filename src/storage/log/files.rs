@@ -1,9 +1,11 @@
 //! How far a log's segment files have come, and who is writing them.
 
 use std::cell::Cell;
+use std::ops::Deref;
 use std::path::PathBuf;
+use std::rc::Rc;
 
-use super::Log;
+use super::{Log, Using};
 use crate::storage::layout;
 use crate::storage::scan::Fault;
 use crate::storage::segment::{Place, SegmentId};
@@ -34,7 +36,7 @@ impl Written {
 enum WritePath {
     #[default]
     Idle,
-    /// One task, and no other, makes, writes or trims the last file.
+    /// A task has the `Flush`.
     Flushing,
     /// Its write in flight holds batches that the journal lacks. Journaling later ones would leave a hole.
     BypassingJournal,
@@ -91,12 +93,6 @@ impl Log {
         self.state().segments.partition_point(|segment| Some(segment.base) <= last)
     }
 
-    pub(in crate::storage) fn note_written(&self, written: Written) {
-        // A checkpoint may have freed the journal on the strength of the earlier end.
-        let before = self.files.written.replace(Some(written)).map(|before| before.end);
-        assert!(before <= Some(written.end), "the files of {} went back from {before:?}", self.dir.display());
-    }
-
     /// A checkpoint or a truncation waits for the files to reach this place.
     pub(in crate::storage) fn flush_target(&self) -> Option<Place> {
         self.files.flush_target.get()
@@ -115,26 +111,46 @@ impl Log {
     pub(in crate::storage) fn is_bypassing_journal(&self) -> bool {
         self.files.path.get() == WritePath::BypassingJournal
     }
+}
 
-    pub(in crate::storage) fn begin_flush(&self) {
-        let before = self.files.path.replace(WritePath::Flushing);
-        assert_eq!(before, WritePath::Idle, "two tasks write the files of {}", self.dir.display());
+/// The right to make, write and trim a log's last file, which one task has at a time.
+pub struct Flush(Using);
+
+impl Flush {
+    pub fn begin(using: Using) -> Self {
+        let before = using.log.files.path.replace(WritePath::Flushing);
+        assert_eq!(before, WritePath::Idle, "two tasks write the files of {}", using.log.dir.display());
+        Self(using)
     }
 
-    /// For the task that is flushing.
-    pub(in crate::storage) fn bypass_journal(&self, is_bypassing: bool) {
-        assert!(self.is_flushing(), "{} is written outside a flush", self.dir.display());
-        self.files.path.set(if is_bypassing { WritePath::BypassingJournal } else { WritePath::Flushing });
+    /// Until `note_written`. If the write fails, the log must halt.
+    pub fn bypass_journal(&self) {
+        self.files.path.set(WritePath::BypassingJournal);
     }
 
-    pub(in crate::storage) fn end_flush(&self) {
-        // Only a failed write leaves its batches out of both the journal and the segment.
-        let before = self.files.path.replace(WritePath::Idle);
-        assert!(before == WritePath::Flushing || self.is_halted(), "{} ended a flush {before:?}", self.dir.display());
+    pub fn note_written(&self, written: Written) {
+        self.files.path.set(WritePath::Flushing);
+        // A checkpoint may have freed the journal on the strength of the earlier end.
+        let before = self.files.written.replace(Some(written)).map(|before| before.end);
+        assert!(before <= Some(written.end), "the files of {} went back from {before:?}", self.dir.display());
     }
 
     /// Says once that the directory needs the file that allows for gaps, if there is one past `offset`.
-    pub(in crate::storage) fn needs_gap_marker(&self, offset: Offset) -> bool {
+    pub fn needs_gap_marker(&self, offset: Offset) -> bool {
         self.state().gaps_below > offset && !self.files.has_gap_marker.replace(true)
+    }
+}
+
+impl Deref for Flush {
+    type Target = Rc<Log>;
+
+    fn deref(&self) -> &Rc<Log> {
+        &self.0.log
+    }
+}
+
+impl Drop for Flush {
+    fn drop(&mut self) {
+        self.files.path.set(WritePath::Idle);
     }
 }

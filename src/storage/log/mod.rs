@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use self::files::Files;
-pub use self::files::Written;
+pub use self::files::{Flush, Written};
 pub use self::life::Admission;
 use self::life::Life;
 pub use self::queue::{Awaited, LogQueue};

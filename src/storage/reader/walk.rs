@@ -125,7 +125,7 @@ impl<'a, S: Source> Walk<'a, S> {
         self.check.as_mut().map_or(Ok(()), |check| check.pass(header))
     }
 
-    /// As `verify`, for a batch that is not wanted. Without gaps the next one's offset vouches for its header, so
+    /// As `verify`, for a batch that is not wanted. Without gaps the next one's offset confirms its header, so
     /// the rest of it need not be read.
     pub async fn skip(&mut self, header: &Header) -> Result<(), Fault> {
         if self.has_gaps() || !self.scanner.skip_unread(header) { self.verify(header).await } else { Ok(()) }

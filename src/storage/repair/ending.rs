@@ -10,7 +10,7 @@ use crate::env::{BLOCK, Env};
 use crate::protocol::batch::{HEADER_LEN, Header};
 use crate::storage::cleaner::CleanError;
 use crate::storage::layout::LOG;
-use crate::storage::loss::{End, Loss, Vouched};
+use crate::storage::loss::{Confirmed, End, Loss};
 use crate::storage::scan::Direct;
 use crate::storage::segment::Place;
 use crate::storage::{At, Log, if_present, patiently, recovery};
@@ -24,14 +24,14 @@ impl<E: Env> Repair<E> {
     /// Does nothing for a log whose end is known, or of whose end no journal has spoken.
     pub async fn find_end(&mut self, peers: &mut [impl Peer]) -> Result<(), String> {
         let (cx, log) = (self.cx.clone(), self.log.clone());
-        let Some(End::Vouched(vouched)) = log.state().lost.as_ref().map(|loss| loss.end) else { return Ok(()) };
+        let Some(End::Confirmed(confirmed)) = log.state().lost.as_ref().map(|loss| loss.end) else { return Ok(()) };
         let _using = cx.using(&log).map_err(|_| CleanError::Interrupted.to_string())?;
-        let outcome = self.read_on(vouched, peers).await;
+        let outcome = self.read_on(confirmed, peers).await;
         self.remove_drafts().await;
         outcome.map_err(|error| error.to_string())
     }
 
-    async fn read_on(&mut self, vouched: Vouched, peers: &mut [impl Peer]) -> Result<(), CleanError> {
+    async fn read_on(&mut self, confirmed: Confirmed, peers: &mut [impl Peer]) -> Result<(), CleanError> {
         let (cx, log) = (self.cx.clone(), self.log.clone());
         let lengths = self.settle().await?;
         if let Some((active, end)) = self.spans().pop().filter(|(it, _)| lengths.get(&it.base) < Some(&it.size)) {
@@ -41,7 +41,8 @@ impl<E: Env> Repair<E> {
         let (mut patch, mut max_bytes) = (Bytes::new(), 1);
         loop {
             let (state, config) = (log.state().clone(), log.config().clone());
-            let (mut state, is_at_end) = recovery::read_on(&cx.env, &log.dir, &config, state, &patch, vouched).await?;
+            let (mut state, is_at_end) =
+                recovery::read_on(&cx.env, &log.dir, &config, state, &patch, confirmed).await?;
             self.check()?;
             let (from, has_met_own) =
                 (state.next_offset, state.end() != log.state().end().map(|it| it.after(patch.len())));
@@ -60,7 +61,7 @@ impl<E: Env> Repair<E> {
             max_bytes = if has_met_own { 1 } else { EXCERPT_BYTES.min(2 * max_bytes) };
             let end = log.state().end();
             let remains = self.header_at(end).await?;
-            let witnesses = Vec::from_iter(self.vouched_by_file(next_file).await?.into_iter().chain([vouched]));
+            let witnesses = Vec::from_iter(self.confirmed_by_file(next_file).await?.into_iter().chain([confirmed]));
             patch.clear();
             for peer in peers.iter_mut() {
                 if patch.is_empty()
@@ -79,10 +80,10 @@ impl<E: Env> Repair<E> {
 
     /// A later file's first batch shows that the log held all that the leader of its epoch wrote before it. The journal
     /// may not have heard of those yet.
-    async fn vouched_by_file(&self, base: Option<Offset>) -> Result<Option<Vouched>, CleanError> {
+    async fn confirmed_by_file(&self, base: Option<Offset>) -> Result<Option<Confirmed>, CleanError> {
         let bytes = self.header_at(base.map(|segment| Place { segment, position: 0 })).await?;
         let first = Header::parse(&bytes).filter(|header| Some(header.base_offset) == base);
-        Ok(first.map(|header| Vouched { next_offset: header.base_offset, epoch: (header.leader_epoch, Offset(0)) }))
+        Ok(first.map(|header| Confirmed { next_offset: header.base_offset, epoch: (header.leader_epoch, Offset(0)) }))
     }
 
     /// What a file has where a batch's header should be.
@@ -97,21 +98,21 @@ impl<E: Env> Repair<E> {
 }
 
 /// The leading batches that are certain to be those that the log took next, so that they fit in their place.
-fn as_written(log: &Log, witnesses: &[Vouched], remains: &[u8], batches: Bytes) -> Bytes {
+fn as_written(log: &Log, witnesses: &[Confirmed], remains: &[u8], batches: Bytes) -> Bytes {
     let (mut len, mut next) = (0, log.next_offset());
     let room = u64::from(u32::MAX).saturating_sub(log.state().end().unwrap_or_default().position);
     while let Some(header) = Header::parse(&batches[len..])
         && let Some(batch) = batches.get(len..len + header.len).filter(|&batch| header.crc_matches([batch]))
     {
         // One leader writes all of an epoch, but each replica's compaction changes its batches.
-        let is_vouched = witnesses
+        let is_confirmed = witnesses
             .iter()
             .any(|it| header.leader_epoch == it.epoch.0 && (it.epoch.1..it.next_offset).contains(&next));
         let resembles = len == 0
             && remains.len() == HEADER_LEN
             && remains.iter().zip(batch).filter(|(own, other)| own != other).count() <= MOST_DAMAGED_BYTES
-            && (is_vouched || remains[EPOCH_BYTES] == batch[EPOCH_BYTES]);
-        let is_certain = resembles || (is_vouched && !log.is_compacted());
+            && (is_confirmed || remains[EPOCH_BYTES] == batch[EPOCH_BYTES]);
+        let is_certain = resembles || (is_confirmed && !log.is_compacted());
         if header.base_offset != next || !is_certain || (len + header.len) as u64 > room {
             break;
         }

@@ -12,12 +12,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::checkpointer::Checkpointer;
+use super::checkpoint::Checkpointer;
 use super::cleaner::Cleaner;
 use super::context::{Context, Events};
 use super::journal::Journal;
 use super::log::Admission;
-use super::producer_budget::ProducerBudget;
+use super::producers::ProducerBudget;
 use super::reader::Reader;
 use super::recovery::{Handover, RecoveredLog};
 use super::truncation::Truncator;

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use futures_util::{StreamExt, stream};
 use tracing::{error, info};
 
-use super::checkpointer::Checkpointer;
+use super::checkpoint::Checkpointer;
 use super::cleaner::{Cleaner, swap};
 use super::context::Context;
 use super::journal::Journal;

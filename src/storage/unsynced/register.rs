@@ -103,15 +103,15 @@ async fn remove(env: &impl Env, path: &Path) -> Result<(), StorageError> {
     patiently(env, async || env.sync_dir(dir).await).await.at(dir)
 }
 
-/// The registers that the last run has left, whatever its shard count was.
+/// What the registers of the last run list, whatever its shard count was.
 #[derive(Default)]
-pub struct Left {
+pub struct UnsyncedTopics {
     files: Vec<PathBuf>,
     topics: BTreeSet<Id>,
     has_damage: bool,
 }
 
-impl Left {
+impl UnsyncedTopics {
     pub async fn find(env: &impl Env, roots: &[PathBuf]) -> Result<Self, StorageError> {
         let mut left = Self::default();
         for dir in roots.iter().map(|root| root.join(layout::JOURNALS)) {

@@ -1,5 +1,6 @@
 //! Makes a log's directory and its segments' files.
 
+use std::convert::identity;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use super::Writer;
 use crate::env::{Disk, Env};
 use crate::storage::layout::{self, LOG};
-use crate::storage::log::Written;
+use crate::storage::log::{Flush, Written};
 use crate::storage::{At, Log, StorageError, patiently};
 use crate::types::{Id, Offset};
 
@@ -19,42 +20,35 @@ const NAME_TIME: Duration = Duration::from_millis(500);
 
 impl<E: Env> Writer<E> {
     /// Makes the file's name durable before it holds anything, so that recovery never finds data without context.
-    pub(super) async fn begin_segment(&self, log: &Log, base: Offset) -> Result<(), StorageError> {
+    pub(super) async fn begin_segment(&self, log: &Flush, base: Offset) -> Result<(), StorageError> {
+        let (cx, env, path) = (&self.cx, &self.cx.env, log.file(base, LOG));
         match log.written() {
-            Some(_) => self.cx.change_files(|| !log.is_halted(), async || self.trim(log).await).await?,
+            Some(_) => cx.change_files(|| !log.is_halted(), async || self.trim(log, identity).await).await?,
             None => self.make_dir(log).await?,
         }
-        let path = log.file(base, LOG);
         // Closed again: tasks that each held a descriptor while waiting for another could wait for ever.
-        let create =
-            async || patiently(&self.cx.env, async || self.cx.env.create(&path).await).await.at(&path).map(drop);
-        self.cx.change_files(|| !log.is_halted(), create).await?;
-        self.cx
-            .stalls
-            .watch(patiently(&self.cx.env, async || self.cx.env.sync_dir(&log.dir).await))
-            .await
-            .at(&log.dir)?;
+        let create = async || patiently(env, async || env.create(&path).await).await.at(&path).map(drop);
+        cx.change_files(|| !log.is_halted(), create).await?;
+        cx.stalls.watch(patiently(env, async || env.sync_dir(&log.dir).await)).await.at(&log.dir)?;
         log.note_written(Written::nothing_of(base));
         Ok(())
     }
 
     pub async fn make_dir(&self, log: &Log) -> Result<(), StorageError> {
-        self.cx.change_files(|| !log.is_halted(), async || self.try_make_dir(log).await).await
-    }
-
-    async fn try_make_dir(&self, log: &Log) -> Result<(), StorageError> {
-        // A deleted topic of this name is moved away late if its disk was stuck. Failing that, the next start does it.
-        let (is_taken, give_up_at) =
-            (async || layout::has_segments(&self.cx.env, &log.dir).await, self.cx.env.now() + NAME_TIME);
-        while patiently(&self.cx.env, is_taken).await.at(&log.dir)? {
-            if self.cx.env.now() >= give_up_at {
-                let why = "it still holds the segments of an earlier topic";
-                return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&log.dir);
+        let (env, dir) = (&self.cx.env, &log.dir);
+        let make = async || {
+            // A deleted topic of this name is moved away late if its disk was stuck, or else by the next start.
+            let give_up_at = env.now() + NAME_TIME;
+            while patiently(env, async || layout::has_segments(env, dir).await).await? {
+                if env.now() >= give_up_at {
+                    let why = "it still holds the segments of an earlier topic";
+                    return Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
+                }
+                env.sleep(NAME_TIME / 10).await;
             }
-            self.cx.env.sleep(NAME_TIME / 10).await;
-        }
-        let create = async || layout::create_partition_dir(&self.cx.env, &log.dir, log.id.topic).await;
-        patiently(&self.cx.env, create).await.at(&log.dir)
+            patiently(env, async || layout::create_partition_dir(env, dir, log.id.topic).await).await
+        };
+        self.cx.change_files(|| !log.is_halted(), async || make().await.at(dir)).await
     }
 
     /// Gives thousands of new logs their directories and first segments together. Alone, each would cost three syncs.
@@ -65,22 +59,19 @@ impl<E: Env> Writer<E> {
             return;
         }
         for some in new.chunks(LOGS_AT_ONCE) {
-            let still_new = some.iter().filter(|log| lacks_files(log));
-            let (logs, _using): (Vec<_>, Vec<_>) =
-                still_new.filter_map(|&log| Some((log, self.cx.using(log).ok()?))).unzip();
-            logs.iter().for_each(|log| log.begin_flush());
+            let logs =
+                Vec::from_iter(some.iter().filter(|log| lacks_files(log)).filter_map(|log| self.begin_flush(log)));
             if let Err(error) = self.create_all(&logs).await {
                 self.cx.fail(&error);
             }
             for log in logs {
-                log.end_flush();
-                self.cx.space.review_promise(log);
-                self.schedule(log);
+                self.cx.space.review_promise(&log);
+                self.end_flush(log);
             }
         }
     }
 
-    async fn create_all(&self, logs: &[&Rc<Log>]) -> Result<(), StorageError> {
+    async fn create_all(&self, logs: &[Flush]) -> Result<(), StorageError> {
         let dirs = logs.iter().map(|log| (log.dir.clone(), log.id.topic)).collect();
         let made = self.cx.env.in_bulk(&self.cx.root, THREADS, dirs, async |disk, (dir, topic): (PathBuf, Id)| {
             if patiently(disk, async || layout::has_segments(disk, &dir).await).await.at(&dir)? {
@@ -90,7 +81,7 @@ impl<E: Env> Writer<E> {
             Ok(true)
         });
         let made = self.cx.stalls.watch(made).await.at(&self.cx.root)?;
-        let with_dirs = logs.iter().zip(made).filter_map(|(&log, made)| self.unless_failed(log, made)?.then_some(log));
+        let with_dirs = logs.iter().zip(made).filter_map(|(log, made)| self.unless_failed(log, made)?.then_some(log));
         // If this store stalled meanwhile, the name of a deleted log may have passed to another shard's.
         let with_dirs = with_dirs.filter(|log| !log.is_deleted());
         let firsts: Vec<(_, Offset)> = with_dirs.map(|log| (log, log.state().segments[0].base)).collect();

@@ -8,10 +8,9 @@ use tracing::trace;
 use super::Writer;
 use crate::env::{BLOCK, Env, File, Frozen, Priority, align_down, align_up};
 use crate::storage::layout::LOG;
-use crate::storage::log::{Using, Written};
+use crate::storage::log::{Flush, Written};
 use crate::storage::segment::Place;
 use crate::storage::{At, Log, StorageError};
-use crate::types::Offset;
 use crate::types::planted::{Fault, is_planted};
 
 impl<E: Env> Writer<E> {
@@ -35,16 +34,14 @@ impl<E: Env> Writer<E> {
     }
 
     pub(super) fn flush_if_due(self: &Rc<Self>, log: &Rc<Log>, priority: Priority) {
-        if !log.is_flushing()
-            && self.is_flush_due(log)
-            && let Ok(using) = self.cx.using(log)
+        if self.is_flush_due(log)
+            && let Some(flush) = self.begin_flush(log)
         {
-            log.begin_flush();
-            self.cx.env.spawn(priority, self.clone().flush(log.clone(), using));
+            self.cx.env.spawn(priority, self.clone().flush(flush));
         }
     }
 
-    async fn flush(self: Rc<Self>, log: Rc<Log>, _using: Using) {
+    async fn flush(self: Rc<Self>, log: Flush) {
         while self.is_flush_due(&log) {
             // Producers wait for these batches, so they do not queue behind cold reads.
             if self.is_awaited(&log) {
@@ -57,17 +54,18 @@ impl<E: Env> Writer<E> {
             self.cx.space.review_promise(&log);
             self.cx.progress.notify();
         }
-        log.end_flush();
     }
 
-    async fn flush_once(&self, log: &Rc<Log>) -> Result<(), StorageError> {
+    async fn flush_once(&self, log: &Flush) -> Result<(), StorageError> {
         let next_run = || log.tail().unwritten_run(self.cx.tuning.write_bytes).expect("a flush has work");
         let Some(span) = log.tail().unwritten_run(0).map(|_| next_run().span) else {
             // The log has rolled without a batch. The empty file's name keeps the end offset.
             return self.begin_segment(log, log.flush_target().expect("a flush has work").segment).await;
         };
         let Place { segment, position } = span.place;
-        while let Some(base) = segment_to_begin(log, segment) {
+        // A long gap can leave an empty segment on the way.
+        let first_without_file = || log.state().segments.get(log.segments_begun()).map(|segment| segment.base);
+        while let Some(base) = first_without_file().filter(|&base| base <= segment) {
             self.begin_segment(log, base).await?;
         }
         let path = || log.file(segment, LOG);
@@ -92,14 +90,15 @@ impl<E: Env> Writer<E> {
         log.tail_mut().restage(&run, bytes.slice(data.clone()));
 
         trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target(), "flush");
-        log.bypass_journal(run.has_fresh() && !is_planted(Fault::JournalPastDirectWrite));
+        if run.has_fresh() && !is_planted(Fault::JournalPastDirectWrite) {
+            log.bypass_journal();
+        }
         self.cx.raise_staged(log, run.span.next);
         let write = async || {
             let written = self.cx.timed(run.span.len, file.write_synced(align_down(position), &blocks)).await;
             written.or_else(|cause| Err(cause).at(&path()))
         };
         self.cx.with_room(|| !log.is_halted(), write).await?;
-        log.bypass_journal(false);
 
         let end = run.span.end();
         let file_len = file_len.max(align_up(end.position));
@@ -139,9 +138,4 @@ impl<E: Env> Writer<E> {
         }
         Ok(block.slice(..len))
     }
-}
-
-/// The next segment up to `wanted` that has no file. A long gap can leave an empty one on the way.
-fn segment_to_begin(log: &Log, wanted: Offset) -> Option<Offset> {
-    log.state().segments.get(log.segments_begun()).map(|segment| segment.base).filter(|&base| base <= wanted)
 }

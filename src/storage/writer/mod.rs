@@ -12,6 +12,7 @@ use super::Log;
 use super::cleaner::Cleaner;
 use super::context::Context;
 use super::journal::{Commit, Journal};
+use super::log::Flush;
 use super::reader::Reader;
 use super::unsynced::Unsynced;
 use crate::env::{Env, Priority};
@@ -45,6 +46,17 @@ impl<E: Env> Writer<E> {
         if self.journal.takes(log) {
             if log.held_offset() < log.next_offset() { self.journal.queue(log) } else { self.unsynced.linger(log) }
         }
+    }
+
+    fn begin_flush(&self, log: &Rc<Log>) -> Option<Flush> {
+        if log.is_flushing() { None } else { self.cx.using(log).ok().map(Flush::begin) }
+    }
+
+    /// For one that was taken for other work than writing batches, which may have come meanwhile.
+    fn end_flush(self: &Rc<Self>, flush: Flush) {
+        let log = Rc::clone(&flush);
+        drop(flush);
+        self.schedule(&log);
     }
 
     /// `Events` runs this.

@@ -3,13 +3,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use super::Writer;
 use crate::env::{Env, File, Signal, align_up};
 use crate::storage::layout::LOG;
-use crate::storage::log::Written;
+use crate::storage::log::{Flush, Written};
 use crate::storage::segment::Place;
 use crate::storage::space::{Purpose, Room};
 use crate::storage::tail::Span;
@@ -98,27 +99,28 @@ impl<E: Env> Writer<E> {
 
     /// Says whether it has, which it cannot while another task changes the file.
     async fn give_back(self: &Rc<Self>, log: &Rc<Log>) -> bool {
-        let (Ok(_using), true) = (self.cx.using(log), self.cx.may_change(log) && !log.is_flushing()) else {
-            return false;
-        };
-        log.begin_flush();
+        let Some(flush) = self.begin_flush(log).filter(|_| self.cx.may_change(log)) else { return false };
         // Cutting within a block would cost a write.
-        if let Err(error) = self.cx.stalls.watch(self.trim_to(log, align_up)).await
+        if let Err(error) = self.cx.stalls.watch(self.trim(&flush, align_up)).await
             && !error.is_lack_of_room()
         {
             self.cx.on_write_error(log, &error);
         }
-        log.end_flush();
-        self.schedule(log);
+        self.end_flush(flush);
         true
     }
 
-    /// Cuts the last file to its data. No sync is needed: recovery cuts any padding that comes back.
-    pub async fn trim(&self, log: &Log) -> Result<(), StorageError> {
-        self.trim_to(log, std::convert::identity).await
+    /// A clean stop leaves the last file as long as its data.
+    pub async fn trim_for_stop(&self, log: &Rc<Log>) {
+        if let Some(flush) = self.begin_flush(log)
+            && let Err(error) = self.trim(&flush, identity).await
+        {
+            self.cx.on_write_error(log, &error);
+        }
     }
 
-    async fn trim_to(&self, log: &Log, len_for: fn(u64) -> u64) -> Result<(), StorageError> {
+    /// Cuts the last file to `len_for` its data's length. No sync is needed: recovery cuts any padding that comes back.
+    pub(super) async fn trim(&self, log: &Flush, len_for: fn(u64) -> u64) -> Result<(), StorageError> {
         let Some(written) = log.written().filter(|it| it.file_len > len_for(it.end.position)) else {
             return Ok(());
         };

@@ -19,7 +19,7 @@ use crate::env::{Clock, Disk, File, align_up};
 use crate::storage::index::Kind;
 use crate::storage::journal::Entry;
 use crate::storage::layout::{self, LOG};
-use crate::storage::loss::{End, Loss, Vouched};
+use crate::storage::loss::{Confirmed, End, Loss};
 use crate::storage::segment::{Place, Segment};
 use crate::storage::state::LogState;
 use crate::storage::truncation;
@@ -84,7 +84,7 @@ pub async fn recover(
             (evidence.adoption.is_some() && has_gap_marker).then(|| log.state.active_base() + i32::MAX.into());
         let stop = log.read_on(&synced, gaps_until).await?;
         let has_journal = evidence.adoption.is_none();
-        let end = if has_journal { End::Vouched(last_of(&evidence.entries)) } else { End::Unknown };
+        let end = if has_journal { End::Confirmed(last_of(&evidence.entries)) } else { End::Unknown };
         let stop = stop.map(|why| Loss { why, end });
         log.state.lost = stop.or_else(|| log.cut_short(point, &evidence.entries).map(Loss::with_unknown_end));
     }
@@ -120,9 +120,9 @@ pub async fn recover(
     Ok(RecoveredLog { state: log.state, stale_indexes, is_in_base: true, padding, leftovers })
 }
 
-fn last_of(entries: &[(Entry, Bytes)]) -> Vouched {
-    let vouched = entries.iter().map(|&(Entry { next_offset, epoch, .. }, _)| Vouched { next_offset, epoch });
-    vouched.max_by_key(|vouched| vouched.next_offset).unwrap_or_default()
+fn last_of(entries: &[(Entry, Bytes)]) -> Confirmed {
+    let confirmed = entries.iter().map(|&(Entry { next_offset, epoch, .. }, _)| Confirmed { next_offset, epoch });
+    confirmed.max_by_key(|confirmed| confirmed.next_offset).unwrap_or_default()
 }
 
 struct Recovery<'a, E> {
@@ -183,7 +183,7 @@ impl<E: Disk + Clock> Recovery<'_, E> {
             return Some(Loss { why, end: End::Known });
         }
         self.state.lost =
-            Some(Loss { why, end: if has_not_grown { End::Known } else { End::Vouched(last_of(entries)) } });
+            Some(Loss { why, end: if has_not_grown { End::Known } else { End::Confirmed(last_of(entries)) } });
         None
     }
 

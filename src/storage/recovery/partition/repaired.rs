@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Recovery;
 use crate::config::TopicConfig;
 use crate::env::{Clock, Disk, File};
-use crate::storage::loss::Vouched;
+use crate::storage::loss::Confirmed;
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError, layout};
 
@@ -17,7 +17,7 @@ pub(in crate::storage) async fn read_on(
     config: &TopicConfig,
     state: LogState,
     patch: &[u8],
-    vouched: Vouched,
+    confirmed: Confirmed,
 ) -> Result<(LogState, bool), StorageError> {
     let files = env.list(dir).await.at(dir)?;
     let lengths = files.iter().filter_map(|file| Some((layout::segment_base(&file.name)?, file.len))).collect();
@@ -37,7 +37,7 @@ pub(in crate::storage) async fn read_on(
     if log.lengths[&end.segment] < end.position {
         return Err(StorageError::Damaged { path, what: format!("it ends before position {}", end.position) });
     }
-    let is_at_end = log.read_on(&[(vouched.next_offset, vouched.epoch)].into(), None).await?.is_none();
+    let is_at_end = log.read_on(&[(confirmed.next_offset, confirmed.epoch)].into(), None).await?.is_none();
     // After `kill -9` the files can hold writes that were never synced.
     for segment in log.state.segments_from(end.segment) {
         let path = log.path(segment.base);

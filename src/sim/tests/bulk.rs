@@ -11,7 +11,7 @@ const PARTITIONS: usize = 100;
 const OTHER_SYNCS: usize = 20;
 
 /// Each partition has a batch that only the journal holds.
-fn journaled_crowd() -> Machine {
+fn many_journaled() -> Machine {
     let (mut machine, _) = Machine::with_topic("long");
     machine.setup.shards = 1;
     let tuning = &mut machine.setup.tuning;
@@ -37,7 +37,7 @@ async fn checkpoint(node: &Node) {
 
 #[test]
 fn recovery_syncs_no_more_often_for_more_partitions() {
-    let mut machine = journaled_crowd();
+    let mut machine = many_journaled();
     // First it makes the files, and then it adds to them.
     for _ in 0..2 {
         let steps = machine.run(async |node| node.sim.device().trace.take());
@@ -51,7 +51,7 @@ fn recovery_syncs_no_more_often_for_more_partitions() {
 
 #[test]
 fn recovery_leaves_idle_segments_alone_and_a_clean_stop_cuts_them() {
-    let mut machine = journaled_crowd();
+    let mut machine = many_journaled();
     machine.verify();
     let segment = first_segment("long-7");
     assert_eq!(machine.len(&segment), 4096);
@@ -66,7 +66,7 @@ fn recovery_leaves_idle_segments_alone_and_a_clean_stop_cuts_them() {
 
 #[test]
 fn a_checkpoint_syncs_a_new_partition_once() {
-    let mut machine = journaled_crowd();
+    let mut machine = many_journaled();
     machine.run(async |node| {
         let ids = node.replace_topic("long", PARTITIONS).await.unwrap();
         fill(node, &[SMALL]).await;
@@ -94,7 +94,7 @@ fn a_deletion_shares_its_syncs_and_a_start_does_not_wait_for_its_end() {
         let entries = node.sim.device().drive.borrow().list(Path::new("/data0")).unwrap();
         entries.iter().filter(|entry| entry.name.starts_with("long-")).count()
     };
-    let mut machine = journaled_crowd();
+    let mut machine = many_journaled();
     let mut unfinished = machine.clone();
     machine.run(async |node| {
         node.sim.device().trace.take();

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::Log;
-use super::context::Context;
-use super::producers::{MAX_PRODUCERS, RETRY_HORIZON_MS};
-use super::state::LogState;
+use super::{MAX_PRODUCERS, RETRY_HORIZON_MS};
 use crate::env::{Env, Priority, Signal, timeout};
+use crate::storage::Log;
+use crate::storage::context::Context;
+use crate::storage::state::LogState;
 
 /// A log may have this many producers for each place that is free, so a crowded one leaves room for the others.
 const PER_FREE_PLACE: usize = 4;

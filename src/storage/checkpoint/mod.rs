@@ -1,5 +1,7 @@
 //! Takes checkpoints: moves journaled batches to their segments, records each log's state and frees the journal.
 
+pub mod changes;
+mod format;
 mod queue;
 mod saved;
 
@@ -11,9 +13,9 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::Mutex;
 use tracing::{debug, warn};
 
+pub use self::format::*;
 pub use self::queue::CheckpointQueue;
 use self::saved::Saved;
-use super::checkpoint::{ShardHead, has_increments};
 use super::context::Context;
 use super::index::Kind;
 use super::journal::{Journal, Mark, Truncated};
@@ -169,15 +171,8 @@ impl<E: Env> Checkpointer<E> {
             return Err(StorageError::Halted { path: self.cx.root.clone() });
         }
 
-        let (number, removed) = (self.journal.checkpoints() + 1, Vec::new());
-        let head = ShardHead {
-            run: self.cx.run,
-            replay_from,
-            stopped_cleanly: last,
-            removed,
-            number: Some(number),
-            truncated,
-        };
+        let (run, number, removed) = (self.cx.run, self.journal.checkpoints() + 1, Vec::new());
+        let head = ShardHead { run, replay_from, stopped_cleanly: last, removed, number: Some(number), truncated };
         Box::pin(self.saved.write(&self.cx, head)).await?;
         self.journal.release_before(replay_from, number);
         for (log, checkpointed) in saved {
@@ -206,8 +201,8 @@ impl<E: Env> Checkpointer<E> {
         if !log.is_halted() && !state.has_uncut_files {
             self.spill_indexes(log, &mut state, last).await;
             Box::pin(self.reader.digests.spill(log, &state, last)).await;
-            if last && let Err(error) = self.writer.trim(log).await {
-                self.cx.on_write_error(log, &error);
+            if last {
+                self.writer.trim_for_stop(log).await;
             }
         }
         // The flush may have found the files gone, and then this state describes more than they hold.

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::journal::{Mark, Truncated};
-use super::sealed::Format;
-use super::state::LogState;
-use super::{At, StorageError, changes, if_present};
+use super::changes;
 use crate::env::Env;
+use crate::storage::journal::{Mark, Truncated};
+use crate::storage::sealed::Format;
+use crate::storage::state::LogState;
+use crate::storage::{At, StorageError, if_present};
 use crate::types::codec::{Codec, Earlier, Legacy, Malformed, stored_fields};
 use crate::types::{Level, PartitionId, ShardId, checksum};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::Range;
 
-use super::producers::Producer;
-use super::segment::Segment;
-use super::state::LogState;
+use crate::storage::producers::Producer;
+use crate::storage::segment::Segment;
+use crate::storage::state::LogState;
 use crate::types::PartitionId;
 use crate::types::codec::{Codec, Malformed, stored_fields, stored_variants};
 

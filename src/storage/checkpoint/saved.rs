@@ -13,9 +13,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tracing::warn;
 
+use super::changes::{Change, LogChange};
+use super::{Increment, ShardHead, StatesFile, has_increments, seal_shard};
 use crate::env::{Env, File};
-use crate::storage::changes::{Change, LogChange};
-use crate::storage::checkpoint::{Increment, ShardHead, StatesFile, has_increments, seal_shard};
 use crate::storage::context::Context;
 use crate::storage::state::LogState;
 use crate::storage::{At, StorageError, if_present, layout, patiently, sealed};

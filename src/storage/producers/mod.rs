@@ -1,12 +1,15 @@
 //! What a log remembers of its idempotent producers. `replica` decides with it; only replay and
 //! its undoing change it.
 
+mod budget;
+
 use std::collections::BTreeMap;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use smallvec::SmallVec;
 
+pub use self::budget::ProducerBudget;
 use super::transactions::Open;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::Marker;
