@@ -172,6 +172,12 @@ impl Image {
         self.topic(id.topic)?.partitions.get(usize::try_from(id.index).ok()?).map(Arc::as_ref)
     }
 
+    /// As Kafka writes it, for messages.
+    pub fn name_of(&self, id: PartitionId) -> String {
+        let topic = self.topic(id.topic).map_or_else(|| id.topic.to_string(), |topic| topic.name.to_string());
+        format!("{topic}-{}", id.index)
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partition_count
     }

@@ -11,6 +11,9 @@ use crate::storage::Records;
 use crate::types::codec::{Codec, Malformed, stored_fields, stored_variants};
 use crate::types::{LeaderEpoch, LogEnd, Offset, PartitionId, ShardId};
 
+/// A leader's frame takes no further partition once it is this large.
+pub const FRAME_BYTES: usize = 1 << 20;
+
 /// Tells a partition's subscription from its earlier ones, whose messages may still be on their way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Serial(pub u32);

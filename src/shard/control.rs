@@ -2,16 +2,17 @@
 //! and from there every shard is brought up to date.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::apply::{Apply, Publish};
 use super::mailbox::{Message, ReplyTo};
 use super::{Change, Shard, View};
 use crate::controller::{Command, Outcome, Rejection};
-use crate::env::{Env, Priority, Signal};
+use crate::env::{Env, Signal};
 use crate::metadata::{Image, Record};
 use crate::types::ShardId;
 
@@ -29,32 +30,6 @@ impl Message for Command {
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
         shard.control.waiting.borrow_mut().push_back((self, to));
         shard.control.arrived.notify();
-    }
-}
-
-/// Opens and drops partitions. No shard routes by the new view until all have done so.
-struct Apply(Vec<Change>);
-
-impl Message for Apply {
-    type Reply = ();
-
-    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        shard.answer_later(Priority::Control, to, async |shard| shard.apply(self.0, BTreeMap::new()).await);
-    }
-}
-
-struct Publish(Arc<View>);
-
-impl Message for Publish {
-    type Reply = ();
-
-    fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        shard.view.replace(self.0);
-        shard.quotas.set_image(shard.view().image.clone());
-        shard.view_changed.notify();
-        shard.review_feeds();
-        shard.coordinators.show_view(shard);
-        shard.reply(to, ());
     }
 }
 

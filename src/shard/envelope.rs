@@ -5,11 +5,12 @@ use std::any::Any;
 use std::rc::Rc;
 
 use super::Shard;
-use super::appends::{Append, AppendReply, AwaitCommit};
 use super::mailbox::{Address, Message, ReplyTo};
-use super::messages::{Fetched, Read};
+use super::produce::{AppendReply, AwaitCommit};
+use super::reads::{Fetched, Read};
 use super::subscriptions::{Look, News};
 use crate::env::Env;
+use crate::replica::Append;
 use crate::types::ErrorCode;
 
 /// Takes the `Rc<Shard<E>>` that receives it. Mail does not name `E`, since it is set up before any shard exists.

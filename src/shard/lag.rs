@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 impl<E: Env> Shard<E> {
     pub async fn report_lag(self: &Rc<Self>, sheet: &mut Sheet) {
-        let (positions, image) = (self.positions().await, self.view().image.clone());
+        let (positions, image) = (positions(self).await, self.view().image.clone());
         let mut by_leader = BTreeMap::<NodeId, BTreeSet<PartitionId>>::new();
         for some in positions.chunks(PER_TURN) {
             for (leader, id) in some.iter().filter_map(|at| Some((image.partition(at.id)?.leader?, at.id))) {
@@ -31,7 +31,7 @@ impl<E: Env> Shard<E> {
         }
         let ask = async |(leader, ids)| {
             let ids = Vec::from_iter(ids);
-            let ends = timeout(&self.env, PATIENCE, self.ask_watermarks(leader, &ids)).await;
+            let ends = timeout(&self.env, PATIENCE, ask_watermarks(self, leader, &ids)).await;
             ids.into_iter().zip(ends.and_then(Result::ok).unwrap_or_default())
         };
         let (answers, limit) =
@@ -56,56 +56,56 @@ impl<E: Env> Shard<E> {
         };
         sheet.merge(self.env.offload_if(is_large, add_up).await);
     }
+}
 
-    async fn positions(self: &Rc<Self>) -> Vec<Position> {
-        let (view, mut positions) = (self.view(), Vec::new());
-        for route in view.by_name(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()) {
-            let mut page = Some(None);
-            while let Some(after) = page.take().filter(|_| positions.len() < MAX_POSITIONS) {
-                let request = Coordinate::<Groups>(route.id, group::Request::Positions(after));
-                if let Ok(group::Response::Positions(found, next)) = self.ask(route.shard, request).await {
-                    positions.extend(found);
-                    page = next.map(Some);
-                    self.env.yield_now().await;
-                }
+async fn positions<E: Env>(shard: &Rc<Shard<E>>) -> Vec<Position> {
+    let (view, mut positions) = (shard.view(), Vec::new());
+    for route in view.by_name(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.local_routes()) {
+        let mut page = Some(None);
+        while let Some(after) = page.take().filter(|_| positions.len() < MAX_POSITIONS) {
+            let request = Coordinate::<Groups>(route.id, group::Request::Positions(after));
+            if let Ok(group::Response::Positions(found, next)) = shard.ask(route.shard, request).await {
+                positions.extend(found);
+                page = next.map(Some);
+                shard.env.yield_now().await;
             }
         }
-        positions
     }
+    positions
+}
 
-    async fn ask_watermarks(
-        self: &Rc<Self>,
-        leader: NodeId,
-        ids: &Vec<PartitionId>,
-    ) -> io::Result<Vec<Option<Offset>>> {
-        if leader == self.config.node_id {
-            return Ok(self.watermarks(ids).await);
+async fn ask_watermarks<E: Env>(
+    shard: &Rc<Shard<E>>,
+    leader: NodeId,
+    ids: &Vec<PartitionId>,
+) -> io::Result<Vec<Option<Offset>>> {
+    if leader == shard.config.node_id {
+        return Ok(watermarks(shard, ids).await);
+    }
+    let incarnation = shard.cluster().identity.incarnation;
+    let link = shard.dial_broker(leader, Purpose::Watermarks { to: leader, incarnation }).await?;
+    peer::send(&link, ids).await?;
+    peer::receive(&link).await
+}
+
+pub async fn serve_watermarks<E: Env>(shard: &Rc<Shard<E>>, link: E::Link) {
+    let answer = async {
+        let ids: Vec<PartitionId> = peer::receive(&link).await?;
+        peer::send(&link, &watermarks(shard, &ids[..ids.len().min(2 * MAX_POSITIONS)]).await).await
+    };
+    timeout(&shard.env, PATIENCE, answer).await;
+}
+
+async fn watermarks<E: Env>(shard: &Rc<Shard<E>>, ids: &[PartitionId]) -> Vec<Option<Offset>> {
+    let mut ends = Vec::new();
+    for some in ids.chunks(PER_TURN) {
+        let view = shard.view();
+        let ask = |&id| view.route(id).ok().map(|route| shard.ask(route.shard, Inspect(id)));
+        for ticket in Vec::from_iter(some.iter().map(ask)) {
+            let replica = if let Some(ticket) = ticket { ticket.await.ok() } else { None };
+            ends.push(replica.map(|replica| replica.committed));
         }
-        let incarnation = self.cluster().identity.incarnation;
-        let link = self.dial_broker(leader, Purpose::Watermarks { to: leader, incarnation }).await?;
-        peer::send(&link, ids).await?;
-        peer::receive(&link).await
+        shard.env.yield_now().await;
     }
-
-    pub(super) async fn serve_watermarks(self: &Rc<Self>, link: E::Link) {
-        let answer = async {
-            let ids: Vec<PartitionId> = peer::receive(&link).await?;
-            peer::send(&link, &self.watermarks(&ids[..ids.len().min(2 * MAX_POSITIONS)]).await).await
-        };
-        timeout(&self.env, PATIENCE, answer).await;
-    }
-
-    async fn watermarks(self: &Rc<Self>, ids: &[PartitionId]) -> Vec<Option<Offset>> {
-        let mut ends = Vec::new();
-        for some in ids.chunks(PER_TURN) {
-            let view = self.view();
-            let ask = |&id| view.route(id).ok().map(|route| self.ask(route.shard, Inspect(id)));
-            for ticket in Vec::from_iter(some.iter().map(ask)) {
-                let replica = if let Some(ticket) = ticket { ticket.await.ok() } else { None };
-                ends.push(replica.map(|replica| replica.committed));
-            }
-            self.env.yield_now().await;
-        }
-        ends
-    }
+    ends
 }

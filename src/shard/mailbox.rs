@@ -164,7 +164,7 @@ impl<E: Env> Shard<E> {
         match body {
             Body::Message(message) => message.handle(self, Address { shard: from, ticket }),
             Body::Reply(reply) => self.mailbox.tickets.answer(ticket, reply),
-            Body::Notice(notice) => self.hear_subscriber(notice),
+            Body::Notice(notice) => self.subscriptions.on_notice(notice),
         }
     }
 

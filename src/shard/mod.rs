@@ -1,22 +1,23 @@
-//! One core's share of the broker: its partitions, its view of the cluster and its mailbox.
+//! One core's part of the broker. A shard owns its parts and routes between them: `mailbox.rs` brings messages to their
+//! handlers, and `effects.rs` takes what a partition asks for to the part that does it.
 
-mod access;
-mod appends;
+mod apply;
 mod control;
 mod coordinators;
+mod dirs;
+mod effects;
 mod envelope;
-mod failure;
 pub mod inbox;
+mod inspect;
 mod lag;
 mod mailbox;
-mod markers;
-mod messages;
+mod moves;
 mod offsets;
 mod partitions;
 mod peers;
+mod produce;
 mod quotas;
 mod reads;
-mod relocation;
 mod replication;
 mod report;
 mod subscriptions;
@@ -25,7 +26,7 @@ mod transactions;
 mod trim;
 mod view;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -33,26 +34,27 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-#[cfg(test)]
-pub use self::access::Inspected;
-pub use self::access::{Inspect, ListProducers};
-pub use self::appends::{Append, AppendReply, AwaitCommit, Deferred, Withdraw};
 use self::control::Control;
 use self::coordinators::Coordinators;
 pub use self::coordinators::{CommitInTransaction, Coordinate};
+use self::dirs::{DiskFailure, LogDirs};
+#[cfg(test)]
+pub use self::inspect::Inspected;
+pub use self::inspect::{Inspect, ListProducers};
 use self::mailbox::Mailbox;
 pub use self::mailbox::{Mail, Message};
-pub use self::markers::Mark;
-pub use self::messages::{Fetched, Found, Isolation, OffsetQuery, PartitionRead, Read, Reader, Redirect, Wanted};
-pub use self::offsets::FindOffsets;
-use self::partitions::Partitions;
+use self::moves::Moves;
+pub use self::moves::{ListLogDirs, LogDir, Placed, Relocate};
+pub use self::offsets::{FindOffsets, Found, OffsetQuery, Wanted};
+use self::partitions::{Effect, Partitions};
+use self::produce::Produces;
+pub use self::produce::{AppendReply, AwaitCommit, Deferred, Mark, Withdraw};
 pub use self::quotas::{Account, ListClients, MAX_NAME_BYTES};
 use self::quotas::{Accounts, Quotas, Throttles};
-use self::relocation::Relocations;
-pub use self::relocation::{ListLogDirs, LogDir, Placed, Relocate};
+pub use self::reads::{Fetched, Read};
 pub use self::replication::Continuity;
 use self::replication::Replication;
-use self::report::Tally;
+use self::report::Reporter;
 use self::subscriptions::Subscriptions;
 pub use self::subscriptions::{News, Seen, Slot, Subscriber};
 pub use self::tickets::Ticket;
@@ -63,8 +65,9 @@ pub use self::transactions::{LeaderRequest, LeaderResponse};
 pub use self::trim::{Trim, TrimPoint};
 pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
-use crate::env::{Env, Priority, Signal};
-use crate::replica::Deferrals;
+use crate::env::{Env, MemoryUse, Priority, Signal};
+use crate::metadata::Image;
+pub use crate::replica::{Append, Isolation, PartitionRead, Reader, Redirect};
 use crate::storage::recovery::Recovered;
 use crate::storage::{StorageError, Store, Tuning};
 use crate::types::ShardId;
@@ -97,33 +100,38 @@ pub struct Shard<E: Env> {
     view: RefCell<Arc<View>>,
     pub view_changed: Signal,
     mailbox: Mailbox,
-    stores: RefCell<Vec<Rc<Store<E>>>>,
-    partitions: RefCell<Partitions<E>>,
+    dirs: LogDirs<E>,
+    partitions: Partitions<E>,
+    /// Empty between events. It is kept so that a produce allocates nothing.
+    effects: Cell<Vec<Effect>>,
+    produces: Produces,
     subscriptions: Subscriptions,
-    deferrals: RefCell<Deferrals>,
-    /// Of batches whose transaction's coordinator is slow to confirm them.
-    stalled_bytes: Cell<usize>,
     replication: Replication,
+    moves: Moves<E>,
     coordinators: Coordinators<E>,
     verifier: Verifier,
     leader_channel: LeaderChannel,
     control: Control,
-    offline_dirs: Vec<PathBuf>,
-    relocations: Relocations,
     pub accounts: Accounts,
     pub quotas: Quotas<E>,
     throttles: Throttles,
-    tally: Tally,
-    /// The stores are taking their last checkpoint.
-    closing: Cell<bool>,
+    reporter: Reporter,
 }
 
 impl<E: Env> Shard<E> {
     pub async fn start(env: E, seed: Seed) -> Result<Rc<Self>, StorageError> {
+        let (mut stores, mut events, mut found) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for Recovered { handover, logs } in seed.recovered {
+            let (store, of_store) = Store::start(env.clone(), handover, seed.tuning.clone()).await?;
+            found.extend(logs.into_iter().map(|(id, log)| (id, (store.clone(), log))));
+            stores.push(store);
+            events.push(of_store);
+        }
         let shard = Rc::new(Self {
             id: seed.id,
             quotas: Quotas::new(env.clone(), &seed.config, seed.view.image.clone(), seed.id, seed.peers.len()),
             coordinators: Coordinators::new(seed.config.shard_memory()),
+            partitions: Partitions::new(env.clone(), seed.id, &seed.config),
             env,
             live_config: RefCell::new(seed.config.clone()),
             config: seed.config,
@@ -131,41 +139,34 @@ impl<E: Env> Shard<E> {
             view: RefCell::new(seed.view),
             view_changed: Signal::default(),
             mailbox: Mailbox::new(seed.peers),
-            stores: RefCell::default(),
-            partitions: RefCell::default(),
+            dirs: LogDirs::new(stores, seed.offline_dirs),
+            effects: Cell::default(),
+            produces: Produces::default(),
             subscriptions: Subscriptions::default(),
-            deferrals: RefCell::default(),
-            stalled_bytes: Cell::new(0),
-            replication: Replication::new(seed.continuity),
+            replication: Replication { restore: seed.continuity, ..Replication::default() },
+            moves: Moves::new(),
             verifier: Verifier::default(),
             leader_channel: LeaderChannel::default(),
             control: Control::default(),
-            offline_dirs: seed.offline_dirs,
-            relocations: Relocations::default(),
             accounts: Accounts::default(),
             throttles: Throttles::default(),
-            tally: Tally::default(),
-            closing: Cell::new(false),
+            reporter: Reporter::default(),
         });
-        let mut found = BTreeMap::new();
-        for Recovered { handover, logs } in seed.recovered {
-            let (store, mut events) = Store::start(shard.env.clone(), handover, seed.tuning.clone()).await?;
+        for mut events in events {
             let owner = shard.clone();
             shard.env.spawn(Priority::Data, async move {
                 loop {
                     owner.on_log_event(events.next().await);
                 }
             });
-            found.extend(logs.into_iter().map(|(id, log)| (id, (store.clone(), log))));
-            shard.stores.borrow_mut().push(store);
         }
-        shard.apply(seed.changes, found).await;
-        shard.start_replication();
-        shard.start_relocations();
+        apply::apply(&shard, seed.changes, found).await;
+        replication::start(&shard);
+        shard.env.spawn(Priority::Background, Moves::run(shard.clone()));
         shard.env.spawn(Priority::Data, Quotas::settle_forever(shard.clone()));
         shard.env.spawn(Priority::Control, shard.clone().receive_forever(seed.inbox));
         shard.env.spawn(Priority::Data, shard.clone().post_forever());
-        shard.env.spawn(Priority::Data, shard.clone().answer_subscribers_forever());
+        shard.env.spawn(Priority::Data, Subscriptions::run(shard.clone()));
         Ok(shard)
     }
 
@@ -173,10 +174,28 @@ impl<E: Env> Shard<E> {
         self.view.borrow().clone()
     }
 
+    /// The newest image that this shard has heard of. Requests are routed by the view, which follows it.
+    pub fn cluster(&self) -> Ref<'_, Image> {
+        self.partitions.cluster()
+    }
+
+    /// The settings under that image's dynamic ones.
+    pub fn live(&self) -> Ref<'_, Arc<BrokerConfig>> {
+        self.live_config.borrow()
+    }
+
+    pub fn fit_caches(&self, memory: MemoryUse) {
+        self.dirs.stores().iter().for_each(|store| store.reader.fit_caches(memory));
+    }
+
+    /// Gives a reason to exit.
+    pub async fn failed(&self) -> DiskFailure {
+        self.dirs.failed(&self.config).await
+    }
+
     /// Takes no more appends, and leaves every store cleanly stopped.
     pub async fn close(&self) -> Result<(), StorageError> {
-        self.closing.set(true);
-        let stores = self.stores.borrow().clone();
-        join_all(stores.iter().map(Store::close)).await.into_iter().collect()
+        self.partitions.close();
+        join_all(self.dirs.stores().iter().map(Store::close)).await.into_iter().collect()
     }
 }

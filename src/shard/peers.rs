@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use tracing::warn;
 
-use super::Shard;
+use super::replication::repair;
+use super::{Shard, lag};
 use crate::env::Env;
 use crate::protocol::peer::{self, Hello, Purpose};
 use crate::types::NodeId;
@@ -36,9 +37,9 @@ impl<E: Env> Shard<E> {
         }
         match hello.purpose {
             Purpose::Transact { .. } => self.leader_channel.serve(&self, link, hello).await,
-            Purpose::Watermarks { .. } => self.serve_watermarks(link).await,
-            Purpose::Repair { .. } => self.serve_repair(link).await,
-            _ => self.serve_follower(link, hello).await,
+            Purpose::Watermarks { .. } => lag::serve_watermarks(&self, link).await,
+            Purpose::Repair { .. } => repair::serve(&self, link).await,
+            _ => self.replication.followers.serve(&self, link, hello).await,
         }
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::Shard;
 use super::envelope::AnyMessage;
 use super::mailbox::{Message, ReplyTo};
-use super::messages::{Fetched, Isolation, PartitionRead, Read, Reader, Redirect};
-use crate::env::{Env, MemoryUse, Priority};
-use crate::storage::{Log, ReadLimit, Records, Store, Unavailable};
+use crate::env::{Env, Priority};
+use crate::replica::{Isolation, PartitionRead, Reader, Redirect};
+use crate::storage::{Aborted, Log, ReadLimit, Records, Store, Unavailable};
 use crate::types::{ErrorCode, LogEnd, Offset};
 
 /// How long one fetch waits for disks that have stalled.
@@ -16,6 +16,34 @@ const STALL_GRACE: Duration = Duration::from_secs(1);
 /// While one partition is read from disk, so are up to this many that follow, with limits of about this much in all.
 const PREFETCHED_PARTITIONS: usize = 16;
 const PREFETCHED_BYTES: usize = 3 << 20;
+
+pub struct Read {
+    pub reader: Reader,
+    pub partitions: Vec<PartitionRead>,
+    pub max_bytes: usize,
+    /// Set once the asker has reserved the memory.
+    pub may_use_disk: bool,
+}
+
+pub struct Fetched {
+    pub records: Records,
+    /// Those among the records, by first offset. Only a reader of committed records gets them.
+    pub aborted: Option<Vec<Aborted>>,
+    pub high_watermark: Offset,
+    pub last_stable: Offset,
+    pub log_start: Offset,
+    /// Comes in place of records.
+    pub redirect: Option<Redirect>,
+    /// Comes in place of records that need the disk, with the size of the largest batch there.
+    pub on_disk: Option<usize>,
+}
+
+impl Fetched {
+    /// Where the log ended for its reader.
+    pub fn end(&self) -> Offset {
+        if self.aborted.is_some() { self.last_stable } else { self.high_watermark }
+    }
+}
 
 /// A read in progress. Partitions share its bytes in order, and the first to have records gets at least one batch.
 struct Reading {
@@ -77,7 +105,7 @@ impl Message for Read {
     type Reply = Vec<Result<Fetched, ErrorCode>>;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        shard.read(self, to);
+        read(shard, self, to);
     }
 
     fn seal<E: Env>(self) -> AnyMessage {
@@ -85,146 +113,140 @@ impl Message for Read {
     }
 }
 
-impl<E: Env> Shard<E> {
-    pub fn fit_caches(&self, memory: MemoryUse) {
-        self.stores.borrow().iter().for_each(|store| store.reader.fit_caches(memory));
-    }
+pub fn read_without_disk<E: Env>(
+    shard: &Shard<E>,
+    reader: Reader,
+    partitions: Vec<PartitionRead>,
+    max_bytes: usize,
+) -> Vec<Result<Fetched, ErrorCode>> {
+    let mut reading = Reading::new(Read { reader, partitions, max_bytes, may_use_disk: false });
+    read_cached(shard, &mut reading);
+    reading.results
+}
 
-    pub(super) fn read_without_disk(
-        &self,
-        reader: Reader,
-        partitions: Vec<PartitionRead>,
-        max_bytes: usize,
-    ) -> Vec<Result<Fetched, ErrorCode>> {
-        let mut reading = Reading::new(Read { reader, partitions, max_bytes, may_use_disk: false });
-        self.read_cached(&mut reading);
-        reading.results
-    }
-
-    /// Takes a task only if the disk is needed.
-    fn read(self: &Rc<Self>, read: Read, to: ReplyTo<Vec<Result<Fetched, ErrorCode>>>) {
-        let mut reading = Reading::new(read);
-        let mut miss = self.read_cached(&mut reading);
-        let Some(first_store) = miss.as_ref().map(|miss| miss.store.clone()) else {
-            return self.reply(to, reading.results);
-        };
-        self.answer_later(Priority::Background, to, async move |shard| {
-            let mut grace = STALL_GRACE;
-            let _turn = first_store.unless_stalled(&mut grace, first_store.reader.turn_to_read()).await;
-            while let Some(Miss { store, log, from, limit, fetched }) = miss {
-                if let Some(Redirect::Diverged(end)) = fetched.redirect {
-                    match store.unless_stalled(&mut grace, store.reader.resumes_at(&log, end.offset)).await {
-                        None => reading.results.push(Err(ErrorCode::KafkaStorageError)),
-                        Some(base) if base >= from => reading.read.partitions[reading.results.len()].last_epoch = None,
-                        Some(base) => {
-                            let redirect = Some(Redirect::Diverged(LogEnd { offset: base, ..end }));
-                            reading.results.push(Ok(Fetched { redirect, ..fetched }));
-                        }
+/// Takes a task only if the disk is needed.
+fn read<E: Env>(shard: &Rc<Shard<E>>, read: Read, to: ReplyTo<Vec<Result<Fetched, ErrorCode>>>) {
+    let mut reading = Reading::new(read);
+    let mut miss = read_cached(shard, &mut reading);
+    let Some(first_store) = miss.as_ref().map(|miss| miss.store.clone()) else {
+        return shard.reply(to, reading.results);
+    };
+    shard.answer_later(Priority::Background, to, async move |shard| {
+        let mut grace = STALL_GRACE;
+        let _turn = first_store.unless_stalled(&mut grace, first_store.reader.turn_to_read()).await;
+        while let Some(Miss { store, log, from, limit, fetched }) = miss {
+            if let Some(Redirect::Diverged(end)) = fetched.redirect {
+                match store.unless_stalled(&mut grace, store.reader.resumes_at(&log, end.offset)).await {
+                    None => reading.results.push(Err(ErrorCode::KafkaStorageError)),
+                    Some(base) if base >= from => reading.read.partitions[reading.results.len()].last_epoch = None,
+                    Some(base) => {
+                        let redirect = Some(Redirect::Diverged(LogEnd { offset: base, ..end }));
+                        reading.results.push(Ok(Fetched { redirect, ..fetched }));
                     }
-                    miss = shard.read_cached(&mut reading);
-                    continue;
                 }
-                shard.prefetch(&mut reading);
-                let read = async {
-                    match reading.read.reader.isolation {
-                        Isolation::Uncommitted => {
-                            store.reader.read_for_client(&log, from, limit).await.map(|records| (records, None))
-                        }
-                        Isolation::Committed => store
-                            .reader
-                            .read_with_aborted(&log, from, limit)
-                            .await
-                            .map(|(records, aborted)| (records, Some(aborted))),
-                    }
-                };
-                let read = store.unless_stalled(&mut grace, read).await.unwrap_or(Err(Unavailable));
-                match read {
-                    _ if fetched.high_watermark > log.committed_offset() => {
-                        reading.results.push(Err(ErrorCode::NotLeaderOrFollower))
-                    }
-                    Ok((records, aborted)) => reading.push(&log, from, limit, Fetched { records, aborted, ..fetched }),
-                    Err(_) if from < log.start_offset() => reading.results.push(Err(ErrorCode::OffsetOutOfRange)),
-                    Err(_) => reading.results.push(Err(ErrorCode::KafkaStorageError)),
-                }
-                miss = shard.read_cached(&mut reading);
+                miss = read_cached(shard, &mut reading);
+                continue;
             }
-            reading.results
-        });
-    }
+            prefetch(shard, &mut reading);
+            let read = async {
+                match reading.read.reader.isolation {
+                    Isolation::Uncommitted => {
+                        store.reader.read_for_client(&log, from, limit).await.map(|records| (records, None))
+                    }
+                    Isolation::Committed => store
+                        .reader
+                        .read_with_aborted(&log, from, limit)
+                        .await
+                        .map(|(records, aborted)| (records, Some(aborted))),
+                }
+            };
+            let read = store.unless_stalled(&mut grace, read).await.unwrap_or(Err(Unavailable));
+            match read {
+                _ if fetched.high_watermark > log.committed_offset() => {
+                    reading.results.push(Err(ErrorCode::NotLeaderOrFollower))
+                }
+                Ok((records, aborted)) => reading.push(&log, from, limit, Fetched { records, aborted, ..fetched }),
+                Err(_) if from < log.start_offset() => reading.results.push(Err(ErrorCode::OffsetOutOfRange)),
+                Err(_) => reading.results.push(Err(ErrorCode::KafkaStorageError)),
+            }
+            miss = read_cached(shard, &mut reading);
+        }
+        reading.results
+    });
+}
 
-    /// Only for partitions that are sure of their whole limit, so that nothing is read in vain.
-    fn prefetch(&self, reading: &mut Reading) {
-        let Reading { read, results, taken, prefetched, .. } = reading;
-        // Several at once, which takes one call into the kernel.
-        if *prefetched > results.len() + PREFETCHED_PARTITIONS / 2 {
+/// Only for partitions that are sure of their whole limit, so that nothing is read in vain.
+fn prefetch<E: Env>(shard: &Shard<E>, reading: &mut Reading) {
+    let Reading { read, results, taken, prefetched, .. } = reading;
+    // Several at once, which takes one call into the kernel.
+    if *prefetched > results.len() + PREFETCHED_PARTITIONS / 2 {
+        return;
+    }
+    let mut before = 0;
+    for (place, part) in read.partitions.iter().enumerate().skip(results.len()).take(PREFETCHED_PARTITIONS) {
+        if before > PREFETCHED_BYTES || *taken + before + part.max_bytes > read.max_bytes {
             return;
         }
-        let mut before = 0;
-        for (place, part) in read.partitions.iter().enumerate().skip(results.len()).take(PREFETCHED_PARTITIONS) {
-            if before > PREFETCHED_BYTES || *taken + before + part.max_bytes > read.max_bytes {
-                return;
-            }
-            before += part.max_bytes;
-            if place >= *prefetched {
-                *prefetched = place + 1;
-                _ = self.with_readable(part, &read.reader, |partition| {
-                    let below = without_records(&partition.log, read.reader.isolation).end();
-                    let limit = ReadLimit { below, max_bytes: part.max_bytes, at_least_one: false };
-                    partition.store.reader.prefetch(&partition.log, part.from, limit);
-                    Ok(())
-                });
-            }
-        }
-    }
-
-    fn read_cached(&self, reading: &mut Reading) -> Option<Miss<E>> {
-        let reader = reading.read.reader.clone();
-        while let Some(part) = reading.next() {
-            let outcome = self.with_readable(&part, &reader, |partition| {
-                let (store, log, from) = (&partition.store, &partition.log, part.from);
-                let fetched = without_records(log, reader.isolation);
-                if let redirect @ Some(_) = self.redirect(partition, &part, &reader) {
-                    let fetched = Fetched { redirect, ..fetched };
-                    if matches!(redirect, Some(Redirect::Diverged(end)) if end.offset < from) && log.is_compacted() {
-                        let limit = reading.limit(&part, from);
-                        return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched }));
-                    }
-                    reading.results.push(Ok(fetched));
-                    return Ok(None);
-                }
-                if !(log.start_offset()..=log.next_offset()).contains(&from) {
-                    return Err(ErrorCode::OffsetOutOfRange);
-                }
-                let limit = reading.limit(&part, fetched.end());
-                let with_aborted = |records| match reader.isolation {
-                    Isolation::Uncommitted => Some((records, None)),
-                    Isolation::Committed => {
-                        store.reader.aborted_cached(log, from, &records).map(|found| (records, Some(found)))
-                    }
-                };
-                match log.read_cached(from, limit).and_then(with_aborted) {
-                    Some((records, aborted)) => {
-                        self.tally.cache_hits.update(|count| count + usize::from(!records.is_empty()));
-                        reading.push(log, from, limit, Fetched { records, aborted, ..fetched });
-                    }
-                    None if reading.is_full => reading.push(log, from, limit, fetched),
-                    None => {
-                        self.tally.cache_misses.update(|count| count + usize::from(reading.read.may_use_disk));
-                        return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched }));
-                    }
-                }
-                Ok(None)
+        before += part.max_bytes;
+        if place >= *prefetched {
+            *prefetched = place + 1;
+            _ = shard.partitions.with_fetchable(part, &read.reader, |partition, _| {
+                let below = without_records(partition.log(), read.reader.isolation).end();
+                let limit = ReadLimit { below, max_bytes: part.max_bytes, at_least_one: false };
+                partition.store().reader.prefetch(partition.log(), part.from, limit);
+                Ok(())
             });
-            match outcome {
-                Ok(None) => {}
-                Ok(Some(Miss { log, from, fetched, .. })) if !reading.read.may_use_disk => {
-                    let on_disk = Some(log.largest_batch_near(from));
-                    reading.results.push(Ok(Fetched { redirect: None, on_disk, ..fetched }));
-                }
-                Ok(miss) => return miss,
-                Err(code) => reading.results.push(Err(code)),
-            }
         }
-        None
     }
+}
+
+fn read_cached<E: Env>(shard: &Shard<E>, reading: &mut Reading) -> Option<Miss<E>> {
+    let reader = reading.read.reader.clone();
+    while let Some(part) = reading.next() {
+        let outcome = shard.partitions.with_fetchable(&part, &reader, |partition, redirect| {
+            let (store, log, from) = (partition.store(), partition.log(), part.from);
+            let fetched = without_records(log, reader.isolation);
+            if redirect.is_some() {
+                let fetched = Fetched { redirect, ..fetched };
+                if matches!(redirect, Some(Redirect::Diverged(end)) if end.offset < from) && log.is_compacted() {
+                    let limit = reading.limit(&part, from);
+                    return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched }));
+                }
+                reading.results.push(Ok(fetched));
+                return Ok(None);
+            }
+            if !(log.start_offset()..=log.next_offset()).contains(&from) {
+                return Err(ErrorCode::OffsetOutOfRange);
+            }
+            let limit = reading.limit(&part, fetched.end());
+            let with_aborted = |records| match reader.isolation {
+                Isolation::Uncommitted => Some((records, None)),
+                Isolation::Committed => {
+                    store.reader.aborted_cached(log, from, &records).map(|found| (records, Some(found)))
+                }
+            };
+            match log.read_cached(from, limit).and_then(with_aborted) {
+                Some((records, aborted)) => {
+                    shard.reporter.count_reads(!records.is_empty(), false);
+                    reading.push(log, from, limit, Fetched { records, aborted, ..fetched });
+                }
+                None if reading.is_full => reading.push(log, from, limit, fetched),
+                None => {
+                    shard.reporter.count_reads(false, reading.read.may_use_disk);
+                    return Ok(Some(Miss { store: store.clone(), log: log.clone(), from, limit, fetched }));
+                }
+            }
+            Ok(None)
+        });
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(Miss { log, from, fetched, .. })) if !reading.read.may_use_disk => {
+                let on_disk = Some(log.largest_batch_near(from));
+                reading.results.push(Ok(Fetched { redirect: None, on_disk, ..fetched }));
+            }
+            Ok(miss) => return miss,
+            Err(code) => reading.results.push(Err(code)),
+        }
+    }
+    None
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Shard;
 use super::mailbox::{Message, ReplyTo};
+use super::partitions::{Leader, Partition};
 use crate::env::{Env, Priority};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
@@ -24,63 +25,57 @@ impl Message for Trim {
     type Reply = Vec<Result<Offset, ErrorCode>>;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        shard.answer_later(Priority::Data, to, async move |shard| shard.trim(self.0, self.1).await);
+        shard.answer_later(Priority::Data, to, async move |shard| trim(shard, self.0, self.1).await);
     }
 }
 
-impl<E: Env> Shard<E> {
-    /// Gives each partition's start, once that is durable on every replica that could lead next.
-    async fn trim(
-        self: &Rc<Self>,
-        trims: Vec<(PartitionId, TrimPoint)>,
-        patience: Duration,
-    ) -> Vec<Result<Offset, ErrorCode>> {
-        let deadline = self.env.now() + patience.min(LONGEST_WAIT);
-        let mut starts = self.raise_starts(&trims).await;
-        for &(id, _) in &trims {
-            self.advance(id, |partition| partition.leading().into_iter().for_each(|leading| leading.spread_marks()));
-        }
-        for (start, (id, _)) in starts.iter_mut().zip(trims) {
-            while let Ok(offset) = *start {
-                match self.followers_start_at(id, offset) {
-                    Ok(true) => break,
-                    Ok(false) if self.env.now() < deadline => self.env.sleep(FOLLOWER_POLL).await,
-                    other => *start = other.and(Err(ErrorCode::RequestTimedOut)),
-                }
+/// Gives each partition's start, once that is durable on every replica that could lead next.
+async fn trim<E: Env>(
+    shard: &Rc<Shard<E>>,
+    trims: Vec<(PartitionId, TrimPoint)>,
+    patience: Duration,
+) -> Vec<Result<Offset, ErrorCode>> {
+    let deadline = shard.env.now() + patience.min(LONGEST_WAIT);
+    let mut starts = raise_starts(shard, &trims).await;
+    for &(id, _) in &trims {
+        shard.update_leader(id, Leader::send_marks_now);
+        shard.update(id, Partition::advance);
+    }
+    for (start, (id, _)) in starts.iter_mut().zip(trims) {
+        while let Ok(offset) = *start {
+            match shard.partitions.with_leader(id, |leader| leader.followers_start_at(offset)) {
+                Ok(true) => break,
+                Ok(false) if shard.env.now() < deadline => shard.env.sleep(FOLLOWER_POLL).await,
+                other => *start = other.and(Err(ErrorCode::RequestTimedOut)),
             }
         }
-        starts
     }
+    starts
+}
 
-    fn followers_start_at(&self, id: PartitionId, start: Offset) -> Result<bool, ErrorCode> {
-        self.with_leader(id, None, |leader| Ok(leader.isr.iter().all(|isr| isr.all_start_at(start))))
-    }
-
-    async fn raise_starts(&self, trims: &[(PartitionId, TrimPoint)]) -> Vec<Result<Offset, ErrorCode>> {
-        let raise = |&(id, point): &(PartitionId, TrimPoint)| {
-            self.with_leader(id, None, |leader| {
-                let start = match point {
-                    TrimPoint::Before(offset) if (Offset(0)..=leader.high_watermark()).contains(&offset) => offset,
-                    _ if !leader.knows_high_watermark(&self.cluster()) => return Err(ErrorCode::LeaderNotAvailable),
-                    TrimPoint::HighWatermark => leader.high_watermark(),
-                    TrimPoint::Before(_) => return Err(ErrorCode::OffsetOutOfRange),
-                };
-                let start =
-                    leader.store.cleaner.raise_start(&leader.log, start).map_err(|_| ErrorCode::KafkaStorageError)?;
-                Ok((leader.store.clone(), start))
-            })
-        };
-        let mut raised: Vec<_> = trims.iter().map(raise).collect();
-        let stores = self.stores.borrow().clone();
-        for store in stores {
-            let is_here = |raised: &Result<_, _>| raised.as_ref().is_ok_and(|(home, _)| Rc::ptr_eq(home, &store));
-            if raised.iter().any(is_here) && store.checkpoint_now().await.is_err() {
-                raised
-                    .iter_mut()
-                    .filter(|raised| is_here(raised))
-                    .for_each(|raised| *raised = Err(ErrorCode::KafkaStorageError));
-            }
+async fn raise_starts<E: Env>(shard: &Shard<E>, trims: &[(PartitionId, TrimPoint)]) -> Vec<Result<Offset, ErrorCode>> {
+    let raise = |&(id, point): &(PartitionId, TrimPoint)| {
+        shard.partitions.with_leader(id, |leader| {
+            let start = match point {
+                TrimPoint::Before(offset) if (Offset(0)..=leader.high_watermark()).contains(&offset) => offset,
+                _ if !leader.knows_high_watermark(&shard.cluster()) => return Err(ErrorCode::LeaderNotAvailable),
+                TrimPoint::HighWatermark => leader.high_watermark(),
+                TrimPoint::Before(_) => return Err(ErrorCode::OffsetOutOfRange),
+            };
+            let start =
+                leader.store().cleaner.raise_start(leader.log(), start).map_err(|_| ErrorCode::KafkaStorageError)?;
+            Ok((leader.store().clone(), start))
+        })?
+    };
+    let mut raised: Vec<_> = trims.iter().map(raise).collect();
+    for store in shard.dirs.stores() {
+        let is_here = |raised: &Result<_, _>| raised.as_ref().is_ok_and(|(home, _)| Rc::ptr_eq(home, store));
+        if raised.iter().any(is_here) && store.checkpoint_now().await.is_err() {
+            raised
+                .iter_mut()
+                .filter(|raised| is_here(raised))
+                .for_each(|raised| *raised = Err(ErrorCode::KafkaStorageError));
         }
-        raised.into_iter().map(|raised| Ok(raised?.1)).collect()
     }
+    raised.into_iter().map(|raised| Ok(raised?.1)).collect()
 }

@@ -6,6 +6,7 @@ mod copying;
 mod cuts;
 mod disk;
 mod drive;
+mod effects;
 mod executor;
 mod explore;
 mod history;

@@ -71,7 +71,7 @@ impl Message for CommitInTransaction {
 }
 
 fn write_pending<E: Env>(
-    shard: &Shard<E>,
+    shard: &Rc<Shard<E>>,
     coordinator: &Coordinator<Groups>,
     groups: &mut Groups,
     request: &OffsetCommitRequest,

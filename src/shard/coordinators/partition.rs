@@ -18,35 +18,35 @@ pub struct Lead<E: Env> {
 }
 
 pub fn internal_topic<E: Env>(shard: &Shard<E>, id: PartitionId) -> Option<&'static str> {
-    shard.with_partition(id, |partition| partition.internal_topic).flatten()
+    shard.partitions.with(id, |partition| partition.internal_topic()).flatten()
 }
 
 /// `None` unless a coordinator should run here.
 pub fn lead<E: Env>(shard: &Shard<E>, id: PartitionId) -> Option<Lead<E>> {
-    let lead = shard.with_leader(id, None, |leader| {
-        let has_successor = leader.isr.as_ref().is_some_and(|isr| isr.members().next().is_some());
-        let replicas = match leader.isr {
-            _ if !leader.log.is_writable() => return Ok(None),
-            _ if !leader.log.takes_batches() && has_successor => return Ok(None),
+    let lead = shard.partitions.with_leader(id, |leader| {
+        let log = leader.log();
+        let replicas = match leader.in_sync_followers() {
+            _ if !log.is_writable() => return None,
+            Some(1..) if !log.takes_batches() => return None,
             // Its disk is full or slow, and no other replica could serve its clients.
-            _ if !leader.log.takes_batches() => Replicas::TooFew,
+            _ if !log.takes_batches() => Replicas::TooFew,
             None => Replicas::One,
             Some(_) if leader.lacks_replicas() => Replicas::TooFew,
             Some(_) => Replicas::Enough,
         };
-        Ok(Some(Lead { epoch: leader.epoch, store: leader.store.clone(), log: leader.log.clone(), replicas }))
+        Some(Lead { epoch: leader.epoch(), store: leader.store().clone(), log: log.clone(), replicas })
     });
     lead.ok().flatten()
 }
 
 /// The log's end, unless that is committed.
 pub fn uncommitted_end<E: Env>(shard: &Shard<E>, id: PartitionId) -> Option<Offset> {
-    let (committed, end) = shard.with_partition(id, |it| (it.log.committed_offset(), it.log.next_offset()))?;
+    let (committed, end) = shard.partitions.with(id, |it| (it.log().committed_offset(), it.log().next_offset()))?;
     (committed < end).then_some(end)
 }
 
 /// Gives the offset after the batch.
-pub fn append<E: Env>(shard: &Shard<E>, id: PartitionId, batch: Checked) -> Result<Offset, ErrorCode> {
-    let admitted = shard.write_to(id, |leader| leader.admit(&shard.env, batch));
-    Ok(admitted.map_err(|_| ErrorCode::NotCoordinator)??.0)
+pub fn append<E: Env>(shard: &Rc<Shard<E>>, id: PartitionId, batch: Checked) -> Result<Offset, ErrorCode> {
+    let written = shard.update(id, |it, cx| Some(it.writer(cx).ok()?.write_for_coordinator(cx.clock, batch)));
+    Ok(written.flatten().ok_or(ErrorCode::NotCoordinator)??.0)
 }

@@ -54,7 +54,7 @@ impl Hosted for Transactions {
             shard.env.sleep(RETRY.after(rounds)).await;
             rounds = rounds.wrapping_add(1);
             if rounds.is_multiple_of(ROUNDS_PER_WARNING) {
-                let partition = shard.name_of(id);
+                let partition = shard.cluster().name_of(id);
                 warn!(transactional_id = ?job.id, "a transaction cannot end, since {partition} answers {code:?}");
             }
             left = failed.into_iter().map(|(id, _)| id).collect();

@@ -10,7 +10,7 @@ mod subscriber;
 
 use std::sync::Arc;
 
-pub(super) use self::owner::{Subscriptions, Watchers};
+pub(super) use self::owner::Subscriptions;
 use self::shared::Shared;
 pub use self::subscriber::Subscriber;
 use super::{Fetched, PartitionRead, Reader};

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,17 +12,13 @@ use super::{Look, News, Notice, Seen, Shared, Slot, SubscriptionId};
 use crate::env::{Env, Signal};
 use crate::shard::envelope::AnyMessage;
 use crate::shard::mailbox::{Message, ReplyTo};
-use crate::shard::{Fetched, PartitionRead, Reader, Shard};
+use crate::shard::{Fetched, PartitionRead, Reader, Shard, reads};
 use crate::storage::{ReadLimit, Records};
-use crate::types::{ErrorCode, Offset, PartitionId};
+use crate::types::{ErrorCode, Offset, PartitionId, ShardId};
 
 const ANSWERS_PER_TURN: usize = 256;
 /// Finding the end of more records than this costs more than being told of it by the next fetch.
 const FOLLOWED_BYTES: usize = 32 << 10;
-
-/// Those to tell of a partition's next change. Each is told once, so one that has stopped fetching costs appends nothing.
-#[derive(Default)]
-pub struct Watchers(BTreeSet<(SubscriptionId, Slot)>);
 
 struct Watched {
     part: PartitionRead,
@@ -46,6 +43,9 @@ struct Subscription {
 #[derive(Default)]
 pub struct Subscriptions {
     all: RefCell<FxHashMap<SubscriptionId, Subscription>>,
+    /// Those to tell of a partition's next change. Each is told once, so one that has stopped fetching costs appends
+    /// nothing. Only partitions that are here have an entry.
+    watchers: RefCell<FxHashMap<PartitionId, BTreeSet<(SubscriptionId, Slot)>>>,
     /// Those that have changed while a fetch waits.
     due: RefCell<Vec<SubscriptionId>>,
     became_due: Signal,
@@ -80,13 +80,17 @@ impl Message for Box<Look> {
             Subscription { reader, shared, watched, changed, uncounted, is_due: false }
         });
         for slot in forgotten {
-            subscription.watched.remove(&slot).into_iter().for_each(|old| shard.remove_watcher(old.part.id, id, slot));
+            subscription
+                .watched
+                .remove(&slot)
+                .into_iter()
+                .for_each(|old| shard.subscriptions.unwatch(old.part.id, id, slot));
         }
         for &(slot, part) in &named {
             let watched = Watched { part, is_changed: false, is_uncounted: false, counted: (part.from, 0) };
             subscription.watched.insert(slot, watched);
         }
-        shard.reply(to, shard.read_news(id, subscription, named));
+        shard.reply(to, shard.subscriptions.read_news(shard, id, subscription, named));
     }
 
     fn seal<E: Env>(self) -> AnyMessage {
@@ -94,74 +98,78 @@ impl Message for Box<Look> {
     }
 }
 
-impl<E: Env> Shard<E> {
-    /// For any change that a fetch of the partition could show. It reads nothing, so the partition may be borrowed.
-    pub(in crate::shard) fn mark_changed(&self, watchers: &mut Watchers) {
-        if watchers.0.is_empty() {
-            return;
-        }
-        let mut all = self.subscriptions.all.borrow_mut();
+impl Subscriptions {
+    /// For any change that a fetch of the partition could show. `owner` is this shard.
+    pub fn on_change(&self, owner: ShardId, partition: PartitionId) {
+        let mut watchers = self.watchers.borrow_mut();
+        let Some(watchers) = watchers.get_mut(&partition) else { return };
+        let mut all = self.all.borrow_mut();
         // Unlike `take`, this keeps the set's node for the next watcher.
-        while let Some((id, slot)) = watchers.0.pop_first() {
+        while let Some((id, slot)) = watchers.pop_first() {
             let subscription = all.get_mut(&id).expect("a subscription leaves its partitions when it ends");
             let watched = subscription.watched.get_mut(&slot).expect("a forgotten partition is left");
             subscription.changed.extend((!std::mem::replace(&mut watched.is_changed, true)).then_some(slot));
             subscription.uncounted.extend((!std::mem::replace(&mut watched.is_uncounted, true)).then_some(slot));
-            if subscription.shared.note_change(self.id) {
-                self.subscriptions.make_due(id, subscription);
+            if subscription.shared.note_change(owner) {
+                self.make_due(id, subscription);
             }
         }
     }
 
-    pub(in crate::shard) fn hear_subscriber(&self, notice: Notice) {
-        let mut all = self.subscriptions.all.borrow_mut();
+    /// After its last `on_change`.
+    pub fn on_dropped(&self, partition: PartitionId) {
+        self.watchers.borrow_mut().remove(&partition);
+    }
+
+    pub fn on_notice(&self, notice: Notice) {
+        let mut all = self.all.borrow_mut();
         match notice {
-            Notice::Waiting(id) => all.get_mut(&id).into_iter().for_each(|it| self.subscriptions.make_due(id, it)),
+            Notice::Waiting(id) => all.get_mut(&id).into_iter().for_each(|it| self.make_due(id, it)),
             Notice::Ended(id) => {
                 for (slot, watched) in all.remove(&id).into_iter().flat_map(|ended| ended.watched) {
-                    self.remove_watcher(watched.part.id, id, slot);
+                    self.unwatch(watched.part.id, id, slot);
                 }
             }
         }
     }
 
     /// Runs after the task that made the changes, so one answer has all the partitions of a commit.
-    pub(in crate::shard) async fn answer_subscribers_forever(self: Rc<Self>) {
-        let (subscriptions, mut due) = (&self.subscriptions, Vec::new());
+    pub async fn run<E: Env>(shard: Rc<Shard<E>>) {
+        let (subscriptions, mut due) = (&shard.subscriptions, Vec::new());
         loop {
             subscriptions.became_due.until(|| !subscriptions.due.borrow().is_empty()).await;
             std::mem::swap(&mut due, &mut subscriptions.due.borrow_mut());
             for (count, id) in (1..).zip(due.drain(..)) {
-                self.answer_if_enough(id);
+                subscriptions.answer_if_enough(&shard, id);
                 if count % ANSWERS_PER_TURN == 0 {
-                    self.env.yield_now().await;
+                    shard.env.yield_now().await;
                 }
             }
         }
     }
 
-    fn answer_if_enough(&self, id: SubscriptionId) {
-        let mut all = self.subscriptions.all.borrow_mut();
+    fn answer_if_enough<E: Env>(&self, shard: &Shard<E>, id: SubscriptionId) {
+        let mut all = self.all.borrow_mut();
         let Some(subscription) = all.get_mut(&id) else { return };
         subscription.is_due = false;
-        if subscription.shared.has_ticket(self.id)
-            && self.count_new_bytes(id, subscription)
-            && let Some(to) = subscription.shared.take_ticket(self.id)
+        if subscription.shared.has_ticket(shard.id)
+            && self.count_new_bytes(shard, id, subscription)
+            && let Some(to) = subscription.shared.take_ticket(shard.id)
         {
-            self.reply(to, self.read_news(id, subscription, Vec::new()));
+            shard.reply(to, self.read_news(shard, id, subscription, Vec::new()));
         }
     }
 
     /// Says whether the wait is over: there are enough bytes, or a partition has more than it may give, or something
     /// that is answered at once.
-    fn count_new_bytes(&self, id: SubscriptionId, subscription: &mut Subscription) -> bool {
+    fn count_new_bytes<E: Env>(&self, shard: &Shard<E>, id: SubscriptionId, subscription: &mut Subscription) -> bool {
         let Subscription { reader, shared, watched, uncounted, .. } = subscription;
         while let Some(&slot) = uncounted.last() {
             let Watched { part, counted, is_uncounted, .. } = watched.get_mut(&slot).expect("it has been marked");
-            let may_wait = self.with_readable(part, reader, |partition| {
-                let (log, from) = (&partition.log, counted.0);
+            let may_wait = shard.partitions.with_fetchable(part, reader, |partition, redirect| {
+                let (log, from) = (partition.log(), counted.0);
                 let below = reader.isolation.end_of(log);
-                if from < log.start_offset() || self.redirect(partition, part, reader).is_some() {
+                if from < log.start_offset() || redirect.is_some() {
                     return Ok(false);
                 }
                 if from >= below || shared.takes_any_batch() {
@@ -176,27 +184,28 @@ impl<E: Env> Shard<E> {
                 return true;
             }
             (*is_uncounted, _) = (false, uncounted.pop());
-            self.add_watcher(part.id, id, slot);
+            self.watch(shard, part.id, id, slot);
         }
         false
     }
 
     /// Reads `named` and then the other partitions that have changed, and watches each from the end of what it gave.
-    fn read_news(
+    fn read_news<E: Env>(
         &self,
+        shard: &Shard<E>,
         id: SubscriptionId,
         subscription: &mut Subscription,
         named: Vec<(Slot, PartitionRead)>,
     ) -> News {
         let Subscription { reader, shared, watched, changed, uncounted, .. } = subscription;
-        shared.note_read(self.id);
+        shared.note_read(shard.id);
         uncounted.clear();
         let others =
             changed.drain(..).filter_map(|slot| Some((slot, watched.get(&slot).filter(|it| it.is_changed)?.part)));
         let (slots, partitions): (Vec<_>, _) = named.into_iter().chain(others).unzip();
         #[cfg(test)]
-        self.subscriptions.answered.update(|(answers, read)| (answers + 1, read + slots.len()));
-        let results = self.read_without_disk(reader.clone(), partitions, shared.max_bytes());
+        self.answered.update(|(answers, read)| (answers + 1, read + slots.len()));
+        let results = reads::read_without_disk(shard, reader.clone(), partitions, shared.max_bytes());
         let follow = |(slot, result): (Slot, Result<Fetched, ErrorCode>)| {
             let Watched { part, is_changed, is_uncounted, counted } = watched.get_mut(&slot).expect("it has been read");
             let records = result.as_ref().ok().map(|fetched| &fetched.records);
@@ -205,30 +214,34 @@ impl<E: Env> Shard<E> {
                 (part.from, part.last_epoch) = (last.next_offset(), part.last_epoch.and(Some(last.leader_epoch)));
             }
             (*is_changed, *is_uncounted, *counted) = (false, false, (part.from, followed.map_or(0, Records::len)));
-            self.add_watcher(part.id, id, slot);
+            self.watch(shard, part.id, id, slot);
             Seen { slot, result, next: *part }
         };
         slots.into_iter().zip(results).map(follow).collect()
     }
 
-    fn add_watcher(&self, partition: PartitionId, id: SubscriptionId, slot: Slot) {
-        self.with_partition(partition, |partition| partition.watchers.0.insert((id, slot)));
+    fn watch<E: Env>(&self, shard: &Shard<E>, partition: PartitionId, id: SubscriptionId, slot: Slot) {
+        match self.watchers.borrow_mut().entry(partition) {
+            Entry::Vacant(_) if !shard.partitions.is(partition, |_| true) => {}
+            entry => _ = entry.or_default().insert((id, slot)),
+        }
     }
 
-    fn remove_watcher(&self, partition: PartitionId, id: SubscriptionId, slot: Slot) {
-        self.with_partition(partition, |partition| partition.watchers.0.remove(&(id, slot)));
+    fn unwatch(&self, partition: PartitionId, id: SubscriptionId, slot: Slot) {
+        self.watchers.borrow_mut().get_mut(&partition).map(|watchers| watchers.remove(&(id, slot)));
     }
+}
 
+#[cfg(test)]
+impl<E: Env> Shard<E> {
     /// The answers since the last call, and the partitions that were read for them.
-    #[cfg(test)]
     pub fn take_answered(&self) -> (usize, usize) {
         self.subscriptions.answered.take()
     }
 
     /// The subscriptions that this shard serves, and the places that they hold in partitions' lists.
-    #[cfg(test)]
     pub fn subscribed(&self) -> (usize, usize) {
-        let watchers = self.partitions.borrow().owned.values().map(|partition| partition.watchers.0.len()).sum();
-        (self.subscriptions.all.borrow().len(), watchers)
+        let Subscriptions { all, watchers, .. } = &self.subscriptions;
+        (all.borrow().len(), watchers.borrow().values().map(BTreeSet::len).sum())
     }
 }

@@ -42,7 +42,7 @@ impl<E: Env> Home for Shard<E> {
 
     fn end(self: Rc<Self>, id: SubscriptionId, owner: ShardId) {
         // Sessions outlive the task that posts the mail.
-        if !self.closing.get() {
+        if !self.partitions.is_closing() {
             self.notify(owner, Notice::Ended(id));
         }
     }

@@ -60,7 +60,8 @@ impl Verifier {
             };
             // A coordinator that has yet to hear of its replacement may vouch for a transaction which that one ended.
             let is_replaced = || {
-                let marked = shard.with_partition(partition, |it| it.log.producers().get(producer_id)?.marker.clone());
+                let marked =
+                    shard.partitions.with(partition, |it| it.log().producers().get(producer_id)?.marker.clone());
                 marked.flatten().is_some_and(|last| last.coordinator_epoch > batch.coordinator_epoch.get())
             };
             match result {

@@ -13,6 +13,7 @@ use bytes::Bytes;
 
 pub use self::partitions::Partitions;
 pub use self::setup::Setup;
+use super::effects::{answers, append, effects_of};
 use super::executor::Sim;
 use super::history::{History, Sent};
 use super::model;
@@ -62,11 +63,11 @@ impl Node {
             let mut stores = Vec::new();
             for (dir, share) in shares.into_iter().enumerate() {
                 let (store, mut events) = Store::start(sim.clone(), share.handover, setup.tuning.clone()).await?;
-                let partitions = Rc::downgrade(&node.partitions);
+                let (partitions, clock) = (Rc::downgrade(&node.partitions), sim.clone());
                 sim.spawn(Priority::Data, async move {
                     loop {
                         let id = events.next().await.partition();
-                        partitions.upgrade().iter().for_each(|all| all.release(id));
+                        partitions.upgrade().iter().for_each(|all| all.release(&clock, id));
                     }
                 });
                 stores.push(store);
@@ -139,9 +140,10 @@ impl Node {
         }
         self.commit(records).await?;
         for (id, _) in old.iter().flat_map(|old| old.partitions_with_ids()) {
-            let mut leader = self.partitions.leaders.borrow_mut().remove(&id).unwrap();
-            leader.store.delete(&leader.log).await;
-            leader.fail_all(ErrorCode::UnknownTopicId, |_, _| self.partitions.unanswered.update(|count| count - 1));
+            let leader = self.partitions.leaders.borrow_mut().remove(&id).unwrap();
+            leader.store().delete(leader.log()).await;
+            let failed = answers(effects_of(&self.sim, |cx| leader.resign(ErrorCode::UnknownTopicId, cx))).count();
+            self.partitions.unanswered.update(|count| count - failed);
         }
         let image = self.quorum.image();
         let wanted = image.topic(id).into_iter().flat_map(|topic| self.setup.wanted(topic));
@@ -165,14 +167,16 @@ impl Node {
     fn send(&self, id: PartitionId, bytes: Bytes, header: Header) {
         let partitions = &self.partitions;
         partitions.unanswered.update(|count| count + 1);
-        let mut batch = Checked { bytes, header, log_append_time: None };
+        let batch = Checked { bytes, header, log_append_time: None };
         let mut leaders = partitions.leaders.borrow_mut();
         let leader = leaders.get_mut(&id).unwrap();
-        leader.epoch = self.epoch;
-        let answer = |header, appended| partitions.answer(id, header, Ok(appended));
-        if let Err(code) = leader.append(&self.sim, &mut batch, Acks::Leader, header, answer) {
-            partitions.answer(id, header, Err(code));
-        }
+        let effects = effects_of(&self.sim, |cx| {
+            if leader.epoch() != self.epoch {
+                leader.renew(self.epoch, cx);
+            }
+            leader.append(append(id, batch, Acks::Leader), header, cx);
+        });
+        partitions.answer_all(id, effects);
     }
 
     /// Waits until every produce has its answer.

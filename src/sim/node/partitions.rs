@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use crate::env::Signal;
 use crate::protocol::batch::Header;
-use crate::replica::{Appended, Leader};
+use crate::replica::{Appended, Effect, Leader};
+use crate::sim::effects::{answers, effects_of};
 use crate::sim::executor::Sim;
 use crate::sim::history::History;
 use crate::storage::{Log, ReadLimit, Store, Unavailable};
@@ -40,24 +41,28 @@ impl Partitions {
     }
 
     pub fn log(&self, id: PartitionId) -> Rc<Log> {
-        self.leaders.borrow()[&id].log.clone()
+        self.leaders.borrow()[&id].log().clone()
     }
 
     pub fn store(&self, id: PartitionId) -> Rc<Store<Sim>> {
-        self.leaders.borrow()[&id].store.clone()
+        self.leaders.borrow()[&id].store().clone()
     }
 
-    pub(super) fn release(&self, id: PartitionId) {
+    pub(super) fn release(&self, sim: &Sim, id: PartitionId) {
         if let Some(leader) = self.leaders.borrow_mut().get_mut(&id) {
-            leader.release(Default::default(), |header, result| self.answer(id, header, result));
+            self.answer_all(id, effects_of(sim, |cx| leader.advance(cx)));
             // A follower reports this to its leader.
             if self.follows && self.history.borrow().ledger(id).cut.is_none() {
-                self.history.borrow_mut().promise(id, leader.log.durable_offset());
+                self.history.borrow_mut().promise(id, leader.log().durable_offset());
             }
         }
     }
 
-    pub(super) fn answer(&self, id: PartitionId, header: Header, result: Result<Appended, ErrorCode>) {
+    pub(super) fn answer_all(&self, id: PartitionId, effects: Vec<Effect<Header>>) {
+        answers(effects).for_each(|(header, result)| self.answer(id, header, result));
+    }
+
+    fn answer(&self, id: PartitionId, header: Header, result: Result<Appended, ErrorCode>) {
         match result {
             Ok(appended) => {
                 assert_eq!(appended.base_offset, header.base_offset, "{id:?} gave a batch the wrong offset");

@@ -100,7 +100,7 @@ impl<M: Hosted> Coordinator<M> {
         if self.is_read_only() { Err(ErrorCode::CoordinatorNotAvailable) } else { Ok(()) }
     }
 
-    pub fn append<E: Env>(&self, shard: &Shard<E>, batch: Checked) -> Result<(), ErrorCode> {
+    pub fn append<E: Env>(&self, shard: &Rc<Shard<E>>, batch: Checked) -> Result<(), ErrorCode> {
         self.uncommitted.set(Some(partition::append(shard, self.id, batch)?));
         Ok(())
     }

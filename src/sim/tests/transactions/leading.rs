@@ -7,8 +7,10 @@ use super::rig::{Replica, Rig, checked, marker};
 use crate::protocol::marker::Marker;
 use crate::protocol::marker::Outcome::{Abort, Commit};
 use crate::protocol::testing::BatchBuilder;
-use crate::replica::{Acks, Claim, Question, Turn, Write};
+use crate::replica::{Acks, Append, Claim, Effect, Leader, VerificationGuard};
+use crate::sim::effects::{answers, append, effects_of};
 use crate::types::ErrorCode::{self, *};
+use crate::types::LeaderEpoch;
 
 const PRODUCER: i64 = 7;
 
@@ -16,41 +18,52 @@ fn batch(epoch: i16, sequence: i32) -> BatchBuilder {
     BatchBuilder::new().record(None, b"v", 1).producer(PRODUCER, epoch, sequence)
 }
 
-fn write(replica: &mut Replica, epoch: i16, sequence: i32, adds: bool) -> Result<Option<Rc<Question>>, ErrorCode> {
-    let claim = Arc::new(Claim { transactional_id: "id".into(), adds });
-    let (batch, turn) = (checked(batch(epoch, sequence).transactional()), Turn::of_new_connection());
-    let write = Write { batch, acks: Acks::Leader, claim, turn, token: 0 };
-    let mut refusal = None;
-    let question = replica.leader.append_in_transaction(&replica.sim, write, |_, _| {}, |_, code| refusal = Some(code));
-    refusal.map_or(Ok(question), Err)
+fn guard_among(effects: &[Effect<usize>]) -> Option<Rc<VerificationGuard>> {
+    effects.iter().find_map(|effect| if let Effect::Verify(guard) = effect { Some(guard.clone()) } else { None })
 }
 
-fn ask(replica: &mut Replica, epoch: i16, sequence: i32, adds: bool) -> Rc<Question> {
+fn refusals(effects: Vec<Effect<usize>>) -> Vec<ErrorCode> {
+    answers(effects).filter_map(|(_, result)| result.err()).collect()
+}
+
+fn write(
+    replica: &mut Replica,
+    epoch: i16,
+    sequence: i32,
+    adds: bool,
+) -> Result<Option<Rc<VerificationGuard>>, ErrorCode> {
+    let claim = Some(Arc::new(Claim { transactional_id: "id".into(), adds }));
+    let write =
+        Append { claim, ..append(replica.log.id, checked(batch(epoch, sequence).transactional()), Acks::Leader) };
+    let effects = effects_of(&replica.sim, |cx| replica.leader.append(write, 0, cx));
+    let guard = guard_among(&effects);
+    refusals(effects).pop().map_or(Ok(guard), Err)
+}
+
+fn ask(replica: &mut Replica, epoch: i16, sequence: i32, adds: bool) -> Rc<VerificationGuard> {
     write(replica, epoch, sequence, adds).unwrap().expect("the coordinator is asked")
 }
 
 /// Gives the refusals.
-fn answer(replica: &mut Replica, question: &Rc<Question>, verdict: Result<(), ErrorCode>) -> Vec<ErrorCode> {
-    let mut refusals = Vec::new();
-    replica.leader.on_confirmation(&replica.sim, question, verdict, |_, _| {}, |_, code| refusals.push(code));
-    refusals
+fn answer(replica: &mut Replica, guard: &Rc<VerificationGuard>, verdict: Result<(), ErrorCode>) -> Vec<ErrorCode> {
+    refusals(effects_of(&replica.sim, |cx| replica.leader.on_verified(guard, verdict, cx)))
 }
 
 fn mark(replica: &mut Replica, marker: Marker) -> Result<i64, ErrorCode> {
-    replica.leader.admit_marker(&replica.sim, marker).map(|(end, _)| end.0)
+    replica.leader.write_marker(&replica.sim, marker).map(|(end, _)| end.0)
 }
 
 #[test]
 fn only_a_transactions_first_batch_asks_and_the_others_keep_their_order_behind_it() {
     Rig::new(0).run(async |replica| {
-        let question = ask(replica, 0, 0, false);
+        let guard = ask(replica, 0, 0, false);
         assert!(write(replica, 0, 1, false).unwrap().is_none());
         assert_eq!(replica.log.next_offset().0, 0);
-        assert_eq!(answer(replica, &question, Ok(())), []);
+        assert_eq!(answer(replica, &guard, Ok(())), []);
         assert!(write(replica, 0, 2, false).unwrap().is_none());
         assert_eq!(mark(replica, marker(PRODUCER, 0, Commit, false)), Ok(4));
-        let question = ask(replica, 0, 3, false);
-        assert_eq!(answer(replica, &question, Err(InvalidTxnState)), [InvalidTxnState]);
+        let guard = ask(replica, 0, 3, false);
+        assert_eq!(answer(replica, &guard, Err(InvalidTxnState)), [InvalidTxnState]);
         assert_eq!(replica.log.next_offset().0, 4);
     });
 }
@@ -61,9 +74,9 @@ fn a_marker_voids_a_confirmation_unless_it_ends_the_transaction_before() {
         [(3, false, Some(InvalidTxnState)), (4, true, Some(InvalidProducerEpoch)), (3, true, None), (2, false, None)];
     for (epoch, is_v2, refusal) in cases {
         Rig::new(0).run(async |replica| {
-            let question = ask(replica, 3, 0, is_v2);
+            let guard = ask(replica, 3, 0, is_v2);
             mark(replica, marker(PRODUCER, epoch, Abort, is_v2)).unwrap();
-            assert_eq!(answer(replica, &question, Ok(())), Vec::from_iter(refusal));
+            assert_eq!(answer(replica, &guard, Ok(())), Vec::from_iter(refusal));
             assert_eq!(replica.log.open_transaction(PRODUCER).is_some(), refusal.is_none());
         });
     }
@@ -72,13 +85,14 @@ fn a_marker_voids_a_confirmation_unless_it_ends_the_transaction_before() {
 #[test]
 fn a_batch_of_another_epoch_needs_its_own_confirmation() {
     Rig::new(0).run(async |replica| {
-        let question = ask(replica, 0, 0, true);
+        let guard = ask(replica, 0, 0, true);
         write(replica, 1, 0, true).unwrap();
-        let next = replica.leader.on_confirmation(&replica.sim, &question, Ok(()), |_, _| {}, |_, _| {}).unwrap();
+        let next = guard_among(&effects_of(&replica.sim, |cx| replica.leader.on_verified(&guard, Ok(()), cx))).unwrap();
         assert_eq!((next.producer_epoch, replica.log.next_offset().0), (1, 1));
-        assert_eq!(answer(replica, &question, Err(InvalidTxnState)), [], "an answer counts once");
-        let mut failed = 0;
-        replica.leader.fail_all(NotLeaderOrFollower, |_, _| failed += 1);
+        assert_eq!(answer(replica, &guard, Err(InvalidTxnState)), [], "an answer counts once");
+        let successor = Leader::new(replica.store.clone(), replica.log.clone(), LeaderEpoch(1));
+        let leader = std::mem::replace(&mut replica.leader, successor);
+        let failed = refusals(effects_of(&replica.sim, |cx| leader.resign(NotLeaderOrFollower, cx))).len();
         assert_eq!((failed, answer(replica, &next, Ok(())), replica.log.next_offset().0), (2, vec![], 1));
     });
 }
@@ -91,8 +105,8 @@ fn without_a_coordinator_the_producer_retries_and_its_second_batch_cannot_overta
             (6, Ok(()), Some(OutOfOrderSequenceNumber)),
             (5, Ok(()), None),
         ] {
-            let question = ask(replica, 0, sequence, false);
-            assert_eq!(answer(replica, &question, verdict), Vec::from_iter(refusal));
+            let guard = ask(replica, 0, sequence, false);
+            assert_eq!(answer(replica, &guard, verdict), Vec::from_iter(refusal));
         }
     });
 }
@@ -101,10 +115,10 @@ fn without_a_coordinator_the_producer_retries_and_its_second_batch_cannot_overta
 fn with_an_epoch_for_each_transaction_sequences_start_at_zero_and_late_batches_are_fenced() {
     Rig::new(0).run(async |replica| {
         for epoch in 0..2 {
-            let question = ask(replica, epoch, 1, true);
-            assert_eq!(answer(replica, &question, Ok(())), [OutOfOrderSequenceNumber]);
-            let question = ask(replica, epoch, 0, true);
-            assert_eq!(answer(replica, &question, Ok(())), []);
+            let guard = ask(replica, epoch, 1, true);
+            assert_eq!(answer(replica, &guard, Ok(())), [OutOfOrderSequenceNumber]);
+            let guard = ask(replica, epoch, 0, true);
+            assert_eq!(answer(replica, &guard, Ok(())), []);
             mark(replica, marker(PRODUCER, epoch + 1, Commit, true)).unwrap();
             assert_eq!(write(replica, epoch, 1, true).err(), Some(InvalidProducerEpoch));
         }
@@ -142,7 +156,8 @@ fn a_producer_writes_nothing_outside_its_open_transaction() {
 #[test]
 fn a_coordinators_batches_are_fenced_by_epoch_and_never_taken_for_retries() {
     Rig::new(0).run(async |replica| {
-        let mut admit = |epoch| replica.leader.admit(&replica.sim, checked(batch(epoch, -1).transactional()));
+        let mut admit =
+            |epoch| replica.leader.write_for_coordinator(&replica.sim, checked(batch(epoch, -1).transactional()));
         assert_eq!(
             [1, 1, 0].map(|epoch| admit(epoch).map(|(end, _)| end.0)),
             [Ok(1), Ok(2), Err(InvalidProducerEpoch)]

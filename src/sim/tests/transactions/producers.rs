@@ -54,7 +54,7 @@ fn new_producers_wait_until_old_ones_cannot_be_retrying_and_leave_room_for_other
         let (id, config) = (PartitionId { index: 1, ..replica.log.id }, Arc::new(TopicConfig::default()));
         let other = replica.store.open(id, "t", config, RecoveredLog::default());
         let mut leader = Leader::<_, ()>::new(replica.store.clone(), other, LeaderEpoch(0));
-        assert!(leader.admit(&replica.sim, checked(batch(1000, 0))).is_ok());
+        assert!(leader.write_for_coordinator(&replica.sim, checked(batch(1000, 0))).is_ok());
 
         replica.sim.sleep(3 * MINUTE).await;
         assert_eq!(replica.offer(batch(1000, 1)), Some(Err(ErrorCode::OutOfOrderSequenceNumber)));
@@ -98,7 +98,7 @@ fn stamp(replica: &mut Replica, age_ms: i64) -> i64 {
     else {
         panic!("the batch is sound")
     };
-    replica.leader.admit(&replica.sim, checked).unwrap().1.log_append_time.unwrap()
+    replica.leader.write_for_coordinator(&replica.sim, checked).unwrap().1.log_append_time.unwrap()
 }
 
 #[test]

@@ -14,9 +14,10 @@ use crate::protocol::batch::Header;
 use crate::protocol::marker::{Marker, Outcome};
 use crate::protocol::testing::BatchBuilder;
 use crate::protocol::validate::Checked;
-use crate::replica::{Acks, Appended, Leader};
+use crate::replica::{Acks, Leader};
 use crate::sim::contents::Luck;
 use crate::sim::drive::Drive;
+use crate::sim::effects::{answers, append, effects_of};
 use crate::sim::executor::{Executor, Sim};
 use crate::sim::node::Setup;
 use crate::storage::recovery::{self, Wanted};
@@ -118,20 +119,20 @@ impl Replica {
             content: Content::Record { key, is_transactional },
         });
         // After a cut below the high watermark, a producer's sequence may be forgotten.
-        self.leader.admit(&self.sim, checked(batch)).unwrap();
+        self.leader.write_for_coordinator(&self.sim, checked(batch)).unwrap();
     }
 
     /// What a client is told at once of a batch, if anything.
     pub fn offer(&mut self, batch: BatchBuilder) -> Option<Result<i64, ErrorCode>> {
-        let mut told = None;
-        let note = |_, appended: Appended| told = Some(Ok(appended.base_offset.0));
-        self.leader.append(&self.sim, &mut checked(batch), Acks::Leader, 0, note).err().map(Err).or(told)
+        let batch = append(self.log.id, checked(batch), Acks::Leader);
+        let (_, told) = answers(effects_of(&self.sim, |cx| self.leader.append(batch, 0, cx))).next()?;
+        Some(told.map(|appended| appended.base_offset.0))
     }
 
     pub fn end(&mut self, producer: i64, outcome: Outcome, is_v2: bool) {
         let epoch = self.model.borrow().epoch(producer).unwrap_or(0) + i16::from(is_v2);
         self.model.borrow_mut().batches.push(Batch { producer, epoch, content: Content::Marker(outcome) });
-        self.leader.admit_marker(&self.sim, marker(producer, epoch, outcome, is_v2)).unwrap();
+        self.leader.write_marker(&self.sim, marker(producer, epoch, outcome, is_v2)).unwrap();
     }
 
     pub fn transact(&mut self, producer: i64, key: u8, outcome: Outcome) {

@@ -49,12 +49,12 @@ impl Fixture {
         self.cluster.replay(&Record::BrokerRegistered { broker });
     }
 
-    fn at<T>(&mut self, call: impl FnOnce(&mut Isr, Moment<'_>) -> T) -> T {
+    fn at<T>(&mut self, call: impl FnOnce(&mut Isr, Snapshot<'_>) -> T) -> T {
         let (log_end, high_watermark) = (Offset(self.log_end), Offset(self.high_watermark));
         let synced = Offset(self.log_end - self.unsynced);
         let result = call(
             &mut self.isr,
-            Moment { now: self.now, log_start: Offset(0), log_end, synced, high_watermark, cluster: &self.cluster },
+            Snapshot { now: self.now, log_start: Offset(0), log_end, synced, high_watermark, cluster: &self.cluster },
         );
         self.high_watermark = self.high_watermark.max(self.isr.committed(synced, &self.cluster).0);
         result
@@ -116,9 +116,9 @@ fn a_lagging_follower_counts_until_the_controller_agrees() {
 #[test]
 fn an_idle_partition_keeps_its_isr_and_needs_no_timer() {
     let mut f = Fixture::new(&[1, 2], 1);
-    assert!(f.isr.is_timing());
+    assert!(f.isr.needs_timer());
     f.report(2, 10);
-    assert!(!f.isr.is_timing());
+    assert!(!f.isr.needs_timer());
     assert_eq!(f.review_after(9999), None);
     f.append(1);
     assert_eq!([f.review_after(32), f.review_after(1)], [None, Some(vec![])]);

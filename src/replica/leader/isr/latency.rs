@@ -1,4 +1,4 @@
-//! Whether a follower's disk keeps pace with its leader's. One offset at a time is timed, from the leader's sync of
+//! Whether a follower's disk keeps up with its leader's. One offset at a time is timed, from the leader's sync of
 //! it to the follower's.
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ const PROBATION: Duration = Duration::from_secs(10);
 const MAX_DOUBLINGS: u32 = 5;
 
 #[derive(Default)]
-pub struct Pace {
+pub struct SyncLatency {
     target: Offset,
     /// How long the follower has lacked `target`, and when that was last looked at.
     wait: Option<(Duration, Duration)>,
@@ -24,7 +24,7 @@ pub struct Pace {
     barred_until: Option<Duration>,
 }
 
-impl Pace {
+impl SyncLatency {
     pub fn observe(&mut self, now: Duration, leader: Offset, follower: Offset, limit: Duration) {
         self.time(now, follower, limit);
         if self.wait.is_none() && leader > self.target {

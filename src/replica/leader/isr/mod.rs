@@ -1,15 +1,15 @@
 //! What a leader knows of its followers during one leader epoch: how far the high watermark may go, and who should
 //! be in the ISR. Only the controller changes the ISR; this proposes.
 
-mod pace;
+mod latency;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use self::pace::Pace;
-use super::stream::Serial;
+use self::latency::SyncLatency;
 use crate::metadata::{Image, Partition};
+use crate::replica::stream::Serial;
 use crate::types::{NodeId, Offset};
 
 /// A follower keeps up if it needs no more than this part of the allowed lag to sync what the leader had.
@@ -17,7 +17,7 @@ const KEEPING_UP_DIVISOR: u32 = 8;
 
 /// What a decision may look at, apart from the followers.
 #[derive(Clone, Copy)]
-pub struct Moment<'a> {
+pub struct Snapshot<'a> {
     pub now: Duration,
     pub log_start: Offset,
     pub log_end: Offset,
@@ -47,7 +47,7 @@ pub struct Subscribed {
 }
 
 /// The followers of an ISR. One that is added comes with the run whose progress earned it that (KIP-903).
-pub type Proposal = Vec<(NodeId, Option<i64>)>;
+pub type Followers = Vec<(NodeId, Option<i64>)>;
 
 #[derive(Clone, Copy)]
 struct Lag {
@@ -77,7 +77,7 @@ struct Follower {
     /// `None` while it has everything, so an idle partition needs no timer.
     lag: Option<Lag>,
     /// Kept only if slow followers are left out.
-    pace: Option<Box<Pace>>,
+    latency: Option<Box<SyncLatency>>,
     /// It has been left out for being slow, and the ISR can do without it.
     is_barred: bool,
 }
@@ -138,7 +138,7 @@ impl Isr {
         }
     }
 
-    pub fn update(&mut self, partition: &Partition, min_size: usize, at: Moment<'_>) {
+    pub fn update(&mut self, partition: &Partition, min_size: usize, at: Snapshot<'_>) {
         self.min_size = min_size.min(partition.replication_factor());
         // Eligible replicas may be elected, and get nothing more. So nothing more may be committed (KIP-966).
         self.is_short = partition.isr.len() < self.min_size || partition.awaits_replicas();
@@ -160,7 +160,7 @@ impl Isr {
                     keeps_up: false,
                     progress: None,
                     lag,
-                    pace: self.slow_sync.map(|_| Box::default()),
+                    latency: self.slow_sync.map(|_| Box::default()),
                     is_barred: false,
                 });
                 continue;
@@ -169,7 +169,7 @@ impl Isr {
                 (known.lag, known.keeps_up) = (lag, false);
             }
             if is_member && !known.is_member {
-                known.pace.iter_mut().for_each(|pace| pace.on_joining());
+                known.latency.iter_mut().for_each(|latency| latency.on_joining());
             }
             (known.is_member, known.is_proposed) = (is_member, false);
             (known.is_counted_on, known.is_electable) = (partition.counts_on(node), partition.may_elect(node));
@@ -202,7 +202,7 @@ impl Isr {
         }
     }
 
-    pub fn on_progress(&mut self, node: NodeId, mut progress: Progress, at: Moment<'_>) {
+    pub fn on_progress(&mut self, node: NodeId, mut progress: Progress, at: Snapshot<'_>) {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.node == node) else { return };
         match follower.progress {
             Some(known) if known.broker_epoch > progress.broker_epoch => return,
@@ -275,7 +275,7 @@ impl Isr {
     }
 
     /// Gives a change to send to the controller, if one is due.
-    pub fn review(&mut self, at: Moment<'_>) -> Option<Proposal> {
+    pub fn review(&mut self, at: Snapshot<'_>) -> Option<Followers> {
         self.observe(at);
         let (max_lag, needed) = (self.max_lag, at.high_watermark.max(self.epoch_start));
         let is_recent = |f: &Follower| f.lag.is_none_or(|lag| at.now.saturating_sub(lag.caught_up) <= max_lag);
@@ -284,7 +284,7 @@ impl Isr {
         // With an earlier start it would bring deleted records back, were it elected.
         let has_caught_up =
             |f: &Follower| f.progress.is_some_and(|it| it.synced >= needed && it.log_start >= at.log_start);
-        let seat = |f: &Follower| match f.is_member {
+        let entry = |f: &Follower| match f.is_member {
             true => stays(f).then_some((f.node, None)),
             false => f.candidacy(at.cluster).filter(|_| has_caught_up(f)).map(|epoch| (f.node, Some(epoch))),
         };
@@ -292,14 +292,14 @@ impl Isr {
             let is_slow = |lag: Lag| at.now.saturating_sub(lag.marked) > max_lag / KEEPING_UP_DIVISOR;
             follower.keeps_up &= !follower.lag.is_some_and(is_slow);
         }
-        if self.is_proposing || self.followers.iter().all(|follower| seat(follower).is_some() == follower.is_member) {
+        if self.is_proposing || self.followers.iter().all(|follower| entry(follower).is_some() == follower.is_member) {
             return None;
         }
         self.is_proposing = true;
         let left_out = self.followers.iter_mut().filter(|follower| Some(follower.node) == slowest);
-        left_out.flat_map(|follower| &mut follower.pace).for_each(|pace| pace.bar(at.now));
-        self.followers.iter_mut().for_each(|follower| follower.is_proposed = seat(follower).is_some());
-        Some(self.followers.iter().filter_map(seat).collect())
+        left_out.flat_map(|follower| &mut follower.latency).for_each(|latency| latency.bar(at.now));
+        self.followers.iter_mut().for_each(|follower| follower.is_proposed = entry(follower).is_some());
+        Some(self.followers.iter().filter_map(entry).collect())
     }
 
     pub fn has_barred(&self) -> bool {
@@ -309,19 +309,19 @@ impl Isr {
     /// A throttle makes it late, which must not keep it out for good.
     pub fn on_throttled(&mut self, node: NodeId) {
         let follower = self.followers.iter_mut().find(|follower| follower.node == node);
-        follower.into_iter().flat_map(|follower| &mut follower.pace).for_each(|pace| pace.discard());
+        follower.into_iter().flat_map(|follower| &mut follower.latency).for_each(|latency| latency.discard());
     }
 
-    fn observe(&mut self, at: Moment<'_>) {
+    fn observe(&mut self, at: Snapshot<'_>) {
         for follower in &mut self.followers {
             let Some(synced) = follower.progress.map(|_| follower.reached()) else { continue };
             // It cannot be sent what the leader's own disk has not begun to write.
             if let Some(lag) = follower.lag.as_mut().filter(|_| synced >= at.synced) {
                 lag.caught_up = at.now;
             }
-            if let (Some(pace), Some(limit)) = (&mut follower.pace, self.slow_sync) {
-                pace.observe(at.now, at.synced, synced, limit);
-                follower.is_barred = pace.is_barred() && !self.is_short;
+            if let (Some(latency), Some(limit)) = (&mut follower.latency, self.slow_sync) {
+                latency.observe(at.now, at.synced, synced, limit);
+                follower.is_barred = latency.is_barred() && !self.is_short;
             }
         }
     }
@@ -329,19 +329,19 @@ impl Isr {
     fn slowest_to_spare(&self, stays: impl Fn(&Follower) -> bool) -> Option<NodeId> {
         self.slow_sync?;
         let staying = self.followers.iter().filter(|follower| follower.is_member && stays(follower));
-        let slow = staying.clone().filter_map(|follower| Some((follower.pace.as_ref()?.slowness()?, follower.node)));
+        let slow = staying.clone().filter_map(|follower| Some((follower.latency.as_ref()?.slowness()?, follower.node)));
         // The leader takes the place of the one that goes.
         slow.max().filter(|_| staying.count() >= self.min_size).map(|(_, node)| node)
     }
 
     /// What to send after a refusal. An earlier copy of the refused proposal may still be on its way and be accepted,
     /// so it counts until this one, which changes nothing but the partition epoch, has made it stale.
-    pub fn withdrawal(&self) -> Proposal {
+    pub fn withdrawal(&self) -> Followers {
         self.members().map(|(node, _)| (node, None)).collect()
     }
 
     /// Whether the mere passing of time can call for a change.
-    pub fn is_timing(&self) -> bool {
+    pub fn needs_timer(&self) -> bool {
         let is_behind = |follower: &Follower| follower.lag.is_some() && (follower.is_member || follower.keeps_up);
         self.followers.iter().any(|follower| follower.is_barred || is_behind(follower))
     }
