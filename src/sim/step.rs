@@ -39,7 +39,7 @@ pub struct Site {
 }
 
 /// Two syncs that only a move reaches: one as a replica leaves, and one as recovery chooses between two copies.
-pub const OF_MOVES: [&str; 2] = ["sync_dir(&self.root)", "if_present(env.sync_dir(&checkpoints)"];
+pub const OF_MOVES: [&str; 2] = ["sync_dir(&cx.root)", "if_present(env.sync_dir(&checkpoints)"];
 
 impl Site {
     pub fn source_line(&self) -> String {

@@ -62,15 +62,14 @@ impl<E: Env> Store<E> {
 
     /// As `delete`, for a partition that may come back. `until_free` says when it can.
     pub async fn remove(&self, log: &Rc<Log>) {
-        self.set_aside(log, Id::generate(|| self.cx.env.random())).await;
+        let cx = &self.cx;
+        self.set_aside(log, Id::generate(|| cx.env.random())).await;
         // Were the old directory to come back after a power cut, a later log's journal would be replayed into it.
-        if let Err(error) =
-            patiently(&self.cx.env, async || self.cx.env.sync_dir(&self.cx.root).await).await.at(&self.cx.root)
-        {
-            self.cx.fail(&error);
+        if let Err(error) = patiently(&cx.env, async || cx.env.sync_dir(&cx.root).await).await.at(&cx.root) {
+            cx.fail(&error);
         }
         self.journal.withdraw(log).await;
-        self.cx.remove_log(log.id);
+        cx.remove_log(log.id);
         self.first_truncation.update(|first| first.max(log.truncations() + 1));
         self.checkpointer.record_removal(log);
     }
