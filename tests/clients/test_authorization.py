@@ -443,7 +443,7 @@ def test_links_between_nodes_and_the_controllers_requests_need_cluster_rights(gu
     for port, purpose in [(door, it) for door, own in purposes.items() for it in own]:
         with Tenant(node, port) as stranger:
             with pytest.raises(ConnectionError):
-                stranger.raw(HELLO, 1, struct.pack(">i", 7) + purpose)
+                stranger.raw(HELLO, 2, struct.pack(">i", 7) + purpose)
             line = f'principal="User:{stranger.user}" host=127.0.0.1 request=NodeHello operation=ClusterAction'
             eventually(lambda line=line: line in node.output())
 
