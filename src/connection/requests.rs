@@ -24,6 +24,7 @@ use crate::net::ReleasedSocket;
 use crate::protocol::operator::Question;
 use crate::protocol::peer::Hello;
 use crate::types::ShardId;
+use crate::types::planted::{Fault, is_planted};
 
 /// A client that leaves this much unread is not read from either.
 const MAX_UNSENT_BYTES: usize = 256 << 10;
@@ -162,7 +163,8 @@ impl<E: Env> Connection<'_, E> {
             }
             if self.after_produces.is_some() {
                 self.status.set_waits_for_broker(!self.produces.is_empty());
-                let next = self.after_produces.take_if(|_| is_flushed && self.produces.is_empty());
+                let is_next = self.produces.is_empty() || is_planted(Fault::ProducesOvertaken);
+                let next = self.after_produces.take_if(|_| is_flushed && is_next);
                 return next.map_or(Poll::Pending, Poll::Ready);
             }
             let mut has_started = false;

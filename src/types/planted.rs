@@ -42,6 +42,8 @@ pub enum Fault {
     RevocationNotAwaited,
     /// A member in the consumer protocol stays, however long it is silent.
     MembersNeverExpire,
+    /// A connection serves a request while the produces before it are unanswered.
+    ProducesOvertaken,
 }
 
 #[cfg(test)]

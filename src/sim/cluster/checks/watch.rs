@@ -17,13 +17,13 @@ use crate::types::{NodeId, Offset, PartitionId};
 const LOOK_INTERVAL: Duration = Duration::from_millis(60);
 
 pub async fn watch_voter(audit: Rc<Audit>, node: NodeId, quorum: Rc<Quorum<Sim>>) {
-    let (standing, mut seen) = (|| (quorum.applied(), quorum.active_term()), (0, None));
+    let (state, mut seen) = (|| (quorum.applied(), quorum.active_term()), (0, None));
     loop {
-        quorum.changed().until(|| standing() != seen || quorum.failure().is_some()).await;
+        quorum.changed().until(|| state() != seen || quorum.failure().is_some()).await;
         if let Some(why) = quorum.failure() {
             return audit.note_failure(node, why);
         }
-        seen = standing();
+        seen = state();
         audit.see_voter(node, seen, quorum.image());
     }
 }

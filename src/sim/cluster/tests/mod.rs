@@ -1,11 +1,11 @@
 mod audit;
 mod clients;
 mod coordinators;
-mod crowds;
 mod damage;
 mod disks;
 mod elections;
 mod failover;
+mod fetch_memory;
 mod fixture;
 mod groups;
 mod memory;

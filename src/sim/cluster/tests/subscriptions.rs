@@ -152,11 +152,11 @@ fn connections_keep_subscriptions_only_within_their_share_of_the_memory_and_are_
         let Consumer { first, offsets, named, session, .. } = Consumer::start(c, false).await;
         let join =
             |_| Consumer { client: Client::new(c), first, offsets: offsets.clone(), named: named.clone(), session };
-        let mut crowd = Vec::from_iter((0..120).map(join));
+        let mut consumers = Vec::from_iter((0..120).map(join));
         let api = c.node(1).process().unwrap().apis.borrow()[0].clone();
         for (memory, kept) in [(MemoryUse::Normal, 90..=110), (MemoryUse::Over, 20..=30)] {
             c.node(1).process().unwrap().set_memory_use(memory);
-            let served = join_all(crowd.iter_mut().map(|consumer| consumer.fetch(1, 1200)));
+            let served = join_all(consumers.iter_mut().map(|consumer| consumer.fetch(1, 1200)));
             assert!(future::zip(served, c.commit(first, 1)).await.0.iter().all(|served| *served == [0]));
             assert!(kept.contains(&api.shard().subscribed().0), "{:?}", api.shard().subscribed());
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::sim::cluster::faults::FAULTS;
 use crate::sim::cluster::run::run_seed;
+use crate::sim::cluster::shape::Shape;
 use crate::types::planted::{Fault, plant};
 
 const USUAL_SEEDS: Range<u64> = 0..200;
@@ -40,8 +41,15 @@ fn seeded_clusters_lose_nothing_and_recover() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     if seeds == USUAL_SEEDS {
         let faults = FAULTS.iter().map(|fault| format!("fault {fault:?}"));
-        let operations =
-            ["partition reassigned", "reassignment cancelled", "replica relocated", "voter removed and added"];
+        let operations = [
+            "partition reassigned",
+            "reassignment cancelled",
+            "replica relocated",
+            "voter removed and added",
+            "pipelined request answered",
+            "Classic member fenced",
+            "Consumer member fenced",
+        ];
         for what in faults.chain(operations.map(String::from)).chain(tally.keys().cloned()) {
             assert!(tally.get(&what) > Some(&0), "no seed has reached this: {what}");
         }
@@ -63,4 +71,12 @@ fn seeds_catch_a_leader_that_does_not_compare_epochs() {
     plant(Fault::NoEpochTruncation);
     let failure = USUAL_SEEDS.into_iter().find_map(|seed| run_seed(seed).err()).expect("no seed has noticed");
     assert!(failure.what.starts_with("changed: "), "{failure:?}");
+}
+
+#[test]
+fn seeds_catch_a_request_that_overtakes_a_produce() {
+    plant(Fault::ProducesOvertaken);
+    let mut seeds = USUAL_SEEDS.filter(|&seed| Shape::from_seed(seed).memory_bytes.is_some());
+    let failure = seeds.find_map(|seed| run_seed(seed).err()).expect("no seed has noticed");
+    assert!(failure.what.contains("it belongs to another request"), "{failure:?}");
 }

@@ -26,7 +26,7 @@ async fn transact(replica: &mut Replica, producers: impl Iterator<Item = i64>) {
 }
 
 /// Killed after a checkpoint that has all producers, and a few that have one each.
-fn crowded(level: Level) -> Rig {
+fn with_many_producers(level: Level) -> Rig {
     let mut rig = Rig::new(0);
     rig.setup.tuning.level = level;
     rig.run(async |replica| {
@@ -71,7 +71,7 @@ fn a_clean_stop_and_an_earlier_level_leave_no_file_of_states() {
         transact(replica, 0..PRODUCERS).await;
         replica.store.close().await.unwrap();
     });
-    for mut rig in [stopped, crowded(Level::Three)] {
+    for mut rig in [stopped, with_many_producers(Level::Three)] {
         assert_eq!(files(&rig.drive, ".states"), []);
         rig.run(async |replica| assert_eq!(replica.log.describe_producers().len() as i64, PRODUCERS));
     }
@@ -79,7 +79,7 @@ fn a_clean_stop_and_an_earlier_level_leave_no_file_of_states() {
 
 #[test]
 fn damage_to_a_file_of_states_stops_start_up_but_a_torn_end_does_not() {
-    let mut rig = crowded(Level::LATEST);
+    let mut rig = with_many_producers(Level::LATEST);
     let (path, len) = files(&rig.drive, ".states").remove(0);
     let assert_refused = |harm: &dyn Fn(&mut Drive)| {
         let mut drive = rig.drive.clone();

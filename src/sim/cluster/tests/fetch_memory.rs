@@ -1,4 +1,4 @@
-//! Crowds of consumers share the memory for records, while the process goes over its budget and back.
+//! Many consumers share the memory for records, while the process goes over its budget and back.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -50,7 +50,7 @@ fn readers_of_a_hung_disk_give_their_memory_back() {
 }
 
 #[test]
-fn a_crowd_that_catches_up_takes_turns_at_the_memory_and_all_of_it_comes_back() {
+fn consumers_that_catch_up_take_turns_at_the_memory_and_all_of_it_comes_back() {
     scenario(small_node(), async |c| {
         let id = boot_with_cold_records(c).await;
         let (apis, has_queued) = (c.node(1).process().unwrap().apis.borrow().clone(), Cell::new(false));
