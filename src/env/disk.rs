@@ -33,6 +33,39 @@ pub struct Capacity {
     pub free_inodes: u64,
 }
 
+/// Memory for a write, which is filled from its start. `as_mut` gives only what has been filled. Passing its end panics.
+pub trait Buffer: AsMut<[u8]> {
+    /// Gives the copy.
+    fn put(&mut self, bytes: &[u8]) -> &mut [u8];
+
+    /// As `put`, for bytes that the disk reads before any core does.
+    fn put_past_cache(&mut self, bytes: &[u8]) -> &mut [u8] {
+        self.put(bytes)
+    }
+
+    fn put_zeros(&mut self, len: usize);
+
+    fn pad_to_block(&mut self) {
+        let len = self.as_mut().len();
+        self.put_zeros(align_up(len as u64) as usize - len);
+    }
+}
+
+/// For I/O that needs no alignment.
+impl Buffer for Vec<u8> {
+    fn put(&mut self, bytes: &[u8]) -> &mut [u8] {
+        let start = self.len();
+        assert!(start + bytes.len() <= self.capacity(), "the buffer is full");
+        self.extend_from_slice(bytes);
+        &mut self[start..]
+    }
+
+    fn put_zeros(&mut self, len: usize) {
+        assert!(self.len() + len <= self.capacity(), "the buffer is full");
+        self.resize(self.len() + len, 0);
+    }
+}
+
 /// An aligned buffer that no longer changes, so that the disk and any shard's sockets can read it at once.
 pub trait Frozen {
     fn bytes(&self) -> Bytes;
@@ -73,13 +106,13 @@ pub trait File: 'static {
 }
 
 pub trait Disk {
-    type Buffer: AsMut<[u8]>;
+    type Buffer: Buffer;
     type Frozen: Frozen;
     type File: File<Frozen = Self::Frozen>;
     /// Keeps together the buffers of one cache.
     type Cursor: Default;
 
-    /// An aligned buffer with arbitrary contents. `len` is a positive multiple of [`BLOCK`].
+    /// An empty buffer with room for `len` bytes, which is a positive multiple of [`BLOCK`].
     fn buffer(&self, len: usize) -> Self::Buffer;
 
     /// As `buffer`, for one that is then cached, and so freed after those before it. It may be cheaper to send.
@@ -90,6 +123,7 @@ pub trait Disk {
     /// Takes the first touch of about `len` more bytes away from later calls of `cache_buffer`, and from this core.
     async fn prepare_cache(&self, _len: usize) {}
 
+    /// Fills the last block up with zeros.
     fn freeze(&self, buffer: Self::Buffer) -> Self::Frozen;
 
     /// The bytes of this core's frozen buffers and finished reads that someone still holds.

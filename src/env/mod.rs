@@ -2,7 +2,6 @@
 
 mod backoff;
 mod clock;
-mod copy;
 mod disk;
 mod held;
 mod link;
@@ -18,8 +17,7 @@ use std::time::Duration;
 
 pub use backoff::Backoff;
 pub use clock::{Clock, timeout};
-pub use copy::copy_past_cache;
-pub use disk::{BLOCK, Capacity, Disk, Entry, File, Frozen, align_down, align_up};
+pub use disk::{BLOCK, Buffer, Capacity, Disk, Entry, File, Frozen, align_down, align_up};
 pub use held::HeldBytes;
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
 pub use memory::MemoryUse;

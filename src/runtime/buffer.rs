@@ -1,6 +1,7 @@
 //! Aligned buffers for direct I/O. Once frozen, any thread may hold and drop one.
 
 use std::alloc::{self, Layout};
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use concurrent_queue::ConcurrentQueue;
 
+use super::copy::copy_past_cache;
 use super::pages::{self, Cursor};
-use crate::env::BLOCK;
+use crate::env::{self, BLOCK};
 
 /// What a thread's buffers tell it when they go.
 struct Account {
@@ -25,7 +27,9 @@ thread_local! {
 }
 
 pub struct Buffer {
-    memory: NonNull<[u8]>,
+    memory: NonNull<[MaybeUninit<u8>]>,
+    /// How much of its start is initialised.
+    filled: usize,
     home: &'static Account,
     is_pooled: bool,
     is_frozen: bool,
@@ -35,7 +39,6 @@ pub struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    /// Its contents are arbitrary.
     pub fn new(len: usize) -> Self {
         // SAFETY: the layout's size is not zero.
         Self::at(unsafe { alloc::alloc(layout(len)) }, len, false)
@@ -55,11 +58,28 @@ impl Buffer {
     fn at(start: *mut u8, len: usize, is_pooled: bool) -> Self {
         let start = NonNull::new(start).unwrap_or_else(|| alloc::handle_alloc_error(layout(len)));
         Self {
-            memory: NonNull::slice_from_raw_parts(start, len),
+            memory: NonNull::slice_from_raw_parts(start.cast(), len),
+            filled: 0,
             home: ACCOUNT.with(|it| *it),
             is_pooled,
             is_frozen: false,
         }
+    }
+
+    /// The part that has not been filled.
+    pub fn spare(&mut self) -> &mut [MaybeUninit<u8>] {
+        // SAFETY: the memory is ours until we are dropped, and nobody else has it before it is frozen.
+        unsafe { &mut self.memory.as_mut()[self.filled..] }
+    }
+
+    /// Gives the bytes that now count as filled.
+    ///
+    /// # Safety
+    /// The first `len` bytes of `spare` must have been written.
+    pub unsafe fn advance(&mut self, len: usize) -> &mut [u8] {
+        let start = self.filled;
+        self.filled += len;
+        &mut self.as_mut()[start..]
     }
 
     pub fn freeze(mut self) -> Bytes {
@@ -73,17 +93,38 @@ fn layout(len: usize) -> Layout {
     Layout::from_size_align(len.max(1), BLOCK as usize).expect("no buffer takes half of all addresses")
 }
 
+impl env::Buffer for Buffer {
+    fn put(&mut self, bytes: &[u8]) -> &mut [u8] {
+        self.spare()[..bytes.len()].write_copy_of_slice(bytes);
+        // SAFETY: they have just been written.
+        unsafe { self.advance(bytes.len()) }
+    }
+
+    fn put_past_cache(&mut self, bytes: &[u8]) -> &mut [u8] {
+        copy_past_cache(&mut self.spare()[..bytes.len()], bytes);
+        // SAFETY: they have just been written.
+        unsafe { self.advance(bytes.len()) }
+    }
+
+    fn put_zeros(&mut self, len: usize) {
+        let room = &mut self.spare()[..len];
+        // SAFETY: the write covers exactly that slice.
+        unsafe { room.as_mut_ptr().write_bytes(0, len) };
+        self.filled += len;
+    }
+}
+
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the memory is ours until we are dropped. Users read only what they or the kernel have written.
-        unsafe { self.memory.as_ref() }
+        // SAFETY: the memory is ours until we are dropped, and this much of it has been written.
+        unsafe { self.memory.as_ref()[..self.filled].assume_init_ref() }
     }
 }
 
 impl AsMut<[u8]> for Buffer {
     fn as_mut(&mut self) -> &mut [u8] {
         // SAFETY: as above, and nobody else has it before it is frozen.
-        unsafe { self.memory.as_mut() }
+        unsafe { self.memory.as_mut()[..self.filled].assume_init_mut() }
     }
 }
 

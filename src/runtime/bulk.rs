@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures_lite::future::block_on;
 
 use super::disk::{create_dir, final_word, list, remove, sync_dir};
-use crate::env::{self, Clock, Disk, Entry};
+use crate::env::{self, Buffer, Clock, Disk, Entry};
 
 const OUT_OF_FILES_PAUSE: Duration = Duration::from_millis(20);
 
@@ -143,10 +143,11 @@ impl Disk for Bulk {
     type File = File;
 
     fn buffer(&self, len: usize) -> Vec<u8> {
-        vec![0; len]
+        Vec::with_capacity(len)
     }
 
-    fn freeze(&self, buffer: Vec<u8>) -> Frozen {
+    fn freeze(&self, mut buffer: Vec<u8>) -> Frozen {
+        buffer.pad_to_block();
         Frozen(buffer.into())
     }
 

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::buffer::{self, Buffer};
 use super::file::{File, Frozen};
 use super::{Runtime, pages, zero_copy};
-use crate::env::{BLOCK, Capacity, Disk, Entry, Env};
+use crate::env::{BLOCK, Buffer as _, Capacity, Disk, Entry, Env};
 
 /// After a failed sync the kernel may drop what it could not write and let the next one pass. So no caller may take
 /// this error for one that can be waited out.
@@ -95,14 +95,15 @@ impl Disk for Runtime {
         for _ in 0..len.div_ceil(pages::PAGE) {
             let mut page = Buffer::untouched_page();
             let touch = move || {
-                page.as_mut().iter_mut().step_by(BLOCK as usize).for_each(|byte| *byte = 0);
+                page.spare().iter_mut().step_by(BLOCK as usize).for_each(|byte| _ = byte.write(0));
                 drop(std::hint::black_box(page));
             };
             self.offload(touch).await;
         }
     }
 
-    fn freeze(&self, buffer: Buffer) -> Frozen {
+    fn freeze(&self, mut buffer: Buffer) -> Frozen {
+        buffer.pad_to_block();
         buffer.into()
     }
 

@@ -129,11 +129,14 @@ impl env::File for File {
 
     async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
         let mut buffer = Buffer::new(len);
-        let entry = opcode::Read::new(self.fd(), buffer.as_mut().as_mut_ptr(), ring_len(len)?).offset(position).build();
+        let entry =
+            opcode::Read::new(self.fd(), buffer.spare().as_mut_ptr().cast(), ring_len(len)?).offset(position).build();
         let held = (self.descriptor.clone(), buffer);
         // SAFETY: the descriptor and the buffer's memory are held.
-        let (read, (_, buffer)) = unsafe { perform(&self.directory, entry, held, &PASSING_ERRORS, as_len) }.await?;
-        Ok(buffer.freeze().slice(..read))
+        let (read, (_, mut buffer)) = unsafe { perform(&self.directory, entry, held, &PASSING_ERRORS, as_len) }.await?;
+        // SAFETY: the kernel has written that many bytes.
+        unsafe { buffer.advance(read) };
+        Ok(if read == 0 { Bytes::new() } else { buffer.freeze() })
     }
 
     async fn write_synced(&self, position: u64, Frozen(data): &Frozen) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod allocator;
 mod buffer;
 mod bulk;
+mod copy;
 mod dial;
 mod directories;
 mod disk;

@@ -15,7 +15,7 @@ use super::contents::{Durability, FileChange, Inode};
 use super::drive::Drive;
 use super::executor::Sim;
 use super::step::{Op, Site, Step, kind_of};
-use crate::env::{BLOCK, Capacity, Clock, Disk, Entry, File, Frozen, HeldBytes};
+use crate::env::{BLOCK, Buffer, Capacity, Clock, Disk, Entry, File, Frozen, HeldBytes};
 
 /// Sees each step before it happens, and may fail it with an `errno`.
 type Hook = Box<dyn FnMut(&Step, &Drive) -> Option<i32>>;
@@ -257,10 +257,11 @@ impl Disk for Sim {
 
     fn buffer(&self, len: usize) -> Vec<u8> {
         assert!(len > 0 && (len as u64).is_multiple_of(BLOCK), "an unaligned buffer of {len} bytes");
-        vec![1 + self.below(255) as u8; len]
+        Vec::with_capacity(len)
     }
 
-    fn freeze(&self, buffer: Vec<u8>) -> Blocks {
+    fn freeze(&self, mut buffer: Vec<u8>) -> Blocks {
+        buffer.pad_to_block();
         Blocks(self.device().buffered.count(buffer.into()))
     }
 

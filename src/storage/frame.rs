@@ -27,11 +27,10 @@ fn salted(salt: u64, fields: &[u8]) -> u32 {
     crc32c::crc32c_append(crc32c::crc32c(&salt.to_be_bytes()), fields)
 }
 
-/// Completes a buffer whose payload is in place. Our writers have one frame in flight at a time.
+/// Fills in the header before a payload that is in place. Our writers have one frame in flight at a time.
 pub fn finish(buffer: &mut [u8], payload_len: usize, salt: u64, sequence: u64) {
     let (header, rest) = buffer.split_at_mut(HEADER_LEN);
-    let (payload, padding) = rest.split_at_mut(payload_len);
-    padding.fill(0);
+    let payload = &rest[..payload_len];
     header[4..12].copy_from_slice(&sequence.to_be_bytes());
     header[12..20].copy_from_slice(&(sequence - 1).to_be_bytes());
     header[20..24].copy_from_slice(&(payload_len as u32).to_be_bytes());

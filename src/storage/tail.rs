@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::reader::tail_limit::RecentWrites;
 use super::records::{ReadLimit, Records};
 use super::segment::Place;
-use crate::env::copy_past_cache;
+use crate::env::Buffer;
 use crate::protocol::batch::{self, Header};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -139,21 +139,16 @@ impl Tail {
     }
 
     /// Moves a run's bytes to `out`, giving fresh batches their offsets. `restage` must follow before any await.
-    pub fn copy_out(&mut self, run: &Run, mut out: &mut [u8]) {
-        let copy_bytes = if run.span.len < UNCACHED_FROM { <[u8]>::copy_from_slice } else { copy_past_cache };
-        let mut copy = |piece: &Piece| {
-            let target = out.split_off_mut(..piece.span.len).expect("the buffer was sized for this run");
-            copy_bytes(target, &piece.bytes);
-            target
-        };
+    pub fn copy_out(&mut self, run: &Run, out: &mut impl Buffer) {
+        let put = if run.span.len < UNCACHED_FROM { Buffer::put } else { Buffer::put_past_cache };
         if run.staged > 0 {
             for piece in self.pieces.drain(self.written..self.written + run.staged) {
-                copy(&piece);
+                put(out, &piece.bytes);
                 self.staged_bytes -= piece.span.len;
             }
         }
         for Fresh { piece, base_offset, epoch } in self.fresh.drain(..run.fresh) {
-            batch::stamp(copy(&piece), base_offset, epoch);
+            batch::stamp(put(out, &piece.bytes), base_offset, epoch);
             self.fresh_bytes -= piece.span.len;
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::memory::{Entry, Packed};
-use crate::env::{Env, File, align_up};
+use crate::env::{Buffer, Env, File, align_up};
 use crate::metadata::Voter;
 use crate::storage::frame::{self, Frame};
 use crate::storage::sealed::{self, Format};
@@ -126,7 +126,8 @@ impl<E: Env> Wal<E> {
         let payload = update.to_bytes();
         let len = frame::padded_len(payload.len());
         let mut buffer = self.env.buffer(len);
-        buffer.as_mut()[frame::HEADER_LEN..][..payload.len()].copy_from_slice(&payload);
+        buffer.put_zeros(frame::HEADER_LEN);
+        buffer.put(&payload);
         frame::finish(buffer.as_mut(), payload.len(), self.salt, self.sequence);
         self.file.write_synced(self.position, &self.env.freeze(buffer)).await.at(&self.dir.join(LOG_FILE))?;
         (self.position, self.sequence) = (self.position + len as u64, self.sequence + 1);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use crate::env::{Env, File, align_up};
+use crate::env::{Buffer, Env, File};
 use crate::protocol::batch::Header;
 use crate::protocol::marker::Marker;
 use crate::storage::aborted::Aborts;
@@ -68,8 +68,7 @@ impl<'a, E: Env> Draft<'a, E> {
         let capacity = self.cx.tuning.clean_io_bytes;
         while !batch.is_empty() {
             let (part, rest) = batch.split_at(batch.len().min(capacity - self.filled));
-            let buffer = self.buffer.get_or_insert_with(|| self.cx.env.buffer(capacity));
-            buffer.as_mut()[self.filled..][..part.len()].copy_from_slice(part);
+            self.buffer.get_or_insert_with(|| self.cx.env.buffer(capacity)).put(part);
             (self.filled, batch) = (self.filled + part.len(), rest);
             if let Some(full) = self.buffer.take_if(|_| self.filled == capacity) {
                 self.write(full).await?;
@@ -88,11 +87,8 @@ impl<'a, E: Env> Draft<'a, E> {
 
     /// Makes the contents durable, though not yet the name. It is to replace the segments from its base to `end`.
     pub async fn finish(mut self, end: Offset) -> Result<Drafted, StorageError> {
-        if let Some(mut partial) = self.buffer.take() {
-            let mut blocks = self.cx.env.buffer(align_up(self.filled as u64) as usize);
-            blocks.as_mut()[..self.filled].copy_from_slice(&partial.as_mut()[..self.filled]);
-            blocks.as_mut()[self.filled..].fill(0);
-            self.write(blocks).await?;
+        if let Some(partial) = self.buffer.take() {
+            self.write(partial).await?;
             self.file.truncate(self.segment.size).await.at(&self.path)?;
         }
         self.file.sync().await.at(&self.path)?;

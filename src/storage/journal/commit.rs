@@ -8,7 +8,7 @@ use tracing::trace;
 
 use super::format::{DIGEST_LEN, ENTRY_LEN};
 use super::{Confirmation, Entry, Journal, salt};
-use crate::env::{BLOCK, Env, Frozen};
+use crate::env::{BLOCK, Buffer, Env, Frozen};
 use crate::storage::segment::Place;
 use crate::storage::tail::Run;
 use crate::storage::{Log, StorageError, frame};
@@ -85,24 +85,23 @@ impl<E: Env> Journal<E> {
         let digest_count = notes.iter().filter(|(digest, _)| digest.is_some()).count();
         let payload_len = batches_len + note_count * ENTRY_LEN + digest_count * DIGEST_LEN;
         let mut buffer = cx.env.buffer(frame::padded_len(payload_len));
-        let mut out = &mut buffer.as_mut()[frame::HEADER_LEN..];
+        buffer.put_zeros(frame::HEADER_LEN);
         let mut scratch = Vec::with_capacity(ENTRY_LEN);
-        let mut put = |log: &Log, place: Place, next_offset: Offset, len: usize| {
+        let mut put_entry = |buffer: &mut E::Buffer, log: &Log, place: Place, next_offset: Offset, len: usize| {
             let epoch = log.state().epoch_before(next_offset).expect("an entry follows a batch");
             scratch.clear();
             Entry { partition: log.id, place, next_offset, epoch, len: len as u32 }.put(&mut scratch);
-            let room = out.split_off_mut(..ENTRY_LEN + len).expect("the buffer was sized for this");
-            room[..ENTRY_LEN].copy_from_slice(&scratch);
-            &mut room[ENTRY_LEN..]
+            buffer.put(&scratch);
         };
         for (log, run) in &*runs {
-            let room = put(log, run.span.place, run.span.next, run.span.len);
-            log.tail_mut().copy_out(run, room);
+            put_entry(&mut buffer, log, run.span.place, run.span.next, run.span.len);
+            log.tail_mut().copy_out(run, &mut buffer);
         }
         for (digest, log) in notes {
             let written = log.written().expect("a note follows a segment write");
             let digest = digest.as_ref().map_or(&[][..], |digest| digest);
-            put(&log, written.end, written.next_offset, digest.len()).copy_from_slice(digest);
+            put_entry(&mut buffer, &log, written.end, written.next_offset, digest.len());
+            buffer.put(digest);
             if written.next_offset > log.durable_offset() {
                 noted.push((log, written.next_offset));
             }

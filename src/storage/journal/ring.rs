@@ -8,7 +8,7 @@ use std::rc::Rc;
 use tracing::debug;
 
 use super::Mark;
-use crate::env::{Env, File, Frozen, Priority, Signal};
+use crate::env::{Buffer, Env, File, Frozen, Priority, Signal};
 use crate::storage::context::Context;
 use crate::storage::{At, StorageError, layout};
 use crate::types::planted::{Fault, is_planted};
@@ -115,7 +115,7 @@ impl<E: Env> Ring<E> {
     async fn prefill(self: Rc<Self>, Range { start, end }: Range<u64>) {
         let cx = &self.cx;
         let mut zeros = cx.env.buffer((end - start) as usize);
-        zeros.as_mut().fill(0);
+        zeros.put_zeros((end - start) as usize);
         if let Err(error) = cx.stalls.watch(self.file.write(start, &cx.env.freeze(zeros))).await.at(&self.path)
             && !error.is_lack_of_room()
         {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tracing::trace;
 
 use super::Writer;
-use crate::env::{BLOCK, Env, File, Frozen, Priority, align_down, align_up};
+use crate::env::{BLOCK, Buffer, Env, File, Frozen, Priority, align_down, align_up};
 use crate::storage::layout::LOG;
 use crate::storage::log::{Flush, Written};
 use crate::storage::segment::Place;
@@ -82,9 +82,8 @@ impl<E: Env> Writer<E> {
         let run = next_run();
         let data = head.len()..head.len() + run.span.len;
         let mut buffer = self.reader.tail.buffer(align_up(data.end as u64) as usize);
-        buffer.as_mut()[..data.start].copy_from_slice(&head);
-        log.tail_mut().copy_out(&run, &mut buffer.as_mut()[data.clone()]);
-        buffer.as_mut()[data.end..].fill(0);
+        buffer.put(&head);
+        log.tail_mut().copy_out(&run, &mut buffer);
         let blocks = self.cx.env.freeze(buffer);
         let bytes = blocks.bytes();
         log.tail_mut().restage(&run, bytes.slice(data.clone()));

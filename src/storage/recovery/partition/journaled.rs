@@ -5,7 +5,7 @@ use std::io;
 use bytes::Bytes;
 
 use super::{IO_BYTES, Recovery};
-use crate::env::{BLOCK, Clock, Disk, File, align_down, align_up};
+use crate::env::{BLOCK, Buffer, Clock, Disk, File, align_down, align_up};
 use crate::storage::journal::Entry;
 use crate::storage::segment::Place;
 use crate::storage::{At, StorageError};
@@ -45,8 +45,8 @@ impl<E: Disk + Clock> Recovery<'_, E> {
         let end = align_up(place.position + data.len() as u64);
         let mut buffer = self.env.buffer((end - start) as usize);
         let old = file.read(start, (end - start) as usize).await?;
-        buffer.as_mut()[..old.len()].copy_from_slice(&old);
-        buffer.as_mut()[old.len()..].fill(0);
+        buffer.put(&old);
+        buffer.put_zeros((end - start) as usize - old.len());
         buffer.as_mut()[(place.position % BLOCK) as usize..][..data.len()].copy_from_slice(data);
         file.write_synced(start, &self.env.freeze(buffer)).await?;
         let len = self.lengths.entry(place.segment).or_default();
