@@ -11,7 +11,7 @@ use crate::controller::quorum::memory::Applied;
 use crate::controller::quorum::wal::{Snapshot, Update, Vote};
 use crate::controller::service::messages::ToBroker;
 use crate::metadata::{Broker, BrokerState, Partition, Record};
-use crate::replica::stream::Report;
+use crate::replica::messages::Report;
 use crate::storage::checkpoint::{Base, ShardCheckpoint};
 use crate::storage::state::{LogState, Swap};
 use crate::types::codec::{Codec, Earlier, Legacy, Malformed};

@@ -23,7 +23,7 @@ use super::prelude::*;
 use crate::env::{Capacity, timeout};
 use crate::metadata::Image;
 use crate::protocol::varint;
-use crate::shard::{ListLogDirs, LogDir, Placed, Relocate};
+use crate::shard::{ListLogDirs, LogDir, LogInDir, MoveReplicas};
 use crate::types::PartitionId;
 
 const CORDON_FROM: i16 = 5;
@@ -92,7 +92,7 @@ impl Handler for AlterReplicaLogDirsRequest {
                 }));
             }
         }
-        let mut results = api.ask_owners(moves, Relocate).await;
+        let mut results = api.ask_owners(moves, MoveReplicas).await;
         let topics = request.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
             let partitions = topic.partitions.into_iter().zip(&mut results).map(|(index, result)| {
                 let code = result.err().map_or(0, |code| code.code());
@@ -171,7 +171,7 @@ fn describe(
     }
     dir.logs.retain(|log| asked.is_none_or(|asked| asked.contains(&log.id)));
     dir.logs.sort_unstable_by_key(|log| log.id);
-    let partition = |&Placed { id, bytes, lag }| {
+    let partition = |&LogInDir { id, bytes, lag }| {
         let described =
             DescribeLogDirsPartition::default().with_partition_index(id.index).with_partition_size(bytes as i64);
         described.with_offset_lag(lag.unwrap_or(0)).with_is_future_key(lag.is_some())

@@ -16,7 +16,7 @@ use super::budget::Budget;
 use crate::api::{Api, Caller, Fatal, Produce};
 use crate::env::Env;
 use crate::protocol::output::Output;
-use crate::replica::Turn;
+use crate::replica::PipelinePosition;
 
 const MAX_PRODUCES: usize = 1024;
 /// A connection has more than this in flight only from the first half of the shard's room, since even produces that hold
@@ -36,7 +36,7 @@ pub struct Pipeline<'a, E: Env> {
     budget: &'a Budget,
     /// Each with the number of the read that completed it.
     produces: VecDeque<(Produce, u64)>,
-    first: Turn,
+    first: PipelinePosition,
     /// Of the produce that was answered last.
     answered_read: u64,
     hold: Hold<'a>,
@@ -52,7 +52,7 @@ impl<'a, E: Env> Pipeline<'a, E> {
             api,
             budget,
             produces: VecDeque::new(),
-            first: Turn::of_new_connection(),
+            first: PipelinePosition::of_new_connection(),
             answered_read: 0,
             hold: Hold::None,
             answered_at: Duration::ZERO,
@@ -70,7 +70,7 @@ impl<'a, E: Env> Pipeline<'a, E> {
     }
 
     /// Of the next produce.
-    pub fn turn(&self) -> Turn {
+    pub fn position(&self) -> PipelinePosition {
         if self.is_empty() { self.first } else { self.first.behind() }
     }
 

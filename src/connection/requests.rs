@@ -225,7 +225,7 @@ impl<E: Env> Connection<'_, E> {
     }
 
     fn start_produce(&mut self, call: Call) -> Result<Option<Step>, End> {
-        match self.api.start_produce(&call, self.caller, self.produces.turn())? {
+        match self.api.start_produce(&call, self.caller, self.produces.position())? {
             Start::Begun(produce) => {
                 let better = self.transport.channel().affinity.note(produce.owner(), self.api.shard().id);
                 self.track(produce);
@@ -249,7 +249,7 @@ impl<E: Env> Connection<'_, E> {
     async fn serve_alone(&mut self, call: Call) -> Result<(), End> {
         if call.api == ApiKey::Produce {
             let _permit = self.connections.room_to_decompress(self.status).await;
-            let produce = self.api.start_produce_slowly(&call, self.caller, self.produces.turn()).await?;
+            let produce = self.api.start_produce_slowly(&call, self.caller, self.produces.position()).await?;
             self.track(produce);
         } else {
             self.answer(call).await?;

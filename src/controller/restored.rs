@@ -7,7 +7,7 @@ use super::draft::Draft;
 use super::partition_change::PartitionChangeBuilder;
 use super::{BrokerRun, Decision, Outcome, Rejection};
 use crate::metadata::{BrokerState, Generation, Record};
-use crate::replica::objection::Finding;
+use crate::replica::truncation::LogMismatch;
 use crate::types::codec::stored_fields;
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
 
@@ -17,9 +17,9 @@ pub struct MismatchReport {
     pub id: PartitionId,
     pub leader_epoch: LeaderEpoch,
     pub follower: BrokerRun,
-    pub finding: Finding,
+    pub mismatch: LogMismatch,
 }
-stored_fields!(MismatchReport { id, leader_epoch, follower, finding });
+stored_fields!(MismatchReport { id, leader_epoch, follower, mismatch });
 
 /// A directory that is left out keeps the generation that it had.
 pub fn record_generations(
@@ -59,7 +59,7 @@ pub fn resolve_mismatches(
     reports: &[MismatchReport],
 ) -> Result<Decision, Rejection> {
     draft.broker(leader)?;
-    for &MismatchReport { id, leader_epoch, follower, finding } in reports {
+    for &MismatchReport { id, leader_epoch, follower, mismatch } in reports {
         let Some(partition) = draft.image.partition(id) else { continue };
         if (partition.leader, partition.leader_epoch) != (Some(leader.node), leader_epoch) {
             continue;
@@ -67,20 +67,22 @@ pub fn resolve_mismatches(
         // A later run may have other disks.
         let is_current = draft.broker(follower).is_ok() && partition.replicas.contains(&follower.node);
         let (leader, follower) = (leader.node, follower.node);
-        let what = match finding {
-            Finding::LeaderIsShort => "has committed records that the leader lacks",
-            Finding::FollowerIsLonger => "has more than the leader, which had not stopped cleanly",
-            Finding::Conflict => "has committed records whose offsets have been used again: they are lost",
+        let what = match mismatch {
+            LogMismatch::LeaderIsShort => "has committed records that the leader lacks",
+            LogMismatch::FollowerIsLonger => "has more than the leader, which had not stopped cleanly",
+            LogMismatch::Conflict => "has committed records whose offsets have been used again: they are lost",
         };
         draft.change(id, format_args!("broker {} {what}", follower.0), |builder| {
             builder.renews_leader_epoch = true;
-            match finding {
-                Finding::LeaderIsShort if is_current => replace_short_leader(builder, leader, follower),
-                Finding::FollowerIsLonger if is_current && builder.image.is_active(follower) => builder.elect(follower),
+            match mismatch {
+                LogMismatch::LeaderIsShort if is_current => replace_short_leader(builder, leader, follower),
+                LogMismatch::FollowerIsLonger if is_current && builder.image.is_active(follower) => {
+                    builder.elect(follower)
+                }
                 _ => {}
             }
         });
-        if is_current && finding == Finding::Conflict {
+        if is_current && mismatch == LogMismatch::Conflict {
             draft.record_loss(id);
         }
     }

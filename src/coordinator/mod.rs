@@ -21,6 +21,7 @@ pub use self::machine::{Effects, Machine, Replicas};
 pub use self::uncommitted::Uncommitted;
 use crate::metadata::Image;
 use crate::types::PartitionId;
+pub use crate::types::Waiter;
 use crate::types::codec::stored_fields;
 
 /// A copy of a name from a request, whose frame it must not keep alive.
@@ -38,10 +39,6 @@ impl Producer {
         Self { id, epoch: 0 }
     }
 }
-
-/// Whom to answer. Each is answered exactly once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Waiter(pub u64);
 
 /// The partition that a group or a transactional id belongs to, by Java's hash of its UTF-16 form.
 pub fn partition_for(key: &str, partitions: usize) -> i32 {

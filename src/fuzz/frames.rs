@@ -11,7 +11,7 @@ use crate::controller::service::messages::{ToBroker, ToController};
 use crate::metadata::Record;
 use crate::protocol::operator::{Answer, Question};
 use crate::protocol::peer::Hello;
-use crate::replica::stream::{self, Notice, Parcel, Report};
+use crate::replica::messages::{self, Frame, Notice, Report};
 use crate::shard::{LeaderRequest, LeaderResponse};
 use crate::types::codec::Codec;
 use crate::types::{Offset, PartitionId};
@@ -29,7 +29,7 @@ pub(super) const CASES: &[Case] = &[
     case::<Handshake>(),
     case::<ToController>(),
     case::<ToBroker>(),
-    case::<Vec<stream::Message<Report>>>(),
+    case::<Vec<messages::Message<Report>>>(),
     case::<Vec<(u64, LeaderRequest)>>(),
     case::<Vec<(u64, LeaderResponse)>>(),
     case::<Vec<PartitionId>>(),
@@ -60,7 +60,7 @@ fn raft_messages() -> Vec<Vec<u8>> {
 }
 
 fn parcel(frame: &[u8]) -> Option<()> {
-    for (notice, batches) in Parcel::open(Bytes::copy_from_slice(frame)).ok()? {
+    for (notice, batches) in Frame::open(Bytes::copy_from_slice(frame)).ok()? {
         let announced = if let Notice::Batches { len, .. } = notice.body { len as usize } else { 0 };
         assert_eq!(batches.len(), announced);
     }
@@ -68,6 +68,6 @@ fn parcel(frame: &[u8]) -> Option<()> {
 }
 
 fn parcels() -> Vec<Vec<u8>> {
-    let padded = codecs::seeds::<Vec<stream::Message<Notice>>>().into_iter().map(|seed| [seed, vec![7; 16]].concat());
-    padded.filter(|frame| Parcel::open(frame.clone().into()).is_ok()).collect()
+    let padded = codecs::seeds::<Vec<messages::Message<Notice>>>().into_iter().map(|seed| [seed, vec![7; 16]].concat());
+    padded.filter(|frame| Frame::open(frame.clone().into()).is_ok()).collect()
 }

@@ -16,7 +16,7 @@ use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command};
 use crate::env::{Env, Priority, Promise, timeout};
 use crate::metadata::{Generation, Image};
-use crate::shard::Continuity;
+use crate::shard::RestoreState;
 use crate::storage::directory::Identity;
 use crate::storage::recovery::{Recovered, Wanted};
 use crate::storage::sealed::{self, Format};
@@ -112,7 +112,7 @@ impl<E: Env> Node<E> {
         dirs: &[PathBuf],
         (wanted, recovered): (&[Wanted], &[Vec<Recovered>]),
         image: &Image,
-    ) -> Result<Arc<Continuity>, NodeError> {
+    ) -> Result<Arc<RestoreState>, NodeError> {
         let (mut directories, mut stopped_cleanly, mut has_gone_back) = (Vec::new(), true, false);
         // A replica that no directory has may have been made after the copy.
         let mut restored = BTreeSet::from_iter(wanted.iter().map(|wanted| wanted.id));
@@ -143,17 +143,17 @@ impl<E: Env> Node<E> {
         if let Some(command) = self.write_generation(false).await {
             self.report_until_committed(command).await?;
         }
-        let continuity = Arc::new(Continuity::new(stopped_cleanly, self.generations.is_catching_up.get()));
-        self.env.spawn(Priority::Control, self.clone().keep_generations_rising(continuity.clone()));
-        Ok(continuity)
+        let restore = Arc::new(RestoreState::new(stopped_cleanly, self.generations.is_catching_up.get()));
+        self.env.spawn(Priority::Control, self.clone().keep_generations_rising(restore.clone()));
+        Ok(restore)
     }
 
-    async fn keep_generations_rising(self: Rc<Self>, continuity: Arc<Continuity>) {
+    async fn keep_generations_rising(self: Rc<Self>, restore: Arc<RestoreState>) {
         // An idle broker writes none. One more generation after the last write covers those still in flight.
         let (mut was_writing, mut is_due) = (false, self.level() < Level::Four);
         self.changed.until(|| self.level() >= Level::Four).await;
         loop {
-            let is_writing = continuity.take_writes();
+            let is_writing = restore.take_writes();
             is_due |= is_writing | std::mem::replace(&mut was_writing, is_writing) | self.ends_catching_up();
             if self.is_stopping.get() {
                 return;

@@ -14,7 +14,7 @@ use super::{Node, NodeError};
 use crate::controller::{BrokerRun, Command, Outcome, Rejection};
 use crate::env::{Env, Priority, timeout};
 use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition, Topic};
-use crate::shard::{Change, Seed, View, inbox};
+use crate::shard::{Change, ShardSetup, View, inbox};
 use crate::storage::Tuning;
 use crate::storage::recovery::{self, Recovered, Wanted};
 use crate::storage::unsynced::register;
@@ -25,8 +25,12 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
 
 impl<E: Env> Node<E> {
-    /// Gives one seed for each shard. The broker stays fenced until `attach`.
-    pub async fn join(self: &Rc<Self>, endpoints: Vec<Endpoint>, tuning: &Tuning) -> Result<Vec<Seed>, NodeError> {
+    /// Gives one setup for each shard. The broker stays fenced until `attach`.
+    pub async fn join(
+        self: &Rc<Self>,
+        endpoints: Vec<Endpoint>,
+        tuning: &Tuning,
+    ) -> Result<Vec<ShardSetup>, NodeError> {
         self.env.spawn(Priority::Control, self.clone().keep_session());
         self.env.spawn(Priority::Control, self.clone().expire_commands());
         let registration = self.register(endpoints).or(async { Err(self.failed().await) });
@@ -178,7 +182,7 @@ impl<E: Env> Node<E> {
         broker: BrokerRun,
         missing: Missing,
         tuning: &Tuning,
-    ) -> Result<Vec<Seed>, NodeError> {
+    ) -> Result<Vec<ShardSetup>, NodeError> {
         let (config, shards) = (&self.config, self.config.shard_cpus.len());
         let image = self.metadata.borrow_mut().seed();
         let tuning = &Tuning { level: image.level, ..tuning.clone() };
@@ -189,7 +193,7 @@ impl<E: Env> Node<E> {
         });
         let (wanted, (mut used, mut offline_dirs)): (Vec<_>, _) = (opened.collect(), self.directories.split(&missing));
         let recovered = self.recover_from((&mut used, &mut offline_dirs), &wanted, &view.image, tuning).await?;
-        let continuity = self.check_generations(broker, &used, (&wanted, &recovered), &view.image).await?;
+        let restore = self.check_generations(broker, &used, (&wanted, &recovered), &view.image).await?;
         self.report_unsynced(broker, &used, &view.image).await?;
         let logs = recovered.iter().flatten().flat_map(|found| &found.logs);
         let mut lost: Vec<_> = logs.clone().filter(|(_, log)| log.is_lost()).map(|(&id, _)| id).collect();
@@ -219,12 +223,12 @@ impl<E: Env> Node<E> {
         let (peers, inboxes): (Vec<_>, Vec<_>) = (0..shards).map(|_| inbox::channel()).unzip();
         let view = Arc::new(view);
         let of_shards = (0..).map(ShardId).zip(changes).zip(recovered).zip(inboxes);
-        let seeds = of_shards.map(|(((id, changes), recovered), inbox)| Seed {
+        let setups = of_shards.map(|(((id, changes), recovered), inbox)| ShardSetup {
             id,
             config: config.clone(),
             tuning: tuning.clone(),
             broker_epoch: broker.epoch,
-            continuity: continuity.clone(),
+            restore: restore.clone(),
             view: view.clone(),
             changes,
             recovered,
@@ -232,6 +236,6 @@ impl<E: Env> Node<E> {
             peers: peers.clone(),
             inbox,
         });
-        Ok(seeds.collect())
+        Ok(setups.collect())
     }
 }

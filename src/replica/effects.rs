@@ -4,13 +4,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::follower::Truncation;
-use super::objection::Finding;
-use super::stream::{Notice, Report, Serial};
+use super::messages::{Notice, Report, Serial};
+use super::truncation::LogMismatch;
 use super::{Append, Appended, FollowerRun, LeaderShard, Proposal, StreamId, Uncommitted, VerificationGuard};
 use crate::metadata::Image;
 use crate::protocol::marker::Marker;
 use crate::storage::{Log, Records};
-use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset, ShardId};
+use crate::types::{ErrorCode, LeaderEpoch, NodeId, Offset, ShardId, Waiter};
 
 /// The broker's settings that concern its replicas.
 #[derive(Clone, Copy, Default)]
@@ -25,39 +25,38 @@ pub struct Settings {
     pub follower_portion: Option<u32>,
 }
 
-/// `T` says whom to answer.
-pub struct Context<'a, C, T> {
+pub struct Context<'a, C> {
     /// Not a reading, since most produces can do without a fresh one.
     pub clock: &'a C,
     pub cluster: &'a Image,
     pub settings: &'a Settings,
     /// The stores are taking their last checkpoint.
     pub is_closing: bool,
-    pub effects: &'a mut Vec<Effect<T>>,
+    pub effects: &'a mut Vec<Effect>,
 }
 
-impl<C, T> Context<'_, C, T> {
-    pub(super) fn emit(&mut self, effect: Effect<T>) {
+impl<C> Context<'_, C> {
+    pub(super) fn emit(&mut self, effect: Effect) {
         self.effects.push(effect);
     }
 
-    pub(super) fn answer(&mut self, token: T, result: Result<Appended, ErrorCode>) {
-        self.emit(Effect::Answer(token, result));
+    pub(super) fn answer(&mut self, waiter: Waiter, result: Result<Appended, ErrorCode>) {
+        self.emit(Effect::Answer(waiter, result));
     }
 
     #[cold]
-    pub fn refuse(&mut self, token: T, append: Append, code: ErrorCode) {
-        self.emit(Effect::Refuse(token, Box::new(append), code));
+    pub fn refuse(&mut self, waiter: Waiter, append: Append, code: ErrorCode) {
+        self.emit(Effect::Refuse(waiter, Box::new(append), code));
     }
 }
 
 /// Effects must be carried out in order, and before any other task runs.
-pub enum Effect<T> {
-    Answer(T, Result<Appended, ErrorCode>),
+pub enum Effect {
+    Answer(Waiter, Result<Appended, ErrorCode>),
     /// The batch is not in the log.
-    Refuse(T, Box<Append>, ErrorCode),
+    Refuse(Waiter, Box<Append>, ErrorCode),
     /// The batch is in the log, and its connection is to take over the wait for followers.
-    Defer(T, Uncommitted),
+    Defer(Waiter, Uncommitted),
     /// Ask the transaction's coordinator, and give its word to `Partition::on_verified`.
     Verify(Rc<VerificationGuard>),
     /// Call `Partition::on_tick` soon, once.
@@ -115,7 +114,7 @@ pub enum ControllerEffect {
     /// It has all again that it had when it was lost.
     Repaired,
     /// A follower has records that its leader in this epoch lacks.
-    Mismatch(LeaderEpoch, FollowerRun, Finding),
+    Mismatch(LeaderEpoch, FollowerRun, LogMismatch),
 }
 
 /// Work that has to wait for the disk.

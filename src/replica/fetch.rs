@@ -52,7 +52,7 @@ pub enum Redirect {
     Diverged(LogEnd),
 }
 
-impl<E: Env, T: Copy> Partition<E, T> {
+impl<E: Env> Partition<E> {
     /// `known` is the epoch that a client believes in, if it names one (KIP-320).
     pub fn check_readable(&self, known: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
         match known {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::epochs::History;
-use super::objection::Objection;
-use super::stream::{Marks, Message, Notice, Report, Serial, Stored, Subscription};
+use super::messages::{Message, Notice, Report, Serial, Stored, Subscription, Watermarks};
+use super::truncation::TruncationCheck;
 use super::{Context, DiskEffect, Effect, FollowerEffect};
 use crate::env::Env;
 use crate::metadata::{self, Image};
@@ -74,7 +74,7 @@ pub struct Follower {
     reported: (Stored, Offset),
     is_report_due: bool,
     /// They come only once the leader has found this log to be a prefix of its own.
-    marks: Marks,
+    marks: Watermarks,
     /// It has asked the leader to confirm this.
     unconfirmed: Option<Divergence>,
     is_storing_start: bool,
@@ -89,7 +89,7 @@ struct Terms {
 }
 
 impl Terms {
-    fn of<C, T>(log: &Log, state: &metadata::Partition, cx: &Context<'_, C, T>) -> Self {
+    fn of<C>(log: &Log, state: &metadata::Partition, cx: &Context<'_, C>) -> Self {
         let node = cx.settings.node;
         let is_throttled =
             || !state.isr.contains(&node) && log.config().throttled_followers.contains(log.id.index, node);
@@ -99,12 +99,7 @@ impl Terms {
 }
 
 impl Follower {
-    pub(super) fn new<C, T>(
-        leader: LeaderShard,
-        log: &Log,
-        state: &metadata::Partition,
-        cx: &mut Context<'_, C, T>,
-    ) -> Self {
+    pub(super) fn new<C>(leader: LeaderShard, log: &Log, state: &metadata::Partition, cx: &mut Context<'_, C>) -> Self {
         cx.emit(Effect::Follower(leader, FollowerEffect::Join));
         cx.emit(Effect::Follower(leader, FollowerEffect::ReportDue));
         Self {
@@ -114,7 +109,7 @@ impl Follower {
             terms: Terms::of(log, state, cx),
             reported: Default::default(),
             is_report_due: true,
-            marks: Marks::default(),
+            marks: Watermarks::default(),
             unconfirmed: None,
             is_storing_start: false,
         }
@@ -132,21 +127,16 @@ impl Follower {
         self.leader == leader && self.serial == Some(serial)
     }
 
-    pub(super) fn leave<C, T>(self, cx: &mut Context<'_, C, T>) {
+    pub(super) fn leave<C>(self, cx: &mut Context<'_, C>) {
         self.tell_link(FollowerEffect::Leave(self.serial), cx);
     }
 
-    pub(super) fn subscribe_again<C, T>(&mut self, cx: &mut Context<'_, C, T>) {
+    pub(super) fn subscribe_again<C>(&mut self, cx: &mut Context<'_, C>) {
         (self.serial, self.is_report_due) = (None, true);
         self.tell_link(FollowerEffect::ReportDue, cx);
     }
 
-    pub(super) fn review_subscription<C, T>(
-        &mut self,
-        log: &Log,
-        state: &metadata::Partition,
-        cx: &mut Context<'_, C, T>,
-    ) {
+    pub(super) fn review_subscription<C>(&mut self, log: &Log, state: &metadata::Partition, cx: &mut Context<'_, C>) {
         let terms = Terms::of(log, state, cx);
         if std::mem::replace(&mut self.terms, terms) != terms {
             self.subscribe_again(cx);
@@ -163,18 +153,18 @@ impl Follower {
             Some(_) if held > stored.synced => Report::Holds { stored, held },
             Some(_) => Report::Progress { stored },
             None if wants_batches => Report::Subscribe { subscription: subscription() },
-            None => Report::SubscribeToMarks { subscription: subscription() },
+            None => Report::SubscribeToWatermarks { subscription: subscription() },
         };
         Message { id: log.id, serial: *self.serial.get_or_insert_with(new_serial), body }
     }
 
-    pub(super) fn on_notice<E: Env, T>(
+    pub(super) fn on_notice<E: Env>(
         &mut self,
         Message { serial, body: notice, .. }: Message<Notice>,
         batches: Bytes,
         (store, log): (&Rc<Store<E>>, &Rc<Log>),
         state: &metadata::Partition,
-        cx: &mut Context<'_, E, T>,
+        cx: &mut Context<'_, E>,
     ) -> Result<Next, CopyError> {
         match notice {
             Notice::Batches { marks, len } => {
@@ -205,7 +195,7 @@ impl Follower {
                 let (shared, truncation) = (LogEnd { epoch: None, offset: at }, Truncation::StartOver(at));
                 return Ok(self.on_divergence(serial, Divergence { shared, truncation }, log, cx));
             }
-            Notice::Overruled {} => {
+            Notice::ConfirmTruncation {} => {
                 return Ok(self.unconfirmed.take().map_or(Next::Follow, |it| it.truncate(log, cx.cluster)));
             }
             Notice::Elsewhere { shard } => {
@@ -217,26 +207,20 @@ impl Follower {
     }
 
     /// Records are dropped only once the leader has confirmed that, or the controller has recorded their loss.
-    fn on_divergence<C, T>(
-        &mut self,
-        serial: Serial,
-        divergence: Divergence,
-        log: &Log,
-        cx: &mut Context<'_, C, T>,
-    ) -> Next {
-        let may_ask = cx.cluster.level >= Level::Four && !is_planted(Fault::FollowerNeverObjects);
+    fn on_divergence<C>(&mut self, serial: Serial, divergence: Divergence, log: &Log, cx: &mut Context<'_, C>) -> Next {
+        let may_ask = cx.cluster.level >= Level::Four && !is_planted(Fault::TruncationUnchecked);
         if !divergence.drops_records_of(log) || !may_ask || follows_a_loss(log, cx.cluster) {
             return divergence.truncate(log, cx.cluster);
         }
         self.unconfirmed = Some(divergence);
         let (Stored { start, synced }, committed) = (stored(log), log.committed_offset());
-        let objection = Objection { leader_epoch: self.epoch, shared: divergence.shared, start, synced, committed };
-        self.tell_link(FollowerEffect::Send(serial, Report::Object { objection }), cx);
+        let check = TruncationCheck { leader_epoch: self.epoch, shared: divergence.shared, start, synced, committed };
+        self.tell_link(FollowerEffect::Send(serial, Report::CheckTruncation { check }), cx);
         Next::Follow
     }
 
     /// Takes over the leader's watermarks as far as this log has come, and reports what it has newly stored.
-    pub(super) fn advance<E: Env, T>(&mut self, store: &Store<E>, log: &Rc<Log>, cx: &mut Context<'_, E, T>) {
+    pub(super) fn advance<E: Env>(&mut self, store: &Store<E>, log: &Rc<Log>, cx: &mut Context<'_, E>) {
         store.commit_to(log, self.marks.high_watermark.min(log.held_offset()));
         store.note_replicated(log, self.marks.replicated.min(log.committed_offset()));
         if self.reported != (stored(log), log.held_offset()) && !std::mem::replace(&mut self.is_report_due, true) {
@@ -253,7 +237,7 @@ impl Follower {
         self.is_storing_start = false;
     }
 
-    fn tell_link<C, T>(&self, effect: FollowerEffect, cx: &mut Context<'_, C, T>) {
+    fn tell_link<C>(&self, effect: FollowerEffect, cx: &mut Context<'_, C>) {
         cx.emit(Effect::Follower(self.leader, effect));
     }
 }

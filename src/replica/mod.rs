@@ -11,17 +11,18 @@ pub mod epochs;
 mod fetch;
 pub mod follower;
 mod leader;
-pub mod objection;
+pub mod messages;
 mod partition;
+mod pipelining;
 pub mod producers;
-pub mod stream;
-mod turns;
+pub mod truncation;
 
 pub use effects::{Context, ControllerEffect, DiskEffect, Effect, FollowerEffect, Settings, StreamEffect};
 pub use fetch::{Isolation, PartitionRead, Reader, Redirect};
 pub use follower::LeaderShard;
 pub use leader::{
-    Acks, Append, Appended, Claim, FollowerRun, Leader, LinkId, Proposal, StreamId, Uncommitted, VerificationGuard,
+    Acks, Append, Appended, FollowerRun, Leader, LinkId, Proposal, StreamId, TransactionInfo, Uncommitted,
+    VerificationGuard,
 };
 pub use partition::{LastRun, Opening, Partition, Recovery};
-pub use turns::{Deferrals, Turn};
+pub use pipelining::{Deferrals, PipelinePosition};

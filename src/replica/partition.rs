@@ -10,8 +10,8 @@ use bytes::Bytes;
 use tracing::warn;
 
 use super::follower::{self, CopyError, Follower, Next, Truncation};
-use super::objection::{Finding, Objection};
-use super::stream::{Message, Notice, Report, Serial, Stored, Subscription};
+use super::messages::{Message, Notice, Report, Serial, Stored, Subscription};
+use super::truncation::{LogMismatch, TruncationCheck};
 use super::{
     Append, Context, ControllerEffect, DiskEffect, Effect, FollowerRun, Leader, LeaderShard, StreamEffect, StreamId,
     Uncommitted, VerificationGuard,
@@ -21,14 +21,13 @@ use crate::env::Env;
 use crate::metadata;
 use crate::protocol::marker::Marker;
 use crate::storage::{Log, Records, Store};
-use crate::types::{ErrorCode, LeaderEpoch, Level, LogEnd, NodeId, Offset};
+use crate::types::{ErrorCode, LeaderEpoch, Level, LogEnd, NodeId, Offset, Waiter};
 
-/// `T` says whom to answer.
-pub struct Partition<E: Env, T> {
+pub struct Partition<E: Env> {
     store: Rc<Store<E>>,
     log: Rc<Log>,
     state: metadata::Partition,
-    role: Role<E, T>,
+    role: Role<E>,
     /// Its topic's name, if a coordinator keeps its state there.
     internal_topic: Option<&'static str>,
     loss: Loss,
@@ -42,8 +41,8 @@ pub struct Partition<E: Env, T> {
     announced: (Offset, Offset),
 }
 
-enum Role<E: Env, T> {
-    Leader(Leader<E, T>),
+enum Role<E: Env> {
+    Leader(Leader<E>),
     Follower(Follower),
     /// There is no leader to follow, or the log is damaged.
     Idle,
@@ -104,7 +103,7 @@ pub struct LastRun {
     pub is_restored: bool,
 }
 
-impl<E: Env, T: Copy> Partition<E, T> {
+impl<E: Env> Partition<E> {
     /// It is idle until `review_role`.
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, state: metadata::Partition, opening: Opening<'_>) -> Self {
         // All of a sole replica is committed, and must stay so if it gains followers before its next write.
@@ -140,12 +139,12 @@ impl<E: Env, T: Copy> Partition<E, T> {
         self.internal_topic
     }
 
-    pub fn leader(&self) -> Option<&Leader<E, T>> {
+    pub fn leader(&self) -> Option<&Leader<E>> {
         if let Role::Leader(leader) = &self.role { Some(leader) } else { None }
     }
 
     /// For the events that concern nothing but the leader's role.
-    pub fn leader_mut(&mut self) -> Option<&mut Leader<E, T>> {
+    pub fn leader_mut(&mut self) -> Option<&mut Leader<E>> {
         if let Role::Leader(leader) = &mut self.role { Some(leader) } else { None }
     }
 
@@ -163,8 +162,8 @@ impl<E: Env, T: Copy> Partition<E, T> {
 }
 
 /// Changes of role.
-impl<E: Env, T: Copy> Partition<E, T> {
-    pub fn on_metadata(&mut self, state: metadata::Partition, cx: &mut Context<'_, E, T>) {
+impl<E: Env> Partition<E> {
+    pub fn on_metadata(&mut self, state: metadata::Partition, cx: &mut Context<'_, E>) {
         let node = cx.settings.node;
         // It has been dropped and added again while this broker heard nothing.
         self.may_have_dead_keys |= state.is_adding(node) && !self.state.is_adding(node) && self.log.is_compacted();
@@ -175,7 +174,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
     }
 
     /// Takes the role that the metadata and the state of the log call for. Safe to call at any time.
-    pub fn review_role(&mut self, cx: &mut Context<'_, E, T>) {
+    pub fn review_role(&mut self, cx: &mut Context<'_, E>) {
         let (node, log, isr) = (cx.settings.node, &self.log, &self.state.isr);
         self.store.share(log, self.state.replicas.len() > 1);
         self.store.ack_from_memory(log, log.config().acks_from_memory && self.internal_topic.is_none());
@@ -211,7 +210,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
         self.tell_coordinator(Effect::RoleReviewed, cx);
     }
 
-    fn next_step(&self, cx: &Context<'_, E, T>) -> Step {
+    fn next_step(&self, cx: &Context<'_, E>) -> Step {
         let (node, state, log) = (cx.settings.node, &self.state, &self.log);
         if log.is_lost() {
             return match state.leader {
@@ -234,7 +233,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
     }
 
     /// Leaves it idle. Producers that wait on the old role are told `code`.
-    pub fn end_role(&mut self, code: ErrorCode, cx: &mut Context<'_, E, T>) {
+    pub fn end_role(&mut self, code: ErrorCode, cx: &mut Context<'_, E>) {
         match std::mem::replace(&mut self.role, Role::Idle) {
             Role::Leader(leader) => leader.resign(code, cx),
             Role::Follower(follower) => follower.leave(cx),
@@ -243,12 +242,12 @@ impl<E: Env, T: Copy> Partition<E, T> {
         self.announce_end_of_role(cx);
     }
 
-    fn announce_end_of_role(&self, cx: &mut Context<'_, E, T>) {
+    fn announce_end_of_role(&self, cx: &mut Context<'_, E>) {
         self.tell_coordinator(Effect::RoleEnded, cx);
         cx.emit(Effect::WakeFetches);
     }
 
-    fn take_step(&mut self, step: Step, cx: &mut Context<'_, E, T>) {
+    fn take_step(&mut self, step: Step, cx: &mut Context<'_, E>) {
         match step {
             Step::Lead => {
                 self.role = Role::Leader(Leader::new(self.store.clone(), self.log.clone(), self.state.leader_epoch));
@@ -280,13 +279,13 @@ impl<E: Env, T: Copy> Partition<E, T> {
     }
 
     /// The records from `set_aside` on are first copied to a file of their own.
-    pub fn truncate(&mut self, truncation: Truncation, set_aside: Option<Offset>, cx: &mut Context<'_, E, T>) {
+    pub fn truncate(&mut self, truncation: Truncation, set_aside: Option<Offset>, cx: &mut Context<'_, E>) {
         self.end_role(ErrorCode::NotLeaderOrFollower, cx);
         self.role = Role::Recovering;
         cx.emit(Effect::Disk(DiskEffect::Truncate(truncation, set_aside)));
     }
 
-    pub fn on_recovery(&mut self, recovery: Recovery, cx: &mut Context<'_, E, T>) {
+    pub fn on_recovery(&mut self, recovery: Recovery, cx: &mut Context<'_, E>) {
         if self.is_recovering() {
             self.role = Role::Idle;
             self.loss = match recovery {
@@ -299,13 +298,13 @@ impl<E: Env, T: Copy> Partition<E, T> {
         self.review_role(cx);
     }
 
-    pub fn on_config(&mut self, config: Arc<TopicConfig>, cx: &mut Context<'_, E, T>) {
+    pub fn on_config(&mut self, config: Arc<TopicConfig>, cx: &mut Context<'_, E>) {
         self.store.reconfigure(&self.log, config);
         self.review_role(cx);
     }
 
     /// `copy` is level with the log, in another directory. Both are paused.
-    pub fn replace_log(&mut self, store: &Rc<Store<E>>, copy: &Rc<Log>, cx: &mut Context<'_, E, T>) {
+    pub fn replace_log(&mut self, store: &Rc<Store<E>>, copy: &Rc<Log>, cx: &mut Context<'_, E>) {
         copy.pause(true);
         store.reconfigure(copy, self.log.config().clone());
         store.commit_to(copy, self.log.committed_offset());
@@ -319,9 +318,9 @@ impl<E: Env, T: Copy> Partition<E, T> {
 }
 
 /// Events of any role.
-impl<E: Env, T: Copy> Partition<E, T> {
+impl<E: Env> Partition<E> {
     /// Does all that the log's offsets and the followers' now allow. It is the event of a sync, and ends most others.
-    pub fn advance(&mut self, cx: &mut Context<'_, E, T>) {
+    pub fn advance(&mut self, cx: &mut Context<'_, E>) {
         match &mut self.role {
             Role::Leader(leader) => leader.advance(cx),
             Role::Follower(follower) => follower.advance(&self.store, &self.log, cx),
@@ -337,7 +336,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
         }
     }
 
-    pub fn on_tick(&mut self, cx: &mut Context<'_, E, T>) {
+    pub fn on_tick(&mut self, cx: &mut Context<'_, E>) {
         if self.leader().is_some_and(Leader::needs_timer) {
             self.advance(cx);
         }
@@ -346,7 +345,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
         }
     }
 
-    fn tell_coordinator(&self, effect: Effect<T>, cx: &mut Context<'_, E, T>) {
+    fn tell_coordinator(&self, effect: Effect, cx: &mut Context<'_, E>) {
         if self.internal_topic.is_some() {
             cx.emit(effect);
         }
@@ -354,9 +353,9 @@ impl<E: Env, T: Copy> Partition<E, T> {
 }
 
 /// A leader's events.
-impl<E: Env, T: Copy> Partition<E, T> {
+impl<E: Env> Partition<E> {
     /// The leader, for one that is about to append to it. Otherwise, what to tell a client.
-    pub fn writer(&mut self, cx: &mut Context<'_, E, T>) -> Result<&mut Leader<E, T>, ErrorCode> {
+    pub fn writer(&mut self, cx: &mut Context<'_, E>) -> Result<&mut Leader<E>, ErrorCode> {
         match &mut self.role {
             _ if cx.is_closing => Err(ErrorCode::NotLeaderOrFollower),
             Role::Leader(leader) if !self.log.is_paused() => {
@@ -368,11 +367,11 @@ impl<E: Env, T: Copy> Partition<E, T> {
         }
     }
 
-    pub fn append(&mut self, append: Append, token: T, cx: &mut Context<'_, E, T>) {
+    pub fn append(&mut self, append: Append, waiter: Waiter, cx: &mut Context<'_, E>) {
         let held = self.log.held_offset();
         match self.writer(cx) {
-            Ok(leader) => leader.append(append, token, cx),
-            Err(code) => cx.refuse(token, append, code),
+            Ok(leader) => leader.append(append, waiter, cx),
+            Err(code) => cx.refuse(waiter, append, code),
         }
         // It is acknowledged from memory, so no write will end soon and wake its followers and readers.
         if self.log.held_offset() > held {
@@ -380,19 +379,19 @@ impl<E: Env, T: Copy> Partition<E, T> {
         }
     }
 
-    pub fn append_marker(&mut self, marker: Marker, token: T, cx: &mut Context<'_, E, T>) {
-        match self.writer(cx).and_then(|leader| leader.append_marker(marker, token, cx)) {
+    pub fn append_marker(&mut self, marker: Marker, waiter: Waiter, cx: &mut Context<'_, E>) {
+        match self.writer(cx).and_then(|leader| leader.append_marker(marker, waiter, cx)) {
             Ok(()) => self.tell_coordinator(Effect::MarkerAppended(marker), cx),
-            Err(code) => cx.answer(token, Err(code)),
+            Err(code) => cx.answer(waiter, Err(code)),
         }
     }
 
     /// For a batch that was deferred. It may have been committed since, and this replica have ceased to lead.
-    pub fn await_commit(&mut self, batch: Uncommitted, deadline: Duration, token: T, cx: &mut Context<'_, E, T>) {
+    pub fn await_commit(&mut self, batch: Uncommitted, deadline: Duration, waiter: Waiter, cx: &mut Context<'_, E>) {
         if let Some(appended) = batch.committed_in(&self.log) {
-            cx.answer(token, Ok(appended));
-        } else if let Err(code) = self.writer(cx).and_then(|leader| leader.await_commit(batch, deadline, token, cx)) {
-            cx.answer(token, Err(code));
+            cx.answer(waiter, Ok(appended));
+        } else if let Err(code) = self.writer(cx).and_then(|leader| leader.await_commit(batch, deadline, waiter, cx)) {
+            cx.answer(waiter, Err(code));
         }
     }
 
@@ -401,7 +400,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
         &mut self,
         guard: &Rc<VerificationGuard>,
         verdict: Result<(), ErrorCode>,
-        cx: &mut Context<'_, E, T>,
+        cx: &mut Context<'_, E>,
     ) {
         if let Role::Leader(leader) = &mut self.role {
             leader.on_verified(guard, if cx.is_closing { Err(ErrorCode::NotLeaderOrFollower) } else { verdict }, cx);
@@ -416,7 +415,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
         follower: FollowerRun,
         subscription: Subscription,
         wants_batches: bool,
-        cx: &mut Context<'_, E, T>,
+        cx: &mut Context<'_, E>,
     ) -> bool {
         let Role::Leader(leader) = &mut self.role else { return false };
         if leader.epoch() != subscription.leader_epoch || !self.state.replicas.contains(&follower.node) {
@@ -433,7 +432,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
     }
 
     /// Says whether the stream is open.
-    pub fn on_progress(&mut self, stream: StreamId, stored: Stored, held: Offset, cx: &mut Context<'_, E, T>) -> bool {
+    pub fn on_progress(&mut self, stream: StreamId, stored: Stored, held: Offset, cx: &mut Context<'_, E>) -> bool {
         let is_open = self.leader_mut().is_some_and(|leader| leader.on_progress(stream, stored, held, cx));
         if is_open {
             self.advance(cx);
@@ -447,15 +446,15 @@ impl<E: Env, T: Copy> Partition<E, T> {
         &mut self,
         stream: StreamId,
         follower: FollowerRun,
-        check: Objection,
-        cx: &mut Context<'_, E, T>,
+        check: TruncationCheck,
+        cx: &mut Context<'_, E>,
     ) -> bool {
         let Some(leader) = self.leader().filter(|leader| leader.epoch() == check.leader_epoch) else { return true };
         let Some(mismatch) = leader.judge(check, self.end_after_crash, self.state.counts_on(follower.node)) else {
-            cx.emit(Effect::Stream(stream, StreamEffect::Send(Notice::Overruled {}, Records::default())));
+            cx.emit(Effect::Stream(stream, StreamEffect::Send(Notice::ConfirmTruncation {}, Records::default())));
             return true;
         };
-        if mismatch != Finding::FollowerIsLonger {
+        if mismatch != LogMismatch::FollowerIsLonger {
             let (name, from, to) = (cx.cluster.name_of(self.log.id), check.shared.offset, check.committed);
             let node = follower.node.0;
             warn!("this leader of {name} lacks the offsets {from} to {to}, which broker {node} has as committed");
@@ -463,7 +462,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
             // It is about to be unfenced, and could not take over before that.
             return false;
         }
-        if mismatch != Finding::Conflict {
+        if mismatch != LogMismatch::Conflict {
             self.resigned_in = Some(check.leader_epoch);
             self.review_role(cx);
         }
@@ -473,14 +472,14 @@ impl<E: Env, T: Copy> Partition<E, T> {
 }
 
 /// A follower's events. Those from a link name it, and count only if it is still the follower's.
-impl<E: Env, T: Copy> Partition<E, T> {
+impl<E: Env> Partition<E> {
     /// An error is the leader's fault, and ends the link.
     pub fn on_notice(
         &mut self,
         from: LeaderShard,
         notice: Message<Notice>,
         batches: Bytes,
-        cx: &mut Context<'_, E, T>,
+        cx: &mut Context<'_, E>,
     ) -> Result<(), CopyError> {
         let Role::Follower(follower) = &mut self.role else { return Ok(()) };
         if !follower.is_subscribed(from, notice.serial) || cx.is_closing {
@@ -503,7 +502,7 @@ impl<E: Env, T: Copy> Partition<E, T> {
         (follower.leader() == to).then(|| follower.next_report(&self.log, new_serial))
     }
 
-    pub fn on_link_lost(&mut self, to: LeaderShard, cx: &mut Context<'_, E, T>) {
+    pub fn on_link_lost(&mut self, to: LeaderShard, cx: &mut Context<'_, E>) {
         if let Role::Follower(follower) = &mut self.role
             && follower.leader() == to
         {
@@ -512,13 +511,13 @@ impl<E: Env, T: Copy> Partition<E, T> {
     }
 
     /// For a change of the follower's throttle.
-    pub fn review_subscription(&mut self, cx: &mut Context<'_, E, T>) {
+    pub fn review_subscription(&mut self, cx: &mut Context<'_, E>) {
         if let Role::Follower(follower) = &mut self.role {
             follower.review_subscription(&self.log, &self.state, cx);
         }
     }
 
-    pub fn on_start_stored(&mut self, cx: &mut Context<'_, E, T>) {
+    pub fn on_start_stored(&mut self, cx: &mut Context<'_, E>) {
         if let Role::Follower(follower) = &mut self.role {
             follower.on_start_stored();
         }

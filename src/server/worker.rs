@@ -21,7 +21,7 @@ use crate::metrics::Sheet;
 use crate::node::Node;
 use crate::protocol::peer::Hello;
 use crate::runtime::{Runtime, Tcp};
-use crate::shard::{Seed, Shard, inbox};
+use crate::shard::{Shard, ShardSetup, inbox};
 use crate::storage::Tuning;
 
 #[derive(Clone)]
@@ -103,7 +103,7 @@ impl Worker {
                     self.env.spawn(Priority::Background, async move { _ = asker.send(worker.scrape().await) });
                 }
                 Order::Probe(asker) => _ = asker.send(self.node.get().and_then(|node| node.unreadiness())),
-                Order::Start(seed) => self.step(Report::Started, async |worker| worker.start(*seed).await),
+                Order::Start(setup) => self.step(Report::Started, async |worker| worker.start(*setup).await),
                 Order::Attach => self.step(Report::Ready, Self::attach),
                 Order::HandOver => self.step(Report::HandedOver, Self::hand_over),
                 Order::Drain => self.step(Report::Drained, Self::drain),
@@ -141,8 +141,8 @@ impl Worker {
 
     async fn run_node(&self) -> Result<Infallible> {
         if self.plan.config.cluster.is_broker {
-            for seed in self.node().join(self.plan.endpoints.clone(), &self.plan.tuning).await? {
-                self.workers.tell(seed.id.index(), Order::Start(Box::new(seed)));
+            for setup in self.node().join(self.plan.endpoints.clone(), &self.plan.tuning).await? {
+                self.workers.tell(setup.id.index(), Order::Start(Box::new(setup)));
             }
         } else {
             self.reporter.send(Ok(Report::Started));
@@ -150,8 +150,8 @@ impl Worker {
         Err(self.node().failed().await.into())
     }
 
-    async fn start(&self, seed: Seed) -> Result<()> {
-        let shard = Shard::start(self.env.clone(), seed).await?;
+    async fn start(&self, setup: ShardSetup) -> Result<()> {
+        let shard = Shard::start(self.env.clone(), setup).await?;
         let (links, watched) = (self.broker_links.clone(), shard.clone());
         self.env.spawn(Priority::Control, async move {
             links.watch(&watched.view_changed, || Image::clone(&watched.view().image)).await;

@@ -15,7 +15,7 @@ use crate::metrics::Sheet;
 use crate::protocol::peer::Hello;
 use crate::runtime::{self, Tcp};
 use crate::security::Security;
-use crate::shard::{Seed, inbox};
+use crate::shard::{ShardSetup, inbox};
 use crate::types::ShardId;
 
 const MAX_FOLLOWERS: usize = 1 << 16;
@@ -23,7 +23,7 @@ const MAX_FOLLOWERS: usize = 1 << 16;
 /// An order that brings a connection has a permit, which bounds them. The admin listener asks one thing at a time of
 /// each connection, and there is one of each other order.
 pub enum Order {
-    Start(Box<Seed>),
+    Start(Box<ShardSetup>),
     Serve(Box<Accepted<Tcp>>, Permit),
     ServeFollower(Box<Accepted<Tcp>>, Hello, Permit),
     Drain,

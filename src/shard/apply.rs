@@ -8,12 +8,12 @@ use futures_util::{StreamExt, stream};
 
 use super::mailbox::{Message, ReplyTo};
 use super::moves::Move;
-use super::partitions::{PARTITIONS_PER_TURN, Partition};
+use super::partitions::PARTITIONS_PER_TURN;
 use super::{Change, Shard, View};
 use crate::config::BrokerConfig;
 use crate::env::{Env, Priority, Promise};
 use crate::metadata::{self, Image};
-use crate::replica::Opening;
+use crate::replica::{Opening, Partition};
 use crate::storage::recovery::{RecoveredLog, Wanted};
 use crate::storage::{Log, Store};
 use crate::types::{ErrorCode, PartitionId};

@@ -3,11 +3,10 @@
 use std::rc::Rc;
 
 use super::Shard;
-use super::partitions::{Context, Effect, Leader, Partition};
 use super::produce::{AppendReply, Deferred};
 use super::replication::{repair, truncation};
 use crate::env::Env;
-use crate::replica::{DiskEffect, Recovery};
+use crate::replica::{Context, DiskEffect, Effect, Leader, Partition, Recovery};
 use crate::storage::Event;
 use crate::types::PartitionId;
 
@@ -50,9 +49,9 @@ impl<E: Env> Shard<E> {
     fn carry_out(self: &Rc<Self>, id: PartitionId, effects: &mut Vec<Effect>) {
         for effect in effects.drain(..) {
             match effect {
-                Effect::Answer(to, result) => self.reply(to, AppendReply::Done(result)),
-                Effect::Refuse(to, append, code) => self.reply(to, self.produces.refuse(*append, code)),
-                Effect::Defer(to, batch) => self.reply(to, Deferred::Uncommitted(id, batch).into()),
+                Effect::Answer(to, result) => self.reply(to.into(), AppendReply::Done(result)),
+                Effect::Refuse(to, append, code) => self.reply(to.into(), self.produces.refuse(*append, code)),
+                Effect::Defer(to, batch) => self.reply(to.into(), AppendReply::from(Deferred::Uncommitted(id, batch))),
                 Effect::Verify(guard) => self.produces.verify(self, id, guard),
                 Effect::StartTimer => self.replication.timer.start(id),
                 Effect::WakeFetches => self.subscriptions.on_change(self.id, id),

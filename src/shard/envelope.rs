@@ -8,7 +8,7 @@ use super::Shard;
 use super::mailbox::{Address, Message, ReplyTo};
 use super::produce::{AppendReply, AwaitCommit};
 use super::reads::{Fetched, Read};
-use super::subscriptions::{Look, News};
+use super::subscriptions::{Refresh, Updates};
 use crate::env::Env;
 use crate::replica::Append;
 use crate::types::ErrorCode;
@@ -20,7 +20,7 @@ pub enum AnyMessage {
     Append(Append),
     AwaitCommit(AwaitCommit),
     Read(Read),
-    Look(Box<Look>),
+    Refresh(Box<Refresh>),
     Boxed(BoxedHandler),
 }
 
@@ -36,7 +36,7 @@ impl AnyMessage {
             Self::Append(append) => append.handle(shard, ReplyTo::new(to)),
             Self::AwaitCommit(awaited) => awaited.handle(shard, ReplyTo::new(to)),
             Self::Read(read) => read.handle(shard, ReplyTo::new(to)),
-            Self::Look(look) => look.handle(shard, ReplyTo::new(to)),
+            Self::Refresh(refresh) => refresh.handle(shard, ReplyTo::new(to)),
             Self::Boxed(handler) => handler(shard, to),
         }
     }
@@ -45,7 +45,7 @@ impl AnyMessage {
 pub enum AnyReply {
     Append(AppendReply),
     Read(Vec<Result<Fetched, ErrorCode>>),
-    News(News),
+    Updates(Updates),
     Boxed(Box<dyn Any + Send>),
 }
 
@@ -55,7 +55,7 @@ impl AnyReply {
         cast(reply)
             .map(Self::Append)
             .or_else(|reply| cast(reply).map(Self::Read))
-            .or_else(|reply| cast(reply).map(Self::News))
+            .or_else(|reply| cast(reply).map(Self::Updates))
             .unwrap_or_else(|reply| Self::Boxed(Box::new(reply)))
     }
 
@@ -64,7 +64,7 @@ impl AnyReply {
         let reply = match self {
             Self::Append(reply) => cast(reply).ok(),
             Self::Read(reply) => cast(reply).ok(),
-            Self::News(reply) => cast(reply).ok(),
+            Self::Updates(reply) => cast(reply).ok(),
             Self::Boxed(reply) => reply.downcast().ok().map(|reply| *reply),
         };
         reply.expect("a ticket and its `ReplyTo` have one type")
@@ -87,7 +87,7 @@ mod tests {
     fn replies_to_produces_and_fetches_are_not_boxed() {
         assert!(matches!(AnyReply::new(AppendReply::Done(Err(ErrorCode::InvalidRecord))), AnyReply::Append(_)));
         assert!(matches!(AnyReply::new(<Read as Message>::Reply::new()), AnyReply::Read(_)));
-        assert!(matches!(AnyReply::new(<Box<Look> as Message>::Reply::new()), AnyReply::News(_)));
+        assert!(matches!(AnyReply::new(<Box<Refresh> as Message>::Reply::new()), AnyReply::Updates(_)));
         assert_eq!(AnyReply::new(7u8).open::<u8>(), 7);
     }
 }

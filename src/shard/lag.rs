@@ -17,7 +17,7 @@ use crate::types::{NodeId, Offset, PartitionId};
 
 const MAX_POSITIONS: usize = 200_000;
 const PER_TURN: usize = 2048;
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 impl<E: Env> Shard<E> {
     pub async fn report_lag(self: &Rc<Self>, sheet: &mut Sheet) {
@@ -31,7 +31,7 @@ impl<E: Env> Shard<E> {
         }
         let ask = async |(leader, ids)| {
             let ids = Vec::from_iter(ids);
-            let ends = timeout(&self.env, PATIENCE, ask_watermarks(self, leader, &ids)).await;
+            let ends = timeout(&self.env, TIMEOUT, ask_watermarks(self, leader, &ids)).await;
             ids.into_iter().zip(ends.and_then(Result::ok).unwrap_or_default())
         };
         let (answers, limit) =
@@ -93,7 +93,7 @@ pub async fn serve_watermarks<E: Env>(shard: &Rc<Shard<E>>, link: E::Link) {
         let ids: Vec<PartitionId> = peer::receive(&link).await?;
         peer::send(&link, &watermarks(shard, &ids[..ids.len().min(2 * MAX_POSITIONS)]).await).await
     };
-    timeout(&shard.env, PATIENCE, answer).await;
+    timeout(&shard.env, TIMEOUT, answer).await;
 }
 
 async fn watermarks<E: Env>(shard: &Rc<Shard<E>>, ids: &[PartitionId]) -> Vec<Option<Offset>> {

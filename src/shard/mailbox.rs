@@ -14,9 +14,8 @@ use super::envelope::{AnyMessage, AnyReply};
 use super::subscriptions::Notice;
 use super::tickets::{Ticket, Tickets};
 use super::{Shard, inbox};
-use crate::coordinator::Waiter;
 use crate::env::{Env, Priority, Signal};
-use crate::types::ShardId;
+use crate::types::{ShardId, Waiter};
 
 const MESSAGES_PER_TURN: usize = 1024;
 

@@ -44,19 +44,19 @@ pub use self::inspect::{Inspect, ListProducers};
 use self::mailbox::Mailbox;
 pub use self::mailbox::{Mail, Message};
 use self::moves::Moves;
-pub use self::moves::{ListLogDirs, LogDir, Placed, Relocate};
+pub use self::moves::{ListLogDirs, LogDir, LogInDir, MoveReplicas};
 pub use self::offsets::{FindOffsets, Found, OffsetQuery, Wanted};
-use self::partitions::{Effect, Partitions};
+use self::partitions::Partitions;
 use self::produce::Produces;
 pub use self::produce::{AppendReply, AwaitCommit, Deferred, Mark, Withdraw};
 pub use self::quotas::{Account, ListClients, MAX_NAME_BYTES};
 use self::quotas::{Accounts, Quotas, Throttles};
 pub use self::reads::{Fetched, Read};
-pub use self::replication::Continuity;
 use self::replication::Replication;
+pub use self::replication::RestoreState;
 use self::report::Reporter;
 use self::subscriptions::Subscriptions;
-pub use self::subscriptions::{News, Seen, Slot, Subscriber};
+pub use self::subscriptions::{Slot, Subscriber, Update, Updates};
 pub use self::tickets::Ticket;
 pub use self::transactions::Verification;
 use self::transactions::{LeaderChannel, Verifier};
@@ -67,19 +67,20 @@ pub use self::view::{Change, Route, TopicView, View};
 use crate::config::BrokerConfig;
 use crate::env::{Env, MemoryUse, Priority, Signal};
 use crate::metadata::Image;
+use crate::replica::Effect;
 pub use crate::replica::{Append, Isolation, PartitionRead, Reader, Redirect};
 use crate::storage::recovery::Recovered;
 use crate::storage::{StorageError, Store, Tuning};
 use crate::types::ShardId;
 
 /// All that a shard starts from.
-pub struct Seed {
+pub struct ShardSetup {
     pub id: ShardId,
     pub config: Arc<BrokerConfig>,
     pub tuning: Tuning,
     /// Of this run's registration.
     pub broker_epoch: i64,
-    pub continuity: Arc<Continuity>,
+    pub restore: Arc<RestoreState>,
     pub view: Arc<View>,
     /// The partitions to open.
     pub changes: Vec<Change>,
@@ -119,31 +120,31 @@ pub struct Shard<E: Env> {
 }
 
 impl<E: Env> Shard<E> {
-    pub async fn start(env: E, seed: Seed) -> Result<Rc<Self>, StorageError> {
+    pub async fn start(env: E, setup: ShardSetup) -> Result<Rc<Self>, StorageError> {
         let (mut stores, mut events, mut found) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for Recovered { handover, logs } in seed.recovered {
-            let (store, of_store) = Store::start(env.clone(), handover, seed.tuning.clone()).await?;
+        for Recovered { handover, logs } in setup.recovered {
+            let (store, of_store) = Store::start(env.clone(), handover, setup.tuning.clone()).await?;
             found.extend(logs.into_iter().map(|(id, log)| (id, (store.clone(), log))));
             stores.push(store);
             events.push(of_store);
         }
         let shard = Rc::new(Self {
-            id: seed.id,
-            quotas: Quotas::new(env.clone(), &seed.config, seed.view.image.clone(), seed.id, seed.peers.len()),
-            coordinators: Coordinators::new(seed.config.shard_memory()),
-            partitions: Partitions::new(env.clone(), seed.id, &seed.config),
+            id: setup.id,
+            quotas: Quotas::new(env.clone(), &setup.config, setup.view.image.clone(), setup.id, setup.peers.len()),
+            coordinators: Coordinators::new(setup.config.shard_memory()),
+            partitions: Partitions::new(env.clone(), setup.id, &setup.config),
             env,
-            live_config: RefCell::new(seed.config.clone()),
-            config: seed.config,
-            broker_epoch: seed.broker_epoch,
-            view: RefCell::new(seed.view),
+            live_config: RefCell::new(setup.config.clone()),
+            config: setup.config,
+            broker_epoch: setup.broker_epoch,
+            view: RefCell::new(setup.view),
             view_changed: Signal::default(),
-            mailbox: Mailbox::new(seed.peers),
-            dirs: LogDirs::new(stores, seed.offline_dirs),
+            mailbox: Mailbox::new(setup.peers),
+            dirs: LogDirs::new(stores, setup.offline_dirs),
             effects: Cell::default(),
             produces: Produces::default(),
             subscriptions: Subscriptions::default(),
-            replication: Replication { restore: seed.continuity, ..Replication::default() },
+            replication: Replication { restore: setup.restore, ..Replication::default() },
             moves: Moves::new(),
             verifier: Verifier::default(),
             leader_channel: LeaderChannel::default(),
@@ -160,11 +161,11 @@ impl<E: Env> Shard<E> {
                 }
             });
         }
-        apply::apply(&shard, seed.changes, found).await;
+        apply::apply(&shard, setup.changes, found).await;
         replication::start(&shard);
         shard.env.spawn(Priority::Background, Moves::run(shard.clone()));
         shard.env.spawn(Priority::Data, Quotas::settle_forever(shard.clone()));
-        shard.env.spawn(Priority::Control, shard.clone().receive_forever(seed.inbox));
+        shard.env.spawn(Priority::Control, shard.clone().receive_forever(setup.inbox));
         shard.env.spawn(Priority::Data, shard.clone().post_forever());
         shard.env.spawn(Priority::Data, Subscriptions::run(shard.clone()));
         Ok(shard)

@@ -12,10 +12,9 @@ use tracing::{info, warn};
 
 use super::Shard;
 use super::mailbox::{Message, ReplyTo};
-use super::partitions::Partition;
 use super::quotas::{Throttle, portion_at};
 use crate::env::{Env, Priority, Promise, Signal};
-use crate::replica::follower;
+use crate::replica::{Partition, follower};
 use crate::storage::recovery::RecoveredLog;
 use crate::storage::{Log, ReadLimit, Store, Unavailable};
 use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
@@ -40,7 +39,7 @@ pub struct Moves<E: Env> {
 }
 
 /// A replica, or the copy that will replace it.
-pub struct Placed {
+pub struct LogInDir {
     pub id: PartitionId,
     pub bytes: u64,
     /// Of a copy: how many offsets it lacks.
@@ -50,7 +49,7 @@ pub struct Placed {
 pub struct LogDir {
     pub path: PathBuf,
     pub has_failed: bool,
-    pub logs: Vec<Placed>,
+    pub logs: Vec<LogInDir>,
 }
 
 pub struct ListLogDirs;
@@ -63,9 +62,9 @@ impl Message for ListLogDirs {
     }
 }
 
-pub struct Relocate(pub Vec<(PartitionId, Arc<Path>)>);
+pub struct MoveReplicas(pub Vec<(PartitionId, Arc<Path>)>);
 
-impl Message for Relocate {
+impl Message for MoveReplicas {
     type Reply = Vec<Result<(), ErrorCode>>;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
@@ -257,11 +256,11 @@ async fn list_log_dirs<E: Env>(shard: &Shard<E>) -> Vec<LogDir> {
     let place_of = |store: &_| stores.iter().position(|known| Rc::ptr_eq(known, store)).expect("it is one of them");
     let list = |partition: &Partition<E>| {
         let (log, id) = (partition.log(), partition.log().id);
-        dirs[place_of(partition.store())].logs.push(Placed { id, bytes: log.size(), lag: None });
+        dirs[place_of(partition.store())].logs.push(LogInDir { id, bytes: log.size(), lag: None });
         if let Some(moving) = shard.moves.get(id).filter(|it| !Rc::ptr_eq(&it.target, partition.store())) {
             let (bytes, end) = moving.copy.get().map_or((0, Offset(0)), |copy| (copy.size(), copy.next_offset()));
             let lag = Some((log.next_offset() - end.max(log.start_offset())).max(0));
-            dirs[place_of(&moving.target)].logs.push(Placed { id, bytes, lag });
+            dirs[place_of(&moving.target)].logs.push(LogInDir { id, bytes, lag });
         }
     };
     shard.partitions.visit(list).await;

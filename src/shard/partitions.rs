@@ -5,22 +5,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::mailbox::ReplyTo;
-use super::produce::AppendReply;
 use super::quotas::portion_at;
 use crate::config::BrokerConfig;
 use crate::env::Env;
 use crate::metadata::Image;
-use crate::replica::{self, PartitionRead, Reader, Redirect, Settings};
+use crate::replica::{Context, Effect, Leader, Partition, PartitionRead, Reader, Redirect, Settings};
 use crate::storage::{Log, Store};
 use crate::types::{ErrorCode, LeaderEpoch, PartitionId, ShardId};
 
 pub const PARTITIONS_PER_TURN: usize = 512;
-
-pub type Partition<E> = replica::Partition<E, ReplyTo<AppendReply>>;
-pub type Leader<E> = replica::Leader<E, ReplyTo<AppendReply>>;
-pub type Context<'a, E> = replica::Context<'a, E, ReplyTo<AppendReply>>;
-pub type Effect = replica::Effect<ReplyTo<AppendReply>>;
 
 pub struct Partitions<E: Env> {
     env: E,

@@ -12,7 +12,7 @@ use super::mailbox::{Message, ReplyTo};
 use super::transactions::Verification;
 use crate::env::{Env, Priority, timeout};
 use crate::protocol::marker::Marker;
-use crate::replica::{Append, Appended, Deferrals, Turn, Uncommitted, VerificationGuard};
+use crate::replica::{Append, Appended, Deferrals, PipelinePosition, Uncommitted, VerificationGuard};
 use crate::types::{ErrorCode, PartitionId};
 
 const SLOW_VERIFICATION: Duration = Duration::from_millis(250);
@@ -47,12 +47,12 @@ impl Message for Append {
     type Reply = AppendReply;
 
     fn handle<E: Env>(mut self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        if !shard.produces.deferrals.borrow_mut().admit(self.id, &mut self.turn) {
+        if !shard.produces.deferrals.borrow_mut().admit(self.id, &mut self.position) {
             return shard.reply(to, Deferred::Unstored(self).into());
         }
         shard.dispatch(self.id, |partition, cx| match partition {
-            Some(partition) => partition.append(self, to, cx),
-            None => cx.refuse(to, self, ErrorCode::NotLeaderOrFollower),
+            Some(partition) => partition.append(self, to.into(), cx),
+            None => cx.refuse(to.into(), self, ErrorCode::NotLeaderOrFollower),
         });
     }
 
@@ -71,7 +71,10 @@ impl Message for AwaitCommit {
     type Reply = AppendReply;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        if shard.update(self.id, |partition, cx| partition.await_commit(self.batch, self.deadline, to, cx)).is_none() {
+        if shard
+            .update(self.id, |partition, cx| partition.await_commit(self.batch, self.deadline, to.into(), cx))
+            .is_none()
+        {
             shard.reply(to, AppendReply::Done(Err(ErrorCode::NotLeaderOrFollower)));
         }
     }
@@ -82,7 +85,7 @@ impl Message for AwaitCommit {
 }
 
 /// The connection has gone, and will not send again the batches that were deferred.
-pub struct Withdraw(pub PartitionId, pub Turn);
+pub struct Withdraw(pub PartitionId, pub PipelinePosition);
 
 impl Message for Withdraw {
     type Reply = ();
@@ -100,7 +103,7 @@ impl Message for Mark {
     type Reply = AppendReply;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        if shard.update(self.0, |partition, cx| partition.append_marker(self.1, to, cx)).is_none() {
+        if shard.update(self.0, |partition, cx| partition.append_marker(self.1, to.into(), cx)).is_none() {
             shard.reply(to, AppendReply::Done(Err(ErrorCode::NotLeaderOrFollower)));
         }
     }
@@ -117,7 +120,7 @@ pub struct Produces {
 impl Produces {
     #[cold]
     pub fn refuse(&self, append: Append, code: ErrorCode) -> AppendReply {
-        match self.deferrals.borrow_mut().refuse(append.id, append.turn, code) {
+        match self.deferrals.borrow_mut().refuse(append.id, append.position, code) {
             Some(code) => AppendReply::Done(Err(code)),
             None => Deferred::Unstored(append).into(),
         }
@@ -139,8 +142,8 @@ impl Produces {
         partition: PartitionId,
         guard: &VerificationGuard,
     ) -> Result<(), ErrorCode> {
-        let VerificationGuard { producer_id, producer_epoch, ref claim, .. } = *guard;
-        let (transactional_id, adds) = (claim.transactional_id.clone(), claim.adds);
+        let VerificationGuard { producer_id, producer_epoch, ref transaction, .. } = *guard;
+        let (transactional_id, adds) = (transaction.transactional_id.clone(), transaction.adds);
         let asked = Verification { transactional_id, producer_id, producer_epoch, partition, adds };
         let (mut verification, mut counted) = (pin!(shard.verifier.verify(shard, asked)), 0);
         loop {

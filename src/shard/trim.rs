@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Shard;
 use super::mailbox::{Message, ReplyTo};
-use super::partitions::{Leader, Partition};
 use crate::env::{Env, Priority};
+use crate::replica::{Leader, Partition};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
 const FOLLOWER_POLL: Duration = Duration::from_millis(5);
@@ -33,9 +33,9 @@ impl Message for Trim {
 async fn trim<E: Env>(
     shard: &Rc<Shard<E>>,
     trims: Vec<(PartitionId, TrimPoint)>,
-    patience: Duration,
+    timeout: Duration,
 ) -> Vec<Result<Offset, ErrorCode>> {
-    let deadline = shard.env.now() + patience.min(LONGEST_WAIT);
+    let deadline = shard.env.now() + timeout.min(LONGEST_WAIT);
     let mut starts = raise_starts(shard, &trims).await;
     for &(id, _) in &trims {
         shard.update_leader(id, Leader::send_marks_now);
@@ -71,10 +71,7 @@ async fn raise_starts<E: Env>(shard: &Shard<E>, trims: &[(PartitionId, TrimPoint
     for store in shard.dirs.stores() {
         let is_here = |raised: &Result<_, _>| raised.as_ref().is_ok_and(|(home, _)| Rc::ptr_eq(home, store));
         if raised.iter().any(is_here) && store.checkpoint_now().await.is_err() {
-            raised
-                .iter_mut()
-                .filter(|raised| is_here(raised))
-                .for_each(|raised| *raised = Err(ErrorCode::KafkaStorageError));
+            raised.iter_mut().filter(|it| is_here(it)).for_each(|it| *it = Err(ErrorCode::KafkaStorageError));
         }
     }
     raised.into_iter().map(|raised| Ok(raised?.1)).collect()

@@ -70,3 +70,7 @@ impl ShardId {
         usize::from(self.0)
     }
 }
+
+/// Whom to answer. Each is answered exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Waiter(pub u64);

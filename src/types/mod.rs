@@ -7,7 +7,7 @@ pub mod level;
 mod offset;
 pub mod planted;
 
-pub use ids::{Id, LeaderEpoch, NodeId, PartitionId, ShardId};
+pub use ids::{Id, LeaderEpoch, NodeId, PartitionId, ShardId, Waiter};
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use level::Level;
 pub use offset::{LogEnd, Offset};

@@ -35,7 +35,7 @@ pub enum Fault {
     /// A voter that is told of entries that it has lost goes on voting.
     RestoredVoterVotes,
     /// A follower cuts whatever its leader lacks.
-    FollowerNeverObjects,
+    TruncationUnchecked,
     /// A group takes offsets without looking who commits them.
     AnyoneCommits,
     /// A member in the consumer protocol is given a partition that another still has.

@@ -13,7 +13,7 @@ use super::pools::{Demand, Reservation};
 use super::subscription::{Reading, Subscription};
 use crate::api::{Api, Caller};
 use crate::env::{Env, Priority, timeout};
-use crate::shard::{Fetched, Message, News, PartitionRead, Read, Shard, Ticket};
+use crate::shard::{Fetched, Message, PartitionRead, Read, Shard, Ticket, Updates};
 use crate::storage::Records;
 use crate::types::ShardId;
 
@@ -80,7 +80,7 @@ impl<E: Env> Api<E> {
         let (readings, reads) = (refused, Vec::new());
         let mut fetch =
             PendingFetch { asker, subscription, limits, readings, is_unfair: false, reads, reservation: None };
-        fetch.look().await;
+        fetch.refresh().await;
         let room = loop {
             while let Some(end) = deadline.filter(|_| !fetch.is_enough()) {
                 let parked = self.responses.park(fetch.uncounted_bytes());
@@ -124,9 +124,9 @@ impl<E: Env> Api<E> {
 }
 
 impl<E: Env> PendingFetch<'_, E> {
-    async fn look(&mut self) {
-        self.subscription.subscriber().look(self.asker, self.limits.min_bytes, self.limits.max_bytes);
-        self.take_all_news().await;
+    async fn refresh(&mut self) {
+        self.subscription.subscriber().refresh(self.asker, self.limits.min_bytes, self.limits.max_bytes);
+        self.take_all_updates().await;
     }
 
     async fn look_again(&mut self) {
@@ -136,7 +136,7 @@ impl<E: Env> PendingFetch<'_, E> {
             }
         }
         self.is_unfair = false;
-        self.look().await;
+        self.refresh().await;
     }
 
     /// Says whether it ended before `deadline`.
@@ -146,10 +146,10 @@ impl<E: Env> PendingFetch<'_, E> {
         self.drop_records();
         let subscriber = self.subscription.subscriber();
         subscriber.start_waiting(self.asker, missing);
-        let news = timeout(env, deadline.saturating_sub(env.recent()), subscriber.next_news()).await.flatten();
+        let updates = timeout(env, deadline.saturating_sub(env.recent()), subscriber.next_updates()).await.flatten();
         subscriber.stop_waiting();
-        let is_early = news.map(|news| self.take_news(news)).is_some();
-        self.take_all_news().await;
+        let is_early = updates.map(|updates| self.take_updates(updates)).is_some();
+        self.take_all_updates().await;
         // One batch is enough for most consumers, and then the owner's answer is all that it takes.
         let lacks_nothing = self.limits.min_bytes <= 1 || !self.subscription.subscriber().has_changes();
         if !(was_quiet && lacks_nothing && self.is_enough()) {
@@ -158,18 +158,18 @@ impl<E: Env> PendingFetch<'_, E> {
         is_early
     }
 
-    async fn take_all_news(&mut self) {
-        while let Some(news) = self.subscription.subscriber().next_news().await {
-            self.take_news(news);
+    async fn take_all_updates(&mut self) {
+        while let Some(updates) = self.subscription.subscriber().next_updates().await {
+            self.take_updates(updates);
         }
     }
 
-    fn take_news(&mut self, news: News) {
+    fn take_updates(&mut self, updates: Updates) {
         let (known, mut left, mut last_turn) = (self.readings.len(), self.limits.max_bytes, 0);
         let (mut is_out_of_turn, mut has_run_out) = (false, false);
-        for seen in news {
-            let next = seen.next;
-            let Some(reading) = self.subscription.note_seen(seen) else { continue };
+        for update in updates {
+            let next = update.next;
+            let Some(reading) = self.subscription.on_update(update) else { continue };
             is_out_of_turn |= std::mem::replace(&mut last_turn, reading.turn) > reading.turn;
             if let Ok(fetched @ Fetched { on_disk: None, .. }) = &reading.result {
                 has_run_out |= next.from < fetched.end() && (fetched.records.is_empty() || left < next.max_bytes);

@@ -17,7 +17,7 @@ use crate::api::convert::MAX_TOPIC_LEN;
 use crate::env::Env;
 use crate::protocol::cursor::TopicKey;
 use crate::protocol::fetch;
-use crate::shard::{Fetched, PartitionRead, Reader, Seen, Shard, Slot, Subscriber, TopicView, View};
+use crate::shard::{Fetched, PartitionRead, Reader, Shard, Slot, Subscriber, TopicView, Update, View};
 use crate::types::{ErrorCode, Id, LeaderEpoch, Offset, ShardId};
 
 /// A subscription that never had more partitions than this does not give back their room.
@@ -266,7 +266,7 @@ impl Subscription {
     }
 
     /// `None` if it was read from further on than the client stands.
-    pub fn note_seen(&mut self, Seen { slot, result, next }: Seen) -> Option<Reading> {
+    pub fn on_update(&mut self, Update { slot, result, next }: Update) -> Option<Reading> {
         let entry = &mut self.entries[slot];
         let wanted = entry.wanted(entry.watch.as_ref()?);
         let watch = entry.watch.as_mut()?;

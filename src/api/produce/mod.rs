@@ -14,7 +14,7 @@ use self::prepare::{Conditions, Prepared, prepare};
 use self::results::{Outcome, Results};
 use super::prelude::*;
 use super::usage::Served;
-use crate::replica::{Acks, Turn};
+use crate::replica::{Acks, PipelinePosition};
 use crate::security::audit::RequestKind;
 use crate::shard::{Append, AwaitCommit, Deferred, Withdraw};
 use crate::types::ShardId;
@@ -66,19 +66,24 @@ impl Handler for ProduceRequest {
 impl_answer! { ProduceResponse, throttle: throttle_time_ms, errors: responses.partition_responses.error_code }
 
 impl<E: Env> Api<E> {
-    pub fn start_produce(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Start, Fatal> {
+    pub fn start_produce(&self, call: &Call, caller: &Caller, position: PipelinePosition) -> Result<Start, Fatal> {
         let (view, now_ms) = (self.shard.view(), self.shard.env.recent_wall_ms());
         let access = caller.access(&view, RequestKind::Request(ApiKey::Produce));
         let conditions = Conditions { version: call.version, view: &view, access: &access, now_ms, on_reactor: true };
         Ok(match prepare(&call.body, conditions).map_err(uncodable)? {
             None => Start::TooSlow,
-            Some(prepared) if turn.is_behind() && prepared.has_refusal() => Start::OutOfTurn,
-            Some(prepared) => Start::Begun(self.send(call, prepared, turn)),
+            Some(prepared) if position.is_behind() && prepared.has_refusal() => Start::OutOfTurn,
+            Some(prepared) => Start::Begun(self.send(call, prepared, position)),
         })
     }
 
     /// Validates on an ordinary thread. No other request may be in flight on the connection.
-    pub async fn start_produce_slowly(&self, call: &Call, caller: &Caller, turn: Turn) -> Result<Produce, Fatal> {
+    pub async fn start_produce_slowly(
+        &self,
+        call: &Call,
+        caller: &Caller,
+        position: PipelinePosition,
+    ) -> Result<Produce, Fatal> {
         let (body, version, view, now_ms) =
             (call.body.clone(), call.version, self.shard.view(), self.shard.env.wall_ms());
         let access = caller.access(&view, RequestKind::Request(ApiKey::Produce)).detached();
@@ -87,18 +92,18 @@ impl<E: Env> Api<E> {
         let prepared = self.shard.env.offload(validate).await.map_err(uncodable)?;
         // Appends take their time from this reading.
         self.shard.env.now();
-        Ok(self.send(call, prepared.expect("only a reactor gives up on a request"), turn))
+        Ok(self.send(call, prepared.expect("only a reactor gives up on a request"), position))
     }
 
-    fn send(&self, call: &Call, prepared: Prepared, turn: Turn) -> Produce {
-        let Prepared { acks, claim, wants_answer, topics, partitions, rewritten_bytes, work } = prepared;
+    fn send(&self, call: &Call, prepared: Prepared, position: PipelinePosition) -> Produce {
+        let Prepared { acks, transaction, wants_answer, topics, partitions, rewritten_bytes, work } = prepared;
         let mut shards = partitions.iter().filter_map(|(_, batch)| Some(batch.as_ref().ok()?.0.shard));
         let owner = shards.next().filter(|&first| shards.all(|shard| shard == first));
         let mut results = Results::new(call, topics, partitions.len());
         for (index, batch) in partitions {
             let outcome = batch.map_or_else(Outcome::Failed, |(route, batch)| {
-                let claim = claim.as_ref().filter(|_| batch.header.is_transactional()).cloned();
-                let append = Append { id: route.id, batch, acks, claim, turn };
+                let transaction = transaction.as_ref().filter(|_| batch.header.is_transactional()).cloned();
+                let append = Append { id: route.id, batch, acks, transaction, position };
                 Outcome::Awaited(route.shard, self.shard.ask(route.shard, append))
             });
             results.push(index, outcome);
@@ -164,7 +169,9 @@ impl Produce {
             api.shard.env.now();
             self.results.replace_deferred(|shard, deferred| {
                 let ticket = match deferred {
-                    Deferred::Unstored(append) => api.shard.ask(shard, Append { turn: append.turn.again(), ..append }),
+                    Deferred::Unstored(append) => {
+                        api.shard.ask(shard, Append { position: append.position.again(), ..append })
+                    }
                     Deferred::Uncommitted(id, batch) => api.shard.ask(shard, AwaitCommit { id, batch, deadline }),
                 };
                 Outcome::Awaited(shard, ticket)
@@ -176,8 +183,8 @@ impl Produce {
     /// For when nobody is left to tell, once every owner has replied. What was not stored by now never is.
     pub fn give_up<E: Env>(&mut self, api: &Api<E>) {
         self.results.replace_deferred(|shard, deferred| {
-            if let Deferred::Unstored(Append { id, turn, .. }) = deferred {
-                drop(api.shard.ask(shard, Withdraw(id, turn)));
+            if let Deferred::Unstored(Append { id, position, .. }) = deferred {
+                drop(api.shard.ask(shard, Withdraw(id, position)));
             }
             Outcome::Failed(ErrorCode::RequestTimedOut.into())
         });

@@ -13,7 +13,7 @@ use crate::config::TopicConfig;
 use crate::metadata::Topic;
 use crate::protocol::produce::{Reader, TopicKey};
 use crate::protocol::validate::{Checked, Refusal, Verdict, validate};
-use crate::replica::{Acks, Claim};
+use crate::replica::{Acks, TransactionInfo};
 use crate::security::acl::{Operation, Resource};
 use crate::shard::{Route, TopicView, View};
 use crate::types::ErrorCode;
@@ -38,7 +38,7 @@ type Judged = Result<(Route, Checked), Failure>;
 
 pub struct Prepared {
     pub acks: Acks,
-    pub claim: Option<Arc<Claim>>,
+    pub transaction: Option<Arc<TransactionInfo>>,
     pub wants_answer: bool,
     pub topics: Topics,
     /// By index, for all topics in turn.
@@ -54,7 +54,9 @@ pub fn prepare(body: &Bytes, conditions: Conditions) -> anyhow::Result<Option<Pr
     let (head, adds) = (reader.head()?, conditions.version >= ADDS_PARTITIONS_FROM);
     let mut prepared = Prepared {
         acks: if head.acks == -1 { Acks::All { timeout: millis(head.timeout_ms) } } else { Acks::Leader },
-        claim: head.transactional_id.map(|id| Arc::new(Claim { transactional_id: Arc::from(id), adds })),
+        transaction: head
+            .transactional_id
+            .map(|id| Arc::new(TransactionInfo { transactional_id: Arc::from(id), adds })),
         wants_answer: head.acks != 0,
         topics: Topics::with_capacity(head.topics),
         partitions: SmallVec::new(),
@@ -110,7 +112,7 @@ impl Prepared {
         self.work += allowed - left;
         if let Verdict::Accepted(batch) = &verdict {
             self.rewritten_bytes += if batch.bytes.as_ptr() == records.as_ptr() { 0 } else { batch.bytes.len() };
-            if batch.header.is_transactional() && self.claim.is_none() {
+            if batch.header.is_transactional() && self.transaction.is_none() {
                 let message = "The batch is transactional, and the request has no transactional id.";
                 return Verdict::Refused(Refusal::new(ErrorCode::TransactionalIdAuthorizationFailed, message));
             }

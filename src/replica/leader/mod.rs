@@ -13,9 +13,9 @@ pub use self::produce::{Acks, Append, Appended, Uncommitted};
 use self::streams::Stream;
 pub use self::streams::{FollowerRun, LinkId, StreamId};
 use self::verification::Unverified;
-pub use self::verification::{Claim, VerificationGuard};
+pub use self::verification::{TransactionInfo, VerificationGuard};
 use super::follower::log_end;
-use super::objection::{Finding, Objection, Tenure};
+use super::truncation::{LeaderLog, LogMismatch, TruncationCheck};
 use super::{Context, ControllerEffect, Effect};
 use crate::env::{Clock, Env};
 use crate::metadata::{self, Image};
@@ -29,8 +29,7 @@ pub struct Proposal {
     pub followers: Followers,
 }
 
-/// `T` says whom to answer.
-pub struct Leader<E: Env, T> {
+pub struct Leader<E: Env> {
     store: Rc<Store<E>>,
     log: Rc<Log>,
     epoch: LeaderEpoch,
@@ -39,25 +38,25 @@ pub struct Leader<E: Env, T> {
     /// `None` if this is the only replica. What it holds is then committed.
     isr: Option<Box<Isr>>,
     streams: Vec<Stream>,
-    pending: PendingAnswers<T>,
-    unverified: Unverified<T>,
+    pending: PendingAnswers,
+    unverified: Unverified,
     has_timer: bool,
 }
 
-impl<E: Env, T: Copy> Leader<E, T> {
+impl<E: Env> Leader<E> {
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, epoch: LeaderEpoch) -> Self {
         let (epoch_start, pending, unverified) = (log.next_offset(), PendingAnswers::new(&log), Unverified::new());
         Self { store, log, epoch, epoch_start, isr: None, streams: Vec::new(), pending, unverified, has_timer: false }
     }
 
     /// Goes on in the next epoch. The answers that wait still hold, but followers must subscribe again.
-    pub fn renew(&mut self, epoch: LeaderEpoch, cx: &mut Context<'_, E, T>) {
+    pub fn renew(&mut self, epoch: LeaderEpoch, cx: &mut Context<'_, E>) {
         self.fail_unverified(ErrorCode::NotLeaderOrFollower, cx);
         self.close_streams(|_| true, cx);
         (self.epoch, self.epoch_start, self.isr) = (epoch, self.log.next_offset(), None);
     }
 
-    pub fn resign(mut self, code: ErrorCode, cx: &mut Context<'_, E, T>) {
+    pub fn resign(mut self, code: ErrorCode, cx: &mut Context<'_, E>) {
         self.fail_all(code, cx);
         self.close_streams(|_| true, cx);
     }
@@ -66,7 +65,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         (self.store, self.log) = (store, log);
     }
 
-    pub(super) fn update_isr(&mut self, state: &metadata::Partition, cx: &Context<'_, E, T>) {
+    pub(super) fn update_isr(&mut self, state: &metadata::Partition, cx: &Context<'_, E>) {
         if state.replicas.len() > 1 {
             let new = || Isr::new(cx.settings.node, self.epoch_start, cx.settings.max_lag, cx.settings.slow_sync);
             self.isr.get_or_insert_with(|| Box::new(new()));
@@ -77,7 +76,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// Moves the high watermark, proposes any change of the ISR, sends followers what is new, and answers producers.
-    pub fn advance(&mut self, cx: &mut Context<'_, E, T>) {
+    pub fn advance(&mut self, cx: &mut Context<'_, E>) {
         self.excuse_throttled(cx);
         if let Some(isr) = &mut self.isr {
             let (store, log) = (&self.store, &self.log);
@@ -106,7 +105,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// A sole replica waits for nothing but its disk, and so never has a timer.
-    pub(super) fn start_timer(&mut self, cx: &mut Context<'_, E, T>) {
+    pub(super) fn start_timer(&mut self, cx: &mut Context<'_, E>) {
         if self.isr.is_some() && !std::mem::replace(&mut self.has_timer, true) {
             cx.emit(Effect::StartTimer);
         }
@@ -117,7 +116,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         self.pending.wait_for_followers() || self.isr.as_ref().is_some_and(|isr| isr.needs_timer())
     }
 
-    pub(super) fn on_tick(&mut self, cx: &mut Context<'_, E, T>) {
+    pub(super) fn on_tick(&mut self, cx: &mut Context<'_, E>) {
         self.expire(cx);
         self.send_marks_soon(cx);
         self.has_timer = false;
@@ -129,15 +128,15 @@ impl<E: Env, T: Copy> Leader<E, T> {
     /// `None` if the follower must truncate.
     pub(super) fn judge(
         &self,
-        check: Objection,
+        check: TruncationCheck,
         end_after_crash: Option<LogEnd>,
         is_counted_on: bool,
-    ) -> Option<Finding> {
-        check.judge(Tenure {
+    ) -> Option<LogMismatch> {
+        check.judge(LeaderLog {
             start: self.log.start_offset(),
             epoch_start: self.epoch_start,
             high_watermark: self.high_watermark(),
-            unproven_end: end_after_crash.filter(|&end| end == log_end(&self.log)),
+            end_after_crash: end_after_crash.filter(|&end| end == log_end(&self.log)),
             is_compacted: self.log.is_compacted(),
             counts_on_follower: is_counted_on,
         })
@@ -187,7 +186,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 }
 
-fn snapshot<'a, T>(log: &Log, cx: &Context<'a, impl Clock, T>) -> Snapshot<'a> {
+fn snapshot<'a>(log: &Log, cx: &Context<'a, impl Clock>) -> Snapshot<'a> {
     Snapshot {
         now: cx.clock.now(),
         log_start: log.start_offset(),

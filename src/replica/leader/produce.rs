@@ -5,15 +5,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Claim, Leader};
+use super::{Leader, TransactionInfo};
 use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::Marker;
 use crate::protocol::validate::Checked;
 use crate::replica::producers::{self, Sequence};
-use crate::replica::{Context, Effect, Turn};
+use crate::replica::{Context, Effect, PipelinePosition};
 use crate::storage::Log;
-use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId};
+use crate::types::{ErrorCode, LeaderEpoch, Offset, PartitionId, Waiter};
 
 /// Its sender then tries again.
 const MARKER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,8 +25,8 @@ pub struct Append {
     pub batch: Checked,
     pub acks: Acks,
     /// Given for a transactional batch.
-    pub claim: Option<Arc<Claim>>,
-    pub turn: Turn,
+    pub transaction: Option<Arc<TransactionInfo>>,
+    pub position: PipelinePosition,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,24 +66,24 @@ impl Uncommitted {
     }
 }
 
-struct Pending<T> {
+struct Pending {
     end: Offset,
     deadline: Duration,
     /// Its request may not be first on its connection, so it is sent back where another would fail.
     may_defer: bool,
-    token: T,
+    waiter: Waiter,
     appended: Appended,
 }
 
 /// The answers that wait, which Kafka calls its purgatory. Each queue is in the order of the offsets waited for.
-pub(super) struct PendingAnswers<T> {
-    until_synced: VecDeque<Pending<T>>,
-    until_committed: VecDeque<Pending<T>>,
+pub(super) struct PendingAnswers {
+    until_synced: VecDeque<Pending>,
+    until_committed: VecDeque<Pending>,
     /// The log's held offset at the last `release`.
     seen_synced: Offset,
 }
 
-impl<T> PendingAnswers<T> {
+impl PendingAnswers {
     pub fn new(log: &Log) -> Self {
         Self { until_synced: VecDeque::new(), until_committed: VecDeque::new(), seen_synced: log.held_offset() }
     }
@@ -93,15 +93,15 @@ impl<T> PendingAnswers<T> {
     }
 }
 
-impl<E: Env, T: Copy> Leader<E, T> {
-    pub fn append(&mut self, append: Append, token: T, cx: &mut Context<'_, E, T>) {
-        match append.claim.clone() {
-            Some(claim) => self.append_in_transaction(claim, append, token, cx),
-            None => self.append_verified(append, token, cx),
+impl<E: Env> Leader<E> {
+    pub fn append(&mut self, append: Append, waiter: Waiter, cx: &mut Context<'_, E>) {
+        match append.transaction.clone() {
+            Some(transaction) => self.append_in_transaction(transaction, append, waiter, cx),
+            None => self.append_verified(append, waiter, cx),
         }
     }
 
-    pub(super) fn append_verified(&mut self, mut append: Append, token: T, cx: &mut Context<'_, E, T>) {
+    pub(super) fn append_verified(&mut self, mut append: Append, waiter: Waiter, cx: &mut Context<'_, E>) {
         let (header, acks) = (append.batch.header, append.acks);
         let written = if acks != Acks::Leader && self.lacks_replicas() && self.log.takes_batches() {
             Err(ErrorCode::NotEnoughReplicas)
@@ -118,13 +118,13 @@ impl<E: Env, T: Copy> Leader<E, T> {
         self.note_outcome(&header, written.err());
         let (end, appended) = match written {
             Ok(written) => written,
-            Err(code) => return cx.refuse(token, append, code),
+            Err(code) => return cx.refuse(waiter, append, code),
         };
         let deadline = match acks {
             Acks::All { timeout } if self.isr.is_some() => Some(cx.clock.now() + timeout),
             _ => None,
         };
-        let pending = Pending { end, deadline: deadline.unwrap_or(Duration::MAX), may_defer: true, token, appended };
+        let pending = Pending { end, deadline: deadline.unwrap_or(Duration::MAX), may_defer: true, waiter, appended };
         self.answer_when_safe(pending, deadline.is_some(), cx);
     }
 
@@ -166,7 +166,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// Answers once the batch is held by this replica, or by all in the ISR.
-    fn answer_when_safe(&mut self, pending: Pending<T>, waits_for_followers: bool, cx: &mut Context<'_, E, T>) {
+    fn answer_when_safe(&mut self, pending: Pending, waits_for_followers: bool, cx: &mut Context<'_, E>) {
         let (queue, reached) = if waits_for_followers {
             (&mut self.pending.until_committed, self.log.committed_offset())
         } else {
@@ -174,7 +174,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         };
         let end = pending.end;
         if end <= reached {
-            return cx.answer(pending.token, Ok(pending.appended));
+            return cx.answer(pending.waiter, Ok(pending.appended));
         }
         // A retry waits for its original too, and so may be due before batches that came between them.
         if queue.back().is_some_and(|last| last.end > end) {
@@ -185,7 +185,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// Answers what is now safe, and what no longer can become so. `advance` calls it after each sync and each report.
-    pub(super) fn release(&mut self, cx: &mut Context<'_, E, T>) {
+    pub(super) fn release(&mut self, cx: &mut Context<'_, E>) {
         let (now, synced, committed) = (cx.clock.recent(), self.log.held_offset(), self.high_watermark());
         let PendingAnswers { until_synced, until_committed, seen_synced } = &mut self.pending;
         let seen = std::mem::replace(seen_synced, synced);
@@ -193,37 +193,40 @@ impl<E: Env, T: Copy> Leader<E, T> {
             let unsynced = queue.range_mut(queue.partition_point(|it| it.end <= seen)..);
             unsynced.take_while(|it| it.end <= synced).for_each(|it| it.appended.synced_at = now);
             while let Some(safe) = queue.pop_front_if(|it| it.end <= reached) {
-                cx.answer(safe.token, Ok(safe.appended));
+                cx.answer(safe.waiter, Ok(safe.appended));
             }
         }
         if !self.log.makes_progress() {
             self.fail_all(ErrorCode::KafkaStorageError, cx);
         } else if self.lacks_replicas() {
             let failed = self.pending.until_committed.iter().filter(|it| !it.may_defer);
-            failed.for_each(|it| cx.answer(it.token, Err(ErrorCode::NotEnoughReplicasAfterAppend)));
+            failed.for_each(|it| cx.answer(it.waiter, Err(ErrorCode::NotEnoughReplicasAfterAppend)));
             self.pending.until_committed.retain(|it| it.may_defer);
         }
     }
 
     /// The batches stay in the log, and may yet be committed.
-    pub(super) fn fail_all(&mut self, code: ErrorCode, cx: &mut Context<'_, E, T>) {
+    pub(super) fn fail_all(&mut self, code: ErrorCode, cx: &mut Context<'_, E>) {
         self.fail_unverified(code, cx);
         for pending in self.pending.until_synced.drain(..).chain(self.pending.until_committed.drain(..)) {
-            cx.answer(pending.token, Err(code));
+            cx.answer(pending.waiter, Err(code));
         }
     }
 
     /// Ends the waits that are past their time. Producers' batches are deferred instead, as they are when followers are
     /// slow: one that is on the leader's disk holds no memory, which its connection can so give to other partitions.
-    pub(super) fn expire(&mut self, cx: &mut Context<'_, E, T>) {
+    pub(super) fn expire(&mut self, cx: &mut Context<'_, E>) {
         let (now, is_short, log) = (cx.clock.now(), self.lacks_replicas(), &self.log);
         let queue = &mut self.pending.until_committed;
         let is_stalled = queue.front().is_some_and(|oldest| oldest.appended.appended_at + STALL_TIME <= now);
-        queue.retain(|&Pending { end, deadline, may_defer, token, appended }| {
+        queue.retain(|&Pending { end, deadline, may_defer, waiter, appended }| {
             if may_defer && (deadline <= now || is_short || (is_stalled && end <= log.held_offset())) {
-                cx.emit(Effect::Defer(token, Uncommitted { end, epoch: log.epoch_at(appended.base_offset), appended }));
+                cx.emit(Effect::Defer(
+                    waiter,
+                    Uncommitted { end, epoch: log.epoch_at(appended.base_offset), appended },
+                ));
             } else if deadline <= now {
-                cx.answer(token, Err(ErrorCode::RequestTimedOut));
+                cx.answer(waiter, Err(ErrorCode::RequestTimedOut));
             } else {
                 return true;
             }
@@ -236,8 +239,8 @@ impl<E: Env, T: Copy> Leader<E, T> {
         &mut self,
         batch: Uncommitted,
         deadline: Duration,
-        token: T,
-        cx: &mut Context<'_, E, T>,
+        waiter: Waiter,
+        cx: &mut Context<'_, E>,
     ) -> Result<(), ErrorCode> {
         match () {
             () if !batch.is_in(&self.log) => return Err(ErrorCode::NotLeaderOrFollower),
@@ -246,7 +249,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
             () if deadline <= cx.clock.now() => return Err(ErrorCode::RequestTimedOut),
             () => {}
         }
-        let pending = Pending { end: batch.end, deadline, may_defer: false, token, appended: batch.appended };
+        let pending = Pending { end: batch.end, deadline, may_defer: false, waiter, appended: batch.appended };
         self.answer_when_safe(pending, self.isr.is_some(), cx);
         Ok(())
     }
@@ -255,14 +258,14 @@ impl<E: Env, T: Copy> Leader<E, T> {
     pub(in crate::replica) fn append_marker(
         &mut self,
         marker: Marker,
-        token: T,
-        cx: &mut Context<'_, E, T>,
+        waiter: Waiter,
+        cx: &mut Context<'_, E>,
     ) -> Result<(), ErrorCode> {
         if self.lacks_replicas() {
             return Err(ErrorCode::NotEnoughReplicas);
         }
         let (end, appended) = self.write_marker(cx.clock, marker)?;
-        let pending = Pending { end, deadline: cx.clock.now() + MARKER_TIMEOUT, may_defer: false, token, appended };
+        let pending = Pending { end, deadline: cx.clock.now() + MARKER_TIMEOUT, may_defer: false, waiter, appended };
         self.answer_when_safe(pending, self.isr.is_some(), cx);
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::isr::{Progress, Subscribed};
 use super::{Leader, snapshot};
 use crate::env::Env;
 use crate::replica::epochs::{Comparison, History};
-use crate::replica::stream::{FRAME_BYTES, Marks, Notice, Serial, Stored, Subscription};
+use crate::replica::messages::{FRAME_BYTES, Notice, Serial, Stored, Subscription, Watermarks};
 use crate::replica::{Context, Effect, StreamEffect};
 use crate::storage::{ReadLimit, Records};
 use crate::types::planted::{Fault, is_planted};
@@ -46,7 +46,7 @@ pub(super) struct Stream {
     wants_batches: bool,
     /// The follower has, or has been sent, all below this.
     next: Offset,
-    sent_marks: Option<Marks>,
+    sent_marks: Option<Watermarks>,
     state: State,
     times_throttled: u32,
 }
@@ -56,25 +56,25 @@ impl Stream {
         self.wants_batches && self.next < staged
     }
 
-    fn wake<C, T>(&mut self, cx: &mut Context<'_, C, T>) {
+    fn wake<C>(&mut self, cx: &mut Context<'_, C>) {
         if self.state == State::Idle {
             self.state = State::Busy;
             self.tell_link(StreamEffect::Ready, cx);
         }
     }
 
-    fn unthrottle<C, T>(&mut self, cx: &mut Context<'_, C, T>) {
+    fn unthrottle<C>(&mut self, cx: &mut Context<'_, C>) {
         self.state = State::Idle;
         self.wake(cx);
         self.tell_link(StreamEffect::Unthrottled, cx);
     }
 
-    fn tell_link<C, T>(&self, effect: StreamEffect, cx: &mut Context<'_, C, T>) {
+    fn tell_link<C>(&self, effect: StreamEffect, cx: &mut Context<'_, C>) {
         cx.emit(Effect::Stream(self.id, effect));
     }
 }
 
-impl<E: Env, T: Copy> Leader<E, T> {
+impl<E: Env> Leader<E> {
     /// Whether a follower's log, which ends at `end`, can be continued from this one. If not, what to tell it.
     pub(in crate::replica) fn check_prefix(&self, end: LogEnd, is_counted_on: bool) -> Result<(), Notice> {
         let log = &self.log;
@@ -95,7 +95,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         follower: FollowerRun,
         Subscription { received, portion, .. }: Subscription,
         wants_batches: bool,
-        cx: &mut Context<'_, E, T>,
+        cx: &mut Context<'_, E>,
     ) {
         let (next, state) = (received.offset, State::Idle);
         let stopped_at = (!wants_batches).then_some(next);
@@ -108,7 +108,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         self.streams.push(stream);
     }
 
-    pub fn close_streams(&mut self, which: impl Fn(StreamId) -> bool, cx: &mut Context<'_, E, T>) {
+    pub fn close_streams(&mut self, which: impl Fn(StreamId) -> bool, cx: &mut Context<'_, E>) {
         self.streams.extract_if(.., |it| which(it.id)).for_each(|closed| closed.tell_link(StreamEffect::Closed, cx));
     }
 
@@ -118,7 +118,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         id: StreamId,
         Stored { start, synced }: Stored,
         held: Offset,
-        cx: &Context<'_, E, T>,
+        cx: &Context<'_, E>,
     ) -> bool {
         let Some(&Stream { follower, next, .. }) = self.stream(id) else { return false };
         // The follower may not have heard yet that the topic is back on disk.
@@ -129,7 +129,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         true
     }
 
-    pub(super) fn wake_streams_that_are_behind(&mut self, cx: &mut Context<'_, E, T>) {
+    pub(super) fn wake_streams_that_are_behind(&mut self, cx: &mut Context<'_, E>) {
         let staged = self.log.staged_offset();
         for at in 0..self.streams.len() {
             match &self.streams[at] {
@@ -140,12 +140,12 @@ impl<E: Env, T: Copy> Leader<E, T> {
         }
     }
 
-    pub fn wake(&mut self, id: StreamId, cx: &mut Context<'_, E, T>) {
+    pub fn wake(&mut self, id: StreamId, cx: &mut Context<'_, E>) {
         self.streams.iter_mut().filter(|stream| stream.id == id).for_each(|stream| stream.wake(cx));
     }
 
     /// The stream's turn on its link has come.
-    pub fn send(&mut self, id: StreamId, cx: &mut Context<'_, E, T>) {
+    pub fn send(&mut self, id: StreamId, cx: &mut Context<'_, E>) {
         let Some(at) = self.position(id) else { return };
         let (from, limit) = self.next_read_of(&self.streams[at]);
         if from < limit.below && self.portion(&self.streams[at], cx).is_some() {
@@ -172,7 +172,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// Sends batches that were read at `from`, and asks for another turn if more are waiting.
-    pub fn on_read(&mut self, id: StreamId, from: Offset, batches: Records, cx: &mut Context<'_, E, T>) {
+    pub fn on_read(&mut self, id: StreamId, from: Offset, batches: Records, cx: &mut Context<'_, E>) {
         let Some(at) = self.position(id) else { return };
         let (marks, stream) = (self.marks(), &mut self.streams[at]);
         // The start of a log may lie inside a batch, which can only be copied whole.
@@ -195,12 +195,12 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// Has every follower sent the watermarks that it lacks, even with no batch to carry them.
-    pub fn send_marks_now(&mut self, cx: &mut Context<'_, E, T>) {
+    pub fn send_marks_now(&mut self, cx: &mut Context<'_, E>) {
         let marks = Some(self.marks());
         self.streams.iter_mut().filter(|stream| stream.sent_marks != marks).for_each(|stream| stream.wake(cx));
     }
 
-    pub(super) fn send_marks_soon(&self, cx: &mut Context<'_, E, T>) {
+    pub(super) fn send_marks_soon(&self, cx: &mut Context<'_, E>) {
         let marks = Some(self.marks());
         self.streams
             .iter()
@@ -208,11 +208,11 @@ impl<E: Env, T: Copy> Leader<E, T> {
             .for_each(|it| it.tell_link(StreamEffect::ReadySoon, cx));
     }
 
-    fn marks(&self) -> Marks {
+    fn marks(&self) -> Watermarks {
         let (log_start, high_watermark) = (self.log.start_offset(), self.high_watermark());
         let synced = high_watermark.min(self.log.durable_offset());
         let replicated = self.isr.as_ref().map_or(synced, |isr| isr.replicated(synced));
-        Marks { log_start, high_watermark, replicated }
+        Watermarks { log_start, high_watermark, replicated }
     }
 
     fn stream(&self, id: StreamId) -> Option<&Stream> {
@@ -225,14 +225,14 @@ impl<E: Env, T: Copy> Leader<E, T> {
 }
 
 /// The two throttles of replication. A follower that the high watermark waits for is never held to either.
-impl<E: Env, T: Copy> Leader<E, T> {
+impl<E: Env> Leader<E> {
     /// Whether the leader's throttle, if there is one, covers this replica.
     pub fn is_throttled(&self, node: NodeId) -> bool {
         self.log.config().throttled_leaders.contains(self.log.id.index, node)
     }
 
     /// How much a stream may take at a time, if a throttle holds it.
-    fn portion(&self, stream: &Stream, cx: &Context<'_, E, T>) -> Option<usize> {
+    fn portion(&self, stream: &Stream, cx: &Context<'_, E>) -> Option<usize> {
         let own = cx.settings.leader_portion.filter(|_| self.is_throttled(cx.settings.node));
         let portion = own.into_iter().chain(stream.portion).min()?;
         let is_waited_for = self.isr.as_ref()?.waits_for(stream.follower.node, cx.cluster);
@@ -240,7 +240,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// As `next_read`, if a throttle still holds the stream. Also says whether the follower must first accept an offer.
-    pub fn next_portion(&self, id: StreamId, cx: &Context<'_, E, T>) -> Option<(Offset, ReadLimit, bool)> {
+    pub fn next_portion(&self, id: StreamId, cx: &Context<'_, E>) -> Option<(Offset, ReadLimit, bool)> {
         let stream = self.stream(id)?;
         let (from, limit) = self.next_read_of(stream);
         Some((from, ReadLimit { max_bytes: self.portion(stream, cx)?, ..limit }, stream.portion.is_some()))
@@ -252,14 +252,14 @@ impl<E: Env, T: Copy> Leader<E, T> {
     }
 
     /// Has the stream look again, unless it has been sent its portion.
-    pub fn end_wait(&mut self, id: StreamId, wait: u32, cx: &mut Context<'_, E, T>) {
+    pub fn end_wait(&mut self, id: StreamId, wait: u32, cx: &mut Context<'_, E>) {
         if let Some(at) = self.position(id).filter(|_| self.awaits_portion(id, wait)) {
             self.streams[at].unthrottle(cx);
         }
     }
 
     /// A throttle makes a follower late, which says nothing of its disk.
-    pub(super) fn excuse_throttled(&mut self, cx: &Context<'_, E, T>) {
+    pub(super) fn excuse_throttled(&mut self, cx: &Context<'_, E>) {
         if self.isr.as_ref().is_some_and(|isr| isr.has_barred()) {
             let throttled = self.streams.iter().filter(|stream| self.portion(stream, cx).is_some());
             for node in Vec::from_iter(throttled.map(|stream| stream.follower.node)) {

@@ -11,14 +11,14 @@ use crate::env::Env;
 use crate::protocol::batch::Header;
 use crate::protocol::marker::{Marker, Outcome};
 use crate::replica::{Context, Effect};
-use crate::types::ErrorCode;
+use crate::types::{ErrorCode, Waiter};
 
 /// The bounds on how many retrying producers a partition remembers. Within them it has its part of their memory.
 const RETRYING: (usize, usize) = (16, 1024);
 
 /// What a Produce request says of its transaction.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct TransactionInfo {
     pub transactional_id: Arc<str>,
     /// The request adds its partitions to the transaction, which has an epoch of its own.
     pub adds: bool,
@@ -27,7 +27,7 @@ pub struct Claim {
 /// What to ask the coordinator. Its identity ties the answer to the batches that wait for it.
 #[derive(Debug)]
 pub struct VerificationGuard {
-    pub claim: Arc<Claim>,
+    pub transaction: Arc<TransactionInfo>,
     pub producer_id: i64,
     pub producer_epoch: i16,
     /// A marker has landed since, so a yes may be about a transaction that is over.
@@ -36,26 +36,27 @@ pub struct VerificationGuard {
 
 impl VerificationGuard {
     fn covers(&self, append: &Append) -> bool {
-        append.batch.header.producer_epoch == self.producer_epoch && append.claim.as_ref() == Some(&self.claim)
+        append.batch.header.producer_epoch == self.producer_epoch
+            && append.transaction.as_ref() == Some(&self.transaction)
     }
 }
 
-struct Waiting<T> {
+struct Waiting {
     guard: Rc<VerificationGuard>,
-    batches: VecDeque<(Append, T)>,
+    batches: VecDeque<(Append, Waiter)>,
 }
 
 /// The batches count against the bytes that produces may have in flight, which so bound them.
-pub(super) struct Unverified<T> {
+pub(super) struct Unverified {
     /// By producer.
-    waiting: BTreeMap<i64, Waiting<T>>,
+    waiting: BTreeMap<i64, Waiting>,
     /// The epoch and sequence of a new producer's batch that is to be sent again. Nothing else shows that the
     /// batches behind it must wait, since a producer without state may start at any sequence.
     retrying: BTreeMap<i64, (i16, i32)>,
     max_retrying: usize,
 }
 
-impl<T> Unverified<T> {
+impl Unverified {
     pub fn new() -> Self {
         Self { waiting: BTreeMap::new(), retrying: BTreeMap::new(), max_retrying: RETRYING.1 }
     }
@@ -83,25 +84,26 @@ impl<T> Unverified<T> {
     }
 }
 
-impl<E: Env, T: Copy> Leader<E, T> {
+impl<E: Env> Leader<E> {
     pub(super) fn append_in_transaction(
         &mut self,
-        claim: Arc<Claim>,
+        transaction: Arc<TransactionInfo>,
         append: Append,
-        token: T,
-        cx: &mut Context<'_, E, T>,
+        waiter: Waiter,
+        cx: &mut Context<'_, E>,
     ) {
         let Header { producer_id, producer_epoch, .. } = append.batch.header;
         if let Some(waiting) = self.unverified.waiting.get_mut(&producer_id) {
-            waiting.batches.push_back((append, token));
+            waiting.batches.push_back((append, waiter));
         } else if self.log.open_transaction(producer_id).is_some_and(|begun| begun.epoch == producer_epoch) {
-            self.append_verified(append, token, cx);
+            self.append_verified(append, waiter, cx);
         } else if self.is_fenced(producer_id, producer_epoch) {
-            cx.refuse(token, append, ErrorCode::InvalidProducerEpoch);
+            cx.refuse(waiter, append, ErrorCode::InvalidProducerEpoch);
         } else {
-            let guard = Rc::new(VerificationGuard { claim, producer_id, producer_epoch, is_void: Cell::new(false) });
+            let guard =
+                Rc::new(VerificationGuard { transaction, producer_id, producer_epoch, is_void: Cell::new(false) });
             cx.emit(Effect::Verify(guard.clone()));
-            self.unverified.waiting.insert(producer_id, Waiting { guard, batches: VecDeque::from([(append, token)]) });
+            self.unverified.waiting.insert(producer_id, Waiting { guard, batches: VecDeque::from([(append, waiter)]) });
         }
     }
 
@@ -116,7 +118,7 @@ impl<E: Env, T: Copy> Leader<E, T> {
         &mut self,
         guard: &Rc<VerificationGuard>,
         verdict: Result<(), ErrorCode>,
-        cx: &mut Context<'_, E, T>,
+        cx: &mut Context<'_, E>,
     ) {
         let id = guard.producer_id;
         let mut answered = self.unverified.waiting.extract_if(id..=id, |_, waiting| Rc::ptr_eq(&waiting.guard, guard));
@@ -127,26 +129,26 @@ impl<E: Env, T: Copy> Leader<E, T> {
             verdict => verdict.map_err(for_producer),
         };
         let verdict = verdict.and_then(|()| self.abort_older(cx.clock, id, guard.producer_epoch));
-        while let Some((append, token)) = batches.pop_front_if(|(append, _)| guard.covers(append)) {
+        while let Some((append, waiter)) = batches.pop_front_if(|(append, _)| guard.covers(append)) {
             let header = append.batch.header;
             match verdict {
-                Ok(()) if guard.claim.adds && header.base_sequence != 0 && !self.knows_sequence(id) => {
-                    cx.refuse(token, append, ErrorCode::OutOfOrderSequenceNumber);
+                Ok(()) if guard.transaction.adds && header.base_sequence != 0 && !self.knows_sequence(id) => {
+                    cx.refuse(waiter, append, ErrorCode::OutOfOrderSequenceNumber);
                 }
-                Ok(()) => self.append_verified(append, token, cx),
+                Ok(()) => self.append_verified(append, waiter, cx),
                 Err(code) => {
                     self.note_outcome(&header, Some(code));
-                    cx.refuse(token, append, code);
+                    cx.refuse(waiter, append, code);
                 }
             }
         }
-        batches.into_iter().for_each(|(append, token)| self.append(append, token, cx));
+        batches.into_iter().for_each(|(append, waiter)| self.append(append, waiter, cx));
     }
 
-    pub(super) fn fail_unverified(&mut self, code: ErrorCode, cx: &mut Context<'_, E, T>) {
-        for (append, token) in std::mem::take(&mut self.unverified.waiting).into_values().flat_map(|it| it.batches) {
+    pub(super) fn fail_unverified(&mut self, code: ErrorCode, cx: &mut Context<'_, E>) {
+        for (append, waiter) in std::mem::take(&mut self.unverified.waiting).into_values().flat_map(|it| it.batches) {
             self.unverified.expect_retry(&append.batch.header);
-            cx.answer(token, Err(code));
+            cx.answer(waiter, Err(code));
         }
     }
 

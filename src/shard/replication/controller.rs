@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use crate::controller::{BrokerRun, Command, IsrChange, MismatchReport, Outcome};
 use crate::env::{Env, Signal};
-use crate::replica::{ControllerEffect, Proposal, Recovery};
+use crate::replica::{ControllerEffect, Partition, Proposal, Recovery};
 use crate::shard::Shard;
-use crate::shard::partitions::Partition;
 use crate::types::{ErrorCode, NodeId, PartitionId};
 
 const PARTITIONS_PER_COMMAND: usize = 2000;
@@ -38,9 +37,9 @@ impl ControllerQueue {
             ControllerEffect::Lost => self.losses.borrow_mut().push(id),
             ControllerEffect::Halted => _ = self.halts.borrow_mut().insert(id),
             ControllerEffect::Repaired => _ = self.repairs.borrow_mut().insert(id),
-            ControllerEffect::Mismatch(leader_epoch, follower, finding) => {
+            ControllerEffect::Mismatch(leader_epoch, follower, mismatch) => {
                 let follower = BrokerRun { node: follower.node, epoch: follower.broker_epoch };
-                self.mismatches.borrow_mut().insert(id, MismatchReport { id, leader_epoch, follower, finding });
+                self.mismatches.borrow_mut().insert(id, MismatchReport { id, leader_epoch, follower, mismatch });
             }
         }
         self.queued.notify();

@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 use super::link::{self, Watchdog, WorkBudget};
 use crate::env::{Backoff, Env, Link, Priority, Signal, timeout};
 use crate::protocol::peer::{self, Purpose};
-use crate::replica::stream::{Message, Parcel, Report, Serial};
+use crate::replica::messages::{Frame, Message, Report, Serial};
 use crate::replica::{FollowerEffect, LeaderShard};
 use crate::shard::Shard;
 use crate::shard::quotas::Throttle;
@@ -131,7 +131,8 @@ impl LeaderLink {
         let (to, broker_epoch) = (self.leader.node, shard.broker_epoch);
         let purpose = Purpose::Replicate { to, incarnation, broker_epoch, shard: self.leader.shard };
         let dialling = shard.dial_broker(to, purpose);
-        let wire = timeout(&shard.env, link::patience(max_lag), dialling).await.ok_or(io::ErrorKind::TimedOut)??;
+        let wire =
+            timeout(&shard.env, link::silence_limit(max_lag), dialling).await.ok_or(io::ErrorKind::TimedOut)??;
 
         let watchdog = Watchdog::default();
         let work = self.send(shard, &wire, &watchdog).or(self.receive(shard, &wire, &watchdog));
@@ -164,7 +165,7 @@ impl LeaderLink {
         loop {
             // While this waits no link is read, which holds the leaders back.
             shard.dirs.until(|| shard.replication.leaders.unsynced_bytes() < window).await;
-            let notices = Parcel::open(wire.receive().await?)?;
+            let notices = Frame::open(wire.receive().await?)?;
             watchdog.note_heard();
             budget.spend(&shard.env, 0).await;
             for (notice, batches) in notices {

@@ -13,7 +13,7 @@ const BEATS_PER_MAX_LAG: u32 = 12;
 const WORK_PER_TURN: usize = 2 << 20;
 const WORK_PER_MESSAGE: usize = 2 << 10;
 
-pub fn patience(max_lag: Duration) -> Duration {
+pub fn silence_limit(max_lag: Duration) -> Duration {
     max_lag / BEATS_PER_MAX_LAG * SILENT_BEATS
 }
 

@@ -17,7 +17,7 @@ use self::controller::ControllerQueue;
 use self::followers::FollowerLinks;
 use self::leaders::LeaderLinks;
 use self::repair::Repairs;
-pub use self::restore::Continuity;
+pub use self::restore::RestoreState;
 use self::timer::Timer;
 use self::truncation::SetAside;
 use super::Shard;
@@ -32,7 +32,7 @@ pub struct Replication {
     pub timer: Timer,
     pub repairs: Repairs,
     pub set_aside: SetAside,
-    pub restore: Arc<Continuity>,
+    pub restore: Arc<RestoreState>,
 }
 
 pub fn start<E: Env>(shard: &Rc<Shard<E>>) {

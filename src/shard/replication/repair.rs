@@ -39,18 +39,18 @@ impl Default for Repairs {
     }
 }
 
-struct Question {
+struct Request {
     id: PartitionId,
     offsets: Range<Offset>,
     max_bytes: u32,
 }
-stored_fields!(Question { id, offsets, max_bytes });
+stored_fields!(Request { id, offsets, max_bytes });
 
-enum Answer {
+enum Response {
     Read(Option<Excerpt>),
     Elsewhere(ShardId),
 }
-stored_variants!(Answer { 1 => Read(excerpt), 2 => Elsewhere(shard) });
+stored_variants!(Response { 1 => Read(excerpt), 2 => Elsewhere(shard) });
 
 /// Another replica, for one attempt. It is not asked again once it has failed to answer.
 struct Remote<'a, E: Env> {
@@ -64,7 +64,7 @@ struct Remote<'a, E: Env> {
 }
 
 impl<E: Env> Remote<'_, E> {
-    async fn ask(&mut self, question: &Question) -> io::Result<Option<Excerpt>> {
+    async fn ask(&mut self, request: &Request) -> io::Result<Option<Excerpt>> {
         for _ in 0..2 {
             let incarnation = self.shard.cluster().identity.incarnation;
             let purpose = Purpose::Repair { to: self.node, incarnation, shard: self.owner };
@@ -72,10 +72,10 @@ impl<E: Env> Remote<'_, E> {
                 Some(link) => link,
                 None => self.shard.dial_broker(self.node, purpose).await?,
             };
-            peer::send(&link, question).await?;
+            peer::send(&link, request).await?;
             match peer::receive(&link).await? {
-                Answer::Elsewhere(owner) => self.owner = owner,
-                Answer::Read(excerpt) => {
+                Response::Elsewhere(owner) => self.owner = owner,
+                Response::Read(excerpt) => {
                     self.link = Some(link);
                     return Ok(excerpt);
                 }
@@ -87,11 +87,11 @@ impl<E: Env> Remote<'_, E> {
 
 impl<E: Env> Peer for Remote<'_, E> {
     async fn read(&mut self, offsets: Range<Offset>, max_bytes: usize) -> Option<Excerpt> {
-        let (shard, question) = (self.shard, Question { id: self.id, offsets, max_bytes: max_bytes as u32 });
+        let (shard, request) = (self.shard, Request { id: self.id, offsets, max_bytes: max_bytes as u32 });
         while !self.has_failed {
             // The other end closes a link that has been idle, so that one gets a second chance.
             let was_open = self.link.is_some();
-            let answer = timeout(&shard.env, patience(shard), self.ask(&question)).await;
+            let answer = timeout(&shard.env, silence_limit(shard), self.ask(&request)).await;
             match answer.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
                 Ok(excerpt) => return excerpt,
                 Err(cause) => debug!("broker {} gives nothing for a repair: {cause}", self.node.0),
@@ -119,12 +119,12 @@ async fn attempt<E: Env>(
     repair.attempt(peers).await
 }
 
-fn patience<E: Env>(shard: &Shard<E>) -> Duration {
-    link::patience(shard.config.cluster.replica_lag_time)
+fn silence_limit<E: Env>(shard: &Shard<E>) -> Duration {
+    link::silence_limit(shard.config.cluster.replica_lag_time)
 }
 
 fn remote<E: Env>(shard: &Shard<E>, id: PartitionId, node: NodeId) -> Remote<'_, E> {
-    Remote { shard: shard, id, node, owner: shard.id, link: None, has_failed: false }
+    Remote { shard, id, node, owner: shard.id, link: None, has_failed: false }
 }
 
 /// The other replicas that are up, and the leader if nobody counts on this one. `None` once the log is not in use.
@@ -190,17 +190,18 @@ async fn run<E: Env>(shard: &Rc<Shard<E>>, store: Rc<Store<E>>, log: Rc<Log>) {
 }
 
 pub async fn serve<E: Env>(shard: &Rc<Shard<E>>, link: E::Link) {
-    let patience = patience(shard);
-    while let Some(Ok(Question { id, offsets, max_bytes })) = timeout(&shard.env, patience, peer::receive(&link)).await
+    let silence_limit = silence_limit(shard);
+    while let Some(Ok(Request { id, offsets, max_bytes })) =
+        timeout(&shard.env, silence_limit, peer::receive(&link)).await
     {
         let _turn = shard.replication.repairs.answers.acquire().await;
         let answer = match shard.partitions.log(id) {
             Some((store, log)) => {
-                Answer::Read(IntactReader::new(&store, &log).excerpt(offsets, max_bytes as usize).await)
+                Response::Read(IntactReader::new(&store, &log).excerpt(offsets, max_bytes as usize).await)
             }
-            None => shard.view().route(id).map_or(Answer::Read(None), |route| Answer::Elsewhere(route.shard)),
+            None => shard.view().route(id).map_or(Response::Read(None), |route| Response::Elsewhere(route.shard)),
         };
-        if !matches!(timeout(&shard.env, patience, peer::send(&link, &answer)).await, Some(Ok(()))) {
+        if !matches!(timeout(&shard.env, silence_limit, peer::send(&link, &answer)).await, Some(Ok(()))) {
             return;
         }
     }

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::replica::LastRun;
 
 #[derive(Default)]
-pub struct Continuity {
+pub struct RestoreState {
     last_run: LastRun,
     has_written: AtomicBool,
 }
 
-impl Continuity {
+impl RestoreState {
     pub fn new(stopped_cleanly: bool, is_restored: bool) -> Self {
         Self { last_run: LastRun { stopped_cleanly, is_restored }, has_written: AtomicBool::new(false) }
     }

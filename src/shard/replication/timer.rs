@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Replication;
 use crate::env::{Env, Signal};
+use crate::replica::Partition;
 use crate::shard::Shard;
-use crate::shard::partitions::Partition;
 use crate::types::PartitionId;
 
 /// How late a timeout may be. A follower's high watermark is at most two of these old.

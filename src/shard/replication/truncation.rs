@@ -10,10 +10,9 @@ use tracing::{debug, info, warn};
 
 use crate::env::{Env, File, Priority, Signal};
 use crate::metrics::{Sheet, families};
-use crate::replica::Recovery;
 use crate::replica::follower::Truncation;
+use crate::replica::{Partition, Recovery};
 use crate::shard::Shard;
-use crate::shard::partitions::Partition;
 use crate::storage::{Log, ReadLimit, Store, if_present};
 use crate::types::{Offset, PartitionId};
 

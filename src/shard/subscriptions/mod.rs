@@ -5,13 +5,13 @@
 //! costs a message, and a delivery costs one: the owner's answer to that ticket, with the records.
 
 mod owner;
-mod shared;
+mod signals;
 mod subscriber;
 
 use std::sync::Arc;
 
 pub(super) use self::owner::Subscriptions;
-use self::shared::Shared;
+use self::signals::WaitSignals;
 pub use self::subscriber::Subscriber;
 use super::{Fetched, PartitionRead, Reader};
 use crate::types::{ErrorCode, ShardId};
@@ -20,9 +20,9 @@ use crate::types::{ErrorCode, ShardId};
 pub type Slot = usize;
 
 /// What an owner has read, in the order in which it shared the bytes out.
-pub type News = Vec<Seen>;
+pub type Updates = Vec<Update>;
 
-pub struct Seen {
+pub struct Update {
     pub slot: Slot,
     pub result: Result<Fetched, ErrorCode>,
     /// What the owner expects the next fetch to ask for, and watches meanwhile. If it is right, it need not be told.
@@ -36,10 +36,10 @@ pub struct SubscriptionId {
 }
 
 /// Asks for the partitions that it names, and for all others that have changed since they were last read.
-pub struct Look {
+pub struct Refresh {
     id: SubscriptionId,
     /// Given the first time.
-    registration: Option<(Reader, Arc<Shared>)>,
+    registration: Option<(Reader, Arc<WaitSignals>)>,
     forgotten: Vec<Slot>,
     named: Vec<(Slot, PartitionRead)>,
 }

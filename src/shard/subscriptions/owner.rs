@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Look, News, Notice, Seen, Shared, Slot, SubscriptionId};
+use super::{Notice, Refresh, Slot, SubscriptionId, Update, Updates, WaitSignals};
 use crate::env::{Env, Signal};
 use crate::shard::envelope::AnyMessage;
 use crate::shard::mailbox::{Message, ReplyTo};
@@ -17,7 +17,7 @@ use crate::storage::{ReadLimit, Records};
 use crate::types::{ErrorCode, Offset, PartitionId, ShardId};
 
 const ANSWERS_PER_TURN: usize = 256;
-/// Finding the end of more records than this costs more than being told of it by the next fetch.
+/// LogMismatch the end of more records than this costs more than being told of it by the next fetch.
 const FOLLOWED_BYTES: usize = 32 << 10;
 
 struct Watched {
@@ -30,7 +30,7 @@ struct Watched {
 
 struct Subscription {
     reader: Reader,
-    shared: Arc<Shared>,
+    signals: Arc<WaitSignals>,
     watched: FxHashMap<Slot, Watched>,
     /// Since they were last read.
     changed: Vec<Slot>,
@@ -68,33 +68,31 @@ impl Subscriptions {
     }
 }
 
-impl Message for Box<Look> {
-    type Reply = News;
+impl Message for Box<Refresh> {
+    type Reply = Updates;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        let Look { id, registration, forgotten, named } = *self;
+        let Refresh { id, registration, forgotten, named } = *self;
         let mut all = shard.subscriptions.all.borrow_mut();
         let subscription = all.entry(id).or_insert_with(|| {
-            let (reader, shared) = registration.expect("the first look registers");
+            let (reader, signals) = registration.expect("the first refresh registers");
             let (watched, changed, uncounted) = Default::default();
-            Subscription { reader, shared, watched, changed, uncounted, is_due: false }
+            Subscription { reader, signals, watched, changed, uncounted, is_due: false }
         });
         for slot in forgotten {
-            subscription
-                .watched
-                .remove(&slot)
-                .into_iter()
-                .for_each(|old| shard.subscriptions.unwatch(old.part.id, id, slot));
+            if let Some(old) = subscription.watched.remove(&slot) {
+                shard.subscriptions.unwatch(old.part.id, id, slot);
+            }
         }
         for &(slot, part) in &named {
             let watched = Watched { part, is_changed: false, is_uncounted: false, counted: (part.from, 0) };
             subscription.watched.insert(slot, watched);
         }
-        shard.reply(to, shard.subscriptions.read_news(shard, id, subscription, named));
+        shard.reply(to, shard.subscriptions.read_updates(shard, id, subscription, named));
     }
 
     fn seal<E: Env>(self) -> AnyMessage {
-        AnyMessage::Look(self)
+        AnyMessage::Refresh(self)
     }
 }
 
@@ -110,7 +108,7 @@ impl Subscriptions {
             let watched = subscription.watched.get_mut(&slot).expect("a forgotten partition is left");
             subscription.changed.extend((!std::mem::replace(&mut watched.is_changed, true)).then_some(slot));
             subscription.uncounted.extend((!std::mem::replace(&mut watched.is_uncounted, true)).then_some(slot));
-            if subscription.shared.note_change(owner) {
+            if subscription.signals.note_change(owner) {
                 self.make_due(id, subscription);
             }
         }
@@ -152,18 +150,18 @@ impl Subscriptions {
         let mut all = self.all.borrow_mut();
         let Some(subscription) = all.get_mut(&id) else { return };
         subscription.is_due = false;
-        if subscription.shared.has_ticket(shard.id)
+        if subscription.signals.has_ticket(shard.id)
             && self.count_new_bytes(shard, id, subscription)
-            && let Some(to) = subscription.shared.take_ticket(shard.id)
+            && let Some(to) = subscription.signals.take_ticket(shard.id)
         {
-            shard.reply(to, self.read_news(shard, id, subscription, Vec::new()));
+            shard.reply(to, self.read_updates(shard, id, subscription, Vec::new()));
         }
     }
 
     /// Says whether the wait is over: there are enough bytes, or a partition has more than it may give, or something
     /// that is answered at once.
     fn count_new_bytes<E: Env>(&self, shard: &Shard<E>, id: SubscriptionId, subscription: &mut Subscription) -> bool {
-        let Subscription { reader, shared, watched, uncounted, .. } = subscription;
+        let Subscription { reader, signals, watched, uncounted, .. } = subscription;
         while let Some(&slot) = uncounted.last() {
             let Watched { part, counted, is_uncounted, .. } = watched.get_mut(&slot).expect("it has been marked");
             let may_wait = shard.partitions.with_fetchable(part, reader, |partition, redirect| {
@@ -172,13 +170,13 @@ impl Subscriptions {
                 if from < log.start_offset() || redirect.is_some() {
                     return Ok(false);
                 }
-                if from >= below || shared.takes_any_batch() {
+                if from >= below || signals.takes_any_batch() {
                     return Ok(from >= below);
                 }
                 let limit = ReadLimit { below, max_bytes: part.max_bytes, at_least_one: true };
                 let Some(new) = log.read_cached(from, limit) else { return Ok(false) };
                 *counted = (new.headers().last().map_or(from, |last| last.next_offset()), counted.1 + new.len());
-                Ok(!shared.count(new.len()) && counted.0 >= below && counted.1 <= part.max_bytes)
+                Ok(!signals.count(new.len()) && counted.0 >= below && counted.1 <= part.max_bytes)
             });
             if may_wait != Ok(true) {
                 return true;
@@ -190,32 +188,32 @@ impl Subscriptions {
     }
 
     /// Reads `named` and then the other partitions that have changed, and watches each from the end of what it gave.
-    fn read_news<E: Env>(
+    fn read_updates<E: Env>(
         &self,
         shard: &Shard<E>,
         id: SubscriptionId,
         subscription: &mut Subscription,
         named: Vec<(Slot, PartitionRead)>,
-    ) -> News {
-        let Subscription { reader, shared, watched, changed, uncounted, .. } = subscription;
-        shared.note_read(shard.id);
+    ) -> Updates {
+        let Subscription { reader, signals, watched, changed, uncounted, .. } = subscription;
+        signals.note_read(shard.id);
         uncounted.clear();
         let others =
             changed.drain(..).filter_map(|slot| Some((slot, watched.get(&slot).filter(|it| it.is_changed)?.part)));
         let (slots, partitions): (Vec<_>, _) = named.into_iter().chain(others).unzip();
         #[cfg(test)]
         self.answered.update(|(answers, read)| (answers + 1, read + slots.len()));
-        let results = reads::read_without_disk(shard, reader.clone(), partitions, shared.max_bytes());
+        let results = reads::read_without_disk(shard, reader.clone(), partitions, signals.max_bytes());
         let follow = |(slot, result): (Slot, Result<Fetched, ErrorCode>)| {
             let Watched { part, is_changed, is_uncounted, counted } = watched.get_mut(&slot).expect("it has been read");
             let records = result.as_ref().ok().map(|fetched| &fetched.records);
-            let followed = records.filter(|records| records.len() <= FOLLOWED_BYTES.max(shared.min_bytes()));
+            let followed = records.filter(|records| records.len() <= FOLLOWED_BYTES.max(signals.min_bytes()));
             if let Some(last) = followed.and_then(|records| records.headers().last()) {
                 (part.from, part.last_epoch) = (last.next_offset(), part.last_epoch.and(Some(last.leader_epoch)));
             }
             (*is_changed, *is_uncounted, *counted) = (false, false, (part.from, followed.map_or(0, Records::len)));
             self.watch(shard, part.id, id, slot);
-            Seen { slot, result, next: *part }
+            Update { slot, result, next: *part }
         };
         slots.into_iter().zip(results).map(follow).collect()
     }
@@ -228,7 +226,7 @@ impl Subscriptions {
     }
 
     fn unwatch(&self, partition: PartitionId, id: SubscriptionId, slot: Slot) {
-        self.watchers.borrow_mut().get_mut(&partition).map(|watchers| watchers.remove(&(id, slot)));
+        self.watchers.borrow_mut().entry(partition).and_modify(|watchers| _ = watchers.remove(&(id, slot)));
     }
 }
 

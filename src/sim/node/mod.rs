@@ -27,7 +27,7 @@ use crate::replica::{Acks, Leader};
 use crate::storage::directory::Identity;
 use crate::storage::recovery::{self, RecoveredLog, Wanted};
 use crate::storage::{Log, METADATA_LOG, StorageError, Store};
-use crate::types::{ErrorCode, Id, LeaderEpoch, Level, NodeId, PartitionId};
+use crate::types::{ErrorCode, Id, LeaderEpoch, Level, NodeId, PartitionId, Waiter};
 
 const NODE: NodeId = NodeId(1);
 const SNAPSHOT_SLACK: u64 = 20 << 10;
@@ -142,8 +142,8 @@ impl Node {
         for (id, _) in old.iter().flat_map(|old| old.partitions_with_ids()) {
             let leader = self.partitions.leaders.borrow_mut().remove(&id).unwrap();
             leader.store().delete(leader.log()).await;
-            let failed = answers(effects_of(&self.sim, |cx| leader.resign(ErrorCode::UnknownTopicId, cx))).count();
-            self.partitions.unanswered.update(|count| count - failed);
+            let failed = answers(effects_of(&self.sim, |cx| leader.resign(ErrorCode::UnknownTopicId, cx)));
+            failed.for_each(|(waiter, _)| _ = self.partitions.unanswered.borrow_mut().remove(waiter.0 as usize));
         }
         let image = self.quorum.image();
         let wanted = image.topic(id).into_iter().flat_map(|topic| self.setup.wanted(topic));
@@ -166,7 +166,7 @@ impl Node {
 
     fn send(&self, id: PartitionId, bytes: Bytes, header: Header) {
         let partitions = &self.partitions;
-        partitions.unanswered.update(|count| count + 1);
+        let waiter = Waiter(partitions.unanswered.borrow_mut().insert(header) as u64);
         let batch = Checked { bytes, header, log_append_time: None };
         let mut leaders = partitions.leaders.borrow_mut();
         let leader = leaders.get_mut(&id).unwrap();
@@ -174,14 +174,14 @@ impl Node {
             if leader.epoch() != self.epoch {
                 leader.renew(self.epoch, cx);
             }
-            leader.append(append(id, batch, Acks::Leader), header, cx);
+            leader.append(append(id, batch, Acks::Leader), waiter, cx);
         });
         partitions.answer_all(id, effects);
     }
 
     /// Waits until every produce has its answer.
     pub async fn settle(&self) {
-        self.partitions.answered.until(|| self.partitions.unanswered.get() == 0).await;
+        self.partitions.answered.until(|| self.partitions.unanswered.borrow().is_empty()).await;
     }
 
     pub async fn stop(&self) -> Result<(), StorageError> {

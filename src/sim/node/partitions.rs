@@ -4,6 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use slab::Slab;
+
 use crate::env::Signal;
 use crate::protocol::batch::Header;
 use crate::replica::{Appended, Effect, Leader};
@@ -11,13 +13,14 @@ use crate::sim::effects::{answers, effects_of};
 use crate::sim::executor::Sim;
 use crate::sim::history::History;
 use crate::storage::{Log, ReadLimit, Store, Unavailable};
-use crate::types::{ErrorCode, Offset, PartitionId};
+use crate::types::{ErrorCode, Offset, PartitionId, Waiter};
 
-/// What the node's tasks share. A leader's token is the header that the batch should have in the log.
+/// What the node's tasks share.
 pub struct Partitions {
     pub history: Rc<RefCell<History>>,
-    pub(super) leaders: RefCell<BTreeMap<PartitionId, Leader<Sim, Header>>>,
-    pub(super) unanswered: Cell<usize>,
+    pub(super) leaders: RefCell<BTreeMap<PartitionId, Leader<Sim>>>,
+    /// By waiter, the header that its batch should have in the log.
+    pub(super) unanswered: RefCell<Slab<Header>>,
     pub(super) answered: Signal,
     /// Produces and reads that failed.
     pub errors: Cell<usize>,
@@ -29,7 +32,7 @@ impl Partitions {
         Self {
             history,
             leaders: RefCell::default(),
-            unanswered: Cell::default(),
+            unanswered: RefCell::default(),
             answered: Signal::default(),
             errors: Cell::default(),
             follows,
@@ -58,11 +61,12 @@ impl Partitions {
         }
     }
 
-    pub(super) fn answer_all(&self, id: PartitionId, effects: Vec<Effect<Header>>) {
-        answers(effects).for_each(|(header, result)| self.answer(id, header, result));
+    pub(super) fn answer_all(&self, id: PartitionId, effects: Vec<Effect>) {
+        answers(effects).for_each(|(waiter, result)| self.answer(id, waiter, result));
     }
 
-    fn answer(&self, id: PartitionId, header: Header, result: Result<Appended, ErrorCode>) {
+    fn answer(&self, id: PartitionId, waiter: Waiter, result: Result<Appended, ErrorCode>) {
+        let header = self.unanswered.borrow_mut().remove(waiter.0 as usize);
         match result {
             Ok(appended) => {
                 assert_eq!(appended.base_offset, header.base_offset, "{id:?} gave a batch the wrong offset");
@@ -73,7 +77,6 @@ impl Partitions {
                 self.errors.update(|count| count + 1);
             }
         }
-        self.unanswered.update(|count| count - 1);
         self.answered.notify();
     }
 

@@ -5,6 +5,7 @@ mod damaged_offsets;
 mod damaged_segments;
 mod fixture;
 mod following;
+mod partition;
 mod planted;
 mod power_cuts;
 mod precedence;

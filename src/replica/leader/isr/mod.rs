@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use self::latency::SyncLatency;
 use crate::metadata::{Image, Partition};
-use crate::replica::stream::Serial;
+use crate::replica::messages::Serial;
 use crate::types::{NodeId, Offset};
 
 /// A follower keeps up if it needs no more than this part of the allowed lag to sync what the leader had.

@@ -15,11 +15,10 @@ use self::slow::SlowStreams;
 use super::link::{Watchdog, WorkBudget};
 use crate::env::{Env, Link, Signal};
 use crate::protocol::peer::{self, Hello, Purpose};
-use crate::replica::objection::Objection;
-use crate::replica::stream::{FRAME_BYTES, Message, Notice, Parcel, Report, Stored, Subscription};
-use crate::replica::{FollowerRun, LinkId, StreamEffect, StreamId};
+use crate::replica::messages::{FRAME_BYTES, Frame, Message, Notice, Report, Stored, Subscription};
+use crate::replica::truncation::TruncationCheck;
+use crate::replica::{FollowerRun, LinkId, Partition, StreamEffect, StreamId};
 use crate::shard::Shard;
-use crate::shard::partitions::Partition;
 use crate::storage::Records;
 use crate::types::PartitionId;
 
@@ -43,13 +42,13 @@ struct FollowerLink {
     /// From a follower that has heard of an election before this shard has. With whether it wants batches.
     early: RefCell<BTreeMap<PartitionId, (StreamId, Subscription, bool)>>,
     /// They wait for the follower to be unfenced. Each is of a partition that this shard led.
-    checks: RefCell<BTreeMap<PartitionId, (StreamId, Objection)>>,
+    checks: RefCell<BTreeMap<PartitionId, (StreamId, TruncationCheck)>>,
     /// Streams take turns, so that a busy partition cannot starve the others.
     ready: RefCell<VecDeque<StreamId>>,
     /// Streams with only watermarks to send, which wait a tick for a frame that goes anyway.
     owing_marks: RefCell<VecDeque<StreamId>>,
     slow: SlowStreams,
-    frame: RefCell<Parcel>,
+    frame: RefCell<Frame>,
     has_work: Signal,
     has_room: Signal,
     watchdog: Watchdog,
@@ -160,8 +159,8 @@ impl FollowerLink {
                 }
             }
             Report::Subscribe { subscription } => self.subscribe(shard, (stream, subscription, true)),
-            Report::SubscribeToMarks { subscription } => self.subscribe(shard, (stream, subscription, false)),
-            Report::Object { objection } => self.check_truncation(shard, stream, objection),
+            Report::SubscribeToWatermarks { subscription } => self.subscribe(shard, (stream, subscription, false)),
+            Report::CheckTruncation { check } => self.check_truncation(shard, stream, check),
             Report::Accept {} => self.slow.on_accept(stream),
             Report::Forget {} => {}
         }
@@ -181,7 +180,7 @@ impl FollowerLink {
         }
     }
 
-    fn check_truncation<E: Env>(&self, shard: &Rc<Shard<E>>, stream: StreamId, check: Objection) {
+    fn check_truncation<E: Env>(&self, shard: &Rc<Shard<E>>, stream: StreamId, check: TruncationCheck) {
         let id = stream.partition;
         if shard.update(id, |it, cx| it.on_truncation_check(stream, self.follower, check, cx)) == Some(false) {
             self.checks.borrow_mut().insert(id, (stream, check));

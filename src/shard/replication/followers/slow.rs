@@ -14,7 +14,7 @@ use futures_lite::FutureExt;
 use super::FollowerLink;
 use crate::env::{Env, Priority, Promise, Signal};
 use crate::replica::StreamId;
-use crate::replica::stream::Notice;
+use crate::replica::messages::Notice;
 use crate::shard::Shard;
 use crate::shard::quotas::Throttle;
 use crate::storage::Records;

@@ -190,7 +190,7 @@ fn a_leader_from_a_snapshot_just_before_its_crash_gives_way_to_a_longer_log() {
 
 #[test]
 fn the_checkers_notice_a_follower_that_never_objects() {
-    plant(Fault::FollowerNeverObjects);
+    plant(Fault::TruncationUnchecked);
     let failure =
         run(0, slow_generations(), async |c| short_leader_meets(c, 3).await).err().expect("nothing has noticed");
     assert!(["lost: ", "changed: ", "electable: "].iter().any(|it| failure.what.starts_with(it)), "{failure:?}");

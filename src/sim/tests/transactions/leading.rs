@@ -7,10 +7,10 @@ use super::rig::{Replica, Rig, checked, marker};
 use crate::protocol::marker::Marker;
 use crate::protocol::marker::Outcome::{Abort, Commit};
 use crate::protocol::testing::BatchBuilder;
-use crate::replica::{Acks, Append, Claim, Effect, Leader, VerificationGuard};
+use crate::replica::{Acks, Append, Effect, Leader, TransactionInfo, VerificationGuard};
 use crate::sim::effects::{answers, append, effects_of};
 use crate::types::ErrorCode::{self, *};
-use crate::types::LeaderEpoch;
+use crate::types::{LeaderEpoch, Waiter};
 
 const PRODUCER: i64 = 7;
 
@@ -18,11 +18,11 @@ fn batch(epoch: i16, sequence: i32) -> BatchBuilder {
     BatchBuilder::new().record(None, b"v", 1).producer(PRODUCER, epoch, sequence)
 }
 
-fn guard_among(effects: &[Effect<usize>]) -> Option<Rc<VerificationGuard>> {
+fn guard_among(effects: &[Effect]) -> Option<Rc<VerificationGuard>> {
     effects.iter().find_map(|effect| if let Effect::Verify(guard) = effect { Some(guard.clone()) } else { None })
 }
 
-fn refusals(effects: Vec<Effect<usize>>) -> Vec<ErrorCode> {
+fn refusals(effects: Vec<Effect>) -> Vec<ErrorCode> {
     answers(effects).filter_map(|(_, result)| result.err()).collect()
 }
 
@@ -32,10 +32,10 @@ fn write(
     sequence: i32,
     adds: bool,
 ) -> Result<Option<Rc<VerificationGuard>>, ErrorCode> {
-    let claim = Some(Arc::new(Claim { transactional_id: "id".into(), adds }));
+    let transaction = Some(Arc::new(TransactionInfo { transactional_id: "id".into(), adds }));
     let write =
-        Append { claim, ..append(replica.log.id, checked(batch(epoch, sequence).transactional()), Acks::Leader) };
-    let effects = effects_of(&replica.sim, |cx| replica.leader.append(write, 0, cx));
+        Append { transaction, ..append(replica.log.id, checked(batch(epoch, sequence).transactional()), Acks::Leader) };
+    let effects = effects_of(&replica.sim, |cx| replica.leader.append(write, Waiter(0), cx));
     let guard = guard_among(&effects);
     refusals(effects).pop().map_or(Ok(guard), Err)
 }

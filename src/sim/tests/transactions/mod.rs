@@ -5,6 +5,6 @@ mod cleaning;
 mod leading;
 mod model;
 mod producers;
-mod rig;
+pub(super) mod rig;
 mod seeded;
 mod storing;

@@ -53,7 +53,7 @@ fn new_producers_wait_until_old_ones_cannot_be_retrying_and_leave_room_for_other
 
         let (id, config) = (PartitionId { index: 1, ..replica.log.id }, Arc::new(TopicConfig::default()));
         let other = replica.store.open(id, "t", config, RecoveredLog::default());
-        let mut leader = Leader::<_, ()>::new(replica.store.clone(), other, LeaderEpoch(0));
+        let mut leader = Leader::new(replica.store.clone(), other, LeaderEpoch(0));
         assert!(leader.write_for_coordinator(&replica.sim, checked(batch(1000, 0))).is_ok());
 
         replica.sim.sleep(3 * MINUTE).await;

@@ -22,7 +22,7 @@ use crate::sim::executor::{Executor, Sim};
 use crate::sim::node::Setup;
 use crate::storage::recovery::{self, Wanted};
 use crate::storage::{Log, ReadLimit, Store};
-use crate::types::{ErrorCode, Id, LeaderEpoch, Offset, PartitionId, ShardId};
+use crate::types::{ErrorCode, Id, LeaderEpoch, Offset, PartitionId, ShardId, Waiter};
 
 pub const DIR: &str = "/data0/t-0";
 pub const NO_PRODUCER: i64 = -1;
@@ -89,7 +89,7 @@ pub struct Replica {
     pub sim: Sim,
     pub store: Rc<Store<Sim>>,
     pub log: Rc<Log>,
-    pub leader: Leader<Sim, usize>,
+    pub leader: Leader<Sim>,
     pub model: Rc<RefCell<Model>>,
     is_compacted: bool,
 }
@@ -125,7 +125,7 @@ impl Replica {
     /// What a client is told at once of a batch, if anything.
     pub fn offer(&mut self, batch: BatchBuilder) -> Option<Result<i64, ErrorCode>> {
         let batch = append(self.log.id, checked(batch), Acks::Leader);
-        let (_, told) = answers(effects_of(&self.sim, |cx| self.leader.append(batch, 0, cx))).next()?;
+        let (_, told) = answers(effects_of(&self.sim, |cx| self.leader.append(batch, Waiter(0), cx))).next()?;
         Some(told.map(|appended| appended.base_offset.0))
     }
 

@@ -3,15 +3,14 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize};
 
-use super::News;
-use crate::coordinator::Waiter;
+use super::Updates;
 use crate::shard::mailbox::ReplyTo;
-use crate::types::ShardId;
+use crate::types::{ShardId, Waiter};
 
 const CHANGED: u64 = 1 << 63;
 const WAITING: u64 = 1 << 62;
 
-pub struct Shared {
+pub struct WaitSignals {
     /// For each shard the two flags, and with `WAITING` the ticket to answer. They share a word so that either a wait
     /// sees the change, or the change sees the wait.
     owners: Box<[AtomicU64]>,
@@ -21,7 +20,7 @@ pub struct Shared {
     max_bytes: AtomicUsize,
 }
 
-impl Shared {
+impl WaitSignals {
     pub fn new(shards: usize) -> Self {
         let (missing_bytes, min_bytes, max_bytes) = Default::default();
         Self { owners: (0..shards).map(|_| AtomicU64::new(0)).collect(), missing_bytes, min_bytes, max_bytes }
@@ -42,7 +41,7 @@ impl Shared {
     }
 
     /// Says whether something has changed already.
-    pub fn leave_ticket(&self, owner: ShardId, to: ReplyTo<News>) -> bool {
+    pub fn leave_ticket(&self, owner: ShardId, to: ReplyTo<Updates>) -> bool {
         self.owners[owner.index()].fetch_or(WAITING | Waiter::from(to).0, SeqCst) & CHANGED != 0
     }
 
@@ -51,7 +50,7 @@ impl Shared {
     }
 
     /// Whoever gets it must answer it.
-    pub fn take_ticket(&self, owner: ShardId) -> Option<ReplyTo<News>> {
+    pub fn take_ticket(&self, owner: ShardId) -> Option<ReplyTo<Updates>> {
         let word = self.owners[owner.index()].fetch_and(CHANGED, SeqCst);
         (word & WAITING != 0).then(|| Waiter(word & !(CHANGED | WAITING)).into())
     }

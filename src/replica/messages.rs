@@ -6,7 +6,7 @@
 
 use bytes::{Buf, Bytes};
 
-use super::objection::Objection;
+use super::truncation::TruncationCheck;
 use crate::storage::Records;
 use crate::types::codec::{Codec, Malformed, stored_fields, stored_variants};
 use crate::types::{LeaderEpoch, LogEnd, Offset, PartitionId, ShardId};
@@ -60,8 +60,8 @@ pub enum Report {
     Subscribe {
         subscription: Subscription,
     },
-    /// From one whose disk takes no batches for now. It is sent only marks. Only level 4 lets it.
-    SubscribeToMarks {
+    /// From one whose disk takes no batches for now. It is sent only watermarks. Only level 4 lets it.
+    SubscribeToWatermarks {
         subscription: Subscription,
     },
     Progress {
@@ -75,8 +75,8 @@ pub enum Report {
     Forget {},
     Accept {},
     /// To a notice that would have it cut records. Only level 4 lets it.
-    Object {
-        objection: Objection,
+    CheckTruncation {
+        check: TruncationCheck,
     },
 }
 stored_variants!(Report {
@@ -85,26 +85,26 @@ stored_variants!(Report {
     4 => Accept {},
     5 => Subscribe { subscription },
     6 => Holds { stored, held },
-    7 => SubscribeToMarks { subscription },
-    20 => Object { objection },
+    7 => SubscribeToWatermarks { subscription },
+    20 => CheckTruncation { check },
 } else Legacy);
 
 /// The offsets that a follower takes from its leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct Watermarks {
     pub log_start: Offset,
     pub high_watermark: Offset,
     /// Every replica has synced this far.
     pub replicated: Offset,
 }
-stored_fields!(Marks { log_start, high_watermark, replicated });
+stored_fields!(Watermarks { log_start, high_watermark, replicated });
 
 /// All but the first two end the subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     Batches {
         len: u32,
-        marks: Marks,
+        marks: Watermarks,
     },
     Offer {
         len: u32,
@@ -119,8 +119,8 @@ pub enum Notice {
     Elsewhere {
         shard: ShardId,
     },
-    /// The follower must cut as it was told, despite its objection.
-    Overruled {},
+    /// The follower must cut as it was told, now that the leader has checked.
+    ConfirmTruncation {},
 }
 stored_variants!(Notice {
     1 => Batches { len, marks },
@@ -128,17 +128,17 @@ stored_variants!(Notice {
     3 => StartOver { at },
     4 => Elsewhere { shard },
     5 => Offer { len },
-    20 => Overruled {},
+    20 => ConfirmTruncation {},
 });
 
 /// A leader's frame in the making.
 #[derive(Default)]
-pub struct Parcel {
+pub struct Frame {
     notices: Vec<Message<Notice>>,
     batches: Records,
 }
 
-impl Parcel {
+impl Frame {
     pub fn push(&mut self, notice: Message<Notice>, batches: Records) {
         self.notices.push(notice);
         self.batches.append(batches);
@@ -177,21 +177,21 @@ mod tests {
     use crate::types::Id;
 
     #[test]
-    fn a_parcel_opens_whole_or_not_at_all() {
+    fn a_frame_opens_whole_or_not_at_all() {
         let message = |body| Message { id: PartitionId { topic: Id::default(), index: 3 }, serial: Serial(9), body };
         let sent = [
-            (message(Notice::Batches { len: 2, marks: Marks::default() }), Bytes::from("ab")),
+            (message(Notice::Batches { len: 2, marks: Watermarks::default() }), Bytes::from("ab")),
             (message(Notice::Elsewhere { shard: ShardId(1) }), Bytes::new()),
-            (message(Notice::Batches { len: 1, marks: Marks::default() }), Bytes::from("c")),
+            (message(Notice::Batches { len: 1, marks: Watermarks::default() }), Bytes::from("c")),
         ];
-        let mut parcel = Parcel::default();
+        let mut made = Frame::default();
         for (notice, bytes) in sent.clone() {
             let mut batches = Records::default();
             batches.push(bytes);
-            parcel.push(notice, batches);
+            made.push(notice, batches);
         }
-        let frame = Bytes::from(parcel.into_pieces().concat());
-        assert_eq!(Parcel::open(frame.clone()), Ok(sent.to_vec()));
-        assert!((0..frame.len()).all(|len| Parcel::open(frame.slice(..len)).is_err()));
+        let frame = Bytes::from(made.into_pieces().concat());
+        assert_eq!(Frame::open(frame.clone()), Ok(sent.to_vec()));
+        assert!((0..frame.len()).all(|len| Frame::open(frame.slice(..len)).is_err()));
     }
 }

@@ -18,14 +18,14 @@ enum Place {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Turn {
+pub struct PipelinePosition {
     connection: u32,
     place: Place,
     /// What the connection's batch before this one was refused with, if that one is to be sent again.
     earlier_refusal: Option<ErrorCode>,
 }
 
-impl Turn {
+impl PipelinePosition {
     /// For the first request in flight on a connection that has had none before.
     pub fn of_new_connection() -> Self {
         static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
@@ -50,55 +50,55 @@ impl Turn {
 }
 
 #[derive(Default)]
-struct SentBack {
+struct Deferred {
     batches: usize,
     refusal: Option<ErrorCode>,
 }
 
 /// The batches that a shard has sent back. They are produces in flight, which so bound this table.
 #[derive(Default)]
-pub struct Deferrals(FxHashMap<(u32, PartitionId), SentBack>);
+pub struct Deferrals(FxHashMap<(u32, PartitionId), Deferred>);
 
 impl Deferrals {
     /// Whether a batch that has just arrived is to be judged. If not, it must be sent back.
     #[inline]
-    pub fn admit(&mut self, id: PartitionId, turn: &mut Turn) -> bool {
+    pub fn admit(&mut self, id: PartitionId, position: &mut PipelinePosition) -> bool {
         if self.0.is_empty() {
             return true;
         }
-        let Some(sent_back) = self.0.get_mut(&(turn.connection, id)) else { return true };
-        if turn.is_behind() {
-            sent_back.batches += 1;
+        let Some(deferred) = self.0.get_mut(&(position.connection, id)) else { return true };
+        if position.is_behind() {
+            deferred.batches += 1;
             return false;
         }
-        turn.earlier_refusal = sent_back.refusal.take();
-        sent_back.batches -= 1;
-        if sent_back.batches == 0 {
-            self.withdraw(id, *turn);
+        position.earlier_refusal = deferred.refusal.take();
+        deferred.batches -= 1;
+        if deferred.batches == 0 {
+            self.withdraw(id, *position);
         }
         true
     }
 
     /// Gives the answer for a batch that was refused with `code`, or `None` if it must be sent back.
-    pub fn refuse(&mut self, id: PartitionId, turn: Turn, code: ErrorCode) -> Option<ErrorCode> {
-        let key = (turn.connection, id);
-        if turn.is_behind() {
-            let first = SentBack { batches: 0, refusal: Some(code).filter(ErrorCode::is_retriable) };
+    pub fn refuse(&mut self, id: PartitionId, position: PipelinePosition, code: ErrorCode) -> Option<ErrorCode> {
+        let key = (position.connection, id);
+        if position.is_behind() {
+            let first = Deferred { batches: 0, refusal: Some(code).filter(ErrorCode::is_retriable) };
             self.0.entry(key).or_insert(first).batches += 1;
             return None;
         }
         // The gap is of the broker's making, and the cause of it stood while this batch was here. Told of a gap,
         // librdkafka numbers all its unanswered batches anew, also those that are stored.
-        let code = turn.earlier_refusal.filter(|_| code == ErrorCode::OutOfOrderSequenceNumber).unwrap_or(code);
-        if let Some(sent_back) = self.0.get_mut(&key) {
-            sent_back.refusal = Some(code).filter(ErrorCode::is_retriable);
+        let code = position.earlier_refusal.filter(|_| code == ErrorCode::OutOfOrderSequenceNumber).unwrap_or(code);
+        if let Some(deferred) = self.0.get_mut(&key) {
+            deferred.refusal = Some(code).filter(ErrorCode::is_retriable);
         }
         Some(code)
     }
 
     /// None of the connection's batches will come again.
-    pub fn withdraw(&mut self, id: PartitionId, turn: Turn) {
-        self.0.remove(&(turn.connection, id));
+    pub fn withdraw(&mut self, id: PartitionId, position: PipelinePosition) {
+        self.0.remove(&(position.connection, id));
         self.0.shrink_to(4 * self.0.len());
     }
 }
@@ -116,9 +116,9 @@ mod tests {
 
     /// `None` if the batch is sent back.
     fn offer(table: &mut Deferrals, place: Place, verdict: Result<(), ErrorCode>) -> Option<Result<(), ErrorCode>> {
-        let mut turn = Turn::new(1, place);
-        table.admit(partition(0), &mut turn).then_some(())?;
-        verdict.map_or_else(|code| table.refuse(partition(0), turn, code).map(Err), |()| Some(Ok(())))
+        let mut position = PipelinePosition::new(1, place);
+        table.admit(partition(0), &mut position).then_some(())?;
+        verdict.map_or_else(|code| table.refuse(partition(0), position, code).map(Err), |()| Some(Ok(())))
     }
 
     #[test]
@@ -127,8 +127,8 @@ mod tests {
         assert_eq!(offer(table, First, Err(NotEnoughReplicas)), Some(Err(NotEnoughReplicas)));
         assert_eq!(offer(table, Behind, Err(NotEnoughReplicas)), None);
         assert_eq!(offer(table, Behind, Ok(())), None);
-        assert!(table.admit(partition(1), &mut Turn::new(1, Behind)));
-        assert!(table.admit(partition(0), &mut Turn::new(2, Behind)));
+        assert!(table.admit(partition(1), &mut PipelinePosition::new(1, Behind)));
+        assert!(table.admit(partition(0), &mut PipelinePosition::new(2, Behind)));
         assert_eq!(offer(table, Again, Ok(())), Some(Ok(())));
         assert_eq!(offer(table, Again, Err(OutOfOrderSequenceNumber)), Some(Err(OutOfOrderSequenceNumber)));
         assert!(table.0.is_empty());
