@@ -295,9 +295,9 @@ impl Log {
 
     /// Adds a batch in memory, at the place that `make_room_for` gave.
     pub(super) fn push(&self, place: Place, header: &Header, batch: Bytes, now_ms: i64) {
-        let (mut state, marker) =
-            (self.state.borrow_mut(), header.is_control().then(|| Marker::read(&batch)).flatten());
-        assert_eq!(self.life.get(), Life::Open, "{} takes a batch", self.dir.display());
+        let marker = header.is_control().then(|| Marker::read(&batch)).flatten();
+        let mut state = self.state.borrow_mut();
+        assert_eq!(self.life.get(), Life::Open, "{} takes a batch while it is out of service", self.dir.display());
         assert!(header.base_offset >= state.next_offset, "the offsets of {} go back", self.dir.display());
         self.tail_mut().push(place, state.next_offset, header, batch);
         state.replay(header, marker, now_ms);

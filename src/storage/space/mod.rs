@@ -104,21 +104,7 @@ impl Space {
         self.is_look_due.set(true);
         self.look.notify();
     }
-}
 
-/// It takes more to resume than to go on, so that replicas do not leave and join at every look.
-fn level_at(free: u64, reserve: u64, before: Level) -> Level {
-    let margin = |level, bytes: u64| if before >= level { bytes + bytes / 4 } else { bytes };
-    if free < margin(Level::Exhausted, reserve / 4) {
-        Level::Exhausted
-    } else if free < margin(Level::Low, reserve) {
-        Level::Low
-    } else {
-        Level::Enough
-    }
-}
-
-impl Space {
     pub async fn watch_forever<E: Env>(cx: Rc<Context<E>>) {
         let (space, interval) = (&cx.space, cx.tuning.space_interval);
         while !cx.has_failed() {
@@ -230,6 +216,18 @@ impl Drop for WaitingWrite<'_> {
             self.space.stuck_writes.update(|count| count - u32::from(self.is_stuck()));
             self.space.changed.notify();
         }
+    }
+}
+
+/// It takes more to resume than to go on, so that replicas do not leave and join at every look.
+fn level_at(free: u64, reserve: u64, before: Level) -> Level {
+    let margin = |level, bytes: u64| if before >= level { bytes + bytes / 4 } else { bytes };
+    if free < margin(Level::Exhausted, reserve / 4) {
+        Level::Exhausted
+    } else if free < margin(Level::Low, reserve) {
+        Level::Low
+    } else {
+        Level::Enough
     }
 }
 

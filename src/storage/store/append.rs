@@ -59,8 +59,8 @@ impl<E: Env> Store<E> {
     }
 
     fn push(&self, log: &Rc<Log>, batch: &mut Bytes, header: &Header, now_ms: i64) -> Result<(), Unavailable> {
-        // Recovery skips the journal of a store that stopped cleanly.
         let is_admitted = log.takes_batches() && self.cx.admission(log.is_internal) == Admission::Open;
+        // A stop refuses too, since recovery skips the journal of a store that stopped cleanly.
         if !self.cx.may_change(log) || log.is_paused() || !is_admitted {
             return Err(Unavailable);
         }

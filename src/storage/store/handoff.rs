@@ -13,7 +13,8 @@ use crate::types::{Id, Offset, PartitionId};
 const UNFINISHED: i64 = -1;
 
 impl<E: Env> Store<E> {
-    /// Has the next checkpoint say that a new log is here, though it be empty. Its generation is above any from an earlier epoch.
+    /// Has the next checkpoint say that a new log is here, though it be empty.
+    /// Its generation is above that of any copy from an earlier partition epoch.
     pub fn announce(&self, log: &Rc<Log>, partition_epoch: i32) {
         self.set_generation(log, i64::from(partition_epoch) << 32);
         self.cx.checkpoints.request();
