@@ -107,7 +107,7 @@ impl<E: Env> Partition<E> {
     /// It is idle until `review_role`.
     pub fn new(store: Rc<Store<E>>, log: Rc<Log>, state: metadata::Partition, opening: Opening<'_>) -> Self {
         // All of a sole replica is committed, and must stay so if it gains followers before its next write.
-        store.share(&log, state.replicas.len() > 1);
+        store.set_replicated(&log, state.replicas.len() > 1);
         let was_away = !opening.is_new && (state.is_adding(opening.node) || opening.last_run.is_restored);
         Self {
             role: Role::Idle,
@@ -176,7 +176,7 @@ impl<E: Env> Partition<E> {
     /// Takes the role that the metadata and the state of the log call for. Safe to call at any time.
     pub fn review_role(&mut self, cx: &mut Context<'_, E>) {
         let (node, log, isr) = (cx.settings.node, &self.log, &self.state.isr);
-        self.store.share(log, self.state.replicas.len() > 1);
+        self.store.set_replicated(log, self.state.replicas.len() > 1);
         self.store.ack_from_memory(log, log.config().acks_from_memory && self.internal_topic.is_none());
         if log.is_readable() && !log.takes_batches() && isr.len() > 1 && isr.contains(&node) {
             cx.emit(Effect::Controller(ControllerEffect::Halted));
@@ -308,7 +308,7 @@ impl<E: Env> Partition<E> {
         copy.pause(true);
         store.reconfigure(copy, self.log.config().clone());
         store.commit_to(copy, self.log.committed_offset());
-        store.share(copy, self.state.replicas.len() > 1);
+        store.set_replicated(copy, self.state.replicas.len() > 1);
         (self.store, self.log) = (store.clone(), copy.clone());
         if let Role::Leader(leader) = &mut self.role {
             leader.replace_log(store.clone(), copy.clone());

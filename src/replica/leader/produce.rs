@@ -140,12 +140,12 @@ impl<E: Env> Leader<E> {
             return Err(ErrorCode::KafkaStorageError);
         }
         let base_offset = match check(&self.log, &batch.header)? {
-            Sequence::First if !self.store.admits_producer(&self.log, now_ms) => {
+            Sequence::First if !self.store.producers.admits(&self.log, now_ms) => {
                 return Err(ErrorCode::ThrottlingQuotaExceeded);
             }
             Sequence::First | Sequence::Next => {
                 if let Some(time) = batch.log_append_time
-                    && let earliest = self.store.earliest_append_time(&self.log)
+                    && let earliest = self.log.earliest_append_time()
                     && time < earliest
                 {
                     batch.set_log_append_time(earliest.max(now_ms));

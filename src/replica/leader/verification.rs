@@ -179,7 +179,7 @@ impl<E: Env> Leader<E> {
             Some(ErrorCode::NotEnoughReplicas | ErrorCode::ThrottlingQuotaExceeded | ErrorCode::KafkaStorageError)
                 if batch.producer_id >= 0 && !self.knows_sequence(batch.producer_id) =>
             {
-                self.unverified.max_retrying = self.store.producers_per_log().clamp(RETRYING.0, RETRYING.1);
+                self.unverified.max_retrying = self.store.producers.per_log().clamp(RETRYING.0, RETRYING.1);
                 self.unverified.expect_retry(batch);
             }
             Some(_) => {}

@@ -93,7 +93,7 @@ impl Node {
         let (dir, found) = found.unwrap_or_else(|| (self.sim.below(self.setup.roots.len()), RecoveredLog::default()));
         let store = self.stores[wanted.shard.index()][dir].clone();
         let log = store.open(wanted.id, &wanted.topic, wanted.config.clone(), found);
-        store.share(&log, self.setup.follows);
+        store.set_replicated(&log, self.setup.follows);
         self.partitions.leaders.borrow_mut().insert(log.id, Leader::new(store, log.clone(), self.epoch));
         log
     }

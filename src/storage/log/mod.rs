@@ -152,6 +152,11 @@ impl Log {
         self.state().epoch_at(offset)
     }
 
+    /// No batch may get an earlier `LogAppendTime`, even if the clock says so, or another leader's was ahead.
+    pub fn earliest_append_time(&self) -> i64 {
+        self.state().segments.last().map_or(i64::MIN, |active| active.appended_ms)
+    }
+
     pub fn producers(&self) -> Ref<'_, Producers> {
         Ref::map(self.state(), |state| &state.producers)
     }

@@ -33,13 +33,14 @@ pub struct ProducerBudget<E: Env> {
 }
 
 impl<E: Env> ProducerBudget<E> {
-    pub fn start(cx: Rc<Context<E>>) -> Rc<Self> {
+    pub(in crate::storage) fn start(cx: Rc<Context<E>>) -> Rc<Self> {
         let (count, wants_sweep, changed, warned_at) = Default::default();
         let budget = Rc::new(Self { cx, count, wants_sweep, changed, warned_at });
         budget.cx.env.spawn(Priority::Background, budget.clone().sweep_forever());
         budget
     }
 
+    /// Whether the leader of `log` may take a batch from a producer that it does not know.
     pub fn admits(&self, log: &Log, now_ms: i64) -> bool {
         let known = log.producers().len();
         if known < self.room() && !log.producers().may_have_forgotten_a_retry(now_ms) {
@@ -53,11 +54,12 @@ impl<E: Env> ProducerBudget<E> {
         false
     }
 
+    /// How many producers each log could have if all had as many.
     pub fn per_log(&self) -> usize {
         self.cx.tuning.max_producers / self.cx.logs().len().max(1)
     }
 
-    pub fn add(&self, log: &Log, added: usize) {
+    pub(in crate::storage) fn add(&self, log: &Log, added: usize) {
         if added > 0 {
             self.count.update(|count| count + added);
             if log.producers().len() >= self.room() / 2 {

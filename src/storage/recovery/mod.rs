@@ -76,7 +76,7 @@ impl RecoveredLog {
     }
 }
 
-/// One shard's share of one directory. A wanted partition that no directory lists has never been written.
+/// One shard's part of one directory. A wanted partition that no directory lists has never been written.
 #[derive(Debug)]
 pub struct Recovered {
     pub handover: Handover,
@@ -119,17 +119,17 @@ pub async fn recover(
         let (deleted, space, has_failed, writes) = Default::default();
         let first = Handover { root: root.clone(), shard: ShardId(0), run, deleted, space, has_failed, writes };
         let handover = |shard| Handover { shard: ShardId(shard), ..first.clone() };
-        let mut shares: Vec<_> =
+        let mut recovered: Vec<_> =
             (0..shards).map(|s| Recovered { handover: handover(s), logs: BTreeMap::new() }).collect();
-        shares[0].handover.deleted = survey.deleted;
+        recovered[0].handover.deleted = survey.deleted;
         for (wanted, log) in logs {
             if let Some(why) = &log.state.lost {
                 let name = layout::partition_dir_name(&wanted.topic, wanted.id.index);
                 error!("partition {name} is offline: {why}; {}", super::salvage::advice(&root.join(&name)));
             }
-            shares[wanted.shard.index()].logs.insert(wanted.id, log);
+            recovered[wanted.shard.index()].logs.insert(wanted.id, log);
         }
-        by_shard.iter_mut().zip(shares).for_each(|(all, share)| all.push(share));
+        by_shard.iter_mut().zip(recovered).for_each(|(all, one)| all.push(one));
     }
     Ok(by_shard)
 }

@@ -35,21 +35,6 @@ impl<E: Env> Store<E> {
         self.push(log, &mut batch, &header, now_ms)
     }
 
-    /// No batch may get an earlier `LogAppendTime`, even if the clock says so, or another leader's was ahead.
-    pub fn earliest_append_time(&self, log: &Log) -> i64 {
-        log.state().segments.last().map_or(i64::MIN, |active| active.appended_ms)
-    }
-
-    /// Whether the leader of `log` may take a batch from a producer that it does not know.
-    pub fn admits_producer(&self, log: &Log, now_ms: i64) -> bool {
-        self.producers.admits(log, now_ms)
-    }
-
-    /// How many producers each log could have if all had as many.
-    pub fn producers_per_log(&self) -> usize {
-        self.producers.per_log()
-    }
-
     /// For a batch that was committed before this replica had it. It may be years old, and only its timestamp can tell.
     pub fn note_old_copy(&self, log: &Log, batch: &Header, now_ms: i64) {
         let written_ms = batch.max_timestamp.clamp(now_ms - RETRY_HORIZON_MS, now_ms);

@@ -22,7 +22,7 @@ impl<E: Env> Store<E> {
 
     /// Returns once recovery would discard the log.
     pub async fn announce_copy(&self, copy: &Rc<Log>) -> Result<(), Unavailable> {
-        self.share(copy, true);
+        self.set_replicated(copy, true);
         self.set_generation(copy, UNFINISHED);
         self.cx.checkpoint_now().await
     }

@@ -34,9 +34,9 @@ pub struct Store<E: Env> {
     pub reader: Rc<Reader<E>>,
     pub cleaner: Rc<Cleaner<E>>,
     pub truncator: Rc<Truncator<E>>,
+    pub producers: Rc<ProducerBudget<E>>,
     /// A repair works with this and the reader.
     pub(super) cx: Rc<Context<E>>,
-    producers: Rc<ProducerBudget<E>>,
     journal: Rc<Journal<E>>,
     unsynced: Rc<Unsynced<E>>,
     writer: Rc<Writer<E>>,
@@ -162,7 +162,7 @@ impl<E: Env> Store<E> {
     }
 
     /// A replicated log's committed and replicated offsets move only as told. Any other's follow its own.
-    pub fn share(&self, log: &Rc<Log>, is_replicated: bool) {
+    pub fn set_replicated(&self, log: &Rc<Log>, is_replicated: bool) {
         if log.set_replicated(is_replicated) {
             self.cleaner.plan(log);
         }

@@ -36,7 +36,7 @@ fn aborted_records_go_and_supersede_nothing() {
 fn compaction_waits_idly_at_an_open_transaction_and_goes_on_after_its_marker() {
     for is_replicated in [false, true] {
         compacting().run(async |replica| {
-            replica.store.share(&replica.log, is_replicated);
+            replica.store.set_replicated(&replica.log, is_replicated);
             replica.put(1, 9);
             (0..15).for_each(|_| replica.put(NO_PRODUCER, 0));
             assert_eq!(left(replica).await.len(), 16);

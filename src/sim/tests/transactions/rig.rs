@@ -68,7 +68,7 @@ impl Rig {
             }
         });
         let log = store.open(id, "t", wanted[0].config.clone(), share.logs.remove(&id).unwrap_or_default());
-        store.share(&log, true);
+        store.set_replicated(&log, true);
         assert!(log.next_offset().0 >= model.borrow().committed, "committed batches are gone");
         model.borrow_mut().cut(log.next_offset().0);
         let leader = Leader::new(store.clone(), log.clone(), LeaderEpoch(0));
