@@ -1,4 +1,4 @@
-//! bobbin, a Kafka-compatible broker. docs/architecture.md is the map of these modules.
+//! bobbin, a Kafka-compatible broker. docs/internals/architecture.md is the map of these modules.
 
 mod api;
 mod cli;

@@ -1,4 +1,4 @@
-//! The bodies of the fuzz targets, shared by cargo-fuzz and by a short test. See docs/fuzzing.md.
+//! The bodies of the fuzz targets, shared by cargo-fuzz and by a short test. See docs/internals/fuzzing.md.
 
 mod batches;
 mod codecs;

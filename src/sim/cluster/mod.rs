@@ -1,5 +1,5 @@
 //! Whole clusters of production nodes on simulated hosts, with clients that speak Kafka's protocol to them.
-//! docs/simulation.md says what runs and what is checked.
+//! docs/internals/simulation.md says what runs and what is checked.
 
 mod checks;
 mod client;
