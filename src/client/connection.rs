@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use kafka_protocol::protocol::{Request, StrBytes, VersionRange};
 
 use super::failure::accepted;
-use crate::protocol::exchange::{BadResponse, decode_response, encode_request_as};
+use crate::protocol::exchange::{BadResponse, decode_response, put_request};
 use crate::security::sasl::{ClientSession, Login};
 
 /// Carries frames, without their size prefixes, and fails if that takes too long.
@@ -82,8 +82,8 @@ impl<T: Transport> Connection<T> {
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
         self.sent = self.sent.wrapping_add(1);
         let mut frame = Vec::new();
-        encode_request_as(self.client_id.clone(), request, version, self.sent, &mut frame)?;
-        self.transport.send(Bytes::from(frame).slice(size_of::<i32>()..)).await
+        put_request(self.client_id.clone(), request, version, self.sent, &mut frame)?;
+        self.transport.send(frame.into()).await
     }
 
     pub async fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {

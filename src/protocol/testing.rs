@@ -1,6 +1,8 @@
-//! Record batches for tests.
+//! Record batches and responses for tests.
 
 use bytes::Bytes;
+use kafka_protocol::messages::ResponseHeader;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::batch::{HEADER_LEN, Header, TRANSACTIONAL};
 use super::compression::Encoder;
@@ -95,4 +97,18 @@ pub fn with_header(batch: &[u8], edit: impl FnOnce(&mut Header)) -> Bytes {
     edit(&mut header);
     header.seal(&mut batch);
     batch.into()
+}
+
+/// The frame as kafka-protocol alone would write it.
+pub fn response_frame<R: Encodable + HeaderVersion>(correlation_id: i32, version: i16, body: &R) -> Vec<u8> {
+    let mut frame = Vec::new();
+    let header = ResponseHeader::default().with_correlation_id(correlation_id);
+    header.encode(&mut frame, R::header_version(version)).unwrap();
+    body.encode(&mut frame, version).unwrap();
+    [&(frame.len() as i32).to_be_bytes()[..], &frame].concat()
+}
+
+/// Up to three.
+pub fn some<T>(rng: &mut fastrand::Rng, mut make: impl FnMut(&mut fastrand::Rng) -> T) -> Vec<T> {
+    (0..rng.usize(..4)).map(|_| make(rng)).collect()
 }

@@ -1,25 +1,20 @@
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{FetchRequest, ProduceRequest, ResponseHeader, TopicName};
-use kafka_protocol::protocol::{Encodable, Message};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
+use kafka_protocol::protocol::Message;
 
 use super::*;
-
-fn frame<R: Encodable + HeaderVersion>(response: &R, version: i16) -> Vec<u8> {
-    let mut body = Vec::new();
-    ResponseHeader::default().with_correlation_id(7).encode(&mut body, R::header_version(version)).unwrap();
-    response.encode(&mut body, version).unwrap();
-    [(body.len() as u32).to_bytes(), body].concat()
-}
+use crate::protocol::testing::response_frame;
 
 fn produce_response(partition: PartitionProduceResponse, version: i16) -> Vec<u8> {
     let topic = TopicProduceResponse::default().with_name(TopicName("t".into()));
-    frame(&ProduceResponse::default().with_responses(vec![topic.with_partition_responses(vec![partition])]), version)
+    let topic = topic.with_partition_responses(vec![partition]);
+    response_frame(7, version, &ProduceResponse::default().with_responses(vec![topic]))
 }
 
 fn fetch_response(partitions: Vec<PartitionData>, version: i16) -> Vec<u8> {
     let topic = FetchableTopicResponse::default().with_topic(TopicName("t".into())).with_partitions(partitions);
-    frame(&FetchResponse::default().with_responses(vec![topic]), version)
+    response_frame(7, version, &FetchResponse::default().with_responses(vec![topic]))
 }
 
 fn batch(len: u32) -> Vec<u8> {
@@ -71,7 +66,8 @@ fn batches_are_found_in_every_version_and_fragments_are_dropped() {
             partition(5, &[]).with_records(None).with_aborted_transactions(None),
             partition(6, &[&a, &a[..5]]),
         ];
-        let stream = [fetch_response(partitions, version), frame(&FetchResponse::default(), version)].concat();
+        let stream =
+            [fetch_response(partitions, version), response_frame(7, version, &FetchResponse::default())].concat();
         let expected = [
             Piece::Begin { correlation_id: 7 },
             Piece::Batch { partition: 4, bytes: &a },
@@ -90,6 +86,6 @@ fn a_failed_fetch_is_an_error() {
     let stream = fetch_response(vec![PartitionData::default().with_partition_index(2).with_error_code(1)], 12);
     let error = pieces(&stream, 12).unwrap_err();
     assert_eq!(format!("{error:#}"), "cannot fetch partition 2: OffsetOutOfRange (error 1)");
-    assert!(pieces(&frame(&FetchResponse::default().with_error_code(70), 12), 12).is_err());
+    assert!(pieces(&response_frame(7, 12, &FetchResponse::default().with_error_code(70)), 12).is_err());
     assert!(pieces(&[0, 0, 0, 2, 0, 0], 12).is_err());
 }

@@ -1,21 +1,13 @@
 use fastrand::Rng;
 use kafka_protocol::messages::fetch_response::*;
-use kafka_protocol::messages::{ApiVersionsResponse, FetchResponse, MetadataResponse, ResponseHeader};
+use kafka_protocol::messages::{ApiVersionsResponse, FetchResponse, MetadataResponse};
 use kafka_protocol::protocol::{Message, StrBytes};
 use proptest::prelude::*;
 use uuid::Uuid;
 
 use super::*;
 use crate::protocol::produce::comparison::key_of;
-
-/// The frame as kafka-protocol alone would write it.
-fn framed<R: Encodable + HeaderVersion>(correlation_id: i32, version: i16, body: &R) -> Vec<u8> {
-    let mut frame = Vec::new();
-    let header = ResponseHeader::default().with_correlation_id(correlation_id);
-    header.encode(&mut frame, R::header_version(version)).unwrap();
-    body.encode(&mut frame, version).unwrap();
-    [&(frame.len() as i32).to_be_bytes()[..], &frame].concat()
-}
+use crate::protocol::testing::{response_frame, some};
 
 /// One vectored write of at most `slices` slices, of which the socket takes `bytes`.
 fn send(output: &mut Output, slices: usize, bytes: usize) -> Vec<u8> {
@@ -32,10 +24,6 @@ fn send_all(output: &mut Output) -> Vec<u8> {
     let sent = send(output, 1024, usize::MAX);
     assert!(output.is_empty());
     sent
-}
-
-fn some<T>(rng: &mut Rng, mut make: impl FnMut(&mut Rng) -> T) -> Vec<T> {
-    (0..rng.usize(..4)).map(|_| make(rng)).collect()
 }
 
 fn piece(rng: &mut Rng) -> Bytes {
@@ -102,7 +90,7 @@ fn push_any_fetch(output: &mut Output, rng: &mut Rng, version: i16) -> Vec<u8> {
         Ok(body.node_endpoints.clone())
     });
     pushed.unwrap();
-    framed(9, version, &body)
+    response_frame(9, version, &body)
 }
 
 /// Pushes a Fetch response with these records. It fails at its end if it is too old for the preferred replica.
@@ -140,7 +128,7 @@ proptest! {
                 1 => {
                     let (body, version) = (MetadataResponse::default(), rng.i16(0..=13));
                     output.push_response(step, version, &body).unwrap();
-                    pushed.extend(framed(step, version, &body));
+                    pushed.extend(response_frame(step, version, &body));
                 }
                 2 => {
                     prop_assert!(push_records(&mut output, 10, vec![piece(&mut rng)]).is_err());
@@ -176,7 +164,7 @@ fn a_failed_push_leaves_nothing_behind() {
     assert!(push_records(&mut output, 10, Vec::new()).is_err());
     let two_gibibytes = vec![Bytes::from(vec![0; 1 << 20]); 2048];
     assert!(push_records(&mut output, 11, two_gibibytes).is_err());
-    assert_eq!(send_all(&mut output), framed(1, 3, &body));
+    assert_eq!(send_all(&mut output), response_frame(1, 3, &body));
 }
 
 #[test]

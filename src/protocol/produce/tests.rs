@@ -10,14 +10,11 @@ use uuid::Uuid;
 
 use super::comparison::{decode, key_of, read};
 use super::*;
+use crate::protocol::testing::some;
 
 fn cases() -> impl Iterator<Item = (i16, Rng)> {
     let versions = ProduceRequest::VERSIONS.min..=ProduceRequest::VERSIONS.max;
     versions.flat_map(|version| (0..40).map(move |seed| (version, Rng::with_seed(seed))))
-}
-
-fn some<T>(rng: &mut Rng, mut make: impl FnMut(&mut Rng) -> T) -> Vec<T> {
-    (0..rng.usize(..4)).map(|_| make(rng)).collect()
 }
 
 fn text(rng: &mut Rng) -> StrBytes {
