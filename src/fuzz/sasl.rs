@@ -8,10 +8,10 @@ use serde_json::json;
 use x509_parser::prelude::{FromDer, X509Name};
 
 use super::{Case, NOW_MS, behind, from_pieces, pieces};
-use crate::config::Scope;
 use crate::security::jaas::Jaas;
 use crate::security::oauth::keys;
 use crate::security::sasl::{ClientSession, Enabled, Login, Session};
+use crate::security::scope;
 use crate::security::scram::{Client, Credential, Mechanism, Seeds, Server, local_decoy};
 use crate::security::tls::mapping::Rules;
 use crate::security::tls::names;
@@ -34,7 +34,7 @@ pub(super) const CASES: &[Case] = &[
     Case { check: scram_server, seeds: || vec![from_pieces(&EXCHANGE.from_client)] },
     Case { check: scram_client, seeds: || vec![from_pieces(&EXCHANGE.from_server)] },
     Case { check: signed_claims, seeds: || vec![CLAIMS.into()] },
-    Case { check: dialogue, seeds: dialogues },
+    Case { check: client_session, seeds: client_sessions },
     Case { check: |json| keys::parse(json).ok().map(drop), seeds: || vec![key_set().into()] },
     Case { check: |input| Jaas::parse(text(input)?).ok().map(drop), seeds: || vec![JAAS.into()] },
     Case { check: |input| Seeds::parse(text(input)?).ok().map(drop), seeds: || vec![USERS.into()] },
@@ -45,7 +45,7 @@ pub(super) const CASES: &[Case] = &[
 static ISSUER: LazyLock<Ed25519KeyPair> =
     LazyLock::new(|| Ed25519KeyPair::from_seed_unchecked(&[7; 32]).expect("any 32 bytes are a seed"));
 
-static OFFER: LazyLock<Arc<Enabled>> = LazyLock::new(|| {
+static ENABLED: LazyLock<Arc<Enabled>> = LazyLock::new(|| {
     let file = std::env::temp_dir().join(format!("bobbin-fuzz-{}.jwks", uuid::Uuid::new_v4()));
     std::fs::write(&file, key_set()).expect("a temporary file can be written");
     let for_tokens = scope(&[
@@ -54,9 +54,9 @@ static OFFER: LazyLock<Arc<Enabled>> = LazyLock::new(|| {
         ("sasl.oauthbearer.expected.audience", "kafka"),
     ]);
     let settings = |name| if name == "OAUTHBEARER" { for_tokens.clone() } else { scope(&[("sasl.jaas.config", JAAS)]) };
-    let offer = Enabled::load(&MECHANISMS.map(|name| (name.to_owned(), settings(name))));
+    let enabled = Enabled::load(&MECHANISMS.map(|name| (name.to_owned(), settings(name))));
     std::fs::remove_file(file).expect("a temporary file can be removed");
-    Arc::new(offer.expect("the settings are valid"))
+    Arc::new(enabled.expect("the settings are valid"))
 });
 
 /// A whole SCRAM login, with fixed nonces.
@@ -81,10 +81,6 @@ fn text(input: &[u8]) -> Option<&str> {
     str::from_utf8(input).ok()
 }
 
-fn scope(settings: &[(&str, &str)]) -> Scope {
-    Scope::of_client(settings.iter().copied()).expect("the settings are valid")
-}
-
 fn look_up(user: &str, mechanism: Mechanism) -> Credential {
     if user == "ann" && mechanism == Mechanism::Sha256 { CREDENTIAL.clone() } else { local_decoy(user, mechanism) }
 }
@@ -99,7 +95,7 @@ fn new_server(first: &str) -> Option<(Server, String)> {
 
 /// Each piece is a handshake, if it is one byte, or else a message. Nothing but the seeds' secrets may log in.
 fn session(input: &[u8]) -> Option<()> {
-    let (mut session, mut is_refused) = (Session::new(OFFER.clone()), false);
+    let (mut session, mut is_refused) = (Session::new(ENABLED.clone()), false);
     for piece in pieces(input) {
         is_refused |= match piece {
             &[choice] => session.choose(MECHANISMS.get(usize::from(choice) / 2).unwrap_or(&"GSSAPI")).is_err(),
@@ -159,7 +155,7 @@ fn key_set() -> String {
 
 /// Whatever an issuer may sign.
 fn signed_claims(claims: &[u8]) -> Option<()> {
-    let mut session = Session::new(OFFER.clone());
+    let mut session = Session::new(ENABLED.clone());
     session.choose("OAUTHBEARER").expect("it is offered");
     session.answer(bearer(&token(claims)).as_bytes(), NOW_MS, look_up).ok()?;
     assert_eq!(session.user()?, "ann");
@@ -168,14 +164,14 @@ fn signed_claims(claims: &[u8]) -> Option<()> {
 }
 
 /// The first byte picks a mechanism with a password, and the pieces are the server's frames.
-fn dialogue(input: &[u8]) -> Option<()> {
+fn client_session(input: &[u8]) -> Option<()> {
     let (&choice, frames) = input.split_first()?;
     let login = Login::load(MECHANISMS[usize::from(choice % 3)], &scope(&[("sasl.jaas.config", JAAS)]));
-    let (mut dialogue, _) = ClientSession::begin(Arc::new(login.expect("the settings are valid")));
-    pieces(frames).try_for_each(|frame| dialogue.answer(frame).ok().map(drop))
+    let (mut session, _) = ClientSession::begin(Arc::new(login.expect("the settings are valid")));
+    pieces(frames).try_for_each(|frame| session.answer(frame).ok().map(drop))
 }
 
-fn dialogues() -> Vec<Vec<u8>> {
+fn client_sessions() -> Vec<Vec<u8>> {
     let no_error = (0_i32, 0_i16);
     let handshake = (no_error, (1_u32, (1_i16, b'M'))).to_bytes();
     let welcome = ((no_error, -1_i16), (0_u32, 500_i64)).to_bytes();

@@ -2,7 +2,6 @@
 
 pub mod acl;
 pub mod audit;
-mod dialer;
 pub mod jaas;
 mod node;
 pub mod oauth;
@@ -17,11 +16,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use ring::rand::{SecureRandom, SystemRandom};
 
-pub use self::dialer::Dialer;
-pub use self::node::{Authenticator, Security};
+pub use self::node::{Authenticator, Dialer, Security};
 
 /// For a store, a key set or a token. The system's whole bundle of authorities is a tenth of this.
 const MAX_FILE_BYTES: u64 = 4 << 20;
+const POISONED: &str = "no thread panics while it holds the lock";
 
 fn read_file(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -38,7 +37,7 @@ fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-#[cfg(test)]
-fn scope(settings: &[(&str, &str)]) -> crate::config::Scope {
+#[cfg(any(test, fuzzing))]
+pub fn scope(settings: &[(&str, &str)]) -> crate::config::Scope {
     crate::config::Scope::of_client(settings.iter().copied()).unwrap()
 }

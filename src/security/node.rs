@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use tracing::{info, warn};
 
 use super::scram::Seeds;
-use super::{Dialer, sasl, tls};
-use crate::config::{LinkSecurity, ListenerSecurity, SecurityConfig};
+use super::{sasl, tls};
+use crate::config::{LinkSecurity, ListenerSecurity, Protocol, Scope, SecurityConfig};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -33,6 +33,22 @@ pub struct Authenticator {
     pub failure_delay: Duration,
 }
 
+/// What an outgoing connection needs, whether a command or another node makes it.
+#[derive(Clone, Default)]
+pub struct Dialer {
+    pub tls: Option<Arc<tls::Connector>>,
+    pub sasl: Option<Arc<sasl::Login>>,
+}
+
+impl Dialer {
+    pub fn load(protocol: Protocol, mechanism: &str, settings: &Scope) -> Result<Self> {
+        Ok(Self {
+            tls: protocol.has_tls.then(|| tls::Connector::load(settings)).transpose()?.map(Arc::new),
+            sasl: protocol.has_sasl.then(|| sasl::Login::load(mechanism, settings)).transpose()?.map(Arc::new),
+        })
+    }
+}
+
 impl Security {
     /// Reads files and hashes passwords, but asks no other host, so that it is also the verdict on the settings.
     pub fn load(config: &SecurityConfig) -> Result<Arc<Self>> {
@@ -50,24 +66,15 @@ impl Security {
     }
 
     pub fn authenticator(&self, listener: &str) -> Arc<Authenticator> {
-        self.authenticators
-            .iter()
-            .find(|authenticator| authenticator.listener == listener)
-            .expect("every listener has one")
-            .clone()
+        self.authenticators.iter().find(|it| it.listener == listener).expect("every listener has one").clone()
     }
 
     /// Starts the threads that follow stores, signing keys and this node's own tokens.
     pub fn keep_fresh(self: &Arc<Self>) -> io::Result<()> {
         let dialers = [&self.to_brokers, &self.to_controllers];
         dialers.iter().flat_map(|dialer| &dialer.sasl).try_for_each(|login| login.keep_fresh())?;
-        self.authenticators
-            .iter()
-            .flat_map(|authenticator| &authenticator.sasl)
-            .try_for_each(|enabled| enabled.keep_fresh())?;
-        if self.authenticators.iter().any(|authenticator| authenticator.tls.is_some())
-            || dialers.iter().any(|dialer| dialer.tls.is_some())
-        {
+        self.authenticators.iter().flat_map(|it| &it.sasl).try_for_each(|enabled| enabled.keep_fresh())?;
+        if self.authenticators.iter().any(|it| it.tls.is_some()) || dialers.iter().any(|dialer| dialer.tls.is_some()) {
             let security = self.clone();
             thread::Builder::new().name("certificates".into()).spawn(move || security.reload_forever())?;
         }
@@ -82,11 +89,8 @@ impl Security {
         };
         loop {
             thread::sleep(RELOAD_INTERVAL);
-            for authenticator in &self.authenticators {
-                note(
-                    &format!("listener {}", authenticator.listener),
-                    authenticator.tls.as_ref().map(tls::Acceptor::reload),
-                );
+            for Authenticator { listener, tls, .. } in self.authenticators.iter().map(Arc::as_ref) {
+                note(&format!("listener {listener}"), tls.as_ref().map(tls::Acceptor::reload));
             }
             note("links to brokers", self.to_brokers.tls.as_deref().map(tls::Connector::reload));
             note("links to controllers", self.to_controllers.tls.as_deref().map(tls::Connector::reload));
@@ -111,10 +115,7 @@ impl Authenticator {
 
 fn load_dialer(link: &LinkSecurity, authenticators: &[Arc<Authenticator>]) -> Result<Dialer> {
     let LinkSecurity { listener, protocol, mechanism_key, mechanism, settings } = link;
-    let own = authenticators
-        .iter()
-        .find(|authenticator| authenticator.listener == *listener)
-        .and_then(|authenticator| authenticator.sasl.as_ref());
+    let own = authenticators.iter().find(|it| it.listener == *listener).and_then(|it| it.sasl.as_ref());
     let is_offered = own.is_none_or(|enabled| enabled.names().any(|name| name == mechanism));
     ensure!(is_offered, "{mechanism_key} is {mechanism:?}, but must be one of its sasl.enabled.mechanisms");
     if protocol.has_sasl {

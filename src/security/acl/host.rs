@@ -33,14 +33,10 @@ impl Host {
     }
 
     pub(super) fn covers(&self, peer: IpAddr) -> bool {
-        match (self.network, peer) {
-            (None, _) => self.text() == WILDCARD,
-            (Some((IpAddr::V4(base), bits)), IpAddr::V4(peer)) => {
-                (base.to_bits() ^ peer.to_bits()).leading_zeros() >= bits
-            }
-            (Some((IpAddr::V6(base), bits)), IpAddr::V6(peer)) => {
-                (base.to_bits() ^ peer.to_bits()).leading_zeros() >= bits
-            }
+        let Some((base, bits)) = self.network else { return self.is_wildcard() };
+        match (base, peer) {
+            (IpAddr::V4(base), IpAddr::V4(peer)) => (base.to_bits() ^ peer.to_bits()).leading_zeros() >= bits,
+            (IpAddr::V6(base), IpAddr::V6(peer)) => (base.to_bits() ^ peer.to_bits()).leading_zeros() >= bits,
             _ => false,
         }
     }

@@ -31,13 +31,9 @@ fn ann() -> Subject {
 }
 
 fn allowed(subject: &Subject, list: &[Acl], topic: &str) -> Vec<Operation> {
-    let topic = Resource::Topic(topic);
-    let operations = subject.operations(&all_of(list), topic);
-    Operation::ALL
-        .iter()
-        .copied()
-        .filter(|&it| operations.has(it) && ResourceKind::Topic.operations().has(it))
-        .collect()
+    let operations = subject.operations(&all_of(list), Resource::Topic(topic));
+    let on_topics = Operation::ALL.iter().copied().filter(|&it| ResourceKind::Topic.operations().has(it));
+    on_topics.filter(|&it| operations.has(it)).collect()
 }
 
 #[test]

@@ -9,10 +9,10 @@ use jsonwebtoken::DecodingKey;
 use serde_json::Value;
 use tracing::warn;
 
-use super::POISONED;
 use super::source::Source;
 use crate::config::Scope;
 use crate::env::Backoff;
+use crate::security::POISONED;
 use crate::security::jaas::Jaas;
 
 const URL: &str = "sasl.oauthbearer.jwks.endpoint.url";

@@ -12,4 +12,3 @@ pub use validator::Validator;
 
 /// Ends each field of a client's first message, and the message itself.
 const SEPARATOR: char = '\x01';
-const POISONED: &str = "no thread panics while it holds the lock";

@@ -10,9 +10,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use tracing::warn;
 
+use super::SEPARATOR;
 use super::source::Source;
-use super::{POISONED, SEPARATOR};
 use crate::config::Scope;
+use crate::security::POISONED;
 use crate::security::jaas::Jaas;
 
 const URL: &str = "sasl.oauthbearer.token.endpoint.url";
@@ -21,9 +22,7 @@ const DEFAULT_LIFETIME_SECONDS: u64 = 60;
 const MAX_LIFETIME_SECONDS: u64 = 24 * 60 * 60;
 const RETRY_TIME: Duration = Duration::from_secs(1);
 
-pub struct Tokens(Arc<Inner>);
-
-struct Inner {
+pub struct Tokens {
     source: Source,
     authorization: String,
     scope: Option<String>,
@@ -34,7 +33,7 @@ struct Inner {
 }
 
 impl Tokens {
-    pub fn load(settings: &Scope, jaas: &Jaas) -> Result<Self> {
+    pub fn load(settings: &Scope, jaas: &Jaas) -> Result<Arc<Self>> {
         let source = Source::load(URL, settings, jaas)?;
         let either = |key, option| settings.text(key).or(jaas.option(option));
         let credential = |key, option| {
@@ -52,31 +51,30 @@ impl Tokens {
             authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}")));
         }
         let extension = |(name, value)| format!("{name}={value}{SEPARATOR}");
-        Ok(Self(Arc::new(Inner {
+        Ok(Arc::new(Self {
             source,
             authorization,
             scope: either("sasl.oauthbearer.scope", "scope").map(str::to_owned),
             extensions: jaas.options_after("extension_").map(extension).collect(),
             cached: Mutex::default(),
             is_kept_fresh: AtomicBool::new(false),
-        })))
+        }))
     }
 
     pub fn first_message(&self) -> Result<String> {
-        let Inner { cached, is_kept_fresh, extensions, .. } = &*self.0;
-        let cached = cached.lock().expect(POISONED).clone();
+        let cached = self.cached.lock().expect(POISONED).clone();
         let token = match cached {
-            _ if is_kept_fresh.load(Ordering::Relaxed) => {
+            _ if self.is_kept_fresh.load(Ordering::Relaxed) => {
                 cached.with_context(|| format!("{URL} has given no token"))?.0
             }
             Some((token, due)) if Instant::now() < due => token,
-            _ => self.0.renew().with_context(|| format!("cannot get a token from {URL}"))?.0,
+            _ => self.renew().with_context(|| format!("cannot get a token from {URL}"))?.0,
         };
-        Ok(format!("n,,{SEPARATOR}auth=Bearer {token}{SEPARATOR}{extensions}{SEPARATOR}"))
+        Ok(format!("n,,{SEPARATOR}auth=Bearer {token}{SEPARATOR}{}{SEPARATOR}", self.extensions))
     }
 
-    pub fn keep_fresh(&self) -> std::io::Result<()> {
-        let tokens = self.0.clone();
+    pub fn keep_fresh(self: &Arc<Self>) -> std::io::Result<()> {
+        let tokens = self.clone();
         tokens.is_kept_fresh.store(true, Ordering::Relaxed);
         let renew_forever = move || {
             let mut has_failed = false;
@@ -92,9 +90,7 @@ impl Tokens {
         };
         thread::Builder::new().name("token".into()).spawn(renew_forever).map(drop)
     }
-}
 
-impl Inner {
     fn renew(&self) -> Result<(String, Instant)> {
         let asked = Instant::now();
         let (token, lifetime) = self.fetch()?;

@@ -1,5 +1,7 @@
 //! A client's credentials, and the messages with which it proves them.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Mechanism;
@@ -14,7 +16,7 @@ pub struct Login {
 
 enum Proof {
     Password { user: String, password: String },
-    Token(Tokens),
+    Token(Arc<Tokens>),
 }
 
 /// A login whose first message has been sent.

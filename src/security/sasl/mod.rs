@@ -8,7 +8,7 @@ mod session;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub use self::client::ClientSession;
 pub use self::enabled::Enabled;
@@ -50,13 +50,9 @@ pub enum Mechanism {
 
 impl Mechanism {
     pub(super) fn parse(name: &str) -> Result<Self> {
-        Ok(match name {
-            "PLAIN" => Self::Plain,
-            "OAUTHBEARER" => Self::OAuthBearer,
-            _ => match scram::Mechanism::from_name(name) {
-                Some(mechanism) => Self::Scram(mechanism),
-                None => bail!("the mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER, not {name:?}"),
-            },
+        let mut all = scram::Mechanism::ALL.map(Self::Scram).into_iter().chain([Self::Plain, Self::OAuthBearer]);
+        all.find(|mechanism| mechanism.name() == name).with_context(|| {
+            format!("the mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER, not {name:?}")
         })
     }
 

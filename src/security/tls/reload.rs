@@ -9,8 +9,7 @@ use rustls::sign::CertifiedKey;
 
 use super::{names, parse_certificate, stores};
 use crate::config::Scope;
-
-const POISONED: &str = "no thread panics while it holds the lock";
+use crate::security::POISONED;
 
 /// Each file's inode, length and time of change. A link that is pointed elsewhere shows too.
 type Stamps = Vec<Option<(u64, u64, i64, i64)>>;

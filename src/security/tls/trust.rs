@@ -90,12 +90,9 @@ impl Trust {
     }
 
     fn verify_tls13(&self, message: &[u8], der: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Signature {
-        crypto::verify_tls13_signature_with_raw_key(
-            message,
-            &parse(der)?.public_key().raw.into(),
-            signed,
-            &self.algorithms,
-        )
+        let certificate = parse(der)?;
+        let key = certificate.public_key().raw.into();
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
 }
 
@@ -140,14 +137,8 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         self.verify(der, now, || {
-            let parsed = ParsedCertificate::try_from(der)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &self.authorities,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )
+            let (parsed, algorithms) = (ParsedCertificate::try_from(der)?, self.algorithms.all);
+            verify_server_cert_signed_by_trust_anchor(&parsed, &self.authorities, intermediates, now, algorithms)
         })?;
         if self.is_strict {
             verify_host(der, host)?;
