@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 
-use crate::config::{Compression, TopicConfig};
+use crate::config::Compression;
 use crate::protocol::batch::{HEADER_LEN, Header};
-use crate::protocol::compression::{Encoder, with_decompressed};
-use crate::protocol::records::{MAX_STORED_LEN, nullable_bytes};
-use crate::protocol::varint::{put_signed, read_i32, read_i64};
+use crate::protocol::compression::with_decompressed;
+use crate::protocol::records::{self, MAX_STORED_LEN, nullable_bytes, put_record};
+use crate::protocol::varint::{read_i32, read_i64};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
@@ -29,33 +29,20 @@ pub struct Origin {
 /// `records` must not be empty.
 pub fn pack(records: &[Record], origin: Origin, codec: Compression) -> Bytes {
     let base_timestamp = records[0].timestamp;
-    let (mut plain, mut body) = (Vec::new(), Vec::new());
-    for (delta, record) in (0..).zip(records) {
-        body.clear();
-        body.push(0); // No attributes.
-        put_signed(&mut body, record.timestamp.wrapping_sub(base_timestamp));
-        put_signed(&mut body, delta);
-        put_nullable(&mut body, record.key.as_deref());
-        put_nullable(&mut body, record.value.as_deref());
-        put_signed(&mut body, record.headers.len() as i64);
-        for (name, value) in &record.headers {
-            put_nullable(&mut body, Some(name.as_bytes()));
-            put_nullable(&mut body, value.as_deref());
-        }
-        put_nullable(&mut plain, Some(&body));
+    let mut plain = Vec::new();
+    for (offset_delta, Record { timestamp, key, value, headers }) in (0..).zip(records) {
+        let (timestamp_delta, key, value) = (timestamp.wrapping_sub(base_timestamp), key.as_deref(), value.as_deref());
+        let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
+        put_record(&mut plain, records::Record { timestamp_delta, offset_delta, key, value }, headers);
     }
-    let mut header = Header {
+    let header = Header {
         max_timestamp: records.iter().map(|record| record.timestamp).fold(base_timestamp, i64::max),
         producer_id: origin.producer_id,
         producer_epoch: origin.producer_epoch,
         base_sequence: origin.sequence,
         ..Header::new(records.len() as i32, base_timestamp)
     };
-    header.set_compression(codec);
-    let mut batch = vec![0; HEADER_LEN];
-    Encoder::new(codec, &TopicConfig::default()).compress(&plain, &mut batch);
-    header.seal(&mut batch);
-    batch.into()
+    header.pack(&plain, codec).into()
 }
 
 /// Checks a whole batch, and gives its records with their offsets.
@@ -78,11 +65,6 @@ fn read(header: &Header, input: &mut &[u8]) -> Option<(i64, Record)> {
     let (key, value) = (owned(body)?, owned(body)?);
     let headers = (0..read_i32(body)?).map(|_| Some((String::from_utf8_lossy(&owned(body)??).into(), owned(body)?)));
     Some((offset.0, Record { timestamp, key, value, headers: headers.collect::<Option<_>>()? }))
-}
-
-fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
-    put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
-    out.extend_from_slice(bytes.unwrap_or_default());
 }
 
 #[cfg(test)]

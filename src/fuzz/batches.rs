@@ -79,14 +79,8 @@ fn produced(input: &[u8], prepare: impl FnOnce(&[u8]) -> Vec<u8>) -> Option<()> 
 /// A change to a compressed stream seldom survives its codec, so here the records are changed first.
 fn compressed_here(input: &[u8]) -> Option<()> {
     let (&codec, input) = input.split_first()?;
-    produced(input, |plain| {
-        let Some(mut header) = Header::parse(plain) else { return Vec::new() };
-        let (codec, mut batch) = (codec_of(codec), vec![0; HEADER_LEN]);
-        Encoder::new(codec, &TopicConfig::default()).compress(&plain[HEADER_LEN..], &mut batch);
-        header.set_compression(codec);
-        header.seal(&mut batch);
-        batch
-    })
+    let pack = |plain: &[u8]| Some(Header::parse(plain)?.pack(&plain[HEADER_LEN..], codec_of(codec)));
+    produced(input, |plain| pack(plain).unwrap_or_default())
 }
 
 /// A batch that was acknowledged must not later stop a look-up by time, or compaction.

@@ -28,7 +28,7 @@ pub(super) const CASES: &[Case] = &[
     Case { check: groups, seeds: group_logs },
     Case { check: transactions, seeds: transaction_logs },
     Case { check: |bytes| Subscription::parse(bytes).map(drop), seeds: || vec![subscription().into()] },
-    Case { check: |bytes| ClassicAssignment::parse(bytes).map(drop), seeds: || vec![share().into()] },
+    Case { check: |bytes| ClassicAssignment::parse(bytes).map(drop), seeds: || vec![assignment().into()] },
 ];
 
 /// The pieces are keys and values in turn. An empty value is a tombstone.
@@ -84,7 +84,7 @@ fn subscription() -> Bytes {
     ((3_i16, (1_u32, topic)), ((-1_i32, (1_u32, (topic, vec![0_i32]))), (4_i32, (1_i16, b'r')))).to_bytes().into()
 }
 
-fn share() -> Bytes {
+fn assignment() -> Bytes {
     ((3_i16, (1_u32, ((1_i16, b't'), vec![0_i32]))), -1_i32).to_bytes().into()
 }
 
@@ -106,7 +106,7 @@ fn group_logs() -> Vec<Vec<u8>> {
         rebalance_timeout_ms: 1000,
         session_timeout_ms: 1000,
         subscription: subscription(),
-        assignment: share(),
+        assignment: assignment(),
     };
     let generation = Generation {
         protocol_type: name("consumer"),

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::checksum::BodyCrc;
-use super::payload::{self, CHECKED_FROM};
+use super::payload;
 use super::tally::Counts;
-use crate::protocol::batch::{HEADER_LEN, Header};
+use crate::protocol::batch::{ATTRIBUTES_AT, HEADER_LEN, Header};
 use crate::protocol::compression::with_decompressed;
 use crate::types::Offset;
 
@@ -79,7 +79,7 @@ impl Checker {
     }
 
     fn identify(&mut self, header: &Header, batch: &[u8]) -> Result<u8> {
-        let (head, body) = (&batch[CHECKED_FROM..HEADER_LEN], &batch[HEADER_LEN..]);
+        let (head, body) = (&batch[ATTRIBUTES_AT..HEADER_LEN], &batch[HEADER_LEN..]);
         let body_crc = crc32c::crc32c(body);
         let fingerprint = Fingerprint { body_crc, len: body.len(), count: header.count, attributes: header.attributes };
         let known = self.known.get(&fingerprint).copied();
@@ -103,11 +103,11 @@ mod tests {
     use super::super::payload::Shape;
     use super::*;
     use crate::config::Compression;
-    use crate::protocol::batch::stamp;
+    use crate::protocol::batch::{CODECS, stamp};
     use crate::types::LeaderEpoch;
 
     fn ten_records(variant: u8, base: i64, codec: Compression) -> Vec<u8> {
-        let mut batch = payload::batch(variant, Shape { records: 10, value_len: 50, keyed: false }, codec);
+        let mut batch = payload::batch(variant, Shape { records: 10, value_len: 50, keyed: false }, codec, false);
         stamp(&mut batch, Offset(base), LeaderEpoch(0));
         batch
     }
@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn our_batches_pass_in_every_codec_and_name_their_variant() {
         let (mut checker, mut position) = (Checker::new(false), Position::at(Offset(0)));
-        for codec in [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd] {
+        for codec in CODECS {
             for variant in [0, 5, 0, 5] {
                 let checked = checker.check(&ten_records(variant, position.next().0, codec), &mut position).unwrap();
                 assert_eq!((checked.variant, checked.counts.records), (Some(variant), 10));

@@ -17,7 +17,6 @@ use super::check::{Checked, Checker, Position};
 use super::link::Link;
 use super::response::{FetchReader, Piece};
 use super::topic::Topic;
-use crate::protocol::exchange::encode_request;
 use crate::types::Offset;
 
 /// Small enough to stay in the CPU's cache between the kernel's copy and our checksum.
@@ -157,8 +156,7 @@ impl Consumer {
         while let Some(mut set) = self.idle_sets.pop() {
             set.retain(|&partition| self.rewind_or_go_on(partition));
             if !set.is_empty() {
-                let correlation_id = self.link.next_correlation_id();
-                encode_request(&self.request(&set), self.fetching.version, correlation_id, &mut self.link.unsent)?;
+                let correlation_id = self.link.queue(&self.request(&set), self.fetching.version)?;
                 set.rotate_left(1); // A full response leaves out the last partitions, so none may always be last.
                 self.in_flight.push_back(Fetch { correlation_id, sent: Instant::now(), set });
             }

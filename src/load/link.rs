@@ -2,15 +2,16 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use kafka_protocol::protocol::Request;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use super::inbox::Inbox;
-use super::stall::Stall;
 use crate::client::{Blocking, Stream};
+use crate::protocol::exchange::encode_request;
 
 /// For the handshakes of a connection that replaces another, which hold up the event loop.
 const REDIAL_TIME: Duration = Duration::from_secs(1);
@@ -54,6 +55,12 @@ impl Link {
         registry.register(&mut self.socket.wire, token, Interest::READABLE | Interest::WRITABLE)
     }
 
+    /// Encodes a request for `flush` to write, and gives its correlation id.
+    pub fn queue<R: Request>(&mut self, request: &R, version: i16) -> Result<i32> {
+        let correlation_id = self.next_correlation_id();
+        encode_request(request, version, correlation_id, &mut self.unsent).map(|()| correlation_id)
+    }
+
     /// Writes until all has gone or the socket is full.
     pub fn flush(&mut self) -> Result<()> {
         while self.written < self.unsent.len() {
@@ -73,5 +80,27 @@ impl Link {
     pub fn next_correlation_id(&mut self) -> i32 {
         self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
         self.correlation_id
+    }
+}
+
+/// How long something has been waited for. It is looked at now and then, which keeps the clock off each request's path.
+#[derive(Default)]
+pub struct Stall {
+    since: Option<Instant>,
+}
+
+impl Stall {
+    pub fn end(&mut self) {
+        self.since = None;
+    }
+
+    pub fn length(&mut self, waiting: bool, now: Instant) -> Duration {
+        self.since = waiting.then(|| self.since.unwrap_or(now));
+        self.since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    pub fn check(&mut self, waiting: bool, now: Instant, timeout: Duration) -> Result<()> {
+        ensure!(self.length(waiting, now) < timeout, "stalled: no progress for {timeout:?}");
+        Ok(())
     }
 }

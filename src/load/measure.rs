@@ -80,7 +80,7 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
     if let Some((file, trace)) = trace_file.zip(tally.trace) {
         file.write(trace)?;
     }
-    let requests = tally.requests.0.len();
+    let (requests, broker_cpu) = (tally.requests.0.len(), cpu_after.broker.zip(window.cpu_before.broker));
     Ok(Report {
         mode: plan.mode,
         topic: args.topic.clone(),
@@ -102,10 +102,7 @@ pub fn run(mut plan: Plan, args: &Common) -> Result<Report> {
         failures: tally.failures,
         longest_silence_ms: plan.produces.then(|| silence.longest(end).as_secs_f64() * 1e3),
         generator_cpu_seconds: (cpu_after.generator - window.cpu_before.generator).as_secs_f64(),
-        broker_cpu_seconds: cpu_after
-            .broker
-            .zip(window.cpu_before.broker)
-            .map(|(b, a)| b.saturating_sub(a).as_secs_f64()),
+        broker_cpu_seconds: broker_cpu.map(|(after, before)| after.saturating_sub(before).as_secs_f64()),
     })
 }
 

@@ -29,7 +29,6 @@ mod response;
 mod schedule;
 mod sender;
 mod silence;
-mod stall;
 mod tally;
 mod timer;
 mod topic;

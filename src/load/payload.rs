@@ -5,9 +5,8 @@ use bytes::BufMut;
 
 use super::checksum::BodyCrc;
 use crate::client::records::Origin;
-use crate::config::{Compression, TopicConfig};
-use crate::protocol::batch::{HEADER_LEN, Header};
-use crate::protocol::compression::Encoder;
+use crate::config::Compression;
+use crate::protocol::batch::{ATTRIBUTES_AT, CRC_AT, HEADER_LEN, Header, TIMESTAMPS_AT, TRANSACTIONAL};
 use crate::protocol::varint;
 
 /// Enough that neighbouring batches differ, and few enough that all stay in the CPU's cache.
@@ -19,11 +18,6 @@ const MAX_OVERHEAD: usize = 20;
 
 /// In hexadecimal digits.
 pub const KEY_LEN: usize = 16;
-
-const CRC_AT: usize = 17;
-/// The checksum covers everything from here on.
-pub const CHECKED_FROM: usize = 21;
-const TIMESTAMPS_AT: usize = 27;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -74,23 +68,16 @@ pub fn key(number: u64) -> [u8; KEY_LEN] {
 }
 
 /// A whole batch, to be stamped before it is sent.
-pub fn batch(variant: u8, shape: Shape, codec: Compression) -> Vec<u8> {
-    let mut batch = vec![0; HEADER_LEN];
-    Encoder::new(codec, &TopicConfig::default()).compress(&records(variant, shape), &mut batch);
-    let mut header = Header::new(shape.records as i32, 0);
-    header.set_compression(codec);
-    header.seal(&mut batch);
-    batch
+pub fn batch(variant: u8, shape: Shape, codec: Compression, is_transactional: bool) -> Vec<u8> {
+    let attributes = if is_transactional { TRANSACTIONAL } else { 0 };
+    Header { attributes, ..Header::new(shape.records as i32, 0) }.pack(&records(variant, shape), codec)
 }
 
 /// The variant of these uncompressed records, if they are ours to the byte.
 pub fn recognise(plain: &[u8], count: usize) -> Option<u8> {
     let average = plain.len().checked_div(count)?;
-    let mut shapes = (average.saturating_sub(MAX_OVERHEAD).max(1)..average).map(|value_len| Shape {
-        records: count,
-        value_len,
-        keyed: false,
-    });
+    let value_lens = average.saturating_sub(MAX_OVERHEAD).max(1)..average;
+    let mut shapes = value_lens.map(|value_len| Shape { records: count, value_len, keyed: false });
     let shape = shapes.find(|shape| shape.len() == plain.len())?;
     // Only the count of headers follows the last value.
     let variant = plain[plain.len() - 1 - shape.value_len].wrapping_sub(FIRST_TAG);
@@ -104,7 +91,7 @@ pub struct Stamp {
     pub sequence: Sequence,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Sequence {
     pub producer_id: i64,
     pub epoch: i16,
@@ -130,8 +117,8 @@ impl Stamp {
         fields.put_i64(self.sequence.producer_id);
         fields.put_i16(self.sequence.epoch);
         fields.put_i32(self.sequence.first);
-        let crc = body.after(&header[CHECKED_FROM..]);
-        header[CRC_AT..CHECKED_FROM].copy_from_slice(&crc.to_be_bytes());
+        let crc = body.after(&header[ATTRIBUTES_AT..]);
+        header[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&crc.to_be_bytes());
     }
 }
 
@@ -184,7 +171,7 @@ mod tests {
     fn batches_are_as_full_as_they_may_be_and_are_recognised() {
         for (batch_len, value_len) in [(0, 1), (0, 100), (1000, 1), (20_000, 57), (70_000, 8200), (256 << 10, 1024)] {
             let shape = Shape::fitting(batch_len, value_len, false);
-            let batch = batch(3, shape, Compression::None);
+            let batch = batch(3, shape, Compression::None, false);
             assert!(batch.len() <= batch_len || shape.records == 1);
             assert!(batch.len() + shape.record_len(shape.records) > batch_len);
 
@@ -199,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_stamp_keeps_the_checksum_right() {
-        let mut batch = batch(0, Shape::fitting(5000, 100, false), Compression::Lz4);
+        let mut batch = batch(0, Shape::fitting(5000, 100, false), Compression::Lz4, false);
         let (header, body) = batch.split_first_chunk_mut().unwrap();
         let sequence = Sequence { producer_id: 9, epoch: 2, first: 70, ..Sequence::NONE };
         Stamp { timestamp: 1234, sequence }.apply(header, BodyCrc::of(body));

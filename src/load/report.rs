@@ -51,11 +51,8 @@ impl Display for Report {
         let mib = self.bytes as f64 / MIB;
         writeln!(f, "{mode:<15}topic {topic}, partitions {partitions}, connections {connections}")?;
         writeln!(f, "moved          {records} records, {mib:.1} MiB, {requests} requests in {seconds:.3} s")?;
-        writeln!(
-            f,
-            "rate           {:.0} records/s, {:.1} MiB/s, {:.0} requests/s",
-            self.records_per_second, self.mib_per_second, self.requests_per_second
-        )?;
+        let Self { records_per_second: records, mib_per_second, requests_per_second: rate, .. } = self;
+        writeln!(f, "rate           {records:.0} records/s, {mib_per_second:.1} MiB/s, {rate:.0} requests/s")?;
         for (name, latency) in [("request", &self.latency_us), ("end to end", &self.end_to_end_latency_us)] {
             if let Some(latency) = latency {
                 writeln!(f, "{name:<15}{latency}")?;
@@ -65,16 +62,10 @@ impl Display for Report {
             let Self { retries, failures, .. } = self;
             writeln!(f, "delivery       {retries} retries, {failures} failures, longest silence {silence:.0} ms")?;
         }
-        for (name, cpu) in
-            [("generator CPU", Some(self.generator_cpu_seconds)), ("broker CPU", self.broker_cpu_seconds)]
-        {
-            if let Some(cpu) = cpu {
-                let (percent, per_gib, rate) = (100.0 * cpu / seconds, cpu * 1024.0 / mib, *requests as f64 / cpu);
-                writeln!(
-                    f,
-                    "{name:<15}{cpu:.3} s: {percent:.0}% of a core, {per_gib:.2} s/GiB, {rate:.0} requests/CPU-s"
-                )?;
-            }
+        let broker_cpu = self.broker_cpu_seconds.map(|cpu| ("broker CPU", cpu));
+        for (name, cpu) in [("generator CPU", self.generator_cpu_seconds)].into_iter().chain(broker_cpu) {
+            let (percent, per_gib, rate) = (100.0 * cpu / seconds, cpu * 1024.0 / mib, *requests as f64 / cpu);
+            writeln!(f, "{name:<15}{cpu:.3} s: {percent:.0}% of a core, {per_gib:.2} s/GiB, {rate:.0} requests/CPU-s")?;
         }
         Ok(())
     }

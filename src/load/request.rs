@@ -99,17 +99,11 @@ impl Templates {
             Ok(frame)
         };
         let shape = Shape::fitting(args.batch_size, args.record_size, args.keys.is_some());
-        let variants = (0..VARIANTS)
-            .map(|variant| {
-                let mut batch = payload::batch(variant, shape, args.compression);
-                if let Some(mut header) = args.transaction_interval.and(Header::parse(&batch)) {
-                    header.set_transactional();
-                    header.seal(&mut batch);
-                }
-                Template::new(batch.into(), shape, args.keys, encode)
-            })
-            .collect::<Result<Vec<_>>>()?;
-        Ok(Self { version, acks: args.acks, variants })
+        let template = |variant| {
+            let batch = payload::batch(variant, shape, args.compression, args.transaction_interval.is_some());
+            Template::new(batch.into(), shape, args.keys, encode)
+        };
+        Ok(Self { version, acks: args.acks, variants: (0..VARIANTS).map(template).collect::<Result<_>>()? })
     }
 
     pub fn get(&self, variant: u8) -> &Template {

@@ -44,10 +44,6 @@ impl Latencies {
     pub fn record(&mut self, time: Duration) {
         self.0.saturating_record(time.as_nanos() as u64);
     }
-
-    fn add(&mut self, other: &Self) {
-        self.0.add(&other.0).expect("all have the same bounds");
-    }
 }
 
 /// Work that began during the warm-up shows only in `total`.
@@ -70,18 +66,9 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(measure_from: Instant, tracing: bool, silence: Arc<Silence>) -> Self {
-        let (total, measured, requests, end_to_end, retries, failures) = Default::default();
-        Self {
-            measure_from,
-            total,
-            measured,
-            requests,
-            end_to_end,
-            trace: tracing.then(Vec::new),
-            retries,
-            failures,
-            silence,
-        }
+        let (total, measured, requests, end_to_end) = Default::default();
+        let trace = tracing.then(Vec::new);
+        Self { measure_from, total, measured, requests, end_to_end, trace, retries: 0, failures: 0, silence }
     }
 
     pub fn count(&mut self, began: Instant, counts: Counts) {
@@ -114,8 +101,8 @@ impl Tally {
         self.measured.add(other.measured);
         self.retries += other.retries;
         self.failures += other.failures;
-        self.requests.add(&other.requests);
-        self.end_to_end.add(&other.end_to_end);
+        self.requests.0 += &other.requests.0;
+        self.end_to_end.0 += &other.end_to_end.0;
         if let Some(trace) = &mut self.trace {
             trace.extend(other.trace.iter().flatten());
         }

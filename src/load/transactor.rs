@@ -4,7 +4,7 @@
 //! batch counts as done only with that commit.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -23,7 +23,7 @@ use super::topic::retry;
 use crate::client::coordinator::{KeyType, find};
 use crate::client::failure::accepted;
 use crate::client::producer::init;
-use crate::protocol::exchange::{decode_response, encode_request};
+use crate::protocol::exchange::decode_response;
 
 /// The first versions that add partitions by producing, and that give the next epoch.
 pub const PRODUCE_FROM: i16 = 12;
@@ -106,10 +106,9 @@ impl Transactor {
             .with_producer_id(ProducerId(self.sequence.producer_id))
             .with_producer_epoch(self.sequence.epoch)
             .with_committed(true);
-        let mut frame = Vec::new();
-        encode_request(&request, END_TXN_VERSION, self.coordinator.next_correlation_id(), &mut frame)?;
+        self.coordinator.queue(&request, END_TXN_VERSION)?;
         // It is alone on its connection, so the socket has room.
-        Ok(self.coordinator.socket.write_all(&frame)?)
+        self.coordinator.flush()
     }
 
     fn read_commit(&mut self, event: &Event, done: Done) -> Result<()> {

@@ -2,18 +2,23 @@
 
 use bytes::BufMut;
 
-use crate::config::Compression;
+use super::compression::Encoder;
+use crate::config::{Compression, TopicConfig};
 use crate::types::{LeaderEpoch, Offset, checksum};
 
 pub const HEADER_LEN: usize = 61;
 /// The base offset and the length field, which that length does not count.
-pub(super) const PREFIX_LEN: usize = 12;
+pub const PREFIX_LEN: usize = 12;
 pub(super) const MAGIC_AT: usize = 16;
 pub(super) const MAGIC: u8 = 2;
-const CRC_AT: usize = 17;
+pub const CRC_AT: usize = 17;
 /// The checksum covers everything from the attributes on.
-const ATTRIBUTES_AT: usize = 21;
+pub const ATTRIBUTES_AT: usize = 21;
+pub const TIMESTAMPS_AT: usize = 27;
 
+/// By their ids in a batch's attributes.
+pub const CODECS: [Compression; 5] =
+    [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
 const CODEC_BITS: i16 = 0x07;
 pub(super) const LOG_APPEND_TIME: i16 = 0x08;
 pub const TRANSACTIONAL: i16 = 0x10;
@@ -71,7 +76,7 @@ impl Header {
             crc: u32::from_be_bytes(at(bytes, CRC_AT)),
             attributes: i16::from_be_bytes(at(bytes, ATTRIBUTES_AT)),
             last_offset_delta: i32::from_be_bytes(at(bytes, 23)),
-            base_timestamp: i64::from_be_bytes(at(bytes, 27)),
+            base_timestamp: i64::from_be_bytes(at(bytes, TIMESTAMPS_AT)),
             max_timestamp: i64::from_be_bytes(at(bytes, 35)),
             producer_id: i64::from_be_bytes(at(bytes, 43)),
             producer_epoch: i16::from_be_bytes(at(bytes, 51)),
@@ -102,6 +107,15 @@ impl Header {
         batch[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&self.crc.to_be_bytes());
     }
 
+    /// The batch of this header and these records, compressed at the codec's default level.
+    pub fn pack(mut self, plain: &[u8], codec: Compression) -> Vec<u8> {
+        let mut batch = vec![0; HEADER_LEN];
+        Encoder::new(codec, &TopicConfig::default()).compress(plain, &mut batch);
+        self.set_compression(codec);
+        self.seal(&mut batch);
+        batch
+    }
+
     pub fn last_offset(&self) -> Offset {
         self.base_offset + i64::from(self.last_offset_delta)
     }
@@ -117,10 +131,6 @@ impl Header {
 
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTIONAL != 0
-    }
-
-    pub fn set_transactional(&mut self) {
-        self.attributes |= TRANSACTIONAL;
     }
 
     pub fn is_control(&self) -> bool {
@@ -139,25 +149,12 @@ impl Header {
 
     /// `None` for a codec that Kafka does not define.
     pub fn compression(&self) -> Option<Compression> {
-        match self.attributes & CODEC_BITS {
-            0 => Some(Compression::None),
-            1 => Some(Compression::Gzip),
-            2 => Some(Compression::Snappy),
-            3 => Some(Compression::Lz4),
-            4 => Some(Compression::Zstd),
-            _ => None,
-        }
+        CODECS.get((self.attributes & CODEC_BITS) as usize).copied()
     }
 
     pub fn set_compression(&mut self, codec: Compression) {
-        let id = match codec {
-            Compression::None => 0,
-            Compression::Gzip => 1,
-            Compression::Snappy => 2,
-            Compression::Lz4 => 3,
-            Compression::Zstd => 4,
-        };
-        self.attributes = self.attributes & !CODEC_BITS | id;
+        let id = CODECS.iter().position(|&listed| listed == codec).expect("every codec is listed");
+        self.attributes = self.attributes & !CODEC_BITS | id as i16;
     }
 
     /// Whether `pieces`, which may be split anywhere, make up the whole of this batch, undamaged.

@@ -1,4 +1,4 @@
-//! Reads the fields of a request in place.
+//! Reads the fields of a message in place.
 
 use anyhow::{Context, Result};
 
@@ -19,6 +19,10 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     pub fn new(bytes: &'a [u8], is_flexible: bool) -> Self {
         Self { rest: bytes, is_flexible }
+    }
+
+    pub fn remaining(&self) -> usize {
+        self.rest.len()
     }
 
     pub fn topic_key(&mut self, by_id: bool) -> Result<TopicKey<'a>> {
@@ -46,7 +50,7 @@ impl<'a> Cursor<'a> {
     pub fn text(&mut self) -> Result<Option<&'a str>> {
         let len = match self.is_flexible {
             true => self.length()?,
-            false => usize::try_from(i16::from_be_bytes(self.fixed()?)).ok(),
+            false => usize::try_from(self.i16()?).ok(),
         };
         len.map(|len| str::from_utf8(self.take(len)?).context("a string is not UTF-8")).transpose()
     }
@@ -54,6 +58,11 @@ impl<'a> Cursor<'a> {
     /// `None` for null.
     pub fn length(&mut self) -> Result<Option<usize>> {
         Ok(if self.is_flexible { self.varint()?.checked_sub(1) } else { usize::try_from(self.i32()?).ok() })
+    }
+
+    #[inline]
+    pub fn i16(&mut self) -> Result<i16> {
+        self.fixed().map(i16::from_be_bytes)
     }
 
     #[inline]

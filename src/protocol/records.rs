@@ -17,6 +17,8 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+pub type RecordHeader<'a> = (&'a str, Option<&'a [u8]>);
+
 impl<'a> Record<'a> {
     /// Takes one record from the front of `input`, or `None` unless its fields fill its length exactly.
     #[inline(always)]
@@ -61,6 +63,26 @@ pub fn nullable_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
         1 => Some(None),
         _ => None,
     }
+}
+
+/// Appends a record with no attributes.
+pub fn put_record<'a>(out: &mut Vec<u8>, record: Record, headers: impl ExactSizeIterator<Item = RecordHeader<'a>>) {
+    let mut body = vec![0];
+    varint::put_signed(&mut body, record.timestamp_delta);
+    varint::put_signed(&mut body, record.offset_delta.into());
+    put_nullable(&mut body, record.key);
+    put_nullable(&mut body, record.value);
+    varint::put_signed(&mut body, headers.len() as i64);
+    for (name, value) in headers {
+        put_nullable(&mut body, Some(name.as_bytes()));
+        put_nullable(&mut body, value);
+    }
+    put_nullable(out, Some(&body));
+}
+
+fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    varint::put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(bytes.unwrap_or_default());
 }
 
 pub(super) const MALFORMED: DecompressError = DecompressError::Malformed("they are not the records of a batch");

@@ -4,13 +4,10 @@ use bytes::Bytes;
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
-use super::batch::{HEADER_LEN, Header, TRANSACTIONAL};
-use super::compression::Encoder;
-use super::varint::put_signed;
-use crate::config::{Compression, TopicConfig};
-
-pub const CODECS: [Compression; 5] =
-    [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
+pub use super::batch::CODECS;
+use super::batch::{Header, TRANSACTIONAL};
+use super::records::{Record, RecordHeader, put_record};
+use crate::config::Compression;
 
 /// Builds a batch as a producer would send it.
 #[derive(Clone, Debug)]
@@ -32,28 +29,18 @@ impl BatchBuilder {
         mut self,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        timestamp: i64,
-        headers: &[(&str, Option<&[u8]>)],
+        time: i64,
+        headers: &[RecordHeader],
     ) -> Self {
         let header = &mut self.header;
         if header.count == 0 {
-            header.base_timestamp = timestamp;
+            header.base_timestamp = time;
         }
-        header.max_timestamp = header.max_timestamp.max(timestamp);
+        header.max_timestamp = header.max_timestamp.max(time);
         header.last_offset_delta += 1;
         header.count += 1;
-
-        let mut body = vec![0];
-        put_signed(&mut body, timestamp.wrapping_sub(header.base_timestamp));
-        put_signed(&mut body, header.last_offset_delta.into());
-        put_bytes(&mut body, key);
-        put_bytes(&mut body, value);
-        put_signed(&mut body, headers.len() as i64);
-        for (name, value) in headers {
-            put_bytes(&mut body, Some(name.as_bytes()));
-            put_bytes(&mut body, *value);
-        }
-        put_bytes(&mut self.records, Some(&body));
+        let (timestamp_delta, offset_delta) = (time.wrapping_sub(header.base_timestamp), header.last_offset_delta);
+        put_record(&mut self.records, Record { timestamp_delta, offset_delta, key, value }, headers.iter().copied());
         self
     }
 
@@ -78,17 +65,9 @@ impl BatchBuilder {
         self
     }
 
-    pub fn build(mut self) -> Bytes {
-        let mut batch = vec![0; HEADER_LEN];
-        Encoder::new(self.header.compression().unwrap(), &TopicConfig::default()).compress(&self.records, &mut batch);
-        self.header.seal(&mut batch);
-        batch.into()
+    pub fn build(self) -> Bytes {
+        self.header.pack(&self.records, self.header.compression().unwrap()).into()
     }
-}
-
-fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
-    put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
-    out.extend_from_slice(bytes.unwrap_or_default());
 }
 
 /// A copy of `batch` with its header changed, and its length and checksum made right again.

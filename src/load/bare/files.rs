@@ -2,7 +2,7 @@
 //!
 //! Each connection has a thread, which makes blocking calls. Only its fetches are a limit, since it syncs nothing.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ApiKey, FetchRequest, ProduceRequest, ProduceResponse, TopicName};
 use socket2::SockRef;
@@ -92,26 +93,23 @@ impl Broker<'_> {
     fn produce(&self, request: ProduceRequest) -> Result<ProduceResponse> {
         let (mut response, mut logs) = (ProduceResponse::default(), self.logs.lock().expect("no holder panics"));
         for data in request.topic_data {
-            let (topic, mut answers) = (self.topics.find(data.name.as_bytes())?, Vec::new());
-            for partition in data.partition_data {
-                let (key, mut batch) =
-                    ((topic.name.clone(), partition.index), Vec::from(partition.records.unwrap_or_default()));
-                let offset = topic.place(partition.index, &mut batch)?;
-                if !logs.contains_key(&key) {
-                    logs.insert(
-                        key.clone(),
-                        Log { file: scratch_file(self.dir, 0)?.into(), index: Vec::new(), len: 0 },
-                    );
-                }
-                let log = logs.get_mut(&key).expect("it has just been made");
+            let (topic, mut answer) = (self.topics.find(&data.name)?, TopicProduceResponse::default());
+            for PartitionProduceData { index, records, .. } in data.partition_data {
+                let mut batch = Vec::from(records.unwrap_or_default());
+                let offset = topic.place(index, &mut batch)?;
+                let log = match logs.entry((topic.name.clone(), index)) {
+                    Entry::Occupied(log) => log.into_mut(),
+                    Entry::Vacant(place) => {
+                        place.insert(Log { file: scratch_file(self.dir, 0)?.into(), index: vec![], len: 0 })
+                    }
+                };
                 log.file.write_all(&batch)?;
                 log.index.push((offset, log.len));
                 log.len += batch.len();
-                answers
-                    .push(PartitionProduceResponse::default().with_index(partition.index).with_base_offset(offset.0));
+                let stored = PartitionProduceResponse::default().with_index(index).with_base_offset(offset.0);
+                answer.partition_responses.push(stored);
             }
-            let answers = TopicProduceResponse::default().with_partition_responses(answers);
-            response.responses.push(answers.with_name(data.name));
+            response.responses.push(answer.with_name(data.name));
         }
         Ok(response)
     }
@@ -124,8 +122,7 @@ impl Broker<'_> {
         frame.put_bytes(0, 10); // No throttling, error or session.
         frame.put_i32(request.topics.len() as i32);
         for wanted in &request.topics {
-            let (topic, logs) =
-                (self.topics.find(wanted.topic.as_bytes())?, self.logs.lock().expect("no holder panics"));
+            let (topic, logs) = (self.topics.find(&wanted.topic)?, self.logs.lock().expect("no holder panics"));
             frame.put_i16(topic.name.len() as i16);
             frame.put_slice(topic.name.as_bytes());
             frame.put_i32(wanted.partitions.len() as i32);

@@ -11,36 +11,26 @@ use super::{BLOCK, DirectBuffer, noise, run, scratch_file};
 use crate::load::args::BareReceive;
 use crate::load::report::BareReport;
 
-struct Sink {
-    file: File,
-    buffer: DirectBuffer,
-}
-
 pub fn receive(args: &BareReceive) -> Result<BareReport> {
     let (batch_size, write_size) = (args.batch_size, args.write_size);
     ensure!(write_size.is_multiple_of(BLOCK), "--write-size must be a multiple of {BLOCK}");
     ensure!(write_size.is_multiple_of(batch_size), "--write-size must be a multiple of --batch-size");
     let writes = args.bytes.div_ceil(u64::from(args.connections) * write_size as u64);
     let bytes = writes.saturating_mul(write_size as u64);
-    let sink = |_| {
-        Ok(Sink {
-            file: scratch_file(&args.dir, libc::O_DIRECT | libc::O_DSYNC)?,
-            buffer: DirectBuffer::new(write_size),
-        })
-    };
+    let sink = |_| Ok((scratch_file(&args.dir, libc::O_DIRECT | libc::O_DSYNC)?, DirectBuffer::new(write_size)));
     let mut sinks: Vec<_> = (0..args.connections).map(sink).collect::<Result<_>>()?;
     let batch = noise(batch_size);
     let checksum = crate::types::checksum::append(0, &batch);
 
-    let store = |sink: &mut Sink, mut socket: TcpStream| {
-        reserve(&sink.file, bytes).context("reserving room for --bytes")?;
-        let buffer = sink.buffer.bytes();
+    let store = |(file, buffer): &mut (File, DirectBuffer), mut socket: TcpStream| {
+        reserve(file, bytes).context("reserving room for --bytes")?;
+        let buffer = buffer.bytes();
         for _ in 0..writes {
             for batch in buffer.chunks_mut(batch_size) {
                 socket.read_exact(batch).context("receiving")?;
                 ensure!(crate::types::checksum::append(0, batch) == checksum, "a batch changed on its way");
             }
-            sink.file.write_all(buffer).context("writing")?;
+            file.write_all(buffer).context("writing")?;
         }
         Ok(bytes)
     };

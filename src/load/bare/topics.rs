@@ -73,9 +73,9 @@ impl Topics {
         Ok((Self { port, versions: [produce, fetch], all: Mutex::default() }, listener))
     }
 
-    pub fn find(&self, name: &[u8]) -> Result<&'static Topic> {
+    pub fn find(&self, name: &str) -> Result<&'static Topic> {
         let all = self.all.lock().expect("no holder panics");
-        all.iter().find(|topic| topic.name.as_bytes() == name).copied().context("there is no such topic")
+        all.iter().find(|topic| topic.name.as_str() == name).copied().context("there is no such topic")
     }
 
     /// The whole frame that answers a request other than a produce or a fetch.
@@ -117,7 +117,7 @@ impl Topics {
             led.with_replica_nodes(vec![NODE]).with_isr_nodes(vec![NODE])
         };
         let topic = |name: TopicName| {
-            let answer = match self.find(name.as_bytes()) {
+            let answer = match self.find(&name) {
                 Ok(topic) => MetadataResponseTopic::default()
                     .with_partitions((0..topic.ends.len() as i32).map(partition).collect()),
                 Err(_) => MetadataResponseTopic::default().with_error_code(ErrorCode::UnknownTopicOrPartition.code()),
@@ -135,13 +135,9 @@ impl Topics {
     fn create(&self, request: CreateTopicsRequest) -> Result<CreateTopicsResponse> {
         let mut response = CreateTopicsResponse::default();
         for new in request.topics {
-            ensure!(
-                (1..=MAX_PARTITIONS).contains(&new.num_partitions),
-                "cannot have {} partitions",
-                new.num_partitions
-            );
-            let topic =
-                Topic { name: new.name.clone(), ends: (0..new.num_partitions).map(|_| End::default()).collect() };
+            let count = new.num_partitions;
+            ensure!((1..=MAX_PARTITIONS).contains(&count), "cannot have {count} partitions");
+            let topic = Topic { name: new.name.clone(), ends: (0..count).map(|_| End::default()).collect() };
             self.all.lock().expect("no holder panics").push(Box::leak(Box::new(topic)));
             response.topics.push(CreatableTopicResult::default().with_name(new.name));
         }
@@ -151,16 +147,13 @@ impl Topics {
     fn list_offsets(&self, request: ListOffsetsRequest) -> Result<ListOffsetsResponse> {
         let mut response = ListOffsetsResponse::default();
         for wanted in request.topics {
-            let (topic, mut partitions) = (self.find(wanted.name.as_bytes())?, Vec::new());
-            for partition in wanted.partitions {
-                let index = partition.partition_index;
-                let offset = if partition.timestamp == EARLIEST { 0 } else { topic.end(index)?.0 };
-                partitions
-                    .push(ListOffsetsPartitionResponse::default().with_partition_index(index).with_offset(offset));
+            let (topic, mut answer) = (self.find(&wanted.name)?, ListOffsetsTopicResponse::default());
+            for asked in wanted.partitions {
+                let offset = if asked.timestamp == EARLIEST { 0 } else { topic.end(asked.partition_index)?.0 };
+                let found = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
+                answer.partitions.push(found.with_offset(offset));
             }
-            response
-                .topics
-                .push(ListOffsetsTopicResponse::default().with_name(wanted.name).with_partitions(partitions));
+            response.topics.push(answer.with_name(wanted.name));
         }
         Ok(response)
     }

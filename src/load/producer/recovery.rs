@@ -1,7 +1,7 @@
 //! What a producer does when a batch is refused, a connection breaks or a leader falls silent.
 //!
-//! The partition is detached from its connection, and holds its batches. Once none of them is on a connection any more, so that their
-//! order is known, they all go to whoever leads it then.
+//! The partition is detached from its connection, and holds its batches. Once none of them is on a connection any
+//! more, so that their order is known, they all go to whoever leads it then.
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -21,11 +21,12 @@ use crate::load::sender::{Done, Outcome, Registrar};
 const SILENCE: Duration = Duration::from_millis(100);
 
 impl Producer {
-    pub(super) fn take_back(&mut self, batch: Batch) {
+    pub(super) fn take_back(&mut self, mut batch: Batch) {
         self.detach(batch.target);
         let target = &mut self.targets[batch.target];
         target.unanswered -= 1;
-        target.hold(batch.into_retry());
+        batch.is_retry = true;
+        target.hold(batch);
     }
 
     pub(super) fn close(&mut self, index: usize, problem: Error) {

@@ -24,12 +24,7 @@ pub struct Batch {
     serial: u64,
 }
 
-impl Batch {
-    pub fn into_retry(self) -> Self {
-        Self { is_retry: true, ..self }
-    }
-}
-
+#[derive(Default)]
 pub struct Target {
     pub partition: i32,
     /// The connection that takes its batches. Without one they are held.
@@ -47,18 +42,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(partition: i32, channel: usize, sequence: Sequence) -> Self {
-        let (unanswered, held, serial, tried, failing_since) = Default::default();
-        Self {
-            partition,
-            channel: Some(channel),
-            unanswered,
-            held,
-            serial,
-            sequence,
-            acknowledged_to: Offset(0),
-            tried,
-            failing_since,
-        }
+        Self { partition, channel: Some(channel), sequence, ..Self::default() }
     }
 
     pub fn next_batch(&mut self, place: usize, records: u64, due: Instant, timestamp: i64) -> Batch {

@@ -2,19 +2,17 @@
 
 use anyhow::{Context, Error, Result, ensure};
 use bytes::Bytes;
-use kafka_protocol::messages::{FetchResponse, ProduceResponse};
+use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::protocol::HeaderVersion;
 
 use crate::client::failure::{accepted, refused};
+use crate::protocol::batch::PREFIX_LEN;
+use crate::protocol::cursor::Cursor;
 use crate::protocol::exchange::decode_response;
-use crate::protocol::varint;
+use crate::protocol::fetch::{FLEXIBLE_FROM, LOG_START_FROM, RACK_FROM, SESSIONS_FROM, TOPIC_IDS_FROM};
 use crate::types::codec::{Codec, Malformed, take};
 use crate::types::{ErrorCode, Offset};
 
-/// From this version on, both APIs name a topic by its id.
-const TOPIC_IDS: i16 = 13;
-/// A batch's base offset and its length, which counts what follows.
-const BATCH_PREFIX: usize = 12;
 /// Far more than the answer to a produce or a commit needs.
 const MAX_ACK_BYTES: usize = 16 << 20;
 
@@ -43,7 +41,7 @@ pub fn take_frame<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
 /// Takes the answer to a one-partition produce from the front of `input`, if all of it is there.
 pub fn take_ack(input: &mut &[u8], version: i16) -> Result<Option<Ack>> {
     let Some(frame) = take_frame(input)? else { return Ok(None) };
-    let (ack, code) = scan_ack(Fields::of::<ProduceResponse>(frame, version)).context("a Produce response")?;
+    let (ack, code) = scan_ack(frame, version).map_err(|_| Malformed).context("a Produce response")?;
     let refusal = ErrorCode::try_from_code(code).map(|code| {
         let error = refused(code, error_message(frame, version).as_deref());
         Refusal { code, error: error.context(format!("partition {} refused a batch", ack.partition)) }
@@ -51,12 +49,11 @@ pub fn take_ack(input: &mut &[u8], version: i16) -> Result<Option<Ack>> {
     Ok(Some(Ack { refusal, ..ack }))
 }
 
-fn scan_ack(mut fields: Fields) -> Result<(Ack, i16), Malformed> {
-    let correlation_id = fields.header()?;
-    if fields.length()? != 1 || fields.topic()? != 1 {
-        return Err(Malformed);
-    }
-    let (partition, code, base_offset) = (fields.get()?, fields.get()?, fields.get()?);
+fn scan_ack(frame: &[u8], version: i16) -> Result<(Ack, i16)> {
+    let cursor = &mut Cursor::new(frame, ProduceResponse::header_version(version) > 0);
+    let correlation_id = scan_header(cursor)?;
+    ensure!(cursor.length()? == Some(1) && scan_topic(cursor, version)? == 1, Malformed);
+    let (partition, code, base_offset) = (cursor.i32()?, cursor.i16()?, Offset(cursor.i64()?));
     Ok((Ack { correlation_id, partition, base_offset, refusal: None }, code))
 }
 
@@ -128,28 +125,25 @@ impl FetchReader {
                 (self.frame_left, self.state) = (size as usize, State::Head);
             }
             State::Head => {
-                let Some((correlation_id, code, partitions)) = self.scan(input, scan_fetch_head)? else {
-                    return Ok(Some(more));
-                };
+                let scanned = self.scan(input, scan_fetch_head)?;
+                let Some((correlation_id, code, partitions)) = scanned else { return Ok(Some(more)) };
                 accepted(code, None).context("a fetch failed")?;
                 (self.partitions_left, self.state) = (partitions, State::Partition { first: true });
                 return Ok(Some(Piece::Begin { correlation_id }));
             }
             State::Partition { .. } if self.partitions_left == 0 => self.state = State::Trailer,
             State::Partition { first } => {
-                let Some((partition, code, end, left)) = self.scan(input, |fields| scan_partition(fields, first))?
-                else {
-                    return Ok(Some(more));
-                };
+                let scanned = self.scan(input, |cursor, version| scan_partition(cursor, version, first))?;
+                let Some((partition, code, end, left)) = scanned else { return Ok(Some(more)) };
                 accepted(code, None).with_context(|| format!("cannot fetch partition {partition}"))?;
                 ensure!(left <= self.frame_left, "the records of partition {partition} overrun their response");
                 self.partitions_left -= 1;
                 (self.state, self.high_watermark) = (State::Records { partition, left }, end);
             }
-            State::Records { left: left @ ..BATCH_PREFIX, .. } => self.state = State::Fragment { left },
+            State::Records { left: left @ ..PREFIX_LEN, .. } => self.state = State::Fragment { left },
             State::Records { partition, left } => {
-                let Some(&[.., a, b, c, d]) = input.first_chunk::<BATCH_PREFIX>() else { return Ok(Some(more)) };
-                let size = BATCH_PREFIX + u32::from_be_bytes([a, b, c, d]) as usize;
+                let Some(&[.., a, b, c, d]) = input.first_chunk::<PREFIX_LEN>() else { return Ok(Some(more)) };
+                let size = PREFIX_LEN + u32::from_be_bytes([a, b, c, d]) as usize;
                 if size > left {
                     self.state = State::Fragment { left };
                 } else if size > input.len() {
@@ -174,20 +168,16 @@ impl FetchReader {
     }
 
     /// `None` if the fields have not all arrived.
-    fn scan<T>(
-        &mut self,
-        input: &mut &[u8],
-        read: impl FnOnce(&mut Fields) -> Result<T, Malformed>,
-    ) -> Result<Option<T>> {
+    fn scan<T>(&mut self, input: &mut &[u8], read: impl FnOnce(&mut Cursor, i16) -> Result<T>) -> Result<Option<T>> {
         let available = input.len().min(self.frame_left);
-        let mut fields = Fields::of::<FetchResponse>(&input[..available], self.version);
-        match read(&mut fields) {
+        let mut cursor = Cursor::new(&input[..available], self.version >= FLEXIBLE_FROM);
+        match read(&mut cursor, self.version) {
             Ok(value) => {
-                self.take_up_to(input, available - fields.input.len());
+                self.take_up_to(input, available - cursor.remaining());
                 Ok(Some(value))
             }
-            Err(Malformed) if available < self.frame_left => Ok(None),
-            Err(error) => Err(error).context("a Fetch response"),
+            Err(_) if available < self.frame_left => Ok(None),
+            Err(_) => Err(Malformed).context("a Fetch response"),
         }
     }
 
@@ -200,83 +190,38 @@ impl FetchReader {
 }
 
 /// The correlation id, the error code and the number of partitions.
-fn scan_fetch_head(fields: &mut Fields) -> Result<(i32, i16, usize), Malformed> {
-    let correlation_id = fields.header()?;
-    let _throttle_time: i32 = fields.get()?;
-    let (code, _session): (i16, i32) = if fields.version >= 7 { fields.get()? } else { (0, 0) };
-    let partitions = if fields.length()? == 0 { 0 } else { fields.topic()? };
+fn scan_fetch_head(cursor: &mut Cursor, version: i16) -> Result<(i32, i16, usize)> {
+    let (correlation_id, _throttle_time) = (scan_header(cursor)?, cursor.i32()?);
+    let (code, _session) = if version >= SESSIONS_FROM { (cursor.i16()?, cursor.i32()?) } else { (0, 0) };
+    let partitions = if cursor.length()?.unwrap_or(0) == 0 { 0 } else { scan_topic(cursor, version)? };
     Ok((correlation_id, code, partitions))
 }
 
 /// The partition, its error code, its high watermark and the size of its records.
-fn scan_partition(fields: &mut Fields, first: bool) -> Result<(i32, i16, Offset, usize), Malformed> {
+fn scan_partition(cursor: &mut Cursor, version: i16, first: bool) -> Result<(i32, i16, Offset, usize)> {
     if !first {
-        fields.tags()?; // Those of the partition before.
+        cursor.skip_tags()?; // Those of the partition before.
     }
-    let (partition, code) = fields.get()?;
-    let high_watermark = fields.get()?;
-    fields.skip(if fields.version >= 5 { 16 } else { 8 })?; // Last stable offset, log start.
-    for _aborted_transaction in 0..fields.length()? {
-        fields.skip(16)?;
-        fields.tags()?;
+    let (partition, code, high_watermark) = (cursor.i32()?, cursor.i16()?, Offset(cursor.i64()?));
+    cursor.take(if version >= LOG_START_FROM { 16 } else { 8 })?; // Last stable offset, log start.
+    for _aborted_transaction in 0..cursor.length()?.unwrap_or(0) {
+        cursor.take(16)?;
+        cursor.skip_tags()?;
     }
-    fields.skip(if fields.version >= 11 { 4 } else { 0 })?; // Preferred replica.
-    Ok((partition, code, high_watermark, fields.length()?))
+    cursor.take(if version >= RACK_FROM { 4 } else { 0 })?; // Preferred replica.
+    Ok((partition, code, high_watermark, cursor.length()?.unwrap_or(0)))
 }
 
-struct Fields<'a> {
-    input: &'a [u8],
-    version: i16,
-    flexible: bool,
+/// Steps over a topic's name or id, and gives the number of its partitions. Both APIs have ids from the same version on.
+fn scan_topic(cursor: &mut Cursor, version: i16) -> Result<usize> {
+    cursor.topic_key(version >= TOPIC_IDS_FROM)?;
+    Ok(cursor.length()?.unwrap_or(0))
 }
 
-impl<'a> Fields<'a> {
-    fn of<R: HeaderVersion>(input: &'a [u8], version: i16) -> Self {
-        Self { input, version, flexible: R::header_version(version) > 0 }
-    }
-
-    fn get<T: Codec>(&mut self) -> Result<T, Malformed> {
-        T::get(&mut self.input)
-    }
-
-    fn skip(&mut self, count: usize) -> Result<(), Malformed> {
-        take(&mut self.input, count).map(drop)
-    }
-
-    fn varint(&mut self) -> Result<usize, Malformed> {
-        varint::read_u32(&mut self.input).map(|value| value as usize).ok_or(Malformed)
-    }
-
-    /// Of an array or of bytes; null counts as empty.
-    fn length(&mut self) -> Result<usize, Malformed> {
-        if self.flexible { Ok(self.varint()?.saturating_sub(1)) } else { Ok(self.get::<i32>()?.max(0) as usize) }
-    }
-
-    fn tags(&mut self) -> Result<(), Malformed> {
-        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
-            let (_tag, size) = (self.varint()?, self.varint()?);
-            self.skip(size)?;
-        }
-        Ok(())
-    }
-
-    /// Gives the correlation id.
-    fn header(&mut self) -> Result<i32, Malformed> {
-        let correlation_id = self.get()?;
-        self.tags()?;
-        Ok(correlation_id)
-    }
-
-    /// Steps over a topic's name or id, and gives the number of its partitions that follow.
-    fn topic(&mut self) -> Result<usize, Malformed> {
-        let size = match (self.version >= TOPIC_IDS, self.flexible) {
-            (true, _) => 16,
-            (false, true) => self.length()?,
-            (false, false) => self.get::<u16>()?.into(),
-        };
-        self.skip(size)?;
-        self.length()
-    }
+/// Gives the correlation id.
+fn scan_header(cursor: &mut Cursor) -> Result<i32> {
+    let correlation_id = cursor.i32()?;
+    cursor.skip_tags().map(|()| correlation_id)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
+use kafka_protocol::messages::{FetchRequest, FetchResponse, ProduceRequest, TopicName};
 use kafka_protocol::protocol::Message;
 
 use super::*;

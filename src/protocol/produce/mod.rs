@@ -40,7 +40,7 @@ impl<'a> Reader<'a> {
 
     pub fn head(&mut self) -> Result<Head<'a>> {
         let cursor = &mut self.cursor;
-        let (transactional_id, acks, timeout_ms) = (cursor.text()?, i16::from_be_bytes(cursor.fixed()?), cursor.i32()?);
+        let (transactional_id, acks, timeout_ms) = (cursor.text()?, cursor.i16()?, cursor.i32()?);
         Ok(Head { transactional_id, acks, timeout_ms, topics: cursor.length()?.context("the topics are null")? })
     }
 

@@ -213,14 +213,9 @@ impl Batch<'_> {
     /// Returns the greatest timestamp, which some clients leave out of the header.
     fn check_records(&self, mut plain: &[u8]) -> Result<i64, Refusal> {
         let Self { header, config, now_ms, .. } = self;
-        let (earliest, latest) = if config.log_append_time {
-            (i64::MIN, i64::MAX)
-        } else {
-            (
-                now_ms.saturating_sub(config.timestamp_before_max_ms),
-                now_ms.saturating_add(config.timestamp_after_max_ms),
-            )
-        };
+        let earliest = now_ms.saturating_sub(config.timestamp_before_max_ms);
+        let latest = now_ms.saturating_add(config.timestamp_after_max_ms);
+        let (earliest, latest) = if config.log_append_time { (i64::MIN, i64::MAX) } else { (earliest, latest) };
         let mut newest = NO_TIMESTAMP;
         let mut faults = Faults::default();
         for index in 0..header.count {

@@ -217,10 +217,10 @@ impl Shard {
     fn serve(&mut self, origin: Origin, request: BytesMut) -> Result<()> {
         match api_key(&request) {
             Some(ApiKey::Produce) => {
-                let wire::Produce { correlation_id, topic, partition, batch } =
-                    wire::read_produce(&request).context("a produce must have version 9, and one batch")?;
+                let (correlation_id, topic, partition, batch) =
+                    wire::read_produce(&request).ok().context("a produce must have version 9, and one batch")?;
                 let topic = match self.last_topic {
-                    Some(last) if last.name.as_bytes() == topic => last,
+                    Some(last) if last.name.as_str() == topic => last,
                     _ => *self.last_topic.insert(self.topics.find(topic)?),
                 };
                 let origin = Origin { correlation_id, ..origin };
@@ -229,13 +229,14 @@ impl Shard {
             }
             Some(ApiKey::Fetch) => {
                 ensure!(self.inboxes.len() == 1, "a fetch needs --threads 1");
-                let fetch = wire::read_fetch(&request).context("a fetch must have version 12")?;
-                if fetch.opens_session {
+                let (correlation_id, opens_session) =
+                    wire::read_fetch(&request).ok().context("a fetch must have version 12")?;
+                if opens_session {
                     self.session = Some(Session::default());
-                    self.answer(origin, |out| wire::put_fetched(out, fetch.correlation_id, None));
+                    self.answer(origin, |out| wire::put_fetched(out, correlation_id, None));
                 } else {
                     let session = self.session.as_mut().context("a fetch must have a session")?;
-                    session.waiting = Some(Origin { correlation_id: fetch.correlation_id, ..origin });
+                    session.waiting = Some(Origin { correlation_id, ..origin });
                     self.deliver();
                 }
             }

@@ -1,10 +1,12 @@
 //! Produce v9 with one batch and Fetch v12, read and written in place.
 
-use bytes::{Buf, BufMut};
+use anyhow::{Result, bail, ensure};
+use bytes::BufMut;
 
 use crate::load::bare::topics::{Topic, set_len};
 use crate::protocol::batch::Header;
-use crate::protocol::varint;
+use crate::protocol::cursor::{Cursor, TopicKey};
+use crate::protocol::{fetch, produce, varint};
 use crate::types::Offset;
 
 pub const PRODUCE_VERSION: i16 = 9;
@@ -15,32 +17,28 @@ const EMPTY: u8 = 1;
 const ONE_ITEM: u8 = 2;
 const SESSION_ID: i32 = 1;
 
-pub struct Produce<'a> {
-    pub correlation_id: i32,
-    pub topic: &'a [u8],
-    pub partition: i32,
-    pub batch: &'a [u8],
+/// The correlation id and the body, if the request has this version.
+fn read_header(request: &[u8], version: i16) -> Result<(i32, &[u8])> {
+    // The client id is never compact.
+    let mut header = Cursor::new(request, false);
+    let (_api_key, has, correlation_id, _client_id) = (header.i16()?, header.i16()?, header.i32()?, header.text()?);
+    ensure!(has == version && header.fixed()? == [NO_TAGS], "its header differs");
+    Ok((correlation_id, header.take(header.remaining())?))
 }
 
-pub struct Fetch {
-    pub correlation_id: i32,
-    pub opens_session: bool,
+/// The correlation id, the topic, the partition and the batch.
+pub fn read_produce(request: &[u8]) -> Result<(i32, &str, i32, &[u8])> {
+    let (correlation_id, body) = read_header(request, PRODUCE_VERSION)?;
+    let mut reader = produce::Reader::new(body, PRODUCE_VERSION);
+    let (1, (TopicKey::Name(topic), 1)) = (reader.head()?.topics, reader.topic()?) else { bail!("it has more") };
+    let (partition, batch) = reader.partition()?;
+    Ok((correlation_id, topic, partition, batch))
 }
 
-pub fn read_produce(mut request: &[u8]) -> Option<Produce<'_>> {
-    let input = &mut request;
-    let correlation_id = read_header(input, PRODUCE_VERSION)?;
-    let (_transactional_id, _acks_and_timeout) = (compact(input)?, input.split_off(..6)?);
-    expect(input, ONE_ITEM)?;
-    let topic = compact(input)?;
-    expect(input, ONE_ITEM)?;
-    Some(Produce { correlation_id, topic, partition: input.try_get_i32().ok()?, batch: compact(input)? })
-}
-
-pub fn read_fetch(mut request: &[u8]) -> Option<Fetch> {
-    let correlation_id = read_header(&mut request, FETCH_VERSION)?;
-    let _limits_and_session_id = request.split_off(..21)?;
-    Some(Fetch { correlation_id, opens_session: request.try_get_i32().ok()? == 0 })
+/// The correlation id, and whether the fetch opens a session.
+pub fn read_fetch(request: &[u8]) -> Result<(i32, bool)> {
+    let (correlation_id, body) = read_header(request, FETCH_VERSION)?;
+    Ok((correlation_id, fetch::Reader::new(body, FETCH_VERSION).head()?.session_epoch == 0))
 }
 
 pub fn put_acknowledgement(out: &mut Vec<u8>, correlation_id: i32, topic: &Topic, partition: i32, offset: Offset) {
@@ -70,23 +68,6 @@ pub fn put_fetched(out: &mut Vec<u8>, correlation_id: i32, news: Option<(&Topic,
         put_compact(out, batch);
         out.put_slice(&[NO_TAGS, NO_TAGS]);
     });
-}
-
-fn read_header(input: &mut &[u8], version: i16) -> Option<i32> {
-    let (_api_key, has) = (input.try_get_i16().ok()?, input.try_get_i16().ok()?);
-    let (correlation_id, client_id_len) = (input.try_get_i32().ok()?, input.try_get_i16().ok()?);
-    input.split_off(..client_id_len.max(0) as usize)?;
-    expect(input, NO_TAGS)?;
-    (has == version).then_some(correlation_id)
-}
-
-fn expect(input: &mut &[u8], byte: u8) -> Option<()> {
-    (*input.split_off_first()? == byte).then_some(())
-}
-
-fn compact<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = varint::read_u32(input)?.saturating_sub(1);
-    input.split_off(..len as usize)
 }
 
 fn put_frame(out: &mut Vec<u8>, correlation_id: i32, put_fields: impl FnOnce(&mut Vec<u8>)) {
