@@ -80,9 +80,6 @@ pub fn change<'a>(
     }
     let root = levels.remove(ROOT).expect("it cannot be removed");
     let filter = Targets::new().with_default(root).with_targets(levels);
-    FILTER
-        .get()
-        .filter(|_| !validate_only)
-        .map_or(Ok(()), |handle| handle.reload(filter))
-        .map_err(|why| why.to_string())
+    let handle = FILTER.get().filter(|_| !validate_only);
+    handle.map_or(Ok(()), |handle| handle.reload(filter)).map_err(|why| why.to_string())
 }

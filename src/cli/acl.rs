@@ -195,20 +195,9 @@ fn word(term: impl std::fmt::Debug) -> String {
 }
 
 fn operation() -> impl TypedValueParser<Value = Operation> {
-    const WORDS: [&str; 11] = [
-        "all",
-        "read",
-        "write",
-        "create",
-        "delete",
-        "alter",
-        "describe",
-        "cluster-action",
-        "describe-configs",
-        "alter-configs",
-        "idempotent-write",
-    ];
-    PossibleValuesParser::new(WORDS).try_map(|given| {
+    // The later ones are for delegation tokens and two-phase commit.
+    let offered = Operation::ALL.iter().filter(|&&operation| operation <= Operation::IdempotentWrite);
+    PossibleValuesParser::new(offered.map(|&operation| &*word(operation).leak())).try_map(|given| {
         Operation::ALL.iter().copied().find(|&operation| word(operation).eq_ignore_ascii_case(&given)).ok_or("unknown")
     })
 }

@@ -72,9 +72,13 @@ enum Command {
     #[command(subcommand)]
     Tune(tune::Command),
     /// Print a completion script for a shell.
-    Completions(manual::Completions),
+    Completions { shell: clap_complete::Shell },
     /// Print or write the man pages.
-    Man(manual::Man),
+    Man {
+        /// Write a page for every command into this directory, instead of printing the main page.
+        #[arg(long, value_name = "DIRECTORY")]
+        output: Option<std::path::PathBuf>,
+    },
 }
 
 pub fn run() -> ExitCode {
@@ -96,8 +100,8 @@ pub fn run() -> ExitCode {
         Command::Quorum(command) => quorum::run(command),
         Command::Bench(command) => bench::run(*command),
         Command::Tune(command) => tune::run(command),
-        Command::Completions(args) => manual::completions(args, Command::command()),
-        Command::Man(args) => manual::man(args, Command::command()),
+        Command::Completions { shell } => manual::completions(shell, Command::command()),
+        Command::Man { output } => manual::man(output, Command::command()),
     };
     exit::conclude(outcome)
 }

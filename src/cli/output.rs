@@ -177,12 +177,14 @@ fn object(cells: impl IntoIterator<Item = (&'static str, Cell)>) -> Map<String, 
 }
 
 fn align(rows: impl Iterator<Item = Vec<String>>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(NOTHING).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    if table.is_empty() { String::new() } else { table.trim_fmt() + "\n" }
+    let text = render(comfy_table::Table::new().add_rows(rows));
+    if text.is_empty() { text } else { text + "\n" }
+}
+
+/// With no borders, and no line break at the end.
+pub fn render(table: &mut comfy_table::Table) -> String {
+    table.load_style(NOTHING).column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    if table.is_empty() { String::new() } else { table.trim_fmt() }
 }
 
 fn paragraphs(parts: impl Iterator<Item = String>) -> String {

@@ -12,25 +12,7 @@ use crate::client::{Cluster, moves};
 use crate::config::units::positive_size;
 
 #[derive(clap::Args)]
-pub struct Rebalance {
-    /// Brokers that are to hold nothing, such as one that has been drained.
-    #[arg(long, value_name = "NODE,...", value_delimiter = ',')]
-    exclude: Vec<Node>,
-    #[command(flatten)]
-    how: How,
-}
-
-#[derive(clap::Args)]
-pub struct Drain {
-    /// The brokers to empty. They need not be running.
-    #[arg(value_name = "NODE", required = true)]
-    nodes: Vec<Node>,
-    #[command(flatten)]
-    how: How,
-}
-
-#[derive(clap::Args)]
-struct How {
+pub struct How {
     /// Carry the plan out, and wait for its end.
     #[arg(long)]
     execute: bool,
@@ -42,15 +24,7 @@ struct How {
     no_throttle: bool,
 }
 
-pub fn rebalance(args: Rebalance, cluster: &mut Cluster, out: Output) -> Result<()> {
-    run(&args.exclude, Scope::Everything, args.how, cluster, out)
-}
-
-pub fn drain(args: Drain, cluster: &mut Cluster, out: Output) -> Result<()> {
-    run(&args.nodes, Scope::Displaced, args.how, cluster, out)
-}
-
-fn run(leaving: &[Node], scope: Scope, how: How, cluster: &mut Cluster, out: Output) -> Result<()> {
+pub fn run(leaving: &[Node], scope: Scope, how: How, cluster: &mut Cluster, out: Output) -> Result<()> {
     check_known(cluster, leaving)?;
     let ongoing = moves::list(cluster)?;
     let busy = counted(ongoing.len(), "move");
@@ -73,8 +47,8 @@ fn run(leaving: &[Node], scope: Scope, how: How, cluster: &mut Cluster, out: Out
     }
     // With no leader to copy from, such a move would never end.
     changes.keys().try_for_each(|name| layout.leader(name).map(drop))?;
-    let (plan, rates) =
-        (Plan::between_brokers(changes), Rates::between_brokers((!how.no_throttle).then_some(how.throttle)));
+    let plan = Plan::between_brokers(changes);
+    let rates = Rates { throttle: (!how.no_throttle).then_some(how.throttle), log_dir_throttle: None };
     execution::start(cluster, &plan, rates)?;
     note("The moves have started. If this is interrupted they go on, and `bobbin reassign wait` lifts the throttle.");
     execution::finish(cluster, &plan, rates)?;

@@ -104,10 +104,7 @@ pub fn ok_to_stop(nodes: &[Node], cluster: &mut Cluster, out: Output) -> Result<
 fn check_majority(quorum: &Quorum, stopping: &[Node], problems: &mut Problems) {
     let left = quorum.voters.iter().filter(|voter| voter.is_responsive() && !stopping.contains(&voter.node)).count();
     if 2 * left <= quorum.voters.len() {
-        problems.add(
-            "no-majority",
-            "quorum",
-            format!("{left} of {} would be left", counted(quorum.voters.len(), "voter")),
-        );
+        let voters = counted(quorum.voters.len(), "voter");
+        problems.add("no-majority", "quorum", format!("{left} of {voters} would be left"));
     }
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::UnregisterBrokerRequest;
 
 use super::output::{Output, Report, counted};
+use super::reassign::planner::Scope;
 use crate::client::failure::accepted;
 use crate::client::layout::Node;
 use crate::client::{Cluster, members};
@@ -33,9 +34,21 @@ pub enum Command {
     /// Give the lead back to the preferred replicas, or elect replicas that may lack records.
     Elect(leaders::Elect),
     /// Even out replicas and preferred leaders with the fewest moves. Only shows the plan unless --execute is given.
-    Rebalance(balance::Rebalance),
+    Rebalance {
+        /// Brokers that are to hold nothing, such as one that has been drained.
+        #[arg(long, value_name = "NODE,...", value_delimiter = ',')]
+        exclude: Vec<Node>,
+        #[command(flatten)]
+        how: balance::How,
+    },
     /// Move every replica off brokers. Only shows the plan unless --execute is given.
-    Drain(balance::Drain),
+    Drain {
+        /// The brokers to empty. They need not be running.
+        #[arg(value_name = "NODE", required = true)]
+        nodes: Vec<Node>,
+        #[command(flatten)]
+        how: balance::How,
+    },
     /// Show each broker's log directories and how full they are.
     LogDirs(status::LogDirs),
     /// Show or change the controllers that vote.
@@ -58,8 +71,8 @@ pub fn run(command: Command, cluster: &mut Cluster, out: Output) -> Result<()> {
         Command::OkToStop { nodes } => health::ok_to_stop(&nodes, cluster, out),
         Command::Demote(args) => leaders::demote(args, cluster, out),
         Command::Elect(args) => leaders::elect(args, cluster, out),
-        Command::Rebalance(args) => balance::rebalance(args, cluster, out),
-        Command::Drain(args) => balance::drain(args, cluster, out),
+        Command::Rebalance { exclude, how } => balance::run(&exclude, Scope::Everything, how, cluster, out),
+        Command::Drain { nodes, how } => balance::run(&nodes, Scope::Displaced, how, cluster, out),
         Command::LogDirs(args) => status::log_dirs(args, cluster, out),
         Command::Voters(command) => voters::run(command, cluster, out),
         Command::Unregister { node, force } => unregister(node, force, cluster, out),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use crate::cli::output::{note, print};
 use crate::config::{self, BrokerConfig, Loaded};
 use crate::security::Security;
 
@@ -17,13 +18,11 @@ pub struct Args {
 
 pub fn run(Args { file, overrides }: Args) -> anyhow::Result<()> {
     let Loaded { config, warnings } = config::load(file.as_deref(), &overrides)?;
-    let warned = warnings.iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"));
+    warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
     Security::load(&config.security)?;
-    match warned.and_then(|()| summarize(&config, &mut io::stdout())) {
-        // A reader that left early does not change the verdict.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    let mut summary = Vec::new();
+    summarize(&config, &mut summary)?;
+    print(summary)
 }
 
 /// Shows what was understood, so that a value read otherwise than meant stands out.

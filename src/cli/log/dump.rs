@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::segment::{Found, Segment};
@@ -30,10 +30,8 @@ pub fn run(segments: &[PathBuf], with_records: bool, out: Output) -> Result<()> 
     let mut dump = Dump { lines: BufWriter::new(io::stdout().lock()), as_json: out.json, with_records, damaged: 0 };
     segments.iter().try_for_each(|path| dump.segment(path).with_context(|| path.display().to_string()))?;
     dump.lines.flush().map_err(output_error)?;
-    match dump.damaged {
-        0 => Ok(()),
-        count => Err(No(format!("Found damage in {}.", counted(count, "place"))).into()),
-    }
+    ensure!(dump.damaged == 0, No(format!("Found damage in {}.", counted(dump.damaged, "place"))));
+    Ok(())
 }
 
 impl Dump {

@@ -26,17 +26,13 @@ const POLL: Backoff = Backoff::from_millis(50, 1000);
 pub struct Rates {
     /// Bytes per second that each broker may send, and receive, for new replicas, such as 50MiB.
     #[arg(long, value_name = "SIZE", value_parser = positive_size)]
-    throttle: Option<u64>,
+    pub throttle: Option<u64>,
     /// Bytes per second that each broker may copy between its own directories.
     #[arg(long, alias = "replica-alter-log-dirs-throttle", value_name = "SIZE", value_parser = positive_size)]
-    log_dir_throttle: Option<u64>,
+    pub log_dir_throttle: Option<u64>,
 }
 
 impl Rates {
-    pub fn between_brokers(throttle: Option<u64>) -> Self {
-        Self { throttle, log_dir_throttle: None }
-    }
-
     pub fn is_set(self) -> bool {
         self.throttle.or(self.log_dir_throttle).is_some()
     }
@@ -107,10 +103,8 @@ fn check(cluster: &mut Cluster, plan: &Plan) -> Result<BTreeMap<TopicPartition, 
     let (layout, registered) = (cluster.layout_of(plan.topics())?, members::registry(cluster)?.brokers);
     let ongoing = moves::list(cluster)?;
     let before = current(&layout, &ongoing);
-    let mut routes: BTreeMap<_, _> = ongoing
-        .into_iter()
-        .map(|(name, ongoing)| (name, Route { from: ongoing.source(), to: ongoing.target() }))
-        .collect();
+    let under_way = ongoing.into_iter().map(|(name, it)| (name, Route { from: it.source(), to: it.target() }));
+    let mut routes = BTreeMap::from_iter(under_way);
     for (name, to) in &plan.replicas {
         layout.partition(name)?;
         if let Some(node) = to.iter().find(|node| !registered.contains_key(node)) {

@@ -1,11 +1,10 @@
 //! Tables for people and JSON for scripts.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
-use comfy_table::{ContentArrangement, Table, presets};
+use comfy_table::{ContentArrangement, Table};
 
 use super::finding::{Attempt, Item, Status};
+use crate::cli::output::render;
 
 const PROSE_WIDTH: u16 = 120;
 
@@ -15,20 +14,11 @@ pub fn print(json: bool, document: &serde_json::Value, paragraphs: impl FnOnce()
         true => serde_json::to_string_pretty(document)?,
         false => Vec::from_iter(paragraphs().into_iter().filter(|text| !text.is_empty())).join("\n\n"),
     };
-    match writeln!(io::stdout(), "{text}") {
-        // A reader that left early does not change the verdict.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    crate::cli::output::print(text + "\n")
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     render(Table::new().set_header(header).add_rows(rows))
-}
-
-fn render(table: &mut Table) -> String {
-    table.load_style(presets::NOTHING).column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    if table.is_empty() { String::new() } else { table.trim_fmt() }
 }
 
 pub fn items(items: &[Item]) -> String {
