@@ -11,13 +11,12 @@ use kafka_protocol::messages::{
     DescribeAclsResponse,
 };
 
-use super::convert::{code_and_message, text};
+use super::convert::{invalid, text};
+use super::forward::{ITEMS_PER_COMMAND, verdicts_of};
 use super::prelude::*;
 use crate::controller::{Command, Outcome, Rejection};
 use crate::security::acl::{ANY, Acl, Filter, Host, Search, Term};
 
-/// A command is decided in one turn of the controller's reactor.
-const ACLS_PER_COMMAND: usize = 500;
 /// An entry, or a filter of entries.
 const ACL: Shape = shape! {
     resource_type: i8,
@@ -69,13 +68,9 @@ impl Handler for DescribeAclsRequest {
         })
         .await
     }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(DescribeAclsResponse::default().with_error_code(code).with_error_message(message))
-    }
 }
 
-impl_answer! { DescribeAclsResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { DescribeAclsResponse, message: error_message, errors: error_code }
 
 impl Handler for CreateAclsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=3;
@@ -87,21 +82,16 @@ impl Handler for CreateAclsRequest {
             return call.refuse::<Self>(no_authorizer());
         }
         let (request, mut verdicts): (Self, _) = (call.decode()?, Vec::new());
-        for creations in request.creations.chunks(ACLS_PER_COMMAND) {
+        for creations in request.creations.chunks(ITEMS_PER_COMMAND) {
             let read = Vec::from_iter(creations.iter().map(|creation| acl_of(creation).map_err(invalid)));
             let acls = Vec::from_iter(read.iter().flatten().cloned());
             let count = acls.len();
-            let mut decided = match api.forward(access, Command::AddAcls(acls)).await {
-                Ok(Outcome::Verdicts(decided)) if decided.len() == count => decided.into_iter(),
-                other => vec![other.map(drop); count].into_iter(),
-            };
+            let mut decided = verdicts_of(api.forward(access, Command::AddAcls(acls)).await, count).into_iter();
             verdicts.extend(read.into_iter().map(|acl| acl.and_then(|_| decided.next().expect("each has a verdict"))));
         }
         api.respond_sized(call, verdicts.len(), move || {
-            let results = verdicts.iter().map(code_and_message);
-            let result =
-                |(code, message)| AclCreationResult::default().with_error_code(code).with_error_message(message);
-            CreateAclsResponse::default().with_results(results.map(result).collect())
+            let results = verdicts.iter().map(|verdict| answer_for!(AclCreationResult, verdict));
+            CreateAclsResponse::default().with_results(results.collect())
         })
         .await
     }
@@ -112,7 +102,7 @@ impl Handler for CreateAclsRequest {
     }
 }
 
-impl_answer! { CreateAclsResponse, throttle: throttle_time_ms, errors: results.error_code }
+impl_answer! { CreateAclsResponse, errors: results.error_code }
 
 impl Handler for DeleteAclsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=3;
@@ -129,9 +119,8 @@ impl Handler for DeleteAclsRequest {
         let entries = outcomes.iter().map(|outcome| 1 + removed_by(outcome).len()).sum();
         api.respond_sized(call, entries, move || {
             let results = outcomes.iter().map(|outcome| {
-                let (code, message) = code_and_message(outcome);
-                let result = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
-                result.with_matching_acls(removed_by(outcome).iter().map(deleted).collect())
+                let removed = removed_by(outcome).iter().map(deleted);
+                answer_for!(DeleteAclsFilterResult, outcome).with_matching_acls(removed.collect())
             });
             DeleteAclsResponse::default().with_filter_results(results.collect())
         })
@@ -144,14 +133,10 @@ impl Handler for DeleteAclsRequest {
     }
 }
 
-impl_answer! { DeleteAclsResponse, throttle: throttle_time_ms, errors: filter_results.error_code }
+impl_answer! { DeleteAclsResponse, errors: filter_results.error_code }
 
 fn no_authorizer() -> Rejection {
     Rejection::new(ErrorCode::SecurityDisabled, "authorizer.class.name is not set.")
-}
-
-fn invalid(why: String) -> Rejection {
-    Rejection::new(ErrorCode::InvalidRequest, why)
 }
 
 fn unless_any<T: Term>(code: i8) -> Result<Option<T>, String> {

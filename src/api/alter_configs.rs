@@ -8,8 +8,8 @@ use kafka_protocol::messages::{
     alter_configs_response, incremental_alter_configs_response,
 };
 
-use super::convert::{code_and_message, without_repeats};
-use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC, guarded_as};
+use super::convert::{invalid, without_repeats};
+use super::describe_configs::{BROKER, GROUP, LOGGERS, TOPIC, guarded_as, has_no_settings};
 use super::prelude::*;
 use crate::config::{CORDONED, Edit, cordoned_paths};
 use crate::controller::{Command, Configure, Rejection, check_topic_name};
@@ -43,18 +43,15 @@ impl Handler for AlterConfigsRequest {
             edits: resource.configs.into_iter().map(|setting| (setting.name, SET, setting.value)).collect(),
         });
         let results = configure(api, resources.collect(), true, request.validate_only, access).await;
-        let responses = results.map(|(resource, (code, message))| {
-            alter_configs_response::AlterConfigsResourceResponse::default()
-                .with_resource_type(resource.kind)
-                .with_resource_name(resource.name)
-                .with_error_code(code)
-                .with_error_message(message)
+        let responses = results.map(|(resource, outcome)| {
+            let response = answer_for!(alter_configs_response::AlterConfigsResourceResponse, &outcome);
+            response.with_resource_type(resource.kind).with_resource_name(resource.name)
         });
         call.answer(AlterConfigsResponse::default().with_responses(responses.collect()))
     }
 }
 
-impl_answer! { AlterConfigsResponse, throttle: throttle_time_ms, errors: responses.error_code }
+impl_answer! { AlterConfigsResponse, errors: responses.error_code }
 
 impl Handler for IncrementalAlterConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -76,18 +73,15 @@ impl Handler for IncrementalAlterConfigsRequest {
             edits: resource.configs.into_iter().map(|edit| (edit.name, edit.config_operation, edit.value)).collect(),
         });
         let results = configure(api, resources.collect(), false, request.validate_only, access).await;
-        let responses = results.map(|(resource, (code, message))| {
-            incremental_alter_configs_response::AlterConfigsResourceResponse::default()
-                .with_resource_type(resource.kind)
-                .with_resource_name(resource.name)
-                .with_error_code(code)
-                .with_error_message(message)
+        let responses = results.map(|(resource, outcome)| {
+            let response = answer_for!(incremental_alter_configs_response::AlterConfigsResourceResponse, &outcome);
+            response.with_resource_type(resource.kind).with_resource_name(resource.name)
         });
         call.answer(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
     }
 }
 
-impl_answer! { IncrementalAlterConfigsResponse, throttle: throttle_time_ms, errors: responses.error_code }
+impl_answer! { IncrementalAlterConfigsResponse, errors: responses.error_code }
 
 async fn configure<E: Env>(
     api: &Api<E>,
@@ -95,7 +89,7 @@ async fn configure<E: Env>(
     replaces: bool,
     validate_only: bool,
     access: &Access,
-) -> impl Iterator<Item = (Resource, (i16, Option<StrBytes>))> {
+) -> impl Iterator<Item = (Resource, Result<(), Rejection>)> {
     let resources = without_repeats(resources, |resource| (resource.kind, resource.name.clone()));
     let (mut commands, mut local) = (Vec::new(), Vec::new());
     for (resource, unique) in &resources {
@@ -107,16 +101,14 @@ async fn configure<E: Env>(
             GROUP => commands.push(change.map(Command::ConfigureGroup)),
             BROKER => commands.push(change.and_then(|change| check_cordon(api, change)).map(Command::ConfigureBroker)),
             LOGGERS => local.push(change.and_then(|change| configure_loggers(api, &change))),
-            other => {
-                commands.push(change.and(Err(invalid(format!("Resources of type {other} have no settings here.")))))
-            }
+            other => commands.push(change.and(Err(has_no_settings(other)))),
         }
     }
     let (mut decided, mut local) =
         (api.run_commands(access, commands).await.into_iter().map(|it| it.map(drop)), local.into_iter());
     resources.into_iter().map(move |(resource, _)| {
         let outcome = if resource.kind == LOGGERS { local.next() } else { decided.next() };
-        (resource, code_and_message(&outcome.expect("each resource has an outcome")))
+        (resource, outcome.expect("each resource has an outcome"))
     })
 }
 
@@ -138,7 +130,7 @@ fn configure_loggers<E: Env>(api: &Api<E>, change: &Configure) -> Result<(), Rej
         return Err(invalid(format!("This is broker {node}, and each broker sets its own loggers.")));
     }
     if change.replaces || change.edits.values().any(|edit| matches!(edit, Edit::Append(_) | Edit::Subtract(_))) {
-        return Err(invalid("A logger's level is set or deleted, by IncrementalAlterConfigs.".to_owned()));
+        return Err(invalid("A logger's level is set or deleted, by IncrementalAlterConfigs."));
     }
     let levels = change.edits.iter().map(|(target, edit)| match edit {
         Edit::Set(level) => (target.as_str(), Some(level.as_str())),
@@ -147,13 +139,9 @@ fn configure_loggers<E: Env>(api: &Api<E>, change: &Configure) -> Result<(), Rej
     logging::change(levels, change.validate_only).map_err(|why| Rejection::new(ErrorCode::InvalidConfig, why))
 }
 
-fn invalid(message: String) -> Rejection {
-    Rejection::new(ErrorCode::InvalidRequest, message)
-}
-
 fn check_topic(change: Configure) -> Result<Configure, Rejection> {
     if change.name.is_empty() {
-        return Err(invalid("Topics have no defaults of their own: change those of the brokers.".to_owned()));
+        return Err(invalid("Topics have no defaults of their own: change those of the brokers."));
     }
     check_topic_name(&change.name).map(|()| change)
 }

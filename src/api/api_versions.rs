@@ -38,7 +38,7 @@ impl Handler for ApiVersionsRequest {
     }
 }
 
-impl_answer! { ApiVersionsResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { ApiVersionsResponse, errors: error_code }
 
 impl<E: Env> Api<E> {
     /// Also served before authentication, when there is nobody to charge it to.

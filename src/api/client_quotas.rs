@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     alter_client_quotas_response as altered, describe_client_quotas_response as described,
 };
 
-use super::convert::{code_and_message, text, without_repeats};
+use super::convert::{invalid, text, without_repeats};
 use super::prelude::*;
 use crate::controller::{Command, QuotaChange, Rejection};
 use crate::metadata::{Image, QuotaEntity, QuotaKind, Scope};
@@ -20,10 +20,6 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
 
-fn invalid(message: impl Into<String>) -> Rejection {
-    Rejection::new(ErrorCode::InvalidRequest, message)
-}
-
 impl Handler for DescribeClientQuotasRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
     const SHAPE: Shape = shape! { components: [{ entity_type: string, match_type: i8, match: string }], strict: bool };
@@ -33,11 +29,7 @@ impl Handler for DescribeClientQuotasRequest {
         let (request, image): (Self, _) = (call.decode()?, api.shard.view().image.clone());
         api.respond_sized(call, image.quotas.len(), move || {
             let entries = matching(&request, &image);
-            let (code, message) = code_and_message(&entries);
-            DescribeClientQuotasResponse::default()
-                .with_error_code(code)
-                .with_error_message(message)
-                .with_entries(entries.ok())
+            answer_for!(DescribeClientQuotasResponse, &entries).with_entries(entries.ok())
         })
         .await
     }
@@ -47,7 +39,7 @@ impl Handler for DescribeClientQuotasRequest {
     }
 }
 
-impl_answer! { DescribeClientQuotasResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { DescribeClientQuotasResponse, errors: error_code }
 
 impl Handler for AlterClientQuotasRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -75,10 +67,8 @@ impl Handler for AlterClientQuotasRequest {
             Ok(Command::SetQuotas(QuotaChange { entity, limits, validate_only: request.validate_only }))
         });
         let outcomes = api.run_commands(access, commands).await;
-        let answers = entries.into_iter().zip(outcomes).map(|((entry, _), outcome)| {
-            let (code, message) = code_and_message(&outcome);
-            altered::EntryData::default().with_entity(echoed(entry)).with_error_code(code).with_error_message(message)
-        });
+        let answers = entries.into_iter().zip(outcomes);
+        let answers = answers.map(|((entry, _), it)| answer_for!(altered::EntryData, &it).with_entity(echoed(entry)));
         call.answer(AlterClientQuotasResponse::default().with_entries(answers.collect()))
     }
 
@@ -90,13 +80,11 @@ impl Handler for AlterClientQuotasRequest {
     }
 }
 
-impl_answer! { AlterClientQuotasResponse, throttle: throttle_time_ms, errors: entries.error_code }
+impl_answer! { AlterClientQuotasResponse, errors: entries.error_code }
 
 fn echoed(entry: EntryData) -> Vec<altered::EntityData> {
-    let parts = entry.entity.into_iter();
-    parts
-        .map(|it| altered::EntityData::default().with_entity_type(it.entity_type).with_entity_name(it.entity_name))
-        .collect()
+    let part = |kind, name| altered::EntityData::default().with_entity_type(kind).with_entity_name(name);
+    entry.entity.into_iter().map(|it| part(it.entity_type, it.entity_name)).collect()
 }
 
 fn entity_of(entry: &EntryData) -> Result<QuotaEntity, Rejection> {

@@ -2,17 +2,42 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
+use std::ops::Deref;
 use std::time::Duration;
 
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::controller::Rejection;
+use crate::protocol::cursor::TopicKey;
 use crate::shard::Isolation;
-use crate::types::{ErrorCode, LeaderEpoch, NodeId};
+use crate::types::{ErrorCode, Id, LeaderEpoch, NodeId};
 
 /// No topic has a longer name, so one that is longer need not be hashed for each of its partitions.
 pub const MAX_TOPIC_LEN: usize = 255;
+
+/// A `TopicKey` with a copy of the name, since a slice would keep its whole request in memory.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum OwnedTopicKey<Name> {
+    Name(Name),
+    Id(Id),
+}
+
+impl<Name: Deref<Target = str> + for<'a> From<&'a str>> OwnedTopicKey<Name> {
+    pub fn new(key: TopicKey) -> Self {
+        match key {
+            TopicKey::Name(name) => Self::Name(name.into()),
+            TopicKey::Id(id) => Self::Id(id),
+        }
+    }
+
+    pub fn key(&self) -> TopicKey<'_> {
+        match self {
+            Self::Name(name) => TopicKey::Name(name),
+            Self::Id(id) => TopicKey::Id(*id),
+        }
+    }
+}
 
 pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
@@ -46,6 +71,10 @@ pub fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch != -1).then_some(LeaderEpoch(epoch))
 }
 
+pub fn invalid(message: impl Into<String>) -> Rejection {
+    Rejection::new(ErrorCode::InvalidRequest, message)
+}
+
 /// The error code and message of a response.
 pub fn code_and_message<T>(result: &Result<T, Rejection>) -> (i16, Option<StrBytes>) {
     // A message may quote the client, and must still fit a string of the old versions.
@@ -66,9 +95,7 @@ pub fn without_repeats<T, K: Eq + Hash>(items: Vec<T>, key: impl Fn(&T) -> K) ->
     for item in items {
         match *places.entry(key(&item)).or_insert(kept.len()) {
             place if place == kept.len() => kept.push((item, Ok(()))),
-            place => {
-                kept[place].1 = Err(Rejection::new(ErrorCode::InvalidRequest, "The request names this more than once."))
-            }
+            place => kept[place].1 = Err(invalid("The request names this more than once.")),
         }
     }
     kept

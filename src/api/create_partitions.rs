@@ -3,7 +3,7 @@
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
-use super::convert::{code_and_message, node_ids, without_repeats};
+use super::convert::{node_ids, without_repeats};
 use super::prelude::*;
 use crate::controller::{Command, MorePartitions};
 
@@ -22,26 +22,18 @@ impl Handler for CreatePartitionsRequest {
         let commands = topics.iter().map(|(topic, unique)| {
             unique.clone()?;
             access.require(Operation::Alter, Resource::Topic(&topic.name))?;
-            Ok(Command::AddPartitions(MorePartitions {
-                topic: topic.name.to_string(),
-                total: topic.count,
-                assignment: topic
-                    .assignments
-                    .as_ref()
-                    .map(|all| all.iter().map(|one| node_ids(&one.broker_ids)).collect()),
-                validate_only: request.validate_only,
-            }))
+            let assignment =
+                topic.assignments.as_ref().map(|all| all.iter().map(|it| node_ids(&it.broker_ids)).collect());
+            let (name, validate_only) = (topic.name.to_string(), request.validate_only);
+            Ok(Command::AddPartitions(MorePartitions { topic: name, total: topic.count, assignment, validate_only }))
         });
         let outcomes = api.run_commands(access, commands).await;
-        let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
-            let (code, message) = code_and_message(&outcome);
-            CreatePartitionsTopicResult::default()
-                .with_name(topic.name)
-                .with_error_code(code)
-                .with_error_message(message)
-        });
+        let results = topics
+            .into_iter()
+            .zip(outcomes)
+            .map(|((topic, _), outcome)| answer_for!(CreatePartitionsTopicResult, &outcome).with_name(topic.name));
         call.answer(CreatePartitionsResponse::default().with_results(results.collect()))
     }
 }
 
-impl_answer! { CreatePartitionsResponse, throttle: throttle_time_ms, errors: results.error_code }
+impl_answer! { CreatePartitionsResponse, errors: results.error_code }

@@ -6,7 +6,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 
-use super::convert::{code_and_message, node_ids, without_repeats};
+use super::convert::{invalid, node_ids, without_repeats};
 use super::describe_configs::ENTRIES_PER_TOPIC;
 use super::prelude::*;
 use crate::config::BrokerConfig;
@@ -35,23 +35,19 @@ impl Handler for CreateTopicsRequest {
         let request: Self = call.decode()?;
         let (view, is_too_many) = (api.shard.view(), request.topics.len() > MAX_TOPICS);
         let config = view.config.clone();
-        let mut topics = Vec::new();
-        for (topic, unique) in without_repeats(request.topics, |topic| topic.name.clone()) {
-            let checked = match is_too_many {
-                true => Err(Rejection::new(
-                    ErrorCode::PolicyViolation,
-                    format!("A request makes at most {MAX_TOPICS} topics."),
-                )),
-                false => {
-                    unique.and_then(|()| access.require_for_topic(Operation::Create, &topic.name)).and_then(|()| {
-                        // Clients that create what may exist look for this error, whatever else is wrong.
-                        let taken = view.image.topic_named(&topic.name).map(|_| Rejection::topic_exists(&topic.name));
-                        check(&topic, &config, request.validate_only).map_err(|other| taken.unwrap_or(other))
-                    })
-                }
-            };
-            topics.push((topic.name, checked));
-        }
+        let admit = |topic: &CreatableTopic, unique: Result<(), Rejection>| {
+            if is_too_many {
+                let message = format!("A request makes at most {MAX_TOPICS} topics.");
+                return Err(Rejection::new(ErrorCode::PolicyViolation, message));
+            }
+            unique?;
+            access.require_for_topic(Operation::Create, &topic.name)?;
+            // Clients that create what may exist look for this error, whatever else is wrong.
+            let taken = view.image.topic_named(&topic.name).map(|_| Rejection::topic_exists(&topic.name));
+            check(topic, &config, request.validate_only).map_err(|other| taken.unwrap_or(other))
+        };
+        let topics = without_repeats(request.topics, |topic| topic.name.clone()).into_iter();
+        let topics = Vec::from_iter(topics.map(|(topic, unique)| (topic.name.clone(), admit(&topic, unique))));
         let outcomes =
             api.run_commands(access, topics.iter().map(|(_, topic)| topic.clone().map(Command::CreateTopic))).await;
         let access = access.detached();
@@ -66,12 +62,12 @@ impl Handler for CreateTopicsRequest {
     }
 }
 
-impl_answer! { CreateTopicsResponse, throttle: throttle_time_ms, errors: topics.error_code }
+impl_answer! { CreateTopicsResponse, errors: topics.error_code }
 
 fn check(topic: &CreatableTopic, config: &BrokerConfig, validate_only: bool) -> Result<NewTopic, Rejection> {
     let invalid_config = |message: String| Rejection::new(ErrorCode::InvalidConfig, message);
     if topic.name.as_str() == "__cluster_metadata" {
-        return Err(Rejection::new(ErrorCode::InvalidRequest, "This name is reserved for the metadata log."));
+        return Err(invalid("This name is reserved for the metadata log."));
     }
     let mut overrides = BTreeMap::new();
     for setting in &topic.configs {
@@ -95,8 +91,7 @@ fn manual_assignment(topic: &CreatableTopic) -> Result<Option<Vec<Vec<NodeId>>>,
         return Ok(None);
     }
     if (topic.num_partitions, topic.replication_factor) != (-1, -1) {
-        let message = "With a manual assignment, the partition count and the replication factor must be -1.";
-        return Err(Rejection::new(ErrorCode::InvalidRequest, message));
+        return Err(invalid("With a manual assignment, the partition count and the replication factor must be -1."));
     }
     let mut assigned: Vec<_> = topic.assignments.iter().collect();
     assigned.sort_by_key(|partition| partition.partition_index);
@@ -113,8 +108,7 @@ fn describe(
     config: &BrokerConfig,
     access: &Access,
 ) -> CreatableTopicResult {
-    let (code, message) = code_and_message(&made);
-    let result = CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);
+    let result = answer_for!(CreatableTopicResult, &made).with_name(name);
     let Ok((id, topic)) = made else { return result };
     if !access.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
         return result.with_topic_id(id.0).with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());

@@ -53,4 +53,4 @@ impl Handler for DeleteRecordsRequest {
     }
 }
 
-impl_answer! { DeleteRecordsResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
+impl_answer! { DeleteRecordsResponse, errors: topics.partitions.error_code }

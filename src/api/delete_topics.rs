@@ -4,7 +4,7 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use uuid::Uuid;
 
-use super::convert::{code_and_message, topic_name, without_repeats};
+use super::convert::{invalid, topic_name, without_repeats};
 use super::prelude::*;
 use crate::controller::{Command, Outcome, Rejection, TopicRef};
 use crate::types::Id;
@@ -28,21 +28,15 @@ impl Handler for DeleteTopicsRequest {
         let may_delete_all = access.may(Operation::Delete, Resource::Cluster);
         let is_visible = |name: &str| may_delete_all || access.may(Operation::Describe, Resource::Topic(name));
         let asked = without_repeats(asked, |(name, id): &(Option<TopicName>, Uuid)| {
-            match name
-                .as_ref()
-                .filter(|name| id.is_nil() && is_visible(name))
-                .and_then(|name| view.image.topic_named(name))
-            {
-                Some(topic) => (None, topic.id.0),
-                None => (name.clone(), *id),
-            }
+            let visible = name.as_ref().filter(|name| id.is_nil() && is_visible(name));
+            let known = visible.and_then(|name| view.image.topic_named(name));
+            known.map_or((name.clone(), *id), |topic| (None, topic.id.0))
         });
         let commands = asked.iter().map(|((name, id), unique)| {
             if !api.shard.config.delete_topic_enable {
-                let code = if version >= DISABLED_ERROR_FROM {
-                    ErrorCode::TopicDeletionDisabled
-                } else {
-                    ErrorCode::InvalidRequest
+                let code = match version {
+                    DISABLED_ERROR_FROM.. => ErrorCode::TopicDeletionDisabled,
+                    _ => ErrorCode::InvalidRequest,
                 };
                 return Err(Rejection::new(code, "The broker has delete.topic.enable=false."));
             }
@@ -63,24 +57,20 @@ impl Handler for DeleteTopicsRequest {
                     }
                     Ok(Command::DeleteTopic(TopicRef::Id(Id(*id))))
                 }
-                _ => Err(Rejection::new(ErrorCode::InvalidRequest, "Give either a topic's name or its id.")),
+                _ => Err(invalid("Give either a topic's name or its id.")),
             }
         });
         let outcomes = api.run_commands(access, commands).await;
         let results = asked.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
-            let (code, message) = code_and_message(&outcome);
+            let result = answer_for!(DeletableTopicResult, &outcome);
             let (name, id) = match outcome {
                 Ok(Outcome::Deleted { id, name }) => (Some(topic_name(&name)), id.0),
                 _ => asked,
             };
-            DeletableTopicResult::default()
-                .with_name(name)
-                .with_topic_id(id)
-                .with_error_code(code)
-                .with_error_message(message)
+            result.with_name(name).with_topic_id(id)
         });
         call.answer(DeleteTopicsResponse::default().with_responses(results.collect()))
     }
 }
 
-impl_answer! { DeleteTopicsResponse, throttle: throttle_time_ms, errors: responses.error_code }
+impl_answer! { DeleteTopicsResponse, errors: responses.error_code }

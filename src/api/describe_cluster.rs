@@ -7,8 +7,9 @@ use super::convert::{broker_id, text};
 use super::describe_quorum::addresses;
 use super::listener_view::ListenerView;
 use super::prelude::*;
+use crate::controller::Rejection;
 use crate::controller::service::Service;
-use crate::metadata::BrokerState;
+use crate::metadata::{BrokerState, Image};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -26,13 +27,10 @@ impl Handler for DescribeClusterRequest {
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
         let request: Self = call.decode()?;
-        let response = DescribeClusterResponse::default();
         if request.endpoint_type != BROKERS {
             let is_known = request.endpoint_type == CONTROLLERS;
             let code = if is_known { ErrorCode::MismatchedEndpointType } else { ErrorCode::UnsupportedEndpointType };
-            return call.answer(
-                response.with_error_code(code.code()).with_error_message(Some("This endpoint is a broker's.".into())),
-            );
+            return call.refuse::<Self>(Rejection::new(code, "This endpoint is a broker's."));
         }
         let view = api.shard.view();
         let brokers = view.image.brokers.values().filter_map(|broker| {
@@ -46,47 +44,30 @@ impl Handler for DescribeClusterRequest {
                     .with_is_fenced(is_fenced)
             })
         });
-        let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
-        call.answer(
-            response
-                .with_cluster_id(text(&view.image.identity.cluster_id))
-                .with_controller_id(
-                    ListenerView::of(&view.image, &caller.listener).controller(api.shard.config.node_id),
-                )
-                .with_brokers(brokers.collect())
-                .with_cluster_authorized_operations(operations),
-        )
+        let controller = ListenerView::of(&view.image, &caller.listener).controller(api.shard.config.node_id);
+        let response = describe(&request, &view.image, access);
+        call.answer(response.with_controller_id(controller).with_brokers(brokers.collect()))
     }
 
-    async fn serve_as_controller<E: Env>(
-        controller: &Service<E>,
-        call: Call,
-        access: &Access,
-    ) -> Result<Output, Fatal> {
-        let (request, image): (Self, _) = (call.decode()?, controller.quorum.image());
-        let response = DescribeClusterResponse::default();
+    async fn serve_as_controller<E: Env>(at: &Service<E>, call: Call, access: &Access) -> Result<Output, Fatal> {
+        let (request, image): (Self, _) = (call.decode()?, at.quorum.image());
         if request.endpoint_type != CONTROLLERS {
-            let response = response.with_error_code(ErrorCode::MismatchedEndpointType.code());
-            return call.answer(response.with_error_message(Some("This endpoint is a controller's.".into())));
+            let why = Rejection::new(ErrorCode::MismatchedEndpointType, "This endpoint is a controller's.");
+            return call.refuse::<Self>(why);
         }
-        let voters = addresses(&controller.config.cluster, &image).into_iter().map(|(node, address)| {
+        let voters = addresses(&at.config.cluster, &image).into_iter().map(|(node, address)| {
             let described = DescribeClusterBroker::default().with_broker_id(BrokerId(node.0));
             described.with_host(text(&address.host)).with_port(address.port.into())
         });
-        let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
-        call.answer(
-            response
-                .with_endpoint_type(CONTROLLERS)
-                .with_cluster_id(text(&image.identity.cluster_id))
-                .with_controller_id(broker_id(controller.quorum.leader()))
-                .with_brokers(voters.collect())
-                .with_cluster_authorized_operations(operations),
-        )
-    }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(DescribeClusterResponse::default().with_error_code(code).with_error_message(message))
+        let response = describe(&request, &image, access).with_endpoint_type(CONTROLLERS);
+        call.answer(response.with_controller_id(broker_id(at.quorum.leader())).with_brokers(voters.collect()))
     }
 }
 
-impl_answer! { DescribeClusterResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { DescribeClusterResponse, message: error_message, errors: error_code }
+
+fn describe(request: &DescribeClusterRequest, image: &Image, access: &Access) -> DescribeClusterResponse {
+    let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
+    let response = DescribeClusterResponse::default().with_cluster_id(text(&image.identity.cluster_id));
+    response.with_cluster_authorized_operations(operations)
+}

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::convert::{code_and_message, without_repeats};
+use super::convert::{invalid, without_repeats};
 use super::prelude::*;
 use crate::config::{BrokerConfig, Described, Synonym};
 use crate::controller::{Rejection, check_topic_name};
@@ -37,21 +36,14 @@ impl Handler for DescribeConfigsRequest {
         api.respond_sized(call, request.resources.len() * ENTRIES_PER_TOPIC, move || {
             let resources = without_repeats(request.resources, |r| (r.resource_type, r.resource_name.clone()));
             let results = resources.into_iter().map(|(resource, _)| {
-                let allowed = access
-                    .require(Operation::DescribeConfigs, guarded_as(resource.resource_type, &resource.resource_name));
-                let settings = allowed.and_then(|()| settings_of(&resource, &view.image, &view.config));
-                let (code, message) = code_and_message(&settings);
+                let (kind, name) = (resource.resource_type, &resource.resource_name);
+                let allowed = access.require(Operation::DescribeConfigs, guarded_as(kind, name));
+                let settings = allowed.and_then(|()| settings_of(kind, name, &view.image, &view.config));
+                let result = answer_for!(DescribeConfigsResult, &settings);
                 let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
-                let asked =
-                    settings.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&*setting.name));
-                DescribeConfigsResult::default()
-                    .with_error_code(code)
-                    .with_error_message(message)
-                    .with_configs(
-                        asked.map(|s| describe(s, request.include_synonyms, request.include_documentation)).collect(),
-                    )
-                    .with_resource_type(resource.resource_type)
-                    .with_resource_name(resource.resource_name.clone())
+                let asked = settings.into_iter().flatten().filter(|it| keys.is_empty() || keys.contains(&*it.name));
+                let configs = asked.map(|it| describe(it, request.include_synonyms, request.include_documentation));
+                result.with_configs(configs.collect()).with_resource_type(kind).with_resource_name(name.clone())
             });
             DescribeConfigsResponse::default().with_results(results.collect())
         })
@@ -59,7 +51,7 @@ impl Handler for DescribeConfigsRequest {
     }
 }
 
-impl_answer! { DescribeConfigsResponse, throttle: throttle_time_ms, errors: results.error_code }
+impl_answer! { DescribeConfigsResponse, errors: results.error_code }
 
 /// The resource whose ACLs guard these settings.
 pub(super) fn guarded_as(kind: i8, name: &str) -> Resource<'_> {
@@ -70,13 +62,13 @@ pub(super) fn guarded_as(kind: i8, name: &str) -> Resource<'_> {
     }
 }
 
-fn settings_of(
-    resource: &DescribeConfigsResource,
-    image: &Image,
-    config: &BrokerConfig,
-) -> Result<Vec<Described>, Rejection> {
-    let (name, node) = (&*resource.resource_name, config.node_id.0);
-    match resource.resource_type {
+pub(super) fn has_no_settings(kind: i8) -> Rejection {
+    invalid(format!("Resources of type {kind} have no settings here."))
+}
+
+fn settings_of(kind: i8, name: &str, image: &Image, config: &BrokerConfig) -> Result<Vec<Described>, Rejection> {
+    let node = config.node_id.0;
+    match kind {
         TOPIC => {
             check_topic_name(name)?;
             let topic = image.topic_named(name).ok_or_else(Rejection::unknown_topic)?;
@@ -86,17 +78,13 @@ fn settings_of(
             }
             Ok(config.describe_topic(&overrides))
         }
-        GROUP if name.is_empty() => Err(Rejection::new(ErrorCode::InvalidRequest, "The group id is empty.")),
+        GROUP if name.is_empty() => Err(invalid("The group id is empty.")),
         GROUP => Ok(config.describe_group(image.group_overrides.get(name).map(AsRef::as_ref))),
         BROKER if name.is_empty() => Ok(config.describe_cluster_defaults()),
         BROKER if name.parse() == Ok(node) => Ok(config.describe_broker()),
         LOGGERS if name.parse() == Ok(node) => Ok(logging::levels().into_iter().map(Described::logger).collect()),
-        BROKER | LOGGERS => {
-            Err(Rejection::new(ErrorCode::InvalidRequest, format!("This is broker {node}, not {name:?}.")))
-        }
-        other => {
-            Err(Rejection::new(ErrorCode::InvalidRequest, format!("Resources of type {other} have no settings here.")))
-        }
+        BROKER | LOGGERS => Err(invalid(format!("This is broker {node}, not {name:?}."))),
+        other => Err(has_no_settings(other)),
     }
 }
 

@@ -39,7 +39,7 @@ impl Handler for DescribeProducersRequest {
     }
 }
 
-impl_answer! { DescribeProducersResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
+impl_answer! { DescribeProducersResponse, errors: topics.partitions.error_code }
 
 fn answer((index, list): (i32, Result<Vec<ProducerSummary>, ErrorCode>)) -> PartitionResponse {
     let state = |producer: ProducerSummary| {

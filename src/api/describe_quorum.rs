@@ -12,7 +12,7 @@ use super::prelude::*;
 use crate::config::{Address, ClusterConfig};
 use crate::controller::quorum::{Member, Status};
 use crate::controller::service::Service;
-use crate::controller::{Command, Outcome};
+use crate::controller::{Command, Outcome, Rejection};
 use crate::env::timeout;
 use crate::metadata::{Image, QuorumRole};
 use crate::types::NodeId;
@@ -29,16 +29,12 @@ impl Handler for DescribeQuorumRequest {
     const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
-        let (request, version): (Self, _) = (call.decode()?, call.version);
-        call.answer(match timeout(&api.shard.env, LONGEST_WAIT, api.shard.command(Command::DescribeQuorum)).await {
-            Some(Ok(Outcome::Quorum(status))) => {
-                let nodes = (&api.shard.config.cluster, &api.shard.view().image);
-                describe(&request, version, nodes, Ok(&status), api.shard.env.wall_ms())
-            }
-            _ => DescribeQuorumResponse::default()
-                .with_error_code(ErrorCode::RequestTimedOut.code())
-                .with_error_message(Some("No controller is active.".into())),
-        })
+        let (request, asked) = (call.decode()?, api.shard.command(Command::DescribeQuorum));
+        let Some(Ok(Outcome::Quorum(status))) = timeout(&api.shard.env, LONGEST_WAIT, asked).await else {
+            return call.refuse::<Self>(Rejection::new(ErrorCode::RequestTimedOut, "No controller is active."));
+        };
+        let nodes = (&api.shard.config.cluster, &api.shard.view().image);
+        call.answer(describe(&request, call.version, nodes, Ok(&status), api.shard.env.wall_ms()))
     }
 
     async fn serve_as_controller<E: Env>(controller: &Service<E>, call: Call, _: &Access) -> Result<Output, Fatal> {
@@ -47,13 +43,12 @@ impl Handler for DescribeQuorumRequest {
         let nodes = (&controller.config.cluster, &controller.quorum.image());
         call.answer(describe(&call.decode()?, call.version, nodes, status.as_ref(), now_ms))
     }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(DescribeQuorumResponse::default().with_error_code(code).with_error_message(message))
-    }
 }
 
-impl_answer! { DescribeQuorumResponse, errors: error_code, topics.partitions.error_code }
+impl_answer! {
+    unthrottled DescribeQuorumResponse, message: error_message,
+    errors: error_code, topics.partitions.error_code
+}
 
 /// `status` is an error if it is that of a voter that does not lead.
 fn describe(
@@ -88,11 +83,8 @@ fn describe(
         Err(_) => partition.with_error_code(ErrorCode::NotLeaderOrFollower.code()),
     };
     let topic = TopicData::default().with_topic_name(topic_name(TOPIC)).with_partitions(vec![partition]);
-    response.with_topics(vec![topic]).with_nodes(if version >= DIRECTORIES_FROM {
-        nodes(cluster, image)
-    } else {
-        Vec::new()
-    })
+    let nodes = if version >= DIRECTORIES_FROM { nodes(cluster, image) } else { Vec::new() };
+    response.with_topics(vec![topic]).with_nodes(nodes)
 }
 
 fn state(member: &Member, status: &Status, version: i16, now_ms: i64) -> ReplicaState {

@@ -34,7 +34,7 @@ impl Handler for DescribeTopicPartitionsRequest {
     }
 }
 
-impl_answer! { DescribeTopicPartitionsResponse, throttle: throttle_time_ms, errors: topics.error_code }
+impl_answer! { DescribeTopicPartitionsResponse, errors: topics.error_code }
 
 fn page(
     request: &DescribeTopicPartitionsRequest,
@@ -56,13 +56,13 @@ fn page(
     let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
     let mut room = limit.min(view.config.max_request_partition_size_limit).max(1);
     for name in all.chain(asked.range(first_name..).copied()) {
-        if let Err(refusal) = access.check(Operation::Describe, Resource::Topic(name)) {
-            response.topics.push(failed(name, refusal));
-            continue;
-        }
-        let Some(topic) = view.image.topic_named(name) else {
-            response.topics.push(failed(name, unknown_topic(name)));
-            continue;
+        let allowed = access.check(Operation::Describe, Resource::Topic(name));
+        let topic = match allowed.and_then(|()| view.image.topic_named(name).ok_or_else(|| unknown_topic(name))) {
+            Ok(topic) => topic,
+            Err(code) => {
+                response.topics.push(failed(name, code));
+                continue;
+            }
         };
         let start = if name == first_name { first_index as usize } else { 0 };
         let end = topic.partitions.len().min(start + room).max(start);

@@ -7,7 +7,7 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
-use super::convert::{code_and_message, topic_name};
+use super::convert::{code_and_message, invalid, topic_name};
 use super::prelude::*;
 use crate::controller::{Command, Outcome, Rejection};
 use crate::metadata::Image;
@@ -40,7 +40,7 @@ impl Handler for ElectLeadersRequest {
         let outcome = match request.election_type {
             PREFERRED => api.forward(access, Command::ElectPreferred(Some(ids))).await,
             UNCLEAN => api.forward(access, Command::AskUnclean(Some(ids))).await,
-            other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of election."))),
+            other => Err(invalid(format!("{other} is not a type of election."))),
         };
         let has_own_error = call.version > 0;
         api.respond_sized(call, entries, move || respond(asked, outcome, is_for_all, has_own_error)).await
@@ -58,11 +58,7 @@ impl Handler for ElectLeadersRequest {
     }
 }
 
-impl_answer! {
-    ElectLeadersResponse,
-    throttle: throttle_time_ms,
-    errors: error_code, replica_election_results.partition_result.error_code
-}
+impl_answer! { ElectLeadersResponse, errors: error_code, replica_election_results.partition_result.error_code }
 
 /// An unknown topic gets the nil id, which the controller finds unknown too.
 fn named(image: &Image, topics: Vec<TopicPartitions>) -> Asked {
@@ -103,11 +99,8 @@ fn respond(
         let results = ids.into_iter().filter_map(&mut describe).collect();
         ReplicaElectionResult::default().with_topic(name).with_partition_result(results)
     });
-    ElectLeadersResponse::default().with_replica_election_results(topics.collect()).with_error_code(if has_own_error {
-        code
-    } else {
-        0
-    })
+    let response = ElectLeadersResponse::default().with_error_code(if has_own_error { code } else { 0 });
+    response.with_replica_election_results(topics.collect())
 }
 
 fn explain(error: ErrorCode) -> Option<&'static str> {

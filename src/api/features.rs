@@ -8,7 +8,7 @@ use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
 use kafka_protocol::messages::update_features_response::UpdatableFeatureResult;
 use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 
-use super::convert::code_and_message;
+use super::convert::invalid;
 use super::prelude::*;
 use crate::config::BrokerConfig;
 use crate::controller::{Command, Finalize, Rejection};
@@ -65,24 +65,14 @@ impl Handler for UpdateFeaturesRequest {
             }
             other => other.map(drop),
         };
-        let (code, message) = code_and_message(&outcome);
         let listed = request.feature_updates.into_iter().filter(|_| version <= 1 && outcome.is_ok());
         let results =
             listed.map(|it| UpdatableFeatureResult::default().with_feature(it.feature).with_error_message(None));
-        call.answer(
-            UpdateFeaturesResponse::default()
-                .with_error_code(code)
-                .with_error_message(message)
-                .with_results(results.collect()),
-        )
-    }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(UpdateFeaturesResponse::default().with_error_code(code).with_error_message(message))
+        call.answer(answer_for!(UpdateFeaturesResponse, &outcome).with_results(results.collect()))
     }
 }
 
-impl_answer! { UpdateFeaturesResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { UpdateFeaturesResponse, message: error_message, errors: error_code }
 
 /// `None` if the updates ask for what is so already.
 fn wanted_level(updates: &[FeatureUpdateKey], version: i16, known: &[Feature]) -> Result<Option<Level>, Rejection> {
@@ -93,7 +83,7 @@ fn wanted_level(updates: &[FeatureUpdateKey], version: i16, known: &[Feature]) -
         let is_downgrade =
             if version == 0 { update.allow_downgrade } else { DOWNGRADES.contains(&update.upgrade_type) };
         if !named.insert(name) {
-            return Err(Rejection::new(ErrorCode::InvalidRequest, format!("Feature {name} is named twice.")));
+            return Err(invalid(format!("Feature {name} is named twice.")));
         }
         if version > 0 && !is_downgrade && update.upgrade_type != UPGRADE {
             return refused("The controller does not support the given upgrade type.");

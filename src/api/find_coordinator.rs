@@ -3,7 +3,7 @@
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::convert::{code_and_message, text};
+use super::convert::{code_and_message, invalid, text};
 use super::prelude::*;
 use crate::controller::{Command, Rejection, internal_topic};
 use crate::coordinator::group::OFFSETS_TOPIC;
@@ -40,7 +40,7 @@ impl Handler for FindCoordinatorRequest {
             GROUP => api.create_if_missing(OFFSETS_TOPIC).await.map(|()| OFFSETS_TOPIC),
             TRANSACTION => api.create_if_missing(TRANSACTIONS_TOPIC).await.map(|()| TRANSACTIONS_TOPIC),
             SHARE => Err(unavailable("This broker has no share groups.")),
-            other => Err(Rejection::new(ErrorCode::InvalidRequest, format!("{other} is not a type of key."))),
+            other => Err(invalid(format!("{other} is not a type of key."))),
         };
         let view = api.shard.view();
         let mut found = keys.into_iter().zip(allowed).map(|(key, allowed)| {
@@ -59,7 +59,7 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-impl_answer! { FindCoordinatorResponse, throttle: throttle_time_ms, errors: error_code, coordinators.error_code }
+impl_answer! { FindCoordinatorResponse, errors: error_code, coordinators.error_code }
 
 impl<E: Env> Api<E> {
     /// The replica here of the partition that `key` belongs to.

@@ -40,8 +40,8 @@ pub trait Handler: Request<Response: Answer + Default> {
     }
 
     /// The response that refuses the request as a whole. A rule on the cluster needs one.
-    fn refusal(call: &Call, _code: i16, _message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Err(call.not_served())
+    fn refusal(call: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
+        Self::Response::of_error(code, message).ok_or(call.not_served())
     }
 }
 
@@ -107,7 +107,7 @@ impl Spec {
 
 /// Derives all that depends on the set of served requests.
 macro_rules! handlers {
-    ($($request:ty,)+) => {
+    ($($request:ident,)+) => {
         static SERVED: &[Spec] = &[$(Spec::of::<$request>()),+];
 
         async fn dispatch<E: Env>(api: &Api<E>, call: Call, caller: &Caller, access: &Access) -> Result<Output, Fatal> {
@@ -138,8 +138,8 @@ macro_rules! handlers {
         }
 
         #[cfg(test)]
-        fn visit_handlers<V: tests::Visitor>() {
-            $(V::visit::<$request>();)+
+        macro_rules! for_each_handler {
+            ($check:ident) => { $($check::<kafka_protocol::messages::$request>();)+ };
         }
     };
 }

@@ -33,7 +33,7 @@ impl Handler for InitProducerIdRequest {
     }
 }
 
-impl_answer! { InitProducerIdResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { InitProducerIdResponse, errors: error_code }
 
 async fn init_producer<E: Env>(
     api: &Api<E>,

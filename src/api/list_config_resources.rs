@@ -44,4 +44,4 @@ impl Handler for ListConfigResourcesRequest {
     }
 }
 
-impl_answer! { ListConfigResourcesResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { ListConfigResourcesResponse, errors: error_code }

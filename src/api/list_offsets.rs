@@ -73,7 +73,7 @@ impl Handler for ListOffsetsRequest {
     }
 }
 
-impl_answer! { ListOffsetsResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
+impl_answer! { ListOffsetsResponse, errors: topics.partitions.error_code }
 
 fn answer(index: i32, result: Result<Option<Found>, ErrorCode>, version: i16) -> ListOffsetsPartitionResponse {
     let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);

@@ -38,19 +38,16 @@ impl Handler for DescribeLogDirsRequest {
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, _: &Access) -> Result<Output, Fatal> {
         let (request, mut dirs): (Self, _) = (call.decode()?, BTreeMap::<PathBuf, LogDir>::new());
-        for shares in api.shard.ask_all(|| ListLogDirs).await {
-            for LogDir { path, has_failed, logs } in shares {
-                let dir = dirs.entry(path.clone()).or_insert(LogDir { path, has_failed, logs: Vec::new() });
-                dir.has_failed |= has_failed;
-                dir.logs.extend(logs);
-            }
+        for LogDir { path, has_failed, logs } in api.shard.ask_all(|| ListLogDirs).await.into_iter().flatten() {
+            let dir = dirs.entry(path.clone()).or_insert(LogDir { path, has_failed, logs: Vec::new() });
+            dir.has_failed |= has_failed;
+            dir.logs.extend(logs);
         }
         let mut measured = Vec::new();
         for dir in dirs.into_values() {
             let env = &api.shard.env;
             let space = if dir.has_failed { None } else { timeout(env, SPACE_TIME, env.space(&dir.path)).await };
-            let space = space.and_then(Result::ok);
-            measured.push((dir, space));
+            measured.push((dir, space.and_then(Result::ok)));
         }
         let (image, entries) = (api.shard.view().image.clone(), measured.iter().map(|(dir, _)| dir.logs.len()).sum());
         let is_cordoned = |(dir, _): &(LogDir, _)| api.shard.live().is_cordoned(&dir.path);
@@ -71,7 +68,7 @@ impl Handler for DescribeLogDirsRequest {
     }
 }
 
-impl_answer! { DescribeLogDirsResponse, throttle: throttle_time_ms, errors: error_code, results.error_code }
+impl_answer! { DescribeLogDirsResponse, errors: error_code, results.error_code }
 
 impl Handler for AlterReplicaLogDirsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=2;
@@ -92,28 +89,27 @@ impl Handler for AlterReplicaLogDirsRequest {
                 }));
             }
         }
-        let mut results = api.ask_owners(moves, MoveReplicas).await;
-        let topics = request.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
-            let partitions = topic.partitions.into_iter().zip(&mut results).map(|(index, result)| {
-                let code = result.err().map_or(0, |code| code.code());
-                AlterReplicaLogDirPartitionResult::default().with_partition_index(index).with_error_code(code)
-            });
-            AlterReplicaLogDirTopicResult::default().with_partitions(partitions.collect()).with_topic_name(topic.name)
-        });
-        call.answer(AlterReplicaLogDirsResponse::default().with_results(topics.collect()))
+        let results = api.ask_owners(moves, MoveReplicas).await;
+        call.answer(moved(request, results.map(|result| result.err().map_or(0, |code| code.code()))))
     }
 
     fn refusal(call: &Call, code: i16, _: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        let refused = AlterReplicaLogDirPartitionResult::default().with_error_code(code);
-        let topics = call.decode::<Self>()?.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
-            let partitions = topic.partitions.into_iter().map(|index| refused.clone().with_partition_index(index));
-            AlterReplicaLogDirTopicResult::default().with_topic_name(topic.name).with_partitions(partitions.collect())
-        });
-        Ok(AlterReplicaLogDirsResponse::default().with_results(topics.collect()))
+        Ok(moved(call.decode()?, std::iter::repeat(code)))
     }
 }
 
-impl_answer! { AlterReplicaLogDirsResponse, throttle: throttle_time_ms, errors: results.partitions.error_code }
+impl_answer! { AlterReplicaLogDirsResponse, errors: results.partitions.error_code }
+
+/// `codes` has one for each partition of the request, in its order.
+fn moved(request: AlterReplicaLogDirsRequest, mut codes: impl Iterator<Item = i16>) -> AlterReplicaLogDirsResponse {
+    let topics = request.dirs.into_iter().flat_map(|dir| dir.topics).map(|topic| {
+        let partitions = topic.partitions.into_iter().zip(&mut codes).map(|(index, code)| {
+            AlterReplicaLogDirPartitionResult::default().with_partition_index(index).with_error_code(code)
+        });
+        AlterReplicaLogDirTopicResult::default().with_partitions(partitions.collect()).with_topic_name(topic.name)
+    });
+    AlterReplicaLogDirsResponse::default().with_results(topics.collect())
+}
 
 /// kafka-protocol lacks version 5, in which each directory ends with a flag.
 struct Described {

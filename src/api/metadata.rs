@@ -18,7 +18,7 @@ use super::forward::in_name_of;
 use super::listener_view::ListenerView;
 use super::metadata_cache::{Encoded, Key};
 use super::prelude::*;
-use super::respond::INLINE_ENTRIES;
+use super::response_budget::INLINE_ENTRIES;
 use crate::controller::{Command, NewTopic, TopicRef, check_topic_name, internal_topic};
 use crate::metadata::{Image, Topic};
 use crate::shard::View;
@@ -59,7 +59,7 @@ impl Handler for MetadataRequest {
     }
 }
 
-impl_answer! { MetadataResponse, throttle: throttle_time_ms, errors: error_code, topics.error_code }
+impl_answer! { MetadataResponse, errors: error_code, topics.error_code }
 
 async fn encode_metadata<E: Env>(
     api: &Api<E>,
@@ -99,13 +99,12 @@ async fn encode_metadata<E: Env>(
     let size = |topic: &Lookup| topic.as_ref().map_or(1, |topic| topic.partitions.len());
     let entries = topics.as_ref().map_or(image.partition_count(), |topics| topics.iter().map(size).sum());
     let shown = ListenerView::of(&image, listener);
+    let operations = access.listed(request.include_cluster_authorized_operations, Resource::Cluster);
     let response = MetadataResponse::default()
         .with_brokers(brokers(&image, listener))
         .with_cluster_id(Some(text(&image.identity.cluster_id)))
         .with_controller_id(shown.controller(api.shard.config.node_id))
-        .with_cluster_authorized_operations(
-            access.listed(request.include_cluster_authorized_operations, Resource::Cluster),
-        );
+        .with_cluster_authorized_operations(operations);
     let access = access.detached();
     let encode = move || {
         let visible = image.topics().filter(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name)));
@@ -115,11 +114,8 @@ async fn encode_metadata<E: Env>(
         let response = response.with_topics(topics.collect());
         let mut bytes = Vec::with_capacity(response.compute_size(version)?);
         response.encode(&mut bytes, version)?;
-        anyhow::Ok(Encoded {
-            bytes: Bytes::from(bytes).slice(throttle_len(version)..),
-            error: response.first_error(),
-            is_shared: false,
-        })
+        let bytes = Bytes::from(bytes).slice(throttle_len(version)..);
+        anyhow::Ok(Encoded { bytes, error: response.first_error(), is_shared: false })
     };
     let encoded = if entries <= INLINE_ENTRIES {
         encode()
@@ -137,17 +133,13 @@ async fn encode_metadata<E: Env>(
 
 async fn create_missing<E: Env>(api: &Api<E>, topics: &mut [Lookup], access: &Access) {
     let config = &api.shard.view().config.clone();
-    let missing: Vec<_> = topics
-        .iter_mut()
-        .filter_map(|topic| match topic {
-            Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition))
-                if !Topic::is_internal(name) || internal_topic(config, name).is_some() =>
-            {
-                Some((name.clone(), code))
-            }
-            _ => None,
-        })
-        .collect();
+    let can_be_made = |name: &str| !Topic::is_internal(name) || internal_topic(config, name).is_some();
+    let missing = Vec::from_iter(topics.iter_mut().filter_map(|topic| match topic {
+        Err((TopicRef::Name(name), code @ ErrorCode::UnknownTopicOrPartition)) if can_be_made(name) => {
+            Some((name.clone(), code))
+        }
+        _ => None,
+    }));
     let commands = missing.iter().map(|(name, _)| {
         access.require_for_topic(Operation::Create, name)?;
         let command = internal_topic(config, name).map(Command::CreateInternalTopic).unwrap_or_else(|| {
@@ -204,15 +196,11 @@ fn describe(
     version: i16,
     operations: impl Fn(&str) -> i32,
 ) -> MetadataResponseTopic {
-    let described = MetadataResponseTopic::default();
+    let failed = |code: ErrorCode| MetadataResponseTopic::default().with_error_code(code.code());
     let topic = match topic {
         Ok(topic) => topic,
-        Err((TopicRef::Name(name), code)) => {
-            return described.with_error_code(code.code()).with_name(Some(topic_name(&name)));
-        }
-        Err((TopicRef::Id(id), code)) => {
-            return described.with_error_code(code.code()).with_name(None).with_topic_id(id.0);
-        }
+        Err((TopicRef::Name(name), code)) => return failed(code).with_name(Some(topic_name(&name))),
+        Err((TopicRef::Id(id), code)) => return failed(code).with_name(None).with_topic_id(id.0),
     };
     let partitions = topic.partitions_with_ids().map(|(id, partition)| {
         let leader = shown.leader(partition);
@@ -228,7 +216,7 @@ fn describe(
             .with_isr_nodes(broker_ids(&partition.isr))
             .with_offline_replicas(shown.offline_replicas(partition))
     });
-    described
+    MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id.0)
         .with_is_internal(Topic::is_internal(&topic.name))

@@ -37,18 +37,13 @@ mod metadata_cache;
 mod metadata_rate;
 mod offset_for_leader_epoch;
 mod operator;
-mod owners;
 mod prelude;
 mod produce;
 mod producer_ids;
 mod reassignments;
-mod respond;
 mod response_budget;
-pub mod sasl_authenticate;
-pub mod sasl_handshake;
+pub mod sasl;
 mod scram_credentials;
-#[cfg(test)]
-mod tests;
 mod transaction;
 mod unregister_broker;
 mod usage;
@@ -140,6 +135,9 @@ handlers! {
     ListTransactionsRequest,
 }
 
+#[cfg(test)]
+mod tests;
+
 /// What the handlers of one shard share.
 pub struct Api<E: Env> {
     shard: Rc<Shard<E>>,
@@ -156,15 +154,13 @@ impl<E: Env> Api<E> {
     pub fn new(shard: Rc<Shard<E>>) -> Self {
         let slots = shard.config.fetch_session_slots.div_ceil(shard.shard_count());
         let memory = shard.config.shard_memory();
-        let sessions = RefCell::new(fetch::Sessions::new(slots, memory));
-        let responses = Rc::new(ResponseBudget::new(memory));
         Self {
             usage: Usage::default(),
-            responses,
+            responses: Rc::new(ResponseBudget::new(memory)),
             pools: fetch::Pools::new(memory),
             metadata_cache: MetadataCache::new(memory),
             auto_creator: Rc::default(),
-            sessions,
+            sessions: RefCell::new(fetch::Sessions::new(slots, memory)),
             producer_ids: ProducerIds::start(&shard),
             shard,
         }

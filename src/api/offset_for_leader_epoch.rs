@@ -35,16 +35,8 @@ impl Handler for OffsetForLeaderEpochRequest {
             asked.partitions.iter().map(move |asked| {
                 let Route { id, shard } = topic?.route(asked.partition)?;
                 let wanted = Wanted::EndOfEpoch(LeaderEpoch(asked.leader_epoch));
-                Ok((
-                    shard,
-                    OffsetQuery {
-                        id,
-                        wanted,
-                        isolation: None,
-                        takes_followers: false,
-                        leader_epoch: known_epoch(asked.current_leader_epoch),
-                    },
-                ))
+                let leader_epoch = known_epoch(asked.current_leader_epoch);
+                Ok((shard, OffsetQuery { id, wanted, isolation: None, takes_followers: false, leader_epoch }))
             })
         });
         // An answer may take a read from disk.
@@ -68,4 +60,4 @@ impl Handler for OffsetForLeaderEpochRequest {
     }
 }
 
-impl_answer! { OffsetForLeaderEpochResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
+impl_answer! { OffsetForLeaderEpochResponse, errors: topics.partitions.error_code }

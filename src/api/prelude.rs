@@ -4,7 +4,7 @@ pub(super) use std::ops::RangeInclusive;
 
 pub(super) use kafka_protocol::protocol::StrBytes;
 
-pub(super) use super::answer::impl_answer;
+pub(super) use super::answer::{answer_for, impl_answer};
 pub(super) use super::handler::{Handler, Rule};
 pub(super) use super::{Access, Api, Call, Caller, Fatal};
 pub(super) use crate::env::Env;

@@ -13,14 +13,12 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
-use super::convert::{broker_ids, code_and_message, node_ids, topic_name};
+use super::convert::{broker_ids, node_ids, topic_name};
+use super::forward::{ITEMS_PER_COMMAND, verdicts_of};
 use super::prelude::*;
-use crate::controller::{Command, Outcome, Reassignment};
+use crate::controller::{Command, Reassignment};
 use crate::metadata::{Image, Partition};
 use crate::types::{Id, NodeId, PartitionId};
-
-/// A command is decided in one turn of the controller's reactor.
-const PARTITIONS_PER_COMMAND: usize = 500;
 
 impl Handler for AlterPartitionReassignmentsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -42,24 +40,15 @@ impl Handler for AlterPartitionReassignmentsRequest {
             })
         });
         let (changes, may_change_factor) = (Vec::from_iter(changes), request.allow_replication_factor_change);
-        let parts = || changes.chunks(PARTITIONS_PER_COMMAND);
-        let outcomes = api
-            .run_commands(
-                access,
-                parts().map(|part| Ok(Command::Reassign { changes: part.to_vec(), may_change_factor })),
-            )
-            .await;
-        let verdicts = outcomes.into_iter().zip(parts()).flat_map(|(outcome, part)| match outcome {
-            Ok(Outcome::Verdicts(verdicts)) if verdicts.len() == part.len() => verdicts,
-            other => vec![other.map(drop); part.len()],
-        });
+        let parts = || changes.chunks(ITEMS_PER_COMMAND);
+        let commands = parts().map(|part| Ok(Command::Reassign { changes: part.to_vec(), may_change_factor }));
+        let outcomes = api.run_commands(access, commands).await;
+        let verdicts = outcomes.into_iter().zip(parts()).flat_map(|(outcome, part)| verdicts_of(outcome, part.len()));
         let mut verdicts = Vec::from_iter(verdicts).into_iter();
         api.respond_sized(call, changes.len(), move || {
             let topics = request.topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().zip(&mut verdicts).map(|(asked, outcome)| {
-                    let (code, message) = code_and_message(&outcome);
-                    let answer = ReassignablePartitionResponse::default().with_partition_index(asked.partition_index);
-                    answer.with_error_code(code).with_error_message(message)
+                    answer_for!(ReassignablePartitionResponse, &outcome).with_partition_index(asked.partition_index)
                 });
                 ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
             });
@@ -68,15 +57,10 @@ impl Handler for AlterPartitionReassignmentsRequest {
         })
         .await
     }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(AlterPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
-    }
 }
 
 impl_answer! {
-    AlterPartitionReassignmentsResponse,
-    throttle: throttle_time_ms,
+    AlterPartitionReassignmentsResponse, message: error_message,
     errors: error_code, responses.partitions.error_code
 }
 
@@ -90,13 +74,9 @@ impl Handler for ListPartitionReassignmentsRequest {
         let named = request.topics.iter().flatten().map(|topic| topic.partition_indexes.len()).sum::<usize>();
         api.respond_sized(call, named + image.moving().count(), move || list(request, &image)).await
     }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(ListPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
-    }
 }
 
-impl_answer! { ListPartitionReassignmentsResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { ListPartitionReassignmentsResponse, message: error_message, errors: error_code }
 
 fn list(request: ListPartitionReassignmentsRequest, image: &Image) -> ListPartitionReassignmentsResponse {
     let asked: Option<BTreeSet<_>> = request.topics.map(|topics| {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsResponse,
 };
 
-use super::convert::{code_and_message, text, without_repeats};
+use super::convert::{text, without_repeats};
 use super::group::distinct;
 use super::prelude::*;
 use crate::controller::{Command, CredentialChange, Rejection};
@@ -37,17 +37,9 @@ impl Handler for DescribeUserScramCredentialsRequest {
         })
         .await
     }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(DescribeUserScramCredentialsResponse::default().with_error_code(code).with_error_message(message))
-    }
 }
 
-impl_answer! {
-    DescribeUserScramCredentialsResponse,
-    throttle: throttle_time_ms,
-    errors: error_code, results.error_code
-}
+impl_answer! { DescribeUserScramCredentialsResponse, message: error_message, errors: error_code, results.error_code }
 
 impl Handler for AlterUserScramCredentialsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -71,9 +63,7 @@ impl Handler for AlterUserScramCredentialsRequest {
         });
         let outcomes = api.run_commands(access, commands).await;
         let results = changes.iter().zip(outcomes).map(|(&((user, ..), _), outcome)| {
-            let (code, message) = code_and_message(&outcome);
-            let result = AlterUserScramCredentialsResult::default().with_user(user.clone());
-            result.with_error_code(code).with_error_message(message)
+            answer_for!(AlterUserScramCredentialsResult, &outcome).with_user(user.clone())
         });
         call.answer(AlterUserScramCredentialsResponse::default().with_results(results.collect()))
     }
@@ -87,7 +77,7 @@ impl Handler for AlterUserScramCredentialsRequest {
     }
 }
 
-impl_answer! { AlterUserScramCredentialsResponse, throttle: throttle_time_ms, errors: results.error_code }
+impl_answer! { AlterUserScramCredentialsResponse, errors: results.error_code }
 
 fn as_duplicate(repeated: Rejection) -> Rejection {
     Rejection { code: ErrorCode::DuplicateResource, ..repeated }
@@ -105,13 +95,9 @@ fn credential_of(mechanism: Mechanism, upsertion: &ScramCredentialUpsertion) -> 
 fn describe(image: &Image, user: StrBytes, unique: Result<(), Rejection>) -> DescribeUserScramCredentialsResult {
     let unknown = || Rejection::new(ErrorCode::ResourceNotFound, "The user has no credential.");
     let found = unique.map_err(as_duplicate).and_then(|()| image.users.credentials.get(&*user).ok_or_else(unknown));
-    let (code, message) = code_and_message(&found);
+    let result = answer_for!(DescribeUserScramCredentialsResult, &found).with_user(user);
     let infos = found.into_iter().flat_map(|all| all.iter()).map(|(mechanism, credential)| {
         CredentialInfo::default().with_mechanism(mechanism.code()).with_iterations(credential.iterations)
     });
-    DescribeUserScramCredentialsResult::default()
-        .with_credential_infos(infos.collect())
-        .with_user(user)
-        .with_error_code(code)
-        .with_error_message(message)
+    result.with_credential_infos(infos.collect())
 }

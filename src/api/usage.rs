@@ -7,8 +7,7 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 use tracing::warn;
 
-use super::SERVED;
-use super::{Api, Caller};
+use super::{Api, Caller, SERVED};
 use crate::env::Env;
 use crate::metrics::{Sheet, Timings, families};
 use crate::types::ErrorCode;
@@ -75,16 +74,14 @@ impl Usage {
                 sheet.add(&families::RESPONSE_BYTES, [&name], usage.bytes_out.get());
                 sheet.time(&families::REQUEST_SECONDS, [&name], &usage.times);
             }
-            for (error, &count) in
-                usage.errors.borrow().iter().filter_map(|(&code, n)| Some((ErrorCode::try_from_code(code)?, n)))
-            {
+            for (&code, &count) in usage.errors.borrow().iter() {
+                let Some(error) = ErrorCode::try_from_code(code) else { continue };
                 sheet.add(&families::REQUEST_ERRORS, [&name, &format!("{error:?}")], count);
             }
         }
-        STAGES
-            .iter()
-            .zip(&self.stages)
-            .for_each(|(stage, times)| sheet.time(&families::PRODUCE_SECONDS, [stage], times));
+        for (stage, times) in STAGES.iter().zip(&self.stages) {
+            sheet.time(&families::PRODUCE_SECONDS, [stage], times);
+        }
         sheet.add(&families::THROTTLE_SECONDS, [], self.throttled.get());
     }
 }

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 };
 use tracing::info;
 
-use super::convert::code_and_message;
+use super::convert::invalid;
 use super::prelude::*;
 use crate::controller::service::Service;
 use crate::controller::{Command, Rejection, VoterChange};
@@ -31,17 +31,14 @@ async fn serve(
         (request.cluster_id, VoterChange::Remove(NodeId(request.voter_id), Id(request.voter_directory_id)))
     };
     let (ours, is_removal) = (&image.identity.cluster_id, change.is_removal());
-    let (code, message) = code_and_message(&match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
+    let outcome = match cluster_id.filter(|id| !id.is_empty() && id.as_str() != ours) {
         Some(_) => Err(Rejection::new(ErrorCode::InconsistentClusterId, format!("This is cluster {ours}."))),
-        None if matches!(change, VoterChange::Remove(NodeId(..0), _)) => {
-            Err(Rejection::new(ErrorCode::InvalidRequest, "A voter's id is not negative."))
-        }
+        None if matches!(change, VoterChange::Remove(NodeId(..0), _)) => Err(invalid("A voter's id is not negative.")),
         None => carry_out(change).await,
-    });
-    if is_removal {
-        call.answer(RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message))
-    } else {
-        call.answer(AddRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+    };
+    match is_removal {
+        true => call.answer(answer_for!(RemoveRaftVoterResponse, &outcome)),
+        false => call.answer(answer_for!(AddRaftVoterResponse, &outcome)),
     }
 }
 
@@ -61,20 +58,12 @@ impl Handler for AddRaftVoterRequest {
         serve(&call, &api.shard.view().image, async |change| change_voters(api, change, access).await).await
     }
 
-    async fn serve_as_controller<E: Env>(
-        controller: &Service<E>,
-        call: Call,
-        access: &Access,
-    ) -> Result<Output, Fatal> {
-        serve_at_controller(controller, &call, access).await
-    }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(AddRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+    async fn serve_as_controller<E: Env>(at: &Service<E>, call: Call, access: &Access) -> Result<Output, Fatal> {
+        serve_at_controller(at, &call, access).await
     }
 }
 
-impl_answer! { AddRaftVoterResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { AddRaftVoterResponse, message: error_message, errors: error_code }
 
 impl Handler for RemoveRaftVoterRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -86,20 +75,12 @@ impl Handler for RemoveRaftVoterRequest {
         serve(&call, &api.shard.view().image, async |change| change_voters(api, change, access).await).await
     }
 
-    async fn serve_as_controller<E: Env>(
-        controller: &Service<E>,
-        call: Call,
-        access: &Access,
-    ) -> Result<Output, Fatal> {
-        serve_at_controller(controller, &call, access).await
-    }
-
-    fn refusal(_: &Call, code: i16, message: Option<StrBytes>) -> Result<Self::Response, Fatal> {
-        Ok(RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message))
+    async fn serve_as_controller<E: Env>(at: &Service<E>, call: Call, access: &Access) -> Result<Output, Fatal> {
+        serve_at_controller(at, &call, access).await
     }
 }
 
-impl_answer! { RemoveRaftVoterResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { RemoveRaftVoterResponse, message: error_message, errors: error_code }
 
 async fn serve_at_controller<E: Env>(controller: &Service<E>, call: &Call, access: &Access) -> Result<Output, Fatal> {
     let carry_out = async |change| {

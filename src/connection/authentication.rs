@@ -9,7 +9,7 @@ use kafka_protocol::messages::ApiKey;
 use tracing::debug;
 
 use super::{Channel, LOG};
-use crate::api::{ANONYMOUS, Call, Fatal, sasl_authenticate, sasl_handshake};
+use crate::api::{ANONYMOUS, Call, Fatal, sasl};
 use crate::env::{Clock, Env, Stream, timeout};
 use crate::metadata::Image;
 use crate::net::Socket;
@@ -205,13 +205,13 @@ async fn exchange<E: Env, C: Authenticating<E>>(
             }
         } else if is_for(ApiKey::SaslAuthenticate, &frame) {
             let call = Call::parse(frame)?;
-            let outcome = authentication.answer(env, sasl_authenticate::message(&call)?, users).await;
+            let outcome = authentication.answer(env, sasl::message(&call)?, users).await;
             let refusal = outcome.as_ref().err().copied();
-            (sasl_authenticate::answer(&call, outcome)?, refusal)
+            (sasl::answer(&call, outcome)?, refusal)
         } else if is_for(ApiKey::SaslHandshake, &frame) {
             let call = Call::parse(frame)?;
-            has_bare_messages = sasl_handshake::has_bare_messages(&call);
-            sasl_handshake::serve(&call, Some(authentication.session()))?
+            has_bare_messages = sasl::has_bare_messages(&call);
+            sasl::shake_hands(&call, Some(authentication.session()))?
         } else if is_for(ApiKey::ApiVersions, &frame) && authentication.session().is_new() {
             (connection.api_versions(Call::parse(frame)?).await?, None)
         } else {

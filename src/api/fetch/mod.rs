@@ -95,7 +95,7 @@ impl Handler for FetchRequest {
     }
 }
 
-impl_answer! { FetchResponse, throttle: throttle_time_ms, errors: error_code, responses.partitions.error_code }
+impl_answer! { FetchResponse, errors: error_code, responses.partitions.error_code }
 
 impl<E: Env> Api<E> {
     async fn fetch(&self, call: &Call, caller: &Caller) -> Result<Output> {

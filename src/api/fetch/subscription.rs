@@ -13,31 +13,17 @@ use slab::Slab;
 use super::session::Charge;
 use super::{ReadAccess, named};
 use crate::api::Access;
-use crate::api::convert::MAX_TOPIC_LEN;
+use crate::api::convert::{MAX_TOPIC_LEN, OwnedTopicKey};
 use crate::env::Env;
 use crate::protocol::cursor::TopicKey;
 use crate::protocol::fetch;
 use crate::shard::{Fetched, PartitionRead, Reader, Shard, Slot, Subscriber, TopicView, Update, View};
-use crate::types::{ErrorCode, Id, LeaderEpoch, Offset, ShardId};
+use crate::types::{ErrorCode, LeaderEpoch, Offset, ShardId};
 
 /// A subscription that never had more partitions than this does not give back their room.
 const FEW_PARTITIONS: usize = 32;
 
-/// A name is copied, since a slice would keep its whole request in memory.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Topic {
-    Name(Rc<str>),
-    Id(Id),
-}
-
-impl Topic {
-    pub fn key(&self) -> TopicKey<'_> {
-        match self {
-            Self::Name(name) => TopicKey::Name(name),
-            Self::Id(id) => TopicKey::Id(*id),
-        }
-    }
-}
+type Topic = OwnedTopicKey<Rc<str>>;
 
 /// What a client wants of one partition.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! ConsumerGroupDescribe. Clients try it first, and take GROUP_ID_NOT_FOUND as the hint to try DescribeGroups.
 
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
-use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
+use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId};
 
 use crate::api::prelude::*;
 use crate::coordinator::group::{Denial, Request};
@@ -15,14 +15,13 @@ impl Handler for ConsumerGroupDescribeRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let request: Self = call.decode()?;
         let ids = super::distinct(request.group_ids);
-        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::describe_consumer), access).await;
+        let describe = |id: &GroupId| api.ask_named_group(Request::describe_consumer(id.clone()), access);
+        let answers = api.join_in_batches(ids.iter().map(describe)).await;
         let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
-            let described = match answer.and_then(|group| check_topics(group, access)) {
-                Ok(group) => group,
-                Err(Denial { code, message }) => {
+            let described =
+                answer.and_then(|group| check_topics(group, access)).unwrap_or_else(|Denial { code, message }| {
                     DescribedGroup::default().with_error_code(code.code()).with_error_message(message.map(Into::into))
-                }
-            };
+                });
             let is_listed = request.include_authorized_operations && described.error_code == 0;
             described.with_authorized_operations(access.listed(is_listed, Resource::Group(&id))).with_group_id(id)
         });
@@ -30,7 +29,7 @@ impl Handler for ConsumerGroupDescribeRequest {
     }
 }
 
-impl_answer! { ConsumerGroupDescribeResponse, throttle: throttle_time_ms, errors: groups.error_code }
+impl_answer! { ConsumerGroupDescribeResponse, errors: groups.error_code }
 
 /// A description without some of its partitions would mislead, so a hidden topic hides the whole.
 fn check_topics(group: DescribedGroup, access: &Access) -> Result<DescribedGroup, Denial> {

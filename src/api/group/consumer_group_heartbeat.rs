@@ -31,16 +31,14 @@ impl Handler for ConsumerGroupHeartbeatRequest {
             let subject = access.subject.clone();
             api.ask_coordinator(Request::consumer_heartbeat(request, client, subject), access).await
         };
-        call.answer(match answer.await {
-            Ok(response) => response,
-            Err(Denial { code, message }) => ConsumerGroupHeartbeatResponse::default()
-                .with_error_code(code.code())
-                .with_error_message(message.map(Into::into)),
-        })
+        call.answer(answer.await.unwrap_or_else(|Denial { code, message }| {
+            let response = ConsumerGroupHeartbeatResponse::default().with_error_code(code.code());
+            response.with_error_message(message.map(Into::into))
+        }))
     }
 }
 
-impl_answer! { ConsumerGroupHeartbeatResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { ConsumerGroupHeartbeatResponse, errors: error_code }
 
 async fn check_heartbeat<E: Env>(
     api: &Api<E>,

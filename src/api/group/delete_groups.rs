@@ -14,7 +14,8 @@ impl Handler for DeleteGroupsRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let request: Self = call.decode()?;
         let ids = super::distinct(request.groups_names);
-        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::delete), access).await;
+        let asked = ids.iter().map(|id| api.ask_coordinator(Request::delete(id.clone()), access));
+        let answers = api.join_in_batches(asked).await;
         let results = ids.into_iter().zip(answers).map(|(id, answer)| {
             let code = answer.err().map_or(0, |denial| denial.code.code());
             DeletableGroupResult::default().with_group_id(id).with_error_code(code)
@@ -23,4 +24,4 @@ impl Handler for DeleteGroupsRequest {
     }
 }
 
-impl_answer! { DeleteGroupsResponse, throttle: throttle_time_ms, errors: results.error_code }
+impl_answer! { DeleteGroupsResponse, errors: results.error_code }

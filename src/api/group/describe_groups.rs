@@ -17,7 +17,8 @@ impl Handler for DescribeGroupsRequest {
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
         let (request, version): (Self, _) = (call.decode()?, call.version);
         let ids = super::distinct(request.groups);
-        let answers = api.ask_coordinators(ids.iter().cloned().map(Request::describe), access).await;
+        let asked = ids.iter().map(|id| api.ask_coordinator(Request::describe(id.clone()), access));
+        let answers = api.join_in_batches(asked).await;
         let groups = ids.into_iter().zip(answers).map(|(id, answer)| {
             let described = match answer {
                 Ok(group) => group,
@@ -37,4 +38,4 @@ impl Handler for DescribeGroupsRequest {
     }
 }
 
-impl_answer! { DescribeGroupsResponse, throttle: throttle_time_ms, errors: groups.error_code }
+impl_answer! { DescribeGroupsResponse, errors: groups.error_code }

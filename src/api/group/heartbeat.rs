@@ -16,15 +16,13 @@ impl Handler for HeartbeatRequest {
     const RULE: Rule = Rule::EachResource;
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
-        let request: Self = call.decode()?;
-        call.answer(
-            match api.ask_named_group(Request::heartbeat(request), access).await.map_err(|denial| denial.code) {
-                // Java takes a loading coordinator as fatal here. No session runs out during a load, so all is well.
-                Ok(()) | Err(ErrorCode::CoordinatorLoadInProgress) => HeartbeatResponse::default(),
-                Err(code) => HeartbeatResponse::default().with_error_code(code.code()),
-            },
-        )
+        let code = match api.ask_named_group(Request::heartbeat(call.decode()?), access).await {
+            // Java takes a loading coordinator as fatal here. No session runs out during a load, so all is well.
+            Err(denial) if denial.code != ErrorCode::CoordinatorLoadInProgress => denial.code.code(),
+            _ => 0,
+        };
+        call.answer(HeartbeatResponse::default().with_error_code(code))
     }
 }
 
-impl_answer! { HeartbeatResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { HeartbeatResponse, errors: error_code }

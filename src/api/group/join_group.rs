@@ -38,4 +38,4 @@ impl Handler for JoinGroupRequest {
     }
 }
 
-impl_answer! { JoinGroupResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { JoinGroupResponse, errors: error_code }

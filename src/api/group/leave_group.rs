@@ -31,4 +31,4 @@ impl Handler for LeaveGroupRequest {
     }
 }
 
-impl_answer! { LeaveGroupResponse, throttle: throttle_time_ms, errors: error_code, members.error_code }
+impl_answer! { LeaveGroupResponse, errors: error_code, members.error_code }

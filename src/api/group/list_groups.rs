@@ -45,4 +45,4 @@ impl Handler for ListGroupsRequest {
     }
 }
 
-impl_answer! { ListGroupsResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { ListGroupsResponse, errors: error_code }

@@ -15,7 +15,6 @@ pub mod sync_group;
 
 use std::hash::Hash;
 
-use futures_util::future::join_all;
 use indexmap::IndexSet;
 use kafka_protocol::messages::TopicName;
 
@@ -25,8 +24,6 @@ use crate::env::Env;
 use crate::security::acl::{Operation, Resource};
 use crate::shard::{Coordinate, Route};
 use crate::types::ErrorCode;
-
-const GROUPS_AT_ONCE: usize = 256;
 
 impl<E: Env> Api<E> {
     async fn ask_coordinator<T>(&self, asked: Typed<T>, access: &Access) -> Result<T, Denial> {
@@ -45,25 +42,6 @@ impl<E: Env> Api<E> {
 
     async fn ask_partition<T>(&self, route: Route, Typed { request, open }: Typed<T>) -> Result<T, Denial> {
         self.shard.ask(route.shard, Coordinate::<Groups>(route.id, request)).await.map(open)
-    }
-
-    async fn ask_coordinators<T>(
-        &self,
-        requests: impl Iterator<Item = Typed<T>>,
-        access: &Access,
-    ) -> Vec<Result<T, Denial>> {
-        let (mut requests, mut answers) = (requests.peekable(), Vec::new());
-        loop {
-            let asked = requests.by_ref().take(GROUPS_AT_ONCE).map(async |asked| match asked.request {
-                Request::DescribeConsumer(_) => self.ask_named_group(asked, access).await,
-                _ => self.ask_coordinator(asked, access).await,
-            });
-            answers.extend(join_all(asked).await);
-            if requests.peek().is_none() {
-                return answers;
-            }
-            self.shard.env.yield_now().await;
-        }
     }
 }
 

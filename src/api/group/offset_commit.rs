@@ -38,7 +38,7 @@ impl Handler for OffsetCommitRequest {
     }
 }
 
-impl_answer! { OffsetCommitResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
+impl_answer! { OffsetCommitResponse, errors: topics.partitions.error_code }
 
 /// Commits the topics that the user may read, and refuses the others.
 pub async fn commit_readable(

@@ -25,7 +25,7 @@ impl Handler for OffsetDeleteRequest {
     }
 }
 
-impl_answer! { OffsetDeleteResponse, throttle: throttle_time_ms, errors: error_code, topics.partitions.error_code }
+impl_answer! { OffsetDeleteResponse, errors: error_code, topics.partitions.error_code }
 
 fn refused(topic: OffsetDeleteRequestTopic) -> OffsetDeleteResponseTopic {
     let refused = OffsetDeleteResponsePartition::default().with_error_code(ErrorCode::TopicAuthorizationFailed.code());

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use crate::api::convert::without_repeats;
 use crate::api::prelude::*;
-use crate::api::respond::BYTES_PER_ENTRY;
+use crate::api::response_budget::BYTES_PER_ENTRY;
 use crate::coordinator::group::{Denial, Request};
 
 const GROUP_ERROR_FROM: i16 = 2;
@@ -39,27 +39,15 @@ impl Handler for OffsetFetchRequest {
             request.groups = vec![only_group(&request)];
         }
         let _turn = api.responses.turn_to_collect_offsets(request.groups.iter().map(named_offsets).sum()).await;
-        let mut asked = without_repeats(request.groups, |group| group.group_id.clone());
-        let set_aside = asked.iter_mut().map(|(group, _)| {
-            let take = |topics| {
-                super::take_forbidden(
-                    topics,
-                    |topic: &OffsetFetchRequestTopics| &topic.name,
-                    Operation::Describe,
-                    access,
-                )
-            };
-            (group.group_id.clone(), group.topics.as_mut().map(take))
-        });
-        let set_aside = Vec::from_iter(set_aside);
-        let require_stable = request.require_stable;
-        let asked = asked.into_iter().map(|(request, _)| Request::fetch_offsets(request, require_stable));
-        let answers = api.ask_coordinators(asked, access).await;
-        let mut groups: Vec<_> = answers
-            .into_iter()
-            .zip(set_aside)
-            .map(|(answer, (id, forbidden))| fetched(answer, forbidden, access).with_group_id(id))
-            .collect();
+        let asked = without_repeats(request.groups, |group| group.group_id.clone());
+        let fetch = async |(mut group, _): (OffsetFetchRequestGroup, _)| {
+            let forbidden = (group.topics.as_mut())
+                .map(|topics| super::take_forbidden(topics, |topic| &topic.name, Operation::Describe, access));
+            let id = group.group_id.clone();
+            let answer = api.ask_coordinator(Request::fetch_offsets(group, request.require_stable), access).await;
+            fetched(answer, forbidden, access).with_group_id(id)
+        };
+        let mut groups = api.join_in_batches(asked.into_iter().map(fetch)).await;
 
         let offsets = groups.iter().flat_map(|group| &group.topics).flat_map(|topic| &topic.partitions);
         let entries = offsets.map(|it| 1 + it.metadata.as_ref().map_or(0, |text| text.len()) / BYTES_PER_ENTRY).sum();
@@ -68,8 +56,8 @@ impl Handler for OffsetFetchRequest {
             match groups.pop_if(|_| version < BATCHED_FROM) {
                 None => response.with_groups(groups),
                 Some(group) if group.error_code != 0 && version < GROUP_ERROR_FROM => {
-                    let topics = request.topics.into_iter().flatten();
-                    response.with_topics(topics.map(|topic| refused(topic, group.error_code)).collect())
+                    let topics = request.topics.into_iter().flatten().map(newer);
+                    response.with_topics(topics.map(|topic| older(refused(topic, group.error_code))).collect())
                 }
                 Some(group) => response
                     .with_error_code(group.error_code)
@@ -82,7 +70,6 @@ impl Handler for OffsetFetchRequest {
 
 impl_answer! {
     OffsetFetchResponse,
-    throttle: throttle_time_ms,
     errors: error_code, topics.partitions.error_code, groups.error_code, groups.topics.partitions.error_code
 }
 
@@ -91,9 +78,6 @@ fn named_offsets(group: &OffsetFetchRequestGroup) -> Option<usize> {
 }
 
 fn only_group(request: &OffsetFetchRequest) -> OffsetFetchRequestGroup {
-    let newer = |OffsetFetchRequestTopic { name, partition_indexes, .. }| {
-        OffsetFetchRequestTopics::default().with_name(name).with_partition_indexes(partition_indexes)
-    };
     let topics = request.topics.clone().map(|topics| topics.into_iter().map(newer).collect());
     OffsetFetchRequestGroup::default().with_group_id(request.group_id.clone()).with_topics(topics)
 }
@@ -104,10 +88,11 @@ fn fetched(
     forbidden: Option<Vec<OffsetFetchRequestTopics>>,
     access: &Access,
 ) -> OffsetFetchResponseGroup {
+    let unauthorized = ErrorCode::TopicAuthorizationFailed.code();
     match answer {
         Ok(mut topics) => {
             match forbidden {
-                Some(forbidden) => topics.extend(forbidden.into_iter().map(unauthorized)),
+                Some(forbidden) => topics.extend(forbidden.into_iter().map(|topic| refused(topic, unauthorized))),
                 None => topics.retain(|topic| access.may(Operation::Describe, Resource::Topic(&topic.name))),
             }
             OffsetFetchResponseGroup::default().with_topics(topics)
@@ -116,11 +101,14 @@ fn fetched(
     }
 }
 
-fn unauthorized(topic: OffsetFetchRequestTopics) -> OffsetFetchResponseTopics {
-    let code = ErrorCode::TopicAuthorizationFailed.code();
+fn refused(topic: OffsetFetchRequestTopics, code: i16) -> OffsetFetchResponseTopics {
     let refused = OffsetFetchResponsePartitions::default().with_committed_offset(-1).with_error_code(code);
     let partitions = topic.partition_indexes.into_iter().map(|index| refused.clone().with_partition_index(index));
     OffsetFetchResponseTopics::default().with_name(topic.name).with_partitions(partitions.collect())
+}
+
+fn newer(topic: OffsetFetchRequestTopic) -> OffsetFetchRequestTopics {
+    OffsetFetchRequestTopics::default().with_name(topic.name).with_partition_indexes(topic.partition_indexes)
 }
 
 fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
@@ -132,11 +120,5 @@ fn older(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
             .with_metadata(partition.metadata)
             .with_error_code(partition.error_code)
     });
-    OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
-}
-
-fn refused(topic: OffsetFetchRequestTopic, code: i16) -> OffsetFetchResponseTopic {
-    let refused = OffsetFetchResponsePartition::default().with_committed_offset(-1).with_error_code(code);
-    let partitions = topic.partition_indexes.into_iter().map(|index| refused.clone().with_partition_index(index));
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

@@ -37,4 +37,4 @@ impl Handler for SyncGroupRequest {
     }
 }
 
-impl_answer! { SyncGroupResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { SyncGroupResponse, errors: error_code }

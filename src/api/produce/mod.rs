@@ -63,7 +63,7 @@ impl Handler for ProduceRequest {
     }
 }
 
-impl_answer! { ProduceResponse, throttle: throttle_time_ms, errors: responses.partition_responses.error_code }
+impl_answer! { ProduceResponse, errors: responses.partition_responses.error_code }
 
 impl<E: Env> Api<E> {
     pub fn start_produce(&self, call: &Call, caller: &Caller, position: PipelinePosition) -> Result<Start, Fatal> {

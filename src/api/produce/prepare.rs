@@ -6,9 +6,9 @@ use bytes::Bytes;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::results::{Failure, TopicLabel, Topics};
+use super::results::{Failure, Topics};
 use crate::api::Access;
-use crate::api::convert::millis;
+use crate::api::convert::{OwnedTopicKey, millis};
 use crate::config::TopicConfig;
 use crate::metadata::Topic;
 use crate::protocol::produce::{Reader, TopicKey};
@@ -73,7 +73,7 @@ pub fn prepare(body: &Bytes, conditions: Conditions) -> anyhow::Result<Option<Pr
             -1..=1 => may_transact.and_then(|()| writable(&conditions, key)),
             _ => Err(ErrorCode::InvalidRequiredAcks),
         };
-        prepared.topics.push((TopicLabel::from(key), count));
+        prepared.topics.push((OwnedTopicKey::new(key), count));
         prepared.partitions.reserve(count);
         for _ in 0..count {
             let (index, records) = reader.partition()?;

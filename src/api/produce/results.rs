@@ -12,11 +12,11 @@ use kafka_protocol::messages::{BrokerId, ProduceResponse};
 use smallvec::SmallVec;
 
 use crate::api::Call;
-use crate::api::convert::{text, topic_name};
+use crate::api::convert::{OwnedTopicKey, text, topic_name};
 use crate::api::hints::{Hints, deserves_hint};
 use crate::metadata::Image;
 use crate::protocol::output::Output;
-use crate::protocol::produce::{Stored, TopicKey, put_successes};
+use crate::protocol::produce::{Stored, put_successes};
 use crate::protocol::validate::Refusal;
 use crate::replica::Appended;
 use crate::shard::{AppendReply, Deferred, Ticket};
@@ -28,32 +28,8 @@ const ABORTABLE_FROM: i16 = 11;
 const NO_ROOM_FOR_PRODUCER: &str =
     "The partition has no memory for a new producer until others have gone idle; send the batch again.";
 
-/// A name is copied, so that the request's buffer can go as soon as its batches have been.
-pub enum TopicLabel {
-    Name(Box<str>),
-    Id(Id),
-}
-
-impl From<TopicKey<'_>> for TopicLabel {
-    fn from(key: TopicKey) -> Self {
-        match key {
-            TopicKey::Name(name) => Self::Name(name.into()),
-            TopicKey::Id(id) => Self::Id(id),
-        }
-    }
-}
-
-impl TopicLabel {
-    fn key(&self) -> TopicKey<'_> {
-        match self {
-            Self::Name(name) => TopicKey::Name(name),
-            Self::Id(id) => TopicKey::Id(*id),
-        }
-    }
-}
-
 /// Each with the number of its partitions.
-pub type Topics = SmallVec<[(TopicLabel, usize); 1]>;
+pub type Topics = SmallVec<[(OwnedTopicKey<Box<str>>, usize); 1]>;
 
 pub enum Failure {
     Code(ErrorCode),
@@ -200,12 +176,12 @@ impl Results {
         out: &mut Output,
     ) -> Result<()> {
         let mut answers = self.partitions.iter().map(|(index, outcome)| self.answer(*index, outcome));
-        let topic = |(label, count): &(TopicLabel, usize)| {
+        let topic = |(label, count): &(OwnedTopicKey<Box<str>>, usize)| {
             let topic =
                 TopicProduceResponse::default().with_partition_responses(answers.by_ref().take(*count).collect());
             match label {
-                TopicLabel::Name(name) => topic.with_name(topic_name(name)),
-                TopicLabel::Id(id) => topic.with_topic_id(id.0),
+                OwnedTopicKey::Name(name) => topic.with_name(topic_name(name)),
+                OwnedTopicKey::Id(id) => topic.with_topic_id(id.0),
             }
         };
         let mut response = ProduceResponse::default().with_responses(self.topics.iter().map(topic).collect());

@@ -6,14 +6,10 @@ use kafka_protocol::protocol::{Encodable, Message};
 
 use super::answer::Answer;
 use super::handler::{Handler, Rule, Spec};
-use super::{Call, Fatal, samples, visit_handlers};
+use super::{Call, Fatal, samples};
 use crate::controller::Rejection;
 use crate::protocol::guard::samples::requests;
 use crate::types::ErrorCode;
-
-pub trait Visitor {
-    fn visit<H: Handler>();
-}
 
 #[test]
 fn exactly_the_served_versions_pass() {
@@ -33,52 +29,43 @@ fn exactly_the_served_versions_pass() {
 
 #[test]
 fn the_docs_state_each_rule() {
-    struct Documented;
-    impl Visitor for Documented {
-        fn visit<H: Handler>() {
-            let (page, api) = (include_str!("../../../docs/authorization.md"), Spec::of::<H>().api());
-            let names_it = |row: &&str| {
-                row.split('|').nth(1).is_some_and(|cell| cell.split([' ', ',']).any(|word| word == format!("{api:?}")))
-            };
-            let row = page.lines().find(names_it).unwrap_or_else(|| panic!("docs/authorization.md lacks {api:?}"));
-            if let Rule::Cluster(operation) | Rule::ClusterEither(operation, _) = H::RULE {
-                assert!(row.contains(&format!("| {operation:?} on the cluster")), "{api:?} needs {operation:?}: {row}");
-            }
+    fn check<H: Handler>() {
+        let (page, api) = (include_str!("../../../docs/authorization.md"), Spec::of::<H>().api());
+        let names_it = |row: &&str| {
+            row.split('|').nth(1).is_some_and(|cell| cell.split([' ', ',']).any(|word| word == format!("{api:?}")))
+        };
+        let row = page.lines().find(names_it).unwrap_or_else(|| panic!("docs/authorization.md lacks {api:?}"));
+        if let Rule::Cluster(operation) | Rule::ClusterEither(operation, _) = H::RULE {
+            assert!(row.contains(&format!("| {operation:?} on the cluster")), "{api:?} needs {operation:?}: {row}");
         }
     }
-    visit_handlers::<Documented>();
+    for_each_handler!(check);
 }
 
 #[test]
 fn a_rule_on_the_cluster_comes_with_a_refusal_in_every_version() {
-    struct Refuses;
-    impl Visitor for Refuses {
-        fn visit<H: Handler>() {
-            let is_on_cluster = |rule| matches!(rule, Rule::Cluster(_) | Rule::ClusterEither(..));
-            if is_on_cluster(H::RULE) || H::CONTROLLER_RULE.is_some_and(is_on_cluster) {
-                for call in requests::<H>(H::SHAPE, 0).into_iter().flat_map(|it| Call::parse(it.frame.into())) {
-                    let refused = call.refuse::<H>(Rejection::new(ErrorCode::ClusterAuthorizationFailed, "No."));
-                    assert_eq!(refused.err().map(|it| it.to_string()), None, "{:?} {}", call.api, call.version);
-                }
+    fn check<H: Handler>() {
+        let is_on_cluster = |rule| matches!(rule, Rule::Cluster(_) | Rule::ClusterEither(..));
+        if is_on_cluster(H::RULE) || H::CONTROLLER_RULE.is_some_and(is_on_cluster) {
+            for call in requests::<H>(H::SHAPE, 0).into_iter().flat_map(|it| Call::parse(it.frame.into())) {
+                let refused = call.refuse::<H>(Rejection::new(ErrorCode::ClusterAuthorizationFailed, "No."));
+                assert_eq!(refused.err().map(|it| it.to_string()), None, "{:?} {}", call.api, call.version);
             }
         }
     }
-    visit_handlers::<Refuses>();
+    for_each_handler!(check);
 }
 
 #[test]
 fn a_throttle_time_can_be_set_in_every_version() {
-    struct Throttles;
-    impl Visitor for Throttles {
-        fn visit<H: Handler>() {
-            for version in H::Response::VERSIONS.min..=H::Response::VERSIONS.max {
-                let mut response = H::Response::default();
-                let encodes = |response: &H::Response| response.encode(&mut Vec::new(), version).is_ok();
-                let did_encode = encodes(&response);
-                response.set_throttle(7);
-                assert_eq!(encodes(&response), did_encode, "{:?} {version}", Spec::of::<H>().api());
-            }
+    fn check<H: Handler>() {
+        for version in H::Response::VERSIONS.min..=H::Response::VERSIONS.max {
+            let mut response = H::Response::default();
+            let encodes = |response: &H::Response| response.encode(&mut Vec::new(), version).is_ok();
+            let did_encode = encodes(&response);
+            response.set_throttle(7);
+            assert_eq!(encodes(&response), did_encode, "{:?} {version}", Spec::of::<H>().api());
         }
     }
-    visit_handlers::<Throttles>();
+    for_each_handler!(check);
 }

@@ -19,7 +19,7 @@ impl Handler for AddOffsetsToTxnRequest {
     }
 }
 
-impl_answer! { AddOffsetsToTxnResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { AddOffsetsToTxnResponse, errors: error_code }
 
 async fn add_offsets<E: Env>(api: &Api<E>, request: AddOffsetsToTxnRequest, access: &Access) -> Result<(), ErrorCode> {
     access.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;

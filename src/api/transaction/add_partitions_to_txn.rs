@@ -66,6 +66,5 @@ impl Handler for AddPartitionsToTxnRequest {
 
 impl_answer! {
     AddPartitionsToTxnResponse,
-    throttle: throttle_time_ms,
     errors: error_code, results_by_topic_v3_and_below.results_by_partition.partition_error_code
 }

@@ -35,4 +35,4 @@ impl Handler for EndTxnRequest {
     }
 }
 
-impl_answer! { EndTxnResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { EndTxnResponse, errors: error_code }

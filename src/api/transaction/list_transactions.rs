@@ -56,7 +56,7 @@ impl Handler for ListTransactionsRequest {
     }
 }
 
-impl_answer! { ListTransactionsResponse, throttle: throttle_time_ms, errors: error_code }
+impl_answer! { ListTransactionsResponse, errors: error_code }
 
 async fn collect_transactions<E: Env>(api: &Api<E>, filter: Arc<Filter>) -> Result<Vec<Listed>, ErrorCode> {
     let (view, mut found) = (api.shard.view(), Vec::new());

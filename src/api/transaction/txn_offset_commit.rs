@@ -61,7 +61,7 @@ impl Handler for TxnOffsetCommitRequest {
     }
 }
 
-impl_answer! { TxnOffsetCommitResponse, throttle: throttle_time_ms, errors: topics.partitions.error_code }
+impl_answer! { TxnOffsetCommitResponse, errors: topics.partitions.error_code }
 
 async fn commit_in_transaction<E: Env>(
     api: &Api<E>,
