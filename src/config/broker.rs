@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::authorizer::AuthorizerConfig;
 use super::cluster::{self, ClusterConfig, Roles};
 use super::cordon::CORDONED;
-use super::dynamic::{self, Layers, LiveConfig};
+use super::dynamic::{Layers, LiveConfig, PER_ADDRESS, parse_per_address};
 use super::group::GroupConfig;
 use super::listeners::{Listener, Listeners, parse_address};
 use super::machine::Machine;
@@ -95,6 +95,7 @@ impl BrokerConfig {
         let log_dirs = log_dirs(&values, report);
         let metadata_log_dir = values.optional("metadata.log.dir").or(log_dirs.first().cloned()).unwrap_or_default();
 
+        let max_idle_ms = values.optional("connections.max.idle.ms").filter(|&ms| ms > 0);
         let config = Self {
             node_id,
             cluster_id: values.optional("cluster.id"),
@@ -122,10 +123,7 @@ impl BrokerConfig {
             socket_receive_buffer_bytes: values.optional("socket.receive.buffer.bytes"),
             zero_copy: values.get("socket.zero.copy.enable"),
             busy_poll: Duration::from_micros(values.get("shard.busy.poll.us")),
-            connections_max_idle: values
-                .optional("connections.max.idle.ms")
-                .filter(|&ms| ms > 0)
-                .map(Duration::from_millis),
+            connections_max_idle: max_idle_ms.map(Duration::from_millis),
             fetch_max_bytes: values.get("fetch.max.bytes"),
             fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
             max_request_partition_size_limit: values.get("max.request.partition.size.limit"),
@@ -154,12 +152,8 @@ impl BrokerConfig {
             let why = format!("must not be above log.cleaner.max.compaction.lag.ms, {most}");
             values.object("log.cleaner.min.compaction.lag.ms", why, report);
         }
-        if let Err(why) = dynamic::parse_per_address(values.text(dynamic::PER_ADDRESS).unwrap_or_default()) {
-            values.object(dynamic::PER_ADDRESS, why, report);
-        }
-        if let Err(why) = self.check_cordon(values.text(CORDONED).unwrap_or_default()) {
-            values.object(CORDONED, why, report);
-        }
+        values.accept(PER_ADDRESS, parse_per_address(values.text(PER_ADDRESS).unwrap_or_default()), report);
+        values.accept(CORDONED, self.check_cordon(values.text(CORDONED).unwrap_or_default()), report);
         if self.default_replication_factor > 1 && self.cluster.is_closed() {
             let message =
                 "default.replication.factor is above 1, so a single node cannot create topics that rely on it";
@@ -170,15 +164,13 @@ impl BrokerConfig {
 
 fn admin_listener(values: &Values, report: &mut Report) -> Option<Address> {
     let address = parse_address(values.text("admin.listener")?).map(Address::from);
-    if address.is_none() {
-        values.object("admin.listener", "must be host:port, or empty for none", report);
-    }
-    address
+    values.accept("admin.listener", address.ok_or("must be host:port, or empty for none"), report)
 }
 
 fn lost_log_dirs(values: &Values, report: &mut Report) -> Vec<Id> {
     let ids: Result<_, _> = values.list("log.dirs.lost").into_iter().map(str::parse).collect();
-    ids.inspect_err(|why| values.object("log.dirs.lost", format!("{why}, as start-up prints it"), report))
+    values
+        .accept("log.dirs.lost", ids.map_err(|why| format!("{why}, as start-up prints it")), report)
         .unwrap_or_default()
 }
 

@@ -66,6 +66,7 @@ impl ClusterConfig {
         let time = |key, unit: fn(u64) -> Duration| unit(values.get(key)).min(LONGEST_WAIT);
         let millis = |key| time(key, Duration::from_millis);
         let rebalances = values.get::<bool>("auto.leader.rebalance.enable");
+        let peer_listener = values.text(PEER_LISTENER).or(values.text(PEER_PROTOCOL)).unwrap_or_default();
         let mut config = Self {
             is_broker: place.is_some_and(|(roles, _)| roles.broker),
             is_controller: place.is_some_and(|(roles, _)| roles.controller),
@@ -75,11 +76,7 @@ impl ClusterConfig {
             joins_voters: values.get("controller.quorum.auto.join.enable"),
             max_level: Level::numbered(values.get(MAX_LEVEL)).unwrap_or(Level::LATEST),
             controller_listeners: place.map(|(_, listeners)| listeners.controller.clone()).unwrap_or_default(),
-            peer_listener: values
-                .text(PEER_LISTENER)
-                .or(values.text(PEER_PROTOCOL))
-                .unwrap_or_default()
-                .to_ascii_uppercase(),
+            peer_listener: peer_listener.to_ascii_uppercase(),
             heartbeat_interval: millis(HEARTBEAT),
             session_timeout: millis(SESSION),
             registration_timeout: millis("initial.broker.registration.timeout.ms"),
@@ -122,11 +119,8 @@ impl ClusterConfig {
         let is_named = values.text(PEER_LISTENER).is_some();
         let (wanted, listeners) = (values.given(PEER_PROTOCOL).and_then(Protocol::parse), &all.broker);
         if wanted.is_some_and(|wanted| wanted != all.protocol(&self.peer_listener)) {
-            values.object(
-                PEER_PROTOCOL,
-                format!("listener {} has another protocol, or none", self.peer_listener),
-                report,
-            );
+            let why = format!("listener {} has another protocol, or none", self.peer_listener);
+            values.object(PEER_PROTOCOL, why, report);
         } else if is_named && wanted.is_some() {
             let message = format!("{PEER_PROTOCOL} has no effect, since {PEER_LISTENER} is set");
             report.warn(values.origin(PEER_PROTOCOL), message);
@@ -135,19 +129,15 @@ impl ClusterConfig {
         if listeners.iter().any(|listener| listener.name == self.peer_listener) {
             return;
         }
+        let is_sole_voter = self.is_controller && self.voters.len() == 1;
         if is_named {
             values.object(PEER_LISTENER, "must name one of listeners that is not in controller.listener.names", report);
-        } else if self.is_controller
-            && self.voters.len() == 1
-            && wanted.is_none_or(|it| it == all.protocol(&first.name))
-        {
+        } else if is_sole_voter && wanted.is_none_or(|it| it == all.protocol(&first.name)) {
             // Most likely a node on its own, which need not be told how to reach others.
             self.peer_listener = first.name.clone();
         } else {
-            let why = format!(
-                "brokers reach each other on {}; add it, or name another in {PEER_LISTENER}",
-                self.peer_listener
-            );
+            let name = &self.peer_listener;
+            let why = format!("brokers reach each other on {name}; add it, or name another in {PEER_LISTENER}");
             values.object("listeners", why, report);
         }
     }

@@ -53,11 +53,8 @@ impl BrokerConfig {
         let described = TABLE.topic.iter().map(|(&name, topic)| {
             let own = topic.own_value(overrides).map(|value| Synonym { name, value: Some(value), source: TOPIC });
             let inherited = self.synonyms(topic.synonyms.iter().map(|&(name, _)| name));
-            describe(
-                &topic.setting,
-                Some(self.topic_value(name, overrides)),
-                own.into_iter().chain(inherited).collect(),
-            )
+            let value = self.values.topic_value(name, overrides);
+            describe(&topic.setting, Some(value), own.into_iter().chain(inherited).collect())
         });
         described.collect()
     }

@@ -10,7 +10,7 @@ use super::cordon::{self, CORDONED};
 use super::kind::items;
 use super::report::quote;
 use super::setting::Status;
-use super::table::{TABLE, nearest};
+use super::table::{TABLE, nearest_broker_setting};
 use super::values::Values;
 use super::{BrokerConfig, CleanerConfig, Edit};
 use crate::types::ErrorCode;
@@ -100,11 +100,7 @@ impl BrokerConfig {
         let invalid = |message| (ErrorCode::InvalidConfig, message);
         let list = |key: &str, own: &BTreeMap<String, String>| {
             let inherited = || self.values.text(key).unwrap_or_default().to_owned();
-            TABLE
-                .broker
-                .get(key)
-                .filter(|row| row.kind.is_list())
-                .map(|_| own.get(key).cloned().unwrap_or_else(inherited))
+            TABLE.broker.get(key)?.kind.is_list().then(|| own.get(key).cloned().unwrap_or_else(inherited))
         };
         let mut overrides = Edit::apply_all(overrides, edits, list).map_err(invalid)?;
         for (key, value) in &mut overrides {
@@ -136,8 +132,7 @@ impl BrokerConfig {
 
 fn check_dynamic(key: &str, value: &str) -> Result<String, (ErrorCode, String)> {
     let Some(setting) = TABLE.broker.get(key) else {
-        let synonym = TABLE.topic.get(key).and_then(|topic| topic.synonyms.first());
-        let name = synonym.map_or_else(|| nearest(key, TABLE.broker.keys().copied()).0, |&(name, _)| name);
+        let (name, _) = nearest_broker_setting(key);
         let message = format!("unknown broker setting {}; the nearest known one is {name}", quote(key));
         return Err((ErrorCode::InvalidConfig, message));
     };

@@ -53,7 +53,7 @@ impl BrokerConfig {
     /// A list that the topic has not set is edited from the value that it inherits.
     pub fn edit_topic_overrides(&self, own: Overrides, edits: BTreeMap<String, Edit>) -> Result<Overrides, String> {
         Edit::apply_all(own, edits, |key, own| {
-            TABLE.topic.get(key).filter(|topic| topic.setting.kind.is_list()).map(|_| self.topic_value(key, own))
+            TABLE.topic.get(key)?.setting.kind.is_list().then(|| self.values.topic_value(key, own))
         })
     }
 }

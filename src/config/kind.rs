@@ -7,7 +7,7 @@ pub enum Width {
     Long,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum Kind {
     Bool,
     /// `or` is a value outside the range that has a meaning of its own.
@@ -21,6 +21,7 @@ pub enum Kind {
         min: f64,
         max: f64,
     },
+    #[default]
     Text,
     Class,
     Secret,

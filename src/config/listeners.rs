@@ -79,8 +79,8 @@ pub struct Listeners {
 impl Listeners {
     /// `None` if one of the settings cannot be read, which has then been reported.
     pub fn resolve(values: &Values, roles: Option<Roles>, report: &mut Report) -> Option<Self> {
-        let (bound, advertised) = (parse_list(values, BOUND, report), parse_list(values, ADVERTISED, report));
-        let protocols = parse_protocols(values, report);
+        let [bound, advertised] = [BOUND, ADVERTISED].map(|key| values.accept(key, parse_list(values, key), report));
+        let protocols = values.accept(PROTOCOLS, parse_protocols(values), report);
         let (bound, advertised, mut protocols) = (bound?, advertised?, protocols?);
         if !values.all_valid(&[BOUND, ADVERTISED, CONTROLLERS, PROTOCOLS]) {
             return None;
@@ -164,38 +164,31 @@ fn advertised_for(listener: &Listener, advertised: &[Listener]) -> Listener {
     }
 }
 
-fn parse_list(values: &Values, key: &str, report: &mut Report) -> Option<Vec<Listener>> {
+fn parse_list(values: &Values, key: &str) -> Result<Vec<Listener>, String> {
     let mut listeners = Vec::<Listener>::new();
     for item in values.list(key) {
-        let why = match Listener::parse(item) {
-            None => format!("{} must be NAME://host:port, with a port from 0 to 65535", quote(item)),
-            Some(new) if listeners.iter().any(|old| old.name == new.name) => format!("names {} twice", new.name),
-            Some(new) => {
-                listeners.push(new);
-                continue;
-            }
-        };
-        values.object(key, why, report);
-        return None;
+        let malformed = || format!("{} must be NAME://host:port, with a port from 0 to 65535", quote(item));
+        let new = Listener::parse(item).ok_or_else(malformed)?;
+        if listeners.iter().any(|old| old.name == new.name) {
+            return Err(format!("names {} twice", new.name));
+        }
+        listeners.push(new);
     }
-    Some(listeners)
+    Ok(listeners)
 }
 
-fn parse_protocols(values: &Values, report: &mut Report) -> Option<BTreeMap<String, Protocol>> {
+fn parse_protocols(values: &Values) -> Result<BTreeMap<String, Protocol>, String> {
     let mut protocols = BTreeMap::new();
     for item in values.list(PROTOCOLS) {
-        let upper = item.to_ascii_uppercase();
-        let why = match upper.split_once(':').map(|(name, protocol)| (name.trim(), Protocol::parse(protocol))) {
-            Some((name, Some(protocol))) if is_name(name) => match protocols.insert(name.to_owned(), protocol) {
-                Some(earlier) if earlier != protocol => format!("gives {name} two protocols"),
-                _ => continue,
-            },
-            _ => format!("{} must be NAME:PROTOCOL, with one of PLAINTEXT, SSL, SASL_PLAINTEXT, SASL_SSL", quote(item)),
-        };
-        values.object(PROTOCOLS, why, report);
-        return None;
+        let malformed =
+            || format!("{} must be NAME:PROTOCOL, with one of PLAINTEXT, SSL, SASL_PLAINTEXT, SASL_SSL", quote(item));
+        let (name, protocol) = item.split_once(':').filter(|(name, _)| is_name(name.trim())).ok_or_else(malformed)?;
+        let (name, protocol) = (name.trim().to_ascii_uppercase(), Protocol::parse(protocol).ok_or_else(malformed)?);
+        if protocols.insert(name.clone(), protocol).is_some_and(|earlier| earlier != protocol) {
+            return Err(format!("gives {name} two protocols"));
+        }
     }
-    Some(protocols)
+    Ok(protocols)
 }
 
 fn check_bound(values: &Values, bound: &[Listener], protocols: &BTreeMap<String, Protocol>, report: &mut Report) {

@@ -70,7 +70,7 @@ impl BrokerConfig {
 
 pub fn read(path: &Path) -> Result<SettingsFile, ConfigError> {
     let name = escape(&path.to_string_lossy());
-    let unreadable = |why: &str| ConfigError::Unreadable { file: name.clone(), why: why.to_owned() };
+    let unreadable = |why: &str| ConfigError(format!("cannot read settings from {name}: {why}"));
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))

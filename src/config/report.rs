@@ -51,7 +51,12 @@ impl Report {
         if self.errors.is_empty() {
             return Ok(in_order(self.warnings));
         }
-        Err(ConfigError::Invalid { file, problems: in_order(self.errors), slips: in_order(self.slips) })
+        let (count, plural) = (self.errors.len(), if self.errors.len() == 1 { "" } else { "s" });
+        let source = file.map(|file| format!(" from {file}")).unwrap_or_default();
+        let mut lines = vec![format!("{count} problem{plural} in the settings{source}:")];
+        lines.extend(in_order(self.errors));
+        lines.extend(in_order(self.slips).iter().map(|slip| format!("note: {slip}")));
+        Err(ConfigError(lines.join("\n  ")))
     }
 }
 
@@ -64,28 +69,9 @@ fn in_order(mut findings: Vec<(Origin, String)>) -> Vec<String> {
     findings.into_iter().map(place).collect()
 }
 
-#[derive(Debug)]
-pub enum ConfigError {
-    Unreadable { file: String, why: String },
-    Invalid { file: Option<String>, problems: Vec<String>, slips: Vec<String> },
-}
-
-impl std::error::Error for ConfigError {}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unreadable { file, why } => write!(f, "cannot read settings from {file}: {why}"),
-            Self::Invalid { file, problems, slips } => {
-                let plural = if problems.len() == 1 { "" } else { "s" };
-                let source = file.as_ref().map(|file| format!(" from {file}")).unwrap_or_default();
-                write!(f, "{} problem{plural} in the settings{source}:", problems.len())?;
-                problems.iter().try_for_each(|problem| write!(f, "\n  {problem}"))?;
-                slips.iter().try_for_each(|slip| write!(f, "\n  note: {slip}"))
-            }
-        }
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub(super) String);
 
 /// User text made fit for a terminal or a log line: cut short, with control and invisible characters escaped.
 pub fn escape(text: &str) -> String {

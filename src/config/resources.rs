@@ -14,16 +14,13 @@ const MIN_SHARD_MEMORY: usize = 32 << 20;
 pub fn shard_cpus(values: &mut Values, machine: &Machine, report: &mut Report) -> Vec<usize> {
     let count = values.optional::<usize>(COUNT);
     let usable = machine.cpus.len().min(machine.cpu_quota.unwrap_or(usize::MAX)).min(MAX_SHARDS);
-    let cpus = match values.text(CPUS).map(|list| parse_cpus(list, &machine.cpus)) {
-        Some(Ok(cpus)) => {
-            if count.is_some_and(|count| count != cpus.len()) {
+    let cpus = match values.text(CPUS) {
+        Some(list) => {
+            let cpus = values.accept(CPUS, parse_cpus(list, &machine.cpus), report);
+            if count.zip(cpus.as_ref()).is_some_and(|(count, cpus)| count != cpus.len()) {
                 report.warn(values.origin(COUNT), format!("{COUNT} has no effect, since {CPUS} is set"));
             }
-            cpus
-        }
-        Some(Err(why)) => {
-            values.object(CPUS, why, report);
-            Vec::new()
+            cpus.unwrap_or_default()
         }
         None => {
             let count = count.unwrap_or(usable);

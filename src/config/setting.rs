@@ -1,12 +1,14 @@
 //! One row of the table, and the shorthand in which rows are written.
 
+use std::ops::{Bound, RangeBounds};
+
 use super::kind::{Kind, Width, items};
 use super::report::quote;
 
 /// No protocol version can return a longer string.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Setting {
     pub name: &'static str,
     pub kind: Kind,
@@ -21,8 +23,9 @@ pub struct Setting {
     pub is_per_broker: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Status {
+    #[default]
     Works,
     /// Checked and accepted.
     NoEffect(Reason),
@@ -63,10 +66,6 @@ impl Reason {
 /// Why a value is not accepted, in words that follow the key's name.
 pub type Objection = String;
 
-fn refusal(what: &str) -> Objection {
-    format!("asks for {what}, which bobbin does not have; remove it")
-}
-
 impl Setting {
     /// The canonical form of `text`. A refused value is never quoted, since it may be a secret.
     pub fn check(&self, text: &str) -> Result<String, Objection> {
@@ -78,24 +77,10 @@ impl Setting {
         };
         match self.status {
             Status::Refused(what) if items(&value).any(|item| Some(item) != self.default.as_deref()) => {
-                Err(refusal(what))
+                Err(format!("asks for {what}, which bobbin does not have; remove it"))
             }
             _ => Ok(value),
         }
-    }
-
-    pub fn min(mut self, least: i64) -> Self {
-        if let Kind::Whole { min, .. } = &mut self.kind {
-            *min = least;
-        }
-        self
-    }
-
-    pub fn max(mut self, most: i64) -> Self {
-        if let Kind::Whole { max, .. } = &mut self.kind {
-            *max = most;
-        }
-        self
     }
 
     pub fn or(mut self, special: i64) -> Self {
@@ -136,16 +121,7 @@ impl Setting {
 
 pub fn of(kind: Kind, name: &'static str, default: impl Into<Option<&'static str>>) -> Setting {
     let default = default.into().map(str::to_owned);
-    Setting {
-        name,
-        kind,
-        default,
-        status: Status::Works,
-        meaning: "",
-        topic: None,
-        is_dynamic: false,
-        is_per_broker: false,
-    }
+    Setting { name, kind, default, ..Setting::default() }
 }
 
 pub fn flag(name: &'static str, default: bool) -> Setting {
@@ -168,19 +144,26 @@ pub fn double(name: &'static str, default: &'static str) -> Setting {
     of(Kind::Double { min: f64::MIN, max: f64::MAX }, name, default)
 }
 
-pub fn short(name: &'static str, default: impl Into<Option<i64>>) -> Setting {
-    whole(Width::Short, i16::MAX.into(), name, default.into())
+pub fn short(name: &'static str, default: impl Into<Option<i64>>, range: impl RangeBounds<i64>) -> Setting {
+    whole(Width::Short, i16::MAX.into(), name, default.into(), range)
 }
 
-pub fn int(name: &'static str, default: impl Into<Option<i64>>) -> Setting {
-    whole(Width::Int, i32::MAX.into(), name, default.into())
+pub fn int(name: &'static str, default: impl Into<Option<i64>>, range: impl RangeBounds<i64>) -> Setting {
+    whole(Width::Int, i32::MAX.into(), name, default.into(), range)
 }
 
-pub fn long(name: &'static str, default: impl Into<Option<i64>>) -> Setting {
-    whole(Width::Long, i64::MAX, name, default.into())
+pub fn long(name: &'static str, default: impl Into<Option<i64>>, range: impl RangeBounds<i64>) -> Setting {
+    whole(Width::Long, i64::MAX, name, default.into(), range)
 }
 
-fn whole(width: Width, max: i64, name: &'static str, default: Option<i64>) -> Setting {
-    let kind = Kind::Whole { width, min: -max - 1, max, or: None };
+/// An open end of `range` reaches as far as the type does.
+fn whole(width: Width, widest: i64, name: &'static str, default: Option<i64>, range: impl RangeBounds<i64>) -> Setting {
+    let end = |bound: Bound<&i64>, open| match bound {
+        Bound::Included(&end) => end,
+        Bound::Excluded(_) => panic!("the range of {name} must include its ends"),
+        Bound::Unbounded => open,
+    };
+    let (min, max) = (end(range.start_bound(), -widest - 1), end(range.end_bound(), widest));
+    let kind = Kind::Whole { width, min, max, or: None };
     Setting { default: default.map(|n| n.to_string()), ..of(kind, name, None) }
 }

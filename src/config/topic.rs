@@ -8,6 +8,7 @@ use super::kind::{Kind, items};
 use super::report::quote;
 use super::setting::Status;
 use super::table::{TABLE, TopicSetting, nearest, scale};
+use super::values::Values;
 use crate::types::NodeId;
 
 /// It must fit a frame between nodes, beside what else a follower is being sent.
@@ -100,33 +101,7 @@ pub struct TopicConfig {
 
 impl Default for TopicConfig {
     fn default() -> Self {
-        Self {
-            max_message_bytes: 1_048_588,
-            compression: None,
-            gzip_level: -1,
-            zstd_level: 3,
-            log_append_time: false,
-            timestamp_before_max_ms: i64::MAX,
-            timestamp_after_max_ms: 3_600_000,
-            compacted: false,
-            deletes: true,
-            retention_ms: Some(604_800_000),
-            retention_bytes: None,
-            delete_retention_ms: 86_400_000,
-            min_compaction_lag_ms: 0,
-            max_compaction_lag_ms: i64::MAX,
-            min_dirty_ratio: 0.5,
-            segment_bytes: 1 << 30,
-            segment_ms: 604_800_000,
-            segment_jitter_ms: 0,
-            segment_index_bytes: 10 << 20,
-            index_interval_bytes: 4096,
-            min_insync_replicas: 1,
-            unclean_election: false,
-            acks_from_memory: false,
-            throttled_leaders: Throttled::default(),
-            throttled_followers: Throttled::default(),
-        }
+        Values::default().topic_config(&BTreeMap::new())
     }
 }
 
@@ -136,34 +111,7 @@ impl BrokerConfig {
     }
 
     pub fn topic_config(&self, overrides: &BTreeMap<String, String>) -> TopicConfig {
-        let text = |name| self.topic_value(name, overrides);
-        TopicConfig {
-            max_message_bytes: LARGEST_BATCH.min(self.topic_number("max.message.bytes", overrides)),
-            compression: Compression::named(&text("compression.type")),
-            gzip_level: self.topic_number("compression.gzip.level", overrides),
-            zstd_level: self.topic_number("compression.zstd.level", overrides),
-            log_append_time: text("message.timestamp.type") == "LogAppendTime",
-            timestamp_before_max_ms: self.topic_number("message.timestamp.before.max.ms", overrides),
-            timestamp_after_max_ms: self.topic_number("message.timestamp.after.max.ms", overrides),
-            compacted: items(&text("cleanup.policy")).any(|policy| policy == "compact"),
-            deletes: items(&text("cleanup.policy")).any(|policy| policy == "delete"),
-            retention_ms: Some(self.topic_number("retention.ms", overrides)).filter(|&ms| ms >= 0),
-            retention_bytes: self.topic_number::<i64>("retention.bytes", overrides).try_into().ok(),
-            delete_retention_ms: self.topic_number("delete.retention.ms", overrides),
-            min_compaction_lag_ms: self.topic_number("min.compaction.lag.ms", overrides),
-            max_compaction_lag_ms: self.topic_number("max.compaction.lag.ms", overrides),
-            min_dirty_ratio: self.topic_number("min.cleanable.dirty.ratio", overrides),
-            segment_bytes: self.topic_number("segment.bytes", overrides),
-            segment_ms: self.topic_number("segment.ms", overrides),
-            segment_jitter_ms: self.topic_number("segment.jitter.ms", overrides),
-            segment_index_bytes: self.topic_number("segment.index.bytes", overrides),
-            index_interval_bytes: self.topic_number("index.interval.bytes", overrides),
-            min_insync_replicas: self.topic_number("min.insync.replicas", overrides),
-            unclean_election: text("unclean.leader.election.enable") == "true",
-            acks_from_memory: text("ack.durability") == "memory",
-            throttled_leaders: Throttled::parse(&text("leader.replication.throttled.replicas")),
-            throttled_followers: Throttled::parse(&text("follower.replication.throttled.replicas")),
-        }
+        self.values.topic_config(overrides)
     }
 
     /// Whether a topic's own settings ask for it, whatever the broker's say.
@@ -196,15 +144,47 @@ impl BrokerConfig {
 
     /// The maximum compaction lag, if the minimum is above it.
     pub(super) fn compaction_lag_exceeds(&self, overrides: &BTreeMap<String, String>) -> Option<i64> {
-        let most = self.topic_number("max.compaction.lag.ms", overrides);
-        (self.topic_number::<i64>("min.compaction.lag.ms", overrides) > most).then_some(most)
+        let most = self.values.topic_number("max.compaction.lag.ms", overrides);
+        (self.values.topic_number::<i64>("min.compaction.lag.ms", overrides) > most).then_some(most)
+    }
+}
+
+impl Values {
+    fn topic_config(&self, overrides: &BTreeMap<String, String>) -> TopicConfig {
+        let text = |name| self.topic_value(name, overrides);
+        TopicConfig {
+            max_message_bytes: LARGEST_BATCH.min(self.topic_number("max.message.bytes", overrides)),
+            compression: Compression::named(&text("compression.type")),
+            gzip_level: self.topic_number("compression.gzip.level", overrides),
+            zstd_level: self.topic_number("compression.zstd.level", overrides),
+            log_append_time: text("message.timestamp.type") == "LogAppendTime",
+            timestamp_before_max_ms: self.topic_number("message.timestamp.before.max.ms", overrides),
+            timestamp_after_max_ms: self.topic_number("message.timestamp.after.max.ms", overrides),
+            compacted: items(&text("cleanup.policy")).any(|policy| policy == "compact"),
+            deletes: items(&text("cleanup.policy")).any(|policy| policy == "delete"),
+            retention_ms: Some(self.topic_number("retention.ms", overrides)).filter(|&ms| ms >= 0),
+            retention_bytes: self.topic_number::<i64>("retention.bytes", overrides).try_into().ok(),
+            delete_retention_ms: self.topic_number("delete.retention.ms", overrides),
+            min_compaction_lag_ms: self.topic_number("min.compaction.lag.ms", overrides),
+            max_compaction_lag_ms: self.topic_number("max.compaction.lag.ms", overrides),
+            min_dirty_ratio: self.topic_number("min.cleanable.dirty.ratio", overrides),
+            segment_bytes: self.topic_number("segment.bytes", overrides),
+            segment_ms: self.topic_number("segment.ms", overrides),
+            segment_jitter_ms: self.topic_number("segment.jitter.ms", overrides),
+            segment_index_bytes: self.topic_number("segment.index.bytes", overrides),
+            index_interval_bytes: self.topic_number("index.interval.bytes", overrides),
+            min_insync_replicas: self.topic_number("min.insync.replicas", overrides),
+            unclean_election: text("unclean.leader.election.enable") == "true",
+            acks_from_memory: text("ack.durability") == "memory",
+            throttled_leaders: Throttled::parse(&text("leader.replication.throttled.replicas")),
+            throttled_followers: Throttled::parse(&text("follower.replication.throttled.replicas")),
+        }
     }
 
     /// The topic's own value, else the broker's, else the default.
     pub(super) fn topic_value(&self, name: &str, overrides: &BTreeMap<String, String>) -> String {
         let topic = &TABLE.topic[name];
-        let inherited =
-            || topic.synonyms.iter().find_map(|&(key, factor)| Some(scale(self.values.given(key)?, factor)));
+        let inherited = || topic.synonyms.iter().find_map(|&(key, factor)| Some(scale(self.given(key)?, factor)));
         let value = topic.own_value(overrides).or_else(inherited).or_else(|| topic.setting.default.clone());
         value.expect("every topic setting has a default")
     }

@@ -13,7 +13,7 @@ use super::report::{Origin, Report, escape, quote};
 use super::security::Prefixed;
 use super::security_scope::ROWS;
 use super::setting::{Reason, Setting, Status};
-use super::table::{TABLE, is_protective, nearest};
+use super::table::{TABLE, is_protective, nearest, nearest_broker_setting};
 
 /// Stands for a secret everywhere but in `Values::security`.
 const HIDDEN: &str = "[hidden]";
@@ -48,19 +48,13 @@ impl Values {
         let is_secret = |key| Prefixed::split(key).is_some_and(|(_, setting)| matches!(setting.kind, Kind::Secret));
         let has_secrets = properties.iter().any(|property| is_secret(&property.key));
         // A key or password whose line lacks its backslash goes on in what look like settings without dots.
-        let (strays, properties): (Vec<_>, _) = properties.into_iter().partition(|property| {
-            let is_variable = matches!(property.origin, Origin::Variable(_));
-            has_secrets
-                && !is_variable
-                && !property.key.contains('.')
-                && !TABLE.broker.contains_key(property.key.as_str())
-        });
-        for Property { origin, .. } in strays {
-            report.slip(
-                origin,
-                r"this is no setting, and is ignored; if it continues a value, end the line before with \".into(),
-            );
-        }
+        let is_stray = |Property { key, origin, .. }: &Property| {
+            let is_variable = matches!(origin, Origin::Variable(_));
+            has_secrets && !is_variable && !key.contains('.') && !TABLE.broker.contains_key(key.as_str())
+        };
+        let (strays, properties): (Vec<_>, _) = properties.into_iter().partition(is_stray);
+        let hint = r"this is no setting, and is ignored; if it continues a value, end the line before with \";
+        strays.iter().for_each(|stray| report.slip(stray.origin, hint.into()));
         for property in last_of_each(properties, report).into_values() {
             if let Some(reason) = values.admit(&property, report) {
                 ignored.entry(reason).or_default().push(escape(&property.key));
@@ -172,6 +166,11 @@ impl Values {
     pub fn object(&self, key: &str, why: impl Display, report: &mut Report) {
         report.error(self.origin(key), format!("{key} is {}, but {why}", quote(self.text(key).unwrap_or_default())));
     }
+
+    /// Gives what was made of a value, or reports why it cannot be used.
+    pub fn accept<T>(&self, key: &str, made: Result<T, impl Display>, report: &mut Report) -> Option<T> {
+        made.map_err(|why| self.object(key, why, report)).ok()
+    }
 }
 
 fn last_of_each(properties: Vec<Property>, report: &mut Report) -> BTreeMap<String, Property> {
@@ -221,11 +220,7 @@ fn foreign_habit(value: &str) -> Option<&'static str> {
 
 /// The value is left out, since it may be a secret.
 fn report_unknown(Property { key, origin, .. }: &Property, report: &mut Report) {
-    let synonym = TABLE.topic.get(key.as_str()).and_then(|topic| topic.synonyms.first());
-    let (name, edits) = match synonym {
-        Some(&(name, _)) => (name, 0),
-        None => nearest(key, TABLE.broker.keys().copied()),
-    };
+    let (name, edits) = nearest_broker_setting(key);
     let message = format!("unknown setting {} is ignored; the nearest known one is {name}", quote(key));
     if edits <= 2 { report.slip(*origin, message) } else { report.warn(*origin, message) }
 }

@@ -18,7 +18,7 @@ const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
 const NEEDS_LISTENER: &str = "the other voters need a controller listener here: \
                               put one with a fixed port in listeners, and its name in controller.listener.names";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     /// An IPv6 address has no brackets.
     pub host: String,
@@ -81,24 +81,23 @@ pub fn resolve(
     if values.list(VOTERS).is_empty() {
         let is_own = |server: &&str| roles.controller && is_own_address(server, listeners, machine);
         if values.list(BOOTSTRAP).iter().all(is_own) {
-            return alone(values, node, roles, listeners, report).map(|voter| (vec![voter], Vec::new()));
+            if !(roles.broker && roles.controller) && values.list(BOOTSTRAP).is_empty() {
+                let why = format!("must be broker,controller unless {VOTERS} or {BOOTSTRAP} is set");
+                values.object("process.roles", why, report);
+                return None;
+            }
+            let port = listeners.controller.first().map_or(0, |listener| listener.port);
+            return Some((vec![VoterAddress { node, address: ("localhost", port).into() }], Vec::new()));
         }
-        let servers = parse_bootstrap(values, roles, listeners);
-        return servers.inspect_err(|why| values.object(BOOTSTRAP, why, report)).ok().map(|all| (Vec::new(), all));
+        return Some((Vec::new(), values.accept(BOOTSTRAP, parse_bootstrap(values, roles, listeners), report)?));
     }
     if values.text(BOOTSTRAP).is_some() {
         report.warn(values.origin(BOOTSTRAP), format!("{BOOTSTRAP} has no effect, since {VOTERS} is set"));
     }
-    match parse(values).and_then(|voters| check(&voters, node, roles).map(|()| voters)) {
-        Ok(voters) => {
-            check_reachable(values, &voters, node, listeners, report);
-            Some((voters, Vec::new()))
-        }
-        Err(why) => {
-            values.object(VOTERS, why, report);
-            None
-        }
-    }
+    let voters = values.accept(VOTERS, parse(values), report)?;
+    values.accept(VOTERS, check(&voters, node, roles), report)?;
+    check_reachable(values, &voters, node, listeners, report);
+    Some((voters, Vec::new()))
 }
 
 /// Where other nodes reach this node's controller, if they can.
@@ -107,22 +106,6 @@ pub fn own_address(values: &Values, node: NodeId, listeners: &Listeners, machine
     let host = if advertised.host.is_empty() { &machine.host_name } else { &advertised.host };
     let listed = parse(values).into_iter().flatten().find(|voter| voter.node == node).map(|voter| voter.address);
     listed.into_iter().chain([(host.as_str(), advertised.port).into()]).find(Address::can_be_dialled)
-}
-
-fn alone(
-    values: &Values,
-    node: NodeId,
-    roles: Roles,
-    listeners: &Listeners,
-    report: &mut Report,
-) -> Option<VoterAddress> {
-    if !(roles.broker && roles.controller) && values.list(BOOTSTRAP).is_empty() {
-        let why = format!("must be broker,controller unless {VOTERS} or {BOOTSTRAP} is set");
-        values.object("process.roles", why, report);
-        return None;
-    }
-    let port = listeners.controller.first().map_or(0, |listener| listener.port);
-    Some(VoterAddress { node, address: ("localhost", port).into() })
 }
 
 fn parse_bootstrap(values: &Values, roles: Roles, listeners: &Listeners) -> Result<Vec<Address>, String> {

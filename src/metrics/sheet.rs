@@ -79,12 +79,8 @@ impl Sheet {
 
     pub fn merge(&mut self, other: Self) {
         for (name, series) in other.0 {
-            match self.0.entry(name) {
-                Entry::Vacant(place) => drop(place.insert(series)),
-                Entry::Occupied(mut known) => {
-                    series.values.into_iter().for_each(|(at, value)| known.get_mut().put(at, value))
-                }
-            }
+            let known = self.0.entry(name).or_insert(Series { values: BTreeMap::new(), ..series });
+            series.values.into_iter().for_each(|(labels, value)| known.put(labels, value));
         }
     }
 

@@ -9,7 +9,7 @@ pub fn rows() -> Vec<Setting> {
 }
 
 fn throttles() -> Vec<Setting> {
-    let rate = |name| long(name, i64::MAX).min(0).dynamic();
+    let rate = |name| long(name, i64::MAX, 0..).dynamic();
     let replicas = |name| of(Kind::Replicas, name, "").topic(name);
     vec![
         rate("leader.replication.throttled.rate")
@@ -27,14 +27,12 @@ fn throttles() -> Vec<Setting> {
 
 fn clients() -> Vec<Setting> {
     vec![
-        int("max.connections", INT_MAX).min(0).dynamic().means("The most client connections open at once."),
-        int("max.connections.per.ip", INT_MAX).min(0).dynamic().means("The most client connections from one address."),
+        int("max.connections", INT_MAX, 0..).dynamic().means("The most client connections open at once."),
+        int("max.connections.per.ip", INT_MAX, 0..).dynamic().means("The most client connections from one address."),
         text("max.connections.per.ip.overrides", "")
             .dynamic()
             .means("Other limits for some addresses, as in 10.0.0.7:200,[::1]:50. Only localhost may be named."),
-        int("quota.window.size.seconds", 1)
-            .min(1)
-            .means("A new client may use this many seconds of its quota at once."),
-        int("quota.window.num", 11).min(1).means("A client saves up unused quota for at most this many windows."),
+        int("quota.window.size.seconds", 1, 1..).means("A new client may use this many seconds of its quota at once."),
+        int("quota.window.num", 11, 1..).means("A client saves up unused quota for at most this many windows."),
     ]
 }

@@ -101,3 +101,9 @@ pub fn nearest(key: &str, known: impl Iterator<Item = &'static str>) -> (&'stati
     let distances = known.map(|name| (name, strsim::osa_distance(&key, name)));
     distances.min_by_key(|&(_, edits)| edits).expect("the table is not empty")
 }
+
+/// As `nearest`. A topic setting stands for the broker setting that it falls back to.
+pub fn nearest_broker_setting(key: &str) -> (&'static str, usize) {
+    let synonym = TABLE.topic.get(key).and_then(|topic| topic.synonyms.first());
+    synonym.map_or_else(|| nearest(key, TABLE.broker.keys().copied()), |&(name, _)| (name, 0))
+}

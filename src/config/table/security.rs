@@ -63,14 +63,12 @@ fn sasl() -> Vec<Setting> {
         secret("sasl.scram.seed.users").means(
             "The first SCRAM users of a cluster, as SCRAM-SHA-256=[name=admin,password=secret], with commas between.",
         ),
-        int("sasl.server.max.receive.size", 512 * KIB).min(1).means("The largest request before authentication."),
-        long("connections.max.reauth.ms", 0)
+        int("sasl.server.max.receive.size", 512 * KIB, 1..).means("The largest request before authentication."),
+        long("connections.max.reauth.ms", 0, ..)
             .means("How long a SASL session lasts before the client must authenticate again. 0 means for ever."),
-        int("connection.failed.authentication.delay.ms", 100)
-            .min(0)
+        int("connection.failed.authentication.delay.ms", 100, 0..)
             .means("How long a failed authentication waits for its answer."),
-        int("connection.authentication.timeout.ms", 10_000)
-            .min(1)
+        int("connection.authentication.timeout.ms", 10_000, 1..)
             .means("How long a new connection has for the TLS handshake and SASL together."),
     ]
 }
@@ -79,17 +77,15 @@ fn oauth() -> Vec<Setting> {
     const STOCK: &str = "Only Kafka's own classes are accepted, and they change nothing.";
     vec![
         text("sasl.oauthbearer.jwks.endpoint.url", None).means("The keys that sign tokens: a file, http or https URL."),
-        long("sasl.oauthbearer.jwks.endpoint.refresh.ms", HOUR).min(1).means("How often the keys are fetched."),
-        long("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms", 100)
-            .min(0)
+        long("sasl.oauthbearer.jwks.endpoint.refresh.ms", HOUR, 1..).means("How often the keys are fetched."),
+        long("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms", 100, 0..)
             .means("The first wait after a failure to fetch the keys. It doubles."),
-        long("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 10_000)
-            .min(0)
+        long("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 10_000, 0..)
             .means("The longest wait after a failure to fetch the keys."),
         text("sasl.oauthbearer.expected.issuer", None).means("What a token's iss must be."),
         list("sasl.oauthbearer.expected.audience", None)
             .means("A token's aud must hold one of these. Unset, a token must have no aud."),
-        int("sasl.oauthbearer.clock.skew.seconds", 30).min(0).means("The leeway on a token's exp and nbf."),
+        int("sasl.oauthbearer.clock.skew.seconds", 30, 0..).means("The leeway on a token's exp and nbf."),
         text("sasl.oauthbearer.sub.claim.name", "sub").means("The claim that names the user."),
         text("sasl.oauthbearer.token.endpoint.url", None)
             .means("Where this node gets its own token: a file URL, or an endpoint for the client credentials grant."),
@@ -97,8 +93,8 @@ fn oauth() -> Vec<Setting> {
         secret("sasl.oauthbearer.client.credentials.client.secret").means("Wins over the JAAS option clientSecret."),
         text("sasl.oauthbearer.scope", None).means("Wins over the JAAS option scope."),
         flag("sasl.oauthbearer.header.urlencode", false).means("Whether the client id and secret are URL-encoded."),
-        int("sasl.login.connect.timeout.ms", None).min(1).means("For connecting to an OAuth endpoint. Unset, 10 s."),
-        int("sasl.login.read.timeout.ms", None).min(1).means("For an OAuth endpoint's answer. Unset, 10 s."),
+        int("sasl.login.connect.timeout.ms", None, 1..).means("For connecting to an OAuth endpoint. Unset, 10 s."),
+        int("sasl.login.read.timeout.ms", None, 1..).means("For an OAuth endpoint's answer. Unset, 10 s."),
         class("sasl.client.callback.handler.class", None).means(STOCK),
         class("sasl.login.callback.handler.class", None).means(STOCK),
         class("sasl.server.callback.handler.class", None).means(STOCK),
@@ -114,8 +110,8 @@ fn refused() -> Vec<Setting> {
 fn ignored() -> Vec<Setting> {
     let fixed = [
         text("sasl.oauthbearer.scope.claim.name", "scope"),
-        long("sasl.login.retry.backoff.ms", 100),
-        long("sasl.login.retry.backoff.max.ms", 10_000),
+        long("sasl.login.retry.backoff.ms", 100, ..),
+        long("sasl.login.retry.backoff.max.ms", 10_000, ..),
     ];
     let java = [
         text("ssl.provider", None),
@@ -124,8 +120,8 @@ fn ignored() -> Vec<Setting> {
         text("ssl.secure.random.implementation", None),
         double("sasl.login.refresh.window.factor", "0.8"),
         double("sasl.login.refresh.window.jitter", "0.05"),
-        short("sasl.login.refresh.min.period.seconds", 60),
-        short("sasl.login.refresh.buffer.seconds", 300),
+        short("sasl.login.refresh.min.period.seconds", 60, ..),
+        short("sasl.login.refresh.buffer.seconds", 300, ..),
     ];
     let kerberos = [
         text("sasl.kerberos.service.name", None),
@@ -133,7 +129,7 @@ fn ignored() -> Vec<Setting> {
         list("sasl.kerberos.principal.to.local.rules", "DEFAULT"),
         double("sasl.kerberos.ticket.renew.window.factor", "0.8"),
         double("sasl.kerberos.ticket.renew.jitter", "0.05"),
-        long("sasl.kerberos.min.time.before.relogin", 60_000),
+        long("sasl.kerberos.min.time.before.relogin", 60_000, ..),
     ];
     let changeable = java.into_iter().chain(kerberos).map(Setting::dynamic_per_broker);
     changeable.chain(fixed).map(|setting| setting.no_effect(Reason::Internals)).collect()

@@ -5,12 +5,6 @@ fn environment(variables: &[(&'static str, &str)]) -> Environment {
     Environment { variables, secrets_dir: "/absent".into() }
 }
 
-fn load_in(environment: &Environment, text: &str, overrides: &[&str]) -> Result<Loaded, String> {
-    let file = SettingsFile { name: "f".into(), text: text.into() };
-    let overrides: Vec<_> = overrides.iter().map(|&text| text.to_owned()).collect();
-    resolve(Some(file), environment, &overrides, &machine()).map_err(|error| error.to_string())
-}
-
 fn sources(loaded: &Loaded) -> Vec<String> {
     loaded.config.sources().iter().map(|it| format!("{}={} ({})", it.key, it.value, it.origin)).collect()
 }

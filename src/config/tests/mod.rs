@@ -20,9 +20,14 @@ fn machine() -> Machine {
     Machine { cpus: vec![0, 1, 2, 3, 8], cpu_quota: Some(3), memory: 4 << 30, host_name: "box".into() }
 }
 
-fn attempt(text: &str, overrides: &[&str]) -> Result<Loaded, super::report::ConfigError> {
+fn load_in(environment: &Environment, text: &str, overrides: &[&str]) -> Result<Loaded, String> {
+    let file = SettingsFile { name: "f".into(), text: text.into() };
     let overrides: Vec<_> = overrides.iter().map(|&text| text.to_owned()).collect();
-    resolve(Some(SettingsFile { name: "f".into(), text: text.into() }), &Environment::default(), &overrides, &machine())
+    resolve(Some(file), environment, &overrides, &machine()).map_err(|error| error.to_string())
+}
+
+fn attempt(text: &str, overrides: &[&str]) -> Result<Loaded, String> {
+    load_in(&Environment::default(), text, overrides)
 }
 
 fn config(text: &str) -> BrokerConfig {
@@ -36,7 +41,7 @@ fn warnings(text: &str) -> Vec<String> {
 /// Each text must have exactly one problem, which holds the given words.
 fn assert_refused(cases: &[(&str, &str)]) {
     for (text, words) in cases {
-        let message = attempt(text, &[]).expect_err(text).to_string();
+        let message = attempt(text, &[]).expect_err(text);
         assert!(message.starts_with("1 problem ") && message.contains(words), "{text}\n{message}");
     }
 }
@@ -95,7 +100,7 @@ fn each_field_follows_its_key() {
 fn every_bad_value_is_listed_with_its_place_and_range() {
     let text = "num.partitions=0\n\nlog.segment.bytes=hu\\u001bge\ncontroler.listener.names=C\nnode.id=2 # mine";
     assert_eq!(
-        attempt(text, &["compression.type=brotli", "oops"]).unwrap_err().to_string(),
+        attempt(text, &["compression.type=brotli", "oops"]).unwrap_err(),
         r#"5 problems in the settings from f:
   line 1: num.partitions is "0", but must be a whole number from 1 to 2147483647
   line 3: log.segment.bytes is "hu\u{1b}ge", but must be a whole number from 1048576 to 2147483647
@@ -162,7 +167,7 @@ fn secrets_are_never_printed() {
     let shown = format!("{loaded:?} {:?}", loaded.config.describe_broker());
     assert!(loaded.warnings.len() == 2 && !shown.contains("hunter2"), "{shown}");
     let text = format!("{text}\ndelegation.token.secret.key=hunter2\nsasl.x=hunter2\nsasl.y=hunter2\\u1");
-    let message = attempt(&text, &["ssl.key.password:hunter2=="]).unwrap_err().to_string();
+    let message = attempt(&text, &["ssl.key.password:hunter2=="]).unwrap_err();
     assert!(message.starts_with("4 problems") && !message.contains("hunter2"), "{message}");
     let warned = warnings("my.password=hunter2\nzookeeper.ssl.keystore.password=hunter2");
     assert!(warned.len() == 2 && !warned.concat().contains("hunter2"), "{warned:?}");
@@ -357,7 +362,7 @@ fn every_working_setting_is_explained_and_survives_its_extremes() {
                 Ok(loaded) => assert!(loaded.config.topic_config(&map(&[])).segment_ms > 0),
                 Err(error) => {
                     let bound_by_another = ["below group.", "above group.", "above broker.heartbeat"];
-                    assert!(bound_by_another.iter().any(|words| error.to_string().contains(words)), "{error}");
+                    assert!(bound_by_another.iter().any(|words| error.contains(words)), "{error}");
                 }
             }
         }
@@ -370,10 +375,7 @@ proptest! {
         key in proptest::sample::select(TABLE.broker.values().filter(|s| s.status == Status::Works).map(|s| s.name).collect::<Vec<_>>()),
         value in r"([-0-9,:@=/\[\]\\ u\n\x1b\u{202e}é]|PLAINTEXT://){0,12}",
     ) {
-        let said = match attempt(&format!("{key}={value}"), &[]) {
-            Ok(loaded) => loaded.warnings.concat(),
-            Err(error) => error.to_string(),
-        };
+        let said = attempt(&format!("{key}={value}"), &[]).map_or_else(|error| error, |loaded| loaded.warnings.concat());
         assert!(!said.contains(['\x1b', '\u{202e}']), "{said:?}");
     }
 }
