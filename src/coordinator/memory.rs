@@ -1,7 +1,6 @@
 //! Counts the memory of a shard's coordinators, and says whether they may take more.
 
 use std::cell::Cell;
-use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::rc::Rc;
 
@@ -47,12 +46,6 @@ impl Sub for Weight {
 
     fn sub(self, other: Self) -> Self {
         Self { stored: self.stored - other.stored, active: self.active - other.active }
-    }
-}
-
-impl Sum for Weight {
-    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
-        weights.fold(Self::default(), Add::add)
     }
 }
 

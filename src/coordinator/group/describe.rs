@@ -12,14 +12,12 @@ use super::classic::Phase;
 use super::consumer::{Consumer, Member};
 use super::context::Context;
 use super::embedded::PROTOCOL_TYPE;
-use super::messages::Position;
-use super::messages::text;
+use super::messages::{Position, text};
 use super::records::{Progress, by_topic};
 use super::state::{Group, Members};
 use super::{Answer, Denial, Filter, Response};
 use crate::metadata::Image;
-use crate::types::ErrorCode;
-use crate::types::PartitionId;
+use crate::types::{ErrorCode, PartitionId};
 
 const NOT_FOUND: Denial = Denial::new(ErrorCode::GroupIdNotFound, "No group has this id.");
 
@@ -88,17 +86,18 @@ impl Group {
                 let is_stable = group.phase == Phase::Stable;
                 described.protocol_data = text(group.protocol.as_deref().filter(|_| is_stable).unwrap_or_default());
                 described.members.extend(group.members.iter().map(|(id, member)| {
-                    let shown = DescribedGroupMember::default()
+                    let (metadata, assignment) = if is_stable {
+                        (group.metadata_of(member), member.assignment.clone())
+                    } else {
+                        Default::default()
+                    };
+                    DescribedGroupMember::default()
                         .with_member_id(text(id))
-                        .with_group_instance_id(member.instance.as_deref().map(text))
-                        .with_client_id(text(&member.client.id))
-                        .with_client_host(text(&member.client.host));
-                    if !is_stable {
-                        return shown;
-                    }
-                    shown
-                        .with_member_metadata(group.metadata_of(member))
-                        .with_member_assignment(member.assignment.clone())
+                        .with_group_instance_id(member.joiner.instance.as_deref().map(text))
+                        .with_client_id(text(&member.joiner.client.id))
+                        .with_client_host(text(&member.joiner.client.host))
+                        .with_member_metadata(metadata)
+                        .with_member_assignment(assignment)
                 }));
             }
         }
@@ -149,12 +148,8 @@ fn consumer_member(cx: &Context, id: &str, Member { profile, current, target, ..
 fn named(cx: &Context, assignment: &Assignment) -> modern::Assignment {
     let topics = assignment.iter().filter_map(|(&id, indexes)| {
         let name = TopicName(text(&cx.image.topic(id)?.name));
-        Some(
-            modern::TopicPartitions::default()
-                .with_topic_id(id.0)
-                .with_topic_name(name)
-                .with_partitions(indexes.clone()),
-        )
+        let topic = modern::TopicPartitions::default().with_topic_id(id.0).with_topic_name(name);
+        Some(topic.with_partitions(indexes.clone()))
     });
     modern::Assignment::default().with_topic_partitions(topics.collect())
 }

@@ -47,14 +47,8 @@ impl Group {
             _ if !request.member_id.is_empty() => Err(ErrorCode::UnknownMemberId.into()),
             Members::Consumer(group) => {
                 // The join may come to nothing, and the offsets' retention must still count from the last departure.
-                let empty = Generation {
-                    protocol_type: PROTOCOL_TYPE.into(),
-                    number: 0,
-                    protocol: None,
-                    leader: None,
-                    changed_ms: group.changed_ms,
-                    members: Vec::new(),
-                };
+                let (protocol_type, changed_ms) = (PROTOCOL_TYPE.into(), group.changed_ms);
+                let empty = Generation { protocol_type, changed_ms, ..Generation::default() };
                 let mut records = group.tombstones();
                 records.push(Record::Classic(Some(Box::new(empty))));
                 cx.write_anyway(&self.id, &records);
@@ -172,13 +166,13 @@ impl Group {
 }
 
 fn topics_named_by(member: &classic::Member) -> impl Iterator<Item = &str> {
-    let (subscribed, owned) = member.params.subscription().map(|it| (it.topics, it.owned)).unwrap_or_default();
+    let (subscribed, owned) = member.joiner.params.subscription().map(|it| (it.topics, it.owned)).unwrap_or_default();
     let assigned = ClassicAssignment::parse(&member.assignment).unwrap_or_default().partitions;
     subscribed.into_iter().chain(owned.into_iter().chain(assigned).map(|(name, _)| name))
 }
 
 fn upgraded(cx: &Context, group: &Classic, id: &Name, member: &classic::Member) -> Option<[Record<'static>; 3]> {
-    let subscription = member.params.subscription().filter(|_| *group.protocol_type == *PROTOCOL_TYPE)?;
+    let subscription = group.subscription_of(member)?;
     let is_stock = group.protocol.as_deref().is_some_and(|name| STOCK_ASSIGNORS.contains(&name));
     let assignment = ClassicAssignment::parse(&member.assignment)
         .filter(|assignment| is_stock || assignment.user_data.is_empty())?;
@@ -190,14 +184,8 @@ fn upgraded(cx: &Context, group: &Classic, id: &Name, member: &classic::Member) 
     let progress = if revoking.is_empty() { Progress::Stable } else { Progress::Revoking };
     let current =
         Current { epoch, previous_epoch: epoch, progress, assigned: held(&assigned), revoking: held(&revoking) };
-    let joiner = Joiner {
-        instance: member.instance.clone(),
-        client: member.client.clone(),
-        rebalance_timeout_ms: member.rebalance_timeout_ms,
-        params: member.params.clone(),
-    };
     Some([
-        Record::Profile(id.clone(), Some(Arc::new(joiner.to_profile(&subscription)))),
+        Record::Profile(id.clone(), Some(Arc::new(member.joiner.to_profile(&subscription)))),
         Record::Target(id.clone(), Some(Arc::new(by_topic(&assigned)))),
         Record::Current(id.clone(), Some(current)),
     ])

@@ -172,13 +172,10 @@ impl Group {
         let are_read: Vec<_> = request.topics.iter().map(|asked| subscribed.contains(asked.name.as_str())).collect();
         let topics = request.topics.iter().zip(are_read).map(|(asked, is_read)| {
             let name = asked.name.as_str();
+            let is_free = if is_read { Err(ErrorCode::GroupSubscribedToTopic) } else { Ok(()) };
             let partitions = asked.partitions.iter().map(|partition| {
                 let index = partition.partition_index;
-                let result = holding(cx.image.topic_named(name), index).and(if is_read {
-                    Err(ErrorCode::GroupSubscribedToTopic)
-                } else {
-                    Ok(())
-                });
+                let result = holding(cx.image.topic_named(name), index).and(is_free);
                 let is_stored = self.offsets.offset(name, index).is_some();
                 if result.is_ok() && (is_stored || self.pending.has(name, index)) {
                     self.erase(cx, [Record::Offset(name, index, None)]);

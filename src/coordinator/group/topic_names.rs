@@ -6,29 +6,24 @@ use super::Name;
 
 const REMEMBERED: usize = 256;
 
+#[derive(Default)]
 pub struct TopicNames {
-    /// Rises with each change, from 1.
-    version: u64,
+    changes: u64,
     /// The last changes, one for each version.
     changed: VecDeque<Name>,
 }
 
-impl Default for TopicNames {
-    fn default() -> Self {
-        Self { version: 1, changed: VecDeque::new() }
-    }
-}
-
 impl TopicNames {
+    /// Rises with each change, from 1.
     pub fn version(&self) -> u64 {
-        self.version
+        self.changes + 1
     }
 
     pub fn note<'a>(&mut self, mut names: impl Iterator<Item = &'a Name>) {
         for name in names.by_ref().take(REMEMBERED) {
             self.changed.drain(..self.changed.len().saturating_sub(REMEMBERED - 1));
             self.changed.push_back(name.clone());
-            self.version += 1;
+            self.changes += 1;
         }
         if names.next().is_some() {
             self.note_all();
@@ -37,12 +32,12 @@ impl TopicNames {
 
     /// For a change that may concern any topic.
     pub fn note_all(&mut self) {
-        (self.version, self.changed) = (self.version + 1, VecDeque::new());
+        (self.changes, self.changed) = (self.changes + 1, VecDeque::new());
     }
 
     /// `None` if they are not all known.
     pub fn changed_since(&self, version: u64) -> Option<Vec<Name>> {
-        let known = self.changed.len().checked_sub((self.version - version) as usize)?;
+        let known = self.changed.len().checked_sub((self.version() - version) as usize)?;
         Some(self.changed.range(known..).cloned().collect())
     }
 }

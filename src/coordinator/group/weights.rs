@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::Name;
 use super::assignor::Assignment;
+use super::classic::Joiner;
 use super::records::{JoinParams, Profile};
-use super::{Client, Name};
 use crate::coordinator::memory::{allocated, allocated_name};
 
 const GROUP: usize = 832;
@@ -51,7 +52,7 @@ fn of_params(params: &JoinParams) -> usize {
 }
 
 /// Without its assignment. Its id is short, or else is its instance's name.
-pub fn of_classic_member(instance: Option<&Name>, client: &Client, params: &JoinParams) -> usize {
+pub fn of_classic_member(Joiner { instance, client, params, .. }: &Joiner) -> usize {
     CLASSIC_MEMBER + of_names([&client.id, &client.id, &client.host].into_iter().chain(instance)) + of_params(params)
 }
 

@@ -264,7 +264,10 @@ impl Transactions {
         self.memory.check(Growth::Active, growth, id, self.wall_ms).or(Err(ErrorCode::ConcurrentTransactions))?;
         next.updated_ms = self.wall_ms;
         if self.effects.batches.write([Record(id, Some(&next))].into_iter(), self.max_batch_bytes).is_err() {
-            self.warn("a transaction's partitions do not fit a record; raise max.message.bytes of __transaction_state");
+            if self.now >= self.quiet_until {
+                self.quiet_until = self.now + WARNING_INTERVAL;
+                warn!("a transaction's partitions do not fit a record; raise max.message.bytes of __transaction_state");
+            }
             return Err(ErrorCode::UnknownServerError);
         }
         let begins = self.entries[id].state.phase != Phase::Ongoing;
@@ -363,12 +366,5 @@ impl Transactions {
             Some(Listed { id: id.clone(), producer_id: state.producer.id, phase: state.phase })
         });
         Response::Listed(listed.collect(), self.page(after).nth(IDS_PER_PAGE - 1).map(|(id, _)| id.clone()))
-    }
-
-    fn warn(&mut self, message: &str) {
-        if self.now >= self.quiet_until {
-            self.quiet_until = self.now + WARNING_INTERVAL;
-            warn!("{message}");
-        }
     }
 }

@@ -20,6 +20,7 @@ const SKIP_ASSIGNMENT_FROM: i16 = 9;
 const BATCHES_OF_OFFERS: usize = 8;
 
 /// A checked copy of what a JoinGroup says about its member.
+#[derive(Default)]
 pub struct Joiner {
     pub instance: Option<Name>,
     pub client: Client,
@@ -126,8 +127,12 @@ impl Classic {
         Ok(None)
     }
 
+    pub(super) fn favourite_protocol(&self) -> Option<Name> {
+        common_protocol(self.members.values().map(|member| &member.joiner.params))
+    }
+
     fn params_of(&self, id: Option<&Name>) -> Option<&JoinParams> {
-        self.members.get(id?).map(|member| &member.params)
+        self.members.get(id?).map(|member| &member.joiner.params)
     }
 
     /// Keeps it true that some protocol suits every member.
@@ -149,9 +154,8 @@ impl Classic {
         joiner: &Joiner,
         protocol_type: &str,
     ) -> Result<(), Full> {
-        let known = known.and_then(|id| self.members.get(id));
-        let freed = known.map_or(0, |it| weights::of_classic_member(it.instance.as_ref(), &it.client, &it.params));
-        let mut bytes = weights::of_classic_member(joiner.instance.as_ref(), &joiner.client, &joiner.params);
+        let freed = known.and_then(|id| self.members.get(id)).map_or(0, |it| weights::of_classic_member(&it.joiner));
+        let mut bytes = weights::of_classic_member(joiner);
         if self.members.is_empty() {
             bytes += weights::FIRST_MEMBER + allocated_name(protocol_type);
         }
@@ -166,8 +170,8 @@ impl Classic {
             Some(_) if self.members.len() <= most => return Ok(()),
             // The limit was lowered. Those who rejoin first stay.
             Some(id) => {
-                if self.members.iter().filter(|(other, member)| *other != id && member.joining.is_some()).count() < most
-                {
+                let rejoined = self.members.iter().filter(|(other, member)| *other != id && member.joining.is_some());
+                if rejoined.count() < most {
                     return Ok(());
                 }
                 self.remove(cx, id, ErrorCode::GroupMaxSizeReached);
@@ -189,10 +193,10 @@ impl Classic {
     /// Says whether the member must wait for a rebalance. If not, it has only lost the answer to its last join.
     fn update(&mut self, cx: &mut Context, id: &Name, joiner: Joiner) -> bool {
         let member = self.members.get_mut(id).expect("it has just been found");
-        let has_changed = member.params.protocols != joiner.params.protocols;
+        let has_changed = member.joiner.params.protocols != joiner.params.protocols;
         self.member_bytes -= member.bytes();
-        self.supported.replace(Some(&member.params), Some(&joiner.params));
-        (member.params, member.rebalance_timeout_ms) = (joiner.params, joiner.rebalance_timeout_ms);
+        self.supported.replace(Some(&member.joiner.params), Some(&joiner.params));
+        (member.joiner.params, member.joiner.rebalance_timeout_ms) = (joiner.params, joiner.rebalance_timeout_ms);
         self.member_bytes += member.bytes();
         member.renew(cx);
         match self.phase {
@@ -217,7 +221,7 @@ impl Classic {
 
     /// The answer to a new incarnation, if the group can go on without a rebalance.
     fn take_over(&mut self, cx: &mut Context, old: &str, id: &Name, version: i16) -> Option<Response> {
-        if self.phase != Phase::Stable || common_protocol(self.members.values().map(|m| &m.params)) != self.protocol {
+        if self.phase != Phase::Stable || self.favourite_protocol() != self.protocol {
             return None;
         }
         cx.write(&self.id, &[Record::Classic(Some(self.to_stored()))]).ok()?;
@@ -242,7 +246,7 @@ impl Classic {
             response.members.extend(self.members.iter().map(|(id, member)| {
                 JoinGroupResponseMember::default()
                     .with_member_id(text(id))
-                    .with_group_instance_id(member.instance.as_deref().map(text))
+                    .with_group_instance_id(member.joiner.instance.as_deref().map(text))
                     .with_metadata(self.metadata_of(member))
             }));
         }

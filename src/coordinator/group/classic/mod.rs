@@ -17,7 +17,7 @@ use super::context::Context;
 use super::embedded::{PROTOCOL_TYPE, Subscription};
 use super::protocols::SupportedProtocols;
 use super::records::{Generation, GenerationMember, JoinParams};
-use super::{Answer, Client, Name, Response, weights};
+use super::{Answer, Name, Response, weights};
 use crate::coordinator::Waiter;
 use crate::coordinator::memory::{Weight, allocated, allocated_name};
 use crate::types::ErrorCode;
@@ -36,11 +36,10 @@ pub enum Phase {
     Stable,
 }
 
+#[derive(Default)]
 pub struct Member {
-    pub instance: Option<Name>,
-    pub client: Client,
-    pub rebalance_timeout_ms: i32,
-    pub params: JoinParams,
+    /// What it has joined with.
+    pub joiner: Joiner,
     /// The last that it was given, which it may hold all through a rebalance.
     pub assignment: Bytes,
     /// Void while it waits for an answer.
@@ -52,12 +51,11 @@ pub struct Member {
 
 impl Member {
     fn bytes(&self) -> usize {
-        weights::of_classic_member(self.instance.as_ref(), &self.client, &self.params)
-            + allocated(self.assignment.len())
+        weights::of_classic_member(&self.joiner) + allocated(self.assignment.len())
     }
 
     fn renew(&mut self, cx: &mut Context) {
-        self.expires = cx.deadline(self.params.session_timeout_ms);
+        self.expires = cx.deadline(self.joiner.params.session_timeout_ms);
     }
 
     fn dismiss(&mut self, cx: &mut Context, code: ErrorCode) {
@@ -120,21 +118,10 @@ impl Classic {
     }
 
     fn insert(&mut self, id: Name, joiner: Joiner, assignment: Bytes) {
-        let Joiner { instance, client, rebalance_timeout_ms, params } = joiner;
-        self.instances.extend(instance.clone().map(|instance| (instance, id.clone())));
-        let member = Member {
-            instance,
-            client,
-            rebalance_timeout_ms,
-            params,
-            assignment,
-            expires: Duration::ZERO,
-            joining: None,
-            syncing: None,
-            owes_sync: false,
-        };
+        self.instances.extend(joiner.instance.clone().map(|instance| (instance, id.clone())));
+        let member = Member { joiner, assignment, ..Member::default() };
         self.member_bytes += member.bytes();
-        self.supported.replace(self.members.get(&id).map(|old| &old.params), Some(&member.params));
+        self.supported.replace(self.members.get(&id).map(|old| &old.joiner.params), Some(&member.joiner.params));
         self.member_bytes -= self.members.insert(id, member).map_or(0, |old| old.bytes());
     }
 
@@ -152,11 +139,11 @@ impl Classic {
     fn remove(&mut self, cx: &mut Context, id: &str, code: ErrorCode) -> Option<Member> {
         let mut member = self.members.remove(id)?;
         member.dismiss(cx, code);
-        if let Some(instance) = &member.instance {
+        if let Some(instance) = &member.joiner.instance {
             self.instances.remove(instance);
         }
         self.member_bytes -= member.bytes();
-        self.supported.replace(Some(&member.params), None);
+        self.supported.replace(Some(&member.joiner.params), None);
         if self.members.is_empty() {
             // An emptied tree keeps its first node.
             (self.members, self.instances, self.awaited) = Default::default();
@@ -167,10 +154,10 @@ impl Classic {
     fn to_stored(&self) -> Box<Generation> {
         let members = self.members.iter().map(|(id, member)| GenerationMember {
             id: id.clone(),
-            instance: member.instance.clone(),
-            client: member.client.clone(),
-            rebalance_timeout_ms: member.rebalance_timeout_ms,
-            session_timeout_ms: member.params.session_timeout_ms,
+            instance: member.joiner.instance.clone(),
+            client: member.joiner.client.clone(),
+            rebalance_timeout_ms: member.joiner.rebalance_timeout_ms,
+            session_timeout_ms: member.joiner.params.session_timeout_ms,
             subscription: self.metadata_of(member),
             assignment: member.assignment.clone(),
         });
@@ -186,7 +173,7 @@ impl Classic {
 
     /// What the member said for the group's protocol.
     pub fn metadata_of(&self, member: &Member) -> Bytes {
-        self.protocol.as_ref().and_then(|protocol| member.params.metadata(protocol)).cloned().unwrap_or_default()
+        self.protocol.as_ref().and_then(|protocol| member.joiner.params.metadata(protocol)).cloned().unwrap_or_default()
     }
 
     /// Nobody ever joined it, and nobody is about to.
@@ -194,11 +181,15 @@ impl Classic {
         !self.is_stored && self.members.is_empty() && self.invited.is_empty()
     }
 
+    /// `None` unless it is a consumer, and its bytes can be read.
+    pub fn subscription_of<'a>(&self, member: &'a Member) -> Option<Subscription<'a>> {
+        (*self.protocol_type == *PROTOCOL_TYPE).then(|| member.joiner.params.subscription())?
+    }
+
     pub fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
-            let (_, metadata) = member.params.protocols.first().filter(|_| *self.protocol_type == *PROTOCOL_TYPE)?;
-            topics.extend(Subscription::parse(metadata)?.topics);
+            topics.extend(self.subscription_of(member)?.topics);
         }
         Some(topics)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::info;
 
-use super::{Classic, Member, Phase, common_protocol};
+use super::{Classic, Member, Phase};
 use crate::coordinator::group::context::Context;
 use crate::coordinator::group::records::Record;
 use crate::coordinator::group::{Name, Response, count_visits};
@@ -24,7 +24,7 @@ impl Classic {
     }
 
     fn rebalance_timeout_ms(&self) -> i32 {
-        self.members.values().map(|member| member.rebalance_timeout_ms).max().unwrap_or(0)
+        self.members.values().map(|member| member.joiner.rebalance_timeout_ms).max().unwrap_or(0)
     }
 
     pub(super) fn enter(&mut self, cx: &Context, phase: Phase) {
@@ -71,7 +71,7 @@ impl Classic {
 
     /// Static members that have not rejoined keep their place until their sessions end.
     fn complete_join(&mut self, cx: &mut Context) {
-        self.expel(cx, "did not rejoin in time", |member| member.joining.is_none() && member.instance.is_none());
+        self.expel(cx, "did not rejoin in time", |member| member.joining.is_none() && member.joiner.instance.is_none());
         let has_joined = |id: &&Name| self.members.get(*id).is_some_and(|member| member.joining.is_some());
         self.leader = self.leader.iter().chain(self.members.keys()).find(has_joined).cloned();
         if self.leader.is_none() && !self.members.is_empty() {
@@ -80,7 +80,7 @@ impl Classic {
             return;
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
-        self.protocol = common_protocol(self.members.values().map(|member| &member.params));
+        self.protocol = self.favourite_protocol();
         if self.members.is_empty() {
             self.enter(cx, Phase::Empty);
             self.is_stored = true;

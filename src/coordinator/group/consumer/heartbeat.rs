@@ -39,10 +39,8 @@ pub fn check_heartbeat(cx: &Context, request: &Heartbeat) -> Result<(), Denial> 
         STEP_OUT if request.instance_id.is_none() => "Only a static member can leave for a while.",
         ..STEP_OUT => "The member epoch is below -2.",
         _ if request.server_assignor.as_deref().is_some_and(|name| !cx.config.assignors.iter().any(|a| a == name)) => {
-            return Err(Denial::new(
-                ErrorCode::UnsupportedAssignor,
-                "The assignor is not in group.consumer.assignors.",
-            ));
+            let message = "The assignor is not in group.consumer.assignors.";
+            return Err(Denial::new(ErrorCode::UnsupportedAssignor, message));
         }
         ..=JOIN if cx.is_read_only() => return Err(READ_ONLY),
         _ => return Ok(()),

@@ -158,11 +158,8 @@ impl Consumer {
                 })
             })
         };
-        if epoch == current.epoch || (epoch < current.epoch && has_held_all()) {
-            Ok(())
-        } else {
-            Err(member.wrong_epoch())
-        }
+        let is_current = epoch == current.epoch || (epoch < current.epoch && has_held_all());
+        if is_current { Ok(()) } else { Err(member.wrong_epoch()) }
     }
 
     /// Tools, and clients before the consumer protocol, name no member.

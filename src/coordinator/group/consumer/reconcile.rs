@@ -42,13 +42,8 @@ impl Consumer {
         let (mut assigned, revoking): (Held, Held) = current.assigned.iter().partition(|(id, _)| is_target(id));
         let previous_epoch = current.epoch;
         if may_own(&revoking) {
-            return Some(Current {
-                epoch: current.epoch,
-                previous_epoch,
-                progress: Progress::Revoking,
-                assigned,
-                revoking,
-            });
+            let progress = Progress::Revoking;
+            return Some(Current { epoch: current.epoch, previous_epoch, progress, assigned, revoking });
         }
         let mut progress = Progress::Stable;
         for partition in flatten(target).filter(|partition| !current.assigned.contains_key(partition)) {

@@ -173,10 +173,8 @@ impl Consumer {
             return Ok(());
         }
         self.hashed_in = 0;
-        self.write(
-            cx,
-            vec![Record::Pattern(pattern, Some(Matches { topics, found_ms: cx.wall_ms })), self.next_epoch()],
-        )
+        let matches = Matches { topics, found_ms: cx.wall_ms };
+        self.write(cx, vec![Record::Pattern(pattern, Some(matches)), self.next_epoch()])
     }
 
     pub(super) fn forget_unused_patterns(&mut self, cx: &mut Context) {

@@ -55,7 +55,7 @@ pub struct Committed {
 }
 
 /// A classic group as its last rebalance left it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Generation {
     pub protocol_type: Name,
     pub number: i32,
@@ -99,7 +99,7 @@ pub struct Profile {
 }
 
 /// What a classic member joins with.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JoinParams {
     pub session_timeout_ms: i32,
     /// Names with their metadata, the favourite first.

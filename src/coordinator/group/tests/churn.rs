@@ -9,8 +9,6 @@ use super::clients::{Consumer, Kind};
 use super::fixture::*;
 use crate::coordinator::Machine;
 use crate::coordinator::group::Request;
-use crate::metadata::{Partition, Record};
-use crate::types::NodeId;
 
 const MAX_CONSUMERS: usize = 6;
 
@@ -30,14 +28,9 @@ impl World {
         let mut world = Self { f: Fixture::new(&[&delay, &assignor]), rng, seed, kinds, consumers: Vec::new() };
         // Enough that assignments become jobs, and finish late.
         if seed % 16 == 15 {
-            world.grow(1000);
+            world.f.grow(1000);
         }
         world
-    }
-
-    fn grow(&mut self, count: usize) {
-        let partitions = vec![Partition::new(vec![NodeId(1)]); count];
-        self.f.change_cluster(Record::PartitionsAdded { topic: self.f.topic_id("t"), partitions });
     }
 
     fn start_consumer(&mut self) {
@@ -53,7 +46,7 @@ impl World {
             0..5 if self.consumers.len() < MAX_CONSUMERS => self.start_consumer(),
             5..8 if victim < self.consumers.len() => self.consumers.remove(victim).close(&mut self.f),
             8..10 if victim < self.consumers.len() => drop(self.consumers.remove(victim)),
-            10 => self.grow(1),
+            10 => self.f.grow(1),
             11 | 12 => self.reload(),
             _ => {}
         }

@@ -108,6 +108,11 @@ impl Fixture {
         self.change_cluster(Record::TopicCreated { id, name: name.into(), overrides: BTreeMap::new(), partitions });
     }
 
+    pub fn grow(&mut self, count: usize) {
+        let partitions = vec![Partition::new(vec![NodeId(1)]); count];
+        self.change_cluster(Record::PartitionsAdded { topic: self.topic_id("t"), partitions });
+    }
+
     pub fn topic_id(&self, name: &str) -> Id {
         self.image.topic_named(name).unwrap().id
     }

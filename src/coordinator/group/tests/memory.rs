@@ -1,9 +1,7 @@
 use super::fixture::*;
 use crate::coordinator::memory::{Budget, Charge, Weight};
-use crate::metadata::{Partition, Record};
 use crate::protocol::marker::Outcome;
 use crate::types::ErrorCode::PolicyViolation;
-use crate::types::NodeId;
 
 const LIMIT: usize = 1 << 20;
 
@@ -50,10 +48,10 @@ fn a_member_whose_metadata_does_not_fit_is_refused() {
 #[test]
 fn members_keep_their_partitions_until_there_is_memory_for_more() {
     let mut f = limited();
-    let (topic, all) = (f.topic_id("t"), [0, 1, 2, 3, 4, 5]);
+    let all = [0, 1, 2, 3, 4, 5];
     f.beat("a", 0, &[]).unwrap();
     let other = neighbour(&f, Weight::active(LIMIT));
-    f.change_cluster(Record::PartitionsAdded { topic, partitions: vec![Partition::new(vec![NodeId(1)])] });
+    f.grow(1);
     f.beat("a", 2, &all).unwrap();
     assert_eq!((f.state(), f.beat("b", 0, &[]).err()), ("Assigning", Some(PolicyViolation)));
     drop(other);

@@ -3,10 +3,8 @@
 use super::fixture::*;
 use crate::coordinator::Replicas;
 use crate::coordinator::group::{Request, Response};
-use crate::metadata::{Partition, Record};
 use crate::protocol::marker::Outcome;
 use crate::types::ErrorCode::*;
-use crate::types::NodeId;
 
 fn listed(f: &mut Fixture) -> usize {
     let Ok(Response::Listed(groups, _)) = f.ask(Request::List(Default::default(), None)) else { panic!() };
@@ -44,7 +42,7 @@ fn without_enough_replicas_a_consumer_keeps_its_partitions_while_topics_change()
     f.send_commit("a", 2, "t");
     f.set_replicas(Replicas::TooFew);
     let (records, topic) = (f.log.0.len(), f.topic_id("t"));
-    f.change_cluster(Record::PartitionsAdded { topic, partitions: vec![Partition::new(vec![NodeId(1)])] });
+    f.grow(1);
     assert_eq!(f.error(consumer_heartbeat(full_heartbeat("a", 2, topic, all.into()))), None);
     assert_eq!(f.error(consumer_heartbeat(full_heartbeat("b", 0, topic, vec![]))), Some(CoordinatorNotAvailable));
     assert_eq!(f.log.0.len(), records);
