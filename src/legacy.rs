@@ -66,7 +66,7 @@ fn unreplicated_partition(input: &mut &[u8]) -> Result<Partition, Malformed> {
         leader: Codec::get(input)?,
         leader_epoch: Codec::get(input)?,
         epoch: Codec::get(input)?,
-        ..Partition::new(Vec::new())
+        ..Partition::default()
     };
     // A damaged replica stopped leading, but stayed in the ISR.
     if partition.leader.is_none() {

@@ -103,7 +103,7 @@ pub(super) fn addresses(cluster: &ClusterConfig, image: &Image) -> BTreeMap<Node
     let listed = cluster.voters.iter().filter(|voter| voter.address.can_be_dialled());
     let listed = listed.filter(|voter| !image.controllers.contains_key(&voter.node));
     let known = image.controllers.iter().filter(|(_, controller)| controller.role != QuorumRole::Dismissed);
-    let known = known.map(|(&node, controller)| (node, controller.address()));
+    let known = known.map(|(&node, controller)| (node, controller.address.clone()));
     listed.map(|voter| (voter.node, voter.address.clone())).chain(known).collect()
 }
 

@@ -35,15 +35,9 @@ pub fn register(mut draft: Draft, broker: Broker) -> Result<Decision, Rejection>
     let event = if is_wiped { "without its earlier disks" } else { "a new run" };
     draft.change_broker(broker, &format!("broker {} registered {event}", node.0), |builder| {
         builder.partition.offline.retain(|&other| other != node);
-        if is_wiped { mark_lost(builder, node) } else { builder.leave(node) }
+        if is_wiped { builder.mark_lost(node) } else { builder.leave(node) }
     });
     Ok(draft.finish(Outcome::Registered { epoch }))
-}
-
-/// For a replica that will not be whole again.
-pub fn mark_lost(builder: &mut PartitionChangeBuilder, node: NodeId) {
-    builder.disqualify(node);
-    builder.partition.last_known.take_if(|last| *last == node);
 }
 
 /// Its directories are forgotten with it, so nothing could tell later whether it returns with its data.
@@ -57,7 +51,7 @@ pub fn unregister(mut draft: Draft, node: NodeId) -> Result<Decision, Rejection>
         return Err(Rejection::new(ErrorCode::InvalidRequest, message));
     }
     let (event, next_epoch) = (format!("broker {} is unregistered", node.0), broker.epoch + 1);
-    draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |builder| mark_lost(builder, node));
+    draft.change_broker(Broker { state: BrokerState::Fenced, ..broker }, &event, |builder| builder.mark_lost(node));
     draft.push(Record::BrokerUnregistered { id: node, next_epoch });
     Ok(draft.finish(Outcome::Done))
 }
@@ -69,14 +63,12 @@ pub fn lose_directories(
     directories: &[Id],
     ids: Vec<PartitionId>,
 ) -> Result<Decision, Rejection> {
-    let (node, mut broker) = (run.node, draft.broker(run)?);
+    let mut broker = draft.broker(run)?;
     broker.directories.retain(|id| !directories.contains(id));
     draft.push(Record::BrokerRegistered { broker });
-    for id in BTreeSet::from_iter(ids) {
-        draft
-            .change(id, format_args!("broker {} has lost a log directory", node.0), |builder| mark_lost(builder, node));
-    }
-    Ok(draft.finish(Outcome::Done))
+    each_replica(draft, run, ids, |draft, node, id| {
+        draft.change(id, format_args!("broker {} has lost a log directory", node.0), |builder| builder.mark_lost(node));
+    })
 }
 
 /// Refuses what looks like a second process with this node id, or like a disk that is not mounted.
@@ -156,21 +148,21 @@ pub fn fence(mut draft: Draft, run: BrokerRun, cause: FenceCause) -> Result<Deci
     Ok(draft.finish(Outcome::Done))
 }
 
-pub fn lose_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
+/// Takes `step` once for each of the replicas that a broker has reported.
+pub fn each_replica(
+    mut draft: Draft,
+    run: BrokerRun,
+    ids: Vec<PartitionId>,
+    step: fn(&mut Draft, NodeId, PartitionId),
+) -> Result<Decision, Rejection> {
     draft.broker(run)?;
-    BTreeSet::from_iter(ids).into_iter().for_each(|id| lose(&mut draft, run.node, id));
+    BTreeSet::from_iter(ids).into_iter().for_each(|id| step(&mut draft, run.node, id));
     Ok(draft.finish(Outcome::Done))
 }
 
 /// Only a replica that was the last to have all committed records becomes eligible by this. Any other catches up.
-pub fn regain_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
-    draft.broker(run)?;
-    BTreeSet::from_iter(ids).into_iter().for_each(|id| regain(&mut draft, run.node, id));
-    Ok(draft.finish(Outcome::Done))
-}
-
 /// Nothing has been committed since the last replica that had it all was found damaged.
-fn regain(draft: &mut Draft, node: NodeId, id: PartitionId) {
+pub fn regain(draft: &mut Draft, node: NodeId, id: PartitionId) {
     if draft.image.partition(id).is_some_and(|it| it.last_known == Some(node)) {
         draft.change(id, format_args!("the replica on broker {} is whole again", node.0), |builder| {
             builder.partition.last_known = None;
@@ -180,32 +172,23 @@ fn regain(draft: &mut Draft, node: NodeId, id: PartitionId) {
     }
 }
 
-pub fn mark_replicas_unsynced(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
-    let node = run.node;
-    // A copy that comes late, after the broker has been unfenced, has nothing to add.
-    if draft.broker(run)?.state == BrokerState::Fenced {
-        for id in BTreeSet::from_iter(ids) {
-            let reason = format_args!("broker {} may have lost records that it acknowledged from memory", node.0);
-            draft.change(id, reason, |builder| builder.mark_unsynced(node));
-        }
+pub fn mark_unsynced(draft: &mut Draft, node: NodeId, id: PartitionId) {
+    // A copy of the command that comes late, after the broker has been unfenced, has nothing to add.
+    if draft.is_fenced(node) {
+        let reason = format_args!("broker {} may have lost records that it acknowledged from memory", node.0);
+        draft.change(id, reason, |builder| builder.mark_unsynced(node));
     }
-    Ok(draft.finish(Outcome::Done))
 }
 
-pub fn halt_replicas(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
-    draft.broker(run)?;
-    for id in BTreeSet::from_iter(ids) {
-        draft.change(id, format_args!("the replica on broker {} takes no writes", run.node.0), |builder| {
-            // The leader must forget its progress, or would propose it again.
-            builder.renews_leader_epoch =
-                builder.partition.isr.contains(&run.node) && builder.leave_unless_needed(run.node);
-            builder.note_offline(run.node);
-        });
-    }
-    Ok(draft.finish(Outcome::Done))
+pub fn halt(draft: &mut Draft, node: NodeId, id: PartitionId) {
+    draft.change(id, format_args!("the replica on broker {} takes no writes", node.0), |builder| {
+        // The leader must forget its progress, or would propose it again.
+        builder.renews_leader_epoch = builder.partition.isr.contains(&node) && builder.leave_unless_needed(node);
+        builder.note_offline(node);
+    });
 }
 
-fn lose(draft: &mut Draft, node: NodeId, id: PartitionId) {
+pub fn lose(draft: &mut Draft, node: NodeId, id: PartitionId) {
     draft.change(id, format_args!("the replica on broker {} is damaged", node.0), |builder| {
         if !builder.partition.replicas.contains(&node) {
             return;

@@ -1,174 +1,110 @@
 //! What the controller is asked, and what it answers. Both travel between nodes.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::quorum::Status;
 use super::{
-    Configure, CredentialChange, Finalize, Forwarded, MismatchReport, MorePartitions, NewTopic, QuotaChange,
-    Reassignment, SeedUsers, TopicRef,
+    Configure, CredentialChange, Finalize, MismatchReport, MorePartitions, NewTopic, QuotaChange, Reassignment,
+    SeedUsers, TopicRef,
 };
-use crate::config::Address;
-use crate::config::CommonSettings;
+use crate::config::{Address, CommonSettings};
 use crate::metadata::{Broker, Controller};
 use crate::security::acl::{Acl, Filter};
 use crate::security::scram::DecoyKey;
-use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::codec::{Codec, Malformed, stored_enum, stored_fields, stored_variants};
 use crate::types::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, PartitionId};
 
-#[derive(Clone, Debug)]
-pub enum Command {
-    /// Fences the broker's earlier run, and leaves this one fenced. The epoch and state given are not looked at.
-    Register(Broker),
-    /// A run's first has `lost`, with all that recovery found damaged.
-    Unfence {
-        broker: BrokerRun,
-        lost: Option<Vec<PartitionId>>,
-    },
-    /// Controlled shutdown.
-    Retire(BrokerRun),
-    Fence {
-        broker: BrokerRun,
-        cause: FenceCause,
-    },
-    ReplicasLost {
-        broker: BrokerRun,
-        ids: Vec<PartitionId>,
-    },
-    /// They were reported lost, and have all again that they had before.
-    ReplicasRepaired {
-        broker: BrokerRun,
-        ids: Vec<PartitionId>,
-    },
-    /// They take no more writes, but have all that they acknowledged.
-    ReplicasHalted {
-        broker: BrokerRun,
-        ids: Vec<PartitionId>,
-    },
-    AlterIsr {
-        leader: BrokerRun,
-        changes: Vec<IsrChange>,
-    },
-    /// `None` is the periodic rebalance of all partitions, whose outcome is `Done`.
-    ElectPreferred(Option<Vec<PartitionId>>),
-    /// The active controller turns this into `ElectUnclean`, by asking the replicas. `None` is all without a leader.
-    AskUnclean(Option<Vec<PartitionId>>),
-    ElectUnclean(Vec<UncleanElection>),
-    CreateTopic(NewTopic),
-    /// As `CreateTopic`, but with fewer replicas if there are too few brokers.
-    CreateInternalTopic(NewTopic),
-    AddPartitions(MorePartitions),
-    ConfigureTopic(Configure),
-    ConfigureGroup(Configure),
-    DeleteTopic(TopicRef),
-    TakeProducerIds,
-    /// The active controller answers this itself.
-    DescribeQuorum,
-    Reassign {
-        changes: Vec<Reassignment>,
-        may_change_factor: bool,
-    },
-    /// The directories are gone for good, and `ids` may have been in them.
-    DirectoriesLost {
-        broker: BrokerRun,
-        directories: Vec<Id>,
-        ids: Vec<PartitionId>,
-    },
-    Unregister(NodeId),
-    /// The name is a node id, or empty for all brokers.
-    ConfigureBroker(Configure),
-    SetQuotas(QuotaChange),
-    /// An unclean election whose winner an operator has named.
-    ElectChosen {
-        id: PartitionId,
-        leader_epoch: LeaderEpoch,
-        node: NodeId,
-    },
-    /// The active controller checks it, turns it into `SetController`, and answers once the quorum has changed.
-    ChangeVoters(VoterChange),
-    SetController(NodeId, Option<Controller>),
-    SetCredential(CredentialChange),
-    SeedUsers(SeedUsers),
-    OfferDecoyKey(DecoyKey),
-    AddAcls(Vec<Acl>),
-    RemoveAcls(Filter),
-    Forwarded(Forwarded),
-    Finalize(Finalize),
-    /// They acknowledged from memory, and their broker did not stop cleanly. It comes before a run's first `Unfence`.
-    ReplicasUnsynced {
-        broker: BrokerRun,
-        ids: Vec<PartitionId>,
-    },
-    /// Among the replicas that were last eligible, once no other is.
-    ElectLongest(Vec<UncleanElection>),
-    /// The broker has written this count, with its epoch, into these log directories.
-    DirectoryGenerations {
-        broker: BrokerRun,
-        directories: Vec<Id>,
-        count: u64,
-    },
-    /// Their directory has been put back from an older copy. It comes before a run's first `Unfence`.
-    ReplicasRestored {
-        broker: BrokerRun,
-        ids: Vec<PartitionId>,
-    },
-    LogMismatches {
-        leader: BrokerRun,
-        reports: Vec<MismatchReport>,
-    },
-    /// From a broker's file, or with `None` from the active controller's.
-    PublishCommonSettings {
-        node: Option<NodeId>,
-        settings: CommonSettings,
-    },
-    /// Whether all its log directories are cordoned, which only the broker knows.
-    Cordon {
-        broker: BrokerRun,
-        is_cordoned: bool,
-    },
+stored_enum! {
+    #[derive(Clone, Debug)]
+    pub enum Command {
+        /// Fences the broker's earlier run, and leaves this one fenced. The epoch and state given are not looked at.
+        1 => Register(broker: Broker),
+        /// A run's first has `lost`, with all that recovery found damaged.
+        2 => Unfence { broker: BrokerRun, lost: Option<Vec<PartitionId>> },
+        /// Controlled shutdown.
+        3 => Retire(broker: BrokerRun),
+        4 => Fence { broker: BrokerRun, cause: FenceCause },
+        5 => ReplicasLost { broker: BrokerRun, ids: Vec<PartitionId> },
+        /// They were reported lost, and have all again that they had before.
+        70 => ReplicasRepaired { broker: BrokerRun, ids: Vec<PartitionId> },
+        /// They take no more writes, but have all that they acknowledged.
+        18 => ReplicasHalted { broker: BrokerRun, ids: Vec<PartitionId> },
+        6 => AlterIsr { leader: BrokerRun, changes: Vec<IsrChange> },
+        /// `None` is the periodic rebalance of all partitions, whose outcome is `Done`.
+        7 => ElectPreferred(ids: Option<Vec<PartitionId>>),
+        /// The active controller turns this into `ElectUnclean`, by asking the replicas. `None` is all without a leader.
+        8 => AskUnclean(ids: Option<Vec<PartitionId>>),
+        9 => ElectUnclean(elections: Vec<UncleanElection>),
+        10 => CreateTopic(topic: NewTopic),
+        /// As `CreateTopic`, but with fewer replicas if there are too few brokers.
+        11 => CreateInternalTopic(topic: NewTopic),
+        12 => AddPartitions(more: MorePartitions),
+        13 => ConfigureTopic(change: Configure),
+        14 => ConfigureGroup(change: Configure),
+        15 => DeleteTopic(topic: TopicRef),
+        16 => TakeProducerIds,
+        /// The active controller answers this itself.
+        17 => DescribeQuorum,
+        19 => Reassign { changes: Vec<Reassignment>, may_change_factor: bool },
+        /// The directories are gone for good, and `ids` may have been in them.
+        20 => DirectoriesLost { broker: BrokerRun, directories: Vec<Id>, ids: Vec<PartitionId> },
+        21 => Unregister(node: NodeId),
+        /// The name is a node id, or empty for all brokers.
+        22 => ConfigureBroker(change: Configure),
+        23 => SetQuotas(change: QuotaChange),
+        /// An unclean election whose winner an operator has named.
+        24 => ElectChosen { id: PartitionId, leader_epoch: LeaderEpoch, node: NodeId },
+        /// The active controller checks it, turns it into `SetController`, and answers once the quorum has changed.
+        25 => ChangeVoters(change: VoterChange),
+        26 => SetController(node: NodeId, controller: Option<Controller>),
+        27 => SetCredential(change: CredentialChange),
+        28 => SeedUsers(seeds: SeedUsers),
+        80 => OfferDecoyKey(key: DecoyKey),
+        29 => AddAcls(acls: Vec<Acl>),
+        30 => RemoveAcls(filter: Filter),
+        31 => Forwarded(forwarded: Forwarded),
+        32 => Finalize(request: Finalize),
+        /// They acknowledged from memory, and their broker did not stop cleanly. It comes before a run's first `Unfence`.
+        33 => ReplicasUnsynced { broker: BrokerRun, ids: Vec<PartitionId> },
+        /// Among the replicas that were last eligible, once no other is.
+        34 => ElectLongest(elections: Vec<UncleanElection>),
+        /// The broker has written this count, with its epoch, into these log directories.
+        50 => DirectoryGenerations { broker: BrokerRun, directories: Vec<Id>, count: u64 },
+        /// Their directory has been put back from an older copy. It comes before a run's first `Unfence`.
+        51 => ReplicasRestored { broker: BrokerRun, ids: Vec<PartitionId> },
+        52 => LogMismatches { leader: BrokerRun, reports: Vec<MismatchReport> },
+        /// From a broker's file, or with `None` from the active controller's.
+        53 => PublishCommonSettings { node: Option<NodeId>, settings: CommonSettings },
+        /// Whether all its log directories are cordoned, which only the broker knows.
+        60 => Cordon { broker: BrokerRun, is_cordoned: bool },
+    }
 }
-stored_variants!(Command {
-    1 => Register(broker),
-    2 => Unfence { broker, lost },
-    3 => Retire(broker),
-    4 => Fence { broker, cause },
-    5 => ReplicasLost { broker, ids },
-    6 => AlterIsr { leader, changes },
-    7 => ElectPreferred(ids),
-    8 => AskUnclean(ids),
-    9 => ElectUnclean(elections),
-    10 => CreateTopic(topic),
-    11 => CreateInternalTopic(topic),
-    12 => AddPartitions(more),
-    13 => ConfigureTopic(change),
-    14 => ConfigureGroup(change),
-    15 => DeleteTopic(topic),
-    16 => TakeProducerIds,
-    17 => DescribeQuorum,
-    18 => ReplicasHalted { broker, ids },
-    19 => Reassign { changes, may_change_factor },
-    20 => DirectoriesLost { broker, directories, ids },
-    21 => Unregister(node),
-    22 => ConfigureBroker(change),
-    23 => SetQuotas(change),
-    24 => ElectChosen { id, leader_epoch, node },
-    25 => ChangeVoters(change),
-    26 => SetController(node, controller),
-    27 => SetCredential(change),
-    28 => SeedUsers(seeds),
-    29 => AddAcls(acls),
-    30 => RemoveAcls(filter),
-    31 => Forwarded(forwarded),
-    32 => Finalize(request),
-    33 => ReplicasUnsynced { broker, ids },
-    34 => ElectLongest(elections),
-    50 => DirectoryGenerations { broker, directories, count },
-    51 => ReplicasRestored { broker, ids },
-    52 => LogMismatches { leader, reports },
-    53 => PublishCommonSettings { node, settings },
-    60 => Cordon { broker, is_cordoned },
-    70 => ReplicasRepaired { broker, ids },
-    80 => OfferDecoyKey(key),
-});
+
+const FORWARDED_TAG: u8 = 31;
+
+/// A command that a broker sends for a client. The broker has authorized it; the principal is for the log.
+#[derive(Clone, Debug)]
+pub struct Forwarded {
+    pub principal: Arc<str>,
+    pub command: Box<Command>,
+}
+
+impl Codec for Forwarded {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.principal.put(out);
+        self.command.put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let principal = Codec::get(input)?;
+        // One within another, often enough, would overflow the stack.
+        if input.first() == Some(&FORWARDED_TAG) {
+            return Err(Malformed);
+        }
+        Ok(Self { principal, command: Box::new(Command::get(input)?) })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub enum VoterChange {
@@ -230,38 +166,22 @@ pub struct UncleanElection {
 }
 stored_fields!(UncleanElection { id, leader_epoch, ends });
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Done,
-    Registered {
-        epoch: i64,
-    },
-    /// One for each partition that the command named, in its order.
-    Each(Vec<Result<(), ErrorCode>>),
-    Created {
-        id: Id,
-    },
-    Deleted {
-        id: Id,
-        name: String,
-    },
-    ProducerIds(Range<i64>),
-    Quorum(Status),
-    /// As `Each`, with messages.
-    Verdicts(Vec<Result<(), Rejection>>),
-    AclsRemoved(Vec<Acl>),
+stored_enum! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum Outcome {
+        1 => Done,
+        2 => Registered { epoch: i64 },
+        /// One for each partition that the command named, in its order.
+        3 => Each(results: Vec<Result<(), ErrorCode>>),
+        4 => Created { id: Id },
+        5 => Deleted { id: Id, name: String },
+        6 => ProducerIds(ids: Range<i64>),
+        7 => Quorum(status: Status),
+        /// As `Each`, with messages.
+        8 => Verdicts(verdicts: Vec<Result<(), Rejection>>),
+        9 => AclsRemoved(acls: Vec<Acl>),
+    }
 }
-stored_variants!(Outcome {
-    1 => Done,
-    2 => Registered { epoch },
-    3 => Each(results),
-    4 => Created { id },
-    5 => Deleted { id, name },
-    6 => ProducerIds(ids),
-    7 => Quorum(status),
-    8 => Verdicts(verdicts),
-    9 => AclsRemoved(acls),
-});
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
@@ -278,4 +198,12 @@ impl Rejection {
     pub fn unknown_topic() -> Self {
         Self::new(ErrorCode::UnknownTopicOrPartition, "No topic has this name.")
     }
+}
+
+#[test]
+fn a_forwarded_command_cannot_hold_another() {
+    let forward = |command| Command::Forwarded(Forwarded { principal: "User:a".into(), command: Box::new(command) });
+    let once = forward(Command::DescribeQuorum);
+    assert!(Command::from_bytes(&once.to_bytes()).is_ok());
+    assert!(Command::from_bytes(&forward(once).to_bytes()).is_err());
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::partition_change::PartitionChangeBuilder;
 use super::{BrokerRun, Decision, Note, Outcome, Rejection};
 use crate::config::{BrokerConfig, TopicConfig};
-use crate::metadata::{Broker, Image, Record, Topic};
+use crate::metadata::{Broker, BrokerState, Image, Record, Topic};
 use crate::types::{ErrorCode, Level, NodeId, PartitionId};
 
 pub struct Draft<'a> {
@@ -40,6 +40,10 @@ impl<'a> Draft<'a> {
             None => (ErrorCode::BrokerIdNotRegistered, "is not registered".to_owned()),
         };
         Err(Rejection::new(code, format!("Broker {} {problem}.", run.node.0)))
+    }
+
+    pub fn is_fenced(&self, node: NodeId) -> bool {
+        self.image.brokers[&node].state == BrokerState::Fenced
     }
 
     /// `event` is the note, and the reason for what `change` does to each of the broker's partitions.

@@ -1,6 +1,6 @@
 //! Raising the cluster's level, and what has to wait for that.
 
-use super::{Command, Decision, Forwarded, Outcome, Rejection, VoterChange};
+use super::{Command, Decision, Forwarded, Rejection, VoterChange};
 use crate::metadata::{Image, Record};
 use crate::types::codec::stored_fields;
 use crate::types::{ErrorCode, Level};
@@ -112,6 +112,5 @@ pub fn finalize(image: &Image, request: Finalize) -> Result<Decision, Rejection>
         return Err(request.refused(&format!("{} is finalized, and its formats cannot be taken back.", image.level)));
     }
     let is_raised = request.level > image.level && !request.validate_only;
-    let records = Vec::from_iter(is_raised.then_some(Record::LevelFinalized { level: request.level }));
-    Ok(Decision::new(records, Outcome::Done))
+    Ok(Decision::done(is_raised.then_some(Record::LevelFinalized { level: request.level })))
 }

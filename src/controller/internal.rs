@@ -26,14 +26,7 @@ fn compacted(name: &str, partitions: i32, replication_factor: i16, segment_bytes
     let overrides =
         [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
     let overrides = BTreeMap::from(overrides.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    NewTopic {
-        name: name.to_owned(),
-        partitions,
-        replication_factor,
-        assignment: None,
-        overrides,
-        validate_only: false,
-    }
+    NewTopic { name: name.to_owned(), partitions, replication_factor, overrides, ..NewTopic::default() }
 }
 
 pub fn internal_topic(config: &BrokerConfig, name: &str) -> Option<NewTopic> {

@@ -6,7 +6,6 @@ mod commands;
 mod draft;
 mod elections;
 mod features;
-mod forwarded;
 mod internal;
 mod isr;
 mod note;
@@ -23,11 +22,12 @@ mod tests;
 mod topics;
 mod users;
 
-pub use self::commands::{BrokerRun, Command, FenceCause, IsrChange, Outcome, Rejection, UncleanElection, VoterChange};
+pub use self::commands::{
+    BrokerRun, Command, FenceCause, Forwarded, IsrChange, Outcome, Rejection, UncleanElection, VoterChange,
+};
 use self::draft::Draft;
 pub use self::elections::{wants_longest_log, wants_unclean_election};
 pub use self::features::Finalize;
-pub use self::forwarded::Forwarded;
 pub use self::internal::internal_topic;
 pub use self::note::Note;
 pub use self::quotas::QuotaChange;
@@ -55,6 +55,10 @@ impl Decision {
     fn new(records: Vec<Record>, outcome: Outcome) -> Self {
         Self { records, outcome, notes: Vec::new() }
     }
+
+    fn done(records: impl IntoIterator<Item = Record>) -> Self {
+        Self::new(Vec::from_iter(records), Outcome::Done)
+    }
 }
 
 pub fn decide(
@@ -70,14 +74,18 @@ pub fn decide(
         Command::Unfence { broker, lost } => brokers::unfence(draft(), broker, lost),
         Command::Retire(broker) => brokers::retire(draft(), broker),
         Command::Fence { broker, cause } => brokers::fence(draft(), broker, cause),
-        Command::ReplicasRepaired { broker, ids } => brokers::regain_replicas(draft(), broker, ids),
-        Command::ReplicasLost { broker, ids } => brokers::lose_replicas(draft(), broker, ids),
-        Command::ReplicasHalted { broker, ids } => brokers::halt_replicas(draft(), broker, ids),
-        Command::ReplicasUnsynced { broker, ids } => brokers::mark_replicas_unsynced(draft(), broker, ids),
+        Command::ReplicasRepaired { broker, ids } => brokers::each_replica(draft(), broker, ids, brokers::regain),
+        Command::ReplicasLost { broker, ids } => brokers::each_replica(draft(), broker, ids, brokers::lose),
+        Command::ReplicasHalted { broker, ids } => brokers::each_replica(draft(), broker, ids, brokers::halt),
+        Command::ReplicasUnsynced { broker, ids } => {
+            brokers::each_replica(draft(), broker, ids, brokers::mark_unsynced)
+        }
         Command::DirectoryGenerations { broker, directories, count } => {
             restored::record_generations(draft(), broker, &directories, count)
         }
-        Command::ReplicasRestored { broker, ids } => restored::mark_replicas_restored(draft(), broker, ids),
+        Command::ReplicasRestored { broker, ids } => {
+            brokers::each_replica(draft(), broker, ids, restored::mark_restored)
+        }
         Command::LogMismatches { leader, reports } => restored::resolve_mismatches(draft(), leader, &reports),
         Command::AlterIsr { leader, changes } => isr::alter(draft(), leader, &changes),
         Command::ElectPreferred(None) => Ok(elections::rebalance(draft())),
@@ -89,7 +97,7 @@ pub fn decide(
             Err(Rejection::new(ErrorCode::InvalidRequest, "Only the quorum knows its state."))
         }
         Command::SetController(node, controller) => {
-            Ok(Decision::new(vec![Record::ControllerChanged { node, controller }], Outcome::Done))
+            Ok(Decision::done([Record::ControllerChanged { node, controller }]))
         }
         Command::Reassign { changes, may_change_factor } => Ok(reassign::alter(draft(), changes, may_change_factor)),
         Command::DirectoriesLost { broker, directories, ids } => {

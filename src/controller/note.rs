@@ -98,16 +98,12 @@ fn describe(before: &Image, record: &Record) -> Option<String> {
             format!("{who} has {settings:?} in its file; of each, the safest on any node holds")
         }
         Record::QuotasSet { entity, limits } => {
-            let set = QuotaKind::ALL.into_iter().filter_map(|kind| Some((kind.key(), limits.get(kind)?)));
-            format!(
-                "user {:?} with client id {:?} now has the quotas {:?}",
-                entity.user,
-                entity.client,
-                Vec::from_iter(set)
-            )
+            let set =
+                Vec::from_iter(QuotaKind::ALL.into_iter().filter_map(|kind| Some((kind.key(), limits.get(kind)?))));
+            format!("user {:?} with client id {:?} now has the quotas {set:?}", entity.user, entity.client)
         }
         Record::ControllerChanged { node, controller: Some(it) } => {
-            format!("controller {} is at {}, as {:?}", node.0, it.address(), it.role)
+            format!("controller {} is at {}, as {:?}", node.0, it.address, it.role)
         }
         Record::CredentialsSet { user, credentials } => {
             let mechanisms = Vec::from_iter(credentials.keys().map(|mechanism| mechanism.name()));

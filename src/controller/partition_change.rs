@@ -63,6 +63,12 @@ impl<'a> PartitionChangeBuilder<'a> {
         was_whole && self.partition.isr.is_empty() && self.partition.eligible.is_empty()
     }
 
+    /// For a replica that will not be whole again.
+    pub fn mark_lost(&mut self, node: NodeId) {
+        self.disqualify(node);
+        self.partition.last_known.take_if(|last| *last == node);
+    }
+
     /// For a replica of a fenced broker that has all that it synced, and may have acknowledged more.
     pub fn mark_unsynced(&mut self, node: NodeId) {
         let Partition { eligible, last_eligible, last_known, .. } = &mut self.partition;
@@ -87,10 +93,8 @@ impl<'a> PartitionChangeBuilder<'a> {
     /// Who would take over from within the ISR. Placement balances this order.
     pub fn successor(&self) -> Option<NodeId> {
         let Partition { replicas, isr, leader, .. } = &self.partition;
-        replicas
-            .iter()
-            .copied()
-            .find(|&node| Some(node) != *leader && isr.contains(&node) && self.image.is_active(node))
+        let may_take_over = |&node: &NodeId| Some(node) != *leader && isr.contains(&node) && self.image.is_active(node);
+        replicas.iter().copied().find(may_take_over)
     }
 
     pub fn elect_if_leaderless(&mut self) {

@@ -1,6 +1,6 @@
 //! Setting clients' quotas.
 
-use super::{Decision, Outcome, Rejection};
+use super::{Decision, Rejection};
 use crate::metadata::{Image, QuotaEntity, QuotaKind, Record};
 use crate::types::ErrorCode;
 use crate::types::codec::stored_fields;
@@ -32,6 +32,5 @@ pub fn set(image: &Image, change: QuotaChange) -> Result<Decision, Rejection> {
         return Err(Rejection::new(ErrorCode::PolicyViolation, message));
     }
     let is_change = !change.validate_only && limits != before;
-    let record = is_change.then_some(Record::QuotasSet { entity: change.entity, limits });
-    Ok(Decision::new(record.into_iter().collect(), Outcome::Done))
+    Ok(Decision::done(is_change.then_some(Record::QuotasSet { entity: change.entity, limits })))
 }

@@ -60,24 +60,20 @@ fn cancel(draft: &mut Draft, id: PartitionId, now: &Partition) -> Result<(), Rej
         return Err(Rejection::new(ErrorCode::NoReassignmentInProgress, "The partition is not being reassigned."));
     };
     let is_whole = |node: &NodeId| now.may_have_to_lead(*node);
-    if now.replicas.iter().any(is_whole) && !from.iter().any(is_whole) {
+    let [kept, all] = [from, &now.replicas].map(|nodes| nodes.iter().copied().filter(is_whole).count());
+    if all > 0 && kept == 0 {
         let message = "Only the new replicas are in sync, so going back would lose records. \
                        Reassign the partition to its old replicas instead, which waits for them.";
         return Err(Rejection::new(ErrorCode::InvalidReplicaAssignment, message));
     }
-    let (kept, all) =
-        (from.iter().filter(|node| is_whole(node)).count(), now.replicas.iter().filter(|node| is_whole(node)).count());
+
     draft.change(id, "a client cancelled its reassignment", |builder| {
         if kept == all || kept >= builder.min_insync_replicas.min(from.len()) {
             return builder.end_move(from.clone());
         }
         // Acknowledged records would be left on too few disks, so the new replicas stay until the old have caught up.
-        builder.set_replicas(
-            from.iter()
-                .chain(now.replicas.iter().filter(|node| !from.contains(node) && is_whole(node)))
-                .copied()
-                .collect(),
-        );
+        let staying = now.replicas.iter().filter(|node| !from.contains(node) && is_whole(node));
+        builder.set_replicas(from.iter().chain(staying).copied().collect());
         builder.partition.moving = Some(Arc::new(Move { from: from.clone(), to: from.clone() }));
     });
     Ok(())

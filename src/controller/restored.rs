@@ -1,12 +1,11 @@
 //! Replicas that have lost committed records without being damaged: their directory was put back from a copy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::brokers::mark_lost;
 use super::draft::Draft;
 use super::partition_change::PartitionChangeBuilder;
 use super::{BrokerRun, Decision, Outcome, Rejection};
-use crate::metadata::{BrokerState, Generation, Record};
+use crate::metadata::{Generation, Record};
 use crate::replica::truncation::LogMismatch;
 use crate::types::codec::stored_fields;
 use crate::types::{Id, LeaderEpoch, NodeId, PartitionId};
@@ -37,19 +36,15 @@ pub fn record_generations(
 }
 
 /// A partition's only replica is kept, since there is no better one to wait for.
-pub fn mark_replicas_restored(mut draft: Draft, run: BrokerRun, ids: Vec<PartitionId>) -> Result<Decision, Rejection> {
-    let node = run.node;
+pub fn mark_restored(draft: &mut Draft, node: NodeId, id: PartitionId) {
     // A copy of the command that comes late, after the broker has been unfenced, has nothing to add.
-    if draft.broker(run)?.state == BrokerState::Fenced {
-        for id in BTreeSet::from_iter(ids) {
-            draft.change(id, format_args!("broker {} was put back from an older copy", node.0), |builder| {
-                if builder.partition.replicas.len() > 1 {
-                    mark_lost(builder, node);
-                }
-            });
-        }
+    if draft.is_fenced(node) {
+        draft.change(id, format_args!("broker {} was put back from an older copy", node.0), |builder| {
+            if builder.partition.replicas.len() > 1 {
+                builder.mark_lost(node);
+            }
+        });
     }
-    Ok(draft.finish(Outcome::Done))
 }
 
 /// Each ends the leader's epoch, whatever else comes of it, since the leader and the follower wait for that.

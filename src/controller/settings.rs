@@ -30,11 +30,10 @@ fn invalid(message: String) -> Rejection {
 }
 
 pub fn configure_topic(mut draft: Draft, change: Configure) -> Result<Decision, Rejection> {
-    let (config, topic) =
-        (draft.config, draft.image.topic_named(&change.name).ok_or_else(Rejection::unknown_topic)?.clone());
+    let topic = draft.image.topic_named(&change.name).ok_or_else(Rejection::unknown_topic)?.clone();
     let kept = if change.replaces { BTreeMap::new() } else { BTreeMap::clone(&topic.overrides) };
-    let overrides = config.edit_topic_overrides(kept, change.edits).map_err(invalid)?;
-    check_topic_overrides(config, &topic.name, &overrides, change.validate_only)?;
+    let overrides = draft.config.edit_topic_overrides(kept, change.edits).map_err(invalid)?;
+    check_topic_overrides(draft.config, &topic.name, &overrides, change.validate_only)?;
     if !change.validate_only && overrides != *topic.overrides {
         draft.push(Record::TopicConfigured { id: topic.id, overrides });
         follow_min_isr(&mut draft, &topic);
@@ -66,7 +65,7 @@ pub fn configure_broker(image: &Image, config: &BrokerConfig, change: Configure)
         return Err(invalid(Rejection::not_finalized(Level::Four).message));
     }
     if change.validate_only || overrides == before {
-        return Ok(Decision::new(Vec::new(), Outcome::Done));
+        return Ok(Decision::done([]));
     }
     let idle = BrokerConfig::without_effect(&overrides).join(", ");
     if !idle.is_empty() {
@@ -82,7 +81,7 @@ pub fn publish_common(
     settings: CommonSettings,
 ) -> Decision {
     if node.is_some_and(|node| !image.brokers.contains_key(&node)) || !image.lacks_common_settings(node, &settings) {
-        return Decision::new(Vec::new(), Outcome::Done);
+        return Decision::done([]);
     }
     change_defaults(image, config, Record::CommonSettingsPublished { node, settings })
 }
@@ -117,8 +116,7 @@ pub fn configure_group(image: &Image, config: &BrokerConfig, change: Configure) 
         return Err(Rejection::new(ErrorCode::PolicyViolation, message));
     }
     let is_change = !change.validate_only && overrides != before;
-    let record = is_change.then_some(Record::GroupConfigured { group: change.name, overrides });
-    Ok(Decision::new(record.into_iter().collect(), Outcome::Done))
+    Ok(Decision::done(is_change.then_some(Record::GroupConfigured { group: change.name, overrides })))
 }
 
 pub fn check_topic_overrides(

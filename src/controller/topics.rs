@@ -13,7 +13,7 @@ const MAX_NAME_LEN: usize = 249;
 const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
 const MAX_PARTITIONS: usize = 200_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct NewTopic {
     pub name: String,
     pub partitions: i32,
@@ -115,8 +115,7 @@ pub fn add_partitions(image: &Image, config: &BrokerConfig, more: MorePartitions
         None => placement::place(image, Some(topic), if more.validate_only { 0 } else { total - had }, factor)?,
     };
     let partitions = with_eligible(partitions, &config.topic_config(&topic.overrides));
-    let record = (!more.validate_only).then_some(Record::PartitionsAdded { topic: topic.id, partitions });
-    Ok(Decision::new(record.into_iter().collect(), Outcome::Done))
+    Ok(Decision::done((!more.validate_only).then_some(Record::PartitionsAdded { topic: topic.id, partitions })))
 }
 
 /// Where the first ISR is too small to commit, the absent replicas hold all that is committed: nothing.
@@ -136,10 +135,8 @@ pub fn delete(image: &Image, topic: &TopicRef) -> Result<Decision, Rejection> {
             image.topic(*id).ok_or_else(|| Rejection::new(ErrorCode::UnknownTopicId, "No topic has this id."))?
         }
     };
-    Ok(Decision::new(
-        vec![Record::TopicDeleted { id: topic.id }],
-        Outcome::Deleted { id: topic.id, name: topic.name.to_string() },
-    ))
+    let (id, name) = (topic.id, topic.name.to_string());
+    Ok(Decision::new(vec![Record::TopicDeleted { id }], Outcome::Deleted { id, name }))
 }
 
 fn check_count(image: &Image, had: usize, total: usize) -> Result<(), Rejection> {

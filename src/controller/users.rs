@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Decision, Outcome, Rejection};
+use super::{Decision, Rejection};
 use crate::metadata::{Credentials, Image, Record};
 use crate::security::scram::{Credential, DecoyKey, ITERATIONS, Mechanism, Seeds};
 use crate::types::ErrorCode;
@@ -61,13 +61,12 @@ pub fn set(image: &Image, change: CredentialChange) -> Result<Decision, Rejectio
         }
         Some(new) => credentials.insert(mechanism, new),
     };
-    Ok(Decision::new(vec![Record::CredentialsSet { user, credentials }], Outcome::Done))
+    Ok(Decision::done([Record::CredentialsSet { user, credentials }]))
 }
 
 /// The first one stays.
 pub fn offer_decoy_key(image: &Image, key: DecoyKey) -> Decision {
-    let record = image.users.decoy_key.is_none().then_some(Record::DecoyKeyDrawn { key });
-    Decision::new(Vec::from_iter(record), Outcome::Done)
+    Decision::done(image.users.decoy_key.is_none().then_some(Record::DecoyKeyDrawn { key }))
 }
 
 /// A name is seeded once in a cluster's life, so that a restart neither revives a user nor resets a password.
@@ -80,5 +79,5 @@ pub fn seed(image: &Image, seeds: SeedUsers) -> Decision {
         }
         records.push(Record::UserSeeded { user });
     }
-    Decision::new(records, Outcome::Done)
+    Decision::done(records)
 }

@@ -70,8 +70,7 @@ fn snapshot(input: &[u8]) -> Option<()> {
 }
 
 fn update(update: Update) -> Option<()> {
-    let mut entries = update.entries.into_iter().map(eraftpb::Entry::from);
-    entries.try_for_each(|entry| membership_change_in(&entry).ok().and(replay(&records_in(&entry).ok()?)))
+    update.entries.iter().try_for_each(|entry| membership_change_in(entry).ok().and(replay(&records_in(entry).ok()?)))
 }
 
 fn replay(records: &[Record]) -> Option<()> {
@@ -113,7 +112,7 @@ pub fn applied() -> Applied {
 
 fn one_entry() -> Update {
     let entry = eraftpb::Entry { index: 6, term: 2, data: beginning().to_bytes().into(), ..Default::default() };
-    Update { vote: Vote { term: 2, candidate: 7, commit: 5 }, entries: vec![(&entry).into()] }
+    Update { vote: Vote { term: 2, candidate: 7, commit: 5 }, entries: vec![entry] }
 }
 
 fn updates() -> Vec<Vec<u8>> {

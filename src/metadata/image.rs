@@ -312,19 +312,17 @@ impl Image {
         let mut records = vec![
             Record::Bootstrapped { identity: ClusterIdentity::clone(&self.identity) },
             Record::ProducerIdsTaken { next: self.next_producer_id },
+            Record::LevelFinalized { level: self.level },
         ];
-        let (level, times, next_epoch) = (self.level, self.recoveries, self.first_broker_epoch);
-        records.push(Record::LevelFinalized { level });
+        let (times, next_epoch) = (self.recoveries, self.first_broker_epoch);
         records.extend((times > 0).then_some(Record::QuorumRecovered { times }));
         records.extend((next_epoch > 0).then_some(Record::BrokerUnregistered { id: NodeId(-1), next_epoch }));
-        let controller =
-            |(&node, it): (_, &Controller)| Record::ControllerChanged { node, controller: Some(it.clone()) };
-        records.extend(self.controllers.iter().map(controller));
-        records.extend(
-            self.broker_overrides
-                .iter()
-                .map(|(&node, overrides)| Record::BrokerConfigured { node, overrides: BTreeMap::clone(overrides) }),
-        );
+        for (&node, controller) in &self.controllers {
+            records.push(Record::ControllerChanged { node, controller: Some(controller.clone()) });
+        }
+        for (&node, overrides) in &self.broker_overrides {
+            records.push(Record::BrokerConfigured { node, overrides: BTreeMap::clone(overrides) });
+        }
         records.extend(self.quotas.clone().into_iter().map(|(entity, limits)| Record::QuotasSet { entity, limits }));
         records.extend(self.brokers.values().map(|broker| Record::BrokerRegistered { broker: Broker::clone(broker) }));
         records.extend(self.cordoned.iter().map(|&node| Record::BrokerCordoned { node, is_cordoned: true }));
@@ -335,16 +333,12 @@ impl Image {
             overrides: BTreeMap::clone(&topic.overrides),
             partitions: topic.partitions.iter().map(|partition| Partition::clone(partition)).collect(),
         }));
-        records.extend(self.group_overrides.iter().map(|(group, overrides)| Record::GroupConfigured {
-            group: group.clone(),
-            overrides: BTreeMap::clone(overrides),
-        }));
-        records.extend(
-            self.generations
-                .clone()
-                .into_iter()
-                .map(|(node, generations)| Record::DirectoryGenerations { node, generations }),
-        );
+        for (group, overrides) in &self.group_overrides {
+            records.push(Record::GroupConfigured { group: group.clone(), overrides: BTreeMap::clone(overrides) });
+        }
+        for (&node, generations) in &self.generations {
+            records.push(Record::DirectoryGenerations { node, generations: generations.clone() });
+        }
         let files = BTreeMap::clone(&self.common_by_node);
         records.extend(files.into_iter().map(|(node, settings)| Record::CommonSettingsPublished { node, settings }));
         let positions = BTreeMap::clone(&self.voter_positions);

@@ -5,144 +5,53 @@ use std::sync::Arc;
 
 use super::quotas::{Limits, QuotaEntity};
 use super::{Credentials, Generation, Position};
-use crate::config::CommonSettings;
+use crate::config::{Address, CommonSettings};
 use crate::security::acl::Acl;
 use crate::security::scram::DecoyKey;
-use crate::types::codec::{stored_fields, stored_variants};
+use crate::types::codec::{stored_enum, stored_fields, stored_variants};
 use crate::types::{Id, LeaderEpoch, Level, NodeId, PartitionId};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Record {
-    Bootstrapped {
-        identity: ClusterIdentity,
-    },
-    /// Also records each change of a broker's state.
-    BrokerRegistered {
-        broker: Broker,
-    },
-    TopicCreated {
-        id: Id,
-        name: String,
-        overrides: BTreeMap<String, String>,
-        partitions: Vec<Partition>,
-    },
-    PartitionsAdded {
-        topic: Id,
-        partitions: Vec<Partition>,
-    },
-    PartitionChanged {
-        id: PartitionId,
-        partition: Partition,
-    },
-    TopicDeleted {
-        id: Id,
-    },
-    ProducerIdsTaken {
-        next: i64,
-    },
-    GroupConfigured {
-        group: String,
-        overrides: BTreeMap<String, String>,
-    },
-    TopicConfigured {
-        id: Id,
-        overrides: BTreeMap<String, String>,
-    },
-    /// `None` is the default of all brokers.
-    BrokerConfigured {
-        node: Option<NodeId>,
-        overrides: BTreeMap<String, String>,
-    },
-    /// Should it return, its epochs go on from `next_epoch`.
-    BrokerUnregistered {
-        id: NodeId,
-        next_epoch: i64,
-    },
-    QuotasSet {
-        entity: QuotaEntity,
-        limits: Limits,
-    },
-    /// `None` forgets it.
-    ControllerChanged {
-        node: NodeId,
-        controller: Option<Controller>,
-    },
-    /// How many times the quorum has been rebuilt from one voter.
-    QuorumRecovered {
-        times: u32,
-    },
-    /// All that the user has. Without any, the user is forgotten.
-    CredentialsSet {
-        user: Arc<str>,
-        credentials: Credentials,
-    },
-    UserSeeded {
-        user: Arc<str>,
-    },
-    DecoyKeyDrawn {
-        key: DecoyKey,
-    },
-    AclAdded {
-        acl: Acl,
-    },
-    AclRemoved {
-        acl: Acl,
-    },
-    LevelFinalized {
-        level: Level,
-    },
-    /// All of a broker's, by directory id.
-    DirectoryGenerations {
-        node: NodeId,
-        generations: BTreeMap<Id, Generation>,
-    },
-    /// Of all voters, by directory id.
-    VotersReached {
-        positions: BTreeMap<Id, Position>,
-    },
-    /// From a broker's file, or with `None` from the active controller's.
-    CommonSettingsPublished {
-        node: Option<NodeId>,
-        settings: CommonSettings,
-    },
-    /// Committed records of earlier leader epochs may have been given up.
-    LossRecorded {
-        id: PartitionId,
-        leader_epoch: LeaderEpoch,
-    },
-    /// Whether the broker has said that all its log directories are cordoned.
-    BrokerCordoned {
-        node: NodeId,
-        is_cordoned: bool,
-    },
+stored_enum! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum Record {
+        1 => Bootstrapped { identity: ClusterIdentity },
+        /// Also records each change of a broker's state.
+        10 => BrokerRegistered { broker: Broker },
+        27 => TopicCreated { id: Id, name: String, overrides: BTreeMap<String, String>, partitions: Vec<Partition> },
+        28 => PartitionsAdded { topic: Id, partitions: Vec<Partition> },
+        29 => PartitionChanged { id: PartitionId, partition: Partition },
+        6 => TopicDeleted { id: Id },
+        7 => ProducerIdsTaken { next: i64 },
+        9 => GroupConfigured { group: String, overrides: BTreeMap<String, String> },
+        8 => TopicConfigured { id: Id, overrides: BTreeMap<String, String> },
+        /// `None` is the default of all brokers.
+        17 => BrokerConfigured { node: Option<NodeId>, overrides: BTreeMap<String, String> },
+        /// Should it return, its epochs go on from `next_epoch`.
+        18 => BrokerUnregistered { id: NodeId, next_epoch: i64 },
+        19 => QuotasSet { entity: QuotaEntity, limits: Limits },
+        /// `None` forgets it.
+        20 => ControllerChanged { node: NodeId, controller: Option<Controller> },
+        /// How many times the quorum has been rebuilt from one voter.
+        21 => QuorumRecovered { times: u32 },
+        /// All that the user has. Without any, the user is forgotten.
+        22 => CredentialsSet { user: Arc<str>, credentials: Credentials },
+        23 => UserSeeded { user: Arc<str> },
+        70 => DecoyKeyDrawn { key: DecoyKey },
+        24 => AclAdded { acl: Acl },
+        25 => AclRemoved { acl: Acl },
+        26 => LevelFinalized { level: Level },
+        /// All of a broker's, by directory id.
+        40 => DirectoryGenerations { node: NodeId, generations: BTreeMap<Id, Generation> },
+        /// Of all voters, by directory id.
+        41 => VotersReached { positions: BTreeMap<Id, Position> },
+        /// From a broker's file, or with `None` from the active controller's.
+        43 => CommonSettingsPublished { node: Option<NodeId>, settings: CommonSettings },
+        /// Committed records of earlier leader epochs may have been given up.
+        42 => LossRecorded { id: PartitionId, leader_epoch: LeaderEpoch },
+        /// Whether the broker has said that all its log directories are cordoned.
+        60 => BrokerCordoned { node: NodeId, is_cordoned: bool },
+    } else Legacy
 }
-stored_variants!(Record {
-    1 => Bootstrapped { identity },
-    6 => TopicDeleted { id },
-    7 => ProducerIdsTaken { next },
-    8 => TopicConfigured { id, overrides },
-    9 => GroupConfigured { group, overrides },
-    10 => BrokerRegistered { broker },
-    17 => BrokerConfigured { node, overrides },
-    18 => BrokerUnregistered { id, next_epoch },
-    19 => QuotasSet { entity, limits },
-    20 => ControllerChanged { node, controller },
-    21 => QuorumRecovered { times },
-    22 => CredentialsSet { user, credentials },
-    23 => UserSeeded { user },
-    24 => AclAdded { acl },
-    25 => AclRemoved { acl },
-    26 => LevelFinalized { level },
-    27 => TopicCreated { id, name, overrides, partitions },
-    28 => PartitionsAdded { topic, partitions },
-    29 => PartitionChanged { id, partition },
-    40 => DirectoryGenerations { node, generations },
-    41 => VotersReached { positions },
-    42 => LossRecorded { id, leader_epoch },
-    43 => CommonSettingsPublished { node, settings },
-    60 => BrokerCordoned { node, is_cordoned },
-    70 => DecoyKeyDrawn { key },
-} else Legacy);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterIdentity {
@@ -164,11 +73,10 @@ stored_fields!(Voter { node, directory });
 /// A node with the controller role: where others reach it, and whether it is meant to vote.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Controller {
-    pub host: String,
-    pub port: u16,
+    pub address: Address,
     pub role: QuorumRole,
 }
-stored_fields!(Controller { host, port, role });
+stored_fields!(Controller { address, role });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuorumRole {
@@ -217,7 +125,7 @@ pub struct Endpoint {
 }
 stored_fields!(Endpoint { listener, host, port });
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
     /// Never empty. In the order of preference for leading.
     pub replicas: Vec<NodeId>,
@@ -286,17 +194,6 @@ impl Partition {
 
     /// With every replica in sync.
     pub fn new(replicas: Vec<NodeId>) -> Self {
-        Self {
-            isr: replicas.clone(),
-            leader: replicas.first().copied(),
-            leader_epoch: LeaderEpoch(0),
-            epoch: 0,
-            eligible: Vec::new(),
-            last_known: None,
-            offline: Vec::new(),
-            moving: None,
-            last_eligible: Vec::new(),
-            replicas,
-        }
+        Self { isr: replicas.clone(), leader: replicas.first().copied(), replicas, ..Self::default() }
     }
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tracing::error;
 
 use crate::config::BrokerConfig;
-use crate::env::Env;
-use crate::metadata::{Broker, Image};
+use crate::env::{Env, Signal};
+use crate::metadata::Image;
 use crate::storage::directory::{self, Identity};
 use crate::storage::{At, StorageError, if_present, recovery};
 use crate::types::level::unsupported;
@@ -67,6 +67,10 @@ impl Directories {
         self.found.iter().filter_map(|(dir, identity)| Some((dir, identity.as_ref()?)))
     }
 
+    fn named_log_dirs(&self) -> impl Iterator<Item = (&PathBuf, &Identity)> {
+        self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir))
+    }
+
     /// Of the cluster that they belong to, if any has been used.
     pub fn incarnation(&self) -> Option<Id> {
         self.named().next().map(|(_, identity)| identity.incarnation)
@@ -122,21 +126,15 @@ impl Directories {
 
     /// With none of its directories a broker has been wiped, and the controller sees to it that it copies everything
     /// back, unless no other broker could have a copy. With some, the replicas in the others stay offline.
-    pub async fn find_missing(
-        &self,
-        env: &impl Env,
-        registered: Option<&Broker>,
-        is_alone: bool,
-    ) -> Result<Missing, StorageError> {
+    pub async fn find_missing(&self, env: &impl Env, image: &Image) -> Result<Missing, StorageError> {
+        let (registered, is_alone) = (image.brokers.get(&self.config.node_id), image.brokers.len() == 1);
         let (known, lost) = (registered.map_or(&[][..], |broker| &broker.directories), &self.config.lost_log_dirs);
-        let for_logs = || self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir));
-        if let Some((dir, _)) = for_logs().find(|(_, identity)| lost.contains(&identity.directory)) {
-            refuse(format!(
-                "log.dirs.lost names the directory.id of {}: empty it, or take it out of one list",
-                dir.display()
-            ))?;
+
+        if let Some((dir, _)) = self.named_log_dirs().find(|(_, identity)| lost.contains(&identity.directory)) {
+            let dir = dir.display();
+            refuse(format!("log.dirs.lost names the directory.id of {dir}: empty it, or take it out of one list"))?;
         }
-        let present: Vec<Id> = for_logs().map(|(_, identity)| identity.directory).collect();
+        let present: Vec<Id> = self.named_log_dirs().map(|(_, identity)| identity.directory).collect();
         let ids: Vec<Id> = known.iter().filter(|id| !present.contains(id)).copied().collect();
         let (is_wiped, are_lost) = (ids.len() == known.len(), ids.iter().all(|id| lost.contains(id)));
         if let Some((dir, why)) = self.failed.first().filter(|_| is_wiped || are_lost) {
@@ -159,12 +157,11 @@ impl Directories {
         }
         // A recovered quorum has wiped the run, and may have forgotten a directory.
         let is_current = registered.is_some_and(|broker| broker.run != Id::default());
-        for (dir, _) in for_logs().filter(|(_, identity)| is_current && !known.contains(&identity.directory)) {
+        for (dir, _) in self.named_log_dirs().filter(|(_, identity)| is_current && !known.contains(&identity.directory))
+        {
             if recovery::has_checkpoint(env, dir).await? {
-                refuse(format!(
-                    "the broker has since run without {}, so what that holds is stale: empty it",
-                    dir.display()
-                ))?;
+                let dir = dir.display();
+                refuse(format!("the broker has since run without {dir}, so what that holds is stale: empty it"))?;
             }
         }
         self.failed.iter().for_each(|(_, why)| error!("a log directory is offline: {why}"));
@@ -184,7 +181,7 @@ impl Directories {
 
     /// Whether a log directory has been used, and has no checkpoint to say what it should hold.
     pub async fn has_lost_a_journal(&self, env: &impl Env) -> bool {
-        for (dir, _) in self.named().filter(|(dir, _)| self.config.log_dirs.contains(dir)) {
+        for (dir, _) in self.named_log_dirs() {
             // One that cannot be read goes offline during recovery.
             if !recovery::has_checkpoint(env, dir).await.unwrap_or(true) {
                 return true;
@@ -204,17 +201,27 @@ impl Directories {
             };
             if known.is_none() {
                 let (cluster_id, incarnation) = (image.identity.cluster_id.clone(), image.identity.incarnation);
-                Identity { directory, node: self.config.node_id, cluster_id, incarnation, level: image.level }
-                    .write(env, dir)
-                    .await?;
+                let (node, level) = (self.config.node_id, image.level);
+                Identity { directory, node, cluster_id, incarnation, level }.write(env, dir).await?;
             }
             ids.extend(self.config.log_dirs.contains(dir).then_some(directory));
         }
         Ok(ids)
     }
 
+    /// Keeps the cluster's level in each directory, where a release that lacks it looks first. It begins once they have
+    /// their identities. `changed` is notified when `level` may have risen.
+    pub async fn keep_level_marked(&self, env: &impl Env, changed: &Signal, level: impl Fn() -> Level) {
+        let mut marked = Level::default();
+        while marked < Level::LATEST {
+            changed.until(|| level() > marked).await;
+            marked = level();
+            self.mark(env, marked).await;
+        }
+    }
+
     /// A directory that cannot be marked is tried again at the next start. Its checkpoints have versions of their own.
-    pub async fn mark(&self, env: &impl Env, level: Level) {
+    async fn mark(&self, env: &impl Env, level: Level) {
         for (dir, _) in self.found.iter().filter(|(_, known)| known.as_ref().is_none_or(|known| known.level < level)) {
             let marking = async {
                 let Some(old) = Identity::read(env, dir).await?.filter(|old| old.level < level) else { return Ok(()) };

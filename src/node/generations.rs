@@ -57,10 +57,7 @@ impl GenerationFile {
 }
 
 fn recorded_count(image: &Image, run: BrokerRun, directory: Id) -> u64 {
-    image
-        .generation(run.node, directory)
-        .filter(|generation| generation.broker_epoch == run.epoch)
-        .map_or(0, |generation| generation.count)
+    image.generation(run.node, directory).filter(|it| it.broker_epoch == run.epoch).map_or(0, |it| it.count)
 }
 
 #[derive(Default)]
@@ -131,9 +128,8 @@ impl<E: Env> Node<E> {
                 recovered.iter().flat_map(|of_shard| of_shard[at].logs.keys()).for_each(|id| _ = restored.remove(id));
             }
             stopped_cleanly &= file.is_some_and(|file| file.is_last_of_run);
-            self.generations
-                .is_catching_up
-                .update(|it| it || has_gone_back || file.is_some_and(|file| file.is_catching_up));
+            let is_catching_up = has_gone_back || file.is_some_and(|file| file.is_catching_up);
+            self.generations.is_catching_up.update(|it| it || is_catching_up);
             directories.push((dir.clone(), directory));
         }
         if has_gone_back {
@@ -169,7 +165,7 @@ impl<E: Env> Node<E> {
         self.config.cluster.session_timeout / 3
     }
 
-    fn level(&self) -> Level {
+    pub(super) fn level(&self) -> Level {
         self.metadata.borrow().image().level
     }
 
@@ -195,21 +191,16 @@ impl<E: Env> Node<E> {
                 earlier.wait().await;
             }
             let recorded = recorded_count(self.metadata.borrow().image(), broker, id);
-            let file = GenerationFile {
-                generation,
-                recorded,
-                is_last_of_run,
-                is_catching_up: generations.is_catching_up.get(),
-            };
+            let is_catching_up = generations.is_catching_up.get();
+            let file = GenerationFile { generation, recorded, is_last_of_run, is_catching_up };
             let (env, done) = (self.env.clone(), Rc::new(Promise::default()));
             generations.writes.borrow_mut().insert(id, done.clone());
             let outcome = done.clone();
             self.env.spawn(Priority::Control, async move {
                 let written = sealed::replace(&env, &dir.join(FILE), FORMAT.seal(|out| file.put(out))).await;
                 // The directory's store reports a disk that is full or has failed.
-                outcome.keep(
-                    written.inspect_err(|error| debug!("cannot write a log directory's generation: {error}")).is_ok(),
-                );
+                let written = written.inspect_err(|error| debug!("cannot write a log directory's generation: {error}"));
+                outcome.keep(written.is_ok());
             });
             done.wait().await.then_some(id)
         };
@@ -220,11 +211,8 @@ impl<E: Env> Node<E> {
         let directories = Vec::from_iter(join_all(all.into_iter().map(in_time)).await.into_iter().flatten());
         generations.is_writing.set(false);
         self.changed.notify();
-        (!directories.is_empty()).then_some(Command::DirectoryGenerations {
-            broker,
-            directories,
-            count: generation.count,
-        })
+        let count = generation.count;
+        (!directories.is_empty()).then_some(Command::DirectoryGenerations { broker, directories, count })
     }
 
     /// A machine that is resumed from a snapshot with its memory goes on in the same run.

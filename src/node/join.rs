@@ -10,7 +10,7 @@ use futures_lite::FutureExt;
 use tracing::{error, warn};
 
 use super::directories::Missing;
-use super::{Node, NodeError};
+use super::{Node, NodeError, RETRY_PAUSE};
 use crate::controller::{BrokerRun, Command, Outcome, Rejection};
 use crate::env::{Env, Priority, timeout};
 use crate::metadata::{Broker, BrokerState, Endpoint, Image, Partition, Topic};
@@ -21,7 +21,6 @@ use crate::storage::unsynced::register;
 use crate::types::planted::{Fault, is_planted};
 use crate::types::{ErrorCode, ShardId};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
 
 impl<E: Env> Node<E> {
@@ -38,12 +37,16 @@ impl<E: Env> Node<E> {
         let why = || self.generations.wait_reason().unwrap_or_else(|| self.describe_search());
         let (broker, missing) = broker.unwrap_or_else(|| Err(NodeError::NoController(why())))?;
         self.registration.set(Some(broker));
-        self.env.spawn(Priority::Control, self.clone().mark_brokers_level());
+        self.env.spawn(Priority::Control, self.clone().keep_level_marked());
         self.env.spawn(Priority::Control, self.clone().publish_common_settings());
         if self.directories.has_lost_a_journal(&self.env).await {
             self.renounce_eligibility(broker).await?;
         }
         self.recover(broker, missing, tuning).await
+    }
+
+    async fn keep_level_marked(self: Rc<Self>) {
+        self.directories.keep_level_marked(&self.env, &self.changed, || self.level()).await;
     }
 
     async fn publish_common_settings(self: Rc<Self>) {
@@ -105,10 +108,7 @@ impl<E: Env> Node<E> {
         self.changed.until(|| self.metadata.borrow().index().is_some()).await;
         self.until_controller_remembers().await;
         let image = self.metadata.borrow().image().clone();
-        let missing = self
-            .directories
-            .find_missing(&self.env, image.brokers.get(&node).map(Arc::as_ref), image.brokers.len() == 1)
-            .await?;
+        let missing = self.directories.find_missing(&self.env, &image).await?;
         let mut directories = self.directories.name(&self.env, &image, !missing.may_return()).await?;
         // They stay registered until the controller has been told which replicas went with them.
         directories.extend(&missing.ids);
@@ -136,10 +136,8 @@ impl<E: Env> Node<E> {
                 }
                 self.directories.unname(&self.env).await?;
             }
-            return Err(NodeError::Refused(format!(
-                "the controller refuses node.id {}: {}",
-                node.0, rejection.message
-            )));
+            let why = format!("the controller refuses node.id {}: {}", node.0, rejection.message);
+            return Err(NodeError::Refused(why));
         }
     }
 
@@ -211,12 +209,8 @@ impl<E: Env> Node<E> {
             lost.extend(elsewhere);
         } else if !missing.ids.is_empty() {
             warn!("{} replicas were in log.dirs.lost, and start empty", elsewhere.len());
-            self.report_until_committed(Command::DirectoriesLost {
-                broker,
-                directories: missing.ids,
-                ids: Vec::from_iter(elsewhere),
-            })
-            .await?;
+            let (directories, ids) = (missing.ids, Vec::from_iter(elsewhere));
+            self.report_until_committed(Command::DirectoriesLost { broker, directories, ids }).await?;
         }
         self.lost.replace(Some(lost));
 

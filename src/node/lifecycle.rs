@@ -6,16 +6,14 @@ use std::time::Duration;
 use futures_lite::{FutureExt, future};
 use tracing::{info, warn};
 
-use super::Node;
-use super::cordon::unreported_cordon;
 use super::metadata_cache::MetadataUpdate;
+use super::{Node, RETRY_PAUSE};
 use crate::controller::{BrokerRun, Command, FenceCause};
 use crate::env::{Env, Priority, timeout};
 use crate::metadata::BrokerState;
 use crate::shard::Shard;
-use crate::types::PartitionId;
+use crate::types::{Level, PartitionId};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A stop waits this long for a controller that is there, and so may be moving a great many leaders.
 const HAND_OVER_TIME: Duration = Duration::from_secs(15);
 const LEAVE_TIME: Duration = Duration::from_secs(2);
@@ -54,16 +52,12 @@ impl<E: Env> Node<E> {
         self.is_stopping.set(true);
         if let Some(broker) = self.registration.get() {
             let last_generation = async {
-                let Some(Some(command)) = timeout(&self.env, LEAVE_TIME, self.write_generation(true)).await else {
-                    return;
-                };
-                self.command_within(command, LEAVE_TIME).await;
+                if let Some(Some(command)) = timeout(&self.env, LEAVE_TIME, self.write_generation(true)).await {
+                    self.command_within(command, LEAVE_TIME).await;
+                }
             };
-            future::zip(
-                last_generation,
-                self.command_within(Command::Fence { broker, cause: FenceCause::Stopped }, LEAVE_TIME),
-            )
-            .await;
+            let fence = self.command_within(Command::Fence { broker, cause: FenceCause::Stopped }, LEAVE_TIME);
+            future::zip(last_generation, fence).await;
         }
         if let Some(quorum) = self.quorum() {
             quorum.resign().await;
@@ -105,6 +99,16 @@ impl<E: Env> Node<E> {
         }
     }
 
+    /// Tells the controller whether all of this broker's log directories are cordoned.
+    async fn keep_cordon_known(self: Rc<Self>, first: Rc<Shard<E>>, broker: BrokerRun) {
+        loop {
+            let is_cordoned = self.wait_for(|| unreported_cordon(&first)).await;
+            if self.command(Command::Cordon { broker, is_cordoned }).await.is_err() {
+                self.env.sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
     /// It asks only once its shards show the fence, so they have stepped down before it can be elected again.
     async fn stay_unfenced(self: Rc<Self>, first: Rc<Shard<E>>, broker: BrokerRun) {
         loop {
@@ -139,4 +143,12 @@ impl<E: Env> Node<E> {
 
 fn state_on<E: Env>(shard: &Shard<E>) -> BrokerState {
     shard.view().image.brokers.get(&shard.config.node_id).map_or(BrokerState::Fenced, |broker| broker.state)
+}
+
+/// What the controller has yet to learn.
+fn unreported_cordon<E: Env>(shard: &Shard<E>) -> Option<bool> {
+    let view = shard.view();
+    let is_cordoned = view.config.is_wholly_cordoned();
+    let is_news = is_cordoned != view.image.cordoned.contains(&view.config.node_id);
+    (is_news && view.image.level >= Level::Four).then_some(is_cordoned)
 }

@@ -2,12 +2,10 @@
 //! It lives on the first shard.
 
 mod commands;
-mod cordon;
 mod directories;
 mod generations;
 mod health;
 mod join;
-mod level;
 mod lifecycle;
 mod metadata_cache;
 mod pipe;
@@ -18,6 +16,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_lite::future;
 use tracing::{debug, error, info};
@@ -36,6 +35,8 @@ use crate::protocol::peer::{Hello, Purpose};
 use crate::shard::Shard;
 use crate::storage::StorageError;
 use crate::types::{Id, PartitionId};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
@@ -187,6 +188,6 @@ impl<E: Env> Node<E> {
             Err(error) => self.fail(error.into()),
         }
         self.changed.notify();
-        self.keep_level_marked(quorum.changed(), || quorum.level()).await;
+        self.directories.keep_level_marked(&self.env, quorum.changed(), || quorum.level()).await;
     }
 }

@@ -50,12 +50,10 @@ impl<E: Env> Node<E> {
     fn candidates(&self) -> BTreeMap<Address, Option<NodeId>> {
         let (cluster, own) = (&self.config.cluster, self.config.node_id);
         let mut candidates: BTreeMap<_, _> = cluster.bootstrap.iter().map(|server| (server.clone(), None)).collect();
-        let images =
-            self.quorum().map(|quorum| quorum.image()).into_iter().chain([self.metadata.borrow().image().clone()]);
-        let voters = images
-            .flat_map(|image| image.controllers)
-            .filter(|(node, it)| *node != own && it.role == QuorumRole::Voter);
-        candidates.extend(voters.map(|(node, voter)| (voter.address(), Some(node))));
+        let images = self.quorum().map(|it| it.image()).into_iter().chain([self.metadata.borrow().image().clone()]);
+        let known = images.flat_map(|image| image.controllers);
+        let voters = known.filter(|(node, it)| *node != own && it.role == QuorumRole::Voter);
+        candidates.extend(voters.map(|(node, voter)| (voter.address, Some(node))));
         candidates.extend(cluster.voters.iter().map(|voter| (voter.address.clone(), Some(voter.node))));
         candidates.extend(cluster.own_address.clone().filter(|_| cluster.voters.is_empty()).map(|at| (at, Some(own))));
         candidates
@@ -95,15 +93,13 @@ impl<E: Env> Node<E> {
             {
                 outcome = timeout(&self.env, patience, self.try_controller(&at.clone(), Some(*leader))).await;
             }
-            let (why, is_foreign) = match outcome {
+            let is_foreign = matches!(outcome, Some(Err(SearchError::Foreign(_))));
+            let why = match outcome {
                 Some(Ok(contact)) if Some(contact.controller) != except => return contact,
-                Some(Ok(_)) => ("it has been silent".to_owned(), false),
-                Some(Err(SearchError::Transient(why))) => (why, false),
-                Some(Err(SearchError::Redirect(leader, _))) => {
-                    (format!("it takes node {} for the leader", leader.0), false)
-                }
-                Some(Err(SearchError::Foreign(why))) => (why, true),
-                None => ("it does not answer".to_owned(), false),
+                Some(Ok(_)) => "it has been silent".to_owned(),
+                Some(Err(SearchError::Transient(why) | SearchError::Foreign(why))) => why,
+                Some(Err(SearchError::Redirect(leader, _))) => format!("it takes node {} for the leader", leader.0),
+                None => "it does not answer".to_owned(),
             };
             let is_new = self.search_errors.borrow_mut().insert(address.clone(), why.clone()).as_ref() != Some(&why);
             if is_foreign && self.registration.get().is_none() {
@@ -129,9 +125,8 @@ impl<E: Env> Node<E> {
                 (AnyLink::Local(ours), newest)
             }
             None => {
-                let oldest = self.metadata.borrow().image().level;
                 let (at, purpose) = ((&*address.host, address.port), Purpose::Session {});
-                let (link, level) = peer::dial_controller(&self.env, at, node, purpose, oldest..=newest).await?;
+                let (link, level) = peer::dial_controller(&self.env, at, node, purpose, self.level()..=newest).await?;
                 (AnyLink::Remote(link), level)
             }
         };

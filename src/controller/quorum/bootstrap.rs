@@ -16,7 +16,7 @@ use crate::env::Env;
 use crate::metadata::{ClusterIdentity, Image, QuorumRole, Record, Voter};
 use crate::storage::{METADATA_LOG, StorageError};
 use crate::types::level::unsupported;
-use crate::types::{Id, Level};
+use crate::types::{Id, Level, NodeId};
 
 pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter, Memory), StorageError> {
     let dir = settings.root.join(METADATA_LOG);
@@ -32,7 +32,7 @@ pub async fn open<E: Env>(env: &E, settings: &Settings) -> Result<(Wal<E>, Voter
     let mut memory = Memory::new(Applied::unpack(state).map_err(|error| wal.damaged(error))?);
     for Update { vote, entries } in std::iter::once(rest).chain(updates) {
         memory.vote = HardState { term: vote.term, vote: vote.candidate, commit: vote.commit, ..HardState::default() };
-        let follows = entries.into_iter().all(|entry| memory.append(entry.into()));
+        let follows = entries.into_iter().all(|entry| memory.append(entry));
         if !follows || !(memory.applied.index..=memory.last()).contains(&vote.commit) {
             return Err(wal.damaged("its entries do not follow each other"));
         }
@@ -120,7 +120,7 @@ impl<E: Env> Quorum<E> {
             initial_voters: self.initial_voters().unwrap_or_default(),
             address: self.settings.address.clone(),
             wants_vote: self.settings.joins_voters,
-            known_voters: voters.map(|(&node, controller)| (node, controller.address())).collect(),
+            known_voters: voters.map(|(&node, controller)| (node, controller.address.clone())).collect(),
         }
     }
 
@@ -128,11 +128,8 @@ impl<E: Env> Quorum<E> {
     /// new can still be drawn into a cluster that this node bootstrapped before it was wiped.
     pub(super) fn bootstrap_if_all_have_met(&self) {
         let is_ready = self.applied() == 0 && self.writer.takes_snapshot();
-        let Some(initial_voters) =
-            self.initial_voters().filter(|initial_voters| is_ready && initial_voters[0] == self.settings.node)
-        else {
-            return;
-        };
+        let is_first = |voters: &Vec<NodeId>| is_ready && voters[0] == self.settings.node;
+        let Some(initial_voters) = self.initial_voters().filter(is_first) else { return };
         let handshakes: Option<Vec<_>> = initial_voters[1..].iter().map(|&node| self.peer(node)?.handshake()).collect();
         let Some(mut handshakes) = handshakes else { return };
         handshakes.insert(0, self.handshake());

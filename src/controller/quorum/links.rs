@@ -183,10 +183,10 @@ impl<E: Env> Quorum<E> {
             // One that may not link to us, such as for want of ClusterAction, must not be sent the log either.
             peer.changed.until(|| !peer.outbox.borrow().is_empty() && peer.open_calls.get() > 0).await;
             let (message, snapshot) = peer.outbox.borrow_mut().pop_front().expect("one is waiting");
-            let (to, is_snapshot, is_large) =
-                (message.to, snapshot.is_some(), snapshot.as_ref().is_some_and(|applied| applied.image.is_large()));
-            link.send(vec![self.env.offload_if(is_large, move || wire::encode(message, snapshot)).await.into()])
-                .await?;
+            let (to, is_snapshot) = (message.to, snapshot.is_some());
+            let is_large = snapshot.as_ref().is_some_and(|applied| applied.image.is_large());
+            let frame = self.env.offload_if(is_large, move || wire::encode(message, snapshot)).await;
+            link.send(vec![frame.into()]).await?;
             if is_snapshot {
                 self.node.borrow_mut().report_snapshot(to, SnapshotStatus::Finish);
                 self.pump();
@@ -261,9 +261,7 @@ impl<E: Env> Quorum<E> {
         let ours = snapshot.as_ref().and_then(|_| self.handshake().incarnation);
         match kind {
             _ if from == raft::INVALID_ID || from == message.to => return Err("it has no identity of its own".into()),
-            _ if self.is_outdated.get() => {
-                return Err("this voter is giving up its identity".into());
-            }
+            _ if self.is_outdated.get() => return Err("this voter is giving up its identity".into()),
             // Its acknowledgement may have made a majority, so this voter must not help to elect anyone.
             MessageType::MsgHeartbeat if term >= own_term && message.commit > last => {
                 self.give_up_identity();

@@ -182,7 +182,7 @@ impl<E: Env> Quorum<E> {
                 QuorumRole::Observer if wants_vote || is_listed || self.voter_of(node).is_some() => QuorumRole::Voter,
                 role => role,
             };
-            let controller = Controller { host: address.host, port: address.port, role };
+            let controller = Controller { address, role };
             let has_room = before.is_some() || known.len() < MAX_CONTROLLERS;
             (has_room && before != Some(&controller)).then_some((node, Some(controller)))
         });

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use raft::eraftpb::{self, EntryType, HardState};
+use raft::eraftpb::{self, Entry, EntryType, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::membership::{Membership, MembershipChange};
@@ -13,37 +13,29 @@ use crate::types::codec::{Codec, Malformed, stored_fields};
 /// No list of records is long enough for its count to begin with this.
 const MEMBERSHIP_MARK: u8 = 0xff;
 
-/// As it is stored and sent. Its body is a list of records, a marked membership change, or for a new leader nothing.
-pub struct Entry {
-    pub index: u64,
-    pub term: u64,
-    body: Bytes,
-}
-stored_fields!(Entry { index, term, body });
-
-impl From<&eraftpb::Entry> for Entry {
-    fn from(entry: &eraftpb::Entry) -> Self {
-        let body = match entry.entry_type {
-            EntryType::EntryNormal => entry.data.clone(),
-            _ => [&[MEMBERSHIP_MARK], &entry.context[..]].concat().into(),
-        };
-        Self { index: entry.index, term: entry.term, body }
+/// After its index and term comes a list of records, a marked membership change, or for a new leader nothing.
+impl Codec for Entry {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.index, self.term).put(out);
+        match self.entry_type {
+            EntryType::EntryNormal => self.data.put(out),
+            _ => Bytes::from([&[MEMBERSHIP_MARK], &self.context[..]].concat()).put(out),
+        }
     }
-}
 
-impl From<Entry> for eraftpb::Entry {
-    fn from(Entry { index, term, body }: Entry) -> Self {
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let ((index, term), body): (_, Bytes) = Codec::get(input)?;
         let entry = Self { index, term, ..Self::default() };
-        match body.first() {
+        Ok(match body.first() {
             Some(&MEMBERSHIP_MARK) => {
                 Self { entry_type: EntryType::EntryConfChange, context: body.slice(1..), ..entry }
             }
             _ => Self { data: body, ..entry },
-        }
+        })
     }
 }
 
-pub fn records_in(entry: &eraftpb::Entry) -> Result<Vec<Record>, Malformed> {
+pub fn records_in(entry: &Entry) -> Result<Vec<Record>, Malformed> {
     if entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty() {
         Codec::from_bytes(&entry.data)
     } else {
@@ -51,7 +43,7 @@ pub fn records_in(entry: &eraftpb::Entry) -> Result<Vec<Record>, Malformed> {
     }
 }
 
-pub fn membership_change_in(entry: &eraftpb::Entry) -> Result<Option<MembershipChange>, Malformed> {
+pub fn membership_change_in(entry: &Entry) -> Result<Option<MembershipChange>, Malformed> {
     (entry.entry_type != EntryType::EntryNormal).then(|| Codec::from_bytes(&entry.context)).transpose()
 }
 
@@ -87,6 +79,14 @@ impl Applied {
         applied.image.replay_checked(&Vec::from_bytes(&records)?).map(|()| applied)
     }
 
+    /// Gives the change of membership that the entry has made, if any.
+    pub fn apply(&mut self, entry: &Entry) -> Result<Option<MembershipChange>, Malformed> {
+        let change = membership_change_in(entry)?;
+        self.image.replay_checked(&records_in(entry)?)?;
+        (self.index, self.term) = (entry.index, entry.term);
+        Ok(change.inspect(|&change| self.membership.apply(change)))
+    }
+
     /// The image travels beside Raft's message and not in it, so this costs nothing.
     pub fn for_raft(&self) -> eraftpb::Snapshot {
         let mut snapshot = eraftpb::Snapshot::default();
@@ -103,11 +103,11 @@ pub struct Memory {
     pub vote: HardState,
     /// The index and the term of the entry before the first one kept.
     base: (u64, u64),
-    entries: VecDeque<eraftpb::Entry>,
+    entries: VecDeque<Entry>,
     bytes: usize,
 }
 
-fn weight(entry: &eraftpb::Entry) -> usize {
+fn weight(entry: &Entry) -> usize {
     size_of_val(entry) + entry.data.len()
 }
 
@@ -127,7 +127,7 @@ impl Memory {
     }
 
     /// Replaces any from its index on. Says whether it has a place.
-    pub fn append(&mut self, entry: eraftpb::Entry) -> bool {
+    pub fn append(&mut self, entry: Entry) -> bool {
         if entry.index <= self.base.0 || entry.index > self.last() + 1 {
             return false;
         }
@@ -149,7 +149,7 @@ impl Memory {
         }
     }
 
-    pub fn after(&self, index: u64) -> Option<impl Iterator<Item = &eraftpb::Entry>> {
+    pub fn after(&self, index: u64) -> Option<impl Iterator<Item = &Entry>> {
         let skipped = index.checked_sub(self.base.0).filter(|_| index <= self.last())?;
         Some(self.entries.range(skipped as usize..))
     }
@@ -171,9 +171,9 @@ impl raft::Storage for Memory {
         high: u64,
         max_size: impl Into<Option<u64>>,
         _: GetEntriesContext,
-    ) -> raft::Result<Vec<eraftpb::Entry>> {
+    ) -> raft::Result<Vec<Entry>> {
         let (limit, mut taken) = (max_size.into().unwrap_or(u64::MAX), 0);
-        let fits = |entry: &&eraftpb::Entry| {
+        let fits = |entry: &&Entry| {
             let is_first = taken == 0;
             taken += weight(entry) as u64;
             entry.index < high && (is_first || taken <= limit)

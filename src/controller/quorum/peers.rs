@@ -15,7 +15,7 @@ use super::memory::Applied;
 use super::wire::Handshake;
 use crate::config::Address;
 use crate::env::{Env, Priority, Signal};
-use crate::metadata::{Controller, QuorumRole, Voter};
+use crate::metadata::{QuorumRole, Voter};
 use crate::protocol::peer::{self, Purpose};
 use crate::types::{Id, Level, NodeId};
 
@@ -61,12 +61,6 @@ impl Peer {
         if self.complaint.replace(why.to_owned()) != why {
             warn!("{why}");
         }
-    }
-}
-
-impl Controller {
-    pub fn address(&self) -> Address {
-        Address { host: self.host.clone(), port: self.port }
     }
 }
 
@@ -137,7 +131,7 @@ impl<E: Env> Quorum<E> {
     pub(super) fn addresses_of(&self, node: NodeId, peer: &Peer) -> Vec<Address> {
         let listed = self.settings.voters.iter().find(|voter| voter.node == node).map(|voter| voter.address.clone());
         let introduced = self.introduced.borrow().iter().find(|(_, found)| **found == node).map(|(at, _)| at.clone());
-        let stored = self.with_applied(|applied| applied.image.controllers.get(&node).map(Controller::address));
+        let stored = self.with_applied(|applied| applied.image.controllers.get(&node).map(|it| it.address.clone()));
         let all = [listed, introduced, peer.announced.borrow().clone(), stored];
         indexmap::IndexSet::<_>::from_iter(all.into_iter().flatten()).into_iter().collect()
     }

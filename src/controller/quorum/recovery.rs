@@ -4,7 +4,7 @@
 //! out, and every broker must register again, and replicated partitions wait for an unclean election.
 
 use super::membership::Membership;
-use super::memory::{self, Applied};
+use super::memory::Applied;
 use super::wal::{Snapshot, Update, Vote, Wal};
 use super::{Settings, bootstrap};
 use crate::env::Env;
@@ -29,19 +29,15 @@ pub async fn recover(env: &impl Env, settings: &Settings, executes: bool) -> Res
     let no_log = || StorageError::Mismatch(format!("{} has no metadata log to recover from", settings.root.display()));
     Wal::open(env, &settings.root.join(METADATA_LOG)).await?.ok_or_else(no_log)?;
     let (mut wal, own, log) = bootstrap::open(env, settings).await?;
-    let Applied { mut index, mut term, mut membership, mut image } = log.applied.clone();
-    if index == 0 {
+    let mut applied = log.applied.clone();
+    if applied.index == 0 {
         return Err(no_log());
     }
     // Entries that it does not know to be committed may be so all the same.
-    for entry in log.after(index).into_iter().flatten() {
-        memory::records_in(entry).and_then(|records| image.replay_checked(&records)).map_err(|why| wal.damaged(why))?;
-        memory::membership_change_in(entry)
-            .map_err(|why| wal.damaged(why))?
-            .into_iter()
-            .for_each(|it| membership.apply(it));
-        (index, term) = (entry.index, entry.term);
+    for entry in log.after(applied.index).into_iter().flatten() {
+        applied.apply(entry).map_err(|why| wal.damaged(why))?;
     }
+    let Applied { index, term, membership, image } = applied;
     let found = Found { term, index, voters: membership.voters.iter().map(|voter| voter.node).collect(), image };
     let level = found.image.level;
     if level > settings.max_level {

@@ -6,8 +6,9 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use raft::eraftpb::Entry;
 
-use super::memory::{Entry, Packed};
+use super::memory::Packed;
 use crate::env::{Buffer, Env, File, align_up};
 use crate::metadata::Voter;
 use crate::storage::frame::{self, Frame};

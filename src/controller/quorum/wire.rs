@@ -1,9 +1,8 @@
 //! What voters say to each other. raft-rs trusts its messages and panics on nonsense, so they are checked here.
 
-use bytes::Bytes;
-use raft::eraftpb::{Message, MessageType};
+use raft::eraftpb::{Entry, Message, MessageType};
 
-use super::memory::{Applied, Entry, Packed};
+use super::memory::{Applied, Packed};
 use crate::config::Address;
 use crate::metadata::Voter;
 use crate::storage::METADATA_LOG;
@@ -74,58 +73,40 @@ impl Handshake {
     }
 }
 
-/// The link says whom it is from and for.
-struct RaftMessage {
-    kind: u8,
-    term: u64,
-    log_term: u64,
-    index: u64,
-    commit: u64,
-    commit_term: u64,
-    reject: bool,
-    reject_hint: u64,
-    context: Bytes,
-    entries: Vec<Entry>,
-    snapshot: Option<Packed>,
+/// The link says whom it is from and for, and its snapshot follows it.
+impl Codec for Message {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(KINDS.iter().position(|&kind| kind == self.msg_type).expect("we ask Raft for no other kind") as u8);
+        [self.term, self.log_term, self.index, self.commit, self.commit_term].iter().for_each(|number| number.put(out));
+        (self.reject, self.reject_hint).put(out);
+        self.context.put(out);
+        self.entries.to_vec().put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok(Self {
+            msg_type: *KINDS.get(usize::from(u8::get(input)?)).ok_or(Malformed)?,
+            term: Codec::get(input)?,
+            log_term: Codec::get(input)?,
+            index: Codec::get(input)?,
+            commit: Codec::get(input)?,
+            commit_term: Codec::get(input)?,
+            reject: Codec::get(input)?,
+            reject_hint: Codec::get(input)?,
+            context: Codec::get(input)?,
+            entries: Vec::<Entry>::get(input)?.into(),
+            ..Self::default()
+        })
+    }
 }
-stored_fields!(RaftMessage {
-    kind,
-    term,
-    log_term,
-    index,
-    commit,
-    commit_term,
-    reject,
-    reject_hint,
-    context,
-    entries,
-    snapshot
-});
 
 pub fn encode(message: Message, snapshot: Option<Applied>) -> Vec<u8> {
-    let Message { msg_type, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, .. } =
-        message;
-    let kind = KINDS.iter().position(|&kind| kind == msg_type).expect("we ask Raft for no other kind") as u8;
-    let (entries, snapshot) = (entries.iter().map(Entry::from).collect(), snapshot.map(Applied::pack));
-    RaftMessage { kind, term, log_term, index, commit, commit_term, reject, reject_hint, context, entries, snapshot }
-        .to_bytes()
+    (message, snapshot.map(Applied::pack)).to_bytes()
 }
 
 pub fn decode(frame: &[u8]) -> Result<(Message, Option<Applied>), Malformed> {
-    let RaftMessage {
-        kind,
-        term,
-        log_term,
-        index,
-        commit,
-        commit_term,
-        reject,
-        reject_hint,
-        context,
-        entries,
-        snapshot,
-    } = RaftMessage::from_bytes(frame)?;
-    let msg_type = *KINDS.get(usize::from(kind)).ok_or(Malformed)?;
+    let (mut message, snapshot): (Message, Option<Packed>) = Codec::from_bytes(frame)?;
+    let Message { msg_type, term, log_term, index, commit, reject_hint, ref entries, .. } = message;
     let start = snapshot.as_ref().map(|snapshot| (snapshot.index, snapshot.term));
     let is_in_range =
         term > 0 && log_term <= term && [term, index, commit, reject_hint].iter().all(|&n| n < LARGEST_NUMBER);
@@ -133,16 +114,13 @@ pub fn decode(frame: &[u8]) -> Result<(Message, Option<Applied>), Malformed> {
         && match (msg_type, start) {
             (MessageType::MsgSnapshot, Some(start)) => (1..LARGEST_NUMBER).contains(&start.0) && start.1 <= term,
             (MessageType::MsgSnapshot, None) | (_, Some(_)) => false,
-            (MessageType::MsgAppend, _) => log_term > 0 && follow(&entries, index, log_term, term),
+            (MessageType::MsgAppend, _) => log_term > 0 && follow(entries, index, log_term, term),
             _ => entries.is_empty(),
         };
     if !is_sound {
         return Err(Malformed);
     }
-    let (entries, snapshot) = (entries.into_iter().map(Into::into).collect(), snapshot.map(Applied::unpack));
-    let snapshot = snapshot.transpose()?;
-    let mut message = Message { msg_type, term, log_term, index, commit, commit_term, ..Message::default() };
-    (message.reject, message.reject_hint, message.context, message.entries) = (reject, reject_hint, context, entries);
+    let snapshot = snapshot.map(Applied::unpack).transpose()?;
     snapshot.iter().for_each(|snapshot| message.set_snapshot(snapshot.for_raft()));
     Ok((message, snapshot))
 }
@@ -157,12 +135,10 @@ fn follow(entries: &[Entry], mut index: u64, mut term: u64, latest_term: u64) ->
 
 #[cfg(test)]
 mod tests {
-    use raft::eraftpb;
-
     use super::*;
 
     fn append(indexes: &[u64]) -> Message {
-        let entry = |&index| eraftpb::Entry { index, term: 3, data: "body".into(), ..Default::default() };
+        let entry = |&index| Entry { index, term: 3, data: "body".into(), ..Default::default() };
         let entries = indexes.iter().map(entry).collect();
         Message { msg_type: MessageType::MsgAppend, term: 3, log_term: 2, index: 7, entries, ..Message::default() }
     }

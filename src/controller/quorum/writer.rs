@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use raft::StateRole;
-use raft::eraftpb::{self, Message, MessageType};
+use raft::eraftpb::{Entry, Message, MessageType};
 use tracing::{info, warn};
 
 use super::Quorum;
 use super::election::step_down;
-use super::memory::{self, Applied, Entry};
+use super::memory::Applied;
 use super::wal::{Snapshot, Update, Vote, Wal};
 use crate::env::{Env, Signal};
 use crate::metadata::Image;
@@ -33,7 +33,7 @@ struct Round {
     held: Vec<Message>,
     /// They wait for the write that records their commit. Raft could do without that write, but it vouches for the
     /// one before, so that damage to an applied entry is never taken for a torn tail.
-    committed: Vec<eraftpb::Entry>,
+    committed: Vec<Entry>,
 }
 
 #[derive(Default)]
@@ -99,7 +99,7 @@ impl<E: Env> Quorum<E> {
         }
         round.must_write |= ready.hs().is_some() || ready.must_sync();
         for entry in ready.take_entries() {
-            round.entries.push(Entry::from(&entry));
+            round.entries.push(entry.clone());
             assert!(node.mut_store().append(entry), "Raft's entries follow its log");
         }
         round.committed.extend(ready.take_committed_entries());
@@ -152,7 +152,7 @@ impl<E: Env> Quorum<E> {
         }
         // Memory holds just what is on disk and this round, so a snapshot of it takes the place of the write.
         let applied = incoming.unwrap_or_else(|| self.with_applied(Applied::clone));
-        let entries = self.node.borrow().store().after(applied.index).into_iter().flatten().map(Entry::from).collect();
+        let entries = self.node.borrow().store().after(applied.index).into_iter().flatten().cloned().collect();
         let level = applied.image.level;
         let state = self.env.offload_if(applied.image.is_large(), move || applied.pack()).await;
         let snapshot = Snapshot { own: self.own.get(), state, rest: Update { vote, entries } };
@@ -189,11 +189,8 @@ impl<E: Env> Quorum<E> {
             node.mut_store().applied = snapshot;
         }
         for entry in &round.committed {
-            let (change, applied) = (memory::membership_change_in(entry)?, &mut node.mut_store().applied);
-            applied.image.replay_checked(&memory::records_in(entry)?)?;
-            (applied.index, applied.term) = (entry.index, entry.term);
-            if let Some(change) = change {
-                applied.membership.apply(change);
+            let applied = &mut node.mut_store().applied;
+            if let Some(change) = applied.apply(entry)? {
                 applied.membership.is_sound().then_some(()).ok_or(Malformed)?;
                 node.apply_conf_change(&change.for_raft()).or(Err(Malformed))?;
                 info!("{}", change.describe());

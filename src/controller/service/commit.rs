@@ -13,7 +13,8 @@ use super::session::{Caller, Session};
 use super::summary::Detail;
 use crate::controller::{self, Command, Note, Outcome, Rejection};
 use crate::env::{Env, Signal};
-use crate::metadata::Record;
+use crate::metadata::{Image, Record};
+use crate::types::{ErrorCode, Level};
 
 const COMMANDS_PER_TURN: usize = 256;
 /// A queue's turn ends after this long. It bounds how long an urgent command waits, and the reactor too.
@@ -125,5 +126,33 @@ impl<E: Env> Term<E> {
             }
         }
         batch
+    }
+
+    /// What the rules cannot see. `image` has the commands before this one, so no registration slips past a new level.
+    fn check_support(&self, image: &Image, command: &Command, caller: Option<&Caller>) -> Result<(), Rejection> {
+        if caller.is_some_and(|caller| caller.level() < image.level) {
+            let message = format!("{} is finalized, and this broker does not support it.", image.level);
+            return Err(Rejection::new(ErrorCode::UnsupportedVersion, message));
+        }
+        match command {
+            Command::Finalize(finalize) if finalize.level > image.level => {
+                self.objection_to(finalize.level, image).map_or(Ok(()), |why| Err(finalize.refused(&why)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Only live links say what the nodes support: one that is down may come back as any release.
+    fn objection_to(&self, level: Level, image: &Image) -> Option<String> {
+        let brokers =
+            image.brokers.values().map(|it| ("Broker", it.id, self.session(it.id, it.run).map(|it| it.level)));
+        let controllers = self.quorum.levels().into_iter().map(|(node, level)| ("Controller", node, level));
+        // This controller comes first: no link of its own shows more than it supports.
+        controllers.chain(brokers).find_map(|(role, node, supported)| match supported {
+            None => Some(format!("{role} {} is down, and may not support it: start that node.", node.0)),
+            Some(supported) => {
+                (supported < level).then(|| format!("{role} {} supports only up to {supported}.", node.0))
+            }
+        })
     }
 }

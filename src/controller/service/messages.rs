@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::config::Address;
 use crate::controller::{Command, Outcome, Rejection};
 use crate::metadata::Record;
-use crate::types::codec::stored_variants;
+use crate::types::codec::stored_enum;
 use crate::types::{Id, LogEnd, NodeId, PartitionId};
 
 /// How long a voter that is not active keeps a broker waiting, in case it becomes so.
@@ -16,74 +16,32 @@ pub const STANDBY_TIME: Duration = Duration::from_millis(500);
 /// A broker has at most this many commands unanswered in each class.
 pub const COMMANDS_IN_FLIGHT: usize = 512;
 
-pub enum ToController {
-    /// `holds` is the index of the metadata that the broker has already.
-    Open {
-        run: Id,
-        holds: Option<u64>,
-    },
-    Heartbeat {},
-    Command {
-        number: u64,
-        command: Command,
-    },
-    LogEnds {
-        question: u64,
-        ends: Vec<Option<LogEnd>>,
-    },
+stored_enum! {
+    pub enum ToController {
+        /// `holds` is the index of the metadata that the broker has already.
+        1 => Open { run: Id, holds: Option<u64> },
+        2 => Heartbeat {},
+        3 => Command { number: u64, command: Command },
+        4 => LogEnds { question: u64, ends: Vec<Option<LogEnd>> },
+    }
 }
-stored_variants!(ToController {
-    1 => Open { run, holds },
-    2 => Heartbeat {},
-    3 => Command { number, command },
-    4 => LogEnds { question, ends },
-});
 
-pub enum ToBroker {
-    Welcome {
-        /// Always given, though the layout lets it be absent.
-        controller: Option<NodeId>,
-        cluster_id: String,
-        incarnation: Id,
-        applied: u64,
-        /// The controller's default, which should be the broker's too.
-        min_isr: u32,
-    },
-    Standby {
-        leader: Option<NodeId>,
-        address: Option<Address>,
-    },
-    Heartbeat {},
-    /// All metadata up to `index`.
-    Image {
-        index: u64,
-        records: Vec<Record>,
-    },
-    /// What follows the last `Image` or `Delta`, or what `Open` said was held.
-    Delta {
-        index: u64,
-        records: Vec<Record>,
-    },
-    /// Comes after the metadata that it was decided on.
-    Outcome {
-        number: u64,
-        outcome: Result<Outcome, Rejection>,
-    },
-    /// Replaces any earlier question.
-    AskLogEnds {
-        question: u64,
-        ids: Vec<PartitionId>,
-    },
+stored_enum! {
+    pub enum ToBroker {
+        /// `controller` is always given. `min_isr` is the controller's default, which should be the broker's too.
+        8 => Welcome { controller: Option<NodeId>, cluster_id: String, incarnation: Id, applied: u64, min_isr: u32 },
+        9 => Standby { leader: Option<NodeId>, address: Option<Address> },
+        3 => Heartbeat {},
+        /// All metadata up to `index`.
+        4 => Image { index: u64, records: Vec<Record> },
+        /// What follows the last `Image` or `Delta`, or what `Open` said was held.
+        5 => Delta { index: u64, records: Vec<Record> },
+        /// Comes after the metadata that it was decided on.
+        6 => Outcome { number: u64, outcome: Result<Outcome, Rejection> },
+        /// Replaces any earlier question.
+        7 => AskLogEnds { question: u64, ids: Vec<PartitionId> },
+    } else Legacy
 }
-stored_variants!(ToBroker {
-    3 => Heartbeat {},
-    4 => Image { index, records },
-    5 => Delta { index, records },
-    6 => Outcome { number, outcome },
-    7 => AskLogEnds { question, ids },
-    8 => Welcome { controller, cluster_id, incarnation, applied, min_isr },
-    9 => Standby { leader, address },
-} else Legacy);
 
 /// Commands wait in two queues, at both ends, so that no flood of admin requests delays a failover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,6 @@ mod liveness;
 pub mod messages;
 mod session;
 mod summary;
-mod support;
 mod unclean;
 mod voters;
 mod watchdog;
@@ -109,7 +108,7 @@ impl<E: Env> Service<E> {
             Some(term) => term.serve(link, node, level).await,
             None => {
                 let leader = self.quorum.leader();
-                let address = leader.and_then(|node| Some(self.quorum.image().controllers.get(&node)?.address()));
+                let address = leader.and_then(|node| Some(self.quorum.image().controllers.get(&node)?.address.clone()));
                 peer::send(link, &ToBroker::Standby { leader, address }).await
             }
         }
@@ -125,19 +124,17 @@ impl<E: Env> Service<E> {
             };
             quorum.changed().until(is_elected).await;
             let Some(number) = quorum.active_term() else { continue };
-            if self.raise_to_oldest_level(number).await.is_err() {
-                quorum.changed().until(|| quorum.active_term() != Some(number)).await;
-                continue;
-            }
-            info!(term = number, "node {} is the active controller", node.0);
-            let term = self.begin_term(number, predecessor);
-            self.active.replace(Some(term.clone()));
-            self.activated.notify();
+            if self.raise_to_oldest_level(number).await.is_ok() {
+                info!(term = number, "node {} is the active controller", node.0);
+                let term = self.begin_term(number, predecessor);
+                self.active.replace(Some(term.clone()));
+                self.activated.notify();
 
-            term.commit_until_deposed().await;
-            self.active.take();
-            term.end();
-            info!(term = number, "node {} is no longer the active controller", node.0);
+                term.commit_until_deposed().await;
+                self.active.take();
+                term.end();
+                info!(term = number, "node {} is no longer the active controller", node.0);
+            }
             quorum.changed().until(|| quorum.active_term() != Some(number)).await;
         }
     }

@@ -51,12 +51,10 @@ impl LogEndQueries {
 
 impl<E: Env> Term<E> {
     pub(super) async fn elect_uncleanly(self: Rc<Self>) {
-        let log_end_queries = &self.log_end_queries;
+        let queries = &self.log_end_queries;
         loop {
-            self.changed
-                .until(|| !log_end_queries.has_looked.get() || !log_end_queries.requests.borrow().is_empty())
-                .await;
-            if !log_end_queries.has_looked.replace(true) {
+            self.changed.until(|| !queries.has_looked.get() || !queries.requests.borrow().is_empty()).await;
+            if !queries.has_looked.replace(true) {
                 let image = self.quorum.image();
                 let ids = controller::wants_unclean_election(&image, &self.settings_under(&image));
                 if !ids.is_empty() {
@@ -69,7 +67,7 @@ impl<E: Env> Term<E> {
                     self.queue.add(Command::ElectLongest(self.ask_replicas(ids).await), None);
                 }
             }
-            let request = log_end_queries.requests.borrow_mut().pop_front();
+            let request = queries.requests.borrow_mut().pop_front();
             if let Some((ids, caller)) = request {
                 let ids = ids.unwrap_or_else(|| self.quorum.image().leaderless().collect());
                 self.queue.add(Command::ElectUnclean(self.ask_replicas(ids).await), Some(caller));

@@ -31,13 +31,11 @@ impl<E: Env> Term<E> {
                 self.record(node, controller).await;
             }
             let Some((change, verdict)) = self.voter_changes.borrow_mut().pop_front() else { continue };
-            match self.check(&change) {
-                Ok((node, controller)) => {
-                    self.record(node, Some(controller)).await;
-                    verdict.keep(Ok(()));
-                }
-                Err(rejection) => verdict.keep(Err(rejection)),
+            let checked = self.check(&change);
+            if let Ok(controller) = &checked {
+                self.record(change.node(), Some(controller.clone())).await;
             }
+            verdict.keep(checked.map(drop));
         }
     }
 
@@ -49,7 +47,7 @@ impl<E: Env> Term<E> {
         }
     }
 
-    fn check(&self, change: &VoterChange) -> Result<(NodeId, Controller), Rejection> {
+    fn check(&self, change: &VoterChange) -> Result<Controller, Rejection> {
         let node = change.node();
         let (known, voter) = (self.quorum.image().controllers.get(&node).cloned(), self.quorum.voter_of(node));
         let is_meant_to_vote = known.as_ref().is_some_and(|known| known.role == QuorumRole::Voter);
@@ -62,7 +60,7 @@ impl<E: Env> Term<E> {
                 if let VoterChange::AddAt(_, directory, addresses) = change {
                     self.check_identity(node, &known, *directory, addresses)?;
                 }
-                return Ok((node, Controller { role: QuorumRole::Voter, ..known }));
+                return Ok(Controller { role: QuorumRole::Voter, ..known });
             }
             (VoterChange::Add(_) | VoterChange::AddAt(..), _) => (
                 ErrorCode::InvalidRequest,
@@ -79,8 +77,8 @@ impl<E: Env> Term<E> {
             }
             // An initial voter that has never been seen at work has no address on record.
             (VoterChange::Remove(..), known) => {
-                let (host, port) = known.map(|known| (known.host, known.port)).unwrap_or_default();
-                return Ok((node, Controller { host, port, role: QuorumRole::Dismissed }));
+                let address = known.map(|known| known.address).unwrap_or_default();
+                return Ok(Controller { address, role: QuorumRole::Dismissed });
             }
         };
         Err(Rejection::new(code, format!("Node {} {problem}.", node.0)))
@@ -89,13 +87,14 @@ impl<E: Env> Term<E> {
     fn check_identity(&self, node: NodeId, known: &Controller, directory: Id, addresses: &[Address]) -> Verdict {
         // Kafka's tool sends such a host for a listener on every interface, whose name only the node itself knows.
         let is_any_host = |at: &Address| at.host == "localhost" || !at.can_be_dialled();
-        let is_its_own = |at: &Address| at.port == known.port && (at.host == known.host || is_any_host(at));
+        let is_its_own =
+            |at: &Address| at.port == known.address.port && (at.host == known.address.host || is_any_host(at));
         // DescribeQuorum gives no address for one that was removed.
         let needs_no_address = addresses.is_empty() && known.role == QuorumRole::Dismissed;
         let problem = if !self.quorum.may_have_directory(node, directory) {
             format!("does not have the directory {directory}")
         } else if !needs_no_address && !addresses.iter().any(is_its_own) {
-            format!("is at {}, which is not among the given listeners", known.address())
+            format!("is at {}, which is not among the given listeners", known.address)
         } else {
             return Ok(());
         };

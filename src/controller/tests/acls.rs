@@ -14,8 +14,7 @@ fn acl(name: &str) -> Acl {
 }
 
 fn add(c: &mut Cluster, acls: Vec<Acl>) -> Vec<Option<ErrorCode>> {
-    let Outcome::Verdicts(verdicts) = c.ok(Command::AddAcls(acls)) else { panic!("no verdicts") };
-    verdicts.into_iter().map(|verdict| verdict.err().map(|rejection| rejection.code)).collect()
+    c.each(Command::AddAcls(acls)).into_iter().map(Result::err).collect()
 }
 
 #[test]
@@ -27,18 +26,14 @@ fn an_acl_is_stored_once_and_survives_a_snapshot() {
     let removed = c.ok(Command::RemoveAcls(Filter { name: Some("a".into()), ..Filter::default() }));
     assert_eq!(removed, Outcome::AclsRemoved(vec![acl("a")]));
 
-    let mut restored = Image::default();
-    restored.replay_checked(&Vec::from_bytes(&c.image.to_records().to_bytes()).unwrap()).unwrap();
-    assert_eq!(Vec::from_iter(restored.acls.matching(&Filter::default())), [&acl("b")]);
+    assert_eq!(Vec::from_iter(c.snapshot().acls.matching(&Filter::default())), [&acl("b")]);
 }
 
 #[test]
 fn a_cluster_and_a_removal_are_bounded() {
     let mut c = Cluster::of(0);
-    let verdicts = add(
-        &mut c,
-        (0..=100_000).map(|number| Acl { kind: ResourceKind::Group, ..acl(&number.to_string()) }).collect(),
-    );
+    let of_group = |number: u32| Acl { kind: ResourceKind::Group, ..acl(&number.to_string()) };
+    let verdicts = add(&mut c, (0..=100_000).map(of_group).collect());
     assert_eq!(verdicts[99_999..], [None, Some(ErrorCode::PolicyViolation)]);
     assert_eq!(c.run(Command::RemoveAcls(Filter::default())), Err(ErrorCode::PolicyViolation));
     assert_eq!(c.image.acls.count(), 100_000);

@@ -20,9 +20,7 @@ fn a_level_rises_only_for_real_and_never_falls_and_a_snapshot_keeps_it() {
     c.ok(cordon(&c));
     assert_eq!(c.run(finalize(Level::Three, false)), Err(ErrorCode::InvalidUpdateVersion));
 
-    let mut restored = Image::default();
-    restored.replay_checked(&Vec::from_bytes(&c.image.to_records().to_bytes()).unwrap()).unwrap();
-    assert_eq!(restored, c.image);
+    assert_eq!(c.snapshot(), c.image);
 }
 
 #[test]

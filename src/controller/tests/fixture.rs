@@ -23,8 +23,7 @@ pub fn disk(number: u128) -> Id {
 }
 
 pub fn new_topic(name: &str, partitions: i32, replication_factor: i16) -> NewTopic {
-    let (name, overrides) = (name.to_owned(), Default::default());
-    NewTopic { name, partitions, replication_factor, assignment: None, overrides, validate_only: false }
+    NewTopic { name: name.to_owned(), partitions, replication_factor, ..NewTopic::default() }
 }
 
 pub struct Cluster {
@@ -78,8 +77,11 @@ impl Cluster {
     }
 
     pub fn each(&mut self, command: Command) -> Vec<Result<(), ErrorCode>> {
-        let Outcome::Each(results) = self.ok(command) else { panic!("no result for each partition") };
-        results
+        match self.ok(command) {
+            Outcome::Each(results) => results,
+            Outcome::Verdicts(verdicts) => verdicts.into_iter().map(|it| it.map_err(|why| why.code)).collect(),
+            other => panic!("{other:?} has no result for each"),
+        }
     }
 
     /// A new process with the broker's address and disks.
@@ -153,12 +155,8 @@ impl Cluster {
 
     pub fn set(&mut self, topic: &str, key: &str, value: &str) {
         let edits = [(key.to_owned(), Edit::Set(value.to_owned()))].into();
-        self.ok(Command::ConfigureTopic(Configure {
-            name: topic.into(),
-            replaces: false,
-            edits,
-            validate_only: false,
-        }));
+        let change = Configure { name: topic.into(), replaces: false, edits, validate_only: false };
+        self.ok(Command::ConfigureTopic(change));
     }
 
     pub fn get(&self, id: PartitionId) -> &Partition {
@@ -201,7 +199,7 @@ impl Cluster {
 
     pub fn snapshot(&self) -> Image {
         let (bytes, mut image) = (self.image.to_records().to_bytes(), Image::default());
-        Vec::<Record>::from_bytes(&bytes).unwrap().iter().for_each(|record| image.replay(record));
+        image.replay_checked(&Vec::from_bytes(&bytes).unwrap()).unwrap();
         image
     }
 }

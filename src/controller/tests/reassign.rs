@@ -1,12 +1,7 @@
 use super::fixture::*;
-use crate::controller::Reassignment;
 
 fn reassign(c: &mut Cluster, id: PartitionId, to: Option<&[i32]>) -> Result<(), ErrorCode> {
-    let changes = vec![Reassignment { id, to: to.map(nodes) }];
-    let Outcome::Verdicts(mut verdicts) = c.ok(Command::Reassign { changes, may_change_factor: true }) else {
-        panic!()
-    };
-    verdicts.remove(0).map_err(|rejection| rejection.code)
+    c.each(Command::Reassign { changes: vec![Reassignment { id, to: to.map(nodes) }], may_change_factor: true })[0]
 }
 
 fn replicas(c: &Cluster, id: PartitionId) -> (Vec<i32>, bool) {

@@ -34,9 +34,7 @@ fn a_seed_neither_revives_a_user_nor_replaces_a_password_even_after_a_snapshot()
     assert_eq!(c.image.credential("a", Sha256), seeds.credential("a", Sha256));
     c.ok(change("a", Sha256, None));
 
-    let snapshot = Vec::<Record>::from_bytes(&c.image.to_records().to_bytes()).unwrap();
-    c.image = Image::default();
-    c.image.replay_checked(&snapshot).unwrap();
+    c.image = c.snapshot();
     c.ok(Command::SeedUsers((&seeds).into()));
     assert_eq!(c.image.credential("a", Sha256), None);
     assert_eq!(c.image.credential("b", Sha256), credential(b"own", 4096));

@@ -62,3 +62,21 @@ macro_rules! stored_variants {
     };
 }
 pub(crate) use stored_variants;
+
+/// Declares an enum with each variant's tag beside it, and stores it as `stored_variants!` does. Fields are stored in
+/// the order of their declaration, which therefore never changes.
+macro_rules! stored_enum {
+    ($(#[$attribute:meta])* pub enum $name:ident {
+        $($(#[$doc:meta])* $tag:literal => $variant:ident
+            $({ $($field:ident: $field_type:ty),* $(,)? })? $(($($item:ident: $item_type:ty),+))?,)+
+    } $(else $legacy:ident)?) => {
+        $(#[$attribute])*
+        pub enum $name {
+            $($(#[$doc])* $variant $({ $($field: $field_type),* })? $(($($item_type),+))?,)+
+        }
+        $crate::types::codec::stored_variants!($name {
+            $($tag => $variant $({ $($field),* })? $(($($item),+))?),+
+        } $(else $legacy)?);
+    };
+}
+pub(crate) use stored_enum;

@@ -5,7 +5,7 @@
 mod macros;
 mod standard;
 
-pub(crate) use self::macros::{stored_fields, stored_variants};
+pub(crate) use self::macros::{stored_enum, stored_fields, stored_variants};
 use super::{ErrorCode, Id, LeaderEpoch, LogEnd, NodeId, Offset, PartitionId, ShardId};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -153,15 +153,20 @@ impl<T: Codec> Codec for Range<T> {
     }
 }
 
-impl<T: Codec> Codec for Arc<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        T::put(self, out);
-    }
+macro_rules! pointers {
+    ($($pointer:ident),+) => {$(
+        impl<T: Codec> Codec for $pointer<T> {
+            fn put(&self, out: &mut Vec<u8>) {
+                T::put(self, out);
+            }
 
-    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
-        T::get(input).map(Self::new)
-    }
+            fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
+                T::get(input).map(Self::new)
+            }
+        }
+    )+};
 }
+pointers!(Arc, Box);
 
 impl<A: Codec, B: Codec> Codec for (A, B) {
     fn put(&self, out: &mut Vec<u8>) {
@@ -203,16 +208,6 @@ impl<A: Array<Item: Codec>> Codec for SmallVec<A> {
 
     fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
         get_items::<A::Item, _>(input)
-    }
-}
-
-impl<T: Codec> Codec for Box<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        T::put(self, out);
-    }
-
-    fn get(input: &mut &[u8]) -> Result<Self, Malformed> {
-        T::get(input).map(Self::new)
     }
 }
 
