@@ -79,12 +79,12 @@ pub enum Effect {
 pub enum StreamEffect {
     Opened,
     Closed,
-    /// Call `Leader::send` when the link has room.
+    /// Call `Streams::send` when the link has room.
     Ready,
-    /// It has only watermarks to send. Call `Leader::wake` when a frame goes anyway, or after a tick.
+    /// It has only watermarks to send. Call `Streams::wake` when a frame goes anyway, or after a tick.
     ReadySoon,
     Send(Notice, Records),
-    /// Its next batches have left the cache. `Leader::on_read` takes them.
+    /// Its next batches have left the cache. `Streams::on_read` takes them.
     ReadFromDisk,
     /// As `ReadFromDisk`, at the rate of a throttle. The number tells this wait from the stream's earlier ones.
     Throttled(u32),

@@ -21,7 +21,7 @@ pub use effects::{Context, ControllerEffect, DiskEffect, Effect, FollowerEffect,
 pub use fetch::{Isolation, PartitionRead, Reader, Redirect};
 pub use follower::LeaderShard;
 pub use leader::{
-    Acks, Append, Appended, FollowerRun, Leader, LinkId, Proposal, StreamId, TransactionInfo, Uncommitted,
+    Acks, Append, Appended, FollowerRun, Leader, LinkId, Proposal, StreamId, Streams, TransactionInfo, Uncommitted,
     VerificationGuard,
 };
 pub use partition::{LastRun, Opening, Partition, Recovery};

@@ -14,7 +14,7 @@ use super::messages::{Message, Notice, Report, Serial, Stored, Subscription};
 use super::truncation::{LogMismatch, TruncationCheck};
 use super::{
     Append, Context, ControllerEffect, DiskEffect, Effect, FollowerRun, Leader, LeaderShard, StreamEffect, StreamId,
-    Uncommitted, VerificationGuard,
+    Streams, Uncommitted, VerificationGuard,
 };
 use crate::config::TopicConfig;
 use crate::env::Env;
@@ -22,6 +22,9 @@ use crate::metadata;
 use crate::protocol::marker::Marker;
 use crate::storage::{Log, Records, Store};
 use crate::types::{ErrorCode, LeaderEpoch, Level, LogEnd, NodeId, Offset, Waiter};
+
+/// Users set the level of these lines by this name.
+const LOG_TARGET: &str = "bobbin::shard";
 
 pub struct Partition<E: Env> {
     store: Rc<Store<E>>,
@@ -143,9 +146,9 @@ impl<E: Env> Partition<E> {
         if let Role::Leader(leader) = &self.role { Some(leader) } else { None }
     }
 
-    /// For the events that concern nothing but the leader's role.
-    pub fn leader_mut(&mut self) -> Option<&mut Leader<E>> {
-        if let Role::Leader(leader) = &mut self.role { Some(leader) } else { None }
+    /// For the events of a link with a follower that move no offset.
+    pub fn streams(&mut self) -> Option<Streams<'_, E>> {
+        if let Role::Leader(leader) = &mut self.role { Some(leader.streams()) } else { None }
     }
 
     pub fn follower(&self) -> Option<&Follower> {
@@ -267,7 +270,7 @@ impl<E: Env> Partition<E> {
                 cx.emit(Effect::Disk(DiskEffect::Repair));
             }
             Step::CopyDamaged => {
-                warn!("copying the damaged partition {} from its leader", cx.cluster.name_of(self.log.id));
+                warn!(target: LOG_TARGET, "copying the damaged partition {} from its leader", cx.cluster.name_of(self.log.id));
                 self.truncate(Truncation::ALL, None, cx);
             }
             Step::CopyCompacted => {
@@ -421,9 +424,9 @@ impl<E: Env> Partition<E> {
         if leader.epoch() != subscription.leader_epoch || !self.state.replicas.contains(&follower.node) {
             return false;
         }
-        match leader.check_prefix(subscription.received, self.state.counts_on(follower.node)) {
+        match leader.streams().check_prefix(subscription.received, self.state.counts_on(follower.node)) {
             Ok(()) => {
-                leader.open_stream(stream, follower, subscription, wants_batches, cx);
+                leader.streams().open(stream, follower, subscription, wants_batches, cx);
                 self.on_progress(stream, subscription.stored, subscription.stored.synced, cx);
             }
             Err(notice) => cx.emit(Effect::Stream(stream, StreamEffect::Send(notice, Records::default()))),
@@ -433,7 +436,7 @@ impl<E: Env> Partition<E> {
 
     /// Says whether the stream is open.
     pub fn on_progress(&mut self, stream: StreamId, stored: Stored, held: Offset, cx: &mut Context<'_, E>) -> bool {
-        let is_open = self.leader_mut().is_some_and(|leader| leader.on_progress(stream, stored, held, cx));
+        let is_open = self.streams().is_some_and(|mut streams| streams.on_progress(stream, stored, held, cx));
         if is_open {
             self.advance(cx);
         }
@@ -457,7 +460,7 @@ impl<E: Env> Partition<E> {
         if mismatch != LogMismatch::FollowerIsLonger {
             let (name, from, to) = (cx.cluster.name_of(self.log.id), check.shared.offset, check.committed);
             let node = follower.node.0;
-            warn!("this leader of {name} lacks the offsets {from} to {to}, which broker {node} has as committed");
+            warn!(target: LOG_TARGET, "this leader of {name} lacks the offsets {from} to {to}, which broker {node} has as committed");
         } else if cx.cluster.active_epoch(follower.node) != Some(follower.broker_epoch) {
             // It is about to be unfenced, and could not take over before that.
             return false;

@@ -6,7 +6,7 @@ use super::Shard;
 use super::produce::{AppendReply, Deferred};
 use super::replication::{repair, truncation};
 use crate::env::Env;
-use crate::replica::{Context, DiskEffect, Effect, Leader, Partition, Recovery};
+use crate::replica::{Context, DiskEffect, Effect, Partition, Recovery, Streams};
 use crate::storage::Event;
 use crate::types::PartitionId;
 
@@ -38,12 +38,12 @@ impl<E: Env> Shard<E> {
     }
 
     /// Gives `None` if the partition is not led here.
-    pub(super) fn update_leader<R>(
+    pub(super) fn update_streams<R>(
         self: &Rc<Self>,
         id: PartitionId,
-        event: impl FnOnce(&mut Leader<E>, &mut Context<'_, E>) -> R,
+        event: impl FnOnce(&mut Streams<'_, E>, &mut Context<'_, E>) -> R,
     ) -> Option<R> {
-        self.dispatch(id, |partition, cx| Some(event(partition?.leader_mut()?, cx)))
+        self.dispatch(id, |partition, cx| Some(event(&mut partition?.streams()?, cx)))
     }
 
     fn carry_out(self: &Rc<Self>, id: PartitionId, effects: &mut Vec<Effect>) {

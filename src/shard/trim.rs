@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Shard;
 use super::mailbox::{Message, ReplyTo};
 use crate::env::{Env, Priority};
-use crate::replica::{Leader, Partition};
+use crate::replica::Partition;
 use crate::types::{ErrorCode, Offset, PartitionId};
 
 const FOLLOWER_POLL: Duration = Duration::from_millis(5);
@@ -38,7 +38,7 @@ async fn trim<E: Env>(
     let deadline = shard.env.now() + timeout.min(LONGEST_WAIT);
     let mut starts = raise_starts(shard, &trims).await;
     for &(id, _) in &trims {
-        shard.update_leader(id, Leader::send_marks_now);
+        shard.update_streams(id, |streams, cx| streams.send_marks_now(cx));
         shard.update(id, Partition::advance);
     }
     for (start, (id, _)) in starts.iter_mut().zip(trims) {

@@ -11,7 +11,7 @@ use self::isr::{Followers, Isr, Snapshot};
 use self::produce::PendingAnswers;
 pub use self::produce::{Acks, Append, Appended, Uncommitted};
 use self::streams::Stream;
-pub use self::streams::{FollowerRun, LinkId, StreamId};
+pub use self::streams::{FollowerRun, LinkId, StreamId, Streams};
 use self::verification::Unverified;
 pub use self::verification::{TransactionInfo, VerificationGuard};
 use super::follower::log_end;
@@ -52,13 +52,13 @@ impl<E: Env> Leader<E> {
     /// Goes on in the next epoch. The answers that wait still hold, but followers must subscribe again.
     pub fn renew(&mut self, epoch: LeaderEpoch, cx: &mut Context<'_, E>) {
         self.fail_unverified(ErrorCode::NotLeaderOrFollower, cx);
-        self.close_streams(|_| true, cx);
+        self.streams().close(|_| true, cx);
         (self.epoch, self.epoch_start, self.isr) = (epoch, self.log.next_offset(), None);
     }
 
     pub fn resign(mut self, code: ErrorCode, cx: &mut Context<'_, E>) {
         self.fail_all(code, cx);
-        self.close_streams(|_| true, cx);
+        self.streams().close(|_| true, cx);
     }
 
     pub(super) fn replace_log(&mut self, store: Rc<Store<E>>, log: Rc<Log>) {
@@ -77,7 +77,7 @@ impl<E: Env> Leader<E> {
 
     /// Moves the high watermark, proposes any change of the ISR, sends followers what is new, and answers producers.
     pub fn advance(&mut self, cx: &mut Context<'_, E>) {
-        self.excuse_throttled(cx);
+        self.streams().excuse_throttled(cx);
         if let Some(isr) = &mut self.isr {
             let (store, log) = (&self.store, &self.log);
             store.commit_to(log, isr.committed(log.held_offset(), cx.cluster));
@@ -89,9 +89,9 @@ impl<E: Env> Leader<E> {
                 let proposal = Proposal { leader_epoch: self.epoch, partition_epoch: isr.partition_epoch(), followers };
                 cx.emit(Effect::Controller(ControllerEffect::ProposeIsr(proposal)));
             }
-            self.wake_streams_that_are_behind(cx);
+            self.streams().wake_those_behind(cx);
             if cx.settings.reads_by_rack {
-                self.send_marks_now(cx);
+                self.streams().send_marks_now(cx);
             }
             self.start_timer(cx);
         }
@@ -118,7 +118,7 @@ impl<E: Env> Leader<E> {
 
     pub(super) fn on_tick(&mut self, cx: &mut Context<'_, E>) {
         self.expire(cx);
-        self.send_marks_soon(cx);
+        self.streams().send_marks_soon(cx);
         self.has_timer = false;
         if self.needs_timer() {
             self.start_timer(cx);
@@ -140,6 +140,10 @@ impl<E: Env> Leader<E> {
             is_compacted: self.log.is_compacted(),
             counts_on_follower: is_counted_on,
         })
+    }
+
+    pub fn streams(&mut self) -> Streams<'_, E> {
+        Streams { all: &mut self.streams, isr: self.isr.as_deref_mut(), store: &self.store, log: &self.log }
     }
 
     pub fn store(&self) -> &Rc<Store<E>> {

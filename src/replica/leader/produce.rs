@@ -95,8 +95,8 @@ impl PendingAnswers {
 
 impl<E: Env> Leader<E> {
     pub fn append(&mut self, append: Append, waiter: Waiter, cx: &mut Context<'_, E>) {
-        match append.transaction.clone() {
-            Some(transaction) => self.append_in_transaction(transaction, append, waiter, cx),
+        match append.transaction {
+            Some(_) => self.append_in_transaction(append, waiter, cx),
             None => self.append_verified(append, waiter, cx),
         }
     }

@@ -1,12 +1,14 @@
 //! What a leader sends each follower that has subscribed. Batches leave as soon as the leader's own write has begun.
 
-use super::isr::{Progress, Subscribed};
-use super::{Leader, snapshot};
+use std::rc::Rc;
+
+use super::isr::{Isr, Progress, Subscribed};
+use super::snapshot;
 use crate::env::Env;
 use crate::replica::epochs::{Comparison, History};
 use crate::replica::messages::{FRAME_BYTES, Notice, Serial, Stored, Subscription, Watermarks};
 use crate::replica::{Context, Effect, StreamEffect};
-use crate::storage::{ReadLimit, Records};
+use crate::storage::{Log, ReadLimit, Records, Store};
 use crate::types::planted::{Fault, is_planted};
 use crate::types::{LogEnd, NodeId, Offset, PartitionId};
 
@@ -74,10 +76,18 @@ impl Stream {
     }
 }
 
-impl<E: Env> Leader<E> {
+/// A leader's streams, with the parts of it that they may touch.
+pub struct Streams<'a, E: Env> {
+    pub(super) all: &'a mut Vec<Stream>,
+    pub(super) isr: Option<&'a mut Isr>,
+    pub store: &'a Rc<Store<E>>,
+    pub log: &'a Rc<Log>,
+}
+
+impl<E: Env> Streams<'_, E> {
     /// Whether a follower's log, which ends at `end`, can be continued from this one. If not, what to tell it.
     pub(in crate::replica) fn check_prefix(&self, end: LogEnd, is_counted_on: bool) -> Result<(), Notice> {
-        let log = &self.log;
+        let log = self.log;
         // After an unclean election, the offsets before an empty follower's start may hold other records.
         let skips_records = end.epoch.is_none() && end.offset > log.start_offset() && !is_counted_on;
         match (History { epochs: &log.epochs(), end: log.next_offset() }).compare(end) {
@@ -89,7 +99,7 @@ impl<E: Env> Leader<E> {
         }
     }
 
-    pub(in crate::replica) fn open_stream(
+    pub(in crate::replica) fn open(
         &mut self,
         id: StreamId,
         follower: FollowerRun,
@@ -105,11 +115,11 @@ impl<E: Env> Leader<E> {
             Stream { id, follower, portion, wants_batches, next, sent_marks: None, state, times_throttled: 0 };
         stream.tell_link(StreamEffect::Opened, cx);
         stream.wake(cx);
-        self.streams.push(stream);
+        self.all.push(stream);
     }
 
-    pub fn close_streams(&mut self, which: impl Fn(StreamId) -> bool, cx: &mut Context<'_, E>) {
-        self.streams.extract_if(.., |it| which(it.id)).for_each(|closed| closed.tell_link(StreamEffect::Closed, cx));
+    pub fn close(&mut self, which: impl Fn(StreamId) -> bool, cx: &mut Context<'_, E>) {
+        self.all.extract_if(.., |it| which(it.id)).for_each(|closed| closed.tell_link(StreamEffect::Closed, cx));
     }
 
     /// Says whether the stream is open.
@@ -125,37 +135,37 @@ impl<E: Env> Leader<E> {
         let held = if self.log.acks_from_memory() { held.max(synced) } else { synced };
         let (synced, held) = (synced.min(next), held.min(next));
         let progress = Progress { broker_epoch: follower.broker_epoch, synced, held, log_start: start };
-        self.isr.iter_mut().for_each(|isr| isr.on_progress(follower.node, progress, snapshot(&self.log, cx)));
+        self.isr.iter_mut().for_each(|isr| isr.on_progress(follower.node, progress, snapshot(self.log, cx)));
         true
     }
 
-    pub(super) fn wake_streams_that_are_behind(&mut self, cx: &mut Context<'_, E>) {
+    pub(super) fn wake_those_behind(&mut self, cx: &mut Context<'_, E>) {
         let staged = self.log.staged_offset();
-        for at in 0..self.streams.len() {
-            match &self.streams[at] {
+        for at in 0..self.all.len() {
+            match &self.all[at] {
                 it if !it.is_behind(staged) => {}
-                it if it.state == State::Throttled && self.portion(it, cx).is_none() => self.streams[at].unthrottle(cx),
-                _ => self.streams[at].wake(cx),
+                it if it.state == State::Throttled && self.portion(it, cx).is_none() => self.all[at].unthrottle(cx),
+                _ => self.all[at].wake(cx),
             }
         }
     }
 
     pub fn wake(&mut self, id: StreamId, cx: &mut Context<'_, E>) {
-        self.streams.iter_mut().filter(|stream| stream.id == id).for_each(|stream| stream.wake(cx));
+        self.all.iter_mut().filter(|stream| stream.id == id).for_each(|stream| stream.wake(cx));
     }
 
     /// The stream's turn on its link has come.
     pub fn send(&mut self, id: StreamId, cx: &mut Context<'_, E>) {
         let Some(at) = self.position(id) else { return };
-        let (from, limit) = self.next_read_of(&self.streams[at]);
-        if from < limit.below && self.portion(&self.streams[at], cx).is_some() {
-            let stream = &mut self.streams[at];
+        let (from, limit) = self.next_read_of(&self.all[at]);
+        if from < limit.below && self.portion(&self.all[at], cx).is_some() {
+            let stream = &mut self.all[at];
             (stream.state, stream.times_throttled) = (State::Throttled, stream.times_throttled.wrapping_add(1));
             stream.tell_link(StreamEffect::Throttled(stream.times_throttled), cx);
         } else if let Some(batches) = self.log.read_cached(from, limit) {
             self.on_read(id, from, batches, cx);
         } else {
-            self.streams[at].tell_link(StreamEffect::ReadFromDisk, cx);
+            self.all[at].tell_link(StreamEffect::ReadFromDisk, cx);
         }
     }
 
@@ -174,12 +184,12 @@ impl<E: Env> Leader<E> {
     /// Sends batches that were read at `from`, and asks for another turn if more are waiting.
     pub fn on_read(&mut self, id: StreamId, from: Offset, batches: Records, cx: &mut Context<'_, E>) {
         let Some(at) = self.position(id) else { return };
-        let (marks, stream) = (self.marks(), &mut self.streams[at]);
+        let (marks, stream) = (self.marks(), &mut self.all[at]);
         // The start of a log may lie inside a batch, which can only be copied whole.
         let first = batches.headers().next().map_or(from, |first| first.base_offset.min(from));
         if first > stream.next {
             stream.tell_link(StreamEffect::Send(Notice::StartOver { at: first }, Records::default()), cx);
-            return self.close_streams(|other| other == id, cx);
+            return self.close(|other| other == id, cx);
         }
         let last = batches.headers().last();
         if stream.sent_marks.replace(marks) != Some(marks) || last.is_some() {
@@ -197,35 +207,32 @@ impl<E: Env> Leader<E> {
     /// Has every follower sent the watermarks that it lacks, even with no batch to carry them.
     pub fn send_marks_now(&mut self, cx: &mut Context<'_, E>) {
         let marks = Some(self.marks());
-        self.streams.iter_mut().filter(|stream| stream.sent_marks != marks).for_each(|stream| stream.wake(cx));
+        self.all.iter_mut().filter(|stream| stream.sent_marks != marks).for_each(|stream| stream.wake(cx));
     }
 
     pub(super) fn send_marks_soon(&self, cx: &mut Context<'_, E>) {
         let marks = Some(self.marks());
-        self.streams
-            .iter()
-            .filter(|it| it.sent_marks != marks)
-            .for_each(|it| it.tell_link(StreamEffect::ReadySoon, cx));
+        self.all.iter().filter(|it| it.sent_marks != marks).for_each(|it| it.tell_link(StreamEffect::ReadySoon, cx));
     }
 
     fn marks(&self) -> Watermarks {
-        let (log_start, high_watermark) = (self.log.start_offset(), self.high_watermark());
+        let (log_start, high_watermark) = (self.log.start_offset(), self.log.committed_offset());
         let synced = high_watermark.min(self.log.durable_offset());
         let replicated = self.isr.as_ref().map_or(synced, |isr| isr.replicated(synced));
         Watermarks { log_start, high_watermark, replicated }
     }
 
     fn stream(&self, id: StreamId) -> Option<&Stream> {
-        self.streams.iter().find(|stream| stream.id == id)
+        self.all.iter().find(|stream| stream.id == id)
     }
 
     fn position(&self, id: StreamId) -> Option<usize> {
-        self.streams.iter().position(|stream| stream.id == id)
+        self.all.iter().position(|stream| stream.id == id)
     }
 }
 
 /// The two throttles of replication. A follower that the high watermark waits for is never held to either.
-impl<E: Env> Leader<E> {
+impl<E: Env> Streams<'_, E> {
     /// Whether the leader's throttle, if there is one, covers this replica.
     pub fn is_throttled(&self, node: NodeId) -> bool {
         self.log.config().throttled_leaders.contains(self.log.id.index, node)
@@ -254,14 +261,14 @@ impl<E: Env> Leader<E> {
     /// Has the stream look again, unless it has been sent its portion.
     pub fn end_wait(&mut self, id: StreamId, wait: u32, cx: &mut Context<'_, E>) {
         if let Some(at) = self.position(id).filter(|_| self.awaits_portion(id, wait)) {
-            self.streams[at].unthrottle(cx);
+            self.all[at].unthrottle(cx);
         }
     }
 
     /// A throttle makes a follower late, which says nothing of its disk.
     pub(super) fn excuse_throttled(&mut self, cx: &Context<'_, E>) {
         if self.isr.as_ref().is_some_and(|isr| isr.has_barred()) {
-            let throttled = self.streams.iter().filter(|stream| self.portion(stream, cx).is_some());
+            let throttled = self.all.iter().filter(|stream| self.portion(stream, cx).is_some());
             for node in Vec::from_iter(throttled.map(|stream| stream.follower.node)) {
                 self.isr.iter_mut().for_each(|isr| isr.on_throttled(node));
             }

@@ -85,13 +85,7 @@ impl Unverified {
 }
 
 impl<E: Env> Leader<E> {
-    pub(super) fn append_in_transaction(
-        &mut self,
-        transaction: Arc<TransactionInfo>,
-        append: Append,
-        waiter: Waiter,
-        cx: &mut Context<'_, E>,
-    ) {
+    pub(super) fn append_in_transaction(&mut self, append: Append, waiter: Waiter, cx: &mut Context<'_, E>) {
         let Header { producer_id, producer_epoch, .. } = append.batch.header;
         if let Some(waiting) = self.unverified.waiting.get_mut(&producer_id) {
             waiting.batches.push_back((append, waiter));
@@ -100,6 +94,7 @@ impl<E: Env> Leader<E> {
         } else if self.is_fenced(producer_id, producer_epoch) {
             cx.refuse(waiter, append, ErrorCode::InvalidProducerEpoch);
         } else {
+            let transaction = append.transaction.clone().expect("it is a transactional batch");
             let guard =
                 Rc::new(VerificationGuard { transaction, producer_id, producer_epoch, is_void: Cell::new(false) });
             cx.emit(Effect::Verify(guard.clone()));

@@ -59,8 +59,8 @@ impl Fixture<'_> {
             event(&mut self.partition, cx);
             let is_ready = |effect: &mut Effect| matches!(effect, Effect::Stream(_, StreamEffect::Ready));
             for ready in Vec::from_iter(cx.effects.extract_if(.., is_ready)) {
-                if let (Effect::Stream(id, _), Some(leader)) = (ready, self.partition.leader_mut()) {
-                    leader.send(id, cx);
+                if let (Effect::Stream(id, _), Some(mut streams)) = (ready, self.partition.streams()) {
+                    streams.send(id, cx);
                 }
             }
         });

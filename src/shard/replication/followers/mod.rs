@@ -188,7 +188,7 @@ impl FollowerLink {
     }
 
     fn close_stream<E: Env>(&self, shard: &Rc<Shard<E>>, id: PartitionId) {
-        shard.update_leader(id, |leader, cx| leader.close_streams(|stream| stream.link == self.id, cx));
+        shard.update_streams(id, |streams, cx| streams.close(|stream| stream.link == self.id, cx));
     }
 
     async fn send<E: Env>(&self, shard: &Rc<Shard<E>>, wire: &E::Link) -> io::Result<()> {
@@ -198,7 +198,7 @@ impl FollowerLink {
             self.has_work.until(|| is_due() || !self.ready.borrow().is_empty()).await;
             self.send_owed_marks(shard);
             for stream in std::iter::from_fn(|| self.ready.borrow_mut().pop_front()) {
-                shard.update_leader(stream.partition, |leader, cx| leader.send(stream, cx));
+                shard.update_streams(stream.partition, |streams, cx| streams.send(stream, cx));
                 if self.is_full() {
                     break;
                 }
@@ -216,7 +216,7 @@ impl FollowerLink {
 
     fn send_owed_marks<E: Env>(&self, shard: &Rc<Shard<E>>) {
         for stream in std::iter::from_fn(|| self.owing_marks.borrow_mut().pop_front()) {
-            shard.update_leader(stream.partition, |leader, cx| leader.wake(stream, cx));
+            shard.update_streams(stream.partition, |streams, cx| streams.wake(stream, cx));
         }
     }
 

@@ -90,14 +90,14 @@ pub fn throttle<E: Env>(shard: &Rc<Shard<E>>, link: &Rc<FollowerLink>, stream: S
 impl FollowerLink {
     async fn send_from_disk<E: Env>(self: Rc<Self>, shard: Rc<Shard<E>>) {
         while let Some(stream) = self.slow.on_disk.pop() {
-            let read = shard.update_leader(stream.partition, |leader, _| {
-                Some((leader.store().clone(), leader.log().clone(), leader.next_read(stream)?))
+            let read = shard.update_streams(stream.partition, |streams, _| {
+                Some((streams.store.clone(), streams.log.clone(), streams.next_read(stream)?))
             });
             let Some((store, log, (from, limit))) = read.flatten() else { continue };
             match store.reader.read(&log, from, limit).await {
                 Ok(batches) => {
                     self.has_room.until(|| !self.is_full()).await;
-                    shard.update_leader(stream.partition, |leader, cx| leader.on_read(stream, from, batches, cx));
+                    shard.update_streams(stream.partition, |streams, cx| streams.on_read(stream, from, batches, cx));
                 }
                 Err(_) => {
                     // Unless retention has overtaken the follower, the log is lost and another will lead.
@@ -113,18 +113,17 @@ impl FollowerLink {
     async fn send_throttled<E: Env>(self: Rc<Self>, shard: Rc<Shard<E>>) {
         while let Some((stream, wait)) = self.slow.throttled.pop() {
             let id = stream.partition;
-            let is_over =
-                || !shard.partitions.is(id, |it| it.leader().is_some_and(|it| it.awaits_portion(stream, wait)));
+            let is_over = || shard.update_streams(id, |streams, _| streams.awaits_portion(stream, wait)) != Some(true);
             self.slow.changed.until(is_over).or(self.send_portion(&shard, (stream, wait), is_over)).await;
             self.slow.offers.borrow_mut().retain(|&offer| offer != (stream, wait));
-            shard.update_leader(id, |leader, cx| leader.end_wait(stream, wait, cx));
+            shard.update_streams(id, |streams, cx| streams.end_wait(stream, wait, cx));
         }
     }
 
     async fn send_portion<E: Env>(&self, shard: &Rc<Shard<E>>, wait @ (stream, _): Wait, is_over: impl Fn() -> bool) {
         let id = stream.partition;
-        let portion = shard
-            .update_leader(id, |it, cx| Some((it.store().clone(), it.log().clone(), it.next_portion(stream, cx)?)));
+        let portion =
+            shard.update_streams(id, |it, cx| Some((it.store.clone(), it.log.clone(), it.next_portion(stream, cx)?)));
         let Some((store, log, (from, limit, needs_offer))) = portion.flatten() else { return };
         // In a task of its own, since a read from the disk must not be dropped midway.
         let read = Rc::new(Promise::default());
@@ -136,12 +135,12 @@ impl FollowerLink {
             self.post(stream, Notice::Offer { len: batches.len() as u32 }, Records::default());
             self.slow.changed.until(|| !self.slow.offers.borrow().contains(&wait)).await;
         }
-        let is_throttled = || shard.partitions.with_leader(id, |it| it.is_throttled(shard.config.node_id)) == Ok(true);
+        let is_throttled = || shard.update_streams(id, |it, cx| it.is_throttled(cx.settings.node)) == Some(true);
         let rate = || shard.live().live.leader_rate.filter(|_| is_throttled());
         shard.throttles.acquire(shard, Throttle::Leader, batches.len(), rate).await;
         self.has_room.until(|| !self.is_full()).await;
         if !is_over() {
-            shard.update_leader(id, |leader, cx| leader.on_read(stream, from, batches, cx));
+            shard.update_streams(id, |streams, cx| streams.on_read(stream, from, batches, cx));
         }
     }
 }
