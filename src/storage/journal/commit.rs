@@ -1,6 +1,8 @@
 //! Makes one commit of the batches and notes that wait.
 
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::Poll;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -31,10 +33,11 @@ impl Commit {
 }
 
 impl<E: Env> Journal<E> {
-    /// The last commit's events go first, so that whatever they append shares this one. `Events` then polls again.
     pub async fn until_work(&self) {
-        let has_work = || self.confirmation.get() == Confirmation::Due || !self.ready.is_empty();
-        self.work.until(|| has_work() && self.cx.events.is_empty()).await;
+        // The last commit's events go first, so that whatever they append shares this one. `Events` polls again once
+        // they are taken, so this needs no waker. One left with `work` would wake the task during the next write.
+        poll_fn(|_| if self.cx.events.is_empty() { Poll::Ready(()) } else { Poll::Pending }).await;
+        self.work.until(|| self.confirmation.get() == Confirmation::Due || !self.ready.is_empty()).await;
     }
 
     /// Returns once all that it has put in `commit` is synced. One task calls this.
