@@ -50,6 +50,7 @@ pub use load::{Loaded, load, read as read_file, resolve};
 pub use machine::Machine;
 pub use properties::{NOT_TEXT, decode as decode_text, parse as parse_properties};
 pub use report::Report;
+pub use resources::as_ranges;
 pub use security::{LinkSecurity, ListenerSecurity, SecurityConfig};
 pub use security_scope::{Protocol, Scope};
 pub use topic::{Compression, TopicConfig};

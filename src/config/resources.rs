@@ -59,7 +59,7 @@ fn parse_cpus(list: &str, allowed: &[usize]) -> Result<Vec<usize>, String> {
     }
 }
 
-fn as_ranges(cpus: &[usize]) -> String {
+pub fn as_ranges(cpus: &[usize]) -> String {
     let range = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

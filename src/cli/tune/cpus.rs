@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::config::as_ranges;
+
 pub type Cpus = BTreeSet<usize>;
 
 /// Above what any kernel is built for.
@@ -17,9 +19,5 @@ pub fn parse(list: &str) -> Option<Cpus> {
 }
 
 pub fn show(cpus: &Cpus) -> String {
-    let range = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    Vec::from_iter(cpus.iter().copied()).chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+    as_ranges(&Vec::from_iter(cpus.iter().copied()))
 }

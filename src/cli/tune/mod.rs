@@ -1,6 +1,6 @@
 //! `bobbin tune`: what on a host costs the broker latency or throughput. tuning/README.md is the guide.
 
-mod apply;
+mod change;
 mod checks;
 mod cpus;
 mod devices;
@@ -8,7 +8,6 @@ mod disk;
 mod finding;
 mod host;
 mod output;
-mod revert;
 mod saved;
 mod site;
 
@@ -89,8 +88,8 @@ impl Writing {
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Check { common, profile } => check(&common, profile),
-        Command::Apply { common, profile, writing } => apply::run(&common, profile, &writing),
-        Command::Revert { common, writing } => revert::run(&common, &writing),
+        Command::Apply { common, profile, writing } => change::apply(&common, profile, &writing),
+        Command::Revert { common, writing } => change::revert(&common, &writing),
         Command::Disk(args) => disk::run(&args),
     }
 }

@@ -90,10 +90,8 @@ impl Validator {
             return Err(BadToken("is not for sasl.oauthbearer.expected.audience"));
         }
         let user = claims[&self.user_claim].as_str().filter(|user| !user.trim().is_empty());
-        Ok(Bearer {
-            user: user.ok_or(BadToken("names no user in sasl.oauthbearer.sub.claim.name"))?.into(),
-            expires_ms,
-        })
+        let user = user.ok_or(BadToken("names no user in sasl.oauthbearer.sub.claim.name"))?;
+        Ok(Bearer { user: user.into(), expires_ms })
     }
 }
 

@@ -24,15 +24,15 @@ impl Server {
         own_nonce: &str,
         look_up: impl FnOnce(&str, Mechanism) -> Credential,
     ) -> Result<(Self, String), Failure> {
-        let first = ClientFirst::parse(message).ok_or(Failure::Malformed)?;
-        if first.acts_as.is_some_and(|other| other != first.user) {
+        let (acts_as, bare) = authorization_id(message).ok_or(Failure::Malformed)?;
+        let (user, nonce) = user_and_nonce(bare).ok_or(Failure::Malformed)?;
+        if acts_as.is_some_and(|other| other != user) {
             return Err(Failure::OtherIdentity);
         }
-        let credential = look_up(&first.user, mechanism);
-        let nonce = format!("{}{own_nonce}", first.nonce);
+        let (credential, nonce) = (look_up(&user, mechanism), format!("{nonce}{own_nonce}"));
         let reply = format!("r={nonce},s={},i={}", encode(&credential.salt), credential.iterations);
-        let (header, transcript) = (first.header.to_owned(), format!("{},{reply}", first.bare));
-        Ok((Self { mechanism, user: first.user, credential, header, nonce, transcript }, reply))
+        let (header, transcript) = (message[..message.len() - bare.len()].to_owned(), format!("{bare},{reply}"));
+        Ok((Self { mechanism, user, credential, header, nonce, transcript }, reply))
     }
 
     /// Checks the proof, and gives the user and the server's own proof.
@@ -56,24 +56,13 @@ impl Server {
     }
 }
 
-struct ClientFirst<'a> {
-    header: &'a str,
-    bare: &'a str,
-    acts_as: Option<String>,
-    user: String,
-    nonce: &'a str,
-}
-
-impl<'a> ClientFirst<'a> {
-    fn parse(message: &'a str) -> Option<Self> {
-        let (acts_as, bare) = authorization_id(message)?;
-        let mut fields = bare.split(',');
-        let user = unescape_name(fields.next()?.strip_prefix("n=")?)?;
-        let nonce = fields.next()?.strip_prefix("r=")?;
-        let is_nonce = !nonce.is_empty() && nonce.bytes().all(|byte| byte.is_ascii_graphic());
-        // That extension makes the name a delegation token's id, which must not pass for a user.
-        let is_token = fields.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true"));
-        let header = &message[..message.len() - bare.len()];
-        (is_nonce && !is_token).then_some(Self { header, bare, acts_as, user, nonce })
-    }
+/// From the client's first message, less its header.
+fn user_and_nonce(bare: &str) -> Option<(String, &str)> {
+    let mut fields = bare.split(',');
+    let user = unescape_name(fields.next()?.strip_prefix("n=")?)?;
+    let nonce = fields.next()?.strip_prefix("r=")?;
+    let is_nonce = !nonce.is_empty() && nonce.bytes().all(|byte| byte.is_ascii_graphic());
+    // That extension makes the name a delegation token's id, which must not pass for a user.
+    let is_token = fields.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true"));
+    (is_nonce && !is_token).then_some((user, nonce))
 }
