@@ -125,7 +125,7 @@ async fn encode_metadata<E: Env>(
         if let Some(encoded) = api.metadata_cache.get(key) {
             return Ok(encoded);
         }
-        api.shard.env.offload_gently(encode).await
+        api.shard.env.offload_niced(encode).await
     };
     let encoded = encoded.map_err(|error| Fatal::Coding(ApiKey::Metadata, error))?;
     Ok(if has_effects { encoded } else { api.metadata_cache.keep(key, encoded) })

@@ -118,7 +118,7 @@ impl<E: Env> Api<E> {
             return call.answer(build());
         }
         let _turn = self.responses.turn_to_build().await;
-        self.shard.env.offload_gently(move || call.answer(build())).await
+        self.shard.env.offload_niced(move || call.answer(build())).await
     }
 
     /// As `respond_sized`, for a response whose size lies in its clients' bytes.

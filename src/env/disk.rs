@@ -67,23 +67,30 @@ impl Buffer for Vec<u8> {
 }
 
 /// An aligned buffer that no longer changes, so that the disk and any shard's sockets can read it at once.
-pub trait Frozen {
-    fn bytes(&self) -> Bytes;
+pub struct Frozen(Bytes);
+
+impl Frozen {
+    /// Only for `Disk::freeze`, which answers for the alignment.
+    pub fn new(blocks: Bytes) -> Self {
+        Self(blocks)
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.0
+    }
 }
 
 /// A file opened for direct I/O.
 pub trait File: 'static {
-    type Frozen;
-
     /// Reads whole blocks. The result is short where the file ends.
     fn read(&self, position: u64, len: usize) -> impl Future<Output = io::Result<Bytes>>;
 
     /// Writes whole blocks, and returns once these blocks, though no others, are on stable storage.
     #[track_caller]
-    fn write_synced(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>>;
+    fn write_synced(&self, position: u64, data: &Frozen) -> impl Future<Output = io::Result<()>>;
 
     /// Writes whole blocks that need not survive a power cut. Syncing them all the same does no harm.
-    fn write(&self, position: u64, data: &Self::Frozen) -> impl Future<Output = io::Result<()>> {
+    fn write(&self, position: u64, data: &Frozen) -> impl Future<Output = io::Result<()>> {
         self.write_synced(position, data)
     }
 
@@ -107,8 +114,7 @@ pub trait File: 'static {
 
 pub trait Disk {
     type Buffer: Buffer;
-    type Frozen: Frozen;
-    type File: File<Frozen = Self::Frozen>;
+    type File: File;
     /// Keeps together the buffers of one cache.
     type Cursor: Default;
 
@@ -124,7 +130,7 @@ pub trait Disk {
     async fn prepare_cache(&self, _len: usize) {}
 
     /// Fills the last block up with zeros.
-    fn freeze(&self, buffer: Self::Buffer) -> Self::Frozen;
+    fn freeze(&self, buffer: Self::Buffer) -> Frozen;
 
     /// The bytes of this core's frozen buffers and finished reads that someone still holds.
     fn buffered_bytes(&self) -> usize;

@@ -5,9 +5,6 @@ mod clock;
 mod disk;
 mod held;
 mod link;
-mod memory;
-mod promise;
-mod race;
 mod signal;
 mod stream;
 
@@ -16,15 +13,12 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use backoff::Backoff;
-pub use clock::{Clock, timeout};
+pub use clock::{Clock, first_success, timeout};
 pub use disk::{BLOCK, Buffer, Capacity, Disk, Entry, File, Frozen, align_down, align_up};
 pub use held::HeldBytes;
 pub use link::{Link, MAX_FRAME_BYTES, Network, Role};
-pub use memory::MemoryUse;
-pub use promise::Promise;
-pub use race::first_success;
-pub use signal::Signal;
-pub use stream::{Part, Stream, Unsent};
+pub use signal::{Promise, Signal};
+pub use stream::{Part, Stream, Unsent, pending_if_blocked};
 
 /// How urgent a task is when the core is busy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +29,24 @@ pub enum Priority {
     Data,
     /// Cold reads, checkpoints and new connections.
     Background,
+}
+
+/// How the process stands to its memory budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoryUse {
+    #[default]
+    Normal,
+    /// Caches give way.
+    High,
+    /// So does all that clients can wait for.
+    Over,
+}
+
+impl MemoryUse {
+    /// What the shares of requests and responses are divided by.
+    pub fn divisor(self) -> usize {
+        if self == Self::Over { 4 } else { 1 }
+    }
 }
 
 /// One core's view of the world. Clones are cheap and stay on that core.
@@ -58,7 +70,7 @@ pub trait Env: Disk + Clock + Network + Clone + 'static {
     }
 
     /// As `offload`, for work that clients can ask for without end. Its thread gives way to the shards.
-    fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
+    fn offload_niced<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
         self.offload(work)
     }
 

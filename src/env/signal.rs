@@ -1,10 +1,11 @@
-//! A condition variable for the tasks of one core.
+//! How the tasks of one core wait for each other.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
+/// A condition variable.
 #[derive(Default)]
 pub struct Signal {
     waiting: RefCell<Vec<Waker>>,
@@ -40,5 +41,34 @@ impl Signal {
             Poll::Pending
         })
         .await;
+    }
+}
+
+/// A value that one task gives once, and that others wait for.
+pub struct Promise<T> {
+    value: OnceCell<T>,
+    kept: Signal,
+}
+
+impl<T> Default for Promise<T> {
+    fn default() -> Self {
+        Self { value: OnceCell::new(), kept: Signal::default() }
+    }
+}
+
+impl<T> Promise<T> {
+    /// Only the first value counts.
+    pub fn keep(&self, value: T) {
+        _ = self.value.set(value);
+        self.kept.notify();
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        self.value.get()
+    }
+
+    pub async fn wait(&self) -> &T {
+        self.kept.until(|| self.get().is_some()).await;
+        self.get().expect("the wait ends only with a value")
     }
 }

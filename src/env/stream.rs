@@ -1,6 +1,6 @@
 //! Streams of bytes, as TCP gives them.
 
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 use std::task::{Context, Poll};
 
@@ -28,6 +28,14 @@ pub trait Stream: Sized + 'static {
     }
 
     fn shut_down(&self, how: Shutdown) -> io::Result<()>;
+}
+
+/// For a call that gives `WouldBlock` only after it has arranged for the task to be woken.
+pub fn pending_if_blocked<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
+        result => Poll::Ready(result),
+    }
 }
 
 /// The bytes that are queued for a stream.

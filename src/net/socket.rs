@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{BufMut, BytesMut};
 
-use crate::env::{Env, Stream};
+use crate::env::{Env, Stream, pending_if_blocked};
 use crate::protocol::output::Output;
 use crate::security::tls::Session;
 
@@ -126,10 +126,7 @@ fn poll_io<S: Stream, T>(
     cx: &Context<'_>,
     work: impl FnOnce(&mut NonBlocking<'_, S>) -> io::Result<T>,
 ) -> Poll<io::Result<T>> {
-    match work(&mut NonBlocking(stream, &Context::from_waker(cx.waker()))) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
-        result => Poll::Ready(result),
-    }
+    pending_if_blocked(work(&mut NonBlocking(stream, &Context::from_waker(cx.waker()))))
 }
 
 fn unless_pending(polled: Poll<io::Result<usize>>) -> io::Result<usize> {

@@ -14,18 +14,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_lite::future::block_on;
 
-use super::disk::{create_dir, final_word, list, remove, sync_dir};
-use crate::env::{self, Buffer, Clock, Disk, Entry};
+use super::disk::{create_dir, failed_sync, file_system_of, list, remove, sync_dir};
+use crate::env::{self, Buffer, Clock, Disk, Entry, Frozen};
 
 const OUT_OF_FILES_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
-pub struct Bulk(Arc<Debt>);
+pub struct Bulk(Arc<DeferredSync>);
 
-struct Debt {
+struct DeferredSync {
     /// The file system that will be synced as a whole. A link may lead to another, whose syncs are made at once.
     device: Option<u64>,
-    is_owed: AtomicBool,
+    is_needed: AtomicBool,
 }
 
 /// As `Env::in_bulk`, but it blocks.
@@ -45,7 +45,7 @@ pub fn run<J: Send, T: Send>(
         }
     };
     let device = syncs_as_a_whole(&root).then_some(root.metadata()?.dev());
-    let disk = Bulk(Arc::new(Debt { device, is_owed: AtomicBool::new(false) }));
+    let disk = Bulk(Arc::new(DeferredSync { device, is_needed: AtomicBool::new(false) }));
     let threads = threads.min(jobs.len());
     let mut results: Vec<_> = jobs.iter().map(|_| None).collect();
     let queue = Mutex::new(jobs.into_iter().zip(&mut results));
@@ -59,33 +59,29 @@ pub fn run<J: Send, T: Send>(
         take_jobs();
     });
     drop(queue);
-    if disk.0.is_owed.load(Relaxed) {
+    if disk.0.is_needed.load(Relaxed) {
         // SAFETY: the descriptor is open, and the call touches no memory.
         if unsafe { libc::syncfs(root.as_raw_fd()) } != 0 {
-            return Err(final_word(io::Error::last_os_error()));
+            return Err(failed_sync(io::Error::last_os_error()));
         }
         // ext4 without a journal writes its inodes after it has flushed the disk's cache. This flushes it again.
-        root.sync_all().map_err(final_word)?;
+        root.sync_all().map_err(failed_sync)?;
     }
     Ok(results.into_iter().map(|result| result.expect("every job has run")).collect())
 }
 
 /// Others, such as those of FUSE, may let `syncfs` succeed without reaching the disk.
 fn syncs_as_a_whole(root: &fs::File) -> bool {
-    let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
-    // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
-    let kind =
-        unsafe { (libc::fstatfs(root.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init().f_type) };
     const EXT4: i128 = 0xef53;
     const XFS: i128 = 0x5846_5342;
-    matches!(kind.map(i128::from), Some(EXT4 | XFS))
+    file_system_of(root).is_ok_and(|stats| matches!(i128::from(stats.f_type), EXT4 | XFS))
 }
 
 impl Bulk {
     /// Says whether the last sync will cover this file.
     fn defers(&self, file: &fs::Metadata) -> bool {
         let is_covered = Some(file.dev()) == self.0.device;
-        self.0.is_owed.fetch_or(is_covered, Relaxed);
+        self.0.is_needed.fetch_or(is_covered, Relaxed);
         is_covered
     }
 
@@ -97,17 +93,7 @@ impl Bulk {
 
 pub struct File(fs::File, Bulk);
 
-pub struct Frozen(Bytes);
-
-impl env::Frozen for Frozen {
-    fn bytes(&self) -> Bytes {
-        self.0.clone()
-    }
-}
-
 impl env::File for File {
-    type Frozen = Frozen;
-
     async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
         let mut bytes = vec![0; self.0.metadata()?.len().saturating_sub(position).min(len as u64) as usize];
         self.0.read_exact_at(&mut bytes, position)?;
@@ -115,12 +101,12 @@ impl env::File for File {
     }
 
     async fn write_synced(&self, position: u64, data: &Frozen) -> io::Result<()> {
-        self.0.write_all_at(&data.0, position)?;
+        self.0.write_all_at(data.bytes(), position)?;
         self.sync().await
     }
 
     async fn sync(&self) -> io::Result<()> {
-        if self.1.defers(&self.0.metadata()?) { Ok(()) } else { self.0.sync_all().map_err(final_word) }
+        if self.1.defers(&self.0.metadata()?) { Ok(()) } else { self.0.sync_all().map_err(failed_sync) }
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {
@@ -139,7 +125,6 @@ impl env::File for File {
 impl Disk for Bulk {
     type Cursor = ();
     type Buffer = Vec<u8>;
-    type Frozen = Frozen;
     type File = File;
 
     fn buffer(&self, len: usize) -> Vec<u8> {
@@ -148,7 +133,7 @@ impl Disk for Bulk {
 
     fn freeze(&self, mut buffer: Vec<u8>) -> Frozen {
         buffer.pad_to_block();
-        Frozen(buffer.into())
+        Frozen::new(buffer.into())
     }
 
     /// Its buffers belong to no core.
@@ -178,7 +163,8 @@ impl Disk for Bulk {
         if file.0.metadata()?.len() > data.len() as u64 {
             file.0.set_len(data.len() as u64)?;
         }
-        env::File::write_synced(&file, 0, &Frozen(data)).await
+        file.0.write_all_at(&data, 0)?;
+        env::File::sync(&file).await
     }
 
     async fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::buffer::{self, Buffer};
-use super::file::{File, Frozen};
+use super::file::File;
 use super::{Runtime, pages, zero_copy};
-use crate::env::{BLOCK, Buffer as _, Capacity, Disk, Entry, Env};
+use crate::env::{BLOCK, Buffer as _, Capacity, Disk, Entry, Env, Frozen};
 
 /// After a failed sync the kernel may drop what it could not write and let the next one pass. So no caller may take
 /// this error for one that can be waited out.
-pub(super) fn final_word(error: io::Error) -> io::Error {
+pub(super) fn failed_sync(error: io::Error) -> io::Error {
     io::Error::other(format!("a sync failed: {error}"))
 }
 
@@ -34,14 +34,20 @@ impl Runtime {
     }
 }
 
+/// What statfs(2) says of the file system that holds `file`. It may block.
+pub fn file_system_of(file: &fs::File) -> io::Result<libc::statfs> {
+    let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
+    // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
+    let stats = unsafe { (libc::fstatfs(file.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) };
+    stats.ok_or_else(io::Error::last_os_error)
+}
+
 /// As `Disk::space`, but it blocks.
 pub fn space_of(dir: &Path) -> io::Result<Capacity> {
-    let (dir, mut stats) = (fs::File::open(dir)?, std::mem::MaybeUninit::<libc::statvfs>::uninit());
-    // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
-    let stats = unsafe { (libc::fstatvfs(dir.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) };
-    let stats = stats.ok_or_else(io::Error::last_os_error)?;
-    let [bytes, free_bytes] = [stats.f_blocks, stats.f_bavail].map(|blocks| blocks.saturating_mul(stats.f_frsize));
-    Ok(Capacity { bytes, free_bytes, inodes: stats.f_files, free_inodes: stats.f_favail })
+    let stats = file_system_of(&fs::File::open(dir)?)?;
+    let [bytes, free_bytes] =
+        [stats.f_blocks, stats.f_bavail].map(|blocks| blocks.saturating_mul(stats.f_frsize as u64));
+    Ok(Capacity { bytes, free_bytes, inodes: stats.f_files, free_inodes: stats.f_ffree })
 }
 
 pub(super) fn list(dir: &Path) -> io::Result<Vec<Entry>> {
@@ -70,7 +76,7 @@ pub(super) fn create_dir(path: &Path) -> io::Result<()> {
 }
 
 pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
-    fs::File::open(dir)?.sync_all().map_err(final_word)
+    fs::File::open(dir)?.sync_all().map_err(failed_sync)
 }
 
 pub(super) fn remove(path: &Path) -> io::Result<()> {
@@ -79,7 +85,6 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
 
 impl Disk for Runtime {
     type Buffer = Buffer;
-    type Frozen = Frozen;
     type File = File;
     type Cursor = pages::Cursor;
 
@@ -104,7 +109,7 @@ impl Disk for Runtime {
 
     fn freeze(&self, mut buffer: Buffer) -> Frozen {
         buffer.pad_to_block();
-        buffer.into()
+        Frozen::new(buffer.freeze())
     }
 
     fn buffered_bytes(&self) -> usize {

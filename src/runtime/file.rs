@@ -17,30 +17,15 @@ use io_uring::{opcode, squeue};
 
 use super::buffer::Buffer;
 use super::directories::Directory;
-use super::disk::final_word;
+use super::disk::failed_sync;
 use super::reactor;
-use crate::env;
+use crate::env::{self, Frozen};
 
 /// The libc crate lacks it for most targets.
 const F_SETSIG: libc::c_int = 10;
 /// The kernel was short of memory or of threads, or was interrupted. That says nothing against the disk.
 const PASSING_ERRORS: [i32; 4] = [libc::EAGAIN, libc::EINTR, libc::ECANCELED, libc::ENOMEM];
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
-
-/// An aligned buffer that no longer changes.
-pub struct Frozen(Bytes);
-
-impl From<Buffer> for Frozen {
-    fn from(buffer: Buffer) -> Self {
-        Self(buffer.freeze())
-    }
-}
-
-impl env::Frozen for Frozen {
-    fn bytes(&self) -> Bytes {
-        self.0.clone()
-    }
-}
 
 pub struct File {
     descriptor: Arc<Descriptor>,
@@ -125,8 +110,6 @@ impl File {
 }
 
 impl env::File for File {
-    type Frozen = Frozen;
-
     async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
         let mut buffer = Buffer::new(len);
         let entry =
@@ -139,7 +122,8 @@ impl env::File for File {
         Ok(if read == 0 { Bytes::new() } else { buffer.freeze() })
     }
 
-    async fn write_synced(&self, position: u64, Frozen(data): &Frozen) -> io::Result<()> {
+    async fn write_synced(&self, position: u64, data: &Frozen) -> io::Result<()> {
+        let data = data.bytes();
         let entry = opcode::Write::new(self.fd(), data.as_ptr(), ring_len(data.len())?).offset(position).build();
         let held = (self.descriptor.clone(), data.clone());
         // SAFETY: the descriptor and the bytes are held.
@@ -157,7 +141,7 @@ impl env::File for File {
         let not_begun = [libc::EAGAIN, libc::ECANCELED];
         // SAFETY: the descriptor is held.
         let synced = unsafe { perform(&self.directory, entry, self.descriptor.clone(), &not_begun, drop) };
-        synced.await.map(drop).map_err(final_word)
+        synced.await.map(drop).map_err(failed_sync)
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {

@@ -15,8 +15,6 @@ mod readiness;
 mod resident;
 mod resolver;
 mod socket;
-#[cfg(any(test, fuzzing))]
-mod testing;
 mod wire;
 mod zero_copy;
 
@@ -29,15 +27,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use self::allocator::{keep_freed_memory, keep_small_state_out_of_huge_pages};
 use self::directories::Directories;
-pub use self::disk::space_of;
+pub use self::disk::{file_system_of, space_of};
 use self::pool::{Pool, Purpose};
 pub use self::reactor::probe as probe_io_uring;
 use self::reactor::{Kernel, Reactor};
 pub use self::resident::{memory_use, watch_memory};
 use self::resolver::Resolver;
 pub use self::socket::Tcp;
-#[cfg(any(test, fuzzing))]
-pub use self::testing::with_sockets;
 pub use self::zero_copy::enable as enable_zero_copy;
 use crate::env::{Clock, Disk, Env, MemoryUse, Priority};
 use crate::metrics::{Sheet, Timings, families};
@@ -46,7 +42,7 @@ use crate::security::Security;
 /// Few calls are queued, so that work whose caller gives up meanwhile is never done.
 const COMPUTING: Purpose = Purpose { name: "compute", max_threads: 2, max_calls: 4, niceness: 0 };
 /// Beside a busy shard this still gets a tenth of the core. With the idle policy it could wait for many seconds.
-const GENTLE: Purpose = Purpose { name: "gentle", max_threads: 1, max_calls: 2, niceness: 10 };
+const LOW_PRIORITY: Purpose = Purpose { name: "gentle", max_threads: 1, max_calls: 2, niceness: 10 };
 const TICK: Duration = Duration::from_millis(100);
 
 const CLOCKS_AGREE_WITHIN: Duration = Duration::from_micros(20);
@@ -64,7 +60,7 @@ struct Inner {
     last_wall_reading: Cell<(Duration, Duration)>,
     random: RefCell<fastrand::Rng>,
     computing: Pool,
-    gentle: Pool,
+    low_priority: Pool,
     directories: Directories,
     resolver: Rc<Resolver>,
     security: Arc<Security>,
@@ -90,6 +86,12 @@ pub fn run_forever(
             std::future::pending().await
         }),
     }
+}
+
+#[cfg(any(test, fuzzing))]
+pub fn with_sockets<T>(work: impl Future<Output = T>) -> T {
+    let start = || Reactor::start(None, Duration::ZERO, Kernel::Recent).expect("io_uring is allowed");
+    reactor::try_current().unwrap_or_else(start).block_on(work)
 }
 
 /// Undoes any policy that the process inherited, such as interleaving: a shard's pages come from its own node.
@@ -141,7 +143,7 @@ impl Runtime {
             last_wall_reading: Cell::new((STARTED.elapsed(), since_epoch())),
             random: RefCell::new(fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1)),
             computing: Pool::new(COMPUTING),
-            gentle: Pool::new(GENTLE),
+            low_priority: Pool::new(LOW_PRIORITY),
             directories: Directories::new(data_dirs),
             resolver: Resolver::new(),
             security,
@@ -203,8 +205,8 @@ impl Env for Runtime {
         self.0.computing.run(work).await
     }
 
-    async fn offload_gently<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.0.gentle.run(work).await
+    async fn offload_niced<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.0.low_priority.run(work).await
     }
 
     async fn in_bulk<J: Send + 'static, T: Send + 'static>(

@@ -6,14 +6,14 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::task::{Context, Poll, ready};
 
 use bytes::BufMut;
-use socket2::{Domain, SockRef, Type};
+use socket2::{Domain, Type};
 
-use super::wire;
+use super::wire::Wire;
 use super::zero_copy::{History, Lender, Path};
-use crate::env::{Stream, Unsent};
+use crate::env::{Stream, Unsent, pending_if_blocked};
 
 pub struct Tcp {
-    stream: wire::Stream,
+    wire: Wire,
     lender: Lender,
 }
 
@@ -33,13 +33,13 @@ impl Tcp {
     pub(super) async fn connect(address: SocketAddr) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
-        let mut stream = wire::Stream::from(TcpStream::from(socket));
-        poll_fn(|cx| stream.poll(cx, |wire| wire.connect(address))).await?;
+        let wire = Wire::new(socket.into());
+        poll_fn(|cx| pending_if_blocked(wire.connect(cx.waker(), address))).await?;
         // Dialling a local port that nobody listens on can, rarely, connect a socket to itself.
-        if SockRef::from(&stream).local_addr()?.as_socket() == Some(address) {
+        if wire.socket().local_addr()? == address {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        Ok(Self { stream, lender: Lender::default() })
+        Ok(Self { wire, lender: Lender::default() })
     }
 }
 
@@ -47,34 +47,34 @@ impl Stream for Tcp {
     type Released = ReleasedTcp;
 
     fn adopt(ReleasedTcp { stream, lending }: ReleasedTcp) -> Self {
-        let stream = wire::Stream::from(stream);
-        Self { lender: Lender::resume(stream.socket(), lending), stream }
+        let wire = Wire::new(stream);
+        Self { lender: Lender::resume(wire.socket(), lending), wire }
     }
 
     fn release(&mut self) -> io::Result<ReleasedTcp> {
-        Ok(ReleasedTcp { lending: self.lender.hand_over()?, stream: self.stream.socket().try_clone()? })
+        Ok(ReleasedTcp { lending: self.lender.hand_over()?, stream: self.wire.socket().try_clone()? })
     }
 
     fn poll_receive(&mut self, cx: &Context<'_>, into: &mut impl BufMut) -> Poll<io::Result<usize>> {
         self.lender.take_notifications();
         // SAFETY: recv(2) writes only initialised bytes, so it makes none uninitialised.
         let room = unsafe { into.chunk_mut().as_uninit_slice_mut() };
-        let received = ready!(self.stream.poll(cx, |wire| wire.receive(room)))?;
+        let received = ready!(pending_if_blocked(self.wire.receive(cx.waker(), room)))?;
         // SAFETY: that many bytes of the chunk have been filled.
         unsafe { into.advance_mut(received) };
         Poll::Ready(Ok(received))
     }
 
     fn poll_write(&mut self, cx: &Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        self.stream.poll(cx, |wire| wire.write_with(slices, 0).inspect(|&len| Path::Tls.count(len)))
+        pending_if_blocked(self.wire.send(cx.waker(), slices, 0).inspect(|&len| Path::Tls.count(len)))
     }
 
     fn poll_send(&mut self, cx: &Context<'_>, slices: &[IoSlice<'_>], all: &impl Unsent) -> Poll<io::Result<usize>> {
-        self.stream.poll(cx, |wire| self.lender.send(wire, all, slices))
+        pending_if_blocked(self.lender.send(&self.wire, cx.waker(), all, slices))
     }
 
     fn shut_down(&self, how: Shutdown) -> io::Result<()> {
-        self.stream.socket().shutdown(how)
+        self.wire.socket().shutdown(how)
     }
 }
 

@@ -58,10 +58,6 @@ pub struct Acceptor {
     _signals: UnixStream,
 }
 
-pub struct Turn {
-    pub is_signalled: bool,
-}
-
 impl Acceptor {
     pub fn new(listeners: Vec<Bound>, config: &BrokerConfig, most_files: usize) -> io::Result<Self> {
         let poll = Poll::new()?;
@@ -107,11 +103,11 @@ impl Acceptor {
         self.waiting.take();
     }
 
-    /// Waits for something to happen, and accepts whoever has come.
-    pub fn turn(&mut self, workers: &Workers) -> Result<Turn> {
+    /// Waits for something to happen, and accepts whoever has come. Says whether a signal has come too.
+    pub fn turn(&mut self, workers: &Workers) -> Result<bool> {
         let is_timed = self.must_retry || self.waiting.as_ref().is_some_and(|waiting| !waiting.is_empty());
         match self.poll.poll(&mut self.events, is_timed.then_some(RETRY_ACCEPT)) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(Turn { is_signalled: false }),
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(false),
             result => result.context("cannot wait for connections")?,
         }
         if let Some(waiting) = &mut self.waiting {
@@ -124,7 +120,7 @@ impl Acceptor {
                 self.must_retry = true;
             }
         }
-        Ok(Turn { is_signalled: self.events.iter().any(|event| event.token() == SIGNAL) })
+        Ok(self.events.iter().any(|event| event.token() == SIGNAL))
     }
 
     fn accept_all(&mut self, listener: usize, workers: &Workers) -> io::Result<()> {
@@ -139,12 +135,11 @@ impl Acceptor {
             let (purpose, authenticator, address) = (*purpose, authenticator.clone(), peer.ip().to_canonical());
             let accepted = |limit, permit| Accepted::new(stream.into(), peer, authenticator, limit, permit);
             if purpose == Purpose::Controller {
-                match self.controller_permits_for(address) {
-                    Some(permits) => workers
-                        .tell_first(Order::ServeController(Box::new(accepted(MAX_GREETING_BYTES, None)), permits)),
-                    None => self
-                        .complain(format_args!("refusing connections: the controller listeners are full for {peer}")),
-                }
+                let Some(permits) = self.controller_permits_for(address) else {
+                    self.complain(format_args!("refusing connections: the controller listeners are full for {peer}"));
+                    continue;
+                };
+                workers.tell_first(Order::ServeController(Box::new(accepted(MAX_GREETING_BYTES, None)), permits));
             } else if let Some(permit) = self.permit_for(address, workers) {
                 let client = accepted(self.max_request_bytes, Some(permit));
                 match &mut self.waiting {

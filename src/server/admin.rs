@@ -36,8 +36,8 @@ const RETRY_ACCEPT: Duration = Duration::from_millis(100);
 struct Admin {
     config: Arc<BrokerConfig>,
     workers: Workers,
-    /// Each is held until its work has ended, even if nobody waits for that any more.
     started: Duration,
+    /// Each is held until its work has ended, even if nobody waits for that any more.
     probes: Arc<Semaphore>,
     scrapes: Arc<Semaphore>,
     disk_queries: Arc<Semaphore>,

@@ -18,7 +18,7 @@ use tracing::info;
 use self::acceptor::Acceptor;
 pub use self::quorum_recovery::recover_quorum;
 use self::worker::Plan;
-use self::workers::{Event, Order, Report, Reporter, Workers};
+use self::workers::{Event, Order, Report, Reporter, Step, Workers};
 use crate::config::BrokerConfig;
 use crate::runtime;
 use crate::security::Security;
@@ -54,8 +54,8 @@ pub fn serve(mut config: BrokerConfig) -> Result<()> {
         info!("stopped before it had started");
         return Ok(());
     }
-    process.workers.tell_first(Order::Attach);
-    if process.await_unless_stopped(Report::Ready, 1)? {
+    process.workers.tell_first(Order::Take(Step::Attach));
+    if process.await_unless_stopped(Report::Done(Step::Attach), 1)? {
         process.acceptor.admit_clients(&process.workers);
         info!(shards, took = ?began.elapsed(), "node {} is serving", plan.config.node_id.0);
     }
@@ -77,16 +77,12 @@ impl Process {
     fn stop(&mut self) -> Result<()> {
         info!("stopping");
         let shards = self.workers.count();
-        self.workers.tell_first(Order::HandOver);
-        self.await_reports(Report::HandedOver, 1)?;
+        self.take(Step::HandOver, 1)?;
         self.acceptor.close_broker_listeners();
         // Any shard's connections may write to any other, so all drain before any closes.
-        self.workers.tell_all(|| Order::Drain);
-        self.await_reports(Report::Drained, shards)?;
-        self.workers.tell_all(|| Order::Close);
-        self.await_reports(Report::Closed, shards)?;
-        self.workers.tell_first(Order::Leave);
-        self.await_reports(Report::Left, 1)?;
+        self.take(Step::Drain, shards)?;
+        self.take(Step::Close, shards)?;
+        self.take(Step::Leave, 1)?;
         info!("stopped cleanly");
         Ok(())
     }
@@ -100,16 +96,19 @@ impl Process {
                     Event::Limits(limits) => self.acceptor.limits = limits,
                 }
             }
-            if self.acceptor.turn(&self.workers)?.is_signalled {
+            let is_signalled = self.acceptor.turn(&self.workers)?;
+            if is_signalled {
                 self.must_stop = true;
                 return Ok(None);
             }
         }
     }
 
-    fn await_reports(&mut self, expected: Report, mut count: usize) -> Result<()> {
-        while count > 0 {
-            count -= usize::from(self.next_report()? == Some(expected));
+    /// Has the first `shards` take a step, and waits until they have.
+    fn take(&mut self, step: Step, mut shards: usize) -> Result<()> {
+        (0..shards).for_each(|shard| self.workers.tell(shard, Order::Take(step)));
+        while shards > 0 {
+            shards -= usize::from(self.next_report()? == Some(Report::Done(step)));
         }
         Ok(())
     }

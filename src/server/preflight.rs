@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -155,16 +154,10 @@ fn lock(dir: &Path) -> Result<Lock> {
     if let Err(error) = File::options().read(true).custom_flags(libc::O_DIRECT).open(&path) {
         bail!("the file system of {} refuses direct I/O ({error}): put log.dirs on XFS or ext4", dir.display());
     }
-    let stats = file_system(&file);
+    let stats = runtime::file_system_of(&file).ok();
     if stats.is_some_and(|stats| stats.f_type == libc::TMPFS_MAGIC) {
         warn!("{} is on tmpfs, so nothing in it survives a power cut", dir.display());
     }
     let disk_bytes = stats.map(|stats| stats.f_blocks.saturating_mul(stats.f_bsize as u64)).filter(|&bytes| bytes > 0);
     Ok(Lock { path, disk_bytes, _file: file })
-}
-
-fn file_system(file: &File) -> Option<libc::statfs> {
-    let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
-    // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
-    unsafe { (libc::fstatfs(file.as_raw_fd(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init()) }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::node_links::NodeLinks;
 use super::preflight::Lock;
-use super::workers::{Event, Order, Report, Reporter, Workers};
+use super::workers::{Event, Order, Report, Reporter, Step, Workers};
 use crate::api::Api;
 use crate::config::BrokerConfig;
 use crate::connection::{self, Accepted, Connections, Permit};
@@ -103,12 +103,8 @@ impl Worker {
                     self.env.spawn(Priority::Background, async move { _ = asker.send(worker.scrape().await) });
                 }
                 Order::Probe(asker) => _ = asker.send(self.node.get().and_then(|node| node.unreadiness())),
-                Order::Start(setup) => self.step(Report::Started, async |worker| worker.start(*setup).await),
-                Order::Attach => self.step(Report::Ready, Self::attach),
-                Order::HandOver => self.step(Report::HandedOver, Self::hand_over),
-                Order::Drain => self.step(Report::Drained, Self::drain),
-                Order::Close => self.step(Report::Closed, Self::close),
-                Order::Leave => self.step(Report::Left, Self::leave),
+                Order::Start(setup) => self.report_after(Report::Started, async |it| it.start(*setup).await),
+                Order::Take(step) => self.report_after(Report::Done(step), async move |it| it.take(step).await),
             }
         }
     }
@@ -123,7 +119,7 @@ impl Worker {
         });
     }
 
-    fn step(self: &Rc<Self>, done: Report, work: impl AsyncFnOnce(&Self) -> Result<()> + 'static) {
+    fn report_after(self: &Rc<Self>, done: Report, work: impl AsyncFnOnce(&Self) -> Result<()> + 'static) {
         self.spawn(async move |worker| work(worker).await.map(|()| worker.reporter.send(Ok(done))));
     }
 
@@ -162,12 +158,21 @@ impl Worker {
         Ok(())
     }
 
-    async fn attach(&self) -> Result<()> {
-        if let Some(shard) = self.shard() {
-            self.node().attach(shard.clone());
-            self.env.spawn(Priority::Control, pass_limits_on(shard, self.reporter.clone()));
+    async fn take(&self, step: Step) -> Result<()> {
+        match (step, self.shard()) {
+            (Step::Attach, shard) => {
+                if let Some(shard) = shard {
+                    self.node().attach(shard.clone());
+                    self.env.spawn(Priority::Control, pass_limits_on(shard, self.reporter.clone()));
+                }
+                self.node().ready().await;
+            }
+            (Step::HandOver, _) => self.node().hand_over().await,
+            (Step::Drain, Some(_)) => self.connections().drain().await,
+            (Step::Close, Some(shard)) => shard.close().await.context("cannot stop cleanly")?,
+            (Step::Drain | Step::Close, None) => {}
+            (Step::Leave, _) => self.node().leave().await,
         }
-        self.node().ready().await;
         Ok(())
     }
 
@@ -198,28 +203,6 @@ impl Worker {
             shard.serve_broker(link, hello).await;
             drop(permit);
         });
-    }
-
-    async fn hand_over(&self) -> Result<()> {
-        self.node().hand_over().await;
-        Ok(())
-    }
-
-    async fn drain(&self) -> Result<()> {
-        if let Some(connections) = self.connections.get() {
-            connections.drain().await;
-        }
-        Ok(())
-    }
-
-    async fn close(&self) -> Result<()> {
-        let Some(shard) = self.shard() else { return Ok(()) };
-        shard.close().await.context("cannot stop cleanly")
-    }
-
-    async fn leave(&self) -> Result<()> {
-        self.node().leave().await;
-        Ok(())
     }
 }
 

@@ -26,28 +26,30 @@ pub enum Order {
     Start(Box<ShardSetup>),
     Serve(Box<Accepted<Tcp>>, Permit),
     ServeFollower(Box<Accepted<Tcp>>, Hello, Permit),
-    Drain,
-    Close,
+    Take(Step),
     Scrape(oneshot::Sender<Sheet>),
     // The rest are for the first shard.
-    Attach,
     /// With the permits of its address and of the listeners.
     ServeController(Box<Accepted<Tcp>>, [Permit; 2]),
     ServeIfFollower(Box<Accepted<Tcp>>, Permit),
     /// Is told why the node is not ready, if it is not.
     Probe(oneshot::Sender<Option<String>>),
+}
+
+/// Of a node's start and stop, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Attach,
     HandOver,
+    Drain,
+    Close,
     Leave,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
     Started,
-    Ready,
-    HandedOver,
-    Drained,
-    Closed,
-    Left,
+    Done(Step),
 }
 
 pub enum Event {
@@ -132,10 +134,6 @@ impl Workers {
 
     pub fn tell_first(&self, order: Order) {
         self.tell(0, order);
-    }
-
-    pub fn tell_all(&self, order: impl Fn() -> Order) {
-        (0..self.count()).for_each(|shard| self.tell(shard, order()));
     }
 }
 

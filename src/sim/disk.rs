@@ -89,14 +89,6 @@ impl Device {
     }
 }
 
-pub struct Blocks(Bytes);
-
-impl Frozen for Blocks {
-    fn bytes(&self) -> Bytes {
-        self.0.clone()
-    }
-}
-
 impl Sim {
     async fn step(&self, op: Op, path: &Path, position: u64) -> io::Result<RefMut<'_, Drive>> {
         self.latency().await;
@@ -174,8 +166,8 @@ impl SimFile {
         position..position + len as u64
     }
 
-    fn begin_write(&self, position: u64, data: &Blocks) -> Writing<'_> {
-        let (device, blocks) = (self.sim.device(), self.blocks(position, data.0.len()));
+    fn begin_write(&self, position: u64, data: &Frozen) -> Writing<'_> {
+        let (device, blocks) = (self.sim.device(), self.blocks(position, data.bytes().len()));
         let overlaps = |(file, other): &(usize, Range<u64>)| {
             *file == self.file && other.start < blocks.end && blocks.start < other.end
         };
@@ -184,9 +176,9 @@ impl SimFile {
         Writing(device, (self.file, blocks))
     }
 
-    async fn put(&self, position: u64, data: &Blocks) -> io::Result<u64> {
+    async fn put(&self, position: u64, data: &Frozen) -> io::Result<u64> {
         // A copy, or the drive would count as holding the buffer.
-        let change = FileChange::Write(position as usize, Bytes::copy_from_slice(&data.0));
+        let change = FileChange::Write(position as usize, Bytes::copy_from_slice(data.bytes()));
         self.change(Op::Write, position, change).await
     }
 
@@ -196,8 +188,6 @@ impl SimFile {
 }
 
 impl File for SimFile {
-    type Frozen = Blocks;
-
     async fn read(&self, position: u64, len: usize) -> io::Result<Bytes> {
         self.blocks(position, len);
         let bytes = {
@@ -211,14 +201,14 @@ impl File for SimFile {
         Ok(self.sim.device().buffered.count(bytes.into()))
     }
 
-    async fn write(&self, position: u64, data: &Blocks) -> io::Result<()> {
+    async fn write(&self, position: u64, data: &Frozen) -> io::Result<()> {
         let _writing = self.begin_write(position, data);
         // Nobody waits for such a write, so it gets the time to be overtaken by many.
         self.sim.sleep(Duration::from_millis(self.sim.below(12) as u64)).await;
         self.put(position, data).await.map(drop)
     }
 
-    fn write_synced(&self, position: u64, data: &Blocks) -> impl Future<Output = io::Result<()>> {
+    fn write_synced(&self, position: u64, data: &Frozen) -> impl Future<Output = io::Result<()>> {
         let site = Site { call: Location::caller(), kind: kind_of(&self.path) };
         async move {
             let _writing = self.begin_write(position, data);
@@ -251,7 +241,6 @@ impl File for SimFile {
 
 impl Disk for Sim {
     type Buffer = Vec<u8>;
-    type Frozen = Blocks;
     type File = SimFile;
     type Cursor = ();
 
@@ -260,9 +249,9 @@ impl Disk for Sim {
         Vec::with_capacity(len)
     }
 
-    fn freeze(&self, mut buffer: Vec<u8>) -> Blocks {
+    fn freeze(&self, mut buffer: Vec<u8>) -> Frozen {
         buffer.pad_to_block();
-        Blocks(self.device().buffered.count(buffer.into()))
+        Frozen::new(self.device().buffered.count(buffer.into()))
     }
 
     fn buffered_bytes(&self) -> usize {

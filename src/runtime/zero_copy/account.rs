@@ -30,7 +30,7 @@ thread_local! {
 pub struct Account {
     socket: Rc<TcpStream>,
     history: History,
-    notified: VecDeque<NotifiedLoan>,
+    notified: VecDeque<NotifiedSend>,
     /// Pages, each lot with the count of bytes sent up to its end.
     spliced: VecDeque<(u64, usize)>,
     pages: usize,
@@ -39,7 +39,7 @@ pub struct Account {
     is_watched: bool,
 }
 
-struct NotifiedLoan {
+struct NotifiedSend {
     number: u32,
     size: Size,
     _kept: Vec<Bytes>,
@@ -82,7 +82,7 @@ impl Account {
         LENT_PAGES.set(LENT_PAGES.get() + size.pages);
         Path::Copy.count(size.len - size.lent_len);
         if self.history.path == Path::Notified {
-            self.notified.push_back(NotifiedLoan { number: self.history.next_number, size, _kept: kept });
+            self.notified.push_back(NotifiedSend { number: self.history.next_number, size, _kept: kept });
             self.history.next_number = self.history.next_number.wrapping_add(1);
         } else if size.pages > 0 {
             self.spliced.push_back((self.sent, size.pages));
@@ -107,7 +107,7 @@ impl Account {
 
     pub fn on_notification(&mut self, notification: Notification) {
         // They need not come in order.
-        while let Some(at) = self.notified.iter().position(|loan| notification.covers(loan.number)) {
+        while let Some(at) = self.notified.iter().position(|send| notification.covers(send.number)) {
             let Size { lent_len, pages, .. } = self.notified.remove(at).expect("it was just found").size;
             (if notification.was_copied { Path::Copy } else { Path::Notified }).count(lent_len);
             self.take_back(pages);

@@ -22,6 +22,7 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
 
 use socket2::SockRef;
 
@@ -135,7 +136,13 @@ impl Lender {
     }
 
     /// Sends the start of `output`, which is also in `slices`.
-    pub fn send(&mut self, wire: &mut Wire, output: &impl Unsent, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    pub fn send(
+        &mut self,
+        wire: &Wire,
+        waker: &Waker,
+        output: &impl Unsent,
+        slices: &[IoSlice<'_>],
+    ) -> io::Result<usize> {
         self.take_notifications();
         let is_large = output.held_len() >= MIN_LEN && PAGES_PER_SHARD.load(Relaxed) > 0;
         if is_large && self.0.is_none() && options::peer_window(wire.socket()) >= MIN_WINDOW {
@@ -143,23 +150,24 @@ impl Lender {
         }
         let is_local =
             is_large && self.0.as_ref().is_some_and(|account| account.borrow().history().path == Path::Splice);
-        let lent = if is_large && !(is_local && local_rate::is_fast()) { self.lend(wire, output)? } else { None };
-        let sent = lent.map_or_else(|| self.copy(wire, slices), Ok)?;
+        let lent =
+            if is_large && !(is_local && local_rate::is_fast()) { self.lend(wire, waker, output)? } else { None };
+        let sent = lent.map_or_else(|| self.copy(wire, waker, slices), Ok)?;
         if is_local {
             local_rate::note_sent(sent);
         }
         Ok(sent)
     }
 
-    fn copy(&self, wire: &mut Wire, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let sent = wire.write_with(slices, 0)?;
+    fn copy(&self, wire: &Wire, waker: &Waker, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let sent = wire.send(waker, slices, 0)?;
         self.0.iter().for_each(|account| account.borrow_mut().note_copied(sent));
         Path::Copy.count(sent);
         Ok(sent)
     }
 
     /// `None` leaves it to a plain send, which also knows how to wait for a full socket.
-    fn lend(&self, wire: &mut Wire, output: &impl Unsent) -> io::Result<Option<usize>> {
+    fn lend(&self, wire: &Wire, waker: &Waker, output: &impl Unsent) -> io::Result<Option<usize>> {
         let Some(shared) = &self.0 else { return Ok(None) };
         let mut account = shared.borrow_mut();
         let path = account.history().path;
@@ -170,7 +178,7 @@ impl Lender {
         let room = if path == Path::Splice { account.make_room() } else { MAX_LEN };
         let Some(run) = Run::choose(output, path, room.min(MAX_LEN), account.spare_pages()) else { return Ok(None) };
         let sent = match path {
-            Path::Notified => notified::send(wire, &run),
+            Path::Notified => notified::send(wire, waker, &run),
             _ => splice::send(wire.socket(), &run, output.total_len()).map(|sent| (sent, Vec::new())),
         };
         match sent {

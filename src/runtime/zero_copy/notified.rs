@@ -7,6 +7,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::AsRawFd;
+use std::task::Waker;
 
 use bytes::Bytes;
 use socket2::{MsgHdrMut, SockRef};
@@ -44,7 +45,7 @@ pub fn allow(socket: &TcpStream) -> io::Result<()> {
 }
 
 /// Gives the length that was sent, and the memory that must be kept until this send's notification.
-pub fn send(wire: &mut Wire, run: &Run<'_>) -> io::Result<(usize, Vec<Bytes>)> {
+pub fn send(wire: &Wire, waker: &Waker, run: &Run<'_>) -> io::Result<(usize, Vec<Bytes>)> {
     // The kernel borrows the headers too, and the output is about to write over its own.
     let headers: Vec<&[u8]> = run.pieces().iter().filter(|it| it.owner.is_none()).map(|it| it.bytes).collect();
     let headers = Bytes::from(headers.concat());
@@ -56,7 +57,7 @@ pub fn send(wire: &mut Wire, run: &Run<'_>) -> io::Result<(usize, Vec<Bytes>)> {
         })
         .map(IoSlice::new)
         .collect();
-    let sent = wire.write_with(&slices, libc::MSG_ZEROCOPY)?;
+    let sent = wire.send(waker, &slices, libc::MSG_ZEROCOPY)?;
     Ok((sent, run.start(sent).filter_map(|piece| piece.owner.cloned()).chain([headers]).collect()))
 }
 

@@ -8,8 +8,8 @@ use super::account::LAST_READ_TIME;
 use super::notified::Notification;
 use super::run::Size;
 use super::*;
+use crate::env::pending_if_blocked;
 use crate::protocol::output::Output;
-use crate::runtime::wire::Stream;
 use crate::runtime::with_sockets;
 
 const KIB: usize = 1 << 10;
@@ -17,7 +17,7 @@ const PAGES: usize = 64;
 
 /// A connection on loopback that is taken for one to another host. Its peer has room for very little.
 struct Pair {
-    stream: Stream,
+    wire: Wire,
     lender: Lender,
     peer: TcpStream,
 }
@@ -27,19 +27,21 @@ impl Pair {
         PAGES_PER_SHARD.store(PAGES, Relaxed);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         SockRef::from(&listener).set_recv_buffer_size(16 * KIB).unwrap();
-        let stream = Stream::from(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
-        SockRef::from(&stream).set_send_buffer_size(200 * KIB).unwrap();
-        notified::allow(stream.socket()).unwrap();
+        let wire = Wire::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+        SockRef::from(wire.socket()).set_send_buffer_size(200 * KIB).unwrap();
+        notified::allow(wire.socket()).unwrap();
         let lender =
-            Lender::resume(stream.socket(), Some(History { path: Path::Notified, local_peer: None, next_number: 0 }));
-        Self { stream, lender, peer: listener.accept().unwrap().0 }
+            Lender::resume(wire.socket(), Some(History { path: Path::Notified, local_peer: None, next_number: 0 }));
+        Self { wire, lender, peer: listener.accept().unwrap().0 }
     }
 
     /// One call, which the peer cannot take all of. Gives the piece and the length that was sent.
     fn send_a_piece(&mut self) -> (Bytes, usize) {
         let piece = Bytes::from(vec![7; 256 * KIB]);
         let output = Output::of_frame(vec![piece.clone()]).unwrap();
-        let send = |cx: &mut std::task::Context<'_>| self.stream.poll(cx, |wire| self.lender.send(wire, &output, &[]));
+        let send = |cx: &mut std::task::Context<'_>| {
+            pending_if_blocked(self.lender.send(&self.wire, cx.waker(), &output, &[]))
+        };
         (piece, with_sockets(std::future::poll_fn(send)).unwrap())
     }
 }
@@ -72,8 +74,8 @@ fn a_piece_is_kept_until_its_notification_and_a_copy_by_the_kernel_changes_the_p
 fn a_closed_connection_keeps_its_pieces_while_its_peer_reads_on() {
     let mut pair = Pair::new();
     let (piece, sent) = pair.send_a_piece();
-    let Pair { stream, lender, mut peer } = pair;
-    drop((stream, lender));
+    let Pair { wire, lender, mut peer } = pair;
+    drop((wire, lender));
     settle_all(Instant::now());
     assert!(!piece.is_unique());
     assert_eq!(peer.read_to_end(&mut Vec::new()).unwrap(), sent);
@@ -84,8 +86,8 @@ fn a_closed_connection_keeps_its_pieces_while_its_peer_reads_on() {
 fn a_closed_connection_whose_peer_does_not_read_is_reset() {
     let mut pair = Pair::new();
     let (piece, _) = pair.send_a_piece();
-    let Pair { stream, lender, mut peer } = pair;
-    drop((stream, lender));
+    let Pair { wire, lender, mut peer } = pair;
+    drop((wire, lender));
     settle_until_back(&piece, Instant::now() + LAST_READ_TIME);
     assert_eq!(peer.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
 }
@@ -102,7 +104,7 @@ fn a_peer_that_dies_gives_back_its_pieces() {
 fn notifications_free_only_their_own_sends_in_any_order_and_past_the_last_number() {
     let pair = Pair::new();
     let history = History { path: Path::Notified, local_peer: None, next_number: u32::MAX - 1 };
-    let account = Account::open(pair.stream.socket().clone(), history);
+    let account = Account::open(pair.wire.socket().clone(), history);
     let (mut account, pieces) = (account.borrow_mut(), [(); 4].map(|()| Bytes::from(vec![0; 8])));
     pieces.iter().for_each(|piece| account.note_lent(Size { len: 8, lent_len: 8, pages: 4 }, vec![piece.clone()]));
     assert_eq!(account.spare_pages(), 0);

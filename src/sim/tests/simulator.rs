@@ -5,9 +5,8 @@ use std::path::Path;
 
 use futures_util::future::{join, join_all};
 
-use crate::env::{Disk, File, Signal};
+use crate::env::{Disk, File, Frozen, Signal};
 use crate::sim::contents::Luck;
-use crate::sim::disk::Blocks;
 use crate::sim::drive::Drive;
 use crate::sim::executor::{Executor, Sim};
 
@@ -27,7 +26,7 @@ fn outcomes<T: Ord>(drive: &Drive, look: impl Fn(&Drive) -> T) -> BTreeSet<T> {
     (0..500).map(outcome).collect()
 }
 
-fn block(sim: &Sim, byte: u8) -> Blocks {
+fn block(sim: &Sim, byte: u8) -> Frozen {
     sim.freeze(vec![byte; 4096])
 }
 

@@ -77,7 +77,7 @@ impl<E: Env> Journal<E> {
     }
 
     /// The commit's buffer also becomes the logs' copy of their batches, unless they are few.
-    fn build(&self, Commit { runs, noted }: &mut Commit, batches_len: usize) -> E::Frozen {
+    fn build(&self, Commit { runs, noted }: &mut Commit, batches_len: usize) -> Frozen {
         let cx = &self.cx;
         let note_count = self.notes.len().min(cx.tuning.bulk_bytes / (ENTRY_LEN + DIGEST_LEN));
         // A journal has the version of the level at which its run began.

@@ -53,7 +53,7 @@ impl<E: Env> Ring<E> {
     }
 
     /// Returns once the commit, which holds `batches_len` bytes of batches, is synced.
-    pub async fn write(self: &Rc<Self>, commit: &E::Frozen, batches_len: usize) -> Result<(), StorageError> {
+    pub async fn write(self: &Rc<Self>, commit: &Frozen, batches_len: usize) -> Result<(), StorageError> {
         let (cx, len) = (&self.cx, commit.bytes().len() as u64);
         let position = self.claim(len).await;
         let write = async || {

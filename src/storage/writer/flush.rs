@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tracing::trace;
 
 use super::Writer;
-use crate::env::{BLOCK, Buffer, Env, File, Frozen, Priority, align_down, align_up};
+use crate::env::{BLOCK, Buffer, Env, File, Priority, align_down, align_up};
 use crate::storage::layout::LOG;
 use crate::storage::log::{Flush, Written};
 use crate::storage::segment::Place;
@@ -85,7 +85,7 @@ impl<E: Env> Writer<E> {
         buffer.put(&head);
         log.tail_mut().copy_out(&run, &mut buffer);
         let blocks = self.cx.env.freeze(buffer);
-        let bytes = blocks.bytes();
+        let bytes = blocks.bytes().clone();
         log.tail_mut().restage(&run, bytes.slice(data.clone()));
 
         trace!(position, direct = run.has_fresh(), for_checkpoint = Some(span.place) < log.flush_target(), "flush");

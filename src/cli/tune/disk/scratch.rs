@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -27,10 +26,7 @@ impl Scratch {
         check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) })
             .with_context(|| format!("the file system of {shown} refuses direct I/O: use XFS or ext4"))?;
 
-        let mut stats = MaybeUninit::<libc::statfs>::uninit();
-        // SAFETY: the descriptor is open, and the struct is read only after the call has filled it.
-        let stats =
-            unsafe { check(libc::fstatfs(file.as_raw_fd(), stats.as_mut_ptr())).map(|()| stats.assume_init()) }?;
+        let stats = crate::runtime::file_system_of(&file)?;
         // A running broker must not find its disk full.
         let free = stats.f_bavail.saturating_mul(stats.f_bsize as u64);
         ensure!(size <= free / 2, "{shown} has {} MiB free: give a --size of at most half that", free >> 20);
