@@ -169,9 +169,8 @@ fn admin_listener(values: &Values, report: &mut Report) -> Option<Address> {
 
 fn lost_log_dirs(values: &Values, report: &mut Report) -> Vec<Id> {
     let ids: Result<_, _> = values.list("log.dirs.lost").into_iter().map(str::parse).collect();
-    values
-        .accept("log.dirs.lost", ids.map_err(|why| format!("{why}, as start-up prints it")), report)
-        .unwrap_or_default()
+    let ids = ids.map_err(|why| format!("{why}, as start-up prints it"));
+    values.accept("log.dirs.lost", ids, report).unwrap_or_default()
 }
 
 fn log_dirs(values: &Values, report: &mut Report) -> Vec<PathBuf> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use super::broker::BrokerConfig;
 use super::kind::{Kind, items};
@@ -101,7 +102,8 @@ pub struct TopicConfig {
 
 impl Default for TopicConfig {
     fn default() -> Self {
-        Values::default().topic_config(&BTreeMap::new())
+        static DEFAULT: LazyLock<TopicConfig> = LazyLock::new(|| Values::default().topic_config(&BTreeMap::new()));
+        DEFAULT.clone()
     }
 }
 

@@ -375,7 +375,7 @@ proptest! {
         key in proptest::sample::select(TABLE.broker.values().filter(|s| s.status == Status::Works).map(|s| s.name).collect::<Vec<_>>()),
         value in r"([-0-9,:@=/\[\]\\ u\n\x1b\u{202e}é]|PLAINTEXT://){0,12}",
     ) {
-        let said = attempt(&format!("{key}={value}"), &[]).map_or_else(|error| error, |loaded| loaded.warnings.concat());
+        let said = attempt(&format!("{key}={value}"), &[]).map_or_else(|error| error, |it| it.warnings.concat());
         assert!(!said.contains(['\x1b', '\u{202e}']), "{said:?}");
     }
 }
