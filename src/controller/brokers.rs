@@ -148,7 +148,7 @@ pub fn fence(mut draft: Draft, run: BrokerRun, cause: FenceCause) -> Result<Deci
     Ok(draft.finish(Outcome::Done))
 }
 
-/// Takes `step` once for each of the replicas that a broker has reported.
+/// Calls `step` once for each of the replicas that a broker has reported.
 pub fn each_replica(
     mut draft: Draft,
     run: BrokerRun,

@@ -33,7 +33,7 @@ stored_enum! {
         6 => AlterIsr { leader: BrokerRun, changes: Vec<IsrChange> },
         /// `None` is the periodic rebalance of all partitions, whose outcome is `Done`.
         7 => ElectPreferred(ids: Option<Vec<PartitionId>>),
-        /// The active controller turns this into `ElectUnclean`, by asking the replicas. `None` is all without a leader.
+        /// The active controller asks the replicas, and makes it `ElectUnclean`. `None` is all without a leader.
         8 => AskUnclean(ids: Option<Vec<PartitionId>>),
         9 => ElectUnclean(elections: Vec<UncleanElection>),
         10 => CreateTopic(topic: NewTopic),
@@ -65,7 +65,7 @@ stored_enum! {
         30 => RemoveAcls(filter: Filter),
         31 => Forwarded(forwarded: Forwarded),
         32 => Finalize(request: Finalize),
-        /// They acknowledged from memory, and their broker did not stop cleanly. It comes before a run's first `Unfence`.
+        /// They acknowledged from memory, and their broker stopped uncleanly. It comes before a run's first `Unfence`.
         33 => ReplicasUnsynced { broker: BrokerRun, ids: Vec<PartitionId> },
         /// Among the replicas that were last eligible, once no other is.
         34 => ElectLongest(elections: Vec<UncleanElection>),

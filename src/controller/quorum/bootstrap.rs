@@ -148,7 +148,7 @@ impl<E: Env> Quorum<E> {
         if applied.membership.is_sound() && self.node.borrow_mut().raft.restore(applied.for_raft()) {
             info!("all {} voters are new, and found cluster {}", handshakes.len(), applied.image.identity.cluster_id);
             self.writer.install(applied);
-            self.hurry();
+            self.campaign_if_leaderless();
         }
     }
 }

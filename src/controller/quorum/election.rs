@@ -67,7 +67,7 @@ impl<E: Env> Quorum<E> {
             if self.env.now() >= timer.campaign_at.get() {
                 self.campaign();
             }
-            self.pump();
+            self.process_ready();
         }
     }
 
@@ -75,7 +75,7 @@ impl<E: Env> Quorum<E> {
     async fn campaign_alone(&self) {
         self.changed.until(|| self.applied() >= self.node.borrow().raft.raft_log.committed).await;
         self.campaign();
-        self.pump();
+        self.process_ready();
     }
 
     /// Heartbeats need no disk, so nothing else would replace a leader that can commit nothing.
@@ -124,7 +124,7 @@ impl<E: Env> Quorum<E> {
     }
 
     /// An election may succeed now, if there is no leader.
-    pub(super) fn hurry(&self) {
+    pub(super) fn campaign_if_leaderless(&self) {
         if self.node.borrow().raft.leader_id == raft::INVALID_ID {
             self.timer.campaigns.set(0);
             self.campaign_in(FIRST_PAUSE, FIRST_PAUSE);
@@ -133,7 +133,7 @@ impl<E: Env> Quorum<E> {
 
     /// Before Raft takes a request for a pre-vote. Two voters that granted each other's would split the vote, and one
     /// whose log is too short cannot win. So the better placed goes on, and soon.
-    pub(super) fn meet_rival(&self, request: &Message) {
+    pub(super) fn on_rival_pre_vote(&self, request: &Message) {
         let mut node = self.node.borrow_mut();
         let raft = &mut node.raft;
         if raft.state != StateRole::PreCandidate || request.term <= raft.term {
@@ -183,8 +183,8 @@ impl<E: Env> Quorum<E> {
     pub(super) fn note_dead(&self, voter: NodeId) {
         if self.leader() == Some(voter) {
             self.node.borrow_mut().raft.leader_id = raft::INVALID_ID;
-            self.hurry();
-            self.pump();
+            self.campaign_if_leaderless();
+            self.process_ready();
         }
     }
 
@@ -194,7 +194,7 @@ impl<E: Env> Quorum<E> {
         self.changed.notify();
         let Some(successor) = self.successor() else { return };
         self.node.borrow_mut().transfer_leader(successor);
-        self.pump();
+        self.process_ready();
         let is_replaced = || self.leader().is_some_and(|leader| leader != self.settings.node);
         timeout(&self.env, self.settings.election_timeout, self.changed.until(is_replaced)).await;
     }

@@ -25,7 +25,7 @@ use crate::types::{Level, NodeId};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const REDIAL: Backoff = Backoff::new(SHORTEST_PAUSE, Duration::from_millis(250));
 /// A controller that is not expected is dialled for this long after its link has ended.
-const GUEST_TIME: Duration = Duration::from_secs(10);
+const UNEXPECTED_PEER_TIME: Duration = Duration::from_secs(10);
 /// Raft sends again what is dropped.
 const MAX_QUEUED_MESSAGES: usize = 256;
 /// A larger frame is decoded on an ordinary thread.
@@ -72,7 +72,9 @@ impl<E: Env> Quorum<E> {
 
     pub(super) async fn keep_linked(self: Rc<Self>, node: NodeId, peer: Rc<Peer>) {
         let (mut backoff, mut attempt, mut last_good) = (REDIAL, 0, None);
-        while !self.has_failed() && (self.is_expected(node) || self.env.now() < peer.unlinked_at.get() + GUEST_TIME) {
+        while !self.has_failed()
+            && (self.is_expected(node) || self.env.now() < peer.unlinked_at.get() + UNEXPECTED_PEER_TIME)
+        {
             let (calls, addresses) = (peer.calls.get(), self.addresses_of(node, &peer));
             let Some(address) = addresses.get(attempt % addresses.len().max(1)) else { break };
             let Err(error) = self.until_failure().or(self.run_link(node, address, &peer)).await;
@@ -117,7 +119,9 @@ impl<E: Env> Quorum<E> {
         })?;
         self.with_timeout(peer::send(&link, &self.handshake())).await?;
         let handshake: Handshake = self.with_timeout(peer::receive(&link)).await?;
-        self.judge(node, address, peer, &handshake).inspect_err(|why| peer.complain(why)).map_err(io::Error::other)?;
+        self.check_handshake(node, address, peer, &handshake)
+            .inspect_err(|why| peer.complain(why))
+            .map_err(io::Error::other)?;
         if self.applied() == 0 && !handshake.is_member && handshake.initial_voters.is_empty() {
             return Err(io::Error::other("it does not know yet with whom it would found a cluster"));
         }
@@ -125,7 +129,7 @@ impl<E: Env> Quorum<E> {
             self.with_timeout(peer::send(&link, &self.known_position(handshake.voter))).await?;
             self.with_timeout(peer::send(&link, &self.settings.properties_id)).await?;
         }
-        self.meet_those_named_by(&handshake);
+        self.add_peers_named_by(&handshake);
         let id = raft_id(&handshake.voter);
         peer.handshake.replace(Some(handshake));
         peer.level.set(level);
@@ -137,9 +141,9 @@ impl<E: Env> Quorum<E> {
             node.ping();
         }
         self.changed.notify();
-        self.hurry();
+        self.campaign_if_leaderless();
         self.bootstrap_if_all_have_met();
-        self.pump();
+        self.process_ready();
         let signs_of_life = async {
             loop {
                 self.with_timeout(link.receive()).await?;
@@ -148,7 +152,13 @@ impl<E: Env> Quorum<E> {
         self.send_messages(&link, peer).or(signs_of_life).await
     }
 
-    fn judge(&self, expected: NodeId, address: &Address, peer: &Peer, theirs: &Handshake) -> Result<(), String> {
+    fn check_handshake(
+        &self,
+        expected: NodeId,
+        address: &Address,
+        peer: &Peer,
+        theirs: &Handshake,
+    ) -> Result<(), String> {
         let Voter { node, directory } = theirs.voter;
         if node != expected {
             let (expected, node) = (expected.0, node.0);
@@ -189,7 +199,7 @@ impl<E: Env> Quorum<E> {
             link.send(vec![frame.into()]).await?;
             if is_snapshot {
                 self.node.borrow_mut().report_snapshot(to, SnapshotStatus::Finish);
-                self.pump();
+                self.process_ready();
             }
         }
     }
@@ -207,7 +217,7 @@ impl<E: Env> Quorum<E> {
         if is_of_this_cluster && self.linked().iter().any(is_rival) {
             return Err(io::Error::other("another process with its node id is linked"));
         }
-        let peer = is_of_this_cluster.then(|| self.meet(theirs.voter.node, theirs.address.as_ref())).flatten();
+        let peer = is_of_this_cluster.then(|| self.add_peer(theirs.voter.node, theirs.address.as_ref())).flatten();
         // It comes before the answer, which promises that no earlier link will be heeded.
         let call = peer.as_deref().map(|peer| (peer, peer.calls.replace(peer.calls.get() + 1) + 1));
         // A stranger is answered too, so that it can say what is wrong.
@@ -248,7 +258,7 @@ impl<E: Env> Quorum<E> {
             peer.heard.set(Some((from, self.env.now())));
             (message.from, message.to) = (raft_id(&from), raft_id(&self.own.get()));
             self.step(message, snapshot).map_err(io::Error::other)?;
-            self.pump();
+            self.process_ready();
         }
     }
 
@@ -281,7 +291,7 @@ impl<E: Env> Quorum<E> {
             _ if ours.is_some() && ours != snapshot.as_ref().map(|theirs| theirs.image.identity.incarnation) => {
                 return Err("its snapshot is of another cluster".into());
             }
-            MessageType::MsgRequestPreVote => self.meet_rival(&message),
+            MessageType::MsgRequestPreVote => self.on_rival_pre_vote(&message),
             _ => {}
         }
         // It refuses only the answers of nodes that have left the membership.

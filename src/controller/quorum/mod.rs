@@ -84,7 +84,7 @@ pub struct Quorum<E: Env> {
     own: Cell<Voter>,
     /// Its log has gone back, and it has yet to take a new identity.
     is_outdated: Cell<bool>,
-    /// `pump` follows every change.
+    /// `process_ready` follows every change.
     node: RefCell<RawNode<Memory>>,
     peers: RefCell<BTreeMap<NodeId, Rc<Peer>>>,
     /// Who has answered at each bootstrap server.
@@ -123,12 +123,12 @@ impl<E: Env> Quorum<E> {
             changed: Signal::default(),
         });
         quorum.env.spawn(Priority::Control, quorum.clone().write_until_failure(wal));
-        quorum.meet_the_known();
+        quorum.add_expected_peers();
         quorum.env.spawn(Priority::Control, quorum.clone().keep_time());
         for server in &quorum.settings.bootstrap_servers {
             quorum.env.spawn(Priority::Control, quorum.clone().keep_introduced(server.clone()));
         }
-        quorum.pump();
+        quorum.process_ready();
         Ok(quorum)
     }
 
@@ -187,11 +187,11 @@ impl<E: Env> Quorum<E> {
         if self.node.borrow_mut().propose(Vec::new(), records.to_bytes()).is_err() {
             // The lead is being handed over. Should that fail, only a new term brings a controller back.
             election::step_down(&mut self.node.borrow_mut().raft);
-            self.pump();
+            self.process_ready();
             return Err(Deposed);
         }
         let index = self.node.borrow().raft.raft_log.last_index();
-        self.pump();
+        self.process_ready();
         self.changed.until(|| !is_active() || self.applied() >= index).await;
         if is_active() { Ok(()) } else { Err(Deposed) }
     }

@@ -98,7 +98,7 @@ impl<E: Env> Quorum<E> {
         [(self.settings.node, Some(self.settings.max_level))].into_iter().chain(linked).chain(absent).collect()
     }
 
-    pub(super) fn meet(self: &Rc<Self>, node: NodeId, announced: Option<&Address>) -> Option<Rc<Peer>> {
+    pub(super) fn add_peer(self: &Rc<Self>, node: NodeId, announced: Option<&Address>) -> Option<Rc<Peer>> {
         let announced = announced.filter(|address| address.can_be_dialled());
         let has_room = || announced.is_some() && self.peers.borrow().len() < MAX_PEERS;
         if node != self.settings.node && self.peer(node).is_none() && (self.is_expected(node) || has_room()) {
@@ -112,10 +112,10 @@ impl<E: Env> Quorum<E> {
             .inspect(|peer| announced.into_iter().for_each(|at| drop(peer.announced.replace(Some(at.clone())))))
     }
 
-    pub(super) fn meet_the_known(self: &Rc<Self>) {
+    pub(super) fn add_expected_peers(self: &Rc<Self>) {
         let listed = self.settings.voters.iter().map(|voter| voter.node);
         for node in listed.chain(self.image().controllers.keys().copied()).filter(|&node| self.is_expected(node)) {
-            self.meet(node, None);
+            self.add_peer(node, None);
         }
     }
 
@@ -166,15 +166,15 @@ impl<E: Env> Quorum<E> {
             return Err(io::Error::other("it has this node's id"));
         }
         self.introduced.borrow_mut().insert(server.clone(), theirs.voter.node);
-        self.meet(theirs.voter.node, theirs.address.as_ref().or(Some(server)));
-        self.meet_those_named_by(&theirs);
+        self.add_peer(theirs.voter.node, theirs.address.as_ref().or(Some(server)));
+        self.add_peers_named_by(&theirs);
         Ok(())
     }
 
     /// A newcomer must reach the leader, which need not be among its bootstrap servers.
-    pub(super) fn meet_those_named_by(self: &Rc<Self>, theirs: &Handshake) {
+    pub(super) fn add_peers_named_by(self: &Rc<Self>, theirs: &Handshake) {
         for (node, address) in theirs.known_voters.iter().filter(|(node, _)| self.peer(*node).is_none()) {
-            self.meet(*node, Some(address));
+            self.add_peer(*node, Some(address));
         }
     }
 

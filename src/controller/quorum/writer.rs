@@ -84,7 +84,7 @@ impl Writer {
 
 impl<E: Env> Quorum<E> {
     /// Takes all that Raft has for us.
-    pub(super) fn pump(&self) {
+    pub(super) fn process_ready(&self) {
         let mut node = self.node.borrow_mut();
         if !node.has_ready() || !self.takes_part() {
             return;
@@ -131,8 +131,8 @@ impl<E: Env> Quorum<E> {
                 return self.fail(unsupported(self.level(), self.settings.max_level));
             }
             writer.busy_since.set(None);
-            self.meet_the_known();
-            self.pump();
+            self.add_expected_peers();
+            self.process_ready();
             self.changed.notify();
         }
     }

@@ -136,14 +136,14 @@ impl<E: Env> Term<E> {
         }
         match command {
             Command::Finalize(finalize) if finalize.level > image.level => {
-                self.objection_to(finalize.level, image).map_or(Ok(()), |why| Err(finalize.refused(&why)))
+                self.why_unsupported(finalize.level, image).map_or(Ok(()), |why| Err(finalize.refused(&why)))
             }
             _ => Ok(()),
         }
     }
 
     /// Only live links say what the nodes support: one that is down may come back as any release.
-    fn objection_to(&self, level: Level, image: &Image) -> Option<String> {
+    fn why_unsupported(&self, level: Level, image: &Image) -> Option<String> {
         let brokers =
             image.brokers.values().map(|it| ("Broker", it.id, self.session(it.id, it.run).map(|it| it.level)));
         let controllers = self.quorum.levels().into_iter().map(|(node, level)| ("Controller", node, level));

@@ -88,7 +88,7 @@ impl Caller {
     }
 }
 
-fn breach(what: &str) -> io::Error {
+fn protocol_error(what: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, what)
 }
 
@@ -100,7 +100,7 @@ impl<E: Env> Term<E> {
         let controller = Some(self.config.node_id);
         peer::send(link, &ToBroker::Welcome { controller, cluster_id, incarnation, applied, min_isr }).await?;
         let ToController::Open { run, holds } = self.receive(link).await? else {
-            return Err(breach("it was never opened"));
+            return Err(protocol_error("it was never opened"));
         };
         if self.is_over.get() || self.sessions.borrow().len() >= MAX_SESSIONS || holds > Some(self.quorum.applied()) {
             return Err(io::Error::other("this controller cannot serve it"));
@@ -144,7 +144,7 @@ impl<E: Env> Term<E> {
                 }
                 ToController::Command { number, command } => {
                     if session.unanswered.replace(session.unanswered.get() + 1) >= 2 * COMMANDS_IN_FLIGHT {
-                        return Err(breach("it has too many commands in flight"));
+                        return Err(protocol_error("it has too many commands in flight"));
                     }
                     self.take_command(command, Caller { session: session.clone(), number, principal: None });
                 }
@@ -152,7 +152,7 @@ impl<E: Env> Term<E> {
                     self.log_end_queries.note_answer(question, (node, run), ends);
                     self.changed.notify();
                 }
-                ToController::Open { .. } => return Err(breach("it was opened twice")),
+                ToController::Open { .. } => return Err(protocol_error("it was opened twice")),
             }
         }
     }

@@ -98,7 +98,7 @@ impl<E: Env> Term<E> {
         self.log_end_queries.question.set(self.log_end_queries.question.get() + 1);
         let ids_at = |places: &[usize]| places.iter().map(|&place| elections[place].id).collect();
         let all_have_answered = || {
-            let awaited = places_of.iter().filter(|&(&node, places)| self.pursue(node, || ids_at(places)));
+            let awaited = places_of.iter().filter(|&(&node, places)| self.awaits_answer_from(node, || ids_at(places)));
             awaited.count() == 0
         };
         self.changed.until(all_have_answered).await;
@@ -114,7 +114,7 @@ impl<E: Env> Term<E> {
     }
 
     /// Whether `node` is active and has yet to answer. It is asked once on each session that it opens.
-    fn pursue(&self, node: NodeId, ids: impl FnOnce() -> Vec<PartitionId>) -> bool {
+    fn awaits_answer_from(&self, node: NodeId, ids: impl FnOnce() -> Vec<PartitionId>) -> bool {
         let image = self.quorum.image();
         let Some(broker) = image.active_epoch(node).and(image.brokers.get(&node)) else { return false };
         let mut asked = self.log_end_queries.asked.borrow_mut();

@@ -15,7 +15,7 @@ use crate::env::{Env, Promise, timeout};
 use crate::metadata::{Controller, QuorumRole};
 use crate::types::{ErrorCode, Id, NodeId};
 
-const PATIENCE: Duration = Duration::from_secs(25);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(25);
 
 type Verdict = Result<(), Rejection>;
 
@@ -113,6 +113,6 @@ impl<E: Env> Term<E> {
         async { verdict.wait().await.clone() }.or(deposed).await?;
         let is_done = || self.quorum.voter_of(node).is_none() == is_removal;
         let late = || Rejection::new(ErrorCode::RequestTimedOut, "The change is recorded, and has yet to take effect.");
-        timeout(&self.env, PATIENCE, self.quorum.changed().until(is_done)).await.ok_or_else(late)
+        timeout(&self.env, CHANGE_TIMEOUT, self.quorum.changed().until(is_done)).await.ok_or_else(late)
     }
 }

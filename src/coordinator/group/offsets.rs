@@ -41,7 +41,7 @@ impl Group {
     pub(super) fn commit(&mut self, cx: &mut Context, request: &OffsetCommitRequest, version: i16) -> Answer {
         self.check_committer(cx, request, version)?;
         self.check_keys_fit()?;
-        let (records, topics) = self.judge_offsets(cx, request);
+        let (records, topics) = self.check_offsets(cx, request);
         cx.write(&self.id, &records).map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
         self.replay_all(cx, records);
         Ok(Response::Committed(topics))
@@ -54,7 +54,7 @@ impl Group {
     }
 
     /// The records of the offsets that can be taken, and the answer for each.
-    pub(super) fn judge_offsets<'a>(
+    pub(super) fn check_offsets<'a>(
         &self,
         cx: &Context,
         request: &'a OffsetCommitRequest,

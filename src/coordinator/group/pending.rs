@@ -114,7 +114,7 @@ impl Groups {
         let proposed = self.with_group(&request.group_id, |group, cx| {
             group.check_producer(cx, request)?;
             group.check_keys_fit()?;
-            let (records, topics) = group.judge_offsets(cx, request);
+            let (records, topics) = group.check_offsets(cx, request);
             let bytes = records.iter().map(|record| match record {
                 Record::Offset(topic, _, Some(value)) => weights::of_pending_offset(topic, &value.metadata),
                 _ => 0,

@@ -68,11 +68,11 @@ impl Consumer {
             return check_room(cx, self.members.len()).map(|()| id_required(&id));
         }
 
-        self.enrol(cx, &id, replaced.as_ref(), joiner.to_profile(&subscription))?;
+        self.store_member(cx, &id, replaced.as_ref(), joiner.to_profile(&subscription))?;
         let group = self.id.clone();
         let member = self.admitted(&id);
         member.renew(cx, &group);
-        member.hurry(cx);
+        member.start_rebalance_timer(cx);
         self.refresh_targets(cx)?;
         self.reconcile(cx, &id, Some(&resolve(&subscription.owned, &cx.image)))?;
         let response = JoinGroupResponse::default()
@@ -137,7 +137,7 @@ impl Consumer {
             return Ok(Response::Done);
         }
         if member.must_act_by.is_none() {
-            self.admitted(id).hurry(cx);
+            self.admitted(id).start_rebalance_timer(cx);
         }
         Err(ErrorCode::RebalanceInProgress.into())
     }

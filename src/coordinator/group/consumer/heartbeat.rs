@@ -62,7 +62,7 @@ impl Consumer {
         let (id, replaced) = self.identify(cx, request, owned.as_ref())?;
         let before = self.members.get(replaced.as_ref().unwrap_or(&id)).filter(|_| request.member_epoch != JOIN);
         let profile = updated(before.map_or_else(Profile::default, |m| Profile::clone(&m.profile)), request, client);
-        self.enrol(cx, &id, replaced.as_ref(), profile)?;
+        self.store_member(cx, &id, replaced.as_ref(), profile)?;
         let group = self.id.clone();
         self.admitted(&id).renew(cx, &group);
 
@@ -73,7 +73,7 @@ impl Consumer {
         let is_busy = is_behind || self.assigning.or(self.matching).is_some();
         let member = self.admitted(&id);
         match member.current.progress {
-            Progress::Revoking if has_moved => member.hurry(cx),
+            Progress::Revoking if has_moved => member.start_rebalance_timer(cx),
             Progress::Revoking => {}
             _ => member.must_act_by = None,
         }

@@ -26,7 +26,7 @@ impl Member {
         self.expires = cx.deadline(if is_planted(Fault::MembersNeverExpire) { i32::MAX } else { timeout_ms });
     }
 
-    pub(super) fn hurry(&mut self, cx: &mut Context) {
+    pub(super) fn start_rebalance_timer(&mut self, cx: &mut Context) {
         self.must_act_by = Some(cx.deadline(self.profile.rebalance_timeout_ms));
     }
 
@@ -50,7 +50,7 @@ impl Consumer {
     }
 
     /// Stores what a member says of itself. A static one may take the place, and the partitions, of `replaced`.
-    pub(super) fn enrol(
+    pub(super) fn store_member(
         &mut self,
         cx: &mut Context,
         id: &Name,
@@ -124,7 +124,7 @@ impl Consumer {
         for member in self.members.values_mut() {
             member.renew(cx, &self.id);
             if member.current.progress == Progress::Revoking {
-                member.hurry(cx);
+                member.start_rebalance_timer(cx);
             }
         }
     }
