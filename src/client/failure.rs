@@ -1,7 +1,5 @@
 //! The ways in which a request fails, told apart so that callers can retry or choose an exit code.
 
-use std::fmt;
-
 use anyhow::Result;
 
 use crate::types::ErrorCode;
@@ -20,19 +18,10 @@ pub enum Unreachable {
 pub struct Silent;
 
 #[derive(Debug, thiserror::Error)]
+#[error("{code} (error {}){}{message}", code.code(), if message.is_empty() { "" } else { ": " })]
 pub struct Refused {
     code: ErrorCode,
-    message: Option<String>,
-}
-
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (error {})", self.code, self.code.code())?;
-        match self.message.as_deref() {
-            None | Some("") => Ok(()),
-            Some(message) => write!(f, ": {message}"),
-        }
-    }
+    message: String,
 }
 
 /// Fails with a `Refused` unless `code` is 0.
@@ -41,7 +30,7 @@ pub fn accepted(code: i16, message: Option<&str>) -> Result<()> {
 }
 
 pub fn refused(code: ErrorCode, message: Option<&str>) -> anyhow::Error {
-    Refused { code, message: message.map(str::to_owned) }.into()
+    Refused { code, message: message.unwrap_or_default().to_owned() }.into()
 }
 
 pub fn code_of(error: &anyhow::Error) -> Option<ErrorCode> {

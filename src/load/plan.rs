@@ -51,7 +51,7 @@ struct Route {
 
 pub fn produce(args: &Produce) -> Result<Plan> {
     let (topic, ends) = topic_to_write(args)?;
-    let routes = shared_routes(&topic, args.common.connections.into());
+    let routes = routes(&topic, args.common.connections, rotations);
     let connections = routes.len();
     let writers = writers(args, &topic, &distribute(routes, args.common.threads.into()))?;
     let workers = writers.into_iter().map(|writers| Worker::new(Some(writers), None)).collect::<Result<_>>()?;
@@ -74,7 +74,7 @@ pub fn consume(args: &Consume) -> Result<Plan> {
         passes: args.passes,
         catches_up: args.catch_up,
     });
-    let routes = exclusive_routes(&topic, args.common.connections.into());
+    let routes = routes(&topic, args.common.connections, distribute);
     let (connections, limit) = (routes.len(), Arc::new(Limit::new(&args.volume, args.common.duration)));
     let worker = |routes: &Vec<Route>| {
         let consumers = consumers(routes, args.in_flight.into(), &fetching, driver)?;
@@ -98,7 +98,7 @@ pub fn end_to_end(args: &Produce) -> Result<Plan> {
         passes: 1,
         catches_up: false,
     });
-    let routes = exclusive_routes(&topic, args.common.connections.into());
+    let routes = routes(&topic, args.common.connections, distribute);
     let (connections, threads) = (2 * routes.len(), distribute(routes, args.common.threads.into()));
     let worker = |(writers, routes): (Writers, &Vec<Route>)| {
         // One fetch in flight, because a waiting fetch would hold up those behind it.
@@ -174,27 +174,19 @@ pub fn common_version<'a, R: Request>(
     addresses.try_fold(i16::MAX, lower)
 }
 
-/// Every connection goes round all of its leader's partitions, as separate producers would, each from its own start.
-fn shared_routes(topic: &Topic, connections: usize) -> Vec<Route> {
-    let mut routes = Vec::new();
-    for (address, led) in &topic.leaders {
-        for connection in 0..connections {
-            let mut partitions = led.clone();
-            partitions.rotate_left(connection * led.len() / connections);
-            routes.push(Route { address: address.clone(), partitions });
-        }
-    }
-    routes
+/// `split` gives the partitions of each of the connections to one leader.
+fn routes(topic: &Topic, connections: u16, split: fn(Vec<i32>, usize) -> Vec<Vec<i32>>) -> Vec<Route> {
+    let to_leader = |(address, led): (&String, &Vec<i32>)| {
+        let parts = split(led.clone(), connections.into()).into_iter();
+        Vec::from_iter(parts.map(|partitions| Route { address: address.clone(), partitions }))
+    };
+    topic.leaders.iter().flat_map(to_leader).collect()
 }
 
-/// Every partition goes to one connection.
-fn exclusive_routes(topic: &Topic, connections: usize) -> Vec<Route> {
-    let mut routes = Vec::new();
-    for (address, led) in &topic.leaders {
-        let parts = distribute(led.clone(), connections);
-        routes.extend(parts.into_iter().map(|partitions| Route { address: address.clone(), partitions }));
-    }
-    routes
+/// Every connection goes round all of the partitions, as separate producers would, each from its own start.
+fn rotations(partitions: Vec<i32>, connections: usize) -> Vec<Vec<i32>> {
+    let starts = (0..connections).map(|connection| connection * partitions.len() / connections);
+    starts.map(|start| [&partitions[start..], &partitions[..start]].concat()).collect()
 }
 
 /// Round robin, into at most `parts` parts, none of them empty.
