@@ -270,7 +270,8 @@ impl<E: Env> Partition<E> {
                 cx.emit(Effect::Disk(DiskEffect::Repair));
             }
             Step::CopyDamaged => {
-                warn!(target: LOG_TARGET, "copying the damaged partition {} from its leader", cx.cluster.name_of(self.log.id));
+                let name = cx.cluster.name_of(self.log.id);
+                warn!(target: LOG_TARGET, "copying the damaged partition {name} from its leader");
                 self.truncate(Truncation::ALL, None, cx);
             }
             Step::CopyCompacted => {
@@ -460,7 +461,10 @@ impl<E: Env> Partition<E> {
         if mismatch != LogMismatch::FollowerIsLonger {
             let (name, from, to) = (cx.cluster.name_of(self.log.id), check.shared.offset, check.committed);
             let node = follower.node.0;
-            warn!(target: LOG_TARGET, "this leader of {name} lacks the offsets {from} to {to}, which broker {node} has as committed");
+            warn!(
+                target: LOG_TARGET,
+                "this leader of {name} lacks the offsets {from} to {to}, which broker {node} has as committed"
+            );
         } else if cx.cluster.active_epoch(follower.node) != Some(follower.broker_epoch) {
             // It is about to be unfenced, and could not take over before that.
             return false;

@@ -1,4 +1,4 @@
-//! A replica while it leads: takes batches, streams them to its followers, and moves the high watermark by their reports.
+//! A replica while it leads: takes batches, streams them to followers, and moves the high watermark by their reports.
 
 mod isr;
 mod produce;

@@ -93,7 +93,7 @@ impl Subscriber {
         self.owners.iter().any(|owner| self.signals.has_changed(owner.shard))
     }
 
-    /// After a refresh. An owner answers once `missing_bytes` have come at all of them together, or something that ends a
+    /// After a refresh. An owner answers once all together have `missing_bytes`, or something has come that ends a
     /// wait sooner.
     pub fn start_waiting<E: Env>(&mut self, home: &Rc<Shard<E>>, missing_bytes: usize) {
         self.signals.set_missing_bytes(missing_bytes);
