@@ -108,10 +108,9 @@ mod tests {
     use super::Place::*;
     use super::*;
     use crate::types::ErrorCode::*;
-    use crate::types::Id;
 
     fn partition(index: i32) -> PartitionId {
-        PartitionId { topic: Id(uuid::Uuid::nil()), index }
+        PartitionId { index, ..PartitionId::default() }
     }
 
     /// `None` if the batch is sent back.

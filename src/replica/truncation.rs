@@ -64,6 +64,7 @@ impl TruncationCheck {
 
 #[cfg(test)]
 mod tests {
+    use super::LogMismatch::{Conflict, LeaderIsShort};
     use super::*;
 
     const SHARED: LogEnd = LogEnd { epoch: Some(LeaderEpoch(3)), offset: Offset(10) };
@@ -81,17 +82,13 @@ mod tests {
     fn a_short_leader_gives_way_unless_it_may_have_committed_other_records() {
         let counting = LeaderLog { counts_on_follower: true, ..leader(12, 10) };
         let mismatches = [leader(10, 10), counting, leader(10, 11), leader(12, 10)].map(|it| check(15).judge(it));
-        assert_eq!(
-            mismatches,
-            [LogMismatch::LeaderIsShort, LogMismatch::LeaderIsShort, LogMismatch::Conflict, LogMismatch::Conflict]
-                .map(Some)
-        );
+        assert_eq!(mismatches, [LeaderIsShort, LeaderIsShort, Conflict, Conflict].map(Some));
     }
 
     #[test]
     fn a_gap_in_a_compacted_leader_is_no_loss() {
         let compacted = |epoch_start| LeaderLog { is_compacted: true, ..leader(epoch_start, epoch_start) };
-        assert_eq!([30, 10].map(|it| check(15).judge(compacted(it))), [None, Some(LogMismatch::LeaderIsShort)]);
+        assert_eq!([30, 10].map(|it| check(15).judge(compacted(it))), [None, Some(LeaderIsShort)]);
     }
 
     #[test]

@@ -78,6 +78,7 @@ pub struct Mail {
     messages: Vec<(usize, Body)>,
 }
 
+#[derive(Default)]
 pub struct Mailbox {
     peers: Vec<inbox::Sender<Mail>>,
     outboxes: RefCell<Vec<Vec<(usize, Body)>>>,
@@ -89,13 +90,7 @@ pub struct Mailbox {
 impl Mailbox {
     pub fn new(peers: Vec<inbox::Sender<Mail>>) -> Self {
         let outboxes = RefCell::new(peers.iter().map(|_| Vec::new()).collect());
-        Self {
-            peers,
-            outboxes,
-            has_mail: Cell::new(false),
-            mail_waiting: Signal::default(),
-            tickets: Tickets::default(),
-        }
+        Self { peers, outboxes, ..Self::default() }
     }
 }
 

@@ -71,10 +71,8 @@ impl Message for AwaitCommit {
     type Reply = AppendReply;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
-        if shard
-            .update(self.id, |partition, cx| partition.await_commit(self.batch, self.deadline, to.into(), cx))
-            .is_none()
-        {
+        let Self { id, batch, deadline } = self;
+        if shard.update(id, |partition, cx| partition.await_commit(batch, deadline, to.into(), cx)).is_none() {
             shard.reply(to, AppendReply::Done(Err(ErrorCode::NotLeaderOrFollower)));
         }
     }

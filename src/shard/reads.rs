@@ -150,14 +150,11 @@ fn read<E: Env>(shard: &Rc<Shard<E>>, read: Read, to: ReplyTo<Vec<Result<Fetched
             prefetch(shard, &mut reading);
             let read = async {
                 match reading.read.reader.isolation {
-                    Isolation::Uncommitted => {
-                        store.reader.read_for_client(&log, from, limit).await.map(|records| (records, None))
+                    Isolation::Uncommitted => Ok((store.reader.read_for_client(&log, from, limit).await?, None)),
+                    Isolation::Committed => {
+                        let (records, aborted) = store.reader.read_with_aborted(&log, from, limit).await?;
+                        Ok((records, Some(aborted)))
                     }
-                    Isolation::Committed => store
-                        .reader
-                        .read_with_aborted(&log, from, limit)
-                        .await
-                        .map(|(records, aborted)| (records, Some(aborted))),
                 }
             };
             let read = store.unless_stalled(&mut grace, read).await.unwrap_or(Err(Unavailable));

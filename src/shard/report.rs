@@ -8,6 +8,7 @@ use super::Shard;
 use crate::env::Env;
 use crate::metadata::Partition;
 use crate::metrics::{Sheet, families};
+use crate::replica;
 use crate::types::NodeId;
 
 #[derive(Default)]
@@ -69,24 +70,22 @@ async fn report_partitions<E: Env>(shard: &Shard<E>, sheet: &mut Sheet) {
     let (mut largest, mut bytes_by_dir) = (BinaryHeap::new(), BTreeMap::new());
     bytes_by_dir.extend(shard.dirs.stores().iter().map(|store| (store.root.clone(), 0)));
     let [mut replicas, mut offline, mut leaders, mut under_replicated, mut short] = [0_usize; 5];
-    shard
-        .partitions
-        .visit(|partition| {
-            let (log, state, bytes) = (partition.log(), partition.state(), partition.log().size());
-            replicas += 1;
-            offline += usize::from(!log.is_writable());
-            if let Some(leader) = partition.leader() {
-                leaders += 1;
-                under_replicated += usize::from(state.isr.len() < state.replication_factor());
-                short += usize::from(leader.lacks_replicas());
-            }
-            *bytes_by_dir.get_mut(&partition.store().root).expect("it is one of the stores") += bytes;
-            largest.push(Reverse((bytes, log.id, log.start_offset(), log.committed_offset())));
-            if largest.len() > room {
-                largest.pop();
-            }
-        })
-        .await;
+    let count = |partition: &replica::Partition<E>| {
+        let (log, state, bytes) = (partition.log(), partition.state(), partition.log().size());
+        replicas += 1;
+        offline += usize::from(!log.is_writable());
+        if let Some(leader) = partition.leader() {
+            leaders += 1;
+            under_replicated += usize::from(state.isr.len() < state.replication_factor());
+            short += usize::from(leader.lacks_replicas());
+        }
+        *bytes_by_dir.get_mut(&partition.store().root).expect("it is one of the stores") += bytes;
+        largest.push(Reverse((bytes, log.id, log.start_offset(), log.committed_offset())));
+        if largest.len() > room {
+            largest.pop();
+        }
+    };
+    shard.partitions.visit(count).await;
     sheet.add(&families::REPLICAS, [], replicas);
     sheet.add(&families::OFFLINE_REPLICAS, [], offline);
     sheet.add(&families::LEADERS, [], leaders);

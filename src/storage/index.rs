@@ -18,10 +18,6 @@ impl Kind {
     /// Those whose entries are an `Entry`.
     pub const SPARSE: [Self; 2] = [Self::Offsets, Self::Times];
 
-    pub fn of_extension(extension: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.extension() == extension)
-    }
-
     pub fn extension(self) -> &'static str {
         match self {
             Self::Offsets => "index",

@@ -52,13 +52,6 @@ pub enum Fault {
     Gone,
 }
 
-impl Fault {
-    /// For a segment of `len` bytes whose base offsets do not give the digest that the log has.
-    pub fn wrong_digest(len: u64) -> Self {
-        Self::Invalid { position: len, offset: None, why: WRONG_DIGEST }
-    }
-}
-
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
@@ -142,15 +135,8 @@ impl<S: Source> Scanner<S> {
         self.advance(CHECKED_FROM, |_| {}).await?;
         self.advance(header.len - CHECKED_FROM, |bytes| crc = checksum::append(crc, bytes)).await?;
         self.expected = Some(header.next_offset());
-        if crc == header.crc {
-            Ok(())
-        } else {
-            Err(Fault::Invalid {
-                position,
-                offset: Some(header.base_offset),
-                why: "the batch there fails its checksum",
-            })
-        }
+        let (offset, why) = (Some(header.base_offset), "the batch there fails its checksum");
+        if crc == header.crc { Ok(()) } else { Err(Fault::Invalid { position, offset, why }) }
     }
 
     /// Moves past the batch that `peek` gave without checking it, if that spares a read. Nothing may be being kept.

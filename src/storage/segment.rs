@@ -213,11 +213,6 @@ impl Segment {
         (segment, self.base + point.map_or(0, |point| point.key))
     }
 
-    /// Undoes what the last batch, which starts at `base`, did to the digest.
-    pub fn take_from_digest(&mut self, base: Offset) {
-        self.offsets_digest = digest_without(self.offsets_digest, base);
-    }
-
     /// Also called when the segment is closed: Kafka's tools expect the last entry to hold the largest timestamp.
     pub fn index_max_timestamp(&mut self) {
         if self.max_timestamp > self.indexed_timestamp {

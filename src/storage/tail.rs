@@ -113,11 +113,8 @@ impl Tail {
     pub fn push(&mut self, place: Place, first: Offset, header: &Header, bytes: Bytes) {
         let span = Span { place, len: bytes.len(), first, next: header.next_offset() };
         self.fresh_bytes += span.len;
-        self.fresh.push_back(Fresh {
-            piece: Piece { span, bytes },
-            base_offset: header.base_offset,
-            epoch: header.leader_epoch,
-        });
+        let (base_offset, epoch) = (header.base_offset, header.leader_epoch);
+        self.fresh.push_back(Fresh { piece: Piece { span, bytes }, base_offset, epoch });
     }
 
     /// The fresh batches, as one run for each segment that they lie in.
@@ -208,18 +205,14 @@ impl Tail {
         }
     }
 
-    /// The first offset that can be read from here.
-    pub fn first_offset(&self) -> Option<Offset> {
-        self.pieces.front().or(self.fresh.front().map(|fresh| &fresh.piece)).map(|piece| piece.span.first)
-    }
-
-    /// Where the batch with that offset lies, unless it is fresh.
+    /// Where the first batch lies, unless it is fresh.
     pub fn first_place(&self) -> Option<Place> {
         self.pieces.front().map(|piece| piece.span.place)
     }
 
     pub fn holds(&self, offset: Offset) -> bool {
-        self.first_offset().is_some_and(|first| first <= offset)
+        let first = self.pieces.front().or(self.fresh.front().map(|fresh| &fresh.piece));
+        first.is_some_and(|piece| piece.span.first <= offset)
     }
 
     /// The batches from the one that holds `from`, or `None` if that has been evicted.

@@ -50,7 +50,7 @@ impl FromStr for Id {
 }
 
 /// A partition of one incarnation of a topic: a topic made again under its old name has a new id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId {
     pub topic: Id,
     pub index: i32,

@@ -221,10 +221,8 @@ impl<E: Env> Leader<E> {
         let is_stalled = queue.front().is_some_and(|oldest| oldest.appended.appended_at + STALL_TIME <= now);
         queue.retain(|&Pending { end, deadline, may_defer, waiter, appended }| {
             if may_defer && (deadline <= now || is_short || (is_stalled && end <= log.held_offset())) {
-                cx.emit(Effect::Defer(
-                    waiter,
-                    Uncommitted { end, epoch: log.epoch_at(appended.base_offset), appended },
-                ));
+                let epoch = log.epoch_at(appended.base_offset);
+                cx.emit(Effect::Defer(waiter, Uncommitted { end, epoch, appended }));
             } else if deadline <= now {
                 cx.answer(waiter, Err(ErrorCode::RequestTimedOut));
             } else {

@@ -17,7 +17,7 @@ use crate::types::{LogEnd, NodeId, Offset, PartitionId};
 pub struct LinkId(pub u64);
 
 /// One subscription of one follower.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct StreamId {
     pub link: LinkId,
     pub partition: PartitionId,

@@ -82,7 +82,7 @@ impl<E: Env> Coordinators<E> {
 
     /// A coordinator runs while its partition is led here, unless its disk has failed or it is about to hand over.
     pub fn review(&self, shard: &Rc<Shard<E>>, id: PartitionId) {
-        let start = match partition::internal_topic(shard, id) {
+        let start = match shard.partitions.with(id, |partition| partition.internal_topic()).flatten() {
             Some(Groups::TOPIC) => Self::start::<Groups>,
             Some(Transactions::TOPIC) => Self::start::<Transactions>,
             _ => return,

@@ -17,10 +17,6 @@ pub struct Lead<E: Env> {
     pub replicas: Replicas,
 }
 
-pub fn internal_topic<E: Env>(shard: &Shard<E>, id: PartitionId) -> Option<&'static str> {
-    shard.partitions.with(id, |partition| partition.internal_topic()).flatten()
-}
-
 /// `None` unless a coordinator should run here.
 pub fn lead<E: Env>(shard: &Shard<E>, id: PartitionId) -> Option<Lead<E>> {
     let lead = shard.partitions.with_leader(id, |leader| {

@@ -123,10 +123,6 @@ fn silence_limit<E: Env>(shard: &Shard<E>) -> Duration {
     link::silence_limit(shard.config.cluster.replica_lag_time)
 }
 
-fn remote<E: Env>(shard: &Shard<E>, id: PartitionId, node: NodeId) -> Remote<'_, E> {
-    Remote { shard, id, node, owner: shard.id, link: None, has_failed: false }
-}
-
 /// The other replicas that are up, and the leader if nobody counts on this one. `None` once the log is not in use.
 fn sources_for<E: Env>(shard: &Shard<E>, log: &Rc<Log>) -> Option<(Vec<NodeId>, Option<NodeId>)> {
     let own = shard.config.node_id;
@@ -154,7 +150,8 @@ async fn run<E: Env>(shard: &Rc<Shard<E>>, store: Rc<Store<E>>, log: Rc<Log>) {
     while let Some((others, leader)) = sources_for(shard, &log) {
         let turn = shard.replication.repairs.attempts.acquire().await;
         let began = shard.env.now();
-        let mut peers = Vec::from_iter(others.into_iter().map(|node| remote(shard, id, node)));
+        let remote = |node| Remote::<E> { shard, id, node, owner: shard.id, link: None, has_failed: false };
+        let mut peers = Vec::from_iter(others.into_iter().map(remote));
         let leader = peers.iter().position(|peer| Some(peer.node) == leader);
         let outcome = attempt(&mut repair, &log, &mut peers, leader).await;
         // A log is given up only if the leader can read all of its own, and an attempt after that has failed too.

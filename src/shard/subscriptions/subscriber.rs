@@ -11,6 +11,7 @@ use crate::env::Env;
 use crate::shard::{PartitionRead, Reader, Shard, Ticket};
 use crate::types::ShardId;
 
+#[derive(Default)]
 struct Owner {
     shard: ShardId,
     is_registered: bool,
@@ -51,13 +52,8 @@ impl<E: Env> Home for Shard<E> {
 impl Subscriber {
     pub fn new<E: Env>(home: &Rc<Shard<E>>, reader: Reader) -> Self {
         let id = SubscriptionId { shard: home.id, number: home.subscriptions.next_number() };
-        Self {
-            id,
-            reader,
-            signals: Arc::new(WaitSignals::new(home.shard_count())),
-            owners: Vec::new(),
-            home: home.clone(),
-        }
+        let signals = Arc::new(WaitSignals::new(home.shard_count()));
+        Self { id, reader, signals, owners: Vec::new(), home: home.clone() }
     }
 
     pub fn reader(&self) -> &Reader {
@@ -134,8 +130,7 @@ impl Subscriber {
 
     fn owner(&mut self, shard: ShardId) -> &mut Owner {
         let at = self.owners.binary_search_by_key(&shard, |owner| owner.shard).unwrap_or_else(|at| {
-            let (forgotten, named) = Default::default();
-            self.owners.insert(at, Owner { shard, is_registered: false, forgotten, named, ticket: None });
+            self.owners.insert(at, Owner { shard, ..Owner::default() });
             at
         });
         &mut self.owners[at]

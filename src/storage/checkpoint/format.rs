@@ -129,19 +129,8 @@ pub fn seal_shard(head: &ShardHead, logs: &[u8], increment: Option<Increment>, l
     })
 }
 
-pub async fn read_base(env: &impl Env, path: &Path) -> Result<Option<Base>, StorageError> {
-    BASE.read(env, path, decode_base).await
-}
-
 pub fn decode_base(version: u16, body: &[u8]) -> Result<Base, Malformed> {
     if version < 3 { Base::from_legacy_bytes(version, body) } else { Base::from_bytes(body) }
-}
-
-pub async fn read_shard(
-    env: &impl Env,
-    path: &Path,
-) -> Result<Option<(ShardCheckpoint, Option<Increment>)>, StorageError> {
-    SHARD.read(env, path, decode_shard).await
 }
 
 pub fn decode_shard(version: u16, mut body: &[u8]) -> Result<(ShardCheckpoint, Option<Increment>), Malformed> {

@@ -98,19 +98,12 @@ impl<'a, E: Env> Remover<'a, E> {
     }
 
     async fn shrink_to_nothing(&self, file: &E::File, mut size: u64) {
-        let mut limiter = RateLimiter::new(self.cx, self.log);
+        let Self { cx, log } = *self;
+        let mut limiter = RateLimiter::new(cx, log);
         while size > 0 {
-            let units = self
-                .cx
-                .precedence
-                .write_time(&self.cx.env)
-                .map_or(MOST_UNITS, |time| time.as_millis() as u64)
-                .clamp(1, MOST_UNITS);
-            size = if self.cx.may_change(self.log) {
-                size.saturating_sub(units * self.cx.tuning.free_unit_bytes)
-            } else {
-                0
-            };
+            let write_time = cx.precedence.write_time(&cx.env);
+            let units = write_time.map_or(MOST_UNITS, |time| time.as_millis() as u64).clamp(1, MOST_UNITS);
+            size = if cx.may_change(log) { size.saturating_sub(units * cx.tuning.free_unit_bytes) } else { 0 };
             if file.truncate(size).await.is_err() {
                 return;
             }

@@ -44,11 +44,8 @@ impl<E: Env> Retention<E> {
 
     pub fn plan(&self, log: &Log) {
         let (state, config) = (log.state(), log.config());
-        let due_ms = if log.cleaning.retired.borrow().is_empty() {
-            expiries(&state, &config).next().map(|e| e.1)
-        } else {
-            Some(0)
-        };
+        let has_retired = !log.cleaning.retired.borrow().is_empty();
+        let due_ms = if has_retired { Some(0) } else { expiries(&state, &config).next().map(|(_, due_ms)| due_ms) };
         self.schedule.set(log.id, due_ms.filter(|_| self.cx.may_change(log)));
         let later: u64 = state.segments.iter().skip(1).map(|segment| segment.size).sum();
         let room = config.retention_bytes.filter(|&limit| config.deletes && limit > later).map(|limit| limit - later);

@@ -20,17 +20,16 @@ use crate::storage::sealed::Format;
 use crate::storage::segment::{Segment, SegmentId};
 use crate::storage::{Log, Reader, patiently};
 use crate::types::codec::{Codec, stored_fields};
-use crate::types::{Id, Offset, PartitionId};
+use crate::types::{Offset, PartitionId};
 
 const PROGRESS: Format = Format { magic: b"BOBBINSC", version: 1 };
 /// The most work that a restart repeats.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// Of the unit of reads, a small file is charged this part, so that many of them do not flood the disk.
 const LEAST_CHARGE_DIVISOR: usize = 16;
-const FIRST_PARTITION: PartitionId = PartitionId { topic: Id(uuid::Uuid::nil()), index: 0 };
 
 /// Of one length, so that it can be written in place. It is never synced: losing it only repeats work.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Progress {
     began_ms: i64,
     /// Zero until a pass has ended.
@@ -41,12 +40,6 @@ struct Progress {
     offset: Offset,
 }
 stored_fields!(Progress { began_ms, ended_ms, is_running, partition, offset });
-
-impl Default for Progress {
-    fn default() -> Self {
-        Self { began_ms: 0, ended_ms: 0, is_running: false, partition: FIRST_PARTITION, offset: Offset(0) }
-    }
-}
 
 pub struct Scrubber<E: Env> {
     cx: Rc<Context<E>>,
@@ -61,16 +54,9 @@ pub struct Scrubber<E: Env> {
 impl<E: Env> Scrubber<E> {
     pub fn start(cx: &Rc<Context<E>>, reader: &Rc<Reader<E>>) -> Rc<Self> {
         let (progress, saved_at, bytes, damaged_segments, damaged_indexes) = Default::default();
-        let scrubber = Rc::new(Self {
-            cx: cx.clone(),
-            reader: reader.clone(),
-            progress,
-            saved_at,
-            bytes,
-            damaged_segments,
-            damaged_indexes,
-        });
-        cx.env.spawn(Priority::Background, scrubber.clone().scrub_forever());
+        let (cx, reader) = (cx.clone(), reader.clone());
+        let scrubber = Rc::new(Self { cx, reader, progress, saved_at, bytes, damaged_segments, damaged_indexes });
+        scrubber.cx.env.spawn(Priority::Background, scrubber.clone().scrub_forever());
         scrubber
     }
 

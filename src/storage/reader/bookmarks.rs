@@ -31,9 +31,8 @@ pub struct Bookmarks(RefCell<Lru<Key, Bookmark>>);
 
 impl Bookmarks {
     pub fn new(tuning: &Tuning) -> Self {
-        Self(RefCell::new(Lru::new(
-            (tuning.index_cache_bytes / 2 / BOOKMARK_BYTES).clamp(FEWEST_BOOKMARKS, MOST_BOOKMARKS),
-        )))
+        let count = (tuning.index_cache_bytes / 2 / BOOKMARK_BYTES).clamp(FEWEST_BOOKMARKS, MOST_BOOKMARKS);
+        Self(RefCell::new(Lru::new(count)))
     }
 
     /// It stays, for other consumers that pass there.

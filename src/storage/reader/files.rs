@@ -32,13 +32,9 @@ impl<E: Env> SegmentFiles<E> {
         let file = Rc::new(patiently(&self.env, async || self.env.open(&path).await).await?);
         // The name may have passed to another file meanwhile. The reader finds that out for itself.
         if id.is_some_and(|id| id.base == segment && log.segment(id).is_ok()) {
-            self.keep(log, segment, file.clone());
+            self.open.borrow_mut().insert((log.id, segment), file.clone(), 1);
         }
         Ok(file)
-    }
-
-    pub fn keep(&self, log: &Log, segment: Offset, file: Rc<E::File>) {
-        self.open.borrow_mut().insert((log.id, segment), file, 1);
     }
 
     pub fn close(&self, log: &Log, segment: Offset) {

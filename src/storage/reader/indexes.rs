@@ -14,7 +14,7 @@ use crate::env::{Env, Priority, Signal};
 use crate::storage::context::Context;
 use crate::storage::index::{Entry, Kind};
 use crate::storage::layout::LOG;
-use crate::storage::scan::{Fault, Scanner};
+use crate::storage::scan::{Fault, Scanner, WRONG_DIGEST};
 use crate::storage::segment::{Segment, SegmentId};
 use crate::storage::transactions::Open;
 use crate::storage::{Log, Unavailable};
@@ -163,7 +163,7 @@ impl<E: Env> Indexes<E> {
             }
         }
         if known.is_compacted() && rebuilt.offsets_digest != known.offsets_digest {
-            return Err(scanner.invalid("a batch before it has the wrong offset"));
+            return Err(scanner.invalid(WRONG_DIGEST));
         }
         // Right for a closed segment. For the active one the entry lies past the stored part, and is cut off below.
         rebuilt.index_max_timestamp();

@@ -36,19 +36,15 @@ impl<K: Copy + Eq + Hash, V: Clone> Lru<K, V> {
     /// The new entry stays even if it alone is over the capacity, since its user is about to need it.
     pub fn insert(&mut self, key: K, value: V, weight: usize) {
         self.remove(key);
-        self.make_room(weight);
-        self.clock += 1;
-        self.weight += weight;
-        self.by_use.insert(self.clock, key);
-        self.entries.insert(key, Entry { value, weight, used: self.clock });
-    }
-
-    fn make_room(&mut self, weight: usize) {
         while self.weight + weight > self.capacity
             && let Some((_, &oldest)) = self.by_use.first_key_value()
         {
             self.remove(oldest);
         }
+        self.clock += 1;
+        self.weight += weight;
+        self.by_use.insert(self.clock, key);
+        self.entries.insert(key, Entry { value, weight, used: self.clock });
     }
 
     pub fn remove(&mut self, key: K) -> Option<V> {

@@ -22,13 +22,8 @@ pub struct TailCache<E: Env> {
 impl<E: Env> TailCache<E> {
     pub(super) fn new(cx: &Context<E>) -> Self {
         let limit = RefCell::new(TailLimit::new(cx.tuning.least_tail_cache_bytes, cx.tuning.tail_cache_bytes));
-        Self {
-            env: cx.env.clone(),
-            order: RefCell::default(),
-            bytes: Cell::new(0),
-            limit,
-            cursor: E::Cursor::default(),
-        }
+        let (order, bytes, cursor) = Default::default();
+        Self { env: cx.env.clone(), order, bytes, limit, cursor }
     }
 
     /// For a segment write, after which it serves as the cache.

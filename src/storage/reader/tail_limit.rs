@@ -13,6 +13,7 @@ const MISSED_PER_GROWTH: usize = 16;
 /// A huge page.
 const STEP_BYTES: usize = 2 << 20;
 
+#[derive(Default)]
 pub struct TailLimit {
     bytes: usize,
     least: usize,
@@ -30,19 +31,7 @@ pub struct TailLimit {
 impl TailLimit {
     pub fn new(least: usize, largest: usize) -> Self {
         let least = least.min(largest);
-        let (written_bytes, missed_in, unmatched_bytes, earned_bytes, is_growing, is_short_of_memory) =
-            Default::default();
-        Self {
-            bytes: least,
-            least,
-            largest,
-            written_bytes,
-            missed_in,
-            unmatched_bytes,
-            earned_bytes,
-            is_growing,
-            is_short_of_memory,
-        }
+        Self { bytes: least, least, largest, ..Self::default() }
     }
 
     pub fn bytes(&self) -> usize {

@@ -40,11 +40,8 @@ impl Check {
             self.proven = next;
         } else if self.reached.position >= next.position {
             let Point { position, next_offset, .. } = self.proven;
-            return Err(Fault::Invalid {
-                position,
-                offset: Some(next_offset),
-                why: "a batch from there on has the wrong offset",
-            });
+            let why = "a batch from there on has the wrong offset";
+            return Err(Fault::Invalid { position, offset: Some(next_offset), why });
         }
         Ok(())
     }

@@ -73,6 +73,7 @@ struct Queue {
     bytes: usize,
 }
 
+#[derive(Default)]
 pub struct Windows {
     entries: BTreeMap<Key, Entry>,
     queues: [Queue; 3],
@@ -86,15 +87,7 @@ pub struct Windows {
 
 impl Windows {
     pub fn new(tuning: &Tuning) -> Self {
-        Self {
-            entries: BTreeMap::new(),
-            queues: Default::default(),
-            turns: 0,
-            window_bytes: tuning.window_bytes as usize,
-            full_capacity: tuning.cold_cache_bytes,
-            is_short_of_memory: false,
-            shared_bytes: 0,
-        }
+        Self { window_bytes: tuning.window_bytes as usize, full_capacity: tuning.cold_cache_bytes, ..Self::default() }
     }
 
     pub fn fit(&mut self, is_short_of_memory: bool) {

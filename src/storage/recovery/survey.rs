@@ -8,7 +8,7 @@ use tracing::{error, warn};
 
 use super::{Wanted, bulk};
 use crate::env::{Disk, Env, File};
-use crate::storage::checkpoint::{self, Base, ShardHead};
+use crate::storage::checkpoint::{BASE, Base, SHARD, ShardHead, decode_base, decode_shard};
 use crate::storage::cleaner::sweeper::remove_set_aside;
 use crate::storage::journal::{self, Entry, Latest, Mark, Truncated};
 use crate::storage::loss::Loss;
@@ -40,6 +40,7 @@ pub struct Evidence {
     shard: Option<ShardId>,
 }
 
+#[derive(Default)]
 pub struct Survey {
     pub root: PathBuf,
     pub stopped_cleanly: bool,
@@ -58,12 +59,9 @@ impl Survey {
         wanted: &[Wanted],
         is_obsolete: impl Fn(Id, &str) -> bool,
     ) -> Result<Self, StorageError> {
-        let (evidence, damaged_journals) = (BTreeMap::new(), BTreeMap::new());
-        let base = checkpoint::read_base(env, &layout::base_checkpoint(root)).await.map_err(with_way_out)?;
+        let base = BASE.read(env, &layout::base_checkpoint(root), decode_base).await.map_err(with_way_out)?;
         let run = base.as_ref().map(|base| base.run);
-        let (adoption, deleted) = (None, Vec::new());
-        let mut survey =
-            Self { root: root.to_owned(), stopped_cleanly: true, deleted, run, adoption, evidence, damaged_journals };
+        let mut survey = Self { root: root.to_owned(), stopped_cleanly: true, run, ..Self::default() };
         if let Some(mut base) = base {
             for (id, (shard, checkpointed)) in std::mem::take(&mut base.logs) {
                 survey.evidence.insert(id, Evidence { checkpointed, shard: Some(shard), ..Evidence::default() });
@@ -97,10 +95,8 @@ impl Survey {
 
     /// `None` if only a directory's name speaks of the partition.
     pub fn generation_of(&self, id: PartitionId) -> Option<i64> {
-        self.evidence
-            .get(&id)
-            .filter(|evidence| evidence.shard.is_some())
-            .map(|evidence| evidence.checkpointed.generation)
+        let evidence = self.evidence.get(&id)?;
+        evidence.shard.is_some().then_some(evidence.checkpointed.generation)
     }
 
     pub fn has_damaged_journal(&self) -> bool {
@@ -146,7 +142,7 @@ impl Survey {
         latest: Latest,
     ) -> Result<(), StorageError> {
         let path = layout::shard_checkpoint(&self.root, shard);
-        let checkpoint = checkpoint::read_shard(env, &path).await?;
+        let checkpoint = SHARD.read(env, &path, decode_shard).await?;
         let is_current =
             |head: &ShardHead| head.run == base.run && head.number.is_none_or(|it| it >= latest.checkpoints);
         match &checkpoint {

@@ -75,12 +75,8 @@ pub fn salvage(dir: &Path, now_ms: i64, executes: bool) -> Result<Salvage, Stora
     if executes && (old.lost.is_some() || !findings.is_empty()) {
         commit(dir, run, &state)?;
     }
-    Ok(Salvage {
-        offline_for: old.lost.map(|loss| loss.to_string()),
-        findings,
-        next_offset: state.next_offset,
-        originals,
-    })
+    let offline_for = old.lost.map(|loss| loss.to_string());
+    Ok(Salvage { offline_for, findings, next_offset: state.next_offset, originals })
 }
 
 /// The last run, and the state in which it left the partition.

@@ -20,7 +20,7 @@ pub async fn cut(env: &(impl Disk + Clock), dir: &Path, topic: Id, state: &LogSt
     let listing = listing.unwrap_or_default();
     for file in &listing {
         let Some((base, extension)) = layout::base_and_extension(&file.name) else { continue };
-        let index = Kind::of_extension(extension);
+        let index = Kind::ALL.into_iter().find(|kind| kind.extension() == extension);
         let path = dir.join(&file.name);
         match (state.segment_holding(base).filter(|segment| segment.base == base), index) {
             (None, _) if index.is_some() || [LOG, DIGESTS].contains(&extension) => {

@@ -3,7 +3,6 @@
 //! One task takes all the requests that are waiting through those steps together, so that they share two checkpoints.
 
 pub(super) mod files;
-mod reopen;
 mod rewind;
 
 use std::cell::RefCell;
@@ -162,11 +161,8 @@ impl<E: Env> Truncator<E> {
             Cut::Unknown => LogState { lost: None, ..log.state().clone() },
             Cut::RestartAt(start) => {
                 if log.written().is_none() && !log.is_lost() {
-                    self.writer
-                        .make_dir(log)
-                        .await
-                        .inspect_err(|error| self.cx.on_write_error(log, error))
-                        .or(Err(Unavailable))?;
+                    let made = self.writer.make_dir(log).await;
+                    made.inspect_err(|error| self.cx.on_write_error(log, error)).or(Err(Unavailable))?;
                 }
                 self.empty_at(log, start, LogState::default())
             }

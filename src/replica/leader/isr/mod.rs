@@ -63,6 +63,7 @@ impl Lag {
     }
 }
 
+#[derive(Default)]
 struct Follower {
     node: NodeId,
     is_member: bool,
@@ -108,6 +109,7 @@ impl Follower {
     }
 }
 
+#[derive(Default)]
 pub struct Isr {
     leader: NodeId,
     epoch_start: Offset,
@@ -124,18 +126,7 @@ pub struct Isr {
 impl Isr {
     /// `update` must follow.
     pub fn new(leader: NodeId, epoch_start: Offset, max_lag: Duration, slow_sync: Option<Duration>) -> Self {
-        let (followers, min_size, partition_epoch) = (Vec::new(), 0, -1);
-        Self {
-            leader,
-            epoch_start,
-            max_lag,
-            slow_sync,
-            min_size,
-            followers,
-            partition_epoch,
-            is_short: true,
-            is_proposing: false,
-        }
+        Self { leader, epoch_start, max_lag, slow_sync, partition_epoch: -1, is_short: true, ..Self::default() }
     }
 
     pub fn update(&mut self, partition: &Partition, min_size: usize, at: Snapshot<'_>) {
@@ -155,13 +146,9 @@ impl Isr {
                     is_member,
                     is_counted_on: partition.counts_on(node),
                     is_electable: partition.may_elect(node),
-                    subscribed: None,
-                    is_proposed: false,
-                    keeps_up: false,
-                    progress: None,
                     lag,
                     latency: self.slow_sync.map(|_| Box::default()),
-                    is_barred: false,
+                    ..Follower::default()
                 });
                 continue;
             };

@@ -49,15 +49,10 @@ impl SlowStreams {
 }
 
 /// Its workers end when it is empty.
+#[derive(Default)]
 struct WorkQueue<T> {
     waiting: RefCell<VecDeque<T>>,
     workers: Cell<usize>,
-}
-
-impl<T> Default for WorkQueue<T> {
-    fn default() -> Self {
-        Self { waiting: RefCell::default(), workers: Cell::new(0) }
-    }
 }
 
 impl<T> WorkQueue<T> {

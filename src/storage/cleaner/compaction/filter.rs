@@ -1,15 +1,18 @@
 //! Decides which records stay. It does no I/O, and moves to another thread for a batch that takes long.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::aborted::AbortedBatches;
+use rustc_hash::FxHashMap;
+
 use super::key_map::KeyMap;
 use crate::config::TopicConfig;
 use crate::protocol::batch::Header;
 use crate::protocol::compression::DecompressError;
 use crate::protocol::records::{self, Record};
 use crate::protocol::rewrite::{Filtered, Rewriter};
+use crate::storage::Aborted;
 use crate::types::Offset;
 
 pub struct RecordFilter {
@@ -63,5 +66,28 @@ impl RecordFilter {
             offset >= self.mapped.end || (is_last() && !(record.value.is_none() && has_expired))
         };
         self.rewriter.filter((header, batch), limit, &self.config, new_horizon, keeps)
+    }
+}
+
+/// Tells which batches of a segment were aborted, as a consumer does.
+#[derive(Default)]
+pub struct AbortedBatches {
+    upcoming: VecDeque<Aborted>,
+    /// The marker of each producer's latest aborted transaction to have begun.
+    markers: FxHashMap<i64, Offset>,
+}
+
+impl AbortedBatches {
+    /// `aborted` is in the order of first offsets.
+    pub fn new(aborted: Vec<Aborted>) -> Self {
+        Self { upcoming: aborted.into(), markers: FxHashMap::default() }
+    }
+
+    /// Batches must come in order.
+    pub fn includes(&mut self, batch: &Header) -> bool {
+        while let Some(aborted) = self.upcoming.pop_front_if(|aborted| aborted.first <= batch.base_offset) {
+            self.markers.insert(aborted.producer_id, aborted.marker);
+        }
+        batch.is_transactional() && self.markers.get(&batch.producer_id).is_some_and(|&end| batch.base_offset < end)
     }
 }

@@ -3,7 +3,6 @@
 //! A pass maps the keys of the dirty part of a log, as far as the map has room, and then rewrites the segments up to
 //! there without the records that the map supersedes.
 
-mod aborted;
 mod filter;
 mod key_map;
 mod pass;
@@ -38,14 +37,8 @@ pub struct Compactor<E: Env> {
 impl<E: Env> Compactor<E> {
     pub fn new(cx: &Rc<Context<E>>, reader: &Rc<Reader<E>>) -> Self {
         let (config, schedules) = (Cell::new(cx.tuning.cleaner), ["compact"; 2].map(Schedule::new));
-        Self {
-            cx: cx.clone(),
-            reader: reader.clone(),
-            config,
-            schedules,
-            running: Cell::new(0),
-            finished: Cell::new(0),
-        }
+        let (running, finished) = Default::default();
+        Self { cx: cx.clone(), reader: reader.clone(), config, schedules, running, finished }
     }
 
     pub fn config(&self) -> CleanerConfig {

@@ -7,8 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tracing::warn;
 
-use super::aborted::AbortedBatches;
-use super::filter::RecordFilter;
+use super::filter::{AbortedBatches, RecordFilter};
 use super::key_map::KeyMap;
 use super::{Compactor, plan};
 use crate::env::Env;
@@ -24,7 +23,7 @@ use crate::storage::cleaner::{CleanError, swap};
 use crate::storage::context::Context;
 use crate::storage::layout::LOG;
 use crate::storage::reader::on_read_fault;
-use crate::storage::scan::{Direct, Fault, Scanner};
+use crate::storage::scan::{Direct, Fault, Scanner, WRONG_DIGEST};
 use crate::storage::segment::{Segment, digest_with};
 use crate::storage::transactions::Open;
 use crate::types::Offset;
@@ -66,17 +65,8 @@ impl<'a, E: Env> Pass<'a, E> {
             aborted: AbortedBatches::default(),
         };
         let (limiter, filter) = (RateLimiter::new(cx, log), Some(Box::new(filter)));
-        Self {
-            compactor,
-            cx,
-            log,
-            stable,
-            limiter,
-            filter,
-            drafts: Vec::new(),
-            swaps: Vec::new(),
-            kept: Open::default(),
-        }
+        let (drafts, swaps, kept) = Default::default();
+        Self { compactor, cx, log, stable, limiter, filter, drafts, swaps, kept }
     }
 
     fn filter(&mut self) -> &mut RecordFilter {
@@ -261,7 +251,7 @@ impl<'a, E: Env> Pass<'a, E> {
             self.check()?;
         }
         if digest != segment.offsets_digest {
-            return Err(fail(Fault::wrong_digest(segment.size)));
+            return Err(fail(Fault::Invalid { position: segment.size, offset: None, why: WRONG_DIGEST }));
         }
         Ok(Continue(()))
     }
