@@ -63,7 +63,10 @@ fn without_a_file_only_localhost_is_served() {
     assert_eq!(bare.log_dirs, [PathBuf::from("./bobbin-data")]);
     assert_eq!(bare.metadata_log_dir, bare.log_dirs[0]);
     assert_eq!((bare.socket_send_buffer_bytes, bare.connections_max_idle), (None, Some(Duration::from_secs(600))));
-    assert_eq!(bare.topic_config(&map(&[])), TopicConfig::default());
+    let TopicConfig { segment_bytes, retention_ms, max_message_bytes, acks_from_memory, .. } =
+        bare.topic_config(&map(&[]));
+    assert_eq!((segment_bytes, retention_ms, max_message_bytes), (1 << 30, Some(604_800_000), 1_048_588));
+    assert!(!acks_from_memory);
     assert_eq!(shown(&config("").listeners), ["PLAINTEXT://:9092"]);
 }
 
