@@ -36,6 +36,26 @@ fn gaps_survive_a_power_cut_on_either_path_and_a_read_in_one_gives_the_next_batc
 }
 
 #[test]
+fn a_commit_may_note_a_segment_that_begins_after_a_long_gap_before_its_first_write() {
+    let (mut machine, [id, other]) = Machine::following("plain");
+    machine.run(async |node| {
+        for round in 0..200 {
+            copy(node, id, 0, 1, None, BULK);
+            until_durable(node, id).await;
+            copy(node, id, LONG_GAP + 1, 1, None, BULK);
+            for _ in 0..round % 8 {
+                node.sim.latency().await;
+            }
+            copy(node, other, 0, 1, None, SMALL);
+            until_durable(node, id).await;
+            until_durable(node, other).await;
+        }
+    });
+    machine.cut_power();
+    machine.verify();
+}
+
+#[test]
 fn a_log_with_gaps_opens_from_its_segments_alone() {
     // A gap reaches its segment by a direct write, by a checkpoint, or by recovery.
     for (len, crashes) in [(BULK, false), (SMALL, false), (SMALL, true)] {
