@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle, send};
+use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle, send_and_wait};
 use crate::sim::node::Node;
 use crate::sim::step::{Op, Step};
 
@@ -43,8 +43,7 @@ fn recovery_syncs_no_more_often_for_more_partitions() {
         let steps = machine.run(async |node| node.sim.device().trace.take());
         assert_eq!(count(&steps, Op::Write, ".log"), PARTITIONS);
         assert!(syncs(&steps) <= OTHER_SYNCS, "{} syncs", syncs(&steps));
-        machine.cut_power();
-        machine.verify();
+        machine.verify_after_power_cut();
         machine.run(async |node| fill(node, &[SMALL]).await);
     }
 }
@@ -77,15 +76,13 @@ fn a_checkpoint_syncs_a_new_partition_once() {
             while count(&node.sim.device().trace.borrow(), Op::CreateDir, "partition directory") == 0 {
                 node.sim.latency().await;
             }
-            send(node, ids[0], BULK);
-            node.settle().await;
+            send_and_wait(node, ids[0], BULK).await;
         };
         futures_lite::future::zip(checkpoint(node), direct_write).await;
         let syncs = syncs(&node.sim.device().trace.take());
         assert!(syncs <= PARTITIONS + OTHER_SYNCS, "{syncs} syncs");
     });
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
 }
 
 #[test]

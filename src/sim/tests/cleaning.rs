@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle};
+use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle, on_partition};
 use crate::config::TopicConfig;
 use crate::env::{Clock, Disk, Env, Priority};
 use crate::protocol::testing::{BatchBuilder, with_header};
@@ -37,6 +37,13 @@ pub fn configure(node: &Node, id: PartitionId, config: TopicConfig) {
 async fn put(node: &Node, id: PartitionId, key: &str, value: Option<&[u8]>) {
     node.produce(id, BatchBuilder::new().full_record(Some(key.as_bytes()), value, node.sim.wall_ms(), &[]).build());
     node.settle().await;
+}
+
+/// Writes large records that all have one key.
+async fn overwrite(node: &Node, id: PartitionId, times: usize) {
+    for _ in 0..times {
+        put(node, id, "k", Some(&[0; 2000])).await;
+    }
 }
 
 async fn churn(node: &Node, id: PartitionId, batches: usize) {
@@ -85,15 +92,13 @@ fn a_quiet_log_ends_as_the_map_model_however_small_the_key_map() {
         });
         let first = machine.log.lines().find(|line| line.contains("passes=")).unwrap();
         assert_eq!(first.contains("passes=1 "), map_bytes > 200, "{first}");
-        machine.cut_power();
-        machine.verify();
+        machine.verify_after_power_cut();
     }
 }
 
 #[test]
 fn a_tombstone_stays_for_its_time_and_the_last_batch_for_good() {
-    let (mut machine, [id, _]) = Machine::with_topic("long");
-    machine.run(async |node| {
+    on_partition("long", async |node, id| {
         configure(node, id, TopicConfig { delete_retention_ms: 1500, ..compacting() });
         for (key, value) in [("gone", Some(&b"1"[..])), ("stays", Some(b"")), ("gone", None)] {
             put(node, id, key, value).await;
@@ -111,8 +116,7 @@ fn a_tombstone_stays_for_its_time_and_the_last_batch_for_good() {
 
 #[test]
 fn a_horizon_that_a_producer_set_does_not_count() {
-    let (mut machine, [id, _]) = Machine::with_topic("long");
-    machine.run(async |node| {
+    on_partition("long", async |node, id| {
         configure(node, id, compacting());
         let tombstone = BatchBuilder::new().full_record(Some(b"k"), None, node.sim.wall_ms(), &[]).build();
         node.produce(id, with_header(&tombstone, |header| header.attributes |= 0x40));
@@ -123,8 +127,7 @@ fn a_horizon_that_a_producer_set_does_not_count() {
 
 #[test]
 fn a_producers_last_batch_stays_even_when_emptied() {
-    let (mut machine, [id, _]) = Machine::with_topic("long");
-    machine.run(async |node| {
+    on_partition("long", async |node, id| {
         configure(node, id, compacting());
         for sequence in 0..2 {
             let batch = BatchBuilder::new().record(Some(b"k"), b"old", node.sim.wall_ms());
@@ -146,9 +149,7 @@ fn nothing_is_compacted_before_its_least_lag_or_with_the_cleaner_off() {
         machine.run(async |node| {
             let lagging = TopicConfig { min_compaction_lag_ms: 1500, max_compaction_lag_ms: 1500, ..compacting() };
             configure(node, id, lagging);
-            for _ in 0..3 {
-                put(node, id, "k", Some(&[0; 2000])).await;
-            }
+            overwrite(node, id, 3).await;
             idle(node).await;
             assert_eq!(offsets(node, id).await, [0, 1, 2]);
             idle(node).await;
@@ -178,9 +179,7 @@ fn compaction_keeps_to_its_rate() {
     let (mut machine, [id, _]) = Machine::with_topic("long");
     machine.setup.tuning.cleaner.bytes_per_second = 4000.0;
     machine.run(async |node| {
-        for _ in 0..10 {
-            put(node, id, "k", Some(&[0; 2000])).await;
-        }
+        overwrite(node, id, 10).await;
         configure(node, id, compacting());
         node.sim.sleep(Duration::from_secs(8)).await;
         assert_eq!(offsets(node, id).await.len(), 10);
@@ -265,8 +264,7 @@ fn a_consumer_goes_on_from_where_it_paused_before_a_swap() {
 
 #[test]
 fn searches_by_time_see_only_the_records_that_are_left() {
-    let (mut machine, [id, _]) = Machine::with_topic("long");
-    machine.run(async |node| {
+    on_partition("long", async |node, id| {
         configure(node, id, compacting());
         churn(node, id, 40).await;
         idle(node).await;
@@ -304,8 +302,7 @@ fn an_expired_log_keeps_its_end_offset_and_its_producers() {
 
 #[test]
 fn size_retention_keeps_the_limit_and_less_than_a_segment_more() {
-    let (mut machine, [id, _]) = Machine::with_topic("plain");
-    machine.run(async |node| {
+    on_partition("plain", async |node, id| {
         let retention_bytes = Some(model::RETENTION_BYTES);
         let config = TopicConfig { retention_bytes, retention_ms: None, segment_bytes: 3000, ..TopicConfig::default() };
         configure(node, id, config);
@@ -322,11 +319,10 @@ fn size_retention_keeps_the_limit_and_less_than_a_segment_more() {
 #[test]
 fn a_cleaned_log_opens_from_its_segments_alone() {
     let (mut machine, [id, _]) = Machine::with_topic("long");
-    machine.run(async |node| {
+    machine.run_and_stop(async |node| {
         configure(node, id, compacting());
         churn(node, id, 40).await;
         idle(node).await;
-        node.stop().await.unwrap();
     });
     machine.drive.rename(Path::new("/data0/journal"), Path::new("/data0/journal.old")).unwrap();
     machine.verify();
@@ -341,13 +337,12 @@ fn a_cleaned_log_opens_from_its_segments_alone() {
 #[test]
 fn damage_to_a_compacted_segment_is_never_given_a_new_checksum() {
     let (mut sound, [id, _]) = Machine::with_topic("long");
-    sound.run(async |node| {
+    sound.run_and_stop(async |node| {
         for key in ["a", "b", "b", "b", "b", "b", "c"] {
             put(node, id, key, Some(b"value")).await;
         }
         configure(node, id, compacting());
         idle(node).await;
-        node.stop().await.unwrap();
     });
     let path = first_segment("long-0");
     for bit in (0..sound.len(&path) * 8).step_by(3) {
@@ -371,9 +366,7 @@ fn slow_machine() -> (Machine, PartitionId) {
 }
 
 async fn begin_slow_compaction(node: &Node, id: PartitionId) {
-    for _ in 0..10 {
-        put(node, id, "k", Some(&[0; 2000])).await;
-    }
+    overwrite(node, id, 10).await;
     configure(node, id, compacting());
     idle(node).await;
 }
@@ -411,9 +404,7 @@ fn a_least_lag_raised_in_mid_work_protects_its_records() {
 fn a_tombstones_time_raised_in_mid_work_counts() {
     let (mut machine, id) = slow_machine();
     machine.run(async |node| {
-        for _ in 0..10 {
-            put(node, id, "k", Some(&[0; 2000])).await;
-        }
+        overwrite(node, id, 10).await;
         put(node, id, "k", None).await;
         configure(node, id, TopicConfig { delete_retention_ms: 0, ..compacting() });
         idle(node).await;
@@ -459,10 +450,7 @@ fn a_deletion_or_a_stop_does_not_wait_for_a_slow_compaction() {
 #[test]
 fn a_leftover_that_cannot_be_removed_does_not_stop_the_start() {
     let (mut machine, [id, _]) = Machine::with_topic("long");
-    machine.run(async |node| {
-        put(node, id, "k", Some(b"value")).await;
-        node.stop().await.unwrap();
-    });
+    machine.run_and_stop(async |node| put(node, id, "k", Some(b"value")).await);
     let draft = Path::new("/data0/long-0/00000000000000000000.1.cleaned");
     let mut executor = Executor::new(1, machine.drive.clone());
     let (sim, history) = (executor.sim.clone(), Rc::new(RefCell::new(machine.history.clone())));

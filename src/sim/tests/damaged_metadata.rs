@@ -18,10 +18,9 @@ const WAL: &str = "/data0/__cluster_metadata-0/quorum.wal";
 
 fn stopped() -> Machine {
     let (mut machine, _) = Machine::with_topic("plain");
-    machine.run(async |node| {
+    machine.run_and_stop(async |node| {
         fill(node, &[SMALL, BULK]).await;
         idle(node).await;
-        node.stop().await.unwrap();
     });
     machine
 }

@@ -22,7 +22,7 @@ fn digests() -> PathBuf {
 /// One segment, which has only the odd offsets.
 fn compacted() -> (Machine, PartitionId) {
     let (mut machine, [id, _]) = Machine::with_topic("long");
-    machine.run(async |node| {
+    machine.run_and_stop(async |node| {
         for offset in 0..2 * BATCHES {
             node.produce(
                 id,
@@ -32,7 +32,6 @@ fn compacted() -> (Machine, PartitionId) {
         }
         configure(node, id, TopicConfig { segment_bytes: 1 << 20, ..compacting() });
         node.sim.sleep(std::time::Duration::from_secs(10)).await;
-        node.stop().await.unwrap();
     });
     (machine, id)
 }
@@ -103,10 +102,7 @@ fn a_wrong_offset_is_not_served_from_a_segment_that_a_follower_still_writes() {
             until_durable(node, id).await;
         }
     };
-    machine.run(async |node| {
-        copy_odd(node).await;
-        node.stop().await.unwrap();
-    });
+    machine.run_and_stop(async |node| copy_odd(node).await);
     assert!(windows_for_one_batch(&mut machine.clone(), id) <= 3);
     for offset in [61, 121] {
         machine.clone().run(async |node| {

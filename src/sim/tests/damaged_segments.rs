@@ -17,10 +17,7 @@ fn bits_of_a_batch() -> impl Iterator<Item = usize> {
 
 fn checkpointed() -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = Machine::with_topic("long");
-    machine.run(async |node| {
-        fill(node, &[SMALL, BULK, SMALL, SMALL, BULK, SMALL]).await;
-        node.stop().await.unwrap();
-    });
+    machine.run_and_stop(async |node| fill(node, &[SMALL, BULK, SMALL, SMALL, BULK, SMALL]).await);
     (machine, ids)
 }
 
@@ -182,18 +179,16 @@ fn a_lost_topic_can_be_deleted_and_made_again() {
         node.replace_topic("long", 2).await.unwrap();
         fill(node, &[SMALL, BULK]).await;
     });
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
 }
 
 #[test]
 fn lost_short_and_corrupt_indexes_are_rebuilt() {
     let (mut sound, [id, _]) = Machine::with_topic("plain");
-    sound.run(async |node| {
+    sound.run_and_stop(async |node| {
         for time in 0..30 {
             node.produce(id, BatchBuilder::new().record(None, &[7; 700], time).build());
         }
-        node.stop().await.unwrap();
     });
     let dir = Path::new("/data0/plain-0");
     let indexes: Vec<_> = sound.drive.list(dir).unwrap().into_iter().filter(|e| e.name.ends_with("index")).collect();

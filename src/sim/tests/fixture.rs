@@ -78,6 +78,14 @@ impl Machine {
         self.try_run(script).unwrap()
     }
 
+    /// Ends with a clean stop instead of a kill.
+    pub fn run_and_stop(&mut self, script: impl AsyncFnOnce(&mut Node)) {
+        self.run(async |node| {
+            script(node).await;
+            node.stop().await.unwrap();
+        });
+    }
+
     /// Drops all that is not synced.
     pub fn cut_power(&mut self) {
         self.drive.cut_power(Luck::none());
@@ -88,6 +96,11 @@ impl Machine {
             workload::verify(node).await;
             assert_eq!(node.partitions.errors.get(), 0);
         });
+    }
+
+    pub fn verify_after_power_cut(&mut self) {
+        self.cut_power();
+        self.verify();
     }
 
     /// Restarts, and reads everything. Gives the partitions that refused, once that is on disk.
@@ -130,12 +143,23 @@ impl Machine {
     }
 }
 
+/// Runs the script once, on the first partition of a new topic.
+pub fn on_partition(topic: &str, script: impl AsyncFnOnce(&mut Node, PartitionId)) {
+    let (mut machine, [id, _]) = Machine::with_topic(topic);
+    machine.run(async |node| script(node, id).await);
+}
+
 pub fn first_segment(partition: &str) -> PathBuf {
     format!("/data0/{partition}/00000000000000000000.log").into()
 }
 
 pub fn send(node: &Node, id: PartitionId, len: usize) {
     node.produce(id, workload::records(&node.sim, len).build());
+}
+
+pub async fn send_and_wait(node: &Node, id: PartitionId, len: usize) {
+    send(node, id, len);
+    node.settle().await;
 }
 
 /// Sends batches of these sizes to every partition, and waits for the answers to each round.

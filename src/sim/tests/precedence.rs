@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_lite::future::or;
 use futures_util::future::join_all;
 
-use super::fixture::{BULK, Machine, SMALL, fill, send};
+use super::fixture::{BULK, Machine, SMALL, fill, send_and_wait};
 use crate::env::Clock;
 use crate::sim::drive::Drive;
 use crate::sim::executor::{Executor, Sim};
@@ -110,8 +110,7 @@ fn a_follower_does_not_wait_as_a_client_does_even_for_the_same_windows() {
             };
             let produce = async {
                 loop {
-                    send(node, id, SMALL);
-                    node.settle().await;
+                    send_and_wait(node, id, SMALL).await;
                 }
             };
             or(produce, or(read(as_client, true), read(as_follower, false))).await;

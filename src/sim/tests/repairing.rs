@@ -37,11 +37,10 @@ async fn send_to_both(node: &Node, batch: Bytes) {
 
 fn twins(topic: &str, lens: &[usize]) -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = Machine::with_topic(topic);
-    machine.run(async |node| {
+    machine.run_and_stop(async |node| {
         for &len in lens {
             send_to_both(node, workload::records(&node.sim, len).build()).await;
         }
-        node.stop().await.unwrap();
     });
     (machine, ids)
 }
@@ -89,8 +88,7 @@ fn two_logs_that_are_damaged_in_neighbouring_batches_repair_each_other() {
         assert!(machine.run(async |node| repair_both(node, ids).await), "batch {batch}, byte {byte}:\n{}", machine.log);
         machine.assert_logged(&format!("fetched_bytes={}", positions[batch + 1] - positions[batch]));
         assert!(segments(&machine) == segments(&sound), "batch {batch}, byte {byte}");
-        machine.cut_power();
-        machine.verify();
+        machine.verify_after_power_cut();
     }
 }
 

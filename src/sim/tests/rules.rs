@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle, send};
+use super::fixture::{BULK, Machine, SMALL, fill, first_segment, idle, on_partition, send, send_and_wait};
 use crate::env::{Clock, Disk};
 use crate::metadata::Record;
 use crate::sim::explore::{Crash, Failure, Life, World};
@@ -34,8 +34,7 @@ fn a_small_batch_is_not_acknowledged_ahead_of_a_direct_write() {
         idle(node).await;
         assert_eq!(node.partitions.log(id).durable_offset(), Offset(0));
     });
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
 }
 
 #[test]
@@ -48,22 +47,18 @@ fn a_direct_write_carries_the_batches_that_the_journal_has_not_synced() {
             fail_steps(node, libc::EIO, |step| is_sync_of(step, ".journal"));
             send(node, id, SMALL);
             node.sim.sleep(Duration::from_micros(1)).await;
-            send(node, id, BULK);
-            node.settle().await;
+            send_and_wait(node, id, BULK).await;
         });
-        machine.cut_power();
-        machine.verify();
+        machine.verify_after_power_cut();
     }
 }
 
 #[test]
 fn a_new_file_counts_only_once_its_directories_are_synced() {
     for kind in ["partition directory", "log directory"] {
-        let (mut machine, [id, _]) = Machine::with_topic("long");
-        machine.run(async |node| {
+        on_partition("long", async |node, id| {
             fail_steps(node, libc::EIO, move |step| is_sync_of(step, kind));
-            send(node, id, BULK);
-            node.settle().await;
+            send_and_wait(node, id, BULK).await;
             assert_eq!(node.partitions.errors.get(), 1);
         });
     }
@@ -115,14 +110,12 @@ fn recovery_syncs_what_a_killed_process_left_before_it_serves() {
     let (mut machine, [id, _]) = Machine::with_topic("long");
     machine.run(async |node| {
         fail_steps(node, libc::EIO, |step| is_sync_of(step, ".log"));
-        send(node, id, BULK);
-        node.settle().await;
+        send_and_wait(node, id, BULK).await;
     });
     assert_eq!(machine.history.ledger(id).promised, Offset(0));
     machine.verify();
     assert!(machine.history.ledger(id).promised > Offset(0));
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
 }
 
 #[test]
@@ -155,8 +148,7 @@ fn a_torn_tail_is_cut_and_logged() {
     machine.run(async |node| {
         fill(node, &[BULK]).await;
         fail_steps(node, libc::EIO, |step| is_sync_of(step, ".log"));
-        send(node, id, BULK);
-        node.settle().await;
+        send_and_wait(node, id, BULK).await;
     });
     let position = machine.positions(id)[1];
     machine.drive.damage(&path, |bytes| bytes[4096..4608].fill(0));
@@ -168,10 +160,9 @@ fn a_torn_tail_is_cut_and_logged() {
 #[test]
 fn a_clean_stop_leaves_exactly_the_batches_in_the_segments() {
     let ((mut machine, [id, _]), dir) = (Machine::with_topic("plain"), Path::new("/data0/plain-0"));
-    machine.run(async |node| {
+    machine.run_and_stop(async |node| {
         fill(node, &[SMALL, BULK].repeat(6)).await;
         fill(node, &[SMALL]).await;
-        node.stop().await.unwrap();
     });
     let segments = machine.drive.list(dir).unwrap().into_iter().filter(|file| file.name.ends_with(".log"));
     let stored: Vec<_> = segments.map(|file| machine.drive.read(&dir.join(file.name)).unwrap()).collect();
@@ -191,18 +182,15 @@ fn a_failed_write_is_refused_and_stops_only_its_store() {
             fail_steps(node, libc::EIO, move |step| step.kind() == kind && std::mem::take(&mut is_first));
             // The disk works again for the second, but what the first left on it is unknown.
             for _ in 0..2 {
-                send(node, id, len);
-                node.settle().await;
+                send_and_wait(node, id, len).await;
             }
-            send(node, other, len);
-            node.settle().await;
+            send_and_wait(node, other, len).await;
             assert_eq!((node.partitions.errors.get(), node.partitions.log(id).durable_offset()), (2, durable));
             node.partitions.read_all(id).await.unwrap();
             let refusal = node.stop().await.unwrap_err().to_string();
             assert!(refusal.starts_with("an earlier write to /data0 failed;"), "{refusal}");
         });
-        machine.cut_power();
-        machine.verify();
+        machine.verify_after_power_cut();
     }
 }
 
@@ -265,12 +253,10 @@ fn a_small_commit_does_not_keep_its_block_in_memory() {
     machine.run(async |node| {
         for _ in 0..2 {
             let before = node.sim.buffered_bytes();
-            send(node, id, SMALL);
-            node.settle().await;
+            send_and_wait(node, id, SMALL).await;
             node.sim.sleep(Duration::from_millis(200)).await;
             assert!(node.sim.buffered_bytes() <= before);
         }
     });
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
 }

@@ -14,10 +14,7 @@ const INTERVAL: Duration = Duration::from_secs(1000);
 
 fn stopped(lens: &[usize]) -> (Machine, [PartitionId; 2]) {
     let (mut machine, ids) = Machine::with_topic("long");
-    machine.run(async |node| {
-        fill(node, lens).await;
-        node.stop().await.unwrap();
-    });
+    machine.run_and_stop(async |node| fill(node, lens).await);
     machine.setup.tuning.cleaner.scrub_interval = Some(Duration::from_millis(600));
     (machine, ids)
 }
@@ -51,13 +48,12 @@ fn every_flipped_bit_of_a_segment_is_found() {
 #[test]
 fn every_flipped_bit_of_a_compacted_segment_is_found() {
     let (mut sound, [id, _]) = stopped(&[]);
-    sound.run(async |node| {
+    sound.run_and_stop(async |node| {
         for key in b"aaaabbbbbc" {
             node.produce(id, BatchBuilder::new().record(Some(&[*key]), b"v", node.sim.wall_ms()).build());
         }
         configure(node, id, compacting());
         idle(node).await;
-        node.stop().await.unwrap();
     });
     assert_each_flip_is_found(&sound, id);
 

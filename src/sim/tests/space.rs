@@ -23,8 +23,7 @@ fn room_reserved_ahead_is_given_back_when_the_log_goes_idle() {
     });
     for mut machine in killed {
         machine.clone().verify();
-        machine.cut_power();
-        machine.verify();
+        machine.verify_after_power_cut();
     }
 }
 

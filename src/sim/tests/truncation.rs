@@ -81,8 +81,7 @@ fn a_checkpoint_that_began_before_the_dropped_batches_may_commit_the_cut() {
         assert_eq!(join(node.partitions.store(id).checkpoint_now(), cutting).await, (Ok(()), Err(Unavailable)));
         id
     });
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
     assert_eq!(machine.history.ledger(id).next_offset(), Offset(1));
 }
 
@@ -119,10 +118,7 @@ fn a_lost_log_stays_lost_until_it_is_whole_again() {
     ];
     for harm in harms {
         let (mut machine, [id, _]) = Machine::following("tiny");
-        machine.run(async |node| {
-            copy_each(node, id, 1, None, &[BULK, SMALL, BULK]).await;
-            node.stop().await.unwrap();
-        });
+        machine.run_and_stop(async |node| copy_each(node, id, 1, None, &[BULK, SMALL, BULK]).await);
         harm(&mut machine);
         assert_eq!(machine.offline(), [id]);
         let killed = machine.killed_at_each_step(async |node, from_here| {
@@ -237,8 +233,7 @@ fn a_cut_that_cannot_read_leaves_the_log_whole_and_durable() {
             assert_eq!(cutting, Err(Unavailable));
             assert_eq!((log.durable_offset(), log.is_writable()), (end, true));
         });
-        machine.cut_power();
-        machine.verify();
+        machine.verify_after_power_cut();
     }
 }
 
@@ -259,8 +254,7 @@ fn logs_that_are_cut_together_share_two_checkpoints() {
         let syncs = steps.iter().filter(|step| matches!(step.op, Op::Sync(_))).count();
         assert!(syncs < 2 * ids.len() + 10, "{syncs} syncs");
     });
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
 }
 
 #[test]
@@ -275,6 +269,5 @@ fn a_truncation_leaves_the_other_logs_in_the_journal() {
     });
     assert!(machine.len(&first_segment("long-0")) > 0);
     assert!(machine.drive.read(&first_segment("long-1")).is_err());
-    machine.cut_power();
-    machine.verify();
+    machine.verify_after_power_cut();
 }

@@ -84,8 +84,7 @@ fn a_leader_that_copied_a_compacted_log_ends_an_epoch_after_the_gap() {
 fn an_older_epoch_is_fenced_and_a_newer_one_unknown() {
     scenario(quartet(), async |c| {
         let (id, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
-        c.node(1).kill();
-        c.until_isr(id, &[2, 3]).await;
+        c.kill_until_isr(&[1], id, &[2, 3]).await;
         c.commit(id, 1).await;
         let (older, newer) = (Some(ErrorCode::FencedLeaderEpoch), Some(ErrorCode::UnknownLeaderEpoch));
         for (epoch, refusal) in [(-1, None), (0, older), (1, None), (2, newer)] {
@@ -103,8 +102,7 @@ fn a_new_leader_tells_no_latest_offset_until_its_high_watermark_reaches_its_epoc
         let (id, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
         c.cut(2, 3);
         c.commit(id, 1).await;
-        c.node(1).kill();
-        c.until_isr(id, &[2, 3]).await;
+        c.kill_until_isr(&[1], id, &[2, 3]).await;
         let leader = c.leader(id).await;
         assert_eq!(client.list_offset(leader, TOPIC, 0, LATEST).await, Err(ErrorCode::OffsetNotAvailable));
         assert_eq!(client.list_offset(leader, TOPIC, 0, EARLIEST).await, Ok(0));
@@ -120,8 +118,7 @@ fn a_new_leader_tells_no_latest_offset_until_its_high_watermark_reaches_its_epoc
 fn below_the_minimum_acks_all_writes_nothing_and_acks_1_stays_hidden() {
     scenario(quartet(), async |c| {
         let (id, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
-        [2, 3].into_iter().for_each(|node| c.node(node).kill());
-        c.until_isr(id, &[1]).await;
+        c.kill_until_isr(&[2, 3], id, &[1]).await;
         let leader = c.leader(id).await;
         assert_eq!(c.write(1, id, -1).await, Err(ErrorCode::NotEnoughReplicas));
         assert_eq!(c.write(1, id, 1).await, Ok(Offset(1)));
@@ -138,8 +135,7 @@ fn a_new_producers_second_batch_does_not_overtake_a_first_that_was_refused() {
     scenario(quartet(), async |c| {
         let (id, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
         let batches = [0, 1].map(|sequence| c.batch(BatchBuilder::new().producer(7, 0, sequence)));
-        [2, 3].into_iter().for_each(|node| c.node(node).kill());
-        c.until_isr(id, &[1]).await;
+        c.kill_until_isr(&[2, 3], id, &[1]).await;
         assert_eq!(client.produce(1, id, -1, &batches[..1]).await, [Err(ErrorCode::NotEnoughReplicas)]);
         c.boot().await;
         c.leader(id).await;
@@ -157,8 +153,7 @@ fn acks_all_waits_for_the_whole_isr_and_a_retry_at_the_next_leader_is_stored_onc
         for _ in 0..2 {
             assert_eq!(client.produce(1, id, -1, &batch).await, [Err(ErrorCode::RequestTimedOut)]);
         }
-        c.node(1).kill();
-        c.until_isr(id, &[2, 3]).await;
+        c.kill_until_isr(&[1], id, &[2, 3]).await;
         assert_eq!(client.produce(2, id, -1, &batch).await, [Ok(Offset(1))]);
         assert_eq!([2, 3].map(|node| c.end_on(node, id)), [2, 2]);
     });
@@ -188,8 +183,7 @@ fn a_coordinator_shows_only_what_is_committed_and_does_not_wait_for_ever() {
 fn a_former_leader_names_the_new_one_and_its_address() {
     scenario(quartet(), async |c| {
         let (id, mut client) = (c.boot_with_topic(&[]).await, Client::new(c));
-        c.node(1).kill();
-        c.until_isr(id, &[2, 3]).await;
+        c.kill_until_isr(&[1], id, &[2, 3]).await;
         c.boot().await;
         let expected = (2, 1, "node2", i32::from(BROKER_PORT));
 

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     JoinGroupRequest, OffsetFetchRequest, SyncGroupRequest, TransactionalId,
 };
 
-use super::fixture::{TOPIC, quartet, scenario};
+use super::fixture::{TOPIC, quartet, with_topic};
 use crate::coordinator::home_of;
 use crate::metadata::Topic;
 use crate::protocol::marker::Outcome;
@@ -77,8 +77,7 @@ fn strict_quartet() -> Shape {
 
 #[test]
 fn stable_groups_live_on_below_the_minimum_isr_and_read_only_what_is_committed() {
-    scenario(strict_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(strict_quartet(), async |c, id| {
         commit(c, 7).await;
         let (home, node) = coordinator_of(c, Topic::OFFSETS).await;
         let mut members = Members::join(c, node).await;
@@ -105,8 +104,7 @@ fn stable_groups_live_on_below_the_minimum_isr_and_read_only_what_is_committed()
 
 #[test]
 fn a_coordinator_that_is_elected_below_the_minimum_isr_keeps_its_groups_alive() {
-    scenario(strict_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(strict_quartet(), async |c, id| {
         commit(c, 7).await;
         let (home, old) = coordinator_of(c, Topic::OFFSETS).await;
         let mut members = Members::join(c, old).await;
@@ -122,8 +120,7 @@ fn a_coordinator_that_is_elected_below_the_minimum_isr_keeps_its_groups_alive() 
 #[test]
 fn groups_live_on_while_the_only_replica_is_on_a_full_disk() {
     let shape = Shape { min_isr: 1, settings: strict_quartet().settings, ..Shape::new(&[2], &[1]) };
-    scenario(shape, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(shape, async |c, id| {
         commit(c, 7).await;
         let mut members = Members::join(c, 1).await;
         c.node(1).fill_disk(true);
@@ -141,8 +138,7 @@ fn groups_live_on_while_the_only_replica_is_on_a_full_disk() {
 
 #[test]
 fn a_transaction_is_shown_and_stays_open_below_the_minimum_isr() {
-    scenario(strict_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(strict_quartet(), async |c, id| {
         let mut it = Transactor::new(Client::new(c), NAME, Generation::Newer);
         c.eventually(async || it.init().await.map_err(|code| code.to_string())).await;
         it.write(it.begin(), id).await.unwrap();
@@ -167,8 +163,7 @@ async fn depose(c: &Cluster, topic: &str) -> i32 {
 
 #[test]
 fn a_deposed_coordinator_fences_no_producer() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(quartet(), async |c, id| {
         let mut it = Transactor::new(Client::new(c), NAME, Generation::Newer);
         c.eventually(async || it.init().await.map_err(|code| code.to_string())).await;
         let (first, old) = (it.producer, depose(c, Topic::TRANSACTIONS).await);
@@ -189,8 +184,7 @@ fn a_deposed_coordinator_fences_no_producer() {
 
 #[test]
 fn a_deposed_coordinator_turns_no_member_away_and_gives_no_older_offset() {
-    scenario(Shape { min_isr: 2, ..strict_quartet() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(Shape { min_isr: 2, ..strict_quartet() }, async |c, id| {
         commit(c, 7).await;
         let old = depose(c, Topic::OFFSETS).await;
         let mut client = Client::new(c);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::fixture::{TOPIC, ids, patient_quartet, scenario};
+use super::fixture::{TOPIC, ids, patient_quartet, recovers_from, with_topic};
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::Client;
@@ -14,8 +14,7 @@ use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
 #[test]
 fn a_leader_whose_disk_is_full_or_hangs_gives_way_and_returns_without_a_restart() {
     for afflict in [Member::fill_disk, Member::hang_disk] {
-        scenario(patient_quartet(), async |c| {
-            let id = c.boot_with_topic(&[]).await;
+        recovers_from(patient_quartet(), async |c, id| {
             c.commit(id, 3).await;
             afflict(c.node(1), true);
             let refusal = c.write(1, id, 1).await.unwrap_err();
@@ -24,15 +23,13 @@ fn a_leader_whose_disk_is_full_or_hangs_gives_way_and_returns_without_a_restart(
             c.commit(id, 3).await;
             afflict(c.node(1), false);
             c.until_isr(id, &[1, 2, 3]).await;
-            c.recover(id).await;
         });
     }
 }
 
 #[test]
 fn when_every_disk_is_full_the_last_replica_goes_on_leading() {
-    scenario(patient_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(patient_quartet(), async |c, id| {
         c.commit(id, 3).await;
         (1..=3).for_each(|node| c.node(node).fill_disk(true));
         while c.state(id).isr.len() > 1 {
@@ -46,7 +43,6 @@ fn when_every_disk_is_full_the_last_replica_goes_on_leading() {
         assert_eq!(c.state(id).leader, Some(NodeId(last)));
         (1..=3).for_each(|node| c.node(node).fill_disk(false));
         c.until_isr(id, &[1, 2, 3]).await;
-        c.recover(id).await;
     });
 }
 
@@ -67,8 +63,7 @@ async fn fill_every_disk(c: &Rc<Cluster>, id: PartitionId) -> Offset {
 
 #[test]
 fn when_every_disk_is_full_all_that_was_acknowledged_shows_and_a_deletion_makes_room() {
-    scenario(Shape { segment_bytes: 4000, ..patient_quartet() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(Shape { segment_bytes: 4000, ..patient_quartet() }, async |c, id| {
         let acknowledged = fill_every_disk(c, id).await;
         let ask_end = async || Client::new(c).list_offset(c.leader(id).await, TOPIC, 0, -1).await;
         let end = c.eventually(async || ask_end().await.map_err(|code| code.to_string())).await;
@@ -81,14 +76,12 @@ fn when_every_disk_is_full_all_that_was_acknowledged_shows_and_a_deletion_makes_
         let starts_there = |node| c.node(node).replica(id).unwrap().log.start_offset() == acknowledged + -5;
         c.until("every replica has taken the start", || (1..=3).all(starts_there)).await;
         (1..=3).for_each(|node| c.node(node).limit_disk(None));
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn nodes_stop_cleanly_and_start_again_on_full_disks() {
-    scenario(patient_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(patient_quartet(), async |c, id| {
         let acknowledged = fill_every_disk(c, id).await;
         (1..=3).for_each(|node| c.node(node).stop());
         c.until("all have stopped", || (1..=3).all(|node| c.node(node).process().is_none())).await;
@@ -96,26 +89,22 @@ fn nodes_stop_cleanly_and_start_again_on_full_disks() {
         let shows_all = |node| c.node(node).replica(id).is_some_and(|it| it.high_watermark >= acknowledged);
         c.until("a leader shows all", || c.state(id).leader.is_some_and(|node| shows_all(node.0))).await;
         (1..=3).for_each(|node| c.node(node).limit_disk(None));
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn a_broker_exits_when_its_last_log_directory_fails() {
-    scenario(patient_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(patient_quartet(), async |c, id| {
         c.node(1).fail_disk();
         assert!(c.write(1, id, -1).await.is_err());
         c.until("it has exited", || c.node(1).process().is_none()).await;
         c.until_isr(id, &[2, 3]).await;
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn a_replica_in_one_failed_directory_of_two_leaves_the_isr_at_once_and_stays_eligible() {
-    scenario(Shape { log_dirs: &BOTH_DIRS, ..patient_quartet() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(Shape { log_dirs: &BOTH_DIRS, ..patient_quartet() }, async |c, id| {
         c.node(1).fail_disk();
         assert!(c.write(1, id, -1).await.is_err());
         c.until_isr(id, &[2, 3]).await;
@@ -130,7 +119,6 @@ fn a_replica_in_one_failed_directory_of_two_leaves_the_isr_at_once_and_stays_eli
         c.sleep_ms(500).await;
         assert_eq!(c.leader(id).await.node, 2);
         [1, 2, 3].into_iter().for_each(|node| c.node(node).kill());
-        c.recover(id).await;
     });
 }
 
@@ -138,8 +126,7 @@ fn a_replica_in_one_failed_directory_of_two_leaves_the_isr_at_once_and_stays_eli
 fn a_slow_follower_holds_up_acknowledgements_for_under_a_second() {
     let mut shape = patient_quartet();
     shape.settings.push(("replica.slow.sync.ms", "50"));
-    scenario(shape, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(shape, async |c, id| {
         c.commit(id, 3).await;
         c.node(3).slow_disk(Duration::from_millis(100));
         let began = c.world.now();
@@ -161,10 +148,8 @@ fn a_slow_follower_holds_up_acknowledgements_for_under_a_second() {
 
 #[test]
 fn a_new_producer_cannot_overtake_its_own_batch_that_a_full_disk_refused() {
-    scenario(patient_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
-        [2, 3].into_iter().for_each(|node| c.node(node).kill());
-        c.until_isr(id, &[1]).await;
+    with_topic(patient_quartet(), async |c, id| {
+        c.kill_until_isr(&[2, 3], id, &[1]).await;
         c.node(1).fill_disk(true);
         assert!(c.write(1, id, 1).await.is_err());
         let batches = [0, 1].map(|sequence| c.batch(BatchBuilder::new().producer(900, 0, sequence)));

@@ -2,14 +2,15 @@
 
 use std::rc::Rc;
 
-use super::fixture::{CONTROLLER, TOPIC, ids, patient_quartet, quartet, scenario};
+use super::fixture::{
+    CONTROLLER, TOPIC, assert_caught, ids, patient_quartet, quartet, recovers_from, scenario, with_topic,
+};
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::Client;
 use crate::sim::cluster::faults::damage_closed_segment;
-use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::Shape;
 use crate::sim::stream::LinkFault;
-use crate::types::planted::{Fault, plant};
+use crate::types::planted::Fault;
 use crate::types::{ErrorCode, NodeId, Offset};
 
 /// Leaves broker 1 with two records that nobody else has, where the next leader has three others.
@@ -33,15 +34,12 @@ fn a_deposed_leader_cuts_its_log_where_the_epochs_part() {
 
 #[test]
 fn the_checkers_catch_a_follower_that_keeps_its_diverged_records() {
-    plant(Fault::NoEpochTruncation);
-    let failure = run(0, quartet(), diverge).err().expect("nothing has noticed");
-    assert!(failure.what.starts_with("changed: node 1 has"), "{failure:?}");
+    assert_caught(Fault::NoEpochTruncation, quartet(), diverge, &["changed: node 1 has"]);
 }
 
 #[test]
 fn a_restarted_follower_keeps_what_lies_above_its_high_watermark() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(quartet(), async |c, id| {
         c.commit(id, 2).await;
         c.members.iter().for_each(|member| member.cut_power());
         c.node(CONTROLLER).start();
@@ -50,15 +48,13 @@ fn a_restarted_follower_keeps_what_lies_above_its_high_watermark() {
         c.until_isr(id, &[3]).await;
         let replica = c.node(3).replica(id).unwrap();
         assert!(replica.high_watermark < Offset(3) && replica.log.next_offset() == Offset(3));
-        c.recover(id).await;
     });
 }
 
 /// The leader's proposal to add broker 3 is held up until that broker has come back with an empty disk.
 async fn propose_a_run_that_is_over(c: &Rc<Cluster>) {
     let id = c.boot_with_topic(&[]).await;
-    c.node(3).kill();
-    c.until_isr(id, &[1, 2]).await;
+    c.kill_until_isr(&[3], id, &[1, 2]).await;
     c.commit(id, 2).await;
     c.cut_one_way(1, CONTROLLER);
     c.node(3).start();
@@ -67,8 +63,7 @@ async fn propose_a_run_that_is_over(c: &Rc<Cluster>) {
     c.node(3).kill();
     c.node(3).wipe();
     c.cut(1, 3);
-    c.node(3).start();
-    c.until("broker 3 serves", || c.node(3).is_serving()).await;
+    c.start_and_unfence(3).await;
     let epoch = c.state(id).epoch;
     c.heal();
     c.cut(1, 3);
@@ -86,29 +81,29 @@ fn a_wiped_broker_does_not_join_on_a_proposal_for_its_earlier_run() {
 
 #[test]
 fn the_checkers_catch_a_controller_that_does_not_check_epochs() {
-    plant(Fault::NoIsrEpochCheck);
-    let failure = run(0, patient_quartet(), propose_a_run_that_is_over).err().expect("nothing has noticed");
-    assert!(failure.what.starts_with("electable: node 3 has topic-0 only up to 0 of 3"), "{failure:?}");
+    assert_caught(
+        Fault::NoIsrEpochCheck,
+        patient_quartet(),
+        propose_a_run_that_is_over,
+        &["electable: node 3 has topic-0 only up to 0 of 3"],
+    );
 }
 
 #[test]
 fn a_proposal_of_unknown_fate_is_sent_again_and_the_old_isr_counts_meanwhile() {
-    scenario(Shape { lag_ms: 300, ..patient_quartet() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(Shape { lag_ms: 300, ..patient_quartet() }, async |c, id| {
         c.cut(1, 3);
         c.world.net.harm_between("node1", "node4", LinkFault::Silence);
         assert_eq!(c.write(1, id, -1).await, Err(ErrorCode::RequestTimedOut));
         assert_eq!((c.state(id).isr.len(), c.node(1).replica(id).unwrap().high_watermark), (3, Offset(1)));
         c.until_isr(id, &[1, 2]).await;
         assert_eq!(c.state(id).leader_epoch.0, 0);
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn an_eligible_replica_leads_after_the_last_leader_is_wiped_and_a_stale_one_never() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(quartet(), async |c, id| {
         c.node(2).kill();
         c.commit(id, 2).await;
         c.node(3).cut_power();
@@ -119,28 +114,23 @@ fn an_eligible_replica_leads_after_the_last_leader_is_wiped_and_a_stale_one_neve
         assert_eq!((c.state(id).leader, c.state(id).eligible), (None, vec![NodeId(3)]));
         c.node(3).start();
         assert_eq!(c.leader(id).await.node, 3);
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn an_unclean_election_prefers_a_later_epoch_to_a_longer_log_and_to_the_first_replica() {
     scenario(Shape { min_isr: 1, ..Shape::new(&[5], &[1, 2, 3, 4]) }, async |c| {
-        c.boot().await;
-        Client::new(c).create_topic(TOPIC, 1, &[1, 2, 3, 4], &[]).await.unwrap();
-        let id = c.audit.image().topic_named(TOPIC).unwrap().partitions_with_ids().next().unwrap().0;
+        let id = c.boot_with_empty_topic(1, &[1, 2, 3, 4]).await;
         c.commit(id, 1).await;
         c.isolate(1);
         for _ in 0..5 {
             c.write(1, id, 1).await.unwrap();
         }
         for (node, isr) in [(1, &[2, 3, 4][..]), (2, &[3, 4]), (3, &[4])] {
-            c.node(node).kill();
-            c.until_isr(id, isr).await;
+            c.kill_until_isr(&[node], id, isr).await;
             c.commit(id, 1).await;
         }
-        c.node(4).kill();
-        c.until_isr(id, &[]).await;
+        c.kill_until_isr(&[4], id, &[]).await;
         c.heal();
         [1, 2, 3].into_iter().for_each(|node| c.node(node).start());
         c.until("three brokers serve", || [1, 2, 3].iter().all(|&node| c.node(node).is_serving())).await;
@@ -172,17 +162,14 @@ fn an_unclean_election_by_the_setting_waits_for_a_whole_replica_rather_than_take
 
 #[test]
 fn a_replica_whose_journal_was_given_up_is_not_elected_before_one_that_has_its_own() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(quartet(), async |c, id| {
         c.members.iter().for_each(|member| member.cut_power());
         c.node(CONTROLLER).start();
         c.until_isr(id, &[]).await;
         assert_eq!(ids(&c.state(id).eligible), [2, 3]);
         c.node(3).host.with_drive(|drive| drive.rename("/data/journal".as_ref(), "/data/old".as_ref())).unwrap();
-        c.node(3).start();
-        c.until("broker 3 serves", || c.node(3).is_serving()).await;
+        c.start_and_unfence(3).await;
         assert_eq!((c.state(id).leader, ids(&c.state(id).eligible)), (None, vec![2]));
-        c.recover(id).await;
     });
 }
 
@@ -213,22 +200,18 @@ fn a_paused_follower_copies_a_topic_that_has_taken_the_name_of_a_deleted_one() {
 
 #[test]
 fn a_damaged_leader_steps_down_and_copies_its_log_again() {
-    let traces = scenario(Shape { segment_bytes: 2000, ..quartet() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    let traces = recovers_from(Shape { segment_bytes: 2000, ..quartet() }, async |c, id| {
         c.commit(id, 8).await;
-        c.node(1).stop();
-        c.until("it has stopped", || c.node(1).process().is_none()).await;
+        c.stop(1).await;
         c.node(1).host.with_drive(|drive| damage_closed_segment(drive, "topic-0")).unwrap();
         [2, 3].into_iter().for_each(|node| c.node(node).kill());
-        c.recover(id).await;
     });
     assert!(traces.iter().all(|trace| trace.tally["damaged log repaired"] == 1));
 }
 
 #[test]
 fn a_late_registration_of_a_dead_run_does_not_replace_the_live_one() {
-    scenario(patient_quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(patient_quartet(), async |c, id| {
         // A kill may drop what the link had yet to deliver, so it takes several to be sure.
         for _ in 0..8 {
             c.node(1).wipe();
@@ -244,31 +227,25 @@ fn a_late_registration_of_a_dead_run_does_not_replace_the_live_one() {
             c.node(1).start();
             c.sleep_ms(400).await;
         }
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn a_deletion_of_records_is_not_confirmed_while_an_eligible_replica_could_bring_them_back() {
-    scenario(Shape { min_isr: 3, ..quartet() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
-        c.node(2).kill();
-        c.until_isr(id, &[1, 3]).await;
+    recovers_from(Shape { min_isr: 3, ..quartet() }, async |c, id| {
+        c.kill_until_isr(&[2], id, &[1, 3]).await;
         let trim = async || Client::new(c).trim(c.leader(id).await, TOPIC, id, Offset(1)).await;
         assert_eq!(trim().await, Err(ErrorCode::RequestTimedOut));
         c.node(2).start();
         c.eventually(async || trim().await.map_err(|code| code.to_string())).await;
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn a_follower_joins_only_once_it_has_stored_the_start_of_the_log() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(quartet(), async |c, id| {
         c.commit(id, 3).await;
-        c.node(2).kill();
-        c.until_isr(id, &[1, 3]).await;
+        c.kill_until_isr(&[2], id, &[1, 3]).await;
         Client::new(c).trim(c.leader(id).await, TOPIC, id, Offset(3)).await.unwrap();
         c.node(2).start();
         let controller = c.node(CONTROLLER).quorum().unwrap();
@@ -286,8 +263,7 @@ fn a_follower_joins_only_once_it_has_stored_the_start_of_the_log() {
 #[test]
 fn the_scrubber_has_a_running_leader_or_follower_repair_what_nobody_reads() {
     for victim in [1, 2] {
-        let traces = scenario(Shape { segment_bytes: 2000, scrubs: true, ..quartet() }, async |c| {
-            let id = c.boot_with_topic(&[]).await;
+        let traces = with_topic(Shape { segment_bytes: 2000, scrubs: true, ..quartet() }, async |c, id| {
             c.commit(id, 8).await;
             c.sleep_ms(3000).await;
             let log = c.node(victim).replica(id).unwrap().log;

@@ -9,6 +9,7 @@ use crate::sim::cluster::run::{Trace, run};
 use crate::sim::cluster::shape::Shape;
 use crate::sim::cluster::workload::Batch;
 use crate::sim::explore::seeds;
+use crate::types::planted::{Fault, plant};
 use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
 
 pub const TOPIC: &str = "topic";
@@ -35,6 +36,26 @@ pub fn scenario(shape: Shape, script: impl AsyncFn(&Rc<Cluster>)) -> Vec<Trace> 
     outcomes.map(|outcome| outcome.unwrap_or_else(|failure| panic!("{}{failure:?}", failure.log))).collect()
 }
 
+/// A scenario that begins with [`Cluster::boot_with_topic`].
+pub fn with_topic(shape: Shape, script: impl AsyncFn(&Rc<Cluster>, PartitionId)) -> Vec<Trace> {
+    scenario(shape, async |c| script(c, c.boot_with_topic(&[]).await).await)
+}
+
+/// The same, and it ends with [`Cluster::recover`].
+pub fn recovers_from(shape: Shape, script: impl AsyncFn(&Rc<Cluster>, PartitionId)) -> Vec<Trace> {
+    with_topic(shape, async |c, id| {
+        script(c, id).await;
+        c.recover(id).await;
+    })
+}
+
+/// With `fault` planted, the script must fail with a message that starts with one of `complaints`.
+pub fn assert_caught(fault: Fault, shape: Shape, script: impl AsyncFn(&Rc<Cluster>), complaints: &[&str]) {
+    plant(fault);
+    let failure = run(0, shape, &script).err().expect("nothing has noticed");
+    assert!(complaints.iter().any(|complaint| failure.what.starts_with(complaint)), "{failure:?}");
+}
+
 pub fn ids(nodes: &[NodeId]) -> Vec<i32> {
     let mut ids = Vec::from_iter(nodes.iter().map(|node| node.0));
     ids.sort_unstable();
@@ -51,6 +72,13 @@ impl Cluster {
     pub async fn boot_with_topic(self: &Rc<Self>, settings: &[(&'static str, &'static str)]) -> PartitionId {
         self.boot().await;
         self.add_topic(TOPIC, settings).await
+    }
+
+    /// Gives the first partition.
+    pub async fn boot_with_empty_topic(self: &Rc<Self>, partitions: i32, replicas: &[i32]) -> PartitionId {
+        self.boot().await;
+        Client::new(self).create_topic(TOPIC, partitions, replicas, &[]).await.unwrap();
+        PartitionId { topic: self.audit.image().topic_named(TOPIC).unwrap().id, index: 0 }
     }
 
     pub async fn add_topic(
@@ -114,6 +142,26 @@ impl Cluster {
         if !isr.is_empty() {
             self.leader(id).await;
         }
+    }
+
+    pub async fn stop(&self, node: i32) {
+        self.node(node).stop();
+        self.until("it has stopped", || self.node(node).process().is_none()).await;
+    }
+
+    pub async fn kill_and_fence(&self, node: i32) {
+        self.node(node).kill();
+        self.until("it is fenced", || !self.audit.image().is_active(NodeId(node))).await;
+    }
+
+    pub async fn start_and_unfence(&self, node: i32) {
+        self.node(node).start();
+        self.until("it serves", || self.node(node).is_serving()).await;
+    }
+
+    pub async fn kill_until_isr(&self, victims: &[i32], id: PartitionId, isr: &[i32]) {
+        victims.iter().for_each(|&node| self.node(node).kill());
+        self.until_isr(id, isr).await;
     }
 
     /// Ends a scenario: all comes back, takes a write and agrees.

@@ -3,17 +3,16 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::fixture::{TOPIC, ids, patient_quartet, quartet, scenario};
+use super::fixture::{TOPIC, assert_caught, ids, patient_quartet, quartet, scenario};
 use crate::env::timeout;
 use crate::protocol::marker::Outcome;
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::checks::records_in;
 use crate::sim::cluster::client::Client;
-use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::Shape;
 use crate::sim::cluster::workload::{Batch, Generation, Transactor, fetch_request};
-use crate::types::planted::{Fault, plant};
+use crate::types::planted::Fault;
 use crate::types::{NodeId, Offset, PartitionId};
 
 const MEMORY: [(&str, &str); 1] = [("ack.durability", "memory")];
@@ -94,11 +93,9 @@ fn after_unclean_stops_the_longest_log_leads_and_not_the_first_to_return() {
 
 #[test]
 fn the_checker_catches_a_replica_that_stays_eligible_after_a_crash() {
-    plant(Fault::EligibleAfterCrash);
     // From level 4, the follower with the longer log would take over and hide the fault.
     let shape = Shape { settings: vec![("bobbin.version.max", "3")], ..quartet() };
-    let failure = run(0, shape, return_first_with_a_short_log).err().expect("nothing has noticed");
-    assert!(["electable: ", "changed: "].iter().any(|kind| failure.what.starts_with(kind)), "{failure:?}");
+    assert_caught(Fault::EligibleAfterCrash, shape, return_first_with_a_short_log, &["electable: ", "changed: "]);
 }
 
 #[test]
@@ -127,8 +124,7 @@ fn a_leader_that_dies_with_unsynced_records_copies_them_back() {
         let id = c.boot_in_memory().await;
         let last = c.commit_unsynced(id, &[1]).await;
         assert_eq!(c.end_on(1, id), last.0);
-        c.node(1).kill();
-        c.until_isr(id, &[2, 3]).await;
+        c.kill_until_isr(&[1], id, &[2, 3]).await;
         c.recover(id).await;
         assert_eq!(c.forfeited(id), None);
     });
@@ -229,10 +225,8 @@ fn nothing_is_acknowledged_from_memory_before_that_is_on_disk_or_after_the_setti
         c.until("all have heard", || (1..=3).all(|node| asks(node, false))).await;
         assert!(!c.is_prompt(id, 0).await);
         // Broker 2 has yet to sync what it acknowledged, and broker 1 has done so.
-        c.node(3).kill();
-        c.until_isr(id, &[1, 2]).await;
-        [1, 2].into_iter().for_each(|node| c.node(node).kill());
-        c.until_isr(id, &[]).await;
+        c.kill_until_isr(&[3], id, &[1, 2]).await;
+        c.kill_until_isr(&[1, 2], id, &[]).await;
         c.node(2).start();
         c.until_last_eligible(id, &[2]).await;
         c.node(1).start();
@@ -278,7 +272,5 @@ async fn commit_a_transaction_and_lose_power(c: &Rc<Cluster>) {
 fn transactions_wait_for_the_disk_whatever_the_setting() {
     let shape = Shape { settings: vec![("log.ack.durability", "memory")], ..quartet() };
     scenario(shape.clone(), commit_a_transaction_and_lose_power);
-    plant(Fault::TransactionsFromMemory);
-    let failure = run(0, shape, commit_a_transaction_and_lose_power).err().expect("nothing has noticed");
-    assert!(failure.what.starts_with("unsynced: "), "{failure:?}");
+    assert_caught(Fault::TransactionsFromMemory, shape, commit_a_transaction_and_lose_power, &["unsynced: "]);
 }

@@ -82,9 +82,7 @@ fn a_throttle_of_zero_stops_a_move_and_no_replica_that_is_in_sync() {
 fn a_power_cut_at_any_moment_of_a_move_loses_nothing() {
     let shape = Shape { log_dirs: &BOTH_DIRS, min_isr: 1, shards: 1..=2, ..Shape::new(&[CONTROLLER], &[1, 2, 3]) };
     scenario(shape, async |c| {
-        c.boot().await;
-        Client::new(c).create_topic(TOPIC, 1, &[1], &[]).await.unwrap();
-        let id = PartitionId { topic: c.audit.image().topic_named(TOPIC).unwrap().id, index: 0 };
+        let id = c.boot_with_empty_topic(1, &[1]).await;
         for round in 0..24 {
             c.commit(id, 2).await;
             let (mut client, home) = (Client::new(c), c.leader(id).await.node);
@@ -118,9 +116,7 @@ fn cut_at_each_step(
     let cuts = (1..).take_while(|&steps| {
         let left = Rc::new(Cell::new(steps));
         let script = async |c: &Rc<Cluster>| {
-            c.boot().await;
-            Client::new(c).create_topic(TOPIC, 1, &[1], &[]).await.unwrap();
-            let id = PartitionId { topic: c.audit.image().topic_named(TOPIC).unwrap().id, index: 0 };
+            let id = c.boot_with_empty_topic(1, &[1]).await;
             // Some records reach their segments, and one only the journal.
             c.commit(id, 3).await;
             c.sleep_ms(2200).await;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::fixture::{scenario, trio};
+use super::fixture::{scenario, trio, with_topic};
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::shape::Shape;
 use crate::types::Id;
@@ -96,8 +96,7 @@ fn a_wiped_voter_is_replaced_at_level_3_too() {
 }
 
 fn replace_a_wiped_voter(shape: Shape) {
-    let traces = scenario(shape, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    let traces = with_topic(shape, async |c, id| {
         let (wiped, other) = (c.follower(), c.follower() % 3 + 1);
         let old_self = c.directory_of(wiped);
         c.node(other).kill();
@@ -116,8 +115,7 @@ fn replace_a_wiped_voter(shape: Shape) {
 
 #[test]
 fn a_voter_that_is_far_behind_catches_up_from_a_snapshot() {
-    let traces = scenario(Shape { snapshot_slack: 500, ..trio() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    let traces = with_topic(Shape { snapshot_slack: 500, ..trio() }, async |c, id| {
         let (absent, present) = (c.follower(), c.controller().unwrap());
         let held = c.node(absent).quorum().unwrap().applied();
         c.node(absent).kill();
@@ -144,11 +142,9 @@ fn one_voter_grows_to_three() {
         c.until("all serve", || c.members.iter().all(|member| member.is_serving())).await;
         let incarnation = c.incarnation_on(1);
         for member in &c.members {
-            member.stop();
-            c.until("it has stopped", || member.process().is_none()).await;
+            c.stop(member.id.0).await;
             member.shape.replace(trio());
-            member.start();
-            c.until("it serves", || member.is_serving()).await;
+            c.start_and_unfence(member.id.0).await;
         }
         let id = c.boot_with_topic(&[]).await;
         c.node(1).wipe();
@@ -185,8 +181,7 @@ fn a_leader_whose_disk_hangs_is_replaced() {
         disk.device().is_hung.set(true);
         c.node(4).kill();
         c.until("another leads", || c.controller().is_some_and(|leader| leader != hung)).await;
-        c.node(4).start();
-        c.until("the broker serves again", || c.node(4).is_serving()).await;
+        c.start_and_unfence(4).await;
         disk.device().is_hung.set(false);
         c.boot().await;
     });

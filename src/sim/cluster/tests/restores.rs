@@ -19,21 +19,6 @@ fn slow_generations() -> Shape {
 }
 
 impl Cluster {
-    async fn stop(&self, node: i32) {
-        self.node(node).stop();
-        self.until("it has stopped", || self.node(node).process().is_none()).await;
-    }
-
-    async fn kill_and_fence(&self, node: i32) {
-        self.node(node).kill();
-        self.until("it is fenced", || !self.audit.image().is_active(NodeId(node))).await;
-    }
-
-    async fn start_and_unfence(&self, node: i32) {
-        self.node(node).start();
-        self.until("it serves", || self.node(node).is_serving()).await;
-    }
-
     /// Copies broker 1 while it runs, and kills it a few records later, so that the copy has its latest generation.
     async fn crash_just_after_a_snapshot(self: &Rc<Self>, id: PartitionId, first_to_die: &[i32]) {
         let copy = self.node(1).copy();
@@ -86,8 +71,7 @@ fn a_copy_from_an_earlier_run_does_not_lead() {
 #[test]
 fn a_snapshot_from_the_last_run_does_not_lead() {
     for shape in [trio(), quartet()] {
-        scenario(shape, async |c| {
-            let id = c.boot_with_topic(&[]).await;
+        with_topic(shape, async |c, id| {
             // The last voter to stop has no controller to record its last generation.
             if c.shape.voters.contains(&1) {
                 c.audit.excuse_short_replica(1);
@@ -99,15 +83,12 @@ fn a_snapshot_from_the_last_run_does_not_lead() {
 
 #[test]
 fn the_checkers_notice_a_broker_that_ignores_its_generations() {
-    plant(Fault::GenerationsIgnored);
-    let failure = run(0, quartet(), restore_a_stopped_copy).err().expect("nothing has noticed");
-    assert!(failure.what.starts_with("electable: "), "{failure:?}");
+    assert_caught(Fault::GenerationsIgnored, quartet(), restore_a_stopped_copy, &["electable: "]);
 }
 
 #[test]
 fn a_snapshot_is_told_from_a_crash_by_the_generations_that_followed_it() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(quartet(), async |c, id| {
         let copy = c.node(1).copy();
         c.commit(id, 5).await;
         c.sleep_ms(c.shape.session_ms).await;
@@ -117,7 +98,6 @@ fn a_snapshot_is_told_from_a_crash_by_the_generations_that_followed_it() {
         c.node(1).put_back(copy);
         c.start_and_unfence(1).await;
         assert_eq!((c.state(id).leader, ids(&c.state(id).eligible)), (None, vec![2]));
-        c.recover(id).await;
     });
 }
 
@@ -190,16 +170,17 @@ fn a_leader_from_a_snapshot_just_before_its_crash_gives_way_to_a_longer_log() {
 
 #[test]
 fn the_checkers_notice_a_follower_that_never_objects() {
-    plant(Fault::TruncationUnchecked);
-    let failure =
-        run(0, slow_generations(), async |c| short_leader_meets(c, 3).await).err().expect("nothing has noticed");
-    assert!(["lost: ", "changed: ", "electable: "].iter().any(|it| failure.what.starts_with(it)), "{failure:?}");
+    assert_caught(
+        Fault::TruncationUnchecked,
+        slow_generations(),
+        async |c| short_leader_meets(c, 3).await,
+        &["lost: ", "changed: ", "electable: "],
+    );
 }
 
 #[test]
 fn a_follower_that_knows_more_to_be_committed_deposes_a_leader_that_has_taken_writes() {
-    scenario(slow_generations(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    recovers_from(slow_generations(), async |c, id| {
         let copy = c.node(1).copy();
         c.commit(id, 5).await;
         c.sleep_ms(100).await;
@@ -215,14 +196,12 @@ fn a_follower_that_knows_more_to_be_committed_deposes_a_leader_that_has_taken_wr
         // Broker 3 may lack some of what broker 2 has.
         c.until_isr(id, &[]).await;
         assert_eq!((ids(&c.state(id).eligible), c.end_on(3, id)), (vec![2], 6));
-        c.recover(id).await;
     });
 }
 
 #[test]
 fn records_whose_offsets_were_used_again_are_recorded_as_lost_and_set_aside() {
-    scenario(Shape { min_isr: 1, ..slow_generations() }, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(Shape { min_isr: 1, ..slow_generations() }, async |c, id| {
         let copy = c.node(1).copy();
         c.commit(id, 5).await;
         c.sleep_ms(100).await;
@@ -289,8 +268,7 @@ fn the_checkers_notice_a_restored_voter_that_votes() {
 
 #[test]
 fn a_broker_that_meets_a_later_generation_of_its_own_run_exits() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(quartet(), async |c, id| {
         // What it would have sent after a snapshot of its memory, from which it has been resumed.
         let registered = c.audit.image().brokers[&NodeId(1)].clone();
         let (broker, directories) =

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 
-use super::fixture::{TOPIC, scenario, trio};
+use super::fixture::{scenario, trio};
 use crate::env::MemoryUse;
 use crate::protocol::testing::BatchBuilder;
 use crate::shard::Shard;
@@ -38,9 +38,7 @@ struct Consumer {
 
 impl Consumer {
     async fn start(c: &Rc<Cluster>, has_session: bool) -> Self {
-        c.boot().await;
-        Client::new(c).create_topic(TOPIC, PARTITIONS, &c.shape.brokers, &[]).await.unwrap();
-        let first = PartitionId { topic: c.audit.image().topic_named(TOPIC).unwrap().id, index: 0 };
+        let first = c.boot_with_empty_topic(PARTITIONS, &c.shape.brokers).await;
         for index in 0..PARTITIONS {
             c.commit(PartitionId { index, ..first }, 1).await;
         }

@@ -1,7 +1,6 @@
 //! What replication sends for a record, and for none.
 
-use super::fixture::{TOPIC, patient_quartet, scenario};
-use crate::sim::cluster::client::Client;
+use super::fixture::{patient_quartet, scenario};
 use crate::sim::cluster::shape::Shape;
 use crate::types::{Offset, PartitionId};
 
@@ -10,9 +9,7 @@ fn a_record_costs_one_frame_each_way_and_its_high_watermark_travels_with_a_later
     const RECORDS: i32 = 100;
     // The links' signs of life are then far apart.
     scenario(Shape { lag_ms: 600_000, ..patient_quartet() }, async |c| {
-        c.boot().await;
-        Client::new(c).create_topic(TOPIC, 20, &[1, 2, 3], &[]).await.unwrap();
-        let topic = c.audit.image().topic_named(TOPIC).unwrap().id;
+        let topic = c.boot_with_empty_topic(20, &[1, 2, 3]).await.topic;
         let partition = |count| PartitionId { topic, index: count % 20 };
         for count in 0..20 {
             c.commit(partition(count), 1).await;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::fixture::{patient_quartet, quartet, scenario};
+use super::fixture::{patient_quartet, quartet, scenario, with_topic};
 use crate::coordinator::home_of;
 use crate::coordinator::transaction::TRANSACTIONS_TOPIC;
 use crate::protocol::marker::Outcome;
@@ -53,8 +53,7 @@ fn a_new_coordinator_finishes_the_commit_that_the_old_one_could_not_deliver() {
 
 #[test]
 fn a_transaction_stays_open_through_a_blackout_and_then_times_out() {
-    scenario(quartet(), async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(quartet(), async |c, id| {
         let mut it = start(c, Generation::Newer).await;
         let number = it.begin();
         it.write(number, id).await.unwrap();
@@ -108,8 +107,7 @@ fn the_checkers_catch_a_fetch_that_hides_an_abort() {
 fn a_commit_does_not_take_in_an_earlier_epochs_write_that_has_no_marker() {
     let mut shape = quartet();
     shape.settings.push(("transaction.partition.verification.enable", "false"));
-    scenario(shape, async |c| {
-        let id = c.boot_with_topic(&[]).await;
+    with_topic(shape, async |c, id| {
         let mut it = start(c, Generation::Older).await;
         let stray = [it.batch(it.begin(), id)];
         assert_eq!(it.client.produce(1, id, -1, &stray).await, [Ok(Offset(1))]);
