@@ -80,7 +80,7 @@ pub fn copy(node: &Node, id: PartitionId, batch: &Bytes, gap: i64, epoch: Leader
     let (partitions, log) = (&node.partitions, node.partitions.log(id));
     let is_copied = log.is_writable() && {
         let base = partitions.history.borrow().ledger(id).next_offset() + gap;
-        let sent = partitions.history.borrow_mut().on_copied(id, batch, base, epoch);
+        let sent = partitions.history.borrow_mut().on_sent(id, batch, base, epoch);
         partitions.store(id).append_copy(&log, sent.bytes.clone(), sent.header, node.sim.wall_ms()).is_ok()
     };
     partitions.errors.update(|count| count + usize::from(!is_copied));

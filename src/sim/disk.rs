@@ -44,6 +44,7 @@ impl Size {
     }
 }
 
+#[derive(Default)]
 pub struct Device {
     pub drive: RefCell<Drive>,
     pub trace: RefCell<Vec<Step>>,
@@ -68,20 +69,7 @@ pub struct Device {
 
 impl Device {
     pub fn new(drive: Drive) -> Self {
-        Self {
-            drive: RefCell::new(drive),
-            trace: RefCell::default(),
-            read_bytes: Cell::default(),
-            removed_sync: Cell::default(),
-            is_hung: Cell::default(),
-            delay: Cell::default(),
-            size: Cell::default(),
-            hook: RefCell::default(),
-            open_files: RefCell::default(),
-            writing: RefCell::default(),
-            just_renamed: Cell::default(),
-            buffered: HeldBytes::default(),
-        }
+        Self { drive: RefCell::new(drive), ..Self::default() }
     }
 
     pub fn before_each_step(&self, hook: impl FnMut(&Step, &Drive) -> Option<i32> + 'static) {

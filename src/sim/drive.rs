@@ -18,9 +18,15 @@ fn missing() -> io::Error {
     io::Error::from_raw_os_error(libc::ENOENT)
 }
 
+impl Default for Drive {
+    fn default() -> Self {
+        Self { files: Vec::new(), dirs: vec![Rc::new(Contents::durably(Default::default()))] }
+    }
+}
+
 impl Drive {
     pub fn with_dirs(dirs: &[PathBuf]) -> Self {
-        let mut drive = Self { files: Vec::new(), dirs: vec![Rc::new(Contents::durably(Default::default()))] };
+        let mut drive = Self::default();
         dirs.iter().for_each(|dir| drive.create_dir(dir).unwrap());
         drive.settle(Inode::Dir(0), 0..=u64::MAX, Durability::Synced);
         drive
@@ -64,6 +70,12 @@ impl Drive {
             Inode::Dir(_) => Entry { name: String::from(&**name), is_dir: true, len: 0 },
         };
         Ok(self.dirs[self.find_dir(dir)?].visible.iter().map(entry).collect())
+    }
+
+    /// The path and length of each file whose name has this ending.
+    pub fn files(&self, dir: &Path, ending: &str) -> io::Result<Vec<(PathBuf, u64)>> {
+        let wanted = self.list(dir)?.into_iter().filter(|file| file.name.ends_with(ending));
+        Ok(wanted.map(|file| (dir.join(file.name), file.len)).collect())
     }
 
     /// What a directory and all in it take, in whole blocks.

@@ -34,7 +34,7 @@ struct Inner {
 #[derive(Default)]
 pub struct Clocks {
     pub monotonic_lead: Duration,
-    /// Inner with the host, which changes it.
+    /// Shared with the host, which changes it.
     pub wall_skew_ms: Rc<Cell<i64>>,
 }
 

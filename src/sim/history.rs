@@ -115,11 +115,7 @@ impl History {
         (self.is_founded, self.committed) = (true, Some(Rc::new(image.clone())));
     }
 
-    pub fn on_sent(&mut self, id: PartitionId, batch: &[u8], epoch: LeaderEpoch) {
-        self.on_copied(id, batch, self.ledger(id).next_offset(), epoch);
-    }
-
-    pub fn on_copied(&mut self, id: PartitionId, batch: &[u8], base: Offset, epoch: LeaderEpoch) -> Rc<Sent> {
+    pub fn on_sent(&mut self, id: PartitionId, batch: &[u8], base: Offset, epoch: LeaderEpoch) -> Rc<Sent> {
         let (ledger, mut bytes) = (self.ledger_mut(id), batch.to_vec());
         batch::stamp(&mut bytes, base, epoch);
         let header = Header::parse(&bytes).unwrap();

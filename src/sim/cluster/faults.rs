@@ -281,8 +281,7 @@ pub fn damage_different_batches(cluster: &Cluster, members: &[Rc<Member>], id: P
     let places_on = |member: &Rc<Member>| {
         let (log, dir, mut places) = (member.replica(id)?.log, Path::new(DATA).join(name), BTreeMap::new());
         member.host.with_drive(|drive| {
-            let segments = drive.list(&dir).ok()?.into_iter().filter(|file| file.name.ends_with(".log"));
-            for path in segments.rev().skip(1).map(|file| dir.join(file.name)) {
+            for (path, _) in drive.files(&dir, ".log").ok()?.into_iter().rev().skip(1) {
                 let (bytes, mut position) = (drive.read(&path).ok()?, 0);
                 while let Some(header) = bytes.get(position..).and_then(Header::parse) {
                     places.insert(header.base_offset, (path.clone(), position..position + header.len));
@@ -308,9 +307,7 @@ pub fn damage_different_batches(cluster: &Cluster, members: &[Rc<Member>], id: P
 
 /// Changes a byte in the first batch of the partition's last closed segment.
 pub fn damage_closed_segment(drive: &mut Drive, partition: &str) -> Option<()> {
-    let dir = Path::new(DATA).join(partition);
-    let segment = drive.list(&dir).ok()?.into_iter().filter(|file| file.name.ends_with(".log")).nth_back(1)?;
-    let path = dir.join(segment.name);
+    let (path, _) = drive.files(&Path::new(DATA).join(partition), ".log").ok()?.into_iter().nth_back(1)?;
     Header::parse(drive.read(&path).ok()?)?;
     info!("SIM damages {}", path.display());
     drive.damage(&path, |bytes| bytes[HEADER_LEN - 1] ^= 0x40);

@@ -155,7 +155,7 @@ impl Node {
         let header =
             Header { base_offset: history.borrow().ledger(id).next_offset(), ..Header::parse(&batch).unwrap() };
         if self.partitions.log(id).is_writable() {
-            history.borrow_mut().on_sent(id, &batch, self.epoch);
+            history.borrow_mut().on_sent(id, &batch, header.base_offset, self.epoch);
         }
         self.send(id, batch, header);
     }

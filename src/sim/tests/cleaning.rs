@@ -72,9 +72,7 @@ async fn assert_compacted(node: &Node, id: PartitionId) {
 }
 
 pub fn files(node: &Node, dir: &str, ending: &str) -> Vec<(PathBuf, u64)> {
-    let (dir, drive) = (Path::new("/data0").join(dir), node.sim.device().drive.borrow());
-    let wanted = drive.list(&dir).unwrap().into_iter().filter(|file| file.name.ends_with(ending));
-    wanted.map(|file| (dir.join(file.name), file.len)).collect()
+    node.sim.device().drive.borrow().files(&Path::new("/data0").join(dir), ending).unwrap()
 }
 
 #[test]

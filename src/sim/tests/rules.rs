@@ -164,8 +164,8 @@ fn a_clean_stop_leaves_exactly_the_batches_in_the_segments() {
         fill(node, &[SMALL, BULK].repeat(6)).await;
         fill(node, &[SMALL]).await;
     });
-    let segments = machine.drive.list(dir).unwrap().into_iter().filter(|file| file.name.ends_with(".log"));
-    let stored: Vec<_> = segments.map(|file| machine.drive.read(&dir.join(file.name)).unwrap()).collect();
+    let segments = machine.drive.files(dir, ".log").unwrap();
+    let stored: Vec<_> = segments.iter().map(|(path, _)| machine.drive.read(path).unwrap()).collect();
     let sent: Vec<_> = machine.history.ledger(id).sent.iter().map(|sent| sent.bytes.clone()).collect();
     assert!(stored.len() > 1 && stored.concat() == sent.concat());
 }

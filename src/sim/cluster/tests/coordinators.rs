@@ -16,7 +16,7 @@ use crate::protocol::marker::Outcome;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::{Client, topic_name, verdict};
 use crate::sim::cluster::shape::Shape;
-use crate::sim::cluster::workload::{Generation, Transactor};
+use crate::sim::cluster::workload::Generation;
 use crate::types::{ErrorCode, NodeId, PartitionId};
 
 const NAME: &str = "application";
@@ -139,8 +139,7 @@ fn groups_live_on_while_the_only_replica_is_on_a_full_disk() {
 #[test]
 fn a_transaction_is_shown_and_stays_open_below_the_minimum_isr() {
     with_topic(strict_quartet(), async |c, id| {
-        let mut it = Transactor::new(Client::new(c), NAME, Generation::Newer);
-        c.eventually(async || it.init().await.map_err(|code| code.to_string())).await;
+        let mut it = c.start_transactor(NAME, Generation::Newer).await;
         it.write(it.begin(), id).await.unwrap();
         let (home, node) = coordinator_of(c, Topic::TRANSACTIONS).await;
         c.node(node % 3 + 1).kill();
@@ -164,8 +163,7 @@ async fn depose(c: &Cluster, topic: &str) -> i32 {
 #[test]
 fn a_deposed_coordinator_fences_no_producer() {
     with_topic(quartet(), async |c, id| {
-        let mut it = Transactor::new(Client::new(c), NAME, Generation::Newer);
-        c.eventually(async || it.init().await.map_err(|code| code.to_string())).await;
+        let mut it = c.start_transactor(NAME, Generation::Newer).await;
         let (first, old) = (it.producer, depose(c, Topic::TRANSACTIONS).await);
         it.client.avoided = Some(old);
         let number = it.begin();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::fixture::{quartet, recovers_from, with_topic};
+use super::fixture::{quartet, recovers_from};
 use crate::sim::cluster::faults::damage_different_batches;
 use crate::sim::cluster::shape::{DATA, Shape};
 
@@ -10,21 +10,20 @@ use crate::sim::cluster::shape::{DATA, Shape};
 fn replicas_that_are_all_damaged_at_different_places_repair_each_other() {
     // After the short rest, the damage may lie past the last checkpoint.
     for (cuts_power, rest_ms) in [(false, 3000), (true, 3000), (true, 100)] {
-        let traces =
-            with_topic(Shape { segment_bytes: 2000, scrubs: true, shards: 1..=2, ..quartet() }, async |c, id| {
-                c.commit(id, 12).await;
-                c.sleep_ms(rest_ms).await;
-                let brokers = [1, 2, 3].map(|node| c.node(node).clone());
-                damage_different_batches(c, &brokers, id, "topic-0").unwrap();
-                for _ in 0..if cuts_power { 3 } else { 0 } {
-                    brokers.iter().for_each(|broker| broker.cut_power());
-                    c.start_all();
-                    c.world.sleep(c.some_ms(0..1000)).await;
-                }
-                // Reads may come from the caches, so the scrubber gets its time.
-                c.sleep_ms(3000).await;
-                c.recover(id).await;
-            });
+        let shape = Shape { segment_bytes: 2000, scrubs: true, shards: 1..=2, ..quartet() };
+        let traces = recovers_from(shape, async |c, id| {
+            c.commit(id, 12).await;
+            c.sleep_ms(rest_ms).await;
+            let brokers = [1, 2, 3].map(|node| c.node(node).clone());
+            damage_different_batches(c, &brokers, id, "topic-0").unwrap();
+            for _ in 0..if cuts_power { 3 } else { 0 } {
+                brokers.iter().for_each(|broker| broker.cut_power());
+                c.start_all();
+                c.world.sleep(c.some_ms(0..1000)).await;
+            }
+            // Reads may come from the caches, so the scrubber gets its time.
+            c.sleep_ms(3000).await;
+        });
         assert!(traces.iter().all(|trace| trace.tally["log started over"] == 0));
         assert!(cuts_power || traces.iter().all(|trace| trace.log.matches("repaired /").count() >= 3));
     }

@@ -81,12 +81,8 @@ fn a_wiped_broker_does_not_join_on_a_proposal_for_its_earlier_run() {
 
 #[test]
 fn the_checkers_catch_a_controller_that_does_not_check_epochs() {
-    assert_caught(
-        Fault::NoIsrEpochCheck,
-        patient_quartet(),
-        propose_a_run_that_is_over,
-        &["electable: node 3 has topic-0 only up to 0 of 3"],
-    );
+    let complaint = "electable: node 3 has topic-0 only up to 0 of 3";
+    assert_caught(Fault::NoIsrEpochCheck, patient_quartet(), propose_a_run_that_is_over, &[complaint]);
 }
 
 #[test]

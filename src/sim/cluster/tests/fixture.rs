@@ -7,7 +7,7 @@ use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::{Client, Route};
 use crate::sim::cluster::run::{Trace, run};
 use crate::sim::cluster::shape::Shape;
-use crate::sim::cluster::workload::Batch;
+use crate::sim::cluster::workload::{Batch, Generation, Transactor};
 use crate::sim::explore::seeds;
 use crate::types::planted::{Fault, plant};
 use crate::types::{ErrorCode, NodeId, Offset, PartitionId};
@@ -91,6 +91,12 @@ impl Cluster {
         let id = PartitionId { topic: self.audit.image().topic_named(name).unwrap().id, index: 0 };
         self.commit(id, 1).await;
         id
+    }
+
+    pub async fn start_transactor(self: &Rc<Self>, name: &'static str, generation: Generation) -> Transactor {
+        let mut it = Transactor::new(Client::new(self), name, generation);
+        self.eventually(async || it.init().await.map_err(|code| code.to_string())).await;
+        it
     }
 
     pub async fn sleep_ms(&self, ms: u64) {

@@ -11,7 +11,7 @@ use crate::sim::cluster::Cluster;
 use crate::sim::cluster::checks::records_in;
 use crate::sim::cluster::client::Client;
 use crate::sim::cluster::shape::Shape;
-use crate::sim::cluster::workload::{Batch, Generation, Transactor, fetch_request};
+use crate::sim::cluster::workload::{Batch, Generation, fetch_request};
 use crate::types::planted::Fault;
 use crate::types::{NodeId, Offset, PartitionId};
 
@@ -252,8 +252,7 @@ fn a_leader_on_disk_waits_for_the_sync_of_a_follower_that_is_set_to_memory() {
 
 async fn commit_a_transaction_and_lose_power(c: &Rc<Cluster>) {
     let id = c.boot_in_memory().await;
-    let mut it = Transactor::new(Client::new(c), "application", Generation::Newer);
-    c.eventually(async || it.init().await.map_err(|code| code.to_string())).await;
+    let mut it = c.start_transactor("application", Generation::Newer).await;
     let number = it.begin();
     it.write(number, id).await.unwrap();
     assert!(!(1..=3).any(|node| c.owes_a_sync(node, id)), "unsynced: a transaction's batch");

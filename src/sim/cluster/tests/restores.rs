@@ -170,11 +170,12 @@ fn a_leader_from_a_snapshot_just_before_its_crash_gives_way_to_a_longer_log() {
 
 #[test]
 fn the_checkers_notice_a_follower_that_never_objects() {
+    let complaints = ["lost: ", "changed: ", "electable: "];
     assert_caught(
         Fault::TruncationUnchecked,
         slow_generations(),
         async |c| short_leader_meets(c, 3).await,
-        &["lost: ", "changed: ", "electable: "],
+        &complaints,
     );
 }
 

@@ -9,17 +9,11 @@ use crate::protocol::marker::Outcome;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::Client;
 use crate::sim::cluster::run::run;
-use crate::sim::cluster::workload::{Generation, Transactor};
+use crate::sim::cluster::workload::Generation;
 use crate::types::planted::{Fault, plant};
 use crate::types::{ErrorCode, Offset, PartitionId};
 
 const NAME: &str = "application";
-
-async fn start(c: &Rc<Cluster>, generation: Generation) -> Transactor {
-    let mut it = Transactor::new(Client::new(c), NAME, generation);
-    c.eventually(async || it.init().await.map_err(|code| code.to_string())).await;
-    it
-}
 
 async fn until_stable_at(c: &Rc<Cluster>, id: PartitionId, end: i64) {
     let leader = c.leader(id).await.node;
@@ -31,7 +25,7 @@ fn a_new_coordinator_finishes_the_commit_that_the_old_one_could_not_deliver() {
     for generation in [Generation::Older, Generation::Newer] {
         scenario(patient_quartet(), async |c| {
             c.boot().await;
-            let mut it = start(c, generation).await;
+            let mut it = c.start_transactor(NAME, generation).await;
             let coordinator = c.leader(home_of(&c.audit.image(), TRANSACTIONS_TOPIC, NAME).unwrap()).await.node;
             let (leader, other) = (coordinator % 3 + 1, (coordinator + 1) % 3 + 1);
             Client::new(c).create_topic("apart", 1, &[leader, other], &[]).await.unwrap();
@@ -39,8 +33,7 @@ fn a_new_coordinator_finishes_the_commit_that_the_old_one_could_not_deliver() {
             let number = it.begin();
             it.write(number, id).await.unwrap();
             // Below its minimum the partition takes no marker.
-            c.node(other).kill();
-            c.until_isr(id, &[leader]).await;
+            c.kill_until_isr(&[other], id, &[leader]).await;
             it.end(number, Outcome::Commit).await.unwrap();
             c.node(coordinator).wipe();
             assert_eq!(c.end_on(leader, id), 1);
@@ -54,7 +47,7 @@ fn a_new_coordinator_finishes_the_commit_that_the_old_one_could_not_deliver() {
 #[test]
 fn a_transaction_stays_open_through_a_blackout_and_then_times_out() {
     with_topic(quartet(), async |c, id| {
-        let mut it = start(c, Generation::Newer).await;
+        let mut it = c.start_transactor(NAME, Generation::Newer).await;
         let number = it.begin();
         it.write(number, id).await.unwrap();
         c.members.iter().for_each(|member| member.cut_power());
@@ -67,7 +60,7 @@ fn a_transaction_stays_open_through_a_blackout_and_then_times_out() {
 
 async fn write_after_the_abort(c: &Rc<Cluster>) {
     let id = c.boot_with_topic(&[]).await;
-    let mut it = start(c, Generation::Older).await;
+    let mut it = c.start_transactor(NAME, Generation::Older).await;
     let number = it.begin();
     it.write(number, id).await.unwrap();
     let late = it.batch(number, id);
@@ -108,7 +101,7 @@ fn a_commit_does_not_take_in_an_earlier_epochs_write_that_has_no_marker() {
     let mut shape = quartet();
     shape.settings.push(("transaction.partition.verification.enable", "false"));
     with_topic(shape, async |c, id| {
-        let mut it = start(c, Generation::Older).await;
+        let mut it = c.start_transactor(NAME, Generation::Older).await;
         let stray = [it.batch(it.begin(), id)];
         assert_eq!(it.client.produce(1, id, -1, &stray).await, [Ok(Offset(1))]);
         it.init().await.unwrap();

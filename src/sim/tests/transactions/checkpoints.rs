@@ -11,12 +11,10 @@ use crate::sim::executor::Executor;
 use crate::storage::recovery;
 use crate::types::Level;
 
-const JOURNALS: &str = "/data0/journal";
 const PRODUCERS: i64 = 200;
 
 fn files(drive: &Drive, ending: &str) -> Vec<(PathBuf, u64)> {
-    let all = drive.list(Path::new(JOURNALS)).unwrap().into_iter().filter(|file| file.name.ends_with(ending));
-    all.map(|file| (Path::new(JOURNALS).join(file.name), file.len)).collect()
+    drive.files(Path::new("/data0/journal"), ending).unwrap()
 }
 
 async fn transact(replica: &mut Replica, producers: impl Iterator<Item = i64>) {

@@ -80,8 +80,7 @@ impl Rig {
     }
 
     pub fn files(&self, ending: &str) -> Vec<PathBuf> {
-        let all = self.drive.list(Path::new(DIR)).unwrap_or_default().into_iter();
-        all.filter(|file| file.name.ends_with(ending)).map(|file| Path::new(DIR).join(file.name)).collect()
+        self.drive.files(Path::new(DIR), ending).unwrap_or_default().into_iter().map(|(path, _)| path).collect()
     }
 }
 

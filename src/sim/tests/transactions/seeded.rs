@@ -39,8 +39,7 @@ async fn act(replica: &mut Replica, compacts: bool) {
 }
 
 fn explore(compacts: bool) {
-    let seeds = 25 * std::env::var("BOBBIN_SEEDS").map_or(1, |factor| factor.parse::<u64>().unwrap());
-    for seed in (0..seeds).map(|seed| seed * 100) {
+    for seed in seeds(25).map(|seed| seed * 100) {
         println!("seed {seed}");
         let mut rig = Rig::new(seed);
         (rig.config.compacted, rig.config.min_dirty_ratio, rig.config.delete_retention_ms) = (compacts, 0.01, 5);
