@@ -207,7 +207,7 @@ fn a_damaged_leader_steps_down_and_copies_its_log_again() {
 
 #[test]
 fn a_late_registration_of_a_dead_run_does_not_replace_the_live_one() {
-    recovers_from(patient_quartet(), async |c, id| {
+    recovers_from(patient_quartet(), async |c, _| {
         // A kill may drop what the link had yet to deliver, so it takes several to be sure.
         for _ in 0..8 {
             c.node(1).wipe();
