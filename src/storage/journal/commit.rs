@@ -106,6 +106,8 @@ impl<E: Env> Journal<E> {
             put_entry(&mut buffer, &log, written.end, written.next_offset, digest.len());
             buffer.put(digest);
             if written.next_offset > log.durable_offset() {
+                // After a long gap this is the base of a segment that no write has reached yet.
+                cx.raise_staged(&log, written.next_offset);
                 noted.push((log, written.next_offset));
             }
         }
