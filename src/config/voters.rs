@@ -160,7 +160,13 @@ fn check_reachable(values: &Values, voters: &[VoterAddress], node: NodeId, liste
 /// Compares names as they are written, since a look-up could hang or answer differently at the next start.
 fn is_own_address(address: &str, listeners: &Listeners, machine: &Machine) -> bool {
     let Some((host, port)) = parse_address(address) else { return false };
+    let loopback = |host: &str| host.parse::<IpAddr>().ok().filter(IpAddr::is_loopback);
+    // Controllers on one machine may share a port, each on its own loopback address.
+    let bound = listeners.controller.iter().find(|own| own.port == port).and_then(|own| loopback(&own.host));
+    if let Some((bound, named)) = bound.zip(loopback(host)) {
+        return bound == named;
+    }
     let own_host = listeners.hosts().chain(["localhost", &machine.host_name]).any(|own| own.eq_ignore_ascii_case(host))
-        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        || loopback(host).is_some();
     own_host && (listeners.controller.is_empty() || listeners.has_controller_port(port))
 }

@@ -146,6 +146,15 @@ fn only_a_node_that_is_its_own_sole_bootstrap_server_runs_alone() {
 }
 
 #[test]
+fn a_controller_on_another_loopback_address_is_not_this_node() {
+    let servers = "listeners=PLAINTEXT://127.0.0.1:1,C://127.0.0.4:2
+                   controller.listener.names=C\ncontroller.quorum.bootstrap.servers";
+    assert_eq!(config(&format!("{servers}=127.0.0.4:2")).cluster.voters.len(), 1);
+    let cluster = config(&format!("{servers}=127.0.0.1:2")).cluster;
+    assert_eq!((cluster.voters.len(), cluster.bootstrap.len()), (0, 1));
+}
+
+#[test]
 fn doubtful_cluster_settings_draw_warnings() {
     assert_eq!(
         warnings(&format!(
