@@ -71,7 +71,11 @@ impl Clock for Blocking {
     }
 
     async fn sleep(&self, time: Duration) {
-        _ = on_thread(move || anyhow::Ok(time).map(thread::sleep)).await;
+        let sleep = move || {
+            thread::sleep(time);
+            anyhow::Ok(())
+        };
+        _ = on_thread(sleep).await;
     }
 }
 

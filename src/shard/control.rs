@@ -18,14 +18,16 @@ use crate::types::ShardId;
 
 const FIRST_SHARD: ShardId = ShardId(0);
 
+type CommandReply = Result<Outcome, Rejection>;
+
 #[derive(Default)]
 pub struct Control {
-    waiting: RefCell<VecDeque<(Command, ReplyTo<Result<Outcome, Rejection>>)>>,
+    waiting: RefCell<VecDeque<(Command, ReplyTo<CommandReply>)>>,
     arrived: Signal,
 }
 
 impl Message for Command {
-    type Reply = Result<Outcome, Rejection>;
+    type Reply = CommandReply;
 
     fn handle<E: Env>(self, shard: &Rc<Shard<E>>, to: ReplyTo<Self::Reply>) {
         shard.control.waiting.borrow_mut().push_back((self, to));

@@ -33,7 +33,9 @@ fn assert_caught(fault: Fault, protocols: &'static [Protocol], complaint: &str) 
 #[test]
 fn members_that_come_and_go_never_share_a_partition_and_settle() {
     for protocols in [&[Classic][..], &[Consumer], &[Classic, Consumer]] {
-        failures(protocols).for_each(|failure| panic!("{}{failure:?}", failure.log));
+        if let Some(failure) = failures(protocols).next() {
+            panic!("{}{failure:?}", failure.log);
+        }
     }
 }
 
