@@ -39,7 +39,7 @@ const LINGER_TIME: Duration = Duration::from_millis(250);
 enum Step {
     Yield,
     Alone(Call),
-    /// A produce that its partition sent back, to be judged again once it is first.
+    /// A produce that would have been refused behind others, to be judged again once it is first.
     InTurn(Call),
     Operator(Question),
     /// It is over a quota until then.
@@ -143,7 +143,7 @@ impl<E: Env> Connection<'_, E> {
 
     fn poll_accounted(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
         self.transport.resume()?;
-        let step = self.api.charge_time(self.caller, || self.poll_produces(cx));
+        let step = self.api.charge_time(self.caller, || self.poll_requests(cx));
         if step.is_pending() {
             self.transport.suspend();
         }
@@ -151,7 +151,7 @@ impl<E: Env> Connection<'_, E> {
     }
 
     /// Answers produces and starts more, until something else is due.
-    fn poll_produces(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
+    fn poll_requests(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, End>> {
         loop {
             if let Err(fatal) = self.produces.collect(cx, self.caller, self.transport.output()) {
                 self.after_produces = Some(Err(fatal.into()));

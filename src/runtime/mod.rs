@@ -42,7 +42,7 @@ use crate::security::Security;
 /// Few calls are queued, so that work whose caller gives up meanwhile is never done.
 const COMPUTING: Purpose = Purpose { name: "compute", max_threads: 2, max_calls: 4, niceness: 0 };
 /// Beside a busy shard this still gets a tenth of the core. With the idle policy it could wait for many seconds.
-const LOW_PRIORITY: Purpose = Purpose { name: "gentle", max_threads: 1, max_calls: 2, niceness: 10 };
+const LOW_PRIORITY: Purpose = Purpose { name: "responses", max_threads: 1, max_calls: 2, niceness: 10 };
 const TICK: Duration = Duration::from_millis(100);
 
 const CLOCKS_AGREE_WITHIN: Duration = Duration::from_micros(20);

@@ -69,7 +69,7 @@ impl Ledger {
 pub struct History {
     pub starts: i32,
     identities: Rc<BTreeMap<PathBuf, Identity>>,
-    is_founded: bool,
+    is_bootstrapped: bool,
     committed: Option<Rc<Image>>,
     proposed: Option<Rc<Image>>,
     ledgers: BTreeMap<PartitionId, Rc<Ledger>>,
@@ -92,12 +92,12 @@ impl History {
         assert!(self.identities.get(dir).is_none_or(|known| Some(known) == found), "{dir:?} lost its identity");
     }
 
-    pub fn on_founding(&self) {
-        assert!(!self.is_founded, "the metadata log is gone");
+    pub fn on_bootstrap(&self) {
+        assert!(!self.is_bootstrapped, "the metadata log is gone");
     }
 
-    pub fn on_founded(&mut self) {
-        self.is_founded = true;
+    pub fn on_bootstrapped(&mut self) {
+        self.is_bootstrapped = true;
     }
 
     pub fn on_proposed(&mut self, records: &[Record]) {
@@ -112,7 +112,7 @@ impl History {
         let is_known =
             self.committed.as_deref().is_none_or(|known| known == image) || proposed.as_deref() == Some(image);
         assert!(is_known, "committed metadata was lost or changed");
-        (self.is_founded, self.committed) = (true, Some(Rc::new(image.clone())));
+        (self.is_bootstrapped, self.committed) = (true, Some(Rc::new(image.clone())));
     }
 
     pub fn on_sent(&mut self, id: PartitionId, batch: &[u8], base: Offset, epoch: LeaderEpoch) -> Rc<Sent> {

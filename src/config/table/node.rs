@@ -12,7 +12,7 @@ fn identity() -> Vec<Setting> {
     vec![
         int("node.id", 1, 0..).means("This node's id in the cluster."),
         int("broker.id", -1, -1..).means("The older name of node.id. If both are set, they must agree."),
-        text("cluster.id", None).means("The cluster's id. Unset, one is drawn when the cluster is founded."),
+        text("cluster.id", None).means("The cluster's id. Unset, one is drawn when the cluster first starts."),
         text("broker.rack", None).means("This broker's rack. A partition's replicas are spread over the racks."),
     ]
 }

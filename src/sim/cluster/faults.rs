@@ -197,9 +197,9 @@ impl Nemesis {
         let voters = &self.cluster.shape.voters;
         let may_be_out = usize::from(self.cluster.shape.is_operated && voters.len() == 5);
         let lost_votes = voters.iter().filter(|&voter| *voter == node || self.wiped.borrow().contains(voter)).count();
-        // Until all have adopted the founding record, its one copy may be on this disk. A scenario covers that.
-        let is_founded = self.cluster.audit.image().topics().next().is_some();
-        let can_bear = is_founded && self.may_lose_replicas_of(node) && 2 * lost_votes < voters.len() - may_be_out;
+        // Until all have adopted the identity record, its one copy may be on this disk. A scenario covers that.
+        let is_bootstrapped = self.cluster.audit.image().topics().next().is_some();
+        let can_bear = is_bootstrapped && self.may_lose_replicas_of(node) && 2 * lost_votes < voters.len() - may_be_out;
         self.wiped.borrow_mut().extend(can_bear.then_some(node));
         can_bear
     }

@@ -99,9 +99,12 @@ pub fn run_seed(seed: u64) -> Result<Trace, Box<Failure>> {
 
 /// A node that takes itself for restored gives up its replicas or its vote, which no other fault may cost it.
 fn false_alarm(log: &str) -> Option<String> {
-    let is_founded = |line: &&str| {
+    let is_bootstrapped = |line: &&str| {
         let node = line.split_whitespace().find_map(|word| word.strip_prefix("node")).unwrap_or_default();
         log.contains(&format!("SIM node {node} is put back"))
     };
-    log.lines().filter(|line| line.contains("as if it was put back")).find(|line| !is_founded(line)).map(str::to_owned)
+    log.lines()
+        .filter(|line| line.contains("as if it was put back"))
+        .find(|line| !is_bootstrapped(line))
+        .map(str::to_owned)
 }

@@ -210,9 +210,9 @@ async fn open_quorum(sim: &Sim, setup: &Setup, history: &RefCell<History>) -> Re
     };
     let quorum = Quorum::start(sim.clone(), settings).await?;
     if is_new {
-        history.borrow().on_founding();
+        history.borrow().on_bootstrap();
     }
-    history.borrow_mut().on_founded();
+    history.borrow_mut().on_bootstrapped();
     quorum.changed().until(|| quorum.active_term().is_some() || quorum.failure().is_some()).await;
     quorum.active_term().map(|_| quorum.clone()).ok_or_else(|| failure_of(&quorum))
 }
