@@ -102,14 +102,15 @@ impl<E: Env> Node<E> {
         }
     }
 
-    /// Has the controller count no more on replicas that have gone back. `recovered` has each shard's part of `dirs`.
+    /// Has the controller count no more on replicas that have gone back, and says whether any have. `recovered` has
+    /// each shard's part of `dirs`.
     pub(super) async fn check_generations(
         self: &Rc<Self>,
         broker: BrokerRun,
         dirs: &[PathBuf],
         (wanted, recovered): (&[Wanted], &[Vec<Recovered>]),
         image: &Image,
-    ) -> Result<Arc<RestoreState>, NodeError> {
+    ) -> Result<(Arc<RestoreState>, bool), NodeError> {
         let (mut directories, mut stopped_cleanly, mut has_gone_back) = (Vec::new(), true, false);
         // A replica that no directory has may have been made after the copy.
         let mut restored = BTreeSet::from_iter(wanted.iter().map(|wanted| wanted.id));
@@ -141,7 +142,7 @@ impl<E: Env> Node<E> {
         }
         let restore = Arc::new(RestoreState::new(stopped_cleanly, self.generations.is_catching_up.get()));
         self.env.spawn(Priority::Control, self.clone().keep_generations_rising(restore.clone()));
-        Ok(restore)
+        Ok((restore, has_gone_back))
     }
 
     async fn keep_generations_rising(self: Rc<Self>, restore: Arc<RestoreState>) {

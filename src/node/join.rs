@@ -23,6 +23,15 @@ use crate::types::{ErrorCode, ShardId};
 
 const DUPLICATE_PAUSE: Duration = Duration::from_millis(250);
 
+/// The metadata that the shards start from, and the logs that go with it.
+struct OpenedLogs {
+    view: View,
+    changes: Vec<Vec<Change>>,
+    wanted: Vec<Wanted>,
+    recovered: Vec<Vec<Recovered>>,
+    tuning: Tuning,
+}
+
 impl<E: Env> Node<E> {
     /// Gives one setup for each shard. The broker stays fenced until `attach`.
     pub async fn join(
@@ -175,6 +184,23 @@ impl<E: Env> Node<E> {
         }
     }
 
+    /// Recovers the logs that the newest metadata places here. A second call is like a start after a crash.
+    async fn open_logs(
+        &self,
+        dirs: (&mut Vec<PathBuf>, &mut Vec<PathBuf>),
+        tuning: &Tuning,
+    ) -> Result<OpenedLogs, NodeError> {
+        let image = self.metadata.borrow_mut().seed();
+        let tuning = Tuning { level: image.level, ..tuning.clone() };
+        let (view, changes) = View::new(image, &self.config, self.config.shard_cpus.len());
+        let wanted = Vec::from_iter(changes.iter().flatten().filter_map(|change| match change {
+            Change::Open(wanted, ..) => Some(wanted.clone()),
+            _ => None,
+        }));
+        let recovered = self.recover_from(dirs, &wanted, &view.image, &tuning).await?;
+        Ok(OpenedLogs { view, changes, wanted, recovered, tuning })
+    }
+
     async fn recover(
         self: &Rc<Self>,
         broker: BrokerRun,
@@ -182,16 +208,17 @@ impl<E: Env> Node<E> {
         tuning: &Tuning,
     ) -> Result<Vec<ShardSetup>, NodeError> {
         let (config, shards) = (&self.config, self.config.shard_cpus.len());
-        let image = self.metadata.borrow_mut().seed();
-        let tuning = &Tuning { level: image.level, ..tuning.clone() };
-        let (view, mut changes) = View::new(image, config, shards);
-        let opened = changes.iter().flatten().filter_map(|change| match change {
-            Change::Open(wanted, ..) => Some(wanted.clone()),
-            _ => None,
-        });
-        let (wanted, (mut used, mut offline_dirs)): (Vec<_>, _) = (opened.collect(), self.directories.split(&missing));
-        let recovered = self.recover_from((&mut used, &mut offline_dirs), &wanted, &view.image, tuning).await?;
-        let restore = self.check_generations(broker, &used, (&wanted, &recovered), &view.image).await?;
+        let (mut used, mut offline_dirs) = self.directories.split(&missing);
+        let mut opened = self.open_logs((&mut used, &mut offline_dirs), tuning).await?;
+        let (restore, has_gone_back) =
+            self.check_generations(broker, &used, (&opened.wanted, &opened.recovered), &opened.view.image).await?;
+        if has_gone_back {
+            // The shards must start from metadata that no longer counts on the restored replicas. A compacted one
+            // that still looked eligible would not be copied anew, and would keep keys whose tombstones it missed.
+            drop(opened);
+            opened = self.open_logs((&mut used, &mut offline_dirs), tuning).await?;
+        }
+        let OpenedLogs { view, mut changes, wanted, recovered, tuning } = opened;
         self.report_unsynced(broker, &used, &view.image).await?;
         let logs = recovered.iter().flatten().flat_map(|found| &found.logs);
         let mut lost: Vec<_> = logs.clone().filter(|(_, log)| log.is_lost()).map(|(&id, _)| id).collect();

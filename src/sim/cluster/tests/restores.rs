@@ -6,9 +6,13 @@ use std::rc::Rc;
 use super::fixture::*;
 use crate::controller::{BrokerRun, Command};
 use crate::env::{Env, Priority};
+use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::Cluster;
+use crate::sim::cluster::checks::Entry;
+use crate::sim::cluster::client::Client;
 use crate::sim::cluster::run::run;
 use crate::sim::cluster::shape::{BOTH_DIRS, DATA, Shape};
+use crate::sim::cluster::workload::Batch;
 use crate::sim::drive::Drive;
 use crate::types::planted::{Fault, plant};
 use crate::types::{NodeId, PartitionId};
@@ -147,6 +151,33 @@ fn a_restored_replica_of_a_compacted_topic_is_copied_anew() {
         c.recover(id).await;
     });
     assert!(traces.iter().all(|trace| trace.log.contains("partition topic-0 starts again from offset 0")));
+}
+
+#[test]
+fn a_replica_that_was_eligible_when_it_was_restored_keeps_no_deleted_key() {
+    let settings =
+        [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1"), ("delete.retention.ms", "100")];
+    scenario(Shape { min_isr: 3, segment_bytes: 4000, ..quartet() }, async |c| {
+        let id = c.boot_with_topic(&settings).await;
+        let write = async |entry| {
+            let batch = Batch::new(c, vec![entry], BatchBuilder::new());
+            Client::new(c).produce(c.leader(id).await.node, id, -1, &[batch]).await[0].unwrap();
+        };
+        let entry = Entry { key: "deleted".into(), ..c.new_entry(600) };
+        write(entry.clone()).await;
+        c.stop(2).await;
+        let copy = c.node(2).copy();
+        c.boot().await;
+        c.commit(id, 1).await;
+        write(Entry { value: None, ..entry }).await;
+        c.commit(id, 20).await;
+        // One compaction removes the key, and a later one its tombstone.
+        c.sleep_ms(3000).await;
+        c.stop(2).await;
+        assert_eq!(ids(&c.state(id).eligible), [2]);
+        c.node(2).put_back(copy);
+        c.recover(id).await;
+    });
 }
 
 async fn short_leader_meets(c: &Rc<Cluster>, witness: i32) {
