@@ -132,9 +132,19 @@ impl Member {
     /// The disk counts as full after `spare` more bytes, also across restarts. `None` makes it ample again.
     pub fn limit_disk(&self, spare: Option<u64>) {
         info!(spare, "SIM the disk of node {}", self.id.0);
-        let limited = |spare| self.host.with_drive(|drive| Size::nearly_filled_by(drive, spare));
+        let limited = |spare| {
+            self.host.with_drive(|drive| Size::nearly_filled_by(drive, spare + self.unmade_journal_bytes(drive)))
+        };
         self.disk_size.set(spare.map_or(Size::AMPLE, limited));
         self.host.sim().into_iter().for_each(|sim| sim.device().size.set(Some(self.disk_size.get())));
+    }
+
+    /// A disk's reserve has room for the first journals of one log directory. Any others on it need their own.
+    fn unmade_journal_bytes(&self, drive: &Drive) -> u64 {
+        let shape = self.shape.borrow();
+        let needed = *shape.shards.start() as u64 * shape.journal_bytes;
+        let unmade = |dir| needed.saturating_sub(drive.bytes_used(&Path::new(dir).join("journal")));
+        if shape.brokers.contains(&self.id.0) { shape.log_dirs[1..].iter().map(unmade).sum() } else { 0 }
     }
 
     pub fn hang_disk(&self, hangs: bool) {

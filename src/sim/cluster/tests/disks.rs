@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::fixture::{TOPIC, ids, patient_quartet, recovers_from, with_topic};
+use super::fixture::{TOPIC, ids, patient_quartet, quartet, recovers_from, with_topic};
 use crate::protocol::testing::BatchBuilder;
 use crate::sim::cluster::Cluster;
 use crate::sim::cluster::client::Client;
@@ -89,6 +89,33 @@ fn nodes_stop_cleanly_and_start_again_on_full_disks() {
         let shows_all = |node| c.node(node).replica(id).is_some_and(|it| it.high_watermark >= acknowledged);
         c.until("a leader shows all", || c.state(id).leader.is_some_and(|node| shows_all(node.0))).await;
         (1..=3).for_each(|node| c.node(node).limit_disk(None));
+    });
+}
+
+#[test]
+fn a_wiped_broker_starts_on_a_full_disk_that_has_room_for_its_journals() {
+    for log_dirs in [&BOTH_DIRS[..1], &BOTH_DIRS] {
+        recovers_from(Shape { log_dirs, shards: 2..=2, ..quartet() }, async |c, _| {
+            c.kill_and_fence(3).await;
+            c.node(3).wipe();
+            c.node(3).limit_disk(Some(0));
+            c.start_and_unfence(3).await;
+            c.node(3).limit_disk(None);
+        });
+    }
+}
+
+#[test]
+fn a_broker_without_room_for_its_first_journals_exits_and_starts_once_there_is() {
+    recovers_from(Shape { shards: 2..=2, journal_bytes: 1 << 20, ..quartet() }, async |c, _| {
+        c.kill_and_fence(3).await;
+        c.node(3).wipe();
+        c.node(3).limit_disk(Some(0));
+        c.audit.expect_failure_of(3);
+        c.node(3).start();
+        c.until("it exits", || c.node(3).process().is_none()).await;
+        assert!(c.audit.last_words.take().unwrap().contains("No space left on device"));
+        c.node(3).limit_disk(None);
     });
 }
 
