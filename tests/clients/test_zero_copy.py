@@ -134,13 +134,14 @@ def test_a_client_that_has_closed_its_own_half_gets_all_of_its_response(new_clus
         assert values(c.receive("Fetch", 12).responses[0].partitions[0].records) == [bytes(900_000)]
 
 
-def test_a_response_outlasts_a_close_by_the_broker(new_cluster: Any) -> None:
+@pytest.mark.parametrize("still_to_write", [0, 8 * MIB])
+def test_a_response_outlasts_a_close_by_the_broker(new_cluster: Any, still_to_write: int) -> None:
     node, topic = start(new_cluster)
     write(node, topic, bytes(900_000))
     with Connection(node.port) as c:
         c.send("Fetch", 12, **fetch_fields(topic, {0: 0}))
         eventually(lambda: lent(node) > 0)
-        c.socket.sendall(struct.pack(">i", -1))
+        c.socket.sendall(struct.pack(">i", -1) + bytes(still_to_write))
         assert values(c.receive("Fetch", 12).responses[0].partitions[0].records) == [bytes(900_000)]
         assert c.is_closed()
 

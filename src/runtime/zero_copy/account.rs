@@ -20,6 +20,7 @@ pub const LAST_READ_TIME: Duration = Duration::from_secs(10);
 /// A stalled connection leaves room for the others.
 const CONNECTIONS_AT_MOST_HELD: usize = 4;
 const MIN_PAGES_PER_CONNECTION: usize = 8;
+const DISCARD_LEN: usize = 16 << 20;
 
 thread_local! {
     static LENT_PAGES: Cell<usize> = const { Cell::new(0) };
@@ -36,6 +37,7 @@ pub struct Account {
     pages: usize,
     sent: u64,
     reset_at: Option<Instant>,
+    is_closed: bool,
     is_watched: bool,
 }
 
@@ -55,6 +57,7 @@ impl Account {
             pages: 0,
             sent: 0,
             reset_at: None,
+            is_closed: false,
             is_watched: false,
         }))
     }
@@ -154,6 +157,7 @@ pub fn watch(shared: &Rc<RefCell<Account>>, account: &mut Account) {
 /// this one sees it after it has read them, since the kernel tells nothing of the queue of a connection that has ended.
 pub fn close(shared: &Rc<RefCell<Account>>) {
     let mut account = shared.borrow_mut();
+    account.is_closed = true;
     account.settle();
     if !account.notified.is_empty() {
         _ = account.socket.shutdown(Shutdown::Both);
@@ -170,12 +174,20 @@ pub fn settle_all(now: Instant) {
             let mut account = account.borrow_mut();
             if account.reset_at.take_if(|at| *at <= now).is_some() {
                 reset(&account.socket);
+            } else if account.is_closed {
+                discard_input(&account.socket);
             }
             account.settle();
             account.is_watched = !account.is_empty();
             account.is_watched
         });
     });
+}
+
+/// A peer that is stuck in a write would never come to read its pages.
+fn discard_input(socket: &TcpStream) {
+    // SAFETY: with MSG_TRUNC, a TCP socket drops the bytes and writes to no memory.
+    unsafe { libc::recv(socket.as_raw_fd(), std::ptr::null_mut(), DISCARD_LEN, libc::MSG_TRUNC | libc::MSG_DONTWAIT) };
 }
 
 /// Drops all that is queued. Unlike a close, it leaves the notifications for packets that a device still has.
