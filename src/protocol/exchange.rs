@@ -16,6 +16,7 @@ use super::varint;
 
 pub const CLIENT_ID: &str = "bobbin";
 /// No number up to this is hidden. A varint may also be a tag, and vendors number theirs from 10,000.
+/// A longer tagged field is refused near the end of a frame, since the decoder reads its size and never uses it.
 const SMALL: usize = 1 << 14;
 /// The most items in one array.
 const MAX_ITEMS: usize = 1 << 20;
