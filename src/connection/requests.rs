@@ -191,7 +191,7 @@ impl<E: Env> Connection<'_, E> {
         if self.produces.is_full() {
             // It may wait for as long as a partition stalls, and others need its reservation meanwhile.
             budget.release(self.status);
-            self.status.set_waits_for_broker(true);
+            self.status.wait_for_produces();
             return false;
         }
         self.transport.output().len() < MAX_UNSENT_BYTES

@@ -71,6 +71,14 @@ impl Status {
         self.waits_for_broker.set(waits);
     }
 
+    /// It is not read from until its produces are answered. That may begin and end between two looks.
+    pub fn wait_for_produces(&self) {
+        self.set_waits_for_broker(true);
+        if self.holding().unsent == 0 {
+            self.held_at_last_look.set(None);
+        }
+    }
+
     pub fn fetch_memory_in(&self, pool: PoolId) -> usize {
         self.fetch_memory.get().filter(|it| it.0 == pool).map_or(0, |it| it.1)
     }
@@ -150,5 +158,14 @@ mod tests {
         status.note_request();
         let trickle = looks(&status, (1..=12).map(|n| n * MIN_PROGRESS_BYTES));
         assert_eq!(trickle.iter().position(|&stalled| stalled), Some(MAX_LOOKS as usize));
+    }
+
+    #[test]
+    fn a_wait_for_produces_between_two_looks_is_no_stall() {
+        let status = Status::default();
+        assert_eq!(looks(&status, [50_000]), [false]);
+        status.wait_for_produces();
+        status.set_waits_for_broker(false);
+        assert_eq!(looks(&status, [50_000; 2]), [false, true]);
     }
 }
