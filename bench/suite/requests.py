@@ -6,9 +6,9 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from .launcher import HOST as HOST
 from .tools import BenchError
 
-HOST = "127.0.0.1"
 PATIENCE_SECONDS = 60
 LIST_OFFSETS, METADATA, CREATE_TOPICS, DELETE_TOPICS, INCREMENTAL_ALTER_CONFIGS, DESCRIBE_QUORUM = 2, 3, 19, 20, 44, 55
 METADATA_LOG = b"__cluster_metadata"

@@ -55,7 +55,7 @@ impl Handler for AddRaftVoterRequest {
     const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
-        serve(&call, &api.shard.view().image, async |change| change_voters(api, change, access).await).await
+        serve_at_broker(api, &call, access).await
     }
 
     async fn serve_as_controller<E: Env>(at: &Service<E>, call: Call, access: &Access) -> Result<Output, Fatal> {
@@ -72,7 +72,7 @@ impl Handler for RemoveRaftVoterRequest {
     const CONTROLLER_RULE: Option<Rule> = Some(Self::RULE);
 
     async fn serve<E: Env>(api: &Api<E>, call: Call, _: &Caller, access: &Access) -> Result<Output, Fatal> {
-        serve(&call, &api.shard.view().image, async |change| change_voters(api, change, access).await).await
+        serve_at_broker(api, &call, access).await
     }
 
     async fn serve_as_controller<E: Env>(at: &Service<E>, call: Call, access: &Access) -> Result<Output, Fatal> {
@@ -81,6 +81,10 @@ impl Handler for RemoveRaftVoterRequest {
 }
 
 impl_answer! { RemoveRaftVoterResponse, message: error_message, errors: error_code }
+
+async fn serve_at_broker<E: Env>(api: &Api<E>, call: &Call, access: &Access) -> Result<Output, Fatal> {
+    serve(call, &api.shard.view().image, async |change| change_voters(api, change, access).await).await
+}
 
 async fn serve_at_controller<E: Env>(controller: &Service<E>, call: &Call, access: &Access) -> Result<Output, Fatal> {
     let carry_out = async |change| {

@@ -108,7 +108,7 @@ impl<E: Env> Api<E> {
             });
             results.push(index, outcome);
         }
-        let weight = call.body.len() + rewritten_bytes + BYTES_PER_PARTITION + results.len() * BYTES_PER_PARTITION;
+        let weight = call.body.len() + rewritten_bytes + BYTES_PER_PARTITION + results.tracking_bytes();
         Produce {
             correlation_id: call.correlation_id,
             wants_answer,
@@ -152,7 +152,7 @@ impl Produce {
     pub fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         ready!(self.results.poll_replies(cx));
         if !self.results.holds_batches() {
-            self.weight = self.results.len() * BYTES_PER_PARTITION;
+            self.weight = self.results.tracking_bytes();
         }
         Poll::Ready(())
     }

@@ -94,9 +94,9 @@ impl Results {
         self.unsettled += 1;
     }
 
-    /// Its partitions, or its topics if those are more.
-    pub fn len(&self) -> usize {
-        self.partitions.len().max(self.topics.len())
+    /// The memory that it takes. A topic may come without partitions.
+    pub fn tracking_bytes(&self) -> usize {
+        self.partitions.len().max(self.topics.len()) * super::BYTES_PER_PARTITION
     }
 
     pub fn has_deferred(&self) -> bool {
